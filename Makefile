@@ -1,0 +1,31 @@
+# uv finds or fetches the Python that .python-version names. It lives in .tools, so nothing is installed globally.
+UV := .tools/bin/uv
+BIN := .venv/bin
+
+.PHONY: install demo test test-slow lint notebooks
+
+install: .venv/.installed
+
+$(UV):
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet uv
+
+.venv/.installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing .venv
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable . --group dev
+	touch $@
+
+demo: install
+	$(BIN)/bayessem demo
+
+test: install
+	$(BIN)/pytest -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy bayessem
+	$(BIN)/lint-imports

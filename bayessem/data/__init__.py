@@ -1,0 +1,1 @@
+"""Files, frames and published moments to a checked sample and its sufficient statistics."""

@@ -1,0 +1,108 @@
+"""Published covariances, means and sample sizes to a sample."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayessem.data.columns import column_of, numbers_in, require_known
+from bayessem.data.sample import Published, Sample
+from bayessem.data.scales import scales_of
+from bayessem.errors import BayesSEMError, listing
+from bayessem.spec.options import Design, Options
+from bayessem.spec.roles import observed_variables, roles_of
+from bayessem.spec.sections import sections_of
+from bayessem.syntax.statements import Statements
+
+
+def group_labels(sample_cov: object) -> tuple[str, ...]:
+    """Return the groups that a dict or a list of matrices stands for."""
+    if isinstance(sample_cov, Mapping):
+        return tuple(map(str, sample_cov))
+    several = isinstance(sample_cov, list | tuple) and all(isinstance(item, pd.DataFrame) for item in sample_cov)
+    return tuple(str(number) for number in range(1, len(sample_cov) + 1)) if several else ()  # type: ignore[arg-type]
+
+
+def sample_from_moments(cov: Any, mean: Any, n: Any, statements: Statements, options: Options) -> Sample:
+    if options.cluster or options.ordered or options.all_ordered:
+        option = "cluster" if options.cluster else "ordered"
+        raise BayesSEMError(f"sample_cov is not supported with {option}=, which needs the rows. Give data instead.")
+    labels = group_labels(cov)
+    if options.group and not labels:
+        raise BayesSEMError("With group=, sample_cov must hold a matrix for each group: {'name': matrix, ...}.")
+    covs, sizes = _for_each("sample_cov", cov, labels), _for_each("n", n, labels)
+    means = [None] * len(covs) if mean is None else _for_each("sample_mean", mean, labels)
+    groups, notes = [], []
+    for section, matrix, centre, size in zip(sections_of(statements.relations, labels, options), covs, means, sizes, strict=True):
+        where = f" of group '{section.group}'" if labels else ""
+        if not isinstance(matrix, pd.DataFrame):
+            raise BayesSEMError(f"sample_cov{where} must be a DataFrame whose columns name the variables.")
+        matrix = matrix.rename(columns=str, index=str)
+        variables = observed_variables(section.relations)
+        for variable in variables.values():
+            if not (variable.factors and variable.name in matrix.columns):
+                require_known(variable, matrix.columns, roles_of(section.relations).latents)
+        names = tuple(variables)
+        if not isinstance(size, Real) or not float(size).is_integer() or int(float(size)) <= len(names):
+            raise BayesSEMError(f"n{where} must be the number of cases, more than the {len(names)} variables, not {size!r}.")
+        values = _covariances(matrix, names, where)
+        groups.append(Published(names, values, None if mean is None else _means(centre, matrix, names, where), int(float(size))))
+        if len(names) > 1 and np.allclose(np.diag(values), 1):
+            notes.append(
+                f"sample_cov{where} holds correlations. They are read as covariances, so the intervals may be wrong. "
+                "Multiply them by the SDs."
+            )
+    if mean is None:
+        notes.append("With no sample_mean, the model has no intercepts and the likelihood is Wishart.")
+    return Sample(tuple(groups), Design(labels, has_means=mean is not None), scales_of(groups), tuple(notes))
+
+
+def _for_each(option: str, value: Any, labels: Sequence[str]) -> list[Any]:
+    if not labels:
+        return [value]
+    if isinstance(value, Mapping) and set(map(str, value)) == set(labels):
+        return [{str(key): item for key, item in value.items()}[label] for label in labels]
+    if isinstance(value, list | tuple | np.ndarray) and len(value) == len(labels):
+        return list(value)
+    raise BayesSEMError(f"{option} needs one entry for each of the groups {listing(labels)}. Give a dict or a list.")
+
+
+def _covariances(matrix: pd.DataFrame, names: Sequence[str], where: str) -> NDArray[np.float64]:
+    """Return the matrix of the model's variables. A triangle is enough, as journals print one."""
+    if len(matrix) != len(matrix.columns):
+        raise BayesSEMError(f"sample_cov{where} has {len(matrix)} rows and {len(matrix.columns)} columns. Make it square.")
+    for name in set(names).difference(matrix.columns):
+        raise BayesSEMError(f"sample_cov{where} has no column '{name}'. A product needs its own row and column.")
+    if set(matrix.index) != set(matrix.columns):
+        matrix = matrix.set_axis(matrix.columns)
+    values = np.column_stack([numbers_in(column_of(matrix, name))[matrix.index.get_indexer_for(names)] for name in names])
+    values = np.where(np.isnan(values), values.T, values)
+    size = np.sqrt(np.abs(np.outer(np.diag(values), np.diag(values))))
+    for i, j in np.argwhere(~(np.abs(values - values.T) <= 1e-6 * size)):
+        raise BayesSEMError(
+            f"sample_cov{where} has {values[i, j]:g} and {values[j, i]:g} for '{names[i]}' with '{names[j]}'. "
+            "Make them one number, or leave one triangle empty."
+        )
+    values = (values + values.T) / 2
+    if not size.all() or np.linalg.eigvalsh(values / size)[0] < 1e-12:
+        last = next(k for k in range(len(names)) if not size[k, k] or np.linalg.eigvalsh(values[: k + 1, : k + 1] / size[: k + 1, : k + 1])[0] < 1e-12)
+        raise BayesSEMError(
+            f"sample_cov{where} is not positive definite from '{names[last]}' on. Check that row for a typing error."
+        )
+    return values
+
+
+def _means(given: Any, matrix: pd.DataFrame, names: Sequence[str], where: str) -> NDArray[np.float64]:
+    if isinstance(given, Mapping | pd.Series):
+        means = pd.Series(given).rename(str)
+    elif np.shape(given) == (len(matrix.columns),):
+        means = pd.Series(list(given), index=matrix.columns)
+    else:
+        raise BayesSEMError(f"sample_mean{where} must be a Series, a dict, or one number for each column of sample_cov.")
+    values = numbers_in(means.reindex(list(names)).rename("sample_mean"), "Correct it.")
+    for name in np.array(names)[np.isnan(values)]:
+        raise BayesSEMError(f"sample_mean{where} has no mean for '{name}'. Add it.")
+    return values

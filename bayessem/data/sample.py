@@ -1,0 +1,114 @@
+"""The data that a model is fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayessem.spec.options import Design
+from bayessem.spec.units import Scales
+
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Cases:
+    """One group's rows. A gap is NaN, and an ordinal answer is its category's position, from 0."""
+
+    columns: tuple[str, ...]
+    values: NDArray[np.float64]
+    index: pd.Index
+    clusters: pd.Categorical | None = None
+
+    @property
+    def n(self) -> int:
+        return len(self.values)
+
+    @property
+    def codes(self) -> NDArray[np.intp]:
+        """Each row's cluster, from 0. With no clusters, each row is its own."""
+        return np.arange(self.n) if self.clusters is None else self.clusters.codes.astype(np.intp)
+
+    def take(self, names: Sequence[str]) -> NDArray[np.float64]:
+        return self.values[:, [self.columns.index(name) for name in names]]
+
+    def root(self, names: Sequence[str]) -> NDArray[np.float64]:
+        """Return R such that R'R is the cross-product of a constant and these columns, gaps set to the mean."""
+        return root_of(with_constant(filled(self.take(names))))
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    """One group's covariance matrix (divisor `size` - 1) and perhaps its means."""
+
+    columns: tuple[str, ...]
+    cov: NDArray[np.float64]
+    mean: NDArray[np.float64] | None
+    size: int
+
+    @property
+    def n(self) -> int:
+        """The number of rows that these moments are worth: one is spent on means that are not given."""
+        return self.size - (self.mean is None)
+
+    def root(self, names: Sequence[str]) -> NDArray[np.float64]:
+        places = [self.columns.index(name) for name in names]
+        root = np.zeros((len(names) + 1, len(names) + 1))
+        root[1:, 1:] = np.linalg.cholesky((self.size - 1) * self.cov[np.ix_(places, places)]).T
+        if self.mean is not None:
+            root[0] = np.sqrt(self.size) * np.append(1.0, self.mean[places])
+        return root
+
+    def as_cases(self) -> Cases:
+        """Return made-up rows that have exactly these moments, and so the same likelihood."""
+        root = self.root(self.columns)[int(self.mean is None) :, 1:]
+        cosines = np.cos(np.pi * np.outer(np.arange(self.n) + 0.5, np.arange(len(root))) / self.n)
+        return Cases(self.columns, cosines / np.linalg.norm(cosines, axis=0) @ root, pd.RangeIndex(self.n))
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    groups: tuple[Cases | Published, ...]
+    design: Design
+    scales: Scales
+    notes: tuple[str, ...] = ()
+
+    @property
+    def sizes(self) -> list[int]:
+        return [group.size if isinstance(group, Published) else group.n for group in self.groups]
+
+    @property
+    def cases(self) -> list[Cases]:
+        return [group.as_cases() if isinstance(group, Published) else group for group in self.groups]
+
+
+def with_constant(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.column_stack([np.ones(len(values)), values])
+
+
+def filled(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the values with each gap set to its column's mean."""
+    gaps = np.isnan(values)
+    if not gaps.any():
+        return values
+    return np.where(gaps, np.nansum(values, axis=0) / np.maximum((~gaps).sum(axis=0), 1), values)
+
+
+def root_of(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the upper triangular R with R'R = rows' rows. It has no more rows than it needs."""
+    root = rows[:0]
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        root = np.linalg.qr(np.vstack([root, rows[start : start + _ROWS_AT_ONCE]]), mode="r")
+    return root
+
+
+def patterns_of(gaps: NDArray[np.bool_]) -> list[tuple[NDArray[np.bool_], NDArray[np.intp]]]:
+    """Return each distinct row of `gaps`, with the places where it occurs."""
+    if not gaps.any():
+        return [(np.zeros(gaps.shape[1], dtype=bool), np.arange(len(gaps)))]
+    packed = np.ascontiguousarray(np.packbits(gaps, axis=1))
+    kinds = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
+    order = np.argsort(kinds, kind="stable")
+    return [(gaps[rows[0]], rows) for rows in np.split(order, np.cumsum(np.bincount(kinds))[:-1])]

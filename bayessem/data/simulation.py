@@ -1,0 +1,119 @@
+"""Data made up from a model."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from bayessem.data.sample import Cases, Sample
+from bayessem.errors import BayesSEMError, listing, whole_number
+from bayessem.spec.covariances import covariance_sets
+from bayessem.spec.generation import Columns, generate
+from bayessem.spec.options import Options
+from bayessem.spec.specification import Specification
+from bayessem.spec.table import Node, Table
+
+CLUSTER_SIZE = 10
+MAX_CELLS = 500_000_000
+
+
+def plain_values(table: Table) -> dict[int, float]:
+    """Return the values used where none is given: `start()`, or else round numbers that make a valid model."""
+    values = {row: {"loadings": 1.0, "regressions": 0.3, "variances": 1.0}.get(table.parameters[row].kind, 0.0) for row in table.independent}
+    for members in covariance_sets(table):
+        values |= {row: 0.3 if members.is_complete else 0.6 / len(members.nodes) for row in members.cells.values() if row in values}
+    for rows in table.threshold_rows.values():
+        cuts = 1.5 * ndtri(np.arange(1, len(rows) + 1) / (len(rows) + 1))
+        values |= {row: float(cut) for row, cut in zip(rows, cuts, strict=True) if row in values}
+    return values | {lead: start for lead, rows in table.copies.items() for row in rows if (start := table.parameters[row].start) is not None}
+
+
+def group_sizes(n: Any, groups: Sequence[str], sample: Sample | None) -> list[int]:
+    """Share a total among the groups as the data do, or read one size for each."""
+    if groups and isinstance(n, Mapping | list | tuple):
+        given = {str(key): size for key, size in n.items()} if isinstance(n, Mapping) else dict(zip(groups, n, strict=False))
+        if set(given) != set(groups) or len(n) != len(groups):
+            raise BayesSEMError(f"n needs one size for each of the groups {listing(groups)}, or one total.")
+        return [whole_number("n", given[group], 1) for group in groups]
+    shares = np.cumsum([0, *(sample.sizes if sample else [1] * max(len(groups), 1))])
+    return np.diff(np.round(shares / shares[-1] * whole_number("n", n, max(len(groups), 1)))).astype(int).tolist()
+
+
+def simulate_frame(
+    spec: Specification,
+    options: Options,
+    sample: Sample | None,
+    values: Sequence[float],
+    sizes: Sequence[int],
+    cluster_size: int | None,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    table = spec.table
+    if sum(sizes) * len(table.variance_rows) / len(sizes) > MAX_CELLS:
+        raise BayesSEMError(f"So many rows would hold over {MAX_CELLS:,} values, the limit. Simulate fewer at a time.")
+    if cluster_size is not None and not table.has_levels:
+        raise BayesSEMError("cluster_size needs a model with two levels. Leave it out.")
+    frames, clusters_so_far = [], 0
+    for position, size in enumerate(sizes):
+        cases = sample.cases[position] if sample else None
+        rows, codes = _layout(table, cases, size, cluster_size, rng)
+        columns = simulate_group(spec, position, values, cases, rows, codes, rng)
+        made = [name for name, factors in spec.products.items() if set(factors) <= set(columns)]
+        frame = pd.DataFrame({name: _answers(table, name, column) for name, column in columns.items() if name not in made})
+        if options.group:
+            frame[options.group] = table.blocks[position * (1 + table.has_levels)].group
+        if options.cluster:
+            frame[options.cluster] = codes + clusters_so_far + 1
+            clusters_so_far += int(codes.max()) + 1
+        frames.append(frame)
+    return pd.concat(frames, ignore_index=True)
+
+
+def _layout(table: Table, cases: Cases | None, n: int, cluster_size: int | None, rng: np.random.Generator) -> tuple[Any, Any]:
+    """Return the data's row that lends each new row its covariates, and each new row's cluster."""
+    if cases is None or cases.clusters is None or cluster_size is not None:
+        size = CLUSTER_SIZE if cluster_size is None else whole_number("cluster_size", cluster_size, 1)
+        rows = np.arange(n) if cases is None or cases.n == n else rng.integers(cases.n, size=n)
+        return rows, np.arange(n) // size
+    codes = cases.codes
+    if n == cases.n:
+        return np.arange(n), codes
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    picked = [members[cluster] for _ in range(n // cases.n + 1) for cluster in rng.permutation(len(members))]
+    return np.concatenate(picked)[:n], np.repeat(np.arange(len(picked)), list(map(len, picked)))[:n]
+
+
+def simulate_group(
+    spec: Specification, position: int, values: Sequence[float], cases: Cases | None, rows: Any, codes: Any, rng: np.random.Generator
+) -> Columns:
+    """Return a group's observed variables, with ordinal answers as positions. With no data, covariates are N(0, 1)."""
+    table = spec.table
+    columns: Columns = {}
+    for number in (2 * position, 2 * position + 1) if table.has_levels else (position,):
+        block = table.blocks[number]
+        sources, spread = (rows[np.unique(codes, return_index=True)[1]], codes) if block.level == 2 else (rows, slice(None))
+        if cases is None:
+            parts = [part for name in block.covariates for part in spec.products.get(name, (name,))]
+            given = {name: rng.normal(size=len(sources)) for name in dict.fromkeys(parts) if name not in block.observed}
+        else:
+            given = dict(zip(block.covariates, cases.take(block.covariates)[sources].T, strict=True))
+        drawn = generate(table, values, number, given, spec.products, len(sources), rng)
+        for name in dict.fromkeys((*block.observed, *block.covariates, *given)):
+            columns[name] = columns.get(name, 0.0) + drawn[name][spread]
+        for name in (name for name in block.observed if name in table.categories):
+            cuts = [values[row] for row in table.threshold_rows[Node(number, name)]]
+            if any(low >= high for low, high in pairwise(cuts)):
+                raise BayesSEMError(f"The thresholds of '{name}' are {listing(f'{cut:g}' for cut in cuts)}. Give rising values.")
+            columns[name] = np.searchsorted(cuts, columns[name]).astype(float)
+    return columns
+
+
+def _answers(table: Table, name: str, column: Any) -> Any:
+    if name not in table.categories:
+        return column
+    answers = pd.Categorical.from_codes(column.astype(int), table.categories[name], ordered=True)
+    rising = answers.categories.is_monotonic_increasing and pd.api.types.is_numeric_dtype(answers.categories)
+    return np.asarray(answers) if rising else answers

@@ -1,0 +1,40 @@
+"""The package's one exception and one warning, and the wording that their messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
+
+
+class BayesSEMError(ValueError):
+    """A mistake in a model's text, options or data. The message says where it is and what to do."""
+
+
+class BayesSEMWarning(UserWarning):
+    """A fit whose numbers should not be read as they stand: it did not converge, or its model is not identified."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" for the nearest known name, or "" when none is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.6)
+    return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+
+
+def listing(items: Iterable[object], most: int = 8, last: str = "and") -> str:
+    """Return "a, b and c", cut short after `most` items."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def counted(number: int, noun: str) -> str:
+    """Return "1 row" or "1,200 rows"."""
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise BayesSEMError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)

@@ -1,0 +1,52 @@
+"""Sampling on until the draws converge."""
+
+import secrets
+import sys
+
+from bayessem.data.sample import Sample
+from bayessem.errors import BayesSEMError, whole_number
+from bayessem.posterior.draws import MAX_STORED, Posterior
+from bayessem.posterior.relabelling import relabelled
+from bayessem.spec.specification import Specification
+
+STUCK_R_HAT = 1.1
+
+
+def sample_posterior(
+    spec: Specification,
+    sample: Sample | None,
+    draws: int | None,
+    chains: int,
+    seed: int | None,
+    cores: int | None,
+    progress: bool | None,
+) -> tuple[Posterior, int]:
+    """Return the first round that converges, or else the best, and the seed. With no sample, it is of the prior."""
+    draws = None if draws is None else whole_number("draws", draws, 10)
+    cores = None if cores is None else whole_number("cores", cores, 1)
+    chains = whole_number("chains", chains, 1)
+    seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
+    if not spec.table.independent:
+        raise BayesSEMError("Every parameter is fixed, so there is nothing to fit. Free one, or use loglik({}).")
+    if (draws or 1000) * chains * len(spec.table.parameters) > MAX_STORED:
+        raise BayesSEMError(f"These draws would hold over {MAX_STORED:,} numbers, the limit. Ask for fewer draws or chains.")
+    if progress is None:
+        progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+    from bayessem.inference.likelihoods.choice import parts_of
+    from bayessem.inference.sampler import Sampler
+    from bayessem.inference.threads import single_threaded_blas
+
+    with single_threaded_blas():
+        parts, n = (parts_of(spec.table, sample), sum(sample.sizes)) if sample else ([], 1)
+        sampler = Sampler(spec, parts, n, draws=draws, chains=chains, seed=seed, cores=cores, progress=progress)
+        best = None
+        while True:
+            run = sampler.run()
+            values, turned = relabelled(spec, run.values)
+            posterior = Posterior(spec, values, {**run.statistics, "log_prior": run.log_prior, "relabelled": turned})
+            state = posterior.convergence
+            sampler.log.append(f"ess{state.ess:.0f}({state.ess_of}) r{state.r_hat:.3f}"); sample_posterior.log = sampler.log
+            best = posterior if best is None or state.badness < best.convergence.badness else best
+            if state.converged or not sampler.improve(state.shortfall, state.diverged, state.r_hat > STUCK_R_HAT):
+                return best, seed

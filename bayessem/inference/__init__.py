@@ -1,0 +1,1 @@
+"""A specification and a sample to draws. No other package imports PyMC, PyTensor, numba or nutpie."""

@@ -1,0 +1,232 @@
+"""Unbounded coordinates to parameter values, with their log prior and log Jacobian.
+
+One walk through the table serves both directions. Given a tape's inputs it records the map. Given values it finds
+their coordinates, since each step offers its own inverse.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.inference.densities import has_mass_at_zero, log_density
+from bayessem.inference.program import ON_VALUES, Op, apply, exp, log_abs, softplus, sqrt
+from bayessem.spec.covariances import CovarianceSet, covariance_sets
+from bayessem.spec.distributions import POWER_OF_SD, Prior
+from bayessem.spec.specification import Specification
+from bayessem.spec.table import Node
+
+type Coordinate = Callable[[int, Callable[[float], float]], Any]  # (row, its value to its coordinate) -> the coordinate
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    """A choice of coordinates. It changes how fast the sampler moves, and never the posterior.
+
+    An SD in `signed` is the coordinate itself, of either sign, so that a variance of zero is not infinitely far.
+    A latent variable in `pivots` has its scale as one coordinate, that of the given row, and its paths are measured
+    in that scale. This straightens the curve on which a marker's weakness, or its absence, leaves the loadings.
+    """
+
+    signed: frozenset[int] = frozenset()
+    pivots: Mapping[Node, int] = field(default_factory=dict)
+
+
+def signable_rows(spec: Specification) -> frozenset[int]:
+    """Return the variances whose prior, and whose correlations' priors, are smooth as the SD passes zero."""
+    table = spec.table
+    lopsided = {
+        table.forms[table.variance_rows[Node(parameter.block, name)]].copied_row
+        for row, parameter in table.of_kind("covariances")
+        for name in (parameter.lhs, parameter.rhs)
+        if row in spec.priors and not spec.priors[row].prior.is_symmetric
+    }
+    return frozenset(row for row, entry in spec.priors.items() if has_mass_at_zero(entry.prior) and row not in lopsided)
+
+
+class Walk:
+    """Places each row in turn. `margins` have to be positive, and nothing here keeps them so."""
+
+    def __init__(self, spec: Specification, chart: Chart, coordinate: Coordinate) -> None:
+        self.spec, self.table, self.chart, self._coordinate = spec, spec.table, chart, coordinate
+        self.log_prior: Any = 0.0
+        self.log_jacobian: Any = 0.0
+        self.margins: list[Any] = []
+        self._values: dict[int, Any] = {}
+        self._sds: dict[int, Any] = {}
+        self._scales = {row: self._pivot(row) for row in dict.fromkeys(chart.pivots.values())}
+        rows = {kind: [row for row in self.table.independent if self.table.parameters[row].kind in kind] for kind in _ORDER}
+        variances, paths, intercepts = rows.values()
+        for row in variances:
+            self._variance(row)
+        for row in paths:
+            self.value(row)
+        self._shifts = spec.shifts(self.value)
+        for row in intercepts:
+            self._located(row)
+        for thresholds in self.table.threshold_rows.values():
+            self._thresholds(thresholds)
+        for members in covariance_sets(self.table):
+            self._covariances(members)
+        self.values = [self.value(row) for row in range(len(self.table.parameters))]
+        self.margins += [self.table.evaluate(item.margin, self.value, ON_VALUES) for item in self.table.inequalities]
+
+    def value(self, row: int) -> Any:
+        if row not in self._values:
+            if row in self.spec.priors:
+                self._path(row)
+            else:
+                self._values[row] = self.table.forms[row].at(self.value)
+        return self._values[row]
+
+    def _scale(self, node: Node) -> Any:
+        return self._scales[self.chart.pivots[node]] if node in self.chart.pivots else 1.0
+
+    def _pivot(self, row: int) -> Any:
+        """Place the SD or the loading that carries a latent variable's scale, and return that scale."""
+        entry = self.spec.priors[row]
+        if entry.prior.scale:
+            self._variance(row, stretch=1.0)
+            return self._sds[row] / entry.unit
+        scale = self._coordinate(row, lambda value: entry.unit / value)
+        self.log_jacobian -= 2 * log_abs(scale)
+        self._settle(row, entry.unit / scale)
+        return scale
+
+    def _settle(self, row: int, value: Any, shift: Any = 0.0) -> None:
+        entry = self.spec.priors[row]
+        self._values[row] = value
+        self.log_prior += log_density(entry.prior, value - entry.offset.at(self.value) - (shift if entry.centred else 0))
+
+    def _ranged(self, row: int, low: Any, high: Any, origin: Any, unit: Any, of: Callable[[float], float] = float) -> Any:
+        """Return a new quantity within bounds, where None is no bound. It is the function `of` of the row's value."""
+        if low is None and high is None:
+            self.log_jacobian += log_abs(unit)
+            return unit * self._coordinate(row, lambda value: (of(value) - origin) / unit) + origin
+        if low is None or high is None:
+            edge, sign = (low, 1) if high is None else (high, -1)
+            u = self._coordinate(row, lambda value: math.log(max(sign * (of(value) - edge) / abs(unit), 0.01)))
+            self.log_jacobian += u + log_abs(unit)
+            return sign * apply(Op.ABS, unit) * exp(u) + edge
+        u = self._coordinate(row, lambda value: _logit(np.clip((of(value) - low) / (high - low), 0.01, 0.99)))
+        self.log_jacobian += log_abs(high - low) + u - 2 * softplus(u)
+        return (high - low) * exp(u - softplus(u)) + low
+
+    def _variance(self, row: int, stretch: Any = None) -> None:
+        if row in self._sds:
+            return
+        entry = self.spec.priors[row]
+        assert entry.prior.scale
+        unit = entry.unit * (self._scale(self.table.parameters[row].target) if stretch is None else stretch)
+        power = POWER_OF_SD[entry.prior.scale]
+        if row in self.chart.signed:
+            sd = self._ranged(row, None, None, 0.0, unit, math.sqrt)
+            quantity = apply(Op.ABS, sd)
+        else:
+            size = {1: unit, 2: unit * unit, -2: 1 / (unit * unit)}[power]
+            quantity = self._ranged(row, *_bounds(entry.prior), 0.0, size, lambda value: value ** (power / 2))
+            sd = quantity if power == 1 else sqrt(quantity) if power == 2 else 1 / sqrt(quantity)
+        self.log_prior += log_density(entry.prior, quantity)
+        self._sds[row], self._values[row] = sd, sd * sd
+
+    def _path(self, row: int) -> None:
+        entry, path = self.spec.priors[row], self.table.parameters[row]
+        offset = entry.offset.at(self.value)
+        stretch = 1.0 if entry.offset.terms else self._scale(path.target) / self._scale(path.source)
+        self._settle(row, self._ranged(row, *_bounds(entry.prior), offset, entry.unit * stretch))
+
+    def _located(self, row: int) -> None:
+        entry, node = self.spec.priors[row], self.table.parameters[row].target
+        shift, centre = self._shifts.get(row, 0.0), self.spec.centres[node].value
+        origin = entry.offset.at(self.value) if entry.offset.terms else shift + centre
+        stretch = 1.0 if centre else self._scale(node)
+        self._settle(row, self._ranged(row, *_bounds(entry.prior), origin, entry.unit * stretch), shift)
+
+    def _thresholds(self, rows: Sequence[int]) -> None:
+        """Place an item's thresholds upwards, each above the last and below the next that is already known."""
+        last, guaranteed = None, False
+        for place, row in enumerate(rows):
+            if row in self.spec.priors:
+                entry, shift = self.spec.priors[row], self._shifts.get(row, 0.0)
+                known = [r for r in rows[place + 1 :] if self.table.forms[r].terms.keys() <= self._values.keys()]
+                low, high = _bounds(entry.prior)
+                in_order = low is None and high is None
+                if in_order:
+                    low, high = last, self.value(known[0]) if known else None
+                self._settle(row, self._ranged(row, low, high, shift, entry.unit), shift)
+            else:
+                in_order = guaranteed
+            if last is not None and not in_order:
+                self.margins.append(self.value(row) - last)
+            if row in self.spec.priors and last is not None and high is not None and in_order:
+                self.margins.append(high - last)
+            last, guaranteed = self.value(row), row in self.spec.priors and in_order and high is not None
+
+    def _sd(self, node: Node) -> Any:
+        row = self.table.variance_rows[node]
+        lead = self.table.forms[row].copied_row
+        return self._sds[lead] if lead in self._sds else sqrt(self.value(row))
+
+    def _covariances(self, members: CovarianceSet) -> None:
+        """Build the Cholesky factor of the correlations row by row, so that the matrix is positive definite."""
+        variances = [self.table.variance_rows[node] for node in members.nodes]
+        if all(row in self.table.constants for row in (*members.cells.values(), *variances)):
+            return
+        sds = [self._sd(node) for node in members.nodes]
+        factor: list[list[Any]] = []
+        eta = 1.0
+        for i in range(len(sds)):
+            line: list[Any] = []
+            left: Any = 1.0
+            for j in range(i):
+                row, spread = members.cells.get((i, j)), sds[i] * sds[j]
+                base = sum(a * b for a, b in zip(line, factor[j], strict=False))
+                if row in self.spec.priors:
+                    prior = self.spec.priors[row].prior
+                    eta = prior.arguments[0] if prior.family == "lkj" else eta
+                    line.append(self._correlation(row, prior, base, sqrt(left), factor[j][j], spread))
+                else:
+                    covariance = 0.0 if row is None else self.value(row)
+                    line.append((covariance / spread - base) / factor[j][j])
+                left = left - line[j] * line[j]
+            factor.append([*line, sqrt(left)])
+        log_determinant = 2 * sum(log_abs(line[-1]) for line in factor)
+        self.log_prior += (eta - 1) * log_determinant
+        if not members.is_complete or not all(row in self.spec.priors for row in members.cells.values()):
+            self.log_jacobian += log_determinant - log_determinant  # undefined where the set cells leave no room
+
+    def _correlation(self, row: int, prior: Prior, base: Any, room: Any, diagonal: Any, spread: Any) -> Any:
+        def inverse(value: float) -> float:
+            return math.atanh(np.clip((value / spread - base) / (room * diagonal), -1 + 1e-12, 1 - 1e-12))
+
+        partial = apply(Op.TANH, self._coordinate(row, inverse))
+        entry = partial * room
+        correlation = entry * diagonal + base
+        self.log_jacobian += log_abs((1 - partial * partial) * room * diagonal)
+        if prior.family == "beta":
+            self.log_prior += log_density(prior, 0.5 * correlation + 0.5)
+        self._values[row] = correlation * spread
+        return entry
+
+
+_ORDER = (("variances",), ("loadings", "regressions"), ("means", "intercepts"))
+
+
+def _bounds(prior: Prior) -> tuple[float | None, float | None]:
+    low, high = prior.support
+    return low if math.isfinite(low) else None, high if math.isfinite(high) else None
+
+
+def _logit(share: float) -> float:
+    return math.log(share / (1 - share))
+
+
+def coordinates_of(spec: Specification, chart: Chart, values: Sequence[float]) -> NDArray[np.float64]:
+    """Return the coordinates of the nearest values that the chart reaches, in the order of the independent rows."""
+    found: dict[int, float] = {}
+    with np.errstate(all="ignore"):
+        Walk(spec, chart, lambda row, inverse: found.setdefault(row, np.float64(inverse(values[row]))))
+    return np.array([found[row] for row in spec.table.independent])

@@ -1,0 +1,42 @@
+"""How far a posterior is from normal, and a better frame where it is far."""
+
+import numpy as np
+
+from bayessem.inference.target import Floats, Frame, Target
+
+PROBES = 48
+
+
+def probe(target: Target, noise: Floats, rng: np.random.Generator) -> tuple[Floats, float]:
+    """Return starting points, and the mean squared gap between the gradient and a standard normal's."""
+    size = target.density.size
+    z = rng.normal(size=(PROBES, size))
+    for shrink in 0.5 ** np.arange(20):
+        points = np.hstack([shrink * z, np.tile(noise, (PROBES, 1))])
+        values, slopes = target.evaluate(points)
+        gaps = np.where(np.isfinite(values), np.mean((slopes[:, :size] + shrink * z) ** 2, axis=1), np.inf)
+        if shrink == 1:
+            roughness = float(np.quantile(gaps, 0.75, method="lower"))
+        if np.sum(gaps < 25) >= PROBES / 2:
+            break
+    return points[gaps <= np.median(gaps)], roughness
+
+
+def axis_aligned(frame: Frame) -> Frame:
+    """Scale each coordinate by its SD given the others. A full whitening fits only one bend of a curved ridge."""
+    return Frame(frame.centre, np.diag(1 / np.linalg.norm(np.linalg.inv(frame.scaling), axis=1)))
+
+
+def _power(matrix: Floats, exponent: float) -> Floats:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * values**exponent @ vectors.T  # type: ignore[no-any-return]
+
+
+def frame_from(points: Floats, slopes: Floats) -> Frame:
+    """Return the frame in which draws and their gradients have equal covariance. For a normal it is exact."""
+    ridge = 0.5 * points.shape[1] / len(points)
+    scale = np.sqrt(np.maximum(points.std(axis=0), 1e-9) / np.maximum(slopes.std(axis=0), 1e-9))
+    spread, pull = (np.atleast_2d(np.cov(x.T)) + ridge * np.eye(len(scale)) for x in (points / scale, slopes * scale))
+    root = _power(pull, 0.5)
+    inverse_root = np.linalg.inv(root)
+    return Frame(points.mean(axis=0), _power(inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root, 0.5) * scale)

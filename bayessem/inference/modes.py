@@ -1,0 +1,146 @@
+"""The modes of a posterior that matter, found before any sampling."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bayessem.errors import BayesSEMError
+from bayessem.inference.climbing import Climber, Mode
+from bayessem.inference.coordinates import Chart, coordinates_of
+from bayessem.inference.likelihoods.parts import Part
+from bayessem.inference.starts import with_central_means
+from bayessem.inference.target import Density, Floats, Frame
+from bayessem.spec.moments import loops_in_order
+from bayessem.spec.reflections import Reflection, flipped_rows, reflections
+from bayessem.spec.specification import Specification
+
+MAX_MODES = 8
+NEGLIGIBLE = 7.0  # a mode with less than exp(-7) of the best one's mass is left out
+HOPELESS = 60.0  # a mirror image this far below a mode is not climbed from
+RESTARTS, RESTARTS_WITH_LOOPS = 2, 8
+SAME_MODE = 3.0  # a distance, in posterior SDs
+
+
+class Search:
+    """Climbs from the data's start, from scattered ones, and from the mirror images of what it finds."""
+
+    def __init__(self, spec: Specification, parts: Sequence[Part], chart: Chart, n: int, rng: np.random.Generator) -> None:
+        self.spec, self.rng, self._n = spec, rng, n
+        self.density = Density(spec, parts, chart)
+        self.noise = rng.normal(size=self.density.noise)
+        self.climber = Climber(self.density, self.noise, n)
+        table = spec.table
+        self._equivalent = reflections(table)
+        markers = [row for row, _ in table.paths if row in table.constants]
+        self._mirrors = list(dict.fromkeys([*self._equivalent, *reflections(table, released=markers)]))
+
+    def modes(self, start: Sequence[float]) -> list[Mode]:
+        """Return the distinct modes, the heaviest first."""
+        best = self.climber.settle(self.climber.ascend(self._feasible(start)))
+        if len(self.density.softness):
+            self._set_softness(0.5 * self._margin_sds(best.frame))
+            best = self._climbed_again(best)
+        found = [best]
+        for point in self._scattered(start):
+            self._consider(point, found)
+        visited: list[Mode] = []
+        while len(visited) < MAX_MODES and (pending := [m for m in found if not any(m is v for v in visited)]):
+            visited.append(pending[0])
+            for reflection in (r for r in self._mirrors if r not in self.spec.symmetries):
+                point = self._point(self._reflected(self._values(pending[0].frame.centre), reflection))
+                if self.climber.height(point) > found[0].height - HOPELESS:
+                    self._consider(point, found)
+        return self._tightened(found) if len(self.density.softness) else found
+
+    def _values(self, point: Floats) -> Floats:
+        return self.density.values.run(point)
+
+    def _point(self, values: Sequence[float] | Floats) -> Floats:
+        return coordinates_of(self.spec, self.density.chart, np.asarray(values))
+
+    def _reflected(self, values: Floats, reflection: Reflection) -> Floats:
+        flipped = values.copy()
+        flipped[flipped_rows(self.spec.table, reflection)] *= -1
+        return flipped
+
+    def _feasible(self, start: Sequence[float]) -> Floats:
+        """Return the start's coordinates or, where fixed values rule it out, a point with larger variances."""
+        table, point = self.spec.table, np.nan_to_num(self._point(start))
+        variances = np.array([table.parameters[row].kind == "variances" for row in table.independent])
+        for attempt in range(200):
+            if np.isfinite(self.climber.height(point)):
+                return point
+            spread = self.rng.normal(size=len(point)) * attempt / 100
+            growth = 1.0 + (attempt % 20) ** 2 / 4 if attempt % 2 == 0 else 0.7 ** (attempt % 20)
+            values = np.array(start)
+            values[np.array(table.independent)[variances]] *= growth
+            point = np.nan_to_num(self._point(values)) + spread
+        raise BayesSEMError(
+            "No parameter values give these data a likelihood: the implied covariance matrix is never positive "
+            "definite. Look for variances fixed at 0 and for large fixed covariances, and free one."
+        )
+
+    def _scattered(self, start: Sequence[float]) -> Iterator[Floats]:
+        table = self.spec.table
+        parents = {node: [p.source for _, p in table.paths if p.target == node] for node in self.spec.units}
+        looped = {node for loop in loops_in_order(parents) if len(loop) > 1 for node in loop}
+        for _ in range(RESTARTS_WITH_LOOPS if looped else RESTARTS if table.latents else 0):
+            values = {row: start[row] for row in table.independent}
+            for row in table.independent:
+                parameter = table.parameters[row]
+                if parameter.is_path:
+                    spread = 2.0 if {parameter.source, parameter.target} <= looped else 0.3
+                    values[row] += spread * self.spec.priors[row].unit * self.rng.normal()
+                elif parameter.kind == "variances":
+                    values[row] *= np.exp(0.5 * self.rng.normal())
+            point = self._point(with_central_means(self.spec, values, {}))
+            if np.isfinite(self.climber.height(point)):
+                yield point
+
+    def _consider(self, point: Floats, found: list[Mode]) -> None:
+        """Climb from a point, and update `found` if that ends somewhere new or better."""
+        mode = self.climber.ascend(point)
+        known = any(self._same(mode, other) and mode.height < other.height + 0.1 for other in found)
+        if known or mode.height < found[0].height - HOPELESS / 2:
+            return
+        ranked = sorted([*found, self.climber.settle(mode)], key=lambda mode: -mode.log_mass)
+        found.clear()
+        for candidate in ranked:
+            heavy = candidate.log_mass > ranked[0].log_mass - NEGLIGIBLE
+            if heavy and len(found) < MAX_MODES and not any(self._same(candidate, other) for other in found):
+                found.append(candidate)
+
+    def _same(self, mode: Mode, settled: Mode) -> bool:
+        """Whether no valley parts a mode, turned to face the other, from it."""
+        values, goal = self._values(mode.frame.centre), self._values(settled.frame.centre)
+        units = np.array([self.spec.priors[row].unit if row in self.spec.priors else np.inf for row in range(len(goal))])
+        for reflection in self._equivalent * 2:
+            turned = self._reflected(values, reflection)
+            if np.sum(((turned - goal) / units) ** 2) < np.sum(((values - goal) / units) ** 2):
+                values = turned
+        here, there = self._point(values), self._point(goal)
+        lowest = min(self.climber.height(here), settled.height) - SAME_MODE**2 / 2
+        return all(self.climber.height(here + share * (there - here)) > lowest for share in np.linspace(0.05, 0.95, 10))
+
+    def _margin_sds(self, frame: Frame) -> Floats:
+        nudged = self.density.margins.run((frame.centre + 0.01 * frame.scaling).T)
+        sds = np.linalg.norm(nudged - self.density.margins.run(frame.centre)[:, None], axis=1) / 0.01
+        return np.where(sds > 0, sds, 1.0)
+
+    def _set_softness(self, softness: Floats) -> None:
+        self.density = Density(self.spec, self.density.parts, self.density.chart, softness.tolist())
+        self.climber = Climber(self.density, self.noise, self._n)
+
+    def _climbed_again(self, mode: Mode) -> Mode:
+        return self.climber.settle(self.climber.ascend(mode.frame.centre, mode.frame.scaling))
+
+    def _tightened(self, found: list[Mode]) -> list[Mode]:
+        """Stiffen each wall that the data push against, until most of the mass lies on its right side."""
+        for _ in range(20):
+            depth = -self.density.margins.run(found[0].frame.centre) / self.density.softness
+            allowed = 0.35 / max(int((depth > 0).sum()), 1) ** 0.75
+            if not (depth > 1.3 * allowed).any():
+                break
+            self._set_softness(self.density.softness * np.clip(allowed / np.maximum(depth, allowed), 0.1, 1))
+            found = sorted(map(self._climbed_again, found), key=lambda mode: -mode.log_mass)
+        return [mode for mode in found if mode.log_mass > found[0].log_mass - NEGLIGIBLE]

@@ -1,0 +1,54 @@
+"""Straightens the bend that signed SDs put in a posterior.
+
+Other parameters trade off linearly against a variance, so against its signed root they follow a parabola. Near a
+variance of zero no linear frame fits both arms of it. A shear adds that parabola, and leaves volumes as they were.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+NEAR_ZERO = 10.0  # an SD within this many of its own posterior SDs from zero
+SLIGHT = 0.05  # a smaller correlation bends nothing
+MAX_SHEARS = 24
+
+
+@dataclass(frozen=True, slots=True)
+class Shear:
+    """`slopes` maps other coordinates to their regression on coordinate `place`, at its value `centre`."""
+
+    place: int
+    centre: float
+    slopes: dict[int, float]
+
+
+def shears_for(centre: NDArray[np.float64], scaling: NDArray[np.float64], signed: Sequence[int]) -> tuple[Shear, ...]:
+    """Return a shear for each SD near zero, the nearest first. Each moves only what comes after it."""
+    cov = scaling.T @ scaling
+    sds = np.sqrt(np.diag(cov))
+    distance = np.abs(centre) / sds
+    near = sorted((place for place in signed if distance[place] < NEAR_ZERO), key=distance.__getitem__)[:MAX_SHEARS]
+    correlations = cov / np.outer(sds, sds)
+    weights = np.zeros((len(near), len(centre)))
+    for count in range(1, len(near) + 1):
+        later = near[count : count + 1] or [place for place in range(len(centre)) if place not in near]
+        given = near[:count]
+        weights[:count, later] = np.linalg.lstsq(correlations[np.ix_(given, given)], correlations[np.ix_(given, later)])[0]
+    return tuple(
+        Shear(k, float(centre[k]), {j: float(w * sds[j] / sds[k]) for j, w in enumerate(row) if abs(w) > SLIGHT})
+        for k, row in zip(near, weights, strict=True)
+    )
+
+
+def sheared(coordinates: Sequence[Any], shears: Sequence[Shear]) -> list[Any]:
+    """At the centre this changes neither the point nor its first derivatives, so a frame found there still holds."""
+    result = list(coordinates)
+    for shear in shears:
+        root = result[shear.place]
+        bend = root * root * (0.5 / shear.centre) + 0.5 * shear.centre - coordinates[shear.place]
+        for place, slope in shear.slopes.items():
+            result[place] = result[place] + slope * bend
+    return result

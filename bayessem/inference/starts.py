@@ -1,0 +1,131 @@
+"""Starting values from the data's correlations, and the chart that suits them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.inference.coordinates import Chart, signable_rows
+from bayessem.spec.linear import Linear
+from bayessem.spec.moments import loops_in_order
+from bayessem.spec.specification import Specification
+from bayessem.spec.table import Node, Parameter, Table
+
+CLEAR_CORRELATION = 4.0  # in standard errors
+
+
+@dataclass(frozen=True, slots=True)
+class Sketch:
+    """A rough solution: each latent variable is the first principal component of what it points to."""
+
+    standardized: Mapping[int, float]  # by path
+    sds: Mapping[Node, float]
+    strength: Mapping[Node, float]  # the largest correlation between two of a latent variable's effects
+
+
+def _paths_from(table: Table) -> dict[Node, list[tuple[int, Parameter]]]:
+    paths: dict[Node, list[tuple[int, Parameter]]] = {node: [] for node in table.latents}
+    for row, path in table.paths:
+        if path.source in paths:
+            paths[path.source].append((row, path))
+    return paths
+
+
+def sketch_of(spec: Specification) -> Sketch:
+    table, units = spec.table, spec.units
+    names = list(dict.fromkeys(node.name for node in units if node not in table.latents))
+    correlations = spec.scales.correlation_of(names)
+    unit_vectors = dict(zip(names, np.eye(len(names)), strict=True))
+    proxies: dict[Node, NDArray[np.float64]] = {n: unit_vectors[n.name] for n in units if n not in table.latents}
+    outgoing = _paths_from(table)
+    standardized, sds, strength = {}, dict(units), {}
+    effects = {node: [path.target for _, path in paths if path.target in outgoing] for node, paths in outgoing.items()}
+    for latent in (node for loop in loops_in_order(effects) for node in loop):
+        paths = [(row, path) for row, path in outgoing[latent] if path.target in proxies]
+        paths = [(row, path) for row, path in paths if path.op == "=~"] or paths
+        if not paths:
+            continue
+        weights = np.array([proxies[path.target] for _, path in paths])
+        among = weights @ correlations @ weights.T
+        np.fill_diagonal(among, 0.0)
+        strength[latent] = float(np.abs(among).max())
+        np.fill_diagonal(among, np.abs(among).max(axis=0) + 0.05 if len(paths) > 1 else 0.8)
+        values, vectors = np.linalg.eigh(among)
+        loadings = np.clip(vectors[:, -1] * np.sqrt(values[-1]), -0.95, 0.95)
+        raw = loadings * [sds[path.target] for _, path in paths]
+        fixed = np.array([table.constants.get(row, 0.0) for row, _ in paths])
+        summed = any(table.forms[row].constant for row, _ in paths)
+        orientation = fixed @ raw if fixed.any() else raw.sum() if summed else raw[0]
+        loadings *= -1 if orientation < 0 else 1
+        share = abs(orientation) / (fixed @ fixed) / units[latent] if fixed.any() else 0.7 if summed else 1.0
+        sds[latent] = units[latent] * float(np.clip(share, 0.05, 1.0))
+        standardized |= {row: float(loading) for (row, _), loading in zip(paths, loadings, strict=True)}
+        proxy = loadings @ weights
+        proxies[latent] = proxy / max(np.sqrt(proxy @ correlations @ proxy), 1e-3)
+    for row, path in table.paths:
+        if row not in standardized:
+            known = path.source in proxies and path.target in proxies
+            standardized[row] = 0.3 * float(proxies[path.source] @ correlations @ proxies[path.target]) if known else 0.5
+    return Sketch(standardized, sds, strength)
+
+
+def start_values(spec: Specification, sketch: Sketch) -> list[float]:
+    table = spec.table
+    causes: dict[Node, int] = {}
+    for _, path in table.paths:
+        causes[path.target] = causes.get(path.target, 0) + (path.op == "=~")
+    starts = dict.fromkeys(table.independent, 0.0)
+    for row in table.independent:
+        parameter = table.parameters[row]
+        if parameter.is_path:
+            size = sketch.sds[parameter.target] / sketch.sds[parameter.source]
+            starts[row] = sketch.standardized[row] * size / max(causes[parameter.target], 1) ** 0.5
+        elif parameter.kind == "variances":
+            starts[row] = sketch.sds[parameter.target] ** 2 * (0.5 if parameter.target in causes else 1.0)
+    given = {
+        lead: start
+        for lead, rows in table.copies.items()
+        for row in rows
+        if (start := table.parameters[row].start) is not None and (start > 0 or not spec.priors[lead].prior.scale)
+    }
+    return with_central_means(spec, starts | given, keep=given)
+
+
+def with_central_means(spec: Specification, independent: Mapping[int, float], keep: Mapping[int, float]) -> list[float]:
+    """Return all rows' values, with intercepts and thresholds set to suit the paths."""
+    table, starts = spec.table, dict(independent)
+    shifts = spec.shifts(table.complete(starts).__getitem__)
+    for node, row in table.intercept_rows.items():
+        if row in starts:
+            starts[row] = spec.centres[node].value + shifts.get(row, 0.0)
+    for node, rows in table.threshold_rows.items():
+        spread = spec.units[node] * np.linspace(-1.5, 1.5, len(rows) + 2)[1:-1]
+        starts |= {row: float(cut) + shifts.get(row, 0.0) for row, cut in zip(rows, spread, strict=True) if row in starts}
+    return table.complete(starts | dict(keep))
+
+
+def chart_for(spec: Specification, sketch: Sketch, n: int) -> Chart:
+    """Measure a factor's paths in its own scale wherever the data are clear that it exists."""
+    table, signed = spec.table, set(signable_rows(spec))
+    caused = {path.target for _, path in table.paths}
+    pivots: dict[Node, int] = {}
+    for latent, paths in _paths_from(table).items():
+        markers = [row for row, _ in paths if row in table.constants]
+        free = [row for row, path in paths if table.forms[row] == Linear.of(row) and path.op == "=~"]
+        variance = table.variance_rows[latent]
+        leads = [table.parameters[lead].source for row, _ in paths if (lead := table.forms[row].copied_row) is not None]
+        if not free and leads and leads[0] in pivots:
+            pivots[latent] = pivots[leads[0]]
+        clear = sketch.strength.get(latent, 0.0) * np.sqrt(n) > CLEAR_CORRELATION
+        summed = any(table.forms[row].constant and table.forms[row].terms for row, _ in paths)
+        if not (free and clear and len(markers) <= 1 and variance in spec.priors) or summed:
+            continue
+        strongest = max(free, key=lambda row: abs(sketch.standardized[row]))
+        weak = not markers or abs(sketch.standardized[markers[0]]) < 0.5 * abs(sketch.standardized[strongest])
+        if latent not in caused:
+            pivots[latent] = variance
+            signed -= set() if markers else {variance}
+        elif weak and spec.priors[strongest].prior.support == (-np.inf, np.inf):
+            pivots[latent] = strongest
+    return Chart(frozenset(signed), pivots)

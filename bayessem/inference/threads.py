@@ -1,0 +1,17 @@
+"""Keeps BLAS from spinning threads over matrices too small to need them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+_controller = cache(ThreadpoolController)
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """One thread also makes the draws independent of the number of cores. The search meets NaN as a matter of course."""
+    with _controller().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        yield

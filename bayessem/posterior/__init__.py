@@ -1,0 +1,1 @@
+"""Draws to summaries and findings. Everything here returns data."""

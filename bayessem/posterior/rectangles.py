@@ -1,0 +1,71 @@
+"""The probability that a normal vector lies within bounds."""
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from bayessem.posterior.mixing import Floats
+
+type Rule = Callable[[Floats, Floats], Floats]
+
+POINTS = 2048
+_CELLS_AT_ONCE = 2_000_000
+
+
+def log_rectangle(low: Floats, high: Floats, cov: Floats, unique: Floats) -> Floats:
+    """Return the log-probability of each row of bounds, for mean zero.
+
+    If `unique` is diagonal and leaves of `cov` at most two dimensions, quadrature gives about six digits.
+    Otherwise a fixed quasi-random rule gives about three.
+    """
+    bounds, inverse = np.unique(np.hstack([low, high]), axis=0, return_inverse=True)
+    sds = np.sqrt(np.abs(np.diag(unique)))
+    rule = _simulated(cov)
+    if sds.min() > 1e-6 and np.allclose(unique / np.outer(sds, sds), np.eye(len(sds)), atol=1e-9):
+        strengths, directions = np.linalg.eigh((cov - unique) / np.outer(sds, sds))
+        if (strengths > 1e-9).sum() <= 2:
+            rule = _integrated(directions[:, strengths > 1e-9], strengths[strengths > 1e-9], sds)
+    batches = np.array_split(bounds, 1 + len(bounds) * POINTS // _CELLS_AT_ONCE)
+    return np.log(np.concatenate([rule(*np.split(batch, 2, axis=1)) for batch in batches]))[inverse]
+
+
+def _between(low: Floats, high: Floats) -> Floats:
+    flip = np.where(low > 0, -1.0, 1.0)
+    return flip * (ndtr(flip * high) - ndtr(flip * low))  # type: ignore[no-any-return]
+
+
+def _integrated(directions: Floats, strengths: Floats, sds: Floats) -> Rule:
+    axes = [np.linspace(-6.5, 6.5, min(int(13 * np.sqrt(1 + strength)) + 1, 201)) for strength in strengths]
+    nodes = np.array(list(product(*axes)))
+    weights = np.exp(-0.5 * (nodes**2).sum(axis=1))
+    shifts = directions * np.sqrt(strengths) @ nodes.T
+
+    def rule(low: Floats, high: Floats) -> Floats:
+        joint = np.ones((len(low), len(nodes)))
+        for item, sd in enumerate(sds):
+            ends, inverse = np.unique(np.column_stack([low[:, item], high[:, item]]) / sd, axis=0, return_inverse=True)
+            joint *= _between(ends[:, :1] - shifts[item], ends[:, 1:] - shifts[item])[inverse]
+        return joint @ weights / weights.sum()  # type: ignore[no-any-return]
+
+    return rule
+
+
+def _simulated(cov: Floats) -> Rule:
+    factor = np.linalg.cholesky(cov)
+
+    def rule(low: Floats, high: Floats) -> Floats:
+        from scipy.stats import qmc
+
+        shares = qmc.Sobol(len(cov), rng=0).random(POINTS).T
+        joint, points = np.ones((len(low), POINTS)), np.zeros((len(cov), len(low), POINTS))
+        for item, line in enumerate(factor):
+            mean = np.tensordot(line[:item], points[:item], 1)
+            below, above = ((ends[:, item, None] - mean) / line[item] for ends in (low, high))
+            mass = _between(below, above)
+            joint *= mass
+            points[item] = ndtri(np.clip(ndtr(below) + shares[item] * mass, 1e-300, 1 - 1e-16))
+        return joint.mean(axis=1)  # type: ignore[no-any-return]
+
+    return rule

@@ -1,0 +1,89 @@
+"""A posterior as ArviZ's DataTree, with the variables of the readable PyMC model, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayessem.errors import BayesSEMError, listing
+from bayessem.posterior.draws import Posterior
+from bayessem.posterior.mixing import Floats
+from bayessem.spec.distributions import POWER_OF_SD
+from bayessem.spec.moments import as_array
+from bayessem.spec.table import KINDS, Node, Table
+from bayessem.spec.variables import DIMENSIONS, batches_of, coordinates_of, free_rows
+
+SAMPLE = ("chain", "draw")
+
+
+def by_draw(variables: Mapping[str, tuple[tuple[str, ...], Any]], labels: Mapping[str, Any]) -> xr.Dataset:
+    """Return a data set whose variables all start with (chain, draw)."""
+    dataset = xr.Dataset({name: ((*SAMPLE, *dims), values) for name, (dims, values) in variables.items()})
+    labels = {**labels, **{name: np.arange(dataset.sizes[name]) for name in SAMPLE}}
+    return dataset.assign_coords({name: labels[str(name)] for name in dataset.dims})
+
+
+def parameter_group(posterior: Posterior) -> xr.Dataset:
+    spec, values, table = posterior.spec, posterior.values, posterior.spec.table
+    shifts = spec.shifts(values.__getitem__)
+
+    def sd(node: Node) -> Floats:
+        return np.sqrt(values[table.variance_rows[node]])  # type: ignore[no-any-return]
+
+    def correlation(row: int) -> Floats:
+        parameter = table.parameters[row]
+        return values[row] / sd(parameter.target) / sd(Node(parameter.block, parameter.rhs))  # type: ignore[no-any-return]
+
+    def quantity(row: int) -> Any:
+        entry = spec.priors[row]
+        if entry.prior.scale:
+            return values[row] ** (POWER_OF_SD[entry.prior.scale] / 2)
+        return values[row] - entry.offset.at(values.__getitem__) - (shifts[row] if row in spec.shifted else 0)
+
+    vectors = {kind: (DIMENSIONS[kind], [values[row] for row in free_rows(table, kind)]) for kind in KINDS}
+    vectors["sds"] = "variance", [np.sqrt(values[row]) for row in free_rows(table, "variances")]  # type: ignore[index]
+    vectors["correlations"] = "covariance", [correlation(row) for row in free_rows(table, "covariances")]  # type: ignore[index]
+    vectors["defined"] = "definition", [posterior.reported[name] for name in table.definitions]  # type: ignore[index]
+    variables = {str(name): ((dim,), np.stack(draws, axis=-1)) for name, (dim, draws) in vectors.items() if draws}
+    batches = batches_of(spec)
+    for batch in (batch for batch in batches if batch.name not in variables):
+        if batch.form == "factor" and batch.members:
+            matrices = as_array(batch.members.matrix(lambda _: 1.0, correlation, 0.0), values.shape[1:])  # type: ignore[arg-type,return-value]
+            variables[batch.name] = (batch.dimension, f"{batch.dimension}_bis"), np.linalg.cholesky(matrices)  # type: ignore[assignment]
+        else:
+            draws = np.stack([(quantity if batch.form in ("scalar", "ordered") else correlation)(row) for row in batch.rows], axis=-1)
+            variables[batch.name] = (batch.dimension,), (draws + 1) / 2 if batch.form == "stretched" else draws
+    return by_draw(variables, coordinates_of(table, batches))
+
+
+def tree_of(posterior: Posterior) -> xr.DataTree:
+    statistics = {name: ((), values) for name, values in posterior.statistics.items() if name != "log_prior"}
+    return xr.DataTree.from_dict({"posterior": parameter_group(posterior), "sample_stats": by_draw(statistics, {})})
+
+
+def read_tree(table: Table, idata: Any) -> tuple[Floats, dict[str, Any]]:
+    """Return (row, chain, draw) values and the sampler's statistics, from draws of the readable model."""
+    if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+        raise BayesSEMError("attach() takes the DataTree that pm.sample() returns, with its posterior group.")
+    posterior, found = idata["posterior"], {}
+    for kind in KINDS:
+        if names := [table.parameters[row].name for row in free_rows(table, kind)]:
+            dim = DIMENSIONS[kind]
+            held = posterior[kind][dim].to_numpy().tolist() if kind in posterior and dim in posterior[kind].coords else []
+            if odd := set(names).symmetric_difference(held):
+                raise BayesSEMError(
+                    f"The draws' {kind} differ from this model's in {listing(sorted(odd))}. "
+                    "Sample this model's to_pymc(), and keep all its variables."
+                )
+            draws = posterior[kind].sel({dim: names}).transpose(dim, *SAMPLE).to_numpy()
+            found |= dict(zip(free_rows(table, kind), draws, strict=True))
+    shape = tuple(posterior.sizes[name] for name in SAMPLE)
+    if shape[1] < 10:
+        raise BayesSEMError(f"attach() needs 10 or more draws in each chain, not {shape[1]}. Sample more.")
+    values = np.array([np.broadcast_to(value, shape) for value in table.complete(found)])
+    for row in (row for row in table.free if not np.allclose(values[row], found[row])):
+        raise BayesSEMError(f"The draws of {table.parameters[row].name} break this model's equalities. Sample its to_pymc().")
+    recorded = idata["sample_stats"].data_vars if "sample_stats" in idata.children else {}
+    statistics = {str(name): array.to_numpy() for name, array in recorded.items() if array.dims == SAMPLE}
+    return values, {"diverging": np.zeros(shape, dtype=bool)} | statistics

@@ -1,0 +1,1 @@
+"""Data to text, pages and plots. Nothing here computes a result."""

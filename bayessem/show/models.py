@@ -1,0 +1,75 @@
+"""A model before it is fitted."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayessem.data.sample import Cases, Sample
+from bayessem.errors import counted, listing
+from bayessem.show.document import Bullets, Document, Grid, Paragraph
+from bayessem.spec.specification import Specification
+from bayessem.spec.table import KINDS, Table
+
+_HEADINGS = {kind: kind.capitalize() for kind in KINDS} | {"means": "Latent means and intercepts"}
+
+
+def parameter_frame(spec: Specification) -> pd.DataFrame:
+    table = spec.table
+    records = [
+        (
+            *(p.name, p.lhs, p.op, p.rhs, table.blocks[p.block].group, table.blocks[p.block].level),
+            *(p.fixed is None, table.constants.get(row, np.nan), p.label, spec.describe_prior(row)),
+        )
+        for row, p in enumerate(table.parameters)
+    ]
+    columns = ["name", "lhs", "op", "rhs", "group", "level", "free", "value", "label", "prior"]
+    return pd.DataFrame(records, columns=columns).astype({"level": "Int64", "group": "str", "label": "str", "prior": "str"})
+
+
+def in_sections(table: Table, rows: Iterable[int]) -> Iterator[str | int]:
+    """Yield the rows block by block and kind by kind, each run after its heading."""
+    last = None
+    for row in sorted(rows, key=lambda row: (table.parameters[row].block, KINDS.index(table.parameters[row].kind))):
+        parameter = table.parameters[row]
+        heading = f"{_HEADINGS[parameter.kind]} {parameter.suffix}".strip()
+        if heading != last:
+            yield (last := heading)
+        yield row
+
+
+def titled(table: Table, row: int) -> str:
+    parameter = table.parameters[row]
+    return f"{parameter.stem} ({parameter.label})" if parameter.label else parameter.stem
+
+
+def describe_data(table: Table, sample: Sample | None) -> str:
+    if sample is None:
+        return "no data"
+    text = counted(sum(sample.sizes), "row" if isinstance(sample.groups[0], Cases) else "case")
+    if clusters := sum(len(g.clusters.categories) for g in sample.groups if isinstance(g, Cases) and g.clusters is not None):
+        text += f" in {counted(clusters, 'cluster')}"
+    if sample.design.groups:
+        text += f" ({listing(f'{size:,} in {group}' for size, group in zip(sample.sizes, sample.design.groups, strict=True))})"
+    return text + (f", {counted(len(table.categories), 'ordinal variable')}" if table.categories else "")
+
+
+def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[str]) -> Document:
+    table = spec.table
+    observed = {name for block in table.blocks for name in (*block.observed, *block.covariates)}
+    latents = {node.name for node in table.latents}
+    shown = [row for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 or p.span or p.op == "~~"]
+    rows: list[Sequence[str] | str] = [
+        row if isinstance(row, str) else [titled(table, row), spec.describe_prior(row) or f"fixed at {table.constants[row]:g}"]
+        for row in in_sections(table, shown)
+    ]
+    for heading, lines in (
+        ("Defined", [[name, f":= {expression.span.text}"] for name, expression in table.definitions.items()]),
+        ("Inequalities", [[inequality.text, ""] for inequality in table.inequalities]),
+    ):
+        rows += [heading, *lines] if lines else []
+    overview = (
+        f"Model with {counted(len(observed), 'observed variable')}, {counted(len(latents), 'latent variable')} and "
+        f"{counted(len(table.independent), 'free parameter')}; {describe_data(table, sample)}."
+    )
+    return [Paragraph(overview, strong=True), Bullets(notes), Grid(["", "prior"], "<<", rows)]

@@ -1,0 +1,1 @@
+"""Statements to the parameter table, its implied moments and its priors."""

@@ -1,0 +1,123 @@
+"""Statements and options to the parameter table."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from bayessem.errors import BayesSEMError, listing
+from bayessem.spec import constraints
+from bayessem.spec.defaults import Context, rows_of
+from bayessem.spec.effects import effects_coded
+from bayessem.spec.linear import Linear
+from bayessem.spec.options import Design, Options
+from bayessem.spec.roles import roles_of
+from bayessem.spec.sections import sections_of
+from bayessem.spec.table import Block, Node, Parameter, Table
+from bayessem.spec.ties import across_groups, find_ties, spread_fixed_values
+from bayessem.syntax.statements import Statements
+
+MAX_VARIABLES = 1_000
+
+
+def build_table(statements: Statements, options: Options, design: Design, prior_keys: Collection[str] = ()) -> Table:
+    """Compile a model. Parameters named in `prior_keys` are the last that an equality is solved for."""
+    _refuse_unsupported(statements, options, design)
+    contexts = list(_contexts(statements, options, design))
+    blocks = tuple(context.block for context in contexts)
+    rows, settings = zip(*(entry for context in contexts for entry in rows_of(context)), strict=True)
+    ties = find_ties(rows, blocks, options)
+    parameters, zeroed = _without_impossible_covariances(spread_fixed_values(rows, ties))
+    parameters, sums = effects_coded(parameters, blocks, options) if options.effect_coding else (parameters, [])
+    table = Table(statements.text, blocks, tuple(parameters), categories=design.categories, has_means=design.has_means)
+    table = constraints.with_definitions(table, statements.definitions)
+
+    equal = [(table.forms[a] - table.forms[b], parameters[b].error) for tie in ties for a, b in pairwise(tie)]
+    equations = [*equal, *sums, *constraints.written_equations(table, statements.constraints)]
+    with_priors = {row for row, p in enumerate(parameters) if p.prior or {p.label, p.stem, p.name} & set(prior_keys)}
+    with_priors.update(row for tie in ties if with_priors.intersection(tie) for row in tie)
+    table = constraints.solved(table, equations, with_priors)
+
+    bounds = [
+        constraints.bound(table, row, op, given[setting])
+        for row, given in enumerate(settings)
+        for setting, op in (("lower", ">"), ("upper", "<"))
+        if setting in given
+    ]
+    inequalities = (*constraints.written_inequalities(statements.constraints), *bounds)
+    wiggles = [[row for row in rows if table.forms[row] == Linear.of(row)] for rows in across_groups(parameters, blocks, options.wiggle, options)]
+    return replace(
+        table,
+        inequalities=(*inequalities, *constraints.implied_inequalities(table)),
+        wiggles=tuple(tuple(rows) for rows in wiggles if len(rows) > 1),
+        notes=tuple(dict.fromkeys(_notes(contexts, zeroed))),
+    )
+
+
+def _refuse_unsupported(statements: Statements, options: Options, design: Design) -> None:
+    roles = roles_of(statements.relations)
+    if len(roles.observed) + len(roles.latents) > MAX_VARIABLES:
+        raise BayesSEMError(f"The model has more than {MAX_VARIABLES:,} variables, the limit. Split it.")
+    if not roles.observed:
+        raise BayesSEMError("The model has no observed variable. Give a factor indicators, as in 'f =~ x1 + x2 + x3'.")
+    if design.categories and options.cluster:
+        raise BayesSEMError(
+            f"Ordinal variables ({listing(design.categories)}) are not supported with cluster=. "
+            "Treat them as numbers, or fit one level."
+        )
+    if design.categories and options.effect_coding:
+        raise BayesSEMError("effect_coding is not supported with ordered variables. Use a marker, or std_lv=True.")
+    if options.growth and not design.has_means:
+        raise BayesSEMError("growth=True models the means. Give sample_mean too.")
+
+
+def _contexts(statements: Statements, options: Options, design: Design) -> Iterator[Context]:
+    sections = sections_of(statements.relations, design.groups, options)
+    all_roles = [roles_of(section.relations) for section in sections]
+    for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
+        other_level = all_roles[number + (1 if section.level == 1 else -1)].observed if section.level else ()
+        split = frozenset(roles.observed).intersection(other_level)
+        conditional = options.fixed_x and not (design.incomplete | split).intersection(roles.covariates)
+        covariates = roles.covariates if conditional else ()
+        observed = tuple(name for name in roles.observed if name not in covariates)
+        block = Block(section.group, section.level, observed, roles.latents, covariates)
+        yield Context(number, block, section, roles, options, design, split)
+
+
+def _without_impossible_covariances(rows: Sequence[Parameter]) -> tuple[list[Parameter], list[str]]:
+    """Fix at zero the default covariances of a variable with no variance, which lavaan leaves free."""
+    constant = {row.target for row in rows if row.kind == "variances" and row.fixed == 0}
+    result, zeroed = list(rows), []
+    for number, row in enumerate(rows):
+        added = row.kind == "covariances" and row.span is None and row.fixed is None
+        if added and constant & {row.target, Node(row.block, row.rhs)}:
+            result[number] = replace(row, fixed=0.0)
+            zeroed.append(row.stem)
+    return result, list(dict.fromkeys(zeroed))
+
+
+def _notes(contexts: Sequence[Context], zeroed: Sequence[str]) -> Iterator[str]:
+    """Yield what a reader of the text alone would not expect."""
+    if zeroed:
+        yield f"Fixed at 0, as a variable with no variance cannot covary: {listing(zeroed)}."
+    for context in contexts:
+        roles, options = context.roles, context.options
+        if roles.made_random:
+            yield (
+                f"Named in '~~' or '~ 1', so modelled and not conditioned on: {listing(roles.made_random)}. "
+                "As in lavaan, these covary only as written."
+            )
+        if options.fixed_x and roles.covariates and not context.block.covariates:
+            gaps = [name for name in roles.covariates if name in context.design.incomplete]
+            both = [name for name in roles.covariates if name in context.split]
+            reason = f"missing values in {listing(gaps)}" if gaps else f"{listing(both)} at both levels"
+            yield f"With {reason}, the covariates are modelled as jointly normal and not conditioned on."
+        if options.growth and not options.fixed_x and roles.covariates:
+            yield f"As in lavaan, growth=True fixes the means of {listing(roles.covariates)} at 0. '~ 1' frees one."
+        shared = [
+            str(modifier.values[0])
+            for relation in context.section.relations
+            for modifier in relation.modifiers
+            if modifier.setting == "label" and len(modifier.values) == 1 and context.section.shared_by > 1
+        ]
+        if shared:
+            yield f"One label ties all groups: {listing(dict.fromkeys(shared))}. To let them differ, write c(a1, a2)*x."

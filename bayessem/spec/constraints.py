@@ -1,0 +1,121 @@
+"""Definitions put in order, equalities solved, and inequalities collected."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from graphlib import CycleError, TopologicalSorter
+
+from bayessem.errors import BayesSEMError
+from bayessem.spec.covariances import covariance_sets
+from bayessem.spec.linear import Linear, NotLinearError
+from bayessem.spec.table import Inequality, Table
+from bayessem.syntax.expressions import ON_FLOATS, Call, Expression, Name, Number, names_in
+from bayessem.syntax.scanner import Span
+from bayessem.syntax.statements import Constraint, Definition
+
+type Equation = tuple[Linear, Callable[[str], BayesSEMError]]  # a function that must be zero, and where it was written
+
+# An equality is solved for its row of highest rank, so that a row rests only on kinds that are placed before it.
+_RANK = {"variances": 0, "loadings": 1, "regressions": 1, "means": 2, "intercepts": 3, "thresholds": 4, "covariances": 5}
+
+
+def with_definitions(table: Table, definitions: Sequence[Definition]) -> Table:
+    by_name: dict[str, Definition] = {}
+    for definition in definitions:
+        if definition.name in by_name or definition.name in table.rows_by_name:
+            raise definition.span.error(f"'{definition.name}' already names something else. Choose a new name.")
+        by_name[definition.name] = definition
+    needs = {name: [n.name for n in names_in(d.expression) if n.name in by_name] for name, d in by_name.items()}
+    position = {name: place for place, name in enumerate(by_name)}
+    in_order = all(position[need] < position[name] for name in needs for need in needs[name])
+    try:
+        order = list(by_name) if in_order else list(TopologicalSorter(needs).static_order())
+    except CycleError as cycle:
+        name = cycle.args[1][0]
+        raise by_name[name].span.error(f"'{name}' is defined in terms of itself. Break the circle.") from None
+    table = replace(table, definitions={name: by_name[name].expression for name in order})
+    if definitions:
+        table.uses(Call("+", tuple(table.definitions.values()), definitions[0].span))
+    return table
+
+
+def linear_form(table: Table, expression: Expression) -> Linear | None:
+    """Return an expression in terms of the independent rows, or None if it is not linear in them."""
+
+    def on_constants(function: Callable[..., float]) -> Callable[..., Linear]:
+        return lambda *values: Linear.number(function(*(float(value.as_constant()) for value in values)))
+
+    functions = {name: on_constants(function) for name, function in ON_FLOATS.items()}
+    try:
+        form: Linear = table.evaluate(expression, table.forms.__getitem__, functions, lambda value: Linear({}, value))
+    except NotLinearError:
+        return None
+    except BayesSEMError:
+        raise
+    except (ArithmeticError, ValueError):
+        raise expression.span.error(f"{expression.span.text} has no finite value. Correct it.") from None
+    return form
+
+
+def _difference(larger: Expression, smaller: Expression, span: Span) -> Expression:
+    return Call("+", (larger, Call("-", (smaller,), span)), span)
+
+
+def written_equations(table: Table, constraints: Iterable[Constraint]) -> Iterator[Equation]:
+    for constraint in constraints:
+        if constraint.op == "==":
+            form = linear_form(table, _difference(constraint.left, constraint.right, constraint.span))
+            if form is None:
+                raise constraint.span.error(
+                    "a non-linear equality (==) is not supported. Write products as paths through a phantom factor."
+                )
+            yield form, constraint.span.error
+
+
+def solved(table: Table, equations: Iterable[Equation], with_priors: Collection[int]) -> Table:
+    """Return the table with its equalities as rules. Rows `with_priors` stay independent where there is a choice."""
+    cells = [row for members in covariance_sets(table) for row in members.cells.values()]
+    place = {row: position for position, row in enumerate(cells)}
+
+    def rank(row: int) -> tuple[int, int, bool, int]:
+        return _RANK[table.parameters[row].kind], place.get(row, 0), row not in with_priors, row
+
+    rules: dict[int, Linear] = {}
+    users: dict[int, set[int]] = {}
+    for written, error in equations:
+        equation = written.substitute(rules)
+        if not equation.terms:
+            if abs(equation.constant) > 1e-12:
+                raise error("this constraint contradicts the other constraints or a fixed value. Remove one of them.")
+            continue
+        pivot = max(equation.terms, key=rank)
+        rules[pivot] = Linear.of(pivot) - equation.times(Fraction(1) / equation.terms[pivot])
+        for row in (pivot, *users.pop(pivot, ())):
+            rules[row] = rules[row].substitute({pivot: rules[pivot]})
+            for term in rules[row].terms:
+                users.setdefault(term, set()).add(row)
+    return replace(table, rules=dict(sorted(rules.items())))
+
+
+def written_inequalities(constraints: Iterable[Constraint]) -> Iterator[Inequality]:
+    for constraint in constraints:
+        if constraint.op != "==":
+            sides = (constraint.left, constraint.right)
+            larger, smaller = sides if constraint.op == ">" else sides[::-1]
+            yield Inequality(_difference(larger, smaller, constraint.span), constraint.span.text)
+
+
+def bound(table: Table, row: int, op: str, value: float) -> Inequality:
+    """Return the inequality `row > value` or `row < value`."""
+    parameter = table.parameters[row]
+    span = parameter.span or Span(table.text, 0, 0)
+    sides = (Name(parameter.name, span), Number(value, span))
+    return Inequality(_difference(*(sides if op == ">" else sides[::-1]), span), f"{parameter.name} {op} {value:g}")
+
+
+def implied_inequalities(table: Table) -> Iterator[Inequality]:
+    """Yield the bound at zero of each variance that an equality could push below it."""
+    for row, _ in table.of_kind("variances"):
+        form = table.forms[row]
+        if form.terms and min(form.constant, *form.terms.values()) < 0:
+            yield bound(table, row, ">", 0.0)

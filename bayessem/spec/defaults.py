@@ -1,0 +1,151 @@
+"""The rows of one block: those that were written, and those that lavaan adds."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
+
+from bayessem.errors import counted
+from bayessem.spec.options import Design, Options
+from bayessem.spec.roles import Roles
+from bayessem.spec.sections import Section
+from bayessem.spec.table import Block, Kind, Parameter
+from bayessem.syntax.statements import Operator, Relation
+
+type Key = tuple[str, Operator, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """All that decides the rows of a block."""
+
+    number: int
+    block: Block
+    section: Section
+    roles: Roles
+    options: Options
+    design: Design
+    split: frozenset[str]  # variables with a part at each level
+
+    def equal(self, kind: str) -> bool:
+        """Whether this is a later group, held equal to the first in `kind`."""
+        later = self.section.position > 0 and self.section.shared_by > 1
+        return later and kind in (*self.options.group_equal, *self.options.wiggle)
+
+
+def _key(lhs: str, op: Operator, rhs: str) -> Key:
+    return (min(lhs, rhs), op, max(lhs, rhs)) if op == "~~" else (lhs, op, rhs)
+
+
+def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
+    """Yield each row, with the settings that its modifiers give."""
+    written: dict[Key, list[Relation]] = {}
+    for relation in context.section.relations:
+        written.setdefault(_key(relation.lhs.name, relation.op, relation.rhs.name), []).append(relation)
+    loadings = [(lhs, rhs) for lhs, op, rhs in written if op == "=~" and lhs != rhs]
+    markers = dict(reversed(loadings))
+    factors, indicators = Counter(lhs for lhs, _ in loadings), Counter(rhs for _, rhs in loadings)
+    sole = {rhs for lhs, rhs in loadings if factors[lhs] == 1 and indicators[rhs] == 1}
+    for first, *repeats in written.values():
+        row = replace(_row(context, first.lhs.name, first.op, first.rhs.name), span=first.rhs.span)
+        _refuse_misplaced(context, row)
+        settings = _settings(context, row, [first, *repeats])
+        fixed = settings.get("fixed", _written_value(context, row, markers))
+        if fixed is not None and settings.get("start") is not None and "fixed" not in settings:
+            fixed = settings["start"]
+        details = {name: settings.get(name) for name in ("label", "start", "prior")}
+        yield replace(row, fixed=fixed, **details), settings
+    for lhs, op, rhs in _added(context):
+        if _key(lhs, op, rhs) not in written:
+            row = _row(context, lhs, op, rhs)
+            yield replace(row, fixed=_added_value(context, row, sole)), {}
+
+
+def _row(context: Context, lhs: str, op: Operator, rhs: str) -> Parameter:
+    kinds: dict[Operator, Kind] = {
+        "=~": "loadings",
+        "~": "regressions",
+        "~~": "variances" if lhs == rhs else "covariances",
+        "~1": "means" if lhs in context.block.latents else "intercepts",
+        "|": "thresholds",
+    }
+    return Parameter(lhs, op, rhs, kinds[op], context.number, context.block.suffix)
+
+
+def _refuse_misplaced(context: Context, row: Parameter) -> None:
+    if row.op == "~1" and not context.design.has_means:
+        raise row.error(f"{row.name} needs the means. Give sample_mean, or remove the intercept.")
+    if row.op != "|":
+        return
+    if row.lhs not in context.design.categories:
+        raise row.error(f"'{row.lhs}' has a threshold, so it must be an observed, ordinal variable. Add it to ordered=.")
+    most = len(context.design.categories[row.lhs]) - 1
+    if int(row.rhs[1:]) > most:
+        raise row.error(f"'{row.lhs}' has {most + 1} categories, so its last threshold is t{most}. Remove {row.rhs}.")
+
+
+def _settings(context: Context, row: Parameter, relations: list[Relation]) -> dict[str, Any]:
+    """Merge the modifiers of a term and its repeats, taking this group's entry of each."""
+    settings: dict[str, Any] = {}
+    groups = context.section.shared_by
+    for modifier in (modifier for relation in relations for modifier in relation.modifiers):
+        if len(modifier.values) not in (1, groups):
+            raise modifier.span.error(
+                f"{row.stem} has {len(modifier.values)} values for {counted(groups, 'group')}. "
+                "Give one value, or one for each group of group=."
+            )
+        value = modifier.values[context.section.position if len(modifier.values) > 1 else 0]
+        if value == "" or (value is None and modifier.setting != "fixed"):
+            continue
+        if settings.setdefault(modifier.setting, value) != value:
+            earlier, later = ("NA" if item is None else item for item in (settings[modifier.setting], value))
+            raise modifier.span.error(f"{row.stem} is given both {earlier} and {later}. Keep one.")
+    return settings
+
+
+def _written_value(context: Context, row: Parameter, markers: dict[str, str]) -> float | None:
+    """Return where lavaan fixes a written row, before its modifiers apply."""
+    options = context.options
+    if row.op == "=~" and markers.get(row.lhs) == row.rhs and not (options.std_lv or options.effect_coding):
+        # A later group's marker is freed, to be fixed again by its tie to the first group.
+        return None if context.equal("loadings") and "loadings" not in options.wiggle else 1.0
+    if row.kind == "variances" and row.lhs in context.block.latents and options.std_lv:
+        return 1.0
+    return 0.0 if row.op == "~1" and context.block.level == 1 and row.lhs in context.split else None
+
+
+def _added(context: Context) -> Iterator[Key]:
+    block, roles = context.block, context.roles
+    for name in block.observed:
+        yield from ((name, "|", f"t{k}") for k in range(1, len(context.design.categories.get(name, ()))))
+    yield from ((name, "~~", name) for name in (*block.observed, *block.latents))
+    modelled_covariates = [name for name in roles.covariates if name in block.observed]
+    for names in (roles.exogenous_latents, roles.terminal_outcomes, modelled_covariates):
+        yield from ((first, "~~", second) for first, second in combinations(names, 2))
+    if context.design.has_means:
+        yield from ((name, "~1", "") for name in (*block.observed, *block.latents))
+
+
+def _added_value(context: Context, row: Parameter, sole_indicators: set[str]) -> float | None:
+    options, latent = context.options, row.lhs in context.block.latents
+    categories = len(context.design.categories.get(row.lhs, ()))
+    match row.kind:
+        case "variances" if categories:
+            return None if categories > 2 and context.equal("thresholds") else 1.0
+        case "variances" if latent and options.std_lv and context.equal("loadings") and not context.equal("lv.variances"):
+            return None
+        case "variances":
+            return 0.0 if row.lhs in sole_indicators else 1.0 if latent and options.std_lv else None
+        case "covariances" if options.orthogonal and latent and row.rhs in context.block.latents:
+            return 0.0
+        case "means":
+            return None if options.growth or (context.equal("intercepts") and not context.equal("means")) else 0.0
+        case "intercepts" if categories:
+            return None if context.equal("thresholds") and not options.growth else 0.0
+        case "intercepts" if context.block.level == 1 and row.lhs in context.split:
+            return 0.0
+        case "intercepts" if options.growth:
+            # A covariate that is modelled only because it cannot be conditioned on keeps its mean.
+            return None if options.fixed_x and row.lhs in context.roles.covariates else 0.0
+    return None

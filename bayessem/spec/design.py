@@ -1,0 +1,45 @@
+"""The study's layout, as far as the text and the options give it."""
+
+from collections.abc import Collection
+
+from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.spec.options import Design, Options
+from bayessem.spec.roles import roles_of
+from bayessem.syntax.statements import Statements
+
+
+def ordinal_names(
+    statements: Statements, options: Options, columns: Collection[str] = (), categorical: Collection[str] = ()
+) -> list[str]:
+    """Return the ordinal variables: those in `ordered`, with a threshold, or stored as ordered categories."""
+    roles = roles_of(statements.relations)
+    for name in options.ordered:
+        if name in roles.covariates:
+            raise BayesSEMError(
+                f"ordered names '{name}', which is only a predictor. Leave it out to use its numbers, or code it as 0/1 columns."
+            )
+        if name not in roles.observed and name not in columns:
+            advice = suggest(name, roles.observed)
+            raise BayesSEMError(f"ordered names '{name}', which is not an observed variable.{advice}")
+    named = {*options.ordered, *categorical, *(r.lhs.name for r in statements.relations if r.op == "|")}
+    return [name for name in roles.observed if name not in roles.covariates and (options.all_ordered or name in named)]
+
+
+def design_without_data(statements: Statements, options: Options) -> tuple[Design, list[str]]:
+    """Return the design that a model with no data assumes, and notes that say so."""
+    relations = statements.relations
+    notes = ["With no data, default priors assume that every variable has mean 0 and SD 1."]
+    groups = options.group_labels
+    if options.group and not groups:
+        longest = max((len(modifier.values) for r in relations for modifier in r.modifiers), default=1)
+        headings = tuple(dict.fromkeys(r.group for r in relations if r.group is not None))
+        groups = headings or tuple(str(number) for number in range(1, max(longest, 2) + 1))
+        notes.append(f"Assuming the groups {listing(groups)}. To name others: group={{'{options.group}': [...]}}.")
+    categories, assumed = {}, []
+    for name in ordinal_names(statements, options):
+        written = max((int(r.rhs.name[1:]) for r in relations if r.op == "|" and r.lhs.name == name), default=0)
+        categories[name] = options.ordered.get(name) or tuple(range(1, (written or 2) + 2))
+        assumed += [] if written or options.ordered.get(name) else [name]
+    if assumed:
+        notes.append(f"Assuming 3 categories for {listing(assumed)}. To name others: ordered={{'{assumed[0]}': [0, 1]}}.")
+    return Design(groups, categories), notes

@@ -1,0 +1,65 @@
+"""The part that each variable plays in a set of relations, by lavaan's rules."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from bayessem.syntax.statements import Relation, Variable
+
+
+@dataclass(frozen=True, slots=True)
+class Roles:
+    latents: tuple[str, ...]
+    observed: tuple[str, ...]
+    covariates: tuple[str, ...]  # observed, and named only as predictors
+    exogenous_latents: tuple[str, ...]
+    terminal_outcomes: tuple[str, ...]
+    made_random: tuple[str, ...]  # predictors that would be covariates, had `~~` or `~ 1` not named them
+
+
+def _unique(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def roles_of(relations: Sequence[Relation]) -> Roles:
+    latents = _unique(r.lhs.name for r in relations if r.op == "=~")
+    indicators = _unique(r.rhs.name for r in relations if r.op == "=~" and r.rhs.name != r.lhs.name)
+    outcomes = _unique(r.lhs.name for r in relations if r.op == "~")
+    predictors = {r.rhs.name: r.rhs for r in relations if r.op == "~"}
+    described = _unique(
+        variable.name
+        for r in relations
+        if r.op in ("~~", "~1", "|")
+        for variable in ((r.lhs, r.rhs) if r.op == "~~" else (r.lhs,))
+    )
+    caused = {*indicators, *outcomes}
+    # lavaan models a product as soon as one of its factors is an outcome.
+    exogenous = [
+        name
+        for name, variable in predictors.items()
+        if name not in caused and name not in latents and not any(f.name in outcomes for f in variable.factors)
+    ]
+    terminal = [name for name in outcomes if name not in indicators and name not in predictors]
+    return Roles(
+        latents=latents,
+        observed=tuple(name for name in _unique([*indicators, *outcomes, *predictors, *described]) if name not in latents),
+        covariates=tuple(name for name in exogenous if name not in described),
+        exogenous_latents=tuple(name for name in latents if name not in caused),
+        terminal_outcomes=tuple(sorted(terminal, key=lambda name: name not in latents)),
+        made_random=tuple(name for name in exogenous if name in described),
+    )
+
+
+def observed_variables(relations: Sequence[Relation]) -> dict[str, Variable]:
+    """Return the first mention of each observed variable."""
+    latents = {r.lhs.name for r in relations if r.op == "=~"}
+    mentions: dict[str, Variable] = {}
+    for relation in relations:
+        for variable in (relation.lhs,) if relation.op in ("~1", "|") else (relation.lhs, relation.rhs):
+            if variable.factors and latents & {variable.name, *(factor.name for factor in variable.factors)}:
+                raise variable.span.error(
+                    f"'{variable.name}' is a product with a latent variable, which is not supported. "
+                    "Build it on to_pymc(latent_scores=True)."
+                )
+            if variable.name not in latents:
+                mentions.setdefault(variable.name, variable)
+    return mentions

@@ -1,0 +1,80 @@
+"""A whole Bayesian model: the table and its priors."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from bayessem.spec.build import build_table
+from bayessem.spec.centres import Centre, centres_of, origin_shifts
+from bayessem.spec.default_priors import Assignment, default_priors
+from bayessem.spec.distributions import Prior
+from bayessem.spec.feasibility import generic_values, refuse_impossible
+from bayessem.spec.options import Design, Options
+from bayessem.spec.priors import assign_priors
+from bayessem.spec.reflections import Reflection, reflections
+from bayessem.spec.roles import observed_variables
+from bayessem.spec.table import Node, Table
+from bayessem.spec.units import Scales, units_of
+from bayessem.syntax.statements import Statements
+
+
+@dataclass(frozen=True)
+class Specification:
+    table: Table
+    priors: Mapping[int, Assignment]  # by independent row
+    scales: Scales
+    units: Mapping[Node, float]
+    centres: Mapping[Node, Centre]
+    products: Mapping[str, tuple[str, ...]]
+
+    def shifts(self, value_of: Callable[[int], Any]) -> dict[int, Any]:
+        return origin_shifts(self.table, self.centres, value_of)
+
+    @cached_property
+    def shifted(self) -> frozenset[int]:
+        """The rows whose prior is on their value at the predictors' means."""
+        shifts = self.shifts(generic_values(self.table).__getitem__)
+        return frozenset(row for row in shifts if row in self.priors and self.priors[row].centred)
+
+    @cached_property
+    def symmetries(self) -> list[Reflection]:
+        """The reflections that leave the posterior as it was, so that draws may be relabelled by them."""
+        table = self.table
+        lopsided = [
+            row
+            for row, assignment in self.priors.items()
+            if not assignment.prior.is_symmetric or (assignment.prior.family == "beta" and table.parameters[row].op != "~~")
+        ]
+        bounded = [row for inequality in table.inequalities for row in table.uses(inequality.margin)[0]]
+        return reflections(table, held=[*lopsided, *bounded])
+
+    def describe_prior(self, row: int) -> str | None:
+        """Return what is printed beside a row."""
+        table, form = self.table, self.table.forms[row]
+        if row in table.constants:
+            return None
+        if form.copied_row is None:
+            parts = [f"{float(w):+g}*{table.parameters[term].name}" for term, w in form.terms.items()]
+            text = " ".join([f"{float(form.constant):g}"] * bool(form.constant) + parts)
+            return "= " + text.replace("+1*", "+ ").replace("-1*", "- ").removeprefix("+").strip()
+        assignment, kind = self.priors[form.copied_row], table.parameters[form.copied_row].kind
+        remarks = [
+            assignment.remark,
+            "at the predictors' means" if form.copied_row in self.shifted else "",
+            {"covariances": "on the correlation", "thresholds": "in order"}.get(kind, ""),
+        ]
+        return " ".join([str(assignment.prior), *filter(None, remarks)])
+
+
+def specify(
+    statements: Statements, options: Options, design: Design, scales: Scales, priors: Mapping[str, str | Prior]
+) -> Specification:
+    table = build_table(statements, options, design, priors.keys())
+    variables = observed_variables(statements.relations).values()
+    products = {v.name: tuple(factor.name for factor in v.factors) for v in variables if v.factors}
+    units = units_of(table, scales)
+    centres = centres_of(table, scales, units)
+    assignments = assign_priors(table, default_priors(table, scales, units, centres, products), priors, options.wiggle_sd)
+    refuse_impossible(table, assignments)
+    return Specification(table, assignments, scales, units, centres, products)

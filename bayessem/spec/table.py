@@ -1,0 +1,247 @@
+"""The parameter table: the one form to which every notation compiles."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from bayessem.errors import BayesSEMError, suggest
+from bayessem.spec.linear import Linear, exact
+from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression
+from bayessem.syntax.scanner import Span
+from bayessem.syntax.statements import Operator
+
+type Kind = Literal["loadings", "regressions", "variances", "covariances", "intercepts", "means", "thresholds"]
+type Functions = Mapping[str, Callable[..., Any]]
+type Number = Callable[[Any], Any]
+KINDS: tuple[Kind, ...] = ("loadings", "regressions", "covariances", "variances", "intercepts", "means", "thresholds")
+
+
+class Node(NamedTuple):
+    """A variable within one block."""
+
+    block: int
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """The variables of one group at one level. The likelihood is conditional on `covariates`."""
+
+    group: str | None
+    level: int | None
+    observed: tuple[str, ...]
+    latents: tuple[str, ...]
+    covariates: tuple[str, ...]
+
+    @property
+    def suffix(self) -> str:
+        parts = [str(part) for part in (self.group, self.level) if part is not None]
+        return f"[{','.join(parts)}]" if parts else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """One row of the table."""
+
+    lhs: str
+    op: Operator
+    rhs: str
+    kind: Kind
+    block: int = 0
+    suffix: str = ""
+    fixed: float | None = None  # None: estimated
+    label: str | None = None
+    start: float | None = None
+    prior: str | None = None
+    span: Span | None = None  # None: added by default
+
+    @property
+    def stem(self) -> str:
+        return f"{self.lhs}{self.op}{self.rhs}"
+
+    @property
+    def name(self) -> str:
+        return self.stem + self.suffix
+
+    @property
+    def stems(self) -> tuple[str, ...]:
+        """The ways to write this row, as a covariance reads the same both ways."""
+        return (self.stem, f"{self.rhs}~~{self.lhs}") if self.kind == "covariances" else (self.stem,)
+
+    @property
+    def is_path(self) -> bool:
+        return self.kind in ("loadings", "regressions") and self.lhs != self.rhs
+
+    @property
+    def source(self) -> Node:
+        """Where a path starts."""
+        return Node(self.block, self.lhs if self.op == "=~" else self.rhs)
+
+    @property
+    def target(self) -> Node:
+        """Where a path ends, or the variable that any other row is about."""
+        return Node(self.block, self.rhs if self.op == "=~" else self.lhs)
+
+    def error(self, message: str) -> BayesSEMError:
+        return self.span.error(message) if self.span else BayesSEMError(message)
+
+
+@dataclass(frozen=True, slots=True)
+class Inequality:
+    """Holds where `margin` is positive."""
+
+    margin: Expression
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a model. `rules` gives each free row that equalities determine in terms of the independent ones."""
+
+    text: str
+    blocks: tuple[Block, ...]
+    parameters: tuple[Parameter, ...]
+    definitions: Mapping[str, Expression] = field(default_factory=dict)  # each uses only earlier ones
+    rules: Mapping[int, Linear] = field(default_factory=dict)
+    inequalities: tuple[Inequality, ...] = ()
+    categories: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    wiggles: tuple[tuple[int, ...], ...] = ()  # rows that are approximately equal across groups
+    has_means: bool = True
+    notes: tuple[str, ...] = ()
+
+    @property
+    def has_levels(self) -> bool:
+        """If so, each group's block within clusters is followed by its block between them."""
+        return self.blocks[0].level is not None
+
+    @cached_property
+    def free(self) -> tuple[int, ...]:
+        return tuple(row for row, parameter in enumerate(self.parameters) if parameter.fixed is None)
+
+    @cached_property
+    def independent(self) -> tuple[int, ...]:
+        return tuple(row for row in self.free if row not in self.rules)
+
+    @cached_property
+    def forms(self) -> tuple[Linear, ...]:
+        """Every row as a function of the independent ones."""
+        return tuple(
+            self.rules.get(row, Linear.of(row)) if parameter.fixed is None else Linear.number(parameter.fixed)
+            for row, parameter in enumerate(self.parameters)
+        )
+
+    @cached_property
+    def constants(self) -> Mapping[int, float]:
+        """The rows that cannot vary, whether fixed outright or by an equality."""
+        return {row: float(form.constant) for row, form in enumerate(self.forms) if not form.terms}
+
+    @cached_property
+    def copies(self) -> Mapping[int, list[int]]:
+        """For each independent row, all rows that equal it, itself first."""
+        copies = {row: [row] for row in self.independent}
+        for row, rule in self.rules.items():
+            if rule.copied_row is not None:
+                copies[rule.copied_row].append(row)
+        return copies
+
+    @cached_property
+    def rows_by_name(self) -> Mapping[str, int]:
+        """Rows by their names and labels."""
+        rows = {p.label: row for row, p in reversed(list(enumerate(self.parameters))) if p.label}
+        return rows | {stem + p.suffix: row for row, p in enumerate(self.parameters) for stem in p.stems}
+
+    @cached_property
+    def variance_rows(self) -> Mapping[Node, int]:
+        return {parameter.target: row for row, parameter in self.of_kind("variances")}
+
+    @cached_property
+    def intercept_rows(self) -> Mapping[Node, int]:
+        return {parameter.target: row for row, parameter in self.of_kind("intercepts", "means")}
+
+    @cached_property
+    def threshold_rows(self) -> Mapping[Node, list[int]]:
+        rows: dict[Node, list[int]] = {}
+        for row, parameter in sorted(self.of_kind("thresholds"), key=lambda item: int(item[1].rhs[1:])):
+            rows.setdefault(parameter.target, []).append(row)
+        return rows
+
+    @cached_property
+    def paths(self) -> tuple[tuple[int, Parameter], ...]:
+        """The loadings and regressions that are not held at zero."""
+        return tuple((row, p) for row, p in enumerate(self.parameters) if p.is_path and self.constants.get(row) != 0)
+
+    @cached_property
+    def latents(self) -> tuple[Node, ...]:
+        return tuple(Node(number, name) for number, block in enumerate(self.blocks) for name in block.latents)
+
+    def of_kind(self, *kinds: Kind) -> Iterator[tuple[int, Parameter]]:
+        return ((row, parameter) for row, parameter in enumerate(self.parameters) if parameter.kind in kinds)
+
+    def complete(self, independent: Mapping[int, Any], number: Number = float) -> list[Any]:
+        """Return the value of every row, given those of the independent ones."""
+        return [form.at(independent.__getitem__, number) for form in self.forms]
+
+    def find(self, name: str) -> int | None:
+        """Return the row with this name or label. Spaces around the operator do not matter."""
+        rows = self.rows_by_name
+        if name in rows:
+            return rows[name]
+        return next((row for key, row in rows.items() if key.replace(" ", "") == name.replace(" ", "")), None)
+
+    def uses(self, expression: Expression) -> tuple[set[int], list[str]]:
+        """Return the rows and, in order, the definitions on which an expression rests."""
+        rows: set[int] = set()
+        defined: set[str] = set()
+        pending = [expression]
+        while pending:
+            for name in names_in(pending.pop()):
+                if name.name in self.rows_by_name:
+                    rows.add(self.rows_by_name[name.name])
+                elif name.name not in self.definitions:
+                    known = [*self.rows_by_name, *self.definitions]
+                    advice = suggest(name.name, known) or f" To label a parameter, write {name.name}*x."
+                    raise name.span.error(f"'{name.name}' is not a label, a := name or a parameter.{advice}")
+                elif name.name not in defined:
+                    defined.add(name.name)
+                    pending.append(self.definitions[name.name])
+        return rows, [name for name in self.definitions if name in defined]
+
+    def expression(self, text: str) -> Expression:
+        """Read a parameter's name, a label, a definition's name or arithmetic over these."""
+        if not isinstance(text, str):
+            raise BayesSEMError(f"Give a parameter's name, a label or an expression as text, not {text!r}.")
+        if (row := self.find(text)) is not None or text in self.definitions:
+            return Name(text if row is None else self.parameters[row].name, Span(text, 0, len(text)))
+        if "`" not in text and ("~" in text or "|" in text):
+            advice = suggest(text, self.rows_by_name) or " Within arithmetic, put such a name in `back-quotes`."
+            raise BayesSEMError(f"'{text}' is not a parameter of this model.{advice}")
+        return parse_expression(text)
+
+    def evaluate_definitions(
+        self, value_of: Callable[[int], Any], functions: Functions, number: Number, names: Iterable[str] | None = None
+    ) -> dict[str, Any]:
+        defined: dict[str, Any] = {}
+        for name in self.definitions if names is None else names:
+            defined[name] = self._evaluate(self.definitions[name], defined, value_of, functions, number)
+        return defined
+
+    def evaluate(
+        self, expression: Expression, value_of: Callable[[int], Any], functions: Functions, number: Number = float
+    ) -> Any:
+        """Evaluate an expression in any arithmetic, into which `number` converts a fraction."""
+        defined = self.evaluate_definitions(value_of, functions, number, self.uses(expression)[1])
+        return self._evaluate(expression, defined, value_of, functions, number)
+
+    def _evaluate(
+        self,
+        expression: Expression,
+        defined: Mapping[str, Any],
+        value_of: Callable[[int], Any],
+        functions: Functions,
+        number: Number,
+    ) -> Any:
+        def lookup(name: str) -> Any:
+            return defined[name] if name in defined else value_of(self.rows_by_name[name])
+
+        return evaluate(expression, lookup, functions, lambda value: number(exact(value)))

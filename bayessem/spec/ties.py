@@ -1,0 +1,97 @@
+"""Rows that are one parameter: by a shared label, `equal()` or `group_equal`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bayessem.errors import BayesSEMError, suggest
+from bayessem.spec.options import Options
+from bayessem.spec.table import Block, Parameter
+
+
+def find_ties(rows: Sequence[Parameter], blocks: Sequence[Block], options: Options) -> list[list[int]]:
+    """Return the sets of two or more rows that are equal."""
+    leader = list(range(len(rows)))
+
+    def root(row: int) -> int:
+        while leader[row] != row:
+            leader[row] = row = leader[leader[row]]
+        return row
+
+    exact_kinds = [kind for kind in options.group_equal if kind not in options.wiggle]
+    for members in (*_by_label(rows, blocks), *across_groups(rows, blocks, exact_kinds, options)):
+        for row in members[1:]:
+            leader[root(row)] = root(members[0])
+    ties: dict[int, list[int]] = {}
+    for row in range(len(rows)):
+        ties.setdefault(root(row), []).append(row)
+    return [members for members in ties.values() if len(members) > 1]
+
+
+def spread_fixed_values(rows: Sequence[Parameter], ties: Sequence[Sequence[int]]) -> list[Parameter]:
+    """Fix every row that is tied to a fixed one."""
+    result = list(rows)
+    for members in ties:
+        first, *others = [rows[row] for row in members if rows[row].fixed is not None] or [None]  # type: ignore[list-item]
+        for other in others:
+            if other.fixed != first.fixed:
+                raise other.error(
+                    f"{first.name} is fixed at {first.fixed:g} and {other.name} at {other.fixed:g}, yet a label or "
+                    "group_equal makes them equal. Remove one of these statements."
+                )
+        for row in members if first else ():
+            result[row] = replace(rows[row], fixed=first.fixed)
+    return result
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"[\s`]", "", text)
+
+
+def _by_label(rows: Sequence[Parameter], blocks: Sequence[Block]) -> list[list[int]]:
+    groups = list(dict.fromkeys(block.group for block in blocks))
+    names: dict[str, int] = {}
+    for number, row in enumerate(rows):
+        block = blocks[row.block]
+        lavaan_suffix = (f".g{groups.index(block.group) + 1}" if block.group != groups[0] else "") + (
+            ".l2" if block.level == 2 else ""
+        )
+        names |= {_squeezed(stem + end): number for stem in row.stems for end in (row.suffix, lavaan_suffix)}
+    bearers: dict[str, list[int]] = {}
+    for number, row in enumerate(rows):
+        if row.label is None:
+            continue
+        if row.label not in bearers and re.search("[~|]", row.label):
+            if _squeezed(row.label) not in names:
+                advice = suggest(row.label, names) or " Name one as in equal(\"f=~x2\")."
+                raise row.error(f"'{row.label}' is not a parameter of this model.{advice}")
+            bearers[row.label] = [names[_squeezed(row.label)]]
+        bearers.setdefault(row.label, []).append(number)
+    return list(bearers.values())
+
+
+def _equality_kind(row: Parameter, block: Block) -> str:
+    latent = row.lhs in block.latents
+    if row.kind == "variances":
+        return "lv.variances" if latent else "residuals"
+    if row.kind == "covariances":
+        return "lv.covariances" if latent else "residual.covariances"
+    return row.kind
+
+
+def across_groups(
+    rows: Sequence[Parameter], blocks: Sequence[Block], kinds: Sequence[str], options: Options
+) -> list[list[int]]:
+    """Return the rows of these kinds that match across groups. A label of one's own takes a row out."""
+    stems = {_squeezed(stem) for row in rows for stem in row.stems}
+    for name in options.group_partial:
+        if _squeezed(name) not in stems:
+            advice = suggest(name, stems) or " Write one as in 'f =~ x2' or 'x3 ~ 1'."
+            raise BayesSEMError(f"group_partial names '{name}', which is not a parameter of this model.{advice}")
+    spared = set(map(_squeezed, options.group_partial))
+    matches: dict[tuple[str, int | None], list[int]] = {}
+    for number, row in enumerate(rows):
+        block = blocks[row.block]
+        if _equality_kind(row, block) in kinds and not spared.intersection(map(_squeezed, row.stems)):
+            matches.setdefault((min(row.stems), block.level), []).append(number)
+    return [[number for number in members if rows[number].label is None] for members in matches.values()]

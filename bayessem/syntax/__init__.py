@@ -1,0 +1,1 @@
+"""Model text to statements that remember where they were written."""

@@ -1,0 +1,202 @@
+"""lavaan's notation to statements."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import Literal, cast
+
+from bayessem.errors import BayesSEMError
+from bayessem.syntax.expressions import expression_from
+from bayessem.syntax.modifiers import read_modifiers, refuse_unsupported
+from bayessem.syntax.scanner import Span, Token, scan
+from bayessem.syntax.statements import Constraint, Definition, Modifier, Operator, Relation, Statements, Variable
+
+MAX_RELATIONS = 50_000
+
+_COMPARISONS: dict[str, Literal["==", "<", ">"]] = {"==": "==", "<": "<", "<=": "<", ">": ">", ">=": ">"}
+_REFUSED = {
+    "~=": "'~=' is not an operator. Write '=~' for 'is measured by'.",
+    "=": "'=' is not an operator. Write '=~' for indicators, '~' for predictors, ':=' to define or '==' to constrain.",
+    "<~": "composites (<~) are not supported. Use a phantom factor: 'c =~ 0', 'c ~ 1*x1 + x2' and 'c ~~ 0*c'.",
+    "~*~": "scaling factors (~*~) are not supported. Ordinal items use the theta parameterization: set 'y ~~ 1*y'.",
+    "|~": "instruments (|~) are not supported. Write the instrument's regression with '~'.",
+    "%": "group weights (%) are not supported. Remove this statement.",
+}
+_OPERATORS = ("=~", "~", "~~", "|", ":=", *_COMPARISONS, *_REFUSED)
+
+type Tokens = list[Token]
+
+
+def parse(text: str) -> Statements:
+    relations: list[Relation] = []
+    definitions: list[Definition] = []
+    constraints: list[Constraint] = []
+    headings: dict[str, str] = {}
+    for tokens in _statements(text):
+        if _is_heading(tokens):
+            headings[tokens[0].text.lower()] = _heading_name(tokens)
+            continue
+        left, operator, right = _sides(tokens)
+        if operator.text == ":=":
+            if len(left) > 1 or left[0].kind != "name":
+                raise _span(left).error("one new name belongs before ':='.")
+            definitions.append(Definition(left[0].text, expression_from(right), left[0].span))
+        elif operator.text in _COMPARISONS:
+            comparison = _COMPARISONS[operator.text]
+            constraints.append(Constraint(expression_from(left), comparison, expression_from(right), _span(tokens)))
+        else:
+            for relation in _relations(left, operator, right):
+                relations.append(replace(relation, group=headings.get("group"), level=headings.get("level")))
+                if len(relations) > MAX_RELATIONS:
+                    raise operator.span.error(f"the model has over {MAX_RELATIONS:,} terms, the limit. Reduce it.")
+    if not relations:
+        raise BayesSEMError("The model is empty: it relates no variables. Write a line such as 'f =~ x1 + x2 + x3'.")
+    return Statements(text, tuple(relations), tuple(definitions), tuple(constraints))
+
+
+def _span(tokens: Tokens) -> Span:
+    return tokens[0].span.to(tokens[-1].span)
+
+
+def _statements(text: str) -> Iterator[Tokens]:
+    """Split at semicolons, and at the line breaks that do not continue a statement."""
+    for is_semicolon, stretch in groupby(scan(text), lambda token: token.is_symbol(";")):
+        if is_semicolon:
+            continue
+        current: Tokens = []
+        complete = False
+        for is_break, tokens in groupby(stretch, lambda token: token.kind == "newline"):
+            if is_break:
+                continue
+            line = list(tokens)
+            if _is_heading(line):
+                yield from filter(None, (current, line))
+                current, complete = [], False
+                continue
+            has_operator = any(token.is_symbol(*_OPERATORS) for token in line)
+            open_ended = bool(current) and current[-1].kind == "symbol" and not current[-1].is_symbol(")")
+            leans_back = line[0].kind == "symbol" and not (complete and has_operator)
+            if current and not (open_ended or leans_back):
+                yield current
+                current, complete = [], False
+            current += line
+            complete |= has_operator
+        if current:
+            yield current
+
+
+def _is_heading(tokens: Tokens) -> bool:
+    opens = len(tokens) > 1 and tokens[0].text.lower() in ("group", "level") and tokens[1].is_symbol(":")
+    return opens and not any(token.is_symbol(*_OPERATORS) for token in tokens) and not tokens[-1].is_symbol("+")
+
+
+def _heading_name(tokens: Tokens) -> str:
+    if len(tokens) == 2:
+        raise _span(tokens).error(f"'{tokens[0].text}:' needs a name or a number, such as '{tokens[0].text}: 1'.")
+    return tokens[2].text if len(tokens) == 3 else _span(tokens[2:]).text
+
+
+def _sides(tokens: Tokens) -> tuple[Tokens, Token, Tokens]:
+    places = [place for place, token in enumerate(tokens) if token.is_symbol(*_OPERATORS)]
+    if not places:
+        raise _span(tokens).error("this has no operator. Add '=~', '~' or '~~', or join it to the line above with '+'.")
+    for place in places:
+        if tokens[place].text in _REFUSED:
+            raise tokens[place].span.error(_REFUSED[tokens[place].text])
+    first, operator = places[0], tokens[places[0]]
+    if len(places) > 1:
+        second = tokens[places[1] - 1 : places[1] + 1]
+        raise _span(second).error(
+            f"'{_span(second).text}' starts a statement before the last one has ended. "
+            "Give each its own line, and remove any '+' left at the end of the line above."
+        )
+    if first == 0:
+        raise operator.span.error(f"'{operator.text}' has nothing on its left. Add the name that belongs there.")
+    if first == len(tokens) - 1:
+        raise operator.span.error(f"'{_span(tokens).text}' has nothing on its right. Complete or remove it.")
+    return tokens[:first], operator, tokens[first + 1 :]
+
+
+def _split(tokens: Tokens, *separators: str) -> list[tuple[Tokens, Token | None]]:
+    """Split outside parentheses. Each piece comes with the separator that follows it."""
+    pieces: list[tuple[Tokens, Token | None]] = []
+    piece: Tokens = []
+    opened: Tokens = []
+    for token in tokens:
+        if token.is_symbol("("):
+            opened.append(token)
+        elif token.is_symbol(")") and opened:
+            opened.pop()
+        if opened or not token.is_symbol(*separators):
+            piece.append(token)
+        elif piece:
+            pieces.append((piece, token))
+            piece = []
+        elif not (token.is_symbol("+") and pieces):  # "x1 +" continued by "+ x2" is one plus
+            raise token.span.error(f"'{token.text}' has nothing on its left. Remove it, or add what is missing.")
+    if opened:
+        raise opened[0].span.error("this '(' is never closed. Add a ')'.")
+    if not piece:
+        raise tokens[-1].span.error(f"a variable must follow '{tokens[-1].text}'. Add it, or remove the sign.")
+    return [*pieces, (piece, None)]
+
+
+def _relations(left: Tokens, operator: Token, right: Tokens) -> Iterator[Relation]:
+    terms = [_term(tokens) for tokens, _ in _split(right, "+")]
+    for side, _ in _split(left, "+"):
+        *misplaced, (name, _) = _split(side, "*")
+        for tokens, _ in misplaced:
+            refuse_unsupported(expression_from(tokens))
+            raise _span(tokens).error(f"a modifier belongs on the right of '{operator.text}'. Move it there.")
+        lhs = _variable(name)
+        for modifiers, target in terms:
+            yield _relation(lhs, cast(Operator, operator.text), modifiers, target)
+
+
+def _term(tokens: Tokens) -> tuple[tuple[Modifier, ...], Tokens]:
+    *prefixes, (target, _) = _split(tokens, "*", "?")
+    modifiers: list[Modifier] = []
+    for prefix, sign in prefixes:
+        modifiers += read_modifiers(expression_from(prefix), "start" if sign and sign.text == "?" else None)
+    return tuple(modifiers), target
+
+
+def _relation(lhs: Variable, op: Operator, modifiers: tuple[Modifier, ...], target: Tokens) -> Relation:
+    span = _span(target)
+    if len(target) == 1 and target[0].kind == "number":
+        number, zero = float(target[0].text), (*modifiers, Modifier("fixed", (0.0,), span))
+        if op == "~" and number in (0, 1):
+            return Relation(lhs, "~1", Variable("", span), modifiers if number else zero)
+        if op == "=~" and number == 0:
+            return Relation(lhs, op, lhs, zero)
+        raise span.error(f"a variable belongs here, not {span.text}. To fix a value, write {span.text}*name.")
+    rhs = _variable(target)
+    if op == "|" and not re.fullmatch(r"t[1-9][0-9]{0,3}", rhs.name):
+        raise span.error(f"thresholds are called t1, t2 and so on, not '{rhs.name}'.")
+    if op in ("~", "=~") and lhs.name == rhs.name:
+        role = "predict" if op == "~" else "measure"
+        raise span.error(f"'{lhs.name}' cannot {role} itself. Remove this term.")
+    return Relation(lhs, op, rhs, modifiers)
+
+
+def _variable(tokens: Tokens) -> Variable:
+    for token in tokens:
+        if token.kind == "symbol" and token.text != ":":
+            advice = "Write a negative weight as '+ -1*x'." if token.text == "-" else "Join variables with '+'."
+            raise token.span.error(f"'{token.text}' cannot stand here. {advice}")
+    for first, second in pairwise(tokens):
+        if first.kind != "symbol" and second.kind != "symbol":
+            raise first.span.to(second.span).error(
+                f"'{first.text}' and '{second.text}' need a '+' or a '*' between them. "
+                "If they are one name, put it in `back-quotes`."
+            )
+    factors = [piece[0] for piece, _ in _split(tokens, ":")]
+    for factor in factors:
+        if factor.kind != "name":
+            raise factor.span.error(f"a variable's name belongs here. Write an unusual one as `{factor.text}`.")
+    variables = tuple(Variable(factor.text, factor.span) for factor in factors)
+    if len(variables) > 2:
+        raise _span(tokens).error("a product has two variables at most. Add this one to the data as a column.")
+    name = ":".join(variable.name for variable in variables)
+    return Variable(name, _span(tokens), variables) if len(variables) == 2 else variables[0]

@@ -1,0 +1,59 @@
+"""What stands before a `*` or a `?` in a lavaan term."""
+
+from bayessem.errors import listing, suggest
+from bayessem.syntax.expressions import FUNCTIONS, Call, Expression, Name, Text, constant
+from bayessem.syntax.statements import Modifier, Setting
+
+_SETTINGS: dict[str, Setting] = {
+    "fixed": "fixed",
+    "start": "start",
+    "label": "label",
+    "equal": "label",
+    "prior": "prior",
+    "lower": "lower",
+    "upper": "upper",
+}
+_UNSUPPORTED = {
+    "efa": "efa() blocks are not supported. Write out the loadings, and fix enough of them to stop the rotation.",
+    "rv": "rv() random slopes are not supported. Remove rv(), or extend the model from to_pymc().",
+}
+
+
+def refuse_unsupported(expression: Expression) -> None:
+    if isinstance(expression, Call) and expression.function in _UNSUPPORTED:
+        raise expression.span.error(_UNSUPPORTED[expression.function])
+
+
+def read_modifiers(expression: Expression, setting: Setting | None = None) -> list[Modifier]:
+    """Interpret `0.5`, `NA`, `label`, `start(1)`, `c(a, 1)` and their kin."""
+    refuse_unsupported(expression)
+    span, items = expression.span, [expression]
+    if isinstance(expression, Call) and expression.function in _SETTINGS:
+        setting, items = _SETTINGS[expression.function], list(expression.arguments)
+    if len(items) == 1 and isinstance(items[0], Call) and items[0].function == "c":
+        items = list(items[0].arguments)
+    values = [_value(item, setting) for item in items]
+    if setting:
+        return [Modifier(setting, tuple(values), span)]
+    # A plain c() may mix labels with numbers. A label in it frees nothing by itself, as in lavaan.
+    labels = tuple(value if isinstance(value, str) else None for value in values)
+    fixed = tuple("" if isinstance(value, str) else value for value in values)
+    modifiers = [Modifier("label", labels, span)] if any(labels) else []
+    return modifiers + ([Modifier("fixed", fixed, span)] if set(fixed) != {""} else [])
+
+
+def _value(item: Expression, setting: Setting | None) -> float | str | None:
+    match item:
+        case Name("NA"):
+            return None
+        case Name(word) | Text(word) if setting in (None, "label"):
+            return word
+        case Text(word) if setting == "prior":
+            return word
+        case _ if setting in ("label", "prior"):
+            example = '"normal(0, 1)"' if setting == "prior" else '"a"'
+            raise item.span.error(f"{setting}() takes quoted text, such as {setting}({example}).")
+        case Call(function) if function[0] not in "+-*/^" and function not in FUNCTIONS:
+            known = suggest(function, [*_SETTINGS, "c"]) or f" The modifiers are {listing(_SETTINGS)}."
+            raise item.span.error(f"{function}() is not a modifier that can stand here.{known}")
+    return constant(item)
