@@ -5,6 +5,9 @@ import sys
 
 from bayessem.data.sample import Sample
 from bayessem.errors import BayesSEMError, whole_number
+from bayessem.inference.likelihoods.choice import parts_of
+from bayessem.inference.sampler import Sampler
+from bayessem.inference.threads import single_threaded_blas
 from bayessem.posterior.draws import MAX_STORED, Posterior
 from bayessem.posterior.relabelling import relabelled
 from bayessem.spec.specification import Specification
@@ -33,18 +36,14 @@ def sample_posterior(
     if progress is None:
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
-    from bayessem.inference.likelihoods.choice import parts_of
-    from bayessem.inference.sampler import Sampler
-    from bayessem.inference.threads import single_threaded_blas
-
     with single_threaded_blas():
         parts, n = (parts_of(spec.table, sample), sum(sample.sizes)) if sample else ([], 1)
         sampler = Sampler(spec, parts, n, draws=draws, chains=chains, seed=seed, cores=cores, progress=progress)
         best = None
         while True:
             run = sampler.run()
-            values, turned = relabelled(spec, run.values)
-            posterior = Posterior(spec, values, {**run.statistics, "log_prior": run.log_prior, "relabelled": turned})
+            values, turned, _ = relabelled(spec, run.values)
+            posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes)
             state = posterior.convergence
             sampler.log.append(f"ess{state.ess:.0f}({state.ess_of}) r{state.r_hat:.3f}"); sample_posterior.log = sampler.log
             best = posterior if best is None or state.badness < best.convergence.badness else best

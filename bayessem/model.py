@@ -1,7 +1,9 @@
 """A model: its text, its data and its priors."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +12,11 @@ import pandas as pd
 from bayessem.data.loading import load_sample
 from bayessem.data.published import group_labels
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError
-from bayessem.fitted import Fit
-from bayessem.fitting import sample_posterior
+from bayessem.data.simulation import group_sizes, plain_values, simulate_frame
+from bayessem.errors import BayesSEMError, whole_number
+from bayessem.identification import Identification
+from bayessem.identify.drafts import Draft
+from bayessem.identify.solutions import TIME_LIMIT
 from bayessem.show.document import Document, Shown
 from bayessem.show.models import describe_model, parameter_frame
 from bayessem.spec.design import design_without_data
@@ -25,6 +29,10 @@ from bayessem.syntax.lavaan import parse
 
 if TYPE_CHECKING:
     import pymc as pm
+    import xarray as xr
+
+    from bayessem.fitted import Fit
+    from bayessem.posterior.draws import Posterior
 
 type Names = str | Sequence[str] | None
 
@@ -101,12 +109,14 @@ class Model(Shown):
             cluster=cluster,
             missing=missing,
         )
-        self._sample = load_sample(data, sample_cov, sample_mean, n, self._statements, self._options)
-        if self._sample:
-            self._design, scales, notes = self._sample.design, self._sample.scales, self._sample.notes
-        else:
-            (self._design, notes), scales = design_without_data(self._statements, self._options), Scales()
-        self._spec = specify(self._statements, self._options, self._design, scales, _prior_records(priors))
+        self._priors = _prior_records(priors)
+        self._compile(load_sample(data, sample_cov, sample_mean, n, self._statements, self._options))
+
+    def _compile(self, sample: Sample | None) -> None:
+        design, notes = (sample.design, sample.notes) if sample else design_without_data(self._statements, self._options)
+        self._sample, self._design = sample, design
+        self._spec = specify(self._statements, self._options, design, sample.scales if sample else Scales(), self._priors)
+        self._draft = Draft(self._statements, self._options, design, sample, self._spec.table)
         self._notes = (*notes, *self._spec.table.notes)
 
     @property
@@ -131,6 +141,12 @@ class Model(Shown):
         table = self._spec.table
         return total_log_likelihood(table, self._data("loglik()"), np.array(values_by_row(table, values)))
 
+    def identify(self, time_limit: float = TIME_LIMIT) -> Identification:
+        """Return what such data can determine. The count of solutions gives up after `time_limit` seconds."""
+        if isinstance(time_limit, bool) or not isinstance(time_limit, int | float) or not 0 < time_limit < 1e6:
+            raise BayesSEMError(f"time_limit must be a positive number of seconds, not {time_limit!r}.")
+        return Identification(self._spec, self._draft, time_limit)
+
     def to_pymc(self, latent_scores: bool = False) -> "pm.Model":
         """Return a plain PyMC model with the same posterior. With `latent_scores`, the factors are sampled as `scores`."""
         from bayessem.inference.readable.model import readable_model
@@ -145,7 +161,7 @@ class Model(Shown):
         *,
         cores: int | None = None,
         progress: bool | None = None,
-    ) -> Fit:
+    ) -> "Fit":
         """Sample the posterior.
 
         Parameters
@@ -161,8 +177,55 @@ class Model(Shown):
         progress
             Whether to show a progress bar. By default it shows in a terminal or a notebook.
         """
-        posterior, seed = sample_posterior(self._spec, self._data("fit()"), draws, chains, seed, cores, progress)
-        return Fit(self, posterior, seed)
+        from bayessem.fitting import sample_posterior
+
+        return self._fitted(*sample_posterior(self._spec, self._data("fit()"), draws, chains, seed, cores, progress))
+
+    def attach(self, idata: "xr.DataTree") -> "Fit":
+        """Return a `Fit` of draws that were sampled from `to_pymc()`. Mirror modes are turned to one orientation."""
+        from bayessem.posterior.draws import Posterior
+        from bayessem.posterior.relabelling import relabelled
+        from bayessem.posterior.tree import read_tree
+
+        values, statistics = read_tree(self._spec.table, idata)
+        values, turned, _ = relabelled(self._spec, values)
+        return self._fitted(Posterior(self._spec, values, statistics | {"relabelled": turned}), None)
+
+    def _fitted(self, posterior: "Posterior", seed: int | None) -> "Fit":
+        from bayessem.analysis import Analysis
+        from bayessem.fitted import Fit
+
+        return Fit(self, Analysis(posterior, self._data("A fit"), self.identify(), self._draft.flatness, seed or 0), seed)
+
+    def simulate(
+        self, n: Any, values: Mapping[str, float] | None = None, seed: int | None = None, *, cluster_size: int | None = None
+    ) -> pd.DataFrame:
+        """Return `n` complete rows made from the model.
+
+        Parameters
+        ----------
+        n
+            The number of rows in all, or a list or dict with one for each group.
+        values
+            By name or label. The others take their `start()`, or else: loadings and variances 1, regressions and
+            covariances 0.3 (less in an incomplete set), intercepts 0, and thresholds spread evenly.
+        cluster_size
+            By default the data's sizes, or 10. Covariates, too, come from the data, or else are standard normal.
+        """
+        table = self._spec.table
+        rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
+        return self._simulated(values_by_row(table, {} if values is None else values, plain_values(table)), n, cluster_size, rng)
+
+    def _simulated(self, values: Sequence[float], n: Any, cluster_size: int | None, rng: np.random.Generator) -> pd.DataFrame:
+        sizes = group_sizes(n, self._design.groups, self._sample)
+        return simulate_frame(self._spec, self._options, self._sample, values, sizes, cluster_size, rng)
+
+    def _with_data(self, data: pd.DataFrame) -> "Model":
+        """Return the same model, priors and categories for other rows."""
+        other = copy.copy(self)
+        other._options = replace(self._options, ordered=self._design.categories, group_labels=self._design.groups)
+        other._compile(load_sample(data, None, None, None, self._statements, other._options))
+        return other
 
     def _data(self, purpose: str) -> Sample:
         if self._sample is None:
@@ -194,6 +257,6 @@ def fit(
     cores: int | None = None,
     progress: bool | None = None,
     **options: Any,
-) -> Fit:
+) -> "Fit":
     """Build a `Model` with these options, and fit it."""
     return Model(syntax, data, **options).fit(draws, chains, seed, cores=cores, progress=progress)

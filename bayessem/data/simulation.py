@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from bayessem.data.sample import Cases, Sample
 from bayessem.errors import BayesSEMError, listing, whole_number
@@ -26,8 +26,8 @@ def plain_values(table: Table) -> dict[int, float]:
     for members in covariance_sets(table):
         values |= {row: 0.3 if members.is_complete else 0.6 / len(members.nodes) for row in members.cells.values() if row in values}
     for rows in table.threshold_rows.values():
-        cuts = 1.5 * ndtri(np.arange(1, len(rows) + 1) / (len(rows) + 1))
-        values |= {row: float(cut) for row, cut in zip(rows, cuts, strict=True) if row in values}
+        cuts = [NormalDist(0, 1.5).inv_cdf((k + 1) / (len(rows) + 1)) for k in range(len(rows))]
+        values |= {row: cut for row, cut in zip(rows, cuts, strict=True) if row in values}
     return values | {lead: start for lead, rows in table.copies.items() for row in rows if (start := table.parameters[row].start) is not None}
 
 

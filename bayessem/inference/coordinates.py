@@ -54,6 +54,7 @@ class Walk:
         self.spec, self.table, self.chart, self._coordinate = spec, spec.table, chart, coordinate
         self.log_prior: Any = 0.0
         self.log_jacobian: Any = 0.0
+        self.validity: Any = 0.0  # zero, but undefined where set covariances leave no positive definite matrix
         self.margins: list[Any] = []
         self._values: dict[int, Any] = {}
         self._sds: dict[int, Any] = {}
@@ -196,7 +197,7 @@ class Walk:
         log_determinant = 2 * sum(log_abs(line[-1]) for line in factor)
         self.log_prior += (eta - 1) * log_determinant
         if not members.is_complete or not all(row in self.spec.priors for row in members.cells.values()):
-            self.log_jacobian += log_determinant - log_determinant  # undefined where the set cells leave no room
+            self.validity += log_determinant - log_determinant
 
     def _correlation(self, row: int, prior: Prior, base: Any, room: Any, diagonal: Any, spread: Any) -> Any:
         def inverse(value: float) -> float:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bayessem.inference.target import Floats, Frame, Target
+from bayessem.inference.target import Density, Floats, Frame, Target
 
 PROBES = 48
 
 
-def probe(target: Target, noise: Floats, rng: np.random.Generator) -> tuple[Floats, float]:
+def probe(target: Target[Density], noise: Floats, rng: np.random.Generator) -> tuple[Floats, float]:
     """Return starting points, and the mean squared gap between the gradient and a standard normal's."""
     size = target.density.size
     z = rng.normal(size=(PROBES, size))

@@ -10,7 +10,7 @@ from bayessem.inference.coordinates import Chart, coordinates_of
 from bayessem.inference.likelihoods.parts import Part
 from bayessem.inference.starts import with_central_means
 from bayessem.inference.target import Density, Floats, Frame
-from bayessem.spec.moments import loops_in_order
+from bayessem.spec.moments import loops_of
 from bayessem.spec.reflections import Reflection, flipped_rows, reflections
 from bayessem.spec.specification import Specification
 
@@ -82,8 +82,7 @@ class Search:
 
     def _scattered(self, start: Sequence[float]) -> Iterator[Floats]:
         table = self.spec.table
-        parents = {node: [p.source for _, p in table.paths if p.target == node] for node in self.spec.units}
-        looped = {node for loop in loops_in_order(parents) if len(loop) > 1 for node in loop}
+        looped = {node for loop in loops_of(table) for node in loop}
         for _ in range(RESTARTS_WITH_LOOPS if looped else RESTARTS if table.latents else 0):
             values = {row: start[row] for row in table.independent}
             for row in table.independent:

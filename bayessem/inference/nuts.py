@@ -12,7 +12,7 @@ from nutpie.compile_pymc import CompiledPyMCModel
 from tqdm import tqdm
 
 from bayessem.inference.kernels.callback import expand_callback
-from bayessem.inference.target import Floats, Target
+from bayessem.inference.target import Density, Floats, Target
 
 STATISTICS = ("diverging", "energy", "n_steps", "depth", "step_size", "maxdepth_reached")
 
@@ -35,7 +35,7 @@ class Trace:
 
 
 def run_nuts(
-    target: Target, settings: Settings, starts: Floats, seed: int, cores: int | None, progress: str | None, whole: bool
+    target: Target[Density], settings: Settings, starts: Floats, seed: int, cores: int | None, progress: str | None, whole: bool
 ) -> Trace:
     """Start each chain at one of `starts`. Unless `whole`, auxiliary coordinates are not stored."""
     stored = target.dimension if whole else target.density.size

@@ -31,7 +31,6 @@ class Run:
     """`values` is (row, chain, draw), for every row of the table. The other arrays are (chain, draw)."""
 
     values: Floats
-    log_prior: Floats
     statistics: dict[str, NDArray[Any]]
     modes: int
 
@@ -52,7 +51,9 @@ class Sampler:
         self._spec, self._parts, self._n, self._cores, self._progress = spec, parts, n, cores, progress
         self._rng = np.random.default_rng(seed)
         self._may_grow = draws is None
-        self._settings = Settings(draws or DEFAULT_DRAWS, 150 + 100 * any(part.statistics.noise for part in parts), chains, TARGET_ACCEPTS[0])
+        # Sampled answers make each draw costly, and their scales are left for the sampler to learn.
+        default, tune = (DEFAULT_DRAWS // 2, 200) if any(part.statistics.noise for part in parts) else (DEFAULT_DRAWS, 150)
+        self._settings = Settings(draws or default, tune, chains, TARGET_ACCEPTS[0])
         self._rounds, self._work, self._share = 0, 0.0, 1.0
         sketch = sketch_of(spec)
         self._start = start_values(spec, sketch)
@@ -81,7 +82,7 @@ class Sampler:
         seed = int(self._rng.integers(2**63))
         whole = label == "Adapting" or len(self._target.frames) > 1
         trace = run_nuts(self._target, settings, self._starts, seed, self._cores, label if self._progress else None, whole)
-        self._work_per_draw = float(trace.statistics["n_steps"].mean()) * settings.chains * self._target.cost
+        self._work_per_draw = float(trace.statistics["n_steps"].mean()) * settings.chains * self._target.density.cost * len(self._target.frames)
         self._work += self._work_per_draw * (settings.draws + settings.tune)
         self.log.append(f"[{settings.draws} a{settings.target_accept} st{trace.statistics['n_steps'].mean():.0f} dv{trace.statistics['diverging'].sum()}]")
         return trace
@@ -132,7 +133,7 @@ class Sampler:
         picks = np.arange(len(inside))[:, None], np.argsort(~inside, axis=1, kind="stable")[:, : min(wanted, kept)]
         placed = placed[:, *picks] if not inside.all() else placed[:, :, :wanted]
         statistics = {name: values[picks] for name, values in self._trace.statistics.items()}
-        return Run(density.values.run(placed), density.log_prior.run(placed)[0], statistics, len(self._target.frames))
+        return Run(density.values.run(placed), statistics, len(self._target.frames))
 
     def improve(self, shortfall: float, diverged: bool, stuck: bool) -> bool:
         """Prepare another round, or return False when the bounds allow none that could help.

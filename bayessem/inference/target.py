@@ -15,46 +15,60 @@ from bayessem.inference.program import Op, Tape, apply
 from bayessem.inference.shear import Shear, sheared
 from bayessem.spec.moments import implied_moments
 from bayessem.spec.specification import Specification
+from bayessem.spec.table import Table
 
 type Floats = NDArray[np.float64]
 _DESIGNS = (("normal",), ("normal", "clusters"), ("grid",), ("sequential",))
 _PLAIN_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
 
 
-class Density:
-    """The log-posterior in a chart's coordinates.
+class Compiled:
+    """The data of the compact PyMC model: `head` plus the log-likelihood at `values`, as a function of a tape's inputs."""
 
-    Past an inequality it falls away like a normal density whose SD is that inequality's `softness`. A hard wall would
-    make the sampler diverge. The draws past it are dropped afterwards, which leaves exactly the constrained posterior.
-    """
-
-    def __init__(self, spec: Specification, parts: Sequence[Part], chart: Chart, softness: Sequence[float] = (), shears: Sequence[Shear] = ()) -> None:
-        self.spec, self.parts, self.chart = spec, parts, chart
-        tape = Tape()
-        rows = spec.table.independent
-        inputs = dict(zip(rows, sheared([tape.input() for _ in rows], shears), strict=True))
-        walk = Walk(spec, chart, lambda row, _: inputs[row])
-        self.values = tape.program(walk.values)
-        self.margins = tape.program(walk.margins)
-        self.log_prior = tape.program([walk.log_prior])
-        self.softness = np.array(softness) if len(softness) else np.full(len(walk.margins), np.inf)
-        breaches = [apply(Op.NEGATIVE_PART, m) * (1 / sd) for m, sd in zip(walk.margins, self.softness, strict=True)]
-        outputs: list[Any] = [walk.log_prior + walk.log_jacobian - 0.5 * sum(breach * breach for breach in breaches)]
-
+    def __init__(self, table: Table, parts: Sequence[Part], tape: Tape, values: Sequence[Any], head: Any) -> None:
         names = {part.statistics.kernel for part in parts}
         kernels = next(design for design in _DESIGNS if names <= set(design))
-        implied = implied_moments(spec.table, walk.values)
-        directory, sizes_at, data_at = [len(parts)], 1 + 4 * len(parts), 0
+        implied = implied_moments(table, values)
+        outputs, directory, sizes_at, data_at = [head], [len(parts)], 1 + 4 * len(parts), 0
         for part in parts:
             directory += [kernels.index(part.statistics.kernel), len(outputs), sizes_at, data_at]
-            outputs += [*part.moments(walk.values, implied), *(tape.input() for _ in range(part.statistics.noise))]
+            outputs += [*part.moments(values, implied), *(tape.input() for _ in range(part.statistics.noise))]
             sizes_at, data_at = sizes_at + len(part.statistics.sizes), data_at + len(part.statistics.data)
         program = tape.program(outputs)
         sizes = np.concatenate([directory, *(part.statistics.sizes for part in parts)], dtype=np.int32)
         data = np.concatenate([[], *(part.statistics.data for part in parts)])
         self.arrays = [program.constants, program.code, program.outputs, sizes, data]
-        self.size, self.noise = len(inputs), program.inputs - len(inputs)
+        self.size = len(table.independent)
+        self.noise = program.inputs - self.size
+        self.cost = 1000 + self.size**2 + 10 * len(program.code) + 20 * len(data) + 100 * len(sizes)  # operations, roughly
         self.callback = density_callback(kernels)
+
+
+class Density(Compiled):
+    """The log-posterior in a chart's coordinates or, if `flat`, the log-likelihood.
+
+    Past an inequality it falls away like a normal density whose SD is that inequality's `softness`. A hard wall would
+    make the sampler diverge. The draws past it are dropped afterwards, which leaves exactly the constrained posterior.
+    """
+
+    def __init__(
+        self,
+        spec: Specification,
+        parts: Sequence[Part],
+        chart: Chart,
+        softness: Sequence[float] = (),
+        shears: Sequence[Shear] = (),
+        flat: bool = False,
+    ) -> None:
+        self.spec, self.parts, self.chart, self.flat = spec, parts, chart, flat
+        tape, rows = Tape(), spec.table.independent
+        inputs = dict(zip(rows, sheared([tape.input() for _ in rows], shears), strict=True))
+        walk = Walk(spec, chart, lambda row, _: inputs[row])
+        self.values, self.margins = tape.program(walk.values), tape.program(walk.margins)
+        self.softness = np.array(softness) if len(softness) else np.full(len(walk.margins), np.inf)
+        breaches = [apply(Op.NEGATIVE_PART, m) * (1 / sd) for m, sd in zip(walk.margins, self.softness, strict=True)]
+        head = walk.validity + (0.0 if flat else walk.log_prior + walk.log_jacobian)
+        super().__init__(spec.table, parts, tape, walk.values, head - 0.5 * sum(breach * breach for breach in breaches))
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,18 +89,16 @@ class Frame:
         return float(np.linalg.slogdet(self.scaling)[1])
 
 
-class Target:
+class Target[D: Compiled]:
     """A density seen through one frame for each of its modes. Auxiliary coordinates come last, and are not scaled."""
 
-    def __init__(self, density: Density, frames: Sequence[Frame]) -> None:
+    def __init__(self, density: D, frames: Sequence[Frame]) -> None:
         self.density, self.frames = density, frames
         volumes = [frame.log_volume if len(frames) > 1 else 0.0 for frame in frames]
         pieces = [([volume], f.centre, f.scaling, f.scaling.T) for volume, f in zip(volumes, frames, strict=True)]
         self._modes = np.concatenate([np.ravel(piece) for mode in pieces for piece in mode])
         self.header = user_data([*density.arrays, self._modes], len(frames), density.size)
         self.dimension = density.size + density.noise
-        # Roughly the operations in one gradient.
-        self.cost = len(frames) * (1000 + density.size**2 + 10 * len(density.arrays[1]) + 20 * len(density.arrays[4]) + 100 * len(density.arrays[3]))
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the log-density at each row of `points`, minus infinity where undefined, and the gradients."""

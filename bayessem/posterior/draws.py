@@ -58,6 +58,7 @@ class Posterior:
     spec: Specification
     values: Floats
     statistics: Mapping[str, NDArray[Any]]
+    modes: int = 1
 
     def evaluate(self, expression: Expression) -> Floats:
         with np.errstate(all="ignore"):
@@ -81,6 +82,10 @@ class Posterior:
         nan = np.full(self.values.shape[1:], np.nan)
         free = {table.parameters[row].name: self.values[row] for row in table.free}
         return free | {name: np.where(np.isfinite(draws), draws, nan) for name, draws in defined.items()}
+
+    @cached_property
+    def sds(self) -> pd.Series:
+        return pd.DataFrame({name: draws.ravel() for name, draws in self.reported.items()}).std()
 
     @cached_property
     def mixing(self) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """Turns every draw to one orientation, where the posterior cannot tell a factor from its negative."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,8 +11,14 @@ from bayessem.spec.specification import Specification
 FAINT = 0.1  # a first loading under this share of the largest does not set the sign
 
 
-def relabelled(spec: Specification, values: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Return (row, ...) values in which each factor's first loading is positive on the whole, and which were turned.
+class Relabelled(NamedTuple):
+    values: NDArray[np.float64]
+    turned: NDArray[np.bool_]
+    orientations: list[dict[int, float]]  # weights on rows, whose sum is now positive in every draw
+
+
+def relabelled(spec: Specification, values: NDArray[np.float64]) -> Relabelled:
+    """Return (row, ...) values in which each factor's first loading is positive on the whole.
 
     A draw is judged by all of the factor's loadings together, so that a weak first indicator splits no mode in two.
     """
@@ -19,6 +27,7 @@ def relabelled(spec: Specification, values: NDArray[np.float64]) -> tuple[NDArra
     pending = [rows for rows in pending if set(rows) - table.constants.keys()]
     values = values.copy() if pending else values
     turned = np.zeros(values.shape[1:], dtype=bool)
+    orientations = []
 
     def own_loadings(rows: list[int]) -> list[int]:
         shared = {row for other in pending if other is not rows for row in other}
@@ -28,11 +37,12 @@ def relabelled(spec: Specification, values: NDArray[np.float64]) -> tuple[NDArra
         rows = max(pending, key=lambda rows: bool(own_loadings(rows)))
         anchors = [row for row in own_loadings(rows) or rows if row not in table.constants]
         pending = [other for other in pending if other is not rows]
-        units = [spec.units[table.parameters[row].target] for row in anchors]
-        scaled = values[anchors].reshape(len(anchors), -1) / np.array(units)[:, None]
+        units = np.array([spec.unit(row) for row in anchors])
+        scaled = values[anchors].reshape(len(anchors), -1) / units[:, None]
         direction = np.linalg.eigh(scaled @ scaled.T)[1][:, -1]
         direction *= np.sign(direction[np.abs(direction) >= FAINT * np.abs(direction).max()][0])
         wrong = (direction @ scaled < 0).reshape(turned.shape)
         values[rows] *= np.where(wrong, -1.0, 1.0)
         turned |= wrong
-    return values, turned
+        orientations.append(dict(zip(anchors, (direction / units).tolist(), strict=True)))
+    return Relabelled(values, turned, orientations)

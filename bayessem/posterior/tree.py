@@ -9,9 +9,8 @@ import xarray as xr
 from bayessem.errors import BayesSEMError, listing
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.mixing import Floats
-from bayessem.spec.distributions import POWER_OF_SD
 from bayessem.spec.moments import as_array
-from bayessem.spec.table import KINDS, Node, Table
+from bayessem.spec.table import KINDS, Table
 from bayessem.spec.variables import DIMENSIONS, batches_of, coordinates_of, free_rows
 
 SAMPLE = ("chain", "draw")
@@ -26,20 +25,10 @@ def by_draw(variables: Mapping[str, tuple[tuple[str, ...], Any]], labels: Mappin
 
 def parameter_group(posterior: Posterior) -> xr.Dataset:
     spec, values, table = posterior.spec, posterior.values, posterior.spec.table
-    shifts = spec.shifts(values.__getitem__)
+    quantities = spec.prior_quantities(values)
 
-    def sd(node: Node) -> Floats:
-        return np.sqrt(values[table.variance_rows[node]])  # type: ignore[no-any-return]
-
-    def correlation(row: int) -> Floats:
-        parameter = table.parameters[row]
-        return values[row] / sd(parameter.target) / sd(Node(parameter.block, parameter.rhs))  # type: ignore[no-any-return]
-
-    def quantity(row: int) -> Any:
-        entry = spec.priors[row]
-        if entry.prior.scale:
-            return values[row] ** (POWER_OF_SD[entry.prior.scale] / 2)
-        return values[row] - entry.offset.at(values.__getitem__) - (shifts[row] if row in spec.shifted else 0)
+    def correlation(row: int) -> Any:
+        return table.correlation(row, values)
 
     vectors = {kind: (DIMENSIONS[kind], [values[row] for row in free_rows(table, kind)]) for kind in KINDS}
     vectors["sds"] = "variance", [np.sqrt(values[row]) for row in free_rows(table, "variances")]  # type: ignore[index]
@@ -49,16 +38,16 @@ def parameter_group(posterior: Posterior) -> xr.Dataset:
     batches = batches_of(spec)
     for batch in (batch for batch in batches if batch.name not in variables):
         if batch.form == "factor" and batch.members:
-            matrices = as_array(batch.members.matrix(lambda _: 1.0, correlation, 0.0), values.shape[1:])  # type: ignore[arg-type,return-value]
+            matrices = as_array(batch.members.matrix(lambda _: 1.0, correlation, 0.0), values.shape[1:])
             variables[batch.name] = (batch.dimension, f"{batch.dimension}_bis"), np.linalg.cholesky(matrices)  # type: ignore[assignment]
         else:
-            draws = np.stack([(quantity if batch.form in ("scalar", "ordered") else correlation)(row) for row in batch.rows], axis=-1)
+            draws = np.stack([quantities[row] for row in batch.rows], axis=-1)
             variables[batch.name] = (batch.dimension,), (draws + 1) / 2 if batch.form == "stretched" else draws
     return by_draw(variables, coordinates_of(table, batches))
 
 
 def tree_of(posterior: Posterior) -> xr.DataTree:
-    statistics = {name: ((), values) for name, values in posterior.statistics.items() if name != "log_prior"}
+    statistics = {name: ((), values) for name, values in posterior.statistics.items()}
     return xr.DataTree.from_dict({"posterior": parameter_group(posterior), "sample_stats": by_draw(statistics, {})})
 
 

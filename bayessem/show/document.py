@@ -69,7 +69,7 @@ def _text(element: Element) -> str:
         case Bullets(items):
             return "\n".join(_wrapped(item, "- ") for item in items)
         case Code(text):
-            return textwrap.indent(text, "    ")
+            return textwrap.indent(textwrap.dedent(text).strip("\n"), "    ")
     rows = [row if isinstance(row, str) else ["  " + row[0], *row[1:]] for row in (element.header, *element.rows)]
     widths = [max(map(display_width, column)) for column in zip(*(r for r in rows if not isinstance(r, str)), strict=True)]
 
@@ -92,7 +92,7 @@ def _html(element: Element) -> str:
         case Bullets(items):
             return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>" if items else ""
         case Code(text):
-            return f'<pre style="margin-left:2em">{escape(text)}</pre>'
+            return f'<pre style="margin-left:2em">{escape(textwrap.dedent(text).strip())}</pre>'
 
     def line(row: Sequence[str] | str, tag: str) -> str:
         if isinstance(row, str):

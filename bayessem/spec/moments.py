@@ -6,7 +6,7 @@ arrays of draws, the sampler's program and finite fields share this one definiti
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,15 @@ class Implied:
 
     cov: Mapping[str, Mapping[str, Any]]
     mean: Mapping[str, Mapping[str | None, Any]]  # the weight of each covariate; None keys the constant
+    form: Mapping[str, tuple[Sparse, Sparse]] = field(default_factory=dict)
 
     def cov_rows(self, names: Sequence[str]) -> list[list[Any]]:
         return [[self.cov.get(a, {}).get(b, 0) for b in names] for a in names]
+
+    def total_rows(self, names: Sequence[str], sources: Sequence[str]) -> list[list[Any]]:
+        """Return part of T: the effect on each of `names` of each source's own input."""
+        totals = propagate(self.form, {name: {name: 1} for name in self.form})
+        return [[totals.get(name, {}).get(source, 0) for source in sources] for name in names]
 
     def mean_rows(self, names: Sequence[str], covariates: Sequence[str]) -> list[list[Any]]:
         return [[self.mean.get(name, {}).get(key, 0) for key in (None, *covariates)] for name in names]
@@ -110,7 +116,7 @@ def implied_moments(table: Table, values: Sequence[Any]) -> list[Implied]:
         elif parameter.op == "~~":
             spread[number][target][parameter.rhs] = spread[number][parameter.rhs][target] = values[row]
     forms = [reduced_form(block) for block in paths]
-    return [Implied(_covariances(f, s), propagate(f, m)) for f, s, m in zip(forms, spread, shifts, strict=True)]
+    return [Implied(_covariances(f, s), propagate(f, m), f) for f, s, m in zip(forms, spread, shifts, strict=True)]
 
 
 def _covariances(form: Mapping[str, tuple[Sparse, Sparse]], spread: Mapping[str, Sparse]) -> dict[str, Sparse]:
@@ -122,3 +128,12 @@ def _covariances(form: Mapping[str, tuple[Sparse, Sparse]], spread: Mapping[str,
             if terms := _dot(parents, cov[other]) + _dot(own, with_disturbances[other]):
                 cov[node][other] = cov[other][node] = sum(terms[1:], terms[0])
     return cov
+
+
+def loops_of(table: Table) -> list[list[Node]]:
+    """Return the feedback loops."""
+    parents: dict[Node, list[Node]] = {node: [] for node in table.variance_rows}
+    for _, path in table.paths:
+        if path.source in parents:
+            parents[path.target].append(path.source)
+    return [loop for loop in loops_in_order(parents) if len(loop) > 1]

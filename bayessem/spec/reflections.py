@@ -1,38 +1,39 @@
 """Changes of the latent variables' signs that leave a model as it was."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from bayessem.spec.table import Node, Table
 
 type Reflection = frozenset[Node]
 
 
-def _carriers(table: Table) -> list[int]:
-    """For each row, a bit for each latent variable whose sign it carries."""
-    bits = {node: 1 << place for place, node in enumerate(table.latents)}
-    return [bits.get(Node(p.block, p.lhs), 0) ^ bits.get(Node(p.block, p.rhs), 0) for p in table.parameters]
+def _carriers(table: Table, nodes: Sequence[Node]) -> list[int]:
+    """For each row, a bit for each of these variables whose sign it carries."""
+    bits = {node: 1 << place for place, node in enumerate(nodes)}
+    return [bits.get(Node(p.block, p.lhs), 0) ^ bits.get(Node(p.block, p.rhs), 0) * (p.op != "|") for p in table.parameters]
 
 
 def flipped_rows(table: Table, reflection: Reflection) -> list[int]:
     """Return the free rows that change sign."""
-    mask = sum(1 << place for place, node in enumerate(table.latents) if node in reflection)
-    carriers = _carriers(table)
-    return [row for row in table.free if (carriers[row] & mask).bit_count() % 2]
+    carriers = _carriers(table, list(reflection))
+    return [row for row in table.free if carriers[row].bit_count() % 2]
 
 
-def reflections(table: Table, held: Iterable[int] = (), released: Iterable[int] = ()) -> list[Reflection]:
+def reflections(table: Table, held: Iterable[int] = (), released: Iterable[int] = (), nodes: Sequence[Node] = ()) -> list[Reflection]:
     """Return generators of the reflections that respect fixed values and equalities, and flip no row in `held`.
 
-    The fixed values of rows in `released` are ignored. Each condition is linear over the field of two elements.
+    The fixed values of rows in `released` are ignored. `nodes`, by default the latent variables, are those that may turn.
+    Each condition is linear over the field of two elements.
     """
-    carriers = _carriers(table)
+    nodes = nodes or table.latents
+    carriers = _carriers(table, nodes)
     conditions = [carriers[row] for row in held]
     for row in set(range(len(carriers))).difference(released):
         conditions += [carriers[row] ^ carriers[term] for term in table.forms[row].terms]
         conditions += [carriers[row]] if table.forms[row].constant else []
     conditions += [carriers[rows[0]] ^ carriers[row] for rows in table.wiggles for row in rows]
-    basis = [1 << place for place in range(len(table.latents))]
+    basis = [1 << place for place in range(len(nodes))]
     for condition in sorted(set(conditions)):
         breaking = [mask for mask in basis if (mask & condition).bit_count() % 2]
         basis = [mask ^ breaking[-1] if mask in breaking else mask for mask in basis if mask not in breaking[-1:]]
-    return [frozenset(node for place, node in enumerate(table.latents) if mask >> place & 1) for mask in basis]
+    return [frozenset(node for place, node in enumerate(nodes) if mask >> place & 1) for mask in basis]

@@ -8,7 +8,7 @@ from typing import Any
 from bayessem.spec.build import build_table
 from bayessem.spec.centres import Centre, centres_of, origin_shifts
 from bayessem.spec.default_priors import Assignment, default_priors
-from bayessem.spec.distributions import Prior
+from bayessem.spec.distributions import POWER_OF_SD, Prior
 from bayessem.spec.feasibility import generic_values, refuse_impossible
 from bayessem.spec.options import Design, Options
 from bayessem.spec.priors import assign_priors
@@ -23,6 +23,7 @@ from bayessem.syntax.statements import Statements
 class Specification:
     table: Table
     priors: Mapping[int, Assignment]  # by independent row
+    defaults: Mapping[int, Assignment]
     scales: Scales
     units: Mapping[Node, float]
     centres: Mapping[Node, Centre]
@@ -48,6 +49,25 @@ class Specification:
         ]
         bounded = [row for inequality in table.inequalities for row in table.uses(inequality.margin)[0]]
         return reflections(table, held=[*lopsided, *bounded])
+
+    def unit(self, row: int) -> float:
+        """Return a typical size of a row's value."""
+        parameter = self.table.parameters[row]
+        if parameter.op == "~~":
+            return self.units[parameter.target] * self.units[Node(parameter.block, parameter.rhs)]
+        return self.units[parameter.target] / (self.units[parameter.source] if parameter.is_path else 1.0)
+
+    def prior_quantities(self, values: Any) -> dict[int, Any]:
+        """Return what each independent row's prior is on, given arrays of all rows' values."""
+        shifts, quantities = self.shifts(values.__getitem__), {}
+        for row, entry in self.priors.items():
+            if entry.prior.scale:
+                quantities[row] = values[row] ** (POWER_OF_SD[entry.prior.scale] / 2)
+            elif self.table.parameters[row].kind == "covariances":
+                quantities[row] = self.table.correlation(row, values)
+            else:
+                quantities[row] = values[row] - entry.offset.at(values.__getitem__) - (shifts[row] if row in self.shifted else 0)
+        return quantities
 
     def describe_prior(self, row: int) -> str | None:
         """Return what is printed beside a row."""
@@ -75,6 +95,7 @@ def specify(
     products = {v.name: tuple(factor.name for factor in v.factors) for v in variables if v.factors}
     units = units_of(table, scales)
     centres = centres_of(table, scales, units)
-    assignments = assign_priors(table, default_priors(table, scales, units, centres, products), priors, options.wiggle_sd)
+    defaults = default_priors(table, scales, units, centres, products)
+    assignments = assign_priors(table, defaults, priors, options.wiggle_sd)
     refuse_impossible(table, assignments)
-    return Specification(table, assignments, scales, units, centres, products)
+    return Specification(table, assignments, defaults, scales, units, centres, products)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from bayessem.errors import BayesSEMError, suggest
 from bayessem.spec.linear import Linear, exact
 from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression
-from bayessem.syntax.scanner import Span
+from bayessem.syntax.scanner import Span, quote
 from bayessem.syntax.statements import Operator
 
 type Kind = Literal["loadings", "regressions", "variances", "covariances", "intercepts", "means", "thresholds"]
@@ -181,6 +181,17 @@ class Table:
     def complete(self, independent: Mapping[int, Any], number: Number = float) -> list[Any]:
         """Return the value of every row, given those of the independent ones."""
         return [form.at(independent.__getitem__, number) for form in self.forms]
+
+    def correlation(self, row: int, values: Any) -> Any:
+        """Return a covariance's correlation, given all rows' values."""
+        parameter = self.parameters[row]
+        first, second = (values[self.variance_rows[Node(parameter.block, name)]] for name in (parameter.lhs, parameter.rhs))
+        return values[row] / (first * second) ** 0.5
+
+    def spelled(self, row: int) -> str:
+        """Return how an expression refers to a row."""
+        label = self.parameters[row].label
+        return quote(label if label and label.isidentifier() else self.parameters[row].name)
 
     def find(self, name: str) -> int | None:
         """Return the row with this name or label. Spaces around the operator do not matter."""

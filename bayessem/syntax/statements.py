@@ -36,6 +36,7 @@ class Relation:
     op: Operator
     rhs: Variable
     modifiers: tuple[Modifier, ...] = ()
+    statement: Span | None = None
     group: str | None = None
     level: str | None = None
 

@@ -15,15 +15,23 @@ from bayessem.spec.distributions import Prior
 _PROPOSALS = 100_000
 
 
-def ordered_normal(name: str, prior: Prior, size: int, dimension: str) -> Any:
-    """Add the order statistics of independent normals."""
-    quantiles = ndtri((np.arange(size) + 1) / (size + 1))
+class _WithinOne(pm.distributions.transforms.Interval):
+    """PyMC's interval transform, for a vector with one joint density."""
+
+    ndim_supp = 1
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return super().log_jac_det(value, *inputs).sum(axis=-1)
+
+
+def ordered_normal(name: str, prior: Prior, shares: Sequence[float], dimension: str) -> Any:
+    """Add the order statistics of independent normals. Sampling starts at the quantiles of `shares`."""
     return pm.CustomDist(
         name,
-        *(np.full(size, argument) for argument in prior.arguments),
+        *(np.full(len(shares), argument) for argument in prior.arguments),
         dist=lambda mu, sigma, _: pt.sort(pm.Normal.dist(mu, sigma)),
         logp=lambda value, mu, sigma: pm.logp(pm.Normal.dist(mu, sigma), value).sum(),
-        support_point=lambda _, __, mu, sigma: mu + quantiles,
+        support_point=lambda _, __, mu, sigma: mu + ndtri(shares),
         signature="(n),(n)->(n)",
         default_transform=pm.distributions.transforms.ordered,
         dims=dimension,
@@ -75,6 +83,6 @@ def patterned_correlations(name: str, members: CovarianceSet, priors: Sequence[P
         random=draw,
         support_point=lambda _, __, a, b: pt.zeros_like(a),
         signature="(n),(n)->(n)",
-        default_transform=pm.distributions.transforms.Interval(-1, 1),
+        default_transform=_WithinOne(-1, 1),
         dims=dimension,
     )

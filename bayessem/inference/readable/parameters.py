@@ -61,7 +61,9 @@ class Parameters:
         if batch.form == "scalar":
             return random_variable(batch.name, priors, batch.dimension)
         if batch.form == "ordered":
-            return ordered_normal(batch.name, priors[0], len(priors), batch.dimension)
+            item = self.table.threshold_rows[self.table.parameters[batch.rows[0]].target]
+            shares = [(item.index(row) + 1) / (len(item) + 1) for row in batch.rows]
+            return ordered_normal(batch.name, priors[0], shares, batch.dimension)
         if batch.members is None:
             paired = {row for members in covariance_sets(self.table) if len(members.nodes) == 2 for row in members.cells.values()}
             etas = [eta_of([prior]) if row in paired else 1.0 for row, prior in zip(batch.rows, priors, strict=True)]
@@ -142,7 +144,10 @@ class Parameters:
             if set(cells) - self.spec.priors.keys() and set(involved) - self.table.constants.keys():
                 eta = eta_of([self.spec.priors[row].prior for row in cells if row in self.spec.priors])
                 correlations = self.vector(cells) / self._spreads(cells)
-                pm.Potential(f"valid_covariances_{number}", definite_log_density(members, correlations, eta))
+                density = pm.Potential(f"valid_covariances_{number}", definite_log_density(members, correlations, eta))
+                # Prior draws ignore a Potential, and must still give a covariance matrix.
+                varying = [row for row in cells if row not in self.table.constants]
+                self._store(varying, pt.switch(pt.isinf(density), 0.0, self.vector(varying)))
 
     def _inequalities(self, batches: Sequence[Batch]) -> None:
         margins = [self.table.evaluate(item.margin, self.value, _ON_TENSORS, _constant) for item in self.table.inequalities]

@@ -1,0 +1,49 @@
+"""What `Fit.diagnose()` returns."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from bayessem.posterior.cautions import Finding
+from bayessem.posterior.draws import Convergence
+from bayessem.show.document import Document, Shown
+from bayessem.show.fits import describe_diagnosis
+
+
+class Diagnosis(Shown):
+    """The findings of a fit as data. It prints as plain sentences.
+
+    Attributes
+    ----------
+    findings
+        Each has a `kind`, the `parameters` that it concerns and a `text`, the gravest first.
+    convergence
+        The worst ESS and R-hat, and the number of divergences.
+    evidence
+        For each parameter: its status, prior and posterior SD, the likelihood's own standard error, the parameter with
+        which it correlates most, and its power-scaling sensitivity.
+    """
+
+    def __init__(self, verdicts: Sequence[Finding], others: Sequence[Finding], convergence: Convergence, evidence: pd.DataFrame) -> None:
+        self._verdicts, self._others = verdicts, others
+        self.findings = [*verdicts, *others]
+        self.convergence, self.evidence = convergence, evidence
+
+    @property
+    def sampler_failed(self) -> bool:
+        return not self.convergence.converged
+
+    @property
+    def unidentified(self) -> list[str]:
+        return list(self.evidence.index[self.evidence["status"] == "unidentified"])
+
+    @property
+    def weak(self) -> list[str]:
+        return list(self.evidence.index[self.evidence["status"] == "weak"])
+
+    @property
+    def likelihood_is_flat(self) -> bool:
+        return bool(self.unidentified or self.weak)
+
+    def _document(self) -> Document:
+        return describe_diagnosis(self._verdicts, self._others, self.evidence)

@@ -1,0 +1,65 @@
+"""How a posterior changes as the sample grows."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayessem.data.simulation import plain_values
+from bayessem.errors import BayesSEMError, BayesSEMWarning, whole_number
+from bayessem.model import Model
+from bayessem.spec.functions import ON_ARRAYS
+from bayessem.spec.values import values_by_row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def plot_sample_sizes(
+    model: Model | str,
+    values: Mapping[str, float] | None = None,
+    n: Sequence[int] = (100, 1_000, 10_000),
+    *,
+    parameters: Sequence[str] | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> "Figure":
+    """Simulate and fit at each size. An identified posterior shrinks to a point, and an unidentified one to a curve.
+
+    Parameters
+    ----------
+    model
+        A `Model`, or a text to build one from with `options`.
+    values
+        The true values, as for `Model.simulate`.
+    n
+        The sample sizes.
+    parameters
+        Two names to plot. By default an unidentified pair, if there is one, above an identified pair.
+    """
+    from bayessem.posterior.evidence import rank_correlations
+    from bayessem.posterior.pictures import chosen_pairs, tightest_pair
+    from bayessem.show.plots import sample_sizes_figure
+
+    if options and isinstance(model, Model):
+        raise BayesSEMError(f"A Model already has its options. Leave out {next(iter(options))}=, or pass the text.")
+    if parameters is not None and (isinstance(parameters, str) or len(parameters) != 2):
+        raise BayesSEMError("parameters takes two names, one for each axis.")
+    if np.ndim(n) != 1 or not 0 < len(n) <= 8:
+        raise BayesSEMError("n takes one to eight sample sizes, such as [100, 1000].")
+    model = model if isinstance(model, Model) else Model(model, **options)
+    sizes, table = sorted(whole_number("n", size, 1) for size in n), model._spec.table
+    for name in parameters or ():
+        table.uses(table.expression(name))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The model is not identified", BayesSEMWarning)  # the picture says so
+        fits = [model._with_data(model.simulate(size, values, seed)).fit(seed=seed)._analysis for size in sizes]
+    last = fits[-1]
+    pairs = [(parameters[0], parameters[1])] if parameters else chosen_pairs(last.posterior, last.identification.problems, last.status)[:1]
+    if not parameters and not last.identification.identified:
+        identified = list(last.status.index[last.status == "identified"])
+        pairs += filter(None, [tightest_pair(last.posterior, rank_correlations(last.posterior), identified) if len(identified) > 1 else None])
+    truth = values_by_row(table, values or {}, plain_values(table))
+    truths = [tuple(table.evaluate(table.expression(name), truth.__getitem__, ON_ARRAYS) for name in pair) for pair in pairs]
+    return sample_sizes_figure([[fit.pair(*pair) for fit in fits] for pair in pairs], sizes, truths)

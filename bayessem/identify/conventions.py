@@ -1,0 +1,63 @@
+"""Flat directions that only change a latent variable's unit or origin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from bayessem.identify import field
+from bayessem.identify.flat import Direction, Flatness
+from bayessem.spec.table import Node, Table
+
+
+@dataclass(frozen=True, slots=True)
+class Convention:
+    """Nothing sets the scale, or the origin, that these variables share."""
+
+    kind: Literal["scale", "origin"]
+    nodes: tuple[Node, ...]
+    direction: Direction
+
+
+def open_conventions(flatness: Flatness) -> list[Convention]:
+    """Find the rescalings and shifts that keep every fixed value and equality."""
+    table = flatness.table
+    nodes = [*table.latents, *table.threshold_rows]
+    values = [dual.value for dual in flatness.duals]
+    found = []
+    for kind, changes in (("scale", _rescalings(table, values)), ("origin", _shifts(table, values))):
+        effects = [[change.get(node, 0) for node in nodes] for change in changes]
+        conditions = [
+            [own - sum(field.element(w) * effects[term][k] for term, w in form.terms.items()) for k, own in enumerate(effects[row])]
+            for row, form in enumerate(table.forms)
+            if form.copied_row != row
+        ]
+        for weights in field.null_space(conditions, len(nodes)) if nodes and (kind == "scale" or table.has_means) else ():
+            moves = {row: sum(w * effect for w, effect in zip(weights, effects[row], strict=True)) for row in table.independent}
+            if direction := {row: amount for row, amount in moves.items() if amount != 0}:
+                involved = tuple(node for node, weight in zip(nodes, weights, strict=True) if weight != 0)
+                found.append(Convention(kind, involved, direction))  # type: ignore[arg-type]
+    return found
+
+
+def _rescalings(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
+    """Return how each row changes as each variable is stretched."""
+    changes = []
+    for parameter, value in zip(table.parameters, values, strict=True):
+        change = {parameter.target: value}
+        if parameter.op in ("=~", "~", "~~"):
+            other = Node(parameter.block, parameter.rhs) if parameter.op == "~~" else parameter.source
+            change[other] = change.get(other, 0) + (value if parameter.op == "~~" else -value)
+        changes.append(change)
+    return changes
+
+
+def _shifts(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
+    """Return how each row changes as each variable is moved."""
+    changes: list[dict[Node, Any]] = [{p.target: field.element(1)} if p.op in ("~1", "|") else {} for p in table.parameters]
+    for row, path in table.paths if table.has_means else ():
+        target = path.target
+        if table.blocks[target.block].level == 1 and target.name in table.blocks[target.block + 1].observed:
+            target = Node(target.block + 1, target.name)
+        change = changes[table.intercept_rows[target]]
+        change[path.source] = change.get(path.source, 0) - values[row]
+    return changes

@@ -1,0 +1,148 @@
+"""Exact values and gradients modulo a prime.
+
+A random point modulo 2^61 - 1 is generic except with a probability near 1e-16, and there is no tolerance to tune.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from flint import nmod, nmod_mat, nmod_poly
+
+PRIME = 2**61 - 1
+ZERO = nmod_poly([], PRIME)
+
+
+def element(value: Fraction | int) -> Any:
+    return nmod(value.numerator % PRIME, PRIME) / (value.denominator % PRIME)
+
+
+def random_element(rng: random.Random) -> Any:
+    return nmod(rng.randrange(1, PRIME), PRIME)
+
+
+def as_fraction(value: Any, largest: int = 10**6) -> Fraction | None:
+    """Return the small fraction that an element stands for, if there is one."""
+    (a, b), (c, d) = (PRIME, int(value)), (0, 1)
+    while b > largest:
+        (a, b), (c, d) = (b, a % b), (d, c - a // b * d)
+    return Fraction(b, d) if abs(d) <= largest else None
+
+
+def matrix_of(rows: Sequence[Sequence[Any]], width: int) -> Any:
+    return nmod_mat(len(rows), width, [entry for row in rows for entry in (*row, *[0] * (width - len(row)))], PRIME)
+
+
+def null_space(rows: Sequence[Sequence[Any]], width: int) -> list[list[Any]]:
+    """Return a basis in which each vector has an entry of its own, so that unrelated vectors share none."""
+    basis, count = matrix_of(rows or [[]], width).nullspace()
+    return basis.transpose().tolist()[:count]  # type: ignore[no-any-return]
+
+
+def rank(rows: Sequence[Sequence[Any]], width: int) -> int:
+    return int(matrix_of(rows, width).rank())
+
+
+class Dual:
+    """A value and its gradient. The gradient is stored as a polynomial's coefficients, which FLINT adds fast."""
+
+    __slots__ = ("slope", "value")
+
+    def __init__(self, value: Any, slope: Any = ZERO) -> None:
+        self.value, self.slope = value, slope
+
+    def __add__(self, other: Any) -> "Dual":
+        if isinstance(other, Dual):
+            return Dual(self.value + other.value, self.slope + other.slope)
+        return Dual(self.value + other, self.slope)
+
+    def __mul__(self, other: Any) -> "Dual":
+        if isinstance(other, Dual):
+            return Dual(self.value * other.value, self.slope * other.value + other.slope * self.value)
+        return Dual(self.value * other, self.slope * other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Dual":
+        return Dual(-self.value, -self.slope)
+
+    def __sub__(self, other: Any) -> "Dual":
+        return self + -other
+
+    def __rsub__(self, other: Any) -> "Dual":
+        return -self + other
+
+    def __rtruediv__(self, other: Any) -> "Dual":
+        return Dual(1 / self.value, self.slope * (-1 / self.value**2)) * other
+
+    def __truediv__(self, other: Any) -> "Dual":
+        return self * (1 / other)
+
+
+def constant(value: Fraction | int) -> Dual:
+    return Dual(element(value))
+
+
+def scaled_root(x: Any) -> Any:
+    """Return the square root divided by its own value. A constant factor changes no rank."""
+    return Dual(element(1), x.slope * (1 / (2 * x.value))) if isinstance(x, Dual) else 1
+
+
+def is_positive(value: Any) -> bool:
+    """The squares play the part of the positive numbers: they have roots, and are closed under products."""
+    return bool(value ** ((PRIME - 1) // 2) != PRIME - 1)
+
+
+class Functions:
+    """The expression language's functions on duals.
+
+    A root is a true one. `exp` and `log` take fresh values, but undo each other, also across sums of logarithms.
+    """
+
+    def __init__(self) -> None:
+        self.met_negative = False  # if so, a root did not exist at this point, and another point is needed
+        self._rng = random.Random(0)
+        self._fresh: dict[tuple[str, int], Any] = {}
+        self._logarithms: dict[int, Any] = {0: element(1)}  # each logarithm's value, and what it is the logarithm of
+
+    def table(self) -> dict[str, Callable[..., Dual]]:
+        return {
+            "abs": lambda x: x if is_positive(x.value) else -x,
+            "exp": self.exp,
+            "log": self.log,
+            "sqrt": self.sqrt,
+            "^": self.power,
+            "pnorm": lambda x: Dual(self._value("pnorm", x), x.slope * self._value("dnorm", x)),
+            "tanh": lambda x: 1 - 2 / (self.exp(x) * self.exp(x) + 1),
+        }
+
+    def _value(self, function: str, x: Dual) -> Any:
+        return self._fresh.setdefault((function, int(x.value)), random_element(self._rng) ** 2)
+
+    def sqrt(self, x: Dual) -> Dual:
+        self.met_negative |= not is_positive(x.value) and x.slope != ZERO
+        root = x.value ** ((PRIME + 1) // 4)
+        return Dual(root, x.slope * (root / (2 * x.value)) if root != 0 else ZERO)
+
+    def log(self, x: Dual) -> Dual:
+        value = self._value("log", x)
+        if int(value) not in self._logarithms and len(self._logarithms) < 2000:
+            root = x.value ** ((PRIME + 1) // 4)
+            multiples = {value * element(Fraction(k, 2)): root**k if k % 2 else x.value ** (k // 2) for k in (-4, -2, -1, 1, 2, 4)}
+            known = list(self._logarithms.items())
+            self._logarithms |= {int(step + total): power * product for step, power in multiples.items() for total, product in known}
+        return Dual(value, x.slope * (1 / x.value))
+
+    def exp(self, x: Dual) -> Dual:
+        value = self._logarithms.get(int(x.value)) or self._value("exp", x)
+        self._fresh.setdefault(("log", int(value)), x.value)
+        return Dual(value, x.slope * value)
+
+    def power(self, base: Dual, exponent: Dual) -> Dual:
+        fraction = as_fraction(exponent.value) if exponent.slope == ZERO else None
+        if fraction is None or fraction.denominator > 2:
+            return self.exp(exponent * self.log(base))
+        base, times = self.sqrt(base) if fraction.denominator == 2 else base, fraction.numerator
+        return Dual(base.value**times, base.slope * (times * base.value ** (times - 1))) if times else constant(1)

@@ -1,0 +1,57 @@
+"""Counts the complex solutions of a polynomial system. It runs as its own process, so that it can be stopped in time."""
+
+import json
+import sys
+from collections.abc import Sequence
+from math import lcm
+from typing import Any
+
+from flint import fmpq, fmpq_mpoly_ctx, fmpz_mpoly_ctx, fmpz_mpoly_vec
+
+MOST_SOLUTIONS = 1 << 16
+
+
+def _without_linear_variables(system: list[Any]) -> list[Any]:
+    """Substitute each variable that some equation gives outright, the simplest first."""
+    while True:
+        system = sorted((p for p in system if p != 0), key=lambda p: (p.total_degree(), len(p)))
+        solvable = ((p, k) for p in system for k, degree in reversed(list(enumerate(p.degrees()))) if degree == 1)
+        found = next(((p, k) for p, k in solvable if p.derivative(k).is_constant()), None)
+        if found is None:
+            return system
+        equation, k = found
+        variables = list(equation.context().gens())
+        variables[k] -= equation / equation.derivative(k).leading_coefficient()
+        system = [p.compose(*variables) if p.degrees()[k] > 0 else p for p in system if p is not equation]
+
+
+def _standard_monomials(leads: Sequence[tuple[int, ...]], size: int) -> int | None:
+    found, frontier = set(), {(0,) * size}
+    while frontier:
+        frontier = {m for m in frontier if not any(all(a <= b for a, b in zip(lead, m, strict=True)) for lead in leads)}
+        found |= frontier
+        if len(found) > MOST_SOLUTIONS:
+            return None
+        frontier = {(*m[:k], m[k] + 1, *m[k + 1 :]) for m in frontier for k in range(size)}
+    return len(found)
+
+
+def count_solutions(size: int, equations: list[list[tuple[list[int], int, int]]]) -> int | None:
+    """Each term is (exponents, numerator, denominator). Return None for too many solutions to count."""
+    rationals = fmpq_mpoly_ctx.get(("x", size), "degrevlex")
+    system = _without_linear_variables([rationals.from_dict({tuple(e): fmpq(a, b) for e, a, b in terms}) for terms in equations])
+    used = [k for k in range(size) if any(p.degrees()[k] > 0 for p in system)]
+    if not used:
+        return int(not system)
+    integers = fmpz_mpoly_ctx.get(("x", len(used)), "degrevlex")
+    polynomials = []
+    for p in system:
+        scale = lcm(*(int(weight.q) for weight in p.coeffs()))
+        polynomials.append(integers.from_dict({tuple(e[k] for k in used): (weight * scale).p for e, weight in p.terms()}))
+    basis = fmpz_mpoly_vec(polynomials, integers).buchberger_naive()
+    return _standard_monomials([tuple(map(int, basis[k].monomial(0))) for k in range(len(basis))], len(used))
+
+
+if __name__ == "__main__":
+    sys.set_int_max_str_digits(0)
+    print(json.dumps(count_solutions(*json.load(sys.stdin))))

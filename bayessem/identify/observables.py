@@ -1,0 +1,111 @@
+"""The moments that a design offers. Whatever no function of them determines is unidentified."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.data.sample import Cases, Sample, root_of, with_constant
+from bayessem.spec.feasibility import generic_values
+from bayessem.spec.linear import exact
+from bayessem.spec.moments import Implied, implied_moments
+from bayessem.spec.table import Node, Number, Table
+
+type DesignRow = Mapping[str | None, float]
+
+
+class Moment(NamedTuple):
+    """A covariance with `other`, or the mean at a `design` row, which a threshold's `row` is measured from."""
+
+    kind: Literal["mean", "slope", "covariance"]
+    node: Node
+    other: str = ""
+    design: DesignRow = {}
+    row: int | None = None
+
+
+def observables(table: Table, sample: Sample | None = None) -> list[Moment]:
+    """With no sample, assume plenty of complete rows."""
+    moments: list[Moment] = []
+    for number, block in enumerate(table.blocks):
+        group = sample.groups[number // (1 + table.has_levels)] if sample else None
+        names = block.observed
+        whole = [{key: 1.0} for key in (None, *block.covariates)]
+        designs: dict[str, list[DesignRow]] = dict.fromkeys(names, whole)  # type: ignore[arg-type]
+        together = np.ones((len(names), len(names)), dtype=bool)
+        if isinstance(group, Cases):
+            together = _covered(table, number, group, designs)
+        for i, name in enumerate(names):
+            node = Node(number, name)
+            first, *slopes = designs[name]
+            if table.has_means and not (block.level == 1 and name in table.blocks[number + 1].observed):
+                moments += [Moment("mean", node, design=first, row=row) for row in table.threshold_rows.get(node, [None])]  # type: ignore[list-item]
+            moments += [Moment("slope", node, design=design) for design in slopes]
+            last = i + (name not in table.categories)
+            moments += [Moment("covariance", node, names[j]) for j in range(last) if together[i, j]]
+    return moments
+
+
+def _covered(table: Table, number: int, cases: Cases, designs: dict[str, list[DesignRow]]) -> NDArray[np.bool_]:
+    """Return which pairs have a covariance to offer, and narrow the `designs` of variables with too few rows."""
+    block = table.blocks[number]
+    seen, design = ~np.isnan(cases.take(block.observed)), with_constant(cases.take(block.covariates))
+    if block.level == 2:
+        seen = np.column_stack([np.bincount(cases.codes, column) > 0 for column in seen.T])
+        design = design[np.unique(cases.codes, return_index=True)[1]]
+    spare, spans = seen.sum(axis=0), {}
+    for place, name in enumerate(block.observed):
+        key = b"" if seen[:, place].all() else seen[:, place].tobytes()
+        if key not in spans:
+            spans[key] = _span(design[seen[:, place]], block.covariates) or designs[name]
+        designs[name] = spans[key]
+        if spare[place] <= len(designs[name]):  # the means may use up every row
+            spare[place] -= min(len(designs[name]), _free_weights(table, Node(number, name)))
+    shared = np.ones((seen.shape[1],) * 2) if seen.all() else seen.T.astype(np.float32) @ seen
+    return (shared > 0) & np.outer(spare > 0, spare > 0)  # type: ignore[no-any-return]
+
+
+def _span(design: NDArray[np.float64], covariates: Sequence[str]) -> list[DesignRow]:
+    """Return the first row, and differences from it that span the others. Return nothing if they span everything."""
+    if not covariates:
+        return []
+    from scipy.linalg import qr
+
+    differences = design[:, 1:] - design[0, 1:]
+    scaled = differences / np.maximum(np.abs(differences).max(axis=0), np.finfo(float).tiny)
+    rank = int(np.linalg.matrix_rank(root_of(scaled), tol=1e-9))
+    if rank == len(covariates):
+        return []
+    chosen = qr(scaled.T, mode="r", pivoting=True)[1][:rank]
+    first = dict(zip((None, *covariates), design[0].tolist(), strict=True))
+    return [first, *(dict(zip(covariates, row, strict=True)) for row in differences[chosen].tolist())]
+
+
+def _free_weights(table: Table, node: Node) -> int:
+    one, other = (implied_moments(table, generic_values(table, seed))[node.block].mean[node.name] for seed in (0, 1))
+    return sum(one[key] != other[key] for key in one)
+
+
+def moment_values(
+    table: Table, moments: Sequence[Moment], values: Sequence[Any], root: Callable[[Any], Any], number: Number = float
+) -> Iterator[Any]:
+    """Yield the moments in any arithmetic. An ordinal variable's are divided by the `root` of its variance."""
+    implied = implied_moments(table, values)
+    weights = {node: 1 / root(implied[node.block].cov[node.name].get(node.name, 0)) for node in table.threshold_rows}
+    for moment in moments:
+        value = raw_moment(table, moment, values, implied, number)
+        for name in (moment.node.name, moment.other) if weights else ():
+            value = value * weights.get(Node(moment.node.block, name), 1)
+        yield value
+
+
+def raw_moment(table: Table, moment: Moment, values: Sequence[Any], implied: Sequence[Implied], number: Number) -> Any:
+    block, name = moment.node
+    if moment.kind == "covariance":
+        return implied[block].cov[name].get(moment.other, 0)
+    mean = implied[block].mean[name]
+    total = sum(mean[key] if w == 1 else number(exact(w)) * mean[key] for key, w in moment.design.items() if key in mean)
+    if moment.kind == "mean" and table.blocks[block].level == 2:
+        total = total + implied[block - 1].mean.get(name, {}).get(None, 0)
+    return total if moment.row is None else values[moment.row] - total

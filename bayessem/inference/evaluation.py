@@ -1,0 +1,60 @@
+"""The prior and the likelihood apart, at given values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayessem.inference.climbing import Climber
+from bayessem.inference.coordinates import Chart, coordinates_of, signable_rows
+from bayessem.inference.densities import log_density
+from bayessem.inference.likelihoods.parts import Part
+from bayessem.inference.program import Tape
+from bayessem.inference.target import Compiled, Density, Floats, Frame, Target
+from bayessem.inference.threads import single_threaded_blas
+from bayessem.spec.covariances import covariance_sets
+from bayessem.spec.moments import as_array
+from bayessem.spec.specification import Specification
+
+STIFF = 1e-4  # the softness of an inequality, as a share of its margin's posterior SD
+
+
+def log_priors(spec: Specification, values: Floats) -> dict[int, Floats]:
+    """Return each independent row's term, up to a constant. A set's LKJ term goes to its first correlation."""
+    table, terms = spec.table, {}
+    for row, quantity in spec.prior_quantities(values).items():
+        prior, is_correlation = spec.priors[row].prior, table.parameters[row].kind == "covariances"
+        term = 0.0 if prior.family == "lkj" else log_density(prior, (quantity + 1) / 2 if is_correlation else quantity)
+        terms[row] = term + np.zeros(values.shape[1:])
+    for members in covariance_sets(table):
+        for row in [row for row in members.cells.values() if row in terms and spec.priors[row].prior.family == "lkj"][:1]:
+            matrix = as_array(members.matrix(lambda _: 1.0, lambda cell: table.correlation(cell, values), 0.0), values.shape[1:])
+            terms[row] = (spec.priors[row].prior.arguments[0] - 1) * np.linalg.slogdet(matrix)[1]
+    return terms
+
+
+def is_marginal(parts: Sequence[Part]) -> bool:
+    """Whether the kernels give the likelihood itself, and not one term of an average."""
+    return not any(part.statistics.noise for part in parts)
+
+
+def log_likelihoods(spec: Specification, parts: Sequence[Part], values: Floats) -> Floats:
+    """Return the total for each of (row, ...) values, up to a constant."""
+    table, tape = spec.table, Tape()
+    compiled = Compiled(table, parts, tape, table.complete({row: tape.input() for row in table.independent}), 0.0)
+    target = Target(compiled, [Frame(np.zeros(compiled.size), np.eye(compiled.size))])
+    return target.evaluate(values[list(table.independent)].reshape(compiled.size, -1).T)[0].reshape(values.shape[1:])
+
+
+def best_fit(spec: Specification, parts: Sequence[Part], n: int, draws: Floats) -> Floats:
+    """Return the values with the highest likelihood, climbing from the best of some (row, draw) values."""
+    spec = replace(spec, priors=spec.defaults)  # a user's priors may cut the range
+    chart = Chart(signable_rows(spec))
+    with single_threaded_blas():
+        draws = draws[:, np.argsort(-log_likelihoods(spec, parts, draws))]
+        points = np.array([coordinates_of(spec, chart, draw) for draw in draws.T[:20]])
+        spreads = Density(spec, parts, chart, flat=True).margins.run(points.T).std(axis=1)
+        density = Density(spec, parts, chart, (STIFF * np.where(spreads > 0, spreads, 1.0)).tolist(), flat=True)
+        climber = Climber(density, np.zeros(0), n)
+        mode = climber.settle(climber.ascend(points[0]))
+        return density.values.run(climber.ascend(mode.frame.centre, mode.frame.scaling).frame.centre)

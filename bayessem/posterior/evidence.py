@@ -1,0 +1,59 @@
+"""What the posterior itself shows about who decides each parameter."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayessem.posterior.draws import Posterior
+from bayessem.posterior.mixing import Floats
+from bayessem.posterior.tree import by_draw
+
+
+def rank_correlations(posterior: Posterior) -> pd.DataFrame:
+    """Ranks follow a curved ridge. Rows that are one parameter under two names count as uncorrelated."""
+    table = posterior.spec.table
+    ranks = pd.DataFrame({name: draws.ravel() for name, draws in posterior.reported.items()}).rank()
+    with np.errstate(all="ignore"):
+        matrix = np.nan_to_num(np.atleast_2d(np.corrcoef(ranks.fillna(ranks.mean()).to_numpy().T)))
+    position = {row: place for place, row in enumerate(table.free)}
+    np.fill_diagonal(matrix, 0.0)
+    for rows in table.copies.values():
+        matrix[np.ix_(*[[position[row] for row in rows]] * 2)] = 0.0
+    return pd.DataFrame(matrix, ranks.columns, ranks.columns)
+
+
+def sensitivities(posterior: Posterior, log_densities: Mapping[str, Floats]) -> pd.DataFrame:
+    """Return ArviZ's power-scaling sensitivity (Kallioinen et al. 2024) to the "prior" and the "likelihood"."""
+    from arviz_stats import psense
+
+    names = [name for name in posterior.mixing.dropna(subset="ess_bulk").index if not np.isnan(posterior.reported[name]).any()]
+    groups = {"posterior": by_draw({"values": (("name",), np.stack([posterior.reported[n] for n in names], axis=-1))}, {"name": names})}
+    found = pd.DataFrame(np.nan, list(posterior.reported), ["prior", "likelihood"])
+    for part, total in log_densities.items():
+        if np.ptp(total) == 0:
+            found.loc[names, part] = 0.0
+        elif total.size >= 100:
+            tree = xr.DataTree.from_dict(groups | {f"log_{part}": by_draw({"total": (("term",), total[..., None])}, {"term": [0]})})
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                found.loc[names, part] = psense(tree, group=part)["values"].to_numpy()
+    return found
+
+
+def evidence_of(posterior: Posterior, prior: Posterior, status: pd.Series, errors: pd.Series, sensitivity: pd.DataFrame) -> pd.DataFrame:
+    free = [posterior.spec.table.parameters[row].name for row in posterior.spec.table.free]
+    correlations = rank_correlations(posterior)[free]
+    partners = correlations.abs().idxmax(axis=1)
+    columns = {
+        "status": status,
+        "prior_sd": prior.sds,
+        "posterior_sd": posterior.sds,
+        "likelihood_se": errors.mask(status == "unidentified", np.inf),
+        "partner": partners,
+        "correlation": pd.Series({name: correlations.at[name, partner] for name, partner in partners.items()}),
+        "prior_sensitivity": sensitivity["prior"],
+        "likelihood_sensitivity": sensitivity["likelihood"],
+    }
+    return pd.DataFrame(columns).join(posterior.mixing).rename_axis("name")

@@ -1,0 +1,58 @@
+"""Whether the data or the prior decide each reported parameter."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from bayessem.data.sample import Sample
+from bayessem.posterior.draws import Posterior
+from bayessem.posterior.information import Information
+from bayessem.posterior.mixing import Floats
+from bayessem.spec.functions import ON_ARRAYS
+
+WEAK_RATIO = 2.5
+DRAWS, FIRST_DRAWS = 100, 10
+_NUMBERS_AT_ONCE = 2_000_000
+_RIDGE = 1e-11  # on the scaled information; it makes flat directions finite, and they are orthogonal to the identified
+
+
+def likelihood_errors(posterior: Posterior, information: Information, count: int) -> pd.DataFrame:
+    """Return the standard error that the likelihood alone gives each reported parameter, at each of some draws."""
+    values = posterior.thinned(count)
+    step = max(_NUMBERS_AT_ONCE // len(posterior.spec.table.free) ** 2, 1)
+    with np.errstate(all="ignore"):
+        errors = [_errors(posterior, information, values[:, at : at + step]) for at in range(0, values.shape[1], step)]
+    return pd.DataFrame(np.vstack(errors), columns=list(posterior.reported))
+
+
+def _errors(posterior: Posterior, information: Information, values: Floats) -> Floats:
+    table = posterior.spec.table
+    matrices = information.at(values)
+    scales = np.sqrt(np.maximum(np.diagonal(matrices, axis1=1, axis2=2), 1e-300))[:, None]
+    inverse = np.linalg.inv(matrices / scales / scales.mT + _RIDGE * np.eye(matrices.shape[1]))
+    steps = 1e-5 * posterior.values[list(table.independent)].std(axis=(1, 2)) + 1e-300
+    axes = dict(zip(table.independent, np.eye(len(steps)), strict=True))
+    forms = np.array([sum((float(w) * axes[t] for t, w in form.terms.items()), np.zeros(len(steps))) for form in table.forms])
+    up, down = (
+        table.evaluate_definitions(lambda row, side=side: values[row, :, None] + side * steps * forms[row], ON_ARRAYS, np.float64)  # type: ignore[misc]
+        for side in (1, -1)
+    )
+    slopes = [*forms[list(table.free)], *((up[name] - down[name]) / (2 * steps) for name in table.definitions)]
+    gradients = np.stack(np.broadcast_arrays(*slopes, scales[:, 0])[:-1], axis=1) / scales
+    return np.sqrt(np.abs((gradients @ inverse * gradients).sum(axis=2)))  # type: ignore[no-any-return]
+
+
+def statuses(posterior: Posterior, sample: Sample, unidentified: Collection[str]) -> pd.Series:
+    """Weak: over 100 draws, the likelihood's median standard error exceeds 2.5 posterior SDs.
+
+    If no parameter exceeds that at any of ten draws, its median hardly can, and the others are not looked at.
+    """
+    information = Information(posterior.spec.table, sample)
+    judged = [name for name in posterior.mixing.dropna(subset="ess_bulk").index if name not in unidentified]
+    limits = WEAK_RATIO * posterior.sds[judged]
+    weak = (likelihood_errors(posterior, information, FIRST_DRAWS)[judged] > limits).any()
+    if weak.any():
+        weak = likelihood_errors(posterior, information, DRAWS)[judged].median() > limits
+    names = list(posterior.reported)
+    return pd.Series(["unidentified" if n in unidentified else "weak" if weak.get(n) else "identified" for n in names], names)

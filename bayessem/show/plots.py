@@ -1,0 +1,111 @@
+"""Pictures of what the data determine."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayessem.posterior.pictures import Marginal, Pair
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, VERMILION, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#8C8C8C"
+_STATUS_COLOURS = {"identified": GREEN, "weak": "#A66F00", "unidentified": VERMILION}
+_PLAIN: dict[str, Any] = {"parse_math": False}  # a name with dollar signs stays text
+MOST_POINTS = 3000
+
+
+def _panels(rows: int, columns: int, width: float, height: float, **shared: Any) -> tuple[Figure, Any]:
+    figure, axes = plt.subplots(rows, columns, figsize=(width * columns, height * rows + 0.4), squeeze=False, layout="constrained", **shared)
+    for panel in axes.flat:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _legend(figure: Figure, columns: int) -> Figure:
+    entries = {label: handle for panel in figure.axes for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)}
+    legend = figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False, markerscale=3)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def _window(draws: np.ndarray, ends: Sequence[float] = ()) -> tuple[float, float]:
+    """Return a range with nearly all draws, and those ends that are not far from them."""
+    low, high = np.nanquantile(draws, [0.002, 0.998])
+    near = [end for end in ends if abs(end - (low + high) / 2) < 1.5 * (high - low)]
+    low, high = min([low, *near]), max([high, *near])
+    margin = 0.06 * (high - low) or 1.0
+    return float(low - margin), float(high + margin)
+
+
+def _draw_pair(panel: Axes, pair: Pair, window: Pair | None = None) -> None:
+    step = math.ceil(len(pair.x) / MOST_POINTS)
+    panel.scatter(pair.x[::step], pair.y[::step], s=5, alpha=0.3, color=BLUE, linewidths=0, label="posterior draws")
+    frame = window or pair
+    xlim, ylim = _window(frame.x, frame.x_bounds), _window(frame.y, frame.y_bounds)
+    if pair.outline is not None:
+        across, low, high = pair.outline.T
+        low, high = np.clip([low, high], 2 * ylim[0] - ylim[1], 2 * ylim[1] - ylim[0])
+        panel.plot(across, low, color=VERMILION, linewidth=2, label="equally good fits")
+        if not np.allclose(low, high, equal_nan=True):
+            panel.plot(across, high, color=VERMILION, linewidth=2)
+            panel.fill_between(across, low, high, color=VERMILION, alpha=0.08, linewidth=0)
+        if pair.equation:
+            corner = (0.97, "right") if pair.correlation < 0 else (0.03, "left")
+            panel.text(corner[0], 0.97, pair.equation, transform=panel.transAxes, ha=corner[1], va="top", color=VERMILION, backgroundcolor="white", **_PLAIN)
+    for line, ends in ((panel.axvline, pair.x_bounds), (panel.axhline, pair.y_bounds)):
+        for end in filter(math.isfinite, ends):
+            line(end, color=GREY, linestyle="--", linewidth=1, label="bounds", zorder=0)
+    panel.set(xlim=xlim, ylim=ylim)
+    panel.set_xlabel(pair.x_name, **_PLAIN)
+    panel.set_ylabel(pair.y_name, **_PLAIN)
+
+
+def ridge_figure(pairs: Sequence[Pair]) -> Figure:
+    columns = min(len(pairs), 3)
+    figure, axes = _panels(math.ceil(len(pairs) / columns), columns, 5.6 if columns == 1 else 4.4, 4.2)
+    for panel, pair in zip(axes.flat, pairs, strict=False):
+        _draw_pair(panel, pair)
+        panel.set_title(pair.title, **_PLAIN)
+    for panel in axes.flat[len(pairs) :]:
+        panel.remove()
+    return _legend(figure, 3)
+
+
+def sample_sizes_figure(rows: Sequence[Sequence[Pair]], sizes: Sequence[int], truths: Sequence[tuple[float, float]]) -> Figure:
+    figure, axes = _panels(len(rows), len(sizes), 3.4, 3.2)
+    for panels, pairs, truth in zip(axes, rows, truths, strict=True):
+        for panel, pair, size in zip(panels, pairs, sizes, strict=True):
+            _draw_pair(panel, pair, window=pairs[0])
+            panel.plot(*truth, "+", color="black", markersize=9, label="true values", scalex=False, scaley=False)
+            panel.set_title(f"{pair.title}, n = {size:,}", fontsize="medium", **_PLAIN)
+    _legend(figure, 4).legends[0].legend_handles[-1].set_markersize(9)  # type: ignore[union-attr]
+    return figure
+
+
+def identification_figure(marginals: Sequence[Marginal]) -> Figure:
+    columns = min(len(marginals), 3 if len(marginals) < 10 else 4)
+    figure, axes = _panels(math.ceil(len(marginals) / columns), columns, 3.3 if columns > 1 else 5, 2.4)
+    for panel, marginal in zip(axes.flat, marginals, strict=False):
+        low, high = _window(marginal.posterior, marginal.bounds)
+        edges = np.linspace(low - 0.4 * (high - low), high + 0.4 * (high - low), 61)
+        for draws, bins, style in (
+            (marginal.prior, edges[::4], {"color": GREY, "alpha": 0.45, "label": "prior"}),
+            (marginal.posterior, edges, {"color": BLUE, "alpha": 0.6, "label": "posterior"}),
+        ):
+            panel.stairs(np.histogram(draws, bins)[0] / len(draws) / np.diff(bins), bins, fill=True, **style)  # type: ignore[arg-type]
+        for end, error in zip(marginal.bounds, marginal.errors, strict=True):
+            if math.isfinite(end):
+                panel.axvline(end, color=VERMILION, linestyle="--", linewidth=1.2, label="bounds")
+            if math.isfinite(end) and error > 0:
+                panel.axvspan(end - 2 * error, end + 2 * error, color=VERMILION, alpha=0.13, linewidth=0, label="± 2 SE")
+        panel.set(xlim=edges[[0, -1]], ylabel="density", yticks=[])
+        panel.set_xlabel(marginal.name, **_PLAIN)
+        panel.set_title(marginal.status, color=_STATUS_COLOURS[marginal.status], fontsize="medium")
+    for panel in axes.flat[len(marginals) :]:
+        panel.remove()
+    return _legend(figure, 4)

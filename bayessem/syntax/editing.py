@@ -1,0 +1,69 @@
+"""Changes to a model's text that leave the rest of it as the user wrote it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from bayessem.syntax.scanner import Span, quote
+from bayessem.syntax.statements import Relation, Setting, Statements, Variable
+
+
+def spell(variable: Variable) -> str:
+    return ":".join(quote(part.name) for part in variable.factors or (variable,))
+
+
+def with_modifier(
+    statements: Statements, section: Sequence[Relation], sides: tuple[str, str, str], modifier: str, drop: Sequence[Setting]
+) -> str:
+    """Return the text with `modifier*` on one parameter of a section, in place of the settings in `drop`."""
+    lhs, op, rhs = sides
+    ends = [(lhs, rhs), (rhs, lhs)] if op == "~~" else [(lhs, rhs)]
+    matches = [r for r in section if r.op == op and (r.lhs.name, r.rhs.name) in ends]
+    if not matches:
+        names = {v.name: spell(v) for r in statements.relations for v in (r.lhs, r.rhs)}
+        return with_lines(section, [_line(names[lhs], op, [f"{modifier}*{'1' if op == '~1' else names.get(rhs, rhs)}"])])
+    text = _statement(section[0]).source
+    for span in reversed(dict.fromkeys(map(_statement, matches))):
+        lines = []
+        for (left, operator), relations in groupby((r for r in section if r.statement == span), lambda r: (spell(r.lhs), r.op.removesuffix("1"))):
+            terms = [
+                (f"{modifier}*" if r is matches[0] else "") + _term(replace(r, modifiers=tuple(m for m in r.modifiers if m.setting not in drop)))
+                if r in matches
+                else _term(r)
+                for r in relations
+            ]
+            lines.append(_line(left, operator, terms))
+        text = text[: span.start] + f"\n{_indent(span)}".join(lines) + text[span.end :]
+    return text
+
+
+def with_lines(section: Sequence[Relation], lines: Sequence[str]) -> str:
+    """Return the text with new lines after a section's last statement."""
+    last = _statement(section[-1])
+    rest_of_line = last.source[last.end :].partition("\n")[0]
+    end = last.end + len(rest_of_line)
+    return last.source[:end] + "".join(f"\n{_indent(last)}{line}" for line in lines) + last.source[end:]
+
+
+def _statement(relation: Relation) -> Span:
+    assert relation.statement
+    return relation.statement
+
+
+def _indent(span: Span) -> str:
+    line = span.source[: span.start].rpartition("\n")[2]
+    return line[: len(line) - len(line.lstrip())]
+
+
+def _line(left: str, op: str, terms: Sequence[str]) -> str:
+    return f"{left} {op.removesuffix('1')} {' + '.join(terms)}"
+
+
+def _term(relation: Relation) -> str:
+    if relation.op == "=~" and relation.lhs.name == relation.rhs.name:
+        return "0"
+    prefixes = {
+        m.span.start: f"start({m.span.text})" if m.setting == "start" and not m.span.text.startswith("start") else m.span.text
+        for m in relation.modifiers
+    }
+    return "*".join([*prefixes.values(), "1" if relation.op == "~1" else spell(relation.rhs)])
