@@ -1,11 +1,11 @@
 """Sampling on until the draws converge."""
 
+import logging
 import secrets
 import sys
 
 from bayessem.data.sample import Sample
 from bayessem.errors import BayesSEMError, whole_number
-from bayessem.inference.likelihoods.choice import parts_of
 from bayessem.inference.sampler import Sampler
 from bayessem.inference.threads import single_threaded_blas
 from bayessem.posterior.draws import MAX_STORED, Posterior
@@ -23,6 +23,7 @@ def sample_posterior(
     seed: int | None,
     cores: int | None,
     progress: bool | None,
+    has_ridge: bool = False,
 ) -> tuple[Posterior, int]:
     """Return the first round that converges, or else the best, and the seed. With no sample, it is of the prior."""
     draws = None if draws is None else whole_number("draws", draws, 10)
@@ -37,15 +38,14 @@ def sample_posterior(
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
     with single_threaded_blas():
-        parts, n = (parts_of(spec.table, sample), sum(sample.sizes)) if sample else ([], 1)
-        sampler = Sampler(spec, parts, n, draws=draws, chains=chains, seed=seed, cores=cores, progress=progress)
+        sampler = Sampler(spec, sample, has_ridge=has_ridge, draws=draws, chains=chains, seed=seed, cores=cores, progress=progress)
         best = None
         while True:
             run = sampler.run()
             values, turned, _ = relabelled(spec, run.values)
             posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes)
             state = posterior.convergence
-            sampler.log.append(f"ess{state.ess:.0f}({state.ess_of}) r{state.r_hat:.3f}"); sample_posterior.log = sampler.log
+            logging.getLogger(__name__).debug("%s", state)
             best = posterior if best is None or state.badness < best.convergence.badness else best
             if state.converged or not sampler.improve(state.shortfall, state.diverged, state.r_hat > STUCK_R_HAT):
                 return best, seed

@@ -179,7 +179,8 @@ class Model(Shown):
         """
         from bayessem.fitting import sample_posterior
 
-        return self._fitted(*sample_posterior(self._spec, self._data("fit()"), draws, chains, seed, cores, progress))
+        sample, has_ridge = self._data("fit()"), self._draft.deficiency > 0
+        return self._fitted(*sample_posterior(self._spec, sample, draws, chains, seed, cores, progress, has_ridge))
 
     def attach(self, idata: "xr.DataTree") -> "Fit":
         """Return a `Fit` of draws that were sampled from `to_pymc()`. Mirror modes are turned to one orientation."""

@@ -149,7 +149,7 @@ def _few_indicators(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator
             "fixes only a product, so a stronger link to one can be traded for a weaker link to the other."
         )
         yield "two indicators", explanation, [node]
-    if single and len(latents) == len(single):
+    if single:
         explanation = (
             f"{_named(table, single)} {'has' if len(single) == 1 else 'each have'} one indicator, whose error variance is "
             "free. One measurement cannot be split into true score and error."

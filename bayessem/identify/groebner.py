@@ -11,18 +11,31 @@ from flint import fmpq, fmpq_mpoly_ctx, fmpz_mpoly_ctx, fmpz_mpoly_vec
 MOST_SOLUTIONS = 1 << 16
 
 
+def _outright(polynomial: Any) -> int | None:
+    """Return the last variable that occurs only in a term of its own, to the first power."""
+    linear = (powers.index(1) for powers in reversed(polynomial.monoms()) if sum(powers) == 1)
+    return next((k for k in linear if polynomial.derivative(k).is_constant()), None)
+
+
+def _moved(polynomial: Any, k: int, step: Any) -> Any:
+    """Return the polynomial with `step` added to variable k, by Taylor's formula."""
+    term, power, order = polynomial.derivative(k), step, 1
+    while term != 0:
+        polynomial, order = polynomial + term * power, order + 1
+        term, power = term.derivative(k) / order, power * step if term.derivative(k) != 0 else power
+    return polynomial
+
+
 def _without_linear_variables(system: list[Any]) -> list[Any]:
     """Substitute each variable that some equation gives outright, the simplest first."""
     while True:
         system = sorted((p for p in system if p != 0), key=lambda p: (p.total_degree(), len(p)))
-        solvable = ((p, k) for p in system for k, degree in reversed(list(enumerate(p.degrees()))) if degree == 1)
-        found = next(((p, k) for p, k in solvable if p.derivative(k).is_constant()), None)
+        found = next(((p, k) for p in system if (k := _outright(p)) is not None), None)
         if found is None:
             return system
         equation, k = found
-        variables = list(equation.context().gens())
-        variables[k] -= equation / equation.derivative(k).leading_coefficient()
-        system = [p.compose(*variables) if p.degrees()[k] > 0 else p for p in system if p is not equation]
+        step = -equation / equation.derivative(k).leading_coefficient()
+        system = [_moved(p, k, step) for p in system if p is not equation]
 
 
 def _standard_monomials(leads: Sequence[tuple[int, ...]], size: int) -> int | None:
@@ -40,7 +53,7 @@ def count_solutions(size: int, equations: list[list[tuple[list[int], int, int]]]
     """Each term is (exponents, numerator, denominator). Return None for too many solutions to count."""
     rationals = fmpq_mpoly_ctx.get(("x", size), "degrevlex")
     system = _without_linear_variables([rationals.from_dict({tuple(e): fmpq(a, b) for e, a, b in terms}) for terms in equations])
-    used = [k for k in range(size) if any(p.degrees()[k] > 0 for p in system)]
+    used = sorted({k for p in system for k, degree in enumerate(p.degrees()) if degree > 0})
     if not used:
         return int(not system)
     integers = fmpz_mpoly_ctx.get(("x", len(used)), "degrevlex")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.inference.densities import has_mass_at_zero, log_density
+from bayessem.inference.funnels import Funnel
 from bayessem.inference.program import ON_VALUES, Op, apply, exp, log_abs, softplus, sqrt
 from bayessem.spec.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.distributions import POWER_OF_SD, Prior
@@ -33,6 +34,7 @@ class Chart:
 
     signed: frozenset[int] = frozenset()
     pivots: Mapping[Node, int] = field(default_factory=dict)
+    funnels: tuple[Funnel, ...] = ()
 
 
 def signable_rows(spec: Specification) -> frozenset[int]:
@@ -58,11 +60,13 @@ class Walk:
         self.margins: list[Any] = []
         self._values: dict[int, Any] = {}
         self._sds: dict[int, Any] = {}
+        self._funnelled: dict[int, Any] = {}
         self._scales = {row: self._pivot(row) for row in dict.fromkeys(chart.pivots.values())}
         rows = {kind: [row for row in self.table.independent if self.table.parameters[row].kind in kind] for kind in _ORDER}
         variances, paths, intercepts = rows.values()
         for row in variances:
             self._variance(row)
+        self._funnelled = {row: value for funnel in chart.funnels for row, value in self._funnel(funnel).items()}
         for row in paths:
             self.value(row)
         self._shifts = spec.shifts(self.value)
@@ -105,6 +109,8 @@ class Walk:
     def _ranged(self, row: int, low: Any, high: Any, origin: Any, unit: Any, of: Callable[[float], float] = float) -> Any:
         """Return a new quantity within bounds, where None is no bound. It is the function `of` of the row's value."""
         if low is None and high is None:
+            if row in self._funnelled:
+                return self._funnelled[row]
             self.log_jacobian += log_abs(unit)
             return unit * self._coordinate(row, lambda value: (of(value) - origin) / unit) + origin
         if low is None or high is None:
@@ -132,6 +138,14 @@ class Walk:
             sd = quantity if power == 1 else sqrt(quantity) if power == 2 else 1 / sqrt(quantity)
         self.log_prior += log_density(entry.prior, quantity)
         self._sds[row], self._values[row] = sd, sd * sd
+
+    def _funnel(self, funnel: Funnel) -> dict[int, Any]:
+        """The inverse gives the funnel's centre, which is all that a start needs."""
+        width = self._sds[funnel.variance] / self.spec.priors[funnel.variance].unit
+        steps = [self._coordinate(row, lambda _: 0.0) * (width if k < funnel.narrow else 1.0) for k, row in enumerate(funnel.rows)]
+        self.log_jacobian += funnel.narrow * log_abs(width)
+        columns = zip(funnel.rows, funnel.centre.tolist(), funnel.basis.T.tolist(), strict=True)
+        return {row: sum(step * weight for step, weight in zip(steps, line, strict=True)) + centre for row, centre, line in columns}
 
     def _path(self, row: int) -> None:
         entry, path = self.spec.priors[row], self.table.parameters[row]

@@ -18,7 +18,7 @@ MAX_MODES = 8
 NEGLIGIBLE = 7.0  # a mode with less than exp(-7) of the best one's mass is left out
 HOPELESS = 60.0  # a mirror image this far below a mode is not climbed from
 RESTARTS, RESTARTS_WITH_LOOPS = 2, 8
-SAME_MODE = 3.0  # a distance, in posterior SDs
+VALLEY = 12.0  # chains find a way round a shallower dip on the straight line between two modes
 
 
 class Search:
@@ -34,7 +34,7 @@ class Search:
         markers = [row for row, _ in table.paths if row in table.constants]
         self._mirrors = list(dict.fromkeys([*self._equivalent, *reflections(table, released=markers)]))
 
-    def modes(self, start: Sequence[float]) -> list[Mode]:
+    def modes(self, start: Sequence[float], has_ridge: bool) -> list[Mode]:
         """Return the distinct modes, the heaviest first."""
         best = self.climber.settle(self.climber.ascend(self._feasible(start)))
         if len(self.density.softness):
@@ -43,6 +43,8 @@ class Search:
         found = [best]
         for point in self._scattered(start):
             self._consider(point, found)
+        if has_ridge and not loops_of(self.spec.table):
+            del found[1:]  # climbs end at different places on one ridge
         visited: list[Mode] = []
         while len(visited) < MAX_MODES and (pending := [m for m in found if not any(m is v for v in visited)]):
             visited.append(pending[0])
@@ -50,6 +52,8 @@ class Search:
                 point = self._point(self._reflected(self._values(pending[0].frame.centre), reflection))
                 if self.climber.height(point) > found[0].height - HOPELESS:
                     self._consider(point, found)
+        if self._n < self.density.size and not self.density.chart.pivots:
+            del found[1:]  # so few rows dig no valley that a chain cannot cross
         return self._tightened(found) if len(self.density.softness) else found
 
     def _values(self, point: Floats) -> Floats:
@@ -118,7 +122,7 @@ class Search:
             if np.sum(((turned - goal) / units) ** 2) < np.sum(((values - goal) / units) ** 2):
                 values = turned
         here, there = self._point(values), self._point(goal)
-        lowest = min(self.climber.height(here), settled.height) - SAME_MODE**2 / 2
+        lowest = min(self.climber.height(here), settled.height) - VALLEY
         return all(self.climber.height(here + share * (there - here)) > lowest for share in np.linspace(0.05, 0.95, 10))
 
     def _margin_sds(self, frame: Frame) -> Floats:

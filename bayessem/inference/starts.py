@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from bayessem.data.sample import Sample
 from bayessem.inference.coordinates import Chart, signable_rows
+from bayessem.inference.funnels import funnels_of
 from bayessem.spec.linear import Linear
 from bayessem.spec.moments import loops_in_order
 from bayessem.spec.specification import Specification
@@ -105,7 +107,7 @@ def with_central_means(spec: Specification, independent: Mapping[int, float], ke
     return table.complete(starts | dict(keep))
 
 
-def chart_for(spec: Specification, sketch: Sketch, n: int) -> Chart:
+def chart_for(spec: Specification, sketch: Sketch, sample: Sample) -> Chart:
     """Measure a factor's paths in its own scale wherever the data are clear that it exists."""
     table, signed = spec.table, set(signable_rows(spec))
     caused = {path.target for _, path in table.paths}
@@ -117,7 +119,7 @@ def chart_for(spec: Specification, sketch: Sketch, n: int) -> Chart:
         leads = [table.parameters[lead].source for row, _ in paths if (lead := table.forms[row].copied_row) is not None]
         if not free and leads and leads[0] in pivots:
             pivots[latent] = pivots[leads[0]]
-        clear = sketch.strength.get(latent, 0.0) * np.sqrt(n) > CLEAR_CORRELATION
+        clear = sketch.strength.get(latent, 0.0) * np.sqrt(sum(sample.sizes)) > CLEAR_CORRELATION
         summed = any(table.forms[row].constant and table.forms[row].terms for row, _ in paths)
         if not (free and clear and len(markers) <= 1 and variance in spec.priors) or summed:
             continue
@@ -128,4 +130,5 @@ def chart_for(spec: Specification, sketch: Sketch, n: int) -> Chart:
             signed -= set() if markers else {variance}
         elif weak and spec.priors[strongest].prior.support == (-np.inf, np.inf):
             pivots[latent] = strongest
-    return Chart(frozenset(signed), pivots)
+    funnels = tuple(funnels_of(spec, sample))
+    return Chart(frozenset(signed) - {funnel.variance for funnel in funnels if not funnel.fits_exactly}, pivots, funnels)

@@ -50,14 +50,14 @@ def _distinct(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def tightest_pair(posterior: Posterior, correlations: pd.DataFrame, names: Sequence[str]) -> tuple[str, str] | None:
-    """Return the two most correlated of these, preferring paths. A lone parameter is paired with any other."""
+    """Return the two most correlated of these, where two paths count double. A lone parameter is paired with any other."""
     table = posterior.spec.table
     names = _distinct(table, names)
     others = names if len(names) > 1 else _distinct(table, list(correlations))
     if not names or len(others) < 2:
         return None
-    bonus = pd.Series({name: 0.15 * table.parameters[table.rows_by_name[name]].is_path for name in others})
-    scores = correlations.loc[names, others].abs().add(bonus, axis=1).add(bonus[names], axis=0).stack()
+    paths = pd.Series({name: table.parameters[table.rows_by_name[name]].is_path for name in others})
+    scores = (correlations.loc[names, others].abs() * (1 + np.outer(paths[names], paths))).stack()
     return scores[[a != b for a, b in scores.index]].round(9).idxmax()  # type: ignore[return-value]
 
 

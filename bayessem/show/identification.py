@@ -83,6 +83,8 @@ def _trouble(found: Findings) -> Iterator[Element]:
         yield Code("\n".join(found.functions[:MOST_FUNCTIONS]))
         if len(found.functions) > MOST_FUNCTIONS:
             yield Paragraph(f"The attribute `functions` lists all {len(found.functions)}.")
+    else:
+        yield Paragraph("Any function of the implied moments is identified, but none here has a short formula.")
     if found.defined:
         yield Bullets([f"{name} (:=) is {'identified' if ok else 'not identified'}." for name, ok in found.defined.items()])
     for heading, repairs in (("Repairs", found.repairs), ("Or change the study", found.redesigns)):

@@ -1,0 +1,53 @@
+"""Regressions with so few rows that their coefficients' spread is that of a residual SD which may be near zero."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.data.sample import Cases, Sample, with_constant
+from bayessem.spec.specification import Specification
+from bayessem.spec.table import Node
+
+SPARE_ROWS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Funnel:
+    """The `rows` are `centre` plus coordinates times `basis`, whose first `narrow` lines shrink with the residual SD."""
+
+    variance: int
+    rows: tuple[int, ...]
+    centre: NDArray[np.float64]
+    basis: NDArray[np.float64]
+    narrow: int
+    fits_exactly: bool  # if not, the likelihood keeps the SD from zero
+
+
+def funnels_of(spec: Specification, sample: Sample) -> Iterator[Funnel]:
+    table = spec.table
+    for number, cases in enumerate(sample.groups if not (table.has_levels or table.categories) else ()):
+        block = table.blocks[number]
+        for name in block.observed if isinstance(cases, Cases) and cases.n <= len(cases.columns) + SPARE_ROWS else ():
+            assert isinstance(cases, Cases)
+            node = Node(number, name)
+            paths = {row: path.source.name for row, path in table.paths if path.target == node}
+            rows, variance = (table.intercept_rows[node], *paths), table.variance_rows[node]
+            plain = all(table.copies.get(row) == [row] and spec.priors[row].prior.support[0] == -np.inf for row in rows)
+            if not plain or variance not in spec.priors or not set(paths.values()) <= set(cases.columns):
+                continue
+            data = with_constant(cases.take([*paths.values(), name]))
+            data = data[~np.isnan(data).any(axis=1)]
+            if not 0 < len(data) <= len(rows) + SPARE_ROWS:
+                continue
+            # Coordinates in which the default priors are standard: the mean at the predictors' centres, and the slopes.
+            to_rows = np.diag([spec.priors[row].unit for row in rows])
+            to_rows[1:, 0] = -np.diag(to_rows)[1:] * [spec.scales.means.get(source, 0.0) for source in paths.values()]
+            origin = np.eye(len(rows))[0] * spec.centres[node].value
+            design = data[:, :-1] @ to_rows.T / spec.units[node]
+            _, strengths, directions = np.linalg.svd(design)
+            narrow = int((strengths > 1e-9 * strengths[0]).sum())
+            directions[:narrow] /= strengths[:narrow, None]
+            fitted = np.linalg.lstsq(design, (data[:, -1] - origin[0]) / spec.units[node], rcond=1e-9)[0]
+            yield Funnel(variance, rows, origin + fitted @ to_rows, directions @ to_rows, narrow, narrow == len(data))
