@@ -50,7 +50,9 @@ class Analysis:
     def prior(self) -> Posterior:
         """Draws of the prior as it stands once constraints and positive definiteness have cut it."""
         chains, draws = self.posterior.values.shape[1:]
-        return sample_posterior(self.posterior.spec, None, min(max(draws, 500), 2000), chains, self.seed, None, False)[0]
+        return sample_posterior(self.posterior.spec, None, min(max(draws, 500), 2000), chains, self.seed, None, False)[
+            0
+        ]
 
     @cached_property
     def _parts(self) -> list[Part]:
@@ -59,7 +61,9 @@ class Analysis:
     @cached_property
     def explorer(self) -> Explorer:
         if evaluation.is_marginal(self._parts):
-            best = evaluation.best_fit(self.posterior.spec, self._parts, sum(self.sample.sizes), self.posterior.thinned(200))
+            best = evaluation.best_fit(
+                self.posterior.spec, self._parts, sum(self.sample.sizes), self.posterior.thinned(200)
+            )
         else:
             best = central_values(self.posterior, self.flatness)
         return Explorer(self.posterior, self.flatness, best)
@@ -81,7 +85,12 @@ class Analysis:
 
     def marginal(self, name: str) -> pictures.Marginal:
         table, status = self.posterior.spec.table, self.status_of(name)
-        drawn = pictures.title_of(table, name), status, self.prior.draws(name).ravel(), self.posterior.draws(name).ravel()
+        drawn = (
+            pictures.title_of(table, name),
+            status,
+            self.prior.draws(name).ravel(),
+            self.posterior.draws(name).ravel(),
+        )
         if status != "unidentified":
             return pictures.Marginal(*drawn)
         bounds = self.explorer.bounds(table.expression(name))

@@ -48,7 +48,14 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     fit = commands.add_parser("fit", parents=[shared], help="fit a model to a CSV file")
     fit.add_argument("data", metavar="DATA", help="a CSV file")
-    fit.add_argument("--prior", nargs=2, action="append", default=[], metavar=("KEY", "PRIOR"), help="a kind, name or label, and its prior")
+    fit.add_argument(
+        "--prior",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("KEY", "PRIOR"),
+        help="a kind, name or label, and its prior",
+    )
     fit.add_argument("--draws", type=int, help="draws in each chain (default: until converged)")
     fit.add_argument("--chains", type=int, default=4, help="the number of chains (default: 4)")
     fit.add_argument("--seed", type=int, help="gives the same draws again")
@@ -96,7 +103,9 @@ def _demo(arguments: argparse.Namespace) -> int:
     try:
         fit.plot_ridge().savefig(arguments.picture, dpi=150)
     except (OSError, ValueError) as error:
-        raise BayesSEMError(f"Cannot save '{arguments.picture}': {error}. Choose another place with --picture.") from None
+        raise BayesSEMError(
+            f"Cannot save '{arguments.picture}': {error}. Choose another place with --picture."
+        ) from None
     print(f"\nThe ridge is pictured in {arguments.picture}.")
     return 0
 

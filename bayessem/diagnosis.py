@@ -24,7 +24,9 @@ class Diagnosis(Shown):
         which it correlates most, and its power-scaling sensitivity.
     """
 
-    def __init__(self, verdicts: Sequence[Finding], others: Sequence[Finding], convergence: Convergence, evidence: pd.DataFrame) -> None:
+    def __init__(
+        self, verdicts: Sequence[Finding], others: Sequence[Finding], convergence: Convergence, evidence: pd.DataFrame
+    ) -> None:
         self._verdicts, self._others = verdicts, others
         self.findings = [*verdicts, *others]
         self.convergence, self.evidence = convergence, evidence

@@ -75,7 +75,9 @@ class Fit(Shown):
         """Add to `idata`, and return it: `log_likelihood`, `log_prior`, `posterior_predictive`, `prior` or `prior_predictive`."""
         analysis, idata = self._analysis, self.idata
         for name in (name for name in names if name not in _GROUPS):
-            raise BayesSEMError(f"There is no group '{name}'.{suggest(str(name), _GROUPS)} The groups are {listing(_GROUPS)}.")
+            raise BayesSEMError(
+                f"There is no group '{name}'.{suggest(str(name), _GROUPS)} The groups are {listing(_GROUPS)}."
+            )
         for name in (name for name in names if name not in idata.children):
             if name == "log_likelihood":
                 idata[name] = row_groups.log_likelihood_group(self._posterior, analysis.sample)
@@ -87,7 +89,9 @@ class Fit(Shown):
                 idata[name] = parameter_group(analysis.prior)
             else:
                 source = analysis.prior if name == "prior_predictive" else self._posterior
-                idata[name], idata["observed_data"] = row_groups.predictive_groups(source, analysis.sample, np.random.default_rng(analysis.seed))
+                idata[name], idata["observed_data"] = row_groups.predictive_groups(
+                    source, analysis.sample, np.random.default_rng(analysis.seed)
+                )
         return idata
 
     def bounds(self, name: str) -> Bounds:
@@ -118,14 +122,22 @@ class Fit(Shown):
         if (x is None) != (y is None):
             raise BayesSEMError("plot_ridge() takes both x and y, or neither.")
         analysis = self._analysis
-        pairs = [(x, y)] if x and y else pictures.chosen_pairs(self._posterior, analysis.identification.problems, analysis.status)
+        pairs = (
+            [(x, y)]
+            if x and y
+            else pictures.chosen_pairs(self._posterior, analysis.identification.problems, analysis.status)
+        )
         return ridge_figure([analysis.pair(*pair) for pair in pairs])
 
     def plot_identification(self, names: str | Sequence[str] | None = None) -> "Figure":
         """Plot each parameter's prior, posterior and bounds. By default up to 12, the unidentified and weak first."""
         from bayessem.show.plots import identification_figure
 
-        chosen = [names] if isinstance(names, str) else list(names or pictures.chosen_marginals(self._posterior, self._analysis.status))
+        chosen = (
+            [names]
+            if isinstance(names, str)
+            else list(names or pictures.chosen_marginals(self._posterior, self._analysis.status))
+        )
         return identification_figure([self._analysis.marginal(name) for name in chosen])
 
     def to_dict(self) -> dict[str, Any]:
@@ -138,7 +150,9 @@ class Fit(Shown):
             "notes": list(self.model.notes),
             "n": sum(self._analysis.sample.sizes),
             "seed": self.seed,
-            "parameters": summary.astype(object).mask(summary.isna() | summary.isin([np.inf, -np.inf]), None).to_dict("records"),
+            "parameters": summary.astype(object)
+            .mask(summary.isna() | summary.isin([np.inf, -np.inf]), None)
+            .to_dict("records"),
         }
 
     @cached_property
@@ -152,4 +166,6 @@ class Fit(Shown):
 
     def _document(self) -> Document:
         notes = [*self.model.notes, *(finding.text for finding in self._cautions)]
-        return describe_fit(self._posterior.spec, self._analysis.sample, self.summary(), self._verdicts, notes, self.seed)
+        return describe_fit(
+            self._posterior.spec, self._analysis.sample, self.summary(), self._verdicts, notes, self.seed
+        )

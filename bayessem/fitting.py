@@ -33,12 +33,16 @@ def sample_posterior(
     if not spec.table.independent:
         raise BayesSEMError("Every parameter is fixed, so there is nothing to fit. Free one, or use loglik({}).")
     if (draws or 1000) * chains * len(spec.table.parameters) > MAX_STORED:
-        raise BayesSEMError(f"These draws would hold over {MAX_STORED:,} numbers, the limit. Ask for fewer draws or chains.")
+        raise BayesSEMError(
+            f"These draws would hold over {MAX_STORED:,} numbers, the limit. Ask for fewer draws or chains."
+        )
     if progress is None:
         progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
     with single_threaded_blas():
-        sampler = Sampler(spec, sample, has_ridge=has_ridge, draws=draws, chains=chains, seed=seed, cores=cores, progress=progress)
+        sampler = Sampler(
+            spec, sample, has_ridge=has_ridge, draws=draws, chains=chains, seed=seed, cores=cores, progress=progress
+        )
         best = None
         while True:
             run = sampler.run()

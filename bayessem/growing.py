@@ -56,10 +56,23 @@ def plot_sample_sizes(
         warnings.filterwarnings("ignore", "The model is not identified", BayesSEMWarning)  # the picture says so
         fits = [model._with_data(model.simulate(size, values, seed)).fit(seed=seed)._analysis for size in sizes]
     last = fits[-1]
-    pairs = [(parameters[0], parameters[1])] if parameters else chosen_pairs(last.posterior, last.identification.problems, last.status)[:1]
+    pairs = (
+        [(parameters[0], parameters[1])]
+        if parameters
+        else chosen_pairs(last.posterior, last.identification.problems, last.status)[:1]
+    )
     if not parameters and not last.identification.identified:
         identified = list(last.status.index[last.status == "identified"])
-        pairs += filter(None, [tightest_pair(last.posterior, rank_correlations(last.posterior), identified) if len(identified) > 1 else None])
+        pairs += filter(
+            None,
+            [
+                tightest_pair(last.posterior, rank_correlations(last.posterior), identified)
+                if len(identified) > 1
+                else None
+            ],
+        )
     truth = values_by_row(table, values or {}, plain_values(table))
-    truths = [tuple(table.evaluate(table.expression(name), truth.__getitem__, ON_ARRAYS) for name in pair) for pair in pairs]
+    truths = [
+        tuple(table.evaluate(table.expression(name), truth.__getitem__, ON_ARRAYS) for name in pair) for pair in pairs
+    ]
     return sample_sizes_figure([[fit.pair(*pair) for fit in fits] for pair in pairs], sizes, truths)

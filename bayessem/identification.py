@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from functools import cached_property
 
-
 from bayessem.identify.causes import Problem, problems_of
 from bayessem.identify.counting import Counts, counts_of
 from bayessem.identify.drafts import Draft
@@ -109,9 +108,20 @@ class Identification(Shown):
 
     def to_dict(self) -> dict[str, object]:
         """Return all findings as plain data."""
-        simple = ("n_free", "n_moments", "deficiency", "identified", "unidentified", "defined", "functions", "solutions")
+        simple = (
+            "n_free",
+            "n_moments",
+            "deficiency",
+            "identified",
+            "unidentified",
+            "defined",
+            "functions",
+            "solutions",
+        )
         return {name: getattr(self, name) for name in (*simple, "second_solution")} | {
-            "problems": [{"cause": p.cause, "explanation": p.explanation, "parameters": p.parameters} for p in self.problems],
+            "problems": [
+                {"cause": p.cause, "explanation": p.explanation, "parameters": p.parameters} for p in self.problems
+            ],
             "repairs": [asdict(repair) for repair in (*self.repairs, *self.redesigns)],
         }
 

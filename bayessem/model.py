@@ -99,7 +99,13 @@ class Model(Shown):
             raise BayesSEMError(f"The first argument must be the model's text, not {type(syntax).__name__}.")
         self._statements = parse(syntax)
         self._options = read_options(
-            {"std_lv": std_lv, "orthogonal": orthogonal, "growth": growth, "fixed_x": fixed_x, "effect_coding": effect_coding},
+            {
+                "std_lv": std_lv,
+                "orthogonal": orthogonal,
+                "growth": growth,
+                "fixed_x": fixed_x,
+                "effect_coding": effect_coding,
+            },
             group="group" if group is None and group_labels(sample_cov) else group,
             group_equal=group_equal,
             group_partial=group_partial,
@@ -113,9 +119,13 @@ class Model(Shown):
         self._compile(load_sample(data, sample_cov, sample_mean, n, self._statements, self._options))
 
     def _compile(self, sample: Sample | None) -> None:
-        design, notes = (sample.design, sample.notes) if sample else design_without_data(self._statements, self._options)
+        design, notes = (
+            (sample.design, sample.notes) if sample else design_without_data(self._statements, self._options)
+        )
         self._sample, self._design = sample, design
-        self._spec = specify(self._statements, self._options, design, sample.scales if sample else Scales(), self._priors)
+        self._spec = specify(
+            self._statements, self._options, design, sample.scales if sample else Scales(), self._priors
+        )
         self._draft = Draft(self._statements, self._options, design, sample, self._spec.table)
         self._notes = (*notes, *self._spec.table.notes)
 
@@ -196,10 +206,17 @@ class Model(Shown):
         from bayessem.analysis import Analysis
         from bayessem.fitted import Fit
 
-        return Fit(self, Analysis(posterior, self._data("A fit"), self.identify(), self._draft.flatness, seed or 0), seed)
+        return Fit(
+            self, Analysis(posterior, self._data("A fit"), self.identify(), self._draft.flatness, seed or 0), seed
+        )
 
     def simulate(
-        self, n: Any, values: Mapping[str, float] | None = None, seed: int | None = None, *, cluster_size: int | None = None
+        self,
+        n: Any,
+        values: Mapping[str, float] | None = None,
+        seed: int | None = None,
+        *,
+        cluster_size: int | None = None,
     ) -> pd.DataFrame:
         """Return `n` complete rows made from the model.
 
@@ -215,9 +232,13 @@ class Model(Shown):
         """
         table = self._spec.table
         rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
-        return self._simulated(values_by_row(table, {} if values is None else values, plain_values(table)), n, cluster_size, rng)
+        return self._simulated(
+            values_by_row(table, {} if values is None else values, plain_values(table)), n, cluster_size, rng
+        )
 
-    def _simulated(self, values: Sequence[float], n: Any, cluster_size: int | None, rng: np.random.Generator) -> pd.DataFrame:
+    def _simulated(
+        self, values: Sequence[float], n: Any, cluster_size: int | None, rng: np.random.Generator
+    ) -> pd.DataFrame:
         sizes = group_sizes(n, self._design.groups, self._sample)
         return simulate_frame(self._spec, self._options, self._sample, values, sizes, cluster_size, rng)
 

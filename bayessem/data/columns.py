@@ -41,7 +41,8 @@ def numbers_in(column: pd.Series, advice: str = "") -> NDArray[np.float64]:
             column,
             (parsed.isna() & column.notna()).to_numpy(),
             "which is not a number",
-            advice or "Correct it or make it missing. If the column holds categories, code them as 0/1 columns or use group=.",
+            advice
+            or "Correct it or make it missing. If the column holds categories, code them as 0/1 columns or use group=.",
         )
         column = parsed
     values = column.to_numpy(dtype=float, na_value=np.nan)
@@ -76,7 +77,9 @@ def categories_in(column: pd.Series, declared: Sequence[Any]) -> tuple[NDArray[n
         )
     codes = categories.astype(object).get_indexer(answers.astype(object))
     unlisted = (codes < 0) & column.notna().to_numpy()
-    _refuse_first(column, unlisted, f"which is not among {listing(categories)}", "Add it to ordered=, or make it missing.")
+    _refuse_first(
+        column, unlisted, f"which is not among {listing(categories)}", "Add it to ordered=, or make it missing."
+    )
     return np.where(codes < 0, np.nan, codes), tuple(categories.tolist())
 
 

@@ -35,7 +35,11 @@ def read_table(path: str | os.PathLike[str], numeric: Collection[str], labels: C
     stream = io.StringIO(read_text(path), newline=None)
     wanted = {*numeric, *labels}
     headers = [
-        (number, separator, [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))])
+        (
+            number,
+            separator,
+            [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))],
+        )
         for number, line in enumerate(islice(stream, _LINES_ABOVE_HEADER), 1)
         for separator in _SEPARATORS
         if line.strip()
@@ -64,7 +68,9 @@ def read_table(path: str | os.PathLike[str], numeric: Collection[str], labels: C
         ) from None
     frame.index = pd.RangeIndex(line + 1, line + 1 + len(frame), name="line")
     for number in frame.index[frame.pop(len(names)).notna()]:
-        raise BayesSEMError(f"Line {number} of '{path}' has more values than the header has names. Correct one of them.")
+        raise BayesSEMError(
+            f"Line {number} of '{path}' has more values than the header has names. Correct one of them."
+        )
     frame = frame.dropna(how="all")
     _read_decimal_commas(frame, [place for place, name in enumerate(names) if name in numeric], names, separator)
     return frame.set_axis(names, axis=1)

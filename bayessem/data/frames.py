@@ -67,7 +67,9 @@ def _read_columns(
     for variable in variables.values():
         require_known(variable, frame.columns, latents)
         if variable.name in (options.group, options.cluster):
-            raise variable.span.error(f"'{variable.name}' labels the groups or clusters, so it cannot be a variable too.")
+            raise variable.span.error(
+                f"'{variable.name}' labels the groups or clusters, so it cannot be a variable too."
+            )
     plain = {name: column_of(frame, name) for name, variable in variables.items() if not variable.factors}
     ordinal = ordinal_names(statements, options, frame.columns, [name for name in plain if is_ordered(plain[name])])
     columns, categories = {}, {}

@@ -23,7 +23,7 @@ def group_labels(sample_cov: object) -> tuple[str, ...]:
     if isinstance(sample_cov, Mapping):
         return tuple(map(str, sample_cov))
     several = isinstance(sample_cov, list | tuple) and all(isinstance(item, pd.DataFrame) for item in sample_cov)
-    return tuple(str(number) for number in range(1, len(sample_cov) + 1)) if several else ()  # type: ignore[arg-type]
+    return tuple(str(number) for number in range(1, len(sample_cov) + 1)) if several else ()
 
 
 def sample_from_moments(cov: Any, mean: Any, n: Any, statements: Statements, options: Options) -> Sample:
@@ -36,7 +36,9 @@ def sample_from_moments(cov: Any, mean: Any, n: Any, statements: Statements, opt
     covs, sizes = _for_each("sample_cov", cov, labels), _for_each("n", n, labels)
     means = [None] * len(covs) if mean is None else _for_each("sample_mean", mean, labels)
     groups, notes = [], []
-    for section, matrix, centre, size in zip(sections_of(statements.relations, labels, options), covs, means, sizes, strict=True):
+    for section, matrix, centre, size in zip(
+        sections_of(statements.relations, labels, options), covs, means, sizes, strict=True
+    ):
         where = f" of group '{section.group}'" if labels else ""
         if not isinstance(matrix, pd.DataFrame):
             raise BayesSEMError(f"sample_cov{where} must be a DataFrame whose columns name the variables.")
@@ -47,9 +49,13 @@ def sample_from_moments(cov: Any, mean: Any, n: Any, statements: Statements, opt
                 require_known(variable, matrix.columns, roles_of(section.relations).latents)
         names = tuple(variables)
         if not isinstance(size, Real) or not float(size).is_integer() or int(float(size)) <= len(names):
-            raise BayesSEMError(f"n{where} must be the number of cases, more than the {len(names)} variables, not {size!r}.")
+            raise BayesSEMError(
+                f"n{where} must be the number of cases, more than the {len(names)} variables, not {size!r}."
+            )
         values = _covariances(matrix, names, where)
-        groups.append(Published(names, values, None if mean is None else _means(centre, matrix, names, where), int(float(size))))
+        groups.append(
+            Published(names, values, None if mean is None else _means(centre, matrix, names, where), int(float(size)))
+        )
         if len(names) > 1 and np.allclose(np.diag(values), 1):
             notes.append(
                 f"sample_cov{where} holds correlations. They are read as covariances, so the intervals may be wrong. "
@@ -73,12 +79,16 @@ def _for_each(option: str, value: Any, labels: Sequence[str]) -> list[Any]:
 def _covariances(matrix: pd.DataFrame, names: Sequence[str], where: str) -> NDArray[np.float64]:
     """Return the matrix of the model's variables. A triangle is enough, as journals print one."""
     if len(matrix) != len(matrix.columns):
-        raise BayesSEMError(f"sample_cov{where} has {len(matrix)} rows and {len(matrix.columns)} columns. Make it square.")
+        raise BayesSEMError(
+            f"sample_cov{where} has {len(matrix)} rows and {len(matrix.columns)} columns. Make it square."
+        )
     for name in set(names).difference(matrix.columns):
         raise BayesSEMError(f"sample_cov{where} has no column '{name}'. A product needs its own row and column.")
     if set(matrix.index) != set(matrix.columns):
         matrix = matrix.set_axis(matrix.columns)
-    values = np.column_stack([numbers_in(column_of(matrix, name))[matrix.index.get_indexer_for(names)] for name in names])
+    values = np.column_stack(
+        [numbers_in(column_of(matrix, name))[matrix.index.get_indexer_for(names)] for name in names]
+    )
     values = np.where(np.isnan(values), values.T, values)
     size = np.sqrt(np.abs(np.outer(np.diag(values), np.diag(values))))
     for i, j in np.argwhere(~(np.abs(values - values.T) <= 1e-6 * size)):
@@ -88,7 +98,11 @@ def _covariances(matrix: pd.DataFrame, names: Sequence[str], where: str) -> NDAr
         )
     values = (values + values.T) / 2
     if not size.all() or np.linalg.eigvalsh(values / size)[0] < 1e-12:
-        last = next(k for k in range(len(names)) if not size[k, k] or np.linalg.eigvalsh(values[: k + 1, : k + 1] / size[: k + 1, : k + 1])[0] < 1e-12)
+        last = next(
+            k
+            for k in range(len(names))
+            if not size[k, k] or np.linalg.eigvalsh(values[: k + 1, : k + 1] / size[: k + 1, : k + 1])[0] < 1e-12
+        )
         raise BayesSEMError(
             f"sample_cov{where} is not positive definite from '{names[last]}' on. Check that row for a typing error."
         )
@@ -101,7 +115,9 @@ def _means(given: Any, matrix: pd.DataFrame, names: Sequence[str], where: str) -
     elif np.shape(given) == (len(matrix.columns),):
         means = pd.Series(list(given), index=matrix.columns)
     else:
-        raise BayesSEMError(f"sample_mean{where} must be a Series, a dict, or one number for each column of sample_cov.")
+        raise BayesSEMError(
+            f"sample_mean{where} must be a Series, a dict, or one number for each column of sample_cov."
+        )
     values = numbers_in(means.reindex(list(names)).rename("sample_mean"), "Correct it.")
     for name in np.array(names)[np.isnan(values)]:
         raise BayesSEMError(f"sample_mean{where} has no mean for '{name}'. Add it.")

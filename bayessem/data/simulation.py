@@ -22,19 +22,35 @@ MAX_CELLS = 500_000_000
 
 def plain_values(table: Table) -> dict[int, float]:
     """Return the values used where none is given: `start()`, or else round numbers that make a valid model."""
-    values = {row: {"loadings": 1.0, "regressions": 0.3, "variances": 1.0}.get(table.parameters[row].kind, 0.0) for row in table.independent}
+    values = {
+        row: {"loadings": 1.0, "regressions": 0.3, "variances": 1.0}.get(table.parameters[row].kind, 0.0)
+        for row in table.independent
+    }
     for members in covariance_sets(table):
-        values |= {row: 0.3 if members.is_complete else 0.6 / len(members.nodes) for row in members.cells.values() if row in values}
+        values |= {
+            row: 0.3 if members.is_complete else 0.6 / len(members.nodes)
+            for row in members.cells.values()
+            if row in values
+        }
     for rows in table.threshold_rows.values():
         cuts = [NormalDist(0, 1.5).inv_cdf((k + 1) / (len(rows) + 1)) for k in range(len(rows))]
         values |= {row: cut for row, cut in zip(rows, cuts, strict=True) if row in values}
-    return values | {lead: start for lead, rows in table.copies.items() for row in rows if (start := table.parameters[row].start) is not None}
+    return values | {
+        lead: start
+        for lead, rows in table.copies.items()
+        for row in rows
+        if (start := table.parameters[row].start) is not None
+    }
 
 
 def group_sizes(n: Any, groups: Sequence[str], sample: Sample | None) -> list[int]:
     """Share a total among the groups as the data do, or read one size for each."""
     if groups and isinstance(n, Mapping | list | tuple):
-        given = {str(key): size for key, size in n.items()} if isinstance(n, Mapping) else dict(zip(groups, n, strict=False))
+        given = (
+            {str(key): size for key, size in n.items()}
+            if isinstance(n, Mapping)
+            else dict(zip(groups, n, strict=False))
+        )
         if set(given) != set(groups) or len(n) != len(groups):
             raise BayesSEMError(f"n needs one size for each of the groups {listing(groups)}, or one total.")
         return [whole_number("n", given[group], 1) for group in groups]
@@ -62,7 +78,9 @@ def simulate_frame(
         rows, codes = _layout(table, cases, size, cluster_size, rng)
         columns = simulate_group(spec, position, values, cases, rows, codes, rng)
         made = [name for name, factors in spec.products.items() if set(factors) <= set(columns)]
-        frame = pd.DataFrame({name: _answers(table, name, column) for name, column in columns.items() if name not in made})
+        frame = pd.DataFrame(
+            {name: _answers(table, name, column) for name, column in columns.items() if name not in made}
+        )
         if options.group:
             frame[options.group] = table.blocks[position * (1 + table.has_levels)].group
         if options.cluster:
@@ -72,7 +90,9 @@ def simulate_frame(
     return pd.concat(frames, ignore_index=True)
 
 
-def _layout(table: Table, cases: Cases | None, n: int, cluster_size: int | None, rng: np.random.Generator) -> tuple[Any, Any]:
+def _layout(
+    table: Table, cases: Cases | None, n: int, cluster_size: int | None, rng: np.random.Generator
+) -> tuple[Any, Any]:
     """Return the data's row that lends each new row its covariates, and each new row's cluster."""
     if cases is None or cases.clusters is None or cluster_size is not None:
         size = CLUSTER_SIZE if cluster_size is None else whole_number("cluster_size", cluster_size, 1)
@@ -87,14 +107,22 @@ def _layout(table: Table, cases: Cases | None, n: int, cluster_size: int | None,
 
 
 def simulate_group(
-    spec: Specification, position: int, values: Sequence[float], cases: Cases | None, rows: Any, codes: Any, rng: np.random.Generator
+    spec: Specification,
+    position: int,
+    values: Sequence[float],
+    cases: Cases | None,
+    rows: Any,
+    codes: Any,
+    rng: np.random.Generator,
 ) -> Columns:
     """Return a group's observed variables, with ordinal answers as positions. With no data, covariates are N(0, 1)."""
     table = spec.table
     columns: Columns = {}
     for number in (2 * position, 2 * position + 1) if table.has_levels else (position,):
         block = table.blocks[number]
-        sources, spread = (rows[np.unique(codes, return_index=True)[1]], codes) if block.level == 2 else (rows, slice(None))
+        sources, spread = (
+            (rows[np.unique(codes, return_index=True)[1]], codes) if block.level == 2 else (rows, slice(None))
+        )
         if cases is None:
             parts = [part for name in block.covariates for part in spec.products.get(name, (name,))]
             given = {name: rng.normal(size=len(sources)) for name in dict.fromkeys(parts) if name not in block.observed}
@@ -106,7 +134,9 @@ def simulate_group(
         for name in (name for name in block.observed if name in table.categories):
             cuts = [values[row] for row in table.threshold_rows[Node(number, name)]]
             if any(low >= high for low, high in pairwise(cuts)):
-                raise BayesSEMError(f"The thresholds of '{name}' are {listing(f'{cut:g}' for cut in cuts)}. Give rising values.")
+                raise BayesSEMError(
+                    f"The thresholds of '{name}' are {listing(f'{cut:g}' for cut in cuts)}. Give rising values."
+                )
             columns[name] = np.searchsorted(cuts, columns[name]).astype(float)
     return columns
 

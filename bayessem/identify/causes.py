@@ -45,7 +45,11 @@ def problems_of(flatness: Flatness) -> list[Problem]:
 
 def setting_rows(table: Table, convention: Convention) -> list[int]:
     """Return the rows that could be fixed to set a convention, the customary one first."""
-    order = ["loadings", "variances", "regressions"] if convention.kind == "scale" else ["means", "intercepts", "thresholds"]
+    order = (
+        ["loadings", "variances", "regressions"]
+        if convention.kind == "scale"
+        else ["means", "intercepts", "thresholds"]
+    )
     rows = [row for row in convention.direction if table.parameters[row].kind in order] or list(convention.direction)
 
     def rank(row: int) -> tuple[bool, int]:
@@ -70,12 +74,18 @@ def _named(table: Table, nodes: Sequence[Node]) -> str:
     """A variable that is meant in all its blocks needs no group or level."""
     blocks = {name: sum(name in (*b.observed, *b.latents, *b.covariates) for b in table.blocks) for _, name in nodes}
     everywhere = {name for name, count in blocks.items() if count == sum(node.name == name for node in nodes)}
-    return listing(dict.fromkeys(n.name if n.name in everywhere else n.name + table.blocks[n.block].suffix for n in nodes))
+    return listing(
+        dict.fromkeys(n.name if n.name in everywhere else n.name + table.blocks[n.block].suffix for n in nodes)
+    )
 
 
 def _convention(table: Table, convention: Convention) -> str:
     nodes = [node for node in convention.nodes if node in table.latents] or convention.nodes
-    who = f"{_named(table, nodes)} has" if " and " not in _named(table, nodes) else f"{_named(table, nodes)} together have"
+    who = (
+        f"{_named(table, nodes)} has"
+        if " and " not in _named(table, nodes)
+        else f"{_named(table, nodes)} together have"
+    )
     if convention.kind == "scale":
         return f"{who} no scale. Nothing says what one unit is, so any change of unit can be undone by the paths."
     held = any(rows[0] in convention.direction or rows[-1] in convention.direction for rows in table.wiggles)
@@ -138,12 +148,19 @@ def _few_indicators(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator
     table = flatness.table
     latents = _latents_in(table, moving)
     residuals = {p.target for p in moving if p.kind == "variances"}
-    single = [node for node in latents if len(own := [p.target for _, p in table.paths if p.source == node and p.op == "=~"]) == 1 and own[0] in residuals]
+    single = [
+        node
+        for node in latents
+        if len(own := [p.target for _, p in table.paths if p.source == node and p.op == "=~"]) == 1
+        and own[0] in residuals
+    ]
     loadings_move = any(p.kind == "loadings" for p in moving)
     for node in (node for node in latents if len(_effects(table, node)) == 2 and loadings_move and node not in single):
         first, second = _effects(table, node)
         direct = any(p.op == "~" and p.target in (first, second) and p.source != node for p in moving)
-        why = "and a direct effect uses up what their predictor could tell" if direct else "and nothing else to relate to"
+        why = (
+            "and a direct effect uses up what their predictor could tell" if direct else "and nothing else to relate to"
+        )
         explanation = (
             f"{_named(table, [node])} has two indicators, {first.name} and {second.name}, {why}. Their one covariance "
             "fixes only a product, so a stronger link to one can be traded for a weaker link to the other."
@@ -163,8 +180,16 @@ def _rotation(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator[Findi
     for first, second in pairs(loaded, 2):
         if len(loaded[first] & loaded[second]) > 1:
             turning = not any(p.kind == "variances" and p.target not in loaded for p in moving)
-            how = "They can be rotated into each other with no change of fit" if turning else "Too few covariances tell them apart"
-            yield "rotation" if turning else "overlapping factors", f"{_named(table, [first, second])} share their indicators. {how}.", [first, second]
+            how = (
+                "They can be rotated into each other with no change of fit"
+                if turning
+                else "Too few covariances tell them apart"
+            )
+            yield (
+                "rotation" if turning else "overlapping factors",
+                f"{_named(table, [first, second])} share their indicators. {how}.",
+                [first, second],
+            )
 
 
 def _routes(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator[Finding]:
@@ -183,7 +208,11 @@ def _otherwise(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator[Find
     if all(p.op == "~~" for p in moving):
         explanation = f"The model splits variation{about} into more parts than the observed covariances can separate."
         yield "too many variance components", explanation, latents
-    yield "too many parameters", f"The part of the model{about or ' below'} has more parameters than moments that bear on it.", latents
+    yield (
+        "too many parameters",
+        f"The part of the model{about or ' below'} has more parameters than moments that bear on it.",
+        latents,
+    )
 
 
 _RULES: tuple[Callable[[Flatness, Sequence[Parameter]], Iterator[Finding]], ...] = (

@@ -27,15 +27,23 @@ def open_conventions(flatness: Flatness) -> list[Convention]:
     for kind, changes in (("scale", _rescalings(table, values)), ("origin", _shifts(table, values))):
         effects = [[change.get(node, 0) for node in nodes] for change in changes]
         conditions = [
-            [own - sum(field.element(w) * effects[term][k] for term, w in form.terms.items()) for k, own in enumerate(effects[row])]
+            [
+                own - sum(field.element(w) * effects[term][k] for term, w in form.terms.items())
+                for k, own in enumerate(effects[row])
+            ]
             for row, form in enumerate(table.forms)
             if form.copied_row != row
         ]
-        for weights in field.null_space(conditions, len(nodes)) if nodes and (kind == "scale" or table.has_means) else ():
-            moves = {row: sum(w * effect for w, effect in zip(weights, effects[row], strict=True)) for row in table.independent}
+        for weights in (
+            field.null_space(conditions, len(nodes)) if nodes and (kind == "scale" or table.has_means) else ()
+        ):
+            moves = {
+                row: sum(w * effect for w, effect in zip(weights, effects[row], strict=True))
+                for row in table.independent
+            }
             if direction := {row: amount for row, amount in moves.items() if amount != 0}:
                 involved = tuple(node for node, weight in zip(nodes, weights, strict=True) if weight != 0)
-                found.append(Convention(kind, involved, direction))  # type: ignore[arg-type]
+                found.append(Convention(kind, involved, direction))
     return found
 
 
@@ -53,7 +61,9 @@ def _rescalings(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
 
 def _shifts(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
     """Return how each row changes as each variable is moved."""
-    changes: list[dict[Node, Any]] = [{p.target: field.element(1)} if p.op in ("~1", "|") else {} for p in table.parameters]
+    changes: list[dict[Node, Any]] = [
+        {p.target: field.element(1)} if p.op in ("~1", "|") else {} for p in table.parameters
+    ]
     for row, path in table.paths if table.has_means else ():
         target = path.target
         if table.blocks[target.block].level == 1 and target.name in table.blocks[target.block + 1].observed:

@@ -42,20 +42,28 @@ class Draft:
 
     def _rewritten(self, text: str) -> "Draft":
         statements = parse(text)
-        return replace(self, statements=statements, table=specify(statements, self.options, self.design, Scales(), {}).table)
+        return replace(
+            self, statements=statements, table=specify(statements, self.options, self.design, Scales(), {}).table
+        )
 
     def _modified(self, row: int, entries: Sequence[str], drop: Sequence[Setting]) -> "Draft":
         parameter = self.table.parameters[row]
         modifier = entries[0] if len(set(entries)) == 1 else f"c({', '.join(entries)})"
         sides = parameter.lhs, parameter.op, parameter.rhs
-        return self._rewritten(with_modifier(self.statements, self._section(parameter.block).relations, sides, modifier, drop))
+        return self._rewritten(
+            with_modifier(self.statements, self._section(parameter.block).relations, sides, modifier, drop)
+        )
 
     def _written_with(self, row: int) -> list[int]:
         """Return the rows, one in each group, for which the same term stands."""
         table, parameter = self.table, self.table.parameters[row]
         if self._section(parameter.block).shared_by == 1:
             return [row]
-        return [table.rows_by_name[parameter.stem + b.suffix] for b in table.blocks if b.level == table.blocks[parameter.block].level]
+        return [
+            table.rows_by_name[parameter.stem + b.suffix]
+            for b in table.blocks
+            if b.level == table.blocks[parameter.block].level
+        ]
 
     def fixed(self, name: str, value: float) -> "Draft":
         row = self.table.rows_by_name[name]

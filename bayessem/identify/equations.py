@@ -25,7 +25,10 @@ def equations_of(table: Table, moments: Sequence[Moment]) -> list[Any]:
     names = [(*block.latents, *block.observed) for block in table.blocks]
     loops = loops_of(table)
     count = len(table.independent) + 2 * len(table.threshold_rows) + len(loops)
-    count += sum(len(own) * (len(own) + 1) // 2 + len(own) * (len(b.covariates) + 1) for own, b in zip(names, table.blocks, strict=True))
+    count += sum(
+        len(own) * (len(own) + 1) // 2 + len(own) * (len(b.covariates) + 1)
+        for own, b in zip(names, table.blocks, strict=True)
+    )
     context = fmpq_mpoly_ctx.get(("x", count), "degrevlex")
     unknowns, one = iter(context.gens()), context.constant(1)
     scales = {node: next(unknowns) for node in table.threshold_rows}
@@ -73,5 +76,11 @@ def _determinant(matrix: list[list[Any]]) -> Any:
     previous = 1
     while len(matrix) > 1:
         top = matrix[0]
-        matrix, previous = [[(top[0] * x - row[0] * y) / previous for x, y in zip(row[1:], top[1:], strict=True)] for row in matrix[1:]], top[0]
+        matrix, previous = (
+            [
+                [(top[0] * x - row[0] * y) / previous for x, y in zip(row[1:], top[1:], strict=True)]
+                for row in matrix[1:]
+            ],
+            top[0],
+        )
     return matrix[0][0]

@@ -37,7 +37,7 @@ def matrix_of(rows: Sequence[Sequence[Any]], width: int) -> Any:
 def null_space(rows: Sequence[Sequence[Any]], width: int) -> list[list[Any]]:
     """Return a basis in which each vector has an entry of its own, so that unrelated vectors share none."""
     basis, count = matrix_of(rows or [[]], width).nullspace()
-    return basis.transpose().tolist()[:count]  # type: ignore[no-any-return]
+    return basis.transpose().tolist()[:count]
 
 
 def rank(rows: Sequence[Sequence[Any]], width: int) -> int:
@@ -130,9 +130,14 @@ class Functions:
         value = self._value("log", x)
         if int(value) not in self._logarithms and len(self._logarithms) < 2000:
             root = x.value ** ((PRIME + 1) // 4)
-            multiples = {value * element(Fraction(k, 2)): root**k if k % 2 else x.value ** (k // 2) for k in (-4, -2, -1, 1, 2, 4)}
+            multiples = {
+                value * element(Fraction(k, 2)): root**k if k % 2 else x.value ** (k // 2)
+                for k in (-4, -2, -1, 1, 2, 4)
+            }
             known = list(self._logarithms.items())
-            self._logarithms |= {int(step + total): power * product for step, power in multiples.items() for total, product in known}
+            self._logarithms |= {
+                int(step + total): power * product for step, power in multiples.items() for total, product in known
+            }
         return Dual(value, x.slope * (1 / x.value))
 
     def exp(self, x: Dual) -> Dual:

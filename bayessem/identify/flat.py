@@ -23,7 +23,9 @@ POINTS_FOR_ROOTS = 2000
 def random_point(table: Table, seed: int) -> Point:
     """Variances are squares, so that they have roots."""
     rng = random.Random(seed)
-    return {row: field.random_element(rng) ** (1 + (table.parameters[row].kind == "variances")) for row in table.independent}
+    return {
+        row: field.random_element(rng) ** (1 + (table.parameters[row].kind == "variances")) for row in table.independent
+    }
 
 
 def duals_along(table: Table, point: Point, directions: Sequence[Direction]) -> list[Dual]:
@@ -54,7 +56,12 @@ def unrelated(directions: Iterable[Direction]) -> list[list[Direction]]:
     for direction in directions:
         touching = [group for group in groups if not group[0].isdisjoint(direction)]
         groups = [group for group in groups if group[0].isdisjoint(direction)]
-        groups.append((set(direction).union(*(rows for rows, _ in touching)), [*(d for _, own in touching for d in own), direction]))
+        groups.append(
+            (
+                set(direction).union(*(rows for rows, _ in touching)),
+                [*(d for _, own in touching for d in own), direction],
+            )
+        )
     return [own for _, own in sorted(groups, key=lambda group: min(group[0]))]
 
 
@@ -104,11 +111,19 @@ class Flatness:
 
         def evaluated(duals: Sequence[Dual]) -> tuple[Dual, bool]:
             functions = Functions()
-            return self.table.evaluate(expression, duals.__getitem__, functions.table(), field.constant), functions.met_negative
+            return self.table.evaluate(
+                expression, duals.__getitem__, functions.table(), field.constant
+            ), functions.met_negative
 
         try:
             seeds = range(self.seed, self.seed + POINTS_FOR_ROOTS)
-            seed = next((s for s in seeds if not evaluated(duals_along(self.table, random_point(self.table, s), axes))[1]), self.seed)
-            return bool(evaluated((self if seed == self.seed else Flatness(self.table, self.moments, seed)).duals)[0].slope == ZERO)
+            seed = next(
+                (s for s in seeds if not evaluated(duals_along(self.table, random_point(self.table, s), axes))[1]),
+                self.seed,
+            )
+            return bool(
+                evaluated((self if seed == self.seed else Flatness(self.table, self.moments, seed)).duals)[0].slope
+                == ZERO
+            )
         except ZeroDivisionError:
             return False

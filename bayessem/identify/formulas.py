@@ -26,7 +26,11 @@ class Formula:
 
     def __add__(self, other: Any) -> "Formula":
         theirs = Formula.of(other).terms
-        return Formula(None) if self.terms is None or theirs is None else _collected([*self.terms.items(), *theirs.items()])
+        return (
+            Formula(None)
+            if self.terms is None or theirs is None
+            else _collected([*self.terms.items(), *theirs.items()])
+        )
 
     def __mul__(self, other: Any) -> "Formula":
         theirs = Formula.of(other).terms
@@ -57,7 +61,9 @@ class Formula:
         terms = {key: weight for key, weight in (self.terms or {}).items() if not known.issuperset(key)}
         if not terms:
             return Formula({})
-        common = Counter({atom: min(key.count(atom) for key in terms) for atom in known.intersection(next(iter(terms)))})
+        common = Counter(
+            {atom: min(key.count(atom) for key in terms) for atom in known.intersection(next(iter(terms)))}
+        )
         first = next(iter(terms.values()))
         return Formula({tuple((Counter(key) - common).elements()): weight / first for key, weight in terms.items()})
 

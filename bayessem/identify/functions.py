@@ -31,7 +31,9 @@ def identified_functions(flatness: Flatness) -> list[str]:
         if len(chosen) == len(rows) - len(flatness.directions):
             break
         if len(text) <= LONGEST and flatness.determines(expression := parse_expression(text)):
-            gradient = table.evaluate(expression, own.__getitem__, field.Functions().table(), field.constant).slope.coeffs()
+            gradient = table.evaluate(
+                expression, own.__getitem__, field.Functions().table(), field.constant
+            ).slope.coeffs()
             if field.rank([*gradients, gradient], len(rows)) > len(gradients):
                 chosen.append(text)
                 gradients.append(gradient)
@@ -46,7 +48,9 @@ def _products_and_sums(flatness: Flatness) -> Iterator[str]:
     points = [flatness, *(Flatness(table, flatness.moments, seed) for seed in range(1, count))]
     for rows in groups:
         names = [table.spelled(row) for row in rows]
-        moves = [([d.get(row, 0) for row in rows], [at.point[row] for row in rows]) for at in points for d in at.directions]
+        moves = [
+            ([d.get(row, 0) for row in rows], [at.point[row] for row in rows]) for at in points for d in at.directions
+        ]
         for weights in _small_solutions([[a / b for a, b in zip(*move, strict=True)] for move in moves], len(rows)):
             scale = lcm(*(weight.denominator for weight in weights))
             powers = [int(weight * scale) for weight in weights]
@@ -60,7 +64,7 @@ def _small_solutions(conditions: Sequence[Sequence[Any]], width: int) -> Iterato
     for vector in field.null_space(conditions, width):
         fractions = [field.as_fraction(entry, 1000) for entry in vector]
         if None not in fractions:
-            yield fractions  # type: ignore[misc]
+            yield fractions
 
 
 def _moments(flatness: Flatness, rows: Sequence[int]) -> Iterator[str]:
@@ -68,7 +72,12 @@ def _moments(flatness: Flatness, rows: Sequence[int]) -> Iterator[str]:
     table = flatness.table
     values = table.complete({row: Formula.of(table.spelled(row)) for row in table.independent}, Formula.of)
     implied = implied_moments(table, values)
-    latent = [own.cov[a].get(b, 0) for block, own in zip(table.blocks, implied, strict=True) for a in block.latents for b in block.latents]
+    latent = [
+        own.cov[a].get(b, 0)
+        for block, own in zip(table.blocks, implied, strict=True)
+        for a in block.latents
+        for b in block.latents
+    ]
     known = {table.spelled(row) for row in table.independent if row not in rows}
     for moment in (*latent, *(raw_moment(table, moment, values, implied, Formula.of) for moment in flatness.moments)):
         yield str(Formula.of(moment).essence(known))

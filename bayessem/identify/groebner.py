@@ -52,7 +52,9 @@ def _standard_monomials(leads: Sequence[tuple[int, ...]], size: int) -> int | No
 def count_solutions(size: int, equations: list[list[tuple[list[int], int, int]]]) -> int | None:
     """Each term is (exponents, numerator, denominator). Return None for too many solutions to count."""
     rationals = fmpq_mpoly_ctx.get(("x", size), "degrevlex")
-    system = _without_linear_variables([rationals.from_dict({tuple(e): fmpq(a, b) for e, a, b in terms}) for terms in equations])
+    system = _without_linear_variables(
+        [rationals.from_dict({tuple(e): fmpq(a, b) for e, a, b in terms}) for terms in equations]
+    )
     used = sorted({k for p in system for k, degree in enumerate(p.degrees()) if degree > 0})
     if not used:
         return int(not system)
@@ -60,7 +62,9 @@ def count_solutions(size: int, equations: list[list[tuple[list[int], int, int]]]
     polynomials = []
     for p in system:
         scale = lcm(*(int(weight.q) for weight in p.coeffs()))
-        polynomials.append(integers.from_dict({tuple(e[k] for k in used): (weight * scale).p for e, weight in p.terms()}))
+        polynomials.append(
+            integers.from_dict({tuple(e[k] for k in used): (weight * scale).p for e, weight in p.terms()})
+        )
     basis = fmpz_mpoly_vec(polynomials, integers).buchberger_naive()
     return _standard_monomials([tuple(map(int, basis[k].monomial(0))) for k in range(len(basis))], len(used))
 

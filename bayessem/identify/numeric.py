@@ -28,10 +28,16 @@ class MomentMap:
         self._sets = covariance_sets(spec.table)
 
     def _size(self, moment: Moment) -> float:
-        units = {node: 1.0 if node.name in self.spec.table.categories else unit for node, unit in self.spec.units.items() if node.block == moment.node.block}
+        units = {
+            node: 1.0 if node.name in self.spec.table.categories else unit
+            for node, unit in self.spec.units.items()
+            if node.block == moment.node.block
+        }
         if moment.kind == "covariance":
             return units[moment.node] * units[Node(moment.node.block, moment.other)]
-        return units[moment.node] * sum(abs(w) / units.get(Node(moment.node.block, key or ""), 1.0) for key, w in moment.design.items())
+        return units[moment.node] * sum(
+            abs(w) / units.get(Node(moment.node.block, key or ""), 1.0) for key, w in moment.design.items()
+        )
 
     def point(self, values: Floats) -> Floats:
         return values[list(self.rows)] / self.units
@@ -53,10 +59,18 @@ class MomentMap:
         margins = [values[row] / self.spec.unit(row) for row in table.variance_rows.values()]
         for members in self._sets:
             sizes = np.array([units[node] for node in members.nodes])
-            matrix = as_array(members.matrix(lambda node: values[table.variance_rows[node]], values.__getitem__, 0.0), x.shape[1:])  # type: ignore[arg-type,return-value]
+            matrix = as_array(
+                members.matrix(lambda node: values[table.variance_rows[node]], values.__getitem__, 0.0), x.shape[1:]
+            )
             margins.append(np.linalg.eigvalsh(np.nan_to_num(matrix) / np.outer(sizes, sizes))[..., 0])
-        margins += [values[b] - values[a] for rows in table.threshold_rows.values() for a, b in zip(rows, rows[1:], strict=False)]
-        margins += [table.evaluate(item.margin, values.__getitem__, ON_ARRAYS, np.float64) for item in table.inequalities]
+        margins += [
+            values[b] - values[a]
+            for rows in table.threshold_rows.values()
+            for a, b in zip(rows, rows[1:], strict=False)
+        ]
+        margins += [
+            table.evaluate(item.margin, values.__getitem__, ON_ARRAYS, np.float64) for item in table.inequalities
+        ]
         return np.array([margin + 0 * x[0] for margin in margins])
 
     def solve(self, x: Floats, goal: Floats, steps: int = 60) -> tuple[Floats, float]:

@@ -32,7 +32,7 @@ def observables(table: Table, sample: Sample | None = None) -> list[Moment]:
         group = sample.groups[number // (1 + table.has_levels)] if sample else None
         names = block.observed
         whole = [{key: 1.0} for key in (None, *block.covariates)]
-        designs: dict[str, list[DesignRow]] = dict.fromkeys(names, whole)  # type: ignore[arg-type]
+        designs: dict[str, list[DesignRow]] = dict.fromkeys(names, whole)
         together = np.ones((len(names), len(names)), dtype=bool)
         if isinstance(group, Cases):
             together = _covered(table, number, group, designs)
@@ -40,7 +40,9 @@ def observables(table: Table, sample: Sample | None = None) -> list[Moment]:
             node = Node(number, name)
             first, *slopes = designs[name]
             if table.has_means and not (block.level == 1 and name in table.blocks[number + 1].observed):
-                moments += [Moment("mean", node, design=first, row=row) for row in table.threshold_rows.get(node, [None])]  # type: ignore[list-item]
+                moments += [
+                    Moment("mean", node, design=first, row=row) for row in table.threshold_rows.get(node, [None])
+                ]
             moments += [Moment("slope", node, design=design) for design in slopes]
             last = i + (name not in table.categories)
             moments += [Moment("covariance", node, names[j]) for j in range(last) if together[i, j]]
@@ -63,7 +65,7 @@ def _covered(table: Table, number: int, cases: Cases, designs: dict[str, list[De
         if spare[place] <= len(designs[name]):  # the means may use up every row
             spare[place] -= min(len(designs[name]), _free_weights(table, Node(number, name)))
     shared = np.ones((seen.shape[1],) * 2) if seen.all() else seen.T.astype(np.float32) @ seen
-    return (shared > 0) & np.outer(spare > 0, spare > 0)  # type: ignore[no-any-return]
+    return (shared > 0) & np.outer(spare > 0, spare > 0)
 
 
 def _span(design: NDArray[np.float64], covariates: Sequence[str]) -> list[DesignRow]:
@@ -105,7 +107,9 @@ def raw_moment(table: Table, moment: Moment, values: Sequence[Any], implied: Seq
     if moment.kind == "covariance":
         return implied[block].cov[name].get(moment.other, 0)
     mean = implied[block].mean[name]
-    total = sum(mean[key] if w == 1 else number(exact(w)) * mean[key] for key, w in moment.design.items() if key in mean)
+    total = sum(
+        mean[key] if w == 1 else number(exact(w)) * mean[key] for key, w in moment.design.items() if key in mean
+    )
     if moment.kind == "mean" and table.blocks[block].level == 2:
         total = total + implied[block - 1].mean.get(name, {}).get(None, 0)
     return total if moment.row is None else values[moment.row] - total

@@ -12,7 +12,10 @@ from bayessem.spec.table import Node
 from bayessem.syntax.scanner import quote
 
 MOST_ADDITIONS = 12
-_MORE_DATA = {"too few rows": "collect more rows", "never observed together": "observe these variables together in some rows"}
+_MORE_DATA = {
+    "too few rows": "collect more rows",
+    "never observed together": "observe these variables together in some rows",
+}
 
 type Addition = tuple[Node, str, str]  # where, the line with {} for the new variable, and the line in words
 
@@ -52,7 +55,9 @@ def _extended(draft: Draft, way: Callable[[Draft, Sequence[Problem]], Iterator[A
 
 
 def _involved(draft: Draft, problems: Sequence[Problem]) -> list[Node]:
-    rows = [draft.table.parameters[draft.table.rows_by_name[name]] for problem in problems for name in problem.parameters]
+    rows = [
+        draft.table.parameters[draft.table.rows_by_name[name]] for problem in problems for name in problem.parameters
+    ]
     ends = [Node(p.block, name) for p in rows for name in (p.lhs, p.rhs)]
     nodes = dict.fromkeys([*(node for problem in problems for node in problem.variables), *ends])
     return [node for node in nodes if node in draft.table.variance_rows]
@@ -77,4 +82,8 @@ def _covariates(draft: Draft, problems: Sequence[Problem]) -> Iterator[Addition]
     indicators = {p.target for _, p in draft.table.paths if p.op == "=~"}
     for node in _involved(draft, problems):
         if node in draft.table.latents or node not in indicators:
-            yield node, f"{quote(node.name)} ~ {{}}", f"measure a covariate ({{}}) that affects {node.name} and nothing else directly"
+            yield (
+                node,
+                f"{quote(node.name)} ~ {{}}",
+                f"measure a covariate ({{}}) that affects {node.name} and nothing else directly",
+            )

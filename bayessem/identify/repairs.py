@@ -50,7 +50,9 @@ class Step:
     remark: str = ""
 
     def __str__(self) -> str:
-        change = f"make {self.name} equal to {self.to}" if isinstance(self.to, str) else f"fix {self.name} at {self.to:g}"
+        change = (
+            f"make {self.name} equal to {self.to}" if isinstance(self.to, str) else f"fix {self.name} at {self.to:g}"
+        )
         return f"{change} ({self.remark})" if self.remark else change
 
     def applied(self, draft: Draft) -> Draft | None:
@@ -122,8 +124,12 @@ def _candidates(draft: Draft) -> Iterator[Step]:
     table, duals = draft.table, draft.flatness.duals
     units = units_of(table, draft.sample.scales if draft.sample else Scales())
     moving = [row for row in table.independent if duals[row].slope != ZERO]
-    turning = {name for problem in problems_of(draft.flatness) if problem.cause == "rotation" for name in problem.parameters}
-    factors = {node: [p.source for _, p in table.paths if p.op == "=~" and p.target == node] for node in table.variance_rows}
+    turning = {
+        name for problem in problems_of(draft.flatness) if problem.cause == "rotation" for name in problem.parameters
+    }
+    factors = {
+        node: [p.source for _, p in table.paths if p.op == "=~" and p.target == node] for node in table.variance_rows
+    }
     families: dict[tuple[object, ...], list[int]] = {}
     for row, p in enumerate(table.parameters):
         if table.constants.get(row) != 0 and (row in table.constants or row in table.copies):
@@ -134,7 +140,7 @@ def _candidates(draft: Draft) -> Iterator[Step]:
             if duals[a].slope != duals[b].slope:
                 a, b = (b, a) if b in table.constants else (a, b)
                 remark = f"equal to {table.parameters[a].name}" if a in table.constants else ""
-                yield Step(cost, table.parameters[b].name, table.constants.get(a, table.parameters[a].name), remark)  # type: ignore[arg-type]
+                yield Step(cost, table.parameters[b].name, table.constants.get(a, table.parameters[a].name), remark)
     for p in (table.parameters[row] for row in reversed(moving)):
         if p.kind == "loadings" and len(factors[p.target]) > 1:
             yield Step(0 if p.name in turning else 1.4, p.name, 0.0)
@@ -146,7 +152,12 @@ def _candidates(draft: Draft) -> Iterator[Step]:
         elif p.kind != "loadings":
             yield Step({"covariances": 1.1, "regressions": 1.3}.get(p.kind, 1.5), p.name, 0.0)
         if p.is_path:
-            yield Step(4, p.name, float(f"{units[p.target] / units[p.source] / 2:.2g}"), "a stand-in for a value known from elsewhere")
+            yield Step(
+                4,
+                p.name,
+                float(f"{units[p.target] / units[p.source] / 2:.2g}"),
+                "a stand-in for a value known from elsewhere",
+            )
 
 
 def _families(parameter: Parameter, factors: dict[Node, list[Node]]) -> Iterator[tuple[object, ...]]:

@@ -38,12 +38,20 @@ def solutions_of(spec: Specification, flatness: Flatness, time_limit: float = TI
     table, started = spec.table, time.monotonic()
     if flatness.directions:
         return Solutions("infinite")
-    if max(len(block.observed) + len(block.latents) for block in table.blocks) > MOST_VARIABLES or len(table.independent) > 200:
+    if (
+        max(len(block.observed) + len(block.latents) for block in table.blocks) > MOST_VARIABLES
+        or len(table.independent) > 200
+    ):
         return Solutions("unknown")
     # The equations do not know that a latent response has a positive SD, so its mirror images count too.
     mirror_images = 2 ** _effective(table, reflections(table, nodes=[*table.latents, *table.threshold_rows]))
     if _count(flatness, time_limit * 0.6) == mirror_images:
-        bounded = [row for inequality in table.inequalities for row in table.uses(inequality.margin)[0] if len(table.uses(inequality.margin)[0]) == 1]
+        bounded = [
+            row
+            for inequality in table.inequalities
+            for row in table.uses(inequality.margin)[0]
+            if len(table.uses(inequality.margin)[0]) == 1
+        ]
         return Solutions("sign" if _effective(table, reflections(table, held=bounded)) else "unique")
     with np.errstate(all="ignore"):
         example = _second_solution(spec, flatness, started + time_limit)
@@ -58,24 +66,30 @@ def _effective(table: Table, generators: Sequence[Reflection]) -> int:
 
 def _count(flatness: Flatness, seconds: float) -> int | None:
     equations = equations_of(flatness.table, flatness.moments)
-    system = [[(list(map(int, powers)), int(w.p), int(w.q)) for powers, w in equation.terms()] for equation in equations]
+    system = [
+        [(list(map(int, powers)), int(w.p), int(w.q)) for powers, w in equation.terms()] for equation in equations
+    ]
     command = [sys.executable, "-P", str(Path(__file__).with_name("groebner.py"))]
     try:
         request = json.dumps([equations[0].context().nvars(), system])
         done = subprocess.run(command, input=request, capture_output=True, text=True, timeout=seconds, check=True)
     except subprocess.TimeoutExpired:
         return None
-    return json.loads(done.stdout)  # type: ignore[no-any-return]
+    return json.loads(done.stdout)
 
 
-def _second_solution(spec: Specification, flatness: Flatness, deadline: float) -> tuple[dict[str, float], dict[str, float]] | None:
+def _second_solution(
+    spec: Specification, flatness: Flatness, deadline: float
+) -> tuple[dict[str, float], dict[str, float]] | None:
     table, rng = spec.table, np.random.default_rng(0)
     mapping = MomentMap(spec, flatness.moments, table.independent, np.zeros(len(table.parameters)))
     kinds = np.array([table.parameters[row].kind for row in table.independent])
 
     def random_point(spread: float) -> Floats:
         x = rng.choice([-1, 1], len(kinds)) * rng.uniform(0.3, 0.9, len(kinds)) * spread
-        x[kinds == "thresholds"] = [int(table.parameters[row].rhs[1:]) / 2 - 1 for row in np.array(table.independent)[kinds == "thresholds"]]
+        x[kinds == "thresholds"] = [
+            int(table.parameters[row].rhs[1:]) / 2 - 1 for row in np.array(table.independent)[kinds == "thresholds"]
+        ]
         return np.where(kinds == "variances", np.abs(x), np.where(kinds == "covariances", x / 5, x))
 
     while time.monotonic() < deadline:
@@ -85,7 +99,10 @@ def _second_solution(spec: Specification, flatness: Flatness, deadline: float) -
             # Where the Jacobian is nearly singular, a small error does not show that a solution is near.
             exact = error < 1e-11 and np.linalg.svd(mapping.jacobian(second), compute_uv=False)[-1] > 1e-5
             if exact and mapping.margins(second).min() >= 0 and np.abs(np.abs(second) - np.abs(first)).max() > 1e-3:
-                one, other = ({table.parameters[row].name: float(mapping.values(x)[row]) for row in table.free} for x in (first, second))
+                one, other = (
+                    {table.parameters[row].name: float(mapping.values(x)[row]) for row in table.free}
+                    for x in (first, second)
+                )
                 return one, other
             if time.monotonic() > deadline:
                 break

@@ -30,7 +30,9 @@ class Climber:
 
     def __init__(self, density: Density, noise: Floats, n: int) -> None:
         self.density, self._noise = density, noise
-        self._signed = np.flatnonzero([row in density.chart.signed and not density.flat for row in density.spec.table.independent])
+        self._signed = np.flatnonzero(
+            [row in density.chart.signed and not density.flat for row in density.spec.table.independent]
+        )
         self._first_scaling = np.eye(density.size) / np.sqrt(n)
 
     def _evaluate(self, target: Target[Density], z: Floats) -> tuple[Floats, Floats]:

@@ -61,7 +61,7 @@ class _Likelihood(_Kernel):
     connection_pattern = _Forward.connection_pattern
 
     def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence[Variable]) -> Any:
-        return [cotangents[0] * outputs[1], *(disconnected_type() for _ in inputs[1:])]  # type: ignore[operator]
+        return [cotangents[0] * outputs[1], *(disconnected_type() for _ in inputs[1:])]
 
 
 def compact_model(kernels: tuple[str, ...]) -> pm.Model:
@@ -72,8 +72,8 @@ def compact_model(kernels: tuple[str, ...]) -> pm.Model:
         outputs = pm.Data("outputs", np.zeros(0, dtype=np.uint32))
         sizes = pm.Data("sizes", np.zeros(0, dtype=np.int32))
         position = pm.Flat("position", shape=(pm.Data("dimension", np.array(0)),))
-        results, _ = _Forward(forward)(position, constants, code, outputs)  # type: ignore[misc]
-        log_likelihood, _ = _Likelihood(likelihood_of(kernels))(results, sizes, data)  # type: ignore[misc]
+        results, _ = _Forward(forward)(position, constants, code, outputs)
+        log_likelihood, _ = _Likelihood(likelihood_of(kernels))(results, sizes, data)
         pm.Potential("prior", results[0])
         pm.Potential("likelihood", log_likelihood)
     return model
@@ -86,8 +86,10 @@ def compiled_density(kernels: tuple[str, ...]) -> Callable[..., Any]:
     arguments = [variable.type() for variable in shared]
     (position,) = model.value_vars
     dimension = position.shape[0].astype(model["dimension"].dtype)
-    log_density = graph_replace(model.logp(), dict(zip(shared, arguments, strict=True)) | {model["dimension"]: dimension})
+    log_density = graph_replace(
+        model.logp(), dict(zip(shared, arguments, strict=True)) | {model["dimension"]: dimension}
+    )
     results = [log_density, pt.grad(log_density, position)]
     with pytensor.config.change_flags(numba__fastmath=False, numba__cache=False):
         function = pytensor.function([position, *arguments], results, mode="NUMBA")
-    return function.vm.jit_fn  # type: ignore[no-any-return]
+    return function.vm.jit_fn

@@ -62,7 +62,9 @@ class Walk:
         self._sds: dict[int, Any] = {}
         self._funnelled: dict[int, Any] = {}
         self._scales = {row: self._pivot(row) for row in dict.fromkeys(chart.pivots.values())}
-        rows = {kind: [row for row in self.table.independent if self.table.parameters[row].kind in kind] for kind in _ORDER}
+        rows = {
+            kind: [row for row in self.table.independent if self.table.parameters[row].kind in kind] for kind in _ORDER
+        }
         variances, paths, intercepts = rows.values()
         for row in variances:
             self._variance(row)
@@ -104,9 +106,13 @@ class Walk:
     def _settle(self, row: int, value: Any, shift: Any = 0.0) -> None:
         entry = self.spec.priors[row]
         self._values[row] = value
-        self.log_prior += log_density(entry.prior, value - entry.offset.at(self.value) - (shift if entry.centred else 0))
+        self.log_prior += log_density(
+            entry.prior, value - entry.offset.at(self.value) - (shift if entry.centred else 0)
+        )
 
-    def _ranged(self, row: int, low: Any, high: Any, origin: Any, unit: Any, of: Callable[[float], float] = float) -> Any:
+    def _ranged(
+        self, row: int, low: Any, high: Any, origin: Any, unit: Any, of: Callable[[float], float] = float
+    ) -> Any:
         """Return a new quantity within bounds, where None is no bound. It is the function `of` of the row's value."""
         if low is None and high is None:
             if row in self._funnelled:
@@ -142,10 +148,16 @@ class Walk:
     def _funnel(self, funnel: Funnel) -> dict[int, Any]:
         """The inverse gives the funnel's centre, which is all that a start needs."""
         width = self._sds[funnel.variance] / self.spec.priors[funnel.variance].unit
-        steps = [self._coordinate(row, lambda _: 0.0) * (width if k < funnel.narrow else 1.0) for k, row in enumerate(funnel.rows)]
+        steps = [
+            self._coordinate(row, lambda _: 0.0) * (width if k < funnel.narrow else 1.0)
+            for k, row in enumerate(funnel.rows)
+        ]
         self.log_jacobian += funnel.narrow * log_abs(width)
         columns = zip(funnel.rows, funnel.centre.tolist(), funnel.basis.T.tolist(), strict=True)
-        return {row: sum(step * weight for step, weight in zip(steps, line, strict=True)) + centre for row, centre, line in columns}
+        return {
+            row: sum(step * weight for step, weight in zip(steps, line, strict=True)) + centre
+            for row, centre, line in columns
+        }
 
     def _path(self, row: int) -> None:
         entry, path = self.spec.priors[row], self.table.parameters[row]

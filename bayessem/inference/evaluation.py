@@ -27,8 +27,12 @@ def log_priors(spec: Specification, values: Floats) -> dict[int, Floats]:
         term = 0.0 if prior.family == "lkj" else log_density(prior, (quantity + 1) / 2 if is_correlation else quantity)
         terms[row] = term + np.zeros(values.shape[1:])
     for members in covariance_sets(table):
-        for row in [row for row in members.cells.values() if row in terms and spec.priors[row].prior.family == "lkj"][:1]:
-            matrix = as_array(members.matrix(lambda _: 1.0, lambda cell: table.correlation(cell, values), 0.0), values.shape[1:])
+        for row in [row for row in members.cells.values() if row in terms and spec.priors[row].prior.family == "lkj"][
+            :1
+        ]:
+            matrix = as_array(
+                members.matrix(lambda _: 1.0, lambda cell: table.correlation(cell, values), 0.0), values.shape[1:]
+            )
             terms[row] = (spec.priors[row].prior.arguments[0] - 1) * np.linalg.slogdet(matrix)[1]
     return terms
 

@@ -29,7 +29,7 @@ def axis_aligned(frame: Frame) -> Frame:
 
 def _power(matrix: Floats, exponent: float) -> Floats:
     values, vectors = np.linalg.eigh(matrix)
-    return vectors * values**exponent @ vectors.T  # type: ignore[no-any-return]
+    return vectors * values**exponent @ vectors.T
 
 
 def frame_from(points: Floats, slopes: Floats) -> Frame:
@@ -39,4 +39,6 @@ def frame_from(points: Floats, slopes: Floats) -> Frame:
     spread, pull = (np.atleast_2d(np.cov(x.T)) + ridge * np.eye(len(scale)) for x in (points / scale, slopes * scale))
     root = _power(pull, 0.5)
     inverse_root = np.linalg.inv(root)
-    return Frame(points.mean(axis=0), _power(inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root, 0.5) * scale)
+    return Frame(
+        points.mean(axis=0), _power(inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root, 0.5) * scale
+    )

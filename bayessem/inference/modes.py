@@ -24,7 +24,9 @@ VALLEY = 12.0  # chains find a way round a shallower dip on the straight line be
 class Search:
     """Climbs from the data's start, from scattered ones, and from the mirror images of what it finds."""
 
-    def __init__(self, spec: Specification, parts: Sequence[Part], chart: Chart, n: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, spec: Specification, parts: Sequence[Part], chart: Chart, n: int, rng: np.random.Generator
+    ) -> None:
         self.spec, self.rng, self._n = spec, rng, n
         self.density = Density(spec, parts, chart)
         self.noise = rng.normal(size=self.density.noise)
@@ -116,7 +118,9 @@ class Search:
     def _same(self, mode: Mode, settled: Mode) -> bool:
         """Whether no valley parts a mode, turned to face the other, from it."""
         values, goal = self._values(mode.frame.centre), self._values(settled.frame.centre)
-        units = np.array([self.spec.priors[row].unit if row in self.spec.priors else np.inf for row in range(len(goal))])
+        units = np.array(
+            [self.spec.priors[row].unit if row in self.spec.priors else np.inf for row in range(len(goal))]
+        )
         for reflection in self._equivalent * 2:
             turned = self._reflected(values, reflection)
             if np.sum(((turned - goal) / units) ** 2) < np.sum(((values - goal) / units) ** 2):

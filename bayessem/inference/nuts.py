@@ -35,7 +35,13 @@ class Trace:
 
 
 def run_nuts(
-    target: Target[Density], settings: Settings, starts: Floats, seed: int, cores: int | None, progress: str | None, whole: bool
+    target: Target[Density],
+    settings: Settings,
+    starts: Floats,
+    seed: int,
+    cores: int | None,
+    progress: str | None,
+    whole: bool,
 ) -> Trace:
     """Start each chain at one of `starts`. Unless `whole`, auxiliary coordinates are not stored."""
     stored = target.dimension if whole else target.density.size
@@ -78,7 +84,9 @@ def run_nuts(
     # Plain text on standard output shows in any notebook, with no widgets to install.
     stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
     try:
-        with tqdm(total=total, desc=progress, unit=" draws", disable=not progress, delay=0.5, leave=False, file=stream) as bar:
+        with tqdm(
+            total=total, desc=progress, unit=" draws", disable=not progress, delay=0.5, leave=False, file=stream
+        ) as bar:
             while True:
                 try:
                     points, statistics = sampler.wait(timeout=0.1).get_arrow_trace()
@@ -90,7 +98,10 @@ def run_nuts(
         raise
     return Trace(
         np.array([np.asarray(_column(batch, "z").flatten()).reshape(-1, stored)[settings.tune :] for batch in points]),
-        {name: np.array([np.asarray(_column(batch, name))[settings.tune :] for batch in statistics]) for name in STATISTICS},
+        {
+            name: np.array([np.asarray(_column(batch, name))[settings.tune :] for batch in statistics])
+            for name in STATISTICS
+        },
     )
 
 

@@ -23,7 +23,9 @@ DEFAULT_DRAWS = 1000
 MAX_DRAWS = 20_000
 NOTABLE = 0.01  # the share of the draws at which a mode is worth a mention
 MAX_ROUNDS = 5
-MAX_WORK = 3e11  # gradients times their size, in all: a few minutes. A clock would make the draws depend on the machine.
+MAX_WORK = (
+    3e11  # gradients times their size, in all: a few minutes. A clock would make the draws depend on the machine.
+)
 NEARLY_NORMAL, CURVED = 1.0, 30.0  # values of the roughness that `probe` measures
 TARGET_ACCEPTS = (0.85, 0.9, 0.95, 0.99, 0.995)
 
@@ -58,7 +60,9 @@ class Sampler:
         self._rng = np.random.default_rng(seed)
         self._may_grow, self._has_ridge = draws is None, has_ridge
         # Sampled answers make each draw costly, and their scales are left for the sampler to learn.
-        default, tune = (DEFAULT_DRAWS // 2, 200) if any(part.statistics.noise for part in parts) else (DEFAULT_DRAWS, 150)
+        default, tune = (
+            (DEFAULT_DRAWS // 2, 200) if any(part.statistics.noise for part in parts) else (DEFAULT_DRAWS, 150)
+        )
         self._settings = Settings(draws or default, tune, chains, TARGET_ACCEPTS[0])
         self._rounds, self._work, self._share = 0, 0.0, 1.0
         sketch = sketch_of(spec)
@@ -71,7 +75,9 @@ class Sampler:
         self._target, self._modes = Target(search.density, frames), 1
         self._starts, roughness = probe(self._target, search.noise, self._rng)
         unscaled = [row in chart.signed and row not in chart.pivots.values() for row in self._spec.table.independent]
-        if len(frames) == 1 and (shears := shears_for(frames[0].centre, frames[0].scaling, np.flatnonzero(unscaled).tolist())):
+        if len(frames) == 1 and (
+            shears := shears_for(frames[0].centre, frames[0].scaling, np.flatnonzero(unscaled).tolist())
+        ):
             straight = Target(Density(self._spec, self._parts, chart, search.density.softness.tolist(), shears), frames)
             starts, left = probe(straight, search.noise, self._rng)
             if left < 2 * roughness:  # a shear can also break a tight linear relation
@@ -81,7 +87,9 @@ class Sampler:
         if curved and not len(search.density.softness):
             self._target = Target(search.density, [axis_aligned(frame) for frame in frames])
             self._starts, _ = probe(self._target, search.noise, self._rng)
-            self._settings = replace(self._settings, draws=max(self._settings.draws, 2 * DEFAULT_DRAWS * self._may_grow))
+            self._settings = replace(
+                self._settings, draws=max(self._settings.draws, 2 * DEFAULT_DRAWS * self._may_grow)
+            )
         if curved or roughness > NEARLY_NORMAL or (self._margins(self._starts) < 0).any():
             accept = max(self._settings.target_accept, TARGET_ACCEPTS[2 if curved else 1])
             self._settings = replace(self._settings, target_accept=accept, tune=200)
@@ -90,8 +98,15 @@ class Sampler:
     def _nuts(self, settings: Settings, label: str) -> Trace:
         seed = int(self._rng.integers(2**63))
         whole = label == "Adapting" or len(self._target.frames) > 1
-        trace = run_nuts(self._target, settings, self._starts, seed, self._cores, label if self._progress else None, whole)
-        self._work_per_draw = float(trace.statistics["n_steps"].mean()) * settings.chains * self._target.density.cost * len(self._target.frames)
+        trace = run_nuts(
+            self._target, settings, self._starts, seed, self._cores, label if self._progress else None, whole
+        )
+        self._work_per_draw = (
+            float(trace.statistics["n_steps"].mean())
+            * settings.chains
+            * self._target.density.cost
+            * len(self._target.frames)
+        )
         self._work += self._work_per_draw * (settings.draws + settings.tune)
         _log.debug("%s: %s, %.0f steps a draw", label, settings, trace.statistics["n_steps"].mean())
         return trace
@@ -124,7 +139,7 @@ class Sampler:
         return np.ascontiguousarray(placed.reshape(*points.shape[:2], -1).transpose(2, 0, 1))
 
     def _inside(self, placed: Floats) -> NDArray[np.bool_]:
-        return (self._target.density.margins.run(placed) >= 0).all(axis=0)  # type: ignore[return-value]
+        return (self._target.density.margins.run(placed) >= 0).all(axis=0)
 
     def run(self) -> Run:
         self._rounds += 1
@@ -139,7 +154,9 @@ class Sampler:
                 break
             self._share = max(kept / inside.shape[1], 0.02)
         if kept < min(wanted, 10):
-            raise BayesSEMError("The sampler found almost no values that satisfy the inequalities. Loosen or remove one.")
+            raise BayesSEMError(
+                "The sampler found almost no values that satisfy the inequalities. Loosen or remove one."
+            )
         picks = np.arange(len(inside))[:, None], np.argsort(~inside, axis=1, kind="stable")[:, : min(wanted, kept)]
         placed = placed[:, *picks] if not inside.all() else placed[:, :, :wanted]
         statistics = {name: values[picks] for name, values in self._trace.statistics.items()}
@@ -151,14 +168,18 @@ class Sampler:
         `shortfall` is the factor by which the effective sample size is too small.
         """
         settings = self._settings
-        draws = min(int(settings.draws * np.clip(1.5 * shortfall, 1, 5)), MAX_DRAWS) if self._may_grow else settings.draws
+        draws = (
+            min(int(settings.draws * np.clip(1.5 * shortfall, 1, 5)), MAX_DRAWS) if self._may_grow else settings.draws
+        )
         useful = diverged or stuck or draws > settings.draws
         if not useful or self._rounds == MAX_ROUNDS or self._work + 1.5 * draws * self._work_per_draw > MAX_WORK:
             return False
         higher = [accept for accept in TARGET_ACCEPTS if accept > settings.target_accept + 0.06 * (self._rounds == 1)]
         accept = (higher or TARGET_ACCEPTS[-2:])[0] if diverged or shortfall > 2 else settings.target_accept
         deep = self._trace.statistics["maxdepth_reached"].mean() > 0.05
-        self._settings = Settings(draws, 400, settings.chains, accept, settings.max_depth + 2 * deep * (settings.max_depth < 12))
+        self._settings = Settings(
+            draws, 400, settings.chains, accept, settings.max_depth + 2 * deep * (settings.max_depth < 12)
+        )
         chart = self._target.density.chart
         if self._rounds == 3 and (diverged or stuck):
             self._settings = replace(self._settings, draws=min(draws, 5 * DEFAULT_DRAWS) if self._may_grow else draws)

@@ -36,7 +36,9 @@ def shears_for(centre: NDArray[np.float64], scaling: NDArray[np.float64], signed
     for count in range(1, len(near) + 1):
         later = near[count : count + 1] or [place for place in range(len(centre)) if place not in near]
         given = near[:count]
-        weights[:count, later] = np.linalg.lstsq(correlations[np.ix_(given, given)], correlations[np.ix_(given, later)])[0]
+        weights[:count, later] = np.linalg.lstsq(
+            correlations[np.ix_(given, given)], correlations[np.ix_(given, later)]
+        )[0]
     return tuple(
         Shear(k, float(centre[k]), {j: float(w * sds[j] / sds[k]) for j, w in enumerate(row) if abs(w) > SLIGHT})
         for k, row in zip(near, weights, strict=True)

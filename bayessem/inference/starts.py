@@ -68,7 +68,9 @@ def sketch_of(spec: Specification) -> Sketch:
     for row, path in table.paths:
         if row not in standardized:
             known = path.source in proxies and path.target in proxies
-            standardized[row] = 0.3 * float(proxies[path.source] @ correlations @ proxies[path.target]) if known else 0.5
+            standardized[row] = (
+                0.3 * float(proxies[path.source] @ correlations @ proxies[path.target]) if known else 0.5
+            )
     return Sketch(standardized, sds, strength)
 
 
@@ -103,7 +105,9 @@ def with_central_means(spec: Specification, independent: Mapping[int, float], ke
             starts[row] = spec.centres[node].value + shifts.get(row, 0.0)
     for node, rows in table.threshold_rows.items():
         spread = spec.units[node] * np.linspace(-1.5, 1.5, len(rows) + 2)[1:-1]
-        starts |= {row: float(cut) + shifts.get(row, 0.0) for row, cut in zip(rows, spread, strict=True) if row in starts}
+        starts |= {
+            row: float(cut) + shifts.get(row, 0.0) for row, cut in zip(rows, spread, strict=True) if row in starts
+        }
     return table.complete(starts | dict(keep))
 
 
@@ -131,4 +135,6 @@ def chart_for(spec: Specification, sketch: Sketch, sample: Sample) -> Chart:
         elif weak and spec.priors[strongest].prior.support == (-np.inf, np.inf):
             pivots[latent] = strongest
     funnels = tuple(funnels_of(spec, sample))
-    return Chart(frozenset(signed) - {funnel.variance for funnel in funnels if not funnel.fits_exactly}, pivots, funnels)
+    return Chart(
+        frozenset(signed) - {funnel.variance for funnel in funnels if not funnel.fits_exactly}, pivots, funnels
+    )

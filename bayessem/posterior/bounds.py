@@ -47,7 +47,9 @@ class Bounds(tuple[float, float]):
         return self._errors[1]
 
     def __repr__(self) -> str:
-        low, high = (f"{end:.4g}" + (f" ± {se:.2g}" if se > 0 else "") for end, se in zip(self, self._errors, strict=True))
+        low, high = (
+            f"{end:.4g}" + (f" ± {se:.2g}" if se > 0 else "") for end, se in zip(self, self._errors, strict=True)
+        )
         return f"({low}, {high})"
 
     def __reduce__(self) -> tuple[type, tuple[Interval]]:
@@ -68,7 +70,10 @@ class Explorer:
 
     def value(self, expression: Expression, values: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            return self._posterior.spec.table.evaluate(expression, values.__getitem__, ON_ARRAYS, np.float64) + 0 * values[0]  # type: ignore[no-any-return]
+            return (
+                self._posterior.spec.table.evaluate(expression, values.__getitem__, ON_ARRAYS, np.float64)
+                + 0 * values[0]
+            )
 
     def bounds(self, expression: Expression) -> Bounds:
         draws = self._posterior.thinned(DRAWS_FOR_ENDS)
@@ -97,4 +102,4 @@ def central_values(posterior: Posterior, flatness: Flatness) -> Floats:
     for start in points.T[nearest[:10]]:
         if mapping.margins(x := mapping.solve(start, goal, steps=10)[0]).min() >= 0:
             return np.array(mapping.values(x))
-    return draws[:, nearest[0]]  # type: ignore[no-any-return]
+    return draws[:, nearest[0]]

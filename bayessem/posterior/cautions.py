@@ -32,12 +32,24 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
     yield from _weak_markers(posterior, values)
     rows = [row for row in table.independent if table.parameters[row].name in identified]
     variances = [row for row in rows if table.parameters[row].kind == "variances"]
-    if low := [table.parameters[r].name for r in variances if np.quantile(values[r], 0.025) < NEAR_ZERO * values[r].std()]:
-        text = f"{listing(low)} may be zero. The prior keeps a variance from going negative, which can hide a wrong model."
+    if low := [
+        table.parameters[r].name for r in variances if np.quantile(values[r], 0.025) < NEAR_ZERO * values[r].std()
+    ]:
+        text = (
+            f"{listing(low)} may be zero. The prior keeps a variance from going negative, which can hide a wrong model."
+        )
         yield Finding("variance near zero", tuple(low), text)
     covariances = [row for row in rows if table.parameters[row].kind == "covariances"]
-    if high := [table.parameters[r].name for r in covariances if np.quantile(np.abs(table.correlation(r, values)), 0.9) > NEAR_ONE]:
-        yield Finding("correlation near one", tuple(high), f"The correlation of {listing(high)} may be perfect: the two may be one variable.")
+    if high := [
+        table.parameters[r].name
+        for r in covariances
+        if np.quantile(np.abs(table.correlation(r, values)), 0.9) > NEAR_ONE
+    ]:
+        yield Finding(
+            "correlation near one",
+            tuple(high),
+            f"The correlation of {listing(high)} may be perfect: the two may be one variable.",
+        )
     for loop in loops_of(table):
         paths = np.zeros((values.shape[1], len(loop), len(loop)))
         for row, path in ((row, path) for row, path in table.paths if {path.source, path.target} <= set(loop)):
@@ -54,7 +66,10 @@ def _weak_markers(posterior: Posterior, values: Floats) -> Iterator[Finding]:
         cov, own = covs[latent.block], [(row, p) for row, p in table.paths if p.source == latent and p.op == "=~"]
         markers = [p for row, p in own if row in table.constants]
         if len(markers) == 1 and len(own) > 1 and latent.name in cov[latent.name]:
-            strengths = {p: float(np.median(np.abs(values[row]) * np.sqrt(cov[p.lhs][p.lhs] / cov[p.rhs][p.rhs]))) for row, p in own}
+            strengths = {
+                p: float(np.median(np.abs(values[row]) * np.sqrt(cov[p.lhs][p.lhs] / cov[p.rhs][p.rhs])))
+                for row, p in own
+            }
             marker, best = markers[0], max(strengths, key=strengths.__getitem__)
             if strengths[marker] < min(WEAK_MARKER, strengths[best] / 2):
                 text = (

@@ -22,18 +22,28 @@ def verdicts(convergence: Convergence, status: pd.Series) -> Iterator[Finding]:
     unidentified, weak, state = _named(status, "unidentified"), _named(status, "weak"), convergence
     if not state.converged:
         faults = [
-            f"the effective sample size of {state.ess_of} is {state.ess:.0f} (needed: {MIN_ESS})" if state.ess < MIN_ESS else "",
-            f"the R-hat of {state.r_hat_of} is {state.r_hat:.3f} (allowed: {MAX_R_HAT})" if state.r_hat > MAX_R_HAT else "",
+            f"the effective sample size of {state.ess_of} is {state.ess:.0f} (needed: {MIN_ESS})"
+            if state.ess < MIN_ESS
+            else "",
+            f"the R-hat of {state.r_hat_of} is {state.r_hat:.3f} (allowed: {MAX_R_HAT})"
+            if state.r_hat > MAX_R_HAT
+            else "",
             f"{state.divergences / state.draws:.1%} of the draws diverged (allowed: 0.5%)" if state.diverged else "",
         ]
-        advice = "Repair the model first: see identify()." if unidentified else "Try more draws, tighter priors or a simpler model."
+        advice = (
+            "Repair the model first: see identify()."
+            if unidentified
+            else "Try more draws, tighter priors or a simpler model."
+        )
         text = f"The sampler did not converge, so do not use these numbers: {listing(filter(None, faults))}. {advice}"
         yield Finding("not converged", (state.ess_of,), text)
     if unidentified:
         text = f"The model is not identified: the prior, not the data, decides {listing(unidentified)}. See identify() and bounds()."
         yield Finding("unidentified", unidentified, text)
     if weak:
-        yield Finding("weak", weak, f"Weakly identified: these data leave {listing(weak)} largely to the prior. See diagnose().")
+        yield Finding(
+            "weak", weak, f"Weakly identified: these data leave {listing(weak)} largely to the prior. See diagnose()."
+        )
     if state.converged:
         text = (
             f"The sampler converged: {counted(state.draws, 'draw')}, effective sample size {state.ess:,.0f} or more, "
@@ -46,13 +56,27 @@ def explanations(convergence: Convergence, problems: Sequence[Problem], evidence
     """Yield the causes, each with the posterior's own evidence."""
     flagged = evidence.index[evidence["status"] != "identified"]
     if len(flagged) and convergence.converged:
-        yield Finding("flat likelihood", (), "The sampler did its job. The spread comes from a flat likelihood, and more draws will not narrow it.")
+        yield Finding(
+            "flat likelihood",
+            (),
+            "The sampler did its job. The spread comes from a flat likelihood, and more draws will not narrow it.",
+        )
     elif len(flagged):
-        yield Finding("flat likelihood", (), "The likelihood is flat, and the sampler also failed to cover the flat region. The first makes the second likely.")
+        yield Finding(
+            "flat likelihood",
+            (),
+            "The likelihood is flat, and the sampler also failed to cover the flat region. The first makes the second likely.",
+        )
     elif not convergence.converged:
-        yield Finding("sampler failed", (), "The likelihood is not flat where the sampler went, so the failure is the sampler's own.")
+        yield Finding(
+            "sampler failed",
+            (),
+            "The likelihood is not flat where the sampler went, so the failure is the sampler's own.",
+        )
     for problem in problems:
-        yield Finding(problem.cause, problem.parameters, f"{problem.explanation} {_signs(evidence, problem.parameters)}")
+        yield Finding(
+            problem.cause, problem.parameters, f"{problem.explanation} {_signs(evidence, problem.parameters)}"
+        )
     if weak := _named(evidence["status"], "weak"):
         ratios = (evidence["likelihood_se"] / evidence["posterior_sd"])[list(weak)]
         text = (
@@ -69,5 +93,9 @@ def explanations(convergence: Convergence, problems: Sequence[Problem], evidence
 def _signs(evidence: pd.DataFrame, names: Sequence[str]) -> str:
     name = evidence.loc[list(names), "correlation"].abs().idxmax()
     row = evidence.loc[name]
-    pairing = f"In the posterior, {name} and {row['partner']} have a rank correlation of {row['correlation']:.2f}. " if abs(row["correlation"]) > 0.5 else ""
+    pairing = (
+        f"In the posterior, {name} and {row['partner']} have a rank correlation of {row['correlation']:.2f}. "
+        if abs(row["correlation"]) > 0.5
+        else ""
+    )
     return f"{pairing}The posterior SD of {name} is {row['posterior_sd'] / row['prior_sd']:.0%} of its prior's."

@@ -92,7 +92,9 @@ class Posterior:
         """Bulk ESS, tail ESS and R-hat, which are NaN for a row that does not vary."""
         varying = [name for name, draws in self.reported.items() if not _is_constant(draws)]
         step = max(_DRAWS_AT_ONCE // self.values[0].size, 1)
-        batches = [np.array([self.reported[name] for name in varying[at : at + step]]) for at in range(0, len(varying), step)]
+        batches = [
+            np.array([self.reported[name] for name in varying[at : at + step]]) for at in range(0, len(varying), step)
+        ]
         figures = np.vstack([np.empty((0, 3)), *(np.transpose(mixing_of(batch)) for batch in batches)])
         return pd.DataFrame(figures, varying, ["ess_bulk", "ess_tail", "r_hat"]).reindex(list(self.reported))
 
@@ -100,7 +102,9 @@ class Posterior:
     def convergence(self) -> Convergence:
         table, diverging = self.spec.table, self.statistics["diverging"]
         # A parameter that should vary and does not has a stuck sampler behind it.
-        stuck = {table.parameters[row].name for row in table.independent}.intersection(self.mixing.index[self.mixing["ess_bulk"].isna()])
+        stuck = {table.parameters[row].name for row in table.independent}.intersection(
+            self.mixing.index[self.mixing["ess_bulk"].isna()]
+        )
         ess = self.mixing["ess_bulk"].mask(self.mixing.index.isin(stuck), 1.0)
         r_hat = self.mixing["r_hat"].mask(self.mixing.index.isin(stuck), np.inf)
         worst = float(ess.min()), str(ess.idxmin()), float(r_hat.max()), str(r_hat.idxmax())
@@ -116,7 +120,9 @@ class Posterior:
             own = draws[defined == count, :count]
             at = np.array([1 - ci_prob, 1 + ci_prob]) / 2 * (count - 1)
             below, above = own[:, np.floor(at).astype(int)], own[:, np.ceil(at).astype(int)]
-            figures[defined == count] = np.column_stack([own.mean(axis=1), own.std(axis=1, ddof=1), below + at % 1 * (above - below)])
+            figures[defined == count] = np.column_stack(
+                [own.mean(axis=1), own.std(axis=1, ddof=1), below + at % 1 * (above - below)]
+            )
         summary = pd.DataFrame(figures, self.mixing.index, ["mean", "sd", "lower", "upper"]).join(self.mixing)
         if (defined < draws.shape[1]).any():
             summary["undefined"] = draws.shape[1] - defined

@@ -29,20 +29,32 @@ def sensitivities(posterior: Posterior, log_densities: Mapping[str, Floats]) -> 
     """Return ArviZ's power-scaling sensitivity (Kallioinen et al. 2024) to the "prior" and the "likelihood"."""
     from arviz_stats import psense
 
-    names = [name for name in posterior.mixing.dropna(subset="ess_bulk").index if not np.isnan(posterior.reported[name]).any()]
-    groups = {"posterior": by_draw({"values": (("name",), np.stack([posterior.reported[n] for n in names], axis=-1))}, {"name": names})}
+    names = [
+        name
+        for name in posterior.mixing.dropna(subset="ess_bulk").index
+        if not np.isnan(posterior.reported[name]).any()
+    ]
+    groups = {
+        "posterior": by_draw(
+            {"values": (("name",), np.stack([posterior.reported[n] for n in names], axis=-1))}, {"name": names}
+        )
+    }
     found = pd.DataFrame(np.nan, list(posterior.reported), ["prior", "likelihood"])
     for part, total in log_densities.items():
         if np.ptp(total) == 0:
             found.loc[names, part] = 0.0
         elif total.size >= 100:
-            tree = xr.DataTree.from_dict(groups | {f"log_{part}": by_draw({"total": (("term",), total[..., None])}, {"term": [0]})})
+            tree = xr.DataTree.from_dict(
+                groups | {f"log_{part}": by_draw({"total": (("term",), total[..., None])}, {"term": [0]})}
+            )
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 found.loc[names, part] = psense(tree, group=part)["values"].to_numpy()
     return found
 
 
-def evidence_of(posterior: Posterior, prior: Posterior, status: pd.Series, errors: pd.Series, sensitivity: pd.DataFrame) -> pd.DataFrame:
+def evidence_of(
+    posterior: Posterior, prior: Posterior, status: pd.Series, errors: pd.Series, sensitivity: pd.DataFrame
+) -> pd.DataFrame:
     free = [posterior.spec.table.parameters[row].name for row in posterior.spec.table.free]
     correlations = rank_correlations(posterior)[free]
     partners = correlations.abs().idxmax(axis=1)

@@ -34,7 +34,9 @@ class Information:
         self._table = table
         step = 1 + table.has_levels
         self._numbers = [range(step * position, step * (position + 1)) for position in range(len(sample.groups))]
-        self._names = [list(dict.fromkeys(name for k in own for name in table.blocks[k].observed)) for own in self._numbers]
+        self._names = [
+            list(dict.fromkeys(name for k in own for name in table.blocks[k].observed)) for own in self._numbers
+        ]
         self._pieces = [list(self._pieces_of(position, group)) for position, group in enumerate(sample.groups)]
 
     def _pieces_of(self, position: int, group: Cases | Published) -> Iterator[_Piece]:
@@ -49,7 +51,9 @@ class Information:
             yield from (_Piece(~gap, len(rows), design[rows].T @ design[rows]) for gap, rows in patterns_of(gaps))
             return
         sizes, lower = np.bincount(group.codes), np.isin(names, blocks[0].observed)
-        means, absent = (np.column_stack([np.bincount(group.codes, c) for c in x.T]) / sizes[:, None] for x in (design, gaps))
+        means, absent = (
+            np.column_stack([np.bincount(group.codes, c) for c in x.T]) / sizes[:, None] for x in (design, gaps)
+        )
         deviations, share = design - means[group.codes], 1 - 1 / sizes[group.codes]
         for gap, rows in patterns_of(gaps):
             yield _Piece(lower & ~gap, share[rows].sum(), deviations[rows].T @ deviations[rows], (1.0, 0.0))
@@ -85,12 +89,23 @@ class Information:
         total = np.zeros((*shape, len(rows), len(rows)))
         for piece in self._pieces[position]:
             weights = np.array(piece.weights)[levels]
-            total += _added(piece, sum(w * cov for w, cov in zip(piece.weights, covs, strict=True)), u, v * weights, m * (weights > 0))  # type: ignore[arg-type]
+            total += _added(
+                piece,
+                sum(w * cov for w, cov in zip(piece.weights, covs, strict=True)),
+                u,
+                v * weights,
+                m * (weights > 0),
+            )
         return total
 
 
 def _directions(
-    table: Table, numbers: Sequence[int], names: Sequence[str], rows: Sequence[int], implied: Sequence[Implied], draws: int
+    table: Table,
+    numbers: Sequence[int],
+    names: Sequence[str],
+    rows: Sequence[int],
+    implied: Sequence[Implied],
+    draws: int,
 ) -> tuple[Floats, Floats, Floats]:
     """Return u, v and m, with a column for each row."""
     design = [None, *(Node(number, name) for number in numbers for name in table.blocks[number].covariates)]
@@ -121,7 +136,7 @@ def _added(piece: _Piece, cov: Floats, u: Floats, v: Floats, m: Floats) -> Float
     whitener = np.linalg.inv(np.linalg.cholesky(cov[:, piece.seen][:, :, piece.seen]))
     u, v = whitener @ u[:, piece.seen], whitener @ v[:, piece.seen]
     uv = u.mT @ v
-    return (u.mT @ u) * (piece.n * (v.mT @ v) + m.mT @ piece.design @ m) + piece.n * uv * uv.mT  # type: ignore[no-any-return]
+    return (u.mT @ u) * (piece.n * (v.mT @ v) + m.mT @ piece.design @ m) + piece.n * uv * uv.mT
 
 
 def _with_ordinal(
@@ -144,7 +159,9 @@ def _with_ordinal(
         own = table.threshold_rows[Node(number, names[item])]
         sd = np.sqrt(cov[:, item, item, None])
         z = (values[own].T - means[:, item] @ centre[:, None]) / sd
-        moves = (np.equal.outer(own, rows) - (u[:, item] * (centre @ m))[:, None]) / sd[..., None] - z[..., None] * stretch[:, [place]]
+        moves = (np.equal.outer(own, rows) - (u[:, item] * (centre @ m))[:, None]) / sd[..., None] - z[
+            ..., None
+        ] * stretch[:, [place]]
         density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
         shares = np.maximum(np.diff(ndtr(z), prepend=0, append=1), 1e-12)
         changes = np.diff(density[..., None] * moves, axis=1, prepend=0, append=0)

@@ -18,7 +18,9 @@ def casewise(table: Table, sample: Sample, values: Floats) -> Iterator[list[Floa
     for draw in values.T.tolist():
         implied = implied_moments(table, draw)
         if table.has_levels:
-            yield [_clusters(table.blocks[2 * g : 2 * g + 2], implied[2 * g : 2 * g + 2], c) for g, c in enumerate(groups)]
+            yield [
+                _clusters(table.blocks[2 * g : 2 * g + 2], implied[2 * g : 2 * g + 2], c) for g, c in enumerate(groups)
+            ]
         else:
             yield [_rows(table, number, draw, implied[number], cases) for number, cases in enumerate(groups)]
 
@@ -41,7 +43,7 @@ def _means(block: Block, implied: Implied, cases: Cases, names: Sequence[str]) -
 def _log_density(residuals: Floats, cov: Floats) -> Floats:
     factor = np.linalg.cholesky(cov)
     white = solve_triangular(factor, residuals.T, lower=True, check_finite=False)
-    return -0.5 * (white**2).sum(axis=0) - np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum()  # type: ignore[no-any-return]
+    return -0.5 * (white**2).sum(axis=0) - np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum()
 
 
 def _rows(table: Table, number: int, values: Sequence[float], implied: Implied, cases: Cases) -> Floats:
@@ -72,7 +74,9 @@ def _rows(table: Table, number: int, values: Sequence[float], implied: Implied, 
 def _regression(cov: Floats, outcomes: Floats, predictors: Floats) -> tuple[Floats, Floats]:
     sds = np.sqrt(np.maximum(np.diag(cov)[predictors], np.finfo(float).tiny))[:, None]
     across = cov[np.ix_(predictors, outcomes)]
-    slopes = np.linalg.pinv(cov[np.ix_(predictors, predictors)] / sds / sds.T, 1e-12, hermitian=True) @ (across / sds) / sds
+    slopes = (
+        np.linalg.pinv(cov[np.ix_(predictors, predictors)] / sds / sds.T, 1e-12, hermitian=True) @ (across / sds) / sds
+    )
     return slopes, cov[np.ix_(outcomes, outcomes)] - across.T @ slopes
 
 
@@ -80,7 +84,9 @@ def _clusters(blocks: Sequence[Block], implied: Sequence[Implied], cases: Cases)
     """Split a cluster's density into its rows' given their generalized mean, and that mean's with the upper values."""
     lower = blocks[0].observed
     names = list(dict.fromkeys([*lower, *blocks[1].observed]))
-    residuals = cases.take(names) - sum(_means(block, own, cases, names) for block, own in zip(blocks, implied, strict=True))
+    residuals = cases.take(names) - sum(
+        _means(block, own, cases, names) for block, own in zip(blocks, implied, strict=True)
+    )
     within, between = as_array(implied[0].cov_rows(lower)), as_array(implied[1].cov_rows(names))
     codes, count, p = cases.codes, cases.codes.max() + 1, len(lower)
     terms, pulls, precisions = np.zeros(count), np.zeros((count, p)), np.zeros((count, p, p))

@@ -45,7 +45,7 @@ def _normal_scores(values: Floats) -> tuple[Floats, Floats]:
 def _r_hat(chains: Floats) -> Floats:
     length = chains.shape[2]
     between, within = chains.mean(axis=2).var(axis=1, ddof=1), chains.var(axis=2, ddof=1).mean(axis=1)
-    return np.sqrt(between / within + (length - 1) / length)  # type: ignore[no-any-return]
+    return np.sqrt(between / within + (length - 1) / length)
 
 
 def _ess(chains: NDArray[np.floating]) -> Floats:

@@ -58,7 +58,7 @@ def tightest_pair(posterior: Posterior, correlations: pd.DataFrame, names: Seque
         return None
     paths = pd.Series({name: table.parameters[table.rows_by_name[name]].is_path for name in others})
     scores = (correlations.loc[names, others].abs() * (1 + np.outer(paths[names], paths))).stack()
-    return scores[[a != b for a, b in scores.index]].round(9).idxmax()  # type: ignore[return-value]
+    return scores[[a != b for a, b in scores.index]].round(9).idxmax()
 
 
 def chosen_pairs(posterior: Posterior, problems: Sequence[Problem], status: pd.Series) -> list[tuple[str, str]]:
@@ -66,7 +66,11 @@ def chosen_pairs(posterior: Posterior, problems: Sequence[Problem], status: pd.S
     correlations = rank_correlations(posterior)
     sets = [*(problem.parameters for problem in problems), list(status.index[status == "weak"])]
     pairs = [tightest_pair(posterior, correlations, names) for names in sets]
-    found = list(dict.fromkeys(filter(None, pairs if any(pairs) else [tightest_pair(posterior, correlations, list(status.index))])))
+    found = list(
+        dict.fromkeys(
+            filter(None, pairs if any(pairs) else [tightest_pair(posterior, correlations, list(status.index))])
+        )
+    )
     if not found:
         raise BayesSEMError("A ridge plot needs two free parameters. Use plot_identification().")
     return found[:MOST_PAIRS]
@@ -78,7 +82,14 @@ def title_of(table: Table, name: str) -> str:
     return name if parameter is None else f"{parameter.name} ({parameter.label})" if parameter.label else parameter.name
 
 
-def pair_of(posterior: Posterior, names: Sequence[str], title: str, explorer: Explorer | None, flatness: Flatness, functions: Sequence[str]) -> Pair:
+def pair_of(
+    posterior: Posterior,
+    names: Sequence[str],
+    title: str,
+    explorer: Explorer | None,
+    flatness: Flatness,
+    functions: Sequence[str],
+) -> Pair:
     """With an `explorer`, add the ridge and the bounds of whichever is unidentified."""
     table = posterior.spec.table
     expressions = [table.expression(name) for name in names]
@@ -90,12 +101,16 @@ def pair_of(posterior: Posterior, names: Sequence[str], title: str, explorer: Ex
     if not (x_bounds and y_bounds):
         return Pair(*plain, x_bounds, y_bounds)
     low, high = np.nanquantile(x, [0.001, 0.999])
-    grid = np.linspace(max(x_bounds[0], low - 0.3 * (high - low)), min(x_bounds[1], high + 0.3 * (high - low)), OUTLINE_POINTS)
+    grid = np.linspace(
+        max(x_bounds[0], low - 0.3 * (high - low)), min(x_bounds[1], high + 0.3 * (high - low)), OUTLINE_POINTS
+    )
     ridge = explorer.ridge(*expressions)
     across, up = map(ridge.quantity, expressions)
     rows = table.uses(expressions[0])[0] | table.uses(expressions[1])[0]
     own = [text for text in functions if table.uses(table.expression(text))[0] == rows]
-    equation = f"{own[0].replace('`', '')} = {explorer.value(table.expression(own[0]), explorer.best):.3g}" if own else ""
+    equation = (
+        f"{own[0].replace('`', '')} = {explorer.value(table.expression(own[0]), explorer.best):.3g}" if own else ""
+    )
     return Pair(*plain, x_bounds, y_bounds, np.column_stack([grid, ridge.outline(across, up, grid)]), equation)
 
 

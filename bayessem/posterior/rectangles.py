@@ -33,7 +33,7 @@ def log_rectangle(low: Floats, high: Floats, cov: Floats, unique: Floats) -> Flo
 
 def _between(low: Floats, high: Floats) -> Floats:
     flip = np.where(low > 0, -1.0, 1.0)
-    return flip * (ndtr(flip * high) - ndtr(flip * low))  # type: ignore[no-any-return]
+    return flip * (ndtr(flip * high) - ndtr(flip * low))
 
 
 def _integrated(directions: Floats, strengths: Floats, sds: Floats) -> Rule:
@@ -47,7 +47,7 @@ def _integrated(directions: Floats, strengths: Floats, sds: Floats) -> Rule:
         for item, sd in enumerate(sds):
             ends, inverse = np.unique(np.column_stack([low[:, item], high[:, item]]) / sd, axis=0, return_inverse=True)
             joint *= _between(ends[:, :1] - shifts[item], ends[:, 1:] - shifts[item])[inverse]
-        return joint @ weights / weights.sum()  # type: ignore[no-any-return]
+        return joint @ weights / weights.sum()
 
     return rule
 
@@ -66,6 +66,6 @@ def _simulated(cov: Floats) -> Rule:
             mass = _between(below, above)
             joint *= mass
             points[item] = ndtri(np.clip(ndtr(below) + shares[item] * mass, 1e-300, 1 - 1e-16))
-        return joint.mean(axis=1)  # type: ignore[no-any-return]
+        return joint.mean(axis=1)
 
     return rule

@@ -51,7 +51,9 @@ class Ridge:
 
     def _margins(self, x: Floats) -> Floats:
         values = self._map.values(x)
-        sides = [sum(weight * values[row] for row, weight in weights.items()) + 0 * x[0] for weights in self._orientations]
+        sides = [
+            sum(weight * values[row] for row, weight in weights.items()) + 0 * x[0] for weights in self._orientations
+        ]
         return np.array([*self._map.margins(x), *sides])
 
     def _holds(self, x: Floats) -> bool:
@@ -82,9 +84,16 @@ class Ridge:
         constraints = [{"type": "ineq", **scaled(lambda z: (self._margins(z).T - self._slack).T)}]
         constraints += [{"type": "eq", **scaled(equations)}] if len(self._equations) + len(pinned) else []
         options = {"maxiter": 40, "ftol": 1e-11}
-        found = minimize(**scaled(lambda z: objective(z) / size), x0=0 * x, method="SLSQP", bounds=[(-1, 1)] * len(x), constraints=constraints, options=options)
+        found = minimize(
+            **scaled(lambda z: objective(z) / size),
+            x0=0 * x,
+            method="SLSQP",
+            bounds=[(-1, 1)] * len(x),
+            constraints=constraints,
+            options=options,
+        )
         end = x + scale * found.x
-        return end if self._holds(end) else None  # type: ignore[no-any-return]
+        return end if self._holds(end) else None
 
     def descend(self, objective: Quantity, x: Floats, pinned: Sequence[Quantity] = ()) -> tuple[float, Floats]:
         """Return the lowest value along the ridge from x, where the `pinned` quantities are zero, and its place."""
@@ -119,7 +128,7 @@ class Ridge:
             for place, level in enumerate(grid):
 
                 def gap(z: Floats, level: float = level) -> Floats:
-                    return (across(z) - level) / np.ptp(grid)  # type: ignore[no-any-return]
+                    return (across(z) - level) / np.ptp(grid)
 
                 x = self.descend(lambda z: gap(z) ** 2, x)[1]
                 if abs(gap(x)) < 1e-3 and len(x) - len(self._equations) == 1:

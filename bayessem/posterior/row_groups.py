@@ -26,7 +26,9 @@ def _labels(indexes: list[Any]) -> Any:
 
 def _refuse_too_many(count: int, purpose: str) -> None:
     if count > MAX_STORED:
-        raise BayesSEMError(f"The {purpose} group would hold {count:,} numbers, over the limit of {MAX_STORED:,}. Fit with fewer draws.")
+        raise BayesSEMError(
+            f"The {purpose} group would hold {count:,} numbers, over the limit of {MAX_STORED:,}. Fit with fewer draws."
+        )
 
 
 def log_likelihood_group(posterior: Posterior, sample: Sample) -> xr.Dataset:

@@ -33,14 +33,18 @@ def _errors(posterior: Posterior, information: Information, values: Floats) -> F
     inverse = np.linalg.inv(matrices / scales / scales.mT + _RIDGE * np.eye(matrices.shape[1]))
     steps = 1e-5 * posterior.values[list(table.independent)].std(axis=(1, 2)) + 1e-300
     axes = dict(zip(table.independent, np.eye(len(steps)), strict=True))
-    forms = np.array([sum((float(w) * axes[t] for t, w in form.terms.items()), np.zeros(len(steps))) for form in table.forms])
+    forms = np.array(
+        [sum((float(w) * axes[t] for t, w in form.terms.items()), np.zeros(len(steps))) for form in table.forms]
+    )
     up, down = (
-        table.evaluate_definitions(lambda row, side=side: values[row, :, None] + side * steps * forms[row], ON_ARRAYS, np.float64)  # type: ignore[misc]
+        table.evaluate_definitions(
+            lambda row, side=side: values[row, :, None] + side * steps * forms[row], ON_ARRAYS, np.float64
+        )
         for side in (1, -1)
     )
     slopes = [*forms[list(table.free)], *((up[name] - down[name]) / (2 * steps) for name in table.definitions)]
     gradients = np.stack(np.broadcast_arrays(*slopes, scales[:, 0])[:-1], axis=1) / scales
-    return np.sqrt(np.abs((gradients @ inverse * gradients).sum(axis=2)))  # type: ignore[no-any-return]
+    return np.sqrt(np.abs((gradients @ inverse * gradients).sum(axis=2)))
 
 
 def statuses(posterior: Posterior, sample: Sample, unidentified: Collection[str]) -> pd.Series:
@@ -55,4 +59,6 @@ def statuses(posterior: Posterior, sample: Sample, unidentified: Collection[str]
     if weak.any():
         weak = likelihood_errors(posterior, information, DRAWS)[judged].median() > limits
     names = list(posterior.reported)
-    return pd.Series(["unidentified" if n in unidentified else "weak" if weak.get(n) else "identified" for n in names], names)
+    return pd.Series(
+        ["unidentified" if n in unidentified else "weak" if weak.get(n) else "identified" for n in names], names
+    )

@@ -31,15 +31,15 @@ def parameter_group(posterior: Posterior) -> xr.Dataset:
         return table.correlation(row, values)
 
     vectors = {kind: (DIMENSIONS[kind], [values[row] for row in free_rows(table, kind)]) for kind in KINDS}
-    vectors["sds"] = "variance", [np.sqrt(values[row]) for row in free_rows(table, "variances")]  # type: ignore[index]
-    vectors["correlations"] = "covariance", [correlation(row) for row in free_rows(table, "covariances")]  # type: ignore[index]
-    vectors["defined"] = "definition", [posterior.reported[name] for name in table.definitions]  # type: ignore[index]
+    vectors["sds"] = "variance", [np.sqrt(values[row]) for row in free_rows(table, "variances")]
+    vectors["correlations"] = "covariance", [correlation(row) for row in free_rows(table, "covariances")]
+    vectors["defined"] = "definition", [posterior.reported[name] for name in table.definitions]
     variables = {str(name): ((dim,), np.stack(draws, axis=-1)) for name, (dim, draws) in vectors.items() if draws}
     batches = batches_of(spec)
     for batch in (batch for batch in batches if batch.name not in variables):
         if batch.form == "factor" and batch.members:
             matrices = as_array(batch.members.matrix(lambda _: 1.0, correlation, 0.0), values.shape[1:])
-            variables[batch.name] = (batch.dimension, f"{batch.dimension}_bis"), np.linalg.cholesky(matrices)  # type: ignore[assignment]
+            variables[batch.name] = (batch.dimension, f"{batch.dimension}_bis"), np.linalg.cholesky(matrices)
         else:
             draws = np.stack([quantities[row] for row in batch.rows], axis=-1)
             variables[batch.name] = (batch.dimension,), (draws + 1) / 2 if batch.form == "stretched" else draws
@@ -59,7 +59,9 @@ def read_tree(table: Table, idata: Any) -> tuple[Floats, dict[str, Any]]:
     for kind in KINDS:
         if names := [table.parameters[row].name for row in free_rows(table, kind)]:
             dim = DIMENSIONS[kind]
-            held = posterior[kind][dim].to_numpy().tolist() if kind in posterior and dim in posterior[kind].coords else []
+            held = (
+                posterior[kind][dim].to_numpy().tolist() if kind in posterior and dim in posterior[kind].coords else []
+            )
             if odd := set(names).symmetric_difference(held):
                 raise BayesSEMError(
                     f"The draws' {kind} differ from this model's in {listing(sorted(odd))}. "
@@ -72,7 +74,9 @@ def read_tree(table: Table, idata: Any) -> tuple[Floats, dict[str, Any]]:
         raise BayesSEMError(f"attach() needs 10 or more draws in each chain, not {shape[1]}. Sample more.")
     values = np.array([np.broadcast_to(value, shape) for value in table.complete(found)])
     for row in (row for row in table.free if not np.allclose(values[row], found[row])):
-        raise BayesSEMError(f"The draws of {table.parameters[row].name} break this model's equalities. Sample its to_pymc().")
+        raise BayesSEMError(
+            f"The draws of {table.parameters[row].name} break this model's equalities. Sample its to_pymc()."
+        )
     recorded = idata["sample_stats"].data_vars if "sample_stats" in idata.children else {}
     statistics = {str(name): array.to_numpy() for name, array in recorded.items() if array.dims == SAMPLE}
     return values, {"diverging": np.zeros(shape, dtype=bool)} | statistics

@@ -59,7 +59,7 @@ def as_text(document: Document) -> str:
 
 def _wrapped(text: str, first: str = "") -> str:
     indents = {"initial_indent": first, "subsequent_indent": " " * len(first)}
-    return textwrap.fill(text, WIDTH, break_on_hyphens=False, break_long_words=False, **indents)  # type: ignore[arg-type]
+    return textwrap.fill(text, WIDTH, break_on_hyphens=False, break_long_words=False, **indents)
 
 
 def _text(element: Element) -> str:
@@ -71,11 +71,15 @@ def _text(element: Element) -> str:
         case Code(text):
             return textwrap.indent(textwrap.dedent(text).strip("\n"), "    ")
     rows = [row if isinstance(row, str) else ["  " + row[0], *row[1:]] for row in (element.header, *element.rows)]
-    widths = [max(map(display_width, column)) for column in zip(*(r for r in rows if not isinstance(r, str)), strict=True)]
+    widths = [
+        max(map(display_width, column)) for column in zip(*(r for r in rows if not isinstance(r, str)), strict=True)
+    ]
 
     def line(cells: Sequence[str]) -> str:
         pads = (" " * (width - display_width(cell)) for cell, width in zip(cells, widths, strict=True))
-        return "  ".join(c + pad if side == "<" else pad + c for c, pad, side in zip(cells, pads, element.align, strict=True))
+        return "  ".join(
+            c + pad if side == "<" else pad + c for c, pad, side in zip(cells, pads, element.align, strict=True)
+        )
 
     return "\n".join(row if isinstance(row, str) else line(row).rstrip() for row in rows)
 
@@ -98,7 +102,9 @@ def _html(element: Element) -> str:
         if isinstance(row, str):
             return f'<tr><th colspan="{len(element.header)}" style="text-align:left">{escape(row)}</th></tr>'
         sides = ("left" if side == "<" else "right" for side in element.align)
-        cells = (f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>' for cell, side in zip(row, sides, strict=True))
+        cells = (
+            f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>' for cell, side in zip(row, sides, strict=True)
+        )
         return f"<tr>{''.join(cells)}</tr>"
 
     body = "".join(line(row, "td") for row in element.rows)

@@ -47,12 +47,19 @@ def describe_identification(found: Findings) -> Document:
     else:
         headline = "The model is identified: with enough data, every parameter can be determined."
         headline = "The model is identified only locally." if found.solutions == "several" else headline
-    return [Paragraph(headline, strong=True), *_counting(found), *(_trouble(found) if found.deficiency else _solutions(found))]
+    return [
+        Paragraph(headline, strong=True),
+        *_counting(found),
+        *(_trouble(found) if found.deficiency else _solutions(found)),
+    ]
 
 
 def _counting(found: Findings) -> Iterator[Element]:
     counts = found.counts
-    lines = [("means", counts.mean_parameters, counts.mean_moments), ("covariances", counts.covariance_parameters, counts.covariance_moments)]
+    lines = [
+        ("means", counts.mean_parameters, counts.mean_moments),
+        ("covariances", counts.covariance_parameters, counts.covariance_moments),
+    ]
     lines.append(("in all", sum(line[1] for line in lines), sum(line[2] for line in lines)))
     yield Grid(["Counting rule", "parameters", "moments"], "<>>", [[name, str(a), str(b)] for name, a, b in lines])
     outcome = f"It holds, with {counts.degrees_of_freedom} to spare" if counts.passes else "It fails"
@@ -67,7 +74,11 @@ def _solutions(found: Findings) -> Iterator[Element]:
     yield Paragraph(_SOLUTIONS[found.solutions])
     if found.second_solution:
         one, other = found.second_solution
-        rows = [[name, f"{one[name]:.4g}", f"{other[name]:.4g}"] for name in one if abs(one[name] - other[name]) > 1e-7 * abs(one[name])]
+        rows = [
+            [name, f"{one[name]:.4g}", f"{other[name]:.4g}"]
+            for name in one
+            if abs(one[name] - other[name]) > 1e-7 * abs(one[name])
+        ]
         yield Grid(["", "one", "another"], "<>>", rows)
 
 
@@ -86,7 +97,9 @@ def _trouble(found: Findings) -> Iterator[Element]:
     else:
         yield Paragraph("Any function of the implied moments is identified, but none here has a short formula.")
     if found.defined:
-        yield Bullets([f"{name} (:=) is {'identified' if ok else 'not identified'}." for name, ok in found.defined.items()])
+        yield Bullets(
+            [f"{name} (:=) is {'identified' if ok else 'not identified'}." for name, ok in found.defined.items()]
+        )
     for heading, repairs in (("Repairs", found.repairs), ("Or change the study", found.redesigns)):
         if repairs:
             yield Paragraph(f"{heading} (each verified to be identified)", strong=True)

@@ -24,7 +24,9 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
         for row, p in enumerate(table.parameters)
     ]
     columns = ["name", "lhs", "op", "rhs", "group", "level", "free", "value", "label", "prior"]
-    return pd.DataFrame(records, columns=columns).astype({"level": "Int64", "group": "str", "label": "str", "prior": "str"})
+    return pd.DataFrame(records, columns=columns).astype(
+        {"level": "Int64", "group": "str", "label": "str", "prior": "str"}
+    )
 
 
 def in_sections(table: Table, rows: Iterable[int]) -> Iterator[str | int]:
@@ -47,7 +49,9 @@ def describe_data(table: Table, sample: Sample | None) -> str:
     if sample is None:
         return "no data"
     text = counted(sum(sample.sizes), "row" if isinstance(sample.groups[0], Cases) else "case")
-    if clusters := sum(len(g.clusters.categories) for g in sample.groups if isinstance(g, Cases) and g.clusters is not None):
+    if clusters := sum(
+        len(g.clusters.categories) for g in sample.groups if isinstance(g, Cases) and g.clusters is not None
+    ):
         text += f" in {counted(clusters, 'cluster')}"
     if sample.design.groups:
         text += f" ({listing(f'{size:,} in {group}' for size, group in zip(sample.sizes, sample.design.groups, strict=True))})"
@@ -60,7 +64,9 @@ def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[s
     latents = {node.name for node in table.latents}
     shown = [row for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 or p.span or p.op == "~~"]
     rows: list[Sequence[str] | str] = [
-        row if isinstance(row, str) else [titled(table, row), spec.describe_prior(row) or f"fixed at {table.constants[row]:g}"]
+        row
+        if isinstance(row, str)
+        else [titled(table, row), spec.describe_prior(row) or f"fixed at {table.constants[row]:g}"]
         for row in in_sections(table, shown)
     ]
     for heading, lines in (

@@ -19,15 +19,21 @@ MOST_POINTS = 3000
 
 
 def _panels(rows: int, columns: int, width: float, height: float, **shared: Any) -> tuple[Figure, Any]:
-    figure, axes = plt.subplots(rows, columns, figsize=(width * columns, height * rows + 0.4), squeeze=False, layout="constrained", **shared)
+    figure, axes = plt.subplots(
+        rows, columns, figsize=(width * columns, height * rows + 0.4), squeeze=False, layout="constrained", **shared
+    )
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
 def _legend(figure: Figure, columns: int) -> Figure:
-    entries = {label: handle for panel in figure.axes for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)}
-    legend = figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False, markerscale=3)
+    entries = {
+        label: handle for panel in figure.axes for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+    }
+    legend = figure.legend(
+        entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False, markerscale=3
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
@@ -56,7 +62,17 @@ def _draw_pair(panel: Axes, pair: Pair, window: Pair | None = None) -> None:
             panel.fill_between(across, low, high, color=VERMILION, alpha=0.08, linewidth=0)
         if pair.equation:
             corner = (0.97, "right") if pair.correlation < 0 else (0.03, "left")
-            panel.text(corner[0], 0.97, pair.equation, transform=panel.transAxes, ha=corner[1], va="top", color=VERMILION, backgroundcolor="white", **_PLAIN)
+            panel.text(
+                corner[0],
+                0.97,
+                pair.equation,
+                transform=panel.transAxes,
+                ha=corner[1],
+                va="top",
+                color=VERMILION,
+                backgroundcolor="white",
+                **_PLAIN,
+            )
     for line, ends in ((panel.axvline, pair.x_bounds), (panel.axhline, pair.y_bounds)):
         for end in filter(math.isfinite, ends):
             line(end, color=GREY, linestyle="--", linewidth=1, label="bounds", zorder=0)
@@ -76,14 +92,16 @@ def ridge_figure(pairs: Sequence[Pair]) -> Figure:
     return _legend(figure, 3)
 
 
-def sample_sizes_figure(rows: Sequence[Sequence[Pair]], sizes: Sequence[int], truths: Sequence[tuple[float, float]]) -> Figure:
+def sample_sizes_figure(
+    rows: Sequence[Sequence[Pair]], sizes: Sequence[int], truths: Sequence[tuple[float, float]]
+) -> Figure:
     figure, axes = _panels(len(rows), len(sizes), 3.4, 3.2)
     for panels, pairs, truth in zip(axes, rows, truths, strict=True):
         for panel, pair, size in zip(panels, pairs, sizes, strict=True):
             _draw_pair(panel, pair, window=pairs[0])
             panel.plot(*truth, "+", color="black", markersize=9, label="true values", scalex=False, scaley=False)
             panel.set_title(f"{pair.title}, n = {size:,}", fontsize="medium", **_PLAIN)
-    _legend(figure, 4).legends[0].legend_handles[-1].set_markersize(9)  # type: ignore[union-attr]
+    _legend(figure, 4).legends[0].legend_handles[-1].set_markersize(9)
     return figure
 
 
@@ -97,12 +115,14 @@ def identification_figure(marginals: Sequence[Marginal]) -> Figure:
             (marginal.prior, edges[::4], {"color": GREY, "alpha": 0.45, "label": "prior"}),
             (marginal.posterior, edges, {"color": BLUE, "alpha": 0.6, "label": "posterior"}),
         ):
-            panel.stairs(np.histogram(draws, bins)[0] / len(draws) / np.diff(bins), bins, fill=True, **style)  # type: ignore[arg-type]
+            panel.stairs(np.histogram(draws, bins)[0] / len(draws) / np.diff(bins), bins, fill=True, **style)
         for end, error in zip(marginal.bounds, marginal.errors, strict=True):
             if math.isfinite(end):
                 panel.axvline(end, color=VERMILION, linestyle="--", linewidth=1.2, label="bounds")
             if math.isfinite(end) and error > 0:
-                panel.axvspan(end - 2 * error, end + 2 * error, color=VERMILION, alpha=0.13, linewidth=0, label="± 2 SE")
+                panel.axvspan(
+                    end - 2 * error, end + 2 * error, color=VERMILION, alpha=0.13, linewidth=0, label="± 2 SE"
+                )
         panel.set(xlim=edges[[0, -1]], ylabel="density", yticks=[])
         panel.set_xlabel(marginal.name, **_PLAIN)
         panel.set_title(marginal.status, color=_STATUS_COLOURS[marginal.status], fontsize="medium")

@@ -44,7 +44,10 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
         if setting in given
     ]
     inequalities = (*constraints.written_inequalities(statements.constraints), *bounds)
-    wiggles = [[row for row in rows if table.forms[row] == Linear.of(row)] for rows in across_groups(parameters, blocks, options.wiggle, options)]
+    wiggles = [
+        [row for row in rows if table.forms[row] == Linear.of(row)]
+        for rows in across_groups(parameters, blocks, options.wiggle, options)
+    ]
     return replace(
         table,
         inequalities=(*inequalities, *constraints.implied_inequalities(table)),

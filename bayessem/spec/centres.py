@@ -79,9 +79,13 @@ def _latent_centres(table: Table, scales: Scales, units: Mapping[Node, float]) -
     basis = np.linalg.qr(absorbed)[0]
     remainder = (np.eye(len(nodes)) - basis @ basis.T) * weights
 
-    within_part = {node for node in units if table.blocks[node.block].level == 1 and Node(node.block + 1, node.name) in units}
+    within_part = {
+        node for node in units if table.blocks[node.block].level == 1 and Node(node.block + 1, node.name) in units
+    }
     hidden = {*table.latents, *within_part}
-    means = np.array([0.0 if node in hidden or node.name in table.categories else scales.means.get(node.name, 0.0) for node in units])
+    means = np.array(
+        [0.0 if node in hidden or node.name in table.categories else scales.means.get(node.name, 0.0) for node in units]
+    )
     latent, latent_units = [column[node] for node in table.latents], np.array([units[node] for node in table.latents])
     left, values, right = np.linalg.svd(remainder @ system[:, latent] * latent_units, full_matrices=False)
     kept = values > 1e-11
@@ -117,12 +121,19 @@ def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callab
     for row, path in table.paths:
         parents[path.target][path.source] = value_of(row) + parents[path.target].get(path.source, 0)
     references = {node: {c.reference: c.sign} if c.reference else {} for node, c in centres.items()}
-    own = {node: centres[node].value if node in centres else table.constants[table.intercept_rows[node]] for node in parents}
+    own = {
+        node: centres[node].value if node in centres else table.constants[table.intercept_rows[node]]
+        for node in parents
+    }
     means = propagate(reduced_form(parents | references), {n: {None: v} if v else {} for n, v in own.items()})
 
     def total(weights: Mapping[Node, Any], sign: int) -> list[Any]:
         return [sign * weight * means[node][None] for node, weight in weights.items() if means[node]]
 
-    terms = {row: total(references[node], 1) + total(parents[node], -1) for node, row in table.intercept_rows.items() if node in centres}
+    terms = {
+        row: total(references[node], 1) + total(parents[node], -1)
+        for node, row in table.intercept_rows.items()
+        if node in centres
+    }
     terms |= {row: total({node: 1}, 1) for node, rows in table.threshold_rows.items() for row in rows}
     return {row: sum(parts[1:], parts[0]) for row, parts in terms.items() if parts}

@@ -16,7 +16,15 @@ from bayessem.syntax.statements import Constraint, Definition
 type Equation = tuple[Linear, Callable[[str], BayesSEMError]]  # a function that must be zero, and where it was written
 
 # An equality is solved for its row of highest rank, so that a row rests only on kinds that are placed before it.
-_RANK = {"variances": 0, "loadings": 1, "regressions": 1, "means": 2, "intercepts": 3, "thresholds": 4, "covariances": 5}
+_RANK = {
+    "variances": 0,
+    "loadings": 1,
+    "regressions": 1,
+    "means": 2,
+    "intercepts": 3,
+    "thresholds": 4,
+    "covariances": 5,
+}
 
 
 def with_definitions(table: Table, definitions: Sequence[Definition]) -> Table:

@@ -33,7 +33,9 @@ def covariance_sets(table: Table) -> list[CovarianceSet]:
             neighbours.setdefault(first, {})[second] = neighbours.setdefault(second, {})[first] = row
     sets = []
     for nodes in _elimination_orders(neighbours):
-        cells = {(i, j): neighbours[a][b] for i, a in enumerate(nodes) for j, b in enumerate(nodes[:i]) if b in neighbours[a]}
+        cells = {
+            (i, j): neighbours[a][b] for i, a in enumerate(nodes) for j, b in enumerate(nodes[:i]) if b in neighbours[a]
+        }
         sets.append(CovarianceSet(nodes, cells))
     return sets
 

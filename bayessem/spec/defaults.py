@@ -79,7 +79,9 @@ def _refuse_misplaced(context: Context, row: Parameter) -> None:
     if row.op != "|":
         return
     if row.lhs not in context.design.categories:
-        raise row.error(f"'{row.lhs}' has a threshold, so it must be an observed, ordinal variable. Add it to ordered=.")
+        raise row.error(
+            f"'{row.lhs}' has a threshold, so it must be an observed, ordinal variable. Add it to ordered=."
+        )
     most = len(context.design.categories[row.lhs]) - 1
     if int(row.rhs[1:]) > most:
         raise row.error(f"'{row.lhs}' has {most + 1} categories, so its last threshold is t{most}. Remove {row.rhs}.")
@@ -133,7 +135,9 @@ def _added_value(context: Context, row: Parameter, sole_indicators: set[str]) ->
     match row.kind:
         case "variances" if categories:
             return None if categories > 2 and context.equal("thresholds") else 1.0
-        case "variances" if latent and options.std_lv and context.equal("loadings") and not context.equal("lv.variances"):
+        case "variances" if (
+            latent and options.std_lv and context.equal("loadings") and not context.equal("lv.variances")
+        ):
             return None
         case "variances":
             return 0.0 if row.lhs in sole_indicators else 1.0 if latent and options.std_lv else None

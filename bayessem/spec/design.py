@@ -41,5 +41,7 @@ def design_without_data(statements: Statements, options: Options) -> tuple[Desig
         categories[name] = options.ordered.get(name) or tuple(range(1, (written or 2) + 2))
         assumed += [] if written or options.ordered.get(name) else [name]
     if assumed:
-        notes.append(f"Assuming 3 categories for {listing(assumed)}. To name others: ordered={{'{assumed[0]}': [0, 1]}}.")
+        notes.append(
+            f"Assuming 3 categories for {listing(assumed)}. To name others: ordered={{'{assumed[0]}': [0, 1]}}."
+        )
     return Design(groups, categories), notes

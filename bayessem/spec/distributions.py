@@ -101,7 +101,9 @@ def checked(prior: Prior) -> Prior:
         raise BayesSEMError(f"'{prior}' has the wrong number of arguments. Write {prior.family}({', '.join(names)}).")
     for name, value in zip(names, prior.arguments, strict=True):
         if not math.isfinite(value) or (value <= 0 and name not in _ANY_SIGN):
-            raise BayesSEMError(f"'{prior}' needs a finite{'' if name in _ANY_SIGN else ', positive'} {name}. Change it.")
+            raise BayesSEMError(
+                f"'{prior}' needs a finite{'' if name in _ANY_SIGN else ', positive'} {name}. Change it."
+            )
     if prior.support[0] >= prior.support[1]:
         raise BayesSEMError(f"'{prior}' has no mass on the values that its parameter can take. Change its bounds.")
     return prior

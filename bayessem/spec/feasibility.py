@@ -35,14 +35,18 @@ def refuse_impossible(table: Table, priors: Mapping[int, Assignment]) -> None:
 def _check_variances(table: Table) -> None:
     for row, parameter in table.of_kind("variances"):
         if table.constants.get(row, 0) < 0:
-            raise parameter.error(f"{parameter.name} is set to {table.constants[row]:g}. A variance cannot be negative.")
+            raise parameter.error(
+                f"{parameter.name} is set to {table.constants[row]:g}. A variance cannot be negative."
+            )
     for members in covariance_sets(table):
         variances = {node: table.constants.get(table.variance_rows[node], np.nan) for node in members.nodes}
         matrix = np.array(members.matrix(variances.__getitem__, lambda row: table.constants.get(row, np.nan), 0.0))
         for (i, j), row in members.cells.items():
             parameter, pair = table.parameters[row], matrix[np.ix_([i, j], [i, j])]
             if 0 in np.diag(pair) and pair[0, 1] != 0:
-                raise parameter.error(f"{parameter.name} involves a variable with no variance. Remove it, or free that.")
+                raise parameter.error(
+                    f"{parameter.name} involves a variable with no variance. Remove it, or free that."
+                )
             room = pair[0, 0] * pair[1, 1] - pair[0, 1] ** 2
             if room < -1e-12 or (room <= 1e-12 and np.isnan(matrix).any()):
                 raise parameter.error(
@@ -69,7 +73,9 @@ def _check_loops(table: Table) -> None:
         try:
             implied_moments(table, generic_values(table))
         except ZeroDivisionError:
-            raise BayesSEMError("The paths fixed in a feedback loop multiply to 1, so it has no solution. Change one.") from None
+            raise BayesSEMError(
+                "The paths fixed in a feedback loop multiply to 1, so it has no solution. Change one."
+            ) from None
 
 
 def support_of(table: Table, row: int, assignment: Assignment) -> tuple[float, float]:
@@ -119,7 +125,12 @@ def _search(table: Table, place: Callable[[Any], dict[int, float]], limits: NDAr
     def margins(point: NDArray[np.float64]) -> NDArray[np.float64]:
         values = place(point)
         found = [
-            table.evaluate(inequality.margin, lambda row: table.forms[row].at(values.__getitem__, np.float64), ON_ARRAYS, np.float64)
+            table.evaluate(
+                inequality.margin,
+                lambda row: table.forms[row].at(values.__getitem__, np.float64),
+                ON_ARRAYS,
+                np.float64,
+            )
             for inequality in table.inequalities
         ]
         return np.nan_to_num(found, nan=-1e6)

@@ -103,7 +103,7 @@ def propagate[T: Hashable](form: Mapping[T, tuple[Sparse, Sparse]], inputs: Mapp
 def implied_moments(table: Table, values: Sequence[Any]) -> list[Implied]:
     """Return each block's moments, given the value of every row."""
     names = [(*block.latents, *block.observed) for block in table.blocks]
-    paths, spread, shifts = ([{name: {} for name in block} for block in names] for _ in range(3))  # type: ignore[var-annotated]
+    paths, spread, shifts = ([{name: {} for name in block} for block in names] for _ in range(3))
     for row, parameter in enumerate(table.parameters):
         number, target = parameter.target
         if table.constants.get(row) == 0:

@@ -78,7 +78,7 @@ def read_options(
         ((group, declared),) = group.items()
         labels = tuple(map(str, _levels("group", declared)))
     options = Options(
-        **{name: bool(value) for name, value in switches.items()},  # type: ignore[arg-type]
+        **{name: bool(value) for name, value in switches.items()},
         group=_column("group", group),
         group_labels=labels,
         group_equal=_kinds("group_equal", group_equal, EQUALITY_KINDS),

@@ -79,7 +79,9 @@ def _on_single_rows(table: Table, given: Mapping[str, str | Prior]) -> Iterator[
         if key in PRIOR_KINDS:
             continue
         found, squeezed = table.find(key), key.replace(" ", "")
-        in_all_blocks = [row for row in table.free if squeezed in (s.replace(" ", "") for s in table.parameters[row].stems)]
+        in_all_blocks = [
+            row for row in table.free if squeezed in (s.replace(" ", "") for s in table.parameters[row].stems)
+        ]
         if found is None and not in_all_blocks:
             advice = " Use 'sds'." if key == "variances" else suggest(key, [*PRIOR_KINDS, *table.rows_by_name])
             raise BayesSEMError(

@@ -10,7 +10,9 @@ type Reflection = frozenset[Node]
 def _carriers(table: Table, nodes: Sequence[Node]) -> list[int]:
     """For each row, a bit for each of these variables whose sign it carries."""
     bits = {node: 1 << place for place, node in enumerate(nodes)}
-    return [bits.get(Node(p.block, p.lhs), 0) ^ bits.get(Node(p.block, p.rhs), 0) * (p.op != "|") for p in table.parameters]
+    return [
+        bits.get(Node(p.block, p.lhs), 0) ^ bits.get(Node(p.block, p.rhs), 0) * (p.op != "|") for p in table.parameters
+    ]
 
 
 def flipped_rows(table: Table, reflection: Reflection) -> list[int]:
@@ -19,7 +21,9 @@ def flipped_rows(table: Table, reflection: Reflection) -> list[int]:
     return [row for row in table.free if carriers[row].bit_count() % 2]
 
 
-def reflections(table: Table, held: Iterable[int] = (), released: Iterable[int] = (), nodes: Sequence[Node] = ()) -> list[Reflection]:
+def reflections(
+    table: Table, held: Iterable[int] = (), released: Iterable[int] = (), nodes: Sequence[Node] = ()
+) -> list[Reflection]:
     """Return generators of the reflections that respect fixed values and equalities, and flip no row in `held`.
 
     The fixed values of rows in `released` are ignored. `nodes`, by default the latent variables, are those that may turn.

@@ -41,7 +41,9 @@ def roles_of(relations: Sequence[Relation]) -> Roles:
     terminal = [name for name in outcomes if name not in indicators and name not in predictors]
     return Roles(
         latents=latents,
-        observed=tuple(name for name in _unique([*indicators, *outcomes, *predictors, *described]) if name not in latents),
+        observed=tuple(
+            name for name in _unique([*indicators, *outcomes, *predictors, *described]) if name not in latents
+        ),
         covariates=tuple(name for name in exogenous if name not in described),
         exogenous_latents=tuple(name for name in latents if name not in caused),
         terminal_outcomes=tuple(sorted(terminal, key=lambda name: name not in latents)),

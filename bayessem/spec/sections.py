@@ -32,13 +32,16 @@ def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: O
         )
     if set(headings) == set(groups):
         headings = list(groups)
-    elif any(heading in groups and heading != group and not heading.isdigit() for heading, group in zip(headings, groups, strict=False)):
+    elif any(
+        heading in groups and heading != group and not heading.isdigit()
+        for heading, group in zip(headings, groups, strict=False)
+    ):
         raise BayesSEMError(
             f"The blocks are called {listing(headings)}, but the groups are {listing(groups)}. "
             "Name every block after its group, or number them."
         )
     sections = []
-    for position, group in enumerate(groups or [None]):  # type: ignore[list-item]
+    for position, group in enumerate(groups or [None]):
         own = [r for r in relations if not headings or r.group == headings[position]]
         shared_by = 1 if headings else max(len(groups), 1)
         sections += [Section(group, level, position, shared_by, part) for level, part in _levels(own, options)]

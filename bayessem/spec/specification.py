@@ -45,7 +45,8 @@ class Specification:
         lopsided = [
             row
             for row, assignment in self.priors.items()
-            if not assignment.prior.is_symmetric or (assignment.prior.family == "beta" and table.parameters[row].op != "~~")
+            if not assignment.prior.is_symmetric
+            or (assignment.prior.family == "beta" and table.parameters[row].op != "~~")
         ]
         bounded = [row for inequality in table.inequalities for row in table.uses(inequality.margin)[0]]
         return reflections(table, held=[*lopsided, *bounded])
@@ -66,7 +67,9 @@ class Specification:
             elif self.table.parameters[row].kind == "covariances":
                 quantities[row] = self.table.correlation(row, values)
             else:
-                quantities[row] = values[row] - entry.offset.at(values.__getitem__) - (shifts[row] if row in self.shifted else 0)
+                quantities[row] = (
+                    values[row] - entry.offset.at(values.__getitem__) - (shifts[row] if row in self.shifted else 0)
+                )
         return quantities
 
     def describe_prior(self, row: int) -> str | None:

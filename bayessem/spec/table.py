@@ -185,7 +185,9 @@ class Table:
     def correlation(self, row: int, values: Any) -> Any:
         """Return a covariance's correlation, given all rows' values."""
         parameter = self.parameters[row]
-        first, second = (values[self.variance_rows[Node(parameter.block, name)]] for name in (parameter.lhs, parameter.rhs))
+        first, second = (
+            values[self.variance_rows[Node(parameter.block, name)]] for name in (parameter.lhs, parameter.rhs)
+        )
         return values[row] / (first * second) ** 0.5
 
     def spelled(self, row: int) -> str:

@@ -32,7 +32,7 @@ def spread_fixed_values(rows: Sequence[Parameter], ties: Sequence[Sequence[int]]
     """Fix every row that is tied to a fixed one."""
     result = list(rows)
     for members in ties:
-        first, *others = [rows[row] for row in members if rows[row].fixed is not None] or [None]  # type: ignore[list-item]
+        first, *others = [rows[row] for row in members if rows[row].fixed is not None] or [None]
         for other in others:
             if other.fixed != first.fixed:
                 raise other.error(
@@ -63,7 +63,7 @@ def _by_label(rows: Sequence[Parameter], blocks: Sequence[Block]) -> list[list[i
             continue
         if row.label not in bearers and re.search("[~|]", row.label):
             if _squeezed(row.label) not in names:
-                advice = suggest(row.label, names) or " Name one as in equal(\"f=~x2\")."
+                advice = suggest(row.label, names) or ' Name one as in equal("f=~x2").'
                 raise row.error(f"'{row.label}' is not a parameter of this model.{advice}")
             bearers[row.label] = [names[_squeezed(row.label)]]
         bearers.setdefault(row.label, []).append(number)

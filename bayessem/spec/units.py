@@ -57,12 +57,16 @@ def _from_fixed_paths(table: Table, units: Mapping[Node, float]) -> dict[Node, f
     found = {}
     for block in dict.fromkeys(p.block for p, _ in paths):
         own = [(p, value) for p, value in paths if p.block == block]
-        sources, targets = (list(dict.fromkeys(ends)) for ends in zip(*((p.source, p.target) for p, _ in own), strict=True))
+        sources, targets = (
+            list(dict.fromkeys(ends)) for ends in zip(*((p.source, p.target) for p, _ in own), strict=True)
+        )
         loadings = np.zeros((len(targets), len(sources)))
         for p, value in own:
             loadings[targets.index(p.target), sources.index(p.source)] = value / units[p.target]
         norms = np.linalg.norm(loadings, axis=0)
-        found |= dict(zip(sources, (np.abs(np.linalg.pinv(loadings / norms)).sum(axis=1) / norms).tolist(), strict=True))
+        found |= dict(
+            zip(sources, (np.abs(np.linalg.pinv(loadings / norms)).sum(axis=1) / norms).tolist(), strict=True)
+        )
     return found
 
 
@@ -76,7 +80,7 @@ def _from_constrained_paths(table: Table, units: Mapping[Node, float]) -> dict[N
             continue
         if form.constant and all(p.source == path.source for p, _ in members):
             found[path.source] = sum(weight * units[p.target] for p, weight in members) / abs(float(form.constant))
-        twins = [*table.copies.get(form.copied_row, ()), *(r for rows in table.wiggles if row in rows for r in rows)]  # type: ignore[arg-type]
+        twins = [*table.copies.get(form.copied_row, ()), *(r for rows in table.wiggles if row in rows for r in rows)]
         for twin in (table.parameters[other] for other in twins):
             if twin.is_path and twin.source in units and twin.target in units:
                 found.setdefault(path.source, units[twin.source] * units[path.target] / units[twin.target])

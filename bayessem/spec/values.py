@@ -20,13 +20,17 @@ def values_by_row(table: Table, given: Mapping[str, float], defaults: Mapping[in
         if name in table.definitions:
             continue
         if (row := table.find(str(name))) is None:
-            raise BayesSEMError(f"'{name}' is not a parameter or a label of this model.{suggest(str(name), table.rows_by_name)}")
+            raise BayesSEMError(
+                f"'{name}' is not a parameter or a label of this model.{suggest(str(name), table.rows_by_name)}"
+            )
         if not isinstance(value, Real) or not math.isfinite(value):
             raise BayesSEMError(f"The value of {name} must be a finite number, not {value!r}.")
         named.append((row, float(value)))
     known = {lead: value for row, value in reversed(named) if (lead := table.forms[row].copied_row) is not None}
     for row, value in named:  # a derived row may stand in for one of the rows that it follows from
-        rest = table.forms[row].substitute({lead: Linear.number(known[lead]) for lead in table.forms[row].terms if lead in known})
+        rest = table.forms[row].substitute(
+            {lead: Linear.number(known[lead]) for lead in table.forms[row].terms if lead in known}
+        )
         if len(rest.terms) == 1:
             ((lead, weight),) = rest.terms.items()
             known[lead] = float((exact(value) - rest.constant) / weight)

@@ -46,12 +46,22 @@ def batches_of(spec: Specification) -> list[Batch]:
     batches = []
     for (base, family, item), rows in found.items():
         kind = table.parameters[rows[0]].kind
-        if not item and tuple(rows) == free_rows(table, kind) and not family.endswith("_centred") and base != "precisions":
+        if (
+            not item
+            and tuple(rows) == free_rows(table, kind)
+            and not family.endswith("_centred")
+            and base != "precisions"
+        ):
             batches.append(Batch(base, DIMENSIONS[kind], tuple(rows), "scalar"))
             continue
         name = f"{base}_{family}" + (f"_{item}" if item else "")
         priors = {spec.priors[row].prior for row in rows}
-        exchangeable = item and len(priors) == 1 and family.removesuffix("_centred") == "normal" and not spec.priors[rows[0]].offset.terms
+        exchangeable = (
+            item
+            and len(priors) == 1
+            and family.removesuffix("_centred") == "normal"
+            and not spec.priors[rows[0]].offset.terms
+        )
         rows = sorted(rows, key=lambda row: int(table.parameters[row].rhs[1:])) if item else rows
         batches.append(Batch(name, f"{name}_dim", tuple(rows), "ordered" if exchangeable else "scalar"))
     return batches + _correlation_batches(spec)
@@ -67,7 +77,9 @@ def _correlation_batches(spec: Specification) -> list[Batch]:
             batches.append(Batch(f"correlation_factor_{number}", f"correlated_{number}", rows, "factor", members))
         else:
             batches.append(Batch(f"correlations_{number}", f"correlation_{number}", rows, "pattern", members))
-    return batches + ([Batch("correlations_beta", "correlations_beta_dim", tuple(single), "stretched")] if single else [])
+    return batches + (
+        [Batch("correlations_beta", "correlations_beta_dim", tuple(single), "stretched")] if single else []
+    )
 
 
 def coordinates_of(table: Table, batches: list[Batch]) -> dict[str, list[str]]:

@@ -13,7 +13,11 @@ def spell(variable: Variable) -> str:
 
 
 def with_modifier(
-    statements: Statements, section: Sequence[Relation], sides: tuple[str, str, str], modifier: str, drop: Sequence[Setting]
+    statements: Statements,
+    section: Sequence[Relation],
+    sides: tuple[str, str, str],
+    modifier: str,
+    drop: Sequence[Setting],
 ) -> str:
     """Return the text with `modifier*` on one parameter of a section, in place of the settings in `drop`."""
     lhs, op, rhs = sides
@@ -21,13 +25,18 @@ def with_modifier(
     matches = [r for r in section if r.op == op and (r.lhs.name, r.rhs.name) in ends]
     if not matches:
         names = {v.name: spell(v) for r in statements.relations for v in (r.lhs, r.rhs)}
-        return with_lines(section, [_line(names[lhs], op, [f"{modifier}*{'1' if op == '~1' else names.get(rhs, rhs)}"])])
+        return with_lines(
+            section, [_line(names[lhs], op, [f"{modifier}*{'1' if op == '~1' else names.get(rhs, rhs)}"])]
+        )
     text = _statement(section[0]).source
     for span in reversed(dict.fromkeys(map(_statement, matches))):
         lines = []
-        for (left, operator), relations in groupby((r for r in section if r.statement == span), lambda r: (spell(r.lhs), r.op.removesuffix("1"))):
+        for (left, operator), relations in groupby(
+            (r for r in section if r.statement == span), lambda r: (spell(r.lhs), r.op.removesuffix("1"))
+        ):
             terms = [
-                (f"{modifier}*" if r is matches[0] else "") + _term(replace(r, modifiers=tuple(m for m in r.modifiers if m.setting not in drop)))
+                (f"{modifier}*" if r is matches[0] else "")
+                + _term(replace(r, modifiers=tuple(m for m in r.modifiers if m.setting not in drop)))
                 if r in matches
                 else _term(r)
                 for r in relations
@@ -63,7 +72,9 @@ def _term(relation: Relation) -> str:
     if relation.op == "=~" and relation.lhs.name == relation.rhs.name:
         return "0"
     prefixes = {
-        m.span.start: f"start({m.span.text})" if m.setting == "start" and not m.span.text.startswith("start") else m.span.text
+        m.span.start: f"start({m.span.text})"
+        if m.setting == "start" and not m.span.text.startswith("start")
+        else m.span.text
         for m in relation.modifiers
     }
     return "*".join([*prefixes.values(), "1" if relation.op == "~1" else spell(relation.rhs)])

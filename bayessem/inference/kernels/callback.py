@@ -50,7 +50,9 @@ def _deferred_density(kernels: tuple[str, ...]) -> Callable[..., Any]:
     def build(*arguments: Any) -> Any:
         from bayessem.inference.compact import compiled_density
 
-        print("Compiling the sampler for this kind of data. This happens once: later fits start at once.", file=sys.stderr)
+        print(
+            "Compiling the sampler for this kind of data. This happens once: later fits start at once.", file=sys.stderr
+        )
         return compiled_density(kernels).py_func
 
     return model_density

@@ -23,7 +23,9 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 def leaf[F: Callable[..., Any]](function: F) -> F:
     """Likewise, for one that allocates nothing and so needs no reference counting."""
-    return cast(F, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function))
+    return cast(
+        F, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function)
+    )
 
 
 @leaf
@@ -48,7 +50,9 @@ def dot(left: Floats, right: Floats) -> float:
 
 
 @leaf
-def add_product(total: Floats, left: Floats, right: Floats, rows: int, inner: int, columns: int, transposed: bool) -> None:
+def add_product(
+    total: Floats, left: Floats, right: Floats, rows: int, inner: int, columns: int, transposed: bool
+) -> None:
     """Add left times right to `total`. Each is flat, row by row, and `left` may be stored transposed."""
     along, across = (rows, 1) if transposed else (1, inner)
     for i in range(rows):

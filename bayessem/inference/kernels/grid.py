@@ -68,7 +68,9 @@ def _products(result: Floats, table: Floats, lines: Ints, patterns: int, items: 
 
 
 @leaf
-def _share_out(expected: Floats, products: Floats, pulls: Floats, lines: Ints, patterns: int, items: int, count: int) -> None:
+def _share_out(
+    expected: Floats, products: Floats, pulls: Floats, lines: Ints, patterns: int, items: int, count: int
+) -> None:
     """Add each pattern's posterior counts along the grid to the categories that it chose."""
     for g in range(patterns * count):
         pulls[g] *= products[g]

@@ -28,7 +28,11 @@ def _draw(noise: float, low: float, high: float, slopes: Floats, is_last: bool) 
     share, rest, noise_density = masses(noise)
     under, over = low_mass + share * mass, high_rest + rest * mass
     point, density = upper_quantile(min(under, over))
-    slopes[2], slopes[3], slopes[4] = rest * low_density / density, share * high_density / density, mass * noise_density / density
+    slopes[2], slopes[3], slopes[4] = (
+        rest * low_density / density,
+        share * high_density / density,
+        mass * noise_density / density,
+    )
     return mass, point if over < under else -point
 
 

@@ -11,7 +11,12 @@ from bayessem.inference.kernels.grid import grid
 from bayessem.inference.kernels.normal import normal
 from bayessem.inference.kernels.sequential import sequential
 
-KERNELS: dict[str, Callable[[Floats, Floats, Ints, Floats], float]] = {"normal": normal, "clusters": clusters, "grid": grid, "sequential": sequential}
+KERNELS: dict[str, Callable[[Floats, Floats, Ints, Floats], float]] = {
+    "normal": normal,
+    "clusters": clusters,
+    "grid": grid,
+    "sequential": sequential,
+}
 
 
 def likelihood_of(names: tuple[str, ...]) -> Callable[..., Any]:

@@ -36,7 +36,10 @@ def from_rows(design: NDArray[np.float64], outcomes: NDArray[np.float64]) -> Sta
 
 
 def from_root(
-    root: NDArray[np.float64], q: int, n: int, patterns: Sequence[tuple[NDArray[np.bool_], int, NDArray[np.float64]]] = ()
+    root: NDArray[np.float64],
+    q: int,
+    n: int,
+    patterns: Sequence[tuple[NDArray[np.bool_], int, NDArray[np.float64]]] = (),
 ) -> Statistics:
     """`root` is triangular, with the `q` columns of the design first, so only its first rows meet the means.
 

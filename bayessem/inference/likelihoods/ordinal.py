@@ -36,7 +36,10 @@ def _simple_structure(table: Table, number: int, generic: Implied) -> dict[str, 
     """Return each factor's items and their loadings' rows, or nothing if the model has another shape."""
     block = table.blocks[number]
     paths = [(row, p) for row, p in table.paths if p.block == number and {p.lhs, p.rhs} & set(block.observed)]
-    covaries = any(p.block == number and p.fixed != 0 and {p.lhs, p.rhs} & set(block.observed) for _, p in table.of_kind("covariances"))
+    covaries = any(
+        p.block == number and p.fixed != 0 and {p.lhs, p.rhs} & set(block.observed)
+        for _, p in table.of_kind("covariances")
+    )
     factors: dict[str, list[tuple[str, int]]] = {}
     for row, path in paths:
         factors.setdefault(path.source.name, []).append((path.target.name, row))
@@ -86,7 +89,9 @@ def _grid_part(table: Table, number: int, factors: dict[str, list[tuple[str, int
 def _sequential_part(table: Table, number: int, cases: Cases) -> Part:
     """The moments are the covariance's Cholesky factor, the means' weights and the thresholds. The data are by column."""
     block = table.blocks[number]
-    names = sorted(block.observed, key=lambda name: (name in table.categories, np.isnan(cases.take([name])).sum(), name))
+    names = sorted(
+        block.observed, key=lambda name: (name in table.categories, np.isnan(cases.take([name])).sum(), name)
+    )
     cuts = [len(table.threshold_rows.get(Node(number, name), ())) for name in names]
     design, outcomes = with_constant(cases.take(block.covariates)), cases.take(names)
     noise = int((np.isnan(outcomes) | (np.array(cuts) > 0))[:, :-1].sum())
@@ -94,9 +99,15 @@ def _sequential_part(table: Table, number: int, cases: Cases) -> Part:
     def moments(values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
         own = implied[number]
         thresholds = [values[row] for name in names for row in table.threshold_rows.get(Node(number, name), ())]
-        return lower_triangle(_cholesky(own.cov_rows(names))) + by_column(own.mean_rows(names, block.covariates)) + thresholds
+        return (
+            lower_triangle(_cholesky(own.cov_rows(names)))
+            + by_column(own.mean_rows(names, block.covariates))
+            + thresholds
+        )
 
-    return Part(statistics("sequential", [len(names), design.shape[1], cases.n, cuts], [design.T, outcomes.T], noise), moments)
+    return Part(
+        statistics("sequential", [len(names), design.shape[1], cases.n, cuts], [design.T, outcomes.T], noise), moments
+    )
 
 
 def _cholesky(matrix: Sequence[Sequence[Any]]) -> list[list[Any]]:

@@ -39,12 +39,16 @@ def two_level_parts(number: int, within: Block, between: Block, cases: Cases) ->
 
     def both_levels(values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
         upper_level = normal_moments(number + 1, names, between.covariates)
-        return normal_moments(number, within.observed, within.covariates)(values, implied) + upper_level(values, implied)
+        return normal_moments(number, within.observed, within.covariates)(values, implied) + upper_level(
+            values, implied
+        )
 
     parts = []
     if degrees := int((sizes[complete] - 1).sum()):
         deviations = root_of((rows - means[codes])[complete[codes]])
-        parts.append(Part(from_root(deviations, q, degrees), normal_moments(number, within.observed, within.covariates)))
+        parts.append(
+            Part(from_root(deviations, q, degrees), normal_moments(number, within.observed, within.covariates))
+        )
     for size in np.unique(sizes[complete]).tolist():
         chosen = complete & (sizes == size)
         design = np.column_stack([means[chosen, :q], upper_design[chosen, 1:]])
@@ -58,7 +62,14 @@ def two_level_parts(number: int, within: Block, between: Block, cases: Cases) ->
     gapped = np.flatnonzero(~complete[codes])
     gapped = gapped[np.argsort(codes[gapped], kind="stable")]
     kinds, patterns = np.empty(len(gapped), dtype=int), patterns_of(np.isnan(rows[gapped, q:]))
-    layout: list[ArrayLike] = [len(within.observed), q, len(names), upper_design.shape[1], len(patterns), (~complete).sum()]
+    layout: list[ArrayLike] = [
+        len(within.observed),
+        q,
+        len(names),
+        upper_design.shape[1],
+        len(patterns),
+        (~complete).sum(),
+    ]
     data: list[ArrayLike] = []
     for kind, (gaps, places) in enumerate(patterns):
         kinds[places] = kind

@@ -37,13 +37,18 @@ class Gaussian:
         known = self.places(names)
         mean, cov = self.of(names)
         slopes = pt.linalg.solve(cov, self.cov[known], assume_a="pos")
-        return Gaussian(self.names, self.mean + (values - mean) @ slopes, self.cov - self.cov[:, known] @ slopes, self.left_by(names))
+        return Gaussian(
+            self.names,
+            self.mean + (values - mean) @ slopes,
+            self.cov - self.cov[:, known] @ slopes,
+            self.left_by(names),
+        )
 
     def left_by(self, names: Sequence[str]) -> NDArray[np.float64]:
         """Return the pattern that remains once these variables are known."""
         known = self.places(names)
         inverse = np.linalg.pinv(self.pattern[np.ix_(known, known)], NEGLIGIBLE, hermitian=True)
-        return self.pattern - self.pattern[:, known] @ inverse @ self.pattern[known]  # type: ignore[no-any-return]
+        return self.pattern - self.pattern[:, known] @ inverse @ self.pattern[known]
 
     def degenerate(self, names: Sequence[str], given: Sequence[str]) -> list[str]:
         """Return those of `names` that take part in a combination which `given` determines."""

@@ -32,7 +32,10 @@ def readable_model(spec: Specification, sample: Sample, latent_scores: bool) -> 
                 _rows(parameters, position, joint, cases, suffix, latent_scores or bool(table.categories))
         scores = [model.named_vars.get(f"scores_{position + 1}") for position in range(len(groups))]
         if all(s is not None for s in scores) and len({b.latents for b in table.blocks if b.level != 2}) == 1:
-            dims = dimension("row", range(sum(cases.n for cases in groups))), dimension("latent", table.blocks[0].latents)
+            dims = (
+                dimension("row", range(sum(cases.n for cases in groups))),
+                dimension("latent", table.blocks[0].latents),
+            )
             pm.Deterministic("scores", pt.concatenate(scores), dims=dims)
     return model
 
@@ -81,7 +84,9 @@ def _chain(
             scores = pm.MvNormal(name, *joint.of(basis), dims=dims)
             joint = joint.given(basis, scores)
         else:
-            free = basis and pm.MvNormal(f"free_{name}", *joint.of(basis), dims=(row, dimension(f"free_{dims[1]}", basis)))
+            free = basis and pm.MvNormal(
+                f"free_{name}", *joint.of(basis), dims=(row, dimension(f"free_{dims[1]}", basis))
+            )
             joint = joint.given(basis, free)
             scores = pm.Deterministic(name, joint.of(hidden)[0], dims=dims)
     if noisy := [name for name in observed if name not in exact]:
@@ -105,5 +110,7 @@ def _two_levels(parameters: Parameters, number: int, cases: Cases, suffix: str, 
     _, effects = _chain(joint, hidden, upper, [], clusters, "cluster_", suffix, row)
     joint = joint_of(parameters, number, with_constant(cases.take(within.covariates)))
     if split:
-        joint = Gaussian(joint.names, joint.mean[:, joint.places(split)].inc(effects[codes, : len(split)]), joint.cov, joint.pattern)
+        joint = Gaussian(
+            joint.names, joint.mean[:, joint.places(split)].inc(effects[codes, : len(split)]), joint.cov, joint.pattern
+        )
     _rows(parameters, number, joint, cases, suffix, latent_scores)

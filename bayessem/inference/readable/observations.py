@@ -19,7 +19,9 @@ def dimension(name: str, labels: Sequence[Any]) -> str:
     return name
 
 
-def observe_normal(name: str, mean: Any, cov: Any, values: NDArray[np.float64], dims: tuple[str, str], impute: bool) -> Any:
+def observe_normal(
+    name: str, mean: Any, cov: Any, values: NDArray[np.float64], dims: tuple[str, str], impute: bool
+) -> Any:
     """Add rows of normal values. Gaps are integrated out or, if later nodes need them, sampled."""
     gaps = np.isnan(values)
     if impute or not gaps.any():
@@ -32,10 +34,14 @@ def observe_normal(name: str, mean: Any, cov: Any, values: NDArray[np.float64], 
 
     def log_density(value: Any, mean: Any, cov: Any) -> Any:
         size = values.shape[1]
-        masked = cov.reshape((size, size)) * (seen[:, :, None] * seen[:, None, :]) + (1 - seen)[:, :, None] * np.eye(size)
+        masked = cov.reshape((size, size)) * (seen[:, :, None] * seen[:, None, :]) + (1 - seen)[:, :, None] * np.eye(
+            size
+        )
         factors = pt.linalg.cholesky(masked)
         white = (pt.linalg.inv(factors)[kinds] * ((value - mean) * seen[kinds])[:, None, :]).sum(axis=-1)
-        normalizer = pt.log(pt.diagonal(factors, axis1=1, axis2=2)).sum(axis=1) + seen.sum(axis=1) * np.log(2 * np.pi) / 2
+        normalizer = (
+            pt.log(pt.diagonal(factors, axis1=1, axis2=2)).sum(axis=1) + seen.sum(axis=1) * np.log(2 * np.pi) / 2
+        )
         return -0.5 * (white**2).sum(axis=1) - normalizer[kinds]
 
     return pm.CustomDist(
@@ -50,10 +56,14 @@ def observe_normal(name: str, mean: Any, cov: Any, values: NDArray[np.float64], 
     )
 
 
-def observe_ordinal(suffix: str, joint: Gaussian, items: Sequence[str], cuts: Sequence[Any], answers: NDArray[np.float64]) -> None:
+def observe_ordinal(
+    suffix: str, joint: Gaussian, items: Sequence[str], cuts: Sequence[Any], answers: NDArray[np.float64]
+) -> None:
     """Add one term for each answer given. What the items still share, given `joint`'s conditions, is sampled."""
     if stiff := joint.degenerate(items, []):
-        raise BayesSEMError(f"to_pymc() needs a residual variance for the ordinal {listing(stiff)}. Free it, or use fit().")
+        raise BayesSEMError(
+            f"to_pymc() needs a residual variance for the ordinal {listing(stiff)}. Free it, or use fit()."
+        )
     mean, cov = joint.of(items)
     pattern = joint.pattern[np.ix_(joint.places(items), joint.places(items))]
     tied = np.flatnonzero((np.abs(pattern) > NEGLIGIBLE).sum(axis=1) > 1)

@@ -53,7 +53,9 @@ class Parameters:
         self._covariances()
         if self.table.definitions:
             defined = self.table.evaluate_definitions(self.value, _ON_TENSORS, _constant)
-            pm.Deterministic("defined", pt.stack([pt.as_tensor(value) for value in defined.values()]), dims="definition")
+            pm.Deterministic(
+                "defined", pt.stack([pt.as_tensor(value) for value in defined.values()]), dims="definition"
+            )
         self._inequalities(batches)
 
     def _prior(self, batch: Batch) -> Any:
@@ -65,7 +67,12 @@ class Parameters:
             shares = [(item.index(row) + 1) / (len(item) + 1) for row in batch.rows]
             return ordered_normal(batch.name, priors[0], shares, batch.dimension)
         if batch.members is None:
-            paired = {row for members in covariance_sets(self.table) if len(members.nodes) == 2 for row in members.cells.values()}
+            paired = {
+                row
+                for members in covariance_sets(self.table)
+                if len(members.nodes) == 2
+                for row in members.cells.values()
+            }
             etas = [eta_of([prior]) if row in paired else 1.0 for row, prior in zip(batch.rows, priors, strict=True)]
             return 2 * pm.Beta(batch.name, *beta_shapes(priors) * etas, dims=batch.dimension) - 1
         if batch.form == "pattern":
@@ -82,7 +89,9 @@ class Parameters:
             form, prior = self.table.forms[row], self.spec.priors.get(row)
             if prior is None:
                 copied = form.copied_row
-                self._entries[row] = (pt.stack([pt.as_tensor(form.at(self.value))]), 0) if copied is None else self._entry(copied)
+                self._entries[row] = (
+                    (pt.stack([pt.as_tensor(form.at(self.value))]), 0) if copied is None else self._entry(copied)
+                )
             elif prior.offset.terms or row in self.spec.shifted:
                 vector, place = self._quantities[row]
                 moved = self._shifts[row] if row in self.spec.shifted else prior.offset.at(self.value)
@@ -127,7 +136,10 @@ class Parameters:
     def _spreads(self, rows: Sequence[int]) -> Any:
         """Return the product of the two SDs behind each covariance."""
         pairs = [self.table.parameters[row] for row in rows]
-        sides = ([self.table.variance_rows[Node(p.block, name)] for p, name in zip(pairs, names, strict=True)] for names in zip(*((p.lhs, p.rhs) for p in pairs), strict=True))
+        sides = (
+            [self.table.variance_rows[Node(p.block, name)] for p, name in zip(pairs, names, strict=True)]
+            for names in zip(*((p.lhs, p.rhs) for p in pairs), strict=True)
+        )
         first, second = map(self.vector, sides)
         return pt.sqrt(first * second)
 
@@ -150,10 +162,12 @@ class Parameters:
                 self._store(varying, pt.switch(pt.isinf(density), 0.0, self.vector(varying)))
 
     def _inequalities(self, batches: Sequence[Batch]) -> None:
-        margins = [self.table.evaluate(item.margin, self.value, _ON_TENSORS, _constant) for item in self.table.inequalities]
+        margins = [
+            self.table.evaluate(item.margin, self.value, _ON_TENSORS, _constant) for item in self.table.inequalities
+        ]
         ordered = {frozenset(batch.rows) for batch in batches if batch.form == "ordered"}
         for rows in self.table.threshold_rows.values():
-            if len(rows) > 1 and frozenset(self.table.forms[row].copied_row for row in rows) not in ordered:  # type: ignore[misc]
+            if len(rows) > 1 and frozenset(self.table.forms[row].copied_row for row in rows) not in ordered:
                 margins.append(pt.diff(self.vector(rows)).min())
         if margins:
             holds = pt.all(pt.stack([pt.as_tensor(margin) for margin in margins]) >= 0)
