@@ -50,7 +50,7 @@ class Fit(Shown):
 
     @property
     def converged(self) -> bool:
-        """Whether every bulk ESS is 400 or more, every R-hat is 1.01 or less, and at most 0.5% of the draws diverged."""
+        """Whether every bulk ESS is at least 400, every R-hat at most 1.01, and at most 0.5% of draws diverged."""
         return self._posterior.convergence.converged
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
@@ -72,7 +72,10 @@ class Fit(Shown):
         return tree_of(self._posterior)
 
     def add_groups(self, *names: str) -> xr.DataTree:
-        """Add to `idata`, and return it: `log_likelihood`, `log_prior`, `posterior_predictive`, `prior` or `prior_predictive`."""
+        """Add groups to `idata`, and return it.
+
+        They are `log_likelihood`, `log_prior`, `posterior_predictive`, `prior` and `prior_predictive`.
+        """
         analysis, idata = self._analysis, self.idata
         for name in (name for name in names if name not in _GROUPS):
             raise BayesSEMError(

@@ -158,7 +158,7 @@ class Model(Shown):
         return Identification(self._spec, self._draft, time_limit)
 
     def to_pymc(self, latent_scores: bool = False) -> "pm.Model":
-        """Return a plain PyMC model with the same posterior. With `latent_scores`, the factors are sampled as `scores`."""
+        """Return a plain PyMC model with the same posterior. `latent_scores` samples the factors, as `scores`."""
         from bayessem.inference.readable.model import readable_model
 
         return readable_model(self._spec, self._data("to_pymc()"), latent_scores)

@@ -20,7 +20,7 @@ def check_spread(names: Sequence[str], values: NDArray[np.float64], where: str) 
     if len(values) <= len(names):
         return
     low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
-    for place in np.flatnonzero(high - low <= 1e-14 * np.abs(high)):
+    for place in np.flatnonzero(high - low <= 1e-14 * np.abs(high)).tolist():
         raise BayesSEMError(
             f"Column '{names[place]}' is constant{where}, so it tells nothing. "
             "Remove it from the model, or check how the rows were filtered."
@@ -65,7 +65,8 @@ def check_levels(cases: Cases, within: Collection[str], between: Collection[str]
     for name in between:
         if name not in within and varies[name].any():
             raise BayesSEMError(
-                f"Column '{name}' is used only at level 2, but it varies within cluster '{varies[name].idxmax()}'{where}. "
+                f"Column '{name}' is used only at level 2, but it varies within cluster "
+                f"'{varies[name].idxmax()}'{where}. "
                 "Use it at level 1 too, or replace it by its cluster means."
             )
         if name in within and not varies[name].any():

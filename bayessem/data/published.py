@@ -18,7 +18,7 @@ from bayessem.spec.sections import sections_of
 from bayessem.syntax.statements import Statements
 
 
-def group_labels(sample_cov: object) -> tuple[str, ...]:
+def group_labels(sample_cov: Any) -> tuple[str, ...]:
     """Return the groups that a dict or a list of matrices stands for."""
     if isinstance(sample_cov, Mapping):
         return tuple(map(str, sample_cov))

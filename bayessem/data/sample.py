@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,15 @@ class Cases:
     def codes(self) -> NDArray[np.intp]:
         """Each row's cluster, from 0. With no clusters, each row is its own."""
         return np.arange(self.n) if self.clusters is None else self.clusters.codes.astype(np.intp)
+
+    @property
+    def first_rows(self) -> NDArray[np.intp]:
+        """The first row of each cluster."""
+        return np.unique(self.codes, return_index=True)[1]
+
+    def cluster_means(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        sums = [np.bincount(self.codes, column) for column in values.T]
+        return np.reshape(sums, (values.shape[1], self.codes.max() + 1)).T / np.bincount(self.codes)[:, None]
 
     def take(self, names: Sequence[str]) -> NDArray[np.float64]:
         return self.values[:, [self.columns.index(name) for name in names]]

@@ -94,7 +94,7 @@ def _convention(table: Table, convention: Convention) -> str:
 
 
 def _effects(table: Table, node: Node) -> list[Node]:
-    return list(dict.fromkeys(path.target for _, path in table.paths if path.source == node))
+    return list(dict.fromkeys(path.target for _, path in table.paths_from[node]))
 
 
 def _latents_in(table: Table, moving: Sequence[Parameter]) -> list[Node]:
@@ -128,7 +128,8 @@ def _loop(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator[Finding]:
     for loop in loops_of(flatness.table):
         if any(p.is_path and {p.source, p.target} <= set(loop) for p in moving):
             explanation = (
-                f"{_named(flatness.table, loop)} form a feedback loop without enough instruments. To tell the directions "
+                f"{_named(flatness.table, loop)} form a feedback loop without enough instruments. "
+                "To tell the directions "
                 "apart, each equation needs a cause of the others that has no direct effect in it."
             )
             yield "loop without an instrument", explanation, loop
@@ -151,8 +152,7 @@ def _few_indicators(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator
     single = [
         node
         for node in latents
-        if len(own := [p.target for _, p in table.paths if p.source == node and p.op == "=~"]) == 1
-        and own[0] in residuals
+        if len(own := [p.target for _, p in table.paths_from[node] if p.op == "=~"]) == 1 and own[0] in residuals
     ]
     loadings_move = any(p.kind == "loadings" for p in moving)
     for node in (node for node in latents if len(_effects(table, node)) == 2 and loadings_move and node not in single):
@@ -168,7 +168,8 @@ def _few_indicators(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator
         yield "two indicators", explanation, [node]
     if single:
         explanation = (
-            f"{_named(table, single)} {'has' if len(single) == 1 else 'each have'} one indicator, whose error variance is "
+            f"{_named(table, single)} {'has' if len(single) == 1 else 'each have'} one indicator, whose error "
+            "variance is "
             "free. One measurement cannot be split into true score and error."
         )
         yield "one indicator", explanation, single

@@ -8,6 +8,8 @@ from bayessem.identify import field
 from bayessem.identify.flat import Direction, Flatness
 from bayessem.spec.table import Node, Table
 
+_KINDS: tuple[Literal["scale", "origin"], ...] = ("scale", "origin")
+
 
 @dataclass(frozen=True, slots=True)
 class Convention:
@@ -24,7 +26,7 @@ def open_conventions(flatness: Flatness) -> list[Convention]:
     nodes = [*table.latents, *table.threshold_rows]
     values = [dual.value for dual in flatness.duals]
     found = []
-    for kind, changes in (("scale", _rescalings(table, values)), ("origin", _shifts(table, values))):
+    for kind, changes in zip(_KINDS, (_rescalings(table, values), _shifts(table, values)), strict=True):
         effects = [[change.get(node, 0) for node in nodes] for change in changes]
         conditions = [
             [

@@ -67,7 +67,7 @@ class Draft:
 
     def fixed(self, name: str, value: float) -> "Draft":
         row = self.table.rows_by_name[name]
-        equal = self.table.copies.get(row, [row])
+        equal = self.table.equal_to(row)
         values = [value if other in equal else self.table.parameters[other].fixed for other in self._written_with(row)]
         return self._modified(row, ["NA" if v is None else f"{v:.15g}" for v in values], ("fixed", "start", "prior"))
 
@@ -80,7 +80,7 @@ class Draft:
         draft = self
         for name in (name for name, own in zip((first, second), labels, strict=True) if not own):
             table, row = draft.table, draft.table.rows_by_name[name]
-            equal = table.copies.get(row, [row])
+            equal = table.equal_to(row)
             entries = [label if other in equal else table.parameters[other].label for other in draft._written_with(row)]
             texts = [quote(entry) if entry else '""' for entry in entries]
             draft = draft._modified(row, texts, ("label",))

@@ -40,7 +40,7 @@ def duals_along(table: Table, point: Point, directions: Sequence[Direction]) -> 
 
 def combinations(directions: Sequence[Direction], conditions: Sequence[Sequence[Any]]) -> list[Direction]:
     """Return the combinations of `directions` on which each condition, a list of slopes, is zero."""
-    found = []
+    found: list[Direction] = []
     for weights in field.null_space(conditions, len(directions)) if directions else ():
         total: dict[int, Any] = {}
         for weight, direction in zip(weights, directions, strict=True):

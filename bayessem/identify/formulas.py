@@ -77,7 +77,8 @@ def _collected(terms: Iterable[tuple[Monomial, Fraction]]) -> Formula:
 
 def product_text(powers: Mapping[str, int], weight: Fraction = Fraction(1)) -> str:
     """Write a product. An atom that starts with "/" divides, as does a negative power."""
-    above, below = [str(weight)] * (weight != 1), []
+    above = [str(weight)] * (weight != 1)
+    below: list[str] = []
     for atom, power in powers.items():
         text = atom.removeprefix("/") + (f"^{abs(power)}" if abs(power) > 1 else "")
         (below if power < 0 or atom.startswith("/") else above).append(text)

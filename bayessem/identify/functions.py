@@ -62,8 +62,8 @@ def _products_and_sums(flatness: Flatness) -> Iterator[str]:
 
 def _small_solutions(conditions: Sequence[Sequence[Any]], width: int) -> Iterator[list[Fraction]]:
     for vector in field.null_space(conditions, width):
-        fractions = [field.as_fraction(entry, 1000) for entry in vector]
-        if None not in fractions:
+        fractions = [small for entry in vector if (small := field.as_fraction(entry, 1000)) is not None]
+        if len(fractions) == width:
             yield fractions
 
 

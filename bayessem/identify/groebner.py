@@ -1,4 +1,4 @@
-"""Counts the complex solutions of a polynomial system. It runs as its own process, so that it can be stopped in time."""
+"""Counts the complex solutions of a polynomial system. It runs as its own process, so that it can be stopped."""
 
 import json
 import sys

@@ -1,6 +1,7 @@
 """The observable moments and the limits of the parameter space, in floating point and free of units."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,11 +64,7 @@ class MomentMap:
                 members.matrix(lambda node: values[table.variance_rows[node]], values.__getitem__, 0.0), x.shape[1:]
             )
             margins.append(np.linalg.eigvalsh(np.nan_to_num(matrix) / np.outer(sizes, sizes))[..., 0])
-        margins += [
-            values[b] - values[a]
-            for rows in table.threshold_rows.values()
-            for a, b in zip(rows, rows[1:], strict=False)
-        ]
+        margins += [values[b] - values[a] for rows in table.threshold_rows.values() for a, b in pairwise(rows)]
         margins += [
             table.evaluate(item.margin, values.__getitem__, ON_ARRAYS, np.float64) for item in table.inequalities
         ]

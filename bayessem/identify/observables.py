@@ -1,6 +1,7 @@
 """The moments that a design offers. Whatever no function of them determines is unidentified."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ class Moment(NamedTuple):
     kind: Literal["mean", "slope", "covariance"]
     node: Node
     other: str = ""
-    design: DesignRow = {}
+    design: DesignRow = MappingProxyType({})
     row: int | None = None
 
 
@@ -31,8 +32,8 @@ def observables(table: Table, sample: Sample | None = None) -> list[Moment]:
     for number, block in enumerate(table.blocks):
         group = sample.groups[number // (1 + table.has_levels)] if sample else None
         names = block.observed
-        whole = [{key: 1.0} for key in (None, *block.covariates)]
-        designs: dict[str, list[DesignRow]] = dict.fromkeys(names, whole)
+        whole: list[DesignRow] = [{key: 1.0} for key in (None, *block.covariates)]
+        designs = dict.fromkeys(names, whole)
         together = np.ones((len(names), len(names)), dtype=bool)
         if isinstance(group, Cases):
             together = _covered(table, number, group, designs)
@@ -54,8 +55,7 @@ def _covered(table: Table, number: int, cases: Cases, designs: dict[str, list[De
     block = table.blocks[number]
     seen, design = ~np.isnan(cases.take(block.observed)), with_constant(cases.take(block.covariates))
     if block.level == 2:
-        seen = np.column_stack([np.bincount(cases.codes, column) > 0 for column in seen.T])
-        design = design[np.unique(cases.codes, return_index=True)[1]]
+        seen, design = cases.cluster_means(seen) > 0, design[cases.first_rows]
     spare, spans = seen.sum(axis=0), {}
     for place, name in enumerate(block.observed):
         key = b"" if seen[:, place].all() else seen[:, place].tobytes()
@@ -80,8 +80,8 @@ def _span(design: NDArray[np.float64], covariates: Sequence[str]) -> list[Design
     if rank == len(covariates):
         return []
     chosen = qr(scaled.T, mode="r", pivoting=True)[1][:rank]
-    first = dict(zip((None, *covariates), design[0].tolist(), strict=True))
-    return [first, *(dict(zip(covariates, row, strict=True)) for row in differences[chosen].tolist())]
+    rows = np.vstack([design[0], design[chosen] - design[0]]).tolist()
+    return [dict(zip((None, *covariates), row, strict=True)) for row in rows]
 
 
 def _free_weights(table: Table, node: Node) -> int:

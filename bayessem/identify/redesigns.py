@@ -72,7 +72,7 @@ def _indicators(draft: Draft, problems: Sequence[Problem]) -> Iterator[Addition]
 def _second_measurements(draft: Draft, problems: Sequence[Problem]) -> Iterator[Addition]:
     table = draft.table
     for node in _involved(draft, problems):
-        loadings = [(row, p) for row, p in table.paths if p.source == node and p.op == "=~"]
+        loadings = [(row, p) for row, p in table.paths_from[node] if p.op == "=~"]
         if len(loadings) == 1 and loadings[0][0] in table.constants:
             line = f"{quote(node.name)} =~ {table.constants[loadings[0][0]]:g}*{{}}"
             yield node, line, f"measure {node.name} a second time ({{}}), in the same way as by {loadings[0][1].rhs}"

@@ -42,7 +42,7 @@ _VERDICTS = {
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """Fix a parameter at a value, or tie it to another. A lower cost is a more customary choice, and 0 claims nothing."""
+    """Fix a parameter at a value, or tie it to another. A lower cost is more customary, and 0 claims nothing."""
 
     cost: float
     name: str
@@ -127,15 +127,13 @@ def _candidates(draft: Draft) -> Iterator[Step]:
     turning = {
         name for problem in problems_of(draft.flatness) if problem.cause == "rotation" for name in problem.parameters
     }
-    factors = {
-        node: [p.source for _, p in table.paths if p.op == "=~" and p.target == node] for node in table.variance_rows
-    }
-    families: dict[tuple[object, ...], list[int]] = {}
+    factors = {node: [p.source for _, p in table.paths_to[node] if p.op == "=~"] for node in table.variance_rows}
+    families: dict[tuple[float, object], list[int]] = {}
     for row, p in enumerate(table.parameters):
         if table.constants.get(row) != 0 and (row in table.constants or row in table.copies):
             for family in _families(p, factors):
                 families.setdefault(family, []).append(row)
-    for (cost, *_), rows in families.items():
+    for (cost, _), rows in families.items():
         for a, b in pairwise(rows):
             if duals[a].slope != duals[b].slope:
                 a, b = (b, a) if b in table.constants else (a, b)
@@ -160,7 +158,7 @@ def _candidates(draft: Draft) -> Iterator[Step]:
             )
 
 
-def _families(parameter: Parameter, factors: dict[Node, list[Node]]) -> Iterator[tuple[object, ...]]:
+def _families(parameter: Parameter, factors: dict[Node, list[Node]]) -> Iterator[tuple[float, object]]:
     """Yield the sets within which an equality would be a familiar assumption, each led by its cost."""
     if parameter.kind == "loadings":
         yield 1.0, parameter.source

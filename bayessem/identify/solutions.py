@@ -95,7 +95,7 @@ def _second_solution(
     while time.monotonic() < deadline:
         first = random_point(1.0).round(2)
         for _ in range(6 * bool(mapping.margins(first).min() >= 0)):
-            second, error = mapping.solve(random_point(rng.choice([1.0, 3.0])), mapping.moments(first))
+            second, error = mapping.solve(random_point(float(rng.choice([1, 3]))), mapping.moments(first))
             # Where the Jacobian is nearly singular, a small error does not show that a solution is near.
             exact = error < 1e-11 and np.linalg.svd(mapping.jacobian(second), compute_uv=False)[-1] > 1e-5
             if exact and mapping.margins(second).min() >= 0 and np.abs(np.abs(second) - np.abs(first)).max() > 1e-3:

@@ -79,7 +79,7 @@ def compact_model(kernels: tuple[str, ...]) -> pm.Model:
     return model
 
 
-def compiled_density(kernels: tuple[str, ...]) -> Callable[..., Any]:
+def compiled_density(kernels: tuple[str, ...]) -> Any:
     """Return the model's log-density and its gradient, as PyTensor compiles them for numba."""
     model = compact_model(kernels)
     shared = [model[name] for name in ("constants", "code", "outputs", "sizes", "data")]

@@ -211,7 +211,7 @@ class Walk:
             for j in range(i):
                 row, spread = members.cells.get((i, j)), sds[i] * sds[j]
                 base = sum(a * b for a, b in zip(line, factor[j], strict=False))
-                if row in self.spec.priors:
+                if row is not None and row in self.spec.priors:
                     prior = self.spec.priors[row].prior
                     eta = prior.arguments[0] if prior.family == "lkj" else eta
                     line.append(self._correlation(row, prior, base, sqrt(left), factor[j][j], spread))
@@ -251,7 +251,7 @@ def _logit(share: float) -> float:
     return math.log(share / (1 - share))
 
 
-def coordinates_of(spec: Specification, chart: Chart, values: Sequence[float]) -> NDArray[np.float64]:
+def coordinates_of(spec: Specification, chart: Chart, values: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the coordinates of the nearest values that the chart reaches, in the order of the independent rows."""
     found: dict[int, float] = {}
     with np.errstate(all="ignore"):

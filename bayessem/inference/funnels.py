@@ -15,7 +15,7 @@ SPARE_ROWS = 3
 
 @dataclass(frozen=True, slots=True)
 class Funnel:
-    """The `rows` are `centre` plus coordinates times `basis`, whose first `narrow` lines shrink with the residual SD."""
+    """The `rows` are `centre` plus coordinates times `basis`, whose first `narrow` lines shrink with the SD."""
 
     variance: int
     rows: tuple[int, ...]
@@ -32,7 +32,7 @@ def funnels_of(spec: Specification, sample: Sample) -> Iterator[Funnel]:
         for name in block.observed if isinstance(cases, Cases) and cases.n <= len(cases.columns) + SPARE_ROWS else ():
             assert isinstance(cases, Cases)
             node = Node(number, name)
-            paths = {row: path.source.name for row, path in table.paths if path.target == node}
+            paths = {row: path.source.name for row, path in table.paths_to[node]}
             rows, variance = (table.intercept_rows[node], *paths), table.variance_rows[node]
             plain = all(table.copies.get(row) == [row] and spec.priors[row].prior.support[0] == -np.inf for row in rows)
             if not plain or variance not in spec.priors or not set(paths.values()) <= set(cases.columns):

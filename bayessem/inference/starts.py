@@ -12,7 +12,7 @@ from bayessem.inference.funnels import funnels_of
 from bayessem.spec.linear import Linear
 from bayessem.spec.moments import loops_in_order
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node, Parameter, Table
+from bayessem.spec.table import Node
 
 CLEAR_CORRELATION = 4.0  # in standard errors
 
@@ -26,22 +26,15 @@ class Sketch:
     strength: Mapping[Node, float]  # the largest correlation between two of a latent variable's effects
 
 
-def _paths_from(table: Table) -> dict[Node, list[tuple[int, Parameter]]]:
-    paths: dict[Node, list[tuple[int, Parameter]]] = {node: [] for node in table.latents}
-    for row, path in table.paths:
-        if path.source in paths:
-            paths[path.source].append((row, path))
-    return paths
-
-
 def sketch_of(spec: Specification) -> Sketch:
     table, units = spec.table, spec.units
     names = list(dict.fromkeys(node.name for node in units if node not in table.latents))
     correlations = spec.scales.correlation_of(names)
     unit_vectors = dict(zip(names, np.eye(len(names)), strict=True))
     proxies: dict[Node, NDArray[np.float64]] = {n: unit_vectors[n.name] for n in units if n not in table.latents}
-    outgoing = _paths_from(table)
-    standardized, sds, strength = {}, dict(units), {}
+    outgoing = {node: table.paths_from[node] for node in table.latents}
+    standardized: dict[int, float] = {}
+    sds, strength = dict(units), {}
     effects = {node: [path.target for _, path in paths if path.target in outgoing] for node, paths in outgoing.items()}
     for latent in (node for loop in loops_in_order(effects) for node in loop):
         paths = [(row, path) for row, path in outgoing[latent] if path.target in proxies]
@@ -116,7 +109,8 @@ def chart_for(spec: Specification, sketch: Sketch, sample: Sample) -> Chart:
     table, signed = spec.table, set(signable_rows(spec))
     caused = {path.target for _, path in table.paths}
     pivots: dict[Node, int] = {}
-    for latent, paths in _paths_from(table).items():
+    for latent in table.latents:
+        paths = table.paths_from[latent]
         markers = [row for row, _ in paths if row in table.constants]
         free = [row for row, path in paths if table.forms[row] == Linear.of(row) and path.op == "=~"]
         variance = table.variance_rows[latent]

@@ -23,7 +23,7 @@ _PLAIN_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_
 
 
 class Compiled:
-    """The data of the compact PyMC model: `head` plus the log-likelihood at `values`, as a function of a tape's inputs."""
+    """The compact PyMC model's data: `head` plus the log-likelihood at `values`, as a function of a tape's inputs."""
 
     def __init__(self, table: Table, parts: Sequence[Part], tape: Tape, values: Sequence[Any], head: Any) -> None:
         names = {part.statistics.kernel for part in parts}

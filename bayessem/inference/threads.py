@@ -12,6 +12,6 @@ _controller = cache(ThreadpoolController)
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """One thread also makes the draws independent of the number of cores. The search meets NaN as a matter of course."""
+    """One thread also makes the draws independent of the number of cores. NaN is routine in the searches here."""
     with _controller().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
         yield

@@ -92,7 +92,7 @@ class Explorer:
 
 
 def central_values(posterior: Posterior, flatness: Flatness) -> Floats:
-    """Return values whose moments are the posterior's mean ones. They stand in where there is no likelihood to climb."""
+    """Return values with the posterior's mean moments. They stand in where there is no likelihood to climb."""
     draws, table = posterior.thinned(1000), posterior.spec.table
     mapping = MomentMap(posterior.spec, flatness.moments, table.independent, draws[:, 0])
     points = draws[list(table.independent)] / mapping.units[:, None]

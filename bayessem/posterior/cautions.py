@@ -27,7 +27,10 @@ class Finding:
 def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]:
     table, values = posterior.spec.table, posterior.thinned(1000)
     if posterior.modes > 1:
-        text = f"The posterior has {posterior.modes} separate modes, drawn in their true proportions. A mean may fall between them."
+        text = (
+            f"The posterior has {posterior.modes} separate modes, drawn in their true proportions. "
+            "A mean may fall between them."
+        )
         yield Finding("several modes", (), text)
     yield from _weak_markers(posterior, values)
     rows = [row for row in table.independent if table.parameters[row].name in identified]
@@ -55,7 +58,10 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
         for row, path in ((row, path) for row, path in table.paths if {path.source, path.target} <= set(loop)):
             paths[:, loop.index(path.target), loop.index(path.source)] += values[row]
         if (share := float((np.abs(np.linalg.eigvals(paths)).max(axis=1) >= 1).mean())) > 0.05:
-            text = f"The loop among {listing(n.name for n in loop)} is unstable in {share:.0%} of the draws, where total effects mean nothing."
+            text = (
+                f"The loop among {listing(n.name for n in loop)} is unstable in {share:.0%} of the draws, where "
+                "total effects mean nothing."
+            )
             yield Finding("unstable loop", (), text)
 
 
@@ -63,7 +69,7 @@ def _weak_markers(posterior: Posterior, values: Floats) -> Iterator[Finding]:
     table = posterior.spec.table
     covs = [implied.cov for implied in implied_moments(table, list(values))]
     for latent in table.latents:
-        cov, own = covs[latent.block], [(row, p) for row, p in table.paths if p.source == latent and p.op == "=~"]
+        cov, own = covs[latent.block], [(row, p) for row, p in table.paths_from[latent] if p.op == "=~"]
         markers = [p for row, p in own if row in table.constants]
         if len(markers) == 1 and len(own) > 1 and latent.name in cov[latent.name]:
             strengths = {
@@ -73,7 +79,9 @@ def _weak_markers(posterior: Posterior, values: Floats) -> Iterator[Finding]:
             marker, best = markers[0], max(strengths, key=strengths.__getitem__)
             if strengths[marker] < min(WEAK_MARKER, strengths[best] / 2):
                 text = (
-                    f"{marker.rhs} is a weak marker for {latent.name}{marker.suffix} (standardized loading {strengths[marker]:.2f}), so the "
-                    f"other loadings are unsteady ratios. List {best.rhs} ({strengths[best]:.2f}) first, or use std_lv=True."
+                    f"{marker.rhs} is a weak marker for {latent.name}{marker.suffix} (standardized loading "
+                    f"{strengths[marker]:.2f}), so the "
+                    f"other loadings are unsteady ratios. List {best.rhs} ({strengths[best]:.2f}) first, or use "
+                    "std_lv=True."
                 )
                 yield Finding("weak marker", (marker.name,), text)

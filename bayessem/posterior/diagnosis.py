@@ -38,7 +38,10 @@ def verdicts(convergence: Convergence, status: pd.Series) -> Iterator[Finding]:
         text = f"The sampler did not converge, so do not use these numbers: {listing(filter(None, faults))}. {advice}"
         yield Finding("not converged", (state.ess_of,), text)
     if unidentified:
-        text = f"The model is not identified: the prior, not the data, decides {listing(unidentified)}. See identify() and bounds()."
+        text = (
+            f"The model is not identified: the prior, not the data, decides {listing(unidentified)}. "
+            "See identify() and bounds()."
+        )
         yield Finding("unidentified", unidentified, text)
     if weak:
         yield Finding(
@@ -65,7 +68,8 @@ def explanations(convergence: Convergence, problems: Sequence[Problem], evidence
         yield Finding(
             "flat likelihood",
             (),
-            "The likelihood is flat, and the sampler also failed to cover the flat region. The first makes the second likely.",
+            "The likelihood is flat, and the sampler also failed to cover the flat region. "
+            "The first makes the second likely.",
         )
     elif not convergence.converged:
         yield Finding(
@@ -80,13 +84,18 @@ def explanations(convergence: Convergence, problems: Sequence[Problem], evidence
     if weak := _named(evidence["status"], "weak"):
         ratios = (evidence["likelihood_se"] / evidence["posterior_sd"])[list(weak)]
         text = (
-            f"The likelihood alone would give {ratios.idxmax()} a standard error {ratios.max():.3g} times its posterior SD "
-            f"(weak: over {WEAK_RATIO}). {_signs(evidence, weak)} More rows, or stronger relations among the variables, would help."
+            f"The likelihood alone would give {ratios.idxmax()} a standard error {ratios.max():.3g} times its "
+            "posterior SD "
+            f"(weak: over {WEAK_RATIO}). {_signs(evidence, weak)} More rows, or stronger relations among the "
+            "variables, would help."
         )
         yield Finding("weak evidence", weak, text)
     rest = evidence[evidence["status"] == "identified"]
     if sensitive := tuple(rest.index[rest["prior_sensitivity"] > SENSITIVE]):
-        text = f"Power-scaling the prior moves {listing(sensitive)} (sensitivity over {SENSITIVE}). Report their priors, and try others."
+        text = (
+            f"Power-scaling the prior moves {listing(sensitive)} (sensitivity over {SENSITIVE}). "
+            "Report their priors, and try others."
+        )
         yield Finding("prior sensitivity", sensitive, text)
 
 

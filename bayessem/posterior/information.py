@@ -51,9 +51,7 @@ class Information:
             yield from (_Piece(~gap, len(rows), design[rows].T @ design[rows]) for gap, rows in patterns_of(gaps))
             return
         sizes, lower = np.bincount(group.codes), np.isin(names, blocks[0].observed)
-        means, absent = (
-            np.column_stack([np.bincount(group.codes, c) for c in x.T]) / sizes[:, None] for x in (design, gaps)
-        )
+        means, absent = group.cluster_means(design), group.cluster_means(gaps)
         deviations, share = design - means[group.codes], 1 - 1 / sizes[group.codes]
         for gap, rows in patterns_of(gaps):
             yield _Piece(lower & ~gap, share[rows].sum(), deviations[rows].T @ deviations[rows], (1.0, 0.0))
@@ -91,7 +89,7 @@ class Information:
             weights = np.array(piece.weights)[levels]
             total += _added(
                 piece,
-                sum(w * cov for w, cov in zip(piece.weights, covs, strict=True)),
+                np.tensordot(piece.weights, covs, 1),
                 u,
                 v * weights,
                 m * (weights > 0),
@@ -152,7 +150,7 @@ def _with_ordinal(
     (u, v, m), names = directions, table.blocks[number].observed
     is_item = np.array([name in table.categories for name in names])
     items, draws = np.flatnonzero(is_item), len(cov)
-    centre = sum(piece.design[0] for piece in pieces) / sum(piece.n for piece in pieces)
+    centre = np.sum([piece.design[0] for piece in pieces], axis=0) / sum(piece.n for piece in pieces)
     stretch = (u * v)[:, items] / cov[:, items, items, None]  # the change in each item's log SD
     total, blurred = np.zeros((draws, len(rows), len(rows))), cov.copy()
     for place, item in enumerate(items):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
 from bayessem.data.sample import Cases, Sample, patterns_of, with_constant
@@ -71,7 +72,7 @@ def _rows(table: Table, number: int, values: Sequence[float], implied: Implied, 
     return terms
 
 
-def _regression(cov: Floats, outcomes: Floats, predictors: Floats) -> tuple[Floats, Floats]:
+def _regression(cov: Floats, outcomes: NDArray[np.intp], predictors: NDArray[np.intp]) -> tuple[Floats, Floats]:
     sds = np.sqrt(np.maximum(np.diag(cov)[predictors], np.finfo(float).tiny))[:, None]
     across = cov[np.ix_(predictors, outcomes)]
     slopes = (
@@ -92,12 +93,12 @@ def _clusters(blocks: Sequence[Block], implied: Sequence[Implied], cases: Cases)
     terms, pulls, precisions = np.zeros(count), np.zeros((count, p)), np.zeros((count, p, p))
     for gaps, rows in patterns_of(np.isnan(residuals[:, :p])):
         if not gaps.all():
-            known, precision = np.ix_(~gaps, ~gaps), np.zeros((p, p))
-            precision[known] = np.linalg.inv(within[known])
-            terms += np.bincount(codes[rows], _log_density(residuals[rows, :p][:, ~gaps], within[known]), count)
+            block, precision = np.ix_(~gaps, ~gaps), np.zeros((p, p))
+            precision[block] = np.linalg.inv(within[block])
+            terms += np.bincount(codes[rows], _log_density(residuals[rows, :p][:, ~gaps], within[block]), count)
             np.add.at(pulls, codes[rows], np.nan_to_num(residuals[rows, :p]) @ precision)
             precisions += np.bincount(codes[rows], minlength=count)[:, None, None] * precision
-    means = residuals[np.unique(codes, return_index=True)[1]]
+    means = residuals[cases.first_rows]
     for cluster in range(count):
         seen = np.flatnonzero(np.diag(precisions[cluster]))
         sampling = np.linalg.inv(precisions[cluster][np.ix_(seen, seen)])

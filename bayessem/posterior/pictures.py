@@ -50,7 +50,7 @@ def _distinct(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def tightest_pair(posterior: Posterior, correlations: pd.DataFrame, names: Sequence[str]) -> tuple[str, str] | None:
-    """Return the two most correlated of these, where two paths count double. A lone parameter is paired with any other."""
+    """Return the two most correlated of these, where two paths count double. A lone one is paired with any other."""
     table = posterior.spec.table
     names = _distinct(table, names)
     others = names if len(names) > 1 else _distinct(table, list(correlations))

@@ -36,12 +36,8 @@ def _errors(posterior: Posterior, information: Information, values: Floats) -> F
     forms = np.array(
         [sum((float(w) * axes[t] for t, w in form.terms.items()), np.zeros(len(steps))) for form in table.forms]
     )
-    up, down = (
-        table.evaluate_definitions(
-            lambda row, side=side: values[row, :, None] + side * steps * forms[row], ON_ARRAYS, np.float64
-        )
-        for side in (1, -1)
-    )
+    up = table.evaluate_definitions(lambda row: values[row, :, None] + steps * forms[row], ON_ARRAYS, np.float64)
+    down = table.evaluate_definitions(lambda row: values[row, :, None] - steps * forms[row], ON_ARRAYS, np.float64)
     slopes = [*forms[list(table.free)], *((up[name] - down[name]) / (2 * steps) for name in table.definitions)]
     gradients = np.stack(np.broadcast_arrays(*slopes, scales[:, 0])[:-1], axis=1) / scales
     return np.sqrt(np.abs((gradients @ inverse * gradients).sum(axis=2)))

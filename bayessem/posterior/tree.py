@@ -30,11 +30,15 @@ def parameter_group(posterior: Posterior) -> xr.Dataset:
     def correlation(row: int) -> Any:
         return table.correlation(row, values)
 
-    vectors = {kind: (DIMENSIONS[kind], [values[row] for row in free_rows(table, kind)]) for kind in KINDS}
+    vectors: dict[str, tuple[str, list[Floats]]] = {
+        kind: (DIMENSIONS[kind], [values[row] for row in free_rows(table, kind)]) for kind in KINDS
+    }
     vectors["sds"] = "variance", [np.sqrt(values[row]) for row in free_rows(table, "variances")]
     vectors["correlations"] = "covariance", [correlation(row) for row in free_rows(table, "covariances")]
     vectors["defined"] = "definition", [posterior.reported[name] for name in table.definitions]
-    variables = {str(name): ((dim,), np.stack(draws, axis=-1)) for name, (dim, draws) in vectors.items() if draws}
+    variables: dict[str, tuple[tuple[str, ...], Floats]] = {
+        name: ((dim,), np.stack(draws, axis=-1)) for name, (dim, draws) in vectors.items() if draws
+    }
     batches = batches_of(spec)
     for batch in (batch for batch in batches if batch.name not in variables):
         if batch.form == "factor" and batch.members:
@@ -55,7 +59,8 @@ def read_tree(table: Table, idata: Any) -> tuple[Floats, dict[str, Any]]:
     """Return (row, chain, draw) values and the sampler's statistics, from draws of the readable model."""
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BayesSEMError("attach() takes the DataTree that pm.sample() returns, with its posterior group.")
-    posterior, found = idata["posterior"], {}
+    posterior = idata["posterior"]
+    found: dict[int, Floats] = {}
     for kind in KINDS:
         if names := [table.parameters[row].name for row in free_rows(table, kind)]:
             dim = DIMENSIONS[kind]

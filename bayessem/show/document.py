@@ -58,8 +58,10 @@ def as_text(document: Document) -> str:
 
 
 def _wrapped(text: str, first: str = "") -> str:
-    indents = {"initial_indent": first, "subsequent_indent": " " * len(first)}
-    return textwrap.fill(text, WIDTH, break_on_hyphens=False, break_long_words=False, **indents)
+    indent = " " * len(first)
+    return textwrap.fill(
+        text, WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+    )
 
 
 def _text(element: Element) -> str:

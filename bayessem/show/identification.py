@@ -12,9 +12,16 @@ from bayessem.show.document import Bullets, Code, Document, Element, Grid, Parag
 MOST_FUNCTIONS = 8
 _SOLUTIONS = {
     "unique": "The solution is unique.",
-    "sign": "The solution is unique up to sign: a factor can be reflected, with all its paths. A fit reports one orientation.",
-    "several": "There are several separate solutions, and no data can choose among them. These two give the same moments:",
-    "unknown": "Whether a second, distant solution exists is unknown: neither a proof nor an example was found in time.",
+    "sign": (
+        "The solution is unique up to sign: a factor can be reflected, with all its paths. "
+        "A fit reports one orientation."
+    ),
+    "several": (
+        "There are several separate solutions, and no data can choose among them. These two give the same moments:"
+    ),
+    "unknown": (
+        "Whether a second, distant solution exists is unknown: neither a proof nor an example was found in time."
+    ),
 }
 
 

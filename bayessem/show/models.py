@@ -54,7 +54,8 @@ def describe_data(table: Table, sample: Sample | None) -> str:
     ):
         text += f" in {counted(clusters, 'cluster')}"
     if sample.design.groups:
-        text += f" ({listing(f'{size:,} in {group}' for size, group in zip(sample.sizes, sample.design.groups, strict=True))})"
+        sizes = (f"{size:,} in {group}" for size, group in zip(sample.sizes, sample.design.groups, strict=True))
+        text += f" ({listing(sizes)})"
     return text + (f", {counted(len(table.categories), 'ordinal variable')}" if table.categories else "")
 
 

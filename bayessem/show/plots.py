@@ -27,12 +27,12 @@ def _panels(rows: int, columns: int, width: float, height: float, **shared: Any)
     return figure, axes
 
 
-def _legend(figure: Figure, columns: int) -> Figure:
+def _legend(figure: Figure, columns: int, dots: float = 3) -> Figure:
     entries = {
         label: handle for panel in figure.axes for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
     }
     legend = figure.legend(
-        entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False, markerscale=3
+        entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False, markerscale=dots
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -101,8 +101,7 @@ def sample_sizes_figure(
             _draw_pair(panel, pair, window=pairs[0])
             panel.plot(*truth, "+", color="black", markersize=9, label="true values", scalex=False, scaley=False)
             panel.set_title(f"{pair.title}, n = {size:,}", fontsize="medium", **_PLAIN)
-    _legend(figure, 4).legends[0].legend_handles[-1].set_markersize(9)
-    return figure
+    return _legend(figure, 4, dots=1)
 
 
 def identification_figure(marginals: Sequence[Marginal]) -> Figure:

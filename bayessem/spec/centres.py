@@ -47,11 +47,11 @@ def centres_of(table: Table, scales: Scales, units: Mapping[Node, float]) -> dic
 def _counterpart(table: Table, node: Node) -> Node | None:
     """Return the variable with a fixed origin from which this one's mean is a difference."""
     first_group = Node(node.block % 2 if table.has_levels else 0, node.name)
-    indicators = [table.intercept_rows.get(path.target) for _, path in table.paths if path.source == node]
-    leads = [table.forms[row].copied_row for row in indicators if row is not None]
-    twins = {table.parameters[row].target for lead in leads if lead is not None for row in table.copies[lead]}
-    twins -= {path.target for _, path in table.paths if path.source == node}
-    occasions = [path.source for _, path in table.paths if path.target in twins and path.op == "=~"]
+    indicators = {path.target for _, path in table.paths_from[node]}
+    twins = {table.parameters[row].target for own in indicators for row in table.equal_to(table.intercept_rows[own])}
+    occasions = [
+        path.source for twin in sorted(twins - indicators) for _, path in table.paths_to[twin] if path.op == "=~"
+    ]
     return next((n for n in (first_group, *occasions) if table.intercept_rows.get(n) in table.constants), None)
 
 

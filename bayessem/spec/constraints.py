@@ -117,8 +117,9 @@ def bound(table: Table, row: int, op: str, value: float) -> Inequality:
     """Return the inequality `row > value` or `row < value`."""
     parameter = table.parameters[row]
     span = parameter.span or Span(table.text, 0, 0)
-    sides = (Name(parameter.name, span), Number(value, span))
-    return Inequality(_difference(*(sides if op == ">" else sides[::-1]), span), f"{parameter.name} {op} {value:g}")
+    name, number = Name(parameter.name, span), Number(value, span)
+    margin = _difference(name, number, span) if op == ">" else _difference(number, name, span)
+    return Inequality(margin, f"{parameter.name} {op} {value:g}")
 
 
 def implied_inequalities(table: Table) -> Iterator[Inequality]:

@@ -17,7 +17,7 @@ SD_WIDTH = 1.5
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
-    """The prior of one independent row. It is on the row's value minus `offset`, and minus its origin shift if `centred`."""
+    """One independent row's prior. It is on the value minus `offset`, and minus its origin shift if `centred`."""
 
     prior: Prior
     unit: float  # a typical size of the row's value; for a variance, of its root

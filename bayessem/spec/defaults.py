@@ -54,7 +54,7 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
         fixed = settings.get("fixed", _written_value(context, row, markers))
         if fixed is not None and settings.get("start") is not None and "fixed" not in settings:
             fixed = settings["start"]
-        details = {name: settings.get(name) for name in ("label", "start", "prior")}
+        details: dict[str, Any] = {name: settings.get(name) for name in ("label", "start", "prior")}
         yield replace(row, fixed=fixed, **details), settings
     for lhs, op, rhs in _added(context):
         if _key(lhs, op, rhs) not in written:

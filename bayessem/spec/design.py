@@ -16,7 +16,8 @@ def ordinal_names(
     for name in options.ordered:
         if name in roles.covariates:
             raise BayesSEMError(
-                f"ordered names '{name}', which is only a predictor. Leave it out to use its numbers, or code it as 0/1 columns."
+                f"ordered names '{name}', which is only a predictor. "
+                "Leave it out to use its numbers, or code it as 0/1 columns."
             )
         if name not in roles.observed and name not in columns:
             advice = suggest(name, roles.observed)

@@ -73,7 +73,8 @@ def _disturbances(table: Table, values: Sequence[float], number: int, n: int, rn
         )
         if strengths[0] < -1e-9:
             raise BayesSEMError(
-                f"No variables can have the covariances given among {listing(node.name for node in members.nodes)}. Make them smaller."
+                "No variables can have the covariances given among "
+                f"{listing(node.name for node in members.nodes)}. Make them smaller."
             )
         mixed = sds[:, None] * (directions * np.sqrt(strengths.clip(0)) @ [noise[node] for node in members.nodes])
         drawn |= dict(zip(members.nodes, mixed, strict=True))

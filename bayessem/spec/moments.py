@@ -103,7 +103,8 @@ def propagate[T: Hashable](form: Mapping[T, tuple[Sparse, Sparse]], inputs: Mapp
 def implied_moments(table: Table, values: Sequence[Any]) -> list[Implied]:
     """Return each block's moments, given the value of every row."""
     names = [(*block.latents, *block.observed) for block in table.blocks]
-    paths, spread, shifts = ([{name: {} for name in block} for block in names] for _ in range(3))
+    blank: list[list[dict[str, Sparse]]] = [[{name: {} for name in block} for block in names] for _ in range(3)]
+    paths, spread, shifts = blank
     for row, parameter in enumerate(table.parameters):
         number, target = parameter.target
         if table.constants.get(row) == 0:
@@ -132,8 +133,5 @@ def _covariances(form: Mapping[str, tuple[Sparse, Sparse]], spread: Mapping[str,
 
 def loops_of(table: Table) -> list[list[Node]]:
     """Return the feedback loops."""
-    parents: dict[Node, list[Node]] = {node: [] for node in table.variance_rows}
-    for _, path in table.paths:
-        if path.source in parents:
-            parents[path.target].append(path.source)
+    parents = {node: [path.source for _, path in paths] for node, paths in table.paths_to.items()}
     return [loop for loop in loops_in_order(parents) if len(loop) > 1]

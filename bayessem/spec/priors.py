@@ -59,7 +59,8 @@ def _read(given: str | Prior, kind: Kind, where: str, bare_is_sd: bool = False) 
             raise BayesSEMError(f"[{prior.scale}] belongs only on a variance. Remove it from '{prior}'.")
         if kind == "covariances" and (prior.family not in ("beta", "lkj") or prior.half):
             raise BayesSEMError(
-                f"'{prior}' does not fit a correlation, which lies in (-1, 1). Use beta(a, b), stretched to that, or lkj(eta)."
+                f"'{prior}' does not fit a correlation, which lies in (-1, 1). "
+                "Use beta(a, b), stretched to that, or lkj(eta)."
             )
         if kind != "covariances" and prior.family == "lkj":
             raise BayesSEMError(f"'{prior}' is a prior for correlations only. Use another family, such as normal.")
@@ -85,7 +86,8 @@ def _on_single_rows(table: Table, given: Mapping[str, str | Prior]) -> Iterator[
         if found is None and not in_all_blocks:
             advice = " Use 'sds'." if key == "variances" else suggest(key, [*PRIOR_KINDS, *table.rows_by_name])
             raise BayesSEMError(
-                f"priors has the key '{key}', which is no kind, parameter or label.{advice} The kinds are {listing(PRIOR_KINDS)}."
+                f"priors has the key '{key}', which is no kind, parameter or label.{advice} The kinds are "
+                f"{listing(PRIOR_KINDS)}."
             )
         for row in in_all_blocks if found is None else [found]:
             yield row, _read(prior, table.parameters[row].kind, f"priors['{key}']")

@@ -26,7 +26,7 @@ def reflections(
 ) -> list[Reflection]:
     """Return generators of the reflections that respect fixed values and equalities, and flip no row in `held`.
 
-    The fixed values of rows in `released` are ignored. `nodes`, by default the latent variables, are those that may turn.
+    The fixed values of rows in `released` are ignored. Only `nodes` may turn, by default the latent variables.
     Each condition is linear over the field of two elements.
     """
     nodes = nodes or table.latents

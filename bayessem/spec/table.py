@@ -172,6 +172,26 @@ class Table:
         return tuple((row, p) for row, p in enumerate(self.parameters) if p.is_path and self.constants.get(row) != 0)
 
     @cached_property
+    def paths_from(self) -> Mapping[Node, list[tuple[int, Parameter]]]:
+        return self._paths_by(lambda path: path.source)
+
+    @cached_property
+    def paths_to(self) -> Mapping[Node, list[tuple[int, Parameter]]]:
+        return self._paths_by(lambda path: path.target)
+
+    def _paths_by(self, end: Callable[[Parameter], Node]) -> dict[Node, list[tuple[int, Parameter]]]:
+        nodes = (Node(k, name) for k, b in enumerate(self.blocks) for name in (*b.observed, *b.latents, *b.covariates))
+        paths: dict[Node, list[tuple[int, Parameter]]] = {node: [] for node in nodes}
+        for row, path in self.paths:
+            paths[end(path)].append((row, path))
+        return paths
+
+    def equal_to(self, row: int) -> list[int]:
+        """Return the rows that are one parameter with this one, itself included."""
+        lead = self.forms[row].copied_row
+        return [row] if lead is None else self.copies[lead]
+
+    @cached_property
     def latents(self) -> tuple[Node, ...]:
         return tuple(Node(number, name) for number, block in enumerate(self.blocks) for name in block.latents)
 

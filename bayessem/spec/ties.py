@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from bayessem.errors import BayesSEMError, suggest
 from bayessem.spec.options import Options
@@ -32,15 +33,15 @@ def spread_fixed_values(rows: Sequence[Parameter], ties: Sequence[Sequence[int]]
     """Fix every row that is tied to a fixed one."""
     result = list(rows)
     for members in ties:
-        first, *others = [rows[row] for row in members if rows[row].fixed is not None] or [None]
-        for other in others:
+        fixed = [rows[row] for row in members if rows[row].fixed is not None]
+        for first, other in pairwise(fixed):
             if other.fixed != first.fixed:
                 raise other.error(
                     f"{first.name} is fixed at {first.fixed:g} and {other.name} at {other.fixed:g}, yet a label or "
                     "group_equal makes them equal. Remove one of these statements."
                 )
-        for row in members if first else ():
-            result[row] = replace(rows[row], fixed=first.fixed)
+        for row in members if fixed else ():
+            result[row] = replace(rows[row], fixed=fixed[0].fixed)
     return result
 
 

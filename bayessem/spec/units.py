@@ -54,7 +54,7 @@ def _from_fixed_paths(table: Table, units: Mapping[Node, float]) -> dict[Node, f
     """Bound the SD of the factor's least-squares score. This holds for growth factors with any coding of time."""
     paths = [(p, table.constants[row]) for row, p in table.paths if row in table.constants]
     paths = [(p, value) for p, value in paths if p.source not in units and p.target in units]
-    found = {}
+    found: dict[Node, float] = {}
     for block in dict.fromkeys(p.block for p, _ in paths):
         own = [(p, value) for p, value in paths if p.block == block]
         sources, targets = (
@@ -80,7 +80,7 @@ def _from_constrained_paths(table: Table, units: Mapping[Node, float]) -> dict[N
             continue
         if form.constant and all(p.source == path.source for p, _ in members):
             found[path.source] = sum(weight * units[p.target] for p, weight in members) / abs(float(form.constant))
-        twins = [*table.copies.get(form.copied_row, ()), *(r for rows in table.wiggles if row in rows for r in rows)]
+        twins = [*table.equal_to(row), *(r for rows in table.wiggles if row in rows for r in rows)]
         for twin in (table.parameters[other] for other in twins):
             if twin.is_path and twin.source in units and twin.target in units:
                 found.setdefault(path.source, units[twin.source] * units[path.target] / units[twin.target])

@@ -68,7 +68,8 @@ def batches_of(spec: Specification) -> list[Batch]:
 
 
 def _correlation_batches(spec: Specification) -> list[Batch]:
-    batches, single = [], []
+    batches: list[Batch] = []
+    single: list[int] = []
     for members in covariance_sets(spec.table):
         rows, number = tuple(row for row in members.cells.values() if row in spec.priors), len(batches) + 1
         if len(members.nodes) == 2 or len(rows) < len(members.cells):

@@ -47,7 +47,8 @@ def parse(text: str) -> Statements:
             constraints.append(Constraint(expression_from(left), comparison, expression_from(right), _span(tokens)))
         else:
             for relation in _relations(left, operator, right):
-                relations.append(replace(relation, statement=_span(tokens), **headings))
+                group, level = headings.get("group"), headings.get("level")
+                relations.append(replace(relation, statement=_span(tokens), group=group, level=level))
                 if len(relations) > MAX_RELATIONS:
                     raise operator.span.error(f"the model has over {MAX_RELATIONS:,} terms, the limit. Reduce it.")
     if not relations:

@@ -82,12 +82,12 @@ def backward(position: Floats, registers: Floats, code: Codes, outputs: Codes, w
         slopes[outputs[j]] += weights[j]
     first = np.uint64(len(registers) - len(code))
     for step in range(len(code)):
-        j = np.uint64(len(code) - 1 - step)
-        slope, a = slopes[first + j], code[j, 1]
-        if code[j, 0] == 0:
-            slopes[a] += slope * registers[code[j, 2]]
-            slopes[code[j, 2]] += slope * registers[a]
-            slopes[code[j, 3]] += slope
+        at = np.uint64(len(code) - 1 - step)  # an unsigned index needs no test for counting from the end
+        slope, a = slopes[first + at], code[at, 1]
+        if code[at, 0] == 0:
+            slopes[a] += slope * registers[code[at, 2]]
+            slopes[code[at, 2]] += slope * registers[a]
+            slopes[code[at, 3]] += slope
         else:
-            slopes[a] += slope * _slope(code[j, 0], registers[a], registers[first + j])
+            slopes[a] += slope * _slope(code[at, 0], registers[a], registers[first + at])
     return slopes[: len(position)]

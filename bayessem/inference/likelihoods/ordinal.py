@@ -59,7 +59,7 @@ def _grid_part(table: Table, number: int, factors: dict[str, list[tuple[str, int
     """The moments are the factors' correlation, then each item's slope and thresholds in residual SDs.
 
     The sizes are the counts of items and of distinct answers on each side and of whole patterns, each item's number of
-    thresholds, each side's answers as lines of the table of categories (-1 for a gap), and each pattern's pair of these.
+    thresholds, each side's answers as lines of the table of categories (-1 for a gap), and each pattern's two answers.
     """
     sides = [[name for name, _ in items] for items in factors.values()] + [[]] * (2 - len(factors))
     cuts = [len(table.categories[name]) - 1 for side in sides for name in side]
@@ -82,12 +82,12 @@ def _grid_part(table: Table, number: int, factors: dict[str, list[tuple[str, int
                 result += [value * weight for value in (values[loading] * sds[factor], *centred)]
         return result
 
-    layout = [*map(len, sides), len(first), len(second), len(pairs), cuts, first, second, pairs]
+    layout: list[Any] = [*map(len, sides), len(first), len(second), len(pairs), cuts, first, second, pairs]
     return Part(statistics("grid", layout, [counts]), moments)
 
 
 def _sequential_part(table: Table, number: int, cases: Cases) -> Part:
-    """The moments are the covariance's Cholesky factor, the means' weights and the thresholds. The data are by column."""
+    """The moments are the covariance's Cholesky factor, the means' weights and the thresholds. Data go by column."""
     block = table.blocks[number]
     names = sorted(
         block.observed, key=lambda name: (name in table.categories, np.isnan(cases.take([name])).sum(), name)

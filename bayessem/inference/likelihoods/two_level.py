@@ -26,8 +26,7 @@ def two_level_parts(number: int, within: Block, between: Block, cases: Cases) ->
     q = len(within.covariates) + 1
     rows = np.column_stack([with_constant(cases.take(within.covariates)), cases.take(within.observed)])
     sizes = np.bincount(codes)
-    means = np.column_stack([np.bincount(codes, column) for column in rows.T]) / sizes[:, None]
-    first = np.unique(codes, return_index=True)[1]
+    means, first = cases.cluster_means(rows), cases.first_rows
     upper_design, upper_values = with_constant(cases.take(between.covariates)[first]), cases.take(upper)[first]
     complete = ~np.isnan(means).any(axis=1)
 

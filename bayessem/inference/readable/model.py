@@ -66,7 +66,7 @@ def _chain(
     suffix: str,
     row: str,
 ) -> tuple[Gaussian, Any]:
-    """Sample `hidden` and observe `observed`. Return the distribution that leaves for `later`, and the hidden values."""
+    """Sample `hidden` and observe `observed`. Return the distribution left for `later`, and the hidden values."""
 
     def observe(node: str, names: Sequence[str], needed: bool) -> Gaussian:
         dims = row, dimension(f"{prefix}{node}_variable{suffix}".replace("observed_", ""), names)
@@ -99,9 +99,7 @@ def _two_levels(parameters: Parameters, number: int, cases: Cases, suffix: str, 
     """The between-cluster parts of the variables are always sampled, as `cluster_scores`."""
     assert cases.clusters is not None
     within, between = parameters.table.blocks[number : number + 2]
-    codes = cases.codes
-    first = np.unique(codes, return_index=True)[1]
-    clusters = Cases(cases.columns, cases.values[first], cases.clusters.categories)
+    clusters = Cases(cases.columns, cases.values[cases.first_rows], cases.clusters.categories)
     split = [name for name in between.observed if name in within.observed]
     upper = [name for name in between.observed if name not in split]
     hidden = [*split, *(between.latents if latent_scores else ())]
@@ -111,6 +109,9 @@ def _two_levels(parameters: Parameters, number: int, cases: Cases, suffix: str, 
     joint = joint_of(parameters, number, with_constant(cases.take(within.covariates)))
     if split:
         joint = Gaussian(
-            joint.names, joint.mean[:, joint.places(split)].inc(effects[codes, : len(split)]), joint.cov, joint.pattern
+            joint.names,
+            joint.mean[:, joint.places(split)].inc(effects[cases.codes, : len(split)]),
+            joint.cov,
+            joint.pattern,
         )
     _rows(parameters, number, joint, cases, suffix, latent_scores)
