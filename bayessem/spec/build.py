@@ -27,7 +27,7 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
     rows, settings = zip(*(entry for context in contexts for entry in rows_of(context)), strict=True)
     ties = find_ties(rows, blocks, options)
     parameters, zeroed = _without_impossible_covariances(spread_fixed_values(rows, ties))
-    parameters, sums = effects_coded(parameters, blocks, options) if options.effect_coding else (parameters, [])
+    parameters, sums = effects_coded(parameters, blocks, ties, options) if options.effect_coding else (parameters, [])
     table = Table(statements.text, blocks, tuple(parameters), categories=design.categories, has_means=design.has_means)
     table = constraints.with_definitions(table, statements.definitions)
 
@@ -82,7 +82,7 @@ def _contexts(statements: Statements, options: Options, design: Design) -> Itera
         conditional = options.fixed_x and not (design.incomplete | split).intersection(roles.covariates)
         covariates = roles.covariates if conditional else ()
         observed = tuple(name for name in roles.observed if name not in covariates)
-        block = Block(section.group, section.level, observed, roles.latents, covariates)
+        block = Block(section.group, section.level, observed, roles.latents, covariates, () if conditional else roles.covariates)
         yield Context(number, block, section, roles, options, design, split)
 
 

@@ -122,8 +122,7 @@ def _added(context: Context) -> Iterator[Key]:
     for name in block.observed:
         yield from ((name, "|", f"t{k}") for k in range(1, len(context.design.categories.get(name, ()))))
     yield from ((name, "~~", name) for name in (*block.observed, *block.latents))
-    modelled_covariates = [name for name in roles.covariates if name in block.observed]
-    for names in (roles.exogenous_latents, roles.terminal_outcomes, modelled_covariates):
+    for names in (roles.exogenous_latents, roles.terminal_outcomes, block.modelled_covariates):
         yield from ((first, "~~", second) for first, second in combinations(names, 2))
     if context.design.has_means:
         yield from ((name, "~1", "") for name in (*block.observed, *block.latents))

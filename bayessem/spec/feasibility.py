@@ -13,8 +13,8 @@ from bayessem.spec.default_priors import Assignment
 from bayessem.spec.distributions import POWER_OF_SD
 from bayessem.spec.functions import ON_ARRAYS
 from bayessem.spec.linear import Linear
-from bayessem.spec.moments import implied_moments
-from bayessem.spec.table import Inequality, Table
+from bayessem.spec.moments import as_array, implied_moments, loops_of
+from bayessem.spec.table import Inequality, Node, Table
 
 
 def generic_values(table: Table, seed: int = 0) -> list[float]:
@@ -27,7 +27,7 @@ def generic_values(table: Table, seed: int = 0) -> list[float]:
 def refuse_impossible(table: Table, priors: Mapping[int, Assignment]) -> None:
     _check_variances(table)
     _check_thresholds(table)
-    _check_loops(table)
+    _check_moments(table)
     if table.inequalities:
         _check_inequalities(table, priors)
 
@@ -68,14 +68,29 @@ def _check_thresholds(table: Table) -> None:
                     raise upper.error(f"{upper.name} must lie above {lower.name}. Change their values or labels.")
 
 
-def _check_loops(table: Table) -> None:
-    if any(row in table.constants for row, _ in table.paths):
-        try:
-            implied_moments(table, generic_values(table))
-        except ZeroDivisionError:
+def _check_moments(table: Table) -> None:
+    """Refuse a loop with no solution, and observed variables that the model makes constant or exactly dependent."""
+    exact = any(table.constants.get(row) == 0 for row in table.variance_rows.values())
+    if not exact and not loops_of(table):
+        return
+    try:
+        implied = implied_moments(table, generic_values(table))
+    except ZeroDivisionError:
+        raise BayesSEMError(
+            "The paths fixed in a feedback loop multiply to 1, so it has no solution. Change one."
+        ) from None
+    for number, (block, own) in enumerate(zip(table.blocks, implied, strict=True)):
+        below = table.blocks[number - 1].observed if block.level == 2 else ()
+        variances = {name: table.variance_rows[Node(number, name)] for name in block.observed if name not in below}
+        names = [name for name, row in variances.items() if table.constants.get(row) == 0]
+        cov = as_array(own.cov_rows(names))
+        sds = np.sqrt(np.maximum(np.diag(cov), np.finfo(float).tiny))
+        strengths, directions = np.linalg.eigh(cov / sds / sds[:, None])
+        if (dependent := (np.abs(directions[:, np.abs(strengths) < 1e-14]) > 1e-6).any(axis=1)).any():
             raise BayesSEMError(
-                "The paths fixed in a feedback loop multiply to 1, so it has no solution. Change one."
-            ) from None
+                f"With no residual variance for {listing(np.array(names)[dependent])}, the implied covariance matrix is "
+                "never positive definite. Free one of these variances."
+            )
 
 
 def support_of(table: Table, row: int, assignment: Assignment) -> tuple[float, float]:

@@ -33,6 +33,7 @@ class Block:
     observed: tuple[str, ...]
     latents: tuple[str, ...]
     covariates: tuple[str, ...]
+    modelled_covariates: tuple[str, ...] = ()  # among `observed`
 
     @property
     def suffix(self) -> str:

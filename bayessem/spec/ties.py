@@ -72,7 +72,9 @@ def _by_label(rows: Sequence[Parameter], blocks: Sequence[Block]) -> list[list[i
 
 
 def _equality_kind(row: Parameter, block: Block) -> str:
-    latent = row.lhs in block.latents
+    latent = row.lhs in block.latents or row.rhs in block.latents
+    if row.lhs in block.modelled_covariates:
+        return "covariates"  # groups may always differ in these
     if row.kind == "variances":
         return "lv.variances" if latent else "residuals"
     if row.kind == "covariances":

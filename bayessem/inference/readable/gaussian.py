@@ -50,6 +50,10 @@ class Gaussian:
         inverse = np.linalg.pinv(self.pattern[np.ix_(known, known)], NEGLIGIBLE, hermitian=True)
         return self.pattern - self.pattern[:, known] @ inverse @ self.pattern[known]
 
+    def linked(self, names: Sequence[str], others: Sequence[str]) -> NDArray[np.bool_]:
+        """Return which of `names` covary with which of `others`."""
+        return np.abs(self.pattern[np.ix_(self.places(names), self.places(others))]) > NEGLIGIBLE
+
     def degenerate(self, names: Sequence[str], given: Sequence[str]) -> list[str]:
         """Return those of `names` that take part in a combination which `given` determines."""
         places = self.places(names)

@@ -12,7 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayessem.data.sample import Cases, Sample, with_constant
-from bayessem.inference.readable.gaussian import NEGLIGIBLE, Gaussian, joint_of
+from bayessem.inference.readable.gaussian import Gaussian, joint_of
 from bayessem.inference.readable.observations import dimension, observe_normal, observe_ordinal
 from bayessem.inference.readable.parameters import Parameters
 from bayessem.spec.specification import Specification
@@ -70,7 +70,11 @@ def _chain(
 
     def observe(node: str, names: Sequence[str], needed: bool) -> Gaussian:
         dims = row, dimension(f"{prefix}{node}_variable{suffix}".replace("observed_", ""), names)
-        values = observe_normal(f"{prefix}{node}{suffix}", *joint.of(names), cases.take(names), dims, impute=needed)
+        (mean, cov), data, name = joint.of(names), cases.take(names), f"{prefix}{node}{suffix}"
+        if scores is not None and not joint.linked(names, names)[~np.eye(len(names), dtype=bool)].any() and not np.isnan(data).any():
+            values = pm.Normal(name, mean, pt.sqrt(pt.diagonal(cov)), observed=data, dims=dims)
+        else:
+            values = observe_normal(name, mean, cov, data, dims, impute=needed)
         return joint.given(names, values) if needed else joint
 
     scores = None
@@ -90,8 +94,7 @@ def _chain(
             joint = joint.given(basis, free)
             scores = pm.Deterministic(name, joint.of(hidden)[0], dims=dims)
     if noisy := [name for name in observed if name not in exact]:
-        linked = np.abs(joint.pattern[np.ix_(joint.places(noisy), joint.places(later))]) > NEGLIGIBLE
-        joint = observe("observed", noisy, needed=bool(linked.any()))
+        joint = observe("observed", noisy, needed=bool(joint.linked(noisy, later).any()))
     return joint, scores
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bayessem.data.sample import patterns_of
 from bayessem.errors import BayesSEMError, listing
-from bayessem.inference.readable.gaussian import NEGLIGIBLE, Gaussian
+from bayessem.inference.readable.gaussian import Gaussian
 
 
 def dimension(name: str, labels: Sequence[Any]) -> str:
@@ -65,8 +65,7 @@ def observe_ordinal(
             f"to_pymc() needs a residual variance for the ordinal {listing(stiff)}. Free it, or use fit()."
         )
     mean, cov = joint.of(items)
-    pattern = joint.pattern[np.ix_(joint.places(items), joint.places(items))]
-    tied = np.flatnonzero((np.abs(pattern) > NEGLIGIBLE).sum(axis=1) > 1)
+    tied = np.flatnonzero(joint.linked(items, items).sum(axis=1) > 1)
     variances = pt.diagonal(cov)
     if len(tied):  # this much of each variance always leaves a positive definite remainder
         block = cov[np.ix_(tied, tied)]

@@ -1,0 +1,50 @@
+"""Seeded random model texts, for the property tests and for `references/tables.R`."""
+
+import random
+
+COLUMNS = [f"x{k}" for k in range(1, 10)]
+
+
+def random_text(rng: random.Random, loops: bool = False) -> str:
+    names = rng.sample(COLUMNS, 9)
+    latents = [f"f{k}" for k in range(1, rng.randint(0, 3) + 1)]
+
+    def term(name: str) -> str:
+        return rng.choice([""] * 9 + ["NA*", "0.5*", "a*", "b*", "start(0.8)*"]) + name
+
+    lines, used = [], 0
+    for latent in latents:
+        own = names[used : used + rng.randint(1, 3)]
+        used += len(own)
+        extra = [name for name in names[:used] if name not in own and rng.random() < 0.12]
+        lines.append(f"{latent} =~ {' + '.join(map(term, own + extra))}")
+    if len(latents) > 1 and rng.random() < 0.25:
+        lines.append(f"g =~ {' + '.join(map(term, latents))}")
+    order = latents + names[used : used + rng.randint(0 if latents else 2, 4)] + names[: min(used, rng.randint(0, 1))]
+    rng.shuffle(order)
+    for place, name in enumerate(order):
+        causes = [other for k, other in enumerate(order) if k != place and rng.random() < (0.45 if k < place else 0.15 * loops)]
+        if causes:
+            lines.append(f"{name} ~ {' + '.join(map(term, causes))}")
+    pool = sorted({*order, *names[:used]})
+    for _ in range(rng.randint(0 if lines else 1, 2)):
+        first, second = rng.choice(pool), rng.choice(pool)
+        lines.append(rng.choice([f"{first} ~~ {second}", f"{first} ~ 1", f"{first} ~ 0*1"]))
+    return "\n".join(dict.fromkeys(lines))
+
+
+def random_options(rng: random.Random) -> dict:
+    options = {name: True for name in ("orthogonal", "growth") if rng.random() < 0.15}
+    options |= rng.choice([{}, {}, {"std_lv": True}, {"effect_coding": True}])
+    options |= {"fixed_x": False} if rng.random() < 0.2 else {}
+    if rng.random() < 0.4:
+        kinds = ["loadings", "intercepts", "means", "regressions", "residuals", "lv.variances", "lv.covariances"]
+        options |= {"group": "school", "group_equal": [kind for kind in kinds if rng.random() < 0.35]}
+    return options
+
+
+if __name__ == "__main__":
+    import json
+
+    generator = random.Random(1)
+    print(json.dumps([{"syntax": random_text(generator), "options": random_options(generator)} for _ in range(300)]))

@@ -1,0 +1,25 @@
+# Writes tables.json: lavaan's parameter table for each random model, unfitted.
+# Run from this folder: python ../random_models.py | Rscript tables.R
+
+suppressPackageStartupMessages(library(lavaan))
+data <- read.csv("data/holzinger.csv")
+
+describe <- function(x) {
+  args <- lapply(x$options[names(x$options) != "growth" & lengths(x$options) > 0], unlist)
+  names(args) <- gsub("_", ".", names(args))
+  args <- c(list(model = x$syntax, data = data, meanstructure = TRUE, do.fit = FALSE), args)
+  fit <- tryCatch(suppressWarnings(do.call(if (isTRUE(x$options$growth)) "growth" else "sem", args)), error = function(e) NULL)
+  if (is.null(fit)) return(NULL)
+  table <- parTable(fit)
+  table <- table[table$op %in% c("=~", "~", "~~", "~1") & table$exo == 0, ]
+  group <- if (is.null(x$options$group)) "" else paste0("[", lavInspect(fit, "group.label")[table$group], "]")
+  name <- paste0(table$lhs, table$op, table$rhs, group)
+  fixed <- table$free == 0 & table$ustart != 0
+  equalities <- if (length(fit@Model@ceq.JAC)) qr(fit@Model@ceq.JAC)$rank else 0
+  c(x, list(free = I(name[table$free > 0]), fixed = as.list(setNames(table$ustart[fixed], name[fixed])),
+            n_free = fit@Model@nx.free - equalities))
+}
+
+cases <- Filter(Negate(is.null), lapply(jsonlite::fromJSON(file("stdin"), simplifyVector = FALSE), describe))
+lines <- vapply(cases, jsonlite::toJSON, "", auto_unbox = TRUE)
+writeLines(c("[", paste(lines, collapse = ",\n"), "]"), "tables.json")

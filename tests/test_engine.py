@@ -1,0 +1,142 @@
+"""The compiled density against finite differences, against NumPy, and against the readable PyMC model."""
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+from helpers import CASES, build, data, short_fit, with_gaps
+from scipy.stats import multivariate_normal
+
+import bayessem as bs
+from bayessem.inference import evaluation
+from bayessem.inference.coordinates import Chart, coordinates_of
+from bayessem.inference.likelihoods.choice import parts_of
+from bayessem.inference.starts import chart_for, sketch_of
+from bayessem.inference.target import Density, Frame, Target
+from bayessem.posterior.likelihood import total_log_likelihood
+from bayessem.posterior.mixing import mixing_of
+from bayessem.spec.values import values_by_row
+from bayessem.data.simulation import plain_values
+
+LEVELS = "level: 1\nfw =~ y1 + y2 + y3\ny4 ~ fw + x1\nlevel: 2\nfb =~ y1 + y2 + y3\nw2 ~ fb + w1"
+ODD_PRIORS = {
+    "loadings": "student_t(4, 0.5, 2)",
+    "regressions": "uniform(-3, 3)",
+    "intercepts": "logistic(3, 4)",
+    "sds": "cauchy(0, 2)",
+    "y1~~y1": "gamma(2, 1)[prec]",
+    "y3~~y3": "inv_gamma(2, 1)[var]",
+    "y1~~y5": "beta(4, 2)",
+    "y2~~y4": "beta(3, 2)",
+}
+
+
+def gapped_levels():
+    rows = with_gaps(data("twolevel").head(300), ["y1", "y2", "y3", "y4"], 0.06)
+    return rows.assign(w2=rows["w2"].mask(rows["cluster"] % 7 == 0), y2=rows["y2"].mask(rows["cluster"] == 3))
+
+
+def items(gaps=()):
+    return with_gaps(data("items").head(150), list(gaps))
+
+
+NAMED = ["sem_democracy", "cfa_effect_coding", "cfa_second_order", "constraint_linear", "label_shared_with_marker"]
+NAMED += ["sem_mimic", "path_feedback_loop", "zero_residual_variance", "modifier_numbers", "growth_covariates"]
+NAMED += ["groups_structure_equal", "missing_cfa", "missing_mediation"]
+MARGINAL = {name: lambda name=name: build(CASES[name]) for name in NAMED} | {
+    "odd_priors": lambda: build(CASES["sem_democracy"], priors=ODD_PRIORS),
+    "lkj": lambda: build(CASES["cfa_three_factors"], priors={"correlations": "lkj(3)"}),
+    "product": lambda: bs.Model("x1 ~ x4 + ageyr + x4:ageyr", data("holzinger")),
+    "wiggle": lambda: bs.Model("c1 + c2 ~ x1", items(), group="site", wiggle="regressions"),
+    "weak_marker": lambda: bs.Model("f =~ x7 + x4 + x5 + x6\nf ~ x1", data("holzinger")),
+    "two_rows": lambda: bs.Model("x1 ~ x2 + x3", data("holzinger").head(2)),
+}
+OTHERS = {
+    "levels": lambda: bs.Model(LEVELS, data("twolevel").head(300), cluster="cluster"),
+    "levels_with_gaps": lambda: bs.Model(LEVELS, gapped_levels(), cluster="cluster"),
+    "one_factor_grid": lambda: bs.Model(CASES["ordinal_thresholds"]["syntax"], items(["o1"]), ordered=True),
+    "two_factor_grid": lambda: bs.Model("f =~ b1 + b2 + o3\ng =~ o1 + o2\ng ~ f", items(["b1", "o2"]), ordered=True),
+    "sequential": lambda: bs.Model("f =~ c1 + c2 + b1 + o1\nf ~ x1\nb1 ~~ o1", items(["c1", "o1", "b1"]), ordered=["b1", "o1"]),
+}
+
+
+@pytest.mark.parametrize("name", MARGINAL | OTHERS)
+def test_gradient_and_jacobian_match_finite_differences(name):
+    model = (MARGINAL | OTHERS)[name]()
+    spec, parts, rng = model._spec, parts_of(model._spec.table, model._sample), np.random.default_rng(0)
+    draws = short_fit(model)._posterior.thinned(3)
+    for chart in (Chart(), chart_for(spec, sketch_of(spec), model._sample)):
+        density = Density(spec, parts, chart)
+        target = Target(density, [Frame(np.zeros(density.size), np.eye(density.size))])
+        rests = []
+        for values in draws.T:
+            point = np.append(coordinates_of(spec, chart, values), rng.normal(size=density.noise))
+            steps = 1e-6 * np.eye(len(point))[: density.size + 20]
+            (height,), (slope,) = target.evaluate(point[None])
+            numeric = (target.evaluate(point + steps)[0] - target.evaluate(point - steps)[0]) / 2e-6
+            np.testing.assert_allclose(slope[: len(steps)], numeric, rtol=1e-4, atol=2e-3)
+            if not density.noise:
+                ends = (density.values.run((point + side * steps).T) for side in (1, -1))
+                up, down = (np.array(list(spec.prior_quantities(end).values())) for end in ends)
+                here = density.values.run(point[:, None])
+                prior = sum(evaluation.log_priors(spec, here).values())[0]
+                likelihood = total_log_likelihood(spec.table, model._sample, here[:, 0])
+                rests.append(height - prior - likelihood - np.linalg.slogdet(up - down)[1])
+        assert density.noise or np.ptp(rests) < 2e-3
+
+
+@pytest.mark.parametrize("name", MARGINAL)
+def test_the_readable_model_has_the_same_density(name):
+    model = MARGINAL[name]()
+    fit = short_fit(model, draws=10)
+    spec, values = model._spec, fit._posterior.values
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), model.to_pymc() as readable:
+        assert {variable.name for variable in readable.unobserved_RVs} <= set(fit.idata["posterior"].data_vars)
+        groups = [
+            compute(fit.idata, extend_inferencedata=False, progressbar=False)
+            for compute in (pm.compute_log_likelihood, pm.stats.compute_log_prior)
+        ]
+    likelihood, prior = (sum(v.to_numpy().reshape(2, 10, -1).sum(axis=2) for v in g.data_vars.values()) for g in groups)
+    assert np.ptp(likelihood - evaluation.log_likelihoods(spec, parts_of(spec.table, model._sample), values)) < 1e-6
+    assert np.ptp(prior - sum(evaluation.log_priors(spec, values).values())) < 1e-6
+    np.testing.assert_allclose(likelihood, fit.add_groups("log_likelihood")["log_likelihood"]["observed"].sum("row"))
+
+
+def test_sampled_answers_average_to_the_marginal_likelihood():
+    model = bs.Model("f =~ c1 + b1 + o1 + o2\nf ~ x1\nb1 ~~ o1", items(["c1", "o1"]).head(25), ordered=["b1", "o1", "o2"])
+    spec, rng = model._spec, np.random.default_rng(0)
+    density = Density(spec, parts_of(spec.table, model._sample), Chart(), flat=True)
+    target = Target(density, [Frame(np.zeros(density.size), np.eye(density.size))])
+    noise, gaps = rng.normal(size=(100_000, density.noise)), []
+    for values in ({"f~~f": 0.2, "f=~b1": 0.5, "b1~~o1": 0.1}, {"f~~f": 0.3, "f=~o2": 0.4, "b1~~o1": -0.1, "f~x1": 0.6}):
+        full = np.array(values_by_row(spec.table, values, plain_values(spec.table)))
+        points = np.hstack([np.tile(coordinates_of(spec, Chart(), full), (len(noise), 1)), noise])
+        terms = target.evaluate(points)[0] + (noise**2).sum(axis=1) / 2
+        gaps.append(np.logaddexp.reduce(terms) - total_log_likelihood(spec.table, model._sample, full))
+    assert np.ptp(gaps) < 0.03
+
+
+def test_two_level_likelihood_is_that_of_each_whole_cluster():
+    rows = gapped_levels().head(120)
+    model = bs.Model("level: 1\ny1 ~~ w*y2\ny1 ~~ 2*y1\ny2 ~~ 3*y2\nlevel: 2\ny1 ~~ 1*y1 + b*y2\ny2 ~~ 0.5*y2", rows, cluster="cluster")
+    expected = 0.0
+    for _, own in rows.groupby("cluster"):
+        values, ones = own[["y1", "y2"]].to_numpy().ravel(), np.ones((len(own), len(own)))
+        cov = np.kron(np.eye(len(own)), [[2, 0.7], [0.7, 3]]) + np.kron(ones, [[1, 0.2], [0.2, 0.5]])
+        seen = ~np.isnan(values)
+        expected += multivariate_normal(np.tile([0.1, -0.2], len(own))[seen], cov[seen][:, seen]).logpdf(values[seen])
+    assert model.loglik({"w": 0.7, "b": 0.2, "y1~1[2]": 0.1, "y2~1[2]": -0.2}) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("length", "memory"), [(1000, -0.4), (501, 0.95), (40, 0.5)])
+def test_ess_and_r_hat_are_arvizs(length, memory):
+    draws = np.random.default_rng(0).normal(size=(6, 4, length))
+    for step in range(1, length):
+        draws[..., step] += memory * draws[..., step - 1]
+    draws[..., 7::9] = draws[..., 6:-1:9]  # a rejected proposal repeats a draw
+    draws[0, 0] += 2
+    tree = az.from_dict({"posterior": {"x": draws.transpose(1, 2, 0)}})
+    expected = az.ess(tree), az.ess(tree, method="tail", prob=(0.05, 0.95)), az.rhat(tree)
+    for ours, theirs in zip(mixing_of(draws), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs["x"], rtol=1e-4)

@@ -1,0 +1,80 @@
+"""`to_pymc()` with PyMC's own functions."""
+
+import warnings
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+from helpers import CASES, build, data, with_gaps
+
+import bayessem as bs
+
+pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials", "ignore:Numba will use object mode")
+
+FORMS = ["sem_democracy", "zero_residual_variance", "phantom_latent", "latent_change_score", "label_shared_with_marker"]
+FORMS += ["constraint_inequality", "missing_growth_dropout", "groups_scalar", "twolevel_covariates", "ordinal_mixed"]
+FORMS += ["ordinal_thresholds", "ordinal_groups_invariant"]
+
+
+@pytest.mark.parametrize("latent_scores", [False, True])
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_has_a_density_and_prior_draws(name, latent_scores):
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), build(CASES[name]).to_pymc(latent_scores) as model:
+        assert np.isfinite(model.compile_logp()(model.initial_point()))
+        prior = pm.sample_prior_predictive(4, random_seed=1)
+    assert all(np.isfinite(variable).all() for variable in prior["prior_predictive"].data_vars.values())
+    assert ("scores" in prior["prior"]) == (latent_scores or name.startswith("ordinal"))
+
+
+def test_a_plain_model_has_plain_variables(abilities_fit):
+    model = abilities_fit.model.to_pymc()
+    assert [variable.name for variable in model.basic_RVs] == ["loadings", "sds", "intercepts", "correlation_factor_1", "observed"]
+    assert model.coords["loading"][:2] == ("visual=~x2", "visual=~x3")
+
+
+SMALL = {
+    "regression": lambda: bs.Model("f =~ x1 + x2 + x3\ng =~ x4 + x5 + x6\ng ~ f", data("holzinger").head(120)),
+    "zero_residual": lambda: bs.Model("f =~ x4 + x5 + x6\ng =~ x1 + x3 + x9\nx1 ~~ 0*x1", data("holzinger").head(100)),
+    "gaps_in_groups": lambda: bs.Model("f =~ x4 + x5 + x6", with_gaps(data("holzinger")[100:220], ["x5"]), group="school", group_equal="loadings"),
+    "two_levels": lambda: bs.Model("level: 1\ny1 ~ x1\ny2 ~ y1\nlevel: 2\ny1 ~ w1\nw2 ~ y1", data("twolevel").head(400), cluster="cluster"),
+    "ordinal": lambda: bs.Model("f =~ c1 + c2 + o1 + b1\nb1 ~~ o1", data("items").head(150), ordered=["o1", "b1"]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "latent_scores"),
+    [("regression", False), ("regression", True), ("zero_residual", False), ("zero_residual", True), ("gaps_in_groups", False), ("two_levels", False), ("ordinal", True)],
+)
+def test_pymc_finds_the_posterior_of_fit(name, latent_scores):
+    model = SMALL[name]()
+    with model.to_pymc(latent_scores):
+        idata = pm.sample(1500, tune=600, chains=2, cores=1, target_accept=0.9, random_seed=1, progressbar=False)
+        few = idata.isel(draw=slice(20))
+        pm.sample_posterior_predictive(few, extend_inferencedata=True, progressbar=False)
+        pm.compute_log_likelihood(few, progressbar=False)
+    assert few["posterior_predictive"].data_vars
+    assert few["log_likelihood"].data_vars
+    with warnings.catch_warnings(action="ignore", category=bs.BayesSEMWarning):  # sampled scores mix slowly
+        theirs = model.attach(idata).summary()
+    ours = model.fit(seed=1).summary()
+    error = ours["sd"] * np.hypot(ours["ess_bulk"] ** -0.5, theirs["ess_bulk"].clip(lower=100) ** -0.5)
+    assert ((ours["mean"] - theirs["mean"]).abs() < 4.5 * error).all()
+    assert (theirs["sd"] / ours["sd"]).between(0.75, 1.33).all()
+
+
+def test_attached_draws_are_turned_to_one_orientation(ridge_fit):
+    idata = ridge_fit.idata.copy(deep=True)
+    idata["posterior"]["loadings"][:2] *= -1
+    with pytest.warns(bs.BayesSEMWarning, match="not identified"):
+        attached = ridge_fit.model.attach(idata)
+    assert attached.summary().equals(ridge_fit.summary())
+    assert attached.bounds("a") == pytest.approx(ridge_fit.bounds("a"))
+
+
+def test_draws_of_another_model_are_refused(ridge_fit, abilities_fit):
+    with pytest.raises(bs.BayesSEMError, match="differ from this model's"):
+        ridge_fit.model.attach(abilities_fit.idata)
+    with pytest.raises(bs.BayesSEMError, match="equalities"):
+        bs.Model("eta =~ a*Y + a*E", data("ozenne_2y"), std_lv=True).attach(ridge_fit.idata)
