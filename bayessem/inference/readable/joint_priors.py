@@ -24,6 +24,18 @@ class _WithinOne(pm.distributions.transforms.Interval):
         return super().log_jac_det(value, *inputs).sum(axis=-1)
 
 
+class _CholeskyFactor(pm.distributions.transforms.CholeskyCorrTransform):
+    """PyMC cannot undo a transform with an underscore in its name, and `compute_log_likelihood` has to."""
+
+    name = "cholesky"
+
+
+def correlation_factor(name: str, size: int, eta: float, dimension: str) -> Any:
+    """Add the Cholesky factor of a complete correlation matrix."""
+    dimensions = dimension, f"{dimension}_bis"
+    return pm.LKJCorr(name, n=size, eta=eta, default_transform=_CholeskyFactor(n=size), dims=dimensions)
+
+
 def ordered_normal(name: str, prior: Prior, shares: Sequence[float], dimension: str) -> Any:
     """Add the order statistics of independent normals. Sampling starts at the quantiles of `shares`."""
     return pm.CustomDist(

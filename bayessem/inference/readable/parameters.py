@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from bayessem.inference.readable.families import random_variable
 from bayessem.inference.readable.joint_priors import (
     beta_shapes,
+    correlation_factor,
     definite_log_density,
     eta_of,
     ordered_normal,
@@ -77,8 +78,7 @@ class Parameters:
             return 2 * pm.Beta(batch.name, *beta_shapes(priors) * etas, dims=batch.dimension) - 1
         if batch.form == "pattern":
             return patterned_correlations(batch.name, batch.members, priors, batch.dimension)
-        dimensions = (batch.dimension, f"{batch.dimension}_bis")
-        factor = pm.LKJCorr(batch.name, n=len(batch.members.nodes), eta=eta_of(priors), dims=dimensions)
+        factor = correlation_factor(batch.name, len(batch.members.nodes), eta_of(priors), batch.dimension)
         return (factor @ factor.T)[tuple(np.array(list(batch.members.cells)).T)]
 
     def _store(self, rows: Sequence[int], vector: Any) -> None:

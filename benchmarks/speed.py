@@ -1,0 +1,85 @@
+"""The worst parameter's bulk ESS per CPU second, beside hand-written Stan in the same run.
+
+python benchmarks/speed.py --stan DIR [WORKLOAD ...]
+"""
+
+import argparse
+import json
+import subprocess
+import time
+import warnings
+from pathlib import Path
+from statistics import median
+
+import pandas as pd
+
+import bayessem as bs
+
+HERE = Path(__file__).resolve().parent
+WORKLOADS = json.loads((HERE / "workloads.json").read_text())
+SEEDS = (1, 2, 3)
+DENSE = ("holzinger", "big_five", "scalar_invariance")  # where Stan does better with a dense metric
+SLOW_PEERS = {"big_five_missing": 1000, "likert": 500}  # these run one seed, with this many draws
+
+
+def read(file):
+    return pd.read_csv(HERE.parent / "tests" / "references" / "data" / file)
+
+
+def ours(name):
+    """Time `Model`, a default `fit` and `summary`, after fitting a different model of the same design."""
+    work = WORKLOADS[name]
+    data, options = read(work["data"]), work["options"]
+    warm_up = work["syntax"].replace(" + ", " + 1*", 1)
+    bs.fit(warm_up, data, draws=20, **options).summary()
+    runs = []
+    for seed in SEEDS:
+        cpu, wall = time.process_time(), time.perf_counter()
+        fit = bs.Model(work["syntax"], data, **options).fit(seed=seed, progress=False)
+        ess = fit.summary()["ess_bulk"].min()
+        cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+        runs.append({"cpu": cpu, "wall": wall, "ess": ess, "converged": fit.converged})
+    return runs
+
+
+def stan_command(environment, *arguments):
+    return ["micromamba", "run", "-p", str(environment), "python", str(HERE / "stan" / "run.py"), *map(str, arguments)]
+
+
+def stan(name, environment):
+    runs, draws = [], SLOW_PEERS.get(name, 1000)
+    for seed in SEEDS[:1] if name in SLOW_PEERS else SEEDS:
+        metric = "dense_e" if name in DENSE else "diag_e"
+        command = stan_command(environment, name, "--metric", metric, "--seed", seed, "--draws", draws)
+        result = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1])
+        converged = result["min_ess"] >= 400 and result["max_rhat"] <= 1.01 and result["divergent"] <= 0.005 * 4 * draws
+        runs.append({"cpu": result["cpu_s"], "ess": result["min_ess"], "converged": converged})
+    return runs
+
+
+def figures(runs):
+    """Return the median rate and CPU time of the converged runs or, if there is none, of all. Also count them."""
+    counted = [run for run in runs if run["converged"]]
+    rate = median(run["ess"] / run["cpu"] for run in counted or runs)
+    return rate, median(run["cpu"] for run in counted or runs), f"{len(counted)}/{len(runs)}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=[name for name in WORKLOADS if name not in SLOW_PEERS])
+    parser.add_argument("--stan", type=Path, required=True, help="the conda environment that holds cmdstan")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", bs.BayesSEMWarning)
+    print("| Workload | Wall s | CPU s | ESS/s | Converged | Stan: CPU s | Stan: ESS/s | Stan: converged | Ratio |")
+    print("|---" * 9 + "|")
+    for name in arguments.workloads:
+        runs = ours(name)
+        (rate, cpu, count), (peer_rate, peer_cpu, peer_count) = figures(runs), figures(stan(name, arguments.stan))
+        wall = median(run["wall"] for run in runs)
+        own = f"{wall:.2f} | {cpu:.2f} | {rate:,.0f} | {count}"
+        peer = f"{peer_cpu:,.1f} | {peer_rate:,.{2 if peer_rate < 10 else 0}f} | {peer_count}"
+        print(f"| `{name}` | {own} | {peer} | {rate / peer_rate:,.1f}× |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""Time a workload as an expert writes it in Stan. Needs cmdstan, cmdstanpy, arviz and pandas.
+
+    python run.py WORKLOAD [--metric dense_e] [--seed 1] [--draws 1000] [--build DIR]
+
+Prints one JSON line. Only the sampler's own CPU time counts, not compiling, reading its output or summarizing.
+"""
+
+import argparse
+import json
+import logging
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import arviz as az
+import cmdstanpy
+import numpy as np
+import pandas as pd
+
+HERE = Path(__file__).resolve().parent
+
+
+def root(rows):
+    """Return a square R with R R' = rows' rows."""
+    values, vectors = np.linalg.eigh(rows.T @ rows)
+    return vectors * np.sqrt(values.clip(0))
+
+
+def moments(y):
+    return {"n": len(y), "m": y.mean(axis=0), "root": root(y - y.mean(axis=0))}
+
+
+def marker_starts(y, k):
+    """Loadings of the right sign, so that no chain starts in a mirror mode."""
+    blocks = np.split(pd.DataFrame(y).dropna().to_numpy(), k, axis=1)
+    return np.concatenate([np.sign(np.cov(block.T)[0, 1:]) for block in blocks])
+
+
+def cfa(y, k):
+    partial = np.isnan(y).any(axis=1)
+    rest, p = y[partial].ravel(), y.shape[1]
+    where = np.flatnonzero(np.isnan(rest))
+    data = moments(y[~partial]) | {"p": p, "k": k, "partial": partial.sum(), "gaps": len(where)}
+    data |= {"known": np.nan_to_num(rest), "where": where + 1}
+    start = {"free": marker_starts(y, k), "nu": data["m"], "theta": np.ones(p), "tau": np.ones(k), "R": np.eye(k)}
+    return "cfa", data, start | {"filled": data["m"][where % p]}
+
+
+def two_level(frame):
+    y_x = ["y1", "y2", "y3", "x1", "x2", "x3"]
+    by = frame.assign(one=1.0).groupby("cluster")
+    means, sizes = by[[*y_x, "w1", "w2", "one"]].mean(), by.size()
+    kinds = sizes.value_counts()
+    data = {
+        "n_within": len(frame) - len(means),
+        "within": root((frame[y_x] - by[y_x].transform("mean")).to_numpy()),
+        "kinds": len(kinds),
+        "members": kinds.index,
+        "clusters": kinds.to_numpy(),
+        "between": [root(means[sizes == size].to_numpy()) for size in kinds.index],
+    }
+    return "two_level", data, {"free": np.ones(4), "beta": np.zeros(5), "nu": np.zeros(3), "theta": np.ones(6), "tau": np.ones(2)}
+
+
+def prepare(name):
+    """Return the program's name, its data and its starting values."""
+    work = json.loads((HERE.parent / "workloads.json").read_text())[name]
+    frame = pd.read_csv(HERE.parents[1] / "tests" / "references" / "data" / work["data"])
+    if name == "two_level":
+        return two_level(frame)
+    factors = re.findall(r"=~ (.+)", work["syntax"])
+    items = frame[" + ".join(factors).split(" + ")]
+    y = (items.dropna() if work["options"].get("missing") == "listwise" else items).to_numpy(float)
+    if name == "democracy":
+        start = {"free": np.ones(8), "beta": np.full(3, 0.5), "theta": np.ones(11), "tau": np.ones(3), "rho": np.zeros(6)}
+        return name, moments(y), start | {"nu": y.mean(axis=0)}
+    if name == "ridge":
+        return name, moments(y), {"free": np.ones(2), "nu": np.zeros(2), "theta": np.ones(2)}
+    if name == "scalar_invariance":
+        groups = [moments(rows.to_numpy()) for _, rows in items.groupby(frame["school"], sort=False)]
+        start = {"free": np.ones(6), "nu": y.mean(axis=0), "alpha": np.zeros(3), "theta": np.ones((2, 9)), "tau": np.ones((2, 3))}
+        return "groups", {key: [group[key] for group in groups] for key in groups[0]}, start | {"R": [np.eye(3)] * 2}
+    if name == "likert":
+        start = {"free": marker_starts(y, 2), "cuts": [np.linspace(-1.5, 1.5, 5)] * 10, "tau": np.ones(2), "R": np.eye(2)}
+        return name, {"n": len(y), "y": np.nan_to_num(y.T).astype(int)}, start | {"z": np.zeros((2, len(y)))}
+    return cfa(y, len(factors))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload")
+    parser.add_argument("--metric", default="diag_e")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--build", type=Path, default=Path(tempfile.gettempdir()) / "stan-peer")
+    args = parser.parse_args()
+    logging.getLogger("cmdstanpy").disabled = True
+    program, data, start = prepare(args.workload)
+    args.build.mkdir(exist_ok=True)
+    for source in HERE.glob("*.stan"):
+        copy = args.build / source.name
+        if not copy.exists() or copy.read_bytes() != source.read_bytes():
+            shutil.copyfile(source, copy)
+    model = cmdstanpy.CmdStanModel(stan_file=args.build / f"{program}.stan", stanc_options={"O1": True})
+    before = sum(os.times()[2:4])
+    fit = model.sample(
+        data, chains=4, parallel_chains=1, iter_warmup=args.draws // 2, iter_sampling=args.draws, inits=start,
+        metric=args.metric, seed=args.seed, adapt_delta=0.99 if args.workload == "ridge" else 0.8, show_progress=False,
+    )  # fmt: skip
+    cpu = sum(os.times()[2:4]) - before
+    posterior = fit.draws_xr([name for name in start if name not in ("z", "filled")])
+    summary = az.summary(posterior, round_to="none").query("sd > 0")
+    print(json.dumps({
+        "name": args.workload, "metric": args.metric, "cpu_s": round(cpu, 2), "min_ess": round(summary.ess_bulk.min()),
+        "max_rhat": round(summary.r_hat.max(), 3), "divergent": int(fit.divergences.sum()),
+        "loadings": summary["mean"].filter(like="free")[:4].round(2).tolist(),
+    }))  # fmt: skip
+
+
+if __name__ == "__main__":
+    main()
