@@ -29,3 +29,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy bayessem
 	$(BIN)/lint-imports
+
+notebooks: install
+	$(BIN)/jupytext --quiet --to ipynb notebooks/*.py
+	$(BIN)/pytest --nbmake --numprocesses=0 notebooks/*.ipynb

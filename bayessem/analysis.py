@@ -1,6 +1,6 @@
 """The costly things that a fit's methods share, each computed once and when first needed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,13 +12,13 @@ from bayessem.identification import Identification
 from bayessem.identify.flat import Flatness
 from bayessem.inference import evaluation
 from bayessem.inference.likelihoods.choice import parts_of
-from bayessem.inference.likelihoods.parts import Part
 from bayessem.inference.threads import single_threaded_blas
 from bayessem.posterior import pictures
 from bayessem.posterior.bounds import Explorer, central_values
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.evidence import evidence_of, sensitivities
 from bayessem.posterior.information import Information
+from bayessem.posterior.relabelling import relabelled
 from bayessem.posterior.status import DRAWS, likelihood_errors, statuses
 
 _TITLES = {"unidentified": "Not identified", "weak": "Weakly identified", "identified": "Identified"}
@@ -50,20 +50,15 @@ class Analysis:
     def prior(self) -> Posterior:
         """Draws of the prior as it stands once constraints and positive definiteness have cut it."""
         chains, draws = self.posterior.values.shape[1:]
-        return sample_posterior(self.posterior.spec, None, min(max(draws, 500), 2000), chains, self.seed, None, False)[
-            0
-        ]
-
-    @cached_property
-    def _parts(self) -> list[Part]:
-        return parts_of(self.posterior.spec.table, self.sample)
+        spec = self.posterior.spec
+        prior, _ = sample_posterior(spec, None, min(max(draws, 500), 2000), chains, self.seed, None, False)
+        return replace(prior, values=relabelled(spec, prior.values, like=self.posterior.values).values)
 
     @cached_property
     def explorer(self) -> Explorer:
-        if evaluation.is_marginal(self._parts):
-            best = evaluation.best_fit(
-                self.posterior.spec, self._parts, sum(self.sample.sizes), self.posterior.thinned(200)
-            )
+        parts = parts_of(self.posterior.spec.table, self.sample)
+        if evaluation.is_marginal(parts):
+            best = evaluation.best_fit(self.posterior.spec, parts, sum(self.sample.sizes), self.posterior.thinned(200))
         else:
             best = central_values(self.posterior, self.flatness)
         return Explorer(self.posterior, self.flatness, best)
@@ -72,8 +67,8 @@ class Analysis:
     def evidence(self) -> pd.DataFrame:
         spec, values = self.posterior.spec, self.posterior.values
         totals = {"prior": np.sum(list(evaluation.log_priors(spec, values).values()), axis=0)}
-        if evaluation.is_marginal(self._parts):
-            totals["likelihood"] = evaluation.log_likelihoods(spec, self._parts, values)
+        if evaluation.is_marginal(parts := parts_of(spec.table, self.sample)):
+            totals["likelihood"] = evaluation.log_likelihoods(spec, parts, values)
         errors = likelihood_errors(self.posterior, Information(spec.table, self.sample), DRAWS).median()
         return evidence_of(self.posterior, self.prior, self.status, errors, sensitivities(self.posterior, totals))
 

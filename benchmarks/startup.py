@@ -34,7 +34,9 @@ def main():
         later = median(seconds(fit, **caches) for _ in range(5))
         imports = median(seconds([sys.executable, "-c", "import pymc, nutpie"], **caches) for _ in range(5))
     print("| `bayessem fit` on `holzinger` | Seconds | Peer | Peer's seconds | Ratio of times |\n" + "|---" * 5 + "|")
-    print(f"| With empty caches | {first:.1f} | Stan compiling and sampling | {compiled:.1f} | {first / compiled:.2f}× |")
+    print(
+        f"| With empty caches | {first:.1f} | Stan compiling and sampling | {compiled:.1f} | {first / compiled:.2f}× |"
+    )
     print(f"| In a new process | {later:.1f} | `import pymc, nutpie` | {imports:.1f} | {later / imports:.2f}× |")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import iqr
 
 import bayessem as bs
 
@@ -69,14 +70,14 @@ def short_fit(model, draws=20):
 
 
 def assert_same_posterior(one, other, rename=str, scale=None):
-    """Means agree within 4.5 Monte Carlo errors, and SDs within 15%."""
+    """Means agree within 4.5 Monte Carlo errors, and interquartile ranges within 15%. A ratio's SD is too noisy."""
     first, second = one.summary(), other.summary()
     assert len(first) == len(second)
     for name, row in first.iterrows():
         theirs = other.draws(rename(name)) / (scale or {}).get(name, 1)
         error = row["sd"] * np.hypot(row["ess_bulk"] ** -0.5, second["ess_bulk"].min() ** -0.5)
         assert abs(theirs.mean() - row["mean"]) < 4.5 * error, name
-        assert 0.85 < theirs.std() / row["sd"] < 1.18, name
+        assert 0.85 < iqr(theirs) / iqr(one.draws(name)) < 1.18, name
 
 
 def assert_quantiles(draws, grid, log_density, tolerance=0.025):

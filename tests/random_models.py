@@ -23,7 +23,11 @@ def random_text(rng: random.Random, loops: bool = False) -> str:
     order = latents + names[used : used + rng.randint(0 if latents else 2, 4)] + names[: min(used, rng.randint(0, 1))]
     rng.shuffle(order)
     for place, name in enumerate(order):
-        causes = [other for k, other in enumerate(order) if k != place and rng.random() < (0.45 if k < place else 0.15 * loops)]
+        causes = [
+            other
+            for k, other in enumerate(order)
+            if k != place and rng.random() < (0.45 if k < place else 0.15 * loops)
+        ]
         if causes:
             lines.append(f"{name} ~ {' + '.join(map(term, causes))}")
     pool = sorted({*order, *names[:used]})

@@ -33,7 +33,11 @@ def test_a_fit_that_does_not_converge_exits_with_3(capsys):
 
 @pytest.mark.parametrize(
     ("arguments", "mention"),
-    [(["f =~ x1 + x22", HOLZINGER], "line 1: 'x22'"), (["x1 ~ x2", "absent.csv"], "absent.csv"), (["absent.txt", HOLZINGER], "absent.txt")],
+    [
+        (["f =~ x1 + x22", HOLZINGER], "line 1: 'x22'"),
+        (["x1 ~ x2", "absent.csv"], "absent.csv"),
+        (["absent.txt", HOLZINGER], "absent.txt"),
+    ],
 )
 def test_a_mistake_is_printed_without_a_traceback(arguments, mention, capsys):
     assert main(["fit", *arguments]) == 1

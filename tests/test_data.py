@@ -58,7 +58,9 @@ def test_fewer_rows_than_variables_still_fit(holzinger):
 
 
 def test_column_types_do_not_matter_and_the_frame_is_left_alone(holzinger):
-    plain = holzinger.assign(x3=(holzinger["x3"] > 2).astype(float), x2=holzinger["x2"].round().mask(holzinger.index == 3))
+    plain = holzinger.assign(
+        x3=(holzinger["x3"] > 2).astype(float), x2=holzinger["x2"].round().mask(holzinger.index == 3)
+    )
     typed = plain.astype({"x1": str, "x2": "Int64", "x3": bool})
     before = typed.copy()
     np.testing.assert_array_equal(*(bs.Model(TEXT, rows)._sample.groups[0].values for rows in (plain, typed)))
@@ -87,9 +89,9 @@ SMALL = pd.DataFrame({"x1": [1.5, 2.25, 3, 4.5, 1], "größe": [2, 1.5, np.nan, 
         lambda: SMALL.to_csv(index=False, decimal=",").encode(),
         lambda: SMALL.to_csv(index=False, na_rep="NA").replace(",", " , ").encode(),
         lambda: ('Wave "1, x1 only\n\n' + SMALL.to_csv(index=False).replace("\n", ",\n") + ",,,\n\n").encode(),
-        lambda: SMALL.to_csv(sep=" ", na_rep="NA", index_label=False).encode(),
+        lambda: SMALL.to_csv(sep=" ", na_rep=".", index=False).encode(),
     ],
-    ids=["bom", "semicolons", "utf-16", "quoted-commas", "spaces", "title", "row-names"],
+    ids=["bom", "semicolons", "utf-16", "quoted-commas", "spaces", "title", "blanks"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, tmp_path):
     (path := tmp_path / "data.csv").write_bytes(saved())
@@ -116,3 +118,8 @@ def test_a_broken_or_ambiguous_file_is_named(content, mention, tmp_path):
     (path := tmp_path / "data.csv").write_text(content)
     with pytest.raises(bs.BayesSEMError, match=mention):
         bs.Model("y ~ x", path)
+
+
+def test_a_group_may_be_called_none(tmp_path):
+    (path := tmp_path / "data.csv").write_text("y,dose\n1,None\n2,None\n4,010\n3,010\n")
+    assert list(bs.Model("y ~ 1", path, group="dose").parameters["group"].unique()) == ["None", "010"]

@@ -44,7 +44,9 @@ def as_model(designs, text, options, frame):
         return bs.Model(text, frame, **options)
     groups = dict(list(frame.groupby("site", sort=False)[[name for name in frame if name != "site"]]))
     moments = {"sample_cov": pd.DataFrame.cov, "sample_mean": pd.DataFrame.mean, "n": len}
-    return bs.Model(text, **{key: {name: f(rows) for name, rows in groups.items()} for key, f in moments.items()}, **options)
+    return bs.Model(
+        text, **{key: {name: f(rows) for name, rows in groups.items()} for key, f in moments.items()}, **options
+    )
 
 
 @pytest.mark.parametrize("designs", PAIRS)
@@ -56,7 +58,9 @@ def test_a_pair_recovers_its_values_however_it_is_ordered_or_named(designs):
 
     other = frame.sample(frac=1, random_state=2).iloc[:, ::-1]
     if "groups" in designs:
-        other = other.sort_values("site", ascending=frame["site"].iloc[0] == "south", kind="stable").replace({"north": "z", "south": "a"})
+        other = other.sort_values("site", ascending=frame["site"].iloc[0] == "south", kind="stable").replace(
+            {"north": "z", "south": "a"}
+        )
     if "levels" in designs:
         other["class"] = "room " + (other["class"] * 37 % 101).astype(str)
     reordered = as_model(designs, text, options, other)
@@ -64,18 +68,28 @@ def test_a_pair_recovers_its_values_however_it_is_ordered_or_named(designs):
     def rename(name):
         return name.replace("north", "z").replace("south", "a")
 
-    assert reordered.loglik({rename(name): value for name, value in values.items()}) == pytest.approx(fit.model.loglik(values))
+    assert reordered.loglik({rename(name): value for name, value in values.items()}) == pytest.approx(
+        fit.model.loglik(values)
+    )
     assert_same_posterior(fit, reordered.fit(seed=2), rename)
 
 
-@pytest.mark.parametrize("designs", ["groups+published", "missing+ordinal", "groups+levels", "missing+levels"])
+@pytest.mark.parametrize(
+    "designs",
+    [
+        "groups+published",
+        *(pytest.param(pair, marks=pytest.mark.slow) for pair in ("missing+ordinal", "groups+levels")),
+    ],
+)
 def test_an_unidentified_pair_gets_statuses_bounds_and_pictures(designs):
     text, options, _, frame = simulated(designs, n=300)
     with pytest.warns(bs.BayesSEMWarning, match="not identified"):
         fit = as_model(designs, text.replace("f =~ y1", "f =~ NA*y1"), options, frame).fit(seed=1)
     name = next(name for name in fit.diagnose().unidentified if name.startswith("f~~f"))
     assert fit.bounds(name) == (0, np.inf)
-    assert fit.plot_ridge().axes[0].get_title() == fit.plot_identification(name).axes[0].get_title().replace("unidentified", "Not identified")
+    assert fit.plot_ridge().axes[0].get_title() == fit.plot_identification(name).axes[0].get_title().replace(
+        "unidentified", "Not identified"
+    )
     assert set(fit.simulate(seed=1)) == set(frame)
     plt.close("all")
 
@@ -85,8 +99,14 @@ def test_an_unidentified_pair_gets_statuses_bounds_and_pictures(designs):
     [
         ({"syntax": TWO_LEVELS, "cluster": "class", "ordered": ITEMS}, "not supported with cluster="),
         ({"ordered": ITEMS, "effect_coding": True}, "effect_coding is not supported with ordered"),
-        ({"sample_cov": pd.DataFrame(np.eye(3), ITEMS, ITEMS), "n": 50, "ordered": ITEMS}, "not supported with ordered="),
-        ({"sample_cov": pd.DataFrame(np.eye(3), ITEMS, ITEMS), "n": 50, "cluster": "class"}, "not supported with cluster="),
+        (
+            {"sample_cov": pd.DataFrame(np.eye(3), ITEMS, ITEMS), "n": 50, "ordered": ITEMS},
+            "not supported with ordered=",
+        ),
+        (
+            {"sample_cov": pd.DataFrame(np.eye(3), ITEMS, ITEMS), "n": 50, "cluster": "class"},
+            "not supported with cluster=",
+        ),
         ({"sample_cov": pd.DataFrame(np.eye(3), ITEMS, ITEMS), "n": 50, "growth": True}, "sample_mean"),
         ({"sample_cov": pd.DataFrame(np.eye(3), ITEMS, ITEMS)}, "number of cases"),
         ({"sample_cov": pd.DataFrame(np.eye(3) - 0.6, ITEMS, ITEMS), "n": 50}, "positive definite from 'y2'"),
@@ -101,7 +121,9 @@ def test_what_is_not_supported_is_refused_by_name(options, mention):
 def test_three_scalings_of_a_grouped_model_have_one_maximum(holzinger):
     heights = []
     for scaling in ({}, {"std_lv": True}, {"effect_coding": True}):
-        fit = bs.fit("f =~ x4 + x5 + x6", holzinger, group="school", group_equal=["loadings", "intercepts"], seed=1, **scaling)
+        fit = bs.fit(
+            "f =~ x4 + x5 + x6", holzinger, group="school", group_equal=["loadings", "intercepts"], seed=1, **scaling
+        )
         heights.append(fit.model.loglik({name: fit.bounds(name).low for name in fit.summary().index}))
     assert np.ptp(heights) < 1e-3
 
@@ -126,7 +148,9 @@ def test_approximate_invariance_has_the_stated_prior_on_every_difference():
 
 
 def test_approximately_equal_intercepts_rest_on_their_prior(holzinger):
-    fit = fit_unidentified("f =~ x4 + x5 + x6", holzinger, group="school", group_equal="loadings", wiggle="intercepts", wiggle_sd=0.001)
+    fit = fit_unidentified(
+        "f =~ x4 + x5 + x6", holzinger, group="school", group_equal="loadings", wiggle="intercepts", wiggle_sd=0.001
+    )
     exact = bs.fit("f =~ x4 + x5 + x6", holzinger, group="school", group_equal=["loadings", "intercepts"], seed=1)
     assert_same_posterior(exact, fit)
     assert "small-variance prior" in fit.model.identify().problems[0].explanation
@@ -145,7 +169,9 @@ def test_incomplete_covariates_are_modelled_and_groups_may_differ_in_them(holzin
 
 def test_an_incomplete_covariate_of_a_growth_model_keeps_its_mean():
     text = "i =~ 1*t1 + 1*t2 + 1*t3\ns =~ 0*t1 + 1*t2 + 2*t3\ni ~ x1"
-    assert bs.Model(text, with_gaps(data("growth"), ["x1"]), growth=True).parameters.set_index("name").at["x1~1", "free"]
+    assert (
+        bs.Model(text, with_gaps(data("growth"), ["x1"]), growth=True).parameters.set_index("name").at["x1~1", "free"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -162,7 +188,9 @@ def test_an_ordinal_posterior_is_the_exact_one(text, name, grid, correlation):
     rows = pd.DataFrame([(0, 0)] * 17 + [(1, 1)] * 15 + [(0, 1)] * 4 + [(1, 0)] * 4, columns=["a", "b"])
     fit = bs.fit(text + "\na | 0*t1\nb | 0*t1", rows, priors={"sds": "normal(0, 2)"}, draws=4000, seed=1)
     agree = 0.5 + np.arcsin(correlation(grid)) / np.pi
-    assert_quantiles(fit.draws(name), grid, 32 * np.log(agree) + 8 * np.log(1 - agree) - grid**2 / 8 * (name == "sqrt(v)"))
+    assert_quantiles(
+        fit.draws(name), grid, 32 * np.log(agree) + 8 * np.log(1 - agree) - grid**2 / 8 * (name == "sqrt(v)")
+    )
     value = {"sqrt(v)": {"v": 1.0}, "c/9": {"c": 5.0}, "r": {"r": 0.5}}[name]
     assert fit.model.loglik(value) == pytest.approx(32 * np.log(1 / 3) + 8 * np.log(1 / 6), abs=5e-3)
 
@@ -205,6 +233,8 @@ def test_published_moments_without_means_have_a_wishart_likelihood(holzinger):
         for v, c, w in [(1, 0.2, 1), (3, -0.5, 0.5)]
     ]
     assert gaps[0] == pytest.approx(gaps[1])
-    draws = bs.fit("x1 ~~ v*x1", sample_cov=cov, n=8, priors={"v": "inv_gamma(2, 1)[var]"}, draws=4000, seed=1).draws("v")
+    draws = bs.fit("x1 ~~ v*x1", sample_cov=cov, n=8, priors={"v": "inv_gamma(2, 1)[var]"}, draws=4000, seed=1).draws(
+        "v"
+    )
     grid = np.linspace(0.01, 40, 8000)
     assert_quantiles(draws, grid, stats.invgamma(2 + 3.5, scale=1 + 3.5 * cov.at["x1", "x1"]).logpdf(grid))

@@ -35,8 +35,18 @@ def test_an_unidentified_model_is_fitted_and_says_so_first():
     [
         (COVARIATE, IDLE, {"std_lv": True}, {"eta=~Y": "weak", "Y~1": "identified"}),
         (COVARIATE, IDLE * [1e3, 1e-3, 50], {"std_lv": True}, {"eta=~Y": "weak", "Y~1": "identified"}),
-        ("f =~ Y + b*E + X\nf ~~ v*f\ncov := b*v", IDLE, {}, {"f=~E": "weak", "X~~X": "identified", "cov": "identified"}),
-        ("f =~ a + b\ng =~ c + d", with_covariance(np.kron(np.eye(2), [[2, 1], [1, 2]]), "a b c d", 1000), {}, {"f=~b": "weak", "g=~d": "weak"}),
+        (
+            "f =~ Y + b*E + X\nf ~~ v*f\ncov := b*v",
+            IDLE,
+            {},
+            {"f=~E": "weak", "X~~X": "identified", "cov": "identified"},
+        ),
+        (
+            "f =~ a + b\ng =~ c + d",
+            with_covariance(np.kron(np.eye(2), [[2, 1], [1, 2]]), "a b c d", 1000),
+            {},
+            {"f=~b": "weak", "g=~d": "weak"},
+        ),
         ('Y ~ prior("normal(0, 0.001)")*E', IDLE, {}, {"Y~E": "weak", "Y~~Y": "identified"}),
     ],
 )
@@ -58,9 +68,17 @@ def test_weakness_ends_as_the_covariates_effect_or_the_sample_grows():
 @pytest.mark.parametrize(
     ("name", "tolerance"),
     [
-        *((name, 1e-4) for name in ("sem_democracy", "sem_mimic", "path_feedback_loop", "cfa_effect_coding", "groups_scalar")),
-        *((name, 0.25) for name in ("missing_cfa", "twolevel_covariates")),  # lavaan's are from the observed information
-        *((name, 0.35) for name in ("ordinal_binary", "ordinal_mixed", "ordinal_covariates", "ordinal_groups_invariant")),
+        *(
+            (name, 1e-4)
+            for name in ("sem_democracy", "sem_mimic", "path_feedback_loop", "cfa_effect_coding", "groups_scalar")
+        ),
+        *(
+            (name, 0.25) for name in ("missing_cfa", "twolevel_covariates")
+        ),  # lavaan's are from the observed information
+        *(
+            (name, 0.35)
+            for name in ("ordinal_binary", "ordinal_mixed", "ordinal_covariates", "ordinal_groups_invariant")
+        ),
     ],
 )
 def test_the_likelihoods_standard_errors_are_lavaans(name, tolerance):
@@ -68,7 +86,9 @@ def test_the_likelihoods_standard_errors_are_lavaans(name, tolerance):
     table, rows = model._spec.table, {name_in(model, row): row for row in CASES[name]["parameters"] if row["free"]}
     values = np.array(values_by_row(table, {name: row["est"] for name, row in rows.items()}))
     errors = np.sqrt(np.diag(np.linalg.inv(Information(table, model._sample).at(values[:, None])[0])))
-    np.testing.assert_allclose(errors, [rows[table.parameters[row].name]["se"] for row in table.independent], rtol=tolerance)
+    np.testing.assert_allclose(
+        errors, [rows[table.parameters[row].name]["se"] for row in table.independent], rtol=tolerance
+    )
 
 
 def test_the_bounds_of_ozennes_first_example(ridge_fit):
@@ -77,7 +97,9 @@ def test_the_bounds_of_ozennes_first_example(ridge_fit):
     assert ridge_fit.bounds("vy") == pytest.approx((0, yy - ye**2 / ee), abs=1e-3)
     assert ridge_fit.bounds("a + b") == pytest.approx((2 * np.sqrt(ye), np.sqrt(yy) + ye / np.sqrt(yy)), abs=1e-3)
     assert ridge_fit.bounds("a*b") == pytest.approx((ye, ye), abs=1e-3)
-    assert ridge_fit.bounds("a").high_se == pytest.approx(np.sqrt(yy / 2000), rel=0.35)  # the SE of an SD, from 40 draws
+    assert ridge_fit.bounds("a").high_se == pytest.approx(
+        np.sqrt(yy / 2000), rel=0.35
+    )  # the SE of an SD, from 40 draws
     assert "±" in repr(ridge_fit.bounds("a"))
 
 
@@ -113,10 +135,17 @@ def test_bounds_of_a_covariance_that_was_never_observed():
 def test_the_diagnosis_tells_a_flat_likelihood_from_a_failed_sampler(ridge_fit, abilities_fit):
     flat, sound = ridge_fit.diagnose(), abilities_fit.diagnose()
     assert (flat.likelihood_is_flat, flat.sampler_failed, sound.likelihood_is_flat) == (True, False, False)
-    assert [finding.kind for finding in flat.findings][:4] == ["unidentified", "converged", "flat likelihood", "two indicators"]
+    assert [finding.kind for finding in flat.findings][:4] == [
+        "unidentified",
+        "converged",
+        "flat likelihood",
+        "two indicators",
+    ]
     loading, intercept = (flat.evidence.loc[name] for name in ("eta=~Y", "Y~1"))
     assert loading["correlation"] < -0.9
-    assert loading["prior_sd"] == pytest.approx(2.5 * 1.428 * np.sqrt(1 - 2 / np.pi), rel=0.15)
+    assert loading["prior_sd"] == pytest.approx(
+        2.5 * 1.428 * np.sqrt(1 - 1 / np.pi), rel=0.1
+    )  # turned so that a + b > 0
     assert loading["likelihood_sensitivity"] < 0.5 * intercept["likelihood_sensitivity"]
     assert intercept["likelihood_se"] == pytest.approx(intercept["posterior_sd"], rel=0.1)
     assert "Every parameter is identified" in str(sound)

@@ -9,6 +9,7 @@ from helpers import CASES, build, data, short_fit, with_gaps
 from scipy.stats import multivariate_normal
 
 import bayessem as bs
+from bayessem.data.simulation import plain_values
 from bayessem.inference import evaluation
 from bayessem.inference.coordinates import Chart, coordinates_of
 from bayessem.inference.likelihoods.choice import parts_of
@@ -17,7 +18,6 @@ from bayessem.inference.target import Density, Frame, Target
 from bayessem.posterior.likelihood import total_log_likelihood
 from bayessem.posterior.mixing import mixing_of
 from bayessem.spec.values import values_by_row
-from bayessem.data.simulation import plain_values
 
 LEVELS = "level: 1\nfw =~ y1 + y2 + y3\ny4 ~ fw + x1\nlevel: 2\nfb =~ y1 + y2 + y3\nw2 ~ fb + w1"
 ODD_PRIORS = {
@@ -56,8 +56,16 @@ OTHERS = {
     "levels": lambda: bs.Model(LEVELS, data("twolevel").head(300), cluster="cluster"),
     "levels_with_gaps": lambda: bs.Model(LEVELS, gapped_levels(), cluster="cluster"),
     "one_factor_grid": lambda: bs.Model(CASES["ordinal_thresholds"]["syntax"], items(["o1"]), ordered=True),
+    "tied_thresholds": lambda: bs.Model(
+        "f =~ o1 + o3 + o4\no1 | h*t2\no3 | t1 + h*t2\no4 | -0.5*t1", items(), ordered=True
+    ),
+    "wiggled_thresholds": lambda: bs.Model(
+        "f =~ o1 + o3 + o4", items(), ordered=True, group="arm", wiggle=["loadings", "thresholds"]
+    ),
     "two_factor_grid": lambda: bs.Model("f =~ b1 + b2 + o3\ng =~ o1 + o2\ng ~ f", items(["b1", "o2"]), ordered=True),
-    "sequential": lambda: bs.Model("f =~ c1 + c2 + b1 + o1\nf ~ x1\nb1 ~~ o1", items(["c1", "o1", "b1"]), ordered=["b1", "o1"]),
+    "sequential": lambda: bs.Model(
+        "f =~ c1 + c2 + b1 + o1\nf ~ x1\nb1 ~~ o1", items(["c1", "o1", "b1"]), ordered=["b1", "o1"]
+    ),
 }
 
 
@@ -99,17 +107,25 @@ def test_the_readable_model_has_the_same_density(name):
         ]
     likelihood, prior = (sum(v.to_numpy().reshape(2, 10, -1).sum(axis=2) for v in g.data_vars.values()) for g in groups)
     assert np.ptp(likelihood - evaluation.log_likelihoods(spec, parts_of(spec.table, model._sample), values)) < 1e-6
+    for name, factor in fit.idata["posterior"].data_vars.items():
+        if name.startswith("correlation_factor"):  # PyMC's LKJ density is of the Cholesky factor, with its Jacobian
+            prior -= np.log(np.diagonal(factor, axis1=2, axis2=3)) @ np.arange(factor.shape[2])[::-1]
     assert np.ptp(prior - sum(evaluation.log_priors(spec, values).values())) < 1e-6
     np.testing.assert_allclose(likelihood, fit.add_groups("log_likelihood")["log_likelihood"]["observed"].sum("row"))
 
 
 def test_sampled_answers_average_to_the_marginal_likelihood():
-    model = bs.Model("f =~ c1 + b1 + o1 + o2\nf ~ x1\nb1 ~~ o1", items(["c1", "o1"]).head(25), ordered=["b1", "o1", "o2"])
+    model = bs.Model(
+        "f =~ c1 + b1 + o1 + o2\nf ~ x1\nb1 ~~ o1", items(["c1", "o1"]).head(25), ordered=["b1", "o1", "o2"]
+    )
     spec, rng = model._spec, np.random.default_rng(0)
     density = Density(spec, parts_of(spec.table, model._sample), Chart(), flat=True)
     target = Target(density, [Frame(np.zeros(density.size), np.eye(density.size))])
     noise, gaps = rng.normal(size=(100_000, density.noise)), []
-    for values in ({"f~~f": 0.2, "f=~b1": 0.5, "b1~~o1": 0.1}, {"f~~f": 0.3, "f=~o2": 0.4, "b1~~o1": -0.1, "f~x1": 0.6}):
+    for values in (
+        {"f~~f": 0.2, "f=~b1": 0.5, "b1~~o1": 0.1},
+        {"f~~f": 0.3, "f=~o2": 0.4, "b1~~o1": -0.1, "f~x1": 0.6},
+    ):
         full = np.array(values_by_row(spec.table, values, plain_values(spec.table)))
         points = np.hstack([np.tile(coordinates_of(spec, Chart(), full), (len(noise), 1)), noise])
         terms = target.evaluate(points)[0] + (noise**2).sum(axis=1) / 2
@@ -119,7 +135,11 @@ def test_sampled_answers_average_to_the_marginal_likelihood():
 
 def test_two_level_likelihood_is_that_of_each_whole_cluster():
     rows = gapped_levels().head(120)
-    model = bs.Model("level: 1\ny1 ~~ w*y2\ny1 ~~ 2*y1\ny2 ~~ 3*y2\nlevel: 2\ny1 ~~ 1*y1 + b*y2\ny2 ~~ 0.5*y2", rows, cluster="cluster")
+    model = bs.Model(
+        "level: 1\ny1 ~~ w*y2\ny1 ~~ 2*y1\ny2 ~~ 3*y2\nlevel: 2\ny1 ~~ 1*y1 + b*y2\ny2 ~~ 0.5*y2",
+        rows,
+        cluster="cluster",
+    )
     expected = 0.0
     for _, own in rows.groupby("cluster"):
         values, ones = own[["y1", "y2"]].to_numpy().ravel(), np.ones((len(own), len(own)))

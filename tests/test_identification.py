@@ -77,7 +77,9 @@ PUBLISHED = {"sample_cov": data("holzinger")[["x1", "x2", "x3"]].cov(), "n": 301
 def test_each_design_agrees_with_a_numerical_rank(text, options, deficiency):
     model = bs.Model(text, **options)
     found = model.identify()
-    assert (deficiency, set(found.unidentified)) == numeric_verdict(model, [("x1", "x2")] * (options.get("data") is APART))
+    assert (deficiency, set(found.unidentified)) == numeric_verdict(
+        model, [("x1", "x2")] * (options.get("data") is APART)
+    )
     assert found.deficiency == deficiency
     assert bool(found.repairs) == bool(deficiency)
     assert all(bs.Model(repair.syntax, **options).identify().identified for repair in found.repairs)

@@ -130,7 +130,9 @@ def test_a_long_chain_of_definitions_is_read_once():
     assert bs.Model("\n".join(lines)).identify().is_identified("d400")
 
 
-@pytest.mark.parametrize("text", ["y ~ x\n" * 200_000, "f =~ " + " + ".join(f"x{k}" for k in range(1500))], ids=["text", "variables"])
+@pytest.mark.parametrize(
+    "text", ["y ~ x\n" * 200_000, "f =~ " + " + ".join(f"x{k}" for k in range(1500))], ids=["text", "variables"]
+)
 def test_input_past_a_limit_is_refused(text):
     with pytest.raises(bs.BayesSEMError, match="limit"):
         bs.Model(text)

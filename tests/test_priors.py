@@ -130,15 +130,27 @@ def test_a_change_of_unit_changes_the_posterior_by_that_alone(abilities_fit, hol
         ("f =~ x4 + x5 + x6\nf ~ b*ageyr", "holzinger", ["ageyr", "x5"], {}),
         ("x4 ~ ageyr\nx5 ~ b*x4", "holzinger", ["x4"], {}),
         ("f =~ x4 + b*x5 + x6", "holzinger", ["x4"], {"effect_coding": True}),
-        ("f =~ x4 + x5 + x6\nf ~ b*ageyr", "holzinger", ["ageyr"], {"group": "school", "group_equal": ["loadings", "intercepts"]}),
-        ("i =~ 1*t1 + 1*t2 + 1*t3 + 1*t4\ns =~ 0*t1 + t2 + t3 + 1*t4\ni + s ~ x1\nb := `s~x1`", "growth", ["t1", "t2", "t3", "t4", "x1"], {"growth": True}),
+        (
+            "f =~ x4 + x5 + x6\nf ~ b*ageyr",
+            "holzinger",
+            ["ageyr"],
+            {"group": "school", "group_equal": ["loadings", "intercepts"]},
+        ),
+        (
+            "i =~ 1*t1 + 1*t2 + 1*t3 + 1*t4\ns =~ 0*t1 + t2 + t3 + 1*t4\ni + s ~ x1\nb := `s~x1`",
+            "growth",
+            ["t1", "t2", "t3", "t4", "x1"],
+            {"growth": True},
+        ),
         ("o2 ~ b*x1", "items", ["x1"], {"ordered": "o2"}),
         ("level: 1\ny1 ~ b*x1\nlevel: 2\ny1 ~ w1", "twolevel", ["x1", "w1", "y1"], {"cluster": "cluster"}),
     ],
 )
 def test_a_change_of_origin_leaves_the_slopes_alone(text, source, moved, options):
     rows = data(source).head(200)
-    near, far = (bs.fit(text, frame, seed=1, **options).draws("b") for frame in (rows, rows.assign(**(rows[moved] + 2000))))
+    near, far = (
+        bs.fit(text, frame, seed=1, **options).draws("b") for frame in (rows, rows.assign(**(rows[moved] + 2000)))
+    )
     assert far.mean() == pytest.approx(near.mean(), abs=0.12 * near.std())
     assert far.std() == pytest.approx(near.std(), rel=0.08)
 

@@ -29,15 +29,25 @@ def test_each_form_has_a_density_and_prior_draws(name, latent_scores):
 
 def test_a_plain_model_has_plain_variables(abilities_fit):
     model = abilities_fit.model.to_pymc()
-    assert [variable.name for variable in model.basic_RVs] == ["loadings", "sds", "intercepts", "correlation_factor_1", "observed"]
+    assert [variable.name for variable in model.basic_RVs] == [
+        "loadings",
+        "sds",
+        "intercepts",
+        "correlation_factor_1",
+        "observed",
+    ]
     assert model.coords["loading"][:2] == ("visual=~x2", "visual=~x3")
 
 
 SMALL = {
     "regression": lambda: bs.Model("f =~ x1 + x2 + x3\ng =~ x4 + x5 + x6\ng ~ f", data("holzinger").head(120)),
     "zero_residual": lambda: bs.Model("f =~ x4 + x5 + x6\ng =~ x1 + x3 + x9\nx1 ~~ 0*x1", data("holzinger").head(100)),
-    "gaps_in_groups": lambda: bs.Model("f =~ x4 + x5 + x6", with_gaps(data("holzinger")[100:220], ["x5"]), group="school", group_equal="loadings"),
-    "two_levels": lambda: bs.Model("level: 1\ny1 ~ x1\ny2 ~ y1\nlevel: 2\ny1 ~ w1\nw2 ~ y1", data("twolevel").head(400), cluster="cluster"),
+    "gaps_in_groups": lambda: bs.Model(
+        "f =~ x4 + x5 + x6", with_gaps(data("holzinger")[100:220], ["x5"]), group="school", group_equal="loadings"
+    ),
+    "two_levels": lambda: bs.Model(
+        "level: 1\ny1 ~ x1\ny2 ~ y1\nlevel: 2\ny1 ~ w1\nw2 ~ y1", data("twolevel").head(400), cluster="cluster"
+    ),
     "ordinal": lambda: bs.Model("f =~ c1 + c2 + o1 + b1\nb1 ~~ o1", data("items").head(150), ordered=["o1", "b1"]),
 }
 
@@ -45,7 +55,15 @@ SMALL = {
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "latent_scores"),
-    [("regression", False), ("regression", True), ("zero_residual", False), ("zero_residual", True), ("gaps_in_groups", False), ("two_levels", False), ("ordinal", True)],
+    [
+        ("regression", False),
+        ("regression", True),
+        ("zero_residual", False),
+        ("zero_residual", True),
+        ("gaps_in_groups", False),
+        ("two_levels", False),
+        ("ordinal", True),
+    ],
 )
 def test_pymc_finds_the_posterior_of_fit(name, latent_scores):
     model = SMALL[name]()

@@ -1,6 +1,7 @@
 """Posteriors that are known exactly, hard geometry, and the behaviour of `fit()`."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -24,7 +25,13 @@ def slope_density(rows, grid):
 
 @pytest.mark.parametrize(
     ("constraint", "low", "high"),
-    [("", 0.6, 0.8), ("b > 0.7", 0.7, 0.8), ("b < 0.3", 0.28, 0.3), ("b > 0.1\nb < 0.101", 0.1, 0.101), ("log(b) > -0.3", np.exp(-0.3), 0.8)],
+    [
+        ("", 0.6, 0.8),
+        ("b > 0.7", 0.7, 0.8),
+        ("b < 0.3", 0.28, 0.3),
+        ("b > 0.1\nb < 0.101", 0.1, 0.101),
+        ("log(b) > -0.3", np.exp(-0.3), 0.8),
+    ],
 )
 def test_an_inequality_cuts_the_posterior_and_no_more(constraint, low, high, holzinger):
     draws = bs.fit(KNOWN_NOISE + constraint, holzinger, priors={"b": "normal(0, 1)"}, draws=4000, seed=1).draws("b")
@@ -41,7 +48,10 @@ def test_a_variance_that_an_equality_pushes_down_stays_positive(holzinger):
 
 @pytest.mark.parametrize("n", [1, 2, 3, 6])
 def test_a_regression_on_a_few_rows_is_exact(n, holzinger):
-    rows, priors = holzinger.head(n), {"regressions": "normal(0, 1)", "intercepts": "normal(0, 3)", "sds": "normal(0, 2)"}
+    rows, priors = (
+        holzinger.head(n),
+        {"regressions": "normal(0, 1)", "intercepts": "normal(0, 3)", "sds": "normal(0, 2)"},
+    )
     draws = fit_unidentified("x1 ~ x2\nx1 ~~ v*x1", rows, priors=priors, draws=4000).draws("sqrt(v)")
     grid = np.linspace(0.001, 10, 5000)
     covs = 9 + np.outer(rows["x2"], rows["x2"]) + grid[:, None, None] ** 2 * np.eye(n)
@@ -65,13 +75,21 @@ def test_the_mass_along_a_ridge_is_exact():
     priors = {"loadings": "normal(0, 2)", "sds": "normal(0, 2)", "intercepts": "normal(0, 10)"}
     fit = fit_unidentified(RIDGE, data("ozenne_2y_matched"), std_lv=True, priors=priors, draws=10_000)
     for name, points in {"a": [0.702, 0.776, 0.995, 1.284, 1.399], "vy": [0.073, 0.397, 1.056, 1.441, 1.553]}.items():
-        np.testing.assert_allclose([(fit.draws(name) < x).mean() for x in points], [0.1, 0.25, 0.5, 0.75, 0.9], atol=0.03)
+        np.testing.assert_allclose(
+            [(fit.draws(name) < x).mean() for x in points], [0.1, 0.25, 0.5, 0.75, 0.9], atol=0.03
+        )
 
 
 def test_both_modes_of_a_useless_marker_get_their_true_mass():
     cov = np.array([[1, 0.01, 0.01], [0.01, 1, 0.7], [0.01, 0.7, 1]])
     text = "f =~ m + a*y + a*z\nm ~~ 1*m\ny ~~ 0.3*y\nz ~~ 0.3*z\nm + y + z ~ 0*1"
-    fit = bs.fit(text, with_covariance(cov, "m y z", 300), priors={"a": "normal(0, 3)", "sds": "normal(0, 1)"}, draws=4000, seed=1)
+    fit = bs.fit(
+        text,
+        with_covariance(cov, "m y z", 300),
+        priors={"a": "normal(0, 3)", "sds": "normal(0, 1)"},
+        draws=4000,
+        seed=1,
+    )
     a, sd = np.meshgrid(np.linspace(-15, 15, 600), np.linspace(0.002, 0.6, 600), indexing="ij")
     loadings = np.stack([sd, a * sd, a * sd], axis=-1)
     implied = loadings[..., None] * loadings[..., None, :] + np.diag([1, 0.3, 0.3])
@@ -111,7 +129,9 @@ def test_relabelling_turns_all_that_is_tied_to_a_factor(holzinger):
     mirrored = values.copy()
     for offset, reflection in enumerate(spec.symmetries):
         mirrored[flipped_rows(spec.table, reflection), offset::3] *= -1
-    for block, one, other in zip(spec.table.blocks, *(implied_moments(spec.table, list(v)) for v in (values, mirrored)), strict=True):
+    for block, one, other in zip(
+        spec.table.blocks, *(implied_moments(spec.table, list(v)) for v in (values, mirrored)), strict=True
+    ):
         for pick in (lambda m: m.cov_rows(block.observed), lambda m: m.mean_rows(block.observed, block.covariates)):  # noqa: B023
             np.testing.assert_allclose(as_array(pick(one), (50,)), as_array(pick(other), (50,)))
     np.testing.assert_array_equal(relabelled(spec, mirrored).values, values)
@@ -128,7 +148,10 @@ def test_a_seed_gives_the_same_draws_on_any_number_of_cores(abilities_fit):
 def test_a_seed_gives_the_same_draws_after_a_cold_and_a_cached_compile(abilities_fit, tmp_path):
     code = f"import bayessem as bs; print(bs.fit({ABILITIES!r}, bs.datasets.holzinger(), seed=1).draws('x9~~x9').sum())"
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    cold, cached = (subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True) for _ in range(2))
+    cold, cached = (
+        subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
+        for _ in range(2)
+    )
     assert float(cold.stdout) == float(cached.stdout) == abilities_fit.draws("x9~~x9").sum()
     assert "Compiling" in cold.stderr
     assert cached.stderr == ""
@@ -169,7 +192,9 @@ def test_wrong_sampling_options_are_refused(options, abilities_fit):
 def test_the_summary_comes_from_the_draws(holzinger):
     fit = bs.fit("x4 ~ a*x7 + b*x8\nab := a*b\nlogged := log(b)\ntwo := a - a + 2", holzinger, seed=1)
     summary = fit.summary(ci_prob=0.99)
-    np.testing.assert_allclose(summary.loc["ab", ["lower", "upper"]].tolist(), np.quantile(fit.draws("a*b"), [0.005, 0.995]))
+    np.testing.assert_allclose(
+        summary.loc["ab", ["lower", "upper"]].tolist(), np.quantile(fit.draws("a*b"), [0.005, 0.995])
+    )
     assert summary.at["logged", "undefined"] == (fit.draws("b") < 0).sum() == np.isnan(fit.draws("logged")).sum() > 0
     assert summary.at["logged", "mean"] == pytest.approx(np.nanmean(fit.draws("logged")))
     assert np.isnan(summary.at["two", "r_hat"])
@@ -188,5 +213,14 @@ def test_arviz_takes_the_tree(holzinger):
     assert 5 < az.loo(tree).p < 12
     assert list(tree["log_likelihood"]["row"]) == list(holzinger["id"][:100])
     replicates = tree["posterior_predictive"]["observed"]
-    np.testing.assert_allclose(replicates.std(["chain", "draw", "row"]), holzinger[["x1", "x2", "x3"]][:100].std(), rtol=0.05)
+    np.testing.assert_allclose(
+        replicates.std(["chain", "draw", "row"]), holzinger[["x1", "x2", "x3"]][:100].std(), rtol=0.05
+    )
     assert tree["prior"]["loadings"].std() > 2
+
+
+def test_a_fit_can_be_copied_to_another_process(ridge_fit):
+    low, high = ridge_fit.bounds("a")
+    other = pickle.loads(pickle.dumps(ridge_fit))
+    assert other.summary().equals(ridge_fit.summary())
+    assert other.bounds("a") == (low, high)

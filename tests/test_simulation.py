@@ -9,7 +9,9 @@ def test_ozennes_second_example_has_its_closed_form_moments():
     values = {"eta=~Y": 1, "eta=~E": 3, "eta~X": 0.25, "Y~~Y": 0.5, "E~~E": 2, "Y~1": 0.5, "E~1": 1.25}
     rows = bs.Model("eta =~ Y + E\neta ~ X", std_lv=True).simulate(200_000, values, seed=1)[["Y", "E", "X"]]
     np.testing.assert_allclose(rows.mean(), [0.5, 1.25, 0], atol=0.03)
-    np.testing.assert_allclose(rows.cov(), [[1.5625, 3.1875, 0.25], [3.1875, 11.5625, 0.75], [0.25, 0.75, 1]], rtol=0.03)
+    np.testing.assert_allclose(
+        rows.cov(), [[1.5625, 3.1875, 0.25], [3.1875, 11.5625, 0.75], [0.25, 0.75, 1]], rtol=0.03
+    )
 
 
 def test_a_loop_follows_its_reduced_form():
@@ -45,7 +47,13 @@ def test_a_fit_simulates_from_its_posterior_with_the_datas_covariates():
 
 @pytest.mark.parametrize(
     ("n", "values", "mention"),
-    [(0, {}, "n must"), (9, {"z": 1}, "'z'"), (9, {"x~~x": -1}, "0 or more"), (9, {"x~~y": 2}, "smaller"), (9, {"y|t1": 9}, "rising")],
+    [
+        (0, {}, "n must"),
+        (9, {"z": 1}, "'z'"),
+        (9, {"x~~x": -1}, "0 or more"),
+        (9, {"x~~y": 2}, "smaller"),
+        (9, {"y|t1": 9}, "rising"),
+    ],
 )
 def test_impossible_values_are_refused(n, values, mention):
     with pytest.raises(bs.BayesSEMError, match=mention):

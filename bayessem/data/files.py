@@ -14,6 +14,10 @@ from charset_normalizer import from_bytes
 from bayessem.errors import BayesSEMError
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
+_NO_LABEL = ["", "NA"]  # a group may well be called "None"
+_NO_VALUE = [
+    mark + space for mark in (*_NO_LABEL, "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", ".") for space in ("", " ")
+]
 _LINES_ABOVE_HEADER = 100
 _DECIMAL_COMMA = r"[-+]?(?:\d*|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+)?"
 _COULD_BE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
@@ -58,6 +62,10 @@ def read_table(path: str | os.PathLike[str], numeric: Collection[str], labels: C
                 names=range(len(names) + 1),
                 index_col=False,
                 dtype={place: str for place, name in enumerate(names) if name in labels},
+                keep_default_na=False,
+                na_values={
+                    place: _NO_LABEL if name in labels else _NO_VALUE for place, name in enumerate([*names, None])
+                },
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 low_memory=False,

@@ -64,7 +64,7 @@ def equations_of(table: Table, moments: Sequence[Moment]) -> list[Any]:
     rng = random.Random(0)
     truth = table.complete({row: fmpq(rng.randrange(2, 200)) for row in table.independent}, _rational)
     true_moments = implied_moments(table, truth)
-    for moment in moments:
+    for moment in (*moments, *(Moment("covariance", node, node.name) for node in scales)):
         scale = scales.get(moment.node, one) * scales.get(Node(moment.node.block, moment.other), one)
         target = raw_moment(table, moment, truth, true_moments, _rational)
         equations.append(raw_moment(table, moment, values, implied, _rational) - scale * target)

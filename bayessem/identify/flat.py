@@ -73,6 +73,10 @@ class Flatness:
     moments: Sequence[Moment]
     seed: int = 0
 
+    def __reduce__(self) -> tuple[type, tuple[Table, Sequence[Moment], int]]:
+        """FLINT's numbers cannot be pickled, so a copy works them out again."""
+        return Flatness, (self.table, self.moments, self.seed)
+
     @cached_property
     def point(self) -> Point:
         return random_point(self.table, self.seed)

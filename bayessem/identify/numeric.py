@@ -29,16 +29,16 @@ class MomentMap:
         self._sets = covariance_sets(spec.table)
 
     def _size(self, moment: Moment) -> float:
-        units = {
-            node: 1.0 if node.name in self.spec.table.categories else unit
-            for node, unit in self.spec.units.items()
-            if node.block == moment.node.block
-        }
+        def unit(name: str | None) -> float:
+            return (
+                1.0
+                if name is None or name in self.spec.table.categories
+                else self.spec.units[Node(moment.node.block, name)]
+            )
+
         if moment.kind == "covariance":
-            return units[moment.node] * units[Node(moment.node.block, moment.other)]
-        return units[moment.node] * sum(
-            abs(w) / units.get(Node(moment.node.block, key or ""), 1.0) for key, w in moment.design.items()
-        )
+            return unit(moment.node.name) * unit(moment.other)
+        return unit(moment.node.name) * sum(abs(weight) / unit(key) for key, weight in moment.design)
 
     def point(self, values: Floats) -> Floats:
         return values[list(self.rows)] / self.units

@@ -1,7 +1,6 @@
 """The moments that a design offers. Whatever no function of them determines is unidentified."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from bayessem.spec.linear import exact
 from bayessem.spec.moments import Implied, implied_moments
 from bayessem.spec.table import Node, Number, Table
 
-type DesignRow = Mapping[str | None, float]
+type DesignRow = tuple[tuple[str | None, float], ...]  # each covariate's value; None stands for the constant
 
 
 class Moment(NamedTuple):
@@ -22,7 +21,7 @@ class Moment(NamedTuple):
     kind: Literal["mean", "slope", "covariance"]
     node: Node
     other: str = ""
-    design: DesignRow = MappingProxyType({})
+    design: DesignRow = ()
     row: int | None = None
 
 
@@ -32,7 +31,7 @@ def observables(table: Table, sample: Sample | None = None) -> list[Moment]:
     for number, block in enumerate(table.blocks):
         group = sample.groups[number // (1 + table.has_levels)] if sample else None
         names = block.observed
-        whole: list[DesignRow] = [{key: 1.0} for key in (None, *block.covariates)]
+        whole: list[DesignRow] = [((key, 1.0),) for key in (None, *block.covariates)]
         designs = dict.fromkeys(names, whole)
         together = np.ones((len(names), len(names)), dtype=bool)
         if isinstance(group, Cases):
@@ -81,7 +80,7 @@ def _span(design: NDArray[np.float64], covariates: Sequence[str]) -> list[Design
         return []
     chosen = qr(scaled.T, mode="r", pivoting=True)[1][:rank]
     rows = np.vstack([design[0], design[chosen] - design[0]]).tolist()
-    return [dict(zip((None, *covariates), row, strict=True)) for row in rows]
+    return [tuple(zip((None, *covariates), row, strict=True)) for row in rows]
 
 
 def _free_weights(table: Table, node: Node) -> int:
@@ -107,9 +106,7 @@ def raw_moment(table: Table, moment: Moment, values: Sequence[Any], implied: Seq
     if moment.kind == "covariance":
         return implied[block].cov[name].get(moment.other, 0)
     mean = implied[block].mean[name]
-    total = sum(
-        mean[key] if w == 1 else number(exact(w)) * mean[key] for key, w in moment.design.items() if key in mean
-    )
+    total = sum(mean[key] if w == 1 else number(exact(w)) * mean[key] for key, w in moment.design if key in mean)
     if moment.kind == "mean" and table.blocks[block].level == 2:
         total = total + implied[block - 1].mean.get(name, {}).get(None, 0)
     return total if moment.row is None else values[moment.row] - total

@@ -1,6 +1,6 @@
 """Changes to the text that make a model identified. Each is compiled and tested again, as many a fix fails there."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -88,36 +88,40 @@ def _sentence(steps: Sequence[Step]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def _stepwise(draft: Draft, propose: Callable[[Draft], Sequence[Step]]) -> tuple[Draft, list[Step]]:
+    """Take the first proposed step that helps, again and again."""
+    steps = []
+    while draft.deficiency:
+        outcomes = ((step, changed) for step in propose(draft) if (changed := step.applied(draft)))
+        if (outcome := next(outcomes, None)) is None:
+            break
+        step, draft = outcome
+        steps.append(step)
+    return draft, steps
+
+
 def with_conventions(draft: Draft, by_variance: bool = False) -> tuple[Draft, list[Step]]:
     """Set every open scale and origin: by a loading and a latent mean, or by a variance and an intercept."""
-    steps = []
-    while draft.deficiency and (conventions := open_conventions(draft.flatness)):
-        table, convention = draft.table, conventions[0]
-        options = [table.parameters[row] for row in setting_rows(table, convention)]
-        options.sort(key=lambda p: by_variance and p.kind not in ("variances", "intercepts"))
-        for step in (Step(0, p.name, float(convention.kind == "scale")) for p in options[:MOST_TRIES]):
-            if changed := step.applied(draft):
-                draft = changed
-                steps.append(step)
-                break
-        else:
-            break
-    return draft, steps
+
+    def propose(draft: Draft) -> list[Step]:
+        steps = []
+        for convention in open_conventions(draft.flatness)[:1]:
+            options = [draft.table.parameters[row] for row in setting_rows(draft.table, convention)]
+            options.sort(key=lambda p: by_variance and p.kind not in ("variances", "intercepts"))
+            steps += [Step(0, p.name, float(convention.kind == "scale")) for p in options[:MOST_TRIES]]
+        return steps
+
+    return _stepwise(draft, propose)
 
 
 def _completed(draft: Draft, shunned: Collection[Step]) -> tuple[Draft, list[Step]]:
-    """Take the cheapest step that helps, again and again."""
-    steps = []
-    while draft.deficiency:
-        candidates = sorted((step for step in _candidates(draft) if step not in shunned), key=lambda step: step.cost)
-        for step in [*candidates[:MOST_TRIES], *candidates[MOST_TRIES:][-2:]]:
-            if changed := step.applied(draft):
-                draft = changed
-                steps.append(step)
-                break
-        else:
-            break
-    return draft, steps
+    """Try the cheapest steps, and last the dearest, which fix a value outright and seldom fail."""
+
+    def propose(draft: Draft) -> list[Step]:
+        steps = sorted((step for step in _candidates(draft) if step not in shunned), key=lambda step: step.cost)
+        return [*steps[:MOST_TRIES], *steps[MOST_TRIES:][-2:]]
+
+    return _stepwise(draft, propose)
 
 
 def _candidates(draft: Draft) -> Iterator[Step]:

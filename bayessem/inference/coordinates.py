@@ -7,6 +7,7 @@ their coordinates, since each step offers its own inverse.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -83,10 +84,12 @@ class Walk:
 
     def value(self, row: int) -> Any:
         if row not in self._values:
-            if row in self.spec.priors:
-                self._path(row)
-            else:
+            if row not in self.spec.priors:
                 self._values[row] = self.table.forms[row].at(self.value)
+            elif self.table.parameters[row].kind == "thresholds":  # an earlier item needs it
+                self._threshold(row)
+            else:
+                self._path(row)
         return self._values[row]
 
     def _scale(self, node: Node) -> Any:
@@ -172,25 +175,28 @@ class Walk:
         stretch = 1.0 if centre else self._scale(node)
         self._settle(row, self._ranged(row, *_bounds(entry.prior), origin, entry.unit * stretch), shift)
 
+    def _threshold(self, row: int, low: Any = None, high: Any = None) -> bool:
+        """Place a threshold between its neighbours. Return False if its prior's bounds had to take their place."""
+        entry, shift = self.spec.priors[row], self._shifts.get(row, 0.0)
+        unbounded = _bounds(entry.prior) == (None, None)
+        low, high = (low, high) if unbounded else _bounds(entry.prior)
+        self._settle(row, self._ranged(row, low, high, shift, entry.unit), shift)
+        return unbounded
+
     def _thresholds(self, rows: Sequence[int]) -> None:
         """Place an item's thresholds upwards, each above the last and below the next that is already known."""
-        last, guaranteed = None, False
+        known = [row for row in rows if self.table.forms[row].terms.keys() <= self._values.keys()]
+        self.margins += [
+            self.value(b) - self.value(a) for a, b in pairwise(known) if {a, b} - self.table.constants.keys()
+        ]
+        between = set(known)  # the rows whose order among themselves is seen to
         for place, row in enumerate(rows):
-            if row in self.spec.priors:
-                entry, shift = self.spec.priors[row], self._shifts.get(row, 0.0)
-                known = [r for r in rows[place + 1 :] if self.table.forms[r].terms.keys() <= self._values.keys()]
-                low, high = _bounds(entry.prior)
-                in_order = low is None and high is None
-                if in_order:
-                    low, high = last, self.value(known[0]) if known else None
-                self._settle(row, self._ranged(row, low, high, shift, entry.unit), shift)
-            else:
-                in_order = guaranteed
-            if last is not None and not in_order:
-                self.margins.append(self.value(row) - last)
-            if row in self.spec.priors and last is not None and high is not None and in_order:
-                self.margins.append(high - last)
-            last, guaranteed = self.value(row), row in self.spec.priors and in_order and high is not None
+            if row in self.spec.priors and row not in self._values:
+                below = [other for other in rows[:place] if other in between][-1:]
+                above = [other for other in known if other in rows[place:]][:1]
+                if self._threshold(row, *(self.value(side[0]) if side else None for side in (below, above))):
+                    between.add(row)
+        self.margins += [self.value(b) - self.value(a) for a, b in pairwise(rows) if not {a, b} <= between]
 
     def _sd(self, node: Node) -> Any:
         row = self.table.variance_rows[node]

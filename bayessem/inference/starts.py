@@ -12,7 +12,7 @@ from bayessem.inference.funnels import funnels_of
 from bayessem.spec.linear import Linear
 from bayessem.spec.moments import loops_in_order
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node
+from bayessem.spec.table import Node, Table
 
 CLEAR_CORRELATION = 4.0  # in standard errors
 
@@ -104,6 +104,12 @@ def with_central_means(spec: Specification, independent: Mapping[int, float], ke
     return table.complete(starts | dict(keep))
 
 
+def _units_in(table: Table, sample: Sample, number: int) -> int:
+    """Return the number of rows or clusters behind a block."""
+    position = number // (1 + table.has_levels)
+    return len(sample.cases[position].first_rows) if table.blocks[number].level == 2 else sample.sizes[position]
+
+
 def chart_for(spec: Specification, sketch: Sketch, sample: Sample) -> Chart:
     """Measure a factor's paths in its own scale wherever the data are clear that it exists."""
     table, signed = spec.table, set(signable_rows(spec))
@@ -117,7 +123,7 @@ def chart_for(spec: Specification, sketch: Sketch, sample: Sample) -> Chart:
         leads = [table.parameters[lead].source for row, _ in paths if (lead := table.forms[row].copied_row) is not None]
         if not free and leads and leads[0] in pivots:
             pivots[latent] = pivots[leads[0]]
-        clear = sketch.strength.get(latent, 0.0) * np.sqrt(sum(sample.sizes)) > CLEAR_CORRELATION
+        clear = sketch.strength.get(latent, 0.0) * np.sqrt(_units_in(table, sample, latent.block)) > CLEAR_CORRELATION
         summed = any(table.forms[row].constant and table.forms[row].terms for row, _ in paths)
         if not (free and clear and len(markers) <= 1 and variance in spec.priors) or summed:
             continue
@@ -126,7 +132,7 @@ def chart_for(spec: Specification, sketch: Sketch, sample: Sample) -> Chart:
         if latent not in caused:
             pivots[latent] = variance
             signed -= set() if markers else {variance}
-        elif weak and spec.priors[strongest].prior.support == (-np.inf, np.inf):
+        elif weak and spec.priors[strongest].prior.support == (-np.inf, np.inf) and not table.wiggles:
             pivots[latent] = strongest
     funnels = tuple(funnels_of(spec, sample))
     return Chart(

@@ -85,9 +85,15 @@ class Explorer:
         ranked = draws[:, np.argsort(self.value(expression, draws))]
         with np.errstate(all="ignore"):
             starts = [x for draw in ranked.T[[0, 3, -4, -1]] if (x := ridge.onto(draw)) is not None]
-        bounds = Bounds(ridge.range_of(ridge.quantity(expression), starts))
-        ridges = (self.ridge(expression, through=draw) for draw in draws.T)
-        bounds._ends_by_draw = lambda: np.array([own.range_of(own.quantity(expression)) for own in ridges])
+        bounds = Bounds(ridge.end_of(ridge.quantity(expression), side, starts) for side in (-1, 1))
+
+        def ends_through(draw: Floats) -> list[float]:
+            """An end at zero or at infinity is the model's own, and the same for every draw."""
+            own = self.ridge(expression, through=draw)
+            ends = zip((-1, 1), bounds, strict=True)
+            return [own.end_of(own.quantity(expression), side) if 0 < abs(end) < np.inf else end for side, end in ends]
+
+        bounds._ends_by_draw = lambda: np.array([ends_through(draw) for draw in draws.T])
         return bounds
 
 

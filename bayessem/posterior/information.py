@@ -6,7 +6,7 @@ This is exact for continuous variables, but for two levels with gaps. An ordinal
 standardized and made as unreliable as its categories make it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +37,13 @@ class Information:
         self._names = [
             list(dict.fromkeys(name for k in own for name in table.blocks[k].observed)) for own in self._numbers
         ]
+        # With no answer beyond a threshold, the likelihood keeps rising as it moves outwards.
+        self._straddled = {
+            row: bool(np.nanmin(answers) <= cut < np.nanmax(answers))
+            for node, rows in table.threshold_rows.items()
+            for answers in [sample.cases[node.block].take([node.name])]
+            for cut, row in enumerate(rows)
+        }
         self._pieces = [list(self._pieces_of(position, group)) for position, group in enumerate(sample.groups)]
 
     def _pieces_of(self, position: int, group: Cases | Published) -> Iterator[_Piece]:
@@ -83,7 +90,9 @@ class Information:
         levels = [table.parameters[row].block - numbers[0] for row in rows]
         if any(name in table.categories for name in names):
             means = as_array(implied[numbers[0]].mean_rows(names, table.blocks[numbers[0]].covariates), shape)
-            return _with_ordinal(table, numbers[0], rows, values, self._pieces[position], covs[0], means, (u, v, m))
+            return _with_ordinal(
+                table, self._straddled, numbers[0], rows, values, self._pieces[position], covs[0], means, (u, v, m)
+            )
         total = np.zeros((*shape, len(rows), len(rows)))
         for piece in self._pieces[position]:
             weights = np.array(piece.weights)[levels]
@@ -139,6 +148,7 @@ def _added(piece: _Piece, cov: Floats, u: Floats, v: Floats, m: Floats) -> Float
 
 def _with_ordinal(
     table: Table,
+    straddled: Mapping[int, bool],
     number: int,
     rows: Sequence[int],
     values: Floats,
@@ -160,7 +170,7 @@ def _with_ordinal(
         moves = (np.equal.outer(own, rows) - (u[:, item] * (centre @ m))[:, None]) / sd[..., None] - z[
             ..., None
         ] * stretch[:, [place]]
-        density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+        density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) * [straddled[row] for row in own]
         shares = np.maximum(np.diff(ndtr(z), prepend=0, append=1), 1e-12)
         changes = np.diff(density[..., None] * moves, axis=1, prepend=0, append=0)
         total += sum(piece.n for piece in pieces if piece.seen[item]) * (changes.mT @ (changes / shares[..., None]))

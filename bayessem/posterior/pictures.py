@@ -1,5 +1,6 @@
 """What the plots show, and which parameters they pick."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -108,9 +109,8 @@ def pair_of(
     across, up = map(ridge.quantity, expressions)
     rows = table.uses(expressions[0])[0] | table.uses(expressions[1])[0]
     own = [text for text in functions if table.uses(table.expression(text))[0] == rows]
-    equation = (
-        f"{own[0].replace('`', '')} = {explorer.value(table.expression(own[0]), explorer.best):.3g}" if own else ""
-    )
+    value = explorer.value(table.expression(own[0]), explorer.best) if own else np.nan
+    equation = re.sub("`(.*?)`", r"(\1)", own[0]) + f" = {value:.3g}" if own else ""
     return Pair(*plain, x_bounds, y_bounds, np.column_stack([grid, ridge.outline(across, up, grid)]), equation)
 
 

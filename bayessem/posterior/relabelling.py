@@ -17,10 +17,11 @@ class Relabelled(NamedTuple):
     orientations: list[dict[int, float]]  # weights on rows, whose sum is now positive in every draw
 
 
-def relabelled(spec: Specification, values: NDArray[np.float64]) -> Relabelled:
+def relabelled(spec: Specification, values: NDArray[np.float64], like: NDArray[np.float64] | None = None) -> Relabelled:
     """Return (row, ...) values in which each factor's first loading is positive on the whole.
 
     A draw is judged by all of the factor's loadings together, so that a weak first indicator splits no mode in two.
+    Draws of the prior have no direction of their own, and take it from the posterior's values in `like`.
     """
     table = spec.table
     pending = [flipped_rows(table, reflection) for reflection in spec.symmetries]
@@ -39,7 +40,8 @@ def relabelled(spec: Specification, values: NDArray[np.float64]) -> Relabelled:
         pending = [other for other in pending if other is not rows]
         units = np.array([spec.unit(row) for row in anchors])
         scaled = values[anchors].reshape(len(anchors), -1) / units[:, None]
-        direction = np.linalg.eigh(scaled @ scaled.T)[1][:, -1]
+        guide = scaled if like is None else like[anchors].reshape(len(anchors), -1) / units[:, None]
+        direction = np.linalg.eigh(guide @ guide.T)[1][:, -1]
         direction *= np.sign(direction[np.abs(direction) >= FAINT * np.abs(direction).max()][0])
         wrong = (direction @ scaled < 0).reshape(turned.shape)
         values[rows] *= np.where(wrong, -1.0, 1.0)

@@ -113,13 +113,16 @@ class Ridge:
                 return _limit(trail), x
         return (0.0 if abs(trail[-1]) < TOLERANCE * abs(trail[0]) else trail[-1]), x
 
-    def range_of(self, quantity: Quantity, starts: Sequence[Floats] = ()) -> tuple[float, float]:
-        """Further `starts` find the ends of a ridge that bends back, or has several arms."""
+    def end_of(self, quantity: Quantity, side: int, starts: Sequence[Floats] = ()) -> float:
+        """Return the lowest value, for `side` -1, or the highest. More `starts` reach a ridge's other arms."""
         with np.errstate(all="ignore"):
             points = [x for x in (self.start, *starts) if np.isfinite(quantity(x))]
-            lows = [self.descend(quantity, x)[0] for x in points]
-            highs = [-self.descend(lambda x: -quantity(x), x)[0] for x in points]
-        return min(lows, default=np.nan) + 0.0, max(highs, default=np.nan) + 0.0
+            lowest = np.nan
+            for x in points:
+                lowest = np.fmin(lowest, self.descend(lambda x: -side * quantity(x), x)[0])
+                if lowest == -np.inf:
+                    break
+        return float(-side * lowest) + 0.0
 
     def outline(self, across: Quantity, up: Quantity, grid: Floats) -> Floats:
         """Return the lowest and highest `up` at each value of `across`, NaN where the ridge does not reach it."""

@@ -12,6 +12,7 @@ from bayessem.posterior.mixing import Floats
 from bayessem.spec.functions import ON_ARRAYS
 
 WEAK_RATIO = 2.5
+VAGUE_VARIANCE = 0.1  # of the variable's own; a variance with a smaller error is narrow only where zero cuts it off
 DRAWS, FIRST_DRAWS = 100, 10
 _NUMBERS_AT_ONCE = 2_000_000
 _RIDGE = 1e-11  # on the scaled information; it makes flat directions finite, and they are orthogonal to the identified
@@ -50,7 +51,9 @@ def statuses(posterior: Posterior, sample: Sample, unidentified: Collection[str]
     """
     information = Information(posterior.spec.table, sample)
     judged = [name for name in posterior.mixing.dropna(subset="ess_bulk").index if name not in unidentified]
-    limits = WEAK_RATIO * posterior.sds[judged]
+    table = posterior.spec.table
+    floors = {p.name: VAGUE_VARIANCE * posterior.spec.unit(row) for row, p in table.of_kind("variances")}
+    limits = np.fmax(WEAK_RATIO * posterior.sds[judged], [floors.get(name, 0.0) for name in judged])
     weak = (likelihood_errors(posterior, information, FIRST_DRAWS)[judged] > limits).any()
     if weak.any():
         weak = likelihood_errors(posterior, information, DRAWS)[judged].median() > limits

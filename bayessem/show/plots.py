@@ -7,7 +7,9 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from matplotlib.legend_handler import HandlerPathCollection
 
 from bayessem.posterior.pictures import Marginal, Pair
 
@@ -27,12 +29,17 @@ def _panels(rows: int, columns: int, width: float, height: float, **shared: Any)
     return figure, axes
 
 
-def _legend(figure: Figure, columns: int, dots: float = 3) -> Figure:
+def _legend(figure: Figure, columns: int) -> Figure:
     entries = {
         label: handle for panel in figure.axes for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
     }
     legend = figure.legend(
-        entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False, markerscale=dots
+        entries.values(),
+        entries.keys(),
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        handler_map={PathCollection: HandlerPathCollection(sizes=[30])},
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -101,7 +108,7 @@ def sample_sizes_figure(
             _draw_pair(panel, pair, window=pairs[0])
             panel.plot(*truth, "+", color="black", markersize=9, label="true values", scalex=False, scaley=False)
             panel.set_title(f"{pair.title}, n = {size:,}", fontsize="medium", **_PLAIN)
-    return _legend(figure, 4, dots=1)
+    return _legend(figure, 4)
 
 
 def identification_figure(marginals: Sequence[Marginal]) -> Figure:
@@ -109,7 +116,8 @@ def identification_figure(marginals: Sequence[Marginal]) -> Figure:
     figure, axes = _panels(math.ceil(len(marginals) / columns), columns, 3.3 if columns > 1 else 5, 2.4)
     for panel, marginal in zip(axes.flat, marginals, strict=False):
         low, high = _window(marginal.posterior, marginal.bounds)
-        edges = np.linspace(low - 0.4 * (high - low), high + 0.4 * (high - low), 61)
+        floor = 0.0 if np.nanmin(marginal.prior) >= 0 else -np.inf
+        edges = np.linspace(max(low - 0.4 * (high - low), floor), high + 0.4 * (high - low), 61)
         for draws, bins, style in (
             (marginal.prior, edges[::4], {"color": GREY, "alpha": 0.45, "label": "prior"}),
             (marginal.posterior, edges, {"color": BLUE, "alpha": 0.6, "label": "posterior"}),
@@ -122,7 +130,7 @@ def identification_figure(marginals: Sequence[Marginal]) -> Figure:
                 panel.axvspan(
                     end - 2 * error, end + 2 * error, color=VERMILION, alpha=0.13, linewidth=0, label="± 2 SE"
                 )
-        panel.set(xlim=edges[[0, -1]], ylabel="density", yticks=[])
+        panel.set(xlim=(edges[0] - (edges[1] - edges[0]), edges[-1]), ylabel="density", yticks=[])
         panel.set_xlabel(marginal.name, **_PLAIN)
         panel.set_title(marginal.status, color=_STATUS_COLOURS[marginal.status], fontsize="medium")
     for panel in axes.flat[len(marginals) :]:

@@ -82,7 +82,9 @@ def _contexts(statements: Statements, options: Options, design: Design) -> Itera
         conditional = options.fixed_x and not (design.incomplete | split).intersection(roles.covariates)
         covariates = roles.covariates if conditional else ()
         observed = tuple(name for name in roles.observed if name not in covariates)
-        block = Block(section.group, section.level, observed, roles.latents, covariates, () if conditional else roles.covariates)
+        block = Block(
+            section.group, section.level, observed, roles.latents, covariates, () if conditional else roles.covariates
+        )
         yield Context(number, block, section, roles, options, design, split)
 
 

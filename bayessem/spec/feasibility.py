@@ -88,7 +88,8 @@ def _check_moments(table: Table) -> None:
         strengths, directions = np.linalg.eigh(cov / sds / sds[:, None])
         if (dependent := (np.abs(directions[:, np.abs(strengths) < 1e-14]) > 1e-6).any(axis=1)).any():
             raise BayesSEMError(
-                f"With no residual variance for {listing(np.array(names)[dependent])}, the implied covariance matrix is "
+                f"With no residual variance for {listing(np.array(names)[dependent])}, the implied covariance "
+                "matrix is "
                 "never positive definite. Free one of these variances."
             )
 

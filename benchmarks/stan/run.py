@@ -61,7 +61,11 @@ def two_level(frame):
         "clusters": kinds.to_numpy(),
         "between": [root(means[sizes == size].to_numpy()) for size in kinds.index],
     }
-    return "two_level", data, {"free": np.ones(4), "beta": np.zeros(5), "nu": np.zeros(3), "theta": np.ones(6), "tau": np.ones(2)}
+    return (
+        "two_level",
+        data,
+        {"free": np.ones(4), "beta": np.zeros(5), "nu": np.zeros(3), "theta": np.ones(6), "tau": np.ones(2)},
+    )
 
 
 def prepare(name):
@@ -74,16 +78,33 @@ def prepare(name):
     items = frame[" + ".join(factors).split(" + ")]
     y = (items.dropna() if work["options"].get("missing") == "listwise" else items).to_numpy(float)
     if name == "democracy":
-        start = {"free": np.ones(8), "beta": np.full(3, 0.5), "theta": np.ones(11), "tau": np.ones(3), "rho": np.zeros(6)}
+        start = {
+            "free": np.ones(8),
+            "beta": np.full(3, 0.5),
+            "theta": np.ones(11),
+            "tau": np.ones(3),
+            "rho": np.zeros(6),
+        }
         return name, moments(y), start | {"nu": y.mean(axis=0)}
     if name == "ridge":
         return name, moments(y), {"free": np.ones(2), "nu": np.zeros(2), "theta": np.ones(2)}
     if name == "scalar_invariance":
         groups = [moments(rows.to_numpy()) for _, rows in items.groupby(frame["school"], sort=False)]
-        start = {"free": np.ones(6), "nu": y.mean(axis=0), "alpha": np.zeros(3), "theta": np.ones((2, 9)), "tau": np.ones((2, 3))}
+        start = {
+            "free": np.ones(6),
+            "nu": y.mean(axis=0),
+            "alpha": np.zeros(3),
+            "theta": np.ones((2, 9)),
+            "tau": np.ones((2, 3)),
+        }
         return "groups", {key: [group[key] for group in groups] for key in groups[0]}, start | {"R": [np.eye(3)] * 2}
     if name == "likert":
-        start = {"free": marker_starts(y, 2), "cuts": [np.linspace(-1.5, 1.5, 5)] * 10, "tau": np.ones(2), "R": np.eye(2)}
+        start = {
+            "free": marker_starts(y, 2),
+            "cuts": [np.linspace(-1.5, 1.5, 5)] * 10,
+            "tau": np.ones(2),
+            "R": np.eye(2),
+        }
         return name, {"n": len(y), "y": np.nan_to_num(y.T).astype(int)}, start | {"z": np.zeros((2, len(y)))}
     return cfa(y, len(factors))
 

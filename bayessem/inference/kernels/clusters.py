@@ -11,7 +11,6 @@ from bayessem.inference.kernels.common import (
     Floats,
     Ints,
     add_packed,
-    add_product,
     add_scaled,
     clear,
     dot,
@@ -38,9 +37,20 @@ def _invert_seen(matrix: Floats, seen: Floats, size: int) -> float:
 
 
 @leaf
+def _add_times(total: Floats, left: Floats, right: Floats, rows: int, inner: int, columns: int) -> None:
+    """These products are too small to repay the set-up of `add_product`."""
+    for i in range(np.uint64(rows)):
+        for j in range(np.uint64(columns)):
+            entry = 0.0
+            for k in range(np.uint64(inner)):
+                entry += left[i * np.uint64(inner) + k] * right[k * np.uint64(columns) + j]
+            total[i * np.uint64(columns) + j] += entry
+
+
+@leaf
 def _times(result: Floats, left: Floats, right: Floats, rows: int, inner: int, columns: int) -> None:
     clear(result[: rows * columns])
-    add_product(result, left, right, rows, inner, columns, False)
+    _add_times(result, left, right, rows, inner, columns)
 
 
 @leaf
@@ -53,12 +63,17 @@ def _residual(result: Floats, row: Floats, slopes: Floats, centre: Floats, q: in
 @kernel
 def clusters(moments: Floats, gradient: Floats, sizes: Ints, data: Floats) -> float:
     """The arguments are laid out as `likelihoods.two_level` describes."""
+    store, work = np.empty((2, sizes[4] * sizes[0] ** 2)), np.empty((10, sizes[2] ** 2))
+    return _clusters(moments, gradient, sizes, data, store, work)
+
+
+@leaf
+def _clusters(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, store: Floats, work: Floats) -> float:
     p, q, whole, upper_q, patterns = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
-    square, wide = p * p, whole * whole
+    square = p * p
     slopes_at = p * (p + 1) // 2
     between_at = slopes_at + q * p
     upper_at = between_at + whole * (whole + 1) // 2
-    store, work = np.empty((2, patterns * square)), np.empty((10, wide))
     precisions, scatters = store[0], store[1]
     pooled, total, first, second, unsure = work[0, :square], work[1], work[2], work[3], work[4]
     centre, mean, pull, residual, weighted = work[5], work[6], work[7], work[8], work[9]
@@ -96,7 +111,7 @@ def clusters(moments: Floats, gradient: Floats, sizes: Ints, data: Floats) -> fl
         _times(first, pull, pull, whole, 1, whole)
         add_scaled(first, -1.0, total)
         add_packed(gradient[between_at:], 0.5, first, whole)
-        add_product(gradient[upper_at:], rest, pull, upper_q, 1, whole, False)
+        _add_times(gradient[upper_at:], rest, pull, upper_q, 1, whole)
 
         # Given the cluster's data, its effect has this mean and the covariance `unsure`.
         _times(weighted, pull, pooled, 1, p, p)
@@ -111,9 +126,9 @@ def clusters(moments: Floats, gradient: Floats, sizes: Ints, data: Floats) -> fl
             scatter = scatters[kinds[i] * square : (kinds[i] + 1) * square]
             _residual(residual, rows[i * (q + p) :], moments[slopes_at:], centre, q, p)
             add_scaled(scatter, 1.0, unsure)
-            add_product(scatter, residual, residual, p, 1, p, False)
+            _add_times(scatter, residual, residual, p, 1, p)
             _times(weighted, residual, precisions[kinds[i] * square :], 1, p, p)
-            add_product(gradient[slopes_at:], rows[i * (q + p) :], weighted, q, 1, p, False)
+            _add_times(gradient[slopes_at:], rows[i * (q + p) :], weighted, q, 1, p)
         rest, at = rows[len(kinds) * (q + p) :], at + 1 + len(kinds)
 
     for k in range(patterns):

@@ -39,12 +39,18 @@ def _draw(noise: float, low: float, high: float, slopes: Floats, is_last: bool) 
 @kernel
 def sequential(moments: Floats, gradient: Floats, sizes: Ints, data: Floats) -> float:
     """The arguments are laid out as `likelihoods.ordinal` describes."""
+    p, n = sizes[0], sizes[2]
+    return _sequential(moments, gradient, sizes, data, np.empty((2 * p + 1, n)), np.empty((p, n, 7)))
+
+
+@leaf
+def _sequential(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, work: Floats, notes: Floats) -> float:
     p, q, n = sizes[0], sizes[1], sizes[2]
     cuts_at = p * (p + 1) // 2 + q * p
     noise_at = cuts_at
     for j in range(p):
         noise_at += sizes[3 + j]
-    z, pulls, notes, mean = np.empty((p, n)), np.empty((p, n)), np.empty((p, n, 7)), np.empty(n)
+    z, pulls, mean = work[:p], work[p : 2 * p], work[2 * p]
     total, product = 0.0, 1.0
     for j in range(p):
         line, cuts, values = j * (j + 1) // 2, sizes[3 + j], data[(q + j) * n :]

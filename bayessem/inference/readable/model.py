@@ -71,7 +71,11 @@ def _chain(
     def observe(node: str, names: Sequence[str], needed: bool) -> Gaussian:
         dims = row, dimension(f"{prefix}{node}_variable{suffix}".replace("observed_", ""), names)
         (mean, cov), data, name = joint.of(names), cases.take(names), f"{prefix}{node}{suffix}"
-        if scores is not None and not joint.linked(names, names)[~np.eye(len(names), dtype=bool)].any() and not np.isnan(data).any():
+        if (
+            scores is not None
+            and not joint.linked(names, names)[~np.eye(len(names), dtype=bool)].any()
+            and not np.isnan(data).any()
+        ):
             values = pm.Normal(name, mean, pt.sqrt(pt.diagonal(cov)), observed=data, dims=dims)
         else:
             values = observe_normal(name, mean, cov, data, dims, impute=needed)
