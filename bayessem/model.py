@@ -4,7 +4,8 @@ import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from inspect import signature
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from bayessem.data.loading import load_sample
 from bayessem.data.published import group_labels
 from bayessem.data.sample import Sample
 from bayessem.data.simulation import group_sizes, plain_values, simulate_frame
-from bayessem.errors import BayesSEMError, whole_number
+from bayessem.errors import BayesSEMError, listing, suggest, whole_number
 from bayessem.identification import Identification
 from bayessem.identify.drafts import Draft
 from bayessem.identify.solutions import TIME_LIMIT
@@ -94,7 +95,11 @@ class Model(Shown):
         sample_cov: Any = None,
         sample_mean: Any = None,
         n: Any = None,
+        **unknown: Never,
     ) -> None:
+        for name in unknown:
+            known = [option for option in signature(Model).parameters if option != "unknown"]
+            raise BayesSEMError(f"Model has no option '{name}'.{suggest(name, known)} It takes {listing(known, 20)}.")
         if not isinstance(syntax, str):
             raise BayesSEMError(f"The first argument must be the model's text, not {type(syntax).__name__}.")
         self._statements = parse(syntax)

@@ -100,7 +100,7 @@ def test_each_design_agrees_with_a_numerical_rank(text, options, deficiency):
 def test_ozennes_regressions_on_a_few_rows(text, rows, unidentified):
     found = bs.Model(text, pd.DataFrame({"Y": [0.02, -0.18, -1.37], "X": [1.1, 0.76, -0.24]}).head(rows)).identify()
     assert found.unidentified == unidentified
-    assert [problem.cause for problem in found.problems] == ["too few rows"] * len(found.problems)
+    assert [problem.cause for problem in found.problems] == ["too few rows"] * bool(unidentified)
     assert all("more rows" in repair.description for repair in found.redesigns)
 
 

@@ -70,6 +70,7 @@ def test_what_cannot_be_honoured_is_refused(text, mention, holzinger):
         ({"ordered": ["x11"]}, "x11"),
         ({"ordered": ["x1"]}, "categories"),
         ({"n": 10}, "sample_cov"),
+        ({"stdlv": True}, "Did you mean 'std_lv'"),
     ],
 )
 def test_wrong_options_are_refused(options, mention, holzinger):

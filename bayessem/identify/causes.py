@@ -39,7 +39,11 @@ def problems_of(flatness: Flatness) -> list[Problem]:
         rows = flatness.moving(group)
         moving = [table.parameters[row] for row in rows]
         cause, explanation, nodes = next(finding for rule in _RULES for finding in rule(flatness, moving))
-        problems.append(Problem(cause, explanation, tuple(p.name for p in moving), len(group), tuple(nodes)))
+        names, deficiency = tuple(p.name for p in moving), len(group)
+        if problems and problems[-1].explanation == explanation:
+            same = problems.pop()
+            names, deficiency = same.parameters + names, same.deficiency + deficiency
+        problems.append(Problem(cause, explanation, names, deficiency, tuple(nodes)))
     return problems
 
 

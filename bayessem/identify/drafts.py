@@ -82,7 +82,7 @@ class Draft:
             table, row = draft.table, draft.table.rows_by_name[name]
             equal = table.equal_to(row)
             entries = [label if other in equal else table.parameters[other].label for other in draft._written_with(row)]
-            texts = [quote(entry) if entry else '""' for entry in entries]
+            texts = [quote(entry) if entry and all(entries) else f'"{entry or ""}"' for entry in entries]
             draft = draft._modified(row, texts, ("label",))
         return draft
 

@@ -77,7 +77,8 @@ def _collected(terms: Iterable[tuple[Monomial, Fraction]]) -> Formula:
 
 def product_text(powers: Mapping[str, int], weight: Fraction = Fraction(1)) -> str:
     """Write a product. An atom that starts with "/" divides, as does a negative power."""
-    above = [str(weight)] * (weight != 1)
+    is_decimal = weight.denominator > 1 and 10**20 % weight.denominator == 0
+    above = [str(float(weight) if is_decimal else weight)] * (weight != 1)
     below: list[str] = []
     for atom, power in powers.items():
         text = atom.removeprefix("/") + (f"^{abs(power)}" if abs(power) > 1 else "")

@@ -40,9 +40,8 @@ class Compiled:
         self.arrays = [program.constants, program.code, program.outputs, sizes, data]
         self.size = len(table.independent)
         self.noise = program.inputs - self.size
-        self.cost = (
-            1000 + self.size**2 + 10 * len(program.code) + 20 * len(data) + 100 * len(sizes)
-        )  # operations, roughly
+        # Roughly the operations in one gradient.
+        self.cost = 1000 + self.size**2 + 10 * len(program.code) + 20 * len(data) + 100 * (len(sizes) + self.noise)
         self.callback = density_callback(kernels)
 
 

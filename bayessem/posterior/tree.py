@@ -11,7 +11,7 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.mixing import Floats
 from bayessem.spec.moments import as_array
 from bayessem.spec.table import KINDS, Table
-from bayessem.spec.variables import DIMENSIONS, batches_of, coordinates_of, free_rows
+from bayessem.spec.variables import DIMENSIONS, batches_of, free_rows, labels_of
 
 SAMPLE = ("chain", "draw")
 
@@ -47,7 +47,7 @@ def parameter_group(posterior: Posterior) -> xr.Dataset:
         else:
             draws = np.stack([quantities[row] for row in batch.rows], axis=-1)
             variables[batch.name] = (batch.dimension,), (draws + 1) / 2 if batch.form == "stretched" else draws
-    return by_draw(variables, coordinates_of(table, batches))
+    return by_draw(variables, labels_of(table, batches))
 
 
 def tree_of(posterior: Posterior) -> xr.DataTree:

@@ -105,7 +105,8 @@ def _html(element: Element) -> str:
             return f'<tr><th colspan="{len(element.header)}" style="text-align:left">{escape(row)}</th></tr>'
         sides = ("left" if side == "<" else "right" for side in element.align)
         cells = (
-            f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>' for cell, side in zip(row, sides, strict=True)
+            f'<{tag} style="text-align:{side};padding:0.2em 0.6em">{escape(cell)}</{tag}>'
+            for cell, side in zip(row, sides, strict=True)
         )
         return f"<tr>{''.join(cells)}</tr>"
 

@@ -83,7 +83,7 @@ def _correlation_batches(spec: Specification) -> list[Batch]:
     )
 
 
-def coordinates_of(table: Table, batches: list[Batch]) -> dict[str, list[str]]:
+def labels_of(table: Table, batches: list[Batch]) -> dict[str, list[str]]:
     """Return the labels along every dimension."""
     rows = {DIMENSIONS[kind]: free_rows(table, kind) for kind in KINDS}
     rows |= {batch.dimension: batch.rows for batch in batches if batch.form != "factor"}

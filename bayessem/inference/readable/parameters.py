@@ -20,7 +20,7 @@ from bayessem.spec.covariances import covariance_sets
 from bayessem.spec.distributions import POWER_OF_SD
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import Kind, Node
-from bayessem.spec.variables import DIMENSIONS, Batch, batches_of, coordinates_of, free_rows
+from bayessem.spec.variables import DIMENSIONS, Batch, batches_of, free_rows, labels_of
 
 _ON_TENSORS: dict[str, Callable[..., Any]] = {
     "abs": pt.abs,
@@ -40,7 +40,7 @@ class Parameters:
         self._entries: dict[int, tuple[Any, int]] = {}
         self._quantities: dict[int, tuple[Any, int]] = {}
         batches = batches_of(spec)
-        self.model.add_coords(coordinates_of(self.table, batches))
+        self.model.add_coords(labels_of(self.table, batches))
         for batch in batches:
             vector = self._prior(batch)
             self._quantities |= {row: (vector, place) for place, row in enumerate(batch.rows)}

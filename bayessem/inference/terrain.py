@@ -1,0 +1,78 @@
+"""The space that the sampler moves in: a target, and points to start from."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.inference.geometry import axis_aligned, frame_from, probe
+from bayessem.inference.modes import Search
+from bayessem.inference.shear import shears_for
+from bayessem.inference.target import Density, Floats, Target
+
+NEARLY_NORMAL, CURVED = 1.0, 30.0  # values of the roughness that `probe` measures
+NOTABLE = 0.01  # the share of the draws at which a mode is worth a mention
+
+type Difficulty = Literal["plain", "rough", "curved"]
+
+
+@dataclass(frozen=True, slots=True)
+class Terrain:
+    target: Target[Density]
+    starts: Floats
+
+    def refined(self, draws: Floats) -> "Terrain":
+        """Return the terrain that these (chain, draw, coordinate) draws suggest. It needs all their coordinates."""
+        target, size = self.target, self.target.density.size
+        if draws.shape[-1] < target.dimension:
+            return self
+        points = draws.reshape(-1, target.dimension)
+        points = points[:: max(len(points) // max(1000, 6 * size), 1)].copy()
+        inner = frame_from(points[:, :size], target.evaluate(points)[1][:, :size])
+        points[:, :size] = np.linalg.solve(inner.scaling.T, (points[:, :size] - inner.centre).T).T
+        return Terrain(Target(target.density, [frame.refined(inner) for frame in target.frames]), points)
+
+    def placed(self, draws: Floats, rng: np.random.Generator) -> tuple[Floats, int]:
+        """Choose a mode for each draw. Return the chart's (coordinate, chain, draw), and how many modes matter."""
+        density, frames = self.target.density, self.target.frames
+        z = draws.reshape(-1, draws.shape[-1])
+        placed, modes = np.array([frame.at(z[:, : density.size]) for frame in frames]), 1
+        if len(frames) > 1:
+            weights = np.array([Target(density, [frame]).evaluate(z)[0] + frame.log_volume for frame in frames])
+            chosen = np.argmax(weights + rng.gumbel(size=weights.shape), axis=0)
+            placed, modes = placed[chosen, np.arange(len(z))], int((np.bincount(chosen) > NOTABLE * len(z)).sum())
+        return np.ascontiguousarray(placed.reshape(*draws.shape[:2], -1).transpose(2, 0, 1)), modes
+
+    def inside(self, placed: Floats) -> NDArray[np.bool_]:
+        """Return which of the chart's points satisfy the inequalities."""
+        return np.asarray((self.target.density.margins.run(placed) >= 0).all(axis=0))
+
+
+def survey(search: Search, start: Sequence[float], has_ridge: bool) -> tuple[Terrain, Difficulty]:
+    """Find the modes, and frame them as well as can be done before any sampling."""
+    frames = [mode.frame for mode in search.modes(start, has_ridge)]
+    density, chart = search.density, search.density.chart
+
+    def probed(target: Target[Density]) -> tuple[Terrain, float]:
+        starts, roughness = probe(target, search.noise, search.rng)
+        return Terrain(target, starts), roughness
+
+    terrain, roughness = probed(Target(density, frames))
+    unscaled = chart.signed.difference(chart.pivots.values())
+    signed = [place for place, row in enumerate(search.spec.table.independent) if row in unscaled]
+    if len(frames) == 1 and (shears := shears_for(frames[0].centre, frames[0].scaling, signed)):
+        straight, left = probed(
+            Target(Density(search.spec, density.parts, chart, density.softness.tolist(), shears), frames)
+        )
+        if left < 2 * roughness:  # a shear can also break a tight linear relation
+            terrain, roughness = straight, left
+    logging.getLogger(__name__).debug("%d mode(s), roughness %.2f", len(frames), roughness)
+    if roughness > (NEARLY_NORMAL / 2 if has_ridge else CURVED):
+        if not len(density.softness):  # a wall is stiff in a direction that only a full frame can hold
+            terrain, _ = probed(Target(density, [axis_aligned(frame) for frame in frames]))
+        return terrain, "curved"
+    clear_of_walls = terrain.inside(frames[0].at(terrain.starts[:, : density.size]).T).all()
+    return terrain, "plain" if roughness <= NEARLY_NORMAL and clear_of_walls else "rough"
