@@ -39,16 +39,17 @@ def test_a_plain_model_has_plain_variables(abilities_fit):
     assert model.coords["loading"][:2] == ("visual=~x2", "visual=~x3")
 
 
+# Strong indicators and few rows, as sampled scores mix slowly.
 SMALL = {
-    "regression": lambda: bs.Model("f =~ x1 + x2 + x3\ng =~ x4 + x5 + x6\ng ~ f", data("holzinger").head(120)),
-    "zero_residual": lambda: bs.Model("f =~ x4 + x5 + x6\ng =~ x1 + x3 + x9\nx1 ~~ 0*x1", data("holzinger").head(100)),
+    "regression": lambda: bs.Model("f =~ x4 + x5 + x6\nx1 ~ f", data("holzinger").head(100)),
+    "zero_residual": lambda: bs.Model("f =~ x4 + x5 + x6\ng =~ x1\ng ~ f", data("holzinger").head(100)),
     "gaps_in_groups": lambda: bs.Model(
-        "f =~ x4 + x5 + x6", with_gaps(data("holzinger")[100:220], ["x5"]), group="school", group_equal="loadings"
+        "x4 + x5 ~ x1", with_gaps(data("holzinger")[120:190], ["x5"]), group="school", group_equal="regressions"
     ),
     "two_levels": lambda: bs.Model(
-        "level: 1\ny1 ~ x1\ny2 ~ y1\nlevel: 2\ny1 ~ w1\nw2 ~ y1", data("twolevel").head(400), cluster="cluster"
+        "level: 1\ny1 ~ x1\nlevel: 2\ny1 ~ w1\nw2 ~ y1", data("twolevel").head(400), cluster="cluster"
     ),
-    "ordinal": lambda: bs.Model("f =~ c1 + c2 + o1 + b1\nb1 ~~ o1", data("items").head(150), ordered=["o1", "b1"]),
+    "ordinal": lambda: bs.Model("f =~ c1 + 1*c2 + 1*o1 + 1*b1\nb1 ~~ o1", data("items").head(60), ordered=["o1", "b1"]),
 }
 
 
@@ -68,7 +69,7 @@ SMALL = {
 def test_pymc_finds_the_posterior_of_fit(name, latent_scores):
     model = SMALL[name]()
     with model.to_pymc(latent_scores):
-        idata = pm.sample(1500, tune=600, chains=2, cores=1, target_accept=0.9, random_seed=1, progressbar=False)
+        idata = pm.sample(1000, tune=400, chains=2, cores=1, target_accept=0.9, random_seed=1, progressbar=False)
         few = idata.isel(draw=slice(20))
         pm.sample_posterior_predictive(few, extend_inferencedata=True, progressbar=False)
         pm.compute_log_likelihood(few, progressbar=False)

@@ -20,6 +20,7 @@ from bayessem.inference.terrain import survey
 from bayessem.spec.specification import Specification
 
 DEFAULT_DRAWS, MAX_DRAWS = 1000, 20_000
+TRIAL_DRAWS = 100  # a run with fewer is a trial, whose diagnostics are noise
 MAX_ROUNDS = 5
 ROUND_OF_NEW_CHART = 3
 # Operations in all, or a few minutes. A clock would make the draws depend on the machine.
@@ -125,7 +126,7 @@ class Sampler:
         """
         last = self._settings
         draws = self._fixed_draws or min(int(last.draws * np.clip(1.5 * shortfall, 1, 5)), MAX_DRAWS)
-        useful = diverged or stuck or (not self._fixed_draws and draws > last.draws)
+        useful = draws >= TRIAL_DRAWS and (diverged or stuck or (not self._fixed_draws and draws > last.draws))
         if not useful or self._rounds == MAX_ROUNDS or self._work + 1.5 * draws * self._work_per_draw > MAX_WORK:
             return False
         self._settings = replace(last, draws=draws, tune=400)
