@@ -11,8 +11,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from bayessem.analysis import Analysis
+from bayessem.data.simulation import generator
 from bayessem.diagnosis import Diagnosis
-from bayessem.errors import BayesSEMError, BayesSEMWarning, listing, suggest, whole_number
+from bayessem.errors import BayesSEMError, BayesSEMWarning, listing, suggest
 from bayessem.inference.evaluation import log_priors
 from bayessem.posterior import pictures, row_groups
 from bayessem.posterior.bounds import Bounds
@@ -112,7 +113,7 @@ class Fit(Shown):
 
     def simulate(self, n: Any = None, seed: int | None = None) -> pd.DataFrame:
         """Return data made from one random draw. By default they have the data's size, covariates and clusters."""
-        rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
+        rng = generator(seed)
         values = self._posterior.values.reshape(len(self._posterior.values), -1)
         sizes = self._analysis.sample.sizes
         n = n if n is not None else sizes if self._table.blocks[0].group is not None else sizes[0]

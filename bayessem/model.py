@@ -13,8 +13,8 @@ import pandas as pd
 from bayessem.data.loading import load_sample
 from bayessem.data.published import group_labels
 from bayessem.data.sample import Sample
-from bayessem.data.simulation import group_sizes, plain_values, simulate_frame
-from bayessem.errors import BayesSEMError, listing, suggest, whole_number
+from bayessem.data.simulation import generator, group_sizes, plain_values, simulate_frame
+from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.identification import Identification
 from bayessem.identify.drafts import Draft
 from bayessem.identify.solutions import TIME_LIMIT
@@ -236,9 +236,11 @@ class Model(Shown):
             By default the data's sizes, or 10. Covariates, too, come from the data, or else are standard normal.
         """
         table = self._spec.table
-        rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
         return self._simulated(
-            values_by_row(table, {} if values is None else values, plain_values(table)), n, cluster_size, rng
+            values_by_row(table, {} if values is None else values, plain_values(table)),
+            n,
+            cluster_size,
+            generator(seed),
         )
 
     def _simulated(

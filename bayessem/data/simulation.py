@@ -20,6 +20,10 @@ CLUSTER_SIZE = 10
 MAX_CELLS = 500_000_000
 
 
+def generator(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
+
+
 def plain_values(table: Table) -> dict[int, float]:
     """Return the values used where none is given: `start()`, or else round numbers that make a valid model."""
     values = {

@@ -133,8 +133,8 @@ def _loop(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator[Finding]:
         if any(p.is_path and {p.source, p.target} <= set(loop) for p in moving):
             explanation = (
                 f"{_named(flatness.table, loop)} form a feedback loop without enough instruments. "
-                "To tell the directions "
-                "apart, each equation needs a cause of the others that has no direct effect in it."
+                "To tell the directions apart, each equation needs a cause of the others that has no direct "
+                "effect in it."
             )
             yield "loop without an instrument", explanation, loop
 
@@ -173,8 +173,7 @@ def _few_indicators(flatness: Flatness, moving: Sequence[Parameter]) -> Iterator
     if single:
         explanation = (
             f"{_named(table, single)} {'has' if len(single) == 1 else 'each have'} one indicator, whose error "
-            "variance is "
-            "free. One measurement cannot be split into true score and error."
+            "variance is free. One measurement cannot be split into true score and error."
         )
         yield "one indicator", explanation, single
 

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from bayessem.identify.observables import Moment, moment_values
 from bayessem.spec.covariances import covariance_sets
-from bayessem.spec.functions import ON_ARRAYS
 from bayessem.spec.moments import as_array
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import Node
@@ -65,9 +64,7 @@ class MomentMap:
             )
             margins.append(np.linalg.eigvalsh(np.nan_to_num(matrix) / np.outer(sizes, sizes))[..., 0])
         margins += [values[b] - values[a] for rows in table.threshold_rows.values() for a, b in pairwise(rows)]
-        margins += [
-            table.evaluate(item.margin, values.__getitem__, ON_ARRAYS, np.float64) for item in table.inequalities
-        ]
+        margins += [table.on_arrays(item.margin, values) for item in table.inequalities]
         return np.array([margin + 0 * x[0] for margin in margins])
 
     def solve(self, x: Floats, goal: Floats, steps: int = 60) -> tuple[Floats, float]:

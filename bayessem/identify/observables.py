@@ -29,7 +29,7 @@ def observables(table: Table, sample: Sample | None = None) -> list[Moment]:
     """With no sample, assume plenty of complete rows."""
     moments: list[Moment] = []
     for number, block in enumerate(table.blocks):
-        group = sample.groups[number // (1 + table.has_levels)] if sample else None
+        group = sample.groups[table.group_of(number)] if sample else None
         names = block.observed
         whole: list[DesignRow] = [((key, 1.0),) for key in (None, *block.covariates)]
         designs = dict.fromkeys(names, whole)

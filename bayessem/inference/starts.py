@@ -106,7 +106,7 @@ def with_central_means(spec: Specification, independent: Mapping[int, float], ke
 
 def _units_in(table: Table, sample: Sample, number: int) -> int:
     """Return the number of rows or clusters behind a block."""
-    position = number // (1 + table.has_levels)
+    position = table.group_of(number)
     return len(sample.cases[position].first_rows) if table.blocks[number].level == 2 else sample.sizes[position]
 
 

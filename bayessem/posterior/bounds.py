@@ -11,7 +11,6 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.mixing import Floats
 from bayessem.posterior.relabelling import relabelled
 from bayessem.posterior.ridges import Ridge
-from bayessem.spec.functions import ON_ARRAYS
 from bayessem.syntax.expressions import Expression
 
 DRAWS_FOR_ENDS = 40
@@ -69,11 +68,7 @@ class Explorer:
         return Ridge(spec, self._flatness, rows, self.best if through is None else through, self._orientations)
 
     def value(self, expression: Expression, values: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            return (
-                self._posterior.spec.table.evaluate(expression, values.__getitem__, ON_ARRAYS, np.float64)
-                + 0 * values[0]
-            )
+        return self._posterior.spec.table.on_arrays(expression, values) + 0 * values[0]
 
     def bounds(self, expression: Expression) -> Bounds:
         draws = self._posterior.thinned(DRAWS_FOR_ENDS)

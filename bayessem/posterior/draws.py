@@ -61,8 +61,7 @@ class Posterior:
     modes: int = 1
 
     def evaluate(self, expression: Expression) -> Floats:
-        with np.errstate(all="ignore"):
-            result = self.spec.table.evaluate(expression, self.values.__getitem__, ON_ARRAYS, np.float64)
+        result = self.spec.table.on_arrays(expression, self.values)
         return np.where(np.isfinite(result), result, np.full(self.values.shape[1:], np.nan))
 
     def draws(self, name: str) -> Floats:

@@ -9,7 +9,6 @@ from scipy.optimize import minimize
 from bayessem.identify.flat import Flatness, unrelated
 from bayessem.identify.numeric import MomentMap
 from bayessem.posterior.mixing import Floats
-from bayessem.spec.functions import ON_ARRAYS
 from bayessem.spec.specification import Specification
 from bayessem.syntax.expressions import Expression
 
@@ -47,7 +46,7 @@ class Ridge:
 
     def quantity(self, expression: Expression) -> Quantity:
         table = self._map.spec.table
-        return lambda x: table.evaluate(expression, self._map.values(x).__getitem__, ON_ARRAYS, np.float64) + 0 * x[0]
+        return lambda x: table.on_arrays(expression, self._map.values(x)) + 0 * x[0]
 
     def _margins(self, x: Floats) -> Floats:
         values = self._map.values(x)

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from bayessem.errors import BayesSEMError, suggest
+from bayessem.spec.functions import ON_ARRAYS
 from bayessem.spec.linear import Linear, exact
 from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression
 from bayessem.syntax.scanner import Span, quote
@@ -115,6 +118,10 @@ class Table:
     def has_levels(self) -> bool:
         """If so, each group's block within clusters is followed by its block between them."""
         return self.blocks[0].level is not None
+
+    def group_of(self, block: int) -> int:
+        """Return the position of a block's group."""
+        return block // 2 if self.has_levels else block
 
     @cached_property
     def free(self) -> tuple[int, ...]:
@@ -266,6 +273,11 @@ class Table:
         """Evaluate an expression in any arithmetic, into which `number` converts a fraction."""
         defined = self.evaluate_definitions(value_of, functions, number, self.uses(expression)[1])
         return self._evaluate(expression, defined, value_of, functions, number)
+
+    def on_arrays(self, expression: Expression, values: Any) -> Any:
+        """Evaluate an expression in floating point, given every row's number or array. An undefined value is NaN."""
+        with np.errstate(all="ignore"):
+            return self.evaluate(expression, values.__getitem__, ON_ARRAYS, np.float64)
 
     def _evaluate(
         self,
