@@ -1,0 +1,79 @@
+"""A survey's sampling weights and its clusters, which the model's text does not mention."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayessem.data.codes import NEGATIVE_CODES, CodeScreen
+from bayessem.data.columns import labels_in, numbers_in, refuse_first, refuse_look_alikes
+from bayessem.data.sample import Cases
+from bayessem.errors import BayesSEMError
+from bayessem.spec.options import EVERY_COLUMN, Options
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """Both columns have all the data's rows. Either may be absent."""
+
+    weights: pd.Series | None
+    psus: pd.Series | None
+
+    @classmethod
+    def of(cls, cells: Mapping[str, pd.Series], options: Options, screen: CodeScreen) -> "Survey":
+        weights = psus = None
+        if name := options.sampling_weights:
+            weights = cells[name]
+            values = numbers_in(weights, "A sampling weight is a number, 0 or more. Correct it.")
+            refuse_first(
+                weights, values < 0, "and a sampling weight cannot be negative", "Correct it, or drop the row."
+            )
+        if name := options.sampling_cluster:
+            psus = pd.Series(labels_in(cells[name]), name=name)
+            refuse_look_alikes(name, psus.cat.categories, "number the clusters")
+            if not {name, EVERY_COLUMN} & set(options.keep_codes):
+                screen.add(name, pd.to_numeric(psus.astype(object), errors="coerce").to_numpy(float), NEGATIVE_CODES)
+        return cls(weights, psus)
+
+    def sampled(self, rows: NDArray[np.intp], dropped: Counter[str]) -> NDArray[np.intp]:
+        """Return those of these rows that belong to the sample, and add the others to `dropped` by their reason."""
+        unusable = {}
+        if self.weights is not None:
+            unusable[f"a weight of 0 in '{self.weights.name}'"] = numbers_in(self.weights.iloc[rows]) == 0
+        if self.psus is not None:
+            unusable[f"no value of '{self.psus.name}'"] = self.psus.iloc[rows].isna().to_numpy()
+        kept = np.ones(len(rows), dtype=bool)
+        for reason, own in unusable.items():
+            dropped[reason] += int((own & kept).sum())
+            kept &= ~own
+        if len(rows) and not kept.any():
+            raise BayesSEMError(
+                f"Every row of the data, or of one group, has {' or '.join(unusable)}. Check that column."
+            )
+        return rows[kept]
+
+    def added_to(self, cases: Cases, where: str) -> Cases:
+        """Return a group's cases with their clusters, and with their weights scaled to a mean of 1."""
+        assert cases.positions is not None
+        if self.weights is not None:
+            column = self.weights.iloc[cases.positions]
+            weights = numbers_in(column)
+            refuse_first(
+                column.astype(object).fillna(""),
+                np.isnan(weights),
+                "so its sampling weight is missing",
+                "Give the row its weight, or 0 to leave it out.",
+            )
+            cases = replace(cases, weights=weights / weights.mean())
+        if self.psus is not None:
+            psus = pd.Categorical(self.psus.iloc[cases.positions]).remove_unused_categories()
+            if len(psus.categories) < 2:
+                raise BayesSEMError(
+                    f"Column '{self.psus.name}' has one cluster{where}, so nothing shows how clusters differ. "
+                    "Name a column with many clusters, or leave cluster= out."
+                )
+            cases = replace(cases, psus=psus)
+        return cases
