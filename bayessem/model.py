@@ -90,7 +90,9 @@ class Model(Shown):
     censored
         Maps an outcome to its floor and its ceiling. `None` is an open end.
     cluster
-        The column of clusters, for a text with `level:` blocks.
+        The column of clusters. With no `level:` blocks in the text, they are a survey's, and widen the intervals.
+    sampling_weights
+        The column of a survey's weights. The posterior is then weighted, and its spread allows for the weights.
     missing
         `"fiml"` uses every observed value, and `"listwise"` drops incomplete rows.
     na_values
@@ -139,6 +141,7 @@ class Model(Shown):
         family: Mapping[str, str | Mapping[str, Sequence[Any]]] | None = None,
         censored: Mapping[str, tuple[float | None, float | None]] | None = None,
         cluster: str | None = None,
+        sampling_weights: str | None = None,
         missing: str = "fiml",
         na_values: Any = None,
         keep_codes: Names | bool = None,
@@ -152,6 +155,7 @@ class Model(Shown):
         if not isinstance(syntax, str):
             raise BayesSEMError(f"The first argument must be the model's text, not {type(syntax).__name__}.")
         statements = parse(syntax)
+        has_levels = any(relation.level is not None for relation in statements.relations)
         options = read_options(
             {
                 "std_lv": std_lv,
@@ -171,7 +175,9 @@ class Model(Shown):
             link=link,
             family=family,
             censored=censored,
-            cluster=cluster,
+            cluster=cluster if has_levels else None,
+            sampling_cluster=None if has_levels else cluster,
+            sampling_weights=sampling_weights,
             missing=missing,
             na_values=na_values,
             keep_codes=keep_codes,

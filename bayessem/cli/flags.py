@@ -60,6 +60,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoding", metavar="NAME", help="a text file's code page, such as cp1251")
     parser.add_argument("--group", metavar="COLUMN[=A,B]", help="the column of groups, and perhaps their order")
     parser.add_argument("--cluster", metavar="COLUMN", help="the column of clusters")
+    parser.add_argument("--sampling-weights", metavar="COLUMN", help="the column of a survey's weights")
     for name, text in _LISTS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", nargs="+", action="extend", metavar="NAME", help=text)
     parser.add_argument("--wiggle-sd", type=float, default=0.1, metavar="SD", help="the prior SD of their differences")
@@ -118,6 +119,7 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
     }
     return options | {
         "priors": dict(arguments.prior),
+        "sampling_weights": arguments.sampling_weights,
         "group": _with_lists([arguments.group]) if "=" in (arguments.group or "") else arguments.group,
         "ordered": True if arguments.ordered == [] else _with_lists(arguments.ordered or []),
         "link": _one_each("--link", arguments.link or []),

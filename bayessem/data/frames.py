@@ -27,6 +27,7 @@ from bayessem.data.columns import (
 from bayessem.data.outcomes import checked_values, notes_on_shapes, predictor_columns
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.scales import scales_of
+from bayessem.data.surveys import Survey
 from bayessem.data.wanted import wanted_by
 from bayessem.errors import BayesSEMError, counted, listing, suggest
 from bayessem.spec.design import ordinal_names
@@ -54,6 +55,7 @@ class Decoded:
     clusters: pd.Categorical | None
     index: pd.Index
     marked: Counter[str]
+    survey: Survey
 
     def values(self, names: Sequence[str], rows: NDArray[np.intp]) -> Floats:
         return np.array([self.columns[name][rows] for name in names]).T
@@ -83,11 +85,11 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
     groups = []
     for label, roles in zip(labels or [""], roles_by_group(statements, labels, options), strict=True):
         names, where = names_in(roles), in_group(label)
-        rows = np.flatnonzero(decoded.groups == label)
+        rows = decoded.survey.sampled(np.flatnonzero(decoded.groups == label), dropped)
         kept = usable_rows(decoded, rows, roles, options, dropped)
         if not len(kept):
             _refuse_empty(names, decoded.values(names, rows), where)
-        groups.append(_checked(decoded.cases(names, kept), roles, where))
+        groups.append(decoded.survey.added_to(_checked(decoded.cases(names, kept), roles, where), where))
     with_missing = frozenset(
         name for c in groups for name in np.array(c.columns)[np.isnan(c.values).any(axis=0)].tolist()
     )
@@ -139,7 +141,7 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
     variables, latents = observed_variables(statements.relations), roles_of(statements.relations).latents
     for variable in variables.values():
         require_known(variable, frame.columns, latents)
-        if variable.name in (options.group, options.cluster):
+        if variable.name in (options.group, options.sampling_cluster, options.cluster):
             raise variable.span.error(
                 f"'{variable.name}' labels the groups or clusters, so it cannot be a variable too."
             )
@@ -184,7 +186,9 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
         for own, labels in ((None if options.group_labels else options.group, groups), (options.cluster, clusters)):
             if own and labels is not None and own not in options.keep_codes:  # any positive number may be a label
                 screen.add(own, _as_numbers(labels.categories, labels.codes), NEGATIVE_CODES)
-    return Decoded(columns, outcomes, dependents, groups, clusters, frame.index, marked)
+    return Decoded(
+        columns, outcomes, dependents, groups, clusters, frame.index, marked, Survey.of(cells, options, screen)
+    )
 
 
 def _once_in_each(clusters: pd.Categorical, values: Floats) -> Floats:
@@ -202,7 +206,8 @@ def _cells(frame: pd.DataFrame, statements: Statements, options: Options) -> tup
         raise BayesSEMError(f"{option} names '{name}', which is not a column.{suggest(name, frame.columns)}")
     cells, marked = {}, Counter[str]()
     for name in wanted_by(statements, options).needed:
-        cells[name] = column = column_of(frame, name, "group" if name == options.group else "cluster")
+        option = {options.group: "group", options.sampling_weights: "sampling_weights"}.get(name, "cluster")
+        cells[name] = column = column_of(frame, name, option)
         if marks := (*options.na_values.get(EVERY_COLUMN, ()), *options.na_values.get(name, ())):
             cells[name] = without_marks(column, marks)
             marked[name] = int(column.count() - cells[name].count())

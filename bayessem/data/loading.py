@@ -59,6 +59,8 @@ def load_sample(
     head, ended = _first_values(chunks, source.wanted, LARGE)
     if ended:
         return sample_from_frame(joined(head), statements, options)
+    if options.sampling_weights or options.sampling_cluster:
+        return source.whole("A model with sampling weights or clusters")
     sample = summarised(chain(head, chunks), statements, options, source)
     return sample or source.whole("A model with missing values, outcomes that are not normal, clusters or tiny groups")
 

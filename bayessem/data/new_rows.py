@@ -26,6 +26,7 @@ def sample_to_score(
     if not design.has_means:
         raise BayesSEMError("A score compares a row with the means, and this model has none. Give it sample_mean.")
     statements = by_column(statements, options)
+    options = replace(options, sampling_weights=None, sampling_cluster=None)  # a score needs neither
     source = Source(data, statements, options, new_rows=True)
     frame = _completed(source.frame("Scoring"), source.wanted)
     numeric = [name for name in source.wanted.variables if name not in design.categories]

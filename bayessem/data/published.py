@@ -33,7 +33,9 @@ def group_labels(sample_cov: Any) -> tuple[str, ...]:
 
 
 def sample_from_moments(cov: Any, sd: Any, mean: Any, n: Any, statements: Statements, options: Options) -> Sample:
-    for option in {"cluster", "ordered", "link", "family", "censored"} & keywords_of(options).keys():
+    for option in {"cluster", "sampling_weights", "ordered", "link", "family", "censored"} & keywords_of(
+        options
+    ).keys():
         raise BayesSEMError(f"sample_cov is not supported with {option}=, which needs the rows. Give data instead.")
     labels = group_labels(cov)
     if options.group and not labels:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,9 @@ def sample_record(sample: Sample) -> tuple[Record, Arrays]:
         if isinstance(group, SampleMoments):
             record["size"], own = group.size, {"cov": group.cov, "mean": group.mean}
         else:
-            own = {"values": group.values, "positions": group.positions}
+            own = {"values": group.values, "positions": group.positions, "weights": group.weights}
+            if group.psus is not None:
+                record["psus"], own["psus"] = list(group.psus.categories), group.psus.codes
             if group.clusters is not None:
                 record["clusters"], own["clusters"] = list(group.clusters.categories), group.clusters.codes
         groups.append(record)
@@ -66,7 +68,9 @@ def sample_from(record: Record, arrays: Arrays, scales: Scales) -> Sample:
             continue
         labels, positions = group.get("clusters"), arrays[f"positions_{k}"]
         clusters = None if labels is None else pd.Categorical.from_codes(arrays[f"clusters_{k}"], labels)
-        groups.append(Cases(columns, arrays[f"values_{k}"], index[positions], clusters, positions))
+        cases = Cases(columns, arrays[f"values_{k}"], index[positions], clusters, positions)
+        psus = pd.Categorical.from_codes(arrays[f"psus_{k}"], group["psus"]) if "psus" in group else None
+        groups.append(replace(cases, weights=arrays.get(f"weights_{k}"), psus=psus))
     design = Design(**fields_from(record["design"], incomplete=frozenset(record["design"]["incomplete"])))
     source = _LeftInTheirFile() if record["rows_in_file"] else None
     return Sample(

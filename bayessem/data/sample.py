@@ -15,7 +15,7 @@ from bayessem.spec.units import Scales
 _ROWS_AT_ONCE = 20_000
 
 # A pattern of missing outcomes, its number of cases, and the root of the cross-products of their design and outcomes.
-type Root = tuple[NDArray[np.bool_], int, NDArray[np.float64]]
+type Root = tuple[NDArray[np.bool_], float, NDArray[np.float64]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,13 @@ class Cases:
     index: pd.Index
     clusters: pd.Categorical | None = None
     positions: NDArray[np.intp] | None = None  # of these rows in `Sample.index`, whose labels may repeat
+    weights: NDArray[np.float64] | None = None  # a survey's, with a mean of 1
+    psus: pd.Categorical | None = None  # a survey's clusters, which the model does not describe
+
+    @property
+    def counts(self) -> NDArray[np.float64]:
+        """The number of cases that each row stands for in the likelihood."""
+        return np.ones(self.n) if self.weights is None else self.weights
 
     @property
     def n(self) -> int:
@@ -54,7 +61,7 @@ class Cases:
         return root_of(with_constant(filled(self.take(names))))
 
     def roots(self, covariates: Sequence[str], outcomes: Sequence[str]) -> list[Root]:
-        return roots_by_pattern(with_constant(self.take(covariates)), self.take(outcomes))
+        return roots_by_pattern(with_constant(self.take(covariates)), self.take(outcomes), self.weights)
 
     def observed_shares(self, names: Sequence[str]) -> NDArray[np.float64]:
         return (~np.isnan(self.take(names))).mean(axis=0)
@@ -131,6 +138,10 @@ class Sample:
         return [group.size if isinstance(group, SampleMoments) else group.n for group in self.groups]
 
     @property
+    def is_survey(self) -> bool:
+        return any(isinstance(g, Cases) and not (g.weights is None and g.psus is None) for g in self.groups)
+
+    @property
     def has_rows(self) -> bool:
         return self.source is not None or isinstance(self.groups[0], Cases)
 
@@ -167,10 +178,17 @@ def root_of(rows: NDArray[np.float64]) -> NDArray[np.float64]:
     return root
 
 
-def roots_by_pattern(design: NDArray[np.float64], outcomes: NDArray[np.float64]) -> list[Root]:
+def roots_by_pattern(
+    design: NDArray[np.float64], outcomes: NDArray[np.float64], weights: NDArray[np.float64] | None = None
+) -> list[Root]:
     """A missing value is set to its column's mean, which keeps the roots well scaled. No likelihood depends on it."""
     rows = np.column_stack([design, filled(outcomes)])
-    return [(missing, len(at), root_of(rows[at])) for missing, at in patterns_of(np.isnan(outcomes))]
+    if weights is not None:
+        rows *= np.sqrt(weights)[:, None]
+    return [
+        (missing, len(at) if weights is None else weights[at].sum(), root_of(rows[at]))
+        for missing, at in patterns_of(np.isnan(outcomes))
+    ]
 
 
 def patterns_of(missing: NDArray[np.bool_]) -> list[tuple[NDArray[np.bool_], NDArray[np.intp]]]:

@@ -68,9 +68,10 @@ def wanted_by(statements: Statements, options: Options) -> Wanted:
     variables = observed_variables(statements.relations).values()
     declared = (options.group_labels, *options.ordered.values(), *options.levels.values(), *options.na_values.values())
     named = (*options.ordered, *options.family, *options.censored, *options.na_values, *options.keep_codes)
+    parts = [part.name for variable in variables for part in variable.factors or (variable,)]
     return Wanted(
-        tuple(dict.fromkeys(part.name for variable in variables for part in variable.factors or (variable,))),
-        tuple(name for name in (options.group, options.cluster) if name),
+        tuple(dict.fromkeys(filter(None, [*parts, options.sampling_weights]))),
+        tuple(name for name in (options.group, options.sampling_cluster, options.cluster) if name),
         tuple(name for name in named if name != EVERY_COLUMN),
         (*roles_of(statements.relations).latents, *labelled(statements.relations)),
         tuple(str(answer) for answers in declared for answer in answers),

@@ -15,5 +15,10 @@ LIKELIHOODS: list[type[Likelihood]] = [NormalLikelihood, MomentsLikelihood, TwoL
 def likelihood_for(table: Table, sample: Sample | None) -> Likelihood:
     for kind in LIKELIHOODS:
         if kind.applies(table, sample):
+            if sample and sample.is_survey and not vars(kind).get("takes_surveys"):  # a subclass must say so too
+                raise BayesSEMError(
+                    f"sampling_weights, and cluster= with no 'level:' blocks, are not supported for {kind.title}. "
+                    "Leave them out, or see the refused pairs in docs/designs.md."
+                )
             return kind(table, sample)
     raise BayesSEMError("No likelihood covers this combination of outcomes, levels and data. See docs/designs.md.")

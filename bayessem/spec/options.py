@@ -59,6 +59,8 @@ class Options:
     keep_codes: tuple[str, ...] = ()  # the columns, or EVERY_COLUMN, in which a value such as -999 is real
     names: tuple[str, ...] = ()  # of the columns of a file with no header
     encoding: str | None = None
+    sampling_weights: str | None = None
+    sampling_cluster: str | None = None  # what cluster= names where the text has no levels
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +94,8 @@ def read_options(
     names: object,
     encoding: object,
     keep_codes: object,
+    sampling_weights: object = None,
+    sampling_cluster: object = None,
 ) -> Options:
     if defaults not in ("sem", "lavaan"):
         raise BayesSEMError(f"defaults must be 'sem' or 'lavaan' (what is unwritten is zero), not {defaults!r}.")
@@ -131,6 +135,8 @@ def read_options(
         else names_in_option("keep_codes", keep_codes),
         names=_column_names(names),
         encoding=checked_encoding(encoding),
+        sampling_weights=_column("sampling_weights", sampling_weights),
+        sampling_cluster=_column("With no 'level:' blocks, cluster", sampling_cluster),
     )
     _refuse_conflicts(options)
     return options
@@ -151,6 +157,8 @@ def keywords_of(options: Options) -> dict[str, Any]:
         given["link"] = options.link[EVERY_COLUMN]
     if given.pop("levels", None):
         given["family"] = {**options.family, **{name: {"nominal": list(own)} for name, own in options.levels.items()}}
+    if given.pop("sampling_cluster", None):
+        given["cluster"] = options.sampling_cluster
     if given.pop("listwise", False):
         given["missing"] = "listwise"
     if EVERY_COLUMN in options.keep_codes:
@@ -172,6 +180,15 @@ def _refuse_conflicts(options: Options) -> None:
         raise BayesSEMError("group_partial lists exceptions to group_equal, which is empty. Give group_equal too.")
     if options.group is not None and options.group == options.cluster:
         raise BayesSEMError(f"'{options.group}' cannot be both the group and the cluster. Choose one.")
+    if options.sampling_weights and options.cluster:
+        raise BayesSEMError(
+            "sampling_weights is not supported with 'level:' blocks, as each level needs weights of its own. "
+            "Leave out the weights, or write one level and keep cluster=, which then widens the intervals."
+        )
+    columns = {"group": options.group, "cluster": options.sampling_cluster, "weight": options.sampling_weights}
+    for first, second in combinations(columns, 2):
+        if columns[first] and columns[first] == columns[second]:
+            raise BayesSEMError(f"'{columns[first]}' cannot be both the {first} and the {second}. Choose one.")
     kinds = {"ordered": options.ordered, "family": options.family, "censored": options.censored}
     for first, second in combinations(kinds, 2):
         for name in kinds[first].keys() & kinds[second].keys():

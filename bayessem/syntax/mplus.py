@@ -54,6 +54,7 @@ def _options(variable: str) -> dict[str, Any]:
         "ordered": [name for name, _ in _items(found.get("cat", ""), names)],
         "na_values": next((own for name, own in codes.items() if name.upper() == "ALL"), codes),
         "cluster": found.get("clu", "").strip(),
+        "sampling_weights": found.get("wei", "").strip(),
         "group": found.get("gro", "").partition("(")[0].strip(),
     }
     return {name: value for name, value in options.items() if value}
