@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bayessem.arrays import Floats
 from bayessem.data.checks import by_cluster, check_split, check_spread, check_upper
 from bayessem.data.codes import NEGATIVE_CODES, CodeScreen, suspects_for
+from bayessem.data.coefficients import leave_out_unplaced, scales_with
 from bayessem.data.columns import (
     NOTES,
     categories_in,
@@ -25,8 +26,7 @@ from bayessem.data.columns import (
     without_marks,
 )
 from bayessem.data.outcomes import checked_values, notes_on_shapes, predictor_columns
-from bayessem.data.sample import Cases, Sample
-from bayessem.data.scales import scales_of
+from bayessem.data.sample import Cases, Sample, filled
 from bayessem.data.surveys import Survey
 from bayessem.data.wanted import wanted_by
 from bayessem.errors import BayesSEMError, counted, listing, suggest
@@ -38,8 +38,9 @@ from bayessem.spec.outcomes import outcomes_of, predicting_by_value
 from bayessem.spec.products import missing_with_products, notes_on_products, products_in
 from bayessem.spec.roles import Roles, observed_variables, roles_of
 from bayessem.spec.sections import sections_of
+from bayessem.syntax.moderation import coefficient_column, columns_in
 from bayessem.syntax.pasted import notes_on_labels
-from bayessem.syntax.statements import Statements
+from bayessem.syntax.statements import Statements, Variable
 
 type Mask = NDArray[np.bool_]
 
@@ -56,6 +57,8 @@ class Decoded:
     index: pd.Index
     marked: Counter[str]
     survey: Survey
+    coefficients: Mapping[str, Floats]  # of `column()`, with the mean where missing
+    notes: Sequence[str]
 
     def values(self, names: Sequence[str], rows: NDArray[np.intp]) -> Floats:
         return np.array([self.columns[name][rows] for name in names]).T
@@ -65,6 +68,7 @@ class Decoded:
         columns = {name: self.columns[name][rows] for name in names}
         for name in (name for name in names if name in self.outcomes):
             columns.update(predictor_columns(columns[name], self.outcomes[name], name in self.dependents))
+        columns |= {name: column[rows] for name, column in self.coefficients.items()}
         return Cases(tuple(columns), np.column_stack(list(columns.values())), self.index[rows], clusters, rows)
 
     def levels(self, kind: str) -> dict[str, tuple[Any, ...]]:
@@ -93,8 +97,8 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
     with_missing = frozenset(
         name for c in groups for name in np.array(c.columns)[np.isnan(c.values).any(axis=0)].tolist()
     )
-    scales = scales_of(groups, decoded.outcomes)
-    notes = list(notes_on_losses(decoded.marked, dropped))
+    scales = scales_with(groups, decoded.outcomes, list(decoded.coefficients))
+    notes = [*decoded.notes, *notes_on_losses(decoded.marked, dropped)]
     if incomplete := sum(int(np.isnan(cases.values).any(axis=1).sum()) for cases in groups):
         notes.append(f"Kept {counted(incomplete, 'incomplete row')}, assuming that values are missing at random.")
     if unscaled := [name for name in decoded.columns if name not in (*scales.order, *decoded.levels("nominal"))]:
@@ -145,6 +149,8 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
             raise variable.span.error(
                 f"'{variable.name}' labels the groups or clusters, so it cannot be a variable too."
             )
+    for _, name, span in columns_in(statements.relations):
+        require_known(Variable(name, span), frame.columns, latents)
     cells, marked = _cells(frame, statements, options)
     stored_in_order = [name for name in variables if name in cells and is_ordered(cells[name])]
     ordinal = ordinal_names(statements, options, frame.columns, stored_in_order)
@@ -167,6 +173,9 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
     outcomes = outcomes_of(statements.relations, options, categories, levels)
     for name in (name for name in outcomes if name in cells):
         columns[name] = checked_values(cells[name], columns[name], outcomes[name])
+    given = {name: numbers_in(cells[name]) for _, name, _ in columns_in(statements.relations)}
+    numbers, notes = numbers | given, list(leave_out_unplaced(columns, given, statements.relations))
+    coefficients = {coefficient_column(name): filled(own[:, None])[:, 0] for name, own in given.items()}
     dependents = dict(predicting_by_value(statements.relations, outcomes))
     for name, later in dependents.items():
         columns |= {other: np.where(np.isnan(columns[name]), np.nan, columns[other]) for other in later}
@@ -186,9 +195,8 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
         for own, labels in ((None if options.group_labels else options.group, groups), (options.cluster, clusters)):
             if own and labels is not None and own not in options.keep_codes:  # any positive number may be a label
                 screen.add(own, _as_numbers(labels.categories, labels.codes), NEGATIVE_CODES)
-    return Decoded(
-        columns, outcomes, dependents, groups, clusters, frame.index, marked, Survey.of(cells, options, screen)
-    )
+    survey = Survey.of(cells, options, screen)
+    return Decoded(columns, outcomes, dependents, groups, clusters, frame.index, marked, survey, coefficients, notes)
 
 
 def _once_in_each(clusters: pd.Categorical, values: Floats) -> Floats:

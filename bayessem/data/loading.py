@@ -22,6 +22,7 @@ from bayessem.errors import BayesSEMError
 from bayessem.spec.build import refuse_too_many_variables
 from bayessem.spec.options import Options
 from bayessem.spec.outcomes import by_column
+from bayessem.syntax.moderation import is_moderated
 from bayessem.syntax.statements import Statements
 
 LARGE = 5_000_000  # values of the model's columns; more are held as their moments, where those suffice
@@ -45,6 +46,8 @@ def load_sample(
     if cov is not None:
         if data is not None:
             raise BayesSEMError("Both data and sample_cov were given. Give one.")
+        if is_moderated(statements.relations):
+            raise BayesSEMError("Latent products, sd() and column() need the rows, and sample_cov has none. Give data.")
         for option in (option for option in ("na_values", "keep_codes") if getattr(options, option)):
             raise BayesSEMError(f"{option} is about values in rows, and sample_cov has none. Leave it out.")
         return sample_from_moments(cov, sd, mean, n, statements, options)
@@ -61,6 +64,8 @@ def load_sample(
         return sample_from_frame(joined(head), statements, options)
     if options.sampling_weights or options.sampling_cluster:
         return source.whole("A model with sampling weights or clusters")
+    if is_moderated(statements.relations):
+        return source.whole("A model with a latent product, sd() or column()")
     sample = summarised(chain(head, chunks), statements, options, source)
     return sample or source.whole("A model with missing values, outcomes that are not normal, clusters or tiny groups")
 

@@ -9,6 +9,7 @@ import pandas as pd
 from bayessem.errors import BayesSEMError
 from bayessem.spec.options import EVERY_COLUMN, Options
 from bayessem.spec.roles import observed_variables, roles_of
+from bayessem.syntax.moderation import columns_in
 from bayessem.syntax.pasted import labelled
 from bayessem.syntax.statements import Statements
 
@@ -69,6 +70,7 @@ def wanted_by(statements: Statements, options: Options) -> Wanted:
     declared = (options.group_labels, *options.ordered.values(), *options.levels.values(), *options.na_values.values())
     named = (*options.ordered, *options.family, *options.censored, *options.na_values, *options.keep_codes)
     parts = [part.name for variable in variables for part in variable.factors or (variable,)]
+    parts += [name for _, name, _ in columns_in(statements.relations)]
     return Wanted(
         tuple(dict.fromkeys(filter(None, [*parts, options.sampling_weights]))),
         tuple(name for name in (options.group, options.sampling_cluster, options.cluster) if name),

@@ -52,6 +52,8 @@ class Parameters:
             if scale := spec.priors[batch.rows[0]].prior.scale:
                 self._store(batch.rows, self._gather(batch.rows, self._quantities) ** (2 / POWER_OF_SD[scale]))
         self._shifts: dict[int, Any] = {}
+        for row in (row for row, entry in spec.priors.items() if entry.prior.scale and entry.offset.terms):
+            self._store([row], pt.stack([self.value(row) * pt.exp(2 * spec.priors[row].offset.at(self.value))]))
         self._name("variances", "loadings", "regressions")
         self._shifts = spec.shifts(self.value)
         self._name("means", "intercepts", "thresholds")

@@ -11,6 +11,7 @@ from bayessem.spec.defaults import Context, rows_of
 from bayessem.spec.effect_coding import effects_coded
 from bayessem.spec.families import Outcomes, by_predictor, observed_value
 from bayessem.spec.linear import Linear
+from bayessem.spec.moderation import computed_products, moderated_block, refuse_unsupported_moderation
 from bayessem.spec.options import Design, Options
 from bayessem.spec.outcomes import by_column, by_linear_predictor, outcomes_of, predicting_by_value, roles_with_parts
 from bayessem.spec.products import products_in
@@ -58,13 +59,16 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
         [row for row in rows if table.forms[row] == Linear.of(row)]
         for rows in approximate_ties(parameters, blocks, options)
     ]
-    return replace(
+    table = replace(
         table,
         inequalities=(*inequalities, *constraints.implied_inequalities(table)),
         wiggles=tuple(tuple(rows) for rows in wiggles if len(rows) > 1),
         notes=(*dict.fromkeys(_notes(contexts, parameters, zeroed)), *small_variance_notes(table, options)),
-        products=products_in(statements.relations),
+        products={**products_in(statements.relations), **computed_products(statements.relations)},
     )
+    if table.is_moderated:
+        refuse_unsupported_moderation(table)
+    return table
 
 
 def _entries(contexts: Sequence[Context]) -> Iterator[tuple[Parameter, dict[str, Any]]]:
@@ -132,6 +136,7 @@ def _contexts(relations: Sequence[Relation], options: Options, design: Design, o
         block = Block(
             section.group, section.level, observed, roles.latents, covariates, () if conditional else roles.covariates
         )
+        block = moderated_block(block, section.relations)
         yield Context(number, block, section, roles, options, design, split, writes_means, outcome_of)
 
 

@@ -44,6 +44,9 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
         if node in reflecting or (reference and node in conventional) or abs(value) < 1e-3 * spread:
             value, spread = 0.0, spread + abs(value)
         centres[node] = Centre(value, spread, reference)
+    for node in (Node(number, name) for number, block in enumerate(table.blocks) for name in block.products):
+        is_signed = reflecting.intersection(node._replace(name=part) for part in table.products[node.name])
+        centres[node] = Centre(0.0 if is_signed else float(pilot.means[node]), pilot.units[node])
     return centres if table.has_means else {}
 
 
@@ -66,7 +69,7 @@ def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callab
     if not table.has_means:
         return {}
     parents: dict[Node, dict[Node, Any]] = {node: {} for node in (*table.intercept_rows, *centres)}
-    for row, path in table.paths:
+    for row, path in (item for item in table.paths if item[1].target in parents):  # which a log SD is not
         parents[path.target][path.source] = value_of(row) + parents[path.target].get(path.source, 0)
     references = {node: {c.reference: c.sign} if c.reference else {} for node, c in centres.items()}
     own = {

@@ -6,6 +6,7 @@ regression can exceed. No unit is smaller than the estimate's distance from the 
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -16,8 +17,10 @@ from bayessem.spec.factor_scales import FactorScale
 from bayessem.spec.linear import Linear, exact
 from bayessem.spec.paths import loops_in_order
 from bayessem.spec.pilot import Pilot
+from bayessem.spec.reflections import reflections
 from bayessem.spec.table import Node, Parameter, Table
 from bayessem.spec.units import Moments, unit_of
+from bayessem.syntax.moderation import log_sd
 
 type Products = Mapping[str, tuple[str, ...]]
 
@@ -31,7 +34,7 @@ ITEM_WIDTH = 1.0
 class Assignment:
     """One independent row's prior. It is on the value minus `offset`, and minus its origin shift if `centred`.
 
-    If `scaled`, that difference is measured on the factors' own scales.
+    If `scaled`, that difference is measured on the factors' own scales. An SD's offset is that of its logarithm.
     """
 
     prior: Prior
@@ -105,7 +108,9 @@ class DefaultPriors:
             if (own := table.outcome_of.get(parameter.lhs)) and own.traits.values == "count":
                 # Among many zeros, the spread of the logarithms understates the dispersion.
                 return Assignment(Prior("student_t", (4.0, 0.0, SD_WIDTH * unit), "sd"), unit)
-            return Assignment(Prior("normal", (0.0, SD_WIDTH * unit / length), "sd"), unit)
+            offset = self._spread_offset(parameter.target)
+            remark = "at the predictors' means" if offset.terms else ""
+            return Assignment(Prior("normal", (0.0, SD_WIDTH * unit / length), "sd"), unit, offset, remark=remark)
         centre = 0.0
         if parameter.op == "~1" and parameter.lhs not in table.categories:
             centre = self._centres[parameter.target].value * (parameter.target not in lengths)
@@ -146,15 +151,34 @@ class DefaultPriors:
     def _moderation(self, path: Parameter) -> Linear:
         """Return a main effect minus the same effect at its moderators' means."""
         table, offset = self._table, Linear()
-        for row, other in table.paths_to[path.target] if path.op == "~" else ():
+        for row, other in table.paths_to[path.target] if path.op == "~" or table.is_moderated else ():
             parts = self._products.get(other.rhs, ())
             if row not in table.constants and all(
                 table.parameters[t].rhs in self._products for t in table.forms[row].terms
             ):
                 for factor, moderator in zip(parts, parts[::-1], strict=True):
                     if factor == path.source.name:
-                        offset -= table.forms[row].times(exact(self._mean(self._pilot.observed[path.block], moderator)))
+                        offset -= table.forms[row].times(exact(self._centre(Node(path.block, moderator))))
         return offset
+
+    def _centre(self, node: Node) -> float:
+        """A factor whose sign is open counts as centred, so that the priors favour neither sign."""
+        if not self._table.is_moderated:
+            return self._mean(self._pilot.observed[node.block], node.name)
+        parts = {node, *(node._replace(name=part) for part in self._products.get(node.name, ()))}
+        return 0.0 if parts & self._reflecting else float(self._pilot.means[node])
+
+    @cached_property
+    def _reflecting(self) -> set[Node]:
+        return {node for reflection in reflections(self._table.core) for node in reflection}
+
+    def _spread_offset(self, node: Node) -> Linear:
+        """Return a log residual SD where its predictors are 0, minus that at their means."""
+        table, offset = self._table, Linear()
+        for row, path in table.paths_to.get(node._replace(name=log_sd(node.name)), ()):
+            if all(table.parameters[term].target not in table.variance_rows for term in table.forms[row].terms):
+                offset -= table.forms[row].times(exact(self._centre(path.source)))
+        return offset if offset.terms else Linear()
 
     def _inputs(self, scale: FactorScale) -> list[int]:
         """Return the rows, but for the first variance, that grow with a scale.

@@ -14,6 +14,7 @@ from bayessem.spec.roles import Roles
 from bayessem.spec.sections import Section
 from bayessem.spec.table import Block, Parameter, kind_of
 from bayessem.spec.ties import squeezed
+from bayessem.syntax.moderation import columns_in
 from bayessem.syntax.statements import Operator, Relation
 
 type Key = tuple[str, Operator, str]
@@ -57,14 +58,15 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
     markers = dict(reversed(loadings))
     factors, indicators = Counter(lhs for lhs, _ in loadings), Counter(rhs for _, rhs in loadings)
     sole = {rhs for lhs, rhs in loadings if factors[lhs] == 1 and indicators[rhs] == 1}
+    sole -= {relation.rhs.name for relation, *_ in columns_in(context.section.relations)}
     for first, *repeats in written.values():
         row = replace(_row(context, first.lhs.name, first.op, first.rhs.name), span=first.rhs.span)
         _refuse_misplaced(context, row)
         settings = _settings(context, row, [first, *repeats])
-        fixed = settings.get("fixed", _written_value(context, row, markers))
+        fixed = 1.0 if "column" in settings else settings.get("fixed", _written_value(context, row, markers))
         if fixed is not None and settings.get("start") is not None and "fixed" not in settings:
             fixed = settings["start"]
-        details: dict[str, Any] = {name: settings.get(name) for name in ("label", "start", "prior")}
+        details: dict[str, Any] = {name: settings.get(name) for name in ("label", "start", "prior", "column")}
         refuse_impossible_row(row := replace(row, fixed=fixed, **details), context.outcomes)
         outcome = context.outcomes.get(row.lhs)
         if row.kind == "variances" and outcome and outcome.traits.variance:

@@ -93,7 +93,7 @@ def implied_moments(table: Table, values: Sequence[Any]) -> list[Implied]:
     paths, spread, shifts = blank
     for row, parameter in enumerate(table.parameters):
         number, target = parameter.target
-        if table.constants.get(row) == 0:
+        if table.constants.get(row) == 0 or target not in paths[number]:  # the latter is a log SD
             continue
         if parameter.is_path:
             source = parameter.source.name

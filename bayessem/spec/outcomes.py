@@ -46,7 +46,7 @@ def by_column(statements: Statements, options: Options) -> Statements:
     nominal = [name for name, family in options.family.items() if family == "nominal"]
 
     def column(variable: Variable) -> Variable:
-        if not variable.name.endswith(")"):
+        if variable.spread_of or not variable.name.endswith(")"):
             return variable
         found = parts.get(variable.name) or next((n for n in nominal if variable.name.startswith(f"{n}(")), None)
         if not found and variable.span.text.endswith(")"):

@@ -8,16 +8,18 @@ normal as its working values.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayessem.arrays import Floats
 from bayessem.spec.factor_scales import FactorScale
 from bayessem.spec.families import LOGISTIC_VARIANCE
+from bayessem.spec.moderation import LOG_SD_UNIT, linear_part, with_terms
 from bayessem.spec.paths import loops_in_order
 from bayessem.spec.table import Node, Table
 from bayessem.spec.units import Moments, Scales, unit_of, units_of
+from bayessem.syntax.moderation import coefficient_column
 
 FEWEST_STEPS, MAX_STEPS = 5, 40
 WORK = 3e10  # the operations in all steps; a model too large for the fewest has only its means fitted
@@ -159,6 +161,8 @@ class _Fit:
 
 
 def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale]) -> Pilot:
+    if table.is_moderated:
+        return _with_moderation(table, scales, pilot_of(linear_part(table, scales), scales, conventions))
     observed = [scales.of_block(table, number) for number in range(len(table.blocks))]
     rough = units_of(table, scales)
     if scales.blocks and FEWEST_STEPS * len(table.independent) ** 3 <= WORK:
@@ -174,6 +178,20 @@ def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale]) -
         with suppress(np.linalg.LinAlgError):
             means = _rough_means(table, rough, observed)
     return Pilot(values, means, rough, rough, observed, observed, is_fitted=False)
+
+
+def _with_moderation(table: Table, scales: Scales, pilot: Pilot) -> Pilot:
+    """Add the products, the log SDs and the columns of coefficients to the estimate of a model's linear part."""
+    names = [coefficient_column(p.column) for p in table.parameters if p.column]
+    sds = {name: scales.sds.get(name) or 1.0 for name in names}
+    means = {Node(k, n): m for k, own in enumerate(pilot.observed) for n, m in zip(own.names, own.mean, strict=True)}
+    return replace(
+        pilot,
+        values=[table.constants.get(row, value) for row, value in enumerate(pilot.values)],
+        means=with_terms(table, {**pilot.means, **means}, {name: scales.means.get(name, 0.0) for name in names}, 0.0),
+        sds=with_terms(table, pilot.sds, sds, LOG_SD_UNIT),
+        units=with_terms(table, pilot.units, sds, LOG_SD_UNIT),
+    )
 
 
 def _rough_means(table: Table, units: Mapping[Node, float], observed: Sequence[Moments]) -> dict[Node, float]:

@@ -32,7 +32,8 @@ def _descendants(paths: Iterable[Sequence[str]], products: Products, names: Iter
 
 
 def dependents(relations: Sequence[Relation], names: Collection[str]) -> Mapping[str, set[str]]:
-    paths = ((r.lhs.name, r.rhs.name)[:: 1 if r.op == "=~" else -1] for r in relations if r.op in ("=~", "~"))
+    ends = ((r.op, r.lhs.variables[0], rhs) for r in relations if r.op in ("=~", "~") for rhs in r.rhs.variables)
+    paths = ((lhs.name, rhs.name)[:: 1 if op == "=~" else -1] for op, lhs, rhs in ends)
     return _descendants(paths, products_in(relations), names) if names else {}
 
 
@@ -63,6 +64,8 @@ def _preceding(table: Table) -> dict[str, set[str]]:
 
     Variables are ordered by how many such products they depend on. So a product follows its parts.
     """
+    if table.is_moderated:
+        return {}
     modelled = {name for b in table.blocks for name in b.observed if name not in b.modelled_covariates}
     names = [name for name, parts in table.products.items() if modelled.intersection((name, *parts))]
     later = _descendants_in(table) if names else {}

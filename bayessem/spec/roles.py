@@ -23,13 +23,13 @@ def _unique(names: Iterable[str]) -> tuple[str, ...]:
 def roles_of(relations: Sequence[Relation]) -> Roles:
     latents = _unique(r.lhs.name for r in relations if r.op == "=~")
     indicators = _unique(r.rhs.name for r in relations if r.op == "=~" and r.rhs.name != r.lhs.name)
-    outcomes = _unique(r.lhs.name for r in relations if r.op == "~")
-    predictors = {r.rhs.name: r.rhs for r in relations if r.op == "~"}
+    outcomes = _unique(r.lhs.name for r in relations if r.op == "~" and not r.lhs.spread_of)
+    predictors = {v.name: v for r in relations if r.op == "~" for v in r.rhs.variables}
     described = _unique(
         variable.name
         for r in relations
-        if r.op in ("~~", "~1", "|")
-        for variable in ((r.lhs, r.rhs) if r.op == "~~" else (r.lhs,))
+        if r.op in ("~~", "~1", "|") or r.lhs.spread_of
+        for variable in ((r.lhs, r.rhs) if r.op == "~~" else r.lhs.variables)
     )
     caused = {*indicators, *outcomes}
     # lavaan models a product as soon as one of its factors is an outcome.
@@ -57,11 +57,8 @@ def observed_variables(relations: Sequence[Relation]) -> dict[str, Variable]:
     mentions: dict[str, Variable] = {}
     for relation in relations:
         for variable in (relation.lhs,) if relation.op in ("~1", "|") else (relation.lhs, relation.rhs):
-            if variable.factors and latents & {variable.name, *(factor.name for factor in variable.factors)}:
-                raise variable.span.error(
-                    f"'{variable.name}' is a product with a latent variable, which is not supported. "
-                    "Build it on to_pymc(latent_scores=True)."
-                )
-            if variable.name not in latents:
-                mentions.setdefault(variable.name, variable)
+            if variable.factors and variable.name in latents:
+                raise variable.span.error(f"'{variable.name}' is a product, and cannot name a latent variable.")
+            for own in (own for own in variable.variables if own.name not in latents):
+                mentions.setdefault(own.name, own)
     return mentions

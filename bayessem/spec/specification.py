@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from bayessem.spec.build import build_table
 from bayessem.spec.centres import Centre, centres_of, origin_shifts
 from bayessem.spec.default_priors import Assignment, DefaultPriors
@@ -15,7 +17,6 @@ from bayessem.spec.options import Design, Options
 from bayessem.spec.pilot import Pilot, pilot_of
 from bayessem.spec.priors import assign_priors
 from bayessem.spec.reflections import Reflection, reflections
-from bayessem.spec.roles import observed_variables
 from bayessem.spec.table import Node, Table
 from bayessem.spec.units import Scales, unit_of
 from bayessem.syntax.statements import Statements
@@ -70,6 +71,7 @@ class Specification:
         for row, entry in self.priors.items():
             if entry.prior.scale:
                 quantities[row] = values[row] ** (POWER_OF_SD[entry.prior.scale] / 2)
+                quantities[row] = quantities[row] * np.exp(-entry.offset.at(values.__getitem__))
             elif self.table.parameters[row].kind == "covariances":
                 quantities[row] = self.table.correlation(row, values)
             else:
@@ -105,9 +107,7 @@ def specify(
     statements: Statements, options: Options, design: Design, scales: Scales, priors: Mapping[str, str | Prior]
 ) -> Specification:
     table = build_table(statements, options, design, priors.keys())
-    variables = observed_variables(statements.relations).values()
-    products = {v.name: tuple(factor.name for factor in v.factors) for v in variables if v.factors}
-    conventions = factor_scales(table.core)
+    products, conventions = table.products, factor_scales(table.core)
     pilot = pilot_of(table.core, scales, conventions)
     centres = centres_of(table.core, pilot, conventions)
     values = {name: covariate for covariate, name in table.observed_values.items()}
@@ -117,6 +117,7 @@ def specify(
     assignments = assign_priors(table, defaults, priors, options, pilot.units)
     own = {row for row, entry in assignments.items() if entry is not defaults[row]}
     own -= {row for row in table.small_rows if row in own and assignments[row].remark}  # these scale as defaults do
+    own |= {row for row, entry in defaults.items() if entry.prior.scale and entry.offset.terms}
     own_scales, scaled = maker.on_own_scales(own)
     defaults |= scaled
     assignments = assign_priors(table, defaults, priors, options, pilot.units)

@@ -13,6 +13,7 @@ from bayessem.spec.families import Outcome, by_predictor, observed_value
 from bayessem.spec.functions import ON_ARRAYS
 from bayessem.spec.linear import Linear, exact
 from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression
+from bayessem.syntax.moderation import coefficient_column, log_sd
 from bayessem.syntax.scanner import Span, quote
 from bayessem.syntax.statements import Operator
 
@@ -50,6 +51,13 @@ class Block:
     latents: tuple[str, ...]
     covariates: tuple[str, ...]
     modelled_covariates: tuple[str, ...] = ()  # among `observed`
+    products: tuple[str, ...] = ()  # those that the likelihood computes from their parts
+    spreads: tuple[str, ...] = ()  # the variables whose residual SD has predictors
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The ends of paths that are no variables."""
+        return (*self.products, *map(log_sd, self.spreads))
 
     @property
     def suffix(self) -> str:
@@ -80,6 +88,7 @@ class Parameter:
     span: Span | None = None  # None: added by default
     small: bool = False  # omitted from the text, and freed under a small-variance prior
     by_value: bool = False  # a regression on an outcome's observed value, and not on its linear predictor
+    column: str | None = None  # of the data, whose value in each row multiplies this path
 
     @property
     def stem(self) -> str:
@@ -103,7 +112,8 @@ class Parameter:
         """Where a path starts."""
         if self.by_value:
             return Node(self.block, observed_value(self.rhs))
-        return Node(self.block, self.lhs if self.op == "=~" else self.rhs)
+        name = self.lhs if self.op == "=~" else self.rhs
+        return Node(self.block, f"{name}:{coefficient_column(self.column)}" if self.column else name)
 
     @property
     def target(self) -> Node:
@@ -148,6 +158,11 @@ class Table:
     def observed_values(self) -> Mapping[str, str]:
         """The covariates that hold an outcome's observed value, each with the variable whose column it copies."""
         return {p.source.name: p.rhs for p in self.parameters if p.by_value}
+
+    @property
+    def is_moderated(self) -> bool:
+        """Whether it has a product with a latent part, `sd()` or `column()`, so that no one normal describes it."""
+        return any(block.terms for block in self.blocks)
 
     @property
     def has_levels(self) -> bool:
@@ -263,7 +278,8 @@ class Table:
         return self._paths_by(lambda path: path.target)
 
     def _paths_by(self, end: Callable[[Parameter], Node]) -> dict[Node, list[tuple[int, Parameter]]]:
-        nodes = (Node(k, name) for k, b in enumerate(self.blocks) for name in (*b.observed, *b.latents, *b.covariates))
+        names = ((*b.observed, *b.latents, *b.covariates, *b.terms) for b in self.blocks)
+        nodes = (Node(k, name) for k, own in enumerate(names) for name in own)
         paths: dict[Node, list[tuple[int, Parameter]]] = {node: [] for node in nodes}
         for row, path in self.paths:
             paths[end(path)].append((row, path))

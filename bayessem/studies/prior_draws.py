@@ -108,7 +108,7 @@ class _Proposals:
         entry, parameter = self._spec.priors[row], self._table.parameters[row]
         quantity = self._quantities[row] if row in self._quantities else self._draw(entry.prior)
         if entry.prior.scale:
-            return quantity ** (2 / POWER_OF_SD[entry.prior.scale])
+            return (quantity * np.exp(entry.offset.at(self.value))) ** (2 / POWER_OF_SD[entry.prior.scale])
         if parameter.kind == "covariances":
             ends = (parameter.target._replace(name=name) for name in (parameter.lhs, parameter.rhs))
             return quantity * np.sqrt(np.prod([self.value(self._table.variance_rows[end]) for end in ends], axis=0))

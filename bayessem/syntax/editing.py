@@ -9,6 +9,8 @@ from bayessem.syntax.statements import Relation, Setting, Statements, Variable
 
 
 def spell(variable: Variable) -> str:
+    if variable.spread_of:
+        return f"sd({spell(variable.spread_of)})"
     return ":".join(quote(part.name) for part in variable.factors or (variable,))
 
 

@@ -8,6 +8,7 @@ from typing import Literal, cast
 
 from bayessem.errors import BayesSEMError
 from bayessem.syntax.expressions import expression_from
+from bayessem.syntax.moderation import with_moderation
 from bayessem.syntax.modifiers import read_modifiers, refuse_unsupported
 from bayessem.syntax.mplus import mplus_advice
 from bayessem.syntax.pasted import numbered_range, other_notation, range_advice, refuse_ranges, unquoted
@@ -66,7 +67,7 @@ def read_statements(text: str) -> Statements:
                     raise operator.span.error(f"the model has over {MAX_RELATIONS:,} terms, the limit. Reduce it.")
     if not relations:
         raise BayesSEMError("The model is empty: it relates no variables. Write a line such as 'f =~ x1 + x2 + x3'.")
-    return Statements(text, tuple(relations), tuple(definitions), tuple(constraints))
+    return Statements(text, tuple(with_moderation(relations)), tuple(definitions), tuple(constraints))
 
 
 def _statements(text: str) -> Iterator[Tokens]:
@@ -208,7 +209,8 @@ def _is_part(tokens: Tokens) -> bool:
 def _variable(tokens: Tokens) -> Variable:
     if _is_part(tokens):
         inside = tokens[2].text if len(tokens) == 4 else span_of(tokens[2:-1]).text
-        return Variable(f"{tokens[0].text}({inside})", span_of(tokens))
+        spread_of = Variable(inside, span_of(tokens[2:-1])) if tokens[0].text == "sd" else None
+        return Variable(f"{tokens[0].text}({inside})", span_of(tokens), spread_of=spread_of)
     if len(tokens) == 3 and tokens[1].is_symbol("-", ":") and _is_range(*tokens):
         raise span_of(tokens).error(range_advice(tokens[0].text, tokens[2].text))
     for token in tokens:

@@ -12,6 +12,7 @@ _SETTINGS: dict[str, Setting] = {
     "prior": "prior",
     "lower": "lower",
     "upper": "upper",
+    "column": "column",
 }
 _UNSUPPORTED = {
     "efa": "efa() blocks are not supported. Write out the loadings, and fix enough of them to stop the rotation.",
@@ -32,7 +33,9 @@ def read_modifiers(expression: Expression, setting: Setting | None = None) -> li
         setting, items = _SETTINGS[expression.function], list(expression.arguments)
     if len(items) == 1 and isinstance(items[0], Call) and items[0].function == "c":
         items = list(items[0].arguments)
-    values = [_value(item, setting) for item in items]
+    if setting == "column" and (len(items) != 1 or not isinstance(items[0], Name | Text)):
+        raise span.error('column() takes the name of one column, such as column("t1").')
+    values = [_value(item, "label" if setting == "column" else setting) for item in items]
     if setting:
         return [Modifier(setting, tuple(values), span)]
     # A plain c() may mix labels with numbers. A label in it frees nothing by itself, as in lavaan.

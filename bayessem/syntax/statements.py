@@ -7,7 +7,7 @@ from bayessem.syntax.expressions import Expression
 from bayessem.syntax.scanner import Span
 
 type Operator = Literal["=~", "~", "~~", "~1", "|"]
-type Setting = Literal["fixed", "start", "label", "prior", "lower", "upper"]
+type Setting = Literal["fixed", "start", "label", "prior", "lower", "upper", "column"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,13 @@ class Variable:
     name: str
     span: Span
     factors: tuple["Variable", ...] = ()
+    is_computed: bool = False  # a product that the likelihood computes, and that is no column of the sample
+    spread_of: "Variable | None" = None  # for `sd(y)`
+
+    @property
+    def variables(self) -> tuple["Variable", ...]:
+        """The model's variables that this term names."""
+        return self.factors if self.is_computed else (self.spread_of or self,)
 
 
 @dataclass(frozen=True, slots=True)
