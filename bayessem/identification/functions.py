@@ -8,7 +8,7 @@ from typing import Any
 from bayessem.identification import finite_field
 from bayessem.identification.formulas import Formula, product_text
 from bayessem.identification.moments import raw_moment
-from bayessem.identification.null_space import NullSpace, duals_along, unrelated
+from bayessem.identification.null_space import NullSpace, duals_along, evaluated, unrelated
 from bayessem.spec.moments import implied_moments
 from bayessem.syntax.expressions import parse_expression
 
@@ -31,9 +31,7 @@ def identified_functions(null_space: NullSpace) -> list[str]:
         if len(chosen) == len(rows) - len(null_space.directions):
             break
         if len(text) <= LONGEST and null_space.determines(expression := parse_expression(text)):
-            gradient = table.evaluate(
-                expression, own.__getitem__, finite_field.Functions().table(), finite_field.constant
-            ).slope.coeffs()
+            gradient = evaluated(table, expression, own)[0].slope.coeffs()
             if finite_field.rank([*gradients, gradient], len(rows)) > len(gradients):
                 chosen.append(text)
                 gradients.append(gradient)

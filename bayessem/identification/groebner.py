@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import lcm
 from typing import Any
 
-from flint import fmpq, fmpq_mpoly_ctx, fmpz_mpoly_ctx, fmpz_mpoly_vec
+from flint import fmpq_mpoly, fmpq_mpoly_ctx, fmpz_mpoly_ctx, fmpz_mpoly_vec
 
 MOST_SOLUTIONS = 1 << 16
 
@@ -49,12 +49,10 @@ def _standard_monomials(leads: Sequence[tuple[int, ...]], size: int) -> int | No
     return len(found)
 
 
-def count_solutions(size: int, equations: list[list[tuple[list[int], int, int]]]) -> int | None:
-    """Each term is (exponents, numerator, denominator). Return None for too many solutions to count."""
+def count_solutions(size: int, equations: list[str]) -> int | None:
+    """The equations are in FLINT's notation, in `size` variables. Return None for too many solutions to count."""
     rationals = fmpq_mpoly_ctx.get(("x", size), "degrevlex")
-    system = _without_linear_variables(
-        [rationals.from_dict({tuple(e): fmpq(a, b) for e, a, b in terms}) for terms in equations]
-    )
+    system = _without_linear_variables([fmpq_mpoly(text, rationals) for text in equations])
     used = sorted({k for p in system for k, degree in enumerate(p.degrees()) if degree > 0})
     if not used:
         return int(not system)
@@ -70,5 +68,4 @@ def count_solutions(size: int, equations: list[list[tuple[list[int], int, int]]]
 
 
 if __name__ == "__main__":
-    sys.set_int_max_str_digits(0)
     print(json.dumps(count_solutions(*json.load(sys.stdin))))

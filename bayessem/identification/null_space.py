@@ -39,6 +39,13 @@ def duals_along(table: Table, point: Point, directions: Sequence[Direction]) -> 
     return table.complete({row: Dual(point[row], slopes[row]) for row in point}, finite_field.constant)
 
 
+def evaluated(table: Table, expression: Expression, duals: Sequence[Dual]) -> tuple[Dual, bool]:
+    """Return an expression's value and gradient, and whether one of its roots does not exist at this point."""
+    functions = Functions()
+    value = table.evaluate(expression, duals.__getitem__, functions.table(), finite_field.constant)
+    return value, functions.met_negative
+
+
 def combinations(directions: Sequence[Direction], conditions: Sequence[Sequence[Any]]) -> list[Direction]:
     """Return the combinations of `directions` on which each condition, a list of slopes, is zero."""
     found: list[Direction] = []
@@ -57,12 +64,8 @@ def unrelated(directions: Iterable[Direction]) -> list[list[Direction]]:
     for direction in directions:
         touching = [group for group in groups if not group[0].isdisjoint(direction)]
         groups = [group for group in groups if group[0].isdisjoint(direction)]
-        groups.append(
-            (
-                set(direction).union(*(rows for rows, _ in touching)),
-                [*(d for _, own in touching for d in own), direction],
-            )
-        )
+        rows = set(direction).union(*(own for own, _ in touching))
+        groups.append((rows, [*(d for _, own in touching for d in own), direction]))
     return [own for _, own in sorted(groups, key=lambda group: min(group[0]))]
 
 
@@ -121,21 +124,13 @@ class NullSpace:
             return True
         axes = [{row: finite_field.element(1) * (row + 1) for row in self.table.independent}]
 
-        def evaluated(duals: Sequence[Dual]) -> tuple[Dual, bool]:
-            functions = Functions()
-            return self.table.evaluate(
-                expression, duals.__getitem__, functions.table(), finite_field.constant
-            ), functions.met_negative
+        def has_roots(seed: int) -> bool:
+            duals = duals_along(self.table, random_point(self.table, seed), axes)
+            return not evaluated(self.table, expression, duals)[1]
 
         try:
-            seeds = range(self.seed, self.seed + POINTS_FOR_ROOTS)
-            seed = next(
-                (s for s in seeds if not evaluated(duals_along(self.table, random_point(self.table, s), axes))[1]),
-                self.seed,
-            )
-            return bool(
-                evaluated((self if seed == self.seed else NullSpace(self.table, self.moments, seed)).duals)[0].slope
-                == ZERO
-            )
+            seed = next(filter(has_roots, range(self.seed, self.seed + POINTS_FOR_ROOTS)), self.seed)
+            at = self if seed == self.seed else NullSpace(self.table, self.moments, seed)
+            return bool(evaluated(self.table, expression, at.duals)[0].slope == ZERO)
         except ZeroDivisionError:
             return False

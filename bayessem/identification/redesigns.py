@@ -1,14 +1,16 @@
 """Changes to the study that would identify the model with no new assumption about what is there."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
-from bayessem.errors import BayesSEMError, listing
-from bayessem.identification.causes import Problem, problems_of
+from bayessem.errors import listing
+from bayessem.identification.causes import problems_of
 from bayessem.identification.drafts import Draft
-from bayessem.identification.repairs import Repair, with_conventions
-from bayessem.spec.table import Node
+from bayessem.identification.repairs import Repair, stepwise, with_conventions
+from bayessem.identification.steps import Step
+from bayessem.spec.table import Node, Table
 from bayessem.syntax.scanner import quote
 
 MOST_ADDITIONS = 12
@@ -17,7 +19,7 @@ _MORE_DATA = {
     "never observed together": "observe these variables together in some rows",
 }
 
-type Addition = tuple[Node, str, str]  # where, the line with {} for the new variable, and the line in words
+type Way = Callable[[Table, Node, str], Iterator[Step]]  # yields the step, if any, that joins a new name to a variable
 
 
 def redesigns_of(draft: Draft) -> list[Repair]:
@@ -27,64 +29,40 @@ def redesigns_of(draft: Draft) -> list[Repair]:
     more = list(dict.fromkeys(_MORE_DATA[p.cause] for p in problems_of(draft.null_space) if p.cause in _MORE_DATA))
     scaled, choices = with_conventions(replace(draft, sample=None))
     found: dict[str, Repair] = {}
-    for way in (_indicators, _second_measurements, _covariates):
-        changed, words = _extended(scaled, way)
+    for way in (_indicator, _second_measurement, _covariate):
+        changed, steps = stepwise(scaled, partial(_additions, way), MOST_ADDITIONS)
         is_faint = changed.null_space.rests_on_shape and not draft.null_space.rests_on_shape
-        if changed.deficiency == 0 and (more or words) and not is_faint:
-            description = listing([*more, *words, *(step.words for step in choices)], 100)
+        if changed.deficiency == 0 and (more or steps) and not is_faint:
+            description = listing([*more, *(step.words for step in (*steps, *choices))], 100)
             found.setdefault(changed.statements.text, Repair(changed.statements.text, description, "design"))
     return list(found.values())
 
 
-def _extended(draft: Draft, way: Callable[[Draft, Sequence[Problem]], Iterator[Addition]]) -> tuple[Draft, list[str]]:
-    words: list[str] = []
-    while draft.deficiency and len(words) < MOST_ADDITIONS:
-        taken = {name for block in draft.table.blocks for name in (*block.observed, *block.latents, *block.covariates)}
-        name = next(f"new{k}" for k in count(1) if f"new{k}" not in taken)
-        for node, line, description in list(way(draft, problems_of(draft.null_space)))[:MOST_ADDITIONS]:
-            try:
-                changed = draft.extended(node.block, [line.replace("{}", name)])
-            except BayesSEMError:
-                continue
-            if changed.deficiency < draft.deficiency:
-                draft = changed
-                words.append(description.replace("{}", name))
-                break
-        else:
-            break
-    return draft, words
-
-
-def _involved(draft: Draft, problems: Sequence[Problem]) -> list[Node]:
-    rows = [
-        draft.table.parameters[draft.table.rows_by_name[name]] for problem in problems for name in problem.parameters
-    ]
+def _additions(way: Way, draft: Draft) -> list[Step]:
+    """Return the steps that join one new variable to a variable that a problem involves."""
+    table, problems = draft.table, problems_of(draft.null_space)
+    taken = {node.name for node in table.paths_to}
+    new = next(f"new{k}" for k in count(1) if f"new{k}" not in taken)
+    rows = [table.parameters[table.rows_by_name[name]] for problem in problems for name in problem.parameters]
     ends = [Node(p.block, name) for p in rows for name in (p.lhs, p.rhs)]
     nodes = dict.fromkeys([*(node for problem in problems for node in problem.variables), *ends])
-    return [node for node in nodes if node in draft.table.variance_rows]
+    return [step for node in nodes if node in table.variance_rows for step in way(table, node, new)][:MOST_ADDITIONS]
 
 
-def _indicators(draft: Draft, problems: Sequence[Problem]) -> Iterator[Addition]:
-    for node in _involved(draft, problems):
-        if node in draft.table.latents:
-            yield node, f"{quote(node.name)} =~ {{}}", f"add one more indicator ({{}}) of {node.name}"
+def _indicator(table: Table, node: Node, new: str) -> Iterator[Step]:
+    if node in table.latents:
+        words = f"add one more indicator ({new}) of {node.name}"
+        yield Step(0, words, line=f"{quote(node.name)} =~ {new}", block=node.block)
 
 
-def _second_measurements(draft: Draft, problems: Sequence[Problem]) -> Iterator[Addition]:
-    table = draft.table
-    for node in _involved(draft, problems):
-        loadings = [(row, p) for row, p in table.paths_from[node] if p.op == "=~"]
-        if len(loadings) == 1 and loadings[0][0] in table.constants:
-            line = f"{quote(node.name)} =~ {table.constants[loadings[0][0]]:g}*{{}}"
-            yield node, line, f"measure {node.name} a second time ({{}}), in the same way as by {loadings[0][1].rhs}"
+def _second_measurement(table: Table, node: Node, new: str) -> Iterator[Step]:
+    loadings = [(row, p) for row, p in table.paths_from[node] if p.op == "=~"]
+    if len(loadings) == 1 and loadings[0][0] in table.constants:
+        words = f"measure {node.name} a second time ({new}), in the same way as by {loadings[0][1].rhs}"
+        yield Step(0, words, line=f"{quote(node.name)} =~ {table.constants[loadings[0][0]]:g}*{new}", block=node.block)
 
 
-def _covariates(draft: Draft, problems: Sequence[Problem]) -> Iterator[Addition]:
-    indicators = {p.target for _, p in draft.table.paths if p.op == "=~"}
-    for node in _involved(draft, problems):
-        if node in draft.table.latents or node not in indicators:
-            yield (
-                node,
-                f"{quote(node.name)} ~ {{}}",
-                f"measure a covariate ({{}}) that affects {node.name} and nothing else directly",
-            )
+def _covariate(table: Table, node: Node, new: str) -> Iterator[Step]:
+    if node in table.latents or not any(p.op == "=~" for _, p in table.paths_to[node]):
+        words = f"measure a covariate ({new}) that affects {node.name} and nothing else directly"
+        yield Step(0, words, line=f"{quote(node.name)} ~ {new}", block=node.block)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 from bayessem.identification.causes import problems_of, setting_rows
@@ -114,10 +115,10 @@ def _repairs_after(start: Draft, opening: Sequence[Step]) -> list[tuple[list[Ste
     return sorted(found, key=lambda entry: round(sum(step.cost for step in entry[0]), 6))
 
 
-def _stepwise(draft: Draft, propose: Callable[[Draft], Sequence[Step]]) -> tuple[Draft, list[Step]]:
+def stepwise(draft: Draft, propose: Callable[[Draft], Sequence[Step]], most: float = inf) -> tuple[Draft, list[Step]]:
     """Take the first proposed step that helps, again and again."""
-    steps = []
-    while draft.deficiency:
+    steps: list[Step] = []
+    while draft.deficiency and len(steps) < most:
         for step in propose(draft):
             if (changed := step.applied(draft)) and changed.deficiency < draft.deficiency:
                 break
@@ -142,7 +143,7 @@ def with_conventions(draft: Draft, second_choice: bool = False) -> tuple[Draft, 
             return [fix(table, 0, [row], float(convention.kind == "scale")) for row in rows[:MOST_TRIES]]
         return []
 
-    return _stepwise(draft, propose)
+    return stepwise(draft, propose)
 
 
 def _completed(draft: Draft, shunned: Collection[Step]) -> tuple[Draft, list[Step]]:
@@ -152,4 +153,4 @@ def _completed(draft: Draft, shunned: Collection[Step]) -> tuple[Draft, list[Ste
         steps = sorted((step for step in restrictions(draft) if step not in shunned), key=lambda step: step.cost)
         return [*steps[:MOST_TRIES], *steps[MOST_TRIES:][-2:]]
 
-    return _stepwise(draft, propose)
+    return stepwise(draft, propose)

@@ -1,8 +1,7 @@
 """The textbook rules of identification, as steps of an argument. None of them uses the exact rank."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from bayessem.identification import finite_field
@@ -44,31 +43,27 @@ class Step:
         return SOURCES[self.rule] if self.rule else None
 
 
+@dataclass(frozen=True, slots=True)
 class Scene:
     """One block at a generic point, where a covariance is zero only if the model makes it so."""
 
-    def __init__(self, table: Table, number: int, values: Sequence[Any], cov: Any) -> None:
-        self.table, self.number, self.values, self._cov = table, number, values, cov
-
-    @cached_property
-    def graph(self) -> Graph:
-        return graph_of(self.table, self.number)
+    table: Table
+    number: int
+    graph: Graph
+    values: Sequence[Any]
+    covariances: Mapping[str, Mapping[str, Any]]
 
     def cov(self, a: str, b: str) -> Any:
-        return self._cov[a].get(b, 0)
+        return self.covariances[a].get(b, 0)
 
     def rank(self, rows: Sequence[str], columns: Sequence[str]) -> int:
-        return (
-            finite_field.rank([[self.cov(a, b) for b in columns] for a in rows], len(columns))
-            if rows and columns
-            else 0
-        )
+        return finite_field.rank([[self.cov(a, b) for b in columns] for a in rows], len(columns))
 
 
 def scenes_of(table: Table) -> Iterator[Scene]:
     values = table.complete(random_point(table, 1), finite_field.element)
     for number, implied in enumerate(implied_moments(table, values)):
-        yield Scene(table, number, values, implied.cov)
+        yield Scene(table, number, graph_of(table, number), values, implied.cov)
 
 
 def is_unconstrained(table: Table, row: int) -> bool:

@@ -52,12 +52,8 @@ def solutions_of(spec: Specification, null_space: NullSpace, time_limit: float =
     # The equations do not know that a latent response has a positive SD, so its mirror images count too.
     mirror_images = 2 ** _effective(table, reflections(table, nodes=[*table.latents, *table.threshold_rows]))
     if is_proven or _count(null_space, time_limit * 0.6) == mirror_images:
-        bounded = [
-            row
-            for inequality in table.inequalities
-            for row in table.uses(inequality.margin)[0]
-            if len(table.uses(inequality.margin)[0]) == 1
-        ]
+        used = (table.uses(inequality.margin)[0] for inequality in table.inequalities)
+        bounded = [row for rows in used if len(rows) == 1 for row in rows]
         return Solutions("sign" if _effective(table, reflections(table, held=bounded)) else "unique")
     with np.errstate(all="ignore"):
         example = _second_solution(spec, null_space, started + time_limit)
@@ -72,12 +68,9 @@ def _effective(table: Table, generators: Sequence[Reflection]) -> int:
 
 def _count(null_space: NullSpace, seconds: float) -> int | None:
     equations = equations_of(null_space.table, null_space.moments)
-    system = [
-        [(list(map(int, powers)), int(w.p), int(w.q)) for powers, w in equation.terms()] for equation in equations
-    ]
     command = [sys.executable, "-P", str(Path(__file__).with_name("groebner.py"))]
     try:
-        request = json.dumps([equations[0].context().nvars(), system])
+        request = json.dumps([equations[0].context().nvars(), list(map(str, equations))])
         done = subprocess.run(command, input=request, capture_output=True, text=True, timeout=seconds, check=True)
     except subprocess.TimeoutExpired:
         return None

@@ -21,17 +21,21 @@ _STAND_IN = "a stand-in for a value known from elsewhere"
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """Fix parameters at `value`, or free them if it is None, and make those in each of the `ties` equal."""
+    """Add a `line` to a block, make each of the `ties` equal, or else fix `names` at `value`, where None frees them."""
 
     cost: float
     words: str
     names: tuple[str, ...] = ()
     value: float | None = None
     ties: tuple[tuple[str, ...], ...] = ()
+    line: str = ""
+    block: int = 0
 
     def applied(self, draft: Draft) -> Draft | None:
         """Return the changed draft, if it is a valid model."""
         try:
+            if self.line:
+                return draft.extended(self.block, [self.line])
             return draft.tied(self.ties) if self.ties else draft.fixed(self.names, self.value)
         except BayesSEMError:
             return None
