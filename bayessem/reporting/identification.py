@@ -12,9 +12,9 @@ from bayessem.errors import counted, listing
 from bayessem.identification.repairs import Repair
 from bayessem.posterior.identification import plot_data
 from bayessem.posterior.identification.findings import explanations, unassessed
+from bayessem.results.identification import MOST_FUNCTIONS, MOST_NAMES, describe_method, describe_problems
 from bayessem.show.document import Code, Grid, Paragraph
 from bayessem.show.fits import solutions_grids
-from bayessem.show.identification import MOST_FUNCTIONS, MOST_NAMES, describe_method, describe_problems
 from bayessem.show.page import Exhibit, Part, picture_of
 
 MOST_BOUNDS, MOST_PAIRS, MOST_REPAIRS, MOST_DRAWS = 8, 2, 3, 1000

@@ -7,8 +7,10 @@ import pandas as pd
 from bayessem.posterior.draws import Convergence
 from bayessem.posterior.identification.ambiguity import Ambiguity
 from bayessem.posterior.identification.cautions import Finding
-from bayessem.show.document import Document, Shown
-from bayessem.show.fits import describe_diagnosis
+from bayessem.show.document import Bullets, Document, Grid, Paragraph, Shown
+from bayessem.show.fits import cell, headlines, solutions_grids
+
+MOST_EVIDENCE = 20
 
 
 class Diagnosis(Shown):
@@ -18,8 +20,16 @@ class Diagnosis(Shown):
     ----------
     findings
         Each has a `kind`, the `parameters` that it concerns and a `text`, the gravest first.
-    convergence
-        The worst ESS and R-hat, and the number of divergences.
+    convergence, sampler_failed
+        The worst ESS and R-hat with the number of divergences, and whether the chains did not converge.
+    unidentified
+        The parameters that no data of this design could determine.
+    ambiguous
+        The parameters that have other values in a separate solution, which fits exactly as well.
+    weak
+        The parameters that these data leave largely to the prior.
+    likelihood_is_flat
+        Whether any parameter is unidentified or weak.
     evidence
         For each parameter: its status, prior and posterior SD, the ratio of their interquartile ranges, the
         likelihood's own standard error, the parameter with which it correlates most, and its power-scaling sensitivity.
@@ -30,8 +40,14 @@ class Diagnosis(Shown):
 
     Examples
     --------
-    >>> bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).diagnose().findings[0].kind
-    'converged'
+    >>> found = bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).diagnose()
+    >>> found.findings[0].kind, found.sampler_failed, found.likelihood_is_flat, found.ambiguous, found.weak
+    ('converged', False, False, [], [])
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore"):
+    ...     fit = bs.fit("f =~ a*x4 + b*x5", bs.datasets.holzinger(), std_lv=True, seed=1)
+    >>> fit.diagnose().unidentified[:2]
+    ['f=~x4', 'f=~x5']
     """
 
     def __init__(
@@ -40,72 +56,36 @@ class Diagnosis(Shown):
         others: Sequence[Finding],
         convergence: Convergence,
         evidence: pd.DataFrame,
-        ambiguity: Ambiguity | None = None,
-        is_unique: bool = False,
+        ambiguity: Ambiguity | None,
+        is_unique: bool,
     ) -> None:
         self._verdicts, self._others = verdicts, others
         self.findings = [*verdicts, *others]
         self.convergence, self.evidence, self._is_unique = convergence, evidence, is_unique
         self.solutions = ambiguity.frame.copy() if ambiguity else pd.DataFrame()
         self.constraints = ambiguity.constraints if ambiguity else []
-
-    @property
-    def sampler_failed(self) -> bool:
-        """Whether the chains did not converge.
-
-        Examples
-        --------
-        >>> bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).diagnose().sampler_failed
-        False
-        """
-        return not self.convergence.converged
-
-    @property
-    def unidentified(self) -> list[str]:
-        """The parameters that no data of this design could determine.
-
-        Examples
-        --------
-        >>> import warnings
-        >>> with warnings.catch_warnings(action="ignore"):
-        ...     fit = bs.fit("f =~ a*x4 + b*x5", bs.datasets.holzinger(), std_lv=True, seed=1)
-        >>> fit.diagnose().unidentified[:2]
-        ['f=~x4', 'f=~x5']
-        """
-        return list(self.evidence.index[self.evidence["status"] == "unidentified"])
-
-    @property
-    def ambiguous(self) -> list[str]:
-        """The parameters that have other values in a separate solution, which fits exactly as well.
-
-        Examples
-        --------
-        >>> bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).diagnose().ambiguous
-        []
-        """
-        return list(self.solutions.index)
-
-    @property
-    def weak(self) -> list[str]:
-        """The parameters that these data leave largely to the prior.
-
-        Examples
-        --------
-        >>> bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).diagnose().weak
-        []
-        """
-        return list(self.evidence.index[self.evidence["status"] == "weak"])
-
-    @property
-    def likelihood_is_flat(self) -> bool:
-        """Whether any parameter is unidentified or weak.
-
-        Examples
-        --------
-        >>> bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).diagnose().likelihood_is_flat
-        False
-        """
-        return bool(self.unidentified or self.weak)
+        self.sampler_failed = not convergence.converged
+        self.unidentified: list[str] = list(evidence.index[evidence["status"] == "unidentified"])
+        self.ambiguous: list[str] = list(self.solutions.index)
+        self.weak: list[str] = list(evidence.index[evidence["status"] == "weak"])
+        self.likelihood_is_flat = bool(self.unidentified or self.weak)
 
     def _document(self) -> Document:
-        return describe_diagnosis(self._verdicts, self._others, self.evidence, self.solutions, self._is_unique)
+        flagged = self.evidence[self.evidence["status"] != "identified"]
+        verdicts, others = headlines(self._verdicts), Bullets([finding.text for finding in self._others])
+        if flagged.empty:
+            text = (
+                "Every parameter is identified, and none is weak."
+                if self._is_unique
+                else "The model is locally identified, and no parameter is weak. No second solution was found, "
+                "but that is no proof: see identify()."
+            )
+            return [*verdicts, Paragraph(text), others]
+        columns = ["iqr_ratio", "posterior_sd", "likelihood_se", "prior_sensitivity", "likelihood_sensitivity"]
+        rows = [
+            [str(name), row["status"], *(cell(row[column], ".3g") for column in columns)]
+            for name, row in flagged.head(MOST_EVIDENCE).iterrows()
+        ]
+        header = ["", "status", "IQR / prior's", "posterior SD", "likelihood SE", "sensitivity: prior", "likelihood"]
+        more = [Paragraph("The attribute `evidence` has all rows.")] * (len(flagged) > MOST_EVIDENCE)
+        return [*verdicts, others, *solutions_grids(self.solutions), Grid(header, "<<>>>>>", rows), *more]

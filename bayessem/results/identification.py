@@ -1,22 +1,39 @@
 """What `Model.identify()` returns."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Literal
 
+from bayessem.errors import counted, listing
 from bayessem.identification.argument import argument_for
 from bayessem.identification.causes import Problem, problems_of
-from bayessem.identification.counting import Counts, counts_of
+from bayessem.identification.counting import counts_of
 from bayessem.identification.drafts import Draft
 from bayessem.identification.functions import identified_functions
 from bayessem.identification.redesigns import redesigns_of
 from bayessem.identification.repairs import Repair, repairs_of
 from bayessem.identification.solutions import Solutions, Verdict, solutions_of
 from bayessem.results.explanation import Explanation
-from bayessem.show.document import Document, Shown
-from bayessem.show.identification import describe_identification
+from bayessem.show.document import Bullets, Code, Document, Element, Grid, Paragraph, Shown
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import KINDS
+
+MOST_FUNCTIONS = 8
+MOST_NAMES = 20
+_SOLUTIONS = {
+    "unique": "The solution is unique.",
+    "sign": (
+        "The solution is unique up to sign: a factor can be reflected, with all its paths. "
+        "A fit reports one orientation."
+    ),
+    "several": (
+        "There are several separate solutions, and no data can choose among them. These two give the same moments:"
+    ),
+    "unknown": (
+        "Whether a second, distant solution exists is unknown: neither a proof nor an example was found in time."
+    ),
+}
 
 
 class Identification(Shown):
@@ -25,104 +42,46 @@ class Identification(Shown):
     The verdicts hold at almost all parameter values. Whether the data at hand lie near an exception shows only after
     a fit, as the status `weak`.
 
+    Attributes
+    ----------
+    counts
+        Parameters and moments, for the means and the covariances apart.
+    n_free
+        The number of free parameters, after all equalities.
+    n_moments
+        The number of means, thresholds and covariances on offer, without those among fixed covariates.
+    identified, deficiency
+        Whether every parameter is locally identified, and the number of directions in which the likelihood is flat.
+    unidentified
+        The names of the parameters that no such data could determine.
+    method
+        `exact`, or `numerical` where moments only bound the rank, as they may for logits and observed mediators.
+    rests_on_shape
+        Whether some parameter is identified only by the shape of a distribution, which is faint evidence.
+
     Examples
     --------
     >>> import bayessem as bs
     >>> result = bs.Model("eta =~ a*Y + b*E", std_lv=True).identify()
     >>> result.identified, result.is_identified("a*b")
     (False, True)
+    >>> result.n_free, result.n_moments, result.counts.covariance_parameters
+    (6, 5, 4)
+    >>> result.deficiency, result.method, result.rests_on_shape
+    (1, 'exact', False)
+    >>> result.unidentified
+    ['eta=~Y', 'eta=~E', 'Y~~Y', 'E~~E']
     """
 
     def __init__(self, spec: Specification, draft: Draft, time_limit: float) -> None:
         self._spec, self._draft, self._time_limit = spec, draft, time_limit
-
-    @cached_property
-    def counts(self) -> Counts:
-        """Parameters and moments, for the means and the covariances apart.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).identify().counts.covariance_parameters
-        4
-        """
-        return counts_of(self._spec.table, self._draft.null_space.moments)
-
-    @property
-    def n_free(self) -> int:
-        """The number of free parameters, after all equalities.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).identify().n_free
-        6
-        """
-        return len(self._spec.table.independent)
-
-    @property
-    def n_moments(self) -> int:
-        """The number of means, thresholds and covariances on offer, without those among fixed covariates.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).identify().n_moments
-        5
-        """
-        return len(self._draft.null_space.moments)
-
-    @property
-    def deficiency(self) -> int:
-        """The number of directions in which the likelihood is flat.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).identify().deficiency
-        1
-        """
-        return self._draft.deficiency
-
-    @property
-    def method(self) -> Literal["exact", "numerical"]:
-        """`exact`, or `numerical` where moments only bound the rank, as they may for logits and observed mediators.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).identify().method
-        'exact'
-        """
-        return "exact" if self._draft.null_space.is_exact else "numerical"
-
-    @property
-    def rests_on_shape(self) -> bool:
-        """Whether some parameter is identified only by the shape of a distribution, which is faint evidence.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).identify().rests_on_shape
-        False
-        """
-        return self._draft.null_space.rests_on_shape
-
-    @property
-    def identified(self) -> bool:
-        """Whether every parameter is locally identified.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).identify().identified
-        False
-        """
-        return self.deficiency == 0
-
-    @property
-    def unidentified(self) -> list[str]:
-        """The names of the parameters that no such data could determine.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).identify().unidentified
-        ['eta=~Y', 'eta=~E', 'Y~~Y', 'E~~E']
-        """
-        return [self._spec.table.parameters[row].name for row in self._draft.null_space.moving()]
+        table, null_space = spec.table, draft.null_space
+        self.counts = counts_of(table, null_space.moments)
+        self.n_free, self.n_moments = len(table.independent), len(null_space.moments)
+        self.identified, self.deficiency = not draft.deficiency, draft.deficiency
+        self.unidentified = [table.parameters[row].name for row in null_space.moving()]
+        self.method: Literal["exact", "numerical"] = "exact" if null_space.is_exact else "numerical"
+        self.rests_on_shape = null_space.rests_on_shape
 
     @property
     def still_identified(self) -> list[str]:
@@ -240,12 +199,8 @@ class Identification(Shown):
         >>> bs.Model("f =~ x1 + x2 + x3; y ~ f").identify().explain().rules[:2]
         ['Counting rule', 'Three-indicator rule']
         """
-        return Explanation(
-            argument_for(self._spec.table, self._draft.null_space.moments),
-            self.deficiency,
-            self.unidentified,
-            self.method,
-        )
+        stages = argument_for(self._spec.table, self._draft.null_space.moments)
+        return Explanation(stages, self.deficiency, self.unidentified, self.method)
 
     def to_dict(self) -> dict[str, object]:
         """Return all findings as plain data.
@@ -276,4 +231,93 @@ class Identification(Shown):
         }
 
     def _document(self) -> Document:
-        return describe_identification(self)
+        if self.deficiency:
+            headline = f"The model is not identified. No such data could determine {listing(self.unidentified)}."
+        else:
+            headline = "The model is identified: with enough data, every parameter can be determined."
+            headline = "The model is identified only locally." if self.solutions == "several" else headline
+            if self.solutions == "unknown":
+                headline = "The model is identified locally. Whether it has a second solution is unknown."
+            headline = "The model is identified only by its distributions' shapes." if self.rests_on_shape else headline
+        return [
+            Paragraph(headline, strong=True),
+            *_counting(self),
+            *describe_method(self),
+            *(_trouble(self) if self.deficiency else _solutions(self)),
+        ]
+
+
+def describe_method(found: Identification) -> Iterator[Element]:
+    if found.method != "exact":
+        yield Paragraph(
+            "The rank is numerical, not exact, as means and covariances only bound it here. It is that of the response "
+            "patterns' probabilities. Where the patterns are many, they are taken to show every moment of the linear "
+            "predictors."
+        )
+    if found.rests_on_shape:
+        yield Paragraph(
+            "With probit items and linear mediators, more would be unidentified. That part rests on the assumed shape "
+            "of a distribution alone, so expect it to be weak even in a large sample. More indicators would mend it."
+        )
+
+
+def _counting(found: Identification) -> Iterator[Element]:
+    counts = found.counts
+    lines = [
+        ("means", counts.mean_parameters, counts.mean_moments),
+        ("covariances", counts.covariance_parameters, counts.covariance_moments),
+    ]
+    lines.append(("in all", sum(line[1] for line in lines), sum(line[2] for line in lines)))
+    yield Grid(["Counting rule", "parameters", "moments"], "<>>", [[name, str(a), str(b)] for name, a, b in lines])
+    outcome = f"It holds, with {counts.degrees_of_freedom} to spare" if counts.passes else "It fails"
+    rank = f"finds {counted(found.deficiency, 'direction')}" if found.deficiency else "finds no direction"
+    yield Paragraph(
+        f"The rule asks for no more parameters than moments. {outcome}. The rule is necessary, not sufficient. "
+        f"The {found.method} test {rank} in which the parameters can move while the moments stand still."
+    )
+
+
+def _solutions(found: Identification) -> Iterator[Element]:
+    is_searched = found.method == "exact"
+    yield Paragraph(
+        _SOLUTIONS[found.solutions] if is_searched else "The search for a second solution needs an exact rank."
+    )
+    if found.second_solution:
+        one, other = found.second_solution
+        rows = [
+            [name, f"{one[name]:.4g}", f"{other[name]:.4g}"]
+            for name in one
+            if abs(one[name] - other[name]) > 1e-7 * abs(one[name])
+        ]
+        yield Grid(["", "one", "another"], "<>>", rows)
+
+
+def describe_problems(problems: Sequence[Problem]) -> Bullets:
+    return Bullets([f"{problem.explanation} This affects {listing(problem.parameters, 6)}." for problem in problems])
+
+
+def _trouble(found: Identification) -> Iterator[Element]:
+    yield Paragraph("Why", strong=True)
+    yield describe_problems(found.problems)
+    if found.still_identified:
+        yield Paragraph(f"Identified all the same: {listing(found.still_identified, MOST_NAMES)}.")
+    if found.functions:
+        yield Paragraph("Identified instead", strong=True)
+        yield Code("\n".join(found.functions[:MOST_FUNCTIONS]))
+        if len(found.functions) > MOST_FUNCTIONS:
+            yield Paragraph(f"The attribute `functions` lists all {len(found.functions)}.")
+    else:
+        yield Paragraph("Any function of the implied moments is identified, but none here has a short formula.")
+    if found.defined:
+        yield Bullets(
+            [f"{name} (:=) is {'identified' if ok else 'not identified'}." for name, ok in found.defined.items()]
+        )
+    for heading, repairs in (("Repairs", found.repairs), ("Or change the study", found.redesigns)):
+        if repairs:
+            yield Paragraph(f"{heading} (each verified to be identified)", strong=True)
+        for number, repair in enumerate(repairs, 1):
+            yield Paragraph(f"{number}. {repair}")
+            if repair.syntax.strip().count("\n") < 8:
+                yield Code(repair.syntax)
+        if any(repair.syntax.strip().count("\n") >= 8 for repair in repairs):
+            yield Paragraph("Each one's attribute `syntax` has its whole text.")

@@ -1,4 +1,4 @@
-"""A fit and its diagnosis."""
+"""A fit, and the parts that its diagnosis and its report share with it."""
 
 import math
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from bayessem.show.frames import end_headings, figures
 from bayessem.show.models import describe_data, in_sections, titled
 from bayessem.spec.specification import Specification
 
-MOST_EVIDENCE, MOST_SOLUTIONS = 20, 4
+MOST_SOLUTIONS = 4
 
 
-def _cell(value: float, form: str) -> str:
+def cell(value: float, form: str) -> str:
     return "" if math.isnan(value) else f"{value:{form}}"
 
 
-def _headlines(findings: Sequence[Finding]) -> list[Paragraph]:
+def headlines(findings: Sequence[Finding]) -> list[Paragraph]:
     return [
         Paragraph(finding.text, strong=place == 0 or finding.kind != "converged")
         for place, finding in enumerate(findings)
@@ -39,8 +39,8 @@ def estimates_grid(spec: Specification, summary: pd.DataFrame, interval: Interva
         return [
             title,
             *numbers,
-            _cell(row["ess_bulk"], ".0f"),
-            _cell(row["r_hat"], ".3f"),
+            cell(row["ess_bulk"], ".0f"),
+            cell(row["r_hat"], ".3f"),
             *status,
             *[prior] * with_priors,
         ]
@@ -72,7 +72,7 @@ def solutions_grids(solutions: pd.DataFrame | None) -> list[Grid]:
         return []
     shown = solutions.iloc[:, :MOST_SOLUTIONS]
     shown = shown[shown.nunique(axis=1, dropna=False) > 1]
-    rows = [[str(name), *(_cell(value, ".4g") for value in row)] for name, row in shown.iterrows()]
+    rows = [[str(name), *(cell(value, ".4g") for value in row)] for name, row in shown.iterrows()]
     return [Grid(["Equally good fits", *shown.columns], "<" + ">" * shown.shape[1], rows)]
 
 
@@ -87,31 +87,4 @@ def describe_fit(
 ) -> Document:
     origin = f"Data: {describe_data(spec.table, sample)}." + (f" Seed: {seed}." if seed is not None else "")
     remarks = Bullets([origin, *notes, *undefined_notes(summary)])
-    return [*_headlines(verdicts), remarks, *solutions_grids(solutions), estimates_grid(spec, summary, Interval())]
-
-
-def describe_diagnosis(
-    verdicts: Sequence[Finding],
-    others: Sequence[Finding],
-    evidence: pd.DataFrame,
-    solutions: pd.DataFrame,
-    is_unique: bool,
-) -> Document:
-    flagged = evidence[evidence["status"] != "identified"]
-    texts = [finding.text for finding in others]
-    if flagged.empty:
-        text = (
-            "Every parameter is identified, and none is weak."
-            if is_unique
-            else "The model is locally identified, and no parameter is weak. No second solution was found, "
-            "but that is no proof: see identify()."
-        )
-        return [*_headlines(verdicts), Paragraph(text), Bullets(texts)]
-    columns = ["iqr_ratio", "posterior_sd", "likelihood_se", "prior_sensitivity", "likelihood_sensitivity"]
-    rows = [
-        [str(name), row["status"], *(_cell(row[f], ".3g") for f in columns)]
-        for name, row in flagged.head(MOST_EVIDENCE).iterrows()
-    ]
-    header = ["", "status", "IQR / prior's", "posterior SD", "likelihood SE", "sensitivity: prior", "likelihood"]
-    more = [Paragraph("The attribute `evidence` has all rows.")] * (len(flagged) > MOST_EVIDENCE)
-    return [*_headlines(verdicts), Bullets(texts), *solutions_grids(solutions), Grid(header, "<<>>>>>", rows), *more]
+    return [*headlines(verdicts), remarks, *solutions_grids(solutions), estimates_grid(spec, summary, Interval())]
