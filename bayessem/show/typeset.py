@@ -1,8 +1,7 @@
 """Sheets of prose and formulas, which render as terminal text or as LaTeX."""
 
 import textwrap
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,32 +33,6 @@ class Line:
 
 
 type Sheet = Sequence[str | Heading | Line]
-
-
-class Typeset(ABC):
-    """Shows as mathematics in a notebook, and as plain text elsewhere."""
-
-    _spellings: Spellings
-
-    @abstractmethod
-    def sheet(self) -> Iterator[str | Heading | Line]: ...
-
-    @property
-    def latex(self) -> str:
-        """All of it as LaTeX, for a display in math mode. It needs amsmath.
-
-        Examples
-        --------
-        >>> "epsilon" in bs.Model("y ~ x").equations().latex
-        True
-        """
-        return as_latex(list(self.sheet()), self._spellings)
-
-    def __repr__(self) -> str:
-        return as_text(list(self.sheet()), self._spellings)
-
-    def _repr_latex_(self) -> str:
-        return f"$\\displaystyle {self.latex}$"
 
 
 def cut_short(lines: Sequence[Line], attribute: str) -> Sheet:
@@ -100,13 +73,6 @@ class _Plain(_Ordered, StrPrinter):
 
 
 class _Tex(_Ordered, LatexPrinter):
-    def __init__(self, spellings: Spellings) -> None:
-        super().__init__({"mat_str": "pmatrix", "mat_delim": ""})
-        self._spellings = spellings
-
-    def _print_Symbol(self, symbol: Any, style: str = "plain") -> str:  # noqa: N802
-        return f"{{{self._spellings[symbol].tex}}}"
-
     def _print_Rational(self, number: Any) -> str:  # noqa: N802
         return _decimal(number) or super()._print_Rational(number)
 
@@ -151,7 +117,8 @@ def as_text(sheet: Sheet, spellings: Spellings) -> str:
 
 
 def as_latex(sheet: Sheet, spellings: Spellings) -> str:
-    printer, rows = _Tex(spellings), []
+    names = {symbol: f"{{{spelling.tex}}}" for symbol, spelling in spellings.items()}
+    printer, rows = _Tex({"mat_str": "pmatrix", "mat_delim": "", "symbol_names": names}), []
     for item in sheet:
         if isinstance(item, Line):
             pieces = (

@@ -20,7 +20,7 @@ class Meaning(Symbolic):
 
     Attributes
     ----------
-    formulas
+    formulas, sympy
         Each free or defined parameter's SymPy formula, by name, in the original's `symbols`.
     survivors
         The original parameters of which the surrogate keeps the "value", or only the "sign".
@@ -29,8 +29,9 @@ class Meaning(Symbolic):
 
     Examples
     --------
-    >>> bs.Model("eta =~ NA*a*Y + b*E").rescale("loadings").meaning().survivors["Y~~Y"]
-    'value'
+    >>> meaning = bs.Model("eta =~ NA*a*Y + b*E").rescale("loadings").meaning()
+    >>> meaning.sympy["eta=~E"], meaning.survivors["Y~~Y"]
+    (b/a, 'value')
     """
 
     def __init__(self, table: Table, lineage: Lineage) -> None:
@@ -39,7 +40,7 @@ class Meaning(Symbolic):
         values, original = lineage.values_for(table), lineage.original
         now = {table.parameters[row].name: values[row] for row in table.free if row not in table.constants}
         now |= {name: symbolic_value(table, table.expression(name), values) for name in table.definitions}
-        self.formulas = {name: _plain(value) for name, value in now.items()}
+        self.formulas = self.sympy = {name: _plain(value) for name, value in now.items()}
         self.assuming = list(dict.fromkeys(_plain(base) for unit in lineage.units.values() for base in _signed(unit)))
         self.survivors: dict[str, Literal["value", "sign"]] = {}
         before = real_values(original)
@@ -53,17 +54,6 @@ class Meaning(Symbolic):
                 self.survivors[name] = "value"
             elif ratio is not None and not old.is_positive and set(map(_plain, _signed(ratio))) <= set(self.assuming):
                 self.survivors[name] = "sign"
-
-    @property
-    def sympy(self) -> dict[str, Expr]:
-        """The same as `formulas`.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ NA*a*Y + b*E").rescale("loadings").meaning().sympy["eta=~E"]
-        b/a
-        """
-        return self.formulas
 
     def _spelled(self, name: str) -> Spelling:
         row = self._table.find(name)

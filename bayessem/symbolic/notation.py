@@ -1,5 +1,6 @@
 """The SymPy symbol of each parameter and variable. A symbol is made from a name, and no text is ever parsed."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import sympy
 
 from bayessem.show.spelling import Spelling, indexed, named
-from bayessem.show.typeset import Heading, Line, Typeset
+from bayessem.show.typeset import Heading, Line, as_latex, as_text
 from bayessem.spec.partition import partition_of, with_random_covariates
 from bayessem.spec.table import Node, Table
 
@@ -33,13 +34,6 @@ class Notation:
         labelled = {lead: self.symbol(("row", lead), label, named(label)) for lead, label in labels.items()}
         self.leads = {lead: labelled.get(lead) or self._lettered(lead) for lead in self.table.independent}
         self.values: list[Expr] = self.table.complete(self.leads, rational)
-
-    @property
-    def by_name(self) -> dict[str, Expr]:
-        """Every free parameter's expression, by its name and by its label."""
-        return {
-            name: self.values[row] for name, row in self.table.rows_by_name.items() if row not in self.table.constants
-        }
 
     def symbol(self, key: Any, name: str, spelling: Spelling) -> Expr:
         """Return the one symbol for `key`. Its name gains underscores until it is its own."""
@@ -99,16 +93,37 @@ class Notation:
         return self.letter(letter, names + ["2"] * is_second, p.block)
 
 
-class Symbolic(Typeset):
-    """A result in the symbols of one model."""
+class Symbolic(ABC):
+    """A result in the symbols of one model. It shows as mathematics in a notebook, and as plain text elsewhere."""
 
     def __init__(self, notation: Notation) -> None:
         self._notation, self._spellings = notation, notation.spellings
 
+    @abstractmethod
+    def sheet(self) -> Iterator[str | Heading | Line]: ...
+
     @property
     def symbols(self) -> dict[str, Expr]:
         """Each free parameter's SymPy symbol, by its name and by its label."""
-        return self._notation.by_name
+        table, values = self._notation.table, self._notation.values
+        return {name: values[row] for name, row in table.rows_by_name.items() if row not in table.constants}
+
+    @property
+    def latex(self) -> str:
+        """All of it as LaTeX, for a display in math mode. It needs amsmath.
+
+        Examples
+        --------
+        >>> "epsilon" in bs.Model("y ~ x").equations().latex
+        True
+        """
+        return as_latex(list(self.sheet()), self._spellings)
+
+    def __repr__(self) -> str:
+        return as_text(list(self.sheet()), self._spellings)
+
+    def _repr_latex_(self) -> str:
+        return f"$\\displaystyle {self.latex}$"
 
 
 class ByBlock[T: Symbolic](Symbolic, Mapping[str, T]):

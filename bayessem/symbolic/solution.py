@@ -28,7 +28,7 @@ class Solution(Symbolic):
 
     Attributes
     ----------
-    formulas
+    formulas, sympy
         Each solved parameter's SymPy formula, by name. Its symbols are `moments`, `signs` and `arbitrary` ones.
     moments
         The symbols of the observable moments, by names such as "Y~~E", "Y~1" and "y|t1".
@@ -47,6 +47,8 @@ class Solution(Symbolic):
     --------
     >>> len(bs.Model("f =~ x1 + x2 + x3 + x4").solve().constraints)
     2
+    >>> bs.Model("f =~ x1 + b*x2 + x3").solve().sympy["f=~x3"]
+    sigma_x2_x3/sigma_x1_x2
     """
 
     def __init__(self, notation: Notation, derivation: Derivation) -> None:
@@ -60,7 +62,7 @@ class Solution(Symbolic):
             if step.radius != 0:
                 self.signs.append(notation.symbol(("sign", step.symbol), f"sign_{step.symbol}", indexed("pm")))
             solved[step.symbol] = (step.centre + step.radius * (self.signs or [0])[-1]).xreplace(solved)
-        self.formulas = {
+        self.formulas = self.sympy = {
             table.parameters[row].name: notation.values[row].xreplace(solved)
             for row in table.free
             if row < notation.own_rows and notation.values[row].free_symbols <= {*solved, *self.arbitrary}
@@ -70,17 +72,6 @@ class Solution(Symbolic):
             sympy.Eq(*(side.xreplace(solved) for side in _sides(zero)), evaluate=False)
             for zero in derivation.constraints
         ]
-
-    @property
-    def sympy(self) -> dict[str, Expr]:
-        """The same as `formulas`.
-
-        Examples
-        --------
-        >>> bs.Model("f =~ x1 + b*x2 + x3").solve().sympy["f=~x3"]
-        sigma_x2_x3/sigma_x1_x2
-        """
-        return self.formulas
 
     def sheet(self) -> Iterator[str | Heading | Line]:
         found, steps = self._found, self._needed_steps()
