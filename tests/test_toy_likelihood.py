@@ -82,6 +82,10 @@ def test_it_gets_predictive_checks_and_a_report(fit, tmp_path):
     assert "is identified" not in page
 
 
+def test_its_priors_and_posteriors_are_plotted_as_unassessed(fit):
+    assert [panel.get_title() for panel in fit.plot_identification().axes] == ["unassessed"] * 3
+
+
 @pytest.mark.parametrize(
     "name", ["measures", "residuals", "omitted_paths", "scores", "diagnose", "bounds", "plot_ridge"]
 )

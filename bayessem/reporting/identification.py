@@ -1,10 +1,8 @@
 """The report's section on what the data determine, why not more, and what would help."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from bayessem.analysis import Analysis
@@ -74,14 +72,7 @@ def _causes(analysis: Analysis) -> Iterator[Part]:
         yield Paragraph(f"Identified all the same: {listing(still, MOST_NAMES)}.")
     if found.functions:
         yield Paragraph("Identified instead, with their values at the best fit", strong=True)
-        yield Code("\n".join(_equation(analysis, text) for text in found.functions[:MOST_FUNCTIONS]))
-
-
-def _equation(analysis: Analysis, function: str) -> str:
-    identified_set, expression = analysis.identified_set, analysis.posterior.spec.table.expression(function)
-    with np.errstate(all="ignore"):
-        value = identified_set.value(expression, identified_set.best)
-    return re.sub("`(.*?)`", r"(\1)", function) + f" = {value:.3g}" * bool(np.isfinite(value))
+        yield Code("\n".join(map(analysis.identified_set.equation, found.functions[:MOST_FUNCTIONS])))
 
 
 def _bounds(analysis: Analysis) -> Exhibit:

@@ -1,5 +1,6 @@
 """What the data do say about a quantity that they cannot determine."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Self
@@ -95,6 +96,11 @@ class IdentifiedSet:
 
     def value(self, expression: Expression, values: Floats) -> Floats:
         return self._posterior.spec.table.on_arrays(expression, values) + 0 * values[0]
+
+    def equation(self, function: str) -> str:
+        """Return an identified function, with its value at the best fit, as a reader sees it."""
+        value = self.value(self._posterior.spec.table.expression(function), self.best)
+        return re.sub("`(.*?)`", r"(\1)", function) + f" = {value:.3g}" * bool(np.isfinite(value))
 
     def bounds(self, expression: Expression) -> Bounds:
         if self._null_space.determines(expression):

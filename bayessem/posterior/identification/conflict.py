@@ -15,6 +15,7 @@ from scipy.special import ndtr, stdtrit
 from bayessem.arrays import Floats
 from bayessem.errors import listing
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.layout import scaled_inverse
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
 
@@ -81,6 +82,4 @@ def conflicts(
 
 def _inverse(likelihood: Likelihood, values: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        matrix = np.nan_to_num(likelihood.total_information(values[:, None])[0])
-    scales = np.sqrt(np.maximum(np.diag(matrix), 1e-300))
-    return np.linalg.pinv(matrix / scales / scales[:, None], _FLAT, hermitian=True) / scales / scales[:, None]
+        return scaled_inverse(np.nan_to_num(likelihood.total_information(values[:, None])[0]), _FLAT)

@@ -1,6 +1,5 @@
 """What the plots show, and which parameters they pick."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -72,11 +71,9 @@ def chosen_pairs(posterior: Posterior, problems: Sequence[Problem], status: pd.S
         *(list(status.index[status == s]) for s in ("ambiguous", "weak")),
     ]
     pairs = [tightest_pair(posterior, correlations, names) for names in sets]
-    found = list(
-        dict.fromkeys(
-            filter(None, pairs if any(pairs) else [tightest_pair(posterior, correlations, list(status.index))])
-        )
-    )
+    if not any(pairs):
+        pairs = [tightest_pair(posterior, correlations, list(status.index))]
+    found = list(dict.fromkeys(filter(None, pairs)))
     if not found:
         raise BayesSEMError("A ridge plot needs two free parameters. Use plot_identification().")
     return found[:MOST_PAIRS]
@@ -114,8 +111,7 @@ def pair_of(
     )
     rows = table.uses(expressions[0])[0] | table.uses(expressions[1])[0]
     own = [text for text in functions if table.uses(table.expression(text))[0] == rows]
-    value = identified_set.value(table.expression(own[0]), identified_set.best) if own else np.nan
-    equation = re.sub("`(.*?)`", r"(\1)", own[0]) + f" = {value:.3g}" if own else ""
+    equation = identified_set.equation(own[0]) if own else ""
     return Pair(*plain, x_bounds, y_bounds, identified_set.outline(expressions, grid), equation)
 
 
@@ -123,5 +119,5 @@ def chosen_marginals(posterior: Posterior, status: pd.Series) -> list[str]:
     """Return the unidentified parameters, then the ambiguous and the weak ones, then others for contrast."""
     table = posterior.spec.table
     names = [*_distinct(table, list(status.index)), *table.definitions]
-    order = "unidentified", "ambiguous", "weak", "identified"
+    order = "unidentified", "ambiguous", "weak", "identified", "unassessed"
     return sorted(names, key=lambda name: order.index(status[name]))[:MOST_MARGINALS]
