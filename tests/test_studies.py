@@ -122,7 +122,7 @@ def test_a_script_needs_no_guard_and_may_have_fitted_before(tmp_path):
 
 def test_a_job_that_kills_every_worker_is_the_only_one_lost():
     results = dict(workers.results_of(lambda job: os._exit(1) if job == 2 else job**2, range(6), None, 2))
-    assert results == {0: 0, 1: 1, 2: workers.Lost(), 3: 9, 4: 16, 5: 25}
+    assert results == {0: 0, 1: 1, 2: None, 3: 9, 4: 16, 5: 25}
 
 
 @pytest.mark.slow

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from bayessem.errors import BayesSEMError, BayesSEMWarning, counted, whole_number
+from bayessem.errors import BayesSEMError, BayesSEMWarning, counted, warn, whole_number
 from bayessem.progress import progress_bar
 from bayessem.studies.journal import Journal, Record, digest, saved_at, saved_until_done
-from bayessem.studies.workers import Lost, check_workers, results_of
+from bayessem.studies.workers import check_workers, results_of
 
 MAX_FITS = 1_000_000
 # A fit sets the whole process's BLAS threads and warning filters, so a worker's threads take turns.
@@ -107,7 +107,7 @@ def run_replications(
             closing(results_of(work, left, executor, cores)) as results,
         ):
             for job, result in results:
-                if isinstance(result, Lost):  # not saved, so that the next run tries it again
+                if result is None:  # not saved, so that the next run tries it again
                     records[job] = {"error": "The worker died each time that it tried this fit."}
                 else:
                     saved.add(job.key, result)
@@ -117,11 +117,9 @@ def run_replications(
     if not outcome.fitted:
         raise BayesSEMError(f"Every fit failed. {outcome.errors.most_common(1)[0][0]}")
     if failed := outcome.errors.total():  # a table may be read without its printout
-        warnings.warn(
+        warn(
             f"{failed:,} of {counted(len(outcome.records), 'fit')} failed, and the figures leave them out. "
-            f"The commonest cause: {outcome.errors.most_common(1)[0][0]}",
-            BayesSEMWarning,
-            stacklevel=3,
+            f"The commonest cause: {outcome.errors.most_common(1)[0][0]}"
         )
     return outcome
 

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import loky
@@ -17,13 +16,7 @@ MAX_LOST_IN_A_ROW = 3
 IDLE_SECONDS = 120  # after which a worker leaves, so that none outlives a killed parent for long
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
-
-@dataclass(frozen=True, slots=True)
-class Lost:
-    """Stands for the result of a job that killed every worker that tried it."""
-
-
-type Results[J, R] = Generator[tuple[J, R | Lost]]
+type Results[J, R] = Generator[tuple[J, R | None]]
 
 
 def check_workers(executor: Any, cores: int | None) -> None:
@@ -39,7 +32,7 @@ def check_workers(executor: Any, cores: int | None) -> None:
 
 
 def results_of[J, R](work: Callable[[J], R], jobs: Iterable[J], executor: Any, cores: int | None) -> Results[J, R]:
-    """Yield each job with its result, as they finish."""
+    """Yield each job with its result, as they finish. That of a job that killed every worker that tried it is None."""
     waiting = deque(jobs)
     if executor is not None:
         yield from _on_executor(work, waiting, executor)
@@ -82,7 +75,7 @@ def _on_processes[J, R](work: Callable[[J], R], waiting: deque[J], processes: in
                     "The worker processes keep dying, perhaps for lack of memory. The finished replications are saved: "
                     "make the same call with cores=1, which shows the cause."
                 )
-            yield from ((job, Lost()) for job in culprits)
+            yield from ((job, None) for job in culprits)
 
 
 @contextmanager
@@ -99,7 +92,7 @@ def _pool(processes: int) -> Generator[Executor]:
 
 def _until_broken[J, R](
     work: Callable[[J], R], waiting: deque[J], executor: Executor, queued: int
-) -> Generator[tuple[J, R | Lost], None, deque[J]]:
+) -> Generator[tuple[J, R | None], None, deque[J]]:
     """Take jobs from `waiting` and yield their results. Return those under way if the executor breaks."""
     running: dict[Future[R], J] = {}
     broken: deque[J] = deque()
@@ -116,7 +109,7 @@ def _until_broken[J, R](
                 if isinstance(error, BrokenExecutor):
                     broken.append(job)
                 else:
-                    yield job, Lost() if _is_dask(error, "KilledWorker") else future.result()
+                    yield job, None if _is_dask(error, "KilledWorker") else future.result()
     finally:
         if not isinstance(executor, loky.ProcessPoolExecutor):  # whose shutdown trips over cancelled jobs
             for future in running:
