@@ -339,6 +339,24 @@ def test_the_command_gives_the_same_study(small, tmp_path, capsys):
     assert main([*call, "--plot", "plot.txt"]) == 1
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--table", "model.tex"], "would overwrite"),
+        (["--table", "fits.csv", "--path", "./fits.csv"], "would overwrite"),
+        (["--plot", "absent/plot.png"], "folder that exists"),
+        (["--table", "power.docx"], "extra 'word'"),
+    ],
+)
+def test_the_command_refuses_a_bad_output_before_it_runs(flags, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "docx", None)
+    (tmp_path / "model.tex").write_text("y ~ x")
+    assert main(["study", "model.tex", "--n", "30", "--replications", "1", "--cores", "1", *flags]) == 1
+    printed = capsys.readouterr()
+    assert message in printed.err and not printed.out
+
+
 def test_the_picture_of_sample_sizes_turns_the_truth_as_the_draws_are():
     figure = bs.plot_sample_sizes(
         "f =~ a + b + c", {"f=~a": -0.8}, [500], parameters=["f=~a", "f=~b"], seed=1, std_lv=True

@@ -56,9 +56,11 @@ def _refuse_early(arguments: argparse.Namespace) -> None:
 
 
 def _saved_fit(arguments: argparse.Namespace) -> "Fit[Any]":
+    import h5py
+
     from bayessem.loading import load_fit
 
-    if not arguments.model.lower().endswith(".nc") and not _is_netcdf(arguments.model):
+    if not arguments.model.lower().endswith(".nc") and not h5py.is_hdf5(arguments.model):
         raise BayesSEMError("A report needs data. Give MODEL and DATA, or the file of a saved fit alone.")
     parser = argparse.ArgumentParser()
     _add_fit_flags(parser)
@@ -66,9 +68,3 @@ def _saved_fit(arguments: argparse.Namespace) -> "Fit[Any]":
     if given := [name for name, default in defaults.items() if getattr(arguments, name) != default]:
         raise BayesSEMError(f"A saved fit is reported as it stands, so leave out the flags for {listing(given)}.")
     return load_fit(arguments.model)
-
-
-def _is_netcdf(path: str) -> bool:
-    import h5py
-
-    return bool(h5py.is_hdf5(path))

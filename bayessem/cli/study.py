@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bayessem.cli import flags
-from bayessem.data.writing import replacing
+from bayessem.data.writing import as_path, replacing
 from bayessem.errors import BayesSEMError, from_extra, listing
 
 
@@ -74,11 +74,13 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
     for name, suffixes in (("table", (".csv", ".tex", ".docx")), ("plot", (".png", ".svg", ".pdf"))):
         if (given := getattr(arguments, name)) is None:
             continue
-        path = Path(given).expanduser().resolve()
-        if path.suffix.lower() not in suffixes or not path.parent.is_dir():
-            raise BayesSEMError(f"--{name} needs a {listing(suffixes, last='or')} file in a folder that exists.")
-        if path in [Path(other).expanduser().resolve() for other in (arguments.data, arguments.path) if other]:
+        if Path(given).suffix.lower() not in suffixes:
+            raise BayesSEMError(f"--{name} needs a {listing(suffixes, last='or')} file.")
+        flags.check_output(f"--{name}", given, arguments)
+        if arguments.path and as_path(given).resolve() == as_path(arguments.path).resolve():
             raise BayesSEMError(f"--{name} would overwrite '{given}', which the study uses. Choose another name.")
+        if given.lower().endswith(".docx"):
+            from_extra("docx", "word", "A Word table")
 
 
 def _cluster(address: str | None) -> Any:
