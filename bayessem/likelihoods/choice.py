@@ -4,12 +4,19 @@ from bayessem.data.sample import Sample
 from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.generalized import GeneralizedLikelihood
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.moderated import ModeratedLikelihood
 from bayessem.likelihoods.moments import MomentsLikelihood
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.two_level import TwoLevelLikelihood
 from bayessem.spec.table import Table
 
-LIKELIHOODS: list[type[Likelihood]] = [NormalLikelihood, MomentsLikelihood, TwoLevelLikelihood, GeneralizedLikelihood]
+LIKELIHOODS: list[type[Likelihood]] = [
+    ModeratedLikelihood,
+    NormalLikelihood,
+    MomentsLikelihood,
+    TwoLevelLikelihood,
+    GeneralizedLikelihood,
+]
 
 
 def likelihood_for(table: Table, sample: Sample | None) -> Likelihood:

@@ -197,15 +197,16 @@ class Transform:
             self._sds[row], self._values[row] = sd, sd * sd
             return
         unit = entry.unit * (self._scale(self.table.parameters[row].target) if stretch is None else stretch)
-        power = POWER_OF_SD[entry.prior.scale]
+        power, growth = POWER_OF_SD[entry.prior.scale], exp(entry.offset.at(self.value))
         if row in self.parameterization.signed:
-            sd = self._bounded(row, None, None, 0.0, unit, np.sqrt)
+            sd = self._bounded(row, None, None, 0.0, unit, lambda value: np.sqrt(value) / growth)
             quantity = apply(Op.ABS, sd)
         else:
             size = {1: unit, 2: unit * unit, -2: 1 / (unit * unit)}[power]
-            quantity = self._bounded(row, *_bounds(entry.prior), 0.0, size, lambda value: value ** (power / 2))
+            quantity = self._bounded(row, *_bounds(entry.prior), 0.0, size, lambda value: value ** (power / 2) / growth)
             sd = quantity if power == 1 else sqrt(quantity) if power == 2 else 1 / sqrt(quantity)
         self.log_prior += 0.0 if entry.scaled else log_density(entry.prior, quantity)
+        sd = sd * growth
         self._sds[row], self._values[row] = sd, sd * sd
 
     def _funnel(self, funnel: Funnel) -> dict[int, Any]:
@@ -228,7 +229,8 @@ class Transform:
         if row in self._deviations:
             self._values[row] = self._deviations[row] + offset
             return
-        stretch = 1.0 if entry.offset.terms else self._scale(path.target) / self._scale(path.source)
+        is_plain = not entry.offset.terms and path.target in self.table.variance_rows
+        stretch = 1.0 if not is_plain else self._scale(path.target) / self._scale(path.source)
         self._set(row, self._bounded(row, *_bounds(entry.prior), offset, entry.unit * stretch))
 
     def _intercept(self, row: int) -> None:
@@ -254,7 +256,7 @@ class Transform:
 
     def _approximate_variance(self, node: Node) -> Any:
         """Return the variance given the covariates, as if no two causes covaried and no path led back."""
-        if node not in self._approximate_variances and node.name not in self.table.blocks[node.block].covariates:
+        if node not in self._approximate_variances and node in self.table.variance_rows:
             own = self._approximate_variances[node] = self.value(self.table.variance_rows[node])
             self._approximate_variances[node] = own + sum(
                 self.value(row) * self.value(row) * self._approximate_variance(path.source)
