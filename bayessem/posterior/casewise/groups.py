@@ -11,13 +11,15 @@ from bayessem.data.sample import Cases
 from bayessem.errors import BayesSEMError
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import Layout, draw_batches, layouts_of
+from bayessem.likelihoods.layout import Layout, draw_batches, layouts_of, spread_evenly
 from bayessem.likelihoods.projection import products_filled, projection_of
 from bayessem.posterior.datatree import SAMPLE, by_draw
 from bayessem.posterior.draws import MAX_STORED, Posterior
 from bayessem.spec.products import conditioned
 
 _TERMS_AT_ONCE = 10_000_000
+_REPLICATES_IN_ALL = 20_000_000  # simulated values, above which the draws are thinned
+_FEWEST_DRAWS = 400
 
 
 def _labels(indexes: list[Any]) -> Any:
@@ -90,13 +92,20 @@ def _outcomes(likelihood: Likelihood) -> Iterator[tuple[str, str, Any, Floats]]:
 
 @single_threaded_blas()
 def predictive_groups(
-    posterior: Posterior, likelihood: Likelihood, rng: np.random.Generator
+    posterior: Posterior, likelihood: Likelihood, rng: np.random.Generator, every_draw: bool = True
 ) -> tuple[xr.Dataset, xr.Dataset]:
-    """Return replicates and the data, with a variable for each outcome's observed values. Answers count from 0."""
+    """Return replicates and the data, with a variable for each outcome's observed values. Answers count from 0.
+
+    Unless `every_draw`, large data are replicated at only some draws, which keep their labels.
+    """
     likelihood.require("A predictive group", "simulate")
     outcomes, groups = list(_outcomes(likelihood)), likelihood.data.cases
     projection, labels = projection_of(likelihood.table, likelihood.data), _labels([cases.index for cases in groups])
-    _refuse_too_many(len(labels) * len(outcomes) * posterior.values[0].size, "predictive")
+    size, (chains, length) = len(labels) * len(outcomes), posterior.values.shape[1:]
+    wanted = length if every_draw else max(max(_REPLICATES_IN_ALL // size, _FEWEST_DRAWS) // chains, 1)
+    kept = spread_evenly(np.arange(length), wanted)
+    posterior = Posterior(posterior.spec, posterior.values[..., kept], {})
+    _refuse_too_many(size * posterior.values[0].size, "predictive")
     made = {name: np.empty((posterior.values[0].size, len(labels))) for name, *_ in outcomes}
     first = 0
     for layout, cases in zip(layouts_of(projection.table), groups, strict=True):
@@ -111,7 +120,8 @@ def predictive_groups(
     coords = {f"{key}_row": labels[rows] for _, key, rows, _ in outcomes}
     shape = *posterior.values.shape[1:], -1
     drawn = {key: ((f"{key}_row",), made.pop(name)[:, rows].reshape(shape)) for name, key, rows, _ in outcomes}
-    return by_draw(drawn, coords), xr.Dataset({key: (f"{key}_row", values) for _, key, _, values in outcomes}, coords)
+    observed = xr.Dataset({key: (f"{key}_row", values) for _, key, _, values in outcomes}, coords)
+    return by_draw(drawn, coords).assign_coords(draw=kept), observed
 
 
 def with_terms_by_outcome(group: xr.Dataset, likelihood: Likelihood) -> xr.Dataset:
