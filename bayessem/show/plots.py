@@ -100,6 +100,7 @@ def identification_figure(marginals: Sequence[Marginal]) -> Figure:
                     end - 2 * error, end + 2 * error, color=VERMILION, alpha=0.13, linewidth=0, label="± 2 SE"
                 )
         panel.set(xlim=(edges[0] - (edges[1] - edges[0]), edges[-1]), ylabel="density", yticks=[])
+        panel.locator_params(axis="x", nbins=4)  # ticks take much of the time to draw
         panel.set_xlabel(marginal.name, **PLAIN)
-        panel.set_title(marginal.status, color=STATUS_COLOURS[marginal.status], fontsize="medium")
+        panel.set_title(marginal.status, color=STATUS_COLOURS[marginal.status], fontsize="medium", y=1)
     return with_legend(figure, 4)
