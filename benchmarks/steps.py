@@ -4,6 +4,7 @@ python benchmarks/steps.py [WORKLOAD ...] [--steps STEP ...]
 """
 
 import argparse
+import gc
 import io
 import tempfile
 import warnings
@@ -30,6 +31,11 @@ def saved(fit):
         fit.save(Path(folder) / "fit.nc")
 
 
+def explored(fit):
+    with tempfile.TemporaryDirectory() as folder:
+        bs.explore(fit.model, Path(folder) / "page.html", seed=1, progress=False)
+
+
 PLAIN = "r_squared reliability effects scores measures residuals omitted_paths loo predictive_check sensitivity"
 STEPS = {
     "standardized": lambda fit: fit.summary(standardized=True),
@@ -41,6 +47,7 @@ STEPS = {
     "plot_predictive": lambda fit: drawn(fit.plot_predictive()),
     **{name: lambda fit, name=name: fit.add_groups(name) for name in GROUPS},
     "save": saved,
+    "explore": explored,
     "report": bs.Fit.report,
 }
 
@@ -70,10 +77,12 @@ def as_fitted(fit):
 
 def costs(text, data, options, steps):
     """Return the seconds of `Model`, a default `fit()` and `summary()`, and each step's cell of the table."""
+    gc.collect()
     fit, fitting = timed(lambda: bs.fit(text, data, seed=1, progress=False, **options))
     fitting += timed(fit.summary)[1]
     cells = []
     for name in steps:
+        gc.collect()  # or one step pays for the garbage of those before
         try:
             seconds = timed(lambda name=name: STEPS[name](as_fitted(fit)))[1]
         except bs.BayesSEMError:  # such as effects(), with no regression
