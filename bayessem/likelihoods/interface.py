@@ -159,14 +159,18 @@ class Likelihood(ABC):
         return self.sample
 
     def total(self, values: Floats) -> float:
-        """Return the log-likelihood at one set of values: minus infinity where they imply no distribution."""
+        return float(self.totals(values[:, None])[0])
+
+    def totals(self, values: Floats) -> Floats:
+        """Return the log-likelihood at (parameter, draw) values: minus infinity where they imply no distribution."""
         groups = zip(self.layouts, self.data.cases, strict=True)
         try:
             with np.errstate(invalid="ignore", divide="ignore"):
-                total = float(sum(self.casewise(layout, cases, values[:, None]).sum() for layout, cases in groups))
+                totals = np.sum([self.casewise(layout, cases, values).sum(axis=1) for layout, cases in groups], axis=0)
         except np.linalg.LinAlgError:
-            return -np.inf
-        return -np.inf if np.isnan(total) else total
+            halves = np.array_split(values, 2, axis=1)
+            return np.hstack([*map(self.totals, halves)]) if values.shape[1] > 1 else np.array([-np.inf])
+        return np.where(np.isnan(totals), -np.inf, totals)
 
     def total_information(self, values: Floats) -> Floats:
         """Return the (draw, independent row, independent row) Fisher information of all groups."""

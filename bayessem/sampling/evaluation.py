@@ -75,7 +75,7 @@ def best_fit(spec: Specification, parts: Sequence[Part], n: int, draws: Floats) 
     parameterization = Parameterization(signable_rows(spec), own_scales=False)
     with single_threaded_blas():
         draws = draws[:, np.argsort(-log_likelihoods(spec, parts, draws))]
-        points = np.array([coordinates_of(spec, parameterization, draw) for draw in draws.T[:20]])
+        points = np.ascontiguousarray(coordinates_of(spec, parameterization, draws[:, :20]).T)
         spreads = Density(spec, parts, parameterization, flat=True).margins.run(points.T).std(axis=1)
         density = Density(
             spec, parts, parameterization, (STIFF * np.where(spreads > 0, spreads, 1.0)).tolist(), flat=True

@@ -232,6 +232,8 @@ class ModeSearch:
             flipped = self._reflected(values, reflection)
             if np.sum(((flipped - goal) / units) ** 2) < np.sum(((values - goal) / units) ** 2):
                 values = flipped
+        if np.all(np.abs(values - goal) < 1e-3 * units):  # as after most starts
+            return True
         here, there = self._point(values), self._point(goal)
         lowest = min(self.optimizer.log_density(here), known.log_density) - VALLEY
         return all(
