@@ -112,15 +112,16 @@ class Analysis:
 
     @cached_property
     def ambiguity(self) -> Ambiguity | None:
-        if not self.is_assessed:
-            return None
-        null_space = self.null_space
-        if not may_have_alternatives(null_space.table, null_space.moments, bool(null_space.directions)):
+        if not (self.is_assessed and self._may_have_alternatives):
             return None
         with single_threaded_blas():
             return ambiguity_of(
-                self.posterior, null_space, self.likelihood, self._best, partial(as_stated, self.posterior.spec)
+                self.posterior, self.null_space, self.likelihood, self._best, partial(as_stated, self.posterior.spec)
             )
+
+    @cached_property
+    def _may_have_alternatives(self) -> bool:
+        return may_have_alternatives(self.null_space.table, self.null_space.moments, bool(self.null_space.directions))
 
     @property
     def solutions(self) -> pd.DataFrame:
@@ -130,7 +131,9 @@ class Analysis:
     @cached_property
     def is_unique(self) -> bool:
         """Whether it is proven, without a long search, that there is no second solution."""
-        return is_proven_unique(self.null_space.table, self.null_space.moments)
+        if self.null_space.table.outcomes:  # the search judged these as if they were normal
+            return is_proven_unique(self.null_space.table, self.null_space.moments)
+        return not (self.null_space.directions or self._may_have_alternatives)
 
     @cached_property
     def verdicts(self) -> list[Finding]:
@@ -188,7 +191,7 @@ class Analysis:
     def replicates(self, prior: bool, needs_cases: bool = False) -> list[Replicated]:
         return replicates_of(self.prior if prior else self.posterior, self.likelihood, self.seed, needs_cases)
 
-    def groups(self, name: str) -> dict[str, xr.Dataset]:
+    def groups(self, name: str, every_draw: bool = False) -> dict[str, xr.Dataset]:
         """Return one of ArviZ's optional groups, with any that it needs beside it."""
         if name == "log_likelihood":
             return {name: groups.log_likelihood_group(self.posterior, self.likelihood)}
@@ -200,7 +203,7 @@ class Analysis:
         if name == "prior":
             return {name: parameter_group(self.prior)}
         source = self.prior if name == "prior_predictive" else self.posterior
-        made, observed = groups.predictive_groups(source, self.likelihood, np.random.default_rng(self.seed))
+        made, observed = groups.predictive_groups(source, self.likelihood, np.random.default_rng(self.seed), every_draw)
         return {name: made, "observed_data": observed}
 
     def status_of(self, name: str) -> str:

@@ -478,7 +478,8 @@ class Fit[M](Shown):
     def add_groups(self, *names: str) -> xr.DataTree:
         """Add groups to `idata`, and return it.
 
-        They are `log_likelihood`, `log_prior`, `posterior_predictive`, `prior` and `prior_predictive`.
+        They are `log_likelihood`, `log_prior`, `posterior_predictive`, `prior` and `prior_predictive`. With large
+        data a predictive group holds only some of the draws, unless `log_likelihood` is there too, for `az.loo_pit`.
 
         Examples
         --------
@@ -490,9 +491,13 @@ class Fit[M](Shown):
             raise BayesSEMError(
                 f"There is no group '{name}'.{suggest(str(name), _GROUPS)} The groups are {listing(_GROUPS)}."
             )
-        for name in (name for name in names if name not in idata.children):
-            idata.update({key: xr.DataTree(group) for key, group in self.analysis.groups(name).items()})
-        if "log_likelihood" in idata.children and "posterior_predictive" in idata.children:
+        pair = ["log_likelihood", "posterior_predictive"]
+        pair *= {*pair} <= {*names, *idata.children} and not {*pair}.isdisjoint(names)
+        for name in (*names, *pair):
+            if name not in idata.children or (name in pair and idata[name].draw.size < idata["posterior"].draw.size):
+                made = self.analysis.groups(name, every_draw=name in pair)
+                idata.update({key: xr.DataTree(group) for key, group in made.items()})
+        if pair:
             idata["log_likelihood"] = with_terms_by_outcome(idata["log_likelihood"].dataset, self.analysis.likelihood)
         return idata
 
