@@ -16,7 +16,7 @@ from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNod
 from bayessem.likelihoods.layout import Layout, in_chunks, roots_of
 from bayessem.likelihoods.normal.information import Piece, normal_information
 from bayessem.likelihoods.normal.likelihood_ratio import LikelihoodRatio
-from bayessem.likelihoods.normal.missing import MissingPatterns
+from bayessem.likelihoods.normal.missing import MissingPatterns, complete_deviances
 from bayessem.likelihoods.normal.simulation import simulated
 from bayessem.spec.moments import as_array, implied_moments
 from bayessem.spec.table import Table
@@ -52,6 +52,8 @@ class NormalLikelihood(Likelihood):
         design, data = layout.design(cases), cases.take(layout.names)
         missing = MissingPatterns(np.isnan(data), np.ones(cases.n))
         batches = layout.batches(values, missing.cells)
+        if not missing.sets:
+            return -0.5 * np.vstack(list(complete_deviances(design, data, batches)))
         return -0.5 * np.vstack([missing.completed(data - design @ b.weights, b.within).deviances for b in batches])
 
     def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:

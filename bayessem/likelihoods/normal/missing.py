@@ -4,6 +4,7 @@ One inverse K of the whole covariance serves every pattern. A case's missing val
 inverse(K[m, m]). With them set to their conditional mean, the quadratic form equals that of the observed values.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
 from bayessem.data.sample import patterns_of
+from bayessem.likelihoods.layout import Normal
 
 LOG_TAU = float(np.log(2 * np.pi))
 
@@ -20,6 +22,20 @@ def inverse(cov: Floats) -> tuple[Floats, Floats]:
     """Return the inverses and the log determinants. A matrix that is not positive definite raises LinAlgError."""
     roots = np.diagonal(np.linalg.cholesky(cov), axis1=-2, axis2=-1)
     return 1 / cov if cov.shape[-1] == 1 else np.linalg.inv(cov), 2 * np.log(roots).sum(axis=-1)
+
+
+def complete_deviances(design: Floats, data: Floats, batches: Iterable[Normal]) -> Iterator[Floats]:
+    """Yield the (draw, case) deviances where nothing is missing, and so one product gives the whitened residuals."""
+    columns = np.hstack([design, data]).T
+    centre = np.append(0.0, columns[1:].mean(axis=1))  # so that large means cost no digits
+    columns = columns - centre[:, None]
+    for normal in batches:
+        root = np.linalg.cholesky(normal.within)
+        residuals = np.concatenate([-normal.weights.mT, np.broadcast_to(np.eye(data.shape[1]), root.shape)], axis=2)
+        residuals[..., 0] += residuals @ centre
+        whitened = np.linalg.solve(root, residuals) @ columns
+        constants = (LOG_TAU + 2 * np.log(np.diagonal(root, axis1=1, axis2=2))).sum(axis=1, keepdims=True)
+        yield np.einsum("dvc,dvc->dc", whitened, whitened) + constants
 
 
 def kinds_of(missing: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
