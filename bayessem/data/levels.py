@@ -1,0 +1,77 @@
+"""Clusters within clusters, and the predictors of random slopes."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayessem.data.sample import Cases
+from bayessem.errors import BayesSEMError, listing
+from bayessem.spec.options import Options
+from bayessem.spec.products import dependents
+from bayessem.spec.roles import roles_of
+from bayessem.syntax.levels import slope_of
+from bayessem.syntax.statements import Relation
+
+
+def nested(inner: pd.Categorical, outer: pd.Categorical, options: Options) -> tuple[pd.Categorical, pd.Categorical]:
+    """Return the inner and the outer clusters. A row that lacks either label has neither.
+
+    Classes are often numbered anew in each school, so an inner label means another cluster in each outer one.
+    """
+    known = (inner.codes >= 0) & (outer.codes >= 0)
+    codes, pairs = np.full(len(inner), -1), pd.MultiIndex.from_arrays([outer[known], inner[known]])
+    codes[known], pairs = pairs.factorize()
+    outers, inners = (pd.Index(np.asarray(pairs.get_level_values(k)), dtype=str) for k in range(2))
+    if outers.is_unique and not inners.is_unique:
+        raise BayesSEMError(
+            f"Each '{options.cluster}' lies within one '{options.subcluster}'. Name the innermost clusters first: "
+            f"cluster=['{options.cluster}', '{options.subcluster}']."
+        )
+    labels = inners if inners.is_unique else outers + "/" + inners
+    labels = labels if labels.is_unique else pd.Index(list(map(str, pairs)))
+    return pd.Categorical.from_codes(codes, labels), pd.Categorical.from_codes(
+        np.where(known, outer.codes, -1), outer.categories
+    )
+
+
+def _with_slopes(relations: Sequence[Relation]) -> list[Relation]:
+    """Return the relations of the blocks that have random slopes."""
+    blocks = {(r.group, r.level) for r in relations if slope_of(r)}
+    return [r for r in relations if (r.group, r.level) in blocks]
+
+
+def slope_predictors(relations: Sequence[Relation]) -> dict[str, list[str]]:
+    """Return each observed predictor of a random slope, with the observed variables that the slope bears on."""
+    within, found = _with_slopes(relations), dict[str, list[str]]()
+    observed = roles_of(within).observed
+    for r in (r for r in within if slope_of(r) and r.op == "~" and r.rhs.name in observed):
+        later = {r.lhs.name, *dependents(within, [r.lhs.name])[r.lhs.name], *found.get(r.rhs.name, ())}
+        found[r.rhs.name] = [name for name in observed if name in later]
+    return found
+
+
+def notes_on_levels(
+    relations: Sequence[Relation], groups: Sequence[Cases], incomplete: Sequence[str], options: Options
+) -> Iterator[str]:
+    for name, later in slope_predictors(relations).items():
+        if name in incomplete and not options.listwise:
+            yield (
+                f"A random slope multiplies the observed value of '{name}'. In rows where that is missing, what "
+                f"depends on it is left out too: {listing(later)}. This assumes that the chance of its being missing "
+                "does not depend on those."
+            )
+    if any(c.subclusters is not None and c.subclusters.categories.str.contains("/").all() for c in groups):
+        yield (
+            f"A value of '{options.subcluster}' that occurs in several of '{options.cluster}' counts as another "
+            "cluster in each. Crossed clusters are not supported."
+        )
+
+
+def check_nesting(cases: Cases, where: str) -> None:
+    """Refuse three levels that the clusters cannot tell apart."""
+    if cases.subclusters is not None and len(cases.at_level(2).first_rows) == len(cases.first_rows):
+        raise BayesSEMError(
+            f"Each cluster of level 3 holds a single one of level 2{where}, so the two levels are the same. "
+            "Fit two levels, or check the columns in cluster=."
+        )
