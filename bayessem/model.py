@@ -91,6 +91,7 @@ class Model(Shown):
         Maps an outcome to its floor and its ceiling. `None` is an open end.
     cluster
         The column of clusters. With no `level:` blocks in the text, they are a survey's, and widen the intervals.
+        For three levels, two columns with the innermost first: `["class", "school"]`.
     sampling_weights
         The column of a survey's weights. The posterior is then weighted, and its spread allows for the weights.
     missing
@@ -140,7 +141,7 @@ class Model(Shown):
         link: Literal["probit", "logit"] | Mapping[str, str] = "probit",
         family: Mapping[str, str | Mapping[str, Sequence[Any]]] | None = None,
         censored: Mapping[str, tuple[float | None, float | None]] | None = None,
-        cluster: str | None = None,
+        cluster: Names = None,
         sampling_weights: str | None = None,
         missing: str = "fiml",
         na_values: Any = None,
@@ -514,7 +515,7 @@ class Model(Shown):
         values: Mapping[str, float] | None = None,
         seed: int | None = None,
         *,
-        cluster_size: int | None = None,
+        cluster_size: int | Sequence[int] | None = None,
     ) -> pd.DataFrame:
         """Return `n` complete rows made from the model.
 
@@ -527,6 +528,7 @@ class Model(Shown):
             covariances 0.3 (less in an incomplete set), intercepts 0, and thresholds spread evenly.
         cluster_size
             By default the data's sizes, or 10. Covariates, too, come from the data, or else are standard normal.
+            With three levels it may be a pair: the rows in a cluster, and the clusters in an outer one (by default 5).
 
         Examples
         --------

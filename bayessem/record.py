@@ -86,6 +86,8 @@ class ModelRecord:
 
     def linear_table(self, purpose: str) -> Table:
         """Return the table, if each outcome or its latent response is normal, as the textbooks' algebra assumes."""
+        if self.table.slopes or self.table.depth == 3:
+            raise BayesSEMError(f"{purpose} is not supported with random slopes or three levels. Use identify().")
         for name, outcome in self.table.outcomes.items():
             if not outcome.traits.is_latent_normal:
                 raise BayesSEMError(
@@ -112,9 +114,7 @@ class ModelRecord:
             other, notes=other.notes + made.notes, lineage=made.lineage, centred=self.centred or step == "center"
         )
 
-    def simulated(
-        self, values: Sequence[float], n: Any, cluster_size: int | None, rng: np.random.Generator
-    ) -> pd.DataFrame:
+    def simulated(self, values: Sequence[float], n: Any, cluster_size: Any, rng: np.random.Generator) -> pd.DataFrame:
         sizes = group_sizes(n, self.design.groups, self.sample)
         return simulate_frame(self.likelihood, self.options, values, sizes, cluster_size, rng)
 

@@ -23,7 +23,7 @@ def test_an_unknown_name_is_pointed_at(holzinger):
     [
         ('efa("e")*f + efa("e")*g =~ x1 + x2 + x3', "efa()"),
         ("f <~ x1 + x2", "<~"),
-        ('x1 ~ rv("s")*x2', "rv()"),
+        ('x1 ~ rv("s")*x2', "level: 2"),
         ("x1 ~*~ x1", "~*~"),
         ("x1 ~ a*x2 + b*x3\na*b == 1", "non-linear"),
         ("x1 ~ a*x2 + b*x3\nab := a*b\nab == 1", "non-linear"),

@@ -59,7 +59,12 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--missing", default="fiml", help="fiml uses incomplete rows, and listwise drops them")
     parser.add_argument("--encoding", metavar="NAME", help="a text file's code page, such as cp1251")
     parser.add_argument("--group", metavar="COLUMN[=A,B]", help="the column of groups, and perhaps their order")
-    parser.add_argument("--cluster", metavar="COLUMN", help="the column of clusters")
+    parser.add_argument(
+        "--cluster",
+        action="append",
+        metavar="COLUMN",
+        help="the column of clusters; twice for three levels, the innermost first",
+    )
     parser.add_argument("--sampling-weights", metavar="COLUMN", help="the column of a survey's weights")
     for name, text in _LISTS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", nargs="+", action="extend", metavar="NAME", help=text)
@@ -115,10 +120,11 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
         raise BayesSEMError("--prior names one key twice. Keep one.")
     options = {
         name: getattr(arguments, name)
-        for name in (*_SWITCHES, *_LISTS, "defaults", "fixed_x", "missing", "cluster", "wiggle_sd", "encoding")
+        for name in (*_SWITCHES, *_LISTS, "defaults", "fixed_x", "missing", "wiggle_sd", "encoding")
     }
     return options | {
         "priors": dict(arguments.prior),
+        "cluster": arguments.cluster[0] if len(arguments.cluster or ()) == 1 else arguments.cluster,
         "sampling_weights": arguments.sampling_weights,
         "group": _with_lists([arguments.group]) if "=" in (arguments.group or "") else arguments.group,
         "ordered": True if arguments.ordered == [] else _with_lists(arguments.ordered or []),

@@ -26,7 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--replications", type=int, default=200, help="data sets of each size (default: 200)")
     parser.add_argument("--fitted", metavar="MODEL", help="the model to fit, if it is not the true one")
     parser.add_argument("--data", metavar="FILE", help="data that lend their covariates, groups and clusters")
-    parser.add_argument("--cluster-size", type=int, metavar="ROWS", help="the rows in each cluster")
+    parser.add_argument(
+        "--cluster-size",
+        type=_sizes,
+        metavar="ROWS[,CLUSTERS]",
+        help="the rows in each cluster, and the clusters in an outer one",
+    )
     parser.add_argument(
         "--gaps", type=float, metavar="SHARE", help="the share of each outcome's values to make missing"
     )
@@ -81,6 +86,10 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
             raise BayesSEMError(f"--{name} would overwrite '{given}', which the study uses. Choose another name.")
         if given.lower().endswith(".docx"):
             from_extra("docx", "word", "A Word table")
+
+
+def _sizes(text: str) -> int | list[int]:
+    return list(map(int, text.split(","))) if "," in text else int(text)
 
 
 def _cluster(address: str | None) -> Any:

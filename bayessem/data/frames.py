@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from bayessem.data.columns import (
     require_known,
     without_marks,
 )
+from bayessem.data.levels import check_nesting, nested, notes_on_levels, slope_predictors
 from bayessem.data.outcomes import checked_values, notes_on_shapes, predictor_columns
 from bayessem.data.sample import Cases, Sample, filled
 from bayessem.data.surveys import Survey
@@ -59,6 +60,7 @@ class Decoded:
     survey: Survey
     coefficients: Mapping[str, Floats]  # of `column()`, with the mean where missing
     notes: Sequence[str]
+    subclusters: pd.Categorical | None
 
     def values(self, names: Sequence[str], rows: NDArray[np.intp]) -> Floats:
         return np.array([self.columns[name][rows] for name in names]).T
@@ -69,7 +71,9 @@ class Decoded:
         for name in (name for name in names if name in self.outcomes):
             columns.update(predictor_columns(columns[name], self.outcomes[name], name in self.dependents))
         columns |= {name: column[rows] for name, column in self.coefficients.items()}
-        return Cases(tuple(columns), np.column_stack(list(columns.values())), self.index[rows], clusters, rows)
+        cases = Cases(tuple(columns), np.column_stack(list(columns.values())), self.index[rows], clusters, rows)
+        inner = self.subclusters
+        return cases if inner is None else replace(cases, subclusters=inner[rows].remove_unused_categories())
 
     def levels(self, kind: str) -> dict[str, tuple[Any, ...]]:
         return {name: outcome.levels for name, outcome in self.outcomes.items() if outcome.traits.values == kind}
@@ -84,16 +88,18 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
         raise BayesSEMError("The data have no rows. Check how they were read or filtered, or leave data out.")
     if options.cluster and decoded.clusters is not None:
         refuse_look_alikes(options.cluster, decoded.clusters.categories, "number the clusters")
+    if options.subcluster and decoded.subclusters is not None:
+        refuse_look_alikes(options.subcluster, decoded.subclusters.categories, "number the clusters")
     labels = ordered_groups(list(decoded.groups.categories), options)
     dropped = Counter({f"no value of '{options.group}'": int(decoded.groups.isna().sum())})
-    groups = []
+    groups, predictors = [], list(slope_predictors(statements.relations))
     for label, roles in zip(labels or [""], roles_by_group(statements, labels, options), strict=True):
         names, where = names_in(roles), in_group(label)
         rows = decoded.survey.sampled(np.flatnonzero(decoded.groups == label), dropped)
         kept = usable_rows(decoded, rows, roles, options, dropped)
         if not len(kept):
             _refuse_empty(names, decoded.values(names, rows), where)
-        groups.append(decoded.survey.added_to(_checked(decoded.cases(names, kept), roles, where), where))
+        groups.append(decoded.survey.added_to(_checked(decoded.cases(names, kept), roles, where, predictors), where))
     with_missing = frozenset(
         name for c in groups for name in np.array(c.columns)[np.isnan(c.values).any(axis=0)].tolist()
     )
@@ -116,6 +122,8 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
         for name, later in decoded.dependents.items()
         if name in missing and later and not options.listwise
     ]
+    lacking = [name for name in predictors if np.isnan(decoded.columns[name]).any()]
+    notes += notes_on_levels(statements.relations, groups, lacking, options)
     notes += (*notes_on_reading(frame, statements), *notes_on_normal_outcomes(decoded, statements, options))
     design = Design(labels, decoded.levels("ordinal"), with_missing, levels=decoded.levels("nominal"))
     return Sample(tuple(groups), design, scales, tuple(notes), frame.index)
@@ -145,7 +153,7 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
     variables, latents = observed_variables(statements.relations), roles_of(statements.relations).latents
     for variable in variables.values():
         require_known(variable, frame.columns, latents)
-        if variable.name in (options.group, options.sampling_cluster, options.cluster):
+        if variable.name in (options.group, options.sampling_cluster, options.subcluster, options.cluster):
             raise variable.span.error(
                 f"'{variable.name}' labels the groups or clusters, so it cannot be a variable too."
             )
@@ -177,26 +185,37 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
     numbers, notes = numbers | given, list(leave_out_unplaced(columns, given, statements.relations))
     coefficients = {coefficient_column(name): filled(own[:, None])[:, 0] for name, own in given.items()}
     dependents = dict(predicting_by_value(statements.relations, outcomes))
-    for name, later in dependents.items():
+    for name, later in (*dependents.items(), *slope_predictors(statements.relations).items()):
         columns |= {other: np.where(np.isnan(columns[name]), np.nan, columns[other]) for other in later}
     one_group = pd.Categorical.from_codes(np.zeros(len(frame), dtype=np.int8), [""])
     groups = labels_in(cells[options.group]) if options.group else one_group
     clusters = labels_in(cells[options.cluster]) if options.cluster else None
+    inner = labels_in(cells[options.subcluster]) if options.subcluster else None
+    labelled = [
+        (None if options.group_labels else options.group, groups),
+        (options.cluster, clusters),
+        (options.subcluster, inner),
+    ]
+    if inner is not None and clusters is not None:
+        inner, clusters = nested(inner, clusters, options)
     for product, name in missing_with_products(statements.relations):
         column = pd.Series(columns[product])
         at = {relation.level for relation in statements.relations if relation.rhs.name == product}
         if clusters is not None and statements.relations[0].level not in at:
-            column = column.groupby(clusters.codes).transform("first")  # one row may give its cluster's value
+            codes = (clusters if inner is None else inner).codes
+            column = column.groupby(codes).transform("first")  # one row may give its cluster's value
         columns[name] = np.where(column.isna(), np.nan, columns[name])
     if EVERY_COLUMN not in options.keep_codes:
         for name in (name for name in numbers if name not in options.keep_codes):
             values = numbers[name] if clusters is None else _once_in_each(clusters, numbers[name])
             screen.add(name, values, suspects_for(outcomes.get(name)))
-        for own, labels in ((None if options.group_labels else options.group, groups), (options.cluster, clusters)):
+        for own, labels in labelled:
             if own and labels is not None and own not in options.keep_codes:  # any positive number may be a label
                 screen.add(own, _as_numbers(labels.categories, labels.codes), NEGATIVE_CODES)
     survey = Survey.of(cells, options, screen)
-    return Decoded(columns, outcomes, dependents, groups, clusters, frame.index, marked, survey, coefficients, notes)
+    return Decoded(
+        columns, outcomes, dependents, groups, clusters, frame.index, marked, survey, coefficients, notes, inner
+    )
 
 
 def _once_in_each(clusters: pd.Categorical, values: Floats) -> Floats:
@@ -272,7 +291,7 @@ def usable_rows(
 
 
 def _unusable(missing: Mask, unclustered: Mask, roles: Sequence[Roles], options: Options) -> Iterator[tuple[str, Mask]]:
-    yield f"no value of '{options.cluster}'", unclustered
+    yield f"no value of '{options.cluster}'" + f" or '{options.subcluster}'" * bool(options.subcluster), unclustered
     yield "nothing observed", missing.all(axis=1)
     if options.listwise:
         yield "a missing value (missing='listwise')", missing.any(axis=1)
@@ -291,20 +310,26 @@ def _refuse_empty(names: Sequence[str], values: Floats, where: str) -> None:
     )
 
 
-def _checked(cases: Cases, roles: Sequence[Roles], where: str) -> Cases:
+def _checked(cases: Cases, roles: Sequence[Roles], where: str, with_slopes: Sequence[str]) -> Cases:
     within = roles[0].observed
     check_spread(within, cases.take(within) if cases.columns != within else cases.values, where)
-    if len(roles) > 1:
-        check_split(cases, [name for name in roles[1].observed if name in within], where)
-    if upper := spread_upper(cases, roles, where):
-        check_spread(upper, by_cluster(cases, upper), where)
+    check_nesting(cases, where)
+    for level, own in enumerate(roles[1:], 2):
+        names = (*own.observed, *with_slopes) if level == 2 else own.observed
+        check_split(
+            cases.at_level(level), [name for name in names_in(roles[: level - 1]) if name in names], where, level
+        )
+    for level, upper in spread_upper(cases, roles, where).items():
+        check_spread(upper, by_cluster(cases.at_level(level), upper), where)
     return cases
 
 
-def spread_upper(cases: Cases, roles: Sequence[Roles], where: str) -> list[str]:
-    """Spread a value of the second level that one row gives to its whole cluster. Return those variables."""
-    upper = [name for name in names_in(roles) if name not in roles[0].observed]
-    if upper and cases.n:
-        check_upper(cases, upper, where)
-        cases.values[:, [cases.columns.index(name) for name in upper]] = by_cluster(cases, upper)[cases.codes]
-    return upper
+def spread_upper(cases: Cases, roles: Sequence[Roles], where: str) -> dict[int, list[str]]:
+    """Spread a higher level's value that one row gives to its whole cluster. Return those variables, by level."""
+    found = {}
+    for level, own in enumerate(roles[1:], 2):
+        if (upper := [name for name in own.observed if name not in names_in(roles[: level - 1])]) and cases.n:
+            check_upper(units := cases.at_level(level), upper, where, level)
+            cases.values[:, [cases.columns.index(name) for name in upper]] = by_cluster(units, upper)[units.codes]
+            found[level] = upper
+    return found

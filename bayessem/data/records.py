@@ -45,6 +45,8 @@ def sample_record(sample: Sample) -> tuple[Record, Arrays]:
                 record["psus"], own["psus"] = list(group.psus.categories), group.psus.codes
             if group.clusters is not None:
                 record["clusters"], own["clusters"] = list(group.clusters.categories), group.clusters.codes
+            if group.subclusters is not None:
+                record["subclusters"], own["subclusters"] = list(group.subclusters.categories), group.subclusters.codes
         groups.append(record)
         arrays |= {f"{name}_{number}": array for name, array in own.items() if array is not None}
     if sample.index is not None:
@@ -69,6 +71,8 @@ def sample_from(record: Record, arrays: Arrays, scales: Scales) -> Sample:
         labels, positions = group.get("clusters"), arrays[f"positions_{k}"]
         clusters = None if labels is None else pd.Categorical.from_codes(arrays[f"clusters_{k}"], labels)
         cases = Cases(columns, arrays[f"values_{k}"], index[positions], clusters, positions)
+        if inner := group.get("subclusters"):
+            cases = replace(cases, subclusters=pd.Categorical.from_codes(arrays[f"subclusters_{k}"], inner))
         psus = pd.Categorical.from_codes(arrays[f"psus_{k}"], group["psus"]) if "psus" in group else None
         groups.append(replace(cases, weights=arrays.get(f"weights_{k}"), psus=psus))
     design = Design(**fields_from(record["design"], incomplete=frozenset(record["design"]["incomplete"])))

@@ -1,7 +1,7 @@
 """The data that a model is fitted to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,6 +29,7 @@ class Cases:
     positions: NDArray[np.intp] | None = None  # of these rows in `Sample.index`, whose labels may repeat
     weights: NDArray[np.float64] | None = None  # a survey's, with a mean of 1
     psus: pd.Categorical | None = None  # a survey's clusters, which the model does not describe
+    subclusters: pd.Categorical | None = None  # with three levels, those of level 2; `clusters` are the outermost
 
     @property
     def counts(self) -> NDArray[np.float64]:
@@ -48,6 +49,11 @@ class Cases:
     def first_rows(self) -> NDArray[np.intp]:
         """The first row of each cluster."""
         return np.unique(self.codes, return_index=True)[1]
+
+    def at_level(self, level: int | None) -> "Cases":
+        """Return the same rows with this level's units as their clusters. At level 1, each row is its own."""
+        inner = self.clusters if self.subclusters is None else self.subclusters
+        return replace(self, clusters={2: inner, 3: self.clusters}.get(level or 1), subclusters=None)
 
     def cluster_means(self, values: NDArray[Any]) -> NDArray[np.float64]:
         sums = [np.bincount(self.codes, column) for column in values.T]
@@ -75,7 +81,8 @@ class Cases:
         """Return the cases, or the whole clusters, with these numbers, in the data's order."""
         rows = np.isin(self.codes, units)
         clusters = None if self.clusters is None else self.clusters[rows].remove_unused_categories()
-        return Cases(self.columns, self.values[rows], self.index[rows], clusters)
+        inner = None if self.subclusters is None else self.subclusters[rows].remove_unused_categories()
+        return Cases(self.columns, self.values[rows], self.index[rows], clusters, subclusters=inner)
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,11 +43,12 @@ def _levels_of(group: Cases | SampleMoments) -> list[Moments]:
         return [Moments(group.columns, group.size, mean, group.cov)]
     if group.clusters is None:
         return [_moments(group.columns, group.values)]
-    missing = np.isnan(group.values)
+    inner, missing = group.at_level(2), np.isnan(group.values)
     with np.errstate(invalid="ignore"):
-        means = group.cluster_means(np.where(missing, 0.0, group.values)) / group.cluster_means(~missing)
-    between = _moments(group.columns, means)
-    return [_moments(group.columns, group.values - means[group.codes] + between.mean), between]
+        means = inner.cluster_means(np.where(missing, 0.0, group.values)) / inner.cluster_means(~missing)
+    outer = None if group.subclusters is None else group.clusters[inner.first_rows]
+    higher = _levels_of(Cases(group.columns, means, group.index[inner.first_rows], outer))
+    return [_moments(group.columns, group.values - means[inner.codes] + higher[-1].mean), *higher]
 
 
 def _moments(columns: tuple[str, ...], values: Floats, least: float = 1e-14) -> Moments:

@@ -109,7 +109,8 @@ def _diagram(table: Table, marks: Mapping[int, Mark], group: str | None, interce
     if sum(len(panel.paths) + len(panel.covariances) for panel in panels) > MAX_ARROWS:
         raise BayesSEMError(f"The diagram would have over {MAX_ARROWS:,} arrows, the limit. Draw one group, or a part.")
     drawings = list(map(drawing_of, panels))
-    stacks = [tiled([[upper], [lower]]) for lower, upper in batched(drawings, 2)] if table.has_levels else drawings
+    levels = batched(drawings, table.depth)
+    stacks = [tiled([[own] for own in reversed(stack)]) for stack in levels] if table.has_levels else drawings
     whole = tiled(list(batched(stacks, 2)))
     notes = [
         *notes,

@@ -1,6 +1,6 @@
 """Flat directions that only change a latent variable's unit or origin."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -38,6 +38,7 @@ def open_conventions(null_space: NullSpace) -> list[Convention]:
             for row, form in enumerate(table.forms)
             if form.copied_row != row
         ]
+        conditions += ([change.get(node, 0) for node in nodes] for change in _of_slopes(table, kind))
         for weights in (
             finite_field.null_space(conditions, len(nodes)) if nodes and (kind == "scale" or table.has_means) else ()
         ):
@@ -49,6 +50,16 @@ def open_conventions(null_space: NullSpace) -> list[Convention]:
                 involved = tuple(node for node, weight in zip(nodes, weights, strict=True) if weight != 0)
                 found.append(Convention(kind, involved, direction))
     return found
+
+
+def _of_slopes(table: Table, kind: str) -> Iterator[dict[Node, Any]]:
+    """Yield sums that must be zero. A random slope has its path's unit, and its origin is no convention."""
+    one = finite_field.element(1)
+    for _, p in table.slopes:
+        for part in table.parts_of(Node(p.block + 1, str(p.slope))):
+            yield from (
+                [{part: one, p.source: one, p.target: -one}] if kind == "scale" else [{part: one}, {p.source: one}]
+            )
 
 
 def _rescalings(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
@@ -69,9 +80,6 @@ def _shifts(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
         {p.target: finite_field.element(1)} if p.op in ("~1", "|") else {} for p in table.parameters
     ]
     for row, path in table.paths if table.has_means else ():
-        target = path.target
-        if table.blocks[target.block].level == 1 and target.name in table.blocks[target.block + 1].observed:
-            target = Node(target.block + 1, target.name)
-        change = changes[table.intercept_rows[target]]
+        change = changes[table.intercept_rows[table.parts_of(path.target)[-1]]]
         change[path.source] = change.get(path.source, 0) - values[row]
     return changes

@@ -121,8 +121,8 @@ class Step:
         table, p = self._table, self._table.parameters[row]
         if p.kind == "loadings":
             return p.is_path
-        if table.blocks[p.block].level == 1 and len(table.at_all_levels(p.target)) > 1:
-            return False  # its intercept is that of level 2
+        if table.at_all_levels(p.target)[-1] != p.target:
+            return False  # its intercept is that of the highest level
         outcome = table.outcome_of.get(p.lhs)
         nodes = [Node(p.block, name) for name in (outcome.own if outcome else (p.lhs,))]
         if not any(path.op == "=~" and not path.small for n in nodes for _, path in table.paths_to.get(n, ())):

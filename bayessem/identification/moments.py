@@ -54,7 +54,7 @@ def observable_moments(table: Table, sample: Sample | None = None) -> list[Momen
         for i, name in enumerate(names):
             node = Node(number, name)
             first, *slopes = designs[name]
-            if table.has_means and not (block.level == 1 and name in table.blocks[number + 1].observed):
+            if table.has_means and node == table.parts_of(node)[-1]:
                 moments += [
                     Moment("mean", node, design=first, row=row) for row in table.threshold_rows.get(node, [None])
                 ]
@@ -76,8 +76,9 @@ def _covered(
     """Return which pairs have a covariance to offer, and narrow the `designs` of variables with too few rows."""
     block = table.blocks[number]
     seen, design = ~np.isnan(cases.take(block.observed)), with_constant(cases.take(block.covariates))
-    if block.level == 2:
-        seen, design = cases.cluster_means(seen) > 0, design[cases.first_rows]
+    if block.level in (2, 3):
+        units = cases.at_level(block.level)
+        seen, design = units.cluster_means(seen) > 0, design[units.first_rows]
     spare, spans = seen.sum(axis=0), {}
     for place, name in enumerate(block.observed):
         columns = [0, *(1 + block.covariates.index(covariate) for covariate in covariates[name])]
@@ -145,6 +146,6 @@ def raw_moment(table: Table, moment: Moment, values: Sequence[Any], implied: Seq
         return implied[block].cov[name].get(moment.other, 0) if moment.row is None else values[moment.row]
     mean = implied[block].mean[name]
     total = sum(mean[key] if w == 1 else number(exact(w)) * mean[key] for key, w in moment.design if key in mean)
-    if moment.kind == "mean" and table.blocks[block].level == 2:
-        total = total + implied[block - 1].mean.get(name, {}).get(None, 0)
+    for part in table.below(moment.node) if moment.kind == "mean" else ():
+        total = total + implied[part.block].mean[name].get(None, 0)
     return total if moment.row is None else values[moment.row] - total

@@ -102,7 +102,7 @@ def as_for_lavaan(draft: Draft) -> list[Step]:
     passed_on = {*table.latents, *Patterns(table).sole_indicators.values()}
     for node, row in bare.variance_rows.items():
         if bare.constants.get(row) == 0 and bare.parameters[row].span is None:
-            is_measured = node not in passed_on and table.blocks[node.block].level != 2
+            is_measured = node not in passed_on and table.blocks[node.block].level in (None, 1)
             if is_measured or not bare.paths_to[node]:  # nobody means to leave out such a variance
                 return []
     added = (row for row, p in table.of_kind("variances", "covariances") if p.name not in free)
@@ -190,7 +190,9 @@ def _related(patterns: Patterns) -> Iterator[tuple[float, list[int]]]:
         waves.setdefault((item.block, without_digits(item)), []).append(table.variance_rows[item])
     yield from ((1.05, rows) for rows in waves.values() if len(rows) > 2)
     for row, p in table.paths if table.has_levels else ():
-        if table.blocks[p.block].level == 1 and (between := table.find(p.stem + table.blocks[p.block + 1].suffix)):
+        if table.blocks[p.block].level != table.depth and (
+            between := table.find(p.stem + table.blocks[p.block + 1].suffix)
+        ):
             yield 1.25, [row, between]
 
 

@@ -136,12 +136,14 @@ def spread_evenly(values: NDArray[Any], count: int) -> NDArray[Any]:
 
 
 def covariate_moments(table: Table, sample: Sample, number: int) -> tuple[Floats, Floats]:
-    """Return the means and the covariance (divisor n) of a block's fixed covariates. Level 2 counts clusters."""
+    """Return the means and the covariance (divisor n) of a block's fixed covariates. Higher levels count clusters."""
     block, group = table.blocks[number], sample.groups[table.group_of(number)]
     if isinstance(group, SampleMoments):
         root = group.root(block.covariates)
         return root[0, 1:] / np.sqrt(group.n), root[1:, 1:].T @ root[1:, 1:] / group.n
-    rows = group.take(block.covariates)[group.first_rows if block.level == 2 else slice(None)]
+    rows = group.take(block.covariates)[
+        group.at_level(block.level).first_rows if block.level in (2, 3) else slice(None)
+    ]
     shifted = rows - rows[0]  # which makes a constant's variance exactly zero
     deviations = shifted - shifted.mean(axis=0)
     return rows.mean(axis=0), deviations.T @ deviations / len(rows)

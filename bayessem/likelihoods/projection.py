@@ -13,7 +13,7 @@ from bayessem.arrays import Floats
 from bayessem.data.sample import Cases, Sample, SampleMoments, filled, with_constant
 from bayessem.likelihoods.layout import covariate_moments
 from bayessem.spec.products import upstream_of, without_product_rows
-from bayessem.spec.table import Parameter, Table, kind_of
+from bayessem.spec.table import Node, Parameter, Table, kind_of
 from bayessem.syntax.statements import Operator
 
 
@@ -82,11 +82,14 @@ def _at_level(table: Table, cases: Cases, number: int, names: Sequence[str]) -> 
     values = cases.take(names)
     if not table.has_levels:
         return values
+    level = table.blocks[number].level or 1
+    own, above = cases.at_level(level), cases.at_level(level + 1)
     with np.errstate(invalid="ignore"):
-        means = cases.cluster_means(np.nan_to_num(values)) / cases.cluster_means(~np.isnan(values))
-    if table.blocks[number].level == 2:
-        return means
-    return values - np.where(np.isin(names, table.blocks[number + 1].observed), means[cases.codes], 0.0)
+        means, centres = (
+            c.cluster_means(np.nan_to_num(values)) / c.cluster_means(~np.isnan(values)) for c in (own, above)
+        )
+    is_split = [table.parts_of(Node(number, name))[-1].block > number for name in names]
+    return means - np.where(is_split, centres[above.codes[own.first_rows]], 0.0)
 
 
 def products_filled(table: Table, sample: Sample) -> Sample:

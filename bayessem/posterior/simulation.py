@@ -1,5 +1,6 @@
 """Data made up from a model."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 from typing import Any
@@ -17,7 +18,7 @@ from bayessem.spec.products import refuse_unsupported_products, upstream_of
 from bayessem.spec.table import Table
 from bayessem.spec.values import values_by_row
 
-CLUSTER_SIZE = 10
+CLUSTER_SIZES = 10, 5  # the rows in a cluster, and the clusters in an outer one
 MAX_CELLS = 500_000_000
 
 
@@ -73,7 +74,7 @@ def simulate_frame(
     options: Options,
     values: Sequence[float],
     sizes: Sequence[int],
-    cluster_size: int | None,
+    cluster_size: Any,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     table, sample = likelihood.table, likelihood.sample
@@ -81,53 +82,60 @@ def simulate_frame(
     if sum(sizes) * len(table.variance_rows) / len(sizes) > MAX_CELLS:
         raise BayesSEMError(f"So many rows would hold over {MAX_CELLS:,} values, the limit. Simulate fewer at a time.")
     if cluster_size is not None and not table.has_levels:
-        raise BayesSEMError("cluster_size needs a model with two levels. Leave it out.")
+        raise BayesSEMError("cluster_size needs a model with levels. Leave it out.")
     refuse_unsupported_products(table)
     known = {node.name for node in table.paths_to}
     for name in upstream_of(table) if sample else ():
         for part in set(table.products[name]) - known:
             raise BayesSEMError(f"Simulating {name} needs '{part}', which the model lacks. Add the term 0*{part}.")
-    frames, clusters_so_far = [], 0
+    frames, so_far = [], Counter[str]()
     borrows = table.has_levels or any(block.covariates for block in table.blocks)
     for layout, size in zip(likelihood.layouts, sizes, strict=True):
         cases = _new_cases(
             layout, sample.cases[layout.position] if sample and borrows else None, size, cluster_size, rng
         )
-        drawn, codes = likelihood.simulate(layout, cases, np.array(values)[:, None], rng), cases.codes
+        drawn = likelihood.simulate(layout, cases, np.array(values)[:, None], rng)
         columns = {name: column[0] for name, column in drawn.items()}
         made = [name for name, factors in table.products.items() if set(factors) <= set(columns)]
         frame = pd.DataFrame(likelihood.as_data({name: own for name, own in columns.items() if name not in made}))
         if options.group:
             frame[options.group] = layout.blocks[0].group
-        if options.cluster:
-            frame[options.cluster] = codes + clusters_so_far + 1
-            clusters_so_far += int(codes.max()) + 1
+        for level, column in enumerate(filter(None, (options.subcluster, options.cluster)), 2):
+            frame[column] = cases.at_level(level).codes + so_far[column] + 1
+            so_far[column] = int(frame[column].max())
         frames.append(frame)
     return pd.concat(frames, ignore_index=True)
 
 
-def _new_cases(
-    layout: Layout, cases: Cases | None, n: int, cluster_size: int | None, rng: np.random.Generator
-) -> Cases:
+def _new_cases(layout: Layout, cases: Cases | None, n: int, cluster_size: Any, rng: np.random.Generator) -> Cases:
     """Return the covariates and the clusters of n new cases. With no data, covariates are standard normal."""
-    rows, codes = _resampled(cases, n, cluster_size, rng)
-    clusters = pd.Categorical(codes) if layout.table.has_levels else None
+    rows, *codes = _resampled(cases, n, cluster_size, layout.table.depth, rng)
+    clusters, inner = (*map(pd.Categorical, reversed(codes)), None, None)[:2]
     if cases is not None:
-        return Cases(cases.columns, cases.values[rows], pd.RangeIndex(n), clusters)
+        return Cases(cases.columns, cases.values[rows], pd.RangeIndex(n), clusters, subclusters=inner)
     parts = (part for name in (*layout.names, *layout.covariates) for part in layout.table.products.get(name, ()))
     names = tuple(dict.fromkeys([*layout.covariates, *(part for part in parts if part not in layout.names)]))
-    return Cases(names, rng.normal(size=(len(names), n)).T, pd.RangeIndex(n), clusters)
+    return Cases(names, rng.normal(size=(len(names), n)).T, pd.RangeIndex(n), clusters, subclusters=inner)
 
 
-def _resampled(cases: Cases | None, n: int, cluster_size: int | None, rng: np.random.Generator) -> tuple[Any, Any]:
-    """Return the data's row that lends each new row its covariates, and each new row's cluster."""
+def rows_in_clusters(cluster_size: Any, depth: int) -> list[int]:
+    """Return the number of rows in a cluster of each level above the first."""
+    given = [] if cluster_size is None else cluster_size if isinstance(cluster_size, list | tuple) else [cluster_size]
+    if len(given) >= max(depth, 2):
+        raise BayesSEMError(f"cluster_size takes one number, or two for three levels, not {cluster_size!r}.")
+    sizes = [*(whole_number("cluster_size", size, 1) for size in given), *CLUSTER_SIZES[len(given) :]]
+    return np.cumprod(sizes[: depth - 1], dtype=int).tolist()
+
+
+def _resampled(cases: Cases | None, n: int, cluster_size: Any, depth: int, rng: np.random.Generator) -> list[Any]:
+    """Return the data's row that lends each new row its covariates, and each new row's cluster at each level."""
     if cases is None or cases.clusters is None or cluster_size is not None:
-        size = CLUSTER_SIZE if cluster_size is None else whole_number("cluster_size", cluster_size, 1)
         rows = np.arange(n) if cases is None or cases.n == n else rng.integers(cases.n, size=n)
-        return rows, np.arange(n) // size
-    codes = cases.codes
+        return [rows, *(np.arange(n) // size for size in rows_in_clusters(cluster_size, depth))]
+    codes, inner = cases.codes, [cases.at_level(2).codes] * (depth == 3)
     if n == cases.n:
-        return np.arange(n), codes
+        return [np.arange(n), *inner, codes]
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     picked = [members[cluster] for _ in range(n // cases.n + 1) for cluster in rng.permutation(len(members))]
-    return np.concatenate(picked)[:n], np.repeat(np.arange(len(picked)), list(map(len, picked)))[:n]
+    rows, outer = np.concatenate(picked)[:n], np.repeat(np.arange(len(picked)), list(map(len, picked)))[:n]
+    return [rows, *(pd.factorize(outer * cases.n + own[rows])[0] for own in inner), outer]

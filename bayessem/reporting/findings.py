@@ -86,6 +86,7 @@ def estimates(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         "ESS is the bulk effective sample size. A name reads as in the model's text: =~ is a loading, ~ a regression, "
         "~~ a variance or covariance, ~1 an intercept and | a threshold."
         + " Level 1 is within clusters, and level 2 between them." * spec.table.has_levels
+        + " Level 3 is between the outer clusters." * (spec.table.depth == 3)
         + "".join(
             f" {name}~~{name} is a {own.traits.variance_is}, and no variance."
             for name, own in spec.table.outcomes.items()

@@ -134,8 +134,8 @@ def with_central_means(spec: Specification, independent: Mapping[int, float], ke
 
 def _units_in(table: Table, sample: Sample, number: int) -> int:
     """Return the number of cases or clusters behind a block."""
-    position = table.group_of(number)
-    return len(sample.cases[position].first_rows) if table.blocks[number].level == 2 else sample.sizes[position]
+    position, level = table.group_of(number), table.blocks[number].level
+    return len(sample.cases[position].at_level(level).first_rows) if level in (2, 3) else sample.sizes[position]
 
 
 def parameterization_for(spec: Specification, initial: InitialEstimates, sample: Sample) -> Parameterization:

@@ -49,10 +49,9 @@ def describe_data(table: Table, sample: Sample | None) -> str:
     if sample is None:
         return "no data"
     text = counted(sum(sample.sizes), "row" if sample.has_rows else "case")
-    if clusters := sum(
-        len(g.clusters.categories) for g in sample.groups if isinstance(g, Cases) and g.clusters is not None
-    ):
-        text += f" in {counted(clusters, 'cluster')}"
+    for level in range(2, table.depth + 1):
+        clusters = sum(len(g.at_level(level).first_rows) for g in sample.groups if isinstance(g, Cases))
+        text += f" in {counted(clusters, 'outer cluster' if level == 3 else 'cluster')}"
     if sample.design.groups:
         sizes = (f"{size:,} in {group}" for size, group in zip(sample.sizes, sample.design.groups, strict=True))
         text += f" ({listing(sizes)})"

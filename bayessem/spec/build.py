@@ -17,9 +17,11 @@ from bayessem.spec.outcomes import by_column, by_linear_predictor, outcomes_of, 
 from bayessem.spec.products import products_in
 from bayessem.spec.roles import roles_of
 from bayessem.spec.sections import sections_of
+from bayessem.spec.slopes import notes_on_slopes, refuse_unsupported_slopes
 from bayessem.spec.small_variance import omitted_rows, settled, small_variance_notes
 from bayessem.spec.table import Block, Node, Parameter, Table
 from bayessem.spec.ties import approximate_ties, find_ties, spread_fixed_values
+from bayessem.syntax.levels import slope_of
 from bayessem.syntax.statements import Relation, Statements
 
 
@@ -45,6 +47,7 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
     with_priors = {row for row, p in enumerate(parameters) if p.prior or {p.label, p.stem, p.name} & set(prior_keys)}
     with_priors.update(row for tie in ties if with_priors.intersection(tie) for row in tie)
     table = constraints.solved(table, equations, with_priors)
+    refuse_unsupported_slopes(table)
     limits.refuse_over(limits.MAX_FREE, len(table.independent), "free parameters", "Fix some, or make them equal.")
 
     bounds = [
@@ -63,7 +66,11 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
         table,
         inequalities=(*inequalities, *constraints.implied_inequalities(table)),
         wiggles=tuple(tuple(rows) for rows in wiggles if len(rows) > 1),
-        notes=(*dict.fromkeys(_notes(contexts, parameters, zeroed)), *small_variance_notes(table, options)),
+        notes=(
+            *dict.fromkeys(_notes(contexts, parameters, zeroed)),
+            *small_variance_notes(table, options),
+            *notes_on_slopes(table),
+        ),
         products={**products_in(statements.relations), **computed_products(statements.relations)},
     )
     if table.is_moderated:
@@ -99,6 +106,8 @@ def _refuse_unsupported(statements: Statements, options: Options, design: Design
             f"Ordinal variables ({listing(design.categories)}) are not supported with cluster=. "
             "Treat them as numbers, or fit one level."
         )
+    if options.subcluster and (design.categories or options.family or options.censored):
+        raise BayesSEMError("Three levels are supported only where all outcomes are normal. Fit two levels.")
     if design.categories and options.effect_coding:
         raise BayesSEMError("effect_coding is not supported with ordered variables. Use a marker, or std_lv=True.")
     if options.growth and not design.has_means:
@@ -126,8 +135,11 @@ def _contexts(relations: Sequence[Relation], options: Options, design: Design, o
     writes_means = any(relation.op == "~1" for relation in relations)
     by_value = {name for name, outcome in outcome_of.items() if not outcome.traits.is_latent_normal}
     for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
-        other_level = all_roles[number + (1 if section.level == 1 else -1)].observed if section.level else ()
-        split = frozenset(roles.observed).intersection(other_level)
+        others = {k: all_roles[k] for k, s in enumerate(sections) if s.position == section.position and k != number}
+        split = frozenset(roles.observed) & {name for other in others.values() for name in other.observed}
+        lower = (slope_of(r) for k in others if k < number for r in sections[k].relations)
+        slopes = frozenset(slope.name for slope in lower if slope and slope.name in roles.latents)
+        above = {name for k, other in others.items() if k > number for name in (*other.observed, *other.latents)}
         conditional = options.fixed_x and not (design.incomplete | split).intersection(roles.covariates)
         covariates = roles.covariates if conditional else ()
         observed = tuple(name for name in roles.observed if name not in covariates)
@@ -137,7 +149,19 @@ def _contexts(relations: Sequence[Relation], options: Options, design: Design, o
             section.group, section.level, observed, roles.latents, covariates, () if conditional else roles.covariates
         )
         block = moderated_block(block, section.relations)
-        yield Context(number, block, section, roles, options, design, split, writes_means, outcome_of)
+        yield Context(
+            number,
+            block,
+            section,
+            roles,
+            options,
+            design,
+            split,
+            writes_means,
+            outcome_of,
+            (split | slopes) & above,
+            slopes,
+        )
 
 
 def _without_impossible_covariances(rows: Sequence[Parameter]) -> tuple[list[Parameter], list[str]]:

@@ -30,10 +30,10 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
     centres = {}
     for number, own in enumerate(pilot.observed):
         for name, mean in zip(own.names, own.mean.tolist(), strict=True):
-            node, within = Node(number, name), Node(number - 1, name)
+            node = Node(number, name)
             if table.intercept_rows.get(node) not in table.constants:
-                split = table.blocks[number].level == 2 and within in table.intercept_rows
-                reference = within if split else _counterpart(table, node) if name in table.categories else None
+                split = table.below(node)
+                reference = split[0] if split else _counterpart(table, node) if name in table.categories else None
                 centres[node] = Centre(mean, pilot.units[node], reference, -1 if split else 1)
     reflecting = {node for reflection in reflections(table) for node in reflection}
     conventional = {node for scale in scales for node in scale.factors}
@@ -52,7 +52,7 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
 
 def _counterpart(table: Table, node: Node) -> Node | None:
     """Return the variable with a fixed origin from which this one's mean is a difference."""
-    first_group = Node(node.block % 2 if table.has_levels else 0, node.name)
+    first_group = Node(node.block % table.depth, node.name)
     indicators = {path.target for _, path in table.paths_from[node]}
     twins = {table.parameters[row].target for own in indicators for row in table.equal_to(table.intercept_rows[own])}
     occasions = [
@@ -72,6 +72,7 @@ def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callab
     for row, path in (item for item in table.paths if item[1].target in parents):  # which a log SD is not
         parents[path.target][path.source] = value_of(row) + parents[path.target].get(path.source, 0)
     references = {node: {c.reference: c.sign} if c.reference else {} for node, c in centres.items()}
+    references = {node: own | dict.fromkeys(table.below(node), -1) for node, own in references.items()}
     own = {
         node: centres[node].value if node in centres else table.constants[table.intercept_rows[node]]
         for node in parents

@@ -119,7 +119,7 @@ class DefaultPriors:
 
     def _inflations_at(self, outcome: Node) -> dict[int, float]:
         """Return each predictor's SD over its SD given the others."""
-        paths = {path.source.name: row for row, path in self._table.core.paths_to[outcome]}
+        paths = {path.source.name: row for row, path in self._table.core.given_slopes.paths_to[outcome]}
         found = dict.fromkeys(paths.values(), 1.0)
         observed = self._pilot.observed[outcome.block]
         for moments in (self._pilot.correlations[outcome.block], observed) if len(paths) > 1 else ():

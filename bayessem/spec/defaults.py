@@ -30,9 +30,13 @@ class Context:
     roles: Roles
     options: Options
     design: Design
-    split: frozenset[str]  # variables with a part at each level
+    split: frozenset[str]  # variables with a part at another level
     writes_means: bool  # whether any block of the text has a `~ 1`
     outcomes: Mapping[str, Outcome]  # by linear predictor
+    above: frozenset[str] = (
+        frozenset()
+    )  # variables and random slopes with a part at a higher level, which has their mean
+    slopes: frozenset[str] = frozenset()
 
     @property
     def automatic(self) -> bool:
@@ -66,7 +70,10 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
         fixed = 1.0 if "column" in settings else settings.get("fixed", _written_value(context, row, markers))
         if fixed is not None and settings.get("start") is not None and "fixed" not in settings:
             fixed = settings["start"]
-        details: dict[str, Any] = {name: settings.get(name) for name in ("label", "start", "prior", "column")}
+        details: dict[str, Any] = {name: settings.get(name) for name in ("label", "start", "prior", "column", "slope")}
+        if details["slope"] and len(settings) > 1:
+            raise row.error(f"{row.stem} is a random slope, so it cannot be fixed, labelled or given a prior as well.")
+        fixed = 0.0 if details["slope"] else fixed
         refuse_impossible_row(row := replace(row, fixed=fixed, **details), context.outcomes)
         outcome = context.outcomes.get(row.lhs)
         if row.kind == "variances" and outcome and outcome.traits.variance:
@@ -122,9 +129,9 @@ def _written_value(context: Context, row: Parameter, markers: dict[str, str]) ->
     if row.op == "=~" and markers.get(row.lhs) == row.rhs and by_marker:
         # A later group's marker is freed, to be fixed again by its tie to the first group.
         return None if context.equal("loadings") and "loadings" not in options.wiggle else 1.0
-    if row.kind == "variances" and row.lhs in context.block.latents and options.std_lv:
+    if row.kind == "variances" and row.lhs in set(context.block.latents) - context.slopes and options.std_lv:
         return 1.0
-    return 0.0 if row.op == "~1" and context.block.level == 1 and row.lhs in context.split else None
+    return 0.0 if row.op == "~1" and row.lhs in context.above else None
 
 
 def _added(context: Context) -> Iterator[Key]:
@@ -134,7 +141,9 @@ def _added(context: Context) -> Iterator[Key]:
     yield from ((name, "~~", name) for name in (*block.observed, *block.latents))
     covarying = (roles.exogenous_latents, roles.terminal_outcomes) if context.automatic else ()
     for names in (*covarying, block.modelled_covariates):
-        yield from ((first, "~~", second) for first, second in combinations(names, 2))
+        yield from (
+            (first, "~~", second) for first, second in combinations([n for n in names if n not in context.slopes], 2)
+        )
     if context.design.has_means:
         yield from ((name, "~1", "") for name in (*block.observed, *block.latents))
 
@@ -157,6 +166,8 @@ def _added_value(context: Context, row: Parameter, sole_indicators: set[str]) ->
     zero_unless_written = not context.automatic and row.lhs not in context.roles.covariates
     outcome = context.outcomes.get(row.lhs)
     match row.kind:
+        case "variances" | "means" if row.lhs in context.slopes:
+            return 0.0 if row.kind == "means" and row.lhs in context.above else None
         case "variances" if outcome and outcome.family == "probit":
             return None if categories > 2 and context.equal("thresholds") else 1.0
         case "variances" if outcome:
@@ -178,7 +189,7 @@ def _added_value(context: Context, row: Parameter, sole_indicators: set[str]) ->
             return None if outcome.family == "probit" and context.equal("thresholds") and not options.growth else 0.0
         case "intercepts" if outcome and row.lhs not in outcome.own and not _measured(context, row.lhs):
             return None
-        case "intercepts" if context.block.level == 1 and row.lhs in context.split:
+        case "intercepts" if row.lhs in context.above:
             return 0.0
         case "intercepts" if zero_unless_written and context.writes_means:
             return 0.0  # a text with no `~ 1` has no mean structure, which free intercepts reproduce

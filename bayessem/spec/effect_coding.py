@@ -28,7 +28,7 @@ def effects_coded(
         return True
 
     for number, block in enumerate(blocks):
-        for latent in block.latents:
+        for latent in (name for name in block.latents if name not in {row.slope for row in rows}):
             loadings = [
                 n for n, row in enumerate(rows) if row.op == "=~" and row.source == (number, latent) and not row.small
             ]
@@ -36,7 +36,7 @@ def effects_coded(
                 constrain(loadings, len(loadings))
             own = [intercepts[rows[n].target] for n in loadings] if intercepts else []
             if follows_first("intercepts", block):  # the intercepts of latent indicators count, too
-                first = [intercepts[number % 2 if block.level else 0, rows[n].lhs] for n in own]
+                first = [intercepts[(block.level or 1) - 1, rows[n].lhs] for n in own]
                 pairs = [(a, b) for a, b in zip(first, own, strict=True) if rows[a].kind == "means"]
                 equations += [(_form(rows, a) - _form(rows, b), _error) for a, b in pairs]
             elif own and constrain(own, 0) and rows[mean := intercepts[number, latent]].span is None:

@@ -82,7 +82,7 @@ def _check_moments(table: Table) -> None:
             "The paths fixed in a feedback loop multiply to 1, so it has no solution. Change one."
         ) from None
     for number, (block, own) in enumerate(zip(table.blocks, implied, strict=True)):
-        below = table.blocks[number - 1].observed if block.level == 2 else ()
+        below = [name for name in block.observed if table.below(Node(number, name))]
         variances = {name: table.variance_rows[Node(number, name)] for name in block.observed if name not in below}
         names = [name for name, row in variances.items() if table.constants.get(row) == 0]
         names = [name for name in names if name not in table.outcome_of or name in table.categories]

@@ -59,6 +59,7 @@ class Options:
     keep_codes: tuple[str, ...] = ()  # the columns, or EVERY_COLUMN, in which a value such as -999 is real
     names: tuple[str, ...] = ()  # of the columns of a file with no header
     encoding: str | None = None
+    subcluster: str | None = None  # with three levels, the clusters of level 2; `cluster` is always the outermost
     sampling_weights: str | None = None
     sampling_cluster: str | None = None  # what cluster= names where the text has no levels
 
@@ -111,6 +112,10 @@ def read_options(
         ((group, declared),) = group.items()
         labels = tuple(map(str, _levels("group", declared)))
     families, levels = _families(family)
+    if len(clusters := names_in_option("cluster", cluster)) > 2 or len(set(clusters)) < len(clusters):
+        raise BayesSEMError(f"cluster takes one column, or two different ones for three levels, not {cluster!r}.")
+    if isinstance(cluster, set | frozenset):
+        raise BayesSEMError("cluster needs its columns in order, the innermost first. Give a list.")
     options = Options(
         **{name: bool(value) for name, value in switches.items()},
         defaults=str(defaults),
@@ -127,7 +132,8 @@ def read_options(
         family=families,
         levels=levels,
         censored={name: _limits(name, ends) for name, ends in _by_name("censored", censored, "(0, None)").items()},
-        cluster=_column("cluster", cluster),
+        cluster=clusters[-1] if clusters else None,
+        subcluster=clusters[0] if len(clusters) == 2 else None,
         listwise=str(missing).lower() == "listwise",
         na_values=_na_values(na_values),
         keep_codes=(EVERY_COLUMN,) * keep_codes
@@ -159,6 +165,8 @@ def keywords_of(options: Options) -> dict[str, Any]:
         given["family"] = {**options.family, **{name: {"nominal": list(own)} for name, own in options.levels.items()}}
     if given.pop("sampling_cluster", None):
         given["cluster"] = options.sampling_cluster
+    if given.pop("subcluster", None):
+        given["cluster"] = [options.subcluster, options.cluster]
     if given.pop("listwise", False):
         given["missing"] = "listwise"
     if EVERY_COLUMN in options.keep_codes:
@@ -178,7 +186,7 @@ def _refuse_conflicts(options: Options) -> None:
             raise BayesSEMError(f"{name} compares groups, and there are none. Name their column with group=.")
     if options.group_partial and not (options.group_equal or options.wiggle):
         raise BayesSEMError("group_partial lists exceptions to group_equal, which is empty. Give group_equal too.")
-    if options.group is not None and options.group == options.cluster:
+    if options.group is not None and options.group in (options.cluster, options.subcluster):
         raise BayesSEMError(f"'{options.group}' cannot be both the group and the cluster. Choose one.")
     if options.sampling_weights and options.cluster:
         raise BayesSEMError(

@@ -16,7 +16,7 @@ from bayessem.arrays import Floats
 from bayessem.spec.factor_scales import FactorScale
 from bayessem.spec.families import LOGISTIC_VARIANCE
 from bayessem.spec.moderation import LOG_SD_UNIT, linear_part, with_terms
-from bayessem.spec.paths import loops_in_order
+from bayessem.spec.paths import descendants_of, loops_in_order
 from bayessem.spec.table import Node, Table
 from bayessem.spec.units import Moments, Scales, unit_of, units_of
 from bayessem.syntax.moderation import coefficient_column
@@ -25,6 +25,7 @@ FEWEST_STEPS, MAX_STEPS = 5, 40
 WORK = 3e10  # the operations in all steps; a model too large for the fewest has only its means fitted
 PENALTY = 0.25  # the precision of a standardized parameter around its start
 ROWS_FOR_ITEM = 40  # an item's residual is at least this many rows' share of its variance
+SLOPE_SPREAD = 0.15  # a random slope's typical SD, in standardized units
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +164,10 @@ class _Fit:
 def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale]) -> Pilot:
     if table.is_moderated:
         return _with_moderation(table, scales, pilot_of(linear_part(table, scales), scales, conventions))
+    if table.slopes:
+        own = (row for row, p in enumerate(table.parameters) if {p.source, p.target} & table.slope_nodes)
+        fixed = table.given_slopes.with_zeros([row for row in own if table.parameters[row].kind != "variances"])
+        return _with_slopes(table, pilot_of(fixed, scales, conventions))
     observed = [scales.of_block(table, number) for number in range(len(table.blocks))]
     rough = units_of(table, scales)
     if scales.blocks and FEWEST_STEPS * len(table.independent) ** 3 <= WORK:
@@ -192,6 +197,35 @@ def _with_moderation(table: Table, scales: Scales, pilot: Pilot) -> Pilot:
         sds=with_terms(table, pilot.sds, sds, LOG_SD_UNIT),
         units=with_terms(table, pilot.units, sds, LOG_SD_UNIT),
     )
+
+
+def _with_slopes(table: Table, pilot: Pilot) -> Pilot:
+    """Size the random slopes by a `pilot` in which they do not vary.
+
+    A random intercept is the value where the slope's predictor is 0, so it varies more, the further out that lies.
+    """
+    values, units, sds = list(pilot.values), dict(pilot.units), dict(pilot.sds)
+    later, sizes = descendants_of(table.given_slopes), dict.fromkeys(table.slope_nodes, 0.0)
+    for row, p in table.slopes:
+        others = [path.source.name for _, path in table.given_slopes.paths_to[p.target]]
+        moments, place = pilot.correlations[p.block].of(others), others.index(p.source.name)
+        spreads = np.array([sd or 1.0 for sd in moments.sds])
+        precision = np.linalg.pinv(moments.cov / np.outer(spreads, spreads), 1e-13, hermitian=True)[place, place]
+        spread = pilot.sds[p.source] / max(float(precision), 1.0) ** 0.5
+        centre = sum(
+            float(np.nan_to_num(pilot.observed[part.block].of([part.name]).mean[0]))
+            for part in table.parts_of(p.source)
+        )
+        for outcome in {p.target, *later[p.target]}:
+            for part in table.parts_of(outcome)[1:]:
+                units[part] = float(np.hypot(units[part], pilot.units[outcome] * centre / spread))
+        for part in table.parts_of(Node(p.block + 1, str(p.slope))):
+            sizes[part] = max(sizes[part], pilot.units[p.target] / spread, abs(values[row]))
+        values[table.intercept_rows[part]], values[row] = values[row], 0.0
+    for node, size in sizes.items():
+        units[node], sds[node] = size, SLOPE_SPREAD * size
+        values[table.variance_rows[node]] = sds[node] ** 2
+    return replace(pilot, values=values, units=units, sds=sds)
 
 
 def _rough_means(table: Table, units: Mapping[Node, float], observed: Sequence[Moments]) -> dict[Node, float]:

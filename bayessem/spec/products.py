@@ -77,7 +77,7 @@ def _preceding(table: Table) -> dict[str, set[str]]:
 
 
 def _is_split(table: Table, name: str) -> bool:
-    return {block.level for block in table.blocks if name in block.observed} == {1, 2}
+    return len({block.level for block in table.blocks if name in block.observed}) > 1
 
 
 def _related(table: Table, name: str) -> set[str]:

@@ -43,6 +43,9 @@ def reflections(
         conditions += [carriers[row] ^ carriers[term] for term in table.forms[row].terms]
         conditions += [carriers[row]] if table.forms[row].constant else []
     conditions += [carriers[rows[0]] ^ carriers[row] for rows in table.wiggles for row in rows]
+    bits = {node: 1 << place for place, node in enumerate(nodes)}
+    for row, p in table.slopes:  # a random slope turns when its path does
+        conditions += [carriers[row] ^ bits.get(own, 0) for own in table.parts_of(Node(p.block + 1, str(p.slope)))]
     basis = [1 << place for place in range(len(nodes))]
     for condition in sorted(set(conditions)):
         breaking = [mask for mask in basis if (mask & condition).bit_count() % 2]

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from bayessem.errors import BayesSEMError, counted, listing
 from bayessem.spec.options import Options
 from bayessem.spec.roles import roles_of
+from bayessem.syntax.levels import innermost_first
 from bayessem.syntax.statements import Relation
-
-_LEVELS = {"1": 1, "within": 1, "2": 2, "between": 2}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +20,7 @@ class Section:
 
 
 def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: Options) -> list[Section]:
-    """Return a section for each group, or two where there are levels."""
+    """Return a section for each group, or one for each of its levels."""
     headings = _headings(relations, "group")
     if headings and options.group is None:
         raise relations[0].lhs.span.error("'group:' blocks need the groups' column. Name it with group=.")
@@ -62,13 +61,19 @@ def _levels(relations: Sequence[Relation], options: Options) -> list[tuple[int |
         return [(None, tuple(relations))]
     if options.cluster is None:
         raise relations[0].lhs.span.error("'level:' blocks need the clusters' column. Name it with cluster=.")
-    if len(headings) != 2:
+    if options.subcluster and len(headings) != 3:
+        raise BayesSEMError(
+            f"With cluster=['{options.subcluster}', '{options.cluster}'] the text needs three blocks, 'level: 1', "
+            f"'level: 2' and 'level: 3', each with a statement. It has {len(headings)}."
+        )
+    if not options.subcluster and len(headings) != 2:
         raise BayesSEMError(
             f"With cluster='{options.cluster}' the text needs two blocks, 'level: 1' for within clusters and "
             f"'level: 2' for between them, each with a statement. It has {len(headings)}."
+            + " For three levels, name two columns, as in cluster=['class', 'school']."
+            * (len(headings) == 3)
         )
-    if [_LEVELS.get(heading.lower()) for heading in headings] == [2, 1]:
-        headings.reverse()
+    headings = innermost_first(headings)
     return [(level, tuple(r for r in relations if r.level == name)) for level, name in enumerate(headings, 1)]
 
 

@@ -67,7 +67,7 @@ class Block:
     @property
     def title(self) -> str:
         """The group and the level in words."""
-        level = {None: None, 1: "Within clusters", 2: "Between clusters"}[self.level]
+        level = {None: None, 1: "Within clusters", 2: "Between clusters", 3: "Between outer clusters"}[self.level]
         return ": ".join(filter(None, [self.group, level]))
 
 
@@ -88,6 +88,7 @@ class Parameter:
     span: Span | None = None  # None: added by default
     small: bool = False  # omitted from the text, and freed under a small-variance prior
     by_value: bool = False  # a regression on an outcome's observed value, and not on its linear predictor
+    slope: str | None = None  # the latent variable of level 2 that is this path's value; the row itself is fixed at 0
     column: str | None = None  # of the data, whose value in each row multiplies this path
 
     @property
@@ -166,17 +167,49 @@ class Table:
 
     @property
     def has_levels(self) -> bool:
-        """If so, each group's block within clusters is followed by its block between them."""
+        """If so, each group's block within clusters is followed by those of the higher levels."""
         return self.blocks[0].level is not None
+
+    @property
+    def depth(self) -> int:
+        """The number of levels."""
+        return self.blocks[-1].level or 1
 
     def group_of(self, block: int) -> int:
         """Return the position of a block's group."""
-        return block // 2 if self.has_levels else block
+        return block // self.depth
 
     def at_all_levels(self, node: Node) -> list[Node]:
         """Return the variable of this name at each level of the node's group that has it."""
         numbers = (k for k in range(len(self.blocks)) if self.group_of(k) == self.group_of(node.block))
         return [Node(k, node.name) for k in numbers if Node(k, node.name) in self.paths_to]
+
+    def parts_of(self, node: Node) -> list[Node]:
+        """Return the parts, from the lowest level up, that sum to an observed variable or to a random slope."""
+        first = node.block - node.block % self.depth
+        nodes = (Node(k, node.name) for k in range(first, first + self.depth))
+        parts = [own for own in nodes if own.name in self.blocks[own.block].observed or own in self.slope_nodes]
+        return parts if node in parts else [node]
+
+    def below(self, node: Node) -> list[Node]:
+        return [part for part in self.parts_of(node) if part.block < node.block]
+
+    @cached_property
+    def slopes(self) -> tuple[tuple[int, Parameter], ...]:
+        """The paths whose values vary between clusters. They are not among `paths`."""
+        return tuple((row, p) for row, p in enumerate(self.parameters) if p.slope)
+
+    @cached_property
+    def slope_nodes(self) -> frozenset[Node]:
+        """The random slopes as variables, at each level that has them."""
+        nodes = (Node(p.block + up, str(p.slope)) for _, p in self.slopes for up in range(1, self.depth))
+        return frozenset(node for node in nodes if node.name in self.blocks[node.block].latents)
+
+    @cached_property
+    def given_slopes(self) -> "Table":
+        """The model of one cluster: the same rows, with each random slope's path as a free one."""
+        rows = (replace(p, fixed=None, slope=None) if p.slope else p for p in self.parameters)
+        return replace(self, parameters=tuple(rows)) if self.slopes else self
 
     @cached_property
     def free(self) -> tuple[int, ...]:

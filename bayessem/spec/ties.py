@@ -73,7 +73,7 @@ def _by_label(rows: Sequence[Parameter], blocks: Sequence[Block]) -> list[list[i
     for number, row in enumerate(rows):
         block = blocks[row.block]
         lavaan_suffix = (f".g{groups.index(block.group) + 1}" if block.group != groups[0] else "") + (
-            ".l2" if block.level == 2 else ""
+            f".l{block.level}" if block.level in (2, 3) else ""
         )
         names |= {squeezed(stem + end): number for stem in row.stems for end in (row.suffix, lavaan_suffix)}
     rows_by_label: dict[str, list[int]] = {}

@@ -50,11 +50,11 @@ class Scales:
         own = (self.blocks[number] if self.blocks else Moments((), 1, np.zeros(0), np.zeros((0, 0)))).of(names)
         is_known = np.isin(names, self.order) & ~np.isnan(own.mean)
         mean, cov = np.where(is_known, own.mean, [self.means.get(name, 0.0) for name in names]), own.cov
-        if block.level == 1:
-            split = np.isin(names, table.blocks[number + 1].observed)
+        if higher := range(number + 1, (table.group_of(number) + 1) * table.depth):
+            split = np.isin(names, [name for k in higher for name in table.blocks[k].observed])
             whole = np.isin(names, block.observed) & ~split
             mean = np.where(split, 0.0, mean)
-            between = self.blocks[number + 1].of(names).cov if self.blocks else 0 * cov
+            between = sum((self.blocks[k].of(names).cov for k in higher if self.blocks), 0 * cov)
             # A covariate that is constant within clusters explains part of what lies between them.
             constant = ~split & (np.diag(cov) < 1e-20 * np.diag(between))
             weights = between[:, constant] / np.sqrt(np.diag(between)[constant])

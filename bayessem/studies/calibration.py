@@ -123,7 +123,7 @@ def calibrate(
     n: Any = None,
     replications: int = 500,
     *,
-    cluster_size: int | None = None,
+    cluster_size: int | Sequence[int] | None = None,
     gaps: Gaps = None,
     draws: int | None = None,
     chains: int = 4,

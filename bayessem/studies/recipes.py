@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.errors import BayesSEMError, suggest, whole_number
+from bayessem.posterior.simulation import rows_in_clusters
 from bayessem.record import ModelRecord
 from bayessem.show.models import parameter_frame
 from bayessem.studies.runner import Sizes
@@ -23,7 +24,7 @@ class Recipe:
     """Data are simulated from `model`, and `gaps` says which values are then made missing."""
 
     model: ModelRecord
-    cluster_size: int | None
+    cluster_size: int | Sequence[int] | None
     gaps: Gaps
     draws: int | None
     chains: int
@@ -46,7 +47,7 @@ class Recipe:
     def probe(self, values: Sequence[float]) -> pd.DataFrame:
         """Return a large, fixed data set, which shows mistakes early and distinguishes one recipe from another."""
         groups = max(len(self.model.design.groups), 1)
-        rows = max(_PROBE_ROWS, 20 * whole_number("cluster_size", self.cluster_size or 1, 1))
+        rows = max(_PROBE_ROWS, *(20 * size for size in rows_in_clusters(self.cluster_size, self.model.table.depth)), 0)
         return self.data(values, (rows,) * groups, np.random.default_rng(0))
 
     def identity(self, values: Sequence[float]) -> object:

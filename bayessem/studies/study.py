@@ -152,7 +152,7 @@ def study(
     replications: int = 200,
     *,
     fitted: Model | str | None = None,
-    cluster_size: int | None = None,
+    cluster_size: int | Sequence[int] | None = None,
     gaps: Gaps = None,
     ci_prob: float = 0.95,
     draws: int | None = None,

@@ -8,6 +8,7 @@ from typing import Literal, cast
 
 from bayessem.errors import BayesSEMError
 from bayessem.syntax.expressions import expression_from
+from bayessem.syntax.levels import with_slopes
 from bayessem.syntax.moderation import with_moderation
 from bayessem.syntax.modifiers import read_modifiers, refuse_unsupported
 from bayessem.syntax.mplus import mplus_advice
@@ -67,7 +68,7 @@ def read_statements(text: str) -> Statements:
                     raise operator.span.error(f"the model has over {MAX_RELATIONS:,} terms, the limit. Reduce it.")
     if not relations:
         raise BayesSEMError("The model is empty: it relates no variables. Write a line such as 'f =~ x1 + x2 + x3'.")
-    return Statements(text, tuple(with_moderation(relations)), tuple(definitions), tuple(constraints))
+    return Statements(text, tuple(with_moderation(with_slopes(relations))), tuple(definitions), tuple(constraints))
 
 
 def _statements(text: str) -> Iterator[Tokens]:

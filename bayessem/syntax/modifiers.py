@@ -16,7 +16,6 @@ _SETTINGS: dict[str, Setting] = {
 }
 _UNSUPPORTED = {
     "efa": "efa() blocks are not supported. Write out the loadings, and fix enough of them to stop the rotation.",
-    "rv": "rv() random slopes are not supported. Remove rv(), or extend the model from to_pymc().",
 }
 
 
@@ -29,6 +28,11 @@ def read_modifiers(expression: Expression, setting: Setting | None = None) -> li
     """Interpret `0.5`, `NA`, `label`, `start(1)`, `c(a, 1)` and their kin."""
     refuse_unsupported(expression)
     span, items = expression.span, [expression]
+    match expression:
+        case Call("rv", [Name(word) | Text(word)]) if word:
+            return [Modifier("slope", (word,), span)]
+        case Call("rv"):
+            raise span.error('rv() takes one name for the random slope, as in rv("s")*x.')
     if isinstance(expression, Call) and expression.function in _SETTINGS:
         setting, items = _SETTINGS[expression.function], list(expression.arguments)
     if len(items) == 1 and isinstance(items[0], Call) and items[0].function == "c":

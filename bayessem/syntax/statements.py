@@ -7,7 +7,7 @@ from bayessem.syntax.expressions import Expression
 from bayessem.syntax.scanner import Span
 
 type Operator = Literal["=~", "~", "~~", "~1", "|"]
-type Setting = Literal["fixed", "start", "label", "prior", "lower", "upper", "column"]
+type Setting = Literal["fixed", "start", "label", "prior", "lower", "upper", "slope", "column"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,7 +56,10 @@ def text_of(plan: Plan, options: Options | None = None, design: Design | None = 
             written.setdefault(_key(p), p)
     unwanted = [replace(p, fixed=0.0) for p in defaults if p.kind == "covariances" and _key(p) not in wanted]
     markers = {
-        _key(p) for p in defaults if (p.op == "=~" and p.fixed) or (p.op == "~1" and plan.blocks[p.block].level == 1)
+        _key(p)
+        for p in defaults
+        if (p.op == "=~" and p.fixed)
+        or (p.op == "~1" and p.fixed == 0 and p.kind == "intercepts" and plan.blocks[p.block].level)
     }
     return _text(plan, [*written.values(), *unwanted], markers)
 
@@ -95,9 +98,9 @@ def _text(plan: Plan, parameters: Sequence[Parameter], markers: set[tuple[int, s
 
     lines = []
     for number, block in enumerate(plan.blocks):
-        if block.group is not None and block.level != 2:
+        if block.group is not None and block.level in (None, 1):
             lines.append(
-                f"group: {number // (2 if block.level else 1) + 1 if _is_awkward(plan) else quote(block.group)}"
+                f"group: {number // (plan.blocks[-1].level or 1) + 1 if _is_awkward(plan) else quote(block.group)}"
             )
         lines += [f"level: {block.level}"] * (block.level is not None)
         own = [p for p in parameters if p.block == number]

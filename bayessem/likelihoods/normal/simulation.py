@@ -19,10 +19,11 @@ def simulated(
     layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator, replaced: Columns | None = None
 ) -> Columns:
     """Return the outcomes and the covariates, of which some may be `replaced`. A product is made of its parts."""
-    table, codes, values = layout.table, cases.codes, values[..., None]
+    table, values = layout.table, values[..., None]
+    units = {number: cases.at_level(block.level) for number, block in zip(layout.numbers, layout.blocks, strict=True)}
     inputs, shown = {}, {}
     for number, block in zip(layout.numbers, layout.blocks, strict=True):
-        rows = cases.first_rows if block.level == 2 else np.arange(cases.n)
+        rows = units[number].first_rows
         given = dict(zip(block.covariates, cases.take(block.covariates).T, strict=True))
         given |= _parts_outside_model(layout, (*block.observed, *block.covariates), cases)
         inputs[number] = _disturbances(table, values, number, len(rows), rng) | {n: v[rows] for n, v in given.items()}
@@ -32,20 +33,20 @@ def simulated(
     made = [name for name, parts in table.products.items() if names >= {name, *parts}]
     for _ in range(len(made) + 1):  # each pass computes one more product, and the last all that depends on them
         columns: Columns = {}
-        for number, block in zip(layout.numbers, layout.blocks, strict=True):
-            drawn = _solved(table, values, number, inputs[number], made)
-            for name in shown[number]:
-                own = drawn[name][..., codes] if block.level == 2 else drawn[name]
+        for number in reversed(layout.numbers):  # a random slope is drawn before the level that it acts on
+            drawn = _solved(table, values, number, inputs[number], made, columns)
+            for name in (*shown[number], *(node.name for node in table.slope_nodes if node.block == number)):
+                own = drawn[name] if number == layout.numbers[0] else drawn[name][..., units[number].codes]
                 columns[name] = (
                     columns[name] + own if name in columns else np.broadcast_to(own, (len(values[0]), cases.n))
                 )
         for name in made:
             product = np.multiply(*(columns[part] for part in table.products[name]))
-            for number in (number for number in layout.numbers[1:] if name in shown[number]):
-                inputs[number][name] = means = cases.cluster_means(product.T).T
-                product = product - means[:, codes]
+            for number in (number for number in layout.numbers[:0:-1] if name in shown[number]):
+                inputs[number][name] = means = units[number].cluster_means(product.T).T
+                product = product - means[:, units[number].codes]
             inputs[layout.numbers[0]][name] = product
-    return columns
+    return {name: columns[name] for own in shown.values() for name in own}
 
 
 def _parts_outside_model(layout: Layout, names: Collection[str], cases: Cases) -> Columns:
@@ -62,9 +63,18 @@ def _parts_outside_model(layout: Layout, names: Collection[str], cases: Cases) -
     return found
 
 
-def _solved(table: Table, values: Floats, number: int, inputs: Columns, made: Collection[str]) -> Columns:
-    """Return the block's variables, given its covariates and disturbances. The products in `made` are given too."""
+def _solved(
+    table: Table, values: Floats, number: int, inputs: Columns, made: Collection[str], above: Columns
+) -> Columns:
+    """Return the block's variables, given its covariates and disturbances. The products in `made` are given too.
+
+    `above` holds each row's random slopes, and the variables' parts at the higher levels.
+    """
     paths: dict[str, Columns] = {name: {} for name in inputs}
+    for path in (path for _, path in table.slopes if path.block == number):
+        paths[path.target.name][path.source.name] = slope = above[str(path.slope)]
+        if len(table.parts_of(path.source)) > 1:
+            inputs = inputs | {path.target.name: inputs[path.target.name] + slope * above[path.source.name]}
     for row, path in table.paths:
         if path.block == number and path.target.name not in made:
             parents = paths[path.target.name]

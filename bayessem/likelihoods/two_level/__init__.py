@@ -24,7 +24,7 @@ class TwoLevelLikelihood(NormalLikelihood):
 
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:
-        return table.has_levels and not table.outcomes
+        return table.depth == 2 and not (table.outcomes or table.slopes)
 
     def describe(self) -> list[str]:
         return [*super().describe(), "Each cluster has normal random intercepts."]

@@ -65,7 +65,7 @@ def log_likelihood_group(posterior: Posterior, likelihood: Likelihood) -> xr.Dat
 def _column(name: str, layout: Layout, cases: Cases) -> Floats:
     column = np.full(cases.n, np.nan)
     if name in layout.names:
-        rows = np.arange(cases.n) if name in layout.blocks[0].observed else cases.first_rows
+        rows = cases.at_level(next(block.level for block in layout.blocks if name in block.observed)).first_rows
         column[rows] = cases.take([name])[rows, 0]
     return column
 

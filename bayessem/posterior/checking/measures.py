@@ -10,7 +10,7 @@ from bayessem.posterior.checking.residuals import Residuals
 
 TOO_FEW = "There are too few rows or clusters to estimate unrestricted covariances, against which fit is judged."
 _NO_PAIRS = "No two variables clearly vary there, so there is no correlation to reproduce."
-_SRMR = {None: "srmr", 1: "srmr_within", 2: "srmr_between"}
+_SRMR = {None: "srmr", 1: "srmr_within", 2: "srmr_between", 3: "srmr_between"}
 
 
 def global_fit(

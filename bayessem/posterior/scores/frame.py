@@ -86,4 +86,4 @@ def _of_group(
     figures = {block.level: np.empty((cases.n, len(block.latents), len(_FIGURES))) for block in blocks}
     for block, rows, means, variances in likelihood.conditionals(layout, distinct, values, rng):
         figures[block.level][rows] = mixture_summary(means, variances, ci_prob)
-    yield from ((b, figures[b.level][cases.codes if b.level == 2 else scored]) for b in blocks)
+    yield from ((b, figures[b.level][cases.at_level(b.level).codes if b.level in (2, 3) else scored]) for b in blocks)
