@@ -1,7 +1,6 @@
 """A fitted model."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ import xarray as xr
 
 from bayessem.analysis import Analysis
 from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError, BayesSEMWarning, listing, suggest
+from bayessem.errors import BayesSEMError, listing, suggest, warn
 from bayessem.likelihoods.interface import Feature
 from bayessem.posterior.casewise.groups import with_terms_by_outcome
 from bayessem.posterior.checking.predictive import histograms_of, predictive_frame
@@ -26,7 +25,7 @@ from bayessem.posterior.identification.bounds import Bounds
 from bayessem.posterior.identification.findings import explanations
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.simulation import generator
-from bayessem.reporting import Origin, report_of
+from bayessem.reporting import report_of
 from bayessem.results.diagnosis import Diagnosis
 from bayessem.results.measures import Measures
 from bayessem.results.report import Report, html_path
@@ -254,7 +253,7 @@ class Fit[M](Shown):
         interval, table = Interval(ci_prob, ci_kind), self.analysis.model.table
         chosen = irt.chosen(table, "information()", factor, items)
         for text in irt.without_test(table, chosen):
-            warnings.warn(text, BayesSEMWarning, 2)
+            warn(text)
         return irt.information(table, chosen, self.analysis.derived.item_parameters(chosen), at, interval)
 
     def plot_item_curves(
@@ -445,8 +444,7 @@ class Fit[M](Shown):
         def diagram(group: str | None) -> str:
             return self.diagram(standardized=True, ci_prob=ci_prob, ci_kind=ci_kind, group=group).svg
 
-        origin = Origin(self.analysis.model.keywords, self.analysis.model.notes, self.seed)
-        report = report_of(self.analysis, origin, diagram, title, interval)
+        report = report_of(self.analysis, diagram, title, interval)
         if target:
             report.write(target)
         return report

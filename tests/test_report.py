@@ -16,7 +16,7 @@ import bayessem as bs
 from bayessem.cli import main
 from bayessem.posterior.draws import Sampling
 from bayessem.posterior.quantities import Interval
-from bayessem.reporting.provenance import Origin, methods
+from bayessem.reporting.provenance import methods
 
 HOLZINGER = str(data_file("holzinger"))
 QUICK = ("covariances", "few_rows", "levels_missing", "ordinal_mixed", "odd_names")
@@ -162,7 +162,7 @@ def test_the_methods_say_only_what_is_known_of_the_sampler(sampler, said, unsaid
     analysis = abilities_fit.analysis
     analysis = replace(analysis, posterior=replace(analysis.posterior, sampler=sampler))
     vars(analysis).update(vars(abilities_fit.analysis) | {"posterior": analysis.posterior})
-    paragraph = methods(analysis, Interval(), Origin({}, [], 1))
+    paragraph = methods(analysis, Interval())
     assert said in paragraph
     assert unsaid not in paragraph
 

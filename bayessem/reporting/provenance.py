@@ -2,10 +2,9 @@
 
 import platform
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,15 +41,6 @@ _GUIDELINES = [
     ["5. Sensitivity to the priors", "Priors and their influence"],
     ["6. Reproducibility", "Reproducing this analysis. Post the script, the data and the saved fit."],
 ]
-
-
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """What the model was built with. Attached draws have no seed."""
-
-    keywords: Mapping[str, Any]
-    notes: Sequence[str]
-    seed: int | None
 
 
 def _likelihood(analysis: Analysis) -> str:
@@ -111,9 +101,9 @@ def model(analysis: Analysis, diagram: Diagrammer) -> Iterator[Part]:
     yield Bullets(_constraints(table))
 
 
-def data(analysis: Analysis, origin: Origin) -> Iterator[Part]:
+def data(analysis: Analysis) -> Iterator[Part]:
     table, sample = analysis.posterior.spec.table, analysis.sample
-    yield Bullets([f"Used: {describe_data(table, sample)}.", *origin.notes])
+    yield Bullets([f"Used: {describe_data(table, sample)}.", *analysis.model.notes])
     records, columns = {}, {part: name for name, own in table.outcomes.items() for part in own.predictors}
     for layout, group, size in zip(layouts_of(table), sample.groups, sample.sizes, strict=True):
         names = (columns.get(name, name) for name in (*layout.names, *layout.covariates))
@@ -137,12 +127,12 @@ def data(analysis: Analysis, origin: Origin) -> Iterator[Part]:
     yield Exhibit("variables", "The observed variables.", frame, grid_for(frame.dropna(axis=1, how="all")))
 
 
-def reproduction(analysis: Analysis, origin: Origin) -> Iterator[Part]:
+def reproduction(analysis: Analysis) -> Iterator[Part]:
     versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     seed = (
         "The draws were sampled outside bayessem and attached, so their sampler and seed are not recorded here."
-        if origin.seed is None
-        else f"Seed: {origin.seed}. With it, the same call gives the same draws on one machine and the same versions."
+        if analysis.given_seed is None
+        else f"Seed: {analysis.seed}. With it, the same call gives the same draws on one machine and the same versions."
         + (
             f" The draws were made with {sampler.software}."
             if (sampler := analysis.posterior.sampler)
@@ -153,7 +143,7 @@ def reproduction(analysis: Analysis, origin: Origin) -> Iterator[Part]:
     yield Paragraph("With the text above and the data, this builds the model:")
     means = "sample_mean=means, " * analysis.posterior.spec.table.has_means
     given = "data" if analysis.sample.has_rows else f"sample_cov=covariances, {means}n=n"
-    arguments = ["text", given, *(f"{name}={value!r}" for name, value in origin.keywords.items())]
+    arguments = ["text", given, *(f"{name}={value!r}" for name, value in analysis.model.keywords.items())]
     yield Code(f"import bayessem as bs\n\nmodel = bs.Model({', '.join(arguments)})")
 
 
@@ -221,7 +211,7 @@ def _fit_sentence(measures: Measures) -> str:
     return f"The posterior predictive p-value was {measures.ppp:.3f}, with {listing(indices)}."
 
 
-def methods(analysis: Analysis, interval: Interval, origin: Origin) -> str:
+def methods(analysis: Analysis, interval: Interval) -> str:
     posterior, sampler = analysis.posterior, analysis.posterior.sampler
     state, (chains, draws) = posterior.convergence, posterior.values.shape[1:]
     rows = describe_data(replace(posterior.spec.table, categories={}), analysis.sample)
@@ -230,12 +220,12 @@ def methods(analysis: Analysis, interval: Interval, origin: Origin) -> str:
         f"the lowest bulk effective sample size was {state.ess:,.0f}",
         # Another program's sampler may not count them.
         *[f"{counted(state.divergences, 'draw')} diverged"]
-        * bool(origin.seed is not None or state.divergences or (sampler and sampler.algorithm)),
+        * bool(analysis.given_seed is not None or state.divergences or (sampler and sampler.algorithm)),
     ]
     sentences = [
         f"We fitted a Bayesian structural equation model to {rows}, "
         f"using {(sampler and sampler.software) or 'bayessem'}.",
-        *(f"We l{note[1:]}" for note in origin.notes if re.match(r"Left out [\d,]+ rows? with", note)),
+        *(f"We l{note[1:]}" for note in analysis.model.notes if re.match(r"Left out [\d,]+ rows? with", note)),
         _likelihood(analysis),
         _priors(analysis),
         f"We ran {counted(chains, 'chain')} of {_algorithm(sampler)}, and kept {counted(draws, 'draw')} from each.",
