@@ -32,6 +32,8 @@ def may_have_alternatives(table: Table, moments: Sequence[Moment], has_ridge: bo
     """Whether a search is worth its time. Other outcomes are judged as if they were normal."""
     if has_ridge and not loops_of(table):
         return False
+    if table.is_moderated:  # the search is slow here, and second solutions come from loops
+        return bool(loops_of(table))
     if table.outcomes and len(moments) == len(observable_moments(table)):
         table = replace(table, categories={}, outcomes={})
         moments = observable_moments(table)

@@ -80,6 +80,11 @@ class Dual:
     def __truediv__(self, other: Any) -> "Dual":
         return self * (1 / other)
 
+    def exp(self) -> "Dual":
+        """Its value is arbitrary, but the same for the same argument."""
+        value = random_element(random.Random(int(self.value))) ** 2 if self.value != 0 else element(1)
+        return Dual(value, self.slope * value)
+
 
 def constant(value: Fraction | int) -> Dual:
     return Dual(element(value))

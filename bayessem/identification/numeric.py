@@ -37,6 +37,8 @@ class MomentMap:
                 else self.spec.units[Node(moment.node.block, name)]
             )
 
+        if moment.kind in ("third", "fourth"):  # their weights are in these units already
+            return 1.0
         if moment.kind == "covariance":
             return unit(moment.node.name) * unit(moment.other)
         return unit(moment.node.name) * sum(abs(weight) / unit(key) for key, weight in moment.design)

@@ -24,6 +24,10 @@ from bayessem.spec.table import Node, Table
 def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
     """Return a null space whose moments have the rank that the whole distribution has."""
     table = base.table
+    if table.is_moderated:  # a few cumulants bound the rank from below, and categories show them only in part
+        is_skewed = any(moment.kind == "third" for moment in base.moments)
+        families = {outcome.family for outcome in table.outcomes.values()} - {"censored", "" if is_skewed else "probit"}
+        return replace(base, is_exact=False) if families or (is_skewed and base.directions) else base
     if all(outcome.traits.is_latent_normal for outcome in table.outcomes.values()):
         return base
     linear = _with_linear_mediators(table)

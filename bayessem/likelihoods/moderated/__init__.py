@@ -15,6 +15,7 @@ import pandas as pd
 from bayessem.arrays import Floats
 from bayessem.data.sample import Cases, Sample
 from bayessem.errors import BayesSEMError, listing
+from bayessem.identification.moderated import generic_population, moderated_moments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.generalized import CASES_FOR_INFORMATION, MAX_SAMPLED, GeneralizedLikelihood
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
@@ -34,11 +35,13 @@ class ModeratedLikelihood(Likelihood):
 
     is_exact = False
     title = "a model with a latent product, sd() or column()"
+    moments = staticmethod(moderated_moments)
 
     def __init__(self, table: Table, sample: Sample | None) -> None:
         super().__init__(table, sample)
         for layout in self.layouts:
             Structure(layout).refuse_unsupported()
+            generic_population(table, layout.numbers[0])  # which refuses a log SD whose moments are unknown
 
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:

@@ -19,8 +19,11 @@ from bayessem.spec.functions import ON_ARRAYS
 from bayessem.spec.linear import exact
 from bayessem.spec.moments import Implied, implied_moments
 from bayessem.spec.paths import reached
+from bayessem.spec.population import Population
+from bayessem.spec.recursion import Recursion
 from bayessem.spec.table import Functions, Node, Number, Table
 from bayessem.syntax.expressions import Expression
+from bayessem.syntax.moderation import log_sd
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,20 @@ class Solution:
         return implied_moments(self.projection.table, [*self._with_true_variances, *added])
 
     @cached_property
+    def _populations(self) -> list[Population]:
+        """A moderated model's blocks."""
+        return [
+            Population(
+                Recursion(self.table, number),
+                self._with_true_variances,
+                {name: cases.take([name])[:, 0] for name in self.table.blocks[number].covariates},
+                self.arithmetic.number,
+                cases.weights,
+            )
+            for number, cases in enumerate(self.projection.cases)
+        ]
+
+    @cached_property
     def _with_true_variances(self) -> list[Any]:
         """A dispersion is no residual variance, and Student's t has none with 2 degrees of freedom or fewer."""
         values = list(self.values)
@@ -71,6 +88,7 @@ class Solution:
             for name, own in self.table.outcome_of.items()
             if own.traits.values in ("count", "nominal") or name not in own.own
         }
+        names |= {log_sd(name) for block in self.table.blocks for name in block.spreads}
         return {node for node in self.table.paths_to if node.name in names}
 
     @cached_property
@@ -97,6 +115,8 @@ class Solution:
 
     def _terms(self, number: int, first: str, second: str) -> list[Any]:
         """Return the parts of a covariance: the one given the covariates, and those that come through them."""
+        if self._populations:
+            return self._populations[number].covariance_terms(first, second)
         implied, names = self.implied[number], self.projection.table.blocks[number].covariates
         left, right = ({name: 1} if name in names else implied.mean[name] for name in (first, second))
         given = [implied.cov[first][second]] if second in implied.cov.get(first, ()) else []
@@ -113,6 +133,8 @@ class Solution:
 
     def mean(self, node: Node) -> Any:
         """Return a variable's mean at one level."""
+        if self._populations:
+            return self._populations[node.block].mean(node.name)
         number, projection = node.block, self.projection
         means = {None: 1.0} | dict(
             zip(projection.table.blocks[number].covariates, projection.means[number], strict=True)
@@ -160,7 +182,8 @@ class Solution:
             return self.arithmetic.undefined
         if node.name in self.table.products and not self.table.paths_to[node]:
             return self.arithmetic.number(1)
-        return self._with_true_variances[self.table.variance_rows[node]] / self.variances[node]
+        growth = self._populations[node.block].mean_square_of_scale(node.name) if self._populations else 1
+        return self._with_true_variances[self.table.variance_rows[node]] * growth / self.variances[node]
 
     def standardized(self, row: int) -> Any:
         """As lavaan's `std.all`, where a covariance becomes the correlation of the two disturbances."""
@@ -174,6 +197,9 @@ class Solution:
             ends = parameter.target, Node(parameter.block, parameter.rhs)
             first, second = (self.arithmetic.root(self.values[table.variance_rows[node]]) for node in ends)
             return value / first / second
+        if parameter.column:  # at the column's mean
+            source, column = (Node(parameter.block, name) for name in table.products[parameter.source.name])
+            return self.in_sds(self.mean(column), parameter.target, source)
         return self.in_sds(value, parameter.target, parameter.source if parameter.is_path else None)
 
 
@@ -218,7 +244,8 @@ def mixes_units(table: Table, expression: Expression) -> bool:
 def r_squared(solution: Solution) -> dict[str, Any]:
     """Return, for each variable that a path enters, one minus its disturbance's share of its variance."""
     table = solution.table
-    return {table.name_of(node): 1 - solution.unexplained(node) for node, paths in table.paths_to.items() if paths}
+    nodes = (node for node, paths in table.paths_to.items() if paths and node in table.variance_rows)
+    return {table.name_of(node): 1 - solution.unexplained(node) for node in nodes}
 
 
 def on_draws(formula: Formula, posterior: Posterior, projection: Projection) -> Quantities:

@@ -61,6 +61,9 @@ def omegas(scales: Sequence[Scale], solution: Solution) -> dict[str, Any]:
 def obstacle(scale: Scale, solution: Solution) -> str:
     """Say why a scale has no omega, if so."""
     table, nodes = solution.table, [scale.factor, *(Node(scale.factor.block, name) for name in scale.signs)]
+    for node in nodes[1:]:
+        if any(scale.factor.name in table.products.get(p.source.name, ()) for _, p in table.paths_to[node]):
+            return f"its loading on {node.name} differs by case"
     for name in (name for name in scale.signs if name in table.outcome_of):
         if (outcome := table.outcome_of[name]).family not in ("probit", "student_t", *_BY_QUADRATURE):
             return f"its indicator {name} is {outcome.traits.title}"
