@@ -88,6 +88,11 @@ class ModelRecord:
         """Return the table, if each outcome or its latent response is normal, as the textbooks' algebra assumes."""
         if self.table.slopes or self.table.depth == 3:
             raise BayesSEMError(f"{purpose} is not supported with random slopes or three levels. Use identify().")
+        if self.table.is_moderated:
+            raise BayesSEMError(
+                f"{purpose} is the algebra of linear models, and does not apply to {self.likelihood.title}. "
+                "Use identify(), or build the model without those terms."
+            )
         for name, outcome in self.table.outcomes.items():
             if not outcome.traits.is_latent_normal:
                 raise BayesSEMError(

@@ -1,6 +1,7 @@
 """The moments that a design offers. Whatever no function of them determines is unidentified."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from bayessem.spec.feasibility import generic_values
 from bayessem.spec.linear import exact
 from bayessem.spec.moments import Implied, implied_moments
 from bayessem.spec.paths import descendants_of
+from bayessem.spec.population import Population
 from bayessem.spec.products import upstream_of
+from bayessem.spec.recursion import Recursion
 from bayessem.spec.table import Node, Number, Table
 
 type DesignRow = tuple[tuple[str | None, float], ...]  # each covariate's value; None stands for the constant
@@ -22,15 +25,17 @@ class Moment(NamedTuple):
     """A covariance with `other`, or the mean at a `design` row, which a threshold's `row` is measured from.
 
     A covariance with a `row` is the residual's variance alone. `plus` holds other moments, with their weights,
-    that the data do not tell apart from this one.
+    that the data do not tell apart from this one. A moderated model's moments are those `at` a row of covariates,
+    and its third and fourth cumulants are of the sum of variables whose weights are in `design`.
     """
 
-    kind: Literal["mean", "slope", "covariance"]
+    kind: Literal["mean", "slope", "covariance", "third", "fourth"]
     node: Node
     other: str = ""
     design: DesignRow = ()
     row: int | None = None
     plus: tuple[tuple[float, "Moment"], ...] = ()
+    at: DesignRow = ()
 
 
 def observable_moments(table: Table, sample: Sample | None = None) -> list[Moment]:
@@ -124,6 +129,8 @@ def moment_values(
     table: Table, moments: Sequence[Moment], values: Sequence[Any], root: Callable[[Any], Any], number: Number = float
 ) -> Iterator[Any]:
     """Return the moments in any arithmetic. A categorical variable's are divided by the `root` of its variance."""
+    if table.is_moderated:
+        return _moderated_values(table, moments, values, root, number)
     implied = implied_moments(table, values)
     weights = {node: 1 / root(implied[node.block].cov[node.name].get(node.name, 0)) for node in table.threshold_rows}
     noise = number(exact(LOGISTIC_VARIANCE))
@@ -138,6 +145,35 @@ def moment_values(
         return sum((number(exact(weight)) * value_of(other) for weight, other in moment.plus), value)
 
     return map(value_of, moments)
+
+
+def _moderated_values(
+    table: Table, moments: Sequence[Moment], values: Sequence[Any], root: Callable[[Any], Any], number: Number
+) -> Iterator[Any]:
+    recursions, logits = [Recursion(table, block) for block in range(len(table.blocks))], logistic_nodes(table)
+
+    @cache
+    def population_at(block: int, at: DesignRow) -> Population:
+        return Population(recursions[block], values, {str(name): np.array([x]) for name, x in at}, number)
+
+    @cache
+    def weight(node: Node, at: DesignRow) -> Any:
+        if node not in table.threshold_rows and node not in logits:
+            return 1
+        noise = 0 if node in table.threshold_rows else number(exact(LOGISTIC_VARIANCE))
+        return 1 / root(sum(population_at(node.block, at).covariance_terms(node.name, node.name), noise))
+
+    for kind, node, other, design, row, _, at in moments:
+        population = population_at(node.block, at)
+        if kind == "mean":
+            mean = population.mean(node.name)
+            yield (mean if row is None else values[row] - mean) * weight(node, at)
+        elif kind == "covariance":
+            value = sum(population.covariance_terms(node.name, other)) if row is None else values[row]
+            yield value * weight(node, at) * weight(node._replace(name=other), at)
+        else:
+            shares = {str(name): number(exact(w)) * weight(Node(node.block, str(name)), at) for name, w in design}
+            yield population.cumulant(shares, 3 if kind == "third" else 4)
 
 
 def raw_moment(table: Table, moment: Moment, values: Sequence[Any], implied: Sequence[Implied], number: Number) -> Any:

@@ -157,6 +157,9 @@ class Value:
     def __abs__(self) -> Any:
         return apply(Op.ABS, self)
 
+    def exp(self) -> Any:
+        return apply(Op.EXP, self)
+
     def __lt__(self, other: Any) -> Any:
         """1 where it holds, and 0 elsewhere."""
         return 0.5 - 0.5 * (self - other) / abs(self - other)
