@@ -1,7 +1,7 @@
 """A survey's sampling weights and its clusters, which the model's text does not mention."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 from bayessem.data.codes import NEGATIVE_CODES, CodeScreen
 from bayessem.data.columns import labels_in, numbers_in, refuse_first, refuse_look_alikes
 from bayessem.data.sample import Cases
-from bayessem.errors import BayesSEMError
+from bayessem.errors import BayesSEMError, counted
 from bayessem.spec.options import EVERY_COLUMN, Options
+
+FEWEST_CLUSTERS = 3
+FEW_UNITS = 20  # under which the variance between them is too rough to rely on
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +73,33 @@ class Survey:
             cases = replace(cases, weights=weights / weights.mean())
         if self.psus is not None:
             psus = pd.Categorical(self.psus.iloc[cases.positions]).remove_unused_categories()
-            if len(psus.categories) < 2:
+            if (count := len(psus.categories)) < FEWEST_CLUSTERS:
                 raise BayesSEMError(
-                    f"Column '{self.psus.name}' has one cluster{where}, so nothing shows how clusters differ. "
-                    "Name a column with many clusters, or leave cluster= out."
+                    f"Column '{self.psus.name}' has {counted(count, 'cluster')}{where}, too few to show how clusters "
+                    "differ. Name a column with many clusters, or use group= or 0/1 covariates for these."
                 )
             cases = replace(cases, psus=psus)
         return cases
+
+    def notes(self, groups: Sequence[Cases]) -> Iterator[str]:
+        if self.weights is not None:
+            worth = sum(cases.n**2 / np.square(cases.counts).sum() for cases in groups)
+            yield (
+                f"The estimates are weighted by '{self.weights.name}', and the intervals allow for that. By Kish's "
+                f"rule the rows are worth {worth:,.0f} of equal weight."
+            )
+        if self.psus is not None:
+            yield f"The intervals allow for the clusters of '{self.psus.name}'. The model has one level."
+        if (self.weights is not None or self.psus is not None) and (
+            few := min(map(effective_units, groups))
+        ) < FEW_UNITS:
+            yield (
+                f"The intervals are rough, and may be too narrow: they rest on the equivalent of {few:.0f} equal "
+                f"{'rows' if self.psus is None else 'clusters'}{' in one group' * (len(groups) > 1)}."
+            )
+
+
+def effective_units(cases: Cases) -> float:
+    """Return Kish's effective number of clusters, or of cases if there are no clusters."""
+    totals = cases.counts if cases.psus is None else np.bincount(cases.psus.codes, cases.counts)
+    return float(totals.sum() ** 2 / np.square(totals).sum())

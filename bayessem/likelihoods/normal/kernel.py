@@ -77,8 +77,8 @@ def _add_missing(
     width = padded(p)
     error, shift = work, work[width:]
     for _ in range(sizes[4]):
-        n, rows, m = sizes[at], sizes[at + 1], sizes[at + 2]
-        missing, narrow, at = sizes[at + 3 :], padded(m), at + 3 + m
+        n, rows, m, row = load1(data, row), sizes[at], sizes[at + 1], row + 1
+        missing, narrow, at = sizes[at + 2 :], padded(m), at + 2 + m
         for a in range(m):
             for b in range(narrow):
                 store(block, a * narrow + b, load1(precision, missing[a] * width + missing[b]) if b < m else 0.0)

@@ -25,8 +25,8 @@ def normal_moments(number: int, names: Sequence[str], covariates: Sequence[str])
 def normal_part(roots: Sequence[Root], q: int, moments: Moments) -> Part:
     """The `q` columns of the design come first in each triangular root, so only its first rows involve the means.
 
-    The data are the scatter of the pooled root's other rows, its first rows, and the root of each incomplete pattern.
-    Zeros pad the variables of each to a multiple of four.
+    The data are the scatter of the pooled root's other rows, its first rows, and each incomplete pattern's count
+    and root. Zeros pad the variables of each to a multiple of four.
     """
     root = roots[0][2] if len(roots) == 1 else root_of(np.vstack([rows for *_, rows in roots]))
     p, n, patterns = root.shape[1] - q, sum(count for _, count, _ in roots), [r for r in roots if r[0].any()]
@@ -35,8 +35,9 @@ def normal_part(roots: Sequence[Root], q: int, moments: Moments) -> Part:
         return np.hstack([rows, np.zeros((len(rows), -p % 4))])
 
     top, rest = root[:q], root[q:, q:]
-    sizes: list[ArrayLike] = [p, q, len(top), n, len(patterns)]
+    sizes: list[ArrayLike] = [p, q, len(top), round(n), len(patterns)]
+    data: list[ArrayLike] = [padded(rest.T @ rest), top[:, :q], padded(top[:, q:])]
     for missing, count, rows in patterns:
-        sizes += [count, len(rows), missing.sum(), np.flatnonzero(missing)]
-    data = [padded(rest.T @ rest), top[:, :q], padded(top[:, q:]), *(padded(rows) for *_, rows in patterns)]
+        sizes += [len(rows), missing.sum(), np.flatnonzero(missing)]
+        data += [count, padded(rows)]  # with sampling weights, only the sum of the counts is whole
     return part_of(normal, moments, sizes, data)

@@ -1,0 +1,34 @@
+"""Replicates of a survey. Their cases are independent, so a statistic varies otherwise than the design makes it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.arrays import Floats
+
+
+class Sampled(NamedTuple):
+    """The weights of some cases, and the independent unit that each belongs to."""
+
+    weights: Floats
+    units: NDArray[np.intp]
+    is_prior: bool  # the replicates of a prior differ by their parameters, far more than by sampling
+
+    @staticmethod
+    def joined(parts: Sequence["Sampled"]) -> "Sampled":
+        return Sampled(np.hstack([p.weights for p in parts]), np.hstack([p.units for p in parts]), parts[0].is_prior)
+
+    def widened(self, statistics: Floats, influence: NDArray[Any]) -> Floats:
+        """Stretch a statistic's replicates, which follow its value in the data, by the root of its design effect.
+
+        `influence` is each case's on the statistic, in the data.
+        """
+        centred, count = influence - np.average(influence, weights=self.weights), len(np.unique(self.units))
+        independent = np.average(centred**2, weights=self.weights) * np.square(self.weights).sum()
+        if self.is_prior or count < 2 or not independent > 1e-12:
+            return statistics
+        effect = np.square(np.bincount(self.units, self.weights * centred)).sum() * count / (count - 1) / independent
+        mean = statistics[1:].mean()
+        return np.append(statistics[0], mean + np.sqrt(effect) * (statistics[1:] - mean))

@@ -1,0 +1,207 @@
+"""Gives a survey's draws the spread that its design implies (Williams and Savitsky 2021).
+
+With H the curvature of the weighted log-likelihood, J the variance of its gradient between the survey's units, and P
+the prior's curvature, the draws have the covariance (H + P)^-1. They are moved to have (H + P)^-1 (J + P) (H + P)^-1.
+So a direction that the prior decides stays as it is. J is an estimate, so its part gets the tails of Student's t.
+
+The move is linear in unconstrained coordinates. On a curved ridge that would carry draws off the ridge, so it is then
+linear in the implied moments, and each draw follows by Gauss-Newton steps.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import eigh
+
+from bayessem.arrays import Floats
+from bayessem.identification.moments import Moment
+from bayessem.identification.numeric import MomentMap
+from bayessem.likelihoods.layout import in_chunks
+from bayessem.likelihoods.survey.design import Survey
+from bayessem.sampling.evaluation import likelihood_gradients
+from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
+from bayessem.sampling.target import Density, Target, Whitening
+from bayessem.spec.specification import Specification
+
+STEP = 0.01  # of a difference quotient, in posterior SDs
+LEAST_CURVATURE = 0.25  # in units of the draws' own precision. The rest comes from a bound, or from higher powers.
+MOST_CURVATURE = 2.0  # above which the draws spread farther than a normal posterior would
+LEAST_DESIGN_EFFECT = 0.01  # with fewer clusters than parameters, some directions show no variance
+SEPARATE = 0.85  # the share of the variance that lies between two modes. Halving a normal gives 0.64.
+NEWTON_STEPS, DAMPING, TOLERANCE = 12, 0.01, 0.05
+
+
+def with_sandwich(spec: Specification, survey: Survey, values: Floats, modes: int) -> Floats:
+    """Return the rescaled (parameter, chain, draw) values."""
+    sandwich, flat = _Sandwich(spec, survey), values.reshape(len(values), -1)
+    points = coordinates_of(spec, sandwich.parameterization, flat)
+    stretches = survey.degrees / np.random.default_rng(0).chisquare(survey.degrees, flat.shape[1])
+    return sandwich.values(sandwich.moved(points, stretches, modes)).reshape(values.shape)
+
+
+def _power(matrix: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    strengths, axes = np.linalg.eigh((matrix + matrix.T) / 2)
+    return axes * function(strengths) @ axes.T
+
+
+def _positive(matrix: Floats) -> Floats:
+    return _power(matrix, lambda strengths: strengths.clip(0))
+
+
+def _covariance(points: Floats) -> Floats:
+    """A little shrinkage keeps it invertible with few draws."""
+    cov = np.atleast_2d(np.cov(points))
+    return cov + np.diag(np.diag(cov) * (1e-10 + (len(points) / points.shape[1]) ** 4) + 1e-300)
+
+
+def _shifts(h: Floats, j: Floats, p: Floats, deviations: Floats, stretches: Floats) -> Floats:
+    """Return how far each of the (coordinate, draw) deviations moves. These have a covariance of about 1."""
+    h, p = _positive(h), _positive(p)
+    lacking = _positive(LEAST_CURVATURE * np.eye(len(h)) - h - p)
+    j, p = j + LEAST_DESIGN_EFFECT * h, p + lacking
+    _, axes = eigh(j + p, h + p)
+    by_design, by_prior = ((axes * (part @ axes)).sum(axis=0)[:, None] for part in (j, p))
+    return axes @ ((np.sqrt(by_design * stretches + by_prior) - 1) * (axes.T @ (h + p) @ deviations))
+
+
+@dataclass(frozen=True)
+class _Sandwich:
+    """Points are (coordinate, draw)."""
+
+    spec: Specification
+    survey: Survey
+
+    @cached_property
+    def parameterization(self) -> Parameterization:
+        return Parameterization(signable_rows(self.spec), least_margin=1e-12)
+
+    @cached_property
+    def _prior(self) -> Target[Density]:
+        density = Density(self.spec, [], self.parameterization)
+        return Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
+
+    def values(self, points: Floats) -> Floats:
+        return self._prior.density.values.run(np.ascontiguousarray(points))
+
+    def moved(self, points: Floats, stretches: Floats, modes: int) -> Floats:
+        centre, root = points.mean(axis=1, keepdims=True), np.linalg.cholesky(_covariance(points))
+        h, j, p = self._curvatures(centre, root)
+        noise = (1 + np.sqrt(len(points) / points.shape[1])) ** 2  # of the largest eigenvalue of a sample covariance
+        is_normal = np.linalg.eigvalsh(h)[-1] < MOST_CURVATURE * noise and modes == 1 and not self._has_bounded_path
+        if not is_normal and self.survey.gives("moments"):
+            return self._moved_by_moments(points, stretches, modes)
+        return self._within_bounds(points, root @ _shifts(h, j, p, np.linalg.solve(root, points - centre), stretches))
+
+    @property
+    def _has_bounded_path(self) -> bool:
+        """Near its bound, such a parameter's coordinate has a long tail, which a stretch would turn into the other."""
+        priors, parameters = self.spec.priors, self.spec.table.parameters
+        return any(parameters[row].op != "~~" and np.isfinite(priors[row].prior.support).any() for row in priors)
+
+    def _curvatures(self, centre: Floats, directions: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return H, J and P along these directions. H is taken in the parameters, as a variance is regular at zero."""
+        ends = centre + STEP / 2 * np.hstack([directions, -directions])
+        above, below = np.hsplit(values := self.values(ends), 2)
+        parts = self.survey.marginal_parts(self.values(centre)[:, 0])
+        changes = np.subtract(*np.vsplit(likelihood_gradients(self.spec, parts, values), 2))
+        scores = self.survey.unit_scores(above, below) / STEP
+        h = -changes @ (above - below)[list(self.spec.table.independent)] / STEP**2
+        p = -np.subtract(*np.vsplit(self._prior.evaluate(ends.T)[1], 2)) @ directions / STEP
+        return np.nan_to_num((h + h.T) / 2), np.nan_to_num(scores.T @ scores), p
+
+    def _is_allowed(self, points: Floats) -> NDArray[np.bool_]:
+        margins = self._prior.density.margins.run(np.ascontiguousarray(points))
+        return np.isfinite(self._prior.evaluate(points.T)[0]) & (margins >= 0).all(axis=0)
+
+    def _within_bounds(self, points: Floats, shifts: Floats) -> Floats:
+        """A draw that would break an inequality goes only part of the way."""
+        moved, pending = points.copy(), np.arange(points.shape[1])
+        for share in 0.7 ** np.arange(10):
+            trial = points[:, pending] + share * shifts[:, pending]
+            allowed = self._is_allowed(trial)
+            moved[:, pending[allowed]], pending = trial[:, allowed], pending[~allowed]
+            if not len(pending):
+                break
+        return moved
+
+    @cached_property
+    def _observable(self) -> Sequence[Moment]:
+        return self.survey.moments(self.spec.table, self.survey.data)
+
+    def _moments(self, points: Floats) -> Floats:
+        values = self.values(points)
+        function = MomentMap(self.spec, self._observable, self.spec.table.independent, values[:, 0])
+        with np.errstate(all="ignore"):
+            return function.moments(values[list(function.rows)] / function.units[:, None])
+
+    def _moved_by_moments(self, points: Floats, stretches: Floats, modes: int) -> Floats:
+        """The moments are alike all along a ridge, and in modes that fit alike. Other modes are moved one by one."""
+        moments, sds = self._moments(points), points.std(axis=1, keepdims=True)
+        mean = moments.mean(axis=1, keepdims=True)
+        spreads = moments.std(axis=1, keepdims=True) + 1e-9
+        deviations = (moments - mean) / spreads
+        if modes > 1 and (side := _one_mode(deviations)) is not None:
+            moved = np.empty_like(points)
+            for own in (side, ~side):
+                moved[:, own] = self.moved(points[:, own], stretches[own], modes - 1)
+            return moved
+
+        def standardized(points: Floats) -> Floats:
+            return (self._moments(points) - mean) / spreads
+
+        typical = np.square((points - np.median(points, axis=1, keepdims=True)) / sds).mean(axis=0)
+        start = points[:, [np.argmin(np.square(deviations).mean(axis=0) + typical)]]
+        centre = self._solved(standardized, start, np.zeros_like(mean), sds)
+        left, strengths, right = np.linalg.svd(_jacobians(standardized, centre, sds)[0], full_matrices=False)
+        kept = strengths > 1e-4 * strengths[0]
+        # The moments' own coordinates along the model, whitened, and the directions that move each of them alone.
+        root = np.linalg.cholesky(_covariance(left[:, kept].T @ deviations))
+        to_own, directions = np.linalg.solve(root, left[:, kept].T), sds * right[kept].T / strengths[kept] @ root
+        lengths = np.linalg.norm(directions / sds, axis=0).clip(1)
+        h, j = (part * np.outer(lengths, lengths) for part in self._curvatures(centre, directions / lengths)[:2])
+        gradients = np.linalg.solve(root, strengths[kept, None] * right[kept])
+        ends = centre + STEP / 2 * np.hstack([np.diagflat(sds), -np.diagflat(sds)])
+        prior = -np.subtract(*np.vsplit(self._prior.evaluate(ends.T)[1], 2)) * sds.T / STEP
+        p = np.linalg.inv(gradients @ _power(prior, lambda own: 1 / own.clip(1e-4)) @ gradients.T)
+        own = to_own @ deviations
+        goals = own + _shifts(h, j, p, own, stretches)
+        runs = in_chunks(np.arange(points.shape[1]), len(points) * len(moments))
+        return np.hstack(
+            [self._solved(lambda x: to_own @ standardized(x), points[:, r], goals[:, r], sds) for r in runs]
+        )
+
+    def _solved(self, function: Callable[[Floats], Floats], points: Floats, goals: Floats, sds: Floats) -> Floats:
+        """Move each point as little as brings the function to its goal, or as near as the bounds allow."""
+        points, errors, damping = points.copy(), goals - function(points), np.full(points.shape[1], DAMPING)
+        for _ in range(NEWTON_STEPS):
+            if not len(far := np.flatnonzero(np.abs(errors).max(axis=0) > TOLERANCE)):
+                break
+            slopes = _jacobians(function, points[:, far], sds)
+            system = slopes.mT @ slopes + damping[far, None, None] * np.eye(len(points))
+            steps = np.linalg.solve(system, slopes.mT @ errors.T[far, :, None])[..., 0].T
+            trial = self._within_bounds(points[:, far], sds * steps)
+            missed = goals[:, far] - function(trial)
+            better = np.square(missed).sum(axis=0) < np.square(errors[:, far]).sum(axis=0)
+            points[:, far[better]], errors[:, far[better]] = trial[:, better], missed[:, better]
+            damping[far] *= np.where(better, 0.3, 10.0)
+        return points
+
+
+def _jacobians(function: Callable[[Floats], Floats], points: Floats, sds: Floats) -> Floats:
+    """Return (draw, output, coordinate) derivatives, for one of `sds` of each coordinate."""
+    size, step = len(points), 1e-6
+    nearby = points[:, :, None] + step * sds[:, :, None] * np.eye(size, size + 1, 1)[:, None]
+    found = function(nearby.reshape(size, -1)).reshape(-1, points.shape[1], size + 1)
+    return np.nan_to_num((found[..., 1:] - found[..., :1]) / step).swapaxes(0, 1)
+
+
+def _one_mode(deviations: Floats) -> NDArray[np.bool_] | None:
+    """Return the draws on one side, if they fall into two separate sets along their first principal component."""
+    along = np.linalg.eigh(deviations @ deviations.T)[1][:, -1] @ deviations
+    ordered, counts = np.sort(along), np.arange(1, len(along))
+    between = np.cumsum(ordered)[:-1] ** 2 / counts / counts[::-1] / along.var()
+    cut = between.argmax()
+    return along <= ordered[cut] if between[cut] > SEPARATE and min(cut, len(along) - cut) > 10 else None
