@@ -154,7 +154,8 @@ class Analysis:
         posterior, parts = self.posterior, self._parts
         maximum = (lambda: self._solutions) if parts else None
         with single_threaded_blas():
-            gradients = evaluation.likelihood_gradients(posterior.spec, parts, posterior.thinned(conflict.DRAWS))
+            draws = posterior.as_sampled.thinned(conflict.DRAWS)
+            gradients = evaluation.likelihood_gradients(posterior.spec, parts, draws)
             return list(conflict.conflicts(posterior, self.likelihood, self.status, gradients, maximum))
 
     @cached_property
@@ -237,12 +238,13 @@ class Analysis:
 
     @cached_property
     def _log_prior(self) -> Floats:
-        return np.sum(list(evaluation.log_priors(self.posterior.spec, self.posterior.values).values()), axis=0)
+        sampled = self.posterior.as_sampled
+        return np.sum(list(evaluation.log_priors(sampled.spec, sampled.values).values()), axis=0)
 
     @cached_property
     def _sensitivities(self) -> pd.DataFrame:
         """Where the answers are sampled, only the casewise terms give the likelihood, and they take longer."""
-        posterior, totals = self.posterior, {"prior": self._log_prior}
+        posterior, totals = self.posterior.as_sampled, {"prior": self._log_prior}
         if self._parts:
             totals["likelihood"] = evaluation.log_likelihoods(posterior.spec, self._parts, posterior.values)
         return sensitivities(posterior, totals)

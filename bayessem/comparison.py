@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bayessem.errors import BayesSEMError, BayesSEMWarning, counted, listing
 from bayessem.fitted import Fit
 from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.survey.design import Survey
 from bayessem.model import Model
 from bayessem.spec.products import conditioned
 
@@ -89,10 +90,14 @@ def _cases(fit: Fit[Model]) -> tuple[NDArray[np.uint64], NDArray[np.intp]]:
     layouts = layouts_of(conditioned(fit.analysis.model.table))
     for layout, cases in zip(layouts, fit.analysis.sample.with_rows("compare()").cases, strict=True):
         rows = pd.DataFrame(cases.take(names := _columns(layout)) + 0.0, columns=names).reindex(columns=_outcomes(fit))
+        rows[""] = cases.counts.astype(np.float32)  # sampling weights
         own = np.zeros(cases.codes.max() + 1, dtype=np.uint64)
         np.add.at(own, cases.codes, pd.util.hash_pandas_object(rows.fillna(np.inf), index=False).to_numpy())
         hashes.append(own)
         labels.append(pd.util.hash_pandas_object(cases.index[cases.first_rows]).to_numpy())
+    if isinstance(survey := fit.analysis.likelihood, Survey) and (clusters := survey.units[1]) is not None:
+        np.add.at(own := np.zeros(len(clusters), np.uint64), np.concatenate(survey.units[0]), np.concatenate(hashes))
+        hashes, labels = [own], [pd.util.hash_pandas_object(clusters).to_numpy()]
     order = np.lexsort([np.concatenate(labels), np.concatenate(hashes)])
     return np.concatenate(hashes)[order], order
 
@@ -110,11 +115,17 @@ def _difference(one: Fit[Model], other: Fit[Model], first: NDArray[np.uint64], s
         )
     unit = one.analysis.likelihood.unit
     if unit != other.analysis.likelihood.unit:
-        return "one predicts whole clusters and the other single rows. Give both two levels."
+        return "one predicts whole clusters and the other single rows. Give both the same cluster=."
+    if one.analysis.model.table.has_levels != other.analysis.model.table.has_levels:
+        return "only one has two levels. It predicts a cluster's rows together, and the other one by one."
     if len(first) != len(second):
         noun = unit.replace("case", "row")
         return f"one has {counted(len(first), noun)} and the other {len(second):,}. Fit both to the same rows."
-    return "" if np.array_equal(first, second) else "the outcomes' values differ. Fit both to the same rows and units."
+    if np.array_equal(first, second):
+        return ""
+    if one.analysis.model.options.sampling_weights or other.analysis.model.options.sampling_weights:
+        return "the outcomes or the weights differ. Weights are scaled in each group, so give both the same groups too."
+    return "the outcomes' values differ. Fit both to the same rows and units."
 
 
 def _discrete(fit: Fit[Model]) -> set[tuple[str, tuple[float, float]]]:

@@ -11,13 +11,17 @@ import xarray as xr
 
 from bayessem.errors import BayesSEMError, whole_number
 from bayessem.kernels.threads import single_threaded_blas
+from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.datatree import latent_flags, read_tree, sampling_of
 from bayessem.posterior.draws import MAX_STORED, Convergence, Posterior, Sampling
 from bayessem.posterior.relabelling import relabelled
 from bayessem.record import ModelRecord
 from bayessem.sampling.orientation import orientation_of
 from bayessem.sampling.sampler import Run, Sampler
+from bayessem.sampling.sandwich import with_sandwich
 from bayessem.spec.products import refuse_unsupported_products
+from bayessem.spec.specification import Specification
 
 STUCK_R_HAT = 1.1
 
@@ -48,6 +52,11 @@ def sample_posterior(
         raise BayesSEMError(
             f"These draws would hold over {MAX_STORED:,} numbers, the limit. Ask for fewer draws or chains."
         )
+    if pymc_model is not None and isinstance(likelihood, Survey):
+        raise BayesSEMError(
+            "pymc_model= is not supported with a survey's sampling_weights or cluster, as the intervals of what was "
+            "added could not be corrected. Fit the model as it is written, or sample yours with PyMC."
+        )
     has_ridge = record.has_ridge and not spec.table.small_rows  # their priors leave a round posterior
     with single_threaded_blas():
         orientation, graph = orientation_of(spec, likelihood, always=pymc_model is not None), None
@@ -74,11 +83,22 @@ def sample_posterior(
             others = graph.other_variables(values, run.auxiliary) if graph and pymc_model is not None else {}
             sampled = graph.sampled if graph else ["responses"] * (not likelihood.has_marginal_kernel)
             sampling = replace(_record(run), engine="pymc" if graph else "kernel", **latent_flags(sampled))
-            return Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes, sampling, others)
+            posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes, sampling, others)
+            return _adjusted(posterior, likelihood, orientation.restricted(spec))
 
         if not diagnosed:
             return posterior_of(sampler.run()), seed
         return _best_round(sampler, posterior_of, lambda state: state.converged), seed
+
+
+def _adjusted(posterior: Posterior, likelihood: Likelihood, oriented: Specification) -> Posterior:
+    """Give a survey's draws the spread that its design implies."""
+    if not isinstance(likelihood, Survey):
+        return posterior
+    with single_threaded_blas():
+        values = with_sandwich(oriented, likelihood, posterior.values, posterior.modes)
+    values = relabelled(oriented, values, like=posterior.values).values
+    return replace(posterior, values=values, unadjusted=posterior.values)
 
 
 def sample_prior(record: ModelRecord, like: Posterior, seed: int, diagnosed: bool = True) -> Posterior:
@@ -135,7 +155,7 @@ def _record(run: Run) -> Sampling:
 def attached(record: ModelRecord, idata: xr.DataTree) -> Posterior:
     """Return the posterior that draws of `to_pymc()` make."""
     spec = record.spec
-    values, statistics = read_tree(spec.table, idata)
+    values, statistics = read_tree(spec.table, idata, unadjusted=True)
     orientation = orientation_of(spec, record.likelihood)
     for side, margins in zip(orientation.sides, orientation.margins(values), strict=True):
         if margins.min() < -0.05:  # to_pymc() lets a draw stray a little
@@ -144,4 +164,5 @@ def attached(record: ModelRecord, idata: xr.DataTree) -> Posterior:
                 "inequality that favours one sign forbids turning it back. Sample this model's to_pymc(), or use fit()."
             )
     values, turned, _ = relabelled(orientation.restricted(spec), values)
-    return Posterior(spec, values, statistics | {"relabelled": turned}, sampler=sampling_of(idata))
+    posterior = Posterior(spec, values, statistics | {"relabelled": turned}, sampler=sampling_of(idata))
+    return _adjusted(posterior, record.likelihood, orientation.restricted(spec))

@@ -115,6 +115,8 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[ModelRecord, Analysis, dict[
         sampler = Sampling(**record["sampler"]) if record.get("sampler") else None
         others = {str(name): array for name, array in tree["posterior"].data_vars.items() if "added" in array.attrs}
         posterior = Posterior(model.spec, *read_tree(model.table, tree), record["modes"], sampler, others)
+        if model.data("A fit").is_survey:
+            posterior = replace(posterior, unadjusted=read_tree(model.table, tree, unadjusted=True)[0])
     groups = {
         name: tree[name].copy() for name in tree.children if name not in (_OWN_GROUP, "posterior", "sample_stats")
     }

@@ -125,6 +125,7 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
     lacking = [name for name in predictors if np.isnan(decoded.columns[name]).any()]
     notes += notes_on_levels(statements.relations, groups, lacking, options)
     notes += (*notes_on_reading(frame, statements), *notes_on_normal_outcomes(decoded, statements, options))
+    notes += decoded.survey.notes(groups)
     design = Design(labels, decoded.levels("ordinal"), with_missing, levels=decoded.levels("nominal"))
     return Sample(tuple(groups), design, scales, tuple(notes), frame.index)
 

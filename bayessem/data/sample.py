@@ -64,13 +64,13 @@ class Cases:
 
     def root(self, names: Sequence[str]) -> NDArray[np.float64]:
         """Return R such that R'R is the cross-product of a constant and these columns, with means where missing."""
-        return root_of(with_constant(filled(self.take(names))))
+        return root_of(with_constant(filled(self.take(names))) * np.sqrt(self.counts)[:, None])
 
     def roots(self, covariates: Sequence[str], outcomes: Sequence[str]) -> list[Root]:
         return roots_by_pattern(with_constant(self.take(covariates)), self.take(outcomes), self.weights)
 
     def observed_shares(self, names: Sequence[str]) -> NDArray[np.float64]:
-        return (~np.isnan(self.take(names))).mean(axis=0)
+        return np.average(~np.isnan(self.take(names)), axis=0, weights=self.weights)
 
     def distinct(self) -> tuple["Cases", NDArray[np.intp]]:
         """Return the different rows, and which of them each row is."""
@@ -82,7 +82,8 @@ class Cases:
         rows = np.isin(self.codes, units)
         clusters = None if self.clusters is None else self.clusters[rows].remove_unused_categories()
         inner = None if self.subclusters is None else self.subclusters[rows].remove_unused_categories()
-        return Cases(self.columns, self.values[rows], self.index[rows], clusters, subclusters=inner)
+        weights = None if self.weights is None else self.weights[rows]
+        return Cases(self.columns, self.values[rows], self.index[rows], clusters, weights=weights, subclusters=inner)
 
 
 @dataclass(frozen=True, slots=True)

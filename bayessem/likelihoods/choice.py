@@ -7,6 +7,7 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.moderated import ModeratedLikelihood
 from bayessem.likelihoods.moments import MomentsLikelihood
 from bayessem.likelihoods.normal import NormalLikelihood
+from bayessem.likelihoods.survey import FOR_SURVEYS
 from bayessem.likelihoods.two_level import TwoLevelLikelihood
 from bayessem.spec.table import Table
 
@@ -22,10 +23,12 @@ LIKELIHOODS: list[type[Likelihood]] = [
 def likelihood_for(table: Table, sample: Sample | None) -> Likelihood:
     for kind in LIKELIHOODS:
         if kind.applies(table, sample):
-            if sample and sample.is_survey and not vars(kind).get("takes_surveys"):  # a subclass must say so too
+            if not (sample and sample.is_survey):
+                return kind(table, sample)
+            if kind not in FOR_SURVEYS:
                 raise BayesSEMError(
                     f"sampling_weights, and cluster= with no 'level:' blocks, are not supported for {kind.title}. "
                     "Leave them out, or see the refused pairs in docs/designs.md."
                 )
-            return kind(table, sample)
+            return FOR_SURVEYS[kind](table, sample)
     raise BayesSEMError("No likelihood covers this combination of outcomes, levels and data. See docs/designs.md.")

@@ -26,6 +26,7 @@ class GlobalFit:
     draws: dict[str, Floats] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     cfi: float = np.nan  # at the mean statistic. BCFI's mean is lower, as each draw's is cut at 1.
+    scale: float = 1.0  # by which a survey's design inflates the chi-square
 
 
 @dataclass(frozen=True, slots=True)

@@ -73,7 +73,6 @@ class Likelihood(ABC):
 
     unit: ClassVar[str] = "case"  # what is independent, and so what cross-validation leaves out
     is_exact: ClassVar[bool] = True  # whether `casewise` is a closed form, and so cheap
-    takes_surveys: ClassVar[bool] = False  # whether the kernels, nodes and information honour `Cases.weights`
     title: ClassVar[str] = "this kind of model"
 
     @staticmethod

@@ -145,8 +145,9 @@ def covariate_moments(table: Table, sample: Sample, number: int) -> tuple[Floats
         group.at_level(block.level).first_rows if block.level in (2, 3) else slice(None)
     ]
     shifted = rows - rows[0]  # which makes a constant's variance exactly zero
-    deviations = shifted - shifted.mean(axis=0)
-    return rows.mean(axis=0), deviations.T @ deviations / len(rows)
+    weights = np.ones(len(rows)) if group.weights is None else group.weights
+    deviations = shifted - np.average(shifted, axis=0, weights=weights)
+    return np.average(rows, axis=0, weights=weights), deviations.T * weights @ deviations / len(rows)
 
 
 def correlations_of(cov: Floats) -> Floats:

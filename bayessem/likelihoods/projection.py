@@ -65,11 +65,13 @@ def _regression(table: Table, sample: Sample, number: int, names: Sequence[str])
         rows, n = group.root(names), group.n
     else:
         values = _at_level(table, group, number, names)
-        complete = values[~np.isnan(values).any(axis=1)]
-        rows = with_constant(complete if len(complete) > len(names) else filled(values))
-        n, parts = len(rows), [names.index(part) for part in table.products[names[-1]] if part in names]
+        counts = np.ones(len(values)) if group.weights is None else group.weights
+        complete = ~np.isnan(values).any(axis=1)
+        used = counts * (complete | (complete.sum() <= len(names)))
+        rows, n = with_constant(filled(values)) * np.sqrt(used)[:, None], used.sum()
+        parts = [names.index(part) for part in table.products[names[-1]] if part in names]
         # A part's slope is about the other part's mean, which may differ in the complete rows.
-        whole, kept = filled(values).mean(axis=0)[parts], rows[:, 1:].mean(axis=0)[parts]
+        whole, kept = (np.average(filled(values), axis=0, weights=own)[parts] for own in (counts, used))
         if len(parts) == 2:
             np.add.at(shifts, np.add(parts, 1), (whole - kept)[::-1])
             shifts[0] = kept.prod() - whole.prod()

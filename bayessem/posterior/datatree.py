@@ -16,6 +16,7 @@ from bayessem.spec.table import KINDS, Table
 from bayessem.spec.variables import DIMENSIONS, batches_of, free_rows, labels_of
 
 SAMPLE = ("chain", "draw")
+UNADJUSTED = "unadjusted_posterior"  # the group of a survey's draws before the sandwich
 _ATTRIBUTES = {
     "library": "inference_library",
     "software": "software",
@@ -65,6 +66,7 @@ def parameter_group(posterior: Posterior) -> xr.Dataset:
 def tree_of(posterior: Posterior) -> xr.DataTree:
     statistics = by_draw({name: ((), values) for name, values in posterior.statistics.items()}, {})
     groups = {"posterior": parameter_group(posterior).assign(posterior.others), "sample_stats": statistics}
+    groups |= {} if posterior.unadjusted is None else {UNADJUSTED: parameter_group(posterior.as_sampled)}
     sampling = asdict(posterior.sampler) if posterior.sampler else {}
     attributes = {name: sampling[key] for key, name in _ATTRIBUTES.items() if sampling.get(key) is not None}
     if posterior.sampler and (release := re.search(r"nutpie (\S+)", posterior.sampler.software or "")):
@@ -73,11 +75,11 @@ def tree_of(posterior: Posterior) -> xr.DataTree:
     return xr.DataTree.from_dict({name: group.assign_attrs(attributes) for name, group in groups.items()})
 
 
-def read_tree(table: Table, idata: Any) -> tuple[Floats, dict[str, Any]]:
+def read_tree(table: Table, idata: Any, unadjusted: bool = False) -> tuple[Floats, dict[str, Any]]:
     """Return (row, chain, draw) values and the sampler's statistics, from draws of the PyMC model."""
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BayesSEMError("attach() takes the DataTree that pm.sample() returns, with its posterior group.")
-    posterior = idata["posterior"]
+    posterior = idata[UNADJUSTED if unadjusted and UNADJUSTED in idata.children else "posterior"]
     found: dict[int, Floats] = {}
     for kind in KINDS:
         if names := [table.parameters[row].name for row in free_rows(table, kind)]:

@@ -88,6 +88,12 @@ class Posterior:
     modes: int = 1
     sampler: Sampling | None = None  # None: unknown
     others: Mapping[str, xr.DataArray] = field(default_factory=dict)  # of an extended PyMC model
+    unadjusted: Floats | None = None  # a survey's values before the sandwich
+
+    @cached_property
+    def as_sampled(self) -> "Posterior":
+        """The draws whose density is the prior times the likelihood, as importance weights need."""
+        return self if self.unadjusted is None else replace(self, values=self.unadjusted, unadjusted=None)
 
     @cached_property
     def added(self) -> dict[str, Floats]:
@@ -131,7 +137,8 @@ class Posterior:
             return self
         kept = spread_evenly(np.arange(draws), max(count // chains, 10))
         statistics = {name: values[:, kept] for name, values in self.statistics.items()}
-        return replace(self, values=self.values[:, :, kept], statistics=statistics, others={})
+        unadjusted = None if self.unadjusted is None else self.unadjusted[:, :, kept]
+        return replace(self, values=self.values[:, :, kept], statistics=statistics, others={}, unadjusted=unadjusted)
 
     @cached_property
     def reported(self) -> dict[str, Floats]:

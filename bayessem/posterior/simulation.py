@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
 
@@ -81,15 +82,15 @@ def simulate_frame(
     likelihood.require("simulate()", "simulate")
     if sum(sizes) * len(table.variance_rows) / len(sizes) > MAX_CELLS:
         raise BayesSEMError(f"So many rows would hold over {MAX_CELLS:,} values, the limit. Simulate fewer at a time.")
-    if cluster_size is not None and not table.has_levels:
-        raise BayesSEMError("cluster_size needs a model with levels. Leave it out.")
+    if cluster_size is not None and not (table.has_levels or options.sampling_cluster):
+        raise BayesSEMError("cluster_size needs a model with cluster=. Leave it out.")
     refuse_unsupported_products(table)
     known = {node.name for node in table.paths_to}
     for name in upstream_of(table) if sample else ():
         for part in set(table.products[name]) - known:
             raise BayesSEMError(f"Simulating {name} needs '{part}', which the model lacks. Add the term 0*{part}.")
     frames, so_far = [], Counter[str]()
-    borrows = table.has_levels or any(block.covariates for block in table.blocks)
+    borrows = table.has_levels or any(block.covariates for block in table.blocks) or (sample and sample.is_survey)
     for layout, size in zip(likelihood.layouts, sizes, strict=True):
         cases = _new_cases(
             layout, sample.cases[layout.position] if sample and borrows else None, size, cluster_size, rng
@@ -103,19 +104,27 @@ def simulate_frame(
         for level, column in enumerate(filter(None, (options.subcluster, options.cluster)), 2):
             frame[column] = cases.at_level(level).codes + so_far[column] + 1
             so_far[column] = int(frame[column].max())
+        if options.sampling_weights and options.sampling_weights not in frame:
+            frame[options.sampling_weights] = cases.counts
+        if (column := options.sampling_cluster or "") and cases.psus is not None:
+            frame[column] = cases.psus.codes.astype(int) + so_far[column] + 1
+            so_far[column] = int(frame[column].max())
         frames.append(frame)
     return pd.concat(frames, ignore_index=True)
 
 
 def _new_cases(layout: Layout, cases: Cases | None, n: int, cluster_size: Any, rng: np.random.Generator) -> Cases:
     """Return the covariates and the clusters of n new cases. With no data, covariates are standard normal."""
-    rows, *codes = _resampled(cases, n, cluster_size, layout.table.depth, rng)
-    clusters, inner = (*map(pd.Categorical, reversed(codes)), None, None)[:2]
+    lender = replace(cases, clusters=cases.psus) if cases and cases.psus is not None else cases
+    rows, *codes = _resampled(lender, n, cluster_size, max(layout.table.depth, 2), rng)
+    outer, inner = (*map(pd.Categorical, reversed(codes)), None)[:2]
+    design: dict[str, Any] = {"clusters" if layout.table.has_levels else "psus": outer, "subclusters": inner}
     if cases is not None:
-        return Cases(cases.columns, cases.values[rows], pd.RangeIndex(n), clusters, subclusters=inner)
+        weights = None if cases.weights is None else cases.weights[rows]
+        return Cases(cases.columns, cases.values[rows], pd.RangeIndex(n), weights=weights, **design)
     parts = (part for name in (*layout.names, *layout.covariates) for part in layout.table.products.get(name, ()))
     names = tuple(dict.fromkeys([*layout.covariates, *(part for part in parts if part not in layout.names)]))
-    return Cases(names, rng.normal(size=(len(names), n)).T, pd.RangeIndex(n), clusters, subclusters=inner)
+    return Cases(names, rng.normal(size=(len(names), n)).T, pd.RangeIndex(n), **design)
 
 
 def rows_in_clusters(cluster_size: Any, depth: int) -> list[int]:

@@ -124,7 +124,12 @@ def data(analysis: Analysis) -> Iterator[Part]:
                 role = outcome.traits.title + f" at {limits}" * (outcome.family == "censored")
             records[name + layout.suffix] = [role, *figures]
     frame = pd.DataFrame(records.values(), pd.Index(list(records), name="name"), ["role", "n", "missing", "mean", "sd"])
-    yield Exhibit("variables", "The observed variables.", frame, grid_for(frame.dropna(axis=1, how="all")))
+    yield Exhibit(
+        "variables",
+        "The observed variables" + ", without the weights" * bool(analysis.model.options.sampling_weights) + ".",
+        frame,
+        grid_for(frame.dropna(axis=1, how="all")),
+    )
 
 
 def reproduction(analysis: Analysis) -> Iterator[Part]:

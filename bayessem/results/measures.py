@@ -52,7 +52,7 @@ class Measures(Shown):
         table = Quantities({name: draws.reshape(chains, -1) for name, draws in overall.draws.items()}).summary(interval)
         names = [name for name in LABELS if name in overall.draws or name in overall.reasons]
         self.table: pd.DataFrame = table.reindex(pd.Index(names, name="name"))
-        self._replicates, self._interval = overall.replicates, interval
+        self._replicates, self._scale, self._interval = overall.replicates, overall.scale, interval
 
     @property
     def verdict(self) -> str:
@@ -95,6 +95,11 @@ class Measures(Shown):
             for reason in dict.fromkeys(self.reasons.values())
             if "ppp" not in self.reasons
         ]
+        if self._scale != 1:
+            notes.append(
+                f"The chi-square behind the p-value and the indices was divided by {self._scale:.2f}, Satorra and "
+                f"Bentler's factor for the survey's design. Degrees of freedom: {self.df}."
+            )
         if self._replicates:
             notes.append(
                 f"The p-value rests on {self._replicates:,} replicates. It is not uniform under a true model, so "

@@ -50,6 +50,7 @@ class Parameterization:
     compressed: frozenset[int] = frozenset()
     standardized_thresholds: bool = False
     own_scales: bool = True
+    least_margin: float = 0.01  # a value nearer to its bound, in its units, is given the coordinate of this margin
 
 
 def signable_rows(spec: Specification) -> frozenset[int]:
@@ -169,12 +170,13 @@ class Transform:
                 return self._noncentred[row]
             self.log_jacobian += log_abs(unit)
             return unit * self._unbounded(row, lambda value: (of(value) - origin) / unit) + origin
+        least = self.parameterization.least_margin
         if low is None or high is None:
             edge, sign = (low, 1) if high is None else (high, -1)
-            u = self._coordinate(row, lambda value: np.log(np.maximum(sign * (of(value) - edge) / abs(unit), 0.01)))
+            u = self._coordinate(row, lambda value: np.log(np.maximum(sign * (of(value) - edge) / abs(unit), least)))
             self.log_jacobian += u + log_abs(unit)
             return sign * apply(Op.ABS, unit) * exp(u) + edge
-        u = self._coordinate(row, lambda value: logit(np.clip((of(value) - low) / (high - low), 0.01, 0.99)))
+        u = self._coordinate(row, lambda value: logit(np.clip((of(value) - low) / (high - low), least, 1 - least)))
         self.log_jacobian += log_abs(high - low) + u - 2 * softplus(u)
         return (high - low) * exp(u - softplus(u)) + low
 

@@ -52,6 +52,10 @@ def describe_data(table: Table, sample: Sample | None) -> str:
     for level in range(2, table.depth + 1):
         clusters = sum(len(g.at_level(level).first_rows) for g in sample.groups if isinstance(g, Cases))
         text += f" in {counted(clusters, 'outer cluster' if level == 3 else 'cluster')}"
+    if psus := {
+        label for g in sample.groups if isinstance(g, Cases) and g.psus is not None for label in g.psus.categories
+    }:
+        text += f" in {counted(len(psus), 'cluster')}"
     if sample.design.groups:
         sizes = (f"{size:,} in {group}" for size, group in zip(sample.sizes, sample.design.groups, strict=True))
         text += f" ({listing(sizes)})"

@@ -153,7 +153,9 @@ class GeneralizedLikelihood(Likelihood):
         for number, (route, structure, cases) in enumerate(groups):
             if isinstance(route, Rule):
                 distinct, kinds = cases.distinct()
-                parts.append(Batches(structure, distinct, np.bincount(kinds)).tune(near).integrated(route))
+                parts.append(
+                    Batches(structure, distinct, np.bincount(kinds, cases.weights)).tune(near).integrated(route)
+                )
             else:
                 parts.append(
                     grid_part(self.table, number, route, cases)
@@ -171,9 +173,10 @@ class GeneralizedLikelihood(Likelihood):
         fewest, most = CASES_FOR_INFORMATION[0] * len(rows), CASES_FOR_INFORMATION[1]
         if cases.n >= fewest:
             some = _with_empty_categories(cases.subset(rng.permutation(cases.n)[:most]), self.table)
-            return outer_products(structure, some, rows, values, steps) * cases.n / some.n
+            return outer_products(structure, some, rows, values, steps) * cases.n / some.counts.sum()
         copies = -(-fewest // cases.n)
         many = Cases(cases.columns, np.tile(cases.values, (copies, 1)), pd.RangeIndex(copies * cases.n))
+        many = replace(many, weights=np.tile(cases.counts, copies))
         made, found = self.simulate(layout, many, values, rng), []
         for draw in range(values.shape[1]):
             columns = [
@@ -202,7 +205,8 @@ def _with_empty_categories(cases: Cases, table: Table) -> Cases:
             if answer not in seen and seen[0] < answer and (seen > answer).any():
                 rows.append(cases.values[[first[np.searchsorted(seen, answer)]]])
                 rows[-1][0, place] = answer
-    return Cases(cases.columns, values := np.vstack(rows), pd.RangeIndex(len(values)))
+    weights = np.append(cases.counts, np.ones(len(rows) - 1))
+    return Cases(cases.columns, np.vstack(rows), pd.RangeIndex(len(weights)), weights=weights)
 
 
 def _structure(layout: Layout) -> "Structure":

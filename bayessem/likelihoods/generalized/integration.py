@@ -23,6 +23,7 @@ from bayessem.spec.moments import as_array, implied_moments
 type Effort = tuple[int, int, int]
 ACCURATE, FOR_FEW_CASES, FOR_MANY_CASES, FOR_GRADIENTS = (61, 31, 2048), (21, 13, 128), (11, 6, 32), (11, 5, 8)
 FOR_SAMPLER = {0: (1,), 1: (41, 25, 15), 2: (25, 19)}
+FOR_WEIGHTS = (15, 9, 16)
 MOST_WORK = 120_000  # points times cases times variables, above which the latent values are sampled
 FEW_DRAWS = 20  # up to which each gets its own approximations and the accurate rule
 RESAMPLED = 16  # points from which one draw of a case's factors is chosen
@@ -59,11 +60,16 @@ def _widened(active: Sequence[int], normal: Floats) -> Rule:
 
 
 def affordable_rule(structure: Structure, cases: Cases) -> Rule | None:
-    """Return the finest quadrature rule that a sampler can afford at each gradient, if any is fine enough."""
+    """Return the finest quadrature rule that a sampler can afford at each gradient, if any is fine enough.
+
+    Weighted cases always get a rule, as a power of a case's joint density does not integrate to that of its likelihood.
+    """
     active, size = structure.active(cases), len(structure.layout.names) + len(structure.dimensions)
     rules = [_gauss_hermite(active, count) for count in FOR_SAMPLER.get(len(active), ())]
     work = cases.distinct()[0].n * size if rules else 0
     affordable = [rule for rule in rules if work * len(rule.points) <= MOST_WORK or not active]
+    if not affordable and cases.weights is not None:
+        return _rule(active, cases.distinct()[0].n, FOR_WEIGHTS)
     return next(
         (rule for rule in affordable if work * len(rule.points) <= MOST_WORK / 8),
         affordable[-1] if affordable else None,
@@ -102,7 +108,7 @@ def outer_products(structure: Structure, cases: Cases, rows: list[int], values: 
     moves = np.zeros((len(values), len(rows)))
     moves[rows, range(len(rows))] = steps
     for own, batches in _chunks(structure, distinct, _central(values), len(rows)):
-        rule, counts = _rule(batches.active, len(own), FOR_GRADIENTS), np.bincount(kinds)[own]
+        rule, counts = _rule(batches.active, len(own), FOR_GRADIENTS), np.bincount(kinds, cases.weights)[own]
         nearby = values[:, :, None] + np.hstack([np.zeros((len(values), 1)), moves])[:, None]
         all_moments = batches.at(nearby.reshape(len(values), -1)).reshape(*nearby.shape[1:], -1)
         for draw, moments in enumerate(all_moments):

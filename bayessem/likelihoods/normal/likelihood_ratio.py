@@ -53,17 +53,32 @@ class LikelihoodRatio(Discrepancy):
 
     @classmethod
     def global_fit(cls, groups: Sequence[Self], null_space: NullSpace, rng: np.random.Generator) -> GlobalFit:
-        degrees, observed = null_space.degrees_of_freedom, np.sum([group.chi_squares() for group in groups], axis=0)
+        observed = np.sum([group.chi_squares() for group in groups], axis=0)
         count = int(np.clip(_REPLICATED_CELLS // sum(group.data.size for group in groups), *REPLICATES))
         replicated = np.sum([group.replicated_chi_squares(count, rng) for group in groups], axis=0)
         # The replicates' statistic is pivotal, exactly so for complete data at one level. So each draw is compared
         # with every replicate, which lowers the Monte Carlo error.
         ppp = 1 - float(np.searchsorted(np.sort(replicated), observed).mean()) / len(replicated)
-        p_d = observed.mean() - sum(group.central_chi_square() for group in groups)
-        effective = float(np.clip(p_d, 0, len(null_space.moments) - degrees))
-        indices, cfi = _indices(observed, effective, groups, null_space) if degrees else ({}, 1.0)
+        central = sum(group.central_chi_square() for group in groups)
+        return cls.with_indices(groups, null_space, observed, central, ppp, len(replicated))
+
+    @classmethod
+    def with_indices(
+        cls,
+        groups: Sequence[Self],
+        null_space: NullSpace,
+        observed: Floats,
+        central: float,
+        ppp: float,
+        replicates: int = 0,
+        scale: float = 1.0,
+    ) -> GlobalFit:
+        """`observed` is each draw's statistic, and `central` that at the centre. Both are divided by `scale`."""
+        degrees = null_space.degrees_of_freedom
+        effective = float(np.clip(observed.mean() - central, 0, len(null_space.moments) - degrees))
+        indices, cfi = _indices(observed, effective, groups, null_space, scale) if degrees else ({}, 1.0)
         reasons = {name: _UNRELATED if degrees else _SATURATED for name in INDICES if name not in indices}
-        return GlobalFit(degrees, ppp, len(replicated), effective, indices, reasons, cfi)
+        return GlobalFit(degrees, ppp, replicates, effective, indices, reasons, cfi, scale)
 
     def _against_best(self, deviances: Floats) -> Floats:
         assert self.best
@@ -106,13 +121,14 @@ class LikelihoodRatio(Discrepancy):
 
 
 def _indices(
-    observed: Floats, effective: float, groups: Sequence[LikelihoodRatio], null_space: NullSpace
+    observed: Floats, effective: float, groups: Sequence[LikelihoodRatio], null_space: NullSpace, scale: float
 ) -> tuple[dict[str, Floats], float]:
     """Return the indices by draw, and the CFI at the mean. The chi-square is a draw's statistic minus pD."""
     degrees, excess = len(null_space.moments) - effective, observed - len(null_space.moments)
-    n = sum(group.n for group in groups)
+    n = sum(group.n for group in groups) / scale
     indices = {"brmsea": np.sqrt(excess.clip(0) * len(groups) / degrees / n)}
-    baseline, baseline_degrees = sum(group.baseline_chi_square() for group in groups), _baseline_degrees(null_space)
+    baseline = sum(group.baseline_chi_square() for group in groups) / scale
+    baseline_degrees = _baseline_degrees(null_space)
     if not baseline > baseline_degrees > 0:
         return indices, np.nan
     ratio, cfi = baseline / baseline_degrees, 1 - excess / (baseline - baseline_degrees)

@@ -54,6 +54,11 @@ def log_likelihood_group(posterior: Posterior, likelihood: Likelihood) -> xr.Dat
     """One term for each case or cluster, with the latent variables integrated out."""
     purpose = "The log_likelihood group"
     likelihood.require(purpose, "casewise")
+    if posterior.unadjusted is not None:
+        raise BayesSEMError(
+            f"{purpose} is not supported with a survey's sampling_weights or cluster, as ArviZ would take the rescaled "
+            "draws for an ordinary posterior. Use fit.loo() or compare()."
+        )
     ((dim, labels),) = unit_labels(likelihood.data.with_rows(purpose).cases).items()
     _refuse_too_many(len(labels) * posterior.values[0].size, "log_likelihood")
     terms, done = np.empty((posterior.values[0].size, len(labels))), 0

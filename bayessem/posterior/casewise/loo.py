@@ -13,7 +13,9 @@ from bayessem.arrays import Floats
 from bayessem.errors import BayesSEMError
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.casewise.groups import terms_in_pieces, unit_labels
+from bayessem.posterior.casewise.surveys import left_out_units
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.psis import FEWEST_DRAWS, RELIABLE, smoothed
 
@@ -39,14 +41,19 @@ def cross_validated(posterior: Posterior, likelihood: Likelihood) -> Validation:
     if posterior.values[0].size < FEWEST_DRAWS:
         raise BayesSEMError(f"loo() needs {FEWEST_DRAWS} or more draws in all. Fit with more.")
     ((dim, labels),) = unit_labels(sample.cases).items()
-    used = posterior.fewer(max(likelihood.is_exact * _TERMS_IN_ALL // sum(sample.sizes), ENOUGH_DRAWS))
+    used = posterior.as_sampled.fewer(max(likelihood.is_exact * _TERMS_IN_ALL // sum(sample.sizes), ENOUGH_DRAWS))
     count = used.values[0].size
     efficiency = min(float(posterior.diagnostics["ess_bulk"].fillna(count).mean()) / count, 1.0)
     totals, pieces = np.zeros(count), []
-    for terms in terms_in_pieces(used, likelihood, "loo()"):
-        totals += terms.sum(axis=1)
-        runs = np.array_split(terms.T, 1 + terms.shape[1] // _CASES_AT_ONCE)
-        pieces += [_left_out(np.ascontiguousarray(run), efficiency) for run in runs]
+    if isinstance(likelihood, Survey):
+        found, totals = left_out_units(terms_in_pieces(used, likelihood, "loo()"), likelihood, efficiency)
+        pieces = [list(found)]
+        dim, labels = (dim, labels) if likelihood.units[1] is None else ("cluster", likelihood.units[1].to_numpy())
+    else:
+        for terms in terms_in_pieces(used, likelihood, "loo()"):
+            totals += terms.sum(axis=1)
+            runs = np.array_split(terms.T, 1 + terms.shape[1] // _CASES_AT_ONCE)
+            pieces += [_left_out(np.ascontiguousarray(run), efficiency) for run in runs]
     elpd, fitted, shapes = (xr.DataArray(values, {dim: labels}, [dim]) for values in np.hstack(pieces))
     return Validation(_result(elpd, fitted, shapes, count), used, totals.reshape(used.values.shape[1:]))
 

@@ -71,9 +71,9 @@ class Checks:
             self.null_space,
             conditioned(self.posterior.spec.table),
         )
-        if self.projection.added and self._discrepancies_by_group[0].is_likelihood_ratio:
+        if (self.projection.added or self.posterior.unadjusted is not None) and discrepancies[0].is_likelihood_ratio:
             sample = products_filled(self.posterior.spec.table, self.likelihood.data)
-            discrepancies = self._discrepancies(table, sample, self.posterior.flat)
+            discrepancies = self._discrepancies(table, sample, self.posterior.as_sampled.flat)
             null_space = NullSpace(table, self.likelihood.moments(table, sample))
         return global_fit(discrepancies, null_space, self._residuals, self.seed)
 
@@ -84,7 +84,12 @@ class Checks:
     def omitted_paths(self, count: int) -> pd.DataFrame:
         count = whole_number("count", count, 1)
         self._refuse_without_reference()
-        return modification_indices(self._null_space, self._discrepancies_by_group, count)
+        frame = modification_indices(self._null_space, self._discrepancies_by_group, count)
+        return (
+            frame.assign(improvement=frame["improvement"] / self.overall.scale)
+            if self.likelihood.data.is_survey
+            else frame
+        )
 
     def _discrepancies(self, table: Table, sample: Sample, values: Floats) -> list[Discrepancy]:
         return [self.likelihood.discrepancy(layout, sample, values) for layout in layouts_of(table)]

@@ -11,6 +11,7 @@ from scipy.stats import chi2
 from bayessem.arrays import Floats
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import scaled_inverse
+from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.draws import Posterior
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import Table
@@ -53,7 +54,7 @@ def _score_tests(posterior: Posterior, likelihood: Likelihood, candidates: Mappi
     The score is Neyman's, with the free parameters' scores regressed out, so it can be taken at the posterior mean.
     """
     table, tested = posterior.spec.table, [row for rows in candidates.values() for row in rows]
-    rows, gradient, information = _derivatives(posterior, likelihood, _without_equalities(table, tested))
+    rows, gradient, information, scores = _derivatives(posterior, likelihood, _without_equalities(table, tested))
     differences = _standardized_differences(posterior.spec)  # each counts as one more observation, of 0
     free = np.vstack([table.jacobian[rows], differences @ table.jacobian])
     gradient = np.append(gradient, -differences @ posterior.flat.mean(axis=1))
@@ -67,6 +68,10 @@ def _score_tests(posterior: Posterior, likelihood: Likelihood, candidates: Mappi
             sizes, vectors = np.linalg.eigh(directions.T @ left @ directions)
             if (kept := sizes > _TOLERANCE).any():
                 statistic = ((score @ directions @ vectors)[kept] ** 2 / sizes[kept]).sum()
+                if scores is not None:  # Boos's (1992) generalized score test, with the variance between units
+                    own = (directions - weights.T @ directions) @ vectors[:, kept]
+                    spread, mean = np.vstack([scores @ own[: len(rows)], own[len(rows) :]]), gradient @ own
+                    statistic = mean @ np.linalg.pinv(spread.T @ spread + np.outer(mean, mean) / len(scores)) @ mean
                 tests.append((name, float(statistic), int(kept.sum())))
         if not tests:
             return
@@ -89,8 +94,10 @@ def _without_equalities(table: Table, tested: Sequence[int]) -> Table:
     return replace(table, parameters=tuple(parameters), rules={})
 
 
-def _derivatives(posterior: Posterior, likelihood: Likelihood, table: Table) -> tuple[list[int], Floats, Floats]:
-    """Return the free rows, and the log-likelihood's gradient and information in them at the posterior mean."""
+def _derivatives(
+    posterior: Posterior, likelihood: Likelihood, table: Table
+) -> tuple[list[int], Floats, Floats, Floats | None]:
+    """Return the free rows, and at the posterior mean the gradient, the information and a survey's units' scores."""
     likelihood, rows = replace(likelihood, table=table), list(table.free)
     mean = posterior.flat.mean(axis=1, keepdims=True)
     information, gradient = likelihood.total_information(mean)[0], np.zeros(len(mean))
@@ -98,6 +105,11 @@ def _derivatives(posterior: Posterior, likelihood: Likelihood, table: Table) -> 
     steps[rows, rows] = 1e-3 / np.sqrt(np.diag(information).clip(1e-300))
     for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
         own = [row for row in rows if table.parameters[row].block in layout.numbers and steps[row, row] < 1e100]
-        totals = likelihood.casewise(layout, cases, np.hstack([mean + steps[:, own], mean - steps[:, own]])).sum(axis=1)
+        totals = likelihood.casewise(layout, cases, np.hstack([mean + steps[:, own], mean - steps[:, own]]))
+        totals = totals.sum(axis=1) if cases.weights is None else totals @ cases.weights
         gradient[own] = (totals[: len(own)] - totals[len(own) :]) / (2 * steps[own, own])
-    return rows, gradient[rows], information
+    if not isinstance(likelihood, Survey):
+        return rows, gradient[rows], information, None
+    steps = np.where(steps < 1e100, steps, 0.0)[:, rows]
+    scores = likelihood.unit_scores(mean + steps, mean - steps) / (2 * steps.sum(axis=0) + 1e-300)
+    return rows, gradient[rows], information, scores

@@ -1,10 +1,14 @@
 """Prior and posterior predictive checks: each variable's data beside its replicates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial.hermite_e import hermeval
+from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
 from bayessem.data.sample import Cases
@@ -12,6 +16,8 @@ from bayessem.errors import BayesSEMError, suggest
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import layouts_of
 from bayessem.likelihoods.projection import projection_of
+from bayessem.likelihoods.survey.design import Survey
+from bayessem.posterior.checking.design_effects import Sampled
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
 
@@ -30,6 +36,7 @@ class Replicated:
     statistics: dict[str, Floats]
     values: Floats | None = None  # the observed values only; None for published moments
     categories: tuple[str, ...] = ()
+    sampled: Sampled | None = None  # a survey's
 
     @property
     def varies(self) -> bool:
@@ -52,28 +59,42 @@ def replicates_of(source: Posterior, likelihood: Likelihood, seed: int, needs_ca
     """Products are not checked, as they are functions of their parts."""
     sample, rng = likelihood.data, np.random.default_rng(seed)
     projection = projection_of(source.spec.table, sample)
-    values, found = projection.extended(source.thinned(REPLICATES)), list[Replicated]()
+    values, found = projection.extended(source.as_sampled.thinned(REPLICATES)), list[Replicated]()
     for layout in layouts_of(projection.table):
         if not needs_cases and (statistics := likelihood.replicated_statistics(layout, values, rng)):
             found += [Replicated(name, layout.suffix, own) for name, own in statistics.items()]
             continue
         group = sample.with_rows("plot_predictive()").cases[layout.position]
-        cases = _some(group, _MOST_CELLS / len(layout.names) / sum(sample.sizes), rng)
+        cases = _some(
+            replace(group, index=pd.RangeIndex(group.n)), _MOST_CELLS / len(layout.names) / sum(sample.sizes), rng
+        )
+        units = likelihood.units[0][layout.position][cases.index] if isinstance(likelihood, Survey) else None
         sets = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
         for name, own in zip(layout.names, np.moveaxis(sets, 2, 0), strict=True):
-            own, categories = own[:, ~np.isnan(own[0])], tuple(map(str, layout.table.categories.get(name, ())))
-            if own.size:
-                shares = {f"share of {label}": (own == k).mean(axis=1) for k, label in enumerate(categories)}
-                found.append(Replicated(name, layout.suffix, shares or _moments(own), own, categories))
+            seen, categories = ~np.isnan(own[0]), tuple(map(str, layout.table.categories.get(name, ())))
+            if (own := own[:, seen]).size:
+                sampled = None if units is None else Sampled(cases.counts[seen], units[seen], source.unadjusted is None)
+                shares = {f"share of {label}": _mean(own == k, sampled) for k, label in enumerate(categories)}
+                found.append(
+                    Replicated(name, layout.suffix, shares or _moments(own, sampled), own, categories, sampled)
+                )
     return [variable for variable in found if variable.name not in projection.table.products and variable.varies]
 
 
-def _moments(sets: Floats) -> dict[str, Floats]:
-    means, sds = sets.mean(axis=1), sets.std(axis=1)
-    z = (sets - means[:, None]) / np.where(sds > 0, sds, np.inf)[:, None]
+def _mean(sets: NDArray[Any], sampled: Sampled | None) -> Floats:
+    return sampled.widened(np.average(sets, 1, sampled.weights), sets[0]) if sampled else sets.mean(axis=1)
+
+
+def _moments(sets: Floats, sampled: Sampled | None) -> dict[str, Floats]:
+    mean = partial(np.average, axis=1, weights=sampled.weights if sampled else None)
+    sds = np.sqrt(mean((deviations := sets - mean(sets)[:, None]) ** 2))
+    z = deviations / np.where(sds > 0, sds, np.inf)[:, None]
     squares = z * z
-    shape = (squares * z).mean(axis=1), (squares * squares).mean(axis=1) - 3
-    return {"mean": means, "sd": sds} | dict(zip(SHAPE, shape, strict=True))
+    found = {"mean": mean(sets), "sd": sds} | dict(zip(SHAPE, (mean(squares * z), mean(squares**2) - 3), strict=True))
+    if not sampled:
+        return found
+    influences = (hermeval(z[0], axis) for axis in np.eye(5)[1:])
+    return {name: sampled.widened(found[name], own) for name, own in zip(found, influences, strict=True)}
 
 
 def _some(cases: Cases, share: float, rng: np.random.Generator) -> Cases:
@@ -102,9 +123,9 @@ def _histogram(groups: Sequence[Replicated]) -> Histogram:
     else:
         low, high = np.median(np.quantile(values[1:22], [0.01, 0.99], axis=1), axis=1)
         edges = _edges(values[0], min(low, values[0].min()), max(high, values[0].max()))
-    bins = np.searchsorted(edges, values) + (len(edges) + 1) * np.arange(len(values))[:, None]
-    counts = np.bincount(bins.ravel(), minlength=len(values) * (len(edges) + 1)).reshape(len(values), -1)
-    shares = counts[:, 1:-1] / values.shape[1]
+    bins, parts = np.searchsorted(edges, values), [group.sampled for group in groups if group.sampled]
+    sampled = Sampled.joined(parts) if parts else None
+    shares = np.column_stack([_mean(bins == k, sampled) for k in range(1, len(edges))]).clip(0, 1)
     return Histogram(groups[0].name, edges, shares[0], Interval().ends(np.sort(shares[1:].T)), categories)
 
 

@@ -59,7 +59,8 @@ def settings_of(
     elif len(levels) == 2 and levels[1] - levels[0] == 1:
         ends = levels.tolist()
     else:
-        centre = float(np.nanmean(seen) if len(levels) else np.mean(solution.mean(source)))
+        known = np.ma.masked_invalid(seen)
+        centre = float(np.ma.average(known, weights=cases.counts) if len(levels) else np.mean(solution.mean(source)))
         ends = [centre - 0.5, centre + 0.5]
     held = {by_value.get(own, own): float(value) for own, value in at.items()}
     held |= {by_value[own]: 0.0 for own in (outcome.own if outcome else ()) if own in by_value}  # a nominal's levels
@@ -124,7 +125,8 @@ class Simulation:
         random = [name for name in paths if Node(self.number, name) in table.variance_rows and name not in made]
         given = [name for name in paths if name in cases.columns and name not in {*random, *made}]
         known = cases.take(given)
-        rows = np.lexsort([np.arange(cases.n), *known.T])[(self._uniforms[""] * cases.n).astype(int)]
+        order = np.lexsort([np.arange(cases.n), *known.T])
+        rows = order[np.searchsorted(np.cumsum(cases.counts[order])[:-1], self._uniforms[""] * cases.n, side="right")]
         inputs: Columns = dict.fromkeys(paths, np.nan) | dict(zip(given, known[rows].T, strict=True))
         inputs |= {name: self._own(table.intercept_rows, name) for name in random}
         normal = [n for n in random if n not in table.outcome_of or table.outcome_of[n].traits.is_latent_normal]

@@ -32,12 +32,12 @@ def conflicts(
     gradients: Floats,
     maximum: Callable[[], Floats] | None,
 ) -> Iterator[Finding]:
-    """`gradients` holds the log-likelihood's, as (draw, independent row), at `posterior.thinned(DRAWS)`.
+    """`gradients` holds the log-likelihood's, as (draw, independent row), at `DRAWS` of the draws as sampled.
 
     `maximum` gives the maximum-likelihood values as (row, solution), where there are any to find. It is called only to
     confirm a conflict, which rules out the pull of a variance's bound at zero and of the model's inequalities.
     """
-    spec, table, draws = posterior.spec, posterior.spec.table, posterior.thinned(DRAWS)
+    spec, table, draws = posterior.spec, posterior.spec.table, posterior.as_sampled.thinned(DRAWS)
     rows, names = list(table.free), [table.parameters[row].name for row in table.free]
     weights = table.jacobian[rows]
     # A standard error from few cases is itself uncertain, as in a t test.
@@ -47,6 +47,8 @@ def conflicts(
     deviations = (draws[rows] - medians[rows, None]) / np.maximum(sds[:, None], 1e-300)
     covariance = _inverse(likelihood, draws[:, np.argmin(np.square(deviations).sum(axis=0))])
     errors = np.sqrt(np.abs((weights @ covariance * weights).sum(axis=1)))
+    widening = np.nan_to_num(posterior.sds[names] / posterior.as_sampled.sds[names], nan=1.0)  # by a survey's design
+    errors *= widening
     steps = weights @ covariance @ gradients.T
     shifts, noise = steps.mean(axis=1), 3 * steps.std(axis=1) / np.sqrt(steps.shape[1])
     is_own = [any(spec.priors[t] != spec.defaults[t] for t in table.forms[row].terms) for row in rows]
@@ -60,7 +62,7 @@ def conflicts(
         nearest = np.abs(distances).argmin(axis=0), np.arange(len(rows))
         shifts = np.where(is_flat, shifts, distances[nearest])
         at_best = np.sqrt(np.abs([(weights @ _inverse(likelihood, own) * weights).sum(axis=1) for own in best]))
-        errors = np.where(is_flat, errors, np.fmax(errors, at_best[nearest]))
+        errors = np.where(is_flat, errors, np.fmax(errors, widening * at_best[nearest]))
         pulled &= np.abs(shifts) > np.fmax(limits * errors, least)
     if not pulled.any():
         return

@@ -30,8 +30,18 @@ def likelihood_errors(
 ) -> pd.DataFrame:
     """Return the standard error that the likelihood alone gives each quantity, at each of some draws.
 
-    The quantities are those of `formula`, or else the reported parameters.
+    The quantities are those of `formula`, or else the reported parameters. A survey's errors are those of its weighted
+    likelihood, enlarged as the sandwich enlarged each quantity's posterior SD.
     """
+    if posterior.unadjusted is not None:
+        after, before = (
+            pd.Series(
+                {name: np.nanstd(x) for name, x in (formula(list(own.flat)) if formula else own.reported).items()}
+            )
+            for own in (posterior, posterior.as_sampled)
+        )
+        errors = likelihood_errors(posterior.as_sampled, likelihood, count, formula)
+        return errors * (after / before).fillna(1.0)[errors.columns]
     values = posterior.thinned(count)
     step = max(_NUMBERS_AT_ONCE // len(posterior.spec.table.free) ** 2, 1)
     starts = range(0, values.shape[1], step)
