@@ -1,12 +1,15 @@
 """`to_pymc()` with PyMC's own functions, and as what `fit()` samples."""
 
+import json
+
 import numpy as np
 import pymc as pm
 import pytensor
 import pytest
-from helpers import CASES, assert_same_posterior, build, data
+from helpers import CASES, assert_same_posterior, build, data, data_file, with_missing
 
 import bayessem as bs
+from bayessem.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:The effect of Potentials")
 
@@ -57,6 +60,35 @@ def test_pymcs_sampler_and_both_engines_find_one_posterior():
     assert graph.idata["posterior"].attrs["engine"] == "pymc"
     assert_same_posterior(kernel, graph)
     assert_same_posterior(kernel, model.attach(idata))
+
+
+@pytest.mark.slow
+def test_both_engines_agree_on_groups_with_missing_values_and_a_binding_inequality():
+    text = "f =~ x4 + c(a, a)*x5 + c(b, b)*x6\na < b + 0.15"
+    model = bs.Model(text, with_missing(data("holzinger"), ["x5"]), group="school")
+    kernel, graph = model.fit(seed=1), model.fit(seed=1, engine="pymc")
+    assert graph.converged
+    assert 0.149 < graph.draws("a - b").max() <= 0.15
+    assert_same_posterior(kernel, graph)
+
+
+@pytest.mark.slow
+def test_both_engines_agree_on_two_levels_with_missing_values():
+    rows = with_missing(data("twolevel").query("cluster <= 30"), ["y2"])
+    model = bs.Model("level: 1\ny1 ~ x1\ny2 ~ y1\nlevel: 2\ny1 ~ w1\ny2 ~ y1", rows, cluster="cluster")
+    kernel, graph = model.fit(seed=1), model.fit(seed=1, engine="pymc")
+    assert graph.converged
+    assert_same_posterior(kernel, graph)
+
+
+@pytest.mark.slow
+def test_the_command_line_samples_the_graph(tmp_path, capsys):
+    options = ["--engine", "pymc", "--seed", "1", "--json", "--save", str(tmp_path / "fit.nc")]
+    assert main(["fit", "x4 ~ x1", str(data_file("holzinger")), *options]) == 0
+    assert json.loads(capsys.readouterr().out)["converged"]
+    graph = bs.load(tmp_path / "fit.nc")
+    assert graph.idata["posterior"].attrs["engine"] == "pymc"
+    assert_same_posterior(bs.fit("x4 ~ x1", data("holzinger"), seed=1), graph)
 
 
 @pytest.fixture(scope="module")
