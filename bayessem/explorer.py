@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from bayessem.analysis import Analysis
 from bayessem.data.writing import as_path, write_bytes
@@ -23,11 +24,14 @@ from bayessem.posterior.simulation import generator, true_values
 from bayessem.progress import progress_bar
 from bayessem.record import ModelRecord
 from bayessem.sample_sizes import pair_of_names, sample_sizes
+from bayessem.sampling.evaluation import log_priors
 from bayessem.show.explorer import Stop, explorer_page
 from bayessem.spec.distributions import FAMILIES
+from bayessem.spec.specification import Specification
 
 DRAWS, CHAINS = 500, 2
 MIN_ESS, MAX_R_HAT, MOST_DIVERGENT = 100, 1.05, 0.02  # enough for a picture
+LEAST_SHARE = 0.5  # of the draws, that the importance weights must be worth
 
 
 def explore(
@@ -44,8 +48,9 @@ def explore(
 ) -> Path:
     """Write one HTML file with three sliders, and return its path. It needs no network, and holds no row of data.
 
-    Every picture is a real posterior, from a short run for each sample size and width. Where the plotted quantities
-    have not mixed in that run, it is repeated with more care, and the page says if that failed too.
+    Every picture is a real posterior, from a short run or, where narrower priors change little, from reweighting the
+    draws of one. Where the plotted quantities have not mixed in a run, it is repeated with more care, and the page says
+    if that failed too.
 
     Parameters
     ----------
@@ -94,12 +99,22 @@ def explore(
     pair = pair or chosen_pairs(last.posterior, last.identification.problems, last.status)[0]
     with progress_bar("Fitting", "fits", (len(samples) + 1) * len(widths), progress) as bar:
         for own in samples:
-            fits, converged = [], []
-            for place, width in enumerate(widths):
-                fit = last if own is samples[-1] and place == usual else short_run(_widened(own, width))
-                is_sound = _has_mixed(fit.posterior, pair, MOST_DIVERGENT)
-                fits.append(fit if is_sound else short_run(fit.model, diagnosed=True))
-                converged.append(is_sound or _has_mixed(fits[-1].posterior, pair, MOST_DIVERGENT))
+            fits: list[Analysis] = []
+            converged: list[bool] = []
+            source = None  # the last run, which had wider priors, if it mixed
+            for width in reversed(widths):
+                widened = _widened(own, width)
+                fit = last if own is samples[-1] and width == widths[usual] else None
+                weighted = _reweighted(source, widened.spec, rng) if source and not fit else None
+                if weighted and _has_mixed(weighted, pair, MOST_DIVERGENT):
+                    fit, is_sound = Analysis(widened, weighted, int(rng.integers(2**32))), True
+                else:
+                    fit = fit or short_run(widened)
+                    if not (is_sound := _has_mixed(fit.posterior, pair, MOST_DIVERGENT)):
+                        fit = short_run(widened, diagnosed=True)
+                        is_sound = _has_mixed(fit.posterior, pair, MOST_DIVERGENT)
+                    source = fit.posterior if is_sound else None
+                fits, converged = [fit, *fits], [is_sound, *converged]
                 bar.update()
             fit = fits[usual]
             walk = walk_of(fit.posterior, fit.likelihood, fit.null_space, fit.identified_set, pair)
@@ -110,6 +125,17 @@ def explore(
             bar.update()
     page = explorer_page(model.syntax, model.diagram().svg, pair, stops, widths, usual, priors)
     return write_bytes(target, page.encode())
+
+
+def _reweighted(wider: Posterior, spec: Specification, rng: np.random.Generator) -> Posterior | None:
+    """Resample draws for narrower priors, which bound the importance ratios. Return None if these are too uneven."""
+    old, new = (np.sum(list(log_priors(own, wider.flat).values()), axis=0) for own in (wider.spec, spec))
+    weights, count = softmax(new - old), len(old)
+    if not 1 / np.sum(weights**2) >= LEAST_SHARE * count:
+        return None
+    # Systematic resampling keeps copies adjacent, so that they lower the effective sample size.
+    picks = np.searchsorted(weights.cumsum()[:-1] * count, np.arange(count) + rng.random()).reshape(CHAINS, -1)
+    return Posterior(spec, wider.flat[:, picks], {name: own.ravel()[picks] for name, own in wider.statistics.items()})
 
 
 def _has_mixed(posterior: Posterior, names: Sequence[str], most_divergent: float = 1.0) -> bool:

@@ -1,5 +1,6 @@
 """The page of `explore()`, in a real browser."""
 
+import json
 import shutil
 
 import numpy as np
@@ -80,6 +81,23 @@ def test_an_identified_model_has_no_ridge(open_page, tmp_path, holzinger):
     best, off = state(page, position=20), state(page, position=2)
     assert best["log_likelihood"] == pytest.approx(-1181.06, abs=0.011)  # lava's maximum
     assert off["log_likelihood"] < best["log_likelihood"] - 3
+
+
+@pytest.mark.filterwarnings("ignore:A prior has pulled")
+@pytest.mark.parametrize(("width", "is_reweighted"), [(0.7, True), (0.25, False)])
+def test_narrower_priors_give_their_own_posterior(tmp_path, holzinger, width, is_reweighted):
+    def model(sd):
+        return bs.Model("x4 ~ a*x1 + b*x2", holzinger, priors={"a": f"normal(0, {sd})"})
+
+    options = {"n": [100], "prior_widths": [width, 1], "parameters": ["a", "b"], "seed": 1}
+    text = bs.explore(model(0.25), tmp_path / "page.html", **options).read_text("utf-8")
+    page, _ = json.JSONDecoder().raw_decode(text, text.index('{"axes"'))
+    narrow, wide = (np.array(fit["draws"]) for fit in page["stops"][1]["fits"])
+    expected = model(0.25 * width).fit(seed=1).draws("a")
+    assert narrow[0].mean() == pytest.approx(expected.mean(), abs=0.15 * expected.std())
+    assert narrow[0].std() == pytest.approx(expected.std(), rel=0.15)
+    assert wide[0].mean() - narrow[0].mean() > 0.2 * expected.std()
+    assert ({*map(tuple, narrow.T)} <= {*map(tuple, wide.T)}) == is_reweighted
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def walk_of(
         values = identified_set.best[:, None] + np.outer(slopes, np.linspace(-4, 4, STEPS))
         variances = list(table.variance_rows.values())
         values = values[:, (values[variances] >= 0).all(axis=0)]
-    totals = np.array([likelihood.total(step) for step in values.T])
+    totals = likelihood.totals(values)
     values, covariances = values[:, np.isfinite(totals)], []
     for block, implied in zip(table.blocks, implied_moments(table, list(values)), strict=True):
         cov = as_array(implied.cov_rows(block.observed), values.shape[1:])
