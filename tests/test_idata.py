@@ -51,6 +51,17 @@ def test_loo_pit_of_a_regression_is_that_of_its_studentized_residuals():
     plt.close("all")
 
 
+def test_large_predictive_groups_are_thinned_until_loo_pit_needs_every_draw(monkeypatch):
+    monkeypatch.setattr("bayessem.posterior.casewise.groups._REPLICATES_IN_ALL", 500 * 20)
+    fit = bs.fit("x4 ~ x1", data("holzinger").head(20), seed=1)
+    tree = fit.add_groups("posterior_predictive", "prior_predictive", "prior")
+    assert tree["posterior_predictive"]["x4"].shape == tree["prior_predictive"]["x4"].shape == (4, 125, 20)
+    spreads = tree["prior_predictive"]["x4"].std("x4_row")
+    assert stats.spearmanr(np.ravel(spreads), np.ravel(tree["prior"]["sds"].sel(draw=spreads.draw)))[0] > 0.4
+    assert fit.add_groups("log_likelihood")["posterior_predictive"]["x4"].shape == (4, 1000, 20)
+    assert az.loo_pit(tree)["x4"].size == 20
+
+
 def test_a_variable_of_the_clusters_has_one_value_in_each():
     fit = fitted("levels_missing").model.attach(fitted("levels_missing").idata)
     assert fit.add_groups("posterior_predictive")["observed_data"]["w2"].size == 40 - 4
