@@ -12,6 +12,8 @@ import pytest
 from helpers import ABILITIES
 
 from bayessem.kernels import cache, folders
+from bayessem.kernels.callback import compiled_kernel
+from bayessem.likelihoods.normal.kernel import normal
 
 
 def doubled(x):
@@ -53,6 +55,13 @@ def test_code_from_another_version_is_not_run(folder, monkeypatch):
         older.setattr(cache, "_fingerprint", cache._fingerprint.__wrapped__)
         assert [compiled(), compiled()] == [False, True]
     assert [compiled(), compiled()] == [False, True]
+
+
+def test_another_process_finds_a_kernel():
+    compiled_kernel(normal)
+    code = "import test_cache as own; assert own.compiled_kernel(own.normal).cache_hits"
+    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": path}, check=True)
 
 
 def test_with_nowhere_to_write_it_still_compiles(unwritable, monkeypatch):

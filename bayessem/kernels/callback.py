@@ -10,6 +10,7 @@ sum over all combinations of the choices is a product with one factor for each.
 import math
 from collections.abc import Callable
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -69,13 +70,17 @@ def compiled_kernel(kernel: Kernel) -> Any:
 
 
 def c_interface(kernel: Kernel) -> Callable[..., float]:
-    """Wrap a kernel to take pointers. It reads its arrays' lengths from `sizes`, so the views here are unbounded."""
+    """Wrap a kernel to take pointers. In a closure, its random identifier would make numba's cache miss every time."""
+    return FunctionType(_with_pointers.__code__, globals() | {"_KERNEL": kernel})
 
-    def call(moments: Any, gradient: Any, sizes: Any, data: Any, u: Any, by_u: Any) -> float:
-        first = carray(moments, _LONG), carray(gradient, _LONG), carray(sizes, _LONG)
-        return kernel(*first, carray(data, _LONG), carray(u, _LONG), carray(by_u, _LONG))
 
-    return call
+_KERNEL: Kernel
+
+
+def _with_pointers(moments: Any, gradient: Any, sizes: Any, data: Any, u: Any, by_u: Any) -> float:
+    """A kernel reads its arrays' lengths from `sizes`, so the views here are unbounded."""
+    first = carray(moments, _LONG), carray(gradient, _LONG), carray(sizes, _LONG)
+    return _KERNEL(*first, carray(data, _LONG), carray(u, _LONG), carray(by_u, _LONG))  # noqa: F821
 
 
 @jitted
