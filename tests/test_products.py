@@ -111,12 +111,18 @@ def test_a_true_model_fits_and_explains_what_it_should(kind):
 
 
 def test_a_missing_mediator_leaves_the_slopes_right():
-    data = rows().assign(m=lambda d: d["m"].mask(d["w"] + d["x"] > 4.7))
-    fit = bs.fit(SECOND_STAGE, data, seed=1)
-    for label, slope in zip("bdc", regression(data.dropna(), "y", "m", "m*w", "x", "w")[0], strict=False):
-        assert abs(fit.draws(label).mean() - slope) < 0.3 * fit.draws(label).std()
+    """It is missing where the outcome is high, which biases the complete rows."""
+    data = rows().assign(m=lambda d: d["m"].mask(d["y"] > 5.5))
+    fit, whole = bs.fit(SECOND_STAGE, data, seed=1), regression(rows(), "y", "m", "m*w", "x", "w")[0]
+    for label, slope in zip("abdc", [*regression(rows(), "m", "x")[0], *whole], strict=False):
+        assert abs(fit.draws(label).mean() - slope) < 1.5 * fit.draws(label).std()
+    assert regression(data.dropna(), "m", "x")[0][0] < fit.draws("a").mean() - 3 * fit.draws("a").std()
     assert fit.measures().ppp > 0.05
-    assert "left out too: y" in " ".join(fit.model.notes)
+
+
+def test_beside_an_ordinal_outcome_a_missing_mediator_takes_what_depends_on_it():
+    data = rows(200).assign(m=lambda d: d["m"].mask(d["x"] > 1), y=lambda d: np.digitize(d["y"], [4, 6]))
+    assert "left out too: y" in " ".join(bs.Model(SECOND_STAGE, data, ordered="y").notes)
 
 
 def test_the_origin_of_a_moderator_changes_nothing():

@@ -39,7 +39,7 @@ from bayessem.spec.outcomes import outcomes_of, predicting_by_value
 from bayessem.spec.products import missing_with_products, notes_on_products, products_in
 from bayessem.spec.roles import Roles, observed_variables, roles_of
 from bayessem.spec.sections import sections_of
-from bayessem.syntax.moderation import coefficient_column, columns_in
+from bayessem.syntax.moderation import coefficient_column, columns_in, misplaced_products, with_computed
 from bayessem.syntax.pasted import notes_on_labels
 from bayessem.syntax.statements import Statements, Variable
 
@@ -82,6 +82,9 @@ class Decoded:
 def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Options) -> Sample:
     decoded = decode(frame, statements, options, screen := CodeScreen())
     screen.refuse()
+    if computes_products := _lacks_a_part(decoded, statements, options):
+        statements = with_computed(statements)
+        decoded = decode(frame, statements, options, CodeScreen())
     for name in (name for name, outcome in decoded.outcomes.items() if len(outcome.levels) == 1):
         raise BayesSEMError(f"Column '{name}' is constant, so it tells nothing. Remove it from the model.")
     if frame.empty:
@@ -126,8 +129,22 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
     notes += notes_on_levels(statements.relations, groups, lacking, options)
     notes += (*notes_on_reading(frame, statements), *notes_on_normal_outcomes(decoded, statements, options))
     notes += decoded.survey.notes(groups)
-    design = Design(labels, decoded.levels("ordinal"), with_missing, levels=decoded.levels("nominal"))
+    design = Design(
+        labels,
+        decoded.levels("ordinal"),
+        with_missing,
+        levels=decoded.levels("nominal"),
+        computes_products=computes_products,
+    )
     return Sample(tuple(groups), design, scales, tuple(notes), frame.index)
+
+
+def _lacks_a_part(decoded: Decoded, statements: Statements, options: Options) -> bool:
+    """Whether a product with an outcome for a part is ever missing, in a model that can integrate over its parts."""
+    is_plain = not (options.listwise or options.cluster or options.sampling_weights or options.sampling_cluster)
+    products = {product for product, _ in missing_with_products(statements.relations)}
+    is_lacking = any(np.isnan(decoded.columns[product]).any() for product in products)
+    return is_lacking and is_plain and not (decoded.outcomes or misplaced_products(statements.relations))
 
 
 def notes_on_losses(marked: Counter[str], dropped: Counter[str]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from bayessem.spec.options import EVERY_COLUMN, Design, Options
 from bayessem.spec.outcomes import by_column
 from bayessem.spec.table import Table
 from bayessem.spec.units import Scales
+from bayessem.syntax.moderation import with_computed
 from bayessem.syntax.statements import Statements
 
 
@@ -25,7 +26,7 @@ def sample_to_score(
     """Return each of the model's groups, perhaps empty, without the rows that have no value, group or cluster."""
     if not design.has_means:
         raise BayesSEMError("A score compares a row with the means, and this model has none. Give it sample_mean.")
-    statements = by_column(statements, options)
+    statements = by_column(with_computed(statements) if design.computes_products else statements, options)
     options = replace(options, sampling_weights=None, sampling_cluster=None)  # a score needs neither
     source = Source(data, statements, options, new_rows=True)
     frame = _completed(source.frame("Scoring"), source.wanted)

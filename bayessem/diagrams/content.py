@@ -55,8 +55,11 @@ class Panel:
 def panel_of(table: Table, number: int, marks: Mapping[int, Mark], intercepts: bool) -> Panel:
     """An intercept that is not identified always shows. An outcome and its observed value share a box."""
     parts = {name for outcome in table.outcomes.values() for name in outcome.predictors if name not in outcome.own}
-    copies = table.observed_values
-    table = replace(table, parameters=tuple(replace(p, by_value=False) for p in table.parameters))
+    copies = {*table.observed_values}
+    for row, p in ((row, p) for row, p in table.paths if p.column):
+        marks = {**marks, row: Mark(f"column {p.column}", is_fixed=True)}
+        copies |= {p.source.name, table.products[p.source.name][1]}
+    table = replace(table, parameters=tuple(replace(p, by_value=False, column=None) for p in table.parameters))
     block, graph = table.blocks[number], graph_of(table, number)
     causes = {parent for parents in graph.parents.values() for parent in parents}
     measured = {p.rhs for _, p in table.paths if p.block == number and p.op == "=~"}
@@ -73,7 +76,11 @@ def panel_of(table: Table, number: int, marks: Mapping[int, Mark], intercepts: b
             variance = replace(variance, text=f"dispersion {variance.text}")
         return Variable(
             name,
-            "latent" if is_latent else "ordinal" if name in table.categories else "observed",
+            "latent"
+            if set(table.products.get(name, [name])) & set(block.latents)
+            else "ordinal"
+            if name in table.categories
+            else "observed",
             not is_latent and name in measured and name not in causes,
             bool(graph.parents[name]),
             variance,
@@ -83,6 +90,7 @@ def panel_of(table: Table, number: int, marks: Mapping[int, Mark], intercepts: b
     paths = (Link(p.source.name, p.target.name, marks[row]) for row, p in table.paths if p.block == number)
     rows = sorted({row for partners in graph.partners.values() for row in partners.values()})
     covariances = (Link(table.parameters[row].lhs, table.parameters[row].rhs, marks[row]) for row in rows)
+    parts |= set(block.covariates) - causes if table.is_moderated else set()  # these show in their products
     variables = (variable(name) for name in graph.parents if name not in copies)
     shown = (own for own in variables if own.name not in parts or own.is_endogenous or own.intercept)
     return Panel(block.title, tuple(shown), tuple(paths), tuple(covariances))

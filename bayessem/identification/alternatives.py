@@ -11,9 +11,11 @@ from bayessem.arrays import Floats
 from bayessem.identification.argument import argument_for, verdict_of
 from bayessem.identification.moments import Moment, observable_moments
 from bayessem.identification.numeric import MomentMap
+from bayessem.spec.moderation import linear_part
 from bayessem.spec.paths import loops_of
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import Table
+from bayessem.spec.units import Scales
 
 STARTS, FEW_STARTS = 64, 8  # many for a small model, and for a loop or a nearly saturated one, the usual causes
 MOST_NUMBERS = 400_000  # in the Jacobians of all starts
@@ -32,8 +34,9 @@ def may_have_alternatives(table: Table, moments: Sequence[Moment], has_ridge: bo
     """Whether a search is worth its time. Other outcomes are judged as if they were normal."""
     if has_ridge and not loops_of(table):
         return False
-    if table.is_moderated:  # the search is slow here, and second solutions come from loops
-        return bool(loops_of(table))
+    if table.is_moderated:  # judged by its linear part, which holds the usual causes
+        table = replace(linear_part(table, Scales()), categories={}, outcomes={})
+        moments = observable_moments(table)
     if table.outcomes and len(moments) == len(observable_moments(table)):
         table = replace(table, categories={}, outcomes={})
         moments = observable_moments(table)

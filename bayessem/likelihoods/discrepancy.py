@@ -19,7 +19,7 @@ INDICES = ("brmsea", "bcfi", "btli")
 class GlobalFit:
     """`draws` holds each defined index by draw, and `reasons` says why any other figure is undefined."""
 
-    degrees: int  # the moments minus the rank of the model
+    degrees: int | None  # the moments minus the rank of the model, if the moments can be counted
     ppp: float = np.nan
     replicates: int = 0
     effective: float = np.nan  # parameters

@@ -35,7 +35,7 @@ class Measures(Shown):
     reasons
         Why each figure that is NaN is undefined.
     df
-        The number of moments minus the number of parameters that they can determine.
+        The number of moments minus the number of parameters that they can determine. None for a moderated model.
     effective_parameters
         pD, the effective number of parameters, which the indices use in place of their count.
 
@@ -103,7 +103,7 @@ class Measures(Shown):
         if self._replicates:
             notes.append(
                 f"The p-value rests on {self._replicates:,} replicates. It is not uniform under a true model, so "
-                f"{SELDOM} is a guide, not a test. Degrees of freedom: {self.df}."
+                f"{SELDOM} is a guide, not a test." + f" Degrees of freedom: {self.df}." * (self.df is not None)
             )
             notes.append(
                 "Each index is computed draw by draw, so it includes the parameters' uncertainty. With few rows or few "

@@ -22,11 +22,13 @@ from bayessem.spec.small_variance import omitted_rows, settled, small_variance_n
 from bayessem.spec.table import Block, Node, Parameter, Table
 from bayessem.spec.ties import approximate_ties, find_ties, spread_fixed_values
 from bayessem.syntax.levels import slope_of
+from bayessem.syntax.moderation import with_computed
 from bayessem.syntax.statements import Relation, Statements
 
 
 def build_table(statements: Statements, options: Options, design: Design, prior_keys: Collection[str] = ()) -> Table:
     """Compile a model. Parameters named in `prior_keys` are the last that an equality is solved for."""
+    statements = with_computed(statements) if design.computes_products else statements
     columns = by_column(statements, options).relations
     outcomes = outcomes_of(columns, options, design.categories, design.levels)
     _refuse_unsupported(statements, options, design)

@@ -22,7 +22,7 @@ class Centre:
     value: float
     spread: float
     reference: Node | None = None
-    sign: int = 1
+    sign: float = 1
 
 
 def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -> dict[Node, Centre]:
@@ -45,8 +45,14 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
             value, spread = 0.0, spread + abs(value)
         centres[node] = Centre(value, spread, reference)
     for node in (Node(number, name) for number, block in enumerate(table.blocks) for name in block.products):
-        is_signed = reflecting.intersection(node._replace(name=part) for part in table.products[node.name])
-        centres[node] = Centre(0.0 if is_signed else float(pilot.means[node]), pilot.units[node])
+        given = table.blocks[node.block].covariates
+        first, second = sorted(
+            (Node(node.block, part) for part in table.products[node.name]), key=lambda n: n.name in given
+        )
+        if second.name in given and first.name not in given:
+            centres[node] = Centre(0.0, pilot.units[node], first, float(pilot.means[second]))
+        else:
+            centres[node] = Centre(0.0 if reflecting & {first, second} else float(pilot.means[node]), pilot.units[node])
     return centres if table.has_means else {}
 
 

@@ -38,7 +38,7 @@ class Graph:
 
 def graph_of(table: Table, number: int) -> Graph:
     block = table.blocks[number]
-    names = (*block.latents, *block.observed, *block.covariates)
+    names = (*block.latents, *block.observed, *block.covariates, *block.terms)
     parents: dict[str, dict[str, int]] = {name: {} for name in names}
     partners: dict[str, dict[str, int]] = {name: {} for name in names}
     for row, p in enumerate(table.parameters):

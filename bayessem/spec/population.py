@@ -22,7 +22,7 @@ from bayessem.syntax.moderation import log_sd
 CELL, WIDEST_CELL = 0.05, 0.5  # in SDs: a moderated SD is averaged over cells of its predictors' values
 
 
-def _exp(x: Any) -> Any:
+def exp(x: Any) -> Any:
     return x.exp() if hasattr(x, "exp") else np.exp(x) if isinstance(x, np.ndarray) or x else 1
 
 
@@ -52,7 +52,7 @@ class Population:
         name, innovation, scale = step.name, Polynomial.of(step.name), ONE
         self._variances[name] = step.variance
         if step.log_sd is not None:
-            scale, exponent = ONE * _exp(step.log_sd.constant), step.log_sd.without(())
+            scale, exponent = ONE * exp(step.log_sd.constant), step.log_sd.without(())
             if any(len(monomial) > 1 and not set(monomial) <= self.rows.keys() for monomial in exponent.terms):
                 raise BayesSEMError(
                     f"{log_sd(name)} depends on a variable that is itself moderated, which is not supported. "
@@ -72,7 +72,7 @@ class Population:
             powers = Counter(s for s in monomial if s in self._variances)
             for name in dict.fromkeys([*powers, *(s for s in exponent.symbols if s in self._variances)]):
                 variance, tilt = self._variances[name], exponent.terms.get((name,))
-                lower, moment = 0, 1 if tilt is None else _exp(tilt * tilt * variance * self._number(Fraction(1, 2)))
+                lower, moment = 0, 1 if tilt is None else exp(tilt * tilt * variance * self._number(Fraction(1, 2)))
                 for k in range(powers[name]):
                     lower, moment = moment, variance * (lower * k + (0 if tilt is None else tilt * moment))
                 total = total * moment
@@ -93,7 +93,7 @@ class Population:
         cells = np.unique(np.round(features / widths), axis=0, return_inverse=True)[1]
         centres = np.column_stack([np.bincount(cells, shares * own) / np.bincount(cells, shares) for own in features.T])
         return sum(
-            _exp(sum(value * self._plain(x) for value, x in zip(exponent.values(), centre, strict=True)))
+            exp(sum(value * self._plain(x) for value, x in zip(exponent.values(), centre, strict=True)))
             * self._plain(weight)
             for centre, weight in zip(centres, np.bincount(cells, terms), strict=True)
         )

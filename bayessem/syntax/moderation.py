@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from bayessem.syntax.scanner import Span
-from bayessem.syntax.statements import Relation, Variable
+from bayessem.syntax.statements import Relation, Statements, Variable
 
 
 def log_sd(name: str) -> str:
@@ -47,7 +47,7 @@ def with_moderation(relations: Sequence[Relation]) -> Sequence[Relation]:
                 f"regress on the product {(r.lhs if r.op == '=~' else r.rhs).name}:{name}."
             )
     has_latent_part = any(part.name in latents for r in relations for part in (*r.lhs.factors, *r.rhs.factors))
-    return with_computed_products(relations) if has_latent_part or is_moderated(relations) else relations
+    return _computed(relations) if has_latent_part or is_moderated(relations) else relations
 
 
 def misplaced_products(relations: Sequence[Relation]) -> list[Variable]:
@@ -55,7 +55,11 @@ def misplaced_products(relations: Sequence[Relation]) -> list[Variable]:
     return [v for r in relations for v in ((r.lhs,) if r.op == "~" else (r.lhs, r.rhs)) if v.factors]
 
 
-def with_computed_products(relations: Sequence[Relation]) -> Sequence[Relation]:
+def with_computed(statements: Statements) -> Statements:
+    return replace(statements, relations=tuple(_computed(statements.relations)))
+
+
+def _computed(relations: Sequence[Relation]) -> Sequence[Relation]:
     for product in misplaced_products(relations):
         raise product.span.error(
             f"in a model with a latent product, sd() or column(), {product.name} can only be a predictor. "

@@ -4,7 +4,7 @@ Each case has a distribution of its own. `integrand.py` records its log-density,
 and `kernel.py` runs that record. One or two dimensions that are left take quadrature, and more are sampled.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,14 +17,14 @@ from bayessem.data.sample import Cases, Sample
 from bayessem.errors import BayesSEMError, listing
 from bayessem.identification.moderated import generic_population, moderated_moments
 from bayessem.kernels.parts import Part
+from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.generalized import CASES_FOR_INFORMATION, MAX_SAMPLED, GeneralizedLikelihood
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout, in_chunks
 from bayessem.likelihoods.moderated.structure import Structure
 from bayessem.spec.moderation import is_moderating
-from bayessem.spec.recursion import Step
 from bayessem.spec.table import Table
-from bayessem.syntax.moderation import coefficient_column, log_sd
+from bayessem.syntax.moderation import coefficient_column
 
 if TYPE_CHECKING:
     from bayessem.likelihoods.moderated.integration import Pattern
@@ -101,47 +101,41 @@ class ModeratedLikelihood(Likelihood):
         cases, fewest = self.data.cases[layout.position], CASES_FOR_INFORMATION[0] * len(rows)
         if cases.n >= fewest:
             return np.sum([p.outer_products(values, rows) for p in self._patterns[layout.position]], axis=0)
-        copies, found = -(-fewest // cases.n), []
+        copies = -(-fewest // cases.n)
         many = Cases(cases.columns, np.tile(cases.values, (copies, 1)), pd.RangeIndex(copies * cases.n))
-        made = self.simulate(layout, many, values, np.random.default_rng(0))
-        for draw in range(values.shape[1]):
-            columns = [made[name][draw] if name in made else many.take([name])[:, 0] for name in many.columns]
-            own = replace(many, values=np.where(np.isnan(many.values), np.nan, np.column_stack(columns)))
-            found.append(sum(p.outer_products(values[:, [draw]], rows)[0] for p in _patterns_of(layout, own)) / copies)
-        return np.array(found)
+        made = _filled(many, self.simulate(layout, many, values, np.random.default_rng(0)), ~np.isnan(many.values))
+        pairs = zip(values.T, (_patterns_of(layout, own) for own in made), strict=True)
+        return np.array([sum(p.outer_products(draw[:, None], rows)[0] for p in own) / copies for draw, own in pairs])
 
     def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
         """Each pass uses the same random numbers, and settles one more mediator that acts by its observed value."""
-        from bayessem.likelihoods.families.dispatch import FAMILIES
+        from bayessem.likelihoods.moderated.simulation import simulated
 
-        table, structure, seed = self.table, Structure(layout), int(rng.integers(2**63))
-        own, one = values[..., None], np.ones((values.shape[1], cases.n))
-        covariates = {name: one * cases.take([name])[:, 0] for name in layout.covariates}
+        given, seed = {name: cases.take([name])[:, 0] for name in layout.covariates}, int(rng.integers(2**63))
         if self.sample is None:
-            covariates |= {key: covariates[name] for key, name in self._columns.items() if name in covariates}
-        copies = {name: source for name, source in table.observed_values.items() if name in covariates}
-
-        def settle(step: Step) -> tuple[Floats, Any]:
-            outcome = table.outcome_of.get(step.name)
-            if step.variance is None or (outcome and not outcome.traits.is_latent_normal):
-                return step.mean, None
-            innovation = rng.normal(size=one.shape) * np.sqrt(np.maximum(step.variance, 0))
-            return step.mean + (1 if step.log_sd is None else np.exp(step.log_sd)) * (
-                step.shared + innovation
-            ), innovation
-
+            given |= {key: given[name] for key, name in self._columns.items() if name in given}
+        copies = {name: source for name, source in self.table.observed_values.items() if name in given}
         for _ in range(len(copies) + 1):
-            rng = np.random.default_rng(seed)
-            known = structure.recursion.run(own, covariates, one, settle)
-            for number, outcome in enumerate(structure.outcomes):
-                given = structure.given(outcome, own, [known[name] for name in outcome.predictors])
-                growth = np.exp(2 * known.get(log_sd(outcome.predictors[0]), 0.0))
-                drawn = FAMILIES[outcome.family].draw(
-                    given._replace(variance=given.variance * growth), np.random.default_rng([seed, number])
-                )
-                known |= dict(zip(outcome.predictors, drawn, strict=True))
-            covariates |= {name: known[source] for name, source in copies.items()}
-        return {name: known[name] for name in layout.names} | covariates
+            columns = simulated(Structure(layout), values, given, cases.n, seed)
+            given |= {name: columns[source] for name, source in copies.items()}
+        return columns
+
+    def _completed(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> list[Cases]:
+        """Return the cases with their missing values drawn from the posterior, once for each draw."""
+        from bayessem.likelihoods.moderated.simulation import simulated
+
+        structure, given = Structure(layout), {name: cases.take([name])[:, 0] for name in layout.covariates}
+        if names := [*layout.blocks[0].latents, *structure.needed]:
+            given |= dict(zip(names, np.moveaxis(_drawn(layout, cases, names, values, rng), 2, 0), strict=True))
+        return _filled(
+            cases, simulated(structure, values, given, cases.n, int(rng.integers(2**63))), np.isnan(cases.values)
+        )
+
+    def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
+        from bayessem.likelihoods.moderated.discrepancy import ModeratedDiscrepancy
+
+        cases = sample.cases[layout.position]
+        return ModeratedDiscrepancy(layout, cases.n, values, cases, self.replicates, self._completed)
 
     def as_data(self, columns: dict[str, Floats]) -> dict[str, Any]:
         found = self._families.as_data({name: own for name, own in columns.items() if name not in self._columns})
@@ -151,7 +145,7 @@ class ModeratedLikelihood(Likelihood):
         self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
     ) -> Iterator[Conditional]:
         """The components are at drawn nodes, and are moved so that their mixture has the exact mean and variance."""
-        for rows, found in _factors(layout, cases, values, rng):
+        for rows, found in _outputs(layout, cases, layout.blocks[0].latents, values, rng):
             (mean, square, variance, _), (means, _, variances, _) = np.moveaxis(found, (2, 4), (0, 1))
             mean, variance = mean.mean(axis=0), variance.mean(axis=0)
             stretch = np.sqrt((square.mean(axis=0) - mean**2).clip(0) / means.var(axis=0).clip(1e-300))
@@ -161,19 +155,34 @@ class ModeratedLikelihood(Likelihood):
             )
 
     def joint_draws(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Floats:
-        drawn = np.empty((values.shape[1], cases.n, len(layout.blocks[0].latents)))
-        for rows, found in _factors(layout, cases, values, rng):
-            drawn[:, rows] = found[:, :, 1, :, 3]
-        return drawn
+        return _drawn(layout, cases, layout.blocks[0].latents, values, rng)
 
 
-def _patterns_of(layout: Layout, cases: Cases, with_factors: bool = False) -> list["Pattern"]:
+def _patterns_of(layout: Layout, cases: Cases, outputs: Sequence[str] = ()) -> list["Pattern"]:
     from bayessem.likelihoods.moderated.integration import patterns
 
-    return list(patterns(Structure(layout), cases, with_factors))
+    return list(patterns(Structure(layout), cases, outputs))
 
 
-def _factors(layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Iterator[tuple[Any, Floats]]:
-    for rows in in_chunks(np.arange(cases.n), 2 * values.shape[1] * len(layout.blocks[0].latents)):
-        for pattern in _patterns_of(layout, cases.subset(rows), with_factors=True):
-            yield rows[pattern.rows], pattern.factors(values, rng)
+def _outputs(
+    layout: Layout, cases: Cases, names: Sequence[str], values: Floats, rng: np.random.Generator
+) -> Iterator[tuple[Any, Floats]]:
+    for rows in in_chunks(np.arange(cases.n), 2 * values.shape[1] * len(names)):
+        for pattern in _patterns_of(layout, cases.subset(rows), names):
+            yield rows[pattern.rows], pattern.outputs(values, rng)
+
+
+def _drawn(layout: Layout, cases: Cases, names: Sequence[str], values: Floats, rng: np.random.Generator) -> Floats:
+    """Return (draw, case, variable) values from the variables' joint posterior."""
+    drawn = np.empty((values.shape[1], cases.n, len(names)))
+    for rows, found in _outputs(layout, cases, names, values, rng):
+        drawn[:, rows] = found[:, :, 1, :, 3]
+    return drawn
+
+
+def _filled(cases: Cases, columns: Mapping[str, Floats], cells: Floats) -> list[Cases]:
+    """Return, for each draw, the cases with the simulated values in these cells."""
+    made = np.broadcast_arrays(
+        *(columns.get(name, own) for name, own in zip(cases.columns, cases.values.T, strict=True))
+    )
+    return [replace(cases, values=own) for own in np.where(cells, np.stack(made, axis=-1), cases.values)]

@@ -5,7 +5,7 @@ any predictor of a log SD, and the causes of the outcomes that are not normal, t
 written as m + Cz, for a mode m and a Cholesky factor C that follow the parameters, so that z is nearly standard normal.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -134,9 +134,9 @@ class Integrand:
     def _is_curved(self, form: Polynomial) -> bool:
         return any(len(monomial) > 1 or self._log_sds.keys() & set(monomial) for monomial in form.terms)
 
-    def program(self, with_factors: bool = False) -> CaseProgram:
-        """With the factors, the outputs are each one's mean, its square, its variance and a draw, given the node."""
-        latents = [self._forms[name] for name in self._structure.layout.blocks[0].latents]
+    def program(self, wanted: Sequence[str] = ()) -> CaseProgram:
+        """The outputs are each wanted variable's mean, its square, its variance and a draw, given the node."""
+        latents = [self._forms[name] for name in wanted]
         forms = [*(factor.form for factor in self._factors), *latents]
         products = list(dict.fromkeys(monomial for form in forms for monomial in form.terms if len(monomial) > 1))
         others = [*self._log_sds.values(), *(form for response in self._responses for form in response.forms)]
@@ -155,7 +155,7 @@ class Integrand:
         total = constants + log_volume(proposal) - 0.5 * LOG_TWO_PI * len(given) + self._rest.at(node).constant
         total = sum((r.log_density(node) for r in self._responses), log_value(left, total + log_volume(pivots)))
         outputs: list[Any] = []
-        if with_factors:
+        if wanted:
             pivots = [*(pivot._replace(form=pivot.form.at(node)) for pivot in early), *pivots]
             randoms = {pivot.name: self._recorder.random() for pivot in pivots}
             for form in as_normal(pivots, (form.at(node) for form in latents)):

@@ -87,8 +87,8 @@ class Pattern:
         part = self.program.part(kernel.INTEGRATED, *self._rules(self.program.at(probes)), self.weights)
         return replace(part, is_tuned=bool(dimensions))
 
-    def factors(self, values: Floats, rng: np.random.Generator) -> Floats:
-        """Return the outputs' posterior means and one draw of them, as (draw, case, mean or draw, factor, output).
+    def outputs(self, values: Floats, rng: np.random.Generator) -> Floats:
+        """Return the outputs' posterior means and one draw of them, as (draw, case, mean or draw, variable, output).
 
         An even grid with a random shift gives draws that lie on no lattice.
         """
@@ -108,9 +108,9 @@ class Pattern:
         return found.reshape(*shape, 2, -1, 4)
 
 
-def patterns(structure: Structure, cases: Cases, with_factors: bool = False) -> Iterator[Pattern]:
+def patterns(structure: Structure, cases: Cases, outputs: Sequence[str] = ()) -> Iterator[Pattern]:
     for _, rows in patterns_of(np.isnan(cases.take(structure.needed))):
         own = Cases(cases.columns, cases.values[rows], cases.index[rows])
-        program = Integrand(structure, own).program(with_factors)
+        program = Integrand(structure, own).program(outputs)
         most = 2 if len(structure.outcomes) <= MOST_RESPONSES else 1
         yield Pattern(rows, program, cases.counts[rows], program.dimensions > most)

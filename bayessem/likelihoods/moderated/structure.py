@@ -67,13 +67,13 @@ class Structure:
         return [name for name in self.layout.names if name in self.recursion.linked or name in self.exact.values()]
 
     def refuse_unsupported(self) -> None:
+        needed = self.needed  # which refuses other variables with no residual
         for name in (name for name in self.layout.names if name in self.table.outcome_of):
             title = self.table.outcome_of[name].traits.title
-            if name in self.needed:
+            if name in needed:
                 raise BayesSEMError(
-                    f"'{name}' is {title}. In {_KIND}, its latent response can neither predict nor covary. Fix a "
-                    f"covariance at 0, or put a factor in its place, as in 'u =~ 1*{name}' with a fixed variance."
+                    f"'{name}' is {title}. In {_KIND}, its latent response can neither predict nor covary. Treat "
+                    "it as a number, or fix its covariances at 0 and let the variables share a factor."
                 )
             if self.table.outcome_of[name].traits.is_latent_normal and not self.recursion.has_residual(name):
                 raise BayesSEMError(f"'{name}' is {title}, and in {_KIND} needs a residual variance. Fix it at 1.")
-        self.needed  # noqa: B018

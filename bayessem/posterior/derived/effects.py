@@ -67,7 +67,7 @@ def links_of(table: Table, source: str | None = None, outcome: str | None = None
     for name in (name for name in (source, outcome) if name is not None and str(name) not in known):
         raise BayesSEMError(f"'{name}' is not a variable of this model.{suggest(str(name), known)}")
     regressed = dict.fromkeys(end for _, p in table.paths if p.op == "~" for end in (p.source, p.target))
-    structural = [node for node in regressed if node.name not in table.products]
+    structural = [node for node in regressed if node.name not in (*table.products, *table.blocks[node.block].terms)]
     columns = {own: name for name, outcome in table.outcomes.items() for own in outcome.predictors}
     sources = [node for node in table.paths_to if source in (node.name, columns.get(node.name))]
     named = [

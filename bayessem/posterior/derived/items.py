@@ -1,7 +1,7 @@
 """Item response theory: the graded response model that a factor's probit and logit items make.
 
 P(y > k) = F(a (theta - b[k])), where F is the normal or the logistic distribution function and theta is the factor in
-SDs from its mean. The item's other predictors are held at their means.
+SDs from its mean. The item's other predictors, and any moderators, are held at their means.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +17,9 @@ from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.quantities import Estimates, Interval, worst_status
+from bayessem.spec.population import exp
 from bayessem.spec.table import Node, Table
+from bayessem.syntax.moderation import log_sd
 
 DRAWS = 1000  # for the curves
 THETA, FOR_PLOTS = np.linspace(-4, 4, 33), np.linspace(-4, 4, 65)
@@ -47,7 +49,7 @@ def items_of(table: Table) -> list[Item]:
     return [
         Item(p.target, p.source, _reference(table, p.source), p.name, table.outcomes[p.rhs].family, levels)
         for _, p in table.core.paths
-        if p.op == "=~" and (levels := table.categories.get(p.rhs))
+        if p.op == "=~" and not p.column and (levels := table.categories.get(p.rhs))
         if table.constants.get(table.variance_rows[p.target]) != 0
     ]
 
@@ -84,7 +86,12 @@ def parameters(items: Sequence[Item], solution: Solution) -> dict[str, Any]:
     for item in items:
         centre, loading = solution.mean(item.node), 0
         for row, path in table.paths_to[item.node]:
-            if path.op == "=~":
+            if parts := table.products.get(path.source.name) if table.is_moderated else ():
+                first, second = (solution.mean(item.node._replace(name=part)) for part in parts)
+                centre = centre + values[row] * (first * second - solution.mean(path.source))
+                for part, other in zip(parts, (second, first), strict=True):
+                    loading = values[row] * other + loading if part == item.factor.name else loading
+            elif path.op == "=~":
                 centre = centre + values[row] * (
                     solution.mean(_reference(table, path.source)) - solution.mean(path.source)
                 )
@@ -92,6 +99,8 @@ def parameters(items: Sequence[Item], solution: Solution) -> dict[str, Any]:
                 loading = values[row] + loading
         slope = loading * root(solution.variances.get(item.reference, solution.arithmetic.undefined))
         discrimination = slope / root(values[table.variance_rows[item.node]]) if item.link == "probit" else slope
+        if item.node.name in table.blocks[item.node.block].spreads:
+            discrimination = discrimination / exp(solution.mean(item.node._replace(name=log_sd(item.node.name))))
         difficulties = ((values[row] - centre) / slope for row in table.threshold_rows[item.node])
         found |= dict(zip(item.parameters, [discrimination, *difficulties], strict=True))
     return found

@@ -22,6 +22,7 @@ from bayessem.spec.moments import reduced_form
 from bayessem.spec.options import as_label
 from bayessem.spec.paths import reached
 from bayessem.spec.table import Node, Table
+from bayessem.syntax.moderation import log_sd
 
 DRAWS, POINTS = 500, 2048
 ASSUMPTIONS = (
@@ -95,6 +96,8 @@ class Simulation:
         for name in table.products:
             paths[name] = dict.fromkeys(self._parts(name), 0.0)
             paths |= {part: {} for part in paths[name] if part not in paths}
+        for name in table.blocks[self.number].spreads:
+            paths[name][log_sd(name)] = 0 * self.values[0]
         ends = self.outcome.predictors
         needed = {name for end in ends for name in reached(end, paths)}
         return {name: paths[name] for name in paths if name in needed - set(ends)} | {end: paths[end] for end in ends}
@@ -129,6 +132,7 @@ class Simulation:
         rows = order[np.searchsorted(np.cumsum(cases.counts[order])[:-1], self._uniforms[""] * cases.n, side="right")]
         inputs: Columns = dict.fromkeys(paths, np.nan) | dict(zip(given, known[rows].T, strict=True))
         inputs |= {name: self._own(table.intercept_rows, name) for name in random}
+        inputs |= dict.fromkeys(map(log_sd, table.blocks[self.number].spreads), 0.0)
         normal = [n for n in random if n not in table.outcome_of or table.outcome_of[n].traits.is_latent_normal]
         cov = np.zeros((self.values.shape[1], len(normal), len(normal)))
         for row, p in table.of_kind("variances", "covariances"):
@@ -151,8 +155,17 @@ class Simulation:
             elif name in self.table.observed_values and name not in held:
                 columns[name] = self._drawn(name, columns)
             else:
+                inputs[name] = inputs[name] if name in held else self._input(name, columns)
                 columns[name] = sum(w * inputs[key] for key, w in own.items()) + _combined(parents, columns)
         return columns
+
+    def _scale(self, name: str, columns: Columns) -> Any:
+        return np.exp(columns[log_sd(name)]) if log_sd(name) in self._paths else 1.0
+
+    def _input(self, name: str, columns: Columns) -> Any:
+        """Return a variable's own input, with its disturbance in its moderated SD."""
+        own, intercept = self._inputs[0][name], self._own(self.table.intercept_rows, name)
+        return intercept + self._scale(name, columns) * (own - intercept) if log_sd(name) in self._paths else own
 
     def _drawn(self, name: str, columns: Columns) -> Any:
         """Return a mediator's observed value by inversion, which moves as little as its distribution does."""
@@ -164,9 +177,12 @@ class Simulation:
             shares = softmax(np.broadcast_arrays(*predictors, 0.0), axis=0)
             return 1.0 * ((shares.cumsum(axis=0) < uniform).sum(axis=0) == outcome.predictors.index(source))
         if outcome.family == "logit":
-            return sum(1.0 * (predictors[0] + logit(uniform) > cut) for cut in self._thresholds(source))
+            return sum(
+                1.0 * (predictors[0] + self._scale(source, columns) * logit(uniform) > cut)
+                for cut in self._thresholds(source)
+            )
         if outcome.family == "student_t":
-            return predictors[0] + self._noise[name]
+            return predictors[0] + self._scale(source, columns) * self._noise[name]
         means = np.broadcast_to(np.exp(predictors[0]) * self._noise.get(name, 1.0), (self.values.shape[1], POINTS))
         # A Poisson count reaches k when its mean passes a quantile of the gamma distribution with shape k.
         counts = _COUNTS[: np.searchsorted(_COUNTS, 2 * np.nan_to_num(means).max() + 20) + 1]
@@ -193,15 +209,18 @@ class Simulation:
 
     def expected(self, columns: Columns) -> Floats:
         """Return the outcome's (scale, draw) means, given its parents."""
-        (inputs, sd), outcome = self._inputs, self.outcome
-        mean, *others = (_combined(self._paths[name], columns) + inputs[name] for name in outcome.predictors)
+        scale, outcome = self._scale(self.column, columns), self.outcome
+        sd = self._inputs[1] * scale
+        mean, *others = (
+            _combined(self._paths[name], columns) + self._input(name, columns) for name in outcome.predictors
+        )
         found: Any = [mean]
         if outcome.family == "nominal":
             found = softmax(np.broadcast_arrays(mean, *others, 0.0), axis=0)
         elif outcome.levels:
             distances = (mean - cut for cut in self._thresholds(self.column))
             above = np.array(
-                [(expit(z) if outcome.family == "logit" else ndtr(z / sd)).mean(axis=-1) for z in distances]
+                [(expit(z / scale) if outcome.family == "logit" else ndtr(z / sd)).mean(axis=-1) for z in distances]
             )
             return above if len(above) == 1 else -np.diff(above, axis=0, prepend=1.0, append=0.0)
         elif outcome.family == "censored":
@@ -220,6 +239,8 @@ class Simulation:
         crossed = before | high
         for name in (name for name in self._paths if name in self.table.products):
             crossed[name] = prod(crossed[part] for part in self._parts(name))
+        if (name := log_sd(self.column)) in self._paths:
+            crossed[name] = _combined(self._paths[name], crossed)
         neither, source = self.expected(before), self.expected(crossed)
         both = self.expected(self._solved(high)) if is_mediated else source
         return {"direct": source - neither, "indirect": both - source, "total": both - neither}
