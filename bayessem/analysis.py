@@ -131,7 +131,7 @@ class Analysis:
     @cached_property
     def is_unique(self) -> bool:
         """Whether it is proven, without a long search, that there is no second solution."""
-        if self.null_space.table.outcomes:  # the search judged these as if they were normal
+        if self.null_space.table.outcomes or self.null_space.table.is_moderated:  # judged as if linear and normal
             return is_proven_unique(self.null_space.table, self.null_space.moments)
         return not (self.null_space.directions or self._may_have_alternatives)
 

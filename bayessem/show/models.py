@@ -19,7 +19,12 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
     records = [
         (
             *(p.name, p.lhs, p.op, p.rhs, table.blocks[p.block].group, table.blocks[p.block].level),
-            *(p.fixed is None, table.constants.get(row, np.nan), p.label, spec.describe_prior(row)),
+            *(
+                p.fixed is None,
+                np.nan if p.column else table.constants.get(row, np.nan),
+                p.label,
+                spec.describe_prior(row),
+            ),
         )
         for row, p in enumerate(table.parameters)
     ]
@@ -43,6 +48,11 @@ def in_sections(table: Table, rows: Iterable[int]) -> Iterator[str | int]:
 def titled(table: Table, row: int) -> str:
     parameter = table.parameters[row]
     return f"{parameter.stem} ({parameter.label})" if parameter.label else parameter.stem
+
+
+def _fixed_at(table: Table, row: int) -> str:
+    column = table.parameters[row].column
+    return f"fixed at each row's {column}" if column else f"fixed at {table.constants[row]:g}"
 
 
 def describe_data(table: Table, sample: Sample | None) -> str:
@@ -69,9 +79,7 @@ def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[s
     latents = {node.name for node in table.latents}
     shown = [row for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 or p.span or p.op == "~~"]
     rows: list[Sequence[str] | str] = [
-        row
-        if isinstance(row, str)
-        else [titled(table, row), spec.describe_prior(row) or f"fixed at {table.constants[row]:g}"]
+        row if isinstance(row, str) else [titled(table, row), spec.describe_prior(row) or _fixed_at(table, row)]
         for row in in_sections(table, shown)
     ]
     for heading, lines in (

@@ -73,6 +73,7 @@ class Design:
     incomplete: frozenset[str] = frozenset()
     has_means: bool = True
     levels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of nominal outcomes
+    computes_products: bool = False  # as a part of one is missing, which only the likelihood can allow for
 
 
 def read_options(
