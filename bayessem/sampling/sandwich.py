@@ -15,16 +15,19 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
+from scipy.special import stdtrit
 
 from bayessem.arrays import Floats
 from bayessem.identification.moments import Moment
 from bayessem.identification.numeric import MomentMap
 from bayessem.likelihoods.layout import in_chunks
 from bayessem.likelihoods.survey.design import Survey
-from bayessem.sampling.evaluation import likelihood_gradients
 from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
 from bayessem.sampling.target import Density, Target, Whitening
+from bayessem.sampling.truncation import is_active, widened_quantiles
 from bayessem.spec.specification import Specification
+
+type Parts = tuple[Floats, Floats, Floats]  # H, J and P
 
 STEP = 0.01  # of a difference quotient, in posterior SDs
 LEAST_CURVATURE = 0.25  # in units of the draws' own precision. The rest comes from a bound, or from higher powers.
@@ -40,6 +43,10 @@ def with_sandwich(spec: Specification, survey: Survey, values: Floats, modes: in
     points = coordinates_of(spec, sandwich.parameterization, flat)
     stretches = survey.degrees / np.random.default_rng(0).chisquare(survey.degrees, flat.shape[1])
     return sandwich.values(sandwich.moved(points, stretches, modes)).reshape(values.shape)
+
+
+def _target(density: Density) -> Target[Density]:
+    return Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
 
 
 def _power(matrix: Floats, function: Callable[[Floats], Floats]) -> Floats:
@@ -80,8 +87,7 @@ class _Sandwich:
 
     @cached_property
     def _prior(self) -> Target[Density]:
-        density = Density(self.spec, [], self.parameterization)
-        return Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
+        return _target(Density(self.spec, [], self.parameterization))
 
     def values(self, points: Floats) -> Floats:
         return self._prior.density.values.run(np.ascontiguousarray(points))
@@ -90,25 +96,29 @@ class _Sandwich:
         centre, root = points.mean(axis=1, keepdims=True), np.linalg.cholesky(_covariance(points))
         h, j, p = self._curvatures(centre, root)
         noise = (1 + np.sqrt(len(points) / points.shape[1])) ** 2  # of the largest eigenvalue of a sample covariance
-        is_normal = np.linalg.eigvalsh(h)[-1] < MOST_CURVATURE * noise and modes == 1 and not self._has_bounded_path
+        is_normal = np.linalg.eigvalsh(h)[-1] < MOST_CURVATURE * noise and modes == 1 and not self._bounded_paths
         if not is_normal and self.survey.gives("moments"):
             return self._moved_by_moments(points, stretches, modes)
-        return self._within_bounds(points, root @ _shifts(h, j, p, np.linalg.solve(root, points - centre), stretches))
+        moved = self._within_bounds(points, root @ _shifts(h, j, p, np.linalg.solve(root, points - centre), stretches))
+        return self._truncated(points, moved, centre, root, (h, j, p))
 
-    @property
-    def _has_bounded_path(self) -> bool:
+    @cached_property
+    def _bounded_paths(self) -> list[tuple[int, float]]:
         """Near its bound, such a parameter's coordinate has a long tail, which a stretch would turn into the other."""
-        priors, parameters = self.spec.priors, self.spec.table.parameters
-        return any(parameters[row].op != "~~" and np.isfinite(priors[row].prior.support).any() for row in priors)
+        rows = (row for row in self.spec.priors if self.spec.table.parameters[row].op != "~~")
+        return [(row, end) for row in rows for end in self.spec.priors[row].prior.support if np.isfinite(end)]
 
-    def _curvatures(self, centre: Floats, directions: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return H, J and P along these directions. H is taken in the parameters, as a variance is regular at zero."""
+    def _curvatures(self, centre: Floats, directions: Floats) -> Parts:
+        """Return H, J and P along these directions."""
         ends = centre + STEP / 2 * np.hstack([directions, -directions])
-        above, below = np.hsplit(values := self.values(ends), 2)
         parts = self.survey.marginal_parts(self.values(centre)[:, 0])
-        changes = np.subtract(*np.vsplit(likelihood_gradients(self.spec, parts, values), 2))
-        scores = self.survey.unit_scores(above, below) / STEP
-        h = -changes @ (above - below)[list(self.spec.table.independent)] / STEP**2
+        gradients = _target(Density(self.spec, parts, self.parameterization, flat=True)).evaluate(ends.T)[1]
+        h = -np.subtract(*np.vsplit(gradients, 2)) @ directions / STEP
+        # J has no match for the curvature that squaring an SD adds. A marker's scale, though, is smooth in its SD.
+        squared = self.parameterization.signed - {scale.variance for scale in self.spec.factor_scales}
+        is_sd = np.isin(self.spec.table.independent, list(squared))
+        h += directions[is_sd].T * (gradients.mean(axis=0)[is_sd] / centre[is_sd, 0]) @ directions[is_sd]
+        scores = self.survey.unit_scores(*np.hsplit(self.values(ends), 2)) / STEP
         p = -np.subtract(*np.vsplit(self._prior.evaluate(ends.T)[1], 2)) @ directions / STEP
         return np.nan_to_num((h + h.T) / 2), np.nan_to_num(scores.T @ scores), p
 
@@ -161,7 +171,8 @@ class _Sandwich:
         root = np.linalg.cholesky(_covariance(left[:, kept].T @ deviations))
         to_own, directions = np.linalg.solve(root, left[:, kept].T), sds * right[kept].T / strengths[kept] @ root
         lengths = np.linalg.norm(directions / sds, axis=0).clip(1)
-        h, j = (part * np.outer(lengths, lengths) for part in self._curvatures(centre, directions / lengths)[:2])
+        area = np.outer(lengths, lengths)
+        h, j = (part * area for part in self._curvatures(centre, directions / lengths)[:2])
         gradients = np.linalg.solve(root, strengths[kept, None] * right[kept])
         ends = centre + STEP / 2 * np.hstack([np.diagflat(sds), -np.diagflat(sds)])
         prior = -np.subtract(*np.vsplit(self._prior.evaluate(ends.T)[1], 2)) * sds.T / STEP
@@ -169,9 +180,42 @@ class _Sandwich:
         own = to_own @ deviations
         goals = own + _shifts(h, j, p, own, stretches)
         runs = in_chunks(np.arange(points.shape[1]), len(points) * len(moments))
-        return np.hstack(
+        moved = np.hstack(
             [self._solved(lambda x: to_own @ standardized(x), points[:, r], goals[:, r], sds) for r in runs]
         )
+
+        return self._truncated(points, moved, centre, directions / lengths, (h / area, j / area, p / area))
+
+    def _distances(self, points: Floats) -> list[tuple[Floats, float, Callable[[Floats], Floats]]]:
+        """Return each distance from a bound, the power in which its prior is flat, and its form in the coordinates."""
+        values, margins = self.values(points), self._prior.density.margins.run(np.ascontiguousarray(points))
+        found: list[tuple[Floats, float, Callable[[Floats], Floats]]] = [(own, 1.0, np.asarray) for own in margins]
+        found += [(values[row], 0.5, np.sqrt) for row in sorted(self.parameterization.signed)]
+        return found + [(np.abs(values[row] - end) + 1e-300, 1.0, np.log) for row, end in self._bounded_paths]
+
+    def _truncated(self, before: Floats, moved: Floats, centre: Floats, directions: Floats, parts: Parts) -> Floats:
+        """Set the draws' distances from each active bound, in their order. Other coordinates follow by regression."""
+        h, j, p = map(_positive, parts)
+        inverse, count = np.linalg.inv(h + p + 1e-6 * np.eye(len(h))), moved.shape[1]
+        nearby = self._distances(centre + STEP / 2 * np.hstack([directions, -directions]))
+        for place, (distances, power, link) in enumerate(self._distances(before)):
+            if not is_active(distances):
+                continue
+            gradient = np.subtract(*np.split(nearby[place][0], 2)) / STEP
+            step = inverse @ gradient
+            error, by_design = np.sqrt(step @ gradient), step @ j @ step
+            # A bound only narrows. So a wider spread than the error lies along a ridge, which the prior keeps.
+            if not error > 0.7 * distances.std():
+                continue
+            widening = np.sqrt(by_design * (stdtrit(self.survey.degrees, 0.975) / 1.96) ** 2 + step @ p @ step) / error
+            now = link(self._distances(moved)[place][0])
+            shares = (now.argsort().argsort() + 0.5) / count
+            goals = link(widened_quantiles(distances.mean(), error, max(widening, 0.1), power, shares))
+            moved = coordinates_of(self.spec, self.parameterization, self.values(moved))  # with every SD positive
+            slopes = (moved - moved.mean(axis=1, keepdims=True)) @ (now - now.mean()) / (count * now.var())
+            for _ in range(3):
+                moved = self._within_bounds(moved, np.outer(slopes, goals - link(self._distances(moved)[place][0])))
+        return moved
 
     def _solved(self, function: Callable[[Floats], Floats], points: Floats, goals: Floats, sds: Floats) -> Floats:
         """Move each point as little as brings the function to its goal, or as near as the bounds allow."""

@@ -12,15 +12,13 @@ from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.generalized import GeneralizedLikelihood
 from bayessem.likelihoods.interface import Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.moderated import ModeratedLikelihood
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.likelihoods.survey.discrepancy import NoDiscrepancy, ScaledLikelihoodRatio
 
 
 class NormalSurvey(Survey, NormalLikelihood):
-    def describe(self) -> list[str]:
-        return super().describe() + self.design_in_words()
-
     def add_nodes(self, parameters: ParameterNodes, layout: Layout, cases: Cases, latent_scores: bool) -> None:
         from bayessem.likelihoods.survey.nodes import add_weights
 
@@ -39,9 +37,6 @@ class NormalSurvey(Survey, NormalLikelihood):
 
 
 class GeneralizedSurvey(Survey, GeneralizedLikelihood):
-    def describe(self) -> list[str]:
-        return super().describe() + self.design_in_words()
-
     def add_nodes(self, parameters: ParameterNodes, layout: Layout, cases: Cases, latent_scores: bool) -> None:
         from bayessem.likelihoods.survey.nodes import add_integrated
 
@@ -64,7 +59,23 @@ class GeneralizedSurvey(Survey, GeneralizedLikelihood):
         return NoDiscrepancy(layout, sample.sizes[layout.position], values)
 
 
+class ModeratedSurvey(Survey, ModeratedLikelihood):
+    def add_nodes(self, parameters: ParameterNodes, layout: Layout, cases: Cases, latent_scores: bool) -> None:
+        if self.is_weighted:
+            raise BayesSEMError(f"to_pymc() is not supported with sampling_weights for {self.title}. Use fit().")
+        super().add_nodes(parameters, layout, cases, latent_scores)
+
+    def kernel_parts(self, near: Floats) -> list[Part]:
+        if not self.has_marginal_kernel:
+            raise BayesSEMError(
+                f"A survey's sampling_weights and cluster are not supported for {self.title} that has too many "
+                "latent dimensions for quadrature. Use fewer factors in products, or treat the items as normal."
+            )
+        return super().kernel_parts(near)
+
+
 FOR_SURVEYS: dict[type[Likelihood], type[Likelihood]] = {
     NormalLikelihood: NormalSurvey,
     GeneralizedLikelihood: GeneralizedSurvey,
+    ModeratedLikelihood: ModeratedSurvey,
 }

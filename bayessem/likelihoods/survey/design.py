@@ -25,9 +25,10 @@ class Survey(Likelihood):
     def is_weighted(self) -> bool:
         return self.data.cases[0].weights is not None
 
-    def design_in_words(self) -> list[str]:
+    def describe(self) -> list[str]:
         design = " and ".join(["the weights"] * self.is_weighted + ["the clusters"] * (self.unit == "cluster"))
         return [
+            *super().describe(),  # type: ignore[safe-super]
             *["Each case's log-likelihood was multiplied by its sampling weight, scaled to a mean of 1."]
             * self.is_weighted,
             f"To allow for {design}, the draws were rescaled by the sandwich matrix (Williams and Savitsky 2021), "
