@@ -46,6 +46,7 @@ nav:
       - data.md
       - priors.md
       - designs.md
+      - surveys.md
       - identification.md
       - teaching.md
   - Fit and report:

@@ -165,7 +165,8 @@ class Likelihood(ABC):
         groups = zip(self.layouts, self.data.cases, strict=True)
         try:
             with np.errstate(invalid="ignore", divide="ignore"):
-                totals = np.sum([self.casewise(layout, cases, values).sum(axis=1) for layout, cases in groups], axis=0)
+                terms = ((self.casewise(layout, cases, values), cases.weights) for layout, cases in groups)
+                totals = np.sum([own.sum(axis=1) if weights is None else own @ weights for own, weights in terms], 0)
         except np.linalg.LinAlgError:
             halves = np.array_split(values, 2, axis=1)
             return np.hstack([*map(self.totals, halves)]) if values.shape[1] > 1 else np.array([-np.inf])

@@ -143,7 +143,7 @@ def read_options(
         names=_column_names(names),
         encoding=checked_encoding(encoding),
         sampling_weights=_column("sampling_weights", sampling_weights),
-        sampling_cluster=_column("With no 'level:' blocks, cluster", sampling_cluster),
+        sampling_cluster=_sampling_cluster(sampling_cluster),
     )
     _refuse_conflicts(options)
     return options
@@ -259,6 +259,15 @@ def _column(option: str, value: object) -> str | None:
     if value is None or isinstance(value, str):
         return value
     raise BayesSEMError(f"{option} must be the name of one column, not {type(value).__name__}.")
+
+
+def _sampling_cluster(value: object) -> str | None:
+    if len(names := names_in_option("cluster", value)) > 1:
+        raise BayesSEMError(
+            f"cluster names {listing(names)}, and the text has no 'level:' blocks. Write those, or name only the "
+            "outermost clusters, which allows for those inside them too."
+        )
+    return names[0] if names else None
 
 
 def names_in_option(option: str, value: object) -> tuple[str, ...]:

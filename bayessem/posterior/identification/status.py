@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from bayessem.arrays import Floats
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.draws import Posterior
 from bayessem.spec.functions import ON_ARRAYS
 
@@ -30,31 +31,38 @@ def likelihood_errors(
 ) -> pd.DataFrame:
     """Return the standard error that the likelihood alone gives each quantity, at each of some draws.
 
-    The quantities are those of `formula`, or else the reported parameters. A survey's errors are those of its weighted
-    likelihood, enlarged as the sandwich enlarged each quantity's posterior SD.
+    The quantities are those of `formula`, or else the reported parameters.
     """
-    if posterior.unadjusted is not None:
-        after, before = (
-            pd.Series(
-                {name: np.nanstd(x) for name, x in (formula(list(own.flat)) if formula else own.reported).items()}
-            )
-            for own in (posterior, posterior.as_sampled)
-        )
-        errors = likelihood_errors(posterior.as_sampled, likelihood, count, formula)
-        return errors * (after / before).fillna(1.0)[errors.columns]
     values = posterior.thinned(count)
     step = max(_NUMBERS_AT_ONCE // len(posterior.spec.table.free) ** 2, 1)
     starts = range(0, values.shape[1], step)
     batches = [_errors(posterior, likelihood, values[:, at : at + step], formula) for at in starts]
-    return pd.concat(batches, ignore_index=True)
+    errors = pd.concat(batches, ignore_index=True)
+    if isinstance(likelihood, Survey):  # by the root of each one's design effect, at one draw
+        first = posterior.as_sampled.flat[:, :1]
+        by_design, plain = (_errors(posterior, likelihood, first, formula, own).iloc[0] for own in (likelihood, None))
+        errors *= (by_design / plain).fillna(1.0)
+    return errors
 
 
-def _errors(posterior: Posterior, likelihood: Likelihood, values: Floats, formula: Formula | None) -> pd.DataFrame:
+def _errors(
+    posterior: Posterior, likelihood: Likelihood, values: Floats, formula: Formula | None, survey: Survey | None = None
+) -> pd.DataFrame:
+    """With a `survey`, the errors are those of the sandwich, and there is one draw."""
     matrices = likelihood.total_information(values)
     scales = np.sqrt(np.maximum(np.diagonal(matrices, axis1=1, axis2=2), 1e-300))[:, None]
     inverse = np.linalg.inv(matrices / scales / scales.mT + _JITTER * np.eye(matrices.shape[1]))
+    if survey:
+        table = posterior.spec.table
+        steps = 1e-3 * posterior.as_sampled.values[list(table.independent)].std(axis=(1, 2)) + 1e-300
+        moves = table.jacobian * steps
+        influences = survey.unit_scores(values + moves, values - moves) / (2 * steps * scales[0]) @ inverse[0]
     by_name = _gradients(posterior, values, formula)
     gradients = np.stack(np.broadcast_arrays(*by_name.values(), scales[:, 0])[:-1], axis=1) / scales
+    if survey:
+        return pd.DataFrame(
+            [np.linalg.norm(np.linalg.qr(influences, mode="r") @ gradients[0].T, axis=0)], columns=list(by_name)
+        )
     return pd.DataFrame(np.sqrt(np.abs((gradients @ inverse * gradients).sum(axis=2))), columns=list(by_name))
 
 
