@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 import pytest
 from families import FAMILY_MODELS, family_model
 from helpers import CASES, build, data, short_fit, with_missing
+from levels import LEVEL_MODELS, level_model
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph import graph_replace, vectorize_graph
 from scipy.optimize import minimize
@@ -81,6 +82,7 @@ EXAMPLES = {name: lambda name=name: build(CASES[name]) for name in NAMED} | {
         "f =~ c1 + c2 + b1 + o1\nf ~ x1\nb1 ~~ o1", items("c1", "o1", "b1"), ordered=["b1", "o1"]
     ),
 }
+EXAMPLES |= {name: lambda name=name: level_model(name) for name in LEVEL_MODELS}
 EXAMPLES |= {name: lambda name=name: family_model(name, 60) for name in FAMILY_MODELS}
 QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build
 every_example = pytest.mark.parametrize("name", EXAMPLES)
@@ -248,7 +250,7 @@ def test_scores_are_the_posterior_of_the_pymc_models_latent_variables(name):
         found = list(likelihood.conditionals(layout, cases, values, np.random.default_rng(0)))
         assert {block.level for block, *_ in found} == {block.level for block in layout.blocks if block.latents}
         for block, rows, means, variances in found:
-            node = "cluster_" * (block.level == 2) + "scores" + layout.node_suffix
+            node = "outer_" * (block.level == 3) + "cluster_" * (block.level in (2, 3)) + "scores" + layout.node_suffix
             columns = list(map(model.coords[model.named_vars_to_dims[node][1]].index, block.latents))
             scores = graph.function(model.replace_rvs_by_values([model[node]])[0])(draw, points)[:, rows][..., columns]
             mean = np.average(scores, 0, weights)
@@ -276,7 +278,10 @@ def test_simulated_data_follow_the_likelihood(name):
             made[:, cases.columns.index(copy)] = made[:, cases.columns.index(source)]
         codes = np.concatenate([cases.codes + units * copy for copy in range(copies)])
         clusters = None if cases.clusters is None else pd.Categorical(codes)
-        terms = likelihood.casewise(layout, Cases(cases.columns, made, pd.RangeIndex(len(made)), clusters), others)
+        inner = np.concatenate([cases.at_level(2).codes + cases.n * copy for copy in range(copies)])
+        inner = None if cases.subclusters is None else pd.Categorical(inner)
+        made = Cases(cases.columns, made, pd.RangeIndex(len(made)), clusters, subclusters=inner)
+        terms = likelihood.casewise(layout, made, others)
         excess.append(np.expm1(terms[1:] - terms[0]))
     excess = np.hstack(excess)
     assert (np.abs(excess.sum(axis=1)) <= 4.5 * np.linalg.norm(excess, axis=1)).all()

@@ -37,6 +37,8 @@ def may_have_alternatives(table: Table, moments: Sequence[Moment], has_ridge: bo
     if table.is_moderated:  # judged by its linear part, which holds the usual causes
         table = replace(linear_part(table, Scales()), categories={}, outcomes={})
         moments = observable_moments(table)
+    if table.slopes:  # the search is slow here, and second solutions come from loops
+        return bool(loops_of(table))
     if table.outcomes and len(moments) == len(observable_moments(table)):
         table = replace(table, categories={}, outcomes={})
         moments = observable_moments(table)

@@ -30,8 +30,9 @@ def verdict_of(stages: Sequence[Stage]) -> bool | None:
 
 
 def argument_for(table: Table, moments: Sequence[Moment]) -> list[Stage]:
-    if table.is_moderated:
-        text = "The rules are for linear models, and do not apply with a latent product, sd() or column()."
+    if table.is_moderated or table.slopes:
+        what = "random slopes" if table.slopes else "a latent product, sd() or column()"
+        text = f"The rules are for linear models, and do not apply with {what}."
         return [Stage(FIRST_STAGE, (Step(None, text, None),))]
     stages = [Stage("What is necessary", (*_counting(table, moments), *_lacking_scales(table)))]
     if verdict_of(stages) is False:

@@ -27,6 +27,7 @@ class Counts:
 
 
 def counts_of(table: Table, moments: Sequence[Moment]) -> Counts:
-    parameters = sum(table.parameters[row].op in ("~1", "|") for row in table.independent)
+    rows = (table.parameters[row] for row in table.independent)
+    parameters = sum(p.op in ("~1", "|") and p.target not in table.slope_nodes for p in rows)  # a mean slope is a path
     means = sum(moment.kind == "mean" for moment in moments)
     return Counts(parameters, means, len(table.independent) - parameters, len(moments) - means)

@@ -6,10 +6,10 @@ from math import lcm
 from typing import Any
 
 from bayessem.identification import finite_field
+from bayessem.identification.coefficients import with_coefficients
 from bayessem.identification.formulas import Formula, product_text
 from bayessem.identification.moments import raw_moment
 from bayessem.identification.null_space import NullSpace, duals_along, evaluated, unrelated
-from bayessem.spec.moments import implied_moments
 from bayessem.syntax.expressions import parse_expression
 
 LONGEST = 160  # characters; a longer formula explains nothing
@@ -69,7 +69,7 @@ def _moments(null_space: NullSpace, rows: Sequence[int]) -> Iterator[str]:
     """Yield the implied moments, of latent variables too, without their parts that are identified anyway."""
     table = null_space.table
     values = table.complete({row: Formula.of(table.spelled(row)) for row in table.independent}, Formula.of)
-    implied = implied_moments(table, values)
+    implied = with_coefficients(table, values)
     latent = [
         own.cov[a].get(b, 0)
         for block, own in zip(table.blocks, implied, strict=True)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.data.sample import Cases, Sample, root_of, with_constant
+from bayessem.identification.coefficients import with_coefficients
 from bayessem.spec.families import LOG_DF, LOGISTIC_VARIANCE
 from bayessem.spec.feasibility import generic_values
 from bayessem.spec.linear import exact
@@ -131,7 +132,7 @@ def moment_values(
     """Return the moments in any arithmetic. A categorical variable's are divided by the `root` of its variance."""
     if table.is_moderated:
         return _moderated_values(table, moments, values, root, number)
-    implied = implied_moments(table, values)
+    implied = with_coefficients(table, values)
     weights = {node: 1 / root(implied[node.block].cov[node.name].get(node.name, 0)) for node in table.threshold_rows}
     noise = number(exact(LOGISTIC_VARIANCE))
     logits = [node for node in logistic_nodes(table) if node not in weights]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayessem.arrays import Floats
+from bayessem.identification.coefficients import coefficient_units
 from bayessem.identification.moments import Moment, moment_values
 from bayessem.spec.covariances import covariance_sets
 from bayessem.spec.functions import ON_ARRAYS
@@ -26,6 +27,7 @@ class MomentMap:
         self.spec, self.rows, self._moments = spec, rows, moments
         self._base = {row: base[row] for row in spec.table.independent}
         self.units = np.array([spec.unit(row) for row in rows])
+        self._units = {**spec.units, **dict(coefficient_units(spec.table, spec.units))}
         self._sizes = np.array([self._size(moment) for moment in moments])
         self._sets = covariance_sets(spec.table)
 
@@ -34,7 +36,7 @@ class MomentMap:
             return (
                 1.0
                 if name is None or name in self.spec.table.categories
-                else self.spec.units[Node(moment.node.block, name)]
+                else self._units[Node(moment.node.block, name)]
             )
 
         if moment.kind in ("third", "fourth"):  # their weights are in these units already

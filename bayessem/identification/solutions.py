@@ -41,7 +41,7 @@ def solutions_of(spec: Specification, null_space: NullSpace, time_limit: float =
     table, started = spec.table, time.monotonic()
     if null_space.directions:
         return Solutions("infinite")
-    if not null_space.is_exact or table.is_moderated:
+    if not null_space.is_exact or table.is_moderated or table.slopes:
         return Solutions("unknown")
     is_proven = is_proven_unique(table, null_space.moments)
     if not is_proven and (

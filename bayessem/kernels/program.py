@@ -85,6 +85,12 @@ class Tape:
             self._entries.append(item if isinstance(item, tuple) else float(item))
         return self._known[item]
 
+    def base_of(self, register: int) -> int | None:
+        """Return the register whose square this one is, if any."""
+        entry = self._entries[register]
+        is_square = isinstance(entry, tuple) and entry == (Op.MULTIPLY_ADD, entry[1], entry[1], self._known.get(0.0))
+        return entry[1] if isinstance(entry, tuple) and is_square else None
+
     def program(self, outputs: Sequence["Value | float"]) -> Program:
         """Return the instructions that these outputs need."""
         results = [self.register(output) for output in outputs]
@@ -184,6 +190,12 @@ def log_abs(x: Any) -> Any:
 
 def sqrt(x: Any) -> Any:
     return apply(Op.SQRT, x)
+
+
+def signed_sqrt(x: Any) -> Any:
+    """Return a square root. That of a recorded square is its base, which passes smoothly through zero."""
+    base = x.tape.base_of(x.register) if isinstance(x, Value) else None
+    return sqrt(x) if base is None else Value(x.tape, base)
 
 
 def softplus(x: Any) -> Any:

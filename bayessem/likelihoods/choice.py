@@ -6,6 +6,7 @@ from bayessem.likelihoods.generalized import GeneralizedLikelihood
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.moderated import ModeratedLikelihood
 from bayessem.likelihoods.moments import MomentsLikelihood
+from bayessem.likelihoods.multilevel import LatentSlopeLikelihood, MultilevelLikelihood
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.survey import FOR_SURVEYS
 from bayessem.likelihoods.two_level import TwoLevelLikelihood
@@ -16,6 +17,8 @@ LIKELIHOODS: list[type[Likelihood]] = [
     NormalLikelihood,
     MomentsLikelihood,
     TwoLevelLikelihood,
+    MultilevelLikelihood,
+    LatentSlopeLikelihood,
     GeneralizedLikelihood,
 ]
 

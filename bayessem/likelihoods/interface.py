@@ -23,6 +23,7 @@ type Feature = Literal[
     "simulate",
     "conditionals",
     "joint_draws",
+    "cluster_effects",
     "kernel_parts",
     "moments",
     "information",
@@ -35,6 +36,7 @@ _IN_WORDS: Mapping[Feature, str] = {
     "simulate": "simulated data",
     "conditionals": "the posterior of the latent variables",
     "joint_draws": "joint draws of the latent variables",
+    "cluster_effects": "the posterior of the clusters' random effects",
     "kernel_parts": "a compiled likelihood",
     "moments": "the moments that the data determine",
     "information": "the Fisher information",
@@ -104,6 +106,12 @@ class Likelihood(ABC):
 
     def joint_draws(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Floats:
         """Return (draw, case, factor): one draw of all the factors given the data, level after level."""
+        raise NotImplementedError
+
+    def cluster_effects(
+        self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
+    ) -> Iterator[Conditional]:
+        """Yield the posterior of each cluster's random intercepts and slopes. The block names them as its latents."""
         raise NotImplementedError
 
     def kernel_parts(self, near: Floats) -> list[Part]:

@@ -1,7 +1,7 @@
 """A group's variables in one order, and their implied moments as arrays with a first axis of draws."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -97,9 +97,13 @@ class Layout:
             cuts[:, place, : len(rows)] = values[rows].T
         return Normal(weights, within, between, cuts)
 
-    def factors(self, level: int, values: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return, for a level's factors, their regression on the design, Cov(outcomes, factors) and Cov(factors)."""
+    def factors(self, level: int, values: Floats, chosen: Sequence[str] = ()) -> tuple[Floats, Floats, Floats]:
+        """Return, for a level's factors, their regression on the design, Cov(outcomes, factors) and Cov(factors).
+
+        Other variables of that level may be `chosen` in the factors' place.
+        """
         block, shape = self.blocks[level], values.shape[1:]
+        block = replace(block, latents=tuple(chosen or block.latents))
         implied = implied_moments(self.table, list(values))[self.numbers[level]]
         weights = np.zeros((*shape, 1 + len(self.covariates), len(block.latents)))
         weights[:, [0, *self.places(block)[0]]] = as_array(implied.mean_rows(block.latents, block.covariates), shape).mT

@@ -194,6 +194,11 @@ class Table:
     def below(self, node: Node) -> list[Node]:
         return [part for part in self.parts_of(node) if part.block < node.block]
 
+    def random_effects(self, block: int) -> tuple[str, ...]:
+        """Return the random intercepts and the random slopes among a block's variables."""
+        nodes = (Node(block, name) for name in (*self.blocks[block].observed, *self.blocks[block].latents))
+        return tuple(node.name for node in nodes if self.below(node) or node in self.slope_nodes)
+
     @cached_property
     def slopes(self) -> tuple[tuple[int, Parameter], ...]:
         """The paths whose values vary between clusters. They are not among `paths`."""

@@ -1,6 +1,6 @@
 """Continuous variables in clusters, with normal random intercepts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.normal.information import Piece
 from bayessem.likelihoods.two_level.clusters import Clusters
 from bayessem.likelihoods.two_level.likelihood_ratio import TwoLevelRatio
-from bayessem.spec.table import Table
+from bayessem.spec.table import Block, Table
 
 
 class TwoLevelLikelihood(NormalLikelihood):
@@ -30,22 +30,9 @@ class TwoLevelLikelihood(NormalLikelihood):
         return [*super().describe(), "Each cluster has normal random intercepts."]
 
     def add_nodes(self, parameters: ParameterNodes, layout: Layout, cases: Cases, latent_scores: bool) -> None:
-        """The variables' between-cluster parts are always sampled, as `cluster_scores`."""
-        from bayessem.likelihoods.normal.joint import joint_of
-        from bayessem.likelihoods.normal.nodes import add_chain
+        from bayessem.likelihoods.two_level.nodes import add_levels
 
-        assert cases.clusters is not None
-        (within, between), suffix = layout.blocks, layout.node_suffix
-        clusters = Cases(cases.columns, cases.values[cases.first_rows], cases.clusters.categories)
-        split = [name for name in between.observed if name in within.observed]
-        upper = [name for name in between.observed if name not in split]
-        hidden = [*split, *(between.latents if latent_scores else ())]
-        joint = joint_of(parameters, layout.numbers[1], clusters)
-        _, effects = add_chain(joint, hidden, upper, [], clusters, "cluster_", suffix)
-        joint = joint_of(parameters, layout.numbers[0], cases)
-        if split:
-            joint = replace(joint, mean=joint.mean[:, joint.places(split)].inc(effects[cases.codes, : len(split)]))
-        add_chain(joint, within.latents if latent_scores else (), within.observed, [], cases, "", suffix)
+        add_levels(parameters, layout, cases, latent_scores)
 
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
         design, data, clusters = _in_clusters(layout, cases, np.argsort(cases.codes, kind="stable"))
@@ -57,8 +44,21 @@ class TwoLevelLikelihood(NormalLikelihood):
     def conditionals(
         self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
     ) -> Iterator[Conditional]:
+        factors = {block: layout.factors(level, values) for level, block in enumerate(layout.blocks) if block.latents}
+        return self._regressions(layout, cases, values, factors)
+
+    def cluster_effects(
+        self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
+    ) -> Iterator[Conditional]:
+        between, names = layout.blocks[1], layout.table.random_effects(layout.numbers[1])
+        return self._regressions(
+            layout, cases, values, {replace(between, latents=names): layout.factors(1, values, names)}
+        )
+
+    def _regressions(
+        self, layout: Layout, cases: Cases, values: Floats, factors: Mapping[Block, tuple[Floats, Floats, Floats]]
+    ) -> Iterator[Conditional]:
         normal, order, sizes = layout.normal(values), np.argsort(cases.codes, kind="stable"), np.bincount(cases.codes)
-        factors = {level: layout.factors(level, values) for level, block in enumerate(layout.blocks) if block.latents}
         starts = np.append(0, np.cumsum(sizes))
         for chunk in in_chunks(
             np.arange(len(sizes)), normal.between[..., 0].size * int(sizes.mean() + len(layout.names))
@@ -66,11 +66,12 @@ class TwoLevelLikelihood(NormalLikelihood):
             rows = order[starts[chunk[0]] : starts[chunk[-1] + 1]]
             design, data, clusters = _in_clusters(layout, cases, rows)
             pooled = clusters.pooled(data - design @ normal.weights, normal.within, normal.between)
-            for level, (weights, across, cov) in factors.items():
+            for block, (weights, across, cov) in factors.items():
+                level = block.level == 2
                 shifts, explained = clusters.regression(pooled, level, across)
                 means, variances = design @ weights + shifts, np.diagonal(cov, axis1=1, axis2=2)[:, None] - explained
                 kept = clusters.starts if level else slice(None)
-                yield Conditional(layout.blocks[level], chunk if level else rows, means[:, kept], variances[:, kept])
+                yield Conditional(block, chunk if level else rows, means[:, kept], variances[:, kept])
 
     def kernel_parts(self, near: Floats) -> list[Part]:
         from bayessem.likelihoods.two_level.statistics import two_level_parts

@@ -51,7 +51,7 @@ def clusters(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, _u: F
     deviance, first, second = 0.0, spare[0], spare[1]
     for k in range(patterns):
         unpack(precisions[k * p * width :], moments, p, width)
-        deviance += data[k * (p + 1)] * _invert_seen(precisions[k * p * width :], data[k * (p + 1) + 1 :], p, width)
+        deviance += data[k * (p + 1)] * invert_seen(precisions[k * p * width :], data[k * (p + 1) + 1 :], p, width)
     own = data[patterns * (p + 1) :]
     deviance += _each_cluster(lower, upper, precisions, scatters, between, by_between, sizes[5:], own, spare)
     for k in range(patterns):
@@ -95,7 +95,7 @@ def _each_cluster(
         seen, rows = values[whole:], values[2 * whole :]
         _times(centre, data, upper.slopes, 1, upper.columns, width)
         deviance += _pool(lower, precisions, kinds, rows, centre, pooled, pull, row_work, spare)
-        deviance += _invert_seen(pooled, seen, p, width)
+        deviance += invert_seen(pooled, seen, p, width)
         _times(mean, pull, pooled, 1, p, width)
         deviance -= dot(mean, pull, 0, width)
         for j in range(p, whole):
@@ -104,7 +104,7 @@ def _each_cluster(
         for j in range(0, whole * width, 4):
             store(total, j, load4(between, j))
         add_row(total, 0, 1.0, pooled, 0, p * width)
-        deviance += _invert_seen(total, seen, whole, width)
+        deviance += invert_seen(total, seen, whole, width)
         _times(pull, mean, total, 1, whole, width)
         deviance += dot(mean, pull, 0, width)
         _add_outer(by_between, 0, pull, pull, whole, width)
@@ -200,7 +200,7 @@ def _add_outer(total: Floats, at: int, left: Floats, right: Floats, rows: int, w
 
 
 @leaf
-def _invert_seen(matrix: Floats, seen: Floats, size: int, width: int) -> float:
+def invert_seen(matrix: Floats, seen: Floats, size: int, width: int) -> float:
     """Invert the rows and columns that are seen, clear the others, and return the log determinant."""
     for i in range(size):
         if not seen[i] > 0:

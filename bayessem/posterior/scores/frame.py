@@ -82,7 +82,8 @@ def _of_group(
     """Yield each level's block with its (row, factor, figure) array."""
     if not (blocks := [block for block in layout.blocks if block.latents]):
         return
-    distinct, scored = (cases, np.arange(cases.n)) if likelihood.is_exact else cases.distinct()
+    is_whole = likelihood.is_exact or cases.clusters is not None
+    distinct, scored = (cases, np.arange(cases.n)) if is_whole else cases.distinct()
     figures = {block.level: np.empty((cases.n, len(block.latents), len(_FIGURES))) for block in blocks}
     for block, rows, means, variances in likelihood.conditionals(layout, distinct, values, rng):
         figures[block.level][rows] = mixture_summary(means, variances, ci_prob)
