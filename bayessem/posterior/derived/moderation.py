@@ -1,0 +1,293 @@
+"""Effects across a moderator's values: conditional effects, their change per unit, simple slopes and regions.
+
+An effect is a polynomial in each moderator, of degree 2 if that moderates two stages. So a central difference gives its
+exact derivative, and the midpoint rule its exact integral.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import groupby, pairwise
+from math import floor, isfinite, log10, prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayessem.arrays import Floats
+from bayessem.data.sample import Cases
+from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.posterior.derived.effects import Link, effects, link_scale, links_of, moderator_values
+from bayessem.posterior.derived.estimates import Derivations
+from bayessem.posterior.derived.formulas import ON_DRAWS, Solution
+from bayessem.posterior.quantities import Estimates, Interval, Quantities, worst_status
+from bayessem.spec.linear import exact
+from bayessem.spec.table import Node, Table
+from bayessem.syntax.moderation import coefficient_column
+
+type At = Mapping[str, float | Sequence[float]] | None
+
+LATENT_REACH = 2.5  # SDs on each side of the mean, for a variable with no observed range
+REGION_POINTS, LINE_POINTS = 101, 21
+_INDEX = {"indirect": "index of moderated mediation", "via": "index of moderated mediation"}
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One link and one of its moderators. `held` has all moderators' values, and `given` any that the user chose."""
+
+    derived: Derivations
+    link: Link
+    moderator: str
+    held: Mapping[Node, float]
+    given: Mapping[str, Sequence[float]]
+
+    @property
+    def _solution(self) -> Solution:
+        return self.derived.solution
+
+    def _effects(self, value: float, solution: Solution, in_sds: bool = False) -> dict[str, Any]:
+        return effects([self.link], in_sds, _with(self.held, self.moderator, value), solution)
+
+    @cached_property
+    def moderated(self) -> dict[str, list[str]]:
+        """The link's effects that depend on the moderator, each with the other moderators that it depends on."""
+        ones = dict.fromkeys(self.held, 1.0)
+        base, found = effects([self.link], False, ones, self._solution), dict[str, list[str]]()
+        for name in dict.fromkeys(node.name for node in ones):
+            for effect, moved in effects([self.link], False, _with(ones, name, 2.0), self._solution).items():
+                if not np.allclose(moved, base[effect], rtol=1e-9, atol=0, equal_nan=True):
+                    found.setdefault(effect, []).append(name)
+        # A lone route is the total too. Products of coefficients say nothing of a mediator that acts by its value.
+        kinds = ("direct",) if self.link.has_observed_mediator else ("direct", "indirect", "via")
+        kinds += ("total",) * (self.link.is_direct and self.link.is_indirect and not self.link.has_observed_mediator)
+        return {
+            effect: [name for name in names if name != self.moderator]
+            for effect in base
+            if self.moderator in (names := found.get(effect, [])) and self._kind(effect) in kinds
+        }
+
+    def _kind(self, effect: str) -> str:
+        return effect.removeprefix(f"{self.link.name}: ").split()[0]
+
+    def _spread(self, name: str) -> tuple[float, float, Floats]:
+        """Return a variable's mean and SD in the link's group, and its distinct observed values."""
+        table, solution, block = self._solution.table, self._solution, self.link.source.block
+        nodes, group = (
+            table.at_all_levels(Node(block, name)),
+            self.derived.likelihood.data.groups[table.group_of(block)],
+        )
+        mean = float(np.mean(sum(map(solution.mean, nodes)))) if nodes and table.has_means else np.nan
+        sd = float(np.mean(np.sqrt(sum(solution.variances.get(node, 0.0) for node in nodes)))) if nodes else np.nan
+        is_seen = isinstance(group, Cases) and name in group.columns and name not in table.outcome_of
+        seen = np.unique(group.take([name])) if isinstance(group, Cases) and is_seen else np.zeros(0)
+        return mean, sd, seen[~np.isnan(seen)]
+
+    def reach(self, name: str) -> tuple[float, float]:
+        mean, sd, seen = self._spread(name)
+        ends = list(seen[[0, -1]]) if len(seen) else [mean - LATENT_REACH * sd, mean + LATENT_REACH * sd]
+        ends = [end for end in (*ends, *self.given.get(name, ())) if isfinite(end)]
+        if len(set(ends)) < 2:
+            raise BayesSEMError(
+                f"The range of '{name}' is unknown here. Give some values, as in at={{'{name}': [1, 5]}}."
+            )
+        return min(ends), max(ends)
+
+    @cached_property
+    def values(self) -> dict[float, str]:
+        """The moderator's values at which to give the effects, each with the reason for it."""
+        if self.moderator in self.given:
+            return dict.fromkeys(self.given[self.moderator], "")
+        (mean, sd, seen), (low, high) = self._spread(self.moderator), self.reach(self.moderator)
+        if len(seen) == 2 or not isfinite(mean + sd):
+            return {low: "lowest", high: "highest"}
+        below = {mean - sd: "-1 SD"} if mean - sd >= low else {low: "lowest"}
+        return below | {mean: "mean"} | ({mean + sd: "+1 SD"} if mean + sd <= high else {high: "highest"})
+
+    def condition(self, value: float) -> str:
+        """Show enough digits to tell the values apart."""
+        gap = min(np.diff(sorted(self.values)), default=abs(value) or 1.0)
+        shown = np.format_float_positional(round(value, 2 - floor(log10(gap))) + 0.0, trim="-")
+        return f"{self.moderator} = {shown}"
+
+    def others(self, effect: str) -> str:
+        block = self.link.source.block
+        nearest = {node.name: self.held[node] for node in sorted(self.held, key=lambda node: -abs(node.block - block))}
+        return ", ".join(
+            f"{name} = {nearest[name]:z.5g}" + " (mean)" * (len(self.given.get(name, ())) != 1)
+            for name in self.moderated[effect]
+        )
+
+    @cached_property
+    def _centre(self) -> float:
+        mean = self._spread(self.moderator)[0]
+        return mean if isfinite(mean) else float(np.mean(list(self.values)))
+
+    def rows(self, in_sds: bool) -> dict[str, tuple[str, float | None]]:
+        rows: dict[str, tuple[str, float | None]] = {}
+        for effect in self.moderated:
+            rows |= {f"{effect} at {self.condition(value)}": (effect, value) for value in self.values}
+            rows[f"{effect} per {'SD' if in_sds else 'unit'} of {self.moderator}"] = effect, None
+        return rows
+
+    def formula(self, in_sds: bool, solution: Solution) -> dict[str, Any]:
+        """Return the conditional effects, and how much each changes with the moderator, at that one's mean."""
+        step, number = (max(self.values) - min(self.values)) / 4 or 0.5, solution.arithmetic.number
+        low, high = self._centre - step, self._centre + step
+        at = {value: self._effects(value, solution, in_sds) for value in (*self.values, low, high)}
+        unit = solution.total_sd(self.link.source._replace(name=self.moderator)) if in_sds else number(1)
+        return {
+            name: (at[high][effect] - at[low][effect]) * unit / number(exact(high - low))
+            if value is None
+            else at[value][effect]
+            for name, (effect, value) in self.rows(in_sds).items()
+        }
+
+    def labels(self, in_sds: bool) -> Iterator[tuple[str, dict[str, str]]]:
+        low, high = self.reach(self.moderator)
+        at = [self._effects(value, self._solution) for value in (low, (low + high) / 2, high)]
+        scale = "" if self.link.is_linear else link_scale(self._solution.table, self.link)
+        for name, (effect, value) in self.rows(in_sds).items():
+            is_straight = np.allclose(at[0][effect] + at[2][effect], 2 * at[1][effect], equal_nan=True)
+            index = _INDEX.get(self._kind(effect), "") if is_straight else f"only at {self.condition(self._centre)}"
+            meaning = index if value is None else self.values[value]
+            yield name, {"meaning": meaning, "other_moderators": self.others(effect), "scale": scale}
+
+    @cached_property
+    def statuses(self) -> dict[str, str]:
+        """Each effect's worst, over the moderator's values."""
+        status, rows = self.derived.estimates(partial(self.formula, False), ()).status, self.rows(False)
+        return {effect: worst_status(status[n] for n in rows if rows[n][0] == effect) for effect in self.moderated}
+
+    def _at_draws(self) -> Solution:
+        return replace(self._solution, values=list(self.derived.posterior.flat), arithmetic=ON_DRAWS)
+
+    def curves(self, interval: Interval) -> dict[str, pd.DataFrame]:
+        """Return each effect's mean and interval, across the moderator's range."""
+        grid, solution = np.linspace(*self.reach(self.moderator), REGION_POINTS), self._at_draws()
+        found = [self._effects(value, solution) for value in grid.tolist()]
+        return {effect: _band([own[effect] for own in found], grid, interval) for effect in self.moderated}
+
+    def lines(self, interval: Interval) -> dict[str, pd.DataFrame]:
+        """Return the predicted outcome across the source's range, for each value of the moderator.
+
+        It starts from the prediction with every variable at its mean, and moves the moderators and then the source.
+        """
+        table, solution, link = self._solution.table, self._at_draws(), self.link
+        source, means = link.source.name, moderator_values(self._solution, {})
+
+        def total(name: str, held: Mapping[Node, float]) -> Any:
+            own = [k for k in links_of(table, name) if k.outcome == link.outcome] if _has_paths(table, name) else []
+            return effects(own[:1], False, held, solution)[f"{own[0].name}: total"] if own else 0.0
+
+        def moved(name: str, held: Mapping[Node, float], start: float, end: float) -> Any:
+            return total(name, _with(held, name, (start + end) / 2)) * (end - start)
+
+        centres = {name: self._spread(name)[0] for name in {source, *(node.name for node in means)}}
+        height = sum(map(solution.mean, table.at_all_levels(link.outcome)))
+        for name, parts in table.products.items():  # a product's mean includes its parts' covariance
+            if nodes := table.at_all_levels(link.outcome._replace(name=name)):
+                height -= total(name, means) * (sum(map(solution.mean, nodes)) - prod(centres[p] for p in parts))
+        grid, lines = np.linspace(*self.reach(source), LINE_POINTS), {}
+        for value, reason in self.values.items() if source != self.moderator else [(centres[source], "")]:
+            held, start = dict(means), height
+            chosen = {name: own[0] for name, own in self.given.items() if len(own) == 1} | {self.moderator: value}
+            for name in (name for name in chosen if name != source):
+                start, held = start + moved(name, held, centres[name], chosen[name]), _with(held, name, chosen[name])
+            heights = [start + moved(source, held, centres[source], x) for x in grid.tolist()]
+            title = "" if source == self.moderator else self.condition(value) + f" ({reason})" * bool(reason)
+            lines[title] = _band(heights, grid, interval)
+        return lines
+
+
+def _has_paths(table: Table, name: str) -> bool:
+    return any(name in (path.source.name, *table.products.get(path.source.name, ())) for _, path in table.paths)
+
+
+def _with(held: Mapping[Node, float], name: str, value: float) -> dict[Node, float]:
+    return {node: value if node.name == name else own for node, own in held.items()}
+
+
+def _band(draws: Sequence[Any], grid: Floats, interval: Interval) -> pd.DataFrame:
+    rows = np.broadcast_arrays(*draws, np.zeros(2) if np.ndim(draws[0]) == 0 else draws[0])[:-1]
+    return Quantities({str(k): own for k, own in enumerate(rows)}).moments(interval).set_axis(grid)
+
+
+def probes_of(
+    derived: Derivations,
+    source: str | None = None,
+    outcome: str | None = None,
+    moderator: str | None = None,
+    at: At = None,
+) -> list[Probe]:
+    """With neither a source nor a moderator named, the moderators are the second parts of the products."""
+    table = derived.posterior.spec.table
+    columns = {coefficient_column(p.column) for p in table.parameters if p.column}
+    products = [parts for parts in table.products.values() if parts[1] not in columns]
+    names = list(dict.fromkeys(part for parts in products for part in (parts if source or moderator else parts[1:])))
+    if moderator is not None and moderator not in names:
+        advice = f"The parts of products are {listing(names)}." if names else "Add a product, such as x:w."
+        raise BayesSEMError(f"'{moderator}' is no moderator in this model.{suggest(str(moderator), names)} {advice}")
+    given = _given(at)
+    moderator_values(derived.solution, dict.fromkeys(given, 0.0))  # which refuses an unknown name
+    held = moderator_values(derived.solution, {name: own[0] for name, own in given.items() if len(own) == 1})
+    several = [name for name, own in given.items() if len(own) > 1]
+    chosen = [moderator] if moderator else several or names
+    links = links_of(table, source, outcome) if chosen else []
+    probes = (Probe(derived, link, name, held, given) for link in links for name in chosen)
+    return [probe for probe in probes if probe.moderated]
+
+
+def required(probes: list[Probe]) -> list[Probe]:
+    if not probes:
+        raise BayesSEMError(
+            "No such effect depends on a moderator. Add a product to the model, as in 'y ~ x + w + x:w', or check "
+            "the names. effects() gives the effects that are the same for all."
+        )
+    return probes
+
+
+def _given(at: At) -> dict[str, list[float]]:
+    try:
+        given = {name: np.array(own, dtype=float, ndmin=1) for name, own in ({} if at is None else at).items()}
+        if all(own.ndim == 1 and len(own) and np.isfinite(own).all() for own in given.values()):
+            return {name: list(dict.fromkeys(own.tolist())) for name, own in given.items()}
+    except (AttributeError, TypeError, ValueError):
+        pass
+    raise BayesSEMError(f"at= takes a number or a list for each moderator, as in at={{'w': [2, 4]}}, not {at!r}.")
+
+
+def conditional_effects(probes: Sequence[Probe], in_sds: bool, interval: Interval) -> pd.DataFrame:
+    def formula(solution: Solution) -> dict[str, Any]:
+        return {name: value for probe in probes for name, value in probe.formula(in_sds, solution).items()}
+
+    found: Estimates = probes[0].derived.estimates(formula, ())
+    labels = pd.DataFrame(dict(pair for probe in probes for pair in probe.labels(in_sds))).T
+    values = {name: value for probe in probes for name, (_, value) in probe.rows(in_sds).items()}
+    frame = found.summary(interval).assign(value=pd.Series(values, dtype=float))
+    return frame.join(labels.loc[:, (labels != "").any() | (labels.columns == "meaning")])
+
+
+def regions_in(curve: pd.DataFrame) -> list[tuple[float, float, str]]:
+    """Return the moderator's ranges in which the interval lies above zero, below it, or on both sides."""
+    grid, cuts = curve.index.to_numpy(), []
+    for ends in (curve["lower"].to_numpy(), curve["upper"].to_numpy()):
+        at = np.flatnonzero((ends[:-1] > 0) != (ends[1:] > 0))
+        cuts += (grid[at] + (grid[at + 1] - grid[at]) * ends[at] / (ends[at] - ends[at + 1])).tolist()
+
+    def sign(span: tuple[float, float]) -> str:
+        lower, upper = (np.interp(sum(span) / 2, grid, curve[end]) for end in ("lower", "upper"))
+        return "positive" if lower > 0 else "negative" if upper < 0 else "unclear"
+
+    spans = pairwise(sorted({grid[0], *filter(isfinite, cuts), grid[-1]}))
+    return [(own[0][0], own[-1][1], word) for word, run in groupby(spans, sign) for own in [list(run)]]
+
+
+def regions(probes: Sequence[Probe], interval: Interval) -> pd.DataFrame:
+    rows = [
+        (effect, probe.moderator, *region, probe.statuses[effect])
+        for probe in probes
+        for effect, curve in probe.curves(interval).items()
+        for region in regions_in(curve)
+    ]
+    return pd.DataFrame(rows, columns=["name", "moderator", "from", "to", "effect", "status"]).set_index("name")

@@ -1,0 +1,37 @@
+"""The report's part on effects that depend on a moderator."""
+
+from collections.abc import Iterator
+
+from bayessem.analysis import Analysis
+from bayessem.errors import BayesSEMError
+from bayessem.posterior.derived.moderation import conditional_effects, probes_of
+from bayessem.posterior.quantities import Interval
+from bayessem.show.document import Paragraph
+from bayessem.show.frames import grid_for
+from bayessem.show.page import Exhibit, Part, picture_of
+
+MOST_PLOTTED = 9  # effects
+
+
+def moderation(analysis: Analysis, interval: Interval) -> Iterator[Part]:
+    from bayessem.show.moderation import regions_figure, slopes_figure, with_slopes
+
+    table = analysis.posterior.spec.table
+    if not (table.products and (probes := probes_of(analysis.derived))):
+        return
+    try:
+        frame = conditional_effects(probes, False, interval)
+    except BayesSEMError as error:  # published moments may not show where a moderator lies
+        yield Paragraph(f"There are no conditional effects. {error}")
+        return
+    caption = (
+        "Conditional effects, at the moderator's values in their names, and their change for one unit of the "
+        "moderator. For an indirect effect, that change is the index of moderated mediation."
+    )
+    yield Exhibit("conditional_effects", caption, frame, grid_for(frame.drop(columns="value"), interval))
+    if sum(len(probe.moderated) for probe in probes) <= MOST_PLOTTED:
+        if with_slopes(probes) and table.has_means:
+            caption = "Simple slopes. Each line's slope is the total effect at that value of the moderator."
+            yield picture_of(slopes_figure(probes, interval), caption)
+        caption = "Johnson-Neyman regions. The band is coloured where the effect's interval excludes zero."
+        yield picture_of(regions_figure(probes, interval), caption)

@@ -1,0 +1,84 @@
+"""Simple slopes and Johnson-Neyman regions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
+
+from bayessem.errors import BayesSEMError
+from bayessem.posterior.derived.effects import link_scale
+from bayessem.posterior.derived.moderation import Probe, regions_in
+from bayessem.posterior.quantities import Interval, worst_status
+from bayessem.show.colours import BLUE, GREY, STATUS_COLOURS, VERMILION
+from bayessem.show.style import PLAIN, figure_with_panels, with_legend
+
+MOST_PANELS = 24
+_REGIONS = {"positive": BLUE, "negative": VERMILION, "unclear": GREY}
+
+
+def _figure(count: int) -> tuple[Figure, list[Axes]]:
+    if count > MOST_PANELS:
+        raise BayesSEMError(f"This plot has {count} panels, and the limit is {MOST_PANELS}. Name a source and outcome.")
+    return figure_with_panels(count, 2 if count == 4 else 3, 3.4, 3.0)
+
+
+def _label(panel: Axes, title: str, status: str, held: str, across: str, up: str) -> None:
+    title += f": {status}" * (status != "identified") + f"\nat {held}" * bool(held)
+    colour = "black" if status == "identified" else STATUS_COLOURS[status]
+    panel.set_title(title, color=colour, fontsize="medium", **PLAIN)
+    panel.set_xlabel(across, **PLAIN)
+    panel.set_ylabel(up, **PLAIN)
+    panel.margins(x=0)
+
+
+def _band(panel: Axes, curve: pd.DataFrame, colour: ColorType, label: str | None = None) -> None:
+    panel.fill_between(curve.index, curve["lower"], curve["upper"], color=colour, alpha=0.22, linewidth=0, label=label)
+
+
+def with_slopes(probes: Sequence[Probe]) -> list[Probe]:
+    return [probe for probe in probes if not probe.link.has_observed_mediator]
+
+
+def slopes_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
+    if not (probes := with_slopes(probes)) or not probes[0].derived.posterior.spec.table.has_means:
+        raise BayesSEMError(
+            "Simple slopes need the variables' means, and mediators that act linearly. Use plot_johnson_neyman()."
+        )
+    figure, panels = _figure(len(probes))
+    for panel, probe in zip(panels, probes, strict=True):
+        link, lines = probe.link, probe.lines(interval)
+        colours = colormaps["viridis"](np.linspace(0.05, 0.8, len(lines)))
+        for (title, line), colour in zip(lines.items(), colours, strict=True):
+            _band(panel, line, colour)
+            panel.plot(line.index, line["mean"], color=colour, label=title)
+        for text in panel.legend(fontsize="small", frameon=False).get_texts() if any(lines) else ():
+            text.set_parse_math(False)
+        up = link.outcome.name if link.is_linear else link_scale(probe.derived.posterior.spec.table, link)
+        status, held = worst_status(probe.statuses.values()), probe.others(list(probe.moderated)[-1])
+        _label(panel, link.name, status, held, link.source.name, up)
+    figure.supxlabel(f"Predictions, with {interval} intervals", fontsize="medium")
+    return figure
+
+
+def regions_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
+    curves = [(probe, *pair) for probe in probes for pair in probe.curves(interval).items()]
+    figure, panels = _figure(len(curves))
+    for panel, (probe, effect, curve) in zip(panels, curves, strict=True):
+        regions = regions_in(curve)
+        for low, high, word in regions:
+            grid = np.union1d([low, high], curve.index[(curve.index > low) & (curve.index < high)])
+            ends = {end: np.interp(grid, curve.index, curve[end]) for end in ("lower", "upper")}
+            _band(panel, pd.DataFrame(ends, grid), _REGIONS[word], f"{interval} interval: {word}")
+        for place, (cut, *_) in enumerate(regions[1:]):
+            panel.axvline(cut, color="black", linestyle=":", linewidth=0.8)
+            corner = {"xycoords": ("data", "axes fraction"), "va": "top", "fontsize": "small"}
+            panel.annotate(f" {cut:z.3g}", (cut, 1 - 0.07 * (place % 2)), **corner)  # type: ignore[arg-type]
+        panel.axhline(0, color="black", linewidth=0.6)
+        panel.plot(curve.index, curve["mean"], color="black", linewidth=1.2)
+        scale = "" if probe.link.is_linear else f" on the {link_scale(probe.derived.posterior.spec.table, probe.link)}"
+        _label(panel, effect, probe.statuses[effect], probe.others(effect), probe.moderator, f"effect{scale}")
+    return with_legend(figure, 3 if len(curves) > 1 else 2)
