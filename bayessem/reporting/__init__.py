@@ -5,6 +5,7 @@ from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.quantities import Interval
 from bayessem.reporting import findings, provenance
 from bayessem.reporting.identification import identification
+from bayessem.reporting.moderation import moderation
 from bayessem.reporting.provenance import Diagrammer
 from bayessem.results.report import Report
 from bayessem.show.page import Section
@@ -17,7 +18,7 @@ def report_of(analysis: Analysis, diagram: Diagrammer, title: str, interval: Int
         Section("Verdict", verdict),
         Section("Identification", list(identification(analysis))),
         Section("Model", list(provenance.model(analysis, diagram))),
-        Section("Estimates", list(findings.estimates(analysis, interval))),
+        Section("Estimates", [*findings.estimates(analysis, interval), *moderation(analysis, interval)]),
         Section("Fit", list(findings.fit(analysis, interval))),
         Section("Priors and their influence", list(findings.priors(analysis, interval))),
         Section("Diagnostics", list(findings.diagnostics(analysis))),

@@ -56,30 +56,30 @@ class Derivations:
     @cached_property
     def standardized(self) -> Estimates:
         table = self.posterior.spec.table
-        found = self._estimates(formulas.standardized, [p.name for _, p in table.of_kind("variances")])
-        reasons = self._solution.without_variance
+        found = self.estimates(formulas.standardized, [p.name for _, p in table.of_kind("variances")])
+        reasons = self.solution.without_variance
         notes = {p.name: reasons[p.target] for p in table.parameters if p.target in reasons}
         return replace(found, labels={"note": notes})
 
     @cached_property
     def r_squared(self) -> Estimates:
         table = self.posterior.spec.table
-        notes = {table.name_of(node): why for node, why in self._solution.without_r_squared.items()}
-        return replace(self._estimates(formulas.r_squared, None), labels={"note": notes})
+        notes = {table.name_of(node): why for node, why in self.solution.without_r_squared.items()}
+        return replace(self.estimates(formulas.r_squared, None), labels={"note": notes})
 
     @cached_property
     def reliability(self) -> Estimates:
         table = self.posterior.spec.table
         scales = reliability.scales_of(table.core, self.posterior.flat)
-        notes = {table.name_of(s.factor): why for s in scales if (why := reliability.obstacle(s, self._solution))}
-        return replace(self._estimates(partial(reliability.omegas, scales), None), labels={"note": notes})
+        notes = {table.name_of(s.factor): why for s in scales if (why := reliability.obstacle(s, self.solution))}
+        return replace(self.estimates(partial(reliability.omegas, scales), None), labels={"note": notes})
 
     def item_parameters(self, chosen: Sequence[items.Item]) -> Estimates:
-        found = self._estimates(partial(items.parameters, chosen), ())
+        found = self.estimates(partial(items.parameters, chosen), ())
         return replace(found, labels=items.labels(self.posterior.spec.table, chosen))
 
     @cached_property
-    def _solution(self) -> Solution:
+    def solution(self) -> Solution:
         values = list(self.posterior.thinned(1000))
         return Solution(self.posterior.spec.table, self.projection, values, formulas.FOR_SLOPES)
 
@@ -94,16 +94,16 @@ class Derivations:
         """Moderators are held at their means, unless `at` gives their values. Natural effects average over them."""
         table, at = self.posterior.spec.table, {} if at is None else at
         effects.check_request(links, scale == "outcome" and not in_sds, scale, contrast)
-        values = effects.moderator_values(self._solution, at)
+        values = effects.moderator_values(self.solution, at)
         simulated = [link for link in links if scale == "outcome" and not in_sds and not link.is_linear]
         linear = [link for link in links if link not in simulated]
         width = 1 if contrast is None else exact(float(contrast[1]) - float(contrast[0]))
         if contrast is not None and table.products and linear:
             raise BayesSEMError("In a linear model with products an effect is a slope. Use at= in place of contrast=.")
-        found = self._estimates(partial(effects.effects, linear, in_sds, values, width=width), ())
+        found = self.estimates(partial(effects.effects, linear, in_sds, values, width=width), ())
         draws, status = dict(found.quantities.draws), found.status.to_dict()
         labels: dict[str, dict[str, str]] = {"scale": {}, "contrast": {}}
-        labels["moderators"] = effects.conditions(linear, values, at, self._solution)
+        labels["moderators"] = effects.conditions(linear, values, at, self.solution)
         for link in linear if table.outcomes and not all(link.is_linear for link in links) else ():
             for name in (name for name in draws if name.startswith(f"{link.name}: ")):
                 labels["scale"][name] = effects.link_scale(table, link)
@@ -135,10 +135,10 @@ class Derivations:
             cases, into = self.likelihood.data.cases[number], list(own)
             simulation = natural.Simulation(table, number, column, cases, few.flat[..., None])
             in_sds = simulation.outcome.family == "probit"  # whose residual variance the answers do not show
-            status = self._estimates(partial(effects.effects, into, in_sds, moderators), ()).status
+            status = self.estimates(partial(effects.effects, into, in_sds, moderators), ()).status
             for source in dict.fromkeys(link.source for link in into):
                 alike = [link for link in into if link.source == source]
-                settings, words = natural.settings_of(self._solution, cases, source, at, contrast)
+                settings, words = natural.settings_of(self.solution, cases, source, at, contrast)
                 with np.errstate(all="ignore"):
                     found = simulation.effects(settings, any(link.is_indirect for link in alike))
                 unstable = sum(is_unstable(table, loop, few.flat) for link in alike for loop in link.loops)
@@ -149,7 +149,7 @@ class Derivations:
                             title = f"{name}~{table.name_of(source)}: {kind}"
                             yield title, kept.reshape(few.values.shape[1:]), worst_status(states), meaning, words, held
 
-    def _estimates(self, formula: Formula, shares: Sequence[str] | None) -> Estimates:
+    def estimates(self, formula: Formula, shares: Sequence[str] | None) -> Estimates:
         """`shares` names the shares of a variance, by default all. Their range alone may make them narrow."""
         quantities = formulas.on_draws(formula, self.posterior, self.projection)
         status = pd.Series("identified" if self.null_space else "unassessed", list(quantities.draws), dtype="str")

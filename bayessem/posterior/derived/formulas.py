@@ -161,7 +161,7 @@ class Solution:
             return self.arithmetic.undefined
         if predictor and predictor.name in self.table.products:
             first, second = (
-                self._total_sd(predictor._replace(name=part)) for part in self.table.products[predictor.name]
+                self.total_sd(predictor._replace(name=part)) for part in self.table.products[predictor.name]
             )
             return value / self._sds[outcome] * first * second
         return value / self._sds[outcome] * (self._sds.get(self._as_predictor(predictor), 0) if predictor else 1)
@@ -170,7 +170,7 @@ class Solution:
         copy = Node(node.block, observed_value(node.name))
         return copy if copy in self.table.paths_to else node
 
-    def _total_sd(self, node: Node) -> Any:
+    def total_sd(self, node: Node) -> Any:
         """A product multiplies whole values, so both levels count."""
         if not (nodes := self.table.at_all_levels(self._as_predictor(node))):
             return self.arithmetic.undefined
