@@ -101,7 +101,7 @@ def explore(
         for own in samples:
             fits: list[Analysis] = []
             converged: list[bool] = []
-            source = None  # the last run, which had wider priors, if it mixed
+            source: Posterior | None = None  # the last run, which had wider priors, if it mixed
             for width in reversed(widths):
                 widened = _widened(own, width)
                 fit = last if own is samples[-1] and width == widths[usual] else None
