@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayessem.data.codes import NEGATIVE_CODES, CodeScreen
-from bayessem.data.columns import labels_in, numbers_in, refuse_first, refuse_look_alikes
+from bayessem.data.columns import labels_in, numbers_in, place_of, refuse_first, refuse_look_alikes
 from bayessem.data.sample import Cases
 from bayessem.errors import BayesSEMError, counted
 from bayessem.spec.options import EVERY_COLUMN, Options
@@ -64,12 +64,11 @@ class Survey:
         if self.weights is not None:
             column = self.weights.iloc[cases.positions]
             weights = numbers_in(column)
-            refuse_first(
-                column.astype(object).fillna(""),
-                np.isnan(weights),
-                "so its sampling weight is missing",
-                "Give the row its weight, or 0 to leave it out.",
-            )
+            for label in column.index[np.isnan(weights)][:1]:
+                raise BayesSEMError(
+                    f"Column '{column.name}' has no value in {place_of(column, label)}, and a sampling weight cannot "
+                    "be missing. Give the row its weight, or 0 to leave it out."
+                )
             cases = replace(cases, weights=weights / weights.mean())
         if self.psus is not None:
             psus = pd.Categorical(self.psus.iloc[cases.positions]).remove_unused_categories()

@@ -1,6 +1,7 @@
 """The report's part on effects that depend on a moderator."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from bayessem.analysis import Analysis
 from bayessem.errors import BayesSEMError
@@ -14,7 +15,7 @@ MOST_PLOTTED = 9  # effects
 
 
 def moderation(analysis: Analysis, interval: Interval) -> Iterator[Part]:
-    from bayessem.show.moderation import regions_figure, slopes_figure, with_slopes
+    from bayessem.show.moderation import regions_figure, slopes_figure
 
     table = analysis.posterior.spec.table
     if not (table.products and (probes := probes_of(analysis.derived))):
@@ -30,7 +31,7 @@ def moderation(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     )
     yield Exhibit("conditional_effects", caption, frame, grid_for(frame.drop(columns="value"), interval))
     if sum(len(probe.moderated) for probe in probes) <= MOST_PLOTTED:
-        if with_slopes(probes) and table.has_means:
+        with suppress(BayesSEMError):  # where the means are unknown, or a mediator is not linear
             caption = "Simple slopes. Each line's slope is the total effect at that value of the moderator."
             yield picture_of(slopes_figure(probes, interval), caption)
         caption = "Johnson-Neyman regions. The band is coloured where the effect's interval excludes zero."

@@ -177,8 +177,8 @@ class _Sandwich:
         ends = centre + STEP / 2 * np.hstack([np.diagflat(sds), -np.diagflat(sds)])
         prior = -np.subtract(*np.vsplit(self._prior.evaluate(ends.T)[1], 2)) * sds.T / STEP
         p = np.linalg.inv(gradients @ _power(prior, lambda own: 1 / own.clip(1e-4)) @ gradients.T)
-        own = to_own @ deviations
-        goals = own + _shifts(h, j, p, own, stretches)
+        places = to_own @ deviations
+        goals = places + _shifts(h, j, p, places, stretches)
         runs = in_chunks(np.arange(points.shape[1]), len(points) * len(moments))
         moved = np.hstack(
             [self._solved(lambda x: to_own @ standardized(x), points[:, r], goals[:, r], sds) for r in runs]
@@ -203,7 +203,7 @@ class _Sandwich:
                 continue
             gradient = np.subtract(*np.split(nearby[place][0], 2)) / STEP
             step = inverse @ gradient
-            error, by_design = np.sqrt(step @ gradient), step @ j @ step
+            error, by_design = float(np.sqrt(step @ gradient)), step @ j @ step
             # A bound only narrows. So a wider spread than the error lies along a ridge, which the prior keeps.
             if not error > 0.7 * distances.std():
                 continue

@@ -39,18 +39,13 @@ def _band(panel: Axes, curve: pd.DataFrame, colour: ColorType, label: str | None
     panel.fill_between(curve.index, curve["lower"], curve["upper"], color=colour, alpha=0.22, linewidth=0, label=label)
 
 
-def with_slopes(probes: Sequence[Probe]) -> list[Probe]:
-    return [probe for probe in probes if not probe.link.has_observed_mediator]
-
-
 def slopes_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
-    if not (probes := with_slopes(probes)) or not probes[0].derived.posterior.spec.table.has_means:
-        raise BayesSEMError(
-            "Simple slopes need the variables' means, and mediators that act linearly. Use plot_johnson_neyman()."
-        )
-    figure, panels = _figure(len(probes))
-    for panel, probe in zip(panels, probes, strict=True):
-        link, lines = probe.link, probe.lines(interval)
+    curves = [(probe, probe.lines(interval)) for probe in probes if not probe.link.has_observed_mediator]
+    if not curves:
+        raise BayesSEMError("Simple slopes need mediators that act linearly. Use plot_johnson_neyman(), or effects().")
+    figure, panels = _figure(len(curves))
+    for panel, (probe, lines) in zip(panels, curves, strict=True):
+        link = probe.link
         colours = colormaps["viridis"](np.linspace(0.05, 0.8, len(lines)))
         for (title, line), colour in zip(lines.items(), colours, strict=True):
             _band(panel, line, colour)

@@ -64,7 +64,8 @@ class ScaledLikelihoodRatio(LikelihoodRatio):
         free = free_weights(layout, layout.names, layout.covariates)[:-1]
         residuals = cases.take(layout.names) - design @ best.weights[0]
         halves, weights = np.where(a == b, 0.5, 1.0), cases.counts * np.sqrt(1 + 1 / max(effective_units(cases) - 1, 1))
-        scores, by_means, by_cov = np.zeros((MOST_UNITS, free.sum() + len(a))), 0.0, 0.0
+        scores = np.zeros((MOST_UNITS, free.sum() + len(a)))
+        by_means, by_cov = np.zeros((free.size, free.size)), np.zeros((len(a), len(a)))
         for missing, at in patterns_of(np.isnan(residuals)):
             precision, seen = np.zeros_like(best.within[0]), np.ix_(~missing, ~missing)
             precision[seen] = np.linalg.inv(best.within[0][seen])
@@ -77,7 +78,7 @@ class ScaledLikelihoodRatio(LikelihoodRatio):
                 units, codes = np.unique(self.units[rows] % MOST_UNITS, return_inverse=True)
                 scores[units] += csr_array((weights[rows], (codes, np.arange(len(rows))))) @ np.hstack(own)
         kept = np.ix_(free.ravel(), free.ravel())
-        information = block_diag(np.asarray(by_means)[kept], by_cov * np.outer(halves, halves))
+        information = block_diag(by_means[kept], by_cov * np.outer(halves, halves))
         sizes = np.sqrt(np.diag(information).clip(1e-300))
         strengths, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
         strengths, axes = np.sqrt(strengths[strengths > 1e-10]), axes[:, strengths > 1e-10]
@@ -96,7 +97,7 @@ class ScaledLikelihoodRatio(LikelihoodRatio):
 
 def _scaling_factor(groups: Sequence[ScaledLikelihoodRatio], null_space: NullSpace) -> float:
     """Return the mean design effect of the directions in which the model restricts the moments, or else of all."""
-    total, slopes, projected, degrees = 0.0, [], 0.0, null_space.degrees_of_freedom
+    total, slopes, projected, degrees = 0.0, [], np.zeros(()), null_space.degrees_of_freedom
     for scores, own in (group.whitened() for group in groups):
         total, projected = total + np.square(scores).sum(), projected + scores @ own
         slopes.append(own)

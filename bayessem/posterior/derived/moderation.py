@@ -59,8 +59,8 @@ class Probe:
                 if not np.allclose(moved, base[effect], rtol=1e-9, atol=0, equal_nan=True):
                     found.setdefault(effect, []).append(name)
         # A lone route is the total too. Products of coefficients say nothing of a mediator that acts by its value.
-        kinds = ("direct",) if self.link.has_observed_mediator else ("direct", "indirect", "via")
-        kinds += ("total",) * (self.link.is_direct and self.link.is_indirect and not self.link.has_observed_mediator)
+        kinds = ["direct"] if self.link.has_observed_mediator else ["direct", "indirect", "via"]
+        kinds += ["total"] * (self.link.is_direct and self.link.is_indirect and not self.link.has_observed_mediator)
         return {
             effect: [name for name in names if name != self.moderator]
             for effect in base
@@ -184,6 +184,8 @@ class Probe:
             return total(name, _with(held, name, (start + end) / 2)) * (end - start)
 
         centres = {name: self._spread(name)[0] for name in {source, *(node.name for node in means)}}
+        for name in (name for name, centre in centres.items() if not isfinite(centre)):
+            raise BayesSEMError(f"Simple slopes need the mean of '{name}'. Give sample_mean, or add the term 0*{name}.")
         height = sum(map(solution.mean, table.at_all_levels(link.outcome)))
         for name, parts in table.products.items():  # a product's mean includes its parts' covariance
             if nodes := table.at_all_levels(link.outcome._replace(name=name)):
