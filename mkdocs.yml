@@ -51,6 +51,7 @@ nav:
       - teaching.md
   - Fit and report:
       - fitting.md
+      - conditional-effects.md
       - checking.md
       - scores.md
       - irt.md
