@@ -12,7 +12,7 @@ import bayessem as bs
 from bayessem import cli
 
 ROOT = Path(__file__).parent.parent
-SLOW = {"interaction.md", "pymc.md"}  # these compile a PyMC model of their own
+SLOW = {"recipe.md", "pymc.md"}  # these compile a PyMC model of their own
 NUMBER = r"-?\d[\d,]*\.?\d*"
 
 

@@ -141,7 +141,7 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
 
 def _lacks_a_part(decoded: Decoded, statements: Statements, options: Options) -> bool:
     """Whether a product with an outcome for a part is ever missing, in a model that can integrate over its parts."""
-    is_plain = not (options.listwise or options.cluster or options.sampling_weights or options.sampling_cluster)
+    is_plain = not (options.listwise or options.cluster)
     products = {product for product, _ in missing_with_products(statements.relations)}
     is_lacking = any(np.isnan(decoded.columns[product]).any() for product in products)
     return is_lacking and is_plain and not (decoded.outcomes or misplaced_products(statements.relations))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bayessem.errors import listing
 from bayessem.identification import finite_field
 from bayessem.identification.conventions import Convention, open_conventions
+from bayessem.identification.moderated import moderated_moments
 from bayessem.identification.moments import observable_moments
 from bayessem.identification.null_space import Direction, NullSpace, combinations, duals_along, unrelated
 from bayessem.identification.patterns import Patterns, lacks_variance
@@ -140,11 +141,15 @@ def _small_variances(null_space: NullSpace, moving: Sequence[Parameter]) -> Iter
 
 
 def _lack_of_data(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Finding]:
-    table, complete = null_space.table, observable_moments(null_space.table)
-    if len(complete) <= len(null_space.moments) or any(m.plus for m in null_space.moments):
+    table = null_space.table
+    complete = moderated_moments(table, None) if table.is_moderated else observable_moments(table)
+    if (len(complete) <= len(null_space.moments) and not table.is_moderated) or any(m.plus for m in null_space.moments):
         return
     if {table.parameters[row].name for row in NullSpace(table, complete).moving()} >= {p.name for p in moving}:
         return
+    if table.is_moderated:
+        text = "Where these variables are observed together, the covariates take too few different values."
+        yield Finding("too few values", text)
     offered = {(m.node, m.other) for m in null_space.moments if m.kind == "covariance"}
     absent = [m for m in complete if m.kind == "covariance" and (m.node, m.other) not in offered]
     if absent and all(m.other != m.node.name for m in absent):

@@ -15,6 +15,7 @@ class Counts:
     mean_moments: int
     covariance_parameters: int
     covariance_moments: int
+    is_moderated: bool = False  # if so, the moments are only a selection from endlessly many
 
     @property
     def degrees_of_freedom(self) -> int:
@@ -30,4 +31,4 @@ def counts_of(table: Table, moments: Sequence[Moment]) -> Counts:
     rows = (table.parameters[row] for row in table.independent)
     parameters = sum(p.op in ("~1", "|") and p.target not in table.slope_nodes for p in rows)  # a mean slope is a path
     means = sum(moment.kind == "mean" for moment in moments)
-    return Counts(parameters, means, len(table.independent) - parameters, len(moments) - means)
+    return Counts(parameters, means, len(table.independent) - parameters, len(moments) - means, table.is_moderated)

@@ -14,6 +14,7 @@ from bayessem.spec.units import Scales
 from bayessem.syntax.moderation import coefficient_column, columns_in, log_sd
 from bayessem.syntax.statements import Relation
 
+MODERATED = "a model with a latent product, sd() or column()"
 LOG_SD_UNIT = 0.4  # under the default prior, one SD of a predictor multiplies a residual SD by about e or less
 
 
@@ -72,6 +73,38 @@ def refuse_unsupported_moderation(table: Table) -> None:
                     )
         for name in block.spreads:
             _refuse_spread(table, Node(number, name))
+        for name in (name for name in block.observed if name in table.outcome_of):
+            _refuse_response(table, Node(number, name))
+        exact_indicators(table, number)
+
+
+def exact_indicators(table: Table, number: int) -> dict[str, str]:
+    """Return the factors that an indicator measures without error, each with that indicator."""
+    block, found = table.blocks[number], dict[str, str]()
+    constant = {
+        node.name for node, row in table.variance_rows.items() if node.block == number and table.constants.get(row) == 0
+    }
+    for name in (name for name in block.observed if name in constant and name not in table.outcome_of):
+        factor, *others = [path.source.name for _, path in table.paths_to[Node(number, name)]] or [""]
+        if others or factor in found or factor in constant or factor not in block.latents:
+            raise BayesSEMError(
+                f"{name}~~{name} is fixed at 0. In {MODERATED}, that is supported only for the indicator of one "
+                "factor, with no other path into it. Free it, or fix it at a small value."
+            )
+        found[factor] = name
+    return found
+
+
+def _refuse_response(table: Table, node: Node) -> None:
+    name, traits = node.name, table.outcome_of[node.name].traits
+    pairs = (p for row, p in table.of_kind("covariances") if p.block == node.block and table.constants.get(row) != 0)
+    if table.paths_from[node] or any(name in (p.lhs, p.rhs) for p in pairs):
+        raise BayesSEMError(
+            f"'{name}' is {traits.title}. In {MODERATED}, its latent response can neither predict nor covary. "
+            "Treat it as a number, or fix its covariances at 0 and let the variables share a factor."
+        )
+    if traits.is_latent_normal and table.constants.get(table.variance_rows[node]) == 0:
+        raise BayesSEMError(f"'{name}' is {traits.title}, and in {MODERATED} needs a residual variance. Fix it at 1.")
 
 
 def _refuse_spread(table: Table, node: Node) -> None:

@@ -32,7 +32,7 @@ class Population:
     def __init__(
         self, recursion: Recursion, values: Any, rows: Mapping[str, Floats], number: Number, weights: Any = None
     ) -> None:
-        self._number, self._weights = number, weights
+        self._number, self._weights, self._variables = number, weights, list[str]()
         means = {name: float(np.average(own, weights=weights)) for name, own in rows.items()}
         self.rows = {name: own - means[name] for name, own in rows.items() if np.ptp(own)}
         self._variances: dict[str, Any] = {}  # of the innovations
@@ -47,6 +47,7 @@ class Population:
         return self._number(exact(float(value))) if value else 0
 
     def _settle(self, step: Step) -> tuple[Polynomial, Polynomial]:
+        self._variables.append(step.name)
         if step.variance is None:
             return step.mean, Polynomial()
         name, innovation, scale = step.name, Polynomial.of(step.name), ONE
@@ -135,7 +136,7 @@ class Population:
         """The innovations that make any variable other than normal, given the covariates."""
         found = self._tilted & self._variances.keys()
         random = {symbol for symbol, form in self._exponents.items() if found.intersection(form.symbols)}
-        for monomial in (monomial for form in self.forms.values() for monomial in form.terms):
+        for monomial in (monomial for name in self._variables for monomial in self.forms[name].terms):
             if len(own := [s for s in monomial if s in self._variances or s in random]) > 1:
                 found.update(self._variances.keys() & own)
         return found

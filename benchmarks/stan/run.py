@@ -77,6 +77,10 @@ def prepare(name):
         y = frame.filter(regex=r"^b\d").to_numpy()
         n, p = y.shape
         return "irt", {"n": n, "p": p, "y": y.T.ravel()}, {"free": np.ones(p), "nu": np.zeros(p), "z": np.zeros(n)}
+    if name == "interaction":
+        x, ones = frame.to_numpy().T, {"free": np.ones(6), "theta": np.full(9, 0.7), "tau": np.ones(3)}
+        start = {"beta": np.zeros(3), "nu": np.zeros(9), "rho": 0, "z": [x[:3].mean(axis=0), x[3:6].mean(axis=0)]}
+        return name, {"n": len(frame), "x": x[:6], "y": x[6:]}, start | ones
     if name == "two_level":
         return two_level(frame)
     factors = re.findall(r"=~ (.+)", work["syntax"])

@@ -22,7 +22,7 @@ from bayessem.likelihoods.generalized import CASES_FOR_INFORMATION, MAX_SAMPLED,
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout, in_chunks
 from bayessem.likelihoods.moderated.structure import Structure
-from bayessem.spec.moderation import is_moderating
+from bayessem.spec.moderation import MODERATED, is_moderating
 from bayessem.spec.table import Table
 from bayessem.syntax.moderation import coefficient_column
 
@@ -34,14 +34,13 @@ class ModeratedLikelihood(Likelihood):
     """PyMC and numba are imported late, as a model is built and identified without them."""
 
     is_exact = False
-    title = "a model with a latent product, sd() or column()"
+    title = MODERATED
     moments = staticmethod(moderated_moments)
 
     def __init__(self, table: Table, sample: Sample | None) -> None:
         super().__init__(table, sample)
-        for layout in self.layouts:
-            Structure(layout).refuse_unsupported()
-            generic_population(table, layout.numbers[0])  # which refuses a log SD whose moments are unknown
+        for number in range(len(table.blocks)):
+            generic_population(table, number)  # which refuses a log SD whose moments are unknown
 
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:
@@ -82,8 +81,11 @@ class ModeratedLikelihood(Likelihood):
         return not any(pattern.is_sampled for own in self._patterns for pattern in own)
 
     def kernel_parts(self, near: Floats) -> list[Part]:
-        rows = [row for row, path in self.table.paths if is_moderating(self.table, path) and path.fixed is None]
-        parts = [pattern.part(near, rows) for own in self._patterns for pattern in own]
+        table, paths = self.table, [(row, path) for row, path in self.table.paths if path.fixed is None]
+        moderating = [row for row, path in paths if is_moderating(table, path)]
+        steepening = [row for row, path in paths if path.target.name in table.outcome_of and row not in moderating]
+        steepening += [row for node in table.latents if (row := table.variance_rows[node]) in table.free]
+        parts = [pattern.part(near, moderating, steepening) for own in self._patterns for pattern in own]
         if (count := sum(part.auxiliary for part in parts)) > MAX_SAMPLED:
             raise BayesSEMError(
                 f"This model samples {count:,} latent values, and the limit is {MAX_SAMPLED:,}. Fit fewer rows."

@@ -16,8 +16,9 @@ from bayessem.likelihoods.moderated.program import CaseProgram, each_case
 from bayessem.likelihoods.moderated.rules import Rule
 from bayessem.likelihoods.moderated.structure import Structure
 
-TOLERANCE = 1e-3  # on a case's log-likelihood, at the values for which its rule is chosen
+TOLERANCES = {1: 1e-4, 2: 1e-3}  # by dimensions: on a case's log-likelihood, at the values for which its rule is chosen
 PROBES, PROBE_DISTANCE = 3, 3.0  # how many sets of values these are, and how many standard errors from the mode
+FEW_CASES = 300  # with fewer the posterior is wide, and finer rules cost little
 MOST_RESPONSES = 2  # with more outcomes that are not normal, sampling two dimensions is faster than quadrature
 
 type Rows = NDArray[np.intp]
@@ -31,6 +32,7 @@ class Pattern:
     program: CaseProgram
     weights: Floats
     is_sampled: bool
+    strictness: float  # multiplies the tolerance
 
     def _with(self, mode: int, rule: Rule) -> Part:
         return self.program.part(mode, np.arange(len(self.rows)), [rule] * -(-len(self.rows) // kernel.WIDTH))
@@ -42,12 +44,15 @@ class Pattern:
             rule = rules.gauss_hermite(dimensions, 5) if dimensions < 4 else rules.sobol(dimensions)
             return np.arange(n), [rule] * -(-n // kernel.WIDTH)
         ladder = rules.ladder(dimensions)
-        terms = np.array([each_case(self._with(kernel.TERMS, rule), parameters)[..., 0] for rule in ladder])
-        adaptive, (coarse, fine) = terms[sum(rule.is_adaptive for rule in ladder) - 1], terms[-2:]
-        # An adaptive rule can only miss a mode, and a grid is right where a coarser one agrees with it.
+        parts = (self._with(kernel.TERMS, rule) for rule in (*ladder, ladder[-1].shifted))
+        *terms, shifted = (each_case(part, parameters)[..., 0] for part in parts)
+        adaptive, fine = terms[max(k for k, rule in enumerate(ladder) if rule.is_adaptive)], terms[-1]
+        # The grid is right where a shift changes it little, unless an outlier's mass lies beyond its edge.
         with np.errstate(invalid="ignore"):
-            errors = np.abs(terms - np.where(fine - adaptive > np.abs(fine - coarse), fine, adaptive))
-        errors = np.nan_to_num(errors).max(axis=1).clip(TOLERANCE)
+            excess, change = fine - adaptive, np.abs(fine - shifted)
+            is_right = (excess > 2 * change) | ((-excess > 20 * change) & (-excess < 0.05))
+            errors = np.abs(terms - np.where(is_right, fine, adaptive))
+        errors = np.nan_to_num(errors).max(axis=1).clip(TOLERANCES[dimensions] * self.strictness)
         order = np.argsort(errors.argmin(axis=0), kind="stable")
         worst = np.maximum.reduceat(errors[:, order], np.arange(0, n, kernel.WIDTH), axis=1)
         return order, [ladder[best] for best in worst.argmin(axis=0)]
@@ -73,17 +78,22 @@ class Pattern:
         found[:, order] = each_case(self.program.part(kernel.TERMS, order, chosen), parameters)[..., 0]
         return found
 
-    def part(self, near: Floats, moderating: Sequence[int]) -> Part:
-        """Return the sampler's kernel. The `moderating` parameters decide how far the integrand is from a normal."""
+    def part(self, near: Floats, moderating: Sequence[int], steepening: Sequence[int]) -> Part:
+        """Return the sampler's kernel, whose rules also suit the posterior's less normal ends.
+
+        These have the `moderating` parameters on either side of `near`, and the `steepening` ones further from zero.
+        """
         dimensions, order = self.program.dimensions, np.arange(len(self.rows))
         chosen = [rules.single_node(dimensions)] * -(-len(order) // kernel.WIDTH)
         if self.is_sampled:
             return replace(self.program.part(kernel.SAMPLED, order, chosen), auxiliary=dimensions * len(order))
         probes = np.tile(near[:, None], PROBES)
-        if dimensions and moderating:
-            gradients = self._gradients(near, moderating, order, [rules.ladder(dimensions)[0]] * len(chosen))
+        if dimensions in (1, 2) and (rows := [*moderating, *steepening]):
+            gradients = self._gradients(near, rows, order, [rules.ladder(dimensions)[0]] * len(chosen))
             errors = np.nan_to_num(1 / np.linalg.norm(gradients, axis=0).clip(1e-300) * gradients.any(axis=0))
-            probes[moderating] += PROBE_DISTANCE * np.outer(errors, np.linspace(-1, 1, PROBES))
+            moves = np.outer(errors, np.linspace(-PROBE_DISTANCE, PROBE_DISTANCE, PROBES))
+            moves[len(moderating) :] = np.copysign(moves[len(moderating) :], near[list(steepening), None])
+            probes[rows] += moves
         part = self.program.part(kernel.INTEGRATED, *self._rules(self.program.at(probes)), self.weights)
         return replace(part, is_tuned=bool(dimensions))
 
@@ -112,5 +122,6 @@ def patterns(structure: Structure, cases: Cases, outputs: Sequence[str] = ()) ->
     for _, rows in patterns_of(np.isnan(cases.take(structure.needed))):
         own = Cases(cases.columns, cases.values[rows], cases.index[rows])
         program = Integrand(structure, own).program(outputs)
+        strictness = float(np.clip(cases.n / FEW_CASES, 0.1, 1.0)) ** 2
         most = 2 if len(structure.outcomes) <= MOST_RESPONSES else 1
-        yield Pattern(rows, program, cases.counts[rows], program.dimensions > most)
+        yield Pattern(rows, program, cases.counts[rows], program.dimensions > most, strictness)

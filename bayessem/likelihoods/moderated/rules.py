@@ -1,6 +1,6 @@
 """Quadrature rules for an integral over coordinates in which the integrand is roughly a standard normal's density."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 
@@ -22,6 +22,10 @@ class Rule:
     nodes: Floats  # (node, its log weight and its coordinates), from the centre outwards
     is_adaptive: bool = True
     spacing: float = 0.0  # of an even grid, which may be shifted by any part of it
+
+    @property
+    def shifted(self) -> "Rule":
+        return replace(self, nodes=self.nodes + self.spacing / 2 * (np.arange(self.nodes.shape[1]) > 0))
 
 
 def _rule(points: Floats, log_weights: Floats, is_adaptive: bool = True, spacing: float = 0.0) -> Rule:
@@ -61,9 +65,11 @@ def sobol(dimensions: int, count: int = SOBOL_POINTS) -> Rule:
 
 
 def ladder(dimensions: int) -> list[Rule]:
-    """Return ever finer rules in one or two dimensions. The adaptive ones come first."""
+    """Return the rules for one or two dimensions, from the cheapest to the finest grid."""
     if dimensions == 1:
-        grids = [grid(1, 0.25, 12.0), *(grid(1, spacing, 8.0, False) for spacing in (0.4, 0.2, 0.1, 0.05))]
-        return [*(gauss_hermite(1, count) for count in (5, 7, 11, 21)), *grids]
-    grids = [grid(2, 0.55, 8.0), *(grid(2, spacing, 6.0, False) for spacing in (0.3, 0.2))]
-    return [*(gauss_hermite(2, count) for count in (5, 7, 11)), *grids]
+        counts, wide = (5, 7, 11, 21), grid(1, 0.25, 12.0)
+        grids = [(0.55, 5.6), (0.35, 6.0), (0.2, 7.0), (0.1, 8.0), (0.05, 8.0)]
+    else:
+        counts, wide, grids = (5, 7, 11), grid(2, 0.55, 8.0), [(0.5, 5.1), (0.3, 6.0), (0.2, 6.0)]
+    found = [*(gauss_hermite(dimensions, count) for count in counts), wide]
+    return sorted([*found, *(grid(dimensions, *own, False) for own in grids)], key=lambda rule: len(rule.nodes))

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.layout import Layout
 from bayessem.spec.families import Outcome
+from bayessem.spec.moderation import exact_indicators
 from bayessem.spec.recursion import Recursion
 from bayessem.spec.table import Node, Table
-
-_KIND = "a model with a latent product, sd() or column()"
 
 
 @dataclass(frozen=True)
@@ -42,20 +40,7 @@ class Structure:
 
     @cached_property
     def exact(self) -> dict[str, str]:
-        """The factors that an indicator measures without error, each with that indicator."""
-        found: dict[str, str] = {}
-        for name in (
-            n for n in self.layout.names if not (self.recursion.has_residual(n) or n in self.table.outcome_of)
-        ):
-            factor, *others = self.recursion.causes[name] or [""]
-            is_factor = factor in self.layout.blocks[0].latents and self.recursion.has_residual(factor)
-            if others or factor in found or not is_factor:
-                raise BayesSEMError(
-                    f"{name}~~{name} is fixed at 0. In {_KIND}, that is supported only for the indicator of one "
-                    "factor, with no other path into it. Free it, or fix it at a small value."
-                )
-            found[factor] = name
-        return found
+        return exact_indicators(self.table, self.layout.numbers[0])
 
     def measurement(self, name: str, values: Any) -> tuple[Any, Any]:
         """Return an exact indicator's intercept and loading."""
@@ -65,15 +50,3 @@ class Structure:
     def needed(self) -> list[str]:
         """The observed variables whose values are integrated out where they are missing, as others depend on them."""
         return [name for name in self.layout.names if name in self.recursion.linked or name in self.exact.values()]
-
-    def refuse_unsupported(self) -> None:
-        needed = self.needed  # which refuses other variables with no residual
-        for name in (name for name in self.layout.names if name in self.table.outcome_of):
-            title = self.table.outcome_of[name].traits.title
-            if name in needed:
-                raise BayesSEMError(
-                    f"'{name}' is {title}. In {_KIND}, its latent response can neither predict nor covary. Treat "
-                    "it as a number, or fix its covariances at 0 and let the variables share a factor."
-                )
-            if self.table.outcome_of[name].traits.is_latent_normal and not self.recursion.has_residual(name):
-                raise BayesSEMError(f"'{name}' is {title}, and in {_KIND} needs a residual variance. Fix it at 1.")
