@@ -46,6 +46,7 @@ nav:
       - data.md
       - priors.md
       - designs.md
+      - interaction.md
       - surveys.md
       - identification.md
       - teaching.md
@@ -60,7 +61,7 @@ nav:
       - studies.md
   - Extend:
       - pymc.md
-      - interaction.md
+      - recipe.md
   - Reference:
       - api.md
       - mathematics.md

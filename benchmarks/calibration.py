@@ -87,6 +87,18 @@ KINDS = {
         }
         for family, (options, priors) in FAMILIES.items()
     },
+    "interaction": {
+        "model": "f =~ x1 + x2 + x3; g =~ x4 + x5 + x6; y ~ f + g + f:g",
+        "std_lv": True,
+        "priors": {"loadings": "normal(0, 1)", "regressions": "normal(0, 0.4)", **NORMAL_SDS},
+        "n": 100,
+    },
+    "moderation": {  # with the default priors of a moderated SD, and of the SD that it multiplies
+        "model": "f =~ x1 + x2 + x3; f ~ z; x3 ~ z + f:z; sd(x3) ~ z",
+        "std_lv": True,
+        "priors": {"loadings": "normal(0, 1)", "x1~~x1": "normal(1, 0.3)[sd]", "x2~~x2": "normal(1, 0.3)[sd]"},
+        "n": 100,
+    },
     "two-level": {
         "model": "level: 1\n f =~ y1 + y2 + y3\nlevel: 2\n y1 ~ w\n y1 ~~ y2\n y3 ~~ y3",
         "cluster": "class",

@@ -11,6 +11,7 @@ import pytest
 from families import FAMILY_MODELS, family_model
 from helpers import CASES, build, data, short_fit, with_missing
 from levels import LEVEL_MODELS, level_model
+from moderated import MODERATED_MODELS, moderated_model
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph import graph_replace, vectorize_graph
 from scipy.optimize import minimize
@@ -84,8 +85,12 @@ EXAMPLES = {name: lambda name=name: build(CASES[name]) for name in NAMED} | {
 }
 EXAMPLES |= {name: lambda name=name: level_model(name) for name in LEVEL_MODELS}
 EXAMPLES |= {name: lambda name=name: family_model(name, 60) for name in FAMILY_MODELS}
+EXAMPLES |= {name: lambda name=name: moderated_model(name, 60) for name in MODERATED_MODELS}
 QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build
-every_example = pytest.mark.parametrize("name", EXAMPLES)
+SLOW = MODERATED_MODELS.keys() - {"latent_interaction", "moderated_item"}
+every_example = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXAMPLES]
+)
 every_graph = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in EXAMPLES]
 )

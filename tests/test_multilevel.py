@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from levels import LEVEL_MODELS, level_data, level_model, text_of
+from levels import level_data, text_of
 from scipy.special import logsumexp, roots_hermitenorm
 from scipy.stats import multivariate_normal
 

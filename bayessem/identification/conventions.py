@@ -39,6 +39,8 @@ def open_conventions(null_space: NullSpace) -> list[Convention]:
             if form.copied_row != row
         ]
         conditions += ([change.get(node, 0) for node in nodes] for change in _of_slopes(table, kind))
+        held = {part for _, part, main in _main_effects(table) if main is None and kind == "origin"}
+        conditions += ([int(node == part) for node in nodes] for part in held)
         for weights in (
             finite_field.null_space(conditions, len(nodes)) if nodes and (kind == "scale" or table.has_means) else ()
         ):
@@ -70,6 +72,9 @@ def _rescalings(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
         if parameter.op in ("=~", "~", "~~"):
             other = Node(parameter.block, parameter.rhs) if parameter.op == "~~" else parameter.source
             change[other] = change.get(other, 0) + (value if parameter.op == "~~" else -value)
+        if parameter.source.name in table.blocks[parameter.block].products:
+            for part in (Node(parameter.block, name) for name in table.products[parameter.source.name]):
+                change[part] = change.get(part, 0) - value
         changes.append(change)
     return changes
 
@@ -80,6 +85,22 @@ def _shifts(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
         {p.target: finite_field.element(1)} if p.op in ("~1", "|") else {} for p in table.parameters
     ]
     for row, path in table.paths if table.has_means else ():
-        change = changes[table.intercept_rows[table.parts_of(path.target)[-1]]]
-        change[path.source] = change.get(path.source, 0) - values[row]
+        if path.target in table.variance_rows:
+            change = changes[table.intercept_rows[table.parts_of(path.target)[-1]]]
+            change[path.source] = change.get(path.source, 0) - values[row]
+    for row, part, main in _main_effects(table):
+        if main is not None:
+            changes[main][part] = changes[main].get(part, 0) - values[row]
     return changes
+
+
+def _main_effects(table: Table) -> Iterator[tuple[int, Node, int | None]]:
+    """Yield each moderating path, a variable that it multiplies, and any path that takes up a shift of that."""
+    for row, path in table.paths:
+        if path.source.name in table.blocks[path.block].products:
+            parts = table.products[path.source.name]
+            for part, other in zip(parts, parts[::-1], strict=True):
+                mains = (own for own, p in table.paths_to[path.target] if p.source.name == other)
+                yield row, Node(path.block, part), next(mains, None)
+        elif path.target not in table.variance_rows:
+            yield row, path.source, None

@@ -219,5 +219,5 @@ def _values(patterns: Patterns, p: Parameter, units: Mapping[Node, float]) -> It
         yield (1.0 if makes_instrument else 1.3) + 0.05 * bool(p.label), 0.0, ""
     elif p.kind != "loadings" or len(patterns.factors[p.target]) > 1:
         yield (3.5 if p.source in patterns.general else 1.4), 0.0, ""
-    if p.is_path:
+    if p.is_path and {p.source, p.target} <= units.keys():
         yield 4, float(f"{units[p.target] / units[p.source] / 2:.2g}"), _STAND_IN

@@ -248,7 +248,12 @@ class Identification(Shown):
 
 
 def describe_method(found: Identification) -> Iterator[Element]:
-    if found.method != "exact":
+    if found.counts.is_moderated:
+        yield Paragraph(
+            f"The rank is {found.method}. It is that of the means and covariances at several rows of the covariates "
+            "and, with latent products, of third and fourth cumulants. No counting rule applies."
+        )
+    elif found.method != "exact":
         yield Paragraph(
             "The rank is numerical, not exact, as means and covariances only bound it here. It is that of the response "
             "patterns' probabilities. Where the patterns are many, they are taken to show every moment of the linear "
@@ -262,7 +267,8 @@ def describe_method(found: Identification) -> Iterator[Element]:
 
 
 def _counting(found: Identification) -> Iterator[Element]:
-    counts = found.counts
+    if (counts := found.counts).is_moderated:
+        return
     lines = [
         ("means", counts.mean_parameters, counts.mean_moments),
         ("covariances", counts.covariance_parameters, counts.covariance_moments),
@@ -278,6 +284,8 @@ def _counting(found: Identification) -> Iterator[Element]:
 
 
 def _solutions(found: Identification) -> Iterator[Element]:
+    if found.counts.is_moderated:
+        return
     is_searched = found.method == "exact"
     yield Paragraph(
         _SOLUTIONS[found.solutions] if is_searched else "The search for a second solution needs an exact rank."

@@ -49,7 +49,7 @@ def _distribution(link: str, name: str, given: Given, columns: Floats) -> Any:
 
     factor = (_probit_scale if link == "probit" else _logit_scale)(given.variance)
     kind = pm.OrderedProbit if link == "probit" else pm.OrderedLogistic
-    cutpoints = pt.stack(list(given.thresholds)) * factor
+    cutpoints = pt.stack(list(given.thresholds)) * pt.shape_padright(factor)  # which may differ by case
     return kind(name, given.predictors[0] * factor, cutpoints, compute_p=False, observed=columns[:, 0].astype(int))
 
 
