@@ -19,6 +19,7 @@ from bayessem.posterior.datatree import tree_of
 from bayessem.posterior.derived import items as irt
 from bayessem.posterior.derived import moderation
 from bayessem.posterior.derived.effects import links_of
+from bayessem.posterior.derived.levels import require_levels
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.effective_prior import effective_prior
 from bayessem.posterior.identification import plot_data
@@ -172,7 +173,7 @@ class Fit[M](Shown):
         source, outcome
             Variables' names. By default, every variable of a regression.
         at
-            Values of moderators, the parts of products, in the data's units: `{"w": 4}`. By default, their means. The
+            Values of moderators, such as products' parts, in the data's units: `{"w": 4}`. By default, their means. The
             column `moderators` gives the values at which each effect holds. Natural effects average over them.
         contrast
             The source's values before and after. By default 0 and 1 if it has no others, or one unit around its mean.
@@ -431,6 +432,43 @@ class Fit[M](Shown):
         return plausible_values_of(
             analysis.posterior, analysis.likelihood, sample, sets, analysis.seed if seed is None else seed
         )
+
+    def icc(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
+        """Return the intraclass correlations that the model implies, laid out as `summary`.
+
+        `y[2]` is the share of the variance of `y` that lies between clusters, and `y[3]` between the outer ones.
+
+        Examples
+        --------
+        >>> text = "level: 1\\n y ~~ y\\nlevel: 2\\n y ~~ y"
+        >>> rows = bs.Model(text, cluster="class").simulate(2000, seed=1)
+        >>> print(bs.fit(text, rows, cluster="class", seed=1).icc().at["y[2]", "mean"].round(1))
+        0.5
+        """
+        return self.analysis.derived.intraclass_correlations.summary(Interval(ci_prob, ci_kind))
+
+    def cluster_effects(
+        self, data: Any = None, *, level: int = 2, ci_prob: float = 0.95, seed: int | None = None
+    ) -> pd.DataFrame:
+        """Return each cluster's own intercepts and slopes, with their SDs and intervals.
+
+        They include what the cluster's predictors and any outer cluster add. `level=3` gives the outer clusters' own.
+        `data` and `seed` are as for `scores`.
+
+        Examples
+        --------
+        >>> text = "level: 1\\n y ~ x\\nlevel: 2\\n y ~~ y"
+        >>> rows = bs.Model(text, cluster="class").simulate(200, seed=1)
+        >>> list(bs.fit(text, rows, cluster="class", seed=1).cluster_effects())
+        ['y', 'y_sd', 'y_lower', 'y_upper']
+        """
+        from bayessem.posterior.scores.frame import cluster_effects_of
+
+        require_levels(self.analysis.model.table, "cluster_effects()")
+        analysis = self._with("cluster_effects()", "cluster_effects")
+        sample = analysis.sample if data is None else analysis.model.rows_to_score(data)
+        seed = analysis.seed if seed is None else seed
+        return cluster_effects_of(analysis.posterior, analysis.likelihood, sample, level, ci_prob, seed)
 
     def measures(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> Measures:
         """Return the posterior predictive p-value, and BRMSEA, BCFI, BTLI and SRMR or why each is undefined.

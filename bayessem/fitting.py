@@ -81,7 +81,7 @@ def sample_posterior(
         def posterior_of(run: Run) -> Posterior:
             values, turned, _ = relabelled(orientation.restricted(spec), run.values)
             others = graph.other_variables(values, run.auxiliary) if graph and pymc_model is not None else {}
-            sampled = graph.sampled if graph else ["responses"] * (not likelihood.has_marginal_kernel)
+            sampled = graph.sampled if graph else [likelihood.auxiliary] * (not likelihood.has_marginal_kernel)
             sampling = replace(_record(run), engine="pymc" if graph else "kernel", **latent_flags(sampled))
             posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes, sampling, others)
             return _adjusted(posterior, likelihood, orientation.restricted(spec))

@@ -28,12 +28,17 @@ def text_of(levels):
 
 
 def level_data(levels, incomplete=(), n=420, values=None, seed=1):
-    """Clusters have up to four rows, and outer ones up to three clusters. The slopes' variances are 0.3."""
+    """Clusters have up to four rows, and outer ones up to three clusters. The slopes' variances are 0.3, and the
+    indicators' residual variances 0.1.
+    """
     options = {"cluster": ["class", "school"] if len(levels) == 3 else "class"}
     model, rng = bs.Model(text_of(levels), **options), np.random.default_rng(seed)
     table = model.record.table
     slopes = {node: table.parameters[table.variance_rows[node]].name for node in table.slope_nodes}
     plain = dict.fromkeys(slopes.values(), 0.3) | {p.name: 0.1 for _, p in table.of_kind("covariances")}
+    indicators = {p.target for _, p in table.paths if p.op == "=~" and p.block == 0}
+    plain |= {table.parameters[table.variance_rows[node]].name: 0.1 for node in indicators}
+    plain = {name: value for name, value in plain.items() if table.rows_by_name[name] in table.free}
     rows = model.simulate(n, plain | (values or {}), seed, cluster_size=(4, 3)[: len(levels) - 1])
     for name in incomplete:
         level = next(block.level for block in table.blocks if name in (*block.observed, *block.covariates))

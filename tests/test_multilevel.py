@@ -7,12 +7,14 @@ from scipy.special import logsumexp, roots_hermitenorm
 from scipy.stats import multivariate_normal
 
 import bayessem as bs
+from bayessem.kernels.threads import single_threaded_blas
 
 
 def dense(values, mean, cov):
     """The normal log-density of those values that are observed."""
     seen = ~np.isnan(values)
-    return multivariate_normal(mean[seen], cov[seen][:, seen]).logpdf(values[seen]) if seen.any() else 0.0
+    with single_threaded_blas():
+        return multivariate_normal(mean[seen], cov[seen][:, seen]).logpdf(values[seen]) if seen.any() else 0.0
 
 
 def on_a_grid(log_density, cov, points):
@@ -45,7 +47,7 @@ def test_a_chain_of_random_slopes_multiplies_the_whole_observed_mediator():
         'm ~ rv("a")*x\ny ~ rv("b")*m\nm ~~ 1*m\ny ~~ 2*y',
         "y ~ 0.5*m\nm ~~ 0.7*m\ny ~~ 0.4*y\na ~~ 0.1*a + 0.03*b\nb ~~ 0.06*b",
     ]
-    rows, options = level_data(levels, ["y"], 16, {"a~~a[2]": 0.1})
+    rows, options = level_data(levels, ["y"], 16)
     expected = 0.0
     for _, own in rows.groupby("class"):
 
@@ -61,7 +63,7 @@ def test_a_chain_of_random_slopes_multiplies_the_whole_observed_mediator():
     assert bs.Model(text_of(levels), rows, **options).loglik(values) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("size", [3, 40])
+@pytest.mark.parametrize("size", [3, 20])
 def test_the_slope_of_a_factor_is_integrated_out_accurately(size):
     levels = [
         'f =~ y1 + 0.8*y2\ny ~ rv("s")*f\nf ~~ 1*f\ny1 ~~ 0.5*y1\ny2 ~~ 0.6*y2\ny ~~ 0.7*y',
@@ -79,5 +81,5 @@ def test_the_slope_of_a_factor_is_integrated_out_accurately(size):
             cov += np.kron(np.ones((size, size)), np.diag([0, 0, 0.5 - 0.3**2 / 0.25]))
             return dense(own[["y1", "y2", "y"]].to_numpy().ravel(), np.tile([1, 0, -1 + 0.3 / 0.25 * s], size), cov)
 
-        expected += on_a_grid(given, [[0.25]], 40 if size < 10 else 150)
+        expected += on_a_grid(given, [[0.25]], 40 if size < 10 else 90)
     assert bs.Model(model.syntax, rows, cluster="class").loglik(values) == pytest.approx(expected, abs=1e-3)

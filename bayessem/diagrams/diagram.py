@@ -105,7 +105,8 @@ def _diagram(table: Table, marks: Mapping[int, Mark], group: str | None, interce
         advice = f"The groups are {listing(groups)}." if groups else "This model has none, so leave group= out."
         raise BayesSEMError(f"There is no group '{group}'.{suggest(str(group), groups)} {advice}")
     numbers = [k for k, block in enumerate(table.blocks) if group is None or block.group == str(group)]
-    panels = [panel_of(table.core, number, marks, intercepts) for number in numbers]
+    marks = {**marks, **{row: Mark(f"● {p.slope}") for row, p in table.slopes}}
+    panels = [panel_of(table.core.given_slopes, number, marks, intercepts) for number in numbers]
     if sum(len(panel.paths) + len(panel.covariances) for panel in panels) > MAX_ARROWS:
         raise BayesSEMError(f"The diagram would have over {MAX_ARROWS:,} arrows, the limit. Draw one group, or a part.")
     drawings = list(map(drawing_of, panels))
@@ -131,6 +132,7 @@ def _legend(table: Table, panels: Sequence[Panel]) -> Iterator[str]:
         (any(mark.is_fixed for mark in marks), "Dashed: fixed."),
         (any(variable.form == "ordinal" for variable in variables), "Rounded box: ordinal."),
         (any(len(block.covariates) > 1 for block in table.blocks), "Covariates may covary freely."),
+        (bool(table.slopes), "●\u00a0Random slope."),
         ("unidentified" in statuses, "†\u00a0Not identified."),
         ("ambiguous" in statuses, "§\u00a0Ambiguous: another solution fits as well."),
         ("weak" in statuses, "‡\u00a0Weakly identified."),

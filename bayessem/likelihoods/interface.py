@@ -75,6 +75,7 @@ class Likelihood(ABC):
 
     unit: ClassVar[str] = "case"  # what is independent, and so what cross-validation leaves out
     is_exact: ClassVar[bool] = True  # whether `casewise` is a closed form, and so cheap
+    auxiliary: ClassVar[str] = "responses"  # what a kernel samples beside the parameters, by its name in PyMC
     title: ClassVar[str] = "this kind of model"
 
     @staticmethod

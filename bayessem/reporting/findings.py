@@ -10,6 +10,7 @@ from bayessem.errors import counted, listing
 from bayessem.posterior.checking.predictive import REPLICATES, histograms_of, predictive_frame
 from bayessem.posterior.derived import items, natural
 from bayessem.posterior.derived.effects import links_of
+from bayessem.posterior.derived.levels import with_intraclass_correlations
 from bayessem.posterior.draws import MAX_DIVERGENT, MAX_R_HAT, MIN_ESS
 from bayessem.posterior.effective_prior import effective_prior
 from bayessem.posterior.identification.sensitivity import SENSITIVE
@@ -109,7 +110,11 @@ def estimates(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         "the predictor."
     ) * any(own.traits.values in ("count", "nominal") for own in spec.table.outcomes.values())
     yield Exhibit("standardized", caption, standardized, estimates_grid(spec, varying, interval, with_priors=False))
-    links = [link for link in links_of(spec.table) if link.is_indirect or spec.table.products or not link.is_linear]
+    links = [
+        link
+        for link in links_of(spec.table)
+        if link.is_indirect or spec.table.products or spec.table.slopes or not link.is_linear
+    ]
     products = [link for link in links if link.is_linear or (link.is_indirect and not link.has_observed_mediator)]
     for name, in_sds, words in (
         ("effects", False, "in the data's units"),
@@ -117,12 +122,16 @@ def estimates(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     ):
         effects = derived.effects(products if in_sds else links, in_sds).summary(interval)
         caption = f"Direct, indirect and total effects, {words}. y~x is the effect of x on y."
+        caption += " Effects through random slopes are averages over the clusters." * bool(spec.table.slopes)
         caption += " A moderated effect holds only at the moderators' values beside it." * ("moderators" in effects)
         caption += (
             " Those with a contrast are natural effects of that change, averaged over the sample by simulation at "
             f"{natural.DRAWS} draws. {natural.ASSUMPTIONS}"
         ) * ("contrast" in effects)
         yield from _exhibit(name, caption, effects, interval)
+    if with_intraclass_correlations(spec.table):
+        caption = "Intraclass correlations: the share of each variable's variance that lies at a higher level."
+        yield from _exhibit("icc", caption, derived.intraclass_correlations.summary(interval), interval)
     caption = "Explained variance (R²)."
     if any(own.traits.values == "ordinal" or own.family == "censored" for own in spec.table.outcomes.values()):
         caption += " That of an ordinal or censored variable is of its latent response."

@@ -18,7 +18,7 @@ def moderation(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     from bayessem.show.moderation import regions_figure, slopes_figure
 
     table = analysis.posterior.spec.table
-    if not (table.products and (probes := probes_of(analysis.derived))):
+    if not ((table.products or table.slopes) and (probes := probes_of(analysis.derived))):
         return
     try:
         frame = conditional_effects(probes, False, interval)

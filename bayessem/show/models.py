@@ -21,7 +21,7 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
             *(p.name, p.lhs, p.op, p.rhs, table.blocks[p.block].group, table.blocks[p.block].level),
             *(
                 p.fixed is None,
-                np.nan if p.column else table.constants.get(row, np.nan),
+                np.nan if p.column or p.slope else table.constants.get(row, np.nan),
                 p.label,
                 spec.describe_prior(row),
             ),
@@ -51,7 +51,9 @@ def titled(table: Table, row: int) -> str:
 
 
 def _fixed_at(table: Table, row: int) -> str:
-    column = table.parameters[row].column
+    column, slope = table.parameters[row].column, table.parameters[row].slope
+    if slope:
+        return f"the random slope {slope}"
     return f"fixed at each row's {column}" if column else f"fixed at {table.constants[row]:g}"
 
 
@@ -78,6 +80,11 @@ def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[s
     observed = observed.difference(table.outcome_of, table.observed_values).union(table.outcomes)
     latents = {node.name for node in table.latents}
     shown = [row for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 or p.span or p.op == "~~"]
+    shown = [
+        row
+        for row in shown
+        if table.parameters[row].op != "=~" or table.parameters[row].source not in table.slope_nodes
+    ]
     rows: list[Sequence[str] | str] = [
         row if isinstance(row, str) else [titled(table, row), spec.describe_prior(row) or _fixed_at(table, row)]
         for row in in_sections(table, shown)

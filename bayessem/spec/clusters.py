@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from bayessem.spec.moments import Implied, implied_moments
@@ -100,3 +101,22 @@ class Cluster:
         (totals,) = self.within.total_rows([name], [p.target.name for _, p in paths]) if paths else [[]]
         terms = (self.values[row] * self.above(p.source.name) * t for (row, p), t in zip(paths, totals, strict=True))
         return sum(terms, self.above(name) + self.within.mean[name].get(None, 0))
+
+    def averaged(self, cov: Callable[[Node, Node], Any], covariates: Mapping[tuple[str, str], Any]) -> Implied:
+        """Return the moments within clusters, averaged over these. `covariates` holds their own covariances.
+
+        What the covariates explain beyond their average weights counts with the residual covariance.
+        """
+        within = self.within
+        weights = {name: {key: Polynomial.of(w) for key, w in own.items()} for name, own in within.mean.items()}
+        for name in weights:
+            weights[name][None] = self.intercept(name) - self.above(name)
+        means = {name: {key: w.averaged(cov)[()] for key, w in own.items()} for name, own in weights.items()}
+        totals = {name: {other: Polynomial.of(x) for other, x in own.items()} for name, own in within.cov.items()}
+        varying = [
+            (name, key, w - means[name][key]) for name, own in weights.items() for key, w in own.items() if w.varies
+        ]
+        for (first, a, left), (second, b, right) in product(varying, repeat=2):
+            if a is not None and b is not None:
+                totals[first][second] = left * right * covariates[a, b] + totals[first].get(second, 0)
+        return Implied({name: {b: x.averaged(cov)[()] for b, x in own.items()} for name, own in totals.items()}, means)

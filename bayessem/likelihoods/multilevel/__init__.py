@@ -130,6 +130,7 @@ class LatentSlopeLikelihood(MultilevelLikelihood):
     """The slopes of latent predictors are sampled. Given these, the rest is integrated out."""
 
     is_exact = False
+    auxiliary = "cluster_scores"
 
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:

@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.posterior.derived import levels
 from bayessem.posterior.derived.formulas import Solution
+from bayessem.spec.clusters import Polynomial
 from bayessem.spec.linear import exact
 from bayessem.spec.moments import propagate, reduced_form
 from bayessem.spec.paths import descendants_of, is_unstable, loops_of
@@ -41,7 +43,7 @@ class Link:
 
 def _moderated_paths(table: Table) -> Iterator[tuple[Parameter, int, Node]]:
     """Yield each path from a part of a product, with the row of the product's coefficient and the other part."""
-    for row, path in table.paths:
+    for row, path in table.given_slopes.paths:
         parts = table.products.get(path.source.name, ())
         for part, other in zip(parts, parts[::-1], strict=True):
             for source in table.at_all_levels(Node(path.block, part)):
@@ -54,7 +56,8 @@ def _moderated_paths(table: Table) -> Iterator[tuple[Parameter, int, Node]]:
 
 def _linearized(table: Table) -> Table:
     """Return the table with those paths after its own rows, and with each observed value joined to its variable."""
-    rows = (*table.parameters, *(replace(path, fixed=None) for path, *_ in _moderated_paths(table)))
+    added = (*_moderated_paths(table), *levels.whole_paths(table))
+    rows = (*table.given_slopes.parameters, *(replace(path, fixed=None) for path, *_ in added))
     if table.observed_values:
         rows = tuple(replace(p, by_value=False) for p in rows)
     return table if rows == table.parameters else replace(table, parameters=rows)
@@ -135,12 +138,13 @@ def moderator_values(solution: Solution, at: Mapping[str, float]) -> dict[Node, 
     """Return each moderator's value: the one given, or else its mean in its group. An unknown mean is NaN."""
     table, values = solution.table, {}
     names = list(dict.fromkeys(part for parts in table.products.values() for part in parts))
+    names += {node.name: None for node in levels.cross_level_moderators(table) if node.name not in names}
     if not isinstance(at, Mapping) or not all(isinstance(value, Real) and isfinite(value) for value in at.values()):
         raise BayesSEMError(f"at= takes one number for each moderator, as in at={{'w': 4}}, not {at!r}.")
     for name in (name for name in at if name not in names):
         advice = f"The moderators are {listing(names)}." if names else "This model has none, so leave at= out."
-        raise BayesSEMError(f"at= names '{name}', which is not a part of any product. {advice}")
-    for *_, node in _moderated_paths(table):
+        raise BayesSEMError(f"at= names '{name}', which is no part of a product and predicts no slope. {advice}")
+    for node in (*(node for *_, node in _moderated_paths(table)), *levels.cross_level_moderators(table)):
         nodes = table.at_all_levels(node) if table.has_means else []
         values[node] = float(at.get(node.name, np.mean(sum(map(solution.mean, nodes))) if nodes else nan))
     return values
@@ -168,27 +172,35 @@ def effects(
 ) -> dict[str, Any]:
     """Return the effects of a change by `width`. Those through a feedback loop are undefined where it is unstable."""
     table, values, arithmetic = _linearized(solution.table), list(solution.values), solution.arithmetic
+    if slopes := levels.slopes_at(solution, moderators):
+        values = [slopes.get(row, Polynomial.of(value)) for row, value in enumerate(values)]
     for path, row, node in _moderated_paths(solution.table):
         # An effect that crosses levels would go on along the paths of the product's level, not those of its own.
         is_known = isfinite(moderators[node]) and (
             path.block == node.block or not any(table.paths_from[end] for end in table.at_all_levels(path.target))
         )
         values.append(values[row] * (arithmetic.number(exact(moderators[node])) if is_known else arithmetic.undefined))
+    values += [0] * (len(table.parameters) - len(values))  # `carried` adds these paths' effects
     paths: dict[Node, dict[Node, Any]] = {node: {} for node in table.paths_to}
     for row, path in table.paths:
         paths[path.target][path.source] = values[row] + paths[path.target].get(path.source, 0)
-    sources = {link.source for link in links}
+    sources = {link.source for link in links} | {path.target for _, path in solution.table.slopes}
     totals = propagate(reduced_form(paths), {node: {node: 1} if node in sources else {} for node in paths})
     found = {}
     for link in links:
         direct, total = paths[link.outcome].get(link.source, 0), totals[link.outcome][link.source]
+        more = levels.carried(solution.table, values, totals, link.source, link.outcome)
+        direct, total = (
+            levels.on_average(solution, own + extra) for own, extra in zip((direct, total), more, strict=True)
+        )
         for loop in () if arithmetic.for_status else link.loops:
-            total = np.where(is_unstable(table, loop, values), np.nan, total)
+            total = np.where(is_unstable(table, loop, [levels.on_average(solution, x) for x in values]), np.nan, total)
         parts = {"direct": direct} if link.is_direct else {}
         parts |= {"indirect": total - direct} if link.is_indirect else {}
         for route in link.routes:
             via = listing((node.name for node in route[1:-1]), len(route), "then")
-            parts[f"via {via}"] = prod(paths[b][a] for a, b in pairwise(route))
+            last = paths[route[-1]][route[-2]] + levels.carried(solution.table, values, totals, *route[-2:])[0]
+            parts[f"via {via}"] = levels.on_average(solution, last * prod(paths[b][a] for a, b in pairwise(route[:-1])))
         for kind, value in (parts | {"total": total}).items():
             raw = value if width == 1 else value * arithmetic.number(width)
             found[f"{link.name}: {kind}"] = solution.in_sds(raw, link.outcome, link.source) if in_sds else raw

@@ -13,7 +13,7 @@ from bayessem.errors import BayesSEMError
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.projection import Projection, projection_of
-from bayessem.posterior.derived import effects, formulas, items, natural, reliability
+from bayessem.posterior.derived import effects, formulas, items, levels, natural, reliability
 from bayessem.posterior.derived.effects import Link
 from bayessem.posterior.derived.formulas import Formula, Solution
 from bayessem.posterior.draws import Posterior
@@ -73,6 +73,11 @@ class Derivations:
         scales = reliability.scales_of(table.core, self.posterior.flat)
         notes = {table.name_of(s.factor): why for s in scales if (why := reliability.obstacle(s, self.solution))}
         return replace(self.estimates(partial(reliability.omegas, scales), None), labels={"note": notes})
+
+    @cached_property
+    def intraclass_correlations(self) -> Estimates:
+        levels.require_levels(self.posterior.spec.table, "icc()")
+        return self.estimates(levels.intraclass_correlations, None)
 
     def item_parameters(self, chosen: Sequence[items.Item]) -> Estimates:
         found = self.estimates(partial(items.parameters, chosen), ())

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayessem.likelihoods.layout import draw_batches
 from bayessem.likelihoods.projection import Projection
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Quantities
+from bayessem.spec.clusters import Cluster
 from bayessem.spec.families import observed_value
 from bayessem.spec.functions import ON_ARRAYS
 from bayessem.spec.linear import exact
@@ -49,9 +51,33 @@ class Solution:
     arithmetic: Arithmetic = ON_DRAWS
 
     @cached_property
+    def _projected(self) -> list[Any]:
+        return [*self._with_true_variances, *(self.arithmetic.number(exact(x)) for x in self.projection.added)]
+
+    @cached_property
     def implied(self) -> list[Implied]:
-        added = (self.arithmetic.number(exact(value)) for value in self.projection.added)
-        return implied_moments(self.projection.table, [*self._with_true_variances, *added])
+        """Without any random slopes' paths."""
+        return implied_moments(self.projection.table, self._projected)
+
+    def cluster(self, number: int) -> Cluster:
+        return Cluster(self.projection.table, number, self._projected, self.mean)
+
+    def between(self, first: Node, second: Node) -> Any:
+        return self.cov(first.block, first.name, second.name)
+
+    @cached_property
+    def _with_slopes(self) -> dict[int, Implied]:
+        """The blocks that have random slopes, averaged over the clusters."""
+        found = {}
+        for number in {p.block for _, p in self.table.slopes}:
+            pairs = product(self.projection.table.blocks[number].covariates, repeat=2)
+            own = (self.arithmetic.number(exact(float(x))) for x in self.projection.covariances[number].ravel())
+            found[number] = self.cluster(number).averaged(cache(self.between), dict(zip(pairs, own, strict=True)))
+        return found
+
+    def _moments(self, number: int) -> Implied:
+        has_slopes = any(p.block == number for _, p in self.table.slopes)
+        return self._with_slopes[number] if has_slopes else self.implied[number]
 
     @cached_property
     def _populations(self) -> list[Population]:
@@ -117,7 +143,7 @@ class Solution:
         """Return the parts of a covariance: the one given the covariates, and those that come through them."""
         if self._populations:
             return self._populations[number].covariance_terms(first, second)
-        implied, names = self.implied[number], self.projection.table.blocks[number].covariates
+        implied, names = self._moments(number), self.projection.table.blocks[number].covariates
         left, right = ({name: 1} if name in names else implied.mean[name] for name in (first, second))
         given = [implied.cov[first][second]] if second in implied.cov.get(first, ()) else []
         return given + [
@@ -139,7 +165,7 @@ class Solution:
         means = {None: 1.0} | dict(
             zip(projection.table.blocks[number].covariates, projection.means[number], strict=True)
         )
-        weights = {node.name: 1} if node.name in means else self.implied[number].mean[node.name]
+        weights = {node.name: 1} if node.name in means else self._moments(number).mean[node.name]
         convert = self.arithmetic.number
         return sum((weight * convert(exact(float(means[key]))) for key, weight in weights.items()), convert(0))
 
@@ -226,6 +252,11 @@ def mixes_units(table: Table, expression: Expression) -> bool:
 
     If so, it has no standardized form. Otherwise a change of the variables' units multiplies it by a constant.
     """
+    ends = {
+        end for row in table.uses(expression)[0] for end in (table.parameters[row].source, table.parameters[row].target)
+    }
+    if ends & table.slope_nodes:  # a slope's mean in its own SDs is no standardized path
+        return True
     if table.products.keys().isdisjoint(table.parameters[row].rhs for row in table.uses(expression)[0]):
         return False
     rng = np.random.default_rng(0)
@@ -244,7 +275,7 @@ def mixes_units(table: Table, expression: Expression) -> bool:
 def r_squared(solution: Solution) -> dict[str, Any]:
     """Return, for each variable that a path enters, one minus its disturbance's share of its variance."""
     table = solution.table
-    nodes = (node for node, paths in table.paths_to.items() if paths and node in table.variance_rows)
+    nodes = (node for node, paths in table.given_slopes.paths_to.items() if paths and node in table.variance_rows)
     return {table.name_of(node): 1 - solution.unexplained(node) for node in nodes}
 
 

@@ -20,6 +20,7 @@ from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.derived.effects import Link, effects, link_scale, links_of, moderator_values
 from bayessem.posterior.derived.estimates import Derivations
 from bayessem.posterior.derived.formulas import ON_DRAWS, Solution
+from bayessem.posterior.derived.levels import cross_level_moderators, slopes_at
 from bayessem.posterior.quantities import Estimates, Interval, Quantities, worst_status
 from bayessem.spec.linear import exact
 from bayessem.spec.table import Node, Table
@@ -177,11 +178,19 @@ class Probe:
         source, means = link.source.name, moderator_values(self._solution, {})
 
         def total(name: str, held: Mapping[Node, float]) -> Any:
-            own = [k for k in links_of(table, name) if k.outcome == link.outcome] if _has_paths(table, name) else []
+            ends = table.parts_of(link.outcome)  # a cluster's variable moves the outcome's part between clusters
+            own = [k for k in links_of(table, name) if k.outcome in ends] if _has_paths(table, name) else []
+            own.sort(key=lambda k: k.outcome != link.outcome)
             return effects(own[:1], False, held, solution)[f"{own[0].name}: total"] if own else 0.0
 
         def moved(name: str, held: Mapping[Node, float], start: float, end: float) -> Any:
-            return total(name, _with(held, name, (start + end) / 2)) * (end - start)
+            change, after = total(name, _with(held, name, (start + end) / 2)) * (end - start), _with(held, name, end)
+            old, new = (slopes_at(solution, own) for own in (_with(held, name, start), after))
+            for row, p in (item for item in table.slopes if item[1].block == link.outcome.block):
+                # A random slope turns the line where its predictor is 0, and not at that one's mean.
+                onward = 1.0 if p.target == link.outcome else total(p.target.name, after)
+                change += (new[row] - old[row])[()] * self._spread(p.source.name)[0] * onward
+            return change
 
         centres = {name: self._spread(name)[0] for name in {source, *(node.name for node in means)}}
         for name in (name for name, centre in centres.items() if not isfinite(centre)):
@@ -203,7 +212,9 @@ class Probe:
 
 
 def _has_paths(table: Table, name: str) -> bool:
-    return any(name in (path.source.name, *table.products.get(path.source.name, ())) for _, path in table.paths)
+    return any(
+        name in (path.source.name, *table.products.get(path.source.name, ())) for _, path in table.given_slopes.paths
+    )
 
 
 def _with(held: Mapping[Node, float], name: str, value: float) -> dict[Node, float]:
@@ -227,8 +238,9 @@ def probes_of(
     columns = {coefficient_column(p.column) for p in table.parameters if p.column}
     products = [parts for parts in table.products.values() if parts[1] not in columns]
     names = list(dict.fromkeys(part for parts in products for part in (parts if source or moderator else parts[1:])))
+    names += {node.name: None for node in cross_level_moderators(table) if node.name not in names}
     if moderator is not None and moderator not in names:
-        advice = f"The parts of products are {listing(names)}." if names else "Add a product, such as x:w."
+        advice = f"The moderators are {listing(names)}." if names else "Add a product, such as x:w."
         raise BayesSEMError(f"'{moderator}' is no moderator in this model.{suggest(str(moderator), names)} {advice}")
     given = _given(at)
     moderator_values(derived.solution, dict.fromkeys(given, 0.0))  # which refuses an unknown name

@@ -62,6 +62,8 @@ def obstacle(scale: Scale, solution: Solution) -> str:
     """Say why a scale has no omega, if so."""
     table, nodes = solution.table, [scale.factor, *(Node(scale.factor.block, name) for name in scale.signs)]
     for node in nodes[1:]:
+        if any(p.op == "=~" and p.target == node for _, p in table.slopes):
+            return f"its loading on {node.name} differs by cluster"
         if any(scale.factor.name in table.products.get(p.source.name, ()) for _, p in table.paths_to[node]):
             return f"its loading on {node.name} differs by case"
     for name in (name for name in scale.signs if name in table.outcome_of):

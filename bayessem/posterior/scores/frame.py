@@ -64,6 +64,28 @@ def plausible_values_of(
     return pd.concat(frames, names=["set"])
 
 
+def cluster_effects_of(
+    posterior: Posterior, likelihood: Likelihood, sample: Sample, level: int, ci_prob: float, seed: int | None
+) -> pd.DataFrame:
+    """Return the same four columns for each random intercept and slope, with a row for each cluster of a level."""
+    table, rng, ci_prob, frames = posterior.spec.table, generator(seed), Interval(ci_prob).prob, {}
+    if isinstance(level, bool) or level not in range(2, table.depth + 1):
+        raise BayesSEMError(f"level must be {'2 or 3' if table.depth == 3 else 2} in this model, not {level!r}.")
+    for layout, cases in ((layout, c) for layout, c in zip(layouts_of(table), sample.cases, strict=True) if c.n):
+        names, clusters = table.random_effects(layout.numbers[int(level) - 1]), cases.at_level(level).clusters
+        assert clusters is not None
+        figures = np.empty((len(clusters.categories), len(names), len(_FIGURES)))
+        for block, rows, means, variances in likelihood.cluster_effects(layout, cases, posterior.thinned(DRAWS), rng):
+            if block.level == level:
+                figures[rows] = mixture_summary(means, variances, ci_prob)
+        columns = [name + figure for name in names for figure in _FIGURES]
+        labels = clusters.categories.rename("cluster")
+        frames[layout.blocks[0].group] = pd.DataFrame(figures.reshape(len(labels), len(columns)), labels, columns)
+    if not frames:
+        raise BayesSEMError("None of the rows has a cluster and a value of the model's variables. Check them.")
+    return frames[None] if None in frames else pd.concat(frames, names=["group"])
+
+
 def _to_score(table: Table, sample: Sample, method: str) -> tuple[Sample, dict[tuple[int | None, str], str]]:
     """Return the sample with its rows, and each factor's column by its level and name."""
     if not table.latents:
