@@ -24,6 +24,7 @@ from bayessem.kernels.interpreter import backward, forward
 from bayessem.kernels.jit import clear
 from bayessem.kernels.jit import kernel as jitted
 from bayessem.kernels.parts import Kernel
+from bayessem.kernels.skews import skew, unskew
 from bayessem.kernels.strips import WIDTH, transform
 
 _DOUBLES = types.CPointer(types.double)
@@ -37,7 +38,7 @@ _RECOVERABLE = 4  # nutpie counts a positive code as a divergence
 def user_data(arrays: list[Any], modes: int, whitened: int, independent: bool) -> Any:
     """Return the callback's header: each array's address and length, and then the other arguments.
 
-    The arrays are the program's constants, code and outputs, the parts' directory, and the modes' whitenings.
+    The arrays are the program's constants, code and outputs, the parts' directory, their skews, and the whitenings.
     """
     places = (item for array in arrays for item in (array.ctypes.data, len(array)))
     return np.array([*places, modes, whitened, independent])
@@ -89,7 +90,7 @@ def _model_density(position: Any, gradient: Any, header: Any) -> float:
     constants = carray(_pointer(header[0]), header[1], np.float64)
     code = carray(_pointer(header[2]), (header[3], 4), np.uint32)
     outputs = carray(_pointer(header[4]), header[5], np.uint32)
-    directory, size = carray(_pointer(header[6]), (header[7], 5), np.int64), header[11]
+    directory, size = carray(_pointer(header[6]), (header[7], 5), np.int64), header[13]
     moments, registers = forward(position[:size], constants, code, outputs)
     by_moments, total = np.empty(len(moments)), 0.0
     clear(by_moments)
@@ -104,7 +105,7 @@ def _model_density(position: Any, gradient: Any, header: Any) -> float:
     by_position = backward(position[:size], registers, code, outputs, by_moments[: len(moments)])
     for j in range(size):
         gradient[j] = by_position[j]
-    return moments[0] + total  # numba frees an array after its last use, and the kernels hold only its address
+    return moments[0] + total
 
 
 @cache
@@ -112,15 +113,17 @@ def density_callback() -> Any:
     """Return the log-density of z and its gradient. It serves every model."""
 
     def density(dimension: Any, z_at: Any, gradient_at: Any, result_at: Any, header: Any) -> int:
-        size, count, whitened, independent = np.int64(dimension), header[10], header[11], header[12]
+        size, count, whitened, independent = np.int64(dimension), header[12], header[13], header[14]
         z, gradient = carray(z_at, size), carray(gradient_at, size)
-        modes, by_x = carray(_pointer(header[8]), header[9], np.float64), np.empty(size)
+        skews = carray(_pointer(header[8]), header[9], np.float64)
+        modes, by_x = carray(_pointer(header[10]), header[11], np.float64), np.empty(size)
         position, total = np.empty(size + WIDTH), -math.inf
         first, first_gradient = -math.inf, np.empty(size) if independent else position
         clear(gradient)
         for mode in range(count):
             back = modes[1 + transform(position, z, modes[1:], whitened) :]
-            value = _model_density(position, by_x, header)
+            skew(position[whitened:], z[whitened:], skews)
+            value = _model_density(position, by_x, header) + unskew(by_x[whitened:], z[whitened:], skews)
             term, modes = value + modes[0], back[transform(position, by_x, back, whitened) :]
             if independent and mode:
                 if math.isfinite(term - first):

@@ -16,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 type Lanes = Any
 _DOUBLE, _BITS, _PLACE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 _FRACTION_BITS, _BIAS = 52, 1023
+_FUSED = ["contract"]  # a product and a sum may become one instruction, but nothing is reordered
 
 
 class _LanesType(types.Type):
@@ -53,9 +54,8 @@ def _in_each_lane(instructions: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _define(operation: Any, instruction: str) -> None:
-    """A product and a sum may fuse into one instruction. Nothing is reordered."""
     type_callable(operation)(lambda _: lambda left, right: _lanes_among([left, right]))
-    generate = _in_each_lane(lambda builder, *sides: getattr(builder, instruction)(*sides, flags=["contract"]))
+    generate = _in_each_lane(lambda builder, *sides: getattr(builder, instruction)(*sides, flags=_FUSED))
     for sides in ((_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)):
         lower_builtin(operation, *sides)(generate)
 
@@ -144,3 +144,20 @@ def exponent_of(_: Any, positive: Any) -> Any:
         return builder.fsub(builder.bitcast(biased, x.type), x.type(2.0**_FRACTION_BITS + _BIAS))
 
     return positive(positive), _in_each_lane(extract)
+
+
+def polynomial(coefficients: Sequence[float]) -> Any:
+    """Return the polynomial with these coefficients, the constant first, by Estrin's scheme.
+
+    Its steps hardly wait for one another, as those of Horner's rule do.
+    """
+
+    def evaluate(builder: Any, x: Any) -> Any:
+        terms = [x.type(float(coefficient)) for coefficient in coefficients]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            sums = [builder.fadd(builder.fmul(b, x, flags=_FUSED), a, flags=_FUSED) for a, b in pairs]
+            terms, x = sums + terms[2 * len(sums) :], builder.fmul(x, x)
+        return terms[0]
+
+    return intrinsic(lambda _, x: (x(x), _in_each_lane(evaluate)))

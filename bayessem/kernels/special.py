@@ -5,13 +5,12 @@ Each is a polynomial that keeps its relative accuracy far into the tails.
 
 import math
 
-import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import erfcx
 
 from bayessem.arrays import Floats
 from bayessem.kernels.jit import inlined
-from bayessem.kernels.lanes import Lanes, exponent_of, if_less, magnitude, power_of_two, root, rounded
+from bayessem.kernels.lanes import Lanes, exponent_of, if_less, magnitude, polynomial, power_of_two, root, rounded
 
 _FARTHEST = 37.0  # the tail beyond it underflows
 _KNEE = 4.0  # Mills' ratio is nearly a polynomial in 1 / (x + _KNEE)
@@ -22,28 +21,17 @@ def _tail_ratio(t: Floats) -> Floats:
     return erfcx((1 / t - _KNEE) / _ROOT_TWO) / (2 * _PEAK * t)
 
 
-# Coefficients, the highest first.
-_EXP = np.array([1 / math.factorial(power) for power in reversed(range(12))])
-_ARCTANH = 1 / np.arange(15.0, 0, -2)
-_SERIES = Chebyshev.interpolate(_tail_ratio, 15, (1 / (_FARTHEST + _KNEE), 1 / _KNEE))
-_TAIL = np.array(_SERIES.convert(kind=Polynomial).coef[::-1], dtype=np.float64)
-
-
-@inlined
-def _polynomial(x: Lanes, coefficients: Floats) -> Lanes:
-    """Horner's rule on the odd and the even powers apart, which run in parallel. The coefficients come in pairs."""
-    square = x * x
-    odd, even = coefficients[0] * square + coefficients[2], coefficients[1] * square + coefficients[3]
-    for k in range(2, len(coefficients) // 2):
-        odd, even = odd * square + coefficients[2 * k], even * square + coefficients[2 * k + 1]
-    return odd * x + even
+_exp_series = polynomial([1 / math.factorial(power) for power in range(12)])
+_arctanh_series = polynomial([1 / power for power in range(1, 16, 2)])
+_TAIL = Chebyshev.interpolate(_tail_ratio, 15, (1 / (_FARTHEST + _KNEE), 1 / _KNEE))
+_tail_series = polynomial(_TAIL.convert(kind=Polynomial).coef.tolist())
 
 
 @inlined
 def exp(x: Lanes) -> Lanes:
     """`x` lies within 700 of zero."""
     doublings = rounded(x * (1 / _LOG_TWO))
-    return _polynomial(x - doublings * _LOG_TWO, _EXP) * power_of_two(doublings)
+    return _exp_series(x - doublings * _LOG_TWO) * power_of_two(doublings)
 
 
 @inlined
@@ -52,7 +40,7 @@ def log(x: Lanes) -> Lanes:
     doublings = exponent_of(x * _ROOT_TWO)
     nearest = power_of_two(doublings)
     ratio = (x - nearest) / (x + nearest)
-    return if_less(1e-305, x, 2.0 * ratio * _polynomial(ratio * ratio, _ARCTANH) + doublings * _LOG_TWO, math.nan)
+    return if_less(1e-305, x, 2.0 * ratio * _arctanh_series(ratio * ratio) + doublings * _LOG_TWO, math.nan)
 
 
 @inlined
@@ -60,7 +48,7 @@ def normal_masses(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Return the standard normal's probabilities below and above x, and its density there."""
     size = if_less(_FARTHEST, magnitude(x), _FARTHEST, magnitude(x))
     density, t = if_less(size, _FARTHEST, _PEAK, 0.0) * exp(-0.5 * size * size), 1.0 / (size + _KNEE)
-    tail = density * t * _polynomial(t, _TAIL)
+    tail = density * t * _tail_series(t)
     return if_less(x, 0.0, tail, 1.0 - tail), if_less(x, 0.0, 1.0 - tail, tail), density
 
 

@@ -14,11 +14,13 @@ from bayessem.data.sample import Sample
 from bayessem.errors import BayesSEMError
 from bayessem.kernels.parts import Part
 from bayessem.sampling.adaptation import Adaptation, Difficulty, adaptation_at_modes
+from bayessem.sampling.auxiliary import departure, skewed_parts
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.nuts import Settings, Trace, Trajectory, run_nuts
-from bayessem.sampling.parameterization import Parameterization, signable_rows
+from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
 from bayessem.sampling.starts import (
     initial_estimates,
+    on_log_scales,
     parameterization_for,
     scaled_by,
     start_values,
@@ -28,18 +30,25 @@ from bayessem.sampling.target import Density, Target
 from bayessem.spec.specification import Specification
 
 DEFAULT_DRAWS, MAX_DRAWS = 1000, 20_000
-DEAR_GRADIENT, DEAR_DRAWS, DEAR_TUNE = 400_000, 500, 60  # so many operations shorten the first round
+DEAR_GRADIENT, DEAR_DRAWS, DEAR_TUNE = 400_000, 400, 50  # so many operations shorten the first round
+COORDINATE_COST = 20  # the operations that NUTS itself spends on each
 TRIAL_DRAWS = 100  # a run with fewer is a trial, whose diagnostics mean little
-MAX_ROUNDS = 5
+MAX_ROUNDS, MAX_TUNINGS = 5, 4
+SETTLED = 4.0  # the mean square of a mode's move, in posterior SDs, below which it is not worth tuning again
 ROUND_OF_NEW_PARAMETERIZATION = 3
 # Operations in all, or a few minutes. A clock would make the draws depend on the machine.
 MAX_WORK = 3e11
 USUAL_ACCEPT, FIRST_ACCEPTS = 0.85, {"rough": 0.9, "curved": 0.95}
 LATER_ACCEPTS = (0.95, 0.99, 0.995)
+NEARLY_NORMAL = ("normal", "smooth")
 MAX_DEPTH = 12
 # A normal's orbits are circles: a quarter turn gives an independent draw, and three of these steps go about that far.
 THREE_STEPS = Trajectory(rotates=True, max_step=0.9, max_depth=2)
-SEVEN_STEPS = Trajectory(rotates=True, max_step=0.55, max_depth=3)
+QUARTER_TURN = replace(THREE_STEPS, max_step=0.8)  # best for the tails, which set R-hat where the draws are few
+SEVEN_STEPS = Trajectory(rotates=True, max_step=0.5, max_depth=3)
+# The auxiliary coordinates' largest departures for three steps and for seven. Their many small errors add up, and cause
+# no divergence, so a lower acceptance rate costs less than a shorter step would.
+DEPARTURES, ACCEPT_OF_FEW_STEPS = (4.0, 100.0), 0.6
 UNTIL_A_TURN = Trajectory(rotates=True, max_step=0.55)
 MANY_COORDINATES = 60  # with fewer, ordinary steps need no more than seven either
 RIDGE_LENGTHS = 4.5  # a trajectory's duration, in the SDs along a ridge
@@ -64,11 +73,17 @@ class Run:
         return replace(later, values=values, statistics=statistics, auxiliary=auxiliary)
 
 
-def _trajectory_for(target: Target[Density], difficulty: Difficulty, is_dear: bool) -> Trajectory:
+def _trajectory_for(
+    target: Target[Density], difficulty: Difficulty, is_dear: bool, rng: np.random.Generator
+) -> Trajectory:
+    is_short = difficulty == "normal" or (is_dear and difficulty == "smooth")
     if target.density.auxiliary:  # these are nearly standard normal, whatever the parameters are
-        return SEVEN_STEPS if is_dear and difficulty == "normal" else UNTIL_A_TURN
-    if difficulty == "normal" or (is_dear and difficulty == "smooth"):
-        return THREE_STEPS
+        size = departure(target, rng) if difficulty in NEARLY_NORMAL else math.inf
+        return (
+            QUARTER_TURN if is_short and size < DEPARTURES[0] else SEVEN_STEPS if size < DEPARTURES[1] else UNTIL_A_TURN
+        )
+    if is_short:
+        return QUARTER_TURN if is_dear else THREE_STEPS
     return UNTIL_A_TURN if difficulty != "plain" and target.dimension > MANY_COORDINATES else Trajectory()
 
 
@@ -104,30 +119,50 @@ class Sampler:
             parameterization_for(spec, initial, sample) if sample else Parameterization(signable_rows(spec))
         )
         self._parts = parts_near(np.array(self._start))
-        if any(part.is_tuned for part in self._parts):
-            search = ModeSearch(spec, self._parts, parameterization, self._n, self._rng)
-            self._start = search.density.values.run(search.optimize(self._start).whitening.centre).tolist()
-            self._parts = parts_near(np.array(self._start))
-        self._is_dear = sum(part.cost for part in self._parts) > DEAR_GRADIENT
+        self._is_tuned = any(part.is_tuned for part in self._parts)
+        if self._is_tuned:
+            self._tune(parts_near, parameterization)
+        self._is_dear = sum(part.cost + COORDINATE_COST * part.auxiliary for part in self._parts) > DEAR_GRADIENT
         if self._is_dear:
             self._settings = replace(self._settings, draws=DEAR_DRAWS, tune=DEAR_TUNE)
         self._is_graph = any(part.is_pymc_graph and part.auxiliary for part in self._parts)
         self._prepare(parameterization)
 
-    def _prepare(self, parameterization: Parameterization) -> None:
+    def _tune(self, parts_near: Callable[[Floats], list[Part]], parameterization: Parameterization) -> None:
+        """Make the parts again at the mode. Where they sample, that moves the mode, so this is repeated."""
+        for _ in range(MAX_TUNINGS):
+            search = ModeSearch(self._spec, self._parts, parameterization, self._n, self._rng)
+            mode, before = search.optimize(self._start).whitening, np.array(self._start)
+            self._start = search.density.values.run(mode.centre).tolist()
+            self._parts = parts_near(np.array(self._start))
+            if not search.density.auxiliary:
+                return
+            move = np.linalg.solve(mode.scaling.T, mode.centre - coordinates_of(self._spec, parameterization, before))
+            if np.mean(move**2) < SETTLED:
+                break
+        self._parts = skewed_parts(Target(Density(self._spec, self._parts, parameterization), [mode]), self._rng)
+
+    def _at_modes(self, parameterization: Parameterization) -> tuple[Adaptation, Difficulty, bool]:
         search = ModeSearch(self._spec, self._parts, parameterization, self._n, self._rng)
-        self.adaptation, difficulty = adaptation_at_modes(search, self._start, self._has_ridge)
-        self._has_all_modes = search.is_complete
-        difficulty = "rough" if self._is_graph and difficulty not in FIRST_ACCEPTS else difficulty
-        checked = without_weak_factors(self._spec.table, parameterization, self.adaptation.target.whitenings[0])
+        adaptation, difficulty = adaptation_at_modes(search, self._start, self._has_ridge)
+        checked = without_weak_factors(self._spec.table, parameterization, adaptation.target.whitenings[0])
         if checked.scale_rows != parameterization.scale_rows:
-            self._prepare(checked)
-        elif difficulty in FIRST_ACCEPTS:
+            return self._at_modes(checked)
+        return adaptation, difficulty, search.is_complete
+
+    def _prepare(self, parameterization: Parameterization) -> None:
+        found = self._at_modes(parameterization)
+        if found[1] not in NEARLY_NORMAL and self._is_tuned and not (self._has_ridge or self._rounds):
+            other = self._at_modes(on_log_scales(self._spec, parameterization))
+            found = other if other[1] in NEARLY_NORMAL else found
+        self.adaptation, difficulty, self._has_all_modes = found
+        difficulty = "rough" if self._is_graph and difficulty not in FIRST_ACCEPTS else difficulty
+        if difficulty in FIRST_ACCEPTS:
             self._adapt(difficulty)
         elif self._rounds == 0:
-            self._settings = replace(
-                self._settings, trajectory=_trajectory_for(self.adaptation.target, difficulty, self._is_dear)
-            )
+            trajectory = _trajectory_for(target := self.adaptation.target, difficulty, self._is_dear, self._rng)
+            accept = ACCEPT_OF_FEW_STEPS if target.density.auxiliary and not trajectory.ends_at_a_turn else USUAL_ACCEPT
+            self._settings = replace(self._settings, trajectory=trajectory, target_accept=accept)
 
     def _adapt(self, difficulty: Difficulty) -> None:
         """Estimate the whitening from warm-up draws and, on a ridge, its coordinates."""
@@ -214,7 +249,9 @@ class Sampler:
             return True
         self._settings = replace(last, draws=draws, tune=400)
         if last.trajectory.rotates:
-            self._settings = replace(self._settings, trajectory=Trajectory() if diverged or stuck else UNTIL_A_TURN)
+            trajectory = Trajectory() if diverged or stuck else UNTIL_A_TURN
+            accept = max(last.target_accept, USUAL_ACCEPT)
+            self._settings = replace(self._settings, trajectory=trajectory, target_accept=accept)
         if diverged or shortfall > 2:
             accept = next((accept for accept in LATER_ACCEPTS if accept > last.target_accept), last.target_accept)
             self._settings = replace(self._settings, target_accept=accept)

@@ -195,6 +195,14 @@ def without_weak_factors(table: Table, parameterization: Parameterization, mode:
     )
 
 
+def on_log_scales(spec: Specification, parameterization: Parameterization) -> Parameterization:
+    """Return the coordinates in which changing a factor's scale is a straight line, for SDs that are clear of zero."""
+    table = spec.table
+    marked = (latent for latent in table.latents if any(row in table.constants for row, _ in table.paths_from[latent]))
+    rows = {latent: row for latent in marked if (row := table.variance_rows[latent]) in spec.priors}
+    return replace(parameterization, signed=frozenset(), scale_rows=rows)
+
+
 def _item_loadings(table: Table) -> frozenset[int]:
     """Return what sets how strongly each ordinal item loads: its loading or, for a marker, the factor's SD."""
     return frozenset(

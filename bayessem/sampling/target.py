@@ -35,6 +35,7 @@ class Compiled:
             self.auxiliary += part.auxiliary
         program = tape.program(outputs)
         self.arrays = [program.constants, program.code, program.outputs, np.array(directory, dtype=np.int64)]
+        self.arrays.append(np.concatenate([[], *(np.broadcast_to(part.skews, part.auxiliary) for part in parts)]))
         # Roughly the operations in one gradient.
         self.cost = (
             1000

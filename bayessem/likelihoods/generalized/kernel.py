@@ -142,9 +142,8 @@ def _batches(
         for node in range(nodes):
             point, own = _views(shape, points[node], lines, observed)
             share = counts * _exp(_get(point.log_weight, 0) - log_likelihood) if nodes > 1 else counts
-            _undraw(
-                shape, work, point, own, moments, share, rule[first + node * node_step :], by_u[first:], task == SAMPLE
-            )
+            steps = rule[first + node * node_step :]
+            _undraw(shape, work, point, own, moments, share, steps, by_u[first:], task == SAMPLE)
         _unapproximate(shape, work, moments, design, sites, places)
         if task == EACH_GRADIENT:
             written = _write(gradient, written, by_moments, len(by_moments))
@@ -187,6 +186,17 @@ def _log_sum(points: Floats) -> Lanes:
 
 
 @inlined
+def _entry(table: Ints, at: int) -> int:
+    """An unsigned index needs no test for counting from the end."""
+    return int(_wide(table[np.uint64(at)]))
+
+
+@inlined
+def _loadings(shape: _Shape, predictor: int) -> range:
+    return range(_entry(shape.ends, predictor), _entry(shape.ends, predictor + 1))
+
+
+@inlined
 def _get(lines: Floats, line: int) -> Lanes:
     return load8(lines, CASES * line)
 
@@ -207,7 +217,7 @@ def _cell(i: int, j: int) -> int:
     return (i * (i + 1) >> 1) + j
 
 
-@leaf
+@inlined
 def _approximate(
     shape: _Shape,
     work: _Work,
@@ -226,8 +236,8 @@ def _approximate(
         _set(centre, k, zero)
     for j in range(shape.predictors):
         for lane in range(CASES):
-            store(first, CASES * j + lane, load1(moments, places[np.uint64(2 * CASES * j + lane)]))
-            store(second, CASES * j + lane, load1(moments, places[np.uint64(2 * CASES * j + CASES + lane)]))
+            store(first, CASES * j + lane, load1(moments, _entry(places, 2 * CASES * j + lane)))
+            store(second, CASES * j + lane, load1(moments, _entry(places, 2 * CASES * j + CASES + lane)))
     for j in range(shape.predictors):
         mean = zero + load1(moments, shape.weights_at + j * shape.columns)
         for column in range(1, shape.columns):
@@ -237,12 +247,13 @@ def _approximate(
         linear += _get(sites, 4 * j + 2) * _get(first, j) + _get(sites, 4 * j + 3) * _get(second, j)
         _set(work.means, j, mean)
         _set(work.linear, j, linear)
-        for a in range(shape.ends[j], shape.ends[j + 1]):
-            loading = load1(moments, shape.loadings_at + a)
-            _add(centre, shape.loaded[a], loading * linear)
-            for b in range(shape.ends[j], a + 1):
+        for a in _loadings(shape, j):
+            k, loading = _entry(shape.loaded, a), load1(moments, shape.loadings_at + a)
+            _add(centre, k, loading * linear)
+            _add(factor, _cell(k, k), loading * loading * precision)
+            for b in range(_entry(shape.ends, j), a):
                 product = loading * load1(moments, shape.loadings_at + b)
-                _add(factor, _cell(shape.loaded[a], shape.loaded[b]), product * precision)
+                _add(factor, _cell(k, _entry(shape.loaded, b)), product * precision)
     for i in range(shape.dimensions):
         for j in range(i + 1):
             rest = _get(factor, _cell(i, j))
@@ -265,15 +276,15 @@ def _bounds(work: _Work, own: Predictors, j: int) -> tuple[Lanes, Lanes]:
     )
 
 
-@leaf
+@inlined
 def _draw(shape: _Shape, work: _Work, point: _Point, own: Predictors, moments: Floats, u: Floats) -> Lanes:
     """Turn u into the latent values. Return the log of their prior density over that which u gives them."""
     zero = 0.0 * _get(work.means, 0)
     total, volume = zero + load1(moments, 0), zero + 1.0
     for i in range(shape.dimensions - 1, -1, -1):
         centre, sd, step = _get(work.centre, i), _get(work.factor, _cell(i, i)), zero
-        if shape.sources[i] >= 0:
-            step = _get(u, shape.sources[i])
+        if _entry(shape.sources, i) >= 0:
+            step = _get(u, _entry(shape.sources, i))
         for k in range(i + 1, shape.dimensions):
             centre -= _get(work.factor, _cell(k, i)) * _get(point.latent, k)
         if i < shape.unbounded:
@@ -315,26 +326,28 @@ def _truncated(kept: Floats, low: Lanes, high: Lanes, u: Lanes) -> tuple[Lanes, 
     return step, mass
 
 
-@leaf
+@inlined
 def _observe(shape: _Shape, work: _Work, point: _Point, own: Predictors, moments: Floats) -> Lanes:
     """Return the outcomes' log-density given the latent values. Four probabilities share each logarithm."""
     zero = 0.0 * _get(work.means, 0)
     for j in range(shape.predictors):
         shift = zero
-        for a in range(shape.ends[j], shape.ends[j + 1]):
-            shift += load1(moments, shape.loadings_at + a) * _get(point.latent, shape.loaded[a])
+        for a in _loadings(shape, j):
+            shift += load1(moments, shape.loadings_at + a) * _get(point.latent, _entry(shape.loaded, a))
         _set(point.shifts, j, shift)
         _set(own.value, j, _get(work.means, j) + shift)
     total, product = zero, zero + 1.0
     for at in range(0, len(shape.outcomes), 3):
-        probability, term = log_density(shape.outcomes[at], own, CASES * shape.outcomes[at + 1], shape.outcomes[at + 2])
+        probability, term = log_density(
+            _entry(shape.outcomes, at), own, CASES * _entry(shape.outcomes, at + 1), _entry(shape.outcomes, at + 2)
+        )
         total, product = total + term, product * probability
         if at % 12 == 9:
             total, product = total + log(product), zero + 1.0
     return total + log(product)
 
 
-@leaf
+@inlined
 def _undraw(
     shape: _Shape,
     work: _Work,
@@ -362,11 +375,11 @@ def _undraw(
         _add(work.by_means, j, by_value)
         _add(work.by_first, j, _part(share, _get(own.by_first, j)))
         _add(work.by_second, j, _part(share, _get(own.by_second, j)))
-        for a in range(shape.ends[j], shape.ends[j + 1]):
-            _add(by_latent, shape.loaded[a], load1(moments, shape.loadings_at + a) * by_value)
-            _add(work.by_moments, shape.loadings_at + a, by_value * _get(latent, shape.loaded[a]))
+        for a in _loadings(shape, j):
+            _add(by_latent, _entry(shape.loaded, a), load1(moments, shape.loadings_at + a) * by_value)
+            _add(work.by_moments, shape.loadings_at + a, by_value * _get(latent, _entry(shape.loaded, a)))
     for i in range(shape.dimensions):
-        sd, source = _get(work.factor, _cell(i, i)), shape.sources[i]
+        sd, source = _get(work.factor, _cell(i, i)), _entry(shape.sources, i)
         by_centre = by_step = _get(by_latent, i) * sd
         by_diagonal = zero - by_centre * _get(latent, i) - share * sd
         if i >= shape.unbounded:
@@ -396,7 +409,7 @@ def _part(share: Lanes, derivative: Lanes) -> Lanes:
     return if_less(0.0, share, share * derivative, 0.0)
 
 
-@leaf
+@inlined
 def _unapproximate(shape: _Shape, work: _Work, moments: Floats, design: Floats, sites: Floats, places: Ints) -> None:
     """Carry the derivatives back through C and the centre, to the moments."""
     zero, factor, by_factor, by_centre = 0.0 * _get(design, 0), work.factor, work.by_factor, work.by_centre
@@ -418,15 +431,16 @@ def _unapproximate(shape: _Shape, work: _Work, moments: Floats, design: Floats, 
             _add(work.by_moments, 1 + _cell(i, j), by_cell)
     for j in range(shape.predictors):
         precision, by_linear = _get(sites, 4 * j), zero
-        for a in range(shape.ends[j], shape.ends[j + 1]):
-            k, loading = shape.loaded[a], load1(moments, shape.loadings_at + a)
+        for a in _loadings(shape, j):
+            k, loading = _entry(shape.loaded, a), load1(moments, shape.loadings_at + a)
             by_linear += loading * _get(by_centre, k)
             by_loading = _get(by_centre, k) * _get(work.linear, j)
-            _add(work.by_moments, shape.loadings_at + a, by_loading)
-            for b in range(shape.ends[j], a + 1):
-                by_product = precision * _get(by_factor, _cell(k, shape.loaded[b]))
-                _add(work.by_moments, shape.loadings_at + a, by_product * load1(moments, shape.loadings_at + b))
+            by_loading += 2.0 * loading * precision * _get(by_factor, _cell(k, k))
+            for b in range(_entry(shape.ends, j), a):
+                by_product = precision * _get(by_factor, _cell(k, _entry(shape.loaded, b)))
+                by_loading += by_product * load1(moments, shape.loadings_at + b)
                 _add(work.by_moments, shape.loadings_at + b, by_product * loading)
+            _add(work.by_moments, shape.loadings_at + a, by_loading)
         by_mean = _get(work.by_means, j) - by_linear * precision
         _add(work.by_moments, shape.weights_at + j * shape.columns, by_mean)
         for column in range(1, shape.columns):
@@ -435,7 +449,7 @@ def _unapproximate(shape: _Shape, work: _Work, moments: Floats, design: Floats, 
         _add(work.by_second, j, by_linear * _get(sites, 4 * j + 3))
     for j in range(shape.predictors):
         for lane in range(CASES):
-            first = CASES * places[np.uint64(2 * CASES * j + lane)] + lane
+            first = CASES * _entry(places, 2 * CASES * j + lane) + lane
             store(work.by_moments, first, load1(work.by_moments, first) + load1(work.by_first, CASES * j + lane))
-            second = CASES * places[np.uint64(2 * CASES * j + CASES + lane)] + lane
+            second = CASES * _entry(places, 2 * CASES * j + CASES + lane) + lane
             store(work.by_moments, second, load1(work.by_moments, second) + load1(work.by_second, CASES * j + lane))
