@@ -214,7 +214,7 @@ class ModeSearch:
         ranked = sorted([*found, self.optimizer.refine(mode)], key=lambda mode: -mode.log_mass)
         found.clear()
         for candidate in ranked:
-            has_mass = candidate.log_mass > ranked[0].log_mass - NEGLIGIBLE
+            has_mass = candidate is ranked[0] or candidate.log_mass > ranked[0].log_mass - NEGLIGIBLE
             if has_mass and not any(self._same(candidate, other) for other in found):
                 found.append(candidate)
         self.is_complete &= len(found) <= MAX_MODES

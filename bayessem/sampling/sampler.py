@@ -229,12 +229,9 @@ class Sampler:
         `shortfall` is the factor by which there are too few effective draws.
         """
         last = self._settings
-        if (
-            self._is_dear
-            and shortfall < 3
-            and self._rounds < MAX_ROUNDS
-            and not (diverged or stuck or self._fixed_draws)
-        ):
+        is_dear = self._is_dear or bool(self.adaptation.target.density.auxiliary and not self._is_graph)
+        is_near = shortfall < (6 if self._rounds == 1 else 3)
+        if is_dear and is_near and self._rounds < MAX_ROUNDS and not (diverged or stuck or self._fixed_draws):
             more = math.ceil(self._last.values.shape[2] * max(1.3 * shortfall - 1, 0.3))
             self._earlier, self._settings = self._last, replace(last, draws=more)
             return True
