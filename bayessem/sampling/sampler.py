@@ -17,7 +17,8 @@ from bayessem.sampling.adaptation import Adaptation, Difficulty, adaptation_at_m
 from bayessem.sampling.auxiliary import departure, skewed_parts
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.nuts import Settings, Trace, Trajectory, run_nuts
-from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
+from bayessem.sampling.optimizer import MapOptimizer
+from bayessem.sampling.parameterization import Parameterization, signable_rows
 from bayessem.sampling.starts import (
     initial_estimates,
     on_log_scales,
@@ -34,7 +35,7 @@ DEAR_GRADIENT, DEAR_DRAWS, DEAR_TUNE = 400_000, 400, 50  # so many operations sh
 COORDINATE_COST = 20  # the operations that NUTS itself spends on each
 TRIAL_DRAWS = 100  # a run with fewer is a trial, whose diagnostics mean little
 MAX_ROUNDS, MAX_TUNINGS = 5, 4
-SETTLED = 4.0  # the mean square of a mode's move, in posterior SDs, below which it is not worth tuning again
+SETTLED = 1.0  # the mean square of a mode's move, in posterior SDs, below which it is not worth tuning again
 ROUND_OF_NEW_PARAMETERIZATION = 3
 # Operations in all, or a few minutes. A clock would make the draws depend on the machine.
 MAX_WORK = 3e11
@@ -130,17 +131,21 @@ class Sampler:
 
     def _tune(self, parts_near: Callable[[Floats], list[Part]], parameterization: Parameterization) -> None:
         """Make the parts again at the mode. Where they sample, that moves the mode, so this is repeated."""
+        search = ModeSearch(self._spec, self._parts, parameterization, self._n, self._rng)
+        mode = search.optimize(self._start).whitening
         for _ in range(MAX_TUNINGS):
-            search = ModeSearch(self._spec, self._parts, parameterization, self._n, self._rng)
-            mode, before = search.optimize(self._start).whitening, np.array(self._start)
             self._start = search.density.values.run(mode.centre).tolist()
             self._parts = parts_near(np.array(self._start))
             if not search.density.auxiliary:
                 return
-            move = np.linalg.solve(mode.scaling.T, mode.centre - coordinates_of(self._spec, parameterization, before))
-            if np.mean(move**2) < SETTLED:
+            density = Density(self._spec, self._parts, parameterization)
+            last, mode = (
+                mode,
+                MapOptimizer(density, search.auxiliary, self._n).maximize(mode.centre, mode.scaling).whitening,
+            )
+            if np.mean(np.linalg.solve(mode.scaling.T, mode.centre - last.centre) ** 2) < SETTLED:
                 break
-        self._parts = skewed_parts(Target(Density(self._spec, self._parts, parameterization), [mode]), self._rng)
+        self._parts = skewed_parts(Target(density, [mode]), self._rng)
 
     def _at_modes(self, parameterization: Parameterization) -> tuple[Adaptation, Difficulty, bool]:
         search = ModeSearch(self._spec, self._parts, parameterization, self._n, self._rng)
