@@ -53,7 +53,7 @@ def _pointer(context: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _call(context: Any, addresses: Any) -> Any:
+def call_kernel(context: Any, addresses: Any) -> Any:
     """Call the kernel at the first address, with the others as its arguments."""
 
     def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -100,7 +100,7 @@ def _model_density(position: Any, gradient: Any, header: Any) -> float:
     for part in range(len(directory)):
         at, u = 8 * directory[part, 1], 8 * directory[part, 4]
         sizes, data = directory[part, 2], directory[part, 3]
-        total += _call((directory[part, 0], first + at, by_first + at, sizes, data, rest + u, by_rest + u))
+        total += call_kernel((directory[part, 0], first + at, by_first + at, sizes, data, rest + u, by_rest + u))
     # numba frees an array after its last mention, and the kernels above hold only the address of `moments`.
     by_position = backward(position[:size], registers, code, outputs, by_moments[: len(moments)])
     for j in range(size):

@@ -3,6 +3,7 @@
 from bayessem.data.sample import Sample
 from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.generalized import GeneralizedLikelihood
+from bayessem.likelihoods.generalized_levels import GeneralizedLevelsLikelihood
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.moderated import ModeratedLikelihood
 from bayessem.likelihoods.moments import MomentsLikelihood
@@ -20,6 +21,7 @@ LIKELIHOODS: list[type[Likelihood]] = [
     MultilevelLikelihood,
     LatentSlopeLikelihood,
     GeneralizedLikelihood,
+    GeneralizedLevelsLikelihood,
 ]
 
 

@@ -44,11 +44,17 @@ class Layout:
 
     table: Table
     position: int
+    depth: int | None = None  # the number of levels, if not all
 
     @cached_property
     def numbers(self) -> list[int]:
         """The numbers of its blocks: one, or one for each level."""
-        return [number for number in range(len(self.table.blocks)) if self.table.group_of(number) == self.position]
+        return [number for number in range(len(self.table.blocks)) if self.table.group_of(number) == self.position][: self.depth]
+
+    @property
+    def within(self) -> "Layout":
+        """Level 1 alone."""
+        return Layout(self.table, self.position, 1)
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -73,7 +79,7 @@ class Layout:
     @property
     def node_suffix(self) -> str:
         """The suffix of this group's nodes in the PyMC model."""
-        return f"_{self.position + 1}" if len(self.numbers) < len(self.table.blocks) else ""
+        return f"_{self.position + 1}" if self.table.depth < len(self.table.blocks) else ""
 
     def design(self, cases: Cases) -> Floats:
         return with_constant(cases.take(self.covariates))

@@ -58,18 +58,18 @@ class GeneralizedLikelihood(Likelihood):
     def add_nodes(self, parameters: ParameterNodes, layout: Layout, cases: Cases, latent_scores: bool) -> None:
         from bayessem.likelihoods.generalized.nodes import add_outcomes
 
-        add_outcomes(parameters, _structure(layout), cases)
+        add_outcomes(parameters, structure_of(layout), cases)
 
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
         from bayessem.likelihoods.generalized.integration import casewise
 
-        return casewise(_structure(layout), cases, values)
+        return casewise(structure_of(layout), cases, values)
 
     def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
         """Each pass uses the same random numbers, and settles one more mediator that acts by its observed value."""
         from bayessem.likelihoods.generalized.structure import family_of
 
-        table, structure, normal, seed = self.table, _structure(layout), values.copy(), int(rng.integers(2**63))
+        table, structure, normal, seed = self.table, structure_of(layout), values.copy(), int(rng.integers(2**63))
         for outcome in structure.outcomes:
             node = structure.node(outcome.predictors[0])
             normal[table.variance_rows[node]] *= family_of(outcome).bounds is not None
@@ -110,14 +110,14 @@ class GeneralizedLikelihood(Likelihood):
     ) -> Iterator[Conditional]:
         from bayessem.likelihoods.generalized.integration import factor_draws, with_exact_moments
 
-        for rows, picked, moments, cov in factor_draws(_structure(layout), cases, values, rng, common=True):
+        for rows, picked, moments, cov in factor_draws(structure_of(layout), cases, values, rng, common=True):
             variances = np.diagonal(cov, axis1=1, axis2=2)[:, None]
             yield Conditional(layout.blocks[0], rows, with_exact_moments(picked, *moments), variances)
 
     def joint_draws(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Floats:
         from bayessem.likelihoods.generalized.integration import factor_draws, with_residuals
 
-        drawn = factor_draws(_structure(layout), cases, values, rng, common=False)
+        drawn = factor_draws(structure_of(layout), cases, values, rng, common=False)
         return np.concatenate([with_residuals(picked, cov, rng) for _, picked, _, cov in drawn], axis=1)
 
     @cached_property
@@ -134,7 +134,7 @@ class GeneralizedLikelihood(Likelihood):
 
     @cached_property
     def _structures(self) -> list["Structure"]:
-        return list(map(_structure, self.layouts))
+        return list(map(structure_of, self.layouts))
 
     @property
     def has_marginal_kernel(self) -> bool:
@@ -145,11 +145,7 @@ class GeneralizedLikelihood(Likelihood):
         from bayessem.likelihoods.generalized.grid_layout import grid_part
 
         groups, parts = list(zip(self._routes, self._structures, self.data.cases, strict=True)), []
-        if (count := sum(len(own.active(cases)) * cases.n for route, own, cases in groups if not route)) > MAX_SAMPLED:
-            raise BayesSEMError(
-                f"This model samples {count:,} latent values, and the limit is {MAX_SAMPLED:,}. Fit fewer rows, or "
-                "only items, on at most two factors with no covariates or cross-loadings."
-            )
+        refuse_too_many_sampled(sum(len(own.active(cases)) * cases.n for route, own, cases in groups if not route))
         for number, (route, structure, cases) in enumerate(groups):
             if isinstance(route, Rule):
                 distinct, kinds = cases.distinct()
@@ -168,7 +164,7 @@ class GeneralizedLikelihood(Likelihood):
         """The outer product of the cases' gradients. Too few cases would understate it, so more are simulated then."""
         from bayessem.likelihoods.generalized.integration import outer_products
 
-        structure, cases, rng = _structure(layout), self.data.cases[layout.position], np.random.default_rng(0)
+        structure, cases, rng = structure_of(layout), self.data.cases[layout.position], np.random.default_rng(0)
         steps = 1e-6 * np.maximum(np.abs(values[rows]).mean(axis=1), 1e-6)
         fewest, most = CASES_FOR_INFORMATION[0] * len(rows), CASES_FOR_INFORMATION[1]
         if cases.n >= fewest:
@@ -179,10 +175,7 @@ class GeneralizedLikelihood(Likelihood):
         many = replace(many, weights=np.tile(cases.counts, copies))
         made, found = self.simulate(layout, many, values, rng), []
         for draw in range(values.shape[1]):
-            columns = [
-                made[name][draw] if name in made else own for name, own in zip(many.columns, many.values.T, strict=True)
-            ]
-            own = replace(many, values=np.where(np.isnan(many.values), np.nan, np.column_stack(columns)))
+            own = with_simulated(many, made, draw)
             found.append(outer_products(structure, own, rows, values[:, [draw]], steps)[0] / copies)
         return np.array(found)
 
@@ -192,6 +185,20 @@ class GeneralizedLikelihood(Likelihood):
         cases, is_ordinal = sample.cases[layout.position], self.table.outcomes.keys() == self.table.categories.keys()
         kind = MarginalDiscrepancy if is_ordinal and not self.table.observed_values else ReplicatedDiscrepancy
         return kind(layout, cases.n, values, cases, self.replicates)
+
+
+def refuse_too_many_sampled(count: int) -> None:
+    if count > MAX_SAMPLED:
+        raise BayesSEMError(
+            f"This model samples {count:,} latent values, and the limit is {MAX_SAMPLED:,}. Fit fewer rows, or "
+            "only items, at one level, on at most two factors with no covariates or cross-loadings."
+        )
+
+
+def with_simulated(cases: Cases, made: dict[str, Floats], draw: int) -> Cases:
+    """Return the cases with one draw of simulated columns, and the same missing values."""
+    columns = [made[name][draw] if name in made else own for name, own in zip(cases.columns, cases.values.T, strict=True)]
+    return replace(cases, values=np.where(np.isnan(cases.values), np.nan, np.column_stack(columns)))
 
 
 def _with_empty_categories(cases: Cases, table: Table) -> Cases:
@@ -209,7 +216,7 @@ def _with_empty_categories(cases: Cases, table: Table) -> Cases:
     return Cases(cases.columns, np.vstack(rows), pd.RangeIndex(len(weights)), weights=weights)
 
 
-def _structure(layout: Layout) -> "Structure":
+def structure_of(layout: Layout) -> "Structure":
     from bayessem.likelihoods.generalized.structure import Structure
 
-    return Structure(layout)
+    return Structure(layout.within)

@@ -56,6 +56,7 @@ class Batches:
         self.structure, self.n, self.active = structure, cases.n, structure.active(cases)
         layout, filler = structure.layout, [(0, -cases.n % CASES), (0, 0)]
         self._design = np.pad(layout.design(cases), filler)
+        self.length = len(self._design)  # the number of cases with those that fill up
         self._counts = np.pad(np.broadcast_to(counts, cases.n), filler[0], constant_values=1)
         blank, self._codings, outcomes = np.zeros(len(layout.table.parameters)), list[Coding](), []
         for outcome in (*structure.free, *structure.bounded):
@@ -66,12 +67,12 @@ class Batches:
                 self._codings += family.coded(columns, given)
             elif family.bounds:
                 self._codings.append(family.bounds(columns, given))
-        self._names = [name for outcome in (*structure.free, *structure.bounded) for name in outcome.predictors]
-        loaded = [structure.loaded.get(name, []) for name in self._names]
+        self.names = [name for outcome in (*structure.free, *structure.bounded) for name in outcome.predictors]
+        loaded = [structure.loaded.get(name, []) for name in self.names]
         self._tables = [np.cumsum([0, *map(len, loaded)]), *loaded, *outcomes]
 
         fields = [(c.first, c.second, c.value, c.mark, c.precision, c.centre, *c.weights) for c in self._codings]
-        arrays = np.array([[np.broadcast_to(entry, len(self._design)) for entry in own] for own in fields], dtype=float)
+        arrays = np.array([[np.broadcast_to(entry, self.length) for entry in own] for own in fields], dtype=float)
         self._picks, self._observed, self._weights = arrays[:, :2].astype(int), arrays[:, 2:4], arrays[:, 6:]
         self._precisions, self._constants = arrays[:, 4], arrays[:, 4] * arrays[:, 5]
 
@@ -80,12 +81,11 @@ class Batches:
         structure, layout = self.structure, self.structure.layout
         own = implied[layout.numbers[0]]
         precision, constant = structure.prior(own)
-        weights, loadings, parameters = [], [], list[list[Any]]()
+        weights, loadings, parameters, scales = [], [], list[list[Any]](), iter(self.scales(values))
         for outcome in (*structure.free, *structure.bounded):
             means = own.mean_rows(outcome.predictors, layout.covariates)
             given = structure.given(outcome, values, [line[0] for line in means])
-            scale = family_of(outcome).scale(given.variance) if outcome in structure.free else 1.0
-            for name, line, factor in zip(outcome.predictors, means, [scale, *[1.0] * len(means)], strict=False):
+            for name, line, factor in zip(outcome.predictors, means, scales, strict=False):
                 found = structure.loadings(name, values, own, precision) if name in structure.loaded else {}
                 weights += [weight * factor for weight in line]
                 loadings += [found[k] * factor for k in structure.loaded.get(name, ())]
@@ -94,13 +94,27 @@ class Batches:
         self._starts = np.cumsum([len(head), *map(len, parameters)])
         return [*head, *(value for own in parameters for value in own), 0.0]
 
+    def scales(self, values: Sequence[Any]) -> list[Any]:
+        """Return what the kernel's predictors are, in multiples of the model's."""
+        structure = self.structure
+        found = {own.predictors[0]: family_of(own).scale(structure.given(own, values).variance) for own in structure.free}
+        return [found.get(name, 1.0) for name in self.names]
+
+    def with_offsets(self, moments: Floats, offsets: Floats | None) -> Floats:
+        """Append (predictor, case) offsets, as a model with levels has them."""
+        if offsets is None:
+            return moments
+        joined = np.zeros(len(moments) + len(offsets) * self.length)
+        joined[: len(moments)], joined[len(moments) :].reshape(len(offsets), -1)[:, : self.n] = moments, offsets
+        return joined
+
     def at(self, values: Floats) -> Floats:
         """Return the (draw, moment) array at (parameter, draw) values."""
         with np.errstate(all="ignore"):
             found = self.moments(list(values), implied_moments(self.structure.layout.table, list(values)))
         return as_array([found], values.shape[1:])[:, 0]
 
-    def tune(self, values: Floats) -> "Batches":
+    def tune(self, values: Floats, offsets: Floats | None = None) -> "Batches":
         """Fit the approximations at one set of values, by regressing each derivative on its predictor over several u.
 
         This is the fixed point of Gaussian variational inference.
@@ -108,13 +122,16 @@ class Batches:
         (moments,), size = self.at(values[:, None]), len(self.structure.dimensions)
         self._places = np.where(self._picks < 0, self._starts[-1], self._picks + self._starts[:-1, None, None])
         first, columns = 1 + size * (size + 1) // 2, self._design.shape[1]
-        means = moments[first : first + len(self._names) * columns].reshape(-1, columns) @ self._design.T
+        means = moments[first : first + len(self.names) * columns].reshape(-1, columns) @ self._design.T
+        if offsets is not None:
+            means[:, : self.n] += offsets
+        moments = self.with_offsets(moments, offsets)
         centres = (self._weights * moments[self._places]).sum(axis=1) - means
         self._pack()
         design = hadamard(2 ** size.bit_length())[:, None, 1 : size + 1]
-        free = slice(len(self._names) - len(self.structure.bounded))
+        free = slice(len(self.names) - len(self.structure.bounded))
         for _ in range(ROUNDS if size and self.structure.free else 0):
-            record = self.each_point(moments, Rule(range(size), design, np.zeros(design.shape[:2])), len(self._design))
+            record = self.each_point(moments, Rule(range(size), design, np.zeros(design.shape[:2])), self.length)
             shifts, derivatives = record.shifts[free], record.by_predictors[free]
             deviations = shifts - shifts.mean(axis=1, keepdims=True)
             with np.errstate(all="ignore"):
@@ -135,9 +152,9 @@ class Batches:
     def _sizes(self, task: int, active: Sequence[int], nodes: int, lines: int, is_shared: bool) -> NDArray[np.int32]:
         """Return a header, the kernel's tables, and the places of each observation's parameters among the moments."""
         structure, size = self.structure, len(self.structure.dimensions)
-        header = [self._design.shape[1], size, size - len(structure.bounded), len(self._names), len(structure.free)]
-        header += [self._starts[-1] + 1, len(self._design) // CASES, task, nodes]
-        header += [CASES * lines, 0 if is_shared else CASES * lines * nodes]
+        header = [self._design.shape[1], size, size - len(structure.bounded), len(self.names), len(structure.free)]
+        header += [self.moment_count, self.length // CASES, task, nodes]
+        header += [CASES * lines, 0 if is_shared else CASES * lines * nodes, self.length * structure.layout.table.has_levels]
         sources = [active.index(k) if k in active else -1 for k in range(size)]
         return np.concatenate([header, sources, *self._tables, _by_batch(np.vstack(self._places))]).astype(np.int32)
 
@@ -151,7 +168,7 @@ class Batches:
     def sampled(self) -> Part:
         sizes, count = (
             self._sizes(SAMPLE, self.active, 1, len(self.active), False),
-            len(self._design) * len(self.active),
+            self.length * len(self.active),
         )
         return Part(conditional, self.moments, sizes, self._data, count, self.cost, is_tuned=True)
 
@@ -168,35 +185,53 @@ class Batches:
         )
 
     @property
+    def moment_count(self) -> int:
+        return int(self._starts[-1]) + 1
+
+    @property
     def cost(self) -> int:
-        return OPERATIONS * len(self._design) * (len(self._names) + len(self.structure.dimensions))
+        return OPERATIONS * self.length * (len(self.names) + len(self.structure.dimensions))
 
     def _runner(self, task: int, rule: Rule, *shape: int) -> Callable[[Floats], Floats]:
         """Return a function from the moments to the kernel's (..., case) output, which has this shape for each case."""
-        (sizes, u), function = self._laid_out(task, rule), compiled_kernel(conditional).ctypes
+        sizes, u = self._laid_out(task, rule)
 
         def run(moments: Floats) -> Floats:
-            found = np.empty((len(self._design) // CASES, *shape, CASES))
-            arrays: list[NDArray[Any]] = [np.ascontiguousarray(moments), found, sizes, self._data, u, u]
-            function(*(array.ctypes.data_as(kind) for array, kind in zip(arrays, function.argtypes, strict=True)))
+            found = np.empty((self.length // CASES, *shape, CASES))
+            _call(moments, found, sizes, self._data, u, u)
             return np.moveaxis(found, 0, -2).reshape(*shape, -1)
 
         return run
 
+    def by_offsets(self, part: Part, moments: Floats) -> Floats:
+        """Return the (predictor, case) derivatives of an `integrated` part."""
+        gradient = np.zeros(len(moments))
+        _call(moments, gradient, part.sizes, part.data, gradient, gradient)
+        return np.nan_to_num(gradient[-len(self.names) * self.length :].reshape(len(self.names), -1)[:, : self.n])
+
+    def case_terms(self, rule: Rule) -> Callable[[Floats], Floats]:
+        """Return the function from one draw's moments to the cases' log-likelihoods."""
+        run = self._runner(EACH_CASE, rule)
+        return lambda moments: np.where((terms := run(moments)[: self.n]) > -1e299, terms, -np.inf)
+
     def each_case(self, moments: Floats, rule: Rule) -> Floats:
         """Return the (draw, case) log-likelihoods at (draw, moment) values."""
-        terms = np.array(list(map(self._runner(EACH_CASE, rule), moments)))[:, : self.n]
-        return np.where(terms > -1e299, terms, -np.inf)
+        return np.array(list(map(self.case_terms(rule), moments)))
 
     def each_gradient(self, moments: Floats, rule: Rule) -> Floats:
         """Return the (moment, case) gradients."""
         return np.nan_to_num(self._runner(EACH_GRADIENT, rule, 1 + len(moments))(moments)[1:, : self.n])
 
     def each_point(self, moments: Floats, rule: Rule, cases: int | None = None) -> Points:
-        ends = np.cumsum([1, len(self.structure.dimensions), len(self._names), len(self._names)])
+        ends = np.cumsum([1, len(self.structure.dimensions), len(self.names), len(self.names)])
         lines = self._runner(EACH_POINT, rule, len(rule.points), ends[-1])(moments).swapaxes(0, 1)
         log_weights, *rest = np.split(lines[..., : cases or self.n], ends[:-1])
         return Points(log_weights[0], *rest)
+
+
+def _call(*arrays: NDArray[Any]) -> None:
+    function, contiguous = compiled_kernel(conditional).ctypes, list(map(np.ascontiguousarray, arrays))
+    function(*(array.ctypes.data_as(kind) for array, kind in zip(contiguous, function.argtypes, strict=True)))
 
 
 def _by_batch(lines: Any) -> Any:

@@ -4,7 +4,7 @@ With one or two dimensions the points are those of a Gauss-Hermite rule, which m
 they are scrambled Sobol points, each case with its own, so that the cases' errors do not add up.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -40,10 +40,10 @@ def _gauss_hermite(active: Sequence[int], count: int) -> Rule:
     return Rule(active, axis[places[kept]][:, None], log_weights[kept, None])
 
 
-def _rule(active: Sequence[int], n: int, effort: Effort) -> Rule:
+def rule_of(active: Sequence[int], n: int, effort: Effort) -> Rule:
     if len(active) <= 2:
         return _gauss_hermite(active, effort[len(active) - 1])
-    return _widened(active, _sobol_normal(n, effort[2] // 2, len(active)).swapaxes(0, 1))
+    return widened(active, _sobol_normal(n, effort[2] // 2, len(active)).swapaxes(0, 1))
 
 
 def _sobol_normal(sets: int, each: int, dimensions: int, seed: int = 0) -> Floats:
@@ -52,7 +52,7 @@ def _sobol_normal(sets: int, each: int, dimensions: int, seed: int = 0) -> Float
     return np.asarray(ndtri(shares)).reshape(sets, each, dimensions)
 
 
-def _widened(active: Sequence[int], normal: Floats) -> Rule:
+def widened(active: Sequence[int], normal: Floats) -> Rule:
     """Return wider, antithetic points, with the weights that make them standard normal again."""
     both = np.concatenate([normal, -normal])
     log_weights = (np.log(WIDENING) - (WIDENING**2 - 1) / 2 * both**2).sum(axis=-1)
@@ -69,23 +69,23 @@ def affordable_rule(structure: Structure, cases: Cases) -> Rule | None:
     work = cases.distinct()[0].n * size if rules else 0
     affordable = [rule for rule in rules if work * len(rule.points) <= MOST_WORK or not active]
     if not affordable and cases.weights is not None:
-        return _rule(active, cases.distinct()[0].n, FOR_WEIGHTS)
+        return rule_of(active, cases.distinct()[0].n, FOR_WEIGHTS)
     return next(
         (rule for rule in affordable if work * len(rule.points) <= MOST_WORK / 8),
         affordable[-1] if affordable else None,
     )
 
 
-def _central(values: Floats) -> Floats:
+def central(values: Floats) -> Floats:
     deviations = (values - np.median(values, axis=1, keepdims=True)) / (values.std(axis=1, keepdims=True) + 1e-300)
     return values[:, np.square(deviations).sum(axis=0).argmin()]
 
 
 def _chunks(
-    structure: Structure, cases: Cases, near: Floats, numbers: int
+    structure: Structure, cases: Cases, near: Floats, numbers: int, offsets: Floats | None = None
 ) -> Iterator[tuple[NDArray[np.intp], Batches]]:
     for rows in in_chunks(np.arange(cases.n), numbers):
-        yield rows, Batches(structure, cases.subset(rows)).tune(near)
+        yield rows, Batches(structure, cases.subset(rows)).tune(near, None if offsets is None else offsets[:, rows])
 
 
 def casewise(structure: Structure, cases: Cases, values: Floats) -> Floats:
@@ -93,12 +93,12 @@ def casewise(structure: Structure, cases: Cases, values: Floats) -> Floats:
     if 1 < values.shape[1] <= FEW_DRAWS:
         return np.vstack([casewise(structure, cases, draw[:, None]) for draw in values.T])
     (distinct, kinds), active = cases.distinct(), structure.active(cases)
-    work = distinct.n * len(structure.layout.names) * len(_rule(active, 1, FOR_FEW_CASES).points)
+    work = distinct.n * len(structure.layout.names) * len(rule_of(active, 1, FOR_FEW_CASES).points)
     effort = ACCURATE if values.shape[1] == 1 else FOR_FEW_CASES if work <= MOST_WORK else FOR_MANY_CASES
     terms = np.empty((values.shape[1], distinct.n))
-    numbers = _rule(active, 1, effort).points.size + len(structure.layout.names)
-    for rows, batches in _chunks(structure, distinct, _central(values), numbers):
-        terms[:, rows] = batches.each_case(batches.at(values), _rule(batches.active, len(rows), effort))
+    numbers = rule_of(active, 1, effort).points.size + len(structure.layout.names)
+    for rows, batches in _chunks(structure, distinct, central(values), numbers):
+        terms[:, rows] = batches.each_case(batches.at(values), rule_of(batches.active, len(rows), effort))
     return terms[:, kinds]
 
 
@@ -107,8 +107,8 @@ def outer_products(structure: Structure, cases: Cases, rows: list[int], values: 
     total, (distinct, kinds) = np.zeros((values.shape[1], len(rows), len(rows))), cases.distinct()
     moves = np.zeros((len(values), len(rows)))
     moves[rows, range(len(rows))] = steps
-    for own, batches in _chunks(structure, distinct, _central(values), len(rows)):
-        rule, counts = _rule(batches.active, len(own), FOR_GRADIENTS), np.bincount(kinds, cases.weights)[own]
+    for own, batches in _chunks(structure, distinct, central(values), len(rows)):
+        rule, counts = rule_of(batches.active, len(own), FOR_GRADIENTS), np.bincount(kinds, cases.weights)[own]
         nearby = values[:, :, None] + np.hstack([np.zeros((len(values), 1)), moves])[:, None]
         all_moments = batches.at(nearby.reshape(len(values), -1)).reshape(*nearby.shape[1:], -1)
         for draw, moments in enumerate(all_moments):
@@ -118,13 +118,13 @@ def outer_products(structure: Structure, cases: Cases, rows: list[int], values: 
 
 
 def factor_draws(
-    structure: Structure, cases: Cases, values: Floats, rng: np.random.Generator, common: bool
+    structure: Structure, cases: Cases, values: Floats, rng: np.random.Generator, common: bool, offsets: Callable[[int | None], Floats] | None = None
 ) -> Iterator[tuple[NDArray[np.intp], Floats, Floats, Floats]]:
     """Yield some rows, and for each draw their factors' means given one resampled value of the latent values, the
     exact mean and variance of that over the resampling, and the covariance that the latent values leave.
 
     If `common`, all cases share their random numbers, so that none's result depends on the others, and the draws
-    are repeated with further values.
+    are repeated with further values. `offsets` gives the (predictor, case) ones of a draw, or for None their mean.
     """
     layout, size, draws = structure.layout, len(structure.dimensions), values.shape[1]
     implied = implied_moments(layout.table, list(values))[layout.numbers[0]]
@@ -134,13 +134,14 @@ def factor_draws(
     seed, kept = int(rng.integers(2**63)), KEPT_FOR_SCORES if common else 1
     shared = _sobol_normal(draws, RESAMPLED // 2, size, seed)[:, :, None]
     for rows, batches in _chunks(
-        structure, cases, _central(values), kept * draws * slopes.shape[2] // 4 + RESAMPLED * size + 1
+        structure, cases, central(values), kept * draws * slopes.shape[2] // 4 + RESAMPLED * size + 1, offsets(None) if offsets else None
     ):
         own, width = np.random.default_rng(seed) if common else rng, 1 if common else len(rows)
         found = np.empty((2 + kept, draws, len(rows), slopes.shape[2]))
         for draw, moments in enumerate(batches.at(values)):
             normal = shared[draw] if common else own.normal(size=(RESAMPLED // 2, width, size))
-            record = batches.each_point(moments, _widened(range(size), normal))
+            moments = batches.with_offsets(moments, offsets(draw)[:, rows] if offsets else None)
+            record = batches.each_point(moments, widened(range(size), normal))
             shares = softmax(record.log_weights, axis=0)
             factors = np.tensordot(slopes[draw], record.latent, (0, 0))
             levels = (np.arange(kept)[:, None, None] + own.random(width)) / kept

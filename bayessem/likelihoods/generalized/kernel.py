@@ -8,6 +8,8 @@ likelihood, so the same function serves importance sampling.
 
 An outcome whose latent response is itself among the latent values bounds that value. Such values come last, and are
 drawn first, from truncated normals (the GHK construction).
+
+The moments may be followed by an offset for each predictor and case, which the cluster's effects make.
 """
 
 import math
@@ -23,7 +25,7 @@ from bayessem.likelihoods.families.dispatch import log_density
 from bayessem.likelihoods.families.predictors import Predictors
 
 CASES = 8
-HEADER = 11  # the entries of `sizes` before its tables
+HEADER = 12  # the entries of `sizes` before its tables
 # What a call does. The first two give the log-density and its gradient. The others write to `gradient`, batch by batch:
 # each case's log-likelihood, that and its own gradient, or at each point the log weight, the latent values, the shifts
 # and the derivatives by the predictors.
@@ -42,6 +44,7 @@ class _Shape(NamedTuple):
     predictors: int  # those of the outcomes, and then one for each bounded dimension
     weights_at: int
     loadings_at: int
+    offsets_step: int  # from one predictor's offsets to the next one's, or 0 if there are none
     sources: Ints  # each dimension's line of u, or -1 where the weight does not depend on it
     ends: Ints  # where each predictor's loadings start, and the last one's end
     loaded: Ints  # each loading's dimension
@@ -102,9 +105,8 @@ def _batches(
     outcomes = loaded[ends[predictors] :][: 3 * sizes[4]]
     weights_at, batch_size = 1 + _cell(dimensions, 0), CASES * (columns + 6 * predictors)
     tables = sizes[HEADER:], ends, loaded, outcomes
-    shape = _Shape(
-        columns, dimensions, _wide(sizes[2]), predictors, weights_at, weights_at + predictors * columns, *tables
-    )
+    places_at = weights_at, weights_at + predictors * columns, _wide(sizes[11])
+    shape = _Shape(columns, dimensions, _wide(sizes[2]), predictors, *places_at, *tables)
     derivatives = lines[4], lines[5], lines[6], lines[7], lines[8], lines[9]
     work = _Work(by_moments, lines[0], lines[1], lines[2], lines[3], *derivatives)
     rule, total, written = data[batches * batch_size :] if task == INTEGRATE else u, 0.0, 0
@@ -115,7 +117,8 @@ def _batches(
         )
         sites = design[CASES * columns :]
         observed, first = sites[4 * CASES * predictors :], np.int64(batch) * batch_step
-        _approximate(shape, work, lines[10], lines[11], moments, design, sites, places)
+        offsets_at = sizes[5] + CASES * batch
+        _approximate(shape, work, lines[10], lines[11], moments, moments[offsets_at:], design, sites, places)
         for node in range(nodes):
             point, own = _views(shape, points[node], lines, observed)
             steps = rule[first + node * node_step :]
@@ -144,7 +147,7 @@ def _batches(
             share = counts * _exp(_get(point.log_weight, 0) - log_likelihood) if nodes > 1 else counts
             steps = rule[first + node * node_step :]
             _undraw(shape, work, point, own, moments, share, steps, by_u[first:], task == SAMPLE)
-        _unapproximate(shape, work, moments, design, sites, places)
+        _unapproximate(shape, work, moments, gradient[offsets_at:], design, sites, places)
         if task == EACH_GRADIENT:
             written = _write(gradient, written, by_moments, len(by_moments))
             clear(by_moments)
@@ -224,6 +227,7 @@ def _approximate(
     first: Floats,
     second: Floats,
     moments: Floats,
+    offsets: Floats,
     design: Floats,
     sites: Floats,
     places: Ints,
@@ -242,6 +246,8 @@ def _approximate(
         mean = zero + load1(moments, shape.weights_at + j * shape.columns)
         for column in range(1, shape.columns):
             mean += load1(moments, shape.weights_at + j * shape.columns + column) * _get(design, column)
+        if shape.offsets_step:
+            mean += load8(offsets, j * shape.offsets_step)
         precision = _get(sites, 4 * j)
         linear = _get(sites, 4 * j + 1) - precision * mean
         linear += _get(sites, 4 * j + 2) * _get(first, j) + _get(sites, 4 * j + 3) * _get(second, j)
@@ -410,7 +416,7 @@ def _part(share: Lanes, derivative: Lanes) -> Lanes:
 
 
 @inlined
-def _unapproximate(shape: _Shape, work: _Work, moments: Floats, design: Floats, sites: Floats, places: Ints) -> None:
+def _unapproximate(shape: _Shape, work: _Work, moments: Floats, by_offsets: Floats, design: Floats, sites: Floats, places: Ints) -> None:
     """Carry the derivatives back through C and the centre, to the moments."""
     zero, factor, by_factor, by_centre = 0.0 * _get(design, 0), work.factor, work.by_factor, work.by_centre
     for i in range(shape.dimensions - 1, -1, -1):
@@ -442,6 +448,8 @@ def _unapproximate(shape: _Shape, work: _Work, moments: Floats, design: Floats, 
                 _add(work.by_moments, shape.loadings_at + b, by_product * loading)
             _add(work.by_moments, shape.loadings_at + a, by_loading)
         by_mean = _get(work.by_means, j) - by_linear * precision
+        if shape.offsets_step:
+            store(by_offsets, j * shape.offsets_step, by_mean)
         _add(work.by_moments, shape.weights_at + j * shape.columns, by_mean)
         for column in range(1, shape.columns):
             _add(work.by_moments, shape.weights_at + j * shape.columns + column, by_mean * _get(design, column))

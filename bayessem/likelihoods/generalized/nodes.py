@@ -1,5 +1,6 @@
 """Outcomes of any family as nodes of the PyMC model. The factors are sampled, as `scores`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,8 @@ from bayessem.likelihoods.normal.nodes import add_chain
 from bayessem.spec.families import Outcome
 
 
-def add_outcomes(parameters: ParameterNodes, structure: Structure, cases: Cases) -> None:
+def add_outcomes(parameters: ParameterNodes, structure: Structure, cases: Cases, moved: Callable[[Gaussian], Gaussian] = lambda joint: joint) -> None:
+    """`moved` adds the clusters' effects to the means."""
     layout, table, suffix = structure.layout, structure.layout.table, structure.layout.node_suffix
     normal = [outcome.predictors[0] for outcome in structure.outcomes if outcome.family == "normal"]
     others = [outcome for outcome in structure.outcomes if outcome.family != "normal"]
@@ -25,7 +27,7 @@ def add_outcomes(parameters: ParameterNodes, structure: Structure, cases: Cases)
     joint = joint_of(
         parameters, layout.numbers[0], cases, [table.variance_rows[structure.node(name)] for name in linear]
     )
-    joint, _ = add_chain(joint, layout.blocks[0].latents, normal, [*responses, *linear], cases, "", suffix)
+    joint, _ = add_chain(moved(joint), layout.blocks[0].latents, normal, [*responses, *linear], cases, "", suffix)
     values = parameters.vector(range(len(table.parameters)))
     named, answers = {outcome: name for name, outcome in table.outcomes.items()}, []
     for outcome in [own for own in others if family_of(own).bounds and joint.linked(own.predictors, linear).any()]:

@@ -1,0 +1,243 @@
+"""The clusters' random intercepts and slopes, in coordinates that are nearly standard normal.
+
+Each cluster's likelihood is approximated by a normal one in its effects. Its precision is that of a class of similar
+clusters, and its centre moves with the means and thresholds of level 1. With the model of level 2, that gives the
+effects a mean and a Cholesky factor. The change of variables is exact however rough the approximation.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from bayessem.arrays import Floats
+from bayessem.data.sample import Cases, patterns_of, with_constant
+from bayessem.kernels.callback import compiled_kernel
+from bayessem.kernels.parts import Part, part_of
+from bayessem.kernels.program import Program, Tape, log_abs, signed_sqrt, sqrt
+from bayessem.likelihoods.generalized.batches import Batches, Rule
+from bayessem.likelihoods.generalized.integration import rule_of
+from bayessem.likelihoods.generalized.structure import Structure
+from bayessem.likelihoods.generalized_levels.kernel import clustered
+from bayessem.likelihoods.layout import Layout, independent_among
+from bayessem.spec.feasibility import generic_values
+from bayessem.spec.moments import Implied, as_array, implied_moments
+
+type Objects = NDArray[Any]  # of numbers, or of a tape's values
+
+NEWTON_STEPS, TUNED_AT = 8, (0, 3, 7)  # and the steps at which the cases' own approximations are fitted
+LONGEST_STEP = 1.0  # of a discrete outcome's predictor
+MOST_CLASSES, MOST_CELLS = 4, 200  # of precision, and the cells of all their matrices
+FOR_TUNING = (5, 3, 2)
+
+
+class ClusterEffects:
+    """`names` are the random intercepts, and then the slope of each random path.
+
+    A cluster's features are a constant, its covariates and its variables of level 2, its means of the covariates of
+    level 1, and the linear terms of its approximation.
+    """
+
+    def __init__(self, layout: Layout, cases: Cases) -> None:
+        table, (within, between) = layout.table, layout.blocks
+        self.layout, self.cases, self.codes, first = layout, cases, cases.codes, cases.first_rows
+        self.batches = Batches(Structure(layout.within), cases)
+        self.split = [name for name in between.observed if name in within.observed]
+        self.upper = [name for name in between.observed if name not in within.observed]
+        self.slopes = [path for _, path in table.slopes if path.block == layout.numbers[0]]
+        self.names = [*self.split, *(str(path.slope) for path in self.slopes)]
+        self.multipliers = np.hstack([np.ones((cases.n, len(self.split))), cases.take([p.source.name for p in self.slopes])])
+        self.sums = csr_array((np.ones(cases.n), (self.codes, np.arange(cases.n))))
+        self.design, self.observed = with_constant(cases.take(between.covariates)[first]), cases.take(self.upper)[first]
+        means = cases.cluster_means(cases.take(within.covariates))
+        self._fixed_features = np.hstack([self.design, np.nan_to_num(self.observed), means])
+        self._generic = implied_moments(table, generic := generic_values(table))
+        self._pairs = np.argwhere(self._weights(generic, self._generic).astype(float))
+        self._varying = independent_among(as_array(self._generic[layout.numbers[1]].cov_rows(self.names)))
+        self._classify(np.zeros((len(first), len(self.names), len(self.names))), np.zeros((len(first), len(self.names))))
+
+    @property
+    def size(self) -> int:
+        """The number of each cluster's auxiliary coordinates."""
+        return len(self._varying)
+
+    def _weights(self, values: Sequence[Any], implied: Sequence[Implied]) -> Objects:
+        """Return the (predictor, effect) weights, in the kernel's units."""
+        names = self.batches.names
+        totals = implied[self.layout.numbers[0]].total_rows(names, [path.target.name for path in self.slopes])
+        lines = [[*(int(name == own) for own in self.split), *line] for name, line in zip(names, totals, strict=True)]
+        return np.array(lines, dtype=object) * np.array(self.batches.scales(values), dtype=object)[:, None]
+
+    def _shifts(self, values: Sequence[Any], implied: Sequence[Implied]) -> Objects:
+        """Return (effect, feature) weights for what level 1 adds to a random intercept, less a typical threshold."""
+        within, number = self.layout.blocks[0], self.layout.numbers[0]
+        shifts = np.zeros((len(self.names), self._fixed_features.shape[1]), dtype=object)
+        for line, name, (constant, *slopes) in zip(
+            shifts, self.split, implied[number].mean_rows(self.split, within.covariates), strict=False
+        ):
+            thresholds = (values[row] * share for row, share in self._threshold_shares.get(name, ()))
+            line[0], line[len(line) - len(slopes) :] = constant - sum(thresholds), slopes
+        return shifts
+
+    @cached_property
+    def _threshold_shares(self) -> dict[str, list[tuple[int, float]]]:
+        """A threshold counts as much as the answers beside it."""
+        found = {}
+        for node, rows in self.layout.table.threshold_rows.items():
+            if node.block == self.layout.numbers[0]:
+                beside = 1 + (np.abs(self.cases.take([node.name]) - np.arange(len(rows)) - 0.5) < 1).sum(axis=0)
+                found[node.name] = list(zip(rows, (beside / beside.sum()).tolist(), strict=True))
+        return found
+
+    def _prior(self, implied: Sequence[Implied], seen: Sequence[bool]) -> tuple[Objects, Objects, Objects, Any]:
+        """Given the variables of level 2 that are `seen`: the effects' means and these variables' standardized residuals
+        as weights on the features, a root of the effects' covariance, and the log of the normalizing constant.
+        """
+        number, count = self.layout.numbers[1], len(self.upper)
+        names, columns = [*self.upper, *self.names], self.design.shape[1]
+        cov = whole = np.array(implied[number].cov_rows(names), dtype=object)
+        means = np.zeros((len(names), self._fixed_features.shape[1]), dtype=object)
+        means[:, :columns] = implied[number].mean_rows(names, self.layout.blocks[1].covariates)
+        order = [*np.flatnonzero(seen), *(count + k for k in self._varying)]
+        pattern = as_array(self._generic[number].cov_rows([names[k] for k in order]))
+        residuals, root = np.zeros_like(means[:count]), np.zeros((len(self.names), self.size), dtype=object)
+        constant: Any = 0.0
+        for k in (order[place] for place in independent_among(pattern)):
+            # With the sign of the SD that is sampled, the density is smooth where that passes through zero.
+            sd = signed_sqrt(whole[k, k]) * abs(cov[k, k] / whole[k, k]) ** 0.5
+            line = cov[k] * _boxed(1 / sd)
+            cov = cov - np.outer(line, line)
+            if k < count:
+                residuals[k] = (np.eye(means.shape[1])[columns + k] - means[k]) * _boxed(1 / sd)
+                means, constant = means + np.outer(line, residuals[k]), constant - log_abs(sd * math.sqrt(2 * math.pi))
+            else:
+                root[:, self._varying.index(k - count)] = line[count:]
+        return means[count:], residuals, root, constant
+
+    def moments(self, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
+        """Return the cases' moments, the effects' weights, and each class's constant and matrix."""
+        found = [*self.batches.moments(values, implied), *self._weights(values, implied)[*self._pairs.T]]
+        shifts, effects = self._shifts(values, implied), len(self.names)
+        for seen, precision in self._classes:
+            means, residuals, root, constant = self._prior(implied, seen)
+            inverse = _inverse_root(np.eye(self.size) + root.T @ precision @ root)
+            narrowed = root @ inverse.T
+            centre = np.hstack([-(narrowed.T @ precision) @ (means + shifts), narrowed.T, np.eye(self.size)])
+            given = np.vstack([means, np.zeros((self.size, means.shape[1])), residuals])
+            matrix = np.hstack([given, np.zeros((len(given), effects + self.size))])
+            matrix[: effects + self.size] += np.vstack([narrowed, inverse.T]) @ centre
+            found += [constant + sum(map(log_abs, inverse.diagonal())), *matrix.ravel()]
+        return found
+
+    def _classify(self, precisions: Floats, linear: Floats, at: Floats | float = 0.0) -> None:
+        """Give each cluster its class's precision, in an approximation that has the gradient `linear` at this point."""
+        sizes = (precisions.diagonal(0, 1, 2) / (precisions.diagonal(0, 1, 2).mean(axis=0) + 1e-300)).sum(axis=1)
+        count = int(np.clip(MOST_CELLS // len(self.names) ** 2 if self.names else 1, 1, MOST_CLASSES))
+        edges = np.geomspace(*(np.quantile(sizes, [0.02, 0.98]) + 1e-9), count + 1)[1:-1]
+        self._classes: list[tuple[Sequence[bool], Floats]] = []
+        self.classes = np.empty(len(sizes), dtype=int)
+        for missing, rows in patterns_of(np.isnan(self.observed)):
+            bins = np.digitize(sizes[rows], edges)
+            for own in (rows[bins == k] for k in np.unique(bins)):
+                self.classes[own] = len(self._classes)
+                self._classes.append(((~missing).tolist(), precisions[own].mean(axis=0)))
+        shared = np.array([precision for _, precision in self._classes])[self.classes]
+        self.features = np.hstack([self._fixed_features, linear + np.matvec(shared, at + 0 * linear)])
+
+    def tune(self, values: Floats) -> "ClusterEffects":
+        """Find each cluster's mode by Newton's method, and approximate its likelihood there."""
+        batches, given = self.batches, _without_zeros(self.layout, values).tolist()
+        implied, (moments,) = implied_moments(self.layout.table, given), batches.at(values[:, None])
+        weights, count = self._weights(given, implied).astype(float), len(self.names)
+        means, covariances = np.empty((len(self.design), count)), np.empty((len(self.design), count, count))
+        for missing, rows in patterns_of(np.isnan(self.observed)):
+            own, _, root, _ = self._prior(implied, (~missing).tolist())
+            means[rows], covariances[rows] = self._fixed_features[rows] @ own.T, root @ root.T
+        outcomes = self.layout.table.outcome_of
+        is_discrete = [name in outcomes and outcomes[name].traits.values != "real" for name in batches.names]
+        steps, modes = 1e-4 * np.sqrt(covariances.diagonal(0, 1, 2).max(axis=0, initial=0.0)) + 1e-9, means
+        for step in range(NEWTON_STEPS):
+            if step in TUNED_AT:
+                part = batches.tune(values, self.offsets(weights, modes)).integrated(self.inner_rule(FOR_TUNING))
+            points = (self.offsets(weights, modes + move) for move in np.eye(count + 1, count, -1) * steps)
+            by_offsets = (batches.by_offsets(part, batches.with_offsets(moments, own)) for own in points)
+            gradients = np.array([self.sums @ (own.T @ weights * self.multipliers) for own in by_offsets])
+            precisions = _positive((gradients[:1] - gradients[1:]).swapaxes(0, 1) * steps, steps)
+            if step == NEWTON_STEPS - 1:
+                break
+            pull = np.matvec(covariances, gradients[0]) + means - modes
+            move = np.linalg.solve(np.eye(count) + covariances @ precisions, pull[..., None])[..., 0]
+            largest = np.full(len(move), LONGEST_STEP)
+            np.maximum.at(largest, self.codes, np.abs(self.offsets(weights[is_discrete], move)).max(axis=0, initial=0))
+            modes = modes + move * (LONGEST_STEP / largest)[:, None]
+        self._classify(precisions, gradients[0], modes + self._fixed_features @ self._shifts(given, implied).astype(float).T)
+        return self
+
+    def offsets(self, weights: Floats, effects: Floats) -> Floats:
+        """Return the (predictor, case) offsets that (cluster, effect) values make."""
+        return weights @ (effects[self.codes] * self.multipliers).T
+
+    def inner_rule(self, effort: tuple[int, int, int]) -> Rule:
+        return rule_of(self.batches.active, self.cases.n, effort)
+
+    @cached_property
+    def program(self) -> Program:
+        """From every row's value to the moments. It is recorded when first asked for, which must be after `tune`."""
+        tape = Tape()
+        values = [tape.input() for _ in self.layout.table.parameters]
+        return tape.program(self.moments(values, implied_moments(self.layout.table, values)))
+
+    def at(self, values: Floats) -> list[tuple[Floats, Floats, Floats, Floats]]:
+        """Return, for each draw, the cases' moments, the effects' weights, and the classes' constants and matrices."""
+        found = self.program.run(_without_zeros(self.layout, values)).T
+        columns, rows = self.features.shape[1] + self.size, len(self.names) + self.size + len(self.upper)
+        last = found.shape[1] - len(self._classes) * (1 + rows * columns)
+        weights = np.zeros((len(found), len(self.batches.names), len(self.names)))
+        weights[:, *self._pairs.T] = found[:, last - len(self._pairs) : last]
+        classes = found[:, last:].reshape(len(found), len(self._classes), -1)
+        matrices = classes[..., 1:].reshape(*classes.shape[:2], rows, columns)
+        return list(zip(found[:, : last - len(self._pairs)], weights, classes[..., 0], matrices, strict=True))
+
+    def part(self, inner: Part) -> Part:
+        """Wrap the part of the cases, which `batches` has made."""
+        batches, (clusters, features), effects = self.batches, self.features.shape, len(self.names)
+        rows, filler = effects + self.size + len(self.upper), (0, batches.length - batches.n)
+        header = [clusters, features, self.size, effects, rows, len(self._pairs), batches.moment_count]
+        sizes = [[*header, len(batches.names), batches.length], self.classes, self._pairs, np.pad(self.codes, filler)]
+        data = [[compiled_kernel(inner.kernel).address], self.features, np.pad(self.multipliers.T, [(0, 0), filler])]
+        auxiliary = clusters * self.size + inner.auxiliary
+        found = part_of(clustered, self.moments, [*sizes, inner.sizes], [*data, inner.data], auxiliary)
+        cost = inner.cost + 4 * clusters * rows * (features + self.size) + 8 * effects * batches.length
+        return replace(found, cost=cost, is_tuned=True)
+
+
+def _boxed(value: Any) -> Objects:
+    """NumPy multiplies an array by a tape's value only if that is in an array itself."""
+    return np.array([value], dtype=object)
+
+
+def _inverse_root(matrix: Objects) -> Objects:
+    """Return the inverse of the lower Cholesky factor, by Gaussian elimination."""
+    rows = np.hstack([matrix, np.eye(len(matrix))]).astype(object)
+    for k in range(len(matrix)):
+        rows[k] = rows[k] * _boxed(1 / sqrt(rows[k, k]))
+        rows[k + 1 :] -= np.outer(rows[k, k + 1 : len(matrix)], rows[k])
+    return rows[:, len(matrix) :]
+
+
+def _positive(scaled: Floats, steps: Floats) -> Floats:
+    """Return the nearest positive semi-definite matrices, of which these are the forms in units of `steps`."""
+    strengths, axes = np.linalg.eigh((scaled + scaled.mT) / 2)
+    return axes * strengths.clip(0)[:, None] @ axes.mT / np.outer(steps, steps)
+
+
+def _without_zeros(layout: Layout, values: Floats) -> Floats:
+    """A variance of level 2 is divided by its root."""
+    rows, found = [row for node, row in layout.table.variance_rows.items() if node.block == layout.numbers[1]], values.copy()
+    found[rows] += 1e-100
+    return found
