@@ -36,3 +36,27 @@ def family_model(name, n=150, **options):
         n, {row.name: 0.5 for row in plain.parameters.query("op == '=~' and free").itertuples()}, seed=1
     )
     return bs.Model(text, with_missing(rows, [name for name in ("a", "y", "z") if name in rows]), **given, **options)
+
+
+CLUSTERED_MODELS = {
+    "clustered_items": (
+        "level: 1\nf =~ a + b + y\nlevel: 2\ng =~ a + b + y\nb ~~ 0*b\nw ~ g",
+        {"ordered": ["a", "b"]},
+    ),
+    "clustered_counts": (
+        'level: 1\nm ~ x\nz ~ m + rv("s")*x\nlevel: 2\nz ~ m + v\nz ~~ s',
+        {"ordered": ["m"], "link": "logit", "family": {"z": "zero_inflated_poisson"}},
+    ),
+}
+
+
+def clustered_model(name, n=60, **options):
+    """Clusters of four, in which `w` and the first indicator or the last outcome have missing values."""
+    text, given = CLUSTERED_MODELS[name]
+    given = given | {"cluster": "class"} | options
+    plain = bs.Model(text, **given)
+    sizes = {row.name: 0.5 for row in plain.parameters.query("op == '=~' and free").itertuples()}
+    sizes |= {row.name: 0.2 for row in plain.parameters.query("op == '~~' and free and lhs == rhs").itertuples()}
+    rows = plain.simulate(n, sizes, cluster_size=4, seed=1)
+    rows = with_missing(rows, [name for name in ("a", "z") if name in rows])
+    return bs.Model(text, rows.assign(w=rows["w"].mask(rows["class"] == 2)) if "w" in rows else rows, **given)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from families import FAMILY_MODELS, family_model
+from families import CLUSTERED_MODELS, FAMILY_MODELS, clustered_model, family_model
 from helpers import CASES, build, data, short_fit, with_missing
 from levels import LEVEL_MODELS, level_model
 from moderated import MODERATED_MODELS, moderated_model
@@ -84,6 +84,7 @@ EXAMPLES = {name: lambda name=name: build(CASES[name]) for name in NAMED} | {
     ),
 }
 EXAMPLES |= {name: lambda name=name: level_model(name) for name in LEVEL_MODELS}
+EXAMPLES |= {name: lambda name=name: clustered_model(name) for name in CLUSTERED_MODELS}
 EXAMPLES |= {name: lambda name=name: family_model(name, 60) for name in FAMILY_MODELS}
 EXAMPLES |= {name: lambda name=name: moderated_model(name, 60) for name in MODERATED_MODELS}
 QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build

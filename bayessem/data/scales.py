@@ -16,10 +16,10 @@ EM_STEPS, EM_WORK = 50, 1e8  # the most steps, and roughly the operations in all
 def scales_of(groups: Sequence[Cases | SampleMoments], outcomes: Outcomes | None = None) -> Scales:
     """Return the moments over all groups, and of each group. Columns that do not vary are left out."""
     if outcomes and any(outcome.family != "probit" for outcome in outcomes.values()):
-        groups = working = [on_link_scales(group, outcomes) for group in groups if isinstance(group, Cases)]
-        blocks = [[_moments(cases.columns, cases.values, 1e-6)] for cases in working]  # some columns copy others
+        groups = [on_link_scales(group, outcomes) for group in groups if isinstance(group, Cases)]
+        blocks = [_levels_of(group, 1e-6) for group in groups]  # some columns copy others
     else:
-        blocks = [_levels_of(group) for group in groups]
+        blocks = [_levels_of(group, 1e-14) for group in groups]
     order = tuple(dict.fromkeys(name for group in groups for name in group.columns))
     own = [[level.of(order) for level in levels] for levels in blocks]
     means = np.ma.masked_invalid([levels[0].mean for levels in own])
@@ -36,22 +36,22 @@ def scales_of(groups: Sequence[Cases | SampleMoments], outcomes: Outcomes | None
     )
 
 
-def _levels_of(group: Cases | SampleMoments) -> list[Moments]:
+def _levels_of(group: Cases | SampleMoments, least: float) -> list[Moments]:
     """Return a group's moments or, with clusters, those of the deviations within them and those of their means."""
     if isinstance(group, SampleMoments):
         mean = np.zeros(len(group.columns)) if group.mean is None else group.mean
         return [Moments(group.columns, group.size, mean, group.cov)]
     if group.clusters is None:
-        return [_moments(group.columns, group.values)]
+        return [_moments(group.columns, group.values, least)]
     inner, missing = group.at_level(2), np.isnan(group.values)
     with np.errstate(invalid="ignore"):
         means = inner.cluster_means(np.where(missing, 0.0, group.values)) / inner.cluster_means(~missing)
     outer = None if group.subclusters is None else group.clusters[inner.first_rows]
-    higher = _levels_of(Cases(group.columns, means, group.index[inner.first_rows], outer))
-    return [_moments(group.columns, group.values - means[inner.codes] + higher[-1].mean), *higher]
+    higher = _levels_of(Cases(group.columns, means, group.index[inner.first_rows], outer), least)
+    return [_moments(group.columns, group.values - means[inner.codes] + higher[-1].mean, least), *higher]
 
 
-def _moments(columns: tuple[str, ...], values: Floats, least: float = 1e-14) -> Moments:
+def _moments(columns: tuple[str, ...], values: Floats, least: float) -> Moments:
     seen = ~np.isnan(values)
     counts = seen.sum(axis=0)
     mean = np.nansum(values, axis=0) / np.maximum(counts, 1)

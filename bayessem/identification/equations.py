@@ -8,7 +8,7 @@ from typing import Any
 
 from flint import fmpq, fmpq_mpoly_ctx
 
-from bayessem.identification.moments import Moment, raw_moment
+from bayessem.identification.moments import Moment, raw_moment, scaled_node
 from bayessem.spec.moments import Implied, implied_moments
 from bayessem.spec.paths import loops_of
 from bayessem.spec.table import Node, Table
@@ -68,7 +68,8 @@ def equations_of(table: Table, moments: Sequence[Moment]) -> list[Any]:
     truth = table.complete({row: fmpq(rng.randrange(2, 200)) for row in table.independent}, _rational)
     true_moments = implied_moments(table, truth)
     for moment in (*moments, *(Moment("covariance", node, node.name) for node in scales)):
-        scale = scales.get(moment.node, one) * scales.get(Node(moment.node.block, moment.other), one)
+        first, second = (scaled_node(table, moment.node.block, name) for name in (moment.node.name, moment.other))
+        scale = scales.get(first, one) * scales.get(second, one)
         target = raw_moment(table, moment, truth, true_moments, _rational)
         equations.append(raw_moment(table, moment, values, implied, _rational) - scale * target)
     return equations

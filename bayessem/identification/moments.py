@@ -61,12 +61,11 @@ def observable_moments(table: Table, sample: Sample | None = None) -> list[Momen
             node = Node(number, name)
             first, *slopes = designs[name]
             if table.has_means and node == table.parts_of(node)[-1]:
-                moments += [
-                    Moment("mean", node, design=first, row=row) for row in table.threshold_rows.get(node, [None])
-                ]
+                cuts = table.threshold_rows.get(table.parts_of(node)[0], [None])
+                moments += [Moment("mean", node, design=first, row=row) for row in cuts]
             moments += [Moment("slope", node, design=design) for design in slopes]
             others = [names[j] for j in range(i + 1) if together[i, j] and {name, names[j]} not in omitted]
-            if outcome := table.outcome_of.get(name):
+            if outcome := table.outcome_at(node):
                 if outcome.levels or name not in outcome.own:  # categories show no variance
                     others = [other for other in others if other not in (outcome.own if outcome.levels else [name])]
                 elif outcome.traits.variance is None and not outcome.traits.is_latent_normal and name in others:
@@ -120,10 +119,12 @@ def _free_weights(table: Table, node: Node) -> int:
 
 
 def logistic_nodes(table: Table) -> list[Node]:
-    outcomes = table.outcome_of
-    return [
-        node for node in table.variance_rows if node.name in outcomes and outcomes[node.name].is_logistic(node.name)
-    ]
+    return [node for node in table.variance_rows if (own := table.outcome_at(node)) and own.is_logistic(node.name)]
+
+
+def scaled_node(table: Table, block: int, name: str) -> Node:
+    """Return the variable of level 1 in whose SD a categorical outcome shows this variable, or this coefficient."""
+    return Node(block - block % table.depth, name.partition("~")[0])
 
 
 def moment_values(
@@ -142,7 +143,7 @@ def moment_values(
         is_noise = moment.kind == "covariance" and moment.row is not None and moment.node in logits
         value = noise if is_noise else raw_moment(table, moment, values, implied, number)
         for name in (moment.node.name, moment.other) if weights else ():
-            value = value * weights.get(Node(moment.node.block, name), 1)
+            value = value * weights.get(scaled_node(table, moment.node.block, name), 1)
         return sum((number(exact(weight)) * value_of(other) for weight, other in moment.plus), value)
 
     return map(value_of, moments)

@@ -35,7 +35,8 @@ def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
     most = max(_deficiency(linear, observable_moments(linear, sample)) if confounded else 0, len(base.directions))
     if not most or not (variances or confounded) or most == _deficiency(table, [*base.moments, *variances]):
         return base
-    small = small_tables(table, base.moments, sample, [*(m.node for m in variances), *(z for z, _ in confounded)])
+    nodes = [*(m.node for m in variances), *(z for z, _ in confounded)]
+    small = [] if table.has_levels else small_tables(table, base.moments, sample, nodes)  # a cluster's table is large
     inside = {node for cells in small for node in cells.nodes}
     moments = [*base.moments, *(m for m in variances if m.node not in inside)]
     if small:

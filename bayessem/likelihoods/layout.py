@@ -49,7 +49,9 @@ class Layout:
     @cached_property
     def numbers(self) -> list[int]:
         """The numbers of its blocks: one, or one for each level."""
-        return [number for number in range(len(self.table.blocks)) if self.table.group_of(number) == self.position][: self.depth]
+        return [number for number in range(len(self.table.blocks)) if self.table.group_of(number) == self.position][
+            : self.depth
+        ]
 
     @property
     def within(self) -> "Layout":

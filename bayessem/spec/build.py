@@ -103,11 +103,6 @@ def _refuse_unsupported(statements: Statements, options: Options, design: Design
         limits.refuse_over(limits.MAX_CATEGORIES, len(categories), f"categories of '{name}'", "Treat it as a number.")
     if not roles_of(statements.relations).observed:
         raise BayesSEMError("The model has no observed variable. Give a factor indicators, as in 'f =~ x1 + x2 + x3'.")
-    if design.categories and options.cluster:
-        raise BayesSEMError(
-            f"Ordinal variables ({listing(design.categories)}) are not supported with cluster=. "
-            "Treat them as numbers, or fit one level."
-        )
     if options.subcluster and (design.categories or options.family or options.censored):
         raise BayesSEMError("Three levels are supported only where all outcomes are normal. Fit two levels.")
     if design.categories and options.effect_coding:
@@ -133,12 +128,17 @@ def _refuse_unsupported_outcomes(relations: Sequence[Relation], options: Options
 
 def _contexts(relations: Sequence[Relation], options: Options, design: Design, outcomes: Outcomes) -> Iterator[Context]:
     sections, outcome_of = sections_of(relations, design.groups, options), by_predictor(outcomes)
-    all_roles = [roles_with_parts(section.relations, outcomes) for section in sections]
+    all_roles = [roles_with_parts(section.relations, outcomes, section.is_between) for section in sections]
     writes_means = any(relation.op == "~1" for relation in relations)
     by_value = {name for name, outcome in outcome_of.items() if not outcome.traits.is_latent_normal}
     for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
         others = {k: all_roles[k] for k, s in enumerate(sections) if s.position == section.position and k != number}
         split = frozenset(roles.observed) & {name for other in others.values() for name in other.observed}
+        for name in (name for name in roles.observed if section.is_between and name in outcome_of.keys() - split):
+            raise BayesSEMError(
+                f"'{name}' is {outcome_of[name].traits.title}, and only at level 2, which is not supported. "
+                "If it varies within clusters, name it at level 1 too. If not, treat it as a number."
+            )
         lower = (slope_of(r) for k in others if k < number for r in sections[k].relations)
         slopes = frozenset(slope.name for slope in lower if slope and slope.name in roles.latents)
         above = {name for k, other in others.items() if k > number for name in (*other.observed, *other.latents)}
@@ -146,7 +146,7 @@ def _contexts(relations: Sequence[Relation], options: Options, design: Design, o
         covariates = roles.covariates if conditional else ()
         observed = tuple(name for name in roles.observed if name not in covariates)
         used = dict.fromkeys(r.rhs.name for r in section.relations if r.op == "~" and r.rhs.name in by_value)
-        covariates += tuple(map(observed_value, used))
+        covariates += () if section.is_between else tuple(map(observed_value, used))
         block = Block(
             section.group, section.level, observed, roles.latents, covariates, () if conditional else roles.covariates
         )
@@ -160,7 +160,7 @@ def _contexts(relations: Sequence[Relation], options: Options, design: Design, o
             design,
             split,
             writes_means,
-            outcome_of,
+            {} if section.is_between else outcome_of,
             (split | slopes) & above,
             slopes,
         )

@@ -93,5 +93,9 @@ def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callab
         for node, row in table.intercept_rows.items()
         if node in centres
     }
-    terms |= {row: total({node: 1}, 1) for node, rows in table.threshold_rows.items() for row in rows}
+    terms |= {
+        row: total(dict.fromkeys(table.parts_of(node), 1), 1)
+        for node, rows in table.threshold_rows.items()
+        for row in rows
+    }
     return {row: sum(parts[1:], parts[0]) for row, parts in terms.items() if parts}

@@ -105,13 +105,15 @@ class DefaultPriors:
         unit = max(outcome(p.target) for p in alike.values())
         if parameter.kind == "variances":
             unit = max(unit, abs(value) ** 0.5)
-            if (own := table.outcome_of.get(parameter.lhs)) and own.traits.values == "count":
+            if (own := table.outcome_at(parameter.target)) and own.traits.values == "count":
                 # Among many zeros, the spread of the logarithms understates the dispersion.
                 return Assignment(Prior("student_t", (4.0, 0.0, SD_WIDTH * unit), "sd"), unit)
             offset = self._spread_offset(parameter.target)
             remark = "at the predictors' means" if offset.terms else ""
             return Assignment(Prior("normal", (0.0, SD_WIDTH * unit / length), "sd"), unit, offset, remark=remark)
         centre = 0.0
+        if parameter.kind == "thresholds":  # it stands for the intercept at every level
+            unit = max(unit, *(units[part] for p in alike.values() for part in table.parts_of(p.target)))
         if parameter.op == "~1" and parameter.lhs not in table.categories:
             centre = self._centres[parameter.target].value * (parameter.target not in lengths)
             unit += abs(value - self._shifts.get(lead, 0.0) - centre) * self._pilot.is_fitted

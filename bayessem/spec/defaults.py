@@ -94,6 +94,8 @@ def _refuse_misplaced(context: Context, row: Parameter) -> None:
         raise row.error(f"{row.name} needs the means. Give sample_mean, or remove the intercept.")
     if row.op != "|":
         return
+    if context.section.is_between:
+        raise row.error(f"a threshold is the same in all clusters. Write {row.stem} at level 1.")
     if row.lhs not in context.design.categories:
         raise row.error(
             f"'{row.lhs}' has a threshold, so it must be an observed, ordinal variable. Add it to ordered=."
@@ -136,7 +138,7 @@ def _written_value(context: Context, row: Parameter, markers: dict[str, str]) ->
 
 def _added(context: Context) -> Iterator[Key]:
     block, roles = context.block, context.roles
-    for name in block.observed:
+    for name in () if context.section.is_between else block.observed:
         yield from ((name, "|", f"t{k}") for k in range(1, len(context.design.categories.get(name, ()))))
     yield from ((name, "~~", name) for name in (*block.observed, *block.latents))
     covarying = (roles.exogenous_latents, roles.terminal_outcomes) if context.automatic else ()
@@ -187,10 +189,10 @@ def _added_value(context: Context, row: Parameter, sole_indicators: set[str]) ->
             return None if options.growth or (is_anchored and not context.equal("means")) else 0.0
         case "intercepts" if outcome and categories:
             return None if outcome.family == "probit" and context.equal("thresholds") and not options.growth else 0.0
+        case "intercepts" if categories or row.lhs in context.above:
+            return 0.0
         case "intercepts" if outcome and row.lhs not in outcome.own and not _measured(context, row.lhs):
             return None
-        case "intercepts" if row.lhs in context.above:
-            return 0.0
         case "intercepts" if zero_unless_written and context.writes_means:
             return 0.0  # a text with no `~ 1` has no mean structure, which free intercepts reproduce
         case "intercepts" if options.growth:

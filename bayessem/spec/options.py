@@ -202,9 +202,6 @@ def _refuse_conflicts(options: Options) -> None:
     for first, second in combinations(kinds, 2):
         for name in kinds[first].keys() & kinds[second].keys():
             raise BayesSEMError(f"'{name}' is named in both {first}= and {second}=. Choose one.")
-    for option in ("family", "censored") if options.cluster else ():
-        if kinds[option]:
-            raise BayesSEMError(f"{option}= is not supported with cluster=. Treat these as numbers, or fit one level.")
 
 
 def _by_name(option: str, value: object, example: str) -> dict[str, Any]:

@@ -102,9 +102,14 @@ def by_linear_predictor(relations: Sequence[Relation], outcomes: Outcomes) -> tu
     return tuple(replace(r, lhs=lhs, rhs=rhs) for r, lhs, rhs in pairs) if nominal else tuple(relations)
 
 
-def roles_with_parts(relations: Sequence[Relation], outcomes: Outcomes) -> Roles:
-    """Return the roles, with all linear predictors of each outcome that is named at all."""
+def roles_with_parts(relations: Sequence[Relation], outcomes: Outcomes, is_between: bool) -> Roles:
+    """Return the roles, with all linear predictors of each outcome that is named at all.
+
+    Between clusters each predictor is a normal variable, and is there only if it is named.
+    """
     roles = roles_of(relations)
+    if is_between:
+        return roles
     apart = {name: o for name, o in by_predictor(outcomes).items() if not o.traits.is_latent_normal}
     observed = (part for name in roles.observed for part in (apart[name].predictors if name in apart else (name,)))
     return replace(

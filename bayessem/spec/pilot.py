@@ -321,7 +321,7 @@ def _in_own_units(
     sds = {node: abs(units[node]) * spread for node, spread in spreads.items()}
     larger = {node: max(rough[node], sd) for node, sd in sds.items() if node not in table.latents}
     for item, row in table.variance_rows.items():
-        if (outcome := table.outcome_of.get(item.name)) and outcome.levels:
+        if (outcome := table.outcome_at(item)) and outcome.levels:
             residual = max(fit.x[row] / spreads[item] ** 2, ROWS_FOR_ITEM / observed[item.block].n)
             larger[item] = max(
                 rough[item], ((1.0 if outcome.family == "probit" else LOGISTIC_VARIANCE) / residual) ** 0.5

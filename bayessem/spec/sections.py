@@ -18,6 +18,10 @@ class Section:
     shared_by: int  # the number of groups for which these relations were written
     relations: tuple[Relation, ...]
 
+    @property
+    def is_between(self) -> bool:
+        return self.level in (2, 3)
+
 
 def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: Options) -> list[Section]:
     """Return a section for each group, or one for each of its levels."""

@@ -11,8 +11,11 @@ from bayessem.spec.table import Node, Table
 def refuse_unsupported_slopes(table: Table) -> None:
     later = descendants_of(table.given_slopes) if table.slopes else {}
     for _, p in table.slopes:
-        if table.outcomes:
-            raise p.error("rv() is supported only where all outcomes are normal. Remove it, or treat them as numbers.")
+        if table.outcomes and p.source.name not in set(table.blocks[p.block].covariates) - {*table.observed_values}:
+            raise p.error(
+                f"where an outcome is not normal, a random slope is supported only for a covariate, and '{p.rhs}' is "
+                "modelled. Remove rv(), or use a predictor that is complete and only at level 1."
+            )
         if p.source in later[p.target]:
             raise p.error("a random slope in a feedback loop is not supported. Remove rv(), or a path of the loop.")
         if table.depth == 3 and p.source in table.latents:

@@ -155,6 +155,10 @@ class Table:
         """The same outcomes, by each of their linear predictors."""
         return by_predictor(self.outcomes)
 
+    def outcome_at(self, node: Node) -> Outcome | None:
+        """Return the outcome of which this is a linear predictor. Its part between clusters is a plain normal one."""
+        return None if node.block % self.depth else self.outcome_of.get(node.name)
+
     @cached_property
     def observed_values(self) -> Mapping[str, str]:
         """The covariates that hold an outcome's observed value, each with the variable whose column it copies."""

@@ -50,6 +50,7 @@ class Scales:
         own = (self.blocks[number] if self.blocks else Moments((), 1, np.zeros(0), np.zeros((0, 0)))).of(names)
         is_known = np.isin(names, self.order) & ~np.isnan(own.mean)
         mean, cov = np.where(is_known, own.mean, [self.means.get(name, 0.0) for name in names]), own.cov
+        split = np.zeros(len(names), dtype=bool)
         if higher := range(number + 1, (table.group_of(number) + 1) * table.depth):
             split = np.isin(names, [name for k in higher for name in table.blocks[k].observed])
             whole = np.isin(names, block.observed) & ~split
@@ -67,7 +68,7 @@ class Scales:
         stretch = np.ones(len(names))
         for place, name in ((place, name) for place, name in enumerate(names) if name in table.outcome_of):
             centre, unit = _on_link_scale(table.outcome_of[name], name, name in self.order)
-            mean[place] = mean[place] if centre is None else centre
+            mean[place] = mean[place] if centre is None or split[place] else centre
             stretch[place] = 1.0 if unit is None else unit / np.sqrt(cov[place, place])
         for key, name in table.observed_values.items():
             if key in names and key not in self.order and table.outcome_of[name].traits.values == "count":

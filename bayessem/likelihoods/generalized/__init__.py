@@ -197,7 +197,9 @@ def refuse_too_many_sampled(count: int) -> None:
 
 def with_simulated(cases: Cases, made: dict[str, Floats], draw: int) -> Cases:
     """Return the cases with one draw of simulated columns, and the same missing values."""
-    columns = [made[name][draw] if name in made else own for name, own in zip(cases.columns, cases.values.T, strict=True)]
+    columns = [
+        made[name][draw] if name in made else own for name, own in zip(cases.columns, cases.values.T, strict=True)
+    ]
     return replace(cases, values=np.where(np.isnan(cases.values), np.nan, np.column_stack(columns)))
 
 

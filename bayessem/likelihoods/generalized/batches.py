@@ -97,7 +97,9 @@ class Batches:
     def scales(self, values: Sequence[Any]) -> list[Any]:
         """Return what the kernel's predictors are, in multiples of the model's."""
         structure = self.structure
-        found = {own.predictors[0]: family_of(own).scale(structure.given(own, values).variance) for own in structure.free}
+        found = {
+            own.predictors[0]: family_of(own).scale(structure.given(own, values).variance) for own in structure.free
+        }
         return [found.get(name, 1.0) for name in self.names]
 
     def with_offsets(self, moments: Floats, offsets: Floats | None) -> Floats:
@@ -154,7 +156,11 @@ class Batches:
         structure, size = self.structure, len(self.structure.dimensions)
         header = [self._design.shape[1], size, size - len(structure.bounded), len(self.names), len(structure.free)]
         header += [self.moment_count, self.length // CASES, task, nodes]
-        header += [CASES * lines, 0 if is_shared else CASES * lines * nodes, self.length * structure.layout.table.has_levels]
+        header += [
+            CASES * lines,
+            0 if is_shared else CASES * lines * nodes,
+            self.length * structure.layout.table.has_levels,
+        ]
         sources = [active.index(k) if k in active else -1 for k in range(size)]
         return np.concatenate([header, sources, *self._tables, _by_batch(np.vstack(self._places))]).astype(np.int32)
 

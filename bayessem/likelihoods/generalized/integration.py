@@ -21,8 +21,8 @@ from bayessem.spec.moments import as_array, implied_moments
 
 # The points on each axis with one dimension and with two, and in all with more.
 type Effort = tuple[int, int, int]
-ACCURATE, FOR_FEW_CASES, FOR_MANY_CASES, FOR_GRADIENTS = (61, 31, 2048), (21, 13, 128), (11, 6, 32), (11, 5, 8)
-FOR_SAMPLER = {0: (1,), 1: (41, 25, 15), 2: (25, 19)}
+ACCURATE, FOR_FEW_CASES, FOR_MANY_CASES, FOR_GRADIENTS = (61, 41, 2048), (21, 13, 128), (11, 6, 32), (11, 5, 8)
+FOR_SAMPLER = {0: (1,), 1: (41, 25, 15), 2: (35, 25, 19)}
 FOR_WEIGHTS = (15, 9, 16)
 MOST_WORK = 120_000  # points times cases times variables, above which the latent values are sampled
 FEW_DRAWS = 20  # up to which each gets its own approximations and the accurate rule
@@ -118,7 +118,12 @@ def outer_products(structure: Structure, cases: Cases, rows: list[int], values: 
 
 
 def factor_draws(
-    structure: Structure, cases: Cases, values: Floats, rng: np.random.Generator, common: bool, offsets: Callable[[int | None], Floats] | None = None
+    structure: Structure,
+    cases: Cases,
+    values: Floats,
+    rng: np.random.Generator,
+    common: bool,
+    offsets: Callable[[int | None], Floats] | None = None,
 ) -> Iterator[tuple[NDArray[np.intp], Floats, Floats, Floats]]:
     """Yield some rows, and for each draw their factors' means given one resampled value of the latent values, the
     exact mean and variance of that over the resampling, and the covariance that the latent values leave.
@@ -134,7 +139,11 @@ def factor_draws(
     seed, kept = int(rng.integers(2**63)), KEPT_FOR_SCORES if common else 1
     shared = _sobol_normal(draws, RESAMPLED // 2, size, seed)[:, :, None]
     for rows, batches in _chunks(
-        structure, cases, central(values), kept * draws * slopes.shape[2] // 4 + RESAMPLED * size + 1, offsets(None) if offsets else None
+        structure,
+        cases,
+        central(values),
+        kept * draws * slopes.shape[2] // 4 + RESAMPLED * size + 1,
+        offsets(None) if offsets else None,
     ):
         own, width = np.random.default_rng(seed) if common else rng, 1 if common else len(rows)
         found = np.empty((2 + kept, draws, len(rows), slopes.shape[2]))

@@ -416,7 +416,9 @@ def _part(share: Lanes, derivative: Lanes) -> Lanes:
 
 
 @inlined
-def _unapproximate(shape: _Shape, work: _Work, moments: Floats, by_offsets: Floats, design: Floats, sites: Floats, places: Ints) -> None:
+def _unapproximate(
+    shape: _Shape, work: _Work, moments: Floats, by_offsets: Floats, design: Floats, sites: Floats, places: Ints
+) -> None:
     """Carry the derivatives back through C and the centre, to the moments."""
     zero, factor, by_factor, by_centre = 0.0 * _get(design, 0), work.factor, work.by_factor, work.by_centre
     for i in range(shape.dimensions - 1, -1, -1):

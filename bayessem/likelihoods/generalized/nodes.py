@@ -17,7 +17,12 @@ from bayessem.likelihoods.normal.nodes import add_chain
 from bayessem.spec.families import Outcome
 
 
-def add_outcomes(parameters: ParameterNodes, structure: Structure, cases: Cases, moved: Callable[[Gaussian], Gaussian] = lambda joint: joint) -> None:
+def add_outcomes(
+    parameters: ParameterNodes,
+    structure: Structure,
+    cases: Cases,
+    moved: Callable[[Gaussian], Gaussian] = lambda joint: joint,
+) -> None:
     """`moved` adds the clusters' effects to the means."""
     layout, table, suffix = structure.layout, structure.layout.table, structure.layout.node_suffix
     normal = [outcome.predictors[0] for outcome in structure.outcomes if outcome.family == "normal"]

@@ -11,7 +11,12 @@ from bayessem.errors import listing
 from bayessem.identification.slopes import moments_with_slopes
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
-from bayessem.likelihoods.generalized import GeneralizedLikelihood, refuse_too_many_sampled, structure_of, with_simulated
+from bayessem.likelihoods.generalized import (
+    GeneralizedLikelihood,
+    refuse_too_many_sampled,
+    structure_of,
+    with_simulated,
+)
 from bayessem.likelihoods.interface import Conditional, ParameterNodes
 from bayessem.likelihoods.layout import Layout
 from bayessem.spec.table import Table
@@ -40,7 +45,12 @@ class GeneralizedLevelsLikelihood(GeneralizedLikelihood):
         from bayessem.likelihoods.two_level.nodes import add_cluster_effects, with_effects
 
         effects = add_cluster_effects(parameters, layout, cases, latent_scores)
-        add_outcomes(parameters, structure_of(layout), cases, lambda own: with_effects(own, parameters, layout, cases, effects))
+        add_outcomes(
+            parameters,
+            structure_of(layout),
+            cases,
+            lambda own: with_effects(own, parameters, layout, cases, effects)[0],
+        )
 
     @property
     def has_marginal_kernel(self) -> bool:
@@ -50,7 +60,9 @@ class GeneralizedLevelsLikelihood(GeneralizedLikelihood):
         from bayessem.likelihoods.generalized_levels.effects import ClusterEffects
 
         groups = [ClusterEffects(layout, cases) for layout, cases in zip(self.layouts, self.data.cases, strict=True)]
-        refuse_too_many_sampled(sum(len(own.batches.active) * own.cases.n + own.size * len(own.design) for own in groups))
+        refuse_too_many_sampled(
+            sum(len(own.batches.active) * own.cases.n + own.size * len(own.design) for own in groups)
+        )
         return [own.tune(near).part(own.batches.sampled()) for own in groups]
 
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
@@ -61,7 +73,9 @@ class GeneralizedLevelsLikelihood(GeneralizedLikelihood):
         effects = ClusterEffects(layout, cases).tune(central(values))
         return casewise(effects, values, ACCURATE if values.shape[1] == 1 else FOR_MANY_DRAWS)
 
-    def conditionals(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Iterator[Conditional]:
+    def conditionals(
+        self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
+    ) -> Iterator[Conditional]:
         from bayessem.likelihoods.generalized_levels.integration import DrawnEffects
 
         drawn = DrawnEffects(layout, cases, values, rng)
@@ -69,13 +83,17 @@ class GeneralizedLevelsLikelihood(GeneralizedLikelihood):
             for rows, means, cov in level() if block.latents else ():
                 yield Conditional(block, rows, means, cov.diagonal(0, 1, 2)[:, None].clip(0))
 
-    def cluster_effects(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Iterator[Conditional]:
+    def cluster_effects(
+        self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
+    ) -> Iterator[Conditional]:
         from bayessem.likelihoods.generalized_levels.integration import DrawnEffects
 
         drawn, names = DrawnEffects(layout, cases, values, rng), self.table.random_effects(layout.numbers[1])
         if names:
             means = drawn.drawn[..., [*map(drawn.effects.names.index, names)]]
-            yield Conditional(replace(layout.blocks[1], latents=names), np.arange(means.shape[1]), means, 0 * means[:, :1])
+            yield Conditional(
+                replace(layout.blocks[1], latents=names), np.arange(means.shape[1]), means, 0 * means[:, :1]
+            )
 
     def joint_draws(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Floats:
         from bayessem.likelihoods.generalized.integration import with_residuals
@@ -100,7 +118,9 @@ class GeneralizedLevelsLikelihood(GeneralizedLikelihood):
         fewest, most = (-(-count * len(rows) // len(cases.first_rows)) for count in (2, CLUSTERS_FOR_PARAMETER))
         if (copies := int(np.clip(SIMULATED_ROWS // cases.n, fewest, most))) > 1:
             cases = copied(cases, copies)
-            cases = with_simulated(cases, self.simulate(layout, cases, central(values)[:, None], np.random.default_rng(0)), 0)
+            cases = with_simulated(
+                cases, self.simulate(layout, cases, central(values)[:, None], np.random.default_rng(0)), 0
+            )
         return outer_products(layout, cases, rows, values) / copies
 
     def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:

@@ -51,7 +51,9 @@ class ClusterEffects:
         self.upper = [name for name in between.observed if name not in within.observed]
         self.slopes = [path for _, path in table.slopes if path.block == layout.numbers[0]]
         self.names = [*self.split, *(str(path.slope) for path in self.slopes)]
-        self.multipliers = np.hstack([np.ones((cases.n, len(self.split))), cases.take([p.source.name for p in self.slopes])])
+        self.multipliers = np.hstack(
+            [np.ones((cases.n, len(self.split))), cases.take([p.source.name for p in self.slopes])]
+        )
         self.sums = csr_array((np.ones(cases.n), (self.codes, np.arange(cases.n))))
         self.design, self.observed = with_constant(cases.take(between.covariates)[first]), cases.take(self.upper)[first]
         means = cases.cluster_means(cases.take(within.covariates))
@@ -59,7 +61,9 @@ class ClusterEffects:
         self._generic = implied_moments(table, generic := generic_values(table))
         self._pairs = np.argwhere(self._weights(generic, self._generic).astype(float))
         self._varying = independent_among(as_array(self._generic[layout.numbers[1]].cov_rows(self.names)))
-        self._classify(np.zeros((len(first), len(self.names), len(self.names))), np.zeros((len(first), len(self.names))))
+        self._classify(
+            np.zeros((len(first), len(self.names), len(self.names))), np.zeros((len(first), len(self.names)))
+        )
 
     @property
     def size(self) -> int:
@@ -95,8 +99,8 @@ class ClusterEffects:
         return found
 
     def _prior(self, implied: Sequence[Implied], seen: Sequence[bool]) -> tuple[Objects, Objects, Objects, Any]:
-        """Given the variables of level 2 that are `seen`: the effects' means and these variables' standardized residuals
-        as weights on the features, a root of the effects' covariance, and the log of the normalizing constant.
+        """Condition on the variables of level 2 that are `seen`. Return the effects' means and these variables'
+        standardized residuals as weights on the features, a root of the effects' covariance, and a log constant.
         """
         number, count = self.layout.numbers[1], len(self.upper)
         names, columns = [*self.upper, *self.names], self.design.shape[1]
@@ -175,7 +179,9 @@ class ClusterEffects:
             largest = np.full(len(move), LONGEST_STEP)
             np.maximum.at(largest, self.codes, np.abs(self.offsets(weights[is_discrete], move)).max(axis=0, initial=0))
             modes = modes + move * (LONGEST_STEP / largest)[:, None]
-        self._classify(precisions, gradients[0], modes + self._fixed_features @ self._shifts(given, implied).astype(float).T)
+        self._classify(
+            precisions, gradients[0], modes + self._fixed_features @ self._shifts(given, implied).astype(float).T
+        )
         return self
 
     def offsets(self, weights: Floats, effects: Floats) -> Floats:
@@ -212,7 +218,7 @@ class ClusterEffects:
         data = [[compiled_kernel(inner.kernel).address], self.features, np.pad(self.multipliers.T, [(0, 0), filler])]
         auxiliary = clusters * self.size + inner.auxiliary
         found = part_of(clustered, self.moments, [*sizes, inner.sizes], [*data, inner.data], auxiliary)
-        cost = inner.cost + 4 * clusters * rows * (features + self.size) + 8 * effects * batches.length
+        cost = inner.cost + 4 * clusters * rows * (features + self.size) + (30 + 8 * effects) * batches.length
         return replace(found, cost=cost, is_tuned=True)
 
 
@@ -238,6 +244,9 @@ def _positive(scaled: Floats, steps: Floats) -> Floats:
 
 def _without_zeros(layout: Layout, values: Floats) -> Floats:
     """A variance of level 2 is divided by its root."""
-    rows, found = [row for node, row in layout.table.variance_rows.items() if node.block == layout.numbers[1]], values.copy()
+    rows, found = (
+        [row for node, row in layout.table.variance_rows.items() if node.block == layout.numbers[1]],
+        values.copy(),
+    )
     found[rows] += 1e-100
     return found

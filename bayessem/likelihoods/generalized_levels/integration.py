@@ -23,7 +23,9 @@ FOR_MANY_DRAWS = (7, 5, 16), (5, 4, 4)
 FOR_GRADIENTS = (5, 3, 8), (3, 2, 2)
 
 
-def _weighted(effects: ClusterEffects, values: Floats, rules: Iterator[Rule], effort: Effort) -> Iterator[tuple[Floats, Floats, Floats]]:
+def _weighted(
+    effects: ClusterEffects, values: Floats, rules: Iterator[Rule], effort: Effort
+) -> Iterator[tuple[Floats, Floats, Floats]]:
     """Yield each draw's (node, cluster) log weights, (node, cluster, effect) values, and the effects' own weights."""
     batches, inner, size = effects.batches, effects.inner_rule(effort), len(effects.names)
     terms_at, (clusters, features) = batches.case_terms(inner), effects.features.shape
@@ -45,7 +47,10 @@ def casewise(effects: ClusterEffects, values: Floats, efforts: tuple[Effort, Eff
 
 def outer_products(layout: Layout, cases: Cases, rows: list[int], values: Floats) -> Floats:
     """Return, for each draw, the sum over the clusters of the outer product of their gradients by these parameters."""
-    effects, steps = ClusterEffects(layout, cases).tune(central(values)), 1e-5 * np.abs(values[rows]).mean(axis=1) + 1e-12
+    effects, steps = (
+        ClusterEffects(layout, cases).tune(central(values)),
+        1e-5 * np.abs(values[rows]).mean(axis=1) + 1e-12,
+    )
     moves = np.zeros((len(values), 1, 1 + len(rows)))
     moves[rows, 0, 1 + np.arange(len(rows))] = steps
     nearby = (values[..., None] + moves).reshape(len(values), -1)
@@ -104,7 +109,9 @@ class DrawnEffects:
         for missing, rows in patterns_of(np.isnan(effects.observed)):
             known = [*effects.names, *compress(effects.upper, ~missing)]
             cov, size = as_array(implied.cov_rows([*known, *block.latents]), shape), len(known)
-            means = effects.design[rows] @ as_array(implied.mean_rows([*known, *block.latents], block.covariates), shape).mT
+            means = (
+                effects.design[rows] @ as_array(implied.mean_rows([*known, *block.latents], block.covariates), shape).mT
+            )
             observed = np.broadcast_to(own := effects.observed[np.ix_(rows, ~missing)], (*shape, *own.shape))
             slopes = scaled_inverse(cov[:, :size, :size]) @ cov[:, :size, size:]
             deviations = np.concatenate([self.drawn[:, rows], observed], axis=2) - means[..., :size]

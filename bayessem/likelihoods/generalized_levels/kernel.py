@@ -44,7 +44,12 @@ def clustered(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, u: F
     for k in range(pairs):
         _add(inner[shared + pair_table[2 * k] * length :], moments[shared + k], spread[pair_table[2 * k + 1]])
     first = clusters * sampled
-    arrays = inner.ctypes.data, by_inner.ctypes.data, codes[length:].ctypes.data, multipliers[effects * length :].ctypes.data
+    arrays = (
+        inner.ctypes.data,
+        by_inner.ctypes.data,
+        codes[length:].ctypes.data,
+        multipliers[effects * length :].ctypes.data,
+    )
     total += call_kernel((np.uint64(data[0]), *arrays, u[first:].ctypes.data, by_u[first:].ctypes.data))
 
     for k in range(len(inner[:shared])):  # numba frees an array after its last mention

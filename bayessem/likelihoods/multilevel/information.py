@@ -27,7 +27,7 @@ def information_of(
 ) -> Floats:
     """`replicate` simulates the outcomes of some cases at one set of values."""
     draws, copies = values.shape[1], -(-CLUSTERS_FOR_PARAMETER * len(rows) // len(cases.first_rows))
-    cases, found = _copied(cases, copies), []
+    cases, found = copied(cases, copies), []
     sets = 1 if copies == 1 else min(max(_SIMULATED_ROWS // cases.n, 3), draws)
     steps = _STEP * np.abs(values[rows]).mean(axis=1) + 1e-100
     for own in np.array_split(values, sets, axis=1):
@@ -45,7 +45,7 @@ def information_of(
     return np.vstack(found)
 
 
-def _copied(cases: Cases, copies: int) -> Cases:
+def copied(cases: Cases, copies: int) -> Cases:
     def labels(level: int) -> pd.Categorical:
         codes = cases.at_level(level).codes
         return pd.Categorical((codes + (codes.max() + 1) * np.arange(copies)[:, None]).ravel())

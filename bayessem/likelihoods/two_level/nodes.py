@@ -35,10 +35,25 @@ def add_cluster_effects(
 
 
 def add_levels(parameters: ParameterNodes, layout: Layout, cases: Cases, latent_scores: bool) -> None:
-    """The latent predictors of random slopes are sampled too, one after another, as `predictor1_scores` and so on."""
-    table, number, block, suffix = layout.table, layout.numbers[0], layout.blocks[0], layout.node_suffix
-    effects, observed = add_cluster_effects(parameters, layout, cases, latent_scores), list(block.observed)
-    joint = _shifted(joint_of(parameters, number, cases), {name: effects[name] for name in observed if name in effects})
+    effects, block = add_cluster_effects(parameters, layout, cases, latent_scores), layout.blocks[0]
+    joint, observed = with_effects(joint_of(parameters, layout.numbers[0], cases), parameters, layout, cases, effects)
+    add_chain(joint, block.latents if latent_scores else (), observed, [], cases, "", layout.node_suffix)
+
+
+def with_effects(
+    joint: Gaussian, parameters: ParameterNodes, layout: Layout, cases: Cases, effects: dict[str, Any]
+) -> tuple[Gaussian, list[str]]:
+    """Return level 1 given the random effects, and the variables that are still to be observed.
+
+    The latent predictors of random slopes are sampled too, one after another, as `predictor1_scores` and so on.
+    """
+    table, number, observed, suffix = (
+        layout.table,
+        layout.numbers[0],
+        list(layout.blocks[0].observed),
+        layout.node_suffix,
+    )
+    joint = _shifted(joint, {name: effects[name] for name in observed if name in effects})
     slopes, later = [p for _, p in table.slopes if p.block == number], descendants_of(table.given_slopes)
     paths = {
         name: {
@@ -65,7 +80,7 @@ def add_levels(parameters: ParameterNodes, layout: Layout, cases: Cases, latent_
             joint = _shifted(
                 joint, {name: own[p.target.name] * change for name, own in totals.items() if p.target.name in own}
             )
-    add_chain(joint, block.latents if latent_scores else (), observed, [], cases, "", suffix)
+    return joint, observed
 
 
 def _shifted(joint: Gaussian, shifts: dict[str, Any]) -> Gaussian:

@@ -98,7 +98,7 @@ class Solution:
         """A dispersion is no residual variance, and Student's t has none with 2 degrees of freedom or fewer."""
         values = list(self.values)
         for node, row in self.table.variance_rows.items():
-            outcome = self.table.outcomes.get(node.name)
+            outcome = self.table.outcome_at(node) and self.table.outcomes.get(node.name)
             if outcome and outcome.traits.variance_is == "dispersion":
                 values[row] = self.arithmetic.number(0)
             elif outcome and outcome.family == "student_t" and not self.arithmetic.for_status:
@@ -115,7 +115,7 @@ class Solution:
             if own.traits.values in ("count", "nominal") or name not in own.own
         }
         names |= {log_sd(name) for block in self.table.blocks for name in block.spreads}
-        return {node for node in self.table.paths_to if node.name in names}
+        return {node for node in self.table.paths_to if node.name in names and not node.block % self.table.depth}
 
     @cached_property
     def without_variance(self) -> dict[Node, str]:

@@ -46,12 +46,16 @@ class Item:
 
 def items_of(table: Table) -> list[Item]:
     """Return every item on each of its factors, except by the cross-loadings of a small-variance prior."""
-    return [
-        Item(p.target, p.source, _reference(table, p.source), p.name, table.outcomes[p.rhs].family, levels)
-        for _, p in table.core.paths
-        if p.op == "=~" and not p.column and (levels := table.categories.get(p.rhs))
-        if table.constants.get(table.variance_rows[p.target]) != 0
-    ]
+    return (
+        []
+        if table.has_levels
+        else [
+            Item(p.target, p.source, _reference(table, p.source), p.name, table.outcomes[p.rhs].family, levels)
+            for _, p in table.core.paths
+            if p.op == "=~" and not p.column and (levels := table.categories.get(p.rhs))
+            if table.constants.get(table.variance_rows[p.target]) != 0
+        ]
+    )
 
 
 def _reference(table: Table, factor: Node) -> Node:
@@ -65,6 +69,8 @@ def _reference(table: Table, factor: Node) -> Node:
 
 
 def chosen(table: Table, purpose: str, factor: str | None, names: str | Sequence[str] | None = None) -> list[Item]:
+    if table.has_levels and table.categories:
+        raise BayesSEMError(f"{purpose} is not supported with 'level:' blocks. Fit one level, and keep cluster=.")
     if not (items := items_of(table)):
         raise BayesSEMError(
             f"{purpose} is for binary and ordinal items that measure a factor, and this model has none. "

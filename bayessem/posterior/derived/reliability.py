@@ -67,6 +67,8 @@ def obstacle(scale: Scale, solution: Solution) -> str:
         if any(scale.factor.name in table.products.get(p.source.name, ()) for _, p in table.paths_to[node]):
             return f"its loading on {node.name} differs by case"
     for name in (name for name in scale.signs if name in table.outcome_of):
+        if table.has_levels:
+            return f"its indicator {name} is {table.outcome_of[name].traits.title}, and the model has levels"
         if (outcome := table.outcome_of[name]).family not in ("probit", "student_t", *_BY_QUADRATURE):
             return f"its indicator {name} is {outcome.traits.title}"
     return next(

@@ -49,6 +49,8 @@ def walk_of(
     values, covariances = values[:, np.isfinite(totals)], []
     for block, implied in zip(table.blocks, implied_moments(table, list(values)), strict=True):
         cov = as_array(implied.cov_rows(block.observed), values.shape[1:])
-        sds = np.where([name in table.categories for name in block.observed], np.diagonal(cov, 0, 1, 2), 1.0) ** 0.5
+        if block.level in (None, 1):  # whose SDs are the items' units at every level
+            variances = {name: implied.cov[name][name] for name in block.observed if name in table.categories}
+        sds = np.sqrt(as_array([[variances.get(name, 1.0) for name in block.observed]], values.shape[1:])[:, 0])
         covariances.append(cov / sds[:, None] / sds[..., None])
     return Walk(bool(unidentified), values, totals[np.isfinite(totals)], covariances)
