@@ -57,6 +57,7 @@ def clustered_model(name, n=60, **options):
     plain = bs.Model(text, **given)
     sizes = {row.name: 0.5 for row in plain.parameters.query("op == '=~' and free").itertuples()}
     sizes |= {row.name: 0.2 for row in plain.parameters.query("op == '~~' and free and lhs == rhs").itertuples()}
+    sizes |= {row.name: 0.05 for row in plain.parameters.query("op == '~~' and free and lhs != rhs").itertuples()}
     rows = plain.simulate(n, sizes, cluster_size=4, seed=1)
     rows = with_missing(rows, [name for name in ("a", "z") if name in rows])
     return bs.Model(text, rows.assign(w=rows["w"].mask(rows["class"] == 2)) if "w" in rows else rows, **given)

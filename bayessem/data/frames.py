@@ -242,7 +242,7 @@ def _once_in_each(clusters: pd.Categorical, values: Floats) -> Floats:
 
 def _as_numbers(categories: Iterable[Any], places: NDArray[Any]) -> Floats:
     numbers = pd.to_numeric(pd.Series(list(map(str, categories)), dtype=str), errors="coerce").to_numpy(float)
-    return numbers[places[places >= 0].astype(int)]
+    return np.append(numbers, np.nan)[np.where(places >= 0, places, -1).astype(int)]
 
 
 def _cells(frame: pd.DataFrame, statements: Statements, options: Options) -> tuple[dict[str, pd.Series], Counter[str]]:

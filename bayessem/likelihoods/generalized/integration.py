@@ -71,7 +71,7 @@ def affordable_rule(structure: Structure, cases: Cases) -> Rule | None:
     if not affordable and cases.weights is not None:
         return rule_of(active, cases.distinct()[0].n, FOR_WEIGHTS)
     return next(
-        (rule for rule in affordable if work * len(rule.points) <= MOST_WORK / 8),
+        (rule for rule in affordable if work * len(rule.points) <= MOST_WORK / 5),
         affordable[-1] if affordable else None,
     )
 
