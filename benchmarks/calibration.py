@@ -99,6 +99,15 @@ KINDS = {
         "priors": {"loadings": "normal(0, 1)", "x1~~x1": "normal(1, 0.3)[sd]", "x2~~x2": "normal(1, 0.3)[sd]"},
         "n": 100,
     },
+    "two-level-ordinal": {
+        "model": "level: 1\n f =~ y1 + y2 + y3\nlevel: 2\n g =~ y1 + y2 + y3\n y1 ~~ 0*y1\n y2 ~~ 0*y2",
+        "cluster": "class",
+        "cluster_size": 5,
+        "std_lv": True,
+        "ordered": True,
+        "priors": {"loadings": "normal(0, 0.7)", "thresholds": "normal(0, 1)", "sds": "normal(0, 0.5)"},
+        "n": 80,
+    },
     "two-level": {
         "model": "level: 1\n f =~ y1 + y2 + y3\nlevel: 2\n y1 ~ w\n y1 ~~ y2\n y3 ~~ y3",
         "cluster": "class",

@@ -116,11 +116,12 @@ def estimates(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         if link.is_indirect or spec.table.products or spec.table.slopes or not link.is_linear
     ]
     products = [link for link in links if link.is_linear or (link.is_indirect and not link.has_observed_mediator)]
+    scale = "link" if spec.table.has_levels else "outcome"
     for name, in_sds, words in (
         ("effects", False, "in the data's units"),
         ("standardized_effects", True, "standardized"),
     ):
-        effects = derived.effects(products if in_sds else links, in_sds).summary(interval)
+        effects = derived.effects(products if in_sds else links, in_sds, scale=scale).summary(interval)
         caption = f"Direct, indirect and total effects, {words}. y~x is the effect of x on y."
         caption += " Effects through random slopes are averages over the clusters." * bool(spec.table.slopes)
         caption += " A moderated effect holds only at the moderators' values beside it." * ("moderators" in effects)

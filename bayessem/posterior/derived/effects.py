@@ -106,7 +106,7 @@ def _link(
     is_direct = any(path.source == source for _, path in table.paths_to[outcome])
     kind = table.outcome_of.get(outcome.name)
     column = next((column for column, own in table.outcomes.items() if own == kind), outcome.name)
-    observed = any(not own.traits.is_latent_normal for node in mediators if (own := table.outcome_of.get(node.name)))
+    observed = any(not own.traits.is_latent_normal for node in mediators if (own := table.outcome_at(node)))
     is_linear = not observed and (kind is None or kind.family == "student_t")
     found = found if 1 < len(found) <= MOST_ROUTES else ()
     return Link(source, outcome, name, is_direct, bool(mediators), found, met, column, observed, is_linear)

@@ -101,6 +101,11 @@ class Derivations:
         effects.check_request(links, scale == "outcome" and not in_sds, scale, contrast)
         values = effects.moderator_values(self.solution, at)
         simulated = [link for link in links if scale == "outcome" and not in_sds and not link.is_linear]
+        if simulated and table.has_levels:
+            raise BayesSEMError(
+                f"With 'level:' blocks, effects on the own scale of '{simulated[0].column}' are not supported. "
+                "Ask for scale='link', which gives them within a cluster, on the scale of the linear predictor."
+            )
         linear = [link for link in links if link not in simulated]
         width = 1 if contrast is None else exact(float(contrast[1]) - float(contrast[0]))
         if contrast is not None and table.products and linear:

@@ -1,0 +1,101 @@
+"""Outcomes that are not normal, at two levels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from families import CLUSTERED_MODELS, clustered_model
+from helpers import short_fit
+from scipy.integrate import quad
+from scipy.special import expit
+from scipy.stats import norm, poisson
+
+import bayessem as bs
+
+LOGIT = {"ordered": ["y"], "link": "logit", "cluster": "j"}
+REGRESSION = "level: 1\ny ~ b*x\nlevel: 2\ny ~~ v*y"
+ITEMS = "level: 1\nf =~ a + b + c\nlevel: 2\n"
+
+
+def unsorted_clusters(outcome):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"j": rng.integers(12, size=70), "x": rng.normal(size=70)})
+    return rows.assign(y=outcome(rng, 0.5 * rows["x"] + rng.normal(size=12)[rows["j"]]))
+
+
+def by_quadrature(rows, probability, sd):
+    def cluster(own):
+        return quad(lambda u: probability(own["y"], 0.4 * own["x"] + u).prod() * norm.pdf(u, 0, sd), -9, 9, epsabs=0)[0]
+
+    return sum(np.log(cluster(own)) for _, own in rows.groupby("j"))
+
+
+def test_a_logistic_random_intercept_is_integrated_out_of_each_cluster():
+    rows = unsorted_clusters(lambda rng, predictor: (rng.logistic(predictor) > 0).astype(int))
+    expected = by_quadrature(rows, lambda y, predictor: expit((2 * y - 1) * (predictor - 0.3)), 1.2)
+    found = bs.Model(REGRESSION, rows, **LOGIT).loglik({"b": 0.4, "v": 1.44, "y|t1[1]": 0.3})
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_so_is_that_of_a_count():
+    rows = unsorted_clusters(lambda rng, predictor: rng.poisson(np.exp(predictor)))
+    expected = by_quadrature(rows, lambda y, predictor: poisson.pmf(y, np.exp(predictor + 0.2)), 0.9)
+    model = bs.Model(REGRESSION, rows, family={"y": "poisson"}, cluster="j")
+    assert model.loglik({"b": 0.4, "v": 0.81, "y~1[2]": 0.2}) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "deficiency"),
+    [
+        (REGRESSION, LOGIT, 0),
+        (REGRESSION + "\ny ~ 1", LOGIT, 1),  # the threshold already stands for the intercept
+        ("level: 1\ny ~ x\ny ~~ NA*y\nlevel: 2\ny ~~ y", {"ordered": ["y"], "cluster": "j"}, 1),
+        ('level: 1\ny ~ rv("s")*x\nlevel: 2\ny ~~ s', LOGIT, 0),
+        ('level: 1\ny ~ rv("s")*x\ny ~~ NA*y\nlevel: 2\ny ~~ s', {"ordered": ["y"], "cluster": "j"}, 1),
+        (ITEMS + "g =~ a + b + c", {"ordered": True, "cluster": "j"}, 0),
+        (ITEMS + "g =~ a + b", {"ordered": True, "cluster": "j"}, 1),
+        (REGRESSION, {"family": {"y": "negative_binomial"}, "cluster": "j"}, 0),
+    ],
+)
+def test_verdicts(text, options, deficiency):
+    assert bs.Model(text, **options).identify().deficiency == deficiency
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("level: 1\nz ~ x\nlevel: 2\ny ~ z", "only at level 2"),
+        (REGRESSION + "\ny | t1", "at level 1"),
+        ('level: 1\nf =~ a + b + c\ny ~ rv("s")*f\nlevel: 2\ny ~~ s', "only for a covariate"),
+    ],
+)
+def test_refusals(text, message):
+    with pytest.raises(bs.BayesSEMError, match=message):
+        bs.Model(text, **LOGIT)
+
+
+def test_the_priors_follow_the_origin_of_a_covariate_of_the_clusters():
+    rows = unsorted_clusters(lambda rng, predictor: (rng.logistic(predictor) > 0).astype(int))
+    text = "level: 1\ny ~ x\nlevel: 2\ny ~ w"
+    fits = [bs.fit(text, rows.assign(w=rows["j"] + origin), seed=1, **LOGIT) for origin in (0, 2000)]
+    first, second = (fit.summary().loc["y~w[2]"] for fit in fits)
+    assert [second["mean"], second["sd"]] == pytest.approx([first["mean"], first["sd"]], abs=0.15 * first["sd"])
+    variance = fits[0].draws("y~~y[2]")
+    assert fits[0].icc()["mean"].item() == pytest.approx(np.mean(variance / (variance + np.pi**2 / 3)), abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CLUSTERED_MODELS)
+def test_every_result(name, tmp_path):
+    fit = short_fit(clustered_model(name))
+    fit.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(bs.load(tmp_path / "fit.nc").summary(), fit.summary())
+    assert "random intercepts, on the scale of the link" in fit.report().html
+    assert fit.loo().n_data_points == fit.cluster_effects().index.get_level_values(0).nunique() == 15
+    if name == "clustered_items":
+        assert len(fit.plausible_values(2)[0]) == 60
+        with pytest.raises(bs.BayesSEMError, match="not supported with 'level:' blocks"):
+            fit.item_parameters()
+    else:
+        assert fit.effects(scale="link").loc["z~x[1]: direct", "scale"] == "log mean of z"
+        with pytest.raises(bs.BayesSEMError, match="scale='link'"):
+            fit.effects()
