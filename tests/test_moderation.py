@@ -99,6 +99,12 @@ def test_a_column_gives_each_case_its_own_loading():
     assert list(model.simulate(5, seed=1).columns.sort_values()) == ["t0", "t1", "t2", "v0", "v1", "v2"]
 
 
+def test_an_effect_through_a_column_is_at_its_mean():
+    model = bs.Model('f1 ~ a\ny ~ column("t2")*f1', rows())
+    effects = fit_at(model, named(model, {})).effects("a", "y")["mean"]
+    assert effects["y~a: indirect"] == pytest.approx(0.3 * rows()["t2"].mean())
+
+
 def test_a_value_with_no_time_is_left_out_with_a_note():
     lost = rows(30).index < 3
     model = bs.Model(GROWTH, rows(30).assign(t2=lambda d: d["t2"].mask(lost)), growth=True)
@@ -222,6 +228,7 @@ def test_a_product_keeps_its_sign_when_a_factor_turns():
     assert 0 < row["lower"] < 0.3 < row["upper"]
 
 
+@pytest.mark.slow
 def test_a_fit_is_checked_compared_saved_and_reported(tmp_path):
     fit, linear = interaction(), bs.fit(factors("fg") + "h1 ~ f + g", with_missing(rows(), ["f2", "h1"]), seed=1)
     assert fit.measures().ppp > 0.05

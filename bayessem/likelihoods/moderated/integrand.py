@@ -111,7 +111,7 @@ class Integrand:
         if source in structure.layout.names:
             data = self._cases.take([source])[:, 0]
             absent, value = np.isnan(data), ONE * recorder.column(np.nan_to_num(data))
-            is_unknown = absent.all() and source in structure.needed
+            is_unknown = bool(absent.all()) and source in structure.needed
             seen = 1.0 if is_unknown else recorder.column(~absent)
         if is_unknown:
             value = Polynomial.of(name)

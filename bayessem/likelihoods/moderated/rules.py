@@ -67,9 +67,9 @@ def sobol(dimensions: int, count: int = SOBOL_POINTS) -> Rule:
 def ladder(dimensions: int) -> list[Rule]:
     """Return the rules for one or two dimensions, from the cheapest to the finest grid."""
     if dimensions == 1:
-        counts, wide = (5, 7, 11, 21), grid(1, 0.25, 12.0)
+        counts, wide = [5, 7, 11, 21], grid(1, 0.25, 12.0)
         grids = [(0.55, 5.6), (0.35, 6.0), (0.2, 7.0), (0.1, 8.0), (0.05, 8.0)]
     else:
-        counts, wide, grids = (5, 7, 11), grid(2, 0.55, 8.0), [(0.5, 5.1), (0.3, 6.0), (0.2, 6.0)]
+        counts, wide, grids = [5, 7, 11], grid(2, 0.55, 8.0), [(0.5, 5.1), (0.3, 6.0), (0.2, 6.0)]
     found = [*(gauss_hermite(dimensions, count) for count in counts), wide]
     return sorted([*found, *(grid(dimensions, *own, False) for own in grids)], key=lambda rule: len(rule.nodes))

@@ -45,7 +45,9 @@ def _moderated_paths(table: Table) -> Iterator[tuple[Parameter, int, Node]]:
     """Yield each path from a part of a product, with the row of the product's coefficient and the other part."""
     for row, path in table.given_slopes.paths:
         parts = table.products.get(path.source.name, ())
-        for part, other in zip(parts, parts[::-1], strict=True):
+        if path.column:  # which only moderates
+            yield replace(path, column=None), row, Node(path.block, parts[1])
+        for part, other in () if path.column else zip(parts, parts[::-1], strict=True):
             for source in table.at_all_levels(Node(path.block, part)):
                 own = replace(path, rhs=part, block=source.block)
                 # A product at both levels has a coefficient of its own at each.
@@ -56,8 +58,8 @@ def _moderated_paths(table: Table) -> Iterator[tuple[Parameter, int, Node]]:
 
 def _linearized(table: Table) -> Table:
     """Return the table with those paths after its own rows, and with each observed value joined to its variable."""
-    added = (*_moderated_paths(table), *levels.whole_paths(table))
-    rows = (*table.given_slopes.parameters, *(replace(path, fixed=None) for path, *_ in added))
+    added = [path for path, _, _ in _moderated_paths(table)] + [own[0] for own in levels.whole_paths(table)]
+    rows = (*table.given_slopes.parameters, *(replace(path, fixed=None) for path in added))
     if table.observed_values:
         rows = tuple(replace(p, by_value=False) for p in rows)
     return table if rows == table.parameters else replace(table, parameters=rows)
