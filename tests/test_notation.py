@@ -27,7 +27,7 @@ def test_an_unknown_name_is_pointed_at(holzinger):
         ("x1 ~*~ x1", "~*~"),
         ("x1 ~ a*x2 + b*x3\na*b == 1", "non-linear"),
         ("x1 ~ a*x2 + b*x3\nab := a*b\nab == 1", "non-linear"),
-        ("f =~ x1 + x2 + x3\nx4 ~ f:x5", "latent"),
+        ("f =~ x1 + x2 + x3\nx4 ~~ f:x5", "only be a predictor"),
         ("x1 ~ x2 - x3", "-1*"),
         ("x1 ~ a*x2\nb := d\nd := b", "itself"),
         ("x1 ~ a*x2\na := 2", "already"),

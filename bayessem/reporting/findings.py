@@ -183,7 +183,7 @@ def _misfit(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         )
         yield Exhibit("fit", caption, frame, grid)
     yield Bullets([*measures.notes, _cross_validation(analysis)])
-    if checks.has_reference and measures.df > 0:
+    if checks.has_reference and (measures.df or 0) > 0:
         caption = "The largest residual correlations: observed minus implied. Those beyond 0.1 deserve a look."
         yield from _exhibit("residuals", caption, checks.residuals(interval, MOST_ROWS), interval)
         caption = (
