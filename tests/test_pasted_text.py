@@ -97,7 +97,7 @@ def test_a_product_is_still_a_product(text):
         ("i s | x1@0 x2@2;", ["i =~ 1*x1 + 1*x2  # growth", "s =~ 0*x1 + 2*x2  # growth"]),
         ("f =~ x1 + x2 + x3\nf ON x4", ["f =~ x1 + x2 + x3", "f ~ x4"]),
         ("%WITHIN%\nx1 ON x2;\n%BETWEEN%\nx1;", ["level: 1", "x1 ~ x2", "level: 2", "x1 ~~ x1"]),
-        ("s | x1 ON x2; fg | f XWITH g;", ["# no translation: s | x1 ON x2", "# no translation: fg | f XWITH g"]),
+        ("s | x1 ON x2; fg | f XWITH g;", ['x1 ~ rv("s")*x2', "# no translation: fg | f XWITH g"]),
     ],
 )
 def test_mplus_statements_are_translated(mplus, lines):

@@ -13,6 +13,8 @@ from bayessem.spec.roles import roles_of
 from bayessem.syntax.levels import slope_of
 from bayessem.syntax.statements import Relation
 
+FAR_FROM_ZERO = 4.0  # SDs
+
 
 def nested(inner: pd.Categorical, outer: pd.Categorical, options: Options) -> tuple[pd.Categorical, pd.Categorical]:
     """Return the inner and the outer clusters. A row that lacks either label has neither.
@@ -60,6 +62,12 @@ def notes_on_levels(
                 f"A random slope multiplies the observed value of '{name}'. In rows where that is missing, what "
                 f"depends on it is left out too: {listing(later)}. This assumes that the chance of its being missing "
                 "does not depend on those."
+            )
+        values = np.concatenate([cases.take([name])[:, 0] for cases in groups if name in cases.columns])
+        if abs(np.nanmean(values)) > FAR_FROM_ZERO * np.nanstd(values):
+            yield (
+                f"The random intercepts are the values where '{name}' is 0, far outside its data. Centre it, so that "
+                "their variances and correlations, and the priors of these, are about the clusters as observed."
             )
     if any(c.subclusters is not None and c.subclusters.categories.str.contains("/").all() for c in groups):
         yield (

@@ -1,4 +1,4 @@
-"""Three classic data sets, as the R packages lavaan and psych (both GPL >= 2) distribute them.
+"""Four classic data sets, as the R packages lavaan, psych and nlme (all GPL >= 2) distribute them.
 
 Examples
 --------
@@ -10,7 +10,7 @@ from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["big_five", "democracy", "holzinger"]
+__all__ = ["big_five", "democracy", "holzinger", "schools"]
 
 
 def _read(name: str) -> pd.DataFrame:
@@ -58,3 +58,17 @@ def big_five() -> pd.DataFrame:
     508
     """
     return _read("big_five.csv")
+
+
+def schools() -> pd.DataFrame:
+    """Return 7,185 pupils in 160 schools, from the 1982 High School and Beyond survey (Raudenbush and Bryk 2002).
+
+    `math` is a test score and `ses` the pupil's socioeconomic status. `meanses` is the school's mean status, and `cses`
+    the difference. `catholic`, `minority` and `female` are 0 or 1.
+
+    Examples
+    --------
+    >>> bs.datasets.schools()["school"].nunique()
+    160
+    """
+    return _read("schools.csv")

@@ -26,10 +26,13 @@ def mplus_advice(text: str) -> BayesSEMError | None:
         return None
     sections = [("MODEL", commands[0]), *zip(map(str.upper, commands[1::2]), commands[2::2], strict=True)]
     options = _options("".join(body for name, body in sections if name == "VARIABLE"))
-    lines = []
+    lines, clusters = [], options.get("cluster")
     for name, body in sections:
-        for statement in re.split(r"[;\n]" if is_mixed or ";" not in body else ";|(?<=[A-Za-z]%)", body):
-            if statement.strip() and name.startswith(("MODEL", "DEFINE")):
+        for statement in re.split(r"[;\n]" if is_mixed or ";" not in body else r";|(?<=\w%)", body):
+            level = re.fullmatch(r"\s*%BETWEEN +(\w+)%", statement, re.IGNORECASE)
+            if level and isinstance(clusters, list):
+                lines.append(f"level: {2 if level[1].lower() == clusters[0].lower() else 3}")
+            elif statement.strip() and name.startswith(("MODEL", "DEFINE")):
                 lines += _translated(name, statement.strip(), options.get("names", ()))
     shown = "".join(f"\n    {line}" for line in lines or ["f =~ x1 + x2 + x3  # for f BY x1-x3;"])
     if any(line.endswith("# growth") for line in lines):
@@ -53,7 +56,7 @@ def _options(variable: str) -> dict[str, Any]:
         "names": names,
         "ordered": [name for name, _ in _items(found.get("cat", ""), names)],
         "na_values": next((own for name, own in codes.items() if name.upper() == "ALL"), codes),
-        "cluster": found.get("clu", "").strip(),
+        "cluster": clusters[::-1] if len(clusters := found.get("clu", "").split()) > 1 else "".join(clusters),
         "sampling_weights": found.get("wei", "").strip(),
         "group": found.get("gro", "").partition("(")[0].strip(),
     }
@@ -85,6 +88,8 @@ def _translated(command: str, statement: str, order: Sequence[str]) -> list[str]
         return [f"# after the fit: fit.effects('{effect[2]}', '{effect[1]}')"]
     if command == "MODEL CONSTRAINT" and not re.match(r"(?i)(DO|LOOP|PLOT) ?\(", words):
         return [] if re.match(r"(?i)NEW ?\(", words) else [re.sub("=", "==" if words[0].isdigit() else ":=", words)]
+    if command == "MODEL" and (slope := re.fullmatch(r"(\w+) ?\| ?(\w+) (ON|BY) (\w+)", words, re.IGNORECASE)):
+        return [f'{slope[2]} {_OPERATORS[slope[3].upper()]} rv("{slope[1]}")*{slope[4]}']
     if command != "MODEL" or re.search(r"(?i)\b(XWITH|AT)\b|[{&#]|\(\*|\|.*\bON\b|^%(?!WITHIN|BETWEEN)", words):
         return unknown
     if "~" in words or ":=" in words or words.upper() in _LEVELS:

@@ -58,8 +58,7 @@ class MultilevelLikelihood(TwoLevelLikelihood):
 
     def kernel_parts(self, near: Floats) -> list[Part]:
         groups = zip(self.layouts, self.data.cases, strict=True)
-        parts = (self._statistics(Structure.of(layout, cases), cases, near).part for layout, cases in groups)
-        return [replace(part, is_tuned=part.auxiliary > 0) for part in parts]
+        return [self._statistics(Structure.of(layout, cases), cases, near).part for layout, cases in groups]
 
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
         structure = Structure.of(layout, cases)

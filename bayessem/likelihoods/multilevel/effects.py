@@ -89,7 +89,7 @@ def _factor(matrix: Floats, rows: int, n: int, least: float) -> None:
         for j in range(k):
             pivot -= load8(matrix, own + j * LANES) * load8(matrix, own + j * LANES)
         if least:
-            floor = least * diagonal + 1e-200
+            floor = least * diagonal + 1e-100
             pivot = if_less(pivot, floor, floor, pivot)
         store(matrix, own + k * LANES, root(pivot))
         reciprocal = 1.0 / root(pivot)

@@ -29,7 +29,10 @@ def information_of(
     draws, copies = values.shape[1], -(-CLUSTERS_FOR_PARAMETER * len(rows) // len(cases.first_rows))
     cases, found = copied(cases, copies), []
     sets = 1 if copies == 1 else min(max(_SIMULATED_ROWS // cases.n, 3), draws)
-    steps = _STEP * np.abs(values[rows]).mean(axis=1) + 1e-100
+    is_intercept = np.array([structure.layout.table.parameters[row].op == "~1" for row in rows])  # any step is exact
+    steps = (
+        _STEP * (np.abs(values[rows]).mean(axis=1) + is_intercept * max(map(abs, structure.centres.values()))) + 1e-100
+    )
     for own in np.array_split(values, sets, axis=1):
         if copies > 1:
             cases.values[:, [*map(cases.columns.index, structure.layout.names)]] = replicate(cases, own[:, 0])

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from bayessem.arrays import Floats
 from bayessem.data.sample import Cases, filled, with_constant
 from bayessem.kernels.callback import compiled_kernel
-from bayessem.kernels.parts import Part, part_of
+from bayessem.kernels.parts import part_of
 from bayessem.likelihoods.multilevel.effects import LANES
 from bayessem.likelihoods.multilevel.kernel import BY_CLUSTER, DEVIANCES, GRADIENT, multilevel
 from bayessem.likelihoods.multilevel.structure import Structure
@@ -59,13 +60,15 @@ class Statistics:
         header = [GRADIENT, 0, len(block.observed), m, len(structure.columns), len(structure.effects), d]
         header += [len(structure.monomials), len(self.seen), len(keys), *[*counts, 0, 0][:4]]
         lists: list[Any] = [np.arange(len(keys)) if is_apart else cell_patterns, clusters, self.owners, self.tops]
-        self.part: Part = part_of(
+        part = part_of(
             multilevel,
             structure.moments,
             [header, structure.columns, structure.powers, *lists, np.arange(self.tops.max() + 1)],
             [self.seen, products, *by_level],
             len(self.tops) * d,
         )
+        by_kind = 2 * len(block.observed) * (m + len(structure.columns)) * (len(structure.monomials) + 4 * m)
+        self.part = replace(part, cost=10 * len(part.data) + len(self.seen) * by_kind, is_tuned=d > 0)
         own_data = self.part.data[self.seen.size + products.size :][: by_level[0].size].reshape(by_level[0].shape)
         self.stand_ins = own_data[:, own_data.shape[1] - 2 * d :]  # each slope's precision, then that times its mean
 
