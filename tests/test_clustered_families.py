@@ -79,11 +79,16 @@ def test_the_priors_follow_the_origin_of_a_covariate_of_the_clusters():
     fits = [bs.fit(text, rows.assign(w=rows["j"] + origin), seed=1, **LOGIT) for origin in (0, 2000)]
     first, second = (fit.summary().loc["y~w[2]"] for fit in fits)
     assert [second["mean"], second["sd"]] == pytest.approx([first["mean"], first["sd"]], abs=0.15 * first["sd"])
-    variance = fits[0].draws("y~~y[2]")
-    assert fits[0].icc()["mean"].item() == pytest.approx(np.mean(variance / (variance + np.pi**2 / 3)), abs=0.05)
+
+
+def test_the_intraclass_correlation_of_a_logit_is_that_of_its_latent_response():
+    rows = unsorted_clusters(lambda rng, predictor: (rng.logistic(predictor) > 0).astype(int))
+    fit = short_fit(bs.Model("level: 1\ny ~ 0*x\nlevel: 2\ny ~~ v*y", rows, **LOGIT))
+    assert fit.icc()["mean"].item() == pytest.approx(np.mean(fit.draws("v") / (fit.draws("v") + np.pi**2 / 3)))
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The sampler did not converge")
 @pytest.mark.parametrize("name", CLUSTERED_MODELS)
 def test_every_result(name, tmp_path):
     fit = short_fit(clustered_model(name))
