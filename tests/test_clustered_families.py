@@ -91,7 +91,7 @@ def test_the_intraclass_correlation_of_a_logit_is_that_of_its_latent_response():
 @pytest.mark.filterwarnings("ignore:The sampler did not converge")
 @pytest.mark.parametrize("name", CLUSTERED_MODELS)
 def test_every_result(name, tmp_path):
-    fit = short_fit(clustered_model(name))
+    fit = short_fit(clustered_model(name), draws=50)
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(bs.load(tmp_path / "fit.nc").summary(), fit.summary())
     assert "random intercepts, on the scale of the link" in fit.report().html

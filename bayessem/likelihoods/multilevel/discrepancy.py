@@ -25,7 +25,7 @@ class LevelDiscrepancy(Discrepancy):
     cases: Cases
     replicates: Callable[[Layout, Cases, Floats, np.random.Generator], Floats]
 
-    no_reference = "With random slopes or three levels, there is no unrestricted model to set the fit against."
+    no_reference = "A multilevel model of this kind has no unrestricted one to set the fit against."
 
     @property
     def unrestricted(self) -> None:
