@@ -46,6 +46,7 @@ nav:
       - data.md
       - priors.md
       - designs.md
+      - multilevel.md
       - interaction.md
       - surveys.md
       - identification.md

@@ -68,6 +68,19 @@ def two_level(frame):
     )
 
 
+def slopes(frame):
+    lines = []
+    for _, rows in frame.groupby("school"):
+        z = np.column_stack([np.ones(len(rows)), rows["cses"]])
+        inverse = np.linalg.inv(z.T @ z)
+        line, w = inverse @ z.T @ rows["math"], rows.iloc[0][["meanses", "catholic"]]
+        lines.append([*line, *inverse[np.triu_indices(2)], ((rows["math"] - z @ line) ** 2).sum(), 1, *w])
+    lines = np.array(lines)
+    data = dict(zip(["intercept", "slope", "v11", "v12", "v22"], lines.T, strict=False))
+    data |= {"clusters": len(lines), "n": len(frame), "residual_ss": lines[:, 5].sum(), "w": lines[:, 6:]}
+    return "slopes", data, {"free": [12, 5, 1, 3, 1, -1], "theta": 6, "tau": [1.5, 0.5], "rho": 0}
+
+
 def prepare(name):
     """Return the program's name, its data and its starting values."""
     work = json.loads((HERE.parent / "workloads.json").read_text())[name]
@@ -81,8 +94,8 @@ def prepare(name):
         x, ones = frame.to_numpy().T, {"free": np.ones(6), "theta": np.full(9, 0.7), "tau": np.ones(3)}
         start = {"beta": np.zeros(3), "nu": np.zeros(9), "rho": 0, "z": [x[:3].mean(axis=0), x[3:6].mean(axis=0)]}
         return name, {"n": len(frame), "x": x[:6], "y": x[6:]}, start | ones
-    if name == "two_level":
-        return two_level(frame)
+    if name in ("two_level", "slopes"):
+        return slopes(frame) if name == "slopes" else two_level(frame)
     factors = re.findall(r"=~ (.+)", work["syntax"])
     items = frame[" + ".join(factors).split(" + ")]
     y = (items.dropna() if work["options"].get("missing") == "listwise" else items).to_numpy(float)

@@ -100,6 +100,10 @@ class Probe:
         if self.moderator in self.given:
             return dict.fromkeys(self.given[self.moderator], "")
         (mean, sd, seen), (low, high) = self._spread(self.moderator), self.reach(self.moderator)
+        # Of a variable at several levels, only the part between clusters moderates a random slope.
+        parts = [node for node in self.held if node.name == self.moderator and self._solution.table.below(node)]
+        if own := [node for node in parts if node in cross_level_moderators(self._solution.table)]:
+            sd = float(np.mean(np.sqrt(self._solution.variances.get(own[0], 0.0))))
         if len(seen) == 2 or not isfinite(mean + sd):
             return {low: "lowest", high: "highest"}
         below = {mean - sd: "-1 SD"} if mean - sd >= low else {low: "lowest"}
