@@ -215,6 +215,7 @@ def test_a_latent_product_takes_weights_and_clusters():
     rows = bs.Model(text).simulate(300, seed=1)
     plain, found = bs.fit(text, rows, seed=1), bs.fit(text, repeated(rows, 3).assign(w=2), seed=1, **DESIGN)
     assert (found.summary()["sd"] / plain.summary()["sd"]).to_numpy() == pytest.approx(1, abs=0.2)
+    assert np.isnan(found.measures().ppp)
 
 
 def test_intervals_cover_under_informative_weights_and_clusters():

@@ -67,7 +67,7 @@ def regions_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
         for low, high, word in regions:
             grid = np.union1d([low, high], curve.index[(curve.index > low) & (curve.index < high)])
             ends = {end: np.interp(grid, curve.index, curve[end]) for end in ("lower", "upper")}
-            _band(panel, pd.DataFrame(ends, grid), _REGIONS[word], f"{interval} interval: {word}")
+            _band(panel, pd.DataFrame(ends, grid), _REGIONS[word], f"{100 * interval.prob:g}% interval: {word}")
         for place, (cut, *_) in enumerate(regions[1:]):
             panel.axvline(cut, color="black", linestyle=":", linewidth=0.8)
             corner = {"xycoords": ("data", "axes fraction"), "va": "top", "fontsize": "small"}

@@ -15,7 +15,7 @@ from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.moderated import ModeratedLikelihood
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.survey.design import Survey
-from bayessem.likelihoods.survey.discrepancy import NoDiscrepancy, ScaledLikelihoodRatio
+from bayessem.likelihoods.survey.discrepancy import ScaledLikelihoodRatio
 
 
 class NormalSurvey(Survey, NormalLikelihood):
@@ -54,9 +54,6 @@ class GeneralizedSurvey(Survey, GeneralizedLikelihood):
         return (self if self.is_weighted else replace(self, sample=replace(self.data, groups=groups))).kernel_parts(
             near
         )
-
-    def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
-        return NoDiscrepancy(layout, sample.sizes[layout.position], values)
 
 
 class ModeratedSurvey(Survey, ModeratedLikelihood):

@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from bayessem.arrays import Floats
+from bayessem.data.sample import Sample
 from bayessem.data.surveys import effective_units
 from bayessem.kernels.parts import Part
+from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import in_chunks
+from bayessem.likelihoods.layout import Layout, in_chunks
+from bayessem.likelihoods.survey.discrepancy import NoDiscrepancy
 
 
 class Survey(Likelihood):
@@ -34,6 +37,10 @@ class Survey(Likelihood):
             f"To allow for {design}, the draws were rescaled by the sandwich matrix (Williams and Savitsky 2021), "
             "which makes this a pseudo-posterior.",
         ]
+
+    def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
+        """A likelihood's own measure of misfit takes the cases for independent and equal."""
+        return NoDiscrepancy(layout, sample.sizes[layout.position], values)
 
     def marginal_parts(self, near: Floats) -> list[Part]:
         """Return the compiled likelihood with no latent value sampled beside the parameters."""

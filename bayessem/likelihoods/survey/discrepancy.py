@@ -25,7 +25,7 @@ MOST_UNITS = 3000  # more are pooled into so many, which leaves the expected sum
 @dataclass(frozen=True)
 class NoDiscrepancy(Discrepancy):
     no_reference = (
-        "For outcomes that are not normal, no measure of misfit is corrected for a survey's weights or clusters."
+        "With outcomes that are not normal, or a moderated model, no measure of misfit allows for a survey's design."
     )
 
     @property
