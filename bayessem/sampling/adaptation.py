@@ -1,6 +1,7 @@
 """Adaptation before NUTS: the whitened target, the chains' starting points, and how hard the posterior is."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,6 +36,7 @@ class Adaptation:
     target: Target[Density]
     starts: Floats
     groups: NDArray[np.int64]
+    non_normality: float = math.nan  # as `probe` measured it at the modes
 
     @property
     def largest_sd(self) -> float:
@@ -131,7 +133,7 @@ def adaptation_at_modes(search: ModeSearch, start: Sequence[float], has_ridge: b
             first = target.whitenings[0]
             target = Target(target.density, [first, *(own.applied(first) for own in search.switches)], independent=True)
         starts, non_normality = probe(target, search.auxiliary, search.rng)
-        return Adaptation(target, starts, groups), non_normality
+        return Adaptation(target, starts, groups, non_normality), non_normality
 
     adaptation, non_normality = probed(Target(density, whitenings))
     unscaled = parameterization.signed.difference(parameterization.scale_rows.values(), parameterization.compressed)

@@ -49,7 +49,7 @@ QUARTER_TURN = replace(THREE_STEPS, max_step=0.8)  # best for the tails, which s
 SEVEN_STEPS = Trajectory(rotates=True, max_step=0.5, max_depth=3)
 # The auxiliary coordinates' largest departures for three steps and for seven. Their many small errors add up, and cause
 # no divergence, so a lower acceptance rate costs less than a shorter step would.
-DEPARTURES, ACCEPT_OF_FEW_STEPS = (4.0, 100.0), 0.6
+DEPARTURES, ACCEPT_OF_FEW_STEPS, ACCEPT_WITH_SCORES = (4.0, 100.0), 0.6, 0.8
 UNTIL_A_TURN = Trajectory(rotates=True, max_step=0.55)
 MANY_COORDINATES = 60  # with fewer, ordinary steps need no more than seven either
 RIDGE_LENGTHS = 4.5  # a trajectory's duration, in the SDs along a ridge
@@ -127,6 +127,7 @@ class Sampler:
         if self._is_dear:
             self._settings = replace(self._settings, draws=DEAR_DRAWS, tune=DEAR_TUNE)
         self._is_graph = any(part.is_pymc_graph and part.auxiliary for part in self._parts)
+        self._samples_scores = any(part.auxiliary for part in self._parts) and not self._is_graph
         self._prepare(parameterization)
 
     def _tune(self, parts_near: Callable[[Floats], list[Part]], parameterization: Parameterization) -> None:
@@ -159,9 +160,12 @@ class Sampler:
         found = self._at_modes(parameterization)
         if found[1] not in NEARLY_NORMAL and self._is_tuned and not (self._has_ridge or self._rounds):
             other = self._at_modes(on_log_scales(self._spec, parameterization))
-            found = other if other[1] in NEARLY_NORMAL else found
+            is_better = other[1] not in FIRST_ACCEPTS and other[0].non_normality < 0.75 * found[0].non_normality
+            found = other if is_better else found
         self.adaptation, difficulty, self._has_all_modes = found
-        difficulty = "rough" if self._is_graph and difficulty not in FIRST_ACCEPTS else difficulty
+        # The Hessian is taken with the auxiliary coordinates held fixed, which hides part of the parameters' spread.
+        is_hidden = self._is_graph or (difficulty == "plain" and self._samples_scores)
+        difficulty = "rough" if is_hidden and difficulty not in FIRST_ACCEPTS else difficulty
         if difficulty in FIRST_ACCEPTS:
             self._adapt(difficulty)
         elif self._rounds == 0:
@@ -172,8 +176,10 @@ class Sampler:
     def _adapt(self, difficulty: Difficulty) -> None:
         """Estimate the whitening from warm-up draws and, on a ridge, its coordinates."""
         accept = max(self._settings.target_accept, FIRST_ACCEPTS[difficulty])
-        trajectory = UNTIL_A_TURN if self.adaptation.target.density.auxiliary and not self._is_graph else Trajectory()
-        self._settings = replace(self._settings, tune=200, target_accept=accept, trajectory=trajectory)
+        self._settings = replace(self._settings, tune=200, target_accept=accept, trajectory=Trajectory())
+        if self._samples_scores:
+            accept = ACCEPT_WITH_SCORES if difficulty == "rough" and not self._rounds else accept
+            self._settings = replace(self._settings, tune=100, target_accept=accept, trajectory=UNTIL_A_TURN)
         pilot = replace(self._settings, draws=max(100, self.adaptation.target.density.size), tune=100)
         self._learn(self._nuts(pilot, "Adapting", whole=True))
         if difficulty != "curved":
@@ -234,7 +240,7 @@ class Sampler:
         `shortfall` is the factor by which there are too few effective draws.
         """
         last = self._settings
-        is_dear = self._is_dear or bool(self.adaptation.target.density.auxiliary and not self._is_graph)
+        is_dear = self._is_dear or self._samples_scores
         is_near = shortfall < (6 if self._rounds == 1 else 3)
         if is_dear and is_near and self._rounds < MAX_ROUNDS and not (diverged or stuck or self._fixed_draws):
             more = math.ceil(self._last.values.shape[2] * max(1.3 * shortfall - 1, 0.3))

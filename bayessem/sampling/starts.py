@@ -198,7 +198,9 @@ def without_weak_factors(table: Table, parameterization: Parameterization, mode:
 def on_log_scales(spec: Specification, parameterization: Parameterization) -> Parameterization:
     """Return the coordinates in which changing a factor's scale is a straight line, for SDs that are clear of zero."""
     table = spec.table
-    marked = (latent for latent in table.latents if any(row in table.constants for row, _ in table.paths_from[latent]))
+    marked = (
+        latent for latent in table.latents if sum(row in table.constants for row, _ in table.paths_from[latent]) == 1
+    )
     rows = {latent: row for latent in marked if (row := table.variance_rows[latent]) in spec.priors}
     return replace(parameterization, signed=frozenset(), scale_rows=rows)
 
