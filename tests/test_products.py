@@ -117,6 +117,7 @@ def test_a_missing_mediator_leaves_the_slopes_right():
     for label, slope in zip("abdc", [*regression(rows(), "m", "x")[0], *whole], strict=False):
         assert abs(fit.draws(label).mean() - slope) < 1.5 * fit.draws(label).std()
     assert regression(data.dropna(), "m", "x")[0][0] < fit.draws("a").mean() - 3 * fit.draws("a").std()
+    assert "integrated out" in " ".join(fit.model.notes)
     assert fit.measures().ppp > 0.05
 
 

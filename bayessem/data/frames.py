@@ -118,6 +118,8 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
         if options.cluster
         else [name for name, column in decoded.columns.items() if np.isnan(column).any()]
     )
+    if computes_products:
+        notes.append("A product's missing parts are integrated out, so measures() gives a p-value and no fit indices.")
     notes += notes_on_products(statements.relations, () if options.listwise else missing)
     notes += [
         f"'{name}' predicts by its observed value. In rows where that is missing, what depends on it is left out too: "
