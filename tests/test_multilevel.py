@@ -10,7 +10,7 @@ import pytest
 from helpers import data, short_fit
 from levels import LEVEL_MODELS, level_data, text_of
 from scipy.special import logsumexp, roots_hermitenorm
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, norm
 
 import bayessem as bs
 from bayessem import cli
@@ -96,6 +96,32 @@ def test_the_slope_of_a_factor_is_integrated_out_accurately(size):
 
         expected += on_a_grid(given, [[0.25]], 40 if size < 10 else 90)
     assert bs.Model(model.syntax, rows, cluster="class").loglik(values) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_chain_of_latent_slopes_has_its_density_in_the_kernel_and_in_pymc():
+    within = 'f =~ y1\ng =~ y2\ng ~ rv("a")*f\ny ~ rv("b")*g\nf ~~ 1*f\ng ~~ 0.8*g\ny ~~ 0.5*y\ny ~ m*1'
+    levels = [f"{within}\ny1 ~~ 0.3*y1\ny2 ~~ 0.4*y2\ny1 + y2 ~ 0", "a ~~ 0.1*a + 0.03*b\nb ~~ 0.06*b\na + b ~ 0.5*1"]
+    rows, options = level_data(levels, n=8)
+    model, expected, (y1, y2, y) = bs.Model(text_of(levels), rows, **options), 0.0, rows[["y1", "y2", "y"]].to_numpy().T
+    for _, own in rows.groupby("class"):
+
+        def given(a, b, own=own):
+            totals = np.array([[1, 0], [0.5 + a, 1], [(0.5 + a) * (0.5 + b), 0.5 + b]])
+            cov = totals @ np.diag([1, 0.8]) @ totals.T + np.diag([0.3, 0.4, 0.5])
+            return multivariate_normal([0, 0, 0.2], cov).logpdf(own[["y1", "y2", "y"]]).sum()
+
+        expected += on_a_grid(given, [[0.1, 0.03], [0.03, 0.06]], 12)
+    assert model.loglik({"m": 0.2}) == pytest.approx(expected, abs=1e-3)
+
+    graph, rng = model.to_pymc(), np.random.default_rng(0)
+    slopes, (f, g) = rng.normal(size=(2, 2)), rng.normal(size=(2, len(rows)))
+    point = {"cluster_scores": slopes, "predictor1_scores": f[:, None], "predictor2_scores": g[:, None]}
+    nodes = [graph[name] for name in ("predictor1_scores", "predictor2_scores", "observed")]
+    found = graph.compile_logp(nodes, mode="FAST_COMPILE")(point | {graph.value_vars[0].name: np.array([0.2])})
+    a, b = slopes[rows["class"].factorize()[0]].T
+    sds = np.sqrt([[1], [0.8], [0.3], [0.4], [0.5]])
+    assert found == pytest.approx(norm.logpdf([f, g - a * f, y1 - f, y2 - g, y - 0.2 - b * g], 0, sds).sum())
 
 
 SLOPE = ['y ~ rv("s")*x', "y ~~ s"]
@@ -251,6 +277,20 @@ def test_two_occasions_do_not_separate_a_slopes_variance_from_the_residuals(time
     assert found.deficiency == deficiency and found.is_identified("s~1[2]")
 
 
+def test_small_variance_priors_let_a_slope_reach_further_indicators():
+    levels = ['f =~ a + b + c\ng =~ d + e + h\ng ~ f + rv("s")*x', "d ~~ s"]
+    rows, options = level_data(levels, n=120)
+    assert "small-variance" in str(at_values(levels, rows, {}, small_variance=True, **options))
+
+
+@pytest.mark.parametrize("levels", [SLOPE, ["y ~ x", "y ~~ y", "y ~~ y"]])
+@pytest.mark.parametrize("method", ["equations", "center", "rescale", "meaning"])
+def test_the_algebra_is_refused_by_name(levels, method):
+    model = bs.Model(text_of(levels), cluster=["class", "school"][: len(levels) - 1])
+    with pytest.raises(bs.BayesSEMError, match=f"{method}.. is not supported with random slopes or three levels"):
+        getattr(model, method)()
+
+
 def test_the_order_of_blocks_and_rows_and_the_numbering_of_classes_change_nothing():
     rows, options = level_data(THREE, ["y"], 120)
     values = dict.fromkeys(["y~~y[1]", "y~~y[2]", "y~~y[3]", "s~~s[2]", "s~~s[3]"], 1.0)
@@ -261,6 +301,7 @@ def test_the_order_of_blocks_and_rows_and_the_numbering_of_classes_change_nothin
     assert any("counts as another cluster" in note for note in other.notes)
 
 
+@pytest.mark.slow
 def test_groups_of_three_levels_are_saved_reported_and_scored(tmp_path):
     rows, options = level_data(THREE, ["y", "x"], 240)
     fit = short_fit(bs.Model(text_of(THREE), rows.assign(arm=rows["school"] % 2), group="arm", **options))
@@ -271,7 +312,8 @@ def test_groups_of_three_levels_are_saved_reported_and_scored(tmp_path):
     assert effects.equals(again.cluster_effects()) and effects.index.names == ["group", "cluster"]
     one_school = fit.cluster_effects(rows.assign(arm=1).dropna().query("school == 3"))
     np.testing.assert_allclose(one_school, effects.loc[one_school.index], atol=1e-4)
-    assert again.loo().n_data_points == 20 and again.model.record.keywords["cluster"] == ["class", "school"]
+    assert again.add_groups("log_likelihood")["log_likelihood"].sizes["cluster"] == 20
+    assert again.model.record.keywords["cluster"] == ["class", "school"]
     assert {"icc", "effects"} <= set(fit.report().tables)
 
 

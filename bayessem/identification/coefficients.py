@@ -5,6 +5,7 @@ observed variables of the higher levels. They are taken to first order in the ra
 slopes of covariates, and otherwise gives the rank that holds while the slopes' variances are small.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -13,17 +14,20 @@ from typing import Any
 from bayessem.spec.clusters import Cluster, Polynomial
 from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import Implied, implied_moments
-from bayessem.spec.paths import descendants_of
+from bayessem.spec.paths import reached
 from bayessem.spec.table import Node, Table
 
 
 def _coefficients(cluster: Cluster) -> dict[tuple[str, str | None], Polynomial]:
     """Return those that a slope may reach, by their outcome and a covariate, another outcome, or None."""
     table, number, within = cluster.table, cluster.number, cluster.within
-    block, later = table.blocks[number], descendants_of(table.given_slopes)
-    reached = {node.name for _, p in table.slopes if p.block == number for node in (p.target, *later[p.target])}
+    block, children = table.blocks[number], defaultdict(list)
+    for p in (p for p in table.parameters if p.is_path and p.block == number):
+        children[p.source.name].append(p.target.name)  # at zero too, so that a restricted table has the same names
+    targets = [p.target.name for _, p in table.slopes if p.block == number]
+    later = {*targets, *(name for target in targets for name in reached(target, children))}
     predictors, found = {p.source.name for _, p in table.slopes}, dict[tuple[str, str | None], Polynomial]()
-    for name in (name for name in block.observed if name in reached):
+    for name in (name for name in block.observed if name in later):
         found[name, None] = cluster.intercept(name)
         for key in (*block.covariates, *(other for other in block.observed if (other, None) not in found), name):
             own = Polynomial.of((within.mean if key in block.covariates else within.cov)[name].get(key, 0))
@@ -60,10 +64,8 @@ def with_coefficients(table: Table, values: Sequence[Any]) -> list[Implied]:
     for number in first_blocks(table):
         cluster = Cluster(table, number, values, lambda node: implied[node.block].mean[node.name].get(None, 0))
         coefficients, within = _coefficients(cluster), cluster.within
-        mean, cov = (
-            {name: {key: Polynomial.of(x)[()] for key, x in line.items()} for name, line in own.items()}
-            for own in (within.mean, within.cov)
-        )
+        mean = {name: {key: Polynomial.of(x)[()] for key, x in line.items()} for name, line in within.mean.items()}
+        cov = {name: {key: Polynomial.of(x)[()] for key, x in line.items()} for name, line in within.cov.items()}
         for name in (name for name, key in coefficients if key is None):
             mean[name][None] = (coefficients[name, None] - cluster.above(name))[()]
         implied[number] = Implied(cov, mean)
@@ -80,7 +82,8 @@ def with_coefficients(table: Table, values: Sequence[Any]) -> list[Implied]:
 
 def _extended(implied: Implied, lines: Mapping[str, Mapping[str, Any]]) -> Implied:
     """Add linear combinations of a block's variables."""
-    cov, mean = {name: dict(line) for name, line in implied.cov.items()}, dict(implied.mean)
+    cov = defaultdict(dict, {name: dict(line) for name, line in implied.cov.items()})
+    mean: dict[str, Any] = defaultdict(dict, implied.mean)  # a coefficient that does not vary has no entries
 
     def combined(weights: Mapping[str, Any], rows: Mapping[str, Mapping[Any, Any]]) -> dict[Any, Any]:
         keys = dict.fromkeys(key for name in weights for key in rows[name])

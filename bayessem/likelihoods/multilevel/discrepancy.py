@@ -42,7 +42,10 @@ class LevelDiscrepancy(Discrepancy):
         spreads = np.where(spreads > 1e-6, spreads, np.inf)
         observed, made = (np.square((own - first) / spreads).sum(axis=1) for own in (data, second))
         reasons = dict.fromkeys(INDICES, cls.no_reference)
-        return GlobalFit(null_space.degrees_of_freedom, float(np.mean(made >= observed)), len(made), reasons=reasons)
+        degrees = (
+            None if null_space.table.slopes else null_space.degrees_of_freedom
+        )  # slopes have no fixed count of moments
+        return GlobalFit(degrees, float(np.mean(made >= observed)), len(made), reasons=reasons)
 
     def statistics(self, rng: np.random.Generator) -> Floats:
         """Return a row for the data, and two for each draw's replicates."""

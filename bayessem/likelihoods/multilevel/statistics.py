@@ -48,7 +48,7 @@ class Statistics:
         for i, j in zip(*np.tril_indices(m), strict=True):
             products[:, i, j] = products[:, j, i] = np.bincount(cell_of, self.columns[:, i] * self.columns[:, j])
 
-        self.designs, by_level, counts, below = [], [], [], set(block.observed)
+        self.designs, by_level, counts, below = [], [], list[int](), set(block.observed)
         for upper, first in zip(layout.blocks[1:], self.first_rows, strict=True):
             own = [name for name in upper.observed if name not in below]
             values = np.full((len(first), len(structure.effects)), np.nan)

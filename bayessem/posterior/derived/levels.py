@@ -31,7 +31,7 @@ def intraclass_correlations(solution: Solution) -> dict[str, Any]:
     table, zero, found = solution.table, solution.arithmetic.number(0), {}
     for node in with_intraclass_correlations(table):
         blocks = range(node.block + 1, node.block + table.depth)
-        between = {part.block: solution.variances.get(part, zero) for part in table.parts_of(node)[1:]}
+        between: dict[int, Any] = {part.block: solution.variances.get(part, zero) for part in table.parts_of(node)[1:]}
         if table.slopes:  # the clusters' means are at the covariates' means, and not where these are 0
             cluster, projection = solution.cluster(node.block), solution.projection
             means = dict(zip(projection.table.blocks[node.block].covariates, projection.means[node.block], strict=True))
@@ -43,7 +43,7 @@ def intraclass_correlations(solution: Solution) -> dict[str, Any]:
                 if (own := mean - higher).varies:
                     between[block] = (own * own).averaged(solution.between)[()]
                 mean = higher
-        total = sum(between.values(), solution.variances.get(node, zero))
+        total = solution.variances.get(node, zero) + sum(between.values())
         for block in sorted(between):
             name = table.name_of(node._replace(block=block))
             found[name] = solution.arithmetic.undefined if node in solution.on_link_scale else between[block] / total

@@ -49,14 +49,20 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
     yield from _reversed_factors(posterior, values)
     rows = [row for row in table.independent if table.parameters[row].name in identified]
     variances = [row for row in rows if table.parameters[row].kind == "variances"]
-    if low := [
-        table.parameters[r].name for r in variances if np.quantile(values[r], 0.025) < NEAR_ZERO * values[r].std()
-    ]:
+    small = [table.parameters[r] for r in variances if np.quantile(values[r], 0.025) < NEAR_ZERO * values[r].std()]
+    if low := [p.name for p in small if p.target in table.slope_nodes]:
+        text = f"{listing(low)} may be zero: the data do not show that the slope varies beyond any predictors it has."
+        yield Finding("variance near zero", tuple(low), text)
+    if low := [p.name for p in small if p.target not in table.slope_nodes]:
         text = (
             f"{listing(low)} may be zero. The prior keeps a variance from going negative, which can hide a wrong model."
         )
         yield Finding("variance near zero", tuple(low), text)
     covariances = [row for row in rows if table.parameters[row].kind == "covariances"]
+    # A slope's correlation with an intercept depends on where its predictor is 0, and a perfect one is a fan of lines.
+    covariances = [
+        r for r in covariances if len({table.parameters[r].source, table.parameters[r].target} & table.slope_nodes) != 1
+    ]
     if high := [
         table.parameters[r].name
         for r in covariances
