@@ -412,7 +412,10 @@ class Model(Shown):
         from bayessem.symbolic.meaning import Meaning
         from bayessem.symbolic.surrogates import Lineage
 
-        return Meaning(self.record.table, self.record.lineage or Lineage.of(self.record.table, self.record.options))
+        table = self.record.table
+        if table.slopes or table.depth == 3:
+            self.record.linear_table("meaning()")
+        return Meaning(table, self.record.lineage or Lineage.of(table, self.record.options))
 
     def diagram(self, *, group: str | None = None, intercepts: bool = False) -> "Diagram":
         """Return the path diagram, with labels and fixed values, and with what is unidentified marked.

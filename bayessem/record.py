@@ -113,6 +113,8 @@ class ModelRecord:
     def surrogate(self, step: "Step") -> "ModelRecord":
         from bayessem.symbolic.surrogates import surrogate_of
 
+        if self.table.slopes or self.table.depth == 3:
+            self.linear_table("center()" if step == "center" else "rescale()")
         made = surrogate_of(self.spec, self.draft, self.lineage, step)
         other = self.of(made.statements, made.options, made.priors, self.sample)
         return replace(

@@ -89,11 +89,14 @@ EXAMPLES |= {name: lambda name=name: family_model(name, 60) for name in FAMILY_M
 EXAMPLES |= {name: lambda name=name: moderated_model(name, 60) for name in MODERATED_MODELS}
 QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build
 SLOW = MODERATED_MODELS.keys() - {"latent_interaction", "moderated_item"}
+SLOW |= LEVEL_MODELS.keys() - {"slopes_in_a_chain", "three_levels"}
 every_example = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXAMPLES]
 )
+# Importance sampling is too coarse for its 29 skewed dimensions, so test_multilevel.py checks its graph at a point.
+GRAPHS = [name for name in EXAMPLES if name != "latent_slopes_in_a_chain"]
 every_graph = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in EXAMPLES]
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in GRAPHS]
 )
 
 

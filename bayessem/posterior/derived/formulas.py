@@ -70,9 +70,11 @@ class Solution:
         """The blocks that have random slopes, averaged over the clusters."""
         found = {}
         for number in {p.block for _, p in self.table.slopes}:
-            pairs = product(self.projection.table.blocks[number].covariates, repeat=2)
+            names = self.projection.table.blocks[number].covariates
             own = (self.arithmetic.number(exact(float(x))) for x in self.projection.covariances[number].ravel())
-            found[number] = self.cluster(number).averaged(cache(self.between), dict(zip(pairs, own, strict=True)))
+            found[number] = self.cluster(number).averaged(
+                cache(self.between), dict(zip(product(names, names), own, strict=True))
+            )
         return found
 
     def _moments(self, number: int) -> Implied:
