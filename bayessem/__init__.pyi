@@ -1,5 +1,8 @@
 from . import datasets as datasets
 from .comparison import compare as compare
+from .enumeration import Enumeration as Enumeration
+from .enumeration import compare_classes as compare_classes
+from .enumeration import compare_factors as compare_factors
 from .errors import BayesSEMError as BayesSEMError
 from .errors import BayesSEMWarning as BayesSEMWarning
 from .explorer import explore as explore

@@ -23,12 +23,13 @@ from bayessem.posterior.casewise.loo import Validation, cross_validated
 from bayessem.posterior.checking.checks import CHECKED_DRAWS, Checks
 from bayessem.posterior.checking.predictive import Replicated, replicates_of
 from bayessem.posterior.datatree import by_draw, parameter_group
+from bayessem.posterior.derived.classes import probabilities_of
 from bayessem.posterior.derived.estimates import Derivations, Estimates
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification import conflict, plot_data
 from bayessem.posterior.identification.ambiguity import Ambiguity, ambiguity_of, differing
 from bayessem.posterior.identification.bounds import IdentifiedSet, central_values
-from bayessem.posterior.identification.cautions import Finding, cautions_of
+from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes, rotation_cautions
 from bayessem.posterior.identification.evidence import evidence_of
 from bayessem.posterior.identification.findings import MODES_LEFT_OUT, unassessed, verdicts
 from bayessem.posterior.identification.sensitivity import sensitivities, sensitivity_frame
@@ -39,6 +40,7 @@ from bayessem.results.identification import Identification
 from bayessem.results.measures import Measures
 from bayessem.sampling import evaluation
 from bayessem.sampling.orientation import as_stated
+from bayessem.spec.echelon import in_echelon_form
 
 _TITLES = {
     "unidentified": "Not identified",
@@ -131,8 +133,9 @@ class Analysis:
     @cached_property
     def is_unique(self) -> bool:
         """Whether it is proven, without a long search, that there is no second solution."""
-        if self.null_space.table.outcomes or self.null_space.table.is_moderated:  # judged as if linear and normal
-            return is_proven_unique(self.null_space.table, self.null_space.moments)
+        table = self.null_space.table
+        if table.outcomes or table.is_moderated or table.classes or table.rotations:  # for which no search is made
+            return is_proven_unique(table, self.null_space.moments)
         return not (self.null_space.directions or self._may_have_alternatives)
 
     @cached_property
@@ -152,21 +155,30 @@ class Analysis:
         if not (self.is_assessed and self.posterior.convergence.converged):
             return []
         posterior, parts = self.posterior, self._parts
-        maximum = (lambda: self._solutions) if parts else None
+        maximum, likelihood = (lambda: self._solutions) if parts else None, self.likelihood
+        if posterior.spec.table.rotations and not parts:  # the prior's gradient holds only for what was sampled
+            own = self.model.unrotated
+            values = in_echelon_form(posterior.spec.table, own.spec.pilot, posterior.as_sampled.values)
+            posterior, likelihood = Posterior(own.spec, values, posterior.statistics), own.likelihood
         with single_threaded_blas():
             draws = posterior.as_sampled.thinned(conflict.DRAWS)
             gradients = evaluation.likelihood_gradients(posterior.spec, parts, draws)
-            return list(conflict.conflicts(posterior, self.likelihood, self.status, gradients, maximum))
+            return list(conflict.conflicts(posterior, likelihood, self.status, gradients, maximum))
 
     @cached_property
     def cautions(self) -> list[Finding]:
-        return list(cautions_of(self.posterior, set(self.status.index[self.status == "identified"])))
+        found = cautions_of(self.posterior, set(self.status.index[self.status == "identified"]))
+        return [*found, *rotation_cautions(self.posterior, self.sample), *empty_classes(self.posterior, self.sample)]
 
     @cached_property
     def derived(self) -> Derivations:
         return Derivations(
             self.posterior, self.null_space if self.is_assessed else None, self.likelihood, self.status, self.ambiguity
         )
+
+    @cached_property
+    def class_probabilities(self) -> pd.DataFrame:
+        return probabilities_of(self.posterior, self.likelihood, self.sample)
 
     def summary(self, interval: Interval, standardized: bool = False) -> pd.DataFrame:
         estimates = self.derived.standardized if standardized else Estimates(self.posterior.quantities, self.status)
@@ -262,9 +274,13 @@ class Analysis:
         errors = likelihood_errors(self.posterior, self.likelihood, DRAWS).median()
         return evidence_of(self.posterior, self.prior, self.status, errors, self._sensitivities)
 
+    def depends_on_rotation(self, name: str) -> bool:
+        table = self.posterior.spec.table
+        return any(map(table.is_rotated, table.uses(table.expression(name))[0]))
+
     def pair(self, x: str, y: str, with_ridge: bool = True) -> plot_data.Pair:
         status = min(map(self.status_of, (x, y)), key=list(_TITLES).index)
-        flat = with_ridge and status == "unidentified"
+        flat = with_ridge and status == "unidentified" and not any(map(self.depends_on_rotation, (x, y)))
         identified_set, functions = (self.identified_set, self.identification.functions) if flat else (None, [])
         pair = plot_data.pair_of(self.posterior, (x, y), _TITLES[status], identified_set, self.null_space, functions)
         if status == "ambiguous" and self.ambiguity:
@@ -279,7 +295,7 @@ class Analysis:
             self.prior.draws(name).ravel(),
             self.posterior.draws(name).ravel(),
         )
-        if status not in ("unidentified", "ambiguous"):
+        if status not in ("unidentified", "ambiguous") or self.depends_on_rotation(name):
             return plot_data.Marginal(*drawn)
         bounds = self.identified_set.bounds(table.expression(name))
         return plot_data.Marginal(*drawn, tuple(bounds), (bounds.low_se, bounds.high_se))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +11,17 @@ import xarray as xr
 
 from bayessem.analysis import Analysis
 from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError, listing, suggest, warn
+from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.fit_methods.classes import ClassMethods
+from bayessem.fit_methods.items import ItemMethods
+from bayessem.fit_methods.loadings import LoadingMethods
+from bayessem.fit_methods.moderation import ModerationMethods
+from bayessem.fitting import with_rotation
 from bayessem.likelihoods.interface import Feature
 from bayessem.posterior.casewise.groups import with_terms_by_outcome
 from bayessem.posterior.checking.predictive import histograms_of, predictive_frame
 from bayessem.posterior.claims import probability_of
 from bayessem.posterior.datatree import tree_of
-from bayessem.posterior.derived import items as irt
-from bayessem.posterior.derived import moderation
 from bayessem.posterior.derived.effects import links_of
 from bayessem.posterior.derived.levels import require_levels
 from bayessem.posterior.draws import Posterior
@@ -34,6 +38,7 @@ from bayessem.results.report import Report, html_path
 from bayessem.show.document import Document, Shown
 from bayessem.show.fits import describe_fit
 from bayessem.show.frames import plain_records
+from bayessem.show.loadings import describe_loadings
 from bayessem.show.models import parameter_frame
 
 if TYPE_CHECKING:
@@ -44,7 +49,7 @@ if TYPE_CHECKING:
 _GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior", "prior_predictive")
 
 
-class Fit[M](Shown):
+class Fit[M](ModerationMethods, ItemMethods, LoadingMethods, ClassMethods, Shown):
     """The posterior of a `Model`. It prints its verdict first, then its estimates beside their priors.
 
     Attributes
@@ -189,207 +194,18 @@ class Fit[M](Shown):
         interval, links = Interval(ci_prob, ci_kind), links_of(self.analysis.model.table, source, outcome)
         return self.analysis.derived.effects(links, standardized, at, scale, contrast).summary(interval)
 
-    def conditional_effects(
-        self,
-        source: str | None = None,
-        outcome: str | None = None,
-        moderator: str | None = None,
-        *,
-        at: moderation.At = None,
-        standardized: bool = False,
-        ci_prob: float = 0.95,
-        ci_kind: str = "eti",
-    ) -> pd.DataFrame:
-        """Return each moderated effect at some values of its moderator, and its change per unit, laid out as `summary`.
-
-        The change in an indirect effect is the index of moderated mediation. Where a link is not linear, the effects
-        are on its linear predictor, as the column `scale` says.
-
-        Parameters
-        ----------
-        source, outcome, moderator
-            Variables' names. By default, every effect that the second part of a product moderates.
-        at
-            A list of values for a moderator: `{"w": [2, 4]}`. By default its mean and one SD to each side, or both of
-            its values. One number holds a moderator there while another varies, and by default it is at its mean.
-        standardized
-            Whether the effects are in SDs, and their changes are for one SD. `at` stays in the data's units.
+    def rotate(self, rotation: str, *, target: Any = None, orthogonal: bool | None = None) -> "Fit[M]":
+        """Return the same fit with its `efa()` blocks in another rotation. The arguments are those of `Model`.
 
         Examples
         --------
-        >>> fit = bs.fit("x4 ~ x1; x5 ~ x4 + x7 + x4:x7", bs.datasets.holzinger(), seed=1)
-        >>> fit.conditional_effects("x1", "x5")["meaning"].tolist()
-        ['-1 SD', 'mean', '+1 SD', 'index of moderated mediation']
+        >>> text = 'efa("e")*f1 + efa("e")*f2 =~ x1 + x2 + x3 + x4 + x5 + x6'
+        >>> "f1~~f2" in bs.fit(text, bs.datasets.holzinger(), seed=1).rotate("varimax").summary().index
+        False
         """
-        probes = self._probes(source, outcome, moderator, at)
-        return moderation.conditional_effects(probes, standardized, Interval(ci_prob, ci_kind))
-
-    def johnson_neyman(
-        self,
-        source: str | None = None,
-        outcome: str | None = None,
-        moderator: str | None = None,
-        *,
-        at: moderation.At = None,
-        ci_prob: float = 0.95,
-        ci_kind: str = "eti",
-    ) -> pd.DataFrame:
-        """Return the moderator's ranges in which each effect's interval is positive, negative or on both sides of zero.
-
-        They cover its observed range, or 2.5 SDs around a factor's mean. The arguments are `conditional_effects`'s.
-
-        Examples
-        --------
-        >>> fit = bs.fit("x4 ~ x1; x5 ~ x4 + x7 + x4:x7", bs.datasets.holzinger(), seed=1)
-        >>> fit.johnson_neyman("x4", "x5")["effect"].tolist()
-        ['positive']
-        """
-        return moderation.regions(self._probes(source, outcome, moderator, at), Interval(ci_prob, ci_kind))
-
-    def plot_johnson_neyman(
-        self,
-        source: str | None = None,
-        outcome: str | None = None,
-        moderator: str | None = None,
-        *,
-        at: moderation.At = None,
-        ci_prob: float = 0.95,
-        ci_kind: str = "eti",
-    ) -> "Figure":
-        """Plot each effect across its moderator's range, with the regions of `johnson_neyman`.
-
-        Examples
-        --------
-        >>> fit = bs.fit("x4 ~ x1; x5 ~ x4 + x7 + x4:x7", bs.datasets.holzinger(), seed=1)
-        >>> len(fit.plot_johnson_neyman("x1", "x5").axes)
-        1
-        """
-        from bayessem.show.moderation import regions_figure
-
-        return regions_figure(self._probes(source, outcome, moderator, at), Interval(ci_prob, ci_kind))
-
-    def plot_slopes(
-        self,
-        source: str | None = None,
-        outcome: str | None = None,
-        moderator: str | None = None,
-        *,
-        at: moderation.At = None,
-        ci_prob: float = 0.95,
-        ci_kind: str = "eti",
-    ) -> "Figure":
-        """Plot the predicted outcome against the source, with a line for each value of `conditional_effects`.
-
-        Examples
-        --------
-        >>> fit = bs.fit("x4 ~ x1; x5 ~ x4 + x7 + x4:x7", bs.datasets.holzinger(), seed=1)
-        >>> len(fit.plot_slopes("x4", "x5").axes[0].lines)
-        3
-        """
-        from bayessem.show.moderation import slopes_figure
-
-        return slopes_figure(self._probes(source, outcome, moderator, at), Interval(ci_prob, ci_kind))
-
-    def _probes(self, *request: Any) -> list[moderation.Probe]:
-        return moderation.required(moderation.probes_of(self.analysis.derived, *request))
-
-    def item_parameters(self, factor: str | None = None, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
-        """Return each ordinal item's discrimination a and difficulties b, laid out as `summary`.
-
-        P(y > k) = F(a (theta - b[k])), where theta is the factor with mean 0 and SD 1, whatever its scaling in the
-        model. F is normal or logistic, as the column `metric` says. Other predictors are at their means.
-
-        Examples
-        --------
-        >>> people = bs.datasets.big_five().head(200)
-        >>> fit = bs.fit("f =~ N1 + N2 + N3", people, ordered=["N1", "N2", "N3"], seed=1)
-        >>> list(fit.item_parameters().index[:2])
-        ['f=~N1: discrimination', 'f=~N1: difficulty 1']
-        """
-        interval, chosen = (
-            Interval(ci_prob, ci_kind),
-            irt.chosen(self.analysis.model.table, "item_parameters()", factor),
-        )
-        return self.analysis.derived.item_parameters(chosen).summary(interval)
-
-    def item_curves(
-        self,
-        factor: str | None = None,
-        items: str | Sequence[str] | None = None,
-        *,
-        at: Any = None,
-        ci_prob: float = 0.95,
-        ci_kind: str = "eti",
-    ) -> pd.DataFrame:
-        """Return the probability of each answer to each item, with an interval, at the factor's values `at`.
-
-        These are in SDs from its mean, and by default run from -4 to 4.
-
-        Examples
-        --------
-        >>> people = bs.datasets.big_five().head(200)
-        >>> fit = bs.fit("f =~ N1 + N2 + N3", people, ordered=["N1", "N2", "N3"], seed=1)
-        >>> print(fit.item_curves(items="N1", at=0)["mean"].sum().round(6))
-        1.0
-        """
-        interval, table = Interval(ci_prob, ci_kind), self.analysis.model.table
-        chosen = irt.chosen(table, "item_curves()", factor, items)
-        return irt.curves(table, chosen, self.analysis.derived.item_parameters(chosen), at, interval)
-
-    def information(
-        self,
-        factor: str | None = None,
-        items: str | Sequence[str] | None = None,
-        *,
-        at: Any = None,
-        ci_prob: float = 0.95,
-        ci_kind: str = "eti",
-    ) -> pd.DataFrame:
-        """Return each item's Fisher information on its factor, and their sum as the item `(test)`.
-
-        The arguments are those of `item_curves`. Items whose residuals covary have no sum, and a warning says so.
-
-        Examples
-        --------
-        >>> people = bs.datasets.big_five().head(200)
-        >>> fit = bs.fit("f =~ N1 + N2 + N3", people, ordered=["N1", "N2", "N3"], seed=1)
-        >>> list(fit.information(at=0)["item"])
-        ['N1', 'N2', 'N3', '(test)']
-        """
-        interval, table = Interval(ci_prob, ci_kind), self.analysis.model.table
-        chosen = irt.chosen(table, "information()", factor, items)
-        for text in irt.without_test(table, chosen):
-            warn(text)
-        return irt.information(table, chosen, self.analysis.derived.item_parameters(chosen), at, interval)
-
-    def plot_item_curves(
-        self, factor: str | None = None, items: str | Sequence[str] | None = None, *, ci_prob: float = 0.95
-    ) -> "Figure":
-        """Plot `item_curves` with their intervals, one panel for each item.
-
-        Examples
-        --------
-        >>> people = bs.datasets.big_five().head(200)
-        >>> figure = bs.fit("f =~ N1 + N2 + N3", people, ordered=["N1", "N2", "N3"], seed=1).plot_item_curves()
-        """
-        from bayessem.show.items import curves_figure
-
-        return curves_figure(self.item_curves(factor, items, at=irt.FOR_PLOTS, ci_prob=ci_prob))
-
-    def plot_information(
-        self, factor: str | None = None, items: str | Sequence[str] | None = None, *, ci_prob: float = 0.95
-    ) -> "Figure":
-        """Plot each factor's test information with its interval. If `items` are named, plot each one's instead.
-
-        Examples
-        --------
-        >>> people = bs.datasets.big_five().head(200)
-        >>> figure = bs.fit("f =~ N1 + N2 + N3", people, ordered=["N1", "N2", "N3"], seed=1).plot_information()
-        """
-        from bayessem.show.items import information_figure
-
-        frame = self.information(factor, items, at=irt.FOR_PLOTS, ci_prob=ci_prob)
-        return information_figure(frame, Interval(ci_prob), by_item=items is not None)
+        model: Any = copy(self.model)
+        model.record = record = self.analysis.model.in_rotation(rotation, target, orthogonal)
+        return Fit(model, Analysis(record, with_rotation(record, self.analysis.posterior), self.seed))
 
     def scores(self, data: Any = None, ci_prob: float = 0.95, seed: int | None = None) -> pd.DataFrame:
         """Return each row's factor scores, with their SDs and intervals, on the data's own index.
@@ -687,7 +503,7 @@ class Fit[M](Shown):
         rng = generator(seed)
         values = self.analysis.posterior.flat
         sizes = self.analysis.sample.sizes
-        n = n if n is not None else sizes if self.analysis.model.table.blocks[0].group is not None else sizes[0]
+        n = n if n is not None else sizes if self.analysis.model.design.groups else sizes[0]
         return self.analysis.model.simulated(values[:, rng.integers(values.shape[1])].tolist(), n, None, rng)
 
     def diagram(
@@ -776,6 +592,8 @@ class Fit[M](Shown):
     def _document(self) -> Document:
         notes = [*self.analysis.model.notes, *(finding.text for finding in self.analysis.cautions)]
         spec, analysis = self.analysis.posterior.spec, self.analysis
-        return describe_fit(
+        described = describe_fit(
             spec, analysis.sample, self.summary(), analysis.verdicts, notes, self.seed, analysis.solutions
         )
+        matrix = describe_loadings(self.loadings().long, Interval(), True) if spec.table.has_dense_loadings else []
+        return [*described[:-1], *matrix, described[-1]]

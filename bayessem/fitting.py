@@ -13,13 +13,15 @@ from bayessem.errors import BayesSEMError, whole_number
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.survey.design import Survey
-from bayessem.posterior.datatree import latent_flags, read_tree, sampling_of
+from bayessem.posterior.datatree import has_loadings_of, latent_flags, read_tree, sampling_of
 from bayessem.posterior.draws import MAX_STORED, Convergence, Posterior, Sampling
 from bayessem.posterior.relabelling import relabelled
+from bayessem.posterior.rotation.draws import rotated
 from bayessem.record import ModelRecord
 from bayessem.sampling.orientation import orientation_of
 from bayessem.sampling.sampler import Run, Sampler
 from bayessem.sampling.sandwich import with_sandwich
+from bayessem.spec.echelon import in_echelon_form
 from bayessem.spec.products import refuse_unsupported_products
 from bayessem.spec.specification import Specification
 
@@ -38,7 +40,7 @@ def sample_posterior(
     diagnosed: bool = True,
 ) -> tuple[Posterior, int]:
     """Return the first round that converges, or else the best, and the seed. Unless `diagnosed`, sample one round."""
-    spec, likelihood = record.spec, record.likelihood
+    spec, likelihood = record.unrotated.spec, record.unrotated.likelihood
     if engine not in ("kernel", "pymc"):
         raise BayesSEMError(f"engine must be 'kernel' or 'pymc', not {engine!r}.")
     draws = None if draws is None else whole_number("draws", draws, 10)
@@ -56,6 +58,11 @@ def sample_posterior(
         raise BayesSEMError(
             "pymc_model= is not supported with a survey's sampling_weights or cluster, as the intervals of what was "
             "added could not be corrected. Fit the model as it is written, or sample yours with PyMC."
+        )
+    if pymc_model is not None and record.table.rotations:
+        raise BayesSEMError(
+            "pymc_model= is not supported with efa() blocks, as what was added could not be rotated with the factors. "
+            "Fit the model as it is written, or sample yours with PyMC."
         )
     has_ridge = record.has_ridge and not spec.table.small_rows  # their priors leave a round posterior
     with single_threaded_blas():
@@ -84,7 +91,7 @@ def sample_posterior(
             sampled = graph.sampled if graph else [likelihood.auxiliary] * (not likelihood.has_marginal_kernel)
             sampling = replace(_record(run), engine="pymc" if graph else "kernel", **latent_flags(sampled))
             posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes, sampling, others)
-            return _adjusted(posterior, likelihood, orientation.restricted(spec))
+            return with_rotation(record, _adjusted(posterior, likelihood, orientation.restricted(spec)))
 
         if not diagnosed:
             return posterior_of(sampler.run()), seed
@@ -101,8 +108,20 @@ def _adjusted(posterior: Posterior, likelihood: Likelihood, oriented: Specificat
     return replace(posterior, values=values, unadjusted=posterior.values)
 
 
+def with_rotation(record: ModelRecord, posterior: Posterior) -> Posterior:
+    """Return the draws in the record's rotation, whichever they were in."""
+    if not record.table.rotations:
+        return posterior
+    values, unadjusted = rotated(record.spec, record.likelihood.data, posterior.values), posterior.unadjusted
+    unadjusted = None if unadjusted is None else rotated(record.spec, record.likelihood.data, unadjusted, values)
+    return replace(posterior, spec=record.spec, values=values, unadjusted=unadjusted)
+
+
 def sample_prior(record: ModelRecord, like: Posterior, seed: int, diagnosed: bool = True) -> Posterior:
     """Return draws of the prior as it stands once constraints and positive definiteness have cut it."""
+    if record.table.rotations:
+        found = sample_prior(own := record.unrotated, replace(like, spec=own.spec), seed, diagnosed).fewer(2000)
+        return replace(found, spec=record.spec, values=rotated(record.spec, own.likelihood.data, found.values))
     spec, (chains, draws) = orientation_of(like.spec, record.likelihood).restricted(like.spec), like.values.shape[1:]
     with single_threaded_blas():
         sampler = Sampler(spec, None, lambda _: [], draws=min(max(draws, 500), 2000), chains=chains, seed=seed)
@@ -155,7 +174,13 @@ def _record(run: Run) -> Sampling:
 def attached(record: ModelRecord, idata: xr.DataTree) -> Posterior:
     """Return the posterior that draws of `to_pymc()` make."""
     spec = record.spec
+    if record.table.rotations and has_loadings_of(record.unrotated.table, idata):
+        return with_rotation(record, attached(record.unrotated, idata))
     values, statistics = read_tree(spec.table, idata, unadjusted=True)
+    if record.table.rotations:  # as from fit.idata
+        values, spec = in_echelon_form(record.table, record.unrotated.spec.pilot, values), record.unrotated.spec
+        posterior = Posterior(spec, values, statistics, sampler=sampling_of(idata))
+        return with_rotation(record, _adjusted(posterior, record.unrotated.likelihood, spec))
     orientation = orientation_of(spec, record.likelihood)
     for side, margins in zip(orientation.sides, orientation.margins(values), strict=True):
         if margins.min() < -0.05:  # to_pymc() lets a draw stray a little

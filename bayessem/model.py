@@ -94,6 +94,14 @@ class Model(Shown):
         For three levels, two columns with the innermost first: `["class", "school"]`.
     sampling_weights
         The column of a survey's weights. The posterior is then weighted, and its spread allows for the weights.
+    classes
+        The number of latent classes. `class ~ x` in the text predicts them.
+    rotation
+        Of `efa()` blocks: `"geomin"`, `"oblimin"`, `"varimax"`, `"target"` or `"bifactor"`. All but varimax let the
+        factors correlate, unless `orthogonal=True`.
+    target
+        For each factor, the items on which it should load. Or a frame of items by factors, with the standardized
+        loadings to aim for, and NaN where any will do.
     missing
         `"fiml"` uses every observed value, and `"listwise"` drops incomplete rows.
     na_values
@@ -143,6 +151,9 @@ class Model(Shown):
         censored: Mapping[str, tuple[float | None, float | None]] | None = None,
         cluster: Names = None,
         sampling_weights: str | None = None,
+        classes: int | None = None,
+        rotation: Literal["geomin", "oblimin", "varimax", "target", "bifactor"] = "geomin",
+        target: Any = None,
         missing: str = "fiml",
         na_values: Any = None,
         keep_codes: Names | bool = None,
@@ -179,6 +190,9 @@ class Model(Shown):
             cluster=cluster if has_levels else None,
             sampling_cluster=None if has_levels else cluster,
             sampling_weights=sampling_weights,
+            classes=classes,
+            rotation=rotation,
+            target=target,
             missing=missing,
             na_values=na_values,
             keep_codes=keep_codes,
@@ -413,7 +427,7 @@ class Model(Shown):
         from bayessem.symbolic.surrogates import Lineage
 
         table = self.record.table
-        if table.slopes or table.depth == 3:
+        if not table.has_algebra:
             self.record.linear_table("meaning()")
         return Meaning(table, self.record.lineage or Lineage.of(table, self.record.options))
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.new_rows import sample_to_score
-from bayessem.data.sample import Sample
+from bayessem.data.sample import Sample, with_constant
 from bayessem.errors import BayesSEMError
 from bayessem.identification.drafts import Draft
 from bayessem.identification.solutions import TIME_LIMIT
@@ -18,9 +18,12 @@ from bayessem.likelihoods.choice import likelihood_for
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.simulation import group_sizes, simulate_frame
 from bayessem.results.identification import Identification
+from bayessem.spec.class_labels import membership_of
 from bayessem.spec.design import design_without_data
 from bayessem.spec.distributions import Prior
+from bayessem.spec.membership import Membership
 from bayessem.spec.options import EVERY_COLUMN, Design, Options, keywords_of
+from bayessem.spec.rotation_options import read_rotation
 from bayessem.spec.specification import Specification, specify
 from bayessem.spec.table import Table
 from bayessem.spec.units import Scales
@@ -55,6 +58,8 @@ class ModelRecord:
         """The default priors follow `scales`, or else the sample's."""
         design, notes = (sample.design, sample.notes) if sample else design_without_data(statements, options)
         spec = specify(statements, options, design, scales or (sample.scales if sample else Scales()), priors)
+        if sample and spec.table.classes > 1:
+            spec = replace(spec, table=with_membership(spec.table, sample))
         return cls(
             statements, options, priors, design, spec, likelihood_for(spec.table, sample), (*notes, *spec.table.notes)
         )
@@ -66,6 +71,16 @@ class ModelRecord:
     @property
     def sample(self) -> Sample | None:
         return self.likelihood.sample
+
+    @cached_property
+    def unrotated(self) -> "ModelRecord":
+        """The model that is sampled. Frozen priors keep their widths, and the data at hand choose the echelon form."""
+        from bayessem.sampling.starts import scaled_by
+
+        if not self.table.rotations:
+            return self
+        spec = replace(self.spec, pilot=scaled_by(self.spec, self.data("A fit").scales).pilot).unrotated
+        return replace(self, spec=spec, likelihood=replace(self.likelihood, table=spec.table))
 
     def data(self, purpose: str) -> Sample:
         if self.sample is None:
@@ -88,6 +103,11 @@ class ModelRecord:
         """Return the table, if each outcome or its latent response is normal, as the textbooks' algebra assumes."""
         if self.table.slopes or self.table.depth == 3:
             raise BayesSEMError(f"{purpose} is not supported with random slopes or three levels. Use identify().")
+        if self.table.classes or self.table.rotations or self.table.nonlinear_rows:
+            raise BayesSEMError(
+                f"{purpose} is not supported with classes=, efa() blocks, a non-linear equality or cor(). "
+                "Use identify(), or build the model without them."
+            )
         if self.table.is_moderated:
             raise BayesSEMError(
                 f"{purpose} is the algebra of linear models, and does not apply to {self.likelihood.title}. "
@@ -106,14 +126,13 @@ class ModelRecord:
         from bayessem.sampling.orientation import orientation_of
 
         self.data("to_pymc()")
-        return pymc_model_of(
-            self.spec, self.likelihood, latent_scores, orientation_of(self.spec, self.likelihood).sides
-        )
+        spec, likelihood = self.unrotated.spec, self.unrotated.likelihood
+        return pymc_model_of(spec, likelihood, latent_scores, orientation_of(spec, likelihood).sides)
 
     def surrogate(self, step: "Step") -> "ModelRecord":
         from bayessem.symbolic.surrogates import surrogate_of
 
-        if self.table.slopes or self.table.depth == 3:
+        if not self.table.has_algebra:
             self.linear_table("center()" if step == "center" else "rescale()")
         made = surrogate_of(self.spec, self.draft, self.lineage, step)
         other = self.of(made.statements, made.options, made.priors, self.sample)
@@ -134,6 +153,19 @@ class ModelRecord:
         other = self.of(self.statements, options, self.priors, sample, self.spec.scales if frozen else None)
         return replace(other, lineage=self.lineage, centred=self.centred)
 
+    def in_rotation(self, rotation: str, target: Any, orthogonal: bool | None) -> "ModelRecord":
+        if not self.table.rotations:
+            raise BayesSEMError("rotate() needs exploratory factors. Write an efa() block.")
+        options = replace(self.options, **read_rotation(rotation, target))
+        options = replace(options, orthogonal=options.orthogonal if orthogonal is None else bool(orthogonal))
+        other = self.of(self.statements, options, self.priors, self.sample, self.spec.scales)
+        if other.unrotated.table.constants != self.unrotated.table.constants:
+            raise BayesSEMError(
+                "orthogonal= would also change the covariances of factors outside the efa() blocks, which needs a new "
+                "fit. Leave it out, or use rotation 'varimax'."
+            )
+        return replace(other, notes=self.notes)
+
     def rows_to_score(self, data: Data) -> Sample:
         return sample_to_score(data, self.statements, self.options, self.design, self.table, self.sample)
 
@@ -142,3 +174,9 @@ class ModelRecord:
         """The options that build this model again from its text and data."""
         priors = {key: str(prior) for key, prior in self.priors.items()}
         return keywords_of(self.options) | ({"priors": priors} if priors else {})
+
+
+def with_membership(table: Table, sample: Sample) -> Table:
+    rows, predictors = membership_of(table)
+    design, counts = np.unique(with_constant(sample.cases[0].take(predictors)), axis=0, return_counts=True)
+    return replace(table, membership=Membership(rows.tolist(), design, counts / counts.sum())) if predictors else table

@@ -151,6 +151,7 @@ def _model_from(record: Record, arrays: Arrays) -> ModelRecord:
         lineage = reduce(ModelRecord.surrogate, original["steps"], _compiled(original, {}, sample)).lineage
     if not has_saved_leads(table, saved):
         table = build_table(model.statements, model.options, model.design, saved["assigned"].keys())
+        table = replace(table, membership=model.table.membership)
     spec, likelihood = with_saved_priors(model.spec, table, saved), replace(model.likelihood, table=table)
     stated = {"notes": tuple(record["notes"]), "centred": record["centred"]}
     return replace(model, spec=spec, likelihood=likelihood, lineage=lineage, **stated)

@@ -137,6 +137,13 @@ KINDS = {
         "gaps": {"v": 0.15},
         "n": 178,
     },
+    "exploratory": {
+        "model": 'efa("e")*f1 + efa("e")*f2 =~ x1 + x2 + x3 + x4 + x5 + x6',
+        "priors": {"loadings": "normal(0, 1)", **NORMAL_SDS},
+        "n": 60,
+    },
+    "classes": {"model": "a + b + c + d + e | t1; class ~ z", "classes": 2, "link": "logit", "n": 80},
+    "profiles": {"model": "y1 + y2 ~ 1", "classes": 3, "priors": {"sds": "normal(1, 0.3)"}, "n": 60},
     "two-level": {
         "model": "level: 1\n f =~ y1 + y2 + y3\nlevel: 2\n y1 ~ w\n y1 ~~ y2\n y3 ~~ y3",
         "cluster": "class",

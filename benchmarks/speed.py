@@ -5,6 +5,7 @@ python benchmarks/speed.py --stan DIR [WORKLOAD ...]
 
 import argparse
 import json
+import re
 import subprocess
 import time
 import warnings
@@ -36,7 +37,8 @@ def ours(name):
     """Time `Model`, a default `fit` and `summary`, after fitting a different model of the same design."""
     work = WORKLOADS[name]
     data, options = read(work["data"]), work["options"]
-    warm_up = work["syntax"].replace(" + ", " + 1*", 1)
+    text = work["syntax"]
+    warm_up = text.replace(" + ", " + 1*", 1) if name not in ("efa", "classes") else re.sub(r" \+ (A2|b2)\b", "", text)
     bs.fit(warm_up, data, draws=20, **options).summary()
     runs = []
     for seed in SEEDS:

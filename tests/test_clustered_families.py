@@ -97,7 +97,7 @@ def test_every_result(name, tmp_path):
     assert "random intercepts, on the scale of the link" in fit.report().html
     assert fit.loo().n_data_points == fit.cluster_effects().index.get_level_values(0).nunique() == 15
     if name == "clustered_items":
-        assert len(fit.plausible_values(2)[0]) == 60
+        assert len(fit.plausible_values(sets=2).loc[1]) == 60
         with pytest.raises(bs.BayesSEMError, match="not supported with 'level:' blocks"):
             fit.item_parameters()
     else:

@@ -98,9 +98,11 @@ def test_two_counts_identify_a_factor():
 
 @pytest.mark.slow
 def test_sampled_scores_give_the_posterior_of_quadrature(monkeypatch):
-    integrated = family_model("logit").fit(seed=1)
+    text, options = FAMILY_MODELS["logit"]
+    rows = bs.Model(text, **options).simulate(300, {f"f=~{item}": 1.5 for item in "abc"}, seed=1)
+    integrated = bs.fit(text, rows, seed=1, **options)
     monkeypatch.setattr(integration, "MOST_WORK", 0)
-    sampled = family_model("logit").fit(seed=1)
+    sampled = bs.fit(text, rows, seed=1, **options)
     assert (integrated.analysis.posterior.sampler.responses, sampled.analysis.posterior.sampler.responses) == (
         False,
         True,

@@ -11,6 +11,7 @@ import pytest
 from families import CLUSTERED_MODELS, FAMILY_MODELS, clustered_model, family_model
 from helpers import CASES, build, data, short_fit, with_missing
 from levels import LEVEL_MODELS, level_model
+from mixtures import MIXTURES, mixture_model
 from moderated import MODERATED_MODELS, moderated_model
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph import graph_replace, vectorize_graph
@@ -21,11 +22,14 @@ from scipy.stats import multivariate_normal, norm, qmc
 import bayessem as bs
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.choice import LIKELIHOODS
+from bayessem.posterior.datatree import parameter_group
+from bayessem.posterior.draws import Posterior
 from bayessem.pymc_model.definition import pymc_model_of
 from bayessem.sampling import evaluation
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
 from bayessem.sampling.starts import initial_estimates, parameterization_for
 from bayessem.sampling.target import Density, Target, Whitening
+from bayessem.spec.echelon import in_echelon_form
 from bayessem.spec.variables import batches_of
 
 LEVELS = "level: 1\nfw =~ y1 + y2 + y3\ny4 ~ fw + x1\nlevel: 2\nfb =~ y1 + y2 + y3\nw2 ~ fb + w1"
@@ -87,6 +91,18 @@ EXAMPLES |= {name: lambda name=name: level_model(name) for name in LEVEL_MODELS}
 EXAMPLES |= {name: lambda name=name: clustered_model(name) for name in CLUSTERED_MODELS}
 EXAMPLES |= {name: lambda name=name: family_model(name, 60) for name in FAMILY_MODELS}
 EXAMPLES |= {name: lambda name=name: moderated_model(name, 60) for name in MODERATED_MODELS}
+EXAMPLES |= {name: lambda name=name: mixture_model(name, 60) for name in MIXTURES}
+EXAMPLES |= {
+    "exploratory": lambda: bs.Model(
+        'efa("e")*f + efa("e")*g =~ x1 + x2 + x3 + x4 + x5 + x6\nf + g ~ ageyr', data("holzinger")
+    ),
+    "composites": lambda: bs.Model("c <~ x1 + x2\nd <~ x6 + x7\nd ~ c", data("holzinger")),
+    "formulas": lambda: bs.Model(
+        "x4 ~~ v*x4 + a*x5 + b*x6\nx5 ~~ cor(0.6)*x6 + r*x7\nx7 ~~ w*x7\nx6 ~~ u*x7\nb == a^2/v\nw == exp(v) / 3",
+        data("holzinger"),
+        priors={"r": "uniform(-0.2, 0.5)", "u": "normal(0.2, 0.3)"},
+    ),
+}
 QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build
 SLOW = MODERATED_MODELS.keys() - {"latent_interaction", "moderated_item"}
 SLOW |= LEVEL_MODELS.keys() - {"slopes_in_a_chain", "three_levels"}
@@ -104,8 +120,10 @@ every_graph = pytest.mark.parametrize(
 def example(name):
     """Return the model's record, three (row, draw) sets of plausible values, and the same as PyMC's variables."""
     fit = short_fit(EXAMPLES[name]())
-    posterior = fit.idata["posterior"].to_dataset().isel(chain=0, draw=[5, 12, 19])
-    return fit.model.record, fit.analysis.posterior.values[:, 0, [5, 12, 19]], posterior
+    record, values = fit.model.record.unrotated, fit.analysis.posterior.values[:, :1, [5, 12, 19]]
+    if fit.model.record.table.rotations:
+        values = in_echelon_form(fit.model.record.table, record.spec.pilot, values)
+    return record, values[:, 0], parameter_group(Posterior(record.spec, values, {})).isel(chain=0)
 
 
 def few_units(likelihood):
@@ -249,8 +267,8 @@ def test_the_pymc_model_has_the_same_priors_and_casewise_terms(name):
 @every_graph
 def test_scores_are_the_posterior_of_the_pymc_models_latent_variables(name):
     record, draws, posterior = example(name)
-    if not record.table.latents:
-        pytest.skip("no latent variable")
+    if not record.table.latents or record.table.classes:
+        pytest.skip("no latent variable, or no scores in the graph")
     likelihood, draw = few_units(record.likelihood), posterior.isel(draw=0)
     graph, values = Graph(record.spec, likelihood, True), np.tile(draws[:, :1], 1 if likelihood.is_exact else 4000)
     (integral, points, weights), model = graph.integral(draw), graph.model

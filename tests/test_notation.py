@@ -21,8 +21,8 @@ def test_an_unknown_name_is_pointed_at(holzinger):
 @pytest.mark.parametrize(
     ("text", "mention"),
     [
-        ('efa("e")*f + efa("e")*g =~ x1 + x2 + x3', "efa()"),
-        ("f <~ x1 + x2", "<~"),
+        ('f =~ efa("e")*x1 + x2 + x3', "efa()"),
+        ("f <~ x1 + x2\nf =~ x3", "<~"),
         ('x1 ~ rv("s")*x2', "level: 2"),
         ("x1 ~*~ x1", "~*~"),
         ("x1 ~ a*x2 + b*x3\na*b == 1", "non-linear"),
@@ -66,7 +66,7 @@ def test_what_cannot_be_honoured_is_refused(text, mention, holzinger):
         ({"group_equal": ["loadings"]}, "group="),
         ({"group": "school", "group_equal": ["loading"]}, "Did you mean 'loadings'"),
         ({"group": "school", "group_equal": "loadings", "group_partial": "visual =~ x22"}, "x22"),
-        ({"cluster": "school"}, "level: 1"),
+        ({"cluster": "school"}, "too few to show how clusters differ"),
         ({"ordered": ["x11"]}, "x11"),
         ({"ordered": ["x1"]}, "categories"),
         ({"n": 10}, "sample_cov"),

@@ -11,6 +11,7 @@ from bayessem.data.writing import as_path
 from bayessem.errors import BayesSEMError
 from bayessem.model import Model
 from bayessem.spec.options import EVERY_COLUMN, SMALL_SD
+from bayessem.spec.rotation_options import ROTATIONS
 
 if TYPE_CHECKING:
     from bayessem.fitted import Fit
@@ -37,6 +38,7 @@ _WITH_VALUES = {
         "KIND[=SD]",
         "free omitted loadings or residual.covariances under tight priors; alone, both",
     ),
+    "target": ("+", "FACTOR=A,B", "for --rotation target, the items on which each factor should load"),
     "na_values": ("+", "[COLUMN=]CODE", "codes that mean a missing value, such as -99"),
     "keep_codes": ("*", "COLUMN", "the columns in which a far value such as -99 is real; alone, all"),
     "names": ("+", "NAME", "the columns of a file that has no header, in order"),
@@ -66,6 +68,8 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         help="the column of clusters; twice for three levels, the innermost first",
     )
     parser.add_argument("--sampling-weights", metavar="COLUMN", help="the column of a survey's weights")
+    parser.add_argument("--classes", type=int, metavar="K", help="the number of latent classes")
+    parser.add_argument("--rotation", choices=ROTATIONS, default="geomin", help="of efa() blocks")
     for name, text in _LISTS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", nargs="+", action="extend", metavar="NAME", help=text)
     parser.add_argument("--wiggle-sd", type=float, default=0.1, metavar="SD", help="the prior SD of their differences")
@@ -120,12 +124,23 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
         raise BayesSEMError("--prior names one key twice. Keep one.")
     options = {
         name: getattr(arguments, name)
-        for name in (*_SWITCHES, *_LISTS, "defaults", "fixed_x", "missing", "wiggle_sd", "encoding")
+        for name in (
+            *_SWITCHES,
+            *_LISTS,
+            "defaults",
+            "fixed_x",
+            "missing",
+            "wiggle_sd",
+            "encoding",
+            "classes",
+            "rotation",
+        )
     }
     return options | {
         "priors": dict(arguments.prior),
         "cluster": arguments.cluster[0] if len(arguments.cluster or ()) == 1 else arguments.cluster,
         "sampling_weights": arguments.sampling_weights,
+        "target": _with_lists(arguments.target or []) or None,
         "group": _with_lists([arguments.group]) if "=" in (arguments.group or "") else arguments.group,
         "ordered": True if arguments.ordered == [] else _with_lists(arguments.ordered or []),
         "link": _one_each("--link", arguments.link or []),

@@ -48,6 +48,8 @@ def load_sample(
             raise BayesSEMError("Both data and sample_cov were given. Give one.")
         if is_moderated(statements.relations):
             raise BayesSEMError("Latent products, sd() and column() need the rows, and sample_cov has none. Give data.")
+        if options.classes:
+            raise BayesSEMError("classes= needs the rows, and sample_cov has none. Give data.")
         for option in (option for option in ("na_values", "keep_codes") if getattr(options, option)):
             raise BayesSEMError(f"{option} is about values in rows, and sample_cov has none. Leave it out.")
         return sample_from_moments(cov, sd, mean, n, statements, options)
@@ -64,6 +66,8 @@ def load_sample(
         return sample_from_frame(joined(head), statements, options)
     if options.sampling_weights or options.sampling_cluster:
         return source.whole("A model with sampling weights or clusters")
+    if options.classes:
+        return source.whole("A model with latent classes")
     if is_moderated(statements.relations):
         return source.whole("A model with a latent product, sd() or column()")
     sample = summarised(chain(head, chunks), statements, options, source)

@@ -32,7 +32,7 @@ def is_proven_unique(table: Table, moments: Sequence[Moment]) -> bool:
 
 def may_have_alternatives(table: Table, moments: Sequence[Moment], has_ridge: bool) -> bool:
     """Whether a search is worth its time. Other outcomes are judged as if they were normal."""
-    if has_ridge and not loops_of(table):
+    if (has_ridge and not loops_of(table)) or table.classes or table.rotations:  # the last two have countless labels
         return False
     if table.is_moderated:  # judged by its linear part, which holds the usual causes
         table = replace(linear_part(table, Scales()), categories={}, outcomes={})

@@ -34,6 +34,11 @@ def argument_for(table: Table, moments: Sequence[Moment]) -> list[Stage]:
         what = "random slopes" if table.slopes else "a latent product, sd() or column()"
         text = f"The rules are for linear models, and do not apply with {what}."
         return [Stage(FIRST_STAGE, (Step(None, text, None),))]
+    if table.classes:
+        return [Stage("Telling the classes apart", tuple(_classes(table, moments)))]
+    if table.nonlinear_rows:
+        stages, text = argument_for(table.relaxed, moments), "No rule makes use of a non-linear equality."
+        return stages if verdict_of(stages) else [Stage(FIRST_STAGE, (Step(None, text, None),))]
     stages = [Stage("What is necessary", (*_counting(table, moments), *_lacking_scales(table)))]
     if verdict_of(stages) is False:
         return stages
@@ -45,6 +50,28 @@ def argument_for(table: Table, moments: Sequence[Moment]) -> list[Stage]:
         last = (*_scales(table), *_means(table, moments))
         stages += [Stage("Units and means", last)] if last else []
     return stages
+
+
+def _classes(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:
+    if counts_of(table, moments).basis == "cells":
+        yield from _counting(table, moments)
+    if moments[0].kind == "pattern":
+        yield Step(None, "No rule tells these classes apart.", None)
+        return
+    text = "Every two classes differ in a continuous or a count outcome, or in three sets of enough independent items."
+    yield Step("Mixture rule", f"{text} So the data give each class's share and its own distribution, in some order.")
+    within = [moment for moment in moments if moment.kind != "rows"]
+    is_spanned = len(moments) - len(within) == sum(p.block < table.classes - 1 for _, p in table.of_kind("memberships"))
+    conventions = (rows[item] for item in table.threshold_rows for rows in (table.intercept_rows, table.variance_rows))
+    is_plain = not (table.paths or table.latents) and all(row in table.constants for row in conventions)
+    if is_plain and is_spanned and len(within) == len(observable_moments(table.as_groups)):
+        yield Step(None, "Within a class, each parameter is one of that distribution's own.")
+        return
+    is_proven = is_spanned and verdict_of(argument_for(table.as_groups, within))
+    text = "Within the classes, the rules for groups " + (
+        "then give every parameter." if is_proven else "settle nothing."
+    )
+    yield Step(None, text, is_proven or None)
 
 
 def _obstacle(table: Table, moments: Sequence[Moment]) -> str | None:
@@ -61,7 +88,8 @@ def _obstacle(table: Table, moments: Sequence[Moment]) -> str | None:
 
 def _counting(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:
     counts = counts_of(table, moments)
-    text = f"The model has {counted(len(table.independent), 'parameter')} and {counted(len(moments), 'moment')}."
+    noun = "independent cell" if counts.basis == "cells" else "moment"
+    text = f"The model has {counted(counts.parameters, 'parameter')} and {counted(counts.moments, noun)}."
     if counts.degrees_of_freedom < 0:
         yield Step("Counting rule", f"{text} Fewer equations cannot determine more unknowns.", False)
     elif not counts.passes and _means_stand_apart(table):

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import combinations as pairs
 from typing import NamedTuple
 
-from bayessem.errors import listing
+from bayessem.errors import counted, listing
 from bayessem.identification import finite_field
 from bayessem.identification.conventions import Convention, open_conventions
+from bayessem.identification.counting import counts_of
 from bayessem.identification.moderated import moderated_moments
 from bayessem.identification.moments import observable_moments
 from bayessem.identification.null_space import Direction, NullSpace, combinations, duals_along, unrelated
@@ -134,6 +135,29 @@ def _latents_in(table: Table, moving: Sequence[Parameter]) -> list[Node]:
     return [node for node in table.latents if node in owners]
 
 
+def _too_many_classes(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Finding]:
+    table = null_space.table
+    if table.classes > 1 and null_space.moments[0].kind == "pattern":
+        counts = counts_of(table, null_space.moments)
+        text = f"The outcomes cannot tell {table.classes} classes apart: other shares and profiles give the same data."
+        if counts.basis == "cells":
+            text += f" There are {counts.parameters} parameters for {counts.moments} independent cells"
+            text += ", but the cells respond to fewer combinations of them." if counts.passes else "."
+        yield Finding(
+            "too many classes", f"{text} Fit fewer classes, add an outcome, or add a predictor of the classes."
+        )
+
+
+def _too_many_factors(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Finding]:
+    for rotation in null_space.table.rotations:
+        if any(p.op == "=~" and p.source in rotation.factors[0] for p in moving):
+            text = (
+                f"Beyond the rotation, the indicators' covariances do not determine {counted(rotation.size, 'factor')} "
+                f"in efa('{rotation.name}'). Ask for fewer factors, or add indicators."
+            )
+            yield Finding("too many factors", text, rotation.factors[0])
+
+
 def _small_variances(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Finding]:
     if any(parameter.small for parameter in moving):
         text = "Only the priors of small_variance= hold these in place. Try other SDs to see how much they decide."
@@ -141,7 +165,8 @@ def _small_variances(null_space: NullSpace, moving: Sequence[Parameter]) -> Iter
 
 
 def _lack_of_data(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Finding]:
-    table = null_space.table
+    if (table := null_space.table).classes:
+        return
     complete = moderated_moments(table, None) if table.is_moderated else observable_moments(table)
     if (len(complete) <= len(null_space.moments) and not table.is_moderated) or any(m.plus for m in null_space.moments):
         return
@@ -305,6 +330,8 @@ def _otherwise(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[F
 
 
 _RULES: tuple[Callable[[NullSpace, Sequence[Parameter]], Iterator[Finding]], ...] = (
+    _too_many_classes,
+    _too_many_factors,
     _small_variances,
     _lack_of_data,
     _no_variance,

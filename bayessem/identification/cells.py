@@ -12,10 +12,10 @@ from bayessem.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.identification.moments import Moment, logistic_nodes, moment_values
 from bayessem.spec.families import observed_value
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import Implied, implied_moments
 from bayessem.spec.paths import reached
 from bayessem.spec.table import Node, Table
+from bayessem.spec.values import generic_values
 
 MOST_CELLS = 128  # over all distinct rows of the covariates
 MOST_POINTS = 600  # of the quadrature
@@ -101,7 +101,7 @@ def numerical_null_space(table: Table, tables: Sequence[Cells], others: Sequence
     jacobian /= np.maximum(np.linalg.norm(jacobian, axis=1, keepdims=True), 1e-3)
     _, strengths, directions = np.linalg.svd(np.linalg.qr(jacobian, mode="r"))
     flat = directions[(strengths > TOLERANCE).sum() :]
-    moves = np.linalg.norm(table.jacobian @ flat.T, axis=1)
+    moves = np.linalg.norm(table.jacobian_at(np.real(values)[:, 0]) @ flat.T, axis=1)
     return len(flat), set(np.flatnonzero(moves > 1e-5).tolist())
 
 

@@ -12,10 +12,10 @@ from itertools import product
 from typing import Any
 
 from bayessem.spec.clusters import Cluster, Polynomial
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import Implied, implied_moments
 from bayessem.spec.paths import reached
 from bayessem.spec.table import Node, Table
+from bayessem.spec.values import generic_values
 
 
 def _coefficients(cluster: Cluster) -> dict[tuple[str, str | None], Polynomial]:

@@ -10,7 +10,7 @@ from bayessem.identification.moments import Moment
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.shapes import with_shapes
 from bayessem.spec.options import Design, Options
-from bayessem.spec.sections import Section, sections_of
+from bayessem.spec.sections import Section, blocks_named, sections_of
 from bayessem.spec.specification import specify
 from bayessem.spec.table import Table
 from bayessem.spec.units import Scales
@@ -51,13 +51,14 @@ class Draft:
         return replace(self, options=replace(self.options, small_variance={})).rewritten(self.statements.text)
 
     def section(self, block: int) -> Section:
-        return sections_of(self.statements.relations, self.design.groups, self.options)[block]
+        return sections_of(self.statements.relations, blocks_named(self.design, self.options), self.options)[block]
 
     def rewritten(self, text: str) -> "Draft":
         statements = parse(text)
-        return replace(
-            self, statements=statements, table=specify(statements, self.options, self.design, Scales(), {}).table
-        )
+        added = {r.lhs.name: (0, 1) for r in statements.relations if r.op == "|" and not self.sample}
+        design = replace(self.design, categories={**added, **self.design.categories})
+        table = specify(statements, self.options, design, Scales(), {}).table
+        return replace(self, statements=statements, design=design, table=table)
 
     def _modified(self, entries: Mapping[int, str], setting: Setting, lines: Sequence[str] = ()) -> "Draft":
         """Give these rows new values or labels, and add `lines`. The same term keeps its setting in other groups."""
@@ -91,6 +92,8 @@ class Draft:
         table, parameter = self.table, self.table.parameters[row]
         if self.section(parameter.block).shared_by == 1:
             return [row]
+        if parameter.kind == "memberships":  # the last class has none of its own
+            return [table.rows_by_name[parameter.stem + block.suffix] for block in table.blocks[:-1]]
         return [
             table.rows_by_name[parameter.stem + b.suffix]
             for b in table.blocks

@@ -10,6 +10,8 @@ from typing import Any
 
 from flint import nmod, nmod_mat, nmod_poly
 
+from bayessem.spec.functions import functions_for
+
 PRIME = 2**61 - 1
 ZERO = nmod_poly([], PRIME)
 
@@ -156,3 +158,6 @@ class Functions:
             return self.exp(exponent * self.log(base))
         base, times = self.sqrt(base) if fraction.denominator == 2 else base, fraction.numerator
         return Dual(base.value**times, base.slope * (times * base.value ** (times - 1))) if times else constant(1)
+
+
+functions_for.register(Dual, lambda _: Functions().table())

@@ -21,7 +21,7 @@ def identified_functions(null_space: NullSpace) -> list[str]:
     """Return independent functions, shortest first. Where none is short, the list determines less than the data do."""
     table = null_space.table
     rows = sorted({row for direction in null_space.directions for row in direction})
-    if not rows:
+    if not rows or any(map(table.is_rotated, rows)):
         return []
     candidates = dict.fromkeys(filter(None, [*_products_and_sums(null_space), *_moments(null_space, rows)]))
     own = duals_along(table, null_space.point, [{row: finite_field.element(1)} for row in rows])
@@ -68,6 +68,8 @@ def _small_solutions(conditions: Sequence[Sequence[Any]], width: int) -> Iterato
 def _moments(null_space: NullSpace, rows: Sequence[int]) -> Iterator[str]:
     """Yield the implied moments, of latent variables too, without their parts that are identified anyway."""
     table = null_space.table
+    if table.nonlinear_rows or table.classes:
+        return
     values = table.complete({row: Formula.of(table.spelled(row)) for row in table.independent}, Formula.of)
     implied = with_coefficients(table, values)
     latent = [

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.data.sample import Cases, Sample, root_of, with_constant
+from bayessem.identification.class_patterns import pattern_values
 from bayessem.identification.coefficients import with_coefficients
+from bayessem.spec.exploratory import factor_rows
 from bayessem.spec.families import LOG_DF, LOGISTIC_VARIANCE
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.linear import exact
 from bayessem.spec.moments import Implied, implied_moments
 from bayessem.spec.paths import descendants_of
@@ -18,6 +19,7 @@ from bayessem.spec.population import Population
 from bayessem.spec.products import upstream_of
 from bayessem.spec.recursion import Recursion
 from bayessem.spec.table import Node, Number, Table
+from bayessem.spec.values import generic_values
 
 type DesignRow = tuple[tuple[str | None, float], ...]  # each covariate's value; None stands for the constant
 
@@ -28,15 +30,18 @@ class Moment(NamedTuple):
     A covariance with a `row` is the residual's variance alone. `plus` holds other moments, with their weights,
     that the data do not tell apart from this one. A moderated model's moments are those `at` a row of covariates,
     and its third and fourth cumulants are of the sum of variables whose weights are in `design`.
+    A `pattern` is as `class_patterns.py` describes. `rows` and `rotation` are sums of the rows in `weights`: the first
+    of what the data determine, and the second of loadings, which stands for a condition that a rotation sets.
     """
 
-    kind: Literal["mean", "slope", "covariance", "third", "fourth"]
+    kind: Literal["mean", "slope", "covariance", "third", "fourth", "pattern", "rows", "rotation"]
     node: Node
     other: str = ""
     design: DesignRow = ()
     row: int | None = None
     plus: tuple[tuple[float, "Moment"], ...] = ()
     at: DesignRow = ()
+    weights: tuple[tuple[int, float], ...] = ()
 
 
 def observable_moments(table: Table, sample: Sample | None = None) -> list[Moment]:
@@ -72,7 +77,16 @@ def observable_moments(table: Table, sample: Sample | None = None) -> list[Momen
                     # A dispersion or a t scale shapes the distribution otherwise than a normal factor does.
                     moments.append(Moment("covariance", node, name, row=table.variance_rows[node]))
             moments += [Moment("covariance", node, other) for other in others]
-    return moments
+    return [*moments, *_rotations(table)]
+
+
+def _rotations(table: Table) -> Iterator[Moment]:
+    """Any conditions stop a rotation, if they are as many as its dimensions. These leave it out of the deficiency."""
+    rng = np.random.default_rng(0)
+    for rotation in table.rotations:
+        rows = factor_rows(table, rotation.factors[0]).loadings.ravel().tolist()
+        for weights in rng.integers(-999, 1000, (rotation.dimensions, len(rows))).tolist():
+            yield Moment("rotation", rotation.factors[0][0], weights=tuple(zip(rows, weights, strict=True)))
 
 
 def _covered(
@@ -89,7 +103,7 @@ def _covered(
         columns = [0, *(1 + block.covariates.index(covariate) for covariate in covariates[name])]
         key = b"" if seen[:, place].all() else seen[:, place].tobytes(), *columns
         if key not in spans:
-            spans[key] = _span(design[seen[:, place]][:, columns], covariates[name]) or designs[name]
+            spans[key] = span_of_rows(design[seen[:, place]][:, columns], covariates[name]) or designs[name]
         designs[name] = spans[key]
         if spare[place] <= len(designs[name]):  # the means may use up every row
             spare[place] -= min(len(designs[name]), _free_weights(table, Node(number, name)))
@@ -97,7 +111,7 @@ def _covered(
     return (shared > 0) & np.outer(spare > 0, spare > 0)
 
 
-def _span(design: NDArray[np.float64], covariates: Sequence[str]) -> list[DesignRow]:
+def span_of_rows(design: NDArray[np.float64], covariates: Sequence[str]) -> list[DesignRow]:
     """Return the first row, and differences from it that span the others. Return nothing if they span everything."""
     if not covariates:
         return []
@@ -133,6 +147,8 @@ def moment_values(
     """Return the moments in any arithmetic. A categorical variable's are divided by the `root` of its variance."""
     if table.is_moderated:
         return _moderated_values(table, moments, values, root, number)
+    if moments and moments[0].kind == "pattern":
+        return pattern_values(table, [(m.row, dict(m.design), dict(m.at)) for m in moments], values, root, number)
     implied = with_coefficients(table, values)
     weights = {node: 1 / root(implied[node.block].cov[node.name].get(node.name, 0)) for node in table.threshold_rows}
     noise = number(exact(LOGISTIC_VARIANCE))
@@ -165,7 +181,10 @@ def _moderated_values(
         noise = 0 if node in table.threshold_rows else number(exact(LOGISTIC_VARIANCE))
         return 1 / root(sum(population_at(node.block, at).covariance_terms(node.name, node.name), noise))
 
-    for kind, node, other, design, row, _, at in moments:
+    for kind, node, other, design, row, _, at, weights in moments:
+        if weights:
+            yield sum(number(exact(weight)) * values[own] for own, weight in weights)
+            continue
         population = population_at(node.block, at)
         if kind == "mean":
             mean = population.mean(node.name)
@@ -180,6 +199,8 @@ def _moderated_values(
 
 def raw_moment(table: Table, moment: Moment, values: Sequence[Any], implied: Sequence[Implied], number: Number) -> Any:
     block, name = moment.node
+    if moment.weights:
+        return sum(number(exact(weight)) * values[row] for row, weight in moment.weights)
     if moment.kind == "covariance":
         return implied[block].cov[name].get(moment.other, 0) if moment.row is None else values[moment.row]
     mean = implied[block].mean[name]

@@ -39,7 +39,9 @@ class MomentMap:
                 else self._units[Node(moment.node.block, name)]
             )
 
-        if moment.kind in ("third", "fourth"):  # their weights are in these units already
+        if moment.weights:
+            return sum(abs(weight) * self.spec.unit(row) for row, weight in moment.weights)
+        if moment.kind in ("third", "fourth", "pattern"):  # their weights are in these units already
             return 1.0
         if moment.kind == "covariance":
             return unit(moment.node.name) * unit(moment.other)

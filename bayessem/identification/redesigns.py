@@ -50,9 +50,13 @@ def _additions(way: Way, draft: Draft) -> list[Step]:
 
 
 def _indicator(table: Table, node: Node, new: str) -> Iterator[Step]:
+    blocks = (factors for rotation in table.rotations for factors in rotation.factors if node in factors)
     if node in table.latents:
-        words = f"add one more indicator ({new}) of {node.name}"
-        yield Step(0, words, line=f"{quote(node.name)} =~ {new}", block=node.block)
+        names = [factor.name for factor in next(blocks, [node])]
+        words = f"add one more indicator ({new}) of {listing(names)}"
+        yield Step(0, words, line=f"{' + '.join(map(quote, names))} =~ {new}", block=node.block)
+    elif table.classes and node in table.threshold_rows:
+        yield Step(0, f"add one more binary item ({new})", line=f"{new} | t1")
 
 
 def _second_measurement(table: Table, node: Node, new: str) -> Iterator[Step]:

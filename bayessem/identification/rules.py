@@ -26,6 +26,7 @@ SOURCES = {
     "Bow-free rule": "Brito and Pearl 2002",
     "Order condition": _BOLLEN.format(4),
     "Rank condition": _BOLLEN.format(4),
+    "Mixture rule": "Yakowitz and Spragins 1968; Allman, Matias and Rhodes 2009",
     "Intercept rule": _BOLLEN.format(7),
 }
 

@@ -15,15 +15,17 @@ from bayessem.identification.cells import numerical_null_space, small_tables
 from bayessem.identification.moments import Moment, logistic_nodes, observable_moments
 from bayessem.identification.null_space import NullSpace
 from bayessem.spec.families import observed_value
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import implied_moments
 from bayessem.spec.paths import descendants_of
 from bayessem.spec.table import Node, Table
+from bayessem.spec.values import generic_values
 
 
 def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
     """Return a null space whose moments have the rank that the whole distribution has."""
     table = base.table
+    if table.classes:  # categories show factors within the classes only in part
+        return replace(base, is_exact=not (table.latents and any(own.levels for own in table.outcomes.values())))
     if table.is_moderated:  # a few cumulants bound the rank from below, and categories show them only in part
         is_skewed = any(moment.kind == "third" for moment in base.moments)
         families = {outcome.family for outcome in table.outcomes.values()} - {"censored", "" if is_skewed else "probit"}

@@ -25,7 +25,7 @@ from bayessem.spec.table import Table
 TIME_LIMIT = 10.0  # seconds
 MOST_VARIABLES = 45  # the equations of a larger model take longer than that to write down
 
-type Verdict = Literal["unique", "sign", "several", "infinite", "unknown"]
+type Verdict = Literal["unique", "sign", "rotation", "labels", "several", "infinite", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +44,10 @@ def solutions_of(spec: Specification, null_space: NullSpace, time_limit: float =
     if not null_space.is_exact or table.is_moderated or table.slopes:
         return Solutions("unknown")
     is_proven = is_proven_unique(table, null_space.moments)
+    if table.classes or table.rotations:
+        return Solutions("unknown" if not is_proven else "labels" if table.classes else "rotation")
+    if table.nonlinear_rows and not is_proven:
+        return Solutions("unknown")
     if not is_proven and (
         max(len(block.observed) + len(block.latents) for block in table.blocks) > MOST_VARIABLES
         or len(table.independent) > 200

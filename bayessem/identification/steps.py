@@ -161,13 +161,16 @@ def restrictions(draft: Draft) -> Iterator[Step]:
     # An intercept of zero would identify a slope by the variables' arbitrary origins, so it mends only the means.
     parts = [null_space.moving(group) for group in unrelated(null_space.directions)]
     means = {row for rows in parts if all(table.parameters[row].op in ("~1", "|") for row in rows) for row in rows}
+    blocks = "classes" if table.classes else "groups"
     for rows in reversed(same.values()):
         p = table.parameters[rows[0]]
         own = [row for row in rows if row in moving]
-        if not own or (p.op in ("~1", "|") and not means.issuperset(own)):
+        if table.classes > 1 and p.op == "|" and len(own) > 1:
+            yield from _tie(table, 1.25, [own[-2:]])
+        if not own or (p.op in ("~1", "|") and (table.classes or not means.issuperset(own))):
             continue
         if len(rows) > 1 and p.op not in ("~1", "|"):
-            yield from _tie(table, 1.25 if p.is_path else 1.6, [rows], f"make {p.stem} equal across groups")
+            yield from _tie(table, 1.25 if p.is_path else 1.6, [rows], f"make {p.stem} equal across {blocks}")
         shared = len(table.equal_to(own[0])) > len(own)  # fixing one would undo an equality that was just made
         for cost, value, remark in _values(patterns, table.parameters[own[0]], units):
             yield fix(table, cost + shared, own, value, remark)

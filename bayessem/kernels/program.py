@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
-from bayessem.spec.functions import ON_ARRAYS
+from bayessem.spec.functions import ON_ARRAYS, functions_for
 
 
 class Op(IntEnum):
@@ -227,3 +227,4 @@ ON_VALUES: dict[str, Callable[..., Any]] = {
     "tanh": lambda x: apply(Op.TANH, x),
     "^": _power,
 }
+functions_for.register(Value, lambda _: ON_VALUES)

@@ -5,6 +5,7 @@ from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.generalized import GeneralizedLikelihood
 from bayessem.likelihoods.generalized_levels import GeneralizedLevelsLikelihood
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.mixture import MixtureLikelihood
 from bayessem.likelihoods.moderated import ModeratedLikelihood
 from bayessem.likelihoods.moments import MomentsLikelihood
 from bayessem.likelihoods.multilevel import LatentSlopeLikelihood, MultilevelLikelihood
@@ -14,6 +15,7 @@ from bayessem.likelihoods.two_level import TwoLevelLikelihood
 from bayessem.spec.table import Table
 
 LIKELIHOODS: list[type[Likelihood]] = [
+    MixtureLikelihood,
     ModeratedLikelihood,
     NormalLikelihood,
     MomentsLikelihood,

@@ -16,6 +16,7 @@ from bayessem.identification.moments import Moment
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.spec.exploratory import with_rotation_held
 from bayessem.spec.table import Block, Table
 
 type Feature = Literal[
@@ -24,6 +25,7 @@ type Feature = Literal[
     "conditionals",
     "joint_draws",
     "cluster_effects",
+    "class_probabilities",
     "kernel_parts",
     "moments",
     "information",
@@ -37,6 +39,7 @@ _IN_WORDS: Mapping[Feature, str] = {
     "conditionals": "the posterior of the latent variables",
     "joint_draws": "joint draws of the latent variables",
     "cluster_effects": "the posterior of the clusters' random effects",
+    "class_probabilities": "latent classes",
     "kernel_parts": "a compiled likelihood",
     "moments": "the moments that the data determine",
     "information": "the Fisher information",
@@ -115,6 +118,10 @@ class Likelihood(ABC):
         """Yield the posterior of each cluster's random intercepts and slopes. The block names them as its latents."""
         raise NotImplementedError
 
+    def class_probabilities(self, cases: Cases, values: Floats) -> Floats:
+        """Return the (draw, case, class) probabilities, given each case's data."""
+        raise NotImplementedError
+
     def kernel_parts(self, near: Floats) -> list[Part]:
         """Return the compiled form, tuned to one set of values. Without it, `fit()` samples the PyMC model."""
         raise NotImplementedError
@@ -188,9 +195,9 @@ class Likelihood(ABC):
         for layout in self.layouts:
             rows = [row for row in table.free if table.parameters[row].block in layout.numbers]
             used = np.flatnonzero(table.jacobian[rows].any(axis=0))
-            jacobian = table.jacobian[np.ix_(rows, used)]
-            total[:, used[:, None], used] += jacobian.T @ self.information(layout, rows, values) @ jacobian
-        return total
+            jacobian = table.jacobian_at(values)[..., np.array(rows, dtype=int)[:, None], used]
+            total[:, used[:, None], used] += jacobian.mT @ self.information(layout, rows, values) @ jacobian
+        return with_rotation_held(table, values, total)
 
     def replicates(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Floats:
         """Return (draw, case, outcome) data with these cases' covariates, clusters and missing values."""

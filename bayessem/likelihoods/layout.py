@@ -48,7 +48,7 @@ class Layout:
 
     @cached_property
     def numbers(self) -> list[int]:
-        """The numbers of its blocks: one, or one for each level."""
+        """The numbers of its blocks: one, or one for each level or class."""
         return [number for number in range(len(self.table.blocks)) if self.table.group_of(number) == self.position][
             : self.depth
         ]
@@ -62,13 +62,18 @@ class Layout:
     def blocks(self) -> list[Block]:
         return [self.table.blocks[number] for number in self.numbers]
 
+    @property
+    def levels(self) -> list[Block]:
+        """A block for each level. The first class stands for all."""
+        return self.blocks[: self.table.depth]
+
     @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for block in self.blocks for name in block.observed))
 
     @cached_property
     def covariates(self) -> list[str]:
-        return [name for block in self.blocks for name in block.covariates]
+        return list(dict.fromkeys(name for block in self.blocks for name in block.covariates))
 
     @cached_property
     def is_item(self) -> NDArray[np.bool_]:
@@ -76,12 +81,12 @@ class Layout:
 
     @property
     def suffix(self) -> str:
-        return "" if self.blocks[0].group is None else f"[{self.blocks[0].group}]"
+        return "" if self.blocks[0].group is None or self.table.classes else f"[{self.blocks[0].group}]"
 
     @property
     def node_suffix(self) -> str:
         """The suffix of this group's nodes in the PyMC model."""
-        return f"_{self.position + 1}" if self.table.depth < len(self.table.blocks) else ""
+        return f"_{self.position + 1}" if self.table.group_of(len(self.table.blocks) - 1) else ""
 
     def design(self, cases: Cases) -> Floats:
         return with_constant(cases.take(self.covariates))

@@ -62,13 +62,13 @@ def _regression(table: Table, sample: Sample, number: int, names: Sequence[str])
     """Regress the last variable on the others. Return the intercept, the slopes and the residual variance."""
     group, shifts = sample.groups[table.group_of(number)], np.zeros(len(names))
     if isinstance(group, SampleMoments):
-        rows, n = group.root(names), group.n
+        rows, n = group.root(names), float(group.n)
     else:
         values = _at_level(table, group, number, names)
         counts = np.ones(len(values)) if group.weights is None else group.weights
         complete = ~np.isnan(values).any(axis=1)
         used = counts * (complete | (complete.sum() <= len(names)))
-        rows, n = with_constant(filled(values)) * np.sqrt(used)[:, None], used.sum()
+        rows, n = with_constant(filled(values)) * np.sqrt(used)[:, None], float(used.sum())
         parts = [names.index(part) for part in table.products[names[-1]] if part in names]
         # A part's slope is about the other part's mean, which may differ in the complete rows.
         whole, kept = (np.average(filled(values), axis=0, weights=own)[parts] for own in (counts, used))

@@ -107,6 +107,11 @@ def read_tree(table: Table, idata: Any, unadjusted: bool = False) -> tuple[Float
     return values, {"diverging": np.zeros(shape, dtype=bool)} | statistics
 
 
+def has_loadings_of(table: Table, idata: Any) -> bool:
+    has_any = isinstance(idata, xr.DataTree) and "posterior" in idata.children
+    return bool(has_any and idata["posterior"].sizes.get("loading") == len(free_rows(table, "loadings")))
+
+
 def sampling_of(idata: xr.DataTree) -> Sampling:
     """Return what attached draws tell of how they were made. Only NUTS records the depth of a tree."""
     posterior = idata["posterior"]

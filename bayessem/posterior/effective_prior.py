@@ -26,9 +26,9 @@ def _cuts(table: Table) -> Iterator[tuple[list[int], str]]:
 
 
 def effective_prior(prior: Posterior, interval: Interval) -> pd.DataFrame:
-    """Summarize the quantity that each stated prior is on."""
+    """Summarize the quantity that each stated prior is on. Those of exploratory factors hold before rotation."""
     spec, table = prior.spec, prior.spec.table
-    quantities = spec.prior_quantities(prior.values)
+    quantities = {row: own for row, own in spec.prior_quantities(prior.values).items() if not table.is_rotated(row)}
     causes: dict[int, dict[str, None]] = {row: {} for row in quantities}
     for rows, cause in _cuts(table):
         for lead in (lead for row in rows for lead in table.forms[row].terms):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
+from bayessem.spec.class_order import with_classes_like
 from bayessem.spec.reflections import Reflection, first_clear_sign, reflections, sign_changes
 from bayessem.spec.specification import Specification
 
@@ -22,8 +23,15 @@ def relabelled(spec: Specification, values: Floats, like: Floats | None = None) 
 
     A draw is judged by all of the factor's loadings together, so that a weak first indicator splits no mode in two.
     Only factors that the priors and inequalities treat alike both ways are turned, so a distribution stays as it was.
+    The same goes for the order of the classes.
     """
-    return _turned(spec, spec.symmetries, values, like)
+    found = _turned(spec, spec.symmetries, values, like)
+    flat = found.values.reshape(len(values), -1)
+    ordered = with_classes_like(spec, flat, None if like is None else like.reshape(len(like), -1))
+    if ordered is flat:
+        return found
+    ordered = ordered.reshape(values.shape)
+    return Relabelled(ordered, found.turned | ~np.isclose(ordered, found.values).all(axis=0), found.orientations)
 
 
 def facing(spec: Specification, values: Floats, like: Floats | None) -> Relabelled:

@@ -18,6 +18,7 @@ from bayessem.pymc_model.joint_priors import (
 from bayessem.pymc_model.priors import random_variable, started_normal
 from bayessem.spec.covariances import covariance_sets
 from bayessem.spec.distributions import POWER_OF_SD
+from bayessem.spec.functions import functions_for
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import Kind, Node
 from bayessem.spec.variables import DIMENSIONS, Batch, batches_of, free_rows, labels_of
@@ -30,6 +31,7 @@ _ON_TENSORS: dict[str, Callable[..., Any]] = {
     "sqrt": pt.sqrt,
     "tanh": pt.tanh,
 }
+functions_for.register(pt.TensorVariable, lambda _: _ON_TENSORS)
 
 
 class Parameters:
@@ -56,7 +58,9 @@ class Parameters:
             self._store([row], pt.stack([self.value(row) * pt.exp(2 * spec.priors[row].offset.at(self.value))]))
         self._name("variances", "loadings", "regressions")
         self._shifts = spec.shifts(self.value)
-        self._name("means", "intercepts", "thresholds")
+        self._name("means", "intercepts", "thresholds", "memberships")
+        if powers := {row: entry.power for row, entry in spec.priors.items() if entry.power}:
+            pm.Potential("echelon_jacobian", pt.log(pt.abs(self.vector(list(powers)))) @ np.array([*powers.values()]))
         self._covariances()
         if self.table.definitions:
             defined = self.table.evaluate_definitions(self.value, _ON_TENSORS, _constant)
@@ -163,7 +167,8 @@ class Parameters:
         for number, members in enumerate(covariance_sets(self.table), 1):
             cells = list(members.cells.values())
             involved = [*cells, *(self.table.variance_rows[node] for node in members.nodes)]
-            if set(cells) - self.spec.priors.keys() and set(involved) - self.table.constants.keys():
+            is_apart = any(row not in self.spec.priors or self.spec.priors[row].prior.within_one for row in cells)
+            if is_apart and set(involved) - self.table.constants.keys():
                 eta = eta_of([self.spec.priors[row].prior for row in cells if row in self.spec.priors])
                 correlations = self.vector(cells) / self._spreads(cells)
                 density = pm.Potential(f"valid_covariances_{number}", definite_log_density(members, correlations, eta))

@@ -40,8 +40,11 @@ def random_variable(name: str, priors: Sequence[Prior], dimension: str) -> Any:
     first = priors[0]
     distribution, keywords = _DISTRIBUTIONS[first.family]
     arguments = dict(zip(keywords, np.array([prior.arguments for prior in priors]).T, strict=True))
+    lower, upper = np.array([prior.support for prior in priors]).T
     if first.family == "uniform":
-        arguments["lower"] = np.array([prior.support[0] for prior in priors])
+        arguments |= {"lower": lower, "upper": upper}
+    elif first.within_one:
+        return pm.TruncatedNormal(name, **arguments, lower=lower, upper=upper, dims=dimension)
     if not (FAMILIES[first.family].is_located and first.support[0] == 0):
         return distribution(name, **arguments, dims=dimension)
     if first.family == "normal" and not arguments["mu"].any():

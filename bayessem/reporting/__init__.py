@@ -5,6 +5,7 @@ from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.quantities import Interval
 from bayessem.reporting import findings, provenance
 from bayessem.reporting.identification import identification
+from bayessem.reporting.latent_structure import latent_classes, loadings
 from bayessem.reporting.moderation import moderation
 from bayessem.reporting.provenance import Diagrammer
 from bayessem.results.report import Report
@@ -14,11 +15,12 @@ from bayessem.show.page import Section
 @single_threaded_blas()
 def report_of(analysis: Analysis, diagram: Diagrammer, title: str, interval: Interval) -> Report:
     verdict, methods = findings.verdict(analysis, interval), provenance.methods(analysis, interval)
+    estimates = loadings, latent_classes, findings.estimates, moderation
     sections = [
         Section("Verdict", verdict),
         Section("Identification", list(identification(analysis))),
         Section("Model", list(provenance.model(analysis, diagram))),
-        Section("Estimates", [*findings.estimates(analysis, interval), *moderation(analysis, interval)]),
+        Section("Estimates", [part for parts in estimates for part in parts(analysis, interval)]),
         Section("Fit", list(findings.fit(analysis, interval))),
         Section("Priors and their influence", list(findings.priors(analysis, interval))),
         Section("Diagnostics", list(findings.diagnostics(analysis))),

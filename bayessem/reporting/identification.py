@@ -41,9 +41,13 @@ def identification(analysis: Analysis) -> Iterator[Part]:
         yield Paragraph(f"The text alone is identified. {findings['small variance'].text}")
     elif found.deficiency:
         yield from _causes(analysis)
-        yield _bounds(analysis)
+        yield from _bounds(analysis)
     elif analysis.is_unique:
-        yield Paragraph("No second solution fits equally well, apart from any factor's mirror image.")
+        table = analysis.model.table
+        choice = (
+            "the classes' order" if table.classes else "rotations" if table.rotations else "any factor's mirror image"
+        )
+        yield Paragraph(f"No second solution fits equally well, apart from {choice}.")
     elif "ambiguous" not in findings:
         yield Paragraph("No second solution was found, but that is no proof. identify() searches for longer.")
     if "ambiguous" in findings:
@@ -75,9 +79,12 @@ def _causes(analysis: Analysis) -> Iterator[Part]:
         yield Code("\n".join(map(analysis.identified_set.equation, found.functions[:MOST_FUNCTIONS])))
 
 
-def _bounds(analysis: Analysis) -> Exhibit:
-    """Return the bounds of the foremost unidentified parameters."""
+def _bounds(analysis: Analysis) -> Iterator[Exhibit]:
+    """Yield the bounds of the foremost unidentified parameters."""
     table, flat = analysis.posterior.spec.table, list(analysis.status.index[analysis.status == "unidentified"])
+    flat = [name for name in flat if not analysis.depends_on_rotation(name)]
+    if not flat:
+        return
     rows = {name: table.rows_by_name[name] for name in flat if name not in table.definitions}
     ranks = {name: (not table.parameters[row].label, not table.parameters[row].is_path) for name, row in rows.items()}
     count = max(min(MOST_BOUNDS, BOUNDS_TIMES_ROWS // len(flat)), 4)
@@ -90,7 +97,7 @@ def _bounds(analysis: Analysis) -> Exhibit:
     ]
     caption = "Bounds: the values that fit exactly as well as the best fit. More rows would not narrow them."
     caption += f" Shown: {len(shown)} of {len(flat):,}." * (len(shown) < len(flat))
-    return Exhibit("bounds", caption, frame, Grid(["", "low", "high"], "<>>", cells))
+    yield Exhibit("bounds", caption, frame, Grid(["", "low", "high"], "<>>", cells))
 
 
 def _repairs(heading: str, repairs: Sequence[Repair], text: str) -> Iterator[Part]:

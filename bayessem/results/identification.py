@@ -27,6 +27,8 @@ _SOLUTIONS = {
         "The solution is unique up to sign: a factor can be reflected, with all its paths. "
         "A fit reports one orientation."
     ),
+    "rotation": "The solution is unique up to the rotation.",
+    "labels": "The solution is unique up to the order of the classes. A fit reports the largest first.",
     "several": (
         "There are several separate solutions, and no data can choose among them. These two give the same moments:"
     ),
@@ -58,6 +60,8 @@ class Identification(Shown):
         `exact`, or `numerical` where moments only bound the rank, as they may for logits and observed mediators.
     rests_on_shape
         Whether some parameter is identified only by the shape of a distribution, which is faint evidence.
+    rotated
+        The exploratory factors. Their rotation is a choice, and counts in none of these figures.
 
     Examples
     --------
@@ -67,8 +71,8 @@ class Identification(Shown):
     (False, True)
     >>> result.n_free, result.n_moments, result.counts.covariance_parameters
     (6, 5, 4)
-    >>> result.deficiency, result.method, result.rests_on_shape
-    (1, 'exact', False)
+    >>> result.deficiency, result.method, result.rests_on_shape, result.rotated
+    (1, 'exact', False, [])
     >>> result.unidentified
     ['eta=~Y', 'eta=~E', 'Y~~Y', 'E~~E']
     """
@@ -77,11 +81,12 @@ class Identification(Shown):
         self._spec, self._draft, self._time_limit = spec, draft, time_limit
         table, null_space = spec.table, draft.null_space
         self.counts = counts_of(table, null_space.moments)
-        self.n_free, self.n_moments = len(table.independent), len(null_space.moments)
+        self.n_free, self.n_moments = self.counts.parameters, self.counts.moments
         self.identified, self.deficiency = not draft.deficiency, draft.deficiency
         self.unidentified = [table.parameters[row].name for row in null_space.moving()]
         self.method: Literal["exact", "numerical"] = "exact" if null_space.is_exact else "numerical"
         self.rests_on_shape = null_space.rests_on_shape
+        self.rotated = list(dict.fromkeys(n.name for own in table.rotations if own.size > 1 for n in own.factors[0]))
 
     @property
     def still_identified(self) -> list[str]:
@@ -171,6 +176,8 @@ class Identification(Shown):
     def solutions(self) -> Verdict:
         """`unique`, `sign` (up to reflecting factors), `several`, `infinite`, or `unknown` past the time limit.
 
+        It is `rotation` or `labels` where only exploratory factors' rotation or the classes' order is open.
+
         Examples
         --------
         >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).identify().solutions
@@ -248,7 +255,18 @@ class Identification(Shown):
 
 
 def describe_method(found: Identification) -> Iterator[Element]:
-    if found.counts.is_moderated:
+    if found.rotated:
+        yield Paragraph(
+            f"The rotation of {listing(found.rotated)} is a choice, and no finding: every rotation fits equally well. "
+            "It is left out of the counts and the verdict."
+        )
+    if found.counts.basis in ("cells", "classes"):
+        yield Paragraph(
+            "The order of the classes is a choice, and is left out of the verdict. "
+            + "With factors behind categorical outcomes, the rank is only an upper bound. " * (found.method != "exact")
+            + "A class that is small, or much like another, shows only after a fit, as the status weak."
+        )
+    elif found.counts.basis == "cumulants":
         yield Paragraph(
             f"The rank is {found.method}. It is that of the means and covariances at several rows of the covariates "
             "and, with latent products, of third and fourth cumulants. No counting rule applies."
@@ -267,14 +285,14 @@ def describe_method(found: Identification) -> Iterator[Element]:
 
 
 def _counting(found: Identification) -> Iterator[Element]:
-    if (counts := found.counts).is_moderated:
+    if (counts := found.counts).basis not in ("moments", "cells"):
         return
     lines = [
         ("means", counts.mean_parameters, counts.mean_moments),
         ("covariances", counts.covariance_parameters, counts.covariance_moments),
     ]
-    lines.append(("in all", sum(line[1] for line in lines), sum(line[2] for line in lines)))
-    yield Grid(["Counting rule", "parameters", "moments"], "<>>", [[name, str(a), str(b)] for name, a, b in lines])
+    lines = [*lines * (counts.basis == "moments"), ("in all", counts.parameters, counts.moments)]
+    yield Grid(["Counting rule", "parameters", counts.basis], "<>>", [[name, str(a), str(b)] for name, a, b in lines])
     outcome = f"It holds, with {counts.degrees_of_freedom} to spare" if counts.passes else "It fails"
     rank = f"finds {counted(found.deficiency, 'direction')}" if found.deficiency else "finds no direction"
     yield Paragraph(
@@ -284,7 +302,7 @@ def _counting(found: Identification) -> Iterator[Element]:
 
 
 def _solutions(found: Identification) -> Iterator[Element]:
-    if found.counts.is_moderated:
+    if found.counts.basis == "cumulants":
         return
     is_searched = found.method == "exact"
     yield Paragraph(

@@ -9,11 +9,12 @@ from bayessem.arrays import Floats
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Tape
 from bayessem.kernels.threads import single_threaded_blas
-from bayessem.sampling.log_priors import log_density
+from bayessem.sampling.log_priors import correlation_log_density, log_density
 from bayessem.sampling.optimizer import MapOptimizer
 from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
 from bayessem.sampling.target import Compiled, Density, Target, Whitening
 from bayessem.spec.covariances import covariance_sets
+from bayessem.spec.echelon import in_echelon_form
 from bayessem.spec.moments import as_array
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import Table
@@ -23,11 +24,13 @@ STIFF = 1e-4  # the SD of an inequality's penalty, as a share of its margin's po
 
 def log_priors(spec: Specification, values: Floats) -> dict[int, Floats]:
     """Return each free parameter's term, up to a constant. A set's LKJ term goes to its first correlation."""
+    if spec.table.rotations:
+        return log_priors(spec.unrotated, in_echelon_form(spec.table, spec.pilot, values))
     table, terms = spec.table, {}
     for row, quantity in spec.prior_quantities(values).items():
-        prior, is_correlation = spec.priors[row].prior, table.parameters[row].kind == "covariances"
-        term = 0.0 if prior.family == "lkj" else log_density(prior, (quantity + 1) / 2 if is_correlation else quantity)
-        terms[row] = term + np.zeros(values.shape[1:])
+        entry, is_correlation = spec.priors[row], table.parameters[row].kind == "covariances"
+        term = (correlation_log_density if is_correlation else log_density)(entry.prior, quantity)
+        terms[row] = term + (entry.power and entry.power * np.log(np.abs(quantity))) + np.zeros(values.shape[1:])
     for members in covariance_sets(table):
         for row in [row for row in members.cells.values() if row in terms and spec.priors[row].prior.family == "lkj"][
             :1

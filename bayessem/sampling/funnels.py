@@ -30,7 +30,9 @@ class Funnel:
 
 def funnels_of(spec: Specification, sample: Sample) -> Iterator[Funnel]:
     table = spec.table
-    for number, cases in enumerate(sample.groups if not (table.has_levels or table.categories) else ()):
+    for number, cases in enumerate(
+        sample.groups if not (table.has_levels or table.categories or table.classes) else ()
+    ):
         block = table.blocks[number]
         for name in block.observed if isinstance(cases, Cases) and cases.n <= len(cases.columns) + SPARE_CASES else ():
             assert isinstance(cases, Cases)

@@ -36,6 +36,13 @@ def log_density(prior: Prior, x: Any) -> Any:
     return 0.0
 
 
+def correlation_log_density(prior: Prior, correlation: Any) -> Any:
+    """That of an LKJ prior is in the whole matrix's determinant."""
+    if prior.family == "lkj":
+        return 0.0
+    return log_density(prior, correlation if prior.within_one else 0.5 * correlation + 0.5)
+
+
 def has_mass_at_zero(prior: Prior) -> bool:
     """Whether a prior on an SD is finite and positive at zero, and has no upper bound."""
     flat_start = prior.family == "exponential" or (prior.family == "gamma" and prior.arguments[0] == 1)

@@ -15,8 +15,10 @@ from bayessem.sampling.independent_modes import Switch
 from bayessem.sampling.loops import determinant_signs, loops_at, past_infinity, past_singularity
 from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
-from bayessem.sampling.starts import rival_starts, with_central_means
+from bayessem.sampling.starts import rival_starts, scattered_classes, with_central_means
 from bayessem.sampling.target import Density, Whitening
+from bayessem.spec.class_labels import largest_first
+from bayessem.spec.class_order import with_classes_like
 from bayessem.spec.paths import loops_of
 from bayessem.spec.reflections import Reflection, flipped_rows, reflections
 from bayessem.spec.specification import Specification
@@ -25,6 +27,7 @@ MAX_MODES, MAX_VISITS = 8, 40
 NEGLIGIBLE = 7.0  # a mode with less than exp(-7) of the best one's mass is left out
 HOPELESS = 60.0  # a start whose log-density is this far below the best mode's is skipped
 RESTARTS, RESTARTS_WITH_LOOPS = 2, 8
+CLASS_STARTS, REPLICATED, SAME_HEIGHT = (6, 25), 4, 0.02  # the fewest and the most, for each class past one
 VALLEY = 12.0  # two modes count as one if the log-density dips less than this on the line between them
 
 
@@ -44,6 +47,7 @@ class ModeSearch:
         self.auxiliary = rng.normal(size=self.density.auxiliary)
         self.optimizer = MapOptimizer(self.density, self.auxiliary, n)
         self.switches: list[Switch] = []
+        self._ends: list[Mode] = []  # of the search among latent classes
         self.is_complete = True  # whether the modes and switches hold every mode found whose mass matters
         table = spec.table
         self._equivalent = reflections(table)
@@ -51,7 +55,29 @@ class ModeSearch:
         self._mirrors = [r for r in reflections(table, released=markers) if r not in self._equivalent]
 
     def optimize(self, start: Sequence[float]) -> Mode:
-        return self.optimizer.refine(self.optimizer.maximize(self._feasible(start)))
+        if self.spec.table.classes < 2 or not self.density.parts:
+            return self.optimizer.refine(self.optimizer.maximize(self._feasible(start)))
+        self._ends = self._class_solutions(start)
+        refined = [self.optimizer.refine(self._largest_first(mode)) for mode in self._ends[:MAX_MODES]]
+        return max(refined, key=lambda mode: mode.log_mass)
+
+    def _class_solutions(self, start: Sequence[float]) -> list[Mode]:
+        """Optimize from scattered classes until the best end has come up several times. Return the good ones."""
+        ends: list[Mode] = []
+        fewest, most = (count * (self.spec.table.classes - 1) for count in CLASS_STARTS)
+        for number in range(most):
+            ends.append(self.optimizer.maximize(self._feasible(scattered_classes(self.spec, start, self.rng))))
+            ends.sort(key=lambda mode: -mode.log_density)
+            if number >= fewest and ends[REPLICATED - 1].log_density > ends[0].log_density - SAME_HEIGHT:
+                break
+        gaps = np.diff([mode.log_density for mode in ends], prepend=np.inf)
+        distinct = (mode for mode, gap in zip(ends, gaps, strict=True) if gap < -SAME_HEIGHT)
+        return [mode for mode in distinct if mode.log_density > ends[0].log_density - 2 * NEGLIGIBLE]
+
+    def _largest_first(self, mode: Mode) -> Mode:
+        values = self._values(mode.whitening.centre)[:, None]
+        ordered = largest_first(self.spec.table, self.spec.exchangeable, values)
+        return mode if ordered is values else self.optimizer.maximize(self._point(ordered[:, 0]))
 
     def modes(self, start: Sequence[float], has_ridge: bool) -> list[Mode]:
         """Return the distinct modes, in order of decreasing mass."""
@@ -64,7 +90,8 @@ class ModeSearch:
             found = self._tightened([self._optimized_again(found[0])])
             self._consider(self._feasible(start), found)  # the first optimization ignored the inequalities
         further = () if has_ridge else chain(self._rival_starts(), self._other_solutions(first, found))
-        for point in chain(self._random_starts(start), further):
+        rivals = (mode.whitening.centre for mode in self._ends[1:MAX_MODES])
+        for point in chain(rivals if self._ends else self._random_starts(start), further):
             self._consider(point, found)
         if has_ridge and not loops_of(self.spec.table):
             self.is_complete = True
@@ -190,7 +217,7 @@ class ModeSearch:
                 yield point
 
     def _rival_starts(self) -> Iterator[Floats]:
-        points = map(self._point, rival_starts(self.spec) if self.density.parts else ())
+        points = map(self._point, rival_starts(self.spec) if self.density.parts and not self._ends else ())
         return (point for point in points if np.isfinite(self.optimizer.log_density(point)))
 
     def _loop_starts(self, mode: Mode) -> Iterator[Floats]:
@@ -207,7 +234,7 @@ class ModeSearch:
 
     def _consider(self, point: Floats, found: list[Mode]) -> None:
         """Optimize from a point, and update `found` if that ends somewhere new or better."""
-        mode = self.optimizer.maximize(point)
+        mode = self._largest_first(self.optimizer.maximize(point))
         known = any(self._same(mode, other) and mode.log_density < other.log_density + 0.1 for other in found)
         if known or mode.log_density < found[0].log_density - HOPELESS / 2:
             return
@@ -223,6 +250,7 @@ class ModeSearch:
     def _same(self, mode: Mode, known: Mode) -> bool:
         """Whether two modes are one, up to equivalent signs: the density has no deep valley between them."""
         values, goal = self._values(mode.whitening.centre), self._values(known.whitening.centre)
+        values = with_classes_like(self.spec, values[:, None], goal[:, None])[:, 0]
         if determinant_signs(self.spec.table, values) != determinant_signs(self.spec.table, goal):
             return False  # that valley can be too narrow for the steps below to meet
         units = np.array(

@@ -16,7 +16,7 @@ from scipy.special import logit
 from bayessem.arrays import Floats
 from bayessem.kernels.program import ON_VALUES, Op, apply, exp, log_abs, softplus, sqrt
 from bayessem.sampling.funnels import Funnel
-from bayessem.sampling.log_priors import has_mass_at_zero, log_density
+from bayessem.sampling.log_priors import correlation_log_density, has_mass_at_zero, log_density
 from bayessem.spec.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.default_priors import WIDTH
 from bayessem.spec.distributions import POWER_OF_SD, Prior
@@ -77,6 +77,7 @@ class Transform:
         )
         self.margins: list[Any] = []
         self._values: dict[int, Any] = {}
+        self._in_formulas = {term for row in self.table.nonlinear_rows for term in self.table.rules[row].terms}
         self._sds: dict[int, Any] = {}
         self._approximate_variances: dict[Node, Any] = {}
         self._noncentred: dict[int, Any] = {}
@@ -114,6 +115,8 @@ class Transform:
                 self._values[row] = self.table.forms[row].at(self.value)
             elif self.table.parameters[row].kind == "thresholds":  # an earlier item needs it
                 self._threshold(row)
+            elif self.table.parameters[row].kind == "covariances":  # a formula needs it
+                self._plain_covariance(row)
             else:
                 self._path(row)
         return self._values[row]
@@ -161,7 +164,7 @@ class Transform:
         if entry.scaled:
             self._deviations[row] = deviation
         else:
-            self.log_prior += log_density(entry.prior, deviation)
+            self.log_prior += log_density(entry.prior, deviation) + (entry.power and entry.power * log_abs(value))
 
     def _bounded(self, row: int, low: Any, high: Any, origin: Any, unit: Any, of: OfValue = np.asarray) -> Any:
         """Return a new quantity within bounds, where None is no bound. It is the function `of` of the parameter."""
@@ -291,19 +294,21 @@ class Transform:
         variances = [self.table.variance_rows[node] for node in members.nodes]
         if all(row in self.table.constants for row in (*members.cells.values(), *variances)):
             return
+        stated = {row: self.spec.priors[row].prior for row in members.cells.values() if row in self.spec.priors}
+        for bounded in (row for row, prior in stated.items() if prior.support != (-1, 1) and prior.within_one):
+            self.value(bounded)
+        nested = stated.keys() - self._values.keys() - self._in_formulas
         sds = [self._sd(node) for node in members.nodes]
         factor: list[list[Any]] = []
-        eta = 1.0
+        eta = next((prior.arguments[0] for prior in stated.values() if prior.family == "lkj"), 1.0)
         for i in range(len(sds)):
             line: list[Any] = []
             left: Any = 1.0
             for j in range(i):
                 row, spread = members.cells.get((i, j)), sds[i] * sds[j]
                 base = sum(a * b for a, b in zip(line, factor[j], strict=False))
-                if row is not None and row in self.spec.priors:
-                    prior = self.spec.priors[row].prior
-                    eta = prior.arguments[0] if prior.family == "lkj" else eta
-                    line.append(self._correlation(row, prior, base, sqrt(left), factor[j][j], spread))
+                if row is not None and row in nested:
+                    line.append(self._correlation(row, stated[row], base, sqrt(left), factor[j][j], spread))
                 else:
                     covariance = 0.0 if row is None else self.value(row)
                     line.append((covariance / spread - base) / factor[j][j])
@@ -311,8 +316,17 @@ class Transform:
             factor.append([*line, sqrt(left)])
         log_determinant = 2 * sum(log_abs(line[-1]) for line in factor)
         self.log_prior += (eta - 1) * log_determinant
-        if not members.is_complete or not all(row in self.spec.priors for row in members.cells.values()):
+        if not members.is_complete or len(nested) < len(members.cells):
             self.validity += log_determinant - log_determinant
+
+    def _plain_covariance(self, row: int) -> None:
+        """Set a correlation within its own bounds, whatever the others of its matrix are."""
+        prior, parameter = self.spec.priors[row].prior, self.table.parameters[row]
+        spread = self._sd(parameter.target) * self._sd(parameter.source)
+        low, high = prior.support if prior.within_one else (-1.0, 1.0)
+        correlation = self._bounded(row, low, high, 0.0, 1.0, lambda value: value / spread)
+        self.log_prior += correlation_log_density(prior, correlation)
+        self._values[row] = correlation * spread
 
     def _correlation(self, row: int, prior: Prior, base: Any, room: Any, diagonal: Any, spread: Any) -> Any:
         def inverse(value: Any) -> Any:
@@ -322,8 +336,7 @@ class Transform:
         entry = partial * room
         correlation = entry * diagonal + base
         self.log_jacobian += log_abs((1 - partial * partial) * room * diagonal)
-        if prior.family == "beta":
-            self.log_prior += log_density(prior, 0.5 * correlation + 0.5)
+        self.log_prior += correlation_log_density(prior, correlation)
         self._values[row] = correlation * spread
         return entry
 

@@ -1,6 +1,6 @@
 """Starting values from the pilot estimate, and the parameterization that suits them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from bayessem.sampling.funnels import funnels_of
 from bayessem.sampling.parameterization import Parameterization, signable_rows
 from bayessem.sampling.target import Whitening
 from bayessem.spec.centres import centres_of
+from bayessem.spec.class_labels import differing_rows
 from bayessem.spec.factor_scales import FactorScale, factor_scales
 from bayessem.spec.linear import Linear
 from bayessem.spec.pilot import pilot_of
@@ -99,6 +100,20 @@ def rival_starts(spec: Specification) -> Iterator[list[float]]:
                 yield _with_loadings(
                     spec, initial, latent, dict(zip(own, chosen.clip(-0.9, 0.9).tolist(), strict=True))
                 )
+
+
+def scattered_classes(spec: Specification, start: Sequence[float], rng: np.random.Generator) -> list[float]:
+    """Return the start with what differs by class moved at random. An item's thresholds move together."""
+    table, values = spec.table, {row: start[row] for row in spec.table.independent}
+    spread, moves = rng.uniform(0.3, 1.2), dict[tuple[Node, Node | None], float]()
+    for row in (row for row in differing_rows(table).ravel().tolist() if row in values):
+        p = table.parameters[row]
+        move = moves.setdefault((p.target, None if p.op == "|" else p.source), spread * rng.normal())
+        if p.kind == "variances":
+            values[row] *= np.exp(move)
+        elif p.kind != "covariances" and p.start is None:
+            values[row] += move * unit_of(p, spec.pilot.sds) * (0.5 if p.is_path or p.op != "~1" else 1.0)
+    return table.complete(values)
 
 
 def _with_loadings(

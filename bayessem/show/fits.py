@@ -10,7 +10,7 @@ from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.quantities import Interval
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
 from bayessem.show.frames import end_headings, figures
-from bayessem.show.models import describe_data, in_sections, titled
+from bayessem.show.models import defined_as, describe_data, in_sections, titled
 from bayessem.spec.specification import Specification
 
 MOST_SOLUTIONS = 4
@@ -52,7 +52,7 @@ def estimates_grid(spec: Specification, summary: pd.DataFrame, interval: Interva
         for row in in_sections(table, (row for row, p in enumerate(table.parameters) if p.name in records))
     ]
     if table.definitions:
-        rows += ["Defined", *(line(name, name, f":= {e.span.text}") for name, e in table.definitions.items())]
+        rows += ["Defined", *(line(name, name, defined_as(table, name)) for name in table.definitions)]
     if added := [name for name in records if name not in table.rows_by_name and name not in table.definitions]:
         rows += ["Added in PyMC", *(line(name, name, "") for name in added)]
     header = ["", "mean", "sd", *end_headings(interval), "ESS", "R-hat", *["status"] * marked, *["prior"] * with_priors]

@@ -8,17 +8,29 @@ import pandas as pd
 from bayessem.data.sample import Cases, Sample
 from bayessem.errors import counted, listing
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
+from bayessem.spec.membership import share_name
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import KINDS, Table
+from bayessem.spec.table import KINDS, Parameter, Table
+from bayessem.syntax.composites import is_auxiliary
 
-_HEADINGS = {kind: kind.capitalize() for kind in KINDS} | {"means": "Latent means and intercepts"}
+_HEADINGS = {kind: kind.capitalize() for kind in KINDS} | {
+    "means": "Latent means and intercepts",
+    "memberships": "Log odds against the last class",
+}
 
 
 def parameter_frame(spec: Specification) -> pd.DataFrame:
     table = spec.table
     records = [
         (
-            *(p.name, p.lhs, p.op, p.rhs, table.blocks[p.block].group, table.blocks[p.block].level),
+            *(
+                p.name,
+                p.composite or p.lhs,
+                "<~" if p.composite else p.op,
+                p.rhs,
+                table.blocks[p.block].group,
+                table.blocks[p.block].level,
+            ),
             *(
                 p.fixed is None,
                 np.nan if p.column or p.slope else table.constants.get(row, np.nan),
@@ -37,12 +49,21 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
 def in_sections(table: Table, rows: Iterable[int]) -> Iterator[str | int]:
     """Yield the parameters by block and by kind, each set after its heading."""
     last = None
-    for row in sorted(rows, key=lambda row: (table.parameters[row].block, KINDS.index(table.parameters[row].kind))):
+    for row in sorted(rows, key=lambda row: _position(table.parameters[row])):
         parameter = table.parameters[row]
-        heading = f"{_HEADINGS[parameter.kind]} {parameter.suffix}".strip()
+        heading = f"{'Weights' if parameter.composite else _HEADINGS[parameter.kind]} {parameter.suffix}".strip()
         if heading != last:
             yield (last := heading)
         yield row
+
+
+def _position(parameter: Parameter) -> tuple[int, int]:
+    return parameter.block, -1 if parameter.composite else KINDS.index(parameter.kind)
+
+
+def defined_as(table: Table, name: str) -> str:
+    is_share = table.classes and name in map(share_name, range(table.classes))
+    return "the class's size" if is_share else f":= {table.definitions[name].span.text}"
 
 
 def titled(table: Table, row: int) -> str:
@@ -78,19 +99,20 @@ def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[s
     table = spec.table
     observed = {name for block in table.blocks for name in (*block.observed, *block.covariates)}
     observed = observed.difference(table.outcome_of, table.observed_values).union(table.outcomes)
-    latents = {node.name for node in table.latents}
+    latents = {node.name for node in table.latents if not is_auxiliary(node.name)}
     shown = [row for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 or p.span or p.op == "~~"]
     shown = [
         row
         for row in shown
         if table.parameters[row].op != "=~" or table.parameters[row].source not in table.slope_nodes
+        if not any(map(is_auxiliary, table.parameters[row].stem.split("~")))
     ]
     rows: list[Sequence[str] | str] = [
         row if isinstance(row, str) else [titled(table, row), spec.describe_prior(row) or _fixed_at(table, row)]
         for row in in_sections(table, shown)
     ]
     for heading, lines in (
-        ("Defined", [[name, f":= {expression.span.text}"] for name, expression in table.definitions.items()]),
+        ("Defined", [[name, defined_as(table, name)] for name in table.definitions]),
         ("Inequalities", [[inequality.text, ""] for inequality in table.inequalities]),
     ):
         rows += [heading, *lines] if lines else []

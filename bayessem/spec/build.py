@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from bayessem.errors import BayesSEMError, listing
-from bayessem.spec import constraints, limits
+from bayessem.spec import classes, constraints, exploratory, limits
 from bayessem.spec.defaults import Context, rows_of
 from bayessem.spec.effect_coding import effects_coded
 from bayessem.spec.families import Outcomes, by_predictor, observed_value
@@ -16,7 +16,7 @@ from bayessem.spec.options import Design, Options
 from bayessem.spec.outcomes import by_column, by_linear_predictor, outcomes_of, predicting_by_value, roles_with_parts
 from bayessem.spec.products import products_in
 from bayessem.spec.roles import roles_of
-from bayessem.spec.sections import sections_of
+from bayessem.spec.sections import blocks_named, sections_of
 from bayessem.spec.slopes import notes_on_slopes, refuse_unsupported_slopes
 from bayessem.spec.small_variance import omitted_rows, settled, small_variance_notes
 from bayessem.spec.table import Block, Node, Parameter, Table
@@ -33,22 +33,28 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
     outcomes = outcomes_of(columns, options, design.categories, design.levels)
     _refuse_unsupported(statements, options, design)
     _refuse_unsupported_outcomes(columns, options, outcomes)
-    contexts = list(_contexts(by_linear_predictor(statements.relations, outcomes), options, design, outcomes))
+    relations, membership = classes.apart_from_membership(statements.relations, options)
+    contexts = list(_contexts(by_linear_predictor(relations, outcomes), options, design, outcomes))
+    contexts = classes.with_predictors(contexts, membership)
     blocks = tuple(context.block for context in contexts)
-    rows, settings = zip(*islice(_entries(contexts), limits.MAX_PARAMETERS + 1), strict=True)
+    entries = chain(_entries(contexts), classes.membership_rows(contexts, membership))
+    rows, settings = zip(*islice(entries, limits.MAX_PARAMETERS + 1), strict=True)
     limits.refuse_over(limits.MAX_PARAMETERS, len(rows), "parameters, free or fixed", "Use fewer groups or variables.")
     ties = find_ties(rows, blocks, options)
-    parameters, zeroed = _without_impossible_covariances(spread_fixed_values(rows, ties))
+    parameters, rotations = exploratory.with_rotations(rows, ties, [own.efa_blocks for own in contexts], options)
+    parameters, zeroed = _without_impossible_covariances(spread_fixed_values(parameters, ties))
     parameters = settled(parameters, ties)
     parameters, sums = effects_coded(parameters, blocks, ties, options) if options.effect_coding else (parameters, [])
     table = Table(statements.text, blocks, tuple(parameters), categories=design.categories, has_means=design.has_means)
-    table = constraints.with_definitions(replace(table, outcomes=outcomes), statements.definitions)
+    table = replace(table, outcomes=outcomes, rotations=rotations, classes=options.classes)
+    table = constraints.with_definitions(table, [*classes.share_definitions(table), *statements.definitions])
 
     equal = [(table.forms[a] - table.forms[b], parameters[b].error) for tie in ties for a, b in pairwise(tie)]
     equations = [*equal, *sums, *constraints.written_equations(table, statements.constraints)]
     with_priors = {row for row, p in enumerate(parameters) if p.prior or {p.label, p.stem, p.name} & set(prior_keys)}
     with_priors.update(row for tie in ties if with_priors.intersection(tie) for row in tie)
-    table = constraints.solved(table, equations, with_priors)
+    formulas = list(constraints.nonlinear_equalities(table, statements.constraints))
+    table = constraints.with_formulas(constraints.solved(table, equations, with_priors), formulas)
     refuse_unsupported_slopes(table)
     limits.refuse_over(limits.MAX_FREE, len(table.independent), "free parameters", "Fix some, or make them equal.")
 
@@ -77,6 +83,8 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
     )
     if table.is_moderated:
         refuse_unsupported_moderation(table)
+    classes.refuse_unsupported(table)
+    exploratory.refuse_unsupported(table)
     return table
 
 
@@ -127,7 +135,7 @@ def _refuse_unsupported_outcomes(relations: Sequence[Relation], options: Options
 
 
 def _contexts(relations: Sequence[Relation], options: Options, design: Design, outcomes: Outcomes) -> Iterator[Context]:
-    sections, outcome_of = sections_of(relations, design.groups, options), by_predictor(outcomes)
+    sections, outcome_of = sections_of(relations, blocks_named(design, options), options), by_predictor(outcomes)
     all_roles = [roles_with_parts(section.relations, outcomes, section.is_between) for section in sections]
     writes_means = any(relation.op == "~1" for relation in relations)
     by_value = {name for name, outcome in outcome_of.items() if not outcome.traits.is_latent_normal}
@@ -185,6 +193,11 @@ def _notes(contexts: Sequence[Context], rows: Sequence[Parameter], zeroed: Seque
         yield f"Not written, and so 0 under defaults='lavaan': {listing(dict.fromkeys(unwritten))}."
     if zeroed:
         yield f"Fixed at 0, as a variable with no variance cannot covary: {listing(zeroed)}."
+    if names := [str(p.composite) for p in rows if p.composite and p.op == "=~"]:
+        yield (
+            f"All that relates other variables to the indicators of {listing(dict.fromkeys(names))} passes through "
+            "the composite. The loadings and residual covariances of its later indicators stand for their own moments."
+        )
     for context in contexts:
         roles, options = context.roles, context.options
         if roles.made_random:
@@ -205,5 +218,5 @@ def _notes(contexts: Sequence[Context], rows: Sequence[Parameter], zeroed: Seque
             for modifier in relation.modifiers
             if modifier.setting == "label" and len(modifier.values) == 1 and context.section.shared_by > 1
         ]
-        if shared := [label for label in shared if label not in options.wiggle]:
+        if shared := [label for label in shared if label not in options.wiggle and not options.classes]:
             yield f"One label ties all groups: {listing(dict.fromkeys(shared))}. To let them differ, write c(a1, a2)*x."

@@ -5,9 +5,12 @@ from dataclasses import replace
 from fractions import Fraction
 from graphlib import CycleError, TopologicalSorter
 
+import numpy as np
+
 from bayessem.errors import BayesSEMError
 from bayessem.spec.covariances import covariance_sets
 from bayessem.spec.linear import Linear, NotLinearError
+from bayessem.spec.nonlinear import NonLinear, substituted
 from bayessem.spec.table import Inequality, Table
 from bayessem.syntax.expressions import ON_FLOATS, Call, Expression, Name, Number, names_in
 from bayessem.syntax.scanner import Span
@@ -24,7 +27,12 @@ _RANK = {
     "intercepts": 3,
     "thresholds": 4,
     "covariances": 5,
+    "memberships": 3,
 }
+# The kinds from which a row may follow by a formula: those whose values and priors never need it first.
+_FIRST: tuple[str, ...] = ("variances", "loadings", "regressions")
+_MAY_FOLLOW: dict[str, tuple[str, ...]] = dict.fromkeys(_FIRST, _FIRST) | {"covariances": (*_FIRST, "covariances")}
+_MAY_FOLLOW |= dict.fromkeys(("means", "intercepts"), (*_FIRST, "means", "intercepts"))
 
 
 def with_definitions(table: Table, definitions: Sequence[Definition]) -> Table:
@@ -70,14 +78,66 @@ def _difference(larger: Expression, smaller: Expression, span: Span) -> Expressi
 
 
 def written_equations(table: Table, constraints: Iterable[Constraint]) -> Iterator[Equation]:
-    for constraint in constraints:
-        if constraint.op == "==":
-            form = linear_form(table, _difference(constraint.left, constraint.right, constraint.span))
-            if form is None:
-                raise constraint.span.error(
-                    "a non-linear equality (==) is not supported. Write products as paths through a phantom factor."
-                )
+    """Yield the linear ones."""
+    for constraint in (constraint for constraint in constraints if constraint.op == "=="):
+        if (form := linear_form(table, _difference(constraint.left, constraint.right, constraint.span))) is not None:
             yield form, constraint.span.error
+
+
+def nonlinear_equalities(table: Table, constraints: Iterable[Constraint]) -> Iterator[Constraint]:
+    """Yield the other equalities, with one for each fixed correlation."""
+    for constraint in (constraint for constraint in constraints if constraint.op == "=="):
+        if linear_form(table, _difference(constraint.left, constraint.right, constraint.span)) is None:
+            yield constraint
+    for p in (p for p in table.parameters if p.correlation and p.span):
+        assert p.span and p.correlation
+        span = Span(text := f"{p.correlation:g} times the two SDs", 0, len(text))
+        ends = (table.parameters[table.variance_rows[node]].name for node in (p.target, p.source))
+        roots = (Call("sqrt", (Name(name, span),), span) for name in ends)
+        yield Constraint(Name(p.name, p.span), "==", Call("*", (Number(p.correlation, span), *roots), span), p.span)
+
+
+def with_formulas(table: Table, equalities: Iterable[Constraint]) -> Table:
+    """Return the table in which the label on one side of each equality follows from the other side."""
+    for equality in equalities:
+        sides = [(equality.left, equality.right), (equality.right, equality.left)]
+        found = filter(None, (_rule_for(table, label, formula) for label, formula in sides))
+        lead, rule = next(found, (None, None))
+        if lead is None or rule is None:
+            raise equality.span.error(
+                "a non-linear equality needs, alone on one side, the label of a free parameter that the other side "
+                "does not use. Solve it for one, as in 'b == 1/a'."
+            )
+        try:
+            rules = {row: substituted(form, {lead: rule}) for row, form in table.rules.items()}
+        except NotLinearError:
+            name = table.parameters[lead].name
+            raise equality.span.error(f"{name} is in a linear equality too. Solve this one for another.") from None
+        table = replace(table, rules=dict(sorted((rules | {lead: rule}).items())))
+        _refuse_out_of_order(table, equality)
+    return table
+
+
+def _rule_for(table: Table, label: Expression, formula: Expression) -> tuple[int, Linear] | None:
+    row = table.rows_by_name.get(label.name) if isinstance(label, Name) else None
+    if row is None or (lead := table.forms[row].copied_row) is None:
+        return None
+    steps = [*((name, table.definitions[name]) for name in table.uses(formula)[1]), ("", formula)]
+    names = {own.name for _, step in steps for own in names_in(step)} & table.rows_by_name.keys()
+    inputs = {name: table.forms[table.rows_by_name[name]] for name in sorted(names)}
+    rule = NonLinear.following(steps, inputs, formula.span.text)
+    return None if lead in rule.terms else (lead, rule)
+
+
+def _refuse_out_of_order(table: Table, equality: Constraint) -> None:
+    for row in table.nonlinear_rows:
+        own = table.parameters[row]
+        for other in (table.parameters[term] for term in table.rules[row].terms):
+            if other.kind not in _MAY_FOLLOW.get(own.kind, ()):
+                raise equality.span.error(
+                    f"{own.name} cannot follow from {other.name}. Solve the equality for a covariance or an intercept "
+                    "if it has one, and else for a path or a variance."
+                )
 
 
 def solved(table: Table, equations: Iterable[Equation], with_priors: Collection[int]) -> Table:
@@ -124,7 +184,12 @@ def bound(table: Table, row: int, op: str, value: float) -> Inequality:
 
 def implied_inequalities(table: Table) -> Iterator[Inequality]:
     """Yield the bound at zero of each variance that an equality could push below it."""
+    trials = np.random.default_rng(0).normal(size=(len(table.parameters), 200)) ** 3
+    trials[list(table.variance_rows.values())] **= 2
     for row, _ in table.of_kind("variances"):
         form = table.forms[row]
-        if form.terms and min(form.constant, *form.terms.values()) < 0:
+        if row in table.nonlinear_rows:
+            if not (form.at(trials.__getitem__) > 0).all():
+                yield bound(table, row, ">", 0.0)
+        elif form.terms and min(form.constant, *form.terms.values()) < 0:
             yield bound(table, row, ">", 0.0)

@@ -35,6 +35,7 @@ class Assignment:
     """One independent row's prior. It is on the value minus `offset`, and minus its origin shift if `centred`.
 
     If `scaled`, that difference is measured on the factors' own scales. An SD's offset is that of its logarithm.
+    The density is multiplied by the value's size to this `power`, as `echelon.py` explains.
     """
 
     prior: Prior
@@ -43,6 +44,7 @@ class Assignment:
     centred: bool = False
     remark: str = ""
     scaled: bool = False
+    power: int = 0
 
 
 class DefaultPriors:
@@ -72,7 +74,7 @@ class DefaultPriors:
 
     def plain(self) -> dict[int, Assignment]:
         """Return a prior for each independent row as it stands."""
-        return {row: self._prior(row, {}) for row in self._table.independent}
+        return {row: self._prior(row, {}) for row in self._table.as_groups.independent}
 
     def _prior(self, lead: int, lengths: Mapping[Node, float]) -> Assignment:
         """Return a prior that suits every row that equals this one. `lengths` holds the scales that count as 1."""
@@ -155,8 +157,10 @@ class DefaultPriors:
         table, offset = self._table, Linear()
         for row, other in table.paths_to[path.target] if path.op == "~" or table.is_moderated else ():
             parts = self._products.get(other.rhs, ())
-            if row not in table.constants and all(
-                table.parameters[t].rhs in self._products for t in table.forms[row].terms
+            if (
+                row not in table.constants
+                and row not in table.nonlinear_rows
+                and all(table.parameters[t].rhs in self._products for t in table.forms[row].terms)
             ):
                 for factor, moderator in zip(parts, parts[::-1], strict=True):
                     if factor == path.source.name:
@@ -178,7 +182,8 @@ class DefaultPriors:
         """Return a log residual SD where its predictors are 0, minus that at their means."""
         table, offset = self._table, Linear()
         for row, path in table.paths_to.get(node._replace(name=log_sd(node.name)), ()):
-            if all(table.parameters[term].target not in table.variance_rows for term in table.forms[row].terms):
+            ends = (table.parameters[term].target for term in table.forms[row].terms)
+            if row not in table.nonlinear_rows and table.variance_rows.keys().isdisjoint(ends):
                 offset -= table.forms[row].times(exact(self._centre(path.source)))
         return offset if offset.terms else Linear()
 

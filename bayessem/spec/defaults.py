@@ -43,9 +43,17 @@ class Context:
         """Whether markers, variances and covariances are added, as by `sem()` and not by `lavaan()`."""
         return self.options.defaults == "sem"
 
+    @property
+    def efa_blocks(self) -> dict[str, list[str]]:
+        """The factors of each `efa()` block."""
+        found: dict[str, dict[str, None]] = {}
+        for factor in (relation.lhs for relation in self.section.relations if relation.lhs.efa_block):
+            found.setdefault(str(factor.efa_block), {})[factor.name] = None
+        return {name: list(factors) for name, factors in found.items()}
+
     def equal(self, kind: str) -> bool:
         """Whether this is a later group, held equal to the first in `kind`."""
-        later = self.section.position > 0 and self.section.shared_by > 1
+        later = self.section.position > 0 and self.section.shared_by > 1 and not self.options.classes
         return later and kind in (*self.options.group_equal, *self.options.wiggle)
 
 
@@ -59,15 +67,25 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
     for relation in context.section.relations:
         written.setdefault(_key(relation.lhs.name, relation.op, relation.rhs.name), []).append(relation)
     loadings = [(lhs, rhs) for lhs, op, rhs in written if op == "=~" and lhs != rhs]
-    markers = dict(reversed(loadings))
+    exploratory = {name for factors in context.efa_blocks.values() for name in factors}
+    markers = {lhs: rhs for lhs, rhs in reversed(loadings) if lhs not in exploratory}
+    weights = {r.composite: r.rhs.name for r in reversed(context.section.relations) if r.composite}
     factors, indicators = Counter(lhs for lhs, _ in loadings), Counter(rhs for _, rhs in loadings)
     sole = {rhs for lhs, rhs in loadings if factors[lhs] == 1 and indicators[rhs] == 1}
     sole -= {relation.rhs.name for relation, *_ in columns_in(context.section.relations)}
     for first, *repeats in written.values():
         row = replace(_row(context, first.lhs.name, first.op, first.rhs.name), span=first.rhs.span)
+        modifiers = [modifier for relation in (first, *repeats) for modifier in relation.modifiers]
+        by_class = bool(context.options.classes) and any(len(m.values) > 1 and m.setting != "start" for m in modifiers)
+        row = replace(row, composite=first.composite, by_class=by_class)
         _refuse_misplaced(context, row)
-        settings = _settings(context, row, [first, *repeats])
-        fixed = 1.0 if "column" in settings else settings.get("fixed", _written_value(context, row, markers))
+        settings = settings_of(context.section, row, [first, *repeats])
+        is_one = weights.get(row.composite or "") == row.rhs or (row.kind == "variances" and row.lhs in exploratory)
+        default = 1.0 if is_one else _written_value(context, row, markers)
+        fixed = 1.0 if "column" in settings else settings.get("fixed", default)
+        if "correlation" in settings:
+            row = replace(row, correlation=_checked_correlation(row, settings))
+            fixed = None if row.correlation else 0.0
         if fixed is not None and settings.get("start") is not None and "fixed" not in settings:
             fixed = settings["start"]
         details: dict[str, Any] = {name: settings.get(name) for name in ("label", "start", "prior", "column", "slope")}
@@ -79,10 +97,32 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
         if row.kind == "variances" and outcome and outcome.traits.variance:
             row = replace(row, fixed=outcome.traits.variance)  # the text has it rounded
         yield replace(row, by_value=row.op == "~" and observed_value(row.rhs) in context.block.covariates), settings
-    for lhs, op, rhs in _added(context):
-        if _key(lhs, op, rhs) not in written:
-            row = _row(context, lhs, op, rhs)
-            yield replace(row, fixed=_added_value(context, row, sole)), {}
+    by_kind = _composite_values(context) | {(name, "~~", name): 1.0 for name in exploratory}
+    added = (key for key in _added(context) if _key(*key) not in written)
+    for key in {_key(*key): key for key in added}.values():
+        row = _row(context, *key)
+        yield replace(row, fixed=by_kind[key] if key in by_kind else _added_value(context, row, sole)), {}
+
+
+def _checked_correlation(row: Parameter, settings: dict[str, Any]) -> float:
+    if row.kind != "covariances":
+        raise row.error("cor() fixes the correlation of two variables, as in 'x ~~ cor(0.3)*y'. Remove it here.")
+    if not -1 < settings["correlation"] < 1:
+        raise row.error(f"a correlation lies between -1 and 1, and {row.stem} is given {settings['correlation']:g}.")
+    if settings.get("fixed") is not None:
+        raise row.error(f"{row.stem} is given both a covariance and a correlation. Keep one.")
+    return float(settings["correlation"])
+
+
+def _composite_values(context: Context) -> dict[Key, float | None]:
+    """A weighted sum has no intercept. A composite with loadings has a free one, in place of its first indicator's."""
+    values: dict[Key, float | None] = {}
+    for weight in (relation for relation in context.section.relations if relation.composite):
+        if weight.op == "=~":
+            values |= {(weight.lhs.name, "~1", ""): None, (weight.rhs.name, "~1", ""): 0.0}
+        else:
+            values[weight.lhs.name, "~1", ""] = 0.0
+    return values
 
 
 def _row(context: Context, lhs: str, op: Operator, rhs: str) -> Parameter:
@@ -105,17 +145,17 @@ def _refuse_misplaced(context: Context, row: Parameter) -> None:
         raise row.error(f"'{row.lhs}' has {most + 1} categories, so its last threshold is t{most}. Remove {row.rhs}.")
 
 
-def _settings(context: Context, row: Parameter, relations: list[Relation]) -> dict[str, Any]:
+def settings_of(section: Section, row: Parameter, relations: list[Relation]) -> dict[str, Any]:
     """Merge the modifiers of a term and its repeats, taking this group's entry of each."""
     settings: dict[str, Any] = {}
-    groups = context.section.shared_by
+    groups = section.shared_by
     for modifier in (modifier for relation in relations for modifier in relation.modifiers):
         if len(modifier.values) not in (1, groups):
             raise modifier.span.error(
                 f"{row.stem} has {len(modifier.values)} values for {counted(groups, 'group')}. "
-                "Give one value, or one for each group of group=."
+                "Give one value, or one for each group of group= or each of the classes=."
             )
-        value = modifier.values[context.section.position if len(modifier.values) > 1 else 0]
+        value = modifier.values[section.position if len(modifier.values) > 1 else 0]
         if value == "" or (value is None and modifier.setting != "fixed"):
             continue
         if settings.setdefault(modifier.setting, value) != value:
@@ -142,7 +182,7 @@ def _added(context: Context) -> Iterator[Key]:
         yield from ((name, "|", f"t{k}") for k in range(1, len(context.design.categories.get(name, ()))))
     yield from ((name, "~~", name) for name in (*block.observed, *block.latents))
     covarying = (roles.exogenous_latents, roles.terminal_outcomes) if context.automatic else ()
-    for names in (*covarying, block.modelled_covariates):
+    for names in (*covarying, block.modelled_covariates, *context.efa_blocks.values()):
         yield from (
             (first, "~~", second) for first, second in combinations([n for n in names if n not in context.slopes], 2)
         )
@@ -184,6 +224,13 @@ def _added_value(context: Context, row: Parameter, sole_indicators: set[str]) ->
             return 0.0 if row.lhs in sole_indicators else 1.0 if latent and options.std_lv else None
         case "covariances" if options.orthogonal and latent and row.rhs in context.block.latents:
             return 0.0
+        case "means" if options.classes and not options.growth:
+            is_last = context.section.position == options.classes - 1
+            has_indicators = any(
+                r.op == "=~" and r.lhs.name == row.lhs != r.rhs.name for r in context.section.relations
+            )
+            differs = has_indicators and not _measured(context, row.lhs) and "means" not in options.group_equal
+            return None if differs and not is_last else 0.0
         case "means":
             is_anchored = context.equal("intercepts") or (context.equal("thresholds") and _has_logit_item(context, row))
             return None if options.growth or (is_anchored and not context.equal("means")) else 0.0

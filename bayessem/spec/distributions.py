@@ -47,12 +47,16 @@ FAMILIES = {
 
 @dataclass(frozen=True, slots=True)
 class Prior:
-    """A distribution. On a variance, `scale` says what it describes. A `half` prior is cut at zero."""
+    """A distribution. On a variance, `scale` says what it describes. A `half` prior is cut at zero.
+
+    One `within_one` is on a correlation, and so cut to (-1, 1).
+    """
 
     family: str
     arguments: tuple[float, ...]
     scale: Scale | None = None
     half: bool = False
+    within_one: bool = False
 
     def __str__(self) -> str:
         arguments = ", ".join(f"{value:.6g}" for value in self.arguments)
@@ -61,6 +65,7 @@ class Prior:
     @property
     def support(self) -> tuple[float, float]:
         low, high = FAMILIES[self.family].support(*self.arguments)
+        low, high = (max(low, -1.0), min(high, 1.0)) if self.within_one else (low, high)
         return max(low, 0.0) if self.scale or self.half else low, high
 
     @property

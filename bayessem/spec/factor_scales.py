@@ -32,6 +32,8 @@ class FactorScale:
 
 def factor_scales(table: Table) -> list[FactorScale]:
     """Return the scales that one marker, one sum of loadings or one variance sets, and nothing else restricts."""
+    if table.nonlinear_rows:
+        return []
     tied: dict[Node, set[Node]] = {node: set() for node in table.latents}
     for row, path in table.paths:
         for other in (table.parameters[term] for term in table.forms[row].terms):
@@ -43,7 +45,7 @@ def factor_scales(table: Table) -> list[FactorScale]:
         own: {sets[p.target] for n in own for _, p in table.paths_from[n] if p.op == "=~" and p.target in sets}
         for own in sets.values()
     }
-    restricted = {own for own in below if own in reached(own, below)}
+    restricted = {own for own in below if own in reached(own, below) or own & table.exploratory}
     markers: dict[Node, list[int]] = {node: [] for node in sets}
     for row, (p, form) in enumerate(zip(table.parameters, table.forms, strict=True)):
         powers = _powers(p, sets)

@@ -17,13 +17,7 @@ from bayessem.spec.linear import Linear
 from bayessem.spec.moments import as_array, implied_moments
 from bayessem.spec.paths import loops_of
 from bayessem.spec.table import Inequality, Node, Table
-
-
-def generic_values(table: Table, seed: int = 0) -> list[float]:
-    """Return values of all rows with no special relation among them, beyond the model's own."""
-    draws = np.random.default_rng(seed).uniform(0.4, 0.9, len(table.parameters))
-    covariances = {row for row, _ in table.of_kind("covariances")}
-    return table.complete({row: float(draws[row]) * (0.01 if row in covariances else 1) for row in table.independent})
+from bayessem.spec.values import generic_values
 
 
 def refuse_impossible(table: Table, priors: Mapping[int, Assignment]) -> None:

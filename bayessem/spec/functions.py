@@ -1,6 +1,7 @@
-"""The functions of the expression language, on arrays."""
+"""The functions of the expression language, on arrays and by the kind of number."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -21,3 +22,13 @@ ON_ARRAYS: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "^": np.power,
 }
+
+
+@singledispatch
+def functions_for(value: Any) -> dict[str, Callable[..., Any]]:
+    """Return the functions that suit a value's arithmetic. Each other arithmetic registers its own."""
+    return ON_ARRAYS
+
+
+def functions_among(values: Iterable[Any]) -> dict[str, Callable[..., Any]]:
+    return functions_for(next((value for value in values if not isinstance(value, float | int)), 0.0))

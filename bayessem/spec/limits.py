@@ -4,6 +4,8 @@ from bayessem.errors import BayesSEMError
 
 MAX_VARIABLES = 1_000
 MAX_GROUPS = 200
+MAX_CLASSES = 20
+MAX_ROTATED = 20  # factors in one efa() block
 MAX_CATEGORIES = 30
 MAX_PARAMETERS = 50_000  # free or fixed, over all groups and levels
 MAX_FREE = 10_000  # after equalities

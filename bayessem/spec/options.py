@@ -9,8 +9,9 @@ from unicodedata import normalize
 
 import numpy as np
 
-from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.errors import BayesSEMError, listing, suggest, whole_number
 from bayessem.spec.families import FAMILIES, LINKS
+from bayessem.spec.rotation_options import read_rotation
 
 EQUALITY_KINDS = (
     "loadings",
@@ -62,6 +63,9 @@ class Options:
     subcluster: str | None = None  # with three levels, the clusters of level 2; `cluster` is always the outermost
     sampling_weights: str | None = None
     sampling_cluster: str | None = None  # what cluster= names where the text has no levels
+    classes: int = 0
+    rotation: str = "geomin"
+    target: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)  # as in `Rotation`
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +102,9 @@ def read_options(
     keep_codes: object,
     sampling_weights: object = None,
     sampling_cluster: object = None,
+    classes: object = None,
+    rotation: object = "geomin",
+    target: object = None,
 ) -> Options:
     if defaults not in ("sem", "lavaan"):
         raise BayesSEMError(f"defaults must be 'sem' or 'lavaan' (what is unwritten is zero), not {defaults!r}.")
@@ -117,8 +124,9 @@ def read_options(
         raise BayesSEMError(f"cluster takes one column, or two different ones for three levels, not {cluster!r}.")
     if isinstance(cluster, set | frozenset):
         raise BayesSEMError("cluster needs its columns in order, the innermost first. Give a list.")
+    plain: dict[str, Any] = {name: bool(value) for name, value in switches.items()} | read_rotation(rotation, target)
     options = Options(
-        **{name: bool(value) for name, value in switches.items()},
+        **plain,
         defaults=str(defaults),
         group=_column("group", group),
         group_labels=labels,
@@ -144,6 +152,7 @@ def read_options(
         encoding=checked_encoding(encoding),
         sampling_weights=_column("sampling_weights", sampling_weights),
         sampling_cluster=_sampling_cluster(sampling_cluster),
+        classes=0 if classes is None else whole_number("classes", classes, 1),
     )
     _refuse_conflicts(options)
     return options
@@ -183,9 +192,13 @@ def _refuse_conflicts(options: Options) -> None:
         raise BayesSEMError("std_lv and effect_coding both set the factors' scales. Choose one.")
     for name in ("group_equal", "group_partial", "wiggle"):
         given = getattr(options, name)
-        if options.group is None and (set(given) & set(WIGGLE_KINDS) if name == "wiggle" else given):
+        if (
+            options.group is None
+            and not options.classes
+            and (set(given) & set(WIGGLE_KINDS) if name == "wiggle" else given)
+        ):
             raise BayesSEMError(f"{name} compares groups, and there are none. Name their column with group=.")
-    if options.group_partial and not (options.group_equal or options.wiggle):
+    if options.group_partial and not (options.group_equal or options.wiggle or options.classes):
         raise BayesSEMError("group_partial lists exceptions to group_equal, which is empty. Give group_equal too.")
     if options.group is not None and options.group in (options.cluster, options.subcluster):
         raise BayesSEMError(f"'{options.group}' cannot be both the group and the cluster. Choose one.")

@@ -8,6 +8,7 @@ from typing import Any
 
 from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.spec.families import FAMILIES, LOG_DF, ZERO, Outcome, Outcomes, by_predictor
+from bayessem.spec.membership import CLASS
 from bayessem.spec.options import EVERY_COLUMN, Options, as_label
 from bayessem.spec.products import dependents
 from bayessem.spec.roles import Roles, roles_of
@@ -41,7 +42,9 @@ def outcomes_of(relations: Sequence[Relation], options: Options, categories: Lev
 
 
 def by_column(statements: Statements, options: Options) -> Statements:
-    """Return the statements with `y` in place of `zero(y)`, `log_df(y)` and `y(level)`."""
+    """Return the statements with `y` in place of `zero(y)`, `log_df(y)` and `y(level)`, and of `class`."""
+    if options.classes:
+        statements = replace(statements, relations=_without_class(statements.relations))
     parts = {f"{part}({name})": name for name, family in options.family.items() if (part := FAMILIES[family].part)}
     nominal = [name for name, family in options.family.items() if family == "nominal"]
 
@@ -66,6 +69,17 @@ def by_column(statements: Statements, options: Options) -> Statements:
         for r in statements.relations
     )
     return replace(statements, relations=relations)
+
+
+def _without_class(relations: Sequence[Relation]) -> tuple[Relation, ...]:
+    """To the data, a predictor of the classes is one of any outcome."""
+    others = [r for r in relations if r.lhs.name != CLASS]
+    roles = roles_of(others)
+    outcomes = [
+        v for r in others for v in (r.lhs, r.rhs) if v.name in roles.observed and v.name not in roles.covariates
+    ]
+    predictors = (r for r in relations if r.lhs.name == CLASS and r.op == "~")
+    return (*others, *(replace(r, lhs=outcome) for r in predictors for outcome in outcomes[:1]))
 
 
 def refuse_misnamed(relations: Sequence[Relation], options: Options, columns: Sequence[str] = ()) -> None:

@@ -13,8 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayessem.arrays import Floats
+from bayessem.spec.exploratory import uncorrelated
 from bayessem.spec.factor_scales import FactorScale
 from bayessem.spec.families import LOGISTIC_VARIANCE
+from bayessem.spec.membership import CLASS
 from bayessem.spec.moderation import LOG_SD_UNIT, linear_part, with_terms
 from bayessem.spec.paths import descendants_of, loops_in_order
 from bayessem.spec.table import Node, Table
@@ -162,6 +164,15 @@ class _Fit:
 
 
 def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale]) -> Pilot:
+    if table.nonlinear_rows:
+        return pilot_of(table.relaxed, scales, conventions)
+    if table.classes:  # each is estimated from all the cases
+        pilot = pilot_of(table.as_groups, scales, conventions)
+        units = {Node(number, CLASS): 1.0 for number in range(table.classes)}
+        values = [*pilot.values, *(0.0 for _ in table.of_kind("memberships"))]
+        return replace(pilot, values=values, units={**pilot.units, **units}, sds={**pilot.sds, **units})
+    if table.rotations:
+        return pilot_of(uncorrelated(table), scales, conventions)
     if table.is_moderated:
         return _with_moderation(table, scales, pilot_of(linear_part(table, scales), scales, conventions))
     if table.slopes:

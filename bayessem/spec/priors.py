@@ -22,6 +22,7 @@ PRIOR_KINDS: dict[str, Kind] = {
     "sds": "variances",
     "correlations": "covariances",
     "thresholds": "thresholds",
+    "memberships": "memberships",
 }
 
 
@@ -68,10 +69,12 @@ def _read(given: str | Prior, kind: Kind, where: str, bare_is_sd: bool = False) 
             prior = checked(replace(prior, scale="sd"))
         if kind != "variances" and prior.scale:
             raise BayesSEMError(f"[{prior.scale}] belongs only on a variance. Remove it from '{prior}'.")
-        if kind == "covariances" and (prior.family not in ("beta", "lkj") or prior.half):
+        if kind == "covariances" and prior.family in ("normal", "uniform"):
+            prior = checked(replace(prior, within_one=True))
+        elif kind == "covariances" and (prior.family not in ("beta", "lkj") or prior.half):
             raise BayesSEMError(
                 f"'{prior}' does not fit a correlation, which lies in (-1, 1). "
-                "Use beta(a, b), stretched to that, or lkj(eta)."
+                "Use a normal or a uniform, cut to that, beta(a, b), stretched to it, or lkj(eta)."
             )
         if kind != "covariances" and prior.family == "lkj":
             raise BayesSEMError(f"'{prior}' is a prior for correlations only. Use another family, such as normal.")

@@ -39,7 +39,7 @@ def reflections(
     nodes = nodes or table.latents
     carriers = _carriers(table, nodes)
     conditions = [carriers[row] for row in held]
-    for row in set(range(len(carriers))).difference(released):
+    for row in set(range(len(carriers))).difference(released, table.nonlinear_rows):
         conditions += [carriers[row] ^ carriers[term] for term in table.forms[row].terms]
         conditions += [carriers[row]] if table.forms[row].constant else []
     conditions += [carriers[rows[0]] ^ carriers[row] for rows in table.wiggles for row in rows]
@@ -48,9 +48,25 @@ def reflections(
         conditions += [carriers[row] ^ bits.get(own, 0) for own in table.parts_of(Node(p.block + 1, str(p.slope)))]
     basis = [1 << place for place in range(len(nodes))]
     for condition in sorted(set(conditions)):
-        breaking = [mask for mask in basis if (mask & condition).bit_count() % 2]
-        basis = [mask ^ breaking[-1] if mask in breaking else mask for mask in basis if mask not in breaking[-1:]]
+        basis = _without(basis, [mask for mask in basis if (mask & condition).bit_count() % 2])
+    for row in sorted(table.nonlinear_rows):
+        ratios = {mask: _ratio_when_turned(table, row, carriers, mask) for mask in basis}
+        basis = [mask for mask in basis if np.isclose(abs(ratios[mask]), 1)]
+        basis = _without(basis, [mask for mask in basis if ratios[mask] < 0])
     return [frozenset(node for place, node in enumerate(nodes) if mask >> place & 1) for mask in basis]
+
+
+def _without(basis: Sequence[int], breaking: Sequence[int]) -> list[int]:
+    """Return a basis of the reflections that hold an even number of the `breaking` ones."""
+    return [mask ^ breaking[-1] if mask in breaking else mask for mask in basis if mask not in breaking[-1:]]
+
+
+def _ratio_when_turned(table: Table, row: int, carriers: Sequence[int], mask: int) -> float:
+    """Return what a formula gives after a reflection, over what it should give."""
+    values = np.random.default_rng(0).uniform(0.4, 0.9, len(carriers))
+    signs = np.array([(-1) ** (carrier & mask).bit_count() for carrier in carriers])
+    before, after = (table.rules[row].at(own.__getitem__) for own in (values, values * signs))
+    return float(after / before * signs[row])
 
 
 def sign_changes(table: Table, generators: Iterable[Reflection]) -> list[tuple[list[int], list[int]]]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bayessem.errors import BayesSEMError, counted, listing
-from bayessem.spec.options import Options
+from bayessem.spec.options import Design, Options
 from bayessem.spec.roles import roles_of
 from bayessem.syntax.levels import innermost_first
 from bayessem.syntax.statements import Relation
@@ -21,6 +21,11 @@ class Section:
     @property
     def is_between(self) -> bool:
         return self.level in (2, 3)
+
+
+def blocks_named(design: Design, options: Options) -> tuple[str, ...]:
+    """Return the groups' labels, or the classes' numbers, which take the same notation."""
+    return design.groups or tuple(str(number + 1) for number in range(options.classes))
 
 
 def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: Options) -> list[Section]:

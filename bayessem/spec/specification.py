@@ -1,24 +1,29 @@
 """A whole Bayesian model: the table and its priors."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from bayessem.spec import echelon
 from bayessem.spec.build import build_table
 from bayessem.spec.centres import Centre, centres_of, origin_shifts
+from bayessem.spec.class_labels import exchangeable_classes
+from bayessem.spec.class_priors import class_priors
 from bayessem.spec.default_priors import Assignment, DefaultPriors
 from bayessem.spec.distributions import POWER_OF_SD, Prior
 from bayessem.spec.factor_scales import FactorScale, Scaling, factor_scales
-from bayessem.spec.feasibility import generic_values, refuse_impossible
+from bayessem.spec.feasibility import refuse_impossible
+from bayessem.spec.nonlinear import NonLinear
 from bayessem.spec.options import Design, Options
 from bayessem.spec.pilot import Pilot, pilot_of
 from bayessem.spec.priors import assign_priors
 from bayessem.spec.reflections import Reflection, reflections
 from bayessem.spec.table import Node, Table
 from bayessem.spec.units import Scales, unit_of
+from bayessem.spec.values import generic_values
 from bayessem.syntax.statements import Statements
 
 
@@ -38,6 +43,21 @@ class Specification:
     def scaling(self) -> Scaling:
         widths = {row: entry.prior.arguments[-1] for row, entry in self.priors.items() if entry.scaled}
         return Scaling(self.table, self.factor_scales, widths)
+
+    @cached_property
+    def unrotated(self) -> "Specification":
+        """The model that is sampled, with any exploratory factors in echelon form."""
+        table, pilot = self.table, self.pilot
+        if not table.rotations:
+            return self
+        priors, defaults = (echelon.echelon_priors(table, pilot, own) for own in (self.priors, self.defaults))
+        turned = replace(pilot, values=echelon.in_echelon_form(table, pilot, np.array(pilot.values)).tolist())
+        return replace(self, table=echelon.echelon_table(table, pilot), priors=priors, defaults=defaults, pilot=turned)
+
+    @cached_property
+    def exchangeable(self) -> list[list[int]]:
+        """The sets of classes whose labels are arbitrary."""
+        return exchangeable_classes(self.table, self.priors, self.defaults) if self.table.classes else []
 
     def shifts(self, value_of: Callable[[int], Any]) -> dict[int, Any]:
         return origin_shifts(self.table, self.centres, value_of)
@@ -90,6 +110,11 @@ class Specification:
         table, form = self.table, self.table.forms[row]
         if row in table.constants:
             return None
+        if isinstance(form, NonLinear):
+            return f"= {form.text}"
+        ends = {table.parameters[row].source, table.parameters[row].target}
+        if any(ends <= set(rotation.factors[0]) for rotation in table.rotations):
+            return "from the rotation"
         if form.copied_row is None:
             parts = [f"{float(w):+g}*{table.parameters[term].name}" for term, w in form.terms.items()]
             text = " ".join([f"{float(form.constant):g}"] * bool(form.constant) + parts)
@@ -99,6 +124,7 @@ class Specification:
             assignment.remark,
             "at the predictors' means" if form.copied_row in self.shifted else "",
             {"covariances": "on the correlation", "thresholds": "in order"}.get(kind, ""),
+            "before rotation" * table.is_rotated(row),
         ]
         return " ".join([str(assignment.prior), *filter(None, remarks)])
 
@@ -114,12 +140,14 @@ def specify(
     parts = {name: tuple(values.get(part, part) for part in own) for name, own in products.items()}
     maker = DefaultPriors(table, pilot, centres, conventions, parts)
     defaults = maker.plain()
+    defaults |= class_priors(table, pilot, defaults) if table.classes else {}
     assignments = assign_priors(table, defaults, priors, options, pilot.units)
     own = {row for row, entry in assignments.items() if entry is not defaults[row]}
     own -= {row for row in table.small_rows if row in own and assignments[row].remark}  # these scale as defaults do
     own |= {row for row, entry in defaults.items() if entry.prior.scale and entry.offset.terms}
     own_scales, scaled = maker.on_own_scales(own)
-    defaults |= scaled
+    defaults = echelon.alike_for_all_factors(table, defaults | scaled)
     assignments = assign_priors(table, defaults, priors, options, pilot.units)
+    echelon.refuse_oriented_priors(table, assignments, defaults)
     refuse_impossible(table, assignments)
     return Specification(table, assignments, defaults, scales, pilot.units, centres, products, pilot, own_scales)

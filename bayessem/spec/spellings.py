@@ -31,7 +31,10 @@ _ADVICE = {
     "sampling_weights_normalization": "Leave it out: the weights are scaled to a mean of 1 in each group.",
     "strata stratification": "Strata are not supported. Leaving them out errs towards wider intervals.",
     "dp": "Write priors=, as in priors={'loadings': 'normal(0, 1)'}.",
-    "burnin adapt target bcontrol convergence": "Leave it out: the sampler tunes itself, and runs until it converges.",
+    "burnin adapt bcontrol convergence": "Leave it out: the sampler tunes itself, and runs until it converges.",
+    "rotation_args": "Choose rotation=, with orthogonal=True for uncorrelated factors and target= for a target.",
+    "nfactors": "Write efa() blocks in the text, or call bs.compare_factors().",
+    "nclass": "Write classes=.",
     "save_lvs": "Call fit.scores().",
     "mcmcfile mcmcextra": "Call model.to_pymc().",
     "do_fit": "bs.Model() builds a model without fitting it.",
@@ -67,4 +70,4 @@ def with_lavaans_keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 def _advice(name: str, known: Collection[str]) -> str:
     typo = suggest(name, get_close_matches(name.lower(), known, cutoff=0.8))  # a looser match is another option
     advice = (f" {text}" for names, text in _ADVICE.items() if name in names.split())
-    return next(advice, f"{typo} The options are {listing(known, 30)}.")
+    return next(advice, f"{typo} The options are {listing(known, 40)}.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +12,19 @@ from bayessem.errors import BayesSEMError, suggest
 from bayessem.spec.families import Outcome, by_predictor, observed_value
 from bayessem.spec.functions import ON_ARRAYS
 from bayessem.spec.linear import Linear, exact
+from bayessem.spec.membership import Membership
+from bayessem.spec.nonlinear import NonLinear
 from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression
 from bayessem.syntax.moderation import coefficient_column, log_sd
 from bayessem.syntax.scanner import Span, quote
 from bayessem.syntax.statements import Operator
 
-type Kind = Literal["loadings", "regressions", "variances", "covariances", "intercepts", "means", "thresholds"]
+type Kind = Literal[
+    "loadings", "regressions", "covariances", "variances", "intercepts", "means", "thresholds", "memberships"
+]
 type Functions = Mapping[str, Callable[..., Any]]
 type Number = Callable[[Any], Any]
-KINDS: tuple[Kind, ...] = ("loadings", "regressions", "covariances", "variances", "intercepts", "means", "thresholds")
+KINDS: tuple[Kind, ...] = get_args(Kind.__value__)
 
 
 def kind_of(lhs: str, op: Operator, rhs: str, latents: Collection[str]) -> Kind:
@@ -90,10 +94,13 @@ class Parameter:
     by_value: bool = False  # a regression on an outcome's observed value, and not on its linear predictor
     slope: str | None = None  # the latent variable of level 2 that is this path's value; the row itself is fixed at 0
     column: str | None = None  # of the data, whose value in each row multiplies this path
+    correlation: float | None = None  # at which a covariance is held
+    composite: str | None = None  # of which this path is a weight
+    by_class: bool = False  # written with a value or a label for each class, and so not held equal
 
     @property
     def stem(self) -> str:
-        return f"{self.lhs}{self.op}{self.rhs}"
+        return f"{self.composite}<~{self.rhs}" if self.composite else f"{self.lhs}{self.op}{self.rhs}"
 
     @property
     def name(self) -> str:
@@ -133,6 +140,26 @@ class Inequality:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Rotation:
+    """An `efa()` block's factors, and then those of the groups or occasions that share its loadings."""
+
+    name: str
+    factors: tuple[tuple[Node, ...], ...]
+    criterion: str
+    is_oblique: bool
+    target: Mapping[str, Mapping[str, float | None]]  # by factor and item; an absent item's is 0, and None is open
+
+    @property
+    def size(self) -> int:
+        return len(self.factors[0])
+
+    @property
+    def dimensions(self) -> int:
+        """The number of directions in which the factors can turn."""
+        return self.size * (self.size - 1) // (1 if self.is_oblique else 2)
+
+
 @dataclass(frozen=True)
 class Table:
     """The rows of a model. `rules` gives each free row that equalities determine in terms of the independent ones."""
@@ -149,6 +176,9 @@ class Table:
     notes: tuple[str, ...] = ()
     products: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # such as x:z, with their two parts
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # those that are not plain normal, by column
+    rotations: tuple[Rotation, ...] = ()
+    classes: int = 0  # if any, each block is a latent class, and the rows of membership come last
+    membership: Membership | None = field(default=None, compare=False)  # the data's, where the classes have predictors
 
     @cached_property
     def outcome_of(self) -> Mapping[str, Outcome]:
@@ -170,6 +200,16 @@ class Table:
         return any(block.terms for block in self.blocks)
 
     @property
+    def has_algebra(self) -> bool:
+        """Whether the parameters are those of one set of linear equations in each block."""
+        return not (self.slopes or self.depth == 3 or self.classes or self.rotations or self.nonlinear_rows)
+
+    @property
+    def has_dense_loadings(self) -> bool:
+        """Whether every item loads on every factor of a set, so that the loadings read best as a matrix."""
+        return bool(self.rotations) or any(self.parameters[row].op == "=~" for row in self.small_rows)
+
+    @property
     def has_levels(self) -> bool:
         """If so, each group's block within clusters is followed by those of the higher levels."""
         return self.blocks[0].level is not None
@@ -180,12 +220,28 @@ class Table:
         return self.blocks[-1].level or 1
 
     def group_of(self, block: int) -> int:
-        """Return the position of a block's group."""
-        return block // self.depth
+        """Return the position of a block's group. All classes are in one."""
+        return 0 if self.classes else block // self.depth
+
+    @cached_property
+    def as_groups(self) -> "Table":
+        """The model if each case's class were known: the same rows, but for those of membership."""
+        rows = tuple(p for p in self.parameters if p.kind != "memberships")
+        rules = {row: rule for row, rule in self.rules.items() if row < len(rows)}
+        return replace(self, parameters=rows, rules=rules, definitions={}, inequalities=(), classes=0, membership=None)
+
+    @cached_property
+    def exploratory(self) -> frozenset[Node]:
+        """The factors that are rotated."""
+        return frozenset(node for rotation in self.rotations for factors in rotation.factors for node in factors)
+
+    def is_rotated(self, row: int) -> bool:
+        parameter = self.parameters[row]
+        return row not in self.constants and not self.exploratory.isdisjoint((parameter.source, parameter.target))
 
     def at_all_levels(self, node: Node) -> list[Node]:
         """Return the variable of this name at each level of the node's group that has it."""
-        numbers = (k for k in range(len(self.blocks)) if self.group_of(k) == self.group_of(node.block))
+        numbers = (k for k in range(len(self.blocks)) if k // self.depth == node.block // self.depth)
         return [Node(k, node.name) for k in numbers if Node(k, node.name) in self.paths_to]
 
     def parts_of(self, node: Node) -> list[Node]:
@@ -263,8 +319,34 @@ class Table:
         )
 
     @cached_property
+    def nonlinear_rows(self) -> frozenset[int]:
+        return frozenset(row for row, rule in self.rules.items() if isinstance(rule, NonLinear))
+
+    @property
+    def relaxed(self) -> "Table":
+        """The model without its non-linear equalities."""
+        rules = {row: rule for row, rule in self.rules.items() if row not in self.nonlinear_rows}
+        return replace(self, rules=rules) if self.nonlinear_rows else self
+
+    def jacobian_at(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return the (row, independent row) derivatives at one set of values, or by draw at (row, draw) values.
+
+        Where all equalities are linear, there is no axis of draws.
+        """
+        if not self.nonlinear_rows:
+            return self.jacobian
+        found = np.tile(self.jacobian, (*values.shape[1:], 1, 1))
+        for row in self.nonlinear_rows:
+            for term in self.rules[row].terms:
+                step = np.zeros_like(values)
+                step[term] = 1e-6 * np.abs(values[term]) + 1e-100
+                up, down = (self.rules[row].at(moved.__getitem__) for moved in (values + step, values - step))
+                found[..., row, self.independent.index(term)] = (up - down) / (2 * step[term])
+        return found
+
+    @cached_property
     def jacobian(self) -> NDArray[np.float64]:
-        """Every row's weights on the independent ones."""
+        """Every row's weights on the independent ones. For `nonlinear_rows` only the pattern holds."""
         places = {row: place for place, row in enumerate(self.independent)}
         weights = np.zeros((len(self.forms), len(places)))
         for line, form in zip(weights, self.forms, strict=True):
@@ -400,8 +482,14 @@ class Table:
         self, value_of: Callable[[int], Any], functions: Functions, number: Number, names: Iterable[str] | None = None
     ) -> dict[str, Any]:
         defined: dict[str, Any] = {}
+        shares: dict[str, Any] | None = None
         for name in self.definitions if names is None else names:
-            defined[name] = self._evaluate(self.definitions[name], defined, value_of, functions, number)
+            if self.membership and name in self.membership.names and shares is None:
+                shares = self.membership.shares(value_of)
+            if shares and name in shares:
+                defined[name] = shares[name]
+            else:
+                defined[name] = self._evaluate(self.definitions[name], defined, value_of, functions, number)
         return defined
 
     def evaluate(

@@ -1,4 +1,4 @@
-"""Rows that are one parameter: by a shared label, `equal()` or `group_equal`."""
+"""Rows that are one parameter: by a shared label, `equal()` or `group_equal`, or across classes."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from bayessem.errors import BayesSEMError, listing, suggest
-from bayessem.spec.families import LOG_DF
+from bayessem.spec.families import LOG_DF, ZERO
 from bayessem.spec.options import WIGGLE_KINDS, Options
 from bayessem.spec.table import Block, Parameter
 
@@ -22,7 +22,8 @@ def find_ties(rows: Sequence[Parameter], blocks: Sequence[Block], options: Optio
 
     exact_kinds = [kind for kind in options.group_equal if kind not in options.wiggle]
     exact_labels = [members for members in _by_label(rows, blocks) if rows[members[-1]].label not in options.wiggle]
-    for members in (*exact_labels, *across_groups(rows, blocks, exact_kinds, options)):
+    shared = across_groups(rows, blocks, exact_kinds, options)
+    for members in (*exact_labels, *(_across_classes(rows, blocks, options) if options.classes else shared)):
         for row in members[1:]:
             leader[root(row)] = root(members[0])
     ties: dict[int, list[int]] = {}
@@ -98,6 +99,20 @@ def _equality_kind(row: Parameter, block: Block) -> str:
     if row.kind == "covariances":
         return "lv.covariances" if latent else "residual.covariances"
     return row.kind
+
+
+def _across_classes(rows: Sequence[Parameter], blocks: Sequence[Block], options: Options) -> list[list[int]]:
+    """Classes share all but their latent means, and the intercepts and thresholds of what measures no factor."""
+    indicators = {row.rhs for row in rows if row.op == "=~"}
+    indicators |= {f"{ZERO}({name})" for name in indicators}
+    spared, matches = set(map(squeezed, options.group_partial)), dict[str, list[int]]()
+    for number, row in enumerate(rows):
+        kind = _equality_kind(row, blocks[row.block])
+        is_location = kind == "means" or (kind in ("intercepts", "thresholds") and row.lhs not in indicators)
+        differs = kind == "memberships" or (is_location and kind not in options.group_equal)
+        if not (differs or row.by_class or spared.intersection(map(squeezed, row.stems))):
+            matches.setdefault(row.stem, []).append(number)
+    return list(matches.values())
 
 
 def across_groups(

@@ -47,7 +47,8 @@ class Scales:
         """Return the moments that a block models. What does not vary in it takes its SD from all the data."""
         block = table.blocks[number]
         names = (*block.observed, *block.covariates)
-        own = (self.blocks[number] if self.blocks else Moments((), 1, np.zeros(0), np.zeros((0, 0)))).of(names)
+        known = self.blocks or (Moments((), 1, np.zeros(0), np.zeros((0, 0))),)
+        own = known[number if len(known) > 1 else 0].of(names)  # all classes have the same cases
         is_known = np.isin(names, self.order) & ~np.isnan(own.mean)
         mean, cov = np.where(is_known, own.mean, [self.means.get(name, 0.0) for name in names]), own.cov
         split = np.zeros(len(names), dtype=bool)
@@ -93,7 +94,7 @@ def unit_of(parameter: Parameter, units: Mapping[Node, float]) -> float:
     """Return the value that is 1 in standardized units."""
     if parameter.op == "~~":
         return units[parameter.target] * units[parameter.source]
-    return units[parameter.target] / (units[parameter.source] if parameter.is_path else 1.0)
+    return units[parameter.target] / (units[parameter.source] if parameter.is_path or parameter.op == "~" else 1.0)
 
 
 def units_of(table: Table, scales: Scales, known: Mapping[Node, float] | None = None) -> dict[Node, float]:

@@ -1,14 +1,30 @@
-"""Values that a user gives by name, to the values of every row."""
+"""The values of every row: generic ones, or from those that a user gives by name."""
 
 import math
 from collections.abc import Mapping
 from numbers import Real
 
+import numpy as np
+
+from bayessem.arrays import Floats
 from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.spec.linear import Linear, exact
 from bayessem.spec.table import Table
 
 TOLERANCE = 1e-5
+
+
+def generic_values(table: Table, seed: int = 0) -> list[float]:
+    """Return values of all rows with no special relation among them, beyond the model's own."""
+    draws = np.random.default_rng(seed).uniform(0.4, 0.9, len(table.parameters))
+    covariances = {row for row, _ in table.of_kind("covariances")}
+    return table.complete({row: float(draws[row]) * (0.01 if row in covariances else 1) for row in table.independent})
+
+
+def completed(table: Table, values: Floats) -> Floats:
+    """Return (row, draw) values in which the fixed and the equal rows are exactly so."""
+    rows = table.complete({row: values[row] for row in table.independent})
+    return np.array([np.broadcast_to(own, values.shape[1:]) for own in rows])
 
 
 def values_by_row(table: Table, given: Mapping[str, float], defaults: Mapping[int, float] | None = None) -> list[float]:
@@ -27,7 +43,8 @@ def values_by_row(table: Table, given: Mapping[str, float], defaults: Mapping[in
             raise BayesSEMError(f"The value of {name} must be a finite number, not {value!r}.")
         named.append((row, float(value)))
     known = {lead: value for row, value in reversed(named) if (lead := table.forms[row].copied_row) is not None}
-    for row, value in named:  # a derived row may stand in for one of the rows that it follows from
+    # A derived row may stand in for one of the rows that it follows from.
+    for row, value in (item for item in named if item[0] not in table.nonlinear_rows):
         rest = table.forms[row].substitute(
             {lead: Linear.number(known[lead]) for lead in table.forms[row].terms if lead in known}
         )

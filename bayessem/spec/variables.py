@@ -72,14 +72,20 @@ def batches_of(spec: Specification) -> list[Batch]:
 def _correlation_batches(spec: Specification) -> list[Batch]:
     batches: list[Batch] = []
     single: list[int] = []
+    cut: dict[str, list[int]] = {}
     for members in covariance_sets(spec.table):
         rows, number = tuple(row for row in members.cells.values() if row in spec.priors), len(batches) + 1
-        if len(members.nodes) == 2 or len(rows) < len(members.cells):
+        if own := [row for row in rows if spec.priors[row].prior.within_one]:
+            single += (row for row in rows if row not in own)
+            for row in own:
+                cut.setdefault(f"correlations_{spec.priors[row].prior.family}", []).append(row)
+        elif len(members.nodes) == 2 or len(rows) < len(members.cells):
             single += rows
         elif members.is_complete and all(spec.priors[row].prior.family == "lkj" for row in rows):
             batches.append(Batch(f"correlation_factor_{number}", f"correlated_{number}", rows, "factor", members))
         else:
             batches.append(Batch(f"correlations_{number}", f"correlation_{number}", rows, "pattern", members))
+    batches += (Batch(name, f"{name}_dim", tuple(rows), "scalar") for name, rows in cut.items())
     return batches + (
         [Batch("correlations_beta", "correlations_beta_dim", tuple(single), "stretched")] if single else []
     )

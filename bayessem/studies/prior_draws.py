@@ -5,6 +5,7 @@ posterior alike, and calibration could not see it.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from bayessem.arrays import Floats
 from bayessem.errors import BayesSEMError, listing
 from bayessem.spec.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.distributions import POWER_OF_SD, Prior
+from bayessem.spec.exploratory import uncorrelated
 from bayessem.spec.moments import as_array
 from bayessem.spec.specification import Specification
 
@@ -46,7 +48,10 @@ def prior_draw(spec: Specification, rng: np.random.Generator) -> Floats:
 
 
 def prior_draws(spec: Specification, proposals: int, rng: np.random.Generator) -> Floats:
-    """Return the accepted proposals, as (parameter, draw)."""
+    """Return the accepted proposals, as (parameter, draw). Exploratory factors are uncorrelated, and not rotated."""
+    if spec.table.rotations:
+        table = uncorrelated(spec.table)
+        spec = replace(spec, table=table, priors={row: spec.priors[row] for row in table.independent})
     with np.errstate(all="ignore"):
         batch = _Proposals(spec, proposals, rng)
         values = np.array([batch.value(row) for row in range(len(spec.table.parameters))])
@@ -71,7 +76,8 @@ class _Proposals:
 
     def _draw(self, prior: Prior) -> Floats:
         family, *arguments = _FAMILIES[prior.family](*prior.arguments)
-        return family.isf(self._rng.uniform(0, family.sf(prior.support[0], *arguments), self._count), *arguments)
+        above_low, above_high = family.sf(prior.support, *arguments)
+        return family.isf(self._rng.uniform(above_high, above_low, self._count), *arguments)
 
     def _draw_correlations(self, members: CovarianceSet) -> None:
         priors = {row: self._spec.priors[row].prior for row in members.cells.values() if row in self._spec.priors}
@@ -87,7 +93,8 @@ class _Proposals:
             )
         else:
             for row, prior in priors.items():
-                self._quantities[row] = 2 * self._draw(prior if prior.family == "beta" else Prior("beta", (1, 1))) - 1
+                drawn = self._draw(Prior("beta", (1, 1)) if prior.family == "lkj" else prior)
+                self._quantities[row] = drawn if prior.within_one else 2 * drawn - 1
 
     def _eta(self, members: CovarianceSet) -> float:
         priors = (self._spec.priors[row].prior for row in members.cells.values() if row in self._spec.priors)

@@ -1,5 +1,6 @@
 """One replication of simulation-based calibration: the rank of each true value among the posterior draws."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,9 @@ from bayessem.posterior.relabelling import relabelled
 from bayessem.posterior.simulation import true_values
 from bayessem.record import ModelRecord
 from bayessem.sampling.orientation import orientation_of
+from bayessem.spec.class_labels import differing_rows
+from bayessem.spec.exploratory import factor_rows
+from bayessem.spec.moments import implied_moments
 from bayessem.studies.journal import Record
 from bayessem.studies.prior_draws import prior_draw
 from bayessem.studies.recipes import Recipe
@@ -66,18 +70,36 @@ class Ranking:
 
 def ranks_of(truth: Floats, posterior: Posterior, likelihood: Likelihood, rng: np.random.Generator) -> dict[str, float]:
     """Return a rank for each independent parameter, each `:=` that varies, and the log-likelihood."""
-    spec, table = posterior.spec, posterior.spec.table
-    truth = relabelled(spec, truth[:, None], like=posterior.values).values
+    truth = relabelled(posterior.spec, truth[:, None], like=posterior.values).values
     effective = np.nan_to_num(posterior.diagnostics[["ess_bulk", "ess_tail"]].min(axis=None))
     count = int(np.clip(effective / 2, FEWEST_DRAWS, MOST_DRAWS))
     values = np.hstack([truth, posterior.thinned(count)])
-    quantities = {table.parameters[row].name: values[row] for row in table.independent}
-    for name in table.definitions:
-        if np.isfinite(posterior.diagnostics.at[name, "ess_bulk"]):
-            quantities[name] = table.on_arrays(table.expression(name), values)
+    quantities = dict(_without_labels(posterior, values))
     few = np.hstack([truth, posterior.thinned(LIKELIHOOD_DRAWS)])
     quantities[LOG_LIKELIHOOD] = np.array([likelihood.total(column) for column in few.T])
     return {name: _rank(np.nan_to_num(own, nan=np.inf), rng) for name, own in quantities.items()}
+
+
+def _without_labels(posterior: Posterior, values: Floats) -> Iterator[tuple[str, Floats]]:
+    """Yield quantities that no rotation and no order of the classes changes."""
+    spec, table = posterior.spec, posterior.spec.table
+    lines = differing_rows(table) if len(spec.exchangeable) < table.classes else np.empty((0, 0), np.intp)
+    unstable = {*lines.ravel().tolist(), *filter(table.is_rotated, table.free)}
+    yield from ((table.parameters[row].name, values[row]) for row in table.independent if row not in unstable)
+    for name, expression in table.definitions.items():
+        if np.isfinite(posterior.diagnostics.at[name, "ess_bulk"]) and unstable.isdisjoint(table.uses(expression)[0]):
+            yield name, table.on_arrays(expression, values)
+    for line in lines:
+        stem, own = table.parameters[line[0]].stem, values[line]
+        if line[-1] in table.constants:
+            yield f"range of {stem}", np.ptp(own, axis=0)
+        else:
+            yield from ((f"lowest {stem}", own.min(axis=0)), (f"highest {stem}", own.max(axis=0)))
+    implied = implied_moments(table, list(values)) if table.rotations else []
+    for rotation in table.rotations:
+        items = factor_rows(table, rotation.factors[0]).items
+        for first, second in zip(items, [*items[1:], items[0]], strict=True):
+            yield f"cov({first.name}, {table.name_of(second)})", implied[first.block].cov[first.name][second.name]
 
 
 def _rank(values: Floats, rng: np.random.Generator) -> float:

@@ -15,11 +15,11 @@ import sympy
 from flint import fmpq
 
 from bayessem.identification.moments import Moment
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import implied_moments
 from bayessem.spec.partition import graph_of
 from bayessem.spec.paths import loops_in_order
 from bayessem.spec.table import Node, Table
+from bayessem.spec.values import generic_values
 from bayessem.symbolic.notation import Expr, Notation
 
 DIGITS = 200  # of the only inexact values, the SDs of latent responses

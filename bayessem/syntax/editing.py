@@ -32,9 +32,7 @@ def with_modifier(
     text = _statement(section[0]).source
     for span in reversed(dict.fromkeys(map(_statement, matches))):
         lines = []
-        for (left, operator), relations in groupby(
-            (r for r in section if r.statement == span), lambda r: (spell(r.lhs), r.op.removesuffix("1"))
-        ):
+        for (left, operator), relations in groupby((r for r in section if r.statement == span), _left_side):
             terms = [
                 (f"{modifier}*" if r is matches[0] else "")
                 + _term(replace(r, modifiers=tuple(m for m in r.modifiers if m.setting not in drop)))
@@ -53,6 +51,13 @@ def with_lines(section: Sequence[Relation], lines: Sequence[str]) -> str:
     rest_of_line = last.source[last.end :].partition("\n")[0]
     end = last.end + len(rest_of_line)
     return last.source[:end] + "".join(f"\n{_indent(last)}{line}" for line in lines) + last.source[end:]
+
+
+def _left_side(relation: Relation) -> tuple[str, str]:
+    if relation.composite:
+        return quote(relation.composite), "<~"
+    block = relation.lhs.efa_block
+    return f'efa("{block}")*' * bool(block) + spell(relation.lhs), relation.op.removesuffix("1")
 
 
 def _statement(relation: Relation) -> Span:

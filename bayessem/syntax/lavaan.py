@@ -7,10 +7,11 @@ from itertools import groupby, pairwise
 from typing import Literal, cast
 
 from bayessem.errors import BayesSEMError
+from bayessem.syntax.composites import with_composites
 from bayessem.syntax.expressions import expression_from
 from bayessem.syntax.levels import with_slopes
 from bayessem.syntax.moderation import with_moderation
-from bayessem.syntax.modifiers import read_modifiers, refuse_unsupported
+from bayessem.syntax.modifiers import efa_block_of, read_modifiers
 from bayessem.syntax.mplus import mplus_advice
 from bayessem.syntax.pasted import numbered_range, other_notation, range_advice, refuse_ranges, unquoted
 from bayessem.syntax.scanner import Span, TextError, Token, Tokens, scan, span_of
@@ -22,12 +23,11 @@ _COMPARISONS: dict[str, Literal["==", "<", ">"]] = {"==": "==", "<": "<", "<=": 
 _REFUSED = {
     "~=": "'~=' is not an operator. Write '=~' for 'is measured by'.",
     "=": "'=' is not an operator. Write '=~' for indicators, '~' for predictors, ':=' to define or '==' to constrain.",
-    "<~": "composites (<~) are not supported. Use a phantom factor: 'c =~ 0', 'c ~ 1*x1 + x2' and 'c ~~ 0*c'.",
     "~*~": "scaling factors (~*~) are not supported. Ordinal items use the theta parameterization: set 'y ~~ 1*y'.",
     "|~": "instruments (|~) are not supported. Write the instrument's regression with '~'.",
     "%": "group weights (%) are not supported. Remove this statement.",
 }
-_OPERATORS = ("=~", "~", "~~", "|", ":=", *_COMPARISONS, *_REFUSED)
+_OPERATORS = ("=~", "~", "~~", "|", "<~", ":=", *_COMPARISONS, *_REFUSED)
 
 
 def parse(text: str) -> Statements:
@@ -68,7 +68,8 @@ def read_statements(text: str) -> Statements:
                     raise operator.span.error(f"the model has over {MAX_RELATIONS:,} terms, the limit. Reduce it.")
     if not relations:
         raise BayesSEMError("The model is empty: it relates no variables. Write a line such as 'f =~ x1 + x2 + x3'.")
-    return Statements(text, tuple(with_moderation(with_slopes(relations))), tuple(definitions), tuple(constraints))
+    expanded = with_moderation(with_slopes(with_composites(relations)))
+    return Statements(text, tuple(expanded), tuple(definitions), tuple(constraints))
 
 
 def _statements(text: str) -> Iterator[Tokens]:
@@ -160,12 +161,21 @@ def _relations(left: Tokens, operator: Token, right: Tokens) -> Iterator[Relatio
     terms = [_term(tokens) for tokens, _ in _split(right, "+")]
     for side, _ in _split(left, "+"):
         *misplaced, (name, _) = _split(side, "*")
-        for tokens, _ in misplaced:
-            refuse_unsupported(expression_from(tokens))
-            raise span_of(tokens).error(f"a modifier belongs on the right of '{operator.text}'. Move it there.")
         lhs = _variable(name)
+        for tokens, _ in misplaced:
+            block = efa_block_of(expression_from(tokens))
+            if block is None:
+                raise span_of(tokens).error(f"a modifier belongs on the right of '{operator.text}'. Move it there.")
+            if operator.text != "=~":
+                raise span_of(tokens).error(f"efa() belongs only before '=~'. Here, write {lhs.name} alone.")
+            lhs = replace(lhs, efa_block=block)
         for modifiers, target in terms:
-            yield _relation(lhs, cast(Operator, operator.text), modifiers, target)
+            if operator.text != "<~":
+                yield _relation(lhs, cast(Operator, operator.text), modifiers, target)
+            elif (weight := _relation(lhs, "~", modifiers, target)).op == "~":
+                yield replace(weight, composite=lhs.name)
+            else:
+                raise span_of(target).error("a variable belongs here. A composite is a weighted sum of variables.")
 
 
 def _term(tokens: Tokens) -> tuple[tuple[Modifier, ...], Tokens]:

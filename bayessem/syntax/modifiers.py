@@ -13,20 +13,24 @@ _SETTINGS: dict[str, Setting] = {
     "lower": "lower",
     "upper": "upper",
     "column": "column",
-}
-_UNSUPPORTED = {
-    "efa": "efa() blocks are not supported. Write out the loadings, and fix enough of them to stop the rotation.",
+    "cor": "correlation",
 }
 
 
-def refuse_unsupported(expression: Expression) -> None:
-    if isinstance(expression, Call) and expression.function in _UNSUPPORTED:
-        raise expression.span.error(_UNSUPPORTED[expression.function])
+def efa_block_of(expression: Expression) -> str | None:
+    """Return the `e` of `efa("e")`."""
+    match expression:
+        case Call("efa", [Name(word) | Text(word)]) if word:
+            return word
+        case Call("efa"):
+            raise expression.span.error('efa() takes one name for the block, as in efa("e")*f1 + efa("e")*f2 =~ x1.')
+    return None
 
 
 def read_modifiers(expression: Expression, setting: Setting | None = None) -> list[Modifier]:
     """Interpret `0.5`, `NA`, `label`, `start(1)`, `c(a, 1)` and their kin."""
-    refuse_unsupported(expression)
+    if efa_block_of(expression):
+        raise expression.span.error("efa() belongs before a factor's name, on the left of '=~'. Move it there.")
     span, items = expression.span, [expression]
     match expression:
         case Call("rv", [Name(word) | Text(word)]) if word:

@@ -7,7 +7,7 @@ from bayessem.syntax.expressions import Expression
 from bayessem.syntax.scanner import Span
 
 type Operator = Literal["=~", "~", "~~", "~1", "|"]
-type Setting = Literal["fixed", "start", "label", "prior", "lower", "upper", "slope", "column"]
+type Setting = Literal["fixed", "start", "label", "prior", "lower", "upper", "slope", "column", "correlation"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,7 @@ class Variable:
     factors: tuple["Variable", ...] = ()
     is_computed: bool = False  # a product that the likelihood computes, and that is no column of the sample
     spread_of: "Variable | None" = None  # for `sd(y)`
+    efa_block: str | None = None  # for `efa("e")*f`
 
     @property
     def variables(self) -> tuple["Variable", ...]:
@@ -46,6 +47,7 @@ class Relation:
     statement: Span | None = None
     group: str | None = None
     level: str | None = None
+    composite: str | None = None  # of which this is a weight, written with `<~`
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,6 +81,23 @@ def slopes(frame):
     return "slopes", data, {"free": [12, 5, 1, 3, 1, -1], "theta": 6, "tau": [1.5, 0.5], "rho": 0}
 
 
+def classes(frame):
+    """Every chain starts with the classes in one order, so that no label switches."""
+    y, count = np.unique(frame[[f"b{i}" for i in range(1, 13)]], axis=0, return_counts=True)
+    start = {"free": np.tile([-1.5, 0, 1.5], (12, 1)), "share": np.full(3, 1 / 3)}
+    return "classes", {"patterns": len(y), "p": 12, "k": 3, "y": y, "count": count}, start
+
+
+def efa(frame):
+    """A clear item of each factor comes first, which keeps the echelon form away from its singularities."""
+    anchors = ["N1", "E2", "C2", "A3", "O3"]
+    y = frame[anchors + [c for c in frame.filter(regex=r"^[ACENO]\d$") if c not in anchors]].dropna().to_numpy()
+    values, vectors = np.linalg.eigh(np.cov(y.T))
+    loadings = np.linalg.qr((vectors[:, -5:] * np.sqrt(values[-5:] - 1)).T)[1].T
+    start = {"free": loadings * np.sign(np.diag(loadings)), "nu": y.mean(axis=0), "theta": np.ones(25)}
+    return "efa", moments(y) | {"p": 25, "k": 5}, start
+
+
 def prepare(name):
     """Return the program's name, its data and its starting values."""
     work = json.loads((HERE.parent / "workloads.json").read_text())[name]
@@ -94,8 +111,8 @@ def prepare(name):
         x, ones = frame.to_numpy().T, {"free": np.ones(6), "theta": np.full(9, 0.7), "tau": np.ones(3)}
         start = {"beta": np.zeros(3), "nu": np.zeros(9), "rho": 0, "z": [x[:3].mean(axis=0), x[3:6].mean(axis=0)]}
         return name, {"n": len(frame), "x": x[:6], "y": x[6:]}, start | ones
-    if name in ("two_level", "slopes"):
-        return slopes(frame) if name == "slopes" else two_level(frame)
+    if own := {"two_level": two_level, "slopes": slopes, "classes": classes, "efa": efa}.get(name):
+        return own(frame)
     factors = re.findall(r"=~ (.+)", work["syntax"])
     items = frame[" + ".join(factors).split(" + ")]
     y = (items.dropna() if work["options"].get("missing") == "listwise" else items).to_numpy(float)

@@ -22,9 +22,9 @@ from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNod
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.normal.simulation import simulated
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import implied_moments
 from bayessem.spec.table import Table
+from bayessem.spec.values import generic_values
 
 if TYPE_CHECKING:
     from bayessem.likelihoods.generalized.structure import Structure
@@ -162,22 +162,25 @@ class GeneralizedLikelihood(Likelihood):
 
     def information(self, layout: Layout, rows: list[int], values: Floats) -> Floats:
         """The outer product of the cases' gradients. Too few cases would understate it, so more are simulated then."""
-        from bayessem.likelihoods.generalized.integration import outer_products
-
-        structure, cases, rng = structure_of(layout), self.data.cases[layout.position], np.random.default_rng(0)
+        cases, rng = self.data.cases[layout.position], np.random.default_rng(0)
         steps = 1e-6 * np.maximum(np.abs(values[rows]).mean(axis=1), 1e-6)
         fewest, most = CASES_FOR_INFORMATION[0] * len(rows), CASES_FOR_INFORMATION[1]
         if cases.n >= fewest:
             some = _with_empty_categories(cases.subset(rng.permutation(cases.n)[:most]), self.table)
-            return outer_products(structure, some, rows, values, steps) * cases.n / some.counts.sum()
+            return self._outer_products(layout, some, rows, values, steps) * cases.n / some.counts.sum()
         copies = -(-fewest // cases.n)
         many = Cases(cases.columns, np.tile(cases.values, (copies, 1)), pd.RangeIndex(copies * cases.n))
         many = replace(many, weights=np.tile(cases.counts, copies))
         made, found = self.simulate(layout, many, values, rng), []
         for draw in range(values.shape[1]):
             own = with_simulated(many, made, draw)
-            found.append(outer_products(structure, own, rows, values[:, [draw]], steps)[0] / copies)
+            found.append(self._outer_products(layout, own, rows, values[:, [draw]], steps)[0] / copies)
         return np.array(found)
+
+    def _outer_products(self, layout: Layout, cases: Cases, rows: list[int], values: Floats, steps: Floats) -> Floats:
+        from bayessem.likelihoods.generalized.integration import outer_products
+
+        return outer_products(structure_of(layout), cases, rows, values, steps)
 
     def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
         from bayessem.likelihoods.generalized.discrepancy import MarginalDiscrepancy, ReplicatedDiscrepancy

@@ -25,6 +25,7 @@ from bayessem.likelihoods.generalized.kernel import (
 from bayessem.likelihoods.generalized.structure import Structure, family_of
 from bayessem.spec.moments import Implied, as_array, implied_moments
 
+_TASK = 7  # its place among the sizes
 ROUNDS, DAMPING = 7, 0.7
 OPERATIONS = 20  # in a gradient, for each predictor or dimension of a case
 
@@ -149,7 +150,7 @@ class Batches:
         """Each batch's data are the counts and covariates, each predictor's approximation, and its observations."""
         sites = np.concatenate([self._precisions[:, None], self._constants[:, None]], axis=1)
         sites = np.concatenate([sites, self._precisions[:, None] * self._weights], axis=1)
-        self._data = _by_batch(np.vstack([self._counts, *self._design.T[1:], *sites, *self._observed]))
+        self._data = by_batch(np.vstack([self._counts, *self._design.T[1:], *sites, *self._observed]))
 
     def _sizes(self, task: int, active: Sequence[int], nodes: int, lines: int, is_shared: bool) -> NDArray[np.int32]:
         """Return a header, the kernel's tables, and the places of each observation's parameters among the moments."""
@@ -162,14 +163,14 @@ class Batches:
             self.length * structure.layout.table.has_levels,
         ]
         sources = [active.index(k) if k in active else -1 for k in range(size)]
-        return np.concatenate([header, sources, *self._tables, _by_batch(np.vstack(self._places))]).astype(np.int32)
+        return np.concatenate([header, sources, *self._tables, by_batch(np.vstack(self._places))]).astype(np.int32)
 
     def _laid_out(self, task: int, rule: Rule) -> tuple[NDArray[np.int32], Floats]:
         """Return the sizes, and the rule with a last line of log weights at each node."""
         nodes, cases, size = rule.points.shape
         lines = np.concatenate([rule.points, rule.log_weights[..., None]], axis=2).swapaxes(1, 2).reshape(-1, cases)
         lines = np.repeat(lines, CASES, axis=1) if cases == 1 else np.pad(lines, [(0, 0), (0, -cases % CASES)])
-        return self._sizes(task, rule.active, nodes, size + 1, cases == 1), _by_batch(lines)
+        return self._sizes(task, rule.active, nodes, size + 1, cases == 1), by_batch(lines)
 
     def sampled(self) -> Part:
         sizes, count = (
@@ -189,6 +190,16 @@ class Batches:
             self.cost * len(rule.points),
             bool(rule.active),
         )
+
+    @staticmethod
+    def for_each_case(integrated: Part) -> NDArray[np.int32]:
+        """Return the sizes with which the same part writes each case's log-likelihood in place of its gradient."""
+        return np.where(np.arange(len(integrated.sizes)) == _TASK, EACH_CASE, integrated.sizes).astype(np.int32)
+
+    @property
+    def batch_size(self) -> int:
+        """The length of each batch's data, which start with its counts."""
+        return int(len(self._data) * CASES // self.length)
 
     @property
     def moment_count(self) -> int:
@@ -240,6 +251,6 @@ def _call(*arrays: NDArray[Any]) -> None:
     function(*(array.ctypes.data_as(kind) for array, kind in zip(contiguous, function.argtypes, strict=True)))
 
 
-def _by_batch(lines: Any) -> Any:
+def by_batch(lines: Any) -> Any:
     """From (line, case) to all lines of one batch after another."""
     return lines.reshape(len(lines), -1, CASES).swapaxes(0, 1).ravel()

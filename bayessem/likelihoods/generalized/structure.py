@@ -14,9 +14,9 @@ from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import Family, Given
 from bayessem.likelihoods.layout import Layout, independent_among
 from bayessem.spec.families import Outcome
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import Implied, as_array, implied_moments
 from bayessem.spec.table import Node
+from bayessem.spec.values import generic_values
 
 
 @dataclass(frozen=True)
@@ -114,15 +114,7 @@ class Structure:
 
     def prior(self, implied: Implied) -> tuple[list[list[Any]], Any]:
         """Return the precision of the latent values, and half its log determinant, in any arithmetic."""
-        factor: list[list[Any]] = []
-        inverse: list[list[Any]] = []
-        for i, row in enumerate(implied.cov_rows(self.dimensions)):
-            line: list[Any] = []
-            for j in range(i):
-                line.append((row[j] - sum(a * b for a, b in zip(line, factor[j], strict=False))) / factor[j][j])
-            factor.append([*line, sqrt(row[i] - sum(a * a for a in line))])
-            lower = [-sum(line[k] * inverse[k][j] for k in range(j, i)) / factor[i][i] for j in range(i)]
-            inverse.append([*lower, 1 / factor[i][i]])
+        inverse = inverse_cholesky(implied.cov_rows(self.dimensions))
         places = range(len(inverse))
         precision = [[sum(own[i] * own[j] for own in inverse[max(i, j) :]) for j in places] for i in places]
         return precision, sum(log_abs(line[-1]) for line in inverse)
@@ -141,6 +133,20 @@ class Structure:
             for k, weight in own.items():
                 weights[k] = weights.get(k, 0.0) + weight * values[row]
         return weights
+
+
+def inverse_cholesky(cov: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    """Return the rows of the lower triangle, in any arithmetic."""
+    factor: list[list[Any]] = []
+    inverse: list[list[Any]] = []
+    for i, row in enumerate(cov):
+        line: list[Any] = []
+        for j in range(i):
+            line.append((row[j] - sum(a * b for a, b in zip(line, factor[j], strict=False))) / factor[j][j])
+        factor.append([*line, sqrt(row[i] - sum(a * a for a in line))])
+        lower = [-sum(line[k] * inverse[k][j] for k in range(j, i)) / factor[i][i] for j in range(i)]
+        inverse.append([*lower, 1 / factor[i][i]])
+    return inverse
 
 
 def family_of(outcome: Outcome) -> Family:

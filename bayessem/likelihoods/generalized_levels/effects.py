@@ -25,8 +25,8 @@ from bayessem.likelihoods.generalized.integration import rule_of
 from bayessem.likelihoods.generalized.structure import Structure
 from bayessem.likelihoods.generalized_levels.kernel import clustered
 from bayessem.likelihoods.layout import Layout, independent_among
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import Implied, as_array, implied_moments
+from bayessem.spec.values import generic_values
 
 type Objects = NDArray[Any]  # of numbers, or of a tape's values
 
@@ -142,7 +142,8 @@ class ClusterEffects:
         """Give each cluster its class's precision, in an approximation that has the gradient `linear` at this point."""
         sizes = (precisions.diagonal(0, 1, 2) / (precisions.diagonal(0, 1, 2).mean(axis=0) + 1e-300)).sum(axis=1)
         count = int(np.clip(MOST_CELLS // len(self.names) ** 2 if self.names else 1, 1, MOST_CLASSES))
-        edges = np.geomspace(*(np.quantile(sizes, [0.02, 0.98]) + 1e-9), count + 1)[1:-1]
+        low, high = np.quantile(sizes, [0.02, 0.98]) + 1e-9
+        edges = np.geomspace(low, high, count + 1)[1:-1]
         self._classes: list[tuple[Sequence[bool], Floats]] = []
         self.classes = np.empty(len(sizes), dtype=int)
         for missing, rows in patterns_of(np.isnan(self.observed)):
@@ -213,9 +214,11 @@ class ClusterEffects:
         """Wrap the part of the cases, which `batches` has made."""
         batches, (clusters, features), effects = self.batches, self.features.shape, len(self.names)
         rows, filler = effects + self.size + len(self.upper), (0, batches.length - batches.n)
-        header = [clusters, features, self.size, effects, rows, len(self._pairs), batches.moment_count]
-        sizes = [[*header, len(batches.names), batches.length], self.classes, self._pairs, np.pad(self.codes, filler)]
-        data = [[compiled_kernel(inner.kernel).address], self.features, np.pad(self.multipliers.T, [(0, 0), filler])]
+        header = [clusters, features, self.size, effects, rows, len(self._pairs)]
+        header += [batches.moment_count, len(batches.names), batches.length]
+        sizes: list[Any] = [header, self.classes, self._pairs, np.pad(self.codes, filler)]
+        address = compiled_kernel(inner.kernel).address
+        data: list[Any] = [[address], self.features, np.pad(self.multipliers.T, [(0, 0), filler])]
         auxiliary = clusters * self.size + inner.auxiliary
         found = part_of(clustered, self.moments, [*sizes, inner.sizes], [*data, inner.data], auxiliary)
         cost = inner.cost + 4 * clusters * rows * (features + self.size) + (30 + 8 * effects) * batches.length

@@ -112,7 +112,7 @@ class DrawnEffects:
             means = (
                 effects.design[rows] @ as_array(implied.mean_rows([*known, *block.latents], block.covariates), shape).mT
             )
-            observed = np.broadcast_to(own := effects.observed[np.ix_(rows, ~missing)], (*shape, *own.shape))
+            observed = np.broadcast_to(own := effects.observed[rows][:, ~missing], (*shape, *own.shape))
             slopes = scaled_inverse(cov[:, :size, :size]) @ cov[:, :size, size:]
             deviations = np.concatenate([self.drawn[:, rows], observed], axis=2) - means[..., :size]
             yield rows, means[..., size:] + deviations @ slopes, cov[:, size:, size:] - cov[:, size:, :size] @ slopes

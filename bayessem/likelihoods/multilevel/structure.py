@@ -12,9 +12,9 @@ from bayessem.data.sample import Cases, filled
 from bayessem.kernels.program import signed_sqrt
 from bayessem.likelihoods.layout import Layout, independent_among
 from bayessem.spec.clusters import Monomial, Polynomial
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import Implied, as_array, implied_moments
 from bayessem.spec.table import Node, Parameter
+from bayessem.spec.values import generic_values
 
 type Matrix = list[list[Any]]
 

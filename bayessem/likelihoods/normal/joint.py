@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from bayessem.arrays import Floats
 from bayessem.data.sample import Cases, with_constant
 from bayessem.likelihoods.interface import ParameterNodes
-from bayessem.spec.feasibility import generic_values
 from bayessem.spec.moments import as_array, implied_moments
+from bayessem.spec.values import generic_values
 
 NEGLIGIBLE = 1e-9
+_APART = ("thresholds", "memberships")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,7 @@ def joint_of(parameters: ParameterNodes, number: int, cases: Cases, without: Col
     columns = (None, *block.covariates)
     cells: dict[str, list[tuple[int, int, int]]] = {"paths": [], "covariances": [], "means": []}
     for row, p in enumerate(table.parameters):
-        if p.block != number or table.constants.get(row) == 0 or p.kind == "thresholds" or row in without:
+        if p.block != number or table.constants.get(row) == 0 or p.kind in _APART or row in without:
             continue
         i = names.index(p.target.name)
         if p.op == "~~":

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
 from bayessem.data.sample import Cases, patterns_of
@@ -27,33 +28,29 @@ def observe_normal(name: str, mean: Any, cov: Any, values: Floats, dims: tuple[s
     missing = np.isnan(values)
     if impute or not missing.any():
         return pm.MvNormal(name, mean, cov, observed=values, dims=dims)
-    patterns = patterns_of(missing)
-    seen, kinds = np.array([~pattern for pattern, _ in patterns], dtype=float), np.empty(len(values), dtype=int)
-    for kind, (_, rows) in enumerate(patterns):
-        kinds[rows] = kind
-
-    def log_density(value: Any, mean: Any, cov: Any) -> Any:
-        size = values.shape[1]
-        masked = cov.reshape((size, size)) * (seen[:, :, None] * seen[:, None, :]) + (1 - seen)[:, :, None] * np.eye(
-            size
-        )
-        factors = pt.linalg.cholesky(masked)
-        whitened = (pt.linalg.inv(factors)[kinds] * ((value - mean) * seen[kinds])[:, None, :]).sum(axis=-1)
-        normalizer = (
-            pt.log(pt.diagonal(factors, axis1=1, axis2=2)).sum(axis=1) + seen.sum(axis=1) * np.log(2 * np.pi) / 2
-        )
-        return -0.5 * (whitened**2).sum(axis=1) - normalizer[kinds]
-
     return pm.CustomDist(
         name,
         mean,
         cov,
         dist=lambda mean, cov, size: pm.MvNormal.dist(mean, cov, size=size),
-        logp=log_density,
+        logp=lambda value, mean, cov: observed_log_density(missing, value, mean, cov),
         signature="(p),(p,p)->(p)",
         observed=np.nan_to_num(values),  # the density ignores these zeros
         dims=dims,
     )
+
+
+def observed_log_density(missing: NDArray[np.bool_], value: Any, mean: Any, cov: Any) -> Any:
+    """Return each case's normal log-density of the values that are not `missing`."""
+    patterns, size = patterns_of(missing), missing.shape[1]
+    seen, kinds = np.array([~pattern for pattern, _ in patterns], dtype=float), np.empty(len(missing), dtype=int)
+    for kind, (_, rows) in enumerate(patterns):
+        kinds[rows] = kind
+    masked = cov.reshape((size, size)) * (seen[:, :, None] * seen[:, None, :]) + (1 - seen)[:, :, None] * np.eye(size)
+    factors = pt.linalg.cholesky(masked)
+    whitened = (pt.linalg.inv(factors)[kinds] * ((value - mean) * seen[kinds])[:, None, :]).sum(axis=-1)
+    normalizer = pt.log(pt.diagonal(factors, axis1=1, axis2=2)).sum(axis=1) + seen.sum(axis=1) * np.log(2 * np.pi) / 2
+    return -0.5 * (whitened**2).sum(axis=1) - normalizer[kinds]
 
 
 def add_chain(

@@ -83,7 +83,8 @@ class ScaledLikelihoodRatio(LikelihoodRatio):
         strengths, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
         strengths, axes = np.sqrt(strengths[strengths > 1e-10]), axes[:, strengths > 1e-10]
         sds = self.values[list(layout.table.independent)].std(axis=1)
-        point, steps = self._central_draw(), 1e-4 * sds * layout.table.jacobian
+        point = self._central_draw()
+        steps = 1e-4 * sds * layout.table.jacobian_at(point[:, 0])
         above, below = layout.normal(point + steps), layout.normal(point - steps)
         slopes = np.hstack([(above.weights - below.weights)[:, free], (above.within - below.within)[:, a, b]])
         return scores / sizes @ axes / strengths, (slopes * sizes @ axes * strengths).T

@@ -56,7 +56,8 @@ def _score_tests(posterior: Posterior, likelihood: Likelihood, candidates: Mappi
     table, tested = posterior.spec.table, [row for rows in candidates.values() for row in rows]
     rows, gradient, information, scores = _derivatives(posterior, likelihood, _without_equalities(table, tested))
     differences = _standardized_differences(posterior.spec)  # each counts as one more observation, of 0
-    free = np.vstack([table.jacobian[rows], differences @ table.jacobian])
+    jacobian = table.jacobian_at(posterior.flat.mean(axis=1))
+    free = np.vstack([jacobian[rows], differences @ jacobian])
     gradient = np.append(gradient, -differences @ posterior.flat.mean(axis=1))
     information = block_diag(information, np.eye(len(differences)))
     axes = np.diag(np.diag(information).clip(1e-300) ** -0.5)

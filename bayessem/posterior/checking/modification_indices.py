@@ -57,7 +57,7 @@ def _tests(
     table: Table, wide: Table, candidates: Sequence[int], discrepancies: Sequence[Discrepancy], draw: Floats
 ) -> Floats:
     """Return each candidate's statistic and expected change at one draw."""
-    implied = implied_moments(table, list(draw[:, None]))
+    implied, jacobian = implied_moments(table, list(draw[:, None])), table.jacobian_at(draw)
     items = sum(int(discrepancy.layout.is_item.sum()) for discrepancy in discrepancies)
     size = len(table.independent) + 2 * items
     information, free_scores, spare = np.zeros((size, size)), np.zeros(size), len(table.independent)
@@ -72,7 +72,7 @@ def _tests(
         free = [row for row in table.free if table.parameters[row].block in layout.numbers]
         tested = [k for k, row in enumerate(candidates) if wide.parameters[row].block in layout.numbers]
         rows, extra = [*free, *(candidates[k] for k in tested)], 2 * int(layout.is_item.sum())
-        forms = np.vstack([np.eye(extra, size, spare), np.pad(table.jacobian[free], [(0, 0), (0, 2 * items)])])
+        forms = np.vstack([np.eye(extra, size, spare), np.pad(jacobian[free], [(0, 0), (0, 2 * items)])])
         spare += extra
         u, v, m = (array[0] for array in directions(wide, layout.numbers, layout.names, rows, implied, 1))
         levels = [wide.parameters[row].block - layout.numbers[0] for row in rows]

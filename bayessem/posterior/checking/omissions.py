@@ -7,22 +7,28 @@ from itertools import combinations
 from bayessem.spec.linear import Linear
 from bayessem.spec.paths import descendants_of
 from bayessem.spec.table import Node, Parameter, Table
+from bayessem.syntax.composites import is_auxiliary
 
 
 def absent_paths(table: Table) -> list[Parameter]:
     """Return the loadings, regressions and covariances that are zero.
 
-    None closes a new feedback loop, and a product can only be a predictor.
+    None closes a new feedback loop, changes what a composite is, or sets one exploratory factor apart.
+    A product can only be a predictor.
     """
     present = {
         stem + p.suffix for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 for stem in p.stems
     }
     arrows, reach = {(path.source, path.target) for _, path in table.paths}, descendants_of(table)
+    sums = {path.target for _, path in table.paths if path.composite}
     return [
         p
         for number in range(len(table.blocks))
         for p in _conceivable(table, number)
         if p.name not in present
+        and table.exploratory.isdisjoint((p.source, p.target))
+        and not (is_auxiliary(p.lhs) or is_auxiliary(p.rhs))
+        and p.target not in sums
         and table.products.keys().isdisjoint([p.lhs] if p.op == "~" else [p.lhs, p.rhs])
         and p.lhs not in table.products.get(p.rhs, ())
         and not (p.is_path and ((p.source, p.target) in arrows or p.source in reach[p.target]))
@@ -58,12 +64,12 @@ def held_rows(table: Table) -> dict[int, str]:
     ties = [rows for rows in table.copies.values() if len(rows) > 1]
     held = {row: "equality" for rows in ties for row in (rows if len(rows) > 2 else rows[1:])}
     first = {(p.stem, p.fixed) for _, p in table.paths if table.group_of(p.block) == 0}
-    for row, path in (entry for entry in table.paths if entry[0] in table.constants):
+    for row, path in ((r, p) for r, p in table.paths if r in table.constants and not is_auxiliary(p.rhs)):
         if table.blocks[0].group is None or (path.stem, path.fixed) not in first:
             held[row] = "fixed value"
         elif table.group_of(path.block) > 0:
             held[row] = "equality"
-    return held
+    return {row: kind for row, kind in held.items() if not table.is_rotated(row)}
 
 
 def released(table: Table, row: int) -> Table:

@@ -21,6 +21,7 @@ from bayessem.spec.linear import exact
 from bayessem.spec.moments import propagate, reduced_form
 from bayessem.spec.paths import descendants_of, is_unstable, loops_of
 from bayessem.spec.table import Node, Parameter, Table
+from bayessem.syntax.composites import is_auxiliary
 
 MOST_ROUTES = 12  # an indirect effect with more routes is given only as their sum
 
@@ -71,7 +72,8 @@ def links_of(table: Table, source: str | None = None, outcome: str | None = None
     known = {node.name for node in table.paths_to} | table.outcomes.keys()
     for name in (name for name in (source, outcome) if name is not None and str(name) not in known):
         raise BayesSEMError(f"'{name}' is not a variable of this model.{suggest(str(name), known)}")
-    regressed = dict.fromkeys(end for _, p in table.paths if p.op == "~" for end in (p.source, p.target))
+    paths = (p for _, p in table.paths if p.op == "~" and not (is_auxiliary(p.lhs) or is_auxiliary(p.rhs)))
+    regressed = dict.fromkeys(end for p in paths for end in (p.source, p.target))
     structural = [node for node in regressed if node.name not in (*table.products, *table.blocks[node.block].terms)]
     columns = {own: name for name, outcome in table.outcomes.items() for own in outcome.predictors}
     sources = [node for node in table.paths_to if source in (node.name, columns.get(node.name))]

@@ -24,6 +24,7 @@ from bayessem.spec.paths import reached
 from bayessem.spec.population import Population
 from bayessem.spec.recursion import Recursion
 from bayessem.spec.table import Functions, Node, Number, Table
+from bayessem.syntax.composites import is_auxiliary
 from bayessem.syntax.expressions import Expression
 from bayessem.syntax.moderation import log_sd
 
@@ -219,12 +220,16 @@ class Solution:
         parameter = table.parameters[row]
         if table.constants.get(row) == 0:
             return value
+        if parameter.kind == "memberships":  # log odds, for one SD of a predictor
+            return value * (self._sds.get(parameter.source, 0) if parameter.rhs else 1)
         if parameter.kind == "variances":
             return value if parameter.target in self.on_link_scale else self.unexplained(parameter.target)
         if parameter.kind == "covariances":
             ends = parameter.target, Node(parameter.block, parameter.rhs)
             first, second = (self.arithmetic.root(self.values[table.variance_rows[node]]) for node in ends)
             return value / first / second
+        if parameter.composite:
+            return self.in_sds(value, Node(parameter.block, parameter.composite), Node(parameter.block, parameter.rhs))
         if parameter.column:  # at the column's mean
             source, column = (Node(parameter.block, name) for name in table.products[parameter.source.name])
             return self.in_sds(self.mean(column), parameter.target, source)
@@ -243,7 +248,9 @@ def standardized(solution: Solution) -> dict[str, Any]:
     """Return the rows that are not fixed at zero, and each `:=` worked out from the standardized values."""
     table, arithmetic = solution.table, solution.arithmetic
     values = [solution.standardized(row) for row in range(len(table.parameters))]
-    shown = {p.name: values[row] for row, p in enumerate(table.parameters) if p.fixed != 0}
+    shown = {p.name: values[row] for row, p in enumerate(table.parameters) if p.fixed != 0 and not is_auxiliary(p.rhs)}
+    for row, _ in table.of_kind("memberships"):  # as the shares have no standardized form
+        values[row] = solution.values[row]
     defined = table.evaluate_definitions(values.__getitem__, arithmetic.functions, arithmetic.number)
     mixed = [name for name, expression in table.definitions.items() if mixes_units(table, expression)]
     return shown | defined | dict.fromkeys(mixed, arithmetic.undefined)
@@ -278,7 +285,8 @@ def r_squared(solution: Solution) -> dict[str, Any]:
     """Return, for each variable that a path enters, one minus its disturbance's share of its variance."""
     table = solution.table
     nodes = (node for node, paths in table.given_slopes.paths_to.items() if paths and node in table.variance_rows)
-    return {table.name_of(node): 1 - solution.unexplained(node) for node in nodes}
+    sums = {path.target for _, path in table.paths if path.composite}
+    return {table.name_of(node): 1 - solution.unexplained(node) for node in nodes if node not in sums}
 
 
 def on_draws(formula: Formula, posterior: Posterior, projection: Projection) -> Quantities:

@@ -43,7 +43,7 @@ def intraclass_correlations(solution: Solution) -> dict[str, Any]:
                 if (own := mean - higher).varies:
                     between[block] = (own * own).averaged(solution.between)[()]
                 mean = higher
-        total = solution.variances.get(node, zero) + sum(between.values())
+        total = sum([solution.variances.get(node, zero), *between.values()], zero)
         for block in sorted(between):
             name = table.name_of(node._replace(block=block))
             found[name] = solution.arithmetic.undefined if node in solution.on_link_scale else between[block] / total

@@ -42,13 +42,14 @@ def _loadings(table: Table, factor: Node, values: Any, above: tuple[Node, ...] =
 
 
 def scales_of(table: Table, values: Floats) -> list[Scale]:
-    """Return the factors with two or more indicators, but not growth factors, which share theirs at fixed loadings."""
-    scales = []
+    """Return the factors with two or more indicators of their own: no composite, growth factor or rotated one."""
+    scales, blocks = [], [factors for rotation in table.rotations for factors in rotation.factors]
     for factor in table.latents:
         own = [(row, path) for row, path in table.paths_from[factor] if path.op == "=~"]
         is_shared = any(sum(p.op == "=~" for _, p in table.paths_to[path.target]) > 1 for _, path in own)
         is_growth = is_shared and all(row in table.constants for row, _ in own)
-        if len(loadings := _loadings(table, factor, values)) > 1 and not is_growth:
+        is_mixed = any(path.composite for _, path in own) or any(factor in f and len(f) > 1 for f in blocks)
+        if len(loadings := _loadings(table, factor, values)) > 1 and not (is_growth or is_mixed):
             scales.append(Scale(factor, {name: -1 if np.median(draws) < 0 else 1 for name, draws in loadings.items()}))
     return scales
 

@@ -133,7 +133,7 @@ def _is_supported(spec: Specification, values: Floats) -> bool:
     with np.errstate(all="ignore"):
         quantities = spec.prior_quantities(values)
     ranges = {row: spec.priors[row].prior.support for row in quantities}
-    rows = (row for row in quantities if spec.table.parameters[row].kind != "covariances")
+    rows = (r for r in quantities if spec.table.parameters[r].kind != "covariances" or spec.priors[r].prior.within_one)
     return not any(quantities[row] < ranges[row][0] or quantities[row] > ranges[row][1] for row in rows)
 
 

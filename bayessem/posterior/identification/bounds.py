@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from bayessem.arrays import Floats
+from bayessem.errors import BayesSEMError
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.numeric import MomentMap
 from bayessem.kernels.threads import single_threaded_blas
@@ -114,6 +115,12 @@ class IdentifiedSet:
                 )
             best = float(np.fmax.reduce(found))
             return Bounds([best, best], lambda: np.column_stack([self._posterior.evaluate(expression).ravel()] * 2))
+        table = self._posterior.spec.table
+        if any(map(table.is_rotated, table.uses(expression)[0])):
+            raise BayesSEMError(
+                f"{expression.span.text} depends on the rotation, and so has no bounds where efa() is not identified. "
+                "Ask for fewer factors, or for the bounds of a residual variance."
+            )
         (bounds,) = self.ends([expression])
 
         @single_threaded_blas()

@@ -6,14 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayessem.arrays import Floats
-from bayessem.errors import listing
+from bayessem.data.sample import Sample
+from bayessem.errors import counted, listing
 from bayessem.posterior.draws import Posterior
+from bayessem.posterior.rotation.draws import rivals_of
+from bayessem.spec.membership import share_name
 from bayessem.spec.moments import implied_moments
 from bayessem.spec.paths import is_unstable, loops_of
 
 WEAK_MARKER = 0.3  # a standardized loading, which is also under half of the best
 NEAR_ZERO = 0.1  # the 2.5% point of a variance, in its posterior SDs
 NEAR_ONE = 0.98
+EMPTY = 8  # cases, at the lower quartile of a class's size
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +48,7 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
             if is_exact
             else f"The draws come from {posterior.modes:,} separate modes, and there may be others."
         ) + " A mean may fall between them."
+        text += " They are rival ways to form the classes, and these data do not decide." * bool(table.classes)
         yield Finding("several modes", (), text)
     yield from _weak_markers(posterior, values)
     yield from _reversed_factors(posterior, values)
@@ -82,9 +87,36 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
             yield Finding("unstable loop", (), text)
 
 
+def rotation_cautions(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
+    table = posterior.spec.table
+    for rotation in dict.fromkeys((own.criterion, own.is_oblique) for own in table.rotations if own.size > 1):
+        kind = f"{'oblique' if rotation[1] else 'orthogonal'} {rotation[0]}"
+        text = f"Each draw was rotated by {kind}. That is a choice: any other rotation fits equally well."
+        yield Finding("rotation", (), text, "Try others with rotate().")
+    for own, excess, item, change in rivals_of(posterior.spec, sample, posterior.thinned(500)):
+        text = (
+            f"The {own.criterion} criterion of {listing(map(table.name_of, own.factors[0]))} has a rival optimum, "
+            f"within {max(excess, 0.001):.1%} of the best. There a standardized loading of {item} differs by "
+            f"{change:.2f}, which the intervals may not show."
+        )
+        yield Finding("rival rotation", (), text, "Compare another rotation, or state a target.")
+
+
+def empty_classes(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
+    count = posterior.spec.table.classes
+    for name in map(share_name, range(count) if count > 1 else ()):
+        cases = posterior.reported[name] * sum(sample.sizes)
+        if np.quantile(cases, 0.25) < EMPTY:
+            text = (
+                f"Class {name[6:-1]} is nearly empty, with about {counted(round(np.median(cases)), 'case')}, so its "
+                "parameters rest on the priors or on a few outliers."
+            )
+            yield Finding("empty class", (name,), text, "Fit fewer classes.")
+
+
 def _reversed_factors(posterior: Posterior, values: Floats) -> Iterator[Finding]:
     table, negative = posterior.spec.table, []
-    for latent in table.latents:
+    for latent in (latent for latent in table.latents if latent not in table.exploratory):
         rows = [row for row, path in table.core.paths_from[latent] if path.op == "=~"]
         if sum(row not in table.constants and (values[row] < 0).mean() > 0.9 for row in rows) > len(rows) / 2:
             negative.append(table.name_of(latent))
@@ -103,7 +135,7 @@ def _weak_markers(posterior: Posterior, values: Floats) -> Iterator[Finding]:
     covs = [implied.cov for implied in implied_moments(table, list(values))]
     for latent in table.latents:
         cov, own = covs[latent.block], [(row, p) for row, p in table.core.paths_from[latent] if p.op == "=~"]
-        markers = [p for row, p in own if row in table.constants]
+        markers = [p for row, p in own if row in table.constants and not p.composite]
         if len(markers) == 1 and len(own) > 1 and latent.name in cov[latent.name]:
             loadings = {
                 p: float(np.median(np.abs(values[row]) * np.sqrt(cov[p.lhs][p.lhs] / cov[p.rhs][p.rhs])))

@@ -39,7 +39,7 @@ def conflicts(
     """
     spec, table, draws = posterior.spec, posterior.spec.table, posterior.as_sampled.thinned(DRAWS)
     rows, names = list(table.free), [table.parameters[row].name for row in table.free]
-    weights = table.jacobian[rows]
+    weights = table.jacobian_at(np.median(draws, axis=1))[rows]
     # A standard error from few cases is itself uncertain, as in a t test.
     df = max(min(likelihood.data.sizes) - 1 - max(map(len, table.paths_to.values())), 1)
     medians, limits = np.median(draws, axis=1), stdtrit(df, ndtr(1)) * status[names].map(PULLED).to_numpy(dtype=float)

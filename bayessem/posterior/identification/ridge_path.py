@@ -43,8 +43,7 @@ def walk_of(
         scores = (draws[defined] - draws[defined].mean()) / (draws[defined].std() or 1.0)
         slopes = posterior.values.reshape(len(posterior.values), -1)[:, defined] @ scores / len(scores)
         values = identified_set.best[:, None] + np.outer(slopes, np.linspace(-4, 4, STEPS))
-        variances = list(table.variance_rows.values())
-        values = values[:, (values[variances] >= 0).all(axis=0)]
+        values = values[:, (values[list(table.variance_rows.values())] >= 0).all(axis=0)]
     totals = likelihood.totals(values)
     values, covariances = values[:, np.isfinite(totals)], []
     for block, implied in zip(table.blocks, implied_moments(table, list(values)), strict=True):

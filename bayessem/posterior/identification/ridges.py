@@ -186,7 +186,7 @@ class Ridge:
     def ends(self, through: Floats, draws: Floats | None = None) -> tuple[Floats, Floats]:
         """Return (ridge, quantity, low or high) for the ridges through (row, ridge) values, and the paths.
 
-        Further paths start from the most extreme of the `draws`, which may lie on other arms of the first ridge.
+        Further paths start from the most extreme of the `draws` in each half of the first ridge.
         """
         count = self._margins.start - self._rank
         signs, points = np.kron(np.eye(count), [[-1], [1]]).astype(float), self._points(through)
@@ -196,7 +196,9 @@ class Ridge:
             others = points[[0] * draws.shape[1]]
             others[:, self._moving] = self._points(draws)[:, self._moving]
             quantities = np.nan_to_num(self._outputs(others)[:, self._rank : self._margins.start])
-            ranked = np.argsort(-quantities @ signs.T, axis=0)[:4:3].ravel()
+            heights, deviations = quantities @ signs.T, others - others.mean(axis=0)
+            side = (deviations @ np.linalg.svd(deviations, full_matrices=False)[2][0] > 0)[:, None]
+            ranked = np.concatenate([np.where(own, heights, -np.inf).argmax(axis=0) for own in (side, ~side)])
             others, arrived = self._projected(others[ranked], targets[[0] * len(ranked)], self._rank)
             x, places = np.vstack([x, others[arrived]]), np.r_[places, np.flatnonzero(arrived) % (2 * count)]
         heights, paths = self._maximized(x, targets[places], self._rank, signs[places % (2 * count)])

@@ -17,6 +17,7 @@ from bayessem.spec.functions import ON_ARRAYS
 WEAK_RATIO = 2.5
 TAIL_RATIO, TAIL_SHARE = 4.0, 0.1
 VAGUE_VARIANCE = 0.1  # of the variable's own; a variance with a smaller error is narrow only where zero cuts it off
+VAGUE_ROTATED = 0.25  # standardized; a rotation holds some loadings nearer to 0 than their errors would
 DRAWS = 100
 FIRST_DRAWS, FIRST_RATIO = 10, 2.0  # a first screening, which nearly every ordinary fit passes
 _NUMBERS_AT_ONCE = 2_000_000
@@ -55,7 +56,7 @@ def _errors(
     if survey:
         table = posterior.spec.table
         steps = 1e-3 * posterior.as_sampled.values[list(table.independent)].std(axis=(1, 2)) + 1e-300
-        moves = table.jacobian * steps
+        moves = table.jacobian_at(values[:, 0]) * steps
         influences = survey.unit_scores(values + moves, values - moves) / (2 * steps * scales[0]) @ inverse[0]
     by_name = _gradients(posterior, values, formula)
     gradients = np.stack(np.broadcast_arrays(*by_name.values(), scales[:, 0])[:-1], axis=1) / scales
@@ -70,7 +71,7 @@ def _gradients(posterior: Posterior, values: Floats, formula: Formula | None) ->
     """Return each quantity's derivatives by the independent parameters, for each draw unless they are constant."""
     table = posterior.spec.table
     steps = 1e-5 * posterior.values[list(table.independent)].std(axis=(1, 2)) + 1e-300
-    forms = table.jacobian
+    forms = np.moveaxis(table.jacobian_at(values), -2, 0)
 
     def moved(sign: int) -> Mapping[str, Floats]:
         def value_of(row: int) -> Floats:
@@ -105,6 +106,8 @@ def statuses(posterior: Posterior, likelihood: Likelihood, unidentified: Collect
     table = posterior.spec.table
     judged = [name for name in posterior.diagnostics.dropna(subset="ess_bulk").index if name not in unidentified]
     floors = {p.name: VAGUE_VARIANCE * posterior.spec.unit(row) for row, p in table.of_kind("variances")}
+    rotated = filter(table.is_rotated, table.free)
+    floors |= {table.parameters[row].name: VAGUE_ROTATED * posterior.spec.unit(row) for row in rotated}
     errors_at = partial(likelihood_errors, posterior, likelihood)
     weak = weak_among(errors_at, posterior.sds[judged], [floors.get(name, 0.0) for name in judged])
     names = list(posterior.reported)

@@ -17,6 +17,7 @@ from bayessem.posterior.quantities import Interval
 from bayessem.posterior.scores.summary import mixture_summary
 from bayessem.posterior.simulation import generator
 from bayessem.spec.table import Block, Table
+from bayessem.syntax.composites import is_auxiliary
 
 DRAWS = 500
 _FIGURES = ("", "_sd", "_lower", "_upper")
@@ -40,7 +41,7 @@ def scores_of(
         for block, own in _of_group(likelihood, layout, values, cases, ci_prob, stream) if cases.n else ():
             figures[np.ix_(cases.positions, [factors.index((block.level, name)) for name in block.latents])] = own
     columns = [title + figure for title in titles.values() for figure in _FIGURES]
-    return pd.DataFrame(figures.reshape(len(figures), len(columns)), sample.index, columns)
+    return _shown(pd.DataFrame(figures.reshape(len(figures), len(columns)), sample.index, columns))
 
 
 def plausible_values_of(
@@ -57,11 +58,15 @@ def plausible_values_of(
     drawn = np.full((sets, len(sample.index), len(titles)), np.nan)
     for layout, cases in zip(layouts_of(table), sample.cases, strict=True):
         assert cases.positions is not None
-        places = [list(titles).index((block.level, name)) for block in layout.blocks for name in block.latents]
+        places = [list(titles).index((block.level, name)) for block in layout.levels for name in block.latents]
         if cases.n and places:
             drawn[:, cases.positions[:, None], places] = likelihood.joint_draws(layout, cases, values, rng)
     frames = {k: pd.DataFrame(own, sample.index, list(titles.values())) for k, own in enumerate(drawn, 1)}
-    return pd.concat(frames, names=["set"])
+    return _shown(pd.concat(frames, names=["set"]))
+
+
+def _shown(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.drop(columns=list(filter(is_auxiliary, frame.columns)))
 
 
 def cluster_effects_of(
@@ -102,7 +107,7 @@ def _of_group(
     likelihood: Likelihood, layout: Layout, values: Floats, cases: Cases, ci_prob: float, rng: np.random.Generator
 ) -> Iterator[tuple[Block, Floats]]:
     """Yield each level's block with its (row, factor, figure) array."""
-    if not (blocks := [block for block in layout.blocks if block.latents]):
+    if not (blocks := [block for block in layout.levels if block.latents]):
         return
     is_whole = likelihood.is_exact or cases.clusters is not None
     distinct, scored = (cases, np.arange(cases.n)) if is_whole else cases.distinct()

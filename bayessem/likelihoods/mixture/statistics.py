@@ -1,0 +1,123 @@
+"""Classes whose log-density is linear in statistics of each case, so that one product of matrices gives them all.
+
+That holds for ordinal items with no paths, by their categories' indicators, and for complete normal variables, by
+their products.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement, pairwise
+from typing import Any
+
+import numpy as np
+
+from bayessem.arrays import Floats
+from bayessem.data.sample import Cases, with_constant
+from bayessem.kernels.program import Op, apply, exp, log_abs, softplus
+from bayessem.likelihoods.generalized.structure import inverse_cholesky
+from bayessem.likelihoods.layout import Layout
+from bayessem.spec.covariances import covariance_sets
+from bayessem.spec.moments import Implied, as_array, implied_moments
+from bayessem.spec.table import Node
+from bayessem.spec.values import generic_values
+
+MOST_NUMBERS = 50_000_000  # of the statistics of all cases
+_LEAST = 1e-300  # of a probability
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The first statistic is the constant."""
+
+    layouts: Sequence[Layout]
+    cases: Cases
+    items: Sequence[str]
+    normal: Sequence[str]
+
+    @cached_property
+    def _continuous(self) -> Floats:
+        return self.cases.take([*self.layouts[0].covariates, *self.normal] if self.normal else [])
+
+    @cached_property
+    def _centre(self) -> list[float]:
+        return list(self._continuous.mean(axis=0).tolist())
+
+    @cached_property
+    def _lowest(self) -> list[int]:
+        """Each item's first category with an indicator. If none is missing, the constant stands for category 0."""
+        return [int(not is_missing) for is_missing in np.isnan(self.cases.take(self.items)).any(axis=0)]
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The products that some class needs, among the constant, the covariates and the normal outcomes."""
+        table = self.layouts[0].table
+        implied = implied_moments(table, generic_values(table))
+        lines = [line for layout in self.layouts for line in self._whitened(implied[layout.position])[0]]
+        pairs = combinations_with_replacement(range(1 + len(self._centre)), 2)
+        return [(a, b) for a, b in pairs if not a or any(line[a] and line[b] for line in lines)]
+
+    @property
+    def by_case(self) -> Floats:
+        """Return the (case, statistic) array."""
+        own, categories = with_constant(self._continuous - self._centre), self.layouts[0].table.categories
+        answers = zip(self.items, self.cases.take(self.items).T, self._lowest, strict=True)
+        indicators = (column == k for name, column, low in answers for k in range(low, len(categories[name])))
+        return np.column_stack([*(own[:, a] * own[:, b] for a, b in self.pairs), *indicators])
+
+    def _whitened(self, implied: Implied) -> tuple[list[list[Any]], Any]:
+        """Return each standardized residual's weights on the constant and the centred variables, and the log norm."""
+        covariates, residuals = self.layouts[0].covariates, []
+        for place, (intercept, *slopes) in enumerate(implied.mean_rows(self.normal, covariates)):
+            weights = [*(-slope for slope in slopes), *np.eye(len(self.normal))[place].tolist()]
+            residuals.append([sum(w * x for w, x in zip(weights, self._centre, strict=True)) - intercept, *weights])
+        inverse = inverse_cholesky(implied.cov_rows(self.normal))
+        lines = [
+            [sum(w * entry for w, entry in zip(line, column, strict=False)) for column in zip(*residuals, strict=True)]
+            for line in inverse
+        ]
+        return lines, sum(log_abs(line[-1]) for line in inverse) - len(inverse) * math.log(2 * math.pi) / 2
+
+    def coefficients(self, layout: Layout, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
+        """Return one class's weight on each statistic, in any arithmetic."""
+        lines, constant = self._whitened(implied[layout.position])
+        found = [sum(line[a] * line[b] for line in lines) * (-0.5 if a == b else -1.0) for a, b in self.pairs]
+        for name, lowest in zip(self.items, self._lowest, strict=True):
+            logs = _log_probabilities(layout, name, values)
+            base = logs[0] if lowest else 0.0
+            constant, found = constant + base, [*found, *(own - base for own in logs[lowest:])]
+        return [found[0] + constant, *found[1:]]
+
+    def log_densities(self, values: Floats) -> Floats:
+        """Return the (draw, case, class) array."""
+        with np.errstate(all="ignore"):
+            implied = implied_moments(self.layouts[0].table, list(values))
+            weights = [self.coefficients(layout, list(values), implied) for layout in self.layouts]
+        return self.by_case @ as_array(weights, values.shape[1:]).mT
+
+
+def _log_probabilities(layout: Layout, name: str, values: Sequence[Any]) -> list[Any]:
+    table, node = layout.table, Node(layout.position, name)
+    cuts = [values[row] - values[table.intercept_rows[node]] for row in table.threshold_rows[node]]
+    if table.outcomes[name].family == "logit":
+        above = [-softplus(cut) for cut in cuts]
+        below = [cut + own for cut, own in zip(cuts, above, strict=True)]
+        gaps = (log_abs(1 - exp(low - high) + _LEAST) for low, high in pairwise(cuts))
+        return [below[0], *(a + b + gap for a, b, gap in zip(above, below[1:], gaps, strict=False)), above[-1]]
+    cuts = [cut * values[table.variance_rows[node]] ** -0.5 for cut in cuts]
+    below = [apply(Op.NORMAL_CDF, cut) for cut in cuts]
+    masses = [below[0], *(high - low for low, high in pairwise(below)), apply(Op.NORMAL_CDF, -cuts[-1])]
+    return [log_abs(mass + _LEAST) for mass in masses]
+
+
+def statistics_of(layouts: Sequence[Layout], cases: Cases) -> Statistics | None:
+    """Return None where the classes have no such statistics, or too many."""
+    table = layouts[0].table
+    linked = {node.name for members in covariance_sets(table) for node in members.nodes}
+    linked |= {end.name for _, path in table.paths for end in (path.source, path.target)}
+    if table.outcomes.keys() - table.categories.keys() or linked & table.outcomes.keys():
+        return None
+    normal = [name for name in layouts[0].names if name not in table.outcomes]
+    found = Statistics(layouts, cases, list(table.categories), normal)
+    return None if np.isnan(cases.take(normal)).any() or len(found.pairs) * cases.n > MOST_NUMBERS else found

@@ -1,0 +1,1 @@
+"""Rotates every draw of exploratory factors."""

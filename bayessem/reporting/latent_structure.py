@@ -1,0 +1,43 @@
+"""The report's parts on exploratory factors and latent classes."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from bayessem.analysis import Analysis
+from bayessem.posterior.derived import classes
+from bayessem.posterior.derived.loadings import loadings_of
+from bayessem.posterior.quantities import Interval
+from bayessem.show.frames import grid_for
+from bayessem.show.loadings import loading_grids, loadings_caption
+from bayessem.show.page import Exhibit, Part, picture_of
+
+
+def loadings(analysis: Analysis, interval: Interval) -> Iterator[Part]:
+    from bayessem.show.heat_maps import MOST_CELLS, loadings_figure
+
+    if not analysis.model.table.has_dense_loadings:
+        return
+    long = loadings_of(analysis.derived.standardized_posterior, interval)
+    if len(long) <= MOST_CELLS:
+        yield picture_of(loadings_figure(long, interval), "The standardized loadings' posterior means.")
+    yield from (Exhibit("loadings", loadings_caption(interval, True), long, grid) for grid in loading_grids(long))
+
+
+def latent_classes(analysis: Analysis, interval: Interval) -> Iterator[Part]:
+    from bayessem.show.profiles import profiles_figure
+
+    if analysis.model.table.classes < 2:
+        return
+    probabilities, shares = analysis.class_probabilities.dropna(), classes.mean_shares(analysis.posterior)
+    numbers = pd.RangeIndex(1, len(shares) + 1)
+    assigned = probabilities.drop(columns="class").max(axis=1).groupby(probabilities["class"])
+    frame = pd.DataFrame({"share": shares, "cases": assigned.size(), "certainty": assigned.mean()}, numbers)
+    frame = frame.fillna({"cases": 0}).astype({"cases": int}).rename(index="Class {}".format).rename_axis("name")
+    caption = (
+        "The classes' shares, the cases for which each is the likeliest, and their mean probability of being in it. "
+        f"The relative entropy is {classes.entropy_of(probabilities):.2f}, where 1 would mean that no case is in doubt."
+    )
+    yield Exhibit("classes", caption, frame, grid_for(frame))
+    figure = profiles_figure(classes.profiles_of(analysis.derived, interval), shares, interval)
+    yield picture_of(figure, "What each class is like.")
