@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayessem.arrays import Floats
 from bayessem.data.sample import Sample
-from bayessem.fitting import sample_prior
+from bayessem.fitting import sample_prior, unrotated
 from bayessem.identification.alternatives import is_proven_unique, may_have_alternatives
 from bayessem.identification.causes import Problem
 from bayessem.identification.null_space import NullSpace
@@ -40,7 +40,7 @@ from bayessem.results.identification import Identification
 from bayessem.results.measures import Measures
 from bayessem.sampling import evaluation
 from bayessem.sampling.orientation import as_stated
-from bayessem.spec.echelon import in_echelon_form
+from bayessem.spec.class_order import with_classes_like
 
 _TITLES = {
     "unidentified": "Not identified",
@@ -157,9 +157,7 @@ class Analysis:
         posterior, parts = self.posterior, self._parts
         maximum, likelihood = (lambda: self._solutions) if parts else None, self.likelihood
         if posterior.spec.table.rotations and not parts:  # the prior's gradient holds only for what was sampled
-            own = self.model.unrotated
-            values = in_echelon_form(posterior.spec.table, own.spec.pilot, posterior.as_sampled.values)
-            posterior, likelihood = Posterior(own.spec, values, posterior.statistics), own.likelihood
+            posterior, likelihood = unrotated(self.model, posterior), self.model.unrotated.likelihood
         with single_threaded_blas():
             draws = posterior.as_sampled.thinned(conflict.DRAWS)
             gradients = evaluation.likelihood_gradients(posterior.spec, parts, draws)
@@ -237,7 +235,9 @@ class Analysis:
     @cached_property
     def _best(self) -> Floats:
         if parts := self._parts:
-            return evaluation.best_fit(self.posterior.spec, parts, sum(self.sample.sizes), self.posterior.thinned(200))
+            spec, draws = self.posterior.spec, self.posterior.thinned(200)
+            best = evaluation.best_fit(spec, parts, sum(self.sample.sizes), draws)
+            return with_classes_like(spec, best[:, None], draws)[:, 0]
         return central_values(self.posterior, self.null_space)
 
     @property

@@ -16,7 +16,7 @@ from bayessem.fit_methods.classes import ClassMethods
 from bayessem.fit_methods.items import ItemMethods
 from bayessem.fit_methods.loadings import LoadingMethods
 from bayessem.fit_methods.moderation import ModerationMethods
-from bayessem.fitting import with_rotation
+from bayessem.fitting import unrotated, with_rotation
 from bayessem.likelihoods.interface import Feature
 from bayessem.posterior.casewise.groups import with_terms_by_outcome
 from bayessem.posterior.checking.predictive import histograms_of, predictive_frame
@@ -205,7 +205,8 @@ class Fit[M](ModerationMethods, ItemMethods, LoadingMethods, ClassMethods, Shown
         """
         model: Any = copy(self.model)
         model.record = record = self.analysis.model.in_rotation(rotation, target, orthogonal)
-        return Fit(model, Analysis(record, with_rotation(record, self.analysis.posterior), self.seed))
+        posterior = with_rotation(record, unrotated(self.analysis.model, self.analysis.posterior))
+        return Fit(model, Analysis(record, posterior, self.seed))
 
     def scores(self, data: Any = None, ci_prob: float = 0.95, seed: int | None = None) -> pd.DataFrame:
         """Return each row's factor scores, with their SDs and intervals, on the data's own index.

@@ -109,12 +109,23 @@ def _adjusted(posterior: Posterior, likelihood: Likelihood, oriented: Specificat
 
 
 def with_rotation(record: ModelRecord, posterior: Posterior) -> Posterior:
-    """Return the draws in the record's rotation, whichever they were in."""
+    """Return draws in echelon form in the record's rotation."""
     if not record.table.rotations:
         return posterior
     values, unadjusted = rotated(record.spec, record.likelihood.data, posterior.values), posterior.unadjusted
     unadjusted = None if unadjusted is None else rotated(record.spec, record.likelihood.data, unadjusted, values)
     return replace(posterior, spec=record.spec, values=values, unadjusted=unadjusted)
+
+
+def unrotated(record: ModelRecord, posterior: Posterior) -> Posterior:
+    """Return rotated draws in echelon form."""
+    spec = record.unrotated.spec
+    values, unadjusted = (
+        None if own is None else in_echelon_form(record.table, spec.pilot, own)
+        for own in (posterior.values, posterior.unadjusted)
+    )
+    assert values is not None
+    return replace(posterior, spec=spec, values=values, unadjusted=unadjusted)
 
 
 def sample_prior(record: ModelRecord, like: Posterior, seed: int, diagnosed: bool = True) -> Posterior:
@@ -178,9 +189,8 @@ def attached(record: ModelRecord, idata: xr.DataTree) -> Posterior:
         return with_rotation(record, attached(record.unrotated, idata))
     values, statistics = read_tree(spec.table, idata, unadjusted=True)
     if record.table.rotations:  # as from fit.idata
-        values, spec = in_echelon_form(record.table, record.unrotated.spec.pilot, values), record.unrotated.spec
-        posterior = Posterior(spec, values, statistics, sampler=sampling_of(idata))
-        return with_rotation(record, _adjusted(posterior, record.unrotated.likelihood, spec))
+        posterior = unrotated(record, Posterior(spec, values, statistics, sampler=sampling_of(idata)))
+        return with_rotation(record, _adjusted(posterior, record.unrotated.likelihood, posterior.spec))
     orientation = orientation_of(spec, record.likelihood)
     for side, margins in zip(orientation.sides, orientation.margins(values), strict=True):
         if margins.min() < -0.05:  # to_pymc() lets a draw stray a little

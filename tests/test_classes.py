@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from helpers import assert_same_posterior, data, fit_unidentified, short_fit
 from mixtures import GROWTH, MIXTURES, mixture_model
-from scipy.special import expit, softmax
+from pymc.model.transform.conditioning import remove_value_transforms
+from scipy.special import expit, logsumexp, softmax
 from scipy.stats import multivariate_normal, norm
 
 import bayessem as bs
@@ -54,7 +55,7 @@ def test_two_classes_agree_with_polca(two_classes):
     summary = two_classes.summary()
     for name, estimate, error in (("share[1]", 0.540, 0.035), ("b2|t1[1]", -2.0, 0.286), ("b8|t1[2]", 1.746, 0.297)):
         assert summary.at[name, "mean"] == pytest.approx(estimate, abs=error / 2)
-        assert summary.at[name, "sd"] == pytest.approx(error, rel=0.25)
+        assert 0.8 < summary.at[name, "sd"] / error < 1.5  # poLCA's come from the outer product of the gradients
 
 
 def test_neither_the_seed_nor_the_order_of_the_items_matters():
@@ -141,7 +142,7 @@ def test_goodmans_model_passes_the_count_and_has_a_ridge():
     for repair in found.repairs:
         assert bs.Model(repair.syntax, data("aggression"), **model.record.keywords).identify().identified
     fit = fit_unidentified(model.syntax, data("aggression"), **model.record.keywords)
-    walk = fit.analysis.identified_set.walk(model.record.table.expression("share[1]"), np.linspace(0.2, 0.6, 9))
+    walk = fit.analysis.identified_set.walk(model.record.table.expression("share[1]"), np.linspace(0, 1, 21))
     assert np.ptp(model.record.likelihood.totals(walk)) < 1e-4 < np.ptp(walk[model.record.table.find("class~1[1]")])
 
 
@@ -155,6 +156,18 @@ def test_scores_mix_the_classes_posteriors():
     weights = shares * [multivariate_normal(cov=cov).pdf(centred - own) for own in centres]
     means = centres + mean["f~~f[1]"] * np.linalg.solve(cov, centred[:, None] - centres).sum(axis=0)
     assert fit.scores(case)["f"].item() == pytest.approx(np.average(means, weights=weights), abs=0.05)
+
+
+@pytest.mark.slow
+def test_the_pymc_model_of_a_factor_mixture_integrates_to_the_likelihood():
+    fit = short_fit(mixture_model("factor_mixture", 40))
+    model = remove_value_transforms(fit.model.to_pymc())
+    terms = model.compile_fn(model.logp(model["observed"], sum=False), inputs=model.value_vars, mode="FAST_COMPILE")
+    draw = {v.name: fit.idata["posterior"][v.name][0, 0].to_numpy() for v in model.value_vars if "scores" not in v.name}
+    grid = np.linspace(-7, 7, 141)
+    found = np.array([terms(draw | {"standard_scores": np.full((40, 1), z)})[0] for z in grid])
+    total = logsumexp(found + norm.logpdf(grid)[:, None], axis=0, b=0.1).sum()
+    assert total == pytest.approx(fit.analysis.likelihood.total(fit.analysis.posterior.flat[:, 0]), abs=1e-3)
 
 
 def test_the_comparison_finds_the_number_of_classes_and_names_an_empty_one():

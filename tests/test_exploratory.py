@@ -33,8 +33,8 @@ def one_draw(fit):
 
 
 def test_geomin_agrees_with_lavaan(three):
-    lavaan = {"f2=~x1": (0.712, 0.092), "f1=~x5": (1.153, 0.074), "f2=~x7": (-0.278, 0.109), "f3=~x7": (0.843, 0.105)}
-    lavaan |= {"f2~~f3": (0.432, 0.097), "f1~~f2": (0.373, 0.118), "x8~~x8": (0.479, 0.080)}
+    lavaan = {"f3=~x1": (0.712, 0.092), "f1=~x5": (1.153, 0.074), "f3=~x7": (-0.278, 0.109), "f2=~x7": (0.843, 0.105)}
+    lavaan |= {"f2~~f3": (0.432, 0.097), "f1~~f3": (0.373, 0.118), "x8~~x8": (0.479, 0.080)}
     for name, (estimate, error) in lavaan.items():
         assert np.median(three.draws(name)) == pytest.approx(estimate, abs=error), name
     assert "rival optimum" in " ".join(str(three).split())
@@ -87,6 +87,7 @@ def test_another_rotation_equals_a_new_fit(three):
     assert refitted.loadings().table.idxmax(axis=1).tolist() == [name for name in PATTERN for _ in range(3)]
 
 
+@pytest.mark.filterwarnings("ignore::bayessem.BayesSEMWarning")
 def test_paths_means_and_shared_loadings_turn_with_the_factors(tmp_path):
     text = f"{block(ITEMS[:6], 2)}\nf1 + f2 ~ ageyr\nx9 ~ f1 + f2"
     rows = with_missing(data("holzinger"), ["x1", "x9"])

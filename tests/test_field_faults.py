@@ -117,7 +117,7 @@ def test_a_complex_equality_is_honoured_or_refused(holzinger):
     fit = bs.fit(text + "d := (b - c) / 4; 3*(a - 0.1) == exp(1)*d", holzinger, seed=1)
     np.testing.assert_allclose(fit.draws("3*(a - 0.1)"), fit.draws("exp(1) * (b - c) / 4"), atol=1e-12)
     with pytest.raises(bs.BayesSEMError, match="non-linear equality"):
-        bs.Model(text + "a == b*c", holzinger)
+        bs.Model(text + "a*b == b*c + 1", holzinger)
 
 
 def test_asking_for_factor_scores_changes_no_estimate(abilities_fit, holzinger):

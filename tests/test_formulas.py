@@ -21,7 +21,7 @@ def test_equal_reliabilities_agree_with_lavaan():
     assert_near(fit, {"a": (1.106, 0.062), "b": (0.946, 0.053), "v": (0.462, 0.042), "w": (0.337, 0.031)})
     np.testing.assert_allclose(*(fit.draws(f"textual=~{x}", standardized=True) for x in ("x5", "x6")))
     assert fit.measures().df == 1
-    errors = fit.diagnose().table
+    errors = fit.diagnose().evidence
     assert errors.at["x6~~x6", "likelihood_se"] == pytest.approx(0.031, rel=0.1)
 
 

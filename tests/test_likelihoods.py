@@ -110,7 +110,8 @@ every_example = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXAMPLES]
 )
 # Importance sampling is too coarse for its 29 skewed dimensions, so test_multilevel.py checks its graph at a point.
-GRAPHS = [name for name in EXAMPLES if name != "latent_slopes_in_a_chain"]
+# So it is for a mixture's scores, which have a mode for each class. test_classes.py integrates those on a grid.
+GRAPHS = [name for name in EXAMPLES if name not in ("latent_slopes_in_a_chain", "factor_mixture")]
 every_graph = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in GRAPHS]
 )
@@ -271,6 +272,8 @@ def test_scores_are_the_posterior_of_the_pymc_models_latent_variables(name):
         pytest.skip("no latent variable, or no scores in the graph")
     likelihood, draw = few_units(record.likelihood), posterior.isel(draw=0)
     graph, values = Graph(record.spec, likelihood, True), np.tile(draws[:, :1], 1 if likelihood.is_exact else 4000)
+    if not graph.size:
+        pytest.skip("the data determine the latent variables")
     (integral, points, weights), model = graph.integral(draw), graph.model
     assert integral == pytest.approx(likelihood.total(draws[:, 0]), abs=0.02)
     for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):

@@ -70,9 +70,11 @@ class ModeSearch:
             ends.sort(key=lambda mode: -mode.log_density)
             if number >= fewest and ends[REPLICATED - 1].log_density > ends[0].log_density - SAME_HEIGHT:
                 break
-        gaps = np.diff([mode.log_density for mode in ends], prepend=np.inf)
-        distinct = (mode for mode, gap in zip(ends, gaps, strict=True) if gap < -SAME_HEIGHT)
-        return [mode for mode in distinct if mode.log_density > ends[0].log_density - 2 * NEGLIGIBLE]
+        distinct: list[Mode] = []
+        for mode in (mode for mode in ends if mode.log_density > ends[0].log_density - 2 * NEGLIGIBLE):
+            level = (own for own in distinct if own.log_density < mode.log_density + SAME_HEIGHT)
+            distinct += [] if any(self._same(mode, own) for own in level) else [mode]
+        return distinct
 
     def _largest_first(self, mode: Mode) -> Mode:
         values = self._values(mode.whitening.centre)[:, None]
@@ -90,7 +92,7 @@ class ModeSearch:
             found = self._tightened([self._optimized_again(found[0])])
             self._consider(self._feasible(start), found)  # the first optimization ignored the inequalities
         further = () if has_ridge else chain(self._rival_starts(), self._other_solutions(first, found))
-        rivals = (mode.whitening.centre for mode in self._ends[1:MAX_MODES])
+        rivals = (mode.whitening.centre for mode in self._ends[:MAX_MODES] if len(self._ends) > 1)
         for point in chain(rivals if self._ends else self._random_starts(start), further):
             self._consider(point, found)
         if has_ridge and not loops_of(self.spec.table):

@@ -31,15 +31,7 @@ def apart_from_membership(relations: Sequence[Relation], options: Options) -> tu
     for option in (option for option in _WITHOUT if getattr(options, option)):
         name = option.replace("sampling_cluster", "cluster")
         raise BayesSEMError(f"classes= is not supported with {name}=. {_WITHOUT[option]}")
-    for r in relations:
-        if r.rhs.name == CLASS or (r.lhs.name == CLASS and r.op not in ("~", "~1")):
-            raise (r.rhs if r.rhs.name == CLASS else r.lhs).span.error(
-                "with classes=, 'class' is the latent class, which can only be predicted, as in 'class ~ x'. "
-                "For an outcome that differs by class, write 'y ~ 1'. Rename a column of that name."
-            )
     within = [r for r in relations if r.lhs.name != CLASS]
-    if not within:
-        raise BayesSEMError("The classes have no outcomes. Name them, as in 'a + b + c | t1' or 'x1 + x2 + x3 ~ 1'.")
     return within, [r for r in relations if r.lhs.name == CLASS]
 
 

@@ -73,13 +73,17 @@ def by_column(statements: Statements, options: Options) -> Statements:
 
 def _without_class(relations: Sequence[Relation]) -> tuple[Relation, ...]:
     """To the data, a predictor of the classes is one of any outcome."""
+    for r in (r for r in relations if r.rhs.name == CLASS or (r.lhs.name == CLASS and r.op not in ("~", "~1"))):
+        raise (r.rhs if r.rhs.name == CLASS else r.lhs).span.error(
+            "with classes=, 'class' is the latent class, which can only be predicted, as in 'class ~ x'. "
+            "For an outcome that differs by class, write 'y ~ 1'. Rename a column of that name."
+        )
     others = [r for r in relations if r.lhs.name != CLASS]
     roles = roles_of(others)
-    outcomes = [
-        v for r in others for v in (r.lhs, r.rhs) if v.name in roles.observed and v.name not in roles.covariates
-    ]
-    predictors = (r for r in relations if r.lhs.name == CLASS and r.op == "~")
-    return (*others, *(replace(r, lhs=outcome) for r in predictors for outcome in outcomes[:1]))
+    names = set(roles.observed).difference(roles.covariates)
+    if not (outcome := next((v for r in others for v in (r.lhs, r.rhs) if v.name in names), None)):
+        raise BayesSEMError("The classes have no outcomes. Name them, as in 'a + b + c | t1' or 'x1 + x2 + x3 ~ 1'.")
+    return (*others, *(replace(r, lhs=outcome) for r in relations if r.lhs.name == CLASS and r.op == "~"))
 
 
 def refuse_misnamed(relations: Sequence[Relation], options: Options, columns: Sequence[str] = ()) -> None:

@@ -149,11 +149,11 @@ class _Fit:
         step = np.linalg.solve(information + rest.T @ rest, score := score + self._residuals() @ rest)
         return self.basis @ step, float(step @ score)
 
-    def run(self) -> None:
+    def run(self, tolerance: float) -> None:
         lowest = self.move(self.x)
         for _ in range(min(int(WORK / (1 + self.basis.shape[1]) ** 3), MAX_STEPS)):
             here, (step, gain) = self.x, self._step()
-            for length in 0.5 ** np.arange(12) if gain > 0.01 else ():
+            for length in 0.5 ** np.arange(12) if gain > tolerance else ():
                 with suppress(np.linalg.LinAlgError):
                     if (deviance := self.move(here + length * step)) < lowest:
                         lowest = deviance
@@ -163,7 +163,8 @@ class _Fit:
                 return
 
 
-def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale]) -> Pilot:
+def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale], tolerance: float = 0.01) -> Pilot:
+    """`tolerance` is on the deviance."""
     if table.nonlinear_rows:
         return pilot_of(table.relaxed, scales, conventions)
     if table.classes:  # each is estimated from all the cases
@@ -172,7 +173,7 @@ def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale]) -
         values = [*pilot.values, *(0.0 for _ in table.of_kind("memberships"))]
         return replace(pilot, values=values, units={**pilot.units, **units}, sds={**pilot.sds, **units})
     if table.rotations:
-        return pilot_of(uncorrelated(table), scales, conventions)
+        return pilot_of(uncorrelated(table), scales, conventions, 1e-4)  # as it decides between rotations
     if table.is_moderated:
         return _with_moderation(table, scales, pilot_of(linear_part(table, scales), scales, conventions))
     if table.slopes:
@@ -186,7 +187,7 @@ def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale]) -
         blocks = [_Block(table, number, data, units) for number, data in enumerate(observed)]
         with suppress(np.linalg.LinAlgError):  # fixed values can rule the start out
             fit = _Fit(table, blocks, *_constraints(table, units, table.independent, conventions), _start(table))
-            fit.run()
+            fit.run(tolerance)
             return _in_own_units(table, fit, rough, conventions, observed)
     values = table.complete(dict.fromkeys(table.independent, 0.0))
     means = dict.fromkeys(table.latents, 0.0)

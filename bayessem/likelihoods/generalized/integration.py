@@ -42,7 +42,7 @@ def _gauss_hermite(active: Sequence[int], count: int) -> Rule:
 
 def rule_of(active: Sequence[int], n: int, effort: Effort) -> Rule:
     if len(active) <= 2:
-        return _gauss_hermite(active, effort[len(active) - 1])
+        return _gauss_hermite(active, (1, *effort)[len(active)])
     return widened(active, _sobol_normal(n, effort[2] // 2, len(active)).swapaxes(0, 1))
 
 
@@ -90,9 +90,9 @@ def _chunks(
 
 def casewise(structure: Structure, cases: Cases, values: Floats) -> Floats:
     """Return the (draw, case) log-likelihoods."""
-    if 1 < values.shape[1] <= FEW_DRAWS:
+    if (active := structure.active(cases)) and 1 < values.shape[1] <= FEW_DRAWS:
         return np.vstack([casewise(structure, cases, draw[:, None]) for draw in values.T])
-    (distinct, kinds), active = cases.distinct(), structure.active(cases)
+    distinct, kinds = cases.distinct()
     work = distinct.n * len(structure.layout.names) * len(rule_of(active, 1, FOR_FEW_CASES).points)
     effort = ACCURATE if values.shape[1] == 1 else FOR_FEW_CASES if work <= MOST_WORK else FOR_MANY_CASES
     terms = np.empty((values.shape[1], distinct.n))

@@ -14,6 +14,7 @@ from bayessem.identification.null_space import NullSpace
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.bounds import IdentifiedSet
 from bayessem.posterior.identification.evidence import rank_correlations
+from bayessem.spec.membership import CLASS
 from bayessem.spec.table import Table
 
 MOST_PAIRS, MOST_MARGINALS = 6, 12
@@ -54,7 +55,7 @@ def _distinct(table: Table, names: Sequence[str]) -> list[str]:
 def tightest_pair(posterior: Posterior, correlations: pd.DataFrame, names: Sequence[str]) -> tuple[str, str] | None:
     """Return the two most correlated of these, where two paths count double. A lone one is paired with any other."""
     table = posterior.spec.table
-    names = _distinct(table, names)
+    names = [name for name in _distinct(table, names) if not (table.classes and name.startswith(f"{CLASS}~1["))]
     others = names if len(names) > 1 else _distinct(table, list(correlations))
     if not names or len(others) < 2:
         return None

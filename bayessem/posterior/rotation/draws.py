@@ -21,6 +21,7 @@ from bayessem.spec.table import Rotation, Table
 from bayessem.spec.values import completed
 
 STARTS = 60
+FOR_CURVATURE = 3000  # draws times dimensions; too few would let the seed sway draws between two optima
 HEYWOOD = 0.99  # the root of a communality
 CLOSE, APART = 0.05, 0.15  # a rival's criterion is within this share of the best, and a loading differs by this much
 
@@ -32,7 +33,7 @@ class Factors:
     rotation: Rotation
     items: Sequence[str]
     loadings: Floats
-    mode: Floats | None = None  # None: the draws' centre stands in
+    mode: Floats | None = None
 
     @cached_property
     def _search(self) -> Search:
@@ -40,7 +41,9 @@ class Factors:
 
     @cached_property
     def centre(self) -> Floats:
-        """The draws' mean, once each is turned towards it."""
+        """The mode, or else the draws' mean once each is turned towards it."""
+        if self.mode is not None:
+            return self.mode
         some = np.moveaxis(spread_evenly(np.moveaxis(self.loadings, 0, -1), 500), -1, 0)
         strengths, axes = np.linalg.eigh((some @ some.mT).mean(axis=0))
         centre = (axes * np.sqrt(strengths.clip(0)))[:, -self.rotation.size :]
@@ -53,15 +56,14 @@ class Factors:
 
     @cached_property
     def optima(self) -> tuple[Floats, Floats]:
-        """The mode's turns and criteria from many starts, the best first. The mode is turned towards the centre."""
+        """The centre's turns and criteria from many starts, the best first."""
         size = self.rotation.size
         if size == 1:
             return np.ones((1, 1, 1)), np.zeros(1)
         turns = np.linalg.qr(np.random.default_rng(0).normal(size=(STARTS, size, size))).Q
         guess = np.eye(self.rotation.dimensions) / len(self.items) ** 0.5
-        mode = self.centre if self.mode is None else self.mode @ _towards(self.mode, self.centre)
         for _ in range(3):  # as the coordinates serve only near their origin
-            turns, values = self._from(mode, turns, guess)
+            turns, values = self._from(self.centre, turns, guess)
         return turns[np.argsort(values)], np.sort(values)
 
     def matched(self, loadings: Floats, reference: Floats) -> Floats:
@@ -88,7 +90,7 @@ class Factors:
         """Return each draw's turn, found from the centre's `best` one."""
         turns, reference = _towards(self.loadings, self.centre) @ best, self.centre @ best
         if self.rotation.size > 1:
-            inverse, step = np.linalg.inv(best), max(len(turns) // 20, 1)
+            inverse, step = np.linalg.inv(best), max(len(turns) * self.rotation.dimensions // FOR_CURVATURE, 1)
             some = self.loadings[::step] @ turns[::step]
             guess = self._search.inverse_curvature(some, np.tile(inverse @ inverse.T, (len(some), 1, 1)))
             turns = self._from(self.loadings, turns, guess)[0]
