@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.published import group_labels
@@ -200,8 +201,9 @@ class Model(Shown):
             encoding=encoding,
         )
         given = _prior_records(priors)
-        sample = load_sample(data, sample_cov, sample_mean, n, statements, options, sample_sd)
-        self.record = ModelRecord.of(statements, options, given, sample)
+        with threadpool_limits(1, "blas"):  # as more threads only spin on tall, narrow matrices
+            sample = load_sample(data, sample_cov, sample_mean, n, statements, options, sample_sd)
+            self.record = ModelRecord.of(statements, options, given, sample)
 
     @classmethod
     @with_lavaans_keywords

@@ -63,6 +63,9 @@ def alike_for_all_factors(table: Table, priors: Mapping[int, Assignment]) -> dic
     for line in _lines(table):
         own = [row for row in line if row in found]
         width = max((found[row].prior.arguments[-1] for row in own), default=0.0)
+        # An item's likelihood levels off as its loadings grow, so together they get the variance that one would have.
+        if (first := table.parameters[line[0]]).op == "=~" and first.rhs in table.categories:
+            width /= len(line) ** 0.5
         for row, prior in ((row, found[row].prior) for row in own):
             found[row] = replace(found[row], prior=replace(prior, arguments=(*prior.arguments[:-1], width)))
     return found

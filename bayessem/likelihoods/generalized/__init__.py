@@ -30,13 +30,13 @@ if TYPE_CHECKING:
     from bayessem.likelihoods.generalized.structure import Structure
 
 MAX_SAMPLED = 500_000  # latent values
-CASES_FOR_INFORMATION = 10, 20_000  # the fewest for each parameter, and the most in all
 
 
 class GeneralizedLikelihood(Likelihood):
     """PyMC and numba are imported late, as a model is built and identified without them."""
 
     is_exact = False
+    cases_for_information = 10, 20_000  # the fewest for each parameter, and the most in all
     moments = staticmethod(NormalLikelihood.moments)
 
     @staticmethod
@@ -164,7 +164,7 @@ class GeneralizedLikelihood(Likelihood):
         """The outer product of the cases' gradients. Too few cases would understate it, so more are simulated then."""
         cases, rng = self.data.cases[layout.position], np.random.default_rng(0)
         steps = 1e-6 * np.maximum(np.abs(values[rows]).mean(axis=1), 1e-6)
-        fewest, most = CASES_FOR_INFORMATION[0] * len(rows), CASES_FOR_INFORMATION[1]
+        fewest, most = self.cases_for_information[0] * len(rows), self.cases_for_information[1]
         if cases.n >= fewest:
             some = _with_empty_categories(cases.subset(rng.permutation(cases.n)[:most]), self.table)
             return self._outer_products(layout, some, rows, values, steps) * cases.n / some.counts.sum()

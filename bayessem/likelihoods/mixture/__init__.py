@@ -38,6 +38,7 @@ class MixtureDiscrepancy(ReplicatedDiscrepancy):
 class MixtureLikelihood(GeneralizedLikelihood):
     title = "a model with latent classes"
     moments = staticmethod(class_moments)
+    cases_for_information = 4, 20_000
 
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:
@@ -61,9 +62,10 @@ class MixtureLikelihood(GeneralizedLikelihood):
         add_mixture(parameters, self.within.layouts, cases, latent_scores)
 
     def _log_shares(self, cases: Cases, values: Floats) -> Floats:
-        """Return the (draw, case, class) log probabilities, given the predictors alone."""
+        """Return (draw, case, class) log probabilities given the predictors alone. One case may stand for all."""
         rows, predictors = membership_of(self.table)
-        return np.asarray(log_softmax(with_constant(cases.take(predictors)) @ values[rows].T, axis=2))
+        design = with_constant(cases.take(predictors))
+        return np.asarray(log_softmax(design[: None if predictors else 1] @ values[rows].T, axis=2))
 
     def _joint(self, cases: Cases, values: Floats) -> Floats:
         """Return the (draw, case, class) log-densities of each case and its being in each class."""
@@ -125,10 +127,11 @@ class MixtureLikelihood(GeneralizedLikelihood):
         (distinct, kinds), moves = cases.distinct(), np.zeros((len(values), 1 + len(rows)))
         moves[rows, range(1, 1 + len(rows))] = steps
         counts, found = np.bincount(kinds, cases.weights), []
-        for batch in draw_batches(values, distinct.n * moves.shape[1]):
-            terms = self.casewise(layout, distinct, (batch[:, :, None] + moves[:, None]).reshape(len(values), -1))
-            terms = terms.reshape(batch.shape[1], -1, distinct.n)
-            gradients = np.nan_to_num(terms[:, 1:] - terms[:, :1], posinf=0.0, neginf=0.0) / steps[:, None]
+        for batch in draw_batches(values, 20 * distinct.n * moves.shape[1]):
+            terms = self._joint(distinct, (batch[:, :, None] + moves[:, None]).reshape(len(values), -1))
+            terms = terms.reshape(batch.shape[1], moves.shape[1], *terms.shape[1:]).clip(-1e300)
+            gradients = np.einsum("dpck,dck->dpc", terms[:, 1:] - terms[:, :1], softmax(terms[:, 0], axis=2))
+            gradients = np.nan_to_num(gradients) / steps[:, None]
             found.append(gradients * counts @ gradients.mT)
         return np.concatenate(found)
 

@@ -18,7 +18,7 @@ from bayessem.errors import BayesSEMError, listing
 from bayessem.identification.moderated import generic_population, moderated_moments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
-from bayessem.likelihoods.generalized import CASES_FOR_INFORMATION, MAX_SAMPLED, GeneralizedLikelihood
+from bayessem.likelihoods.generalized import MAX_SAMPLED, GeneralizedLikelihood
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout, in_chunks
 from bayessem.likelihoods.moderated.structure import Structure
@@ -100,7 +100,7 @@ class ModeratedLikelihood(Likelihood):
 
     def information(self, layout: Layout, rows: list[int], values: Floats) -> Floats:
         """The outer product of the cases' gradients. Too few cases would understate it, so more are simulated then."""
-        cases, fewest = self.data.cases[layout.position], CASES_FOR_INFORMATION[0] * len(rows)
+        cases, fewest = self.data.cases[layout.position], GeneralizedLikelihood.cases_for_information[0] * len(rows)
         if cases.n >= fewest:
             return np.sum([p.outer_products(values, rows) for p in self._patterns[layout.position]], axis=0)
         copies = -(-fewest // cases.n)
