@@ -48,6 +48,8 @@ nav:
       - designs.md
       - multilevel.md
       - interaction.md
+      - exploratory.md
+      - classes.md
       - surveys.md
       - identification.md
       - teaching.md

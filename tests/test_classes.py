@@ -1,5 +1,7 @@
 """Latent classes: their rows, their identification, their labels, and what a fit says of each case."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,16 +136,19 @@ def test_items_never_seen_together_and_extra_zeros_cost_identification():
 
 
 def test_goodmans_model_passes_the_count_and_has_a_ridge():
-    model = of_items(ITEMS[:4], 3)
+    counts = [42, 23, 6, 25, 6, 24, 7, 38, 1, 4, 1, 6, 2, 9, 2, 20]  # Stouffer and Toby, in Goodman (1974)
+    rows = pd.DataFrame(np.repeat(list(product([1, 0], repeat=4)), counts, axis=0), columns=list("abcd"))
+    model = bs.Model("a + b + c + d | t1", rows, classes=3, link="logit")
     found = model.identify()
     assert (found.n_free, found.n_moments, found.counts.passes, found.identified) == (14, 15, True, False)
     assert found.problems[0].cause == "too many classes"
     assert found.redesigns[0].description == "add one more binary item (new1)"
     for repair in found.repairs:
-        assert bs.Model(repair.syntax, data("aggression"), **model.record.keywords).identify().identified
-    fit = fit_unidentified(model.syntax, data("aggression"), **model.record.keywords)
+        assert bs.Model(repair.syntax, rows, **model.record.keywords).identify().identified
+    fit = fit_unidentified(model.syntax, rows, **model.record.keywords)
     walk = fit.analysis.identified_set.walk(model.record.table.expression("share[1]"), np.linspace(0, 1, 21))
-    assert np.ptp(model.record.likelihood.totals(walk)) < 1e-4 < np.ptp(walk[model.record.table.find("class~1[1]")])
+    assert np.ptp(model.record.likelihood.totals(walk)) < 1e-4
+    assert np.ptp(walk[model.record.table.find("class~1[1]")]) > 0.3
 
 
 def test_scores_mix_the_classes_posteriors():

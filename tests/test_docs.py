@@ -1,6 +1,5 @@
 """The manual's code runs, and every public name is documented."""
 
-import inspect
 import re
 import shlex
 from importlib import import_module
@@ -72,7 +71,8 @@ def public_names():
     for path in re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE):
         owner, _, name = path.rpartition(".")
         yield name, (value := getattr(import_module(owner), name))
-        members = vars(value) if inspect.isclass(value) else getattr(value, "__all__", ())
+        bases = [own for own in getattr(value, "__mro__", ()) if own.__module__.startswith("bayessem")]
+        members = [name for own in bases for name in vars(own)] or getattr(value, "__all__", ())
         for member, own in ((member, getattr(value, member)) for member in members if not member.startswith("_")):
             if own.__doc__ or name in bs.__all__:
                 yield f"{name}.{member}", own

@@ -11,6 +11,7 @@ import bayessem as bs
 
 FACTOR = "f =~ x1 + x2 + x3"
 THREE = f"{FACTOR}\ng =~ x4 + x5 + x6\nh =~ x7 + x8 + x9"
+BLOCK = 'efa("e")*f + efa("e")*g =~ x1 + x2 + x3 + x4 + x5'
 SLOPE = 'y ~ rv("s")*x'
 SQUARE = f"{FACTOR}\nx4 ~ f + f:f"
 LEVELS = "level: 1\n x1 ~ x2\nlevel: 2\n x1 ~~ x1"
@@ -116,6 +117,30 @@ ATTEMPTS = {
     ],
     "A survey with products": [
         (lambda: bs.fit(f"{THREE}\nsex ~ f + g + h + f:f + g:g + h:h", ROWS, **WEIGHTS), "survey.*quadrature")
+    ],
+    "[`classes`]": [
+        (lambda: bs.Model(FACTOR, classes=2, group="g"), "classes=.*group="),
+        (lambda: bs.Model(FACTOR, ROWS, classes=2, **WEIGHTS), "classes=.*sampling_weights"),
+        (lambda: bs.Model(FACTOR, ROWS, classes=2, **CLUSTERS), "classes=.*cluster="),
+        (lambda: published(classes=2), "classes=.*sample_cov"),
+    ],
+    "`classes` with `efa()`": [
+        (lambda: bs.Model(BLOCK, classes=2), "classes=.*efa"),
+        (lambda: bs.Model(SQUARE, classes=2), "classes=.*latent product"),
+    ],
+    "`classes` with fit indices": [(lambda: small_fit(bs.Model("x ~ 1", classes=2)).residuals(), "latent classes")],
+    "`classes` with `to_pymc()`": [
+        (lambda: bs.Model(FACTOR, ROWS, classes=2).to_pymc(latent_scores=True), "latent_scores.*classes"),
+        (lambda: bs.Model("x1 ~~ x2", ITEMS, classes=2, ordered=True).to_pymc(), "classes=, to_pymc"),
+    ],
+    "[`efa()`]": [
+        (lambda: bs.Model(f"{BLOCK}; y ~ f + g + f:g"), "efa.*product"),
+        (lambda: bs.Model(f"{BLOCK}; h =~ a + b + c", small_variance="loadings"), "efa.*small_variance"),
+        (lambda: bs.Model(BLOCK, ROWS).fit(pymc_model=object()), "pymc_model.*efa"),
+    ],
+    "`classes`, `efa()`, a non-linear": [
+        (lambda: bs.Model(BLOCK).equations(), "equations.*efa"),
+        (lambda: bs.Model("x ~~ cor(0.3)*y").rescale(), "rescale.*cor"),
     ],
 }
 
