@@ -25,6 +25,7 @@ plugins:
             docstring_options: {warn_missing_types: false}
             filters: ["!^_"]
             heading_level: 3
+            inherited_members: true
             members_order: source
             separate_signature: true
             show_bases: false
@@ -57,6 +58,7 @@ nav:
       - fitting.md
       - conditional-effects.md
       - checking.md
+      - assumptions.md
       - scores.md
       - irt.md
       - report.md

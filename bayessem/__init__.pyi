@@ -13,9 +13,13 @@ from .model import Model as Model
 from .model import fit as fit
 from .results.diagnosis import Diagnosis as Diagnosis
 from .results.identification import Identification as Identification
+from .results.implications import Implications as Implications
 from .results.invariance import Invariance as Invariance
 from .results.measures import Measures as Measures
 from .results.report import Report as Report
+from .results.what_if import WhatIf as WhatIf
+from .rivals.equivalents import Equivalents as Equivalents
+from .rivals.nesting import Nesting as Nesting
 from .sample_sizes import plot_sample_sizes as plot_sample_sizes
 from .show.tables import write_table as write_table
 from .studies.calibration import Calibration as Calibration

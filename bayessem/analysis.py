@@ -12,6 +12,7 @@ from bayessem.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.fitting import sample_prior, unrotated
 from bayessem.identification.alternatives import is_proven_unique, may_have_alternatives
+from bayessem.identification.assumptions import Assumption, untestable_assumptions
 from bayessem.identification.causes import Problem
 from bayessem.identification.null_space import NullSpace
 from bayessem.kernels.parts import Part
@@ -29,12 +30,13 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification import conflict, plot_data
 from bayessem.posterior.identification.ambiguity import Ambiguity, ambiguity_of, differing
 from bayessem.posterior.identification.bounds import IdentifiedSet, central_values
-from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes, rotation_cautions
+from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes
 from bayessem.posterior.identification.evidence import evidence_of
 from bayessem.posterior.identification.findings import MODES_LEFT_OUT, unassessed, verdicts
 from bayessem.posterior.identification.sensitivity import sensitivities, sensitivity_frame
 from bayessem.posterior.identification.status import DRAWS, likelihood_errors, statuses
 from bayessem.posterior.quantities import Interval
+from bayessem.posterior.rotation.cautions import rotation_cautions
 from bayessem.record import ModelRecord
 from bayessem.results.identification import Identification
 from bayessem.results.measures import Measures
@@ -167,6 +169,12 @@ class Analysis:
     def cautions(self) -> list[Finding]:
         found = cautions_of(self.posterior, set(self.status.index[self.status == "identified"]))
         return [*found, *rotation_cautions(self.posterior, self.sample), *empty_classes(self.posterior, self.sample)]
+
+    @cached_property
+    def assumptions(self) -> dict[str, list[Assumption]]:
+        """Those that the data cannot test, for each `:=` that rests on any."""
+        found = untestable_assumptions(self.model.draft) if self.is_assessed else {}
+        return {name: own for name, own in found.items() if own}
 
     @cached_property
     def derived(self) -> Derivations:

@@ -84,7 +84,7 @@ def _figures(fit: Fit[Model]) -> dict[str, Any]:
 
 def _enumerated(noun: str, up_to: int, model_with: Callable[[int], Model], sampling: Mapping[str, Any]) -> Enumeration:
     """The table and its notes say what each fit would warn of."""
-    fits = {}
+    fits: dict[int, Fit[Model]] = {}
     for count in range(1, up_to + 1):
         model = model_with(count)
         model.record.data(f"compare_{noun}()").with_rows(f"compare_{noun}()")

@@ -12,6 +12,7 @@ import xarray as xr
 from bayessem.analysis import Analysis
 from bayessem.arrays import Floats
 from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.fit_methods.assumptions import AssumptionMethods
 from bayessem.fit_methods.classes import ClassMethods
 from bayessem.fit_methods.items import ItemMethods
 from bayessem.fit_methods.loadings import LoadingMethods
@@ -49,7 +50,7 @@ if TYPE_CHECKING:
 _GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior", "prior_predictive")
 
 
-class Fit[M](ModerationMethods, ItemMethods, LoadingMethods, ClassMethods, Shown):
+class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, ClassMethods, Shown):
     """The posterior of a `Model`. It prints its verdict first, then its estimates beside their priors.
 
     Attributes
@@ -489,7 +490,13 @@ class Fit[M](ModerationMethods, ItemMethods, LoadingMethods, ClassMethods, Shown
             *self.analysis.cautions,
         ]
         return Diagnosis(
-            analysis.verdicts, others, convergence, analysis.evidence.copy(), analysis.ambiguity, analysis.is_unique
+            analysis.verdicts,
+            others,
+            convergence,
+            analysis.evidence.copy(),
+            analysis.ambiguity,
+            analysis.is_unique,
+            analysis.assumptions,
         )
 
     def simulate(self, n: Any = None, seed: int | None = None) -> pd.DataFrame:

@@ -8,13 +8,18 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from bayessem.claims import covariance_table, implications
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.published import group_labels
-from bayessem.errors import BayesSEMError, seconds, warn
+from bayessem.errors import BayesSEMError, seconds, warn, whole_number
 from bayessem.identification.solutions import TIME_LIMIT
 from bayessem.posterior.simulation import generator, true_values
 from bayessem.record import ModelRecord
 from bayessem.results.identification import Identification
+from bayessem.results.implications import Implications
+from bayessem.results.instruments import instrument_frame
+from bayessem.rivals.equivalents import MOST_MODELS, Equivalents, equivalents_of
+from bayessem.rivals.nesting import Nesting, nesting_of
 from bayessem.show.document import Document, Shown
 from bayessem.show.models import describe_model, parameter_frame
 from bayessem.spec.distributions import Prior
@@ -23,6 +28,7 @@ from bayessem.spec.spellings import with_lavaans_keywords
 from bayessem.spec.values import values_by_row
 from bayessem.syntax.lavaan import parse
 from bayessem.syntax.scanner import TextError
+from bayessem.translate.from_equations import are_equations, translate_equations
 from bayessem.translate.from_lava import translate_lava
 from bayessem.translate.from_matrices import MEANS, translate_matrices
 from bayessem.translate.writing import without_defaults
@@ -49,7 +55,7 @@ class Model(Shown):
     Parameters
     ----------
     syntax
-        The model in lavaan's notation.
+        The model in lavaan's notation, or as equations (see `from_equations`).
     data
         A pandas or polars frame, or the path of a CSV, TSV, Excel, SPSS, Stata, R or Parquet file. Without data a
         model can be printed, identified and simulated from.
@@ -167,7 +173,11 @@ class Model(Shown):
     ) -> None:
         if not isinstance(syntax, str):
             raise BayesSEMError(f"The first argument must be the model's text, not {type(syntax).__name__}.")
-        statements = parse(syntax)
+        typed = translate_equations(syntax, None) if are_equations(syntax) else None
+        if typed:
+            switches = {"std_lv": std_lv, "orthogonal": orthogonal, "growth": growth, "effect_coding": effect_coding}
+            without_defaults({"defaults": defaults, **switches}, "A model written as equations")
+        statements = parse(typed.text if typed else syntax)
         has_levels = any(relation.level is not None for relation in statements.relations)
         options = read_options(
             {
@@ -204,6 +214,34 @@ class Model(Shown):
         with threadpool_limits(1, "blas"):  # as more threads only spin on tall, narrow matrices
             sample = load_sample(data, sample_cov, sample_mean, n, statements, options, sample_sd)
             self.record = ModelRecord.of(statements, options, given, sample)
+        if typed:
+            self.record = replace(self.record, notes=self.notes + typed.notes, centred=typed.centred)
+
+    @classmethod
+    @with_lavaans_keywords
+    def from_equations(cls, text: str, data: Data | None = None, latent: Names = None, **options: Any) -> "Model":
+        """Build a model from equations as Brunner writes them. `Model` reads these too, if one ends in an error.
+
+        Parameters
+        ----------
+        text
+            Equations such as `Y = alpha + gamma*X + epsilon`, and any moments, such as `Cov(e1, e2) = omega12`.
+        latent
+            The latent variables. By default, the predictors in equations whose error is an `e`.
+        **options
+            As for `from_lava`.
+
+        Examples
+        --------
+        >>> print(bs.Model.from_equations("W = X + e1; V = lambda*X + e2; Y = gamma*X + epsilon").syntax)
+        X =~ 1*W + lambda*V
+        Y ~ gamma*X
+        """
+        if not isinstance(text, str):
+            raise BayesSEMError(f"The first argument must be the equations as text, not {type(text).__name__}.")
+        typed = translate_equations(text, latent)
+        model = cls(typed.text, data, **without_defaults(options, "from_equations()"))
+        return model_from(replace(model.record, notes=model.notes + typed.notes, centred=typed.centred))
 
     @classmethod
     @with_lavaans_keywords
@@ -338,6 +376,61 @@ class Model(Shown):
         False
         """
         return self.record.identification("identify()", seconds(time_limit))
+
+    def implications(self) -> Implications:
+        """Return what the model claims about the data: vanishing partial correlations, tetrads and other constraints.
+
+        Examples
+        --------
+        >>> bs.Model("f =~ a + b + c + d").implications().table["kind"].tolist()
+        ['tetrad', 'tetrad']
+        """
+        return implications(self.record)
+
+    def instruments(self) -> pd.DataFrame:
+        """Return each equation's model-implied instruments, and how many are `spare`. A marker stands for its factor.
+
+        With data, `r_squared` and `f` give their strength, in the rows that are complete.
+
+        Examples
+        --------
+        >>> bs.Model("x ~ z; y ~ x; x ~~ y").instruments().at["y ~ x", "instruments"]
+        ['z']
+        """
+        return instrument_frame(covariance_table(self.record, "instruments()"), self.record.sample)
+
+    def equivalents(self, causes: Names = None, most: int = MOST_MODELS) -> Equivalents:
+        """Return up to `most` models with other arrows that imply exactly the same distributions.
+
+        `causes` names variables that nothing in the model can affect, such as a randomized treatment.
+
+        Examples
+        --------
+        >>> print(bs.Model("m ~ x; y ~ m + x").equivalents(causes="x")[0].syntax)
+        m ~ x + y
+        y ~ x
+        """
+        names = [causes] if isinstance(causes, str) else list(causes or ())
+        return equivalents_of(self.record.draft, names, whole_number("most", most, 1))
+
+    def nesting(self, other: "Model | str", time_limit: float = TIME_LIMIT) -> Nesting:
+        """Return whether this model is nested in another, contains it, or is equivalent to it.
+
+        A text is built with this model's options.
+
+        Examples
+        --------
+        >>> bs.Model("m ~ x; y ~ m").nesting("m ~ y; x ~ m").relation
+        'equivalent'
+        """
+        record = self.record
+        if not isinstance(other, Model | str):
+            raise BayesSEMError(f"nesting() takes another Model or its text, not {type(other).__name__}.")
+        options = replace(record.options, group_labels=record.design.groups, ordered=record.design.categories)
+        second = other.record if isinstance(other, Model) else ModelRecord.of(parse(other), options, {}, None)
+        for own in (record, second):
+            covariance_table(own, "nesting()")
+        return nesting_of(record.spec, second.spec, seconds(time_limit))
 
     def equations(self) -> "Equations | ByBlock[Equations]":
         """Return an equation for each endogenous variable, and which exogenous variables and errors covary.

@@ -144,7 +144,8 @@ twice.identify().explain()
 # %% [markdown]
 # ## Exercises
 #
-# Answer on paper, then check with the call in brackets.
+# Answer on paper, then check with the call in brackets. To set more, `diagram(verdict=False)` draws a model without
+# marking what is unidentified.
 #
 # 1. From the last diagram, write the equations, and say which exogenous variables covary. (`twice.equations()`)
 # 2. Write the feedback model in matrices. (`loop.matrices()`)
@@ -152,3 +153,60 @@ twice.identify().explain()
 # 4. Is the feedback model identified? Is it still, once X2 also affects Y1? (`identify().explain()`)
 # 5. Give the centred model's latent variables unit variances instead. Which signs survive?
 #    (`centred.rescale("variances").meaning()`)
+
+# %% [markdown]
+# ## Worked answers
+#
+# **1.** Write one equation for each variable that an arrow enters: the sum of its causes, each times its coefficient,
+# plus its error. X is the only exogenous variable. No two-headed arrow joins any errors, so nothing covaries.
+
+# %%
+twice.equations()
+
+# %% [markdown]
+# **2.** Row i of β holds the effects on Yi of the other Y, so its diagonal is zero. Γ is diagonal, as each X enters one
+# equation. The errors covary, so Ψ is full.
+
+# %%
+loop.matrices()
+
+# %% [markdown]
+# **3.** With $D_2 = \lambda F + e_2$ and $Y = \gamma_1 F + \gamma_2 X + \epsilon$, the errors drop out:
+# $Cov(D_2, Y) = \lambda (\gamma_1 \phi_{11} + \gamma_2 \phi_{12})$. The model can be typed just as it is written.
+
+# %%
+third = bs.Model("""
+D1 = F + e1
+D2 = lambda*F + e2
+D3 = lambda3*F + e3
+Y = gamma1*F + gamma2*X + epsilon
+Var(F) = phi11; Cov(F, X) = phi12
+""")
+third.diagram()
+
+# %%
+third.implied()
+
+# %% [markdown]
+# **4.** Yes. X2 is left out of the first equation and X1 out of the second, so each equation has one instrument for its
+# one endogenous predictor.
+
+# %%
+loop.solve()
+
+# %% [markdown]
+# Once X2 also affects Y1, the first equation has three predictors and two instruments. The second is still identified.
+
+# %%
+crowded = bs.Model(loop.syntax + "; Y1 ~ gamma3*X2")
+crowded.identify().explain()
+
+# %%
+crowded.identify().still_identified
+
+# %% [markdown]
+# **5.** Each latent variable is divided by an SD, which is positive. So every loading and every path keeps its sign,
+# and loses its size.
+
+# %%
+centred.rescale("variances").meaning()

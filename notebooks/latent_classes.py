@@ -31,8 +31,8 @@ two = found.fits[2]
 figure = two.plot_profiles()
 
 # %% [markdown]
-# A little over a quarter of the students nearly always side with society. The others mostly side with the friend, except
-# in dilemma A. Where a probability is near 1, the data do not say how near, so its threshold is `weak`.
+# A little over a quarter of the students nearly always side with society. The others mostly side with the friend,
+# except in dilemma A. Where a probability is near 1, the data do not say how near, so its threshold is `weak`.
 #
 # Each pattern of answers has its own probability of belonging to each class.
 

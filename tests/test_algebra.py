@@ -147,6 +147,23 @@ def test_an_overidentified_factor_has_two_tetrads():
     assert sympy.groebner(found, *s.values()) == sympy.groebner(tetrads, *s.values())
 
 
+def test_a_regression_of_any_size_is_least_squares(holzinger):
+    names = [f"x{k}" for k in range(1, 9)]
+    solution = bs.Model("x9 ~ " + " + ".join(names)).solve()
+    cov = holzinger[[*names, "x9"]].cov()
+    given = {symbol: cov.at[*name.split("~~")] for name, symbol in solution.moments.items() if "~~" in name}
+    slopes = [float(solution.formulas[f"x9~{name}"].subs(given)) for name in names]
+    assert slopes == pytest.approx(np.linalg.solve(cov.loc[names, names], cov.loc[names, "x9"]))
+    assert "Σxx⁻¹ Σxy" in repr(solution) and "α[x9] = m[x9] - γ[x9,x1]*m[x1]" in repr(solution)
+    assert not (solution.limit or solution.conditions)
+
+
+def test_only_instruments_bring_conditions():
+    assert not bs.Model("M ~ X; Y ~ M").solve().conditions
+    loop = bs.Model("y1 ~ y2 + x1; y2 ~ y1 + x2; y1 ~~ y2").solve()
+    assert repr(loop).count("Σzx⁻¹ Σzy") == len(loop.conditions) == 2
+
+
 def test_a_pair_that_is_never_observed_together_has_no_formula(holzinger):
     holzinger.loc[:150, "x1"] = holzinger.loc[151:, "x2"] = np.nan
     solution = bs.Model("x1 ~~ c*x2 + x3; x2 ~~ x3", holzinger).solve()

@@ -1,1 +1,1 @@
-"""The methods of `Fit` that belong to one kind of model."""
+"""The methods of `Fit` that belong to one kind of model or question."""

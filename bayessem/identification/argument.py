@@ -1,7 +1,6 @@
 """A whole proof of identification by the rules: counting, the two stages, the scales and the means."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from bayessem.errors import counted, listing
 from bayessem.identification import finite_field
@@ -9,18 +8,10 @@ from bayessem.identification.counting import counts_of
 from bayessem.identification.measurement import Measurement
 from bayessem.identification.moments import Moment, moment_values, observable_moments
 from bayessem.identification.null_space import duals_along, random_point
-from bayessem.identification.rules import Scene, Step, is_unconstrained, scenes_of
-from bayessem.identification.structure import structure_steps
+from bayessem.identification.rules import Step, is_unconstrained, scenes_of
+from bayessem.identification.stages import FIRST_STAGE, Stage, stages_of
 from bayessem.spec.partition import with_random_covariates
 from bayessem.spec.table import Node, Table
-
-FIRST_STAGE, SECOND_STAGE = "Stage 1: the measurement model from Σ", "Stage 2: the latent variable model from Φ"
-
-
-@dataclass(frozen=True, slots=True)
-class Stage:
-    title: str
-    steps: tuple[Step, ...]
 
 
 def verdict_of(stages: Sequence[Stage]) -> bool | None:
@@ -44,8 +35,10 @@ def argument_for(table: Table, moments: Sequence[Moment]) -> list[Stage]:
         return stages
     if obstacle := _obstacle(table, moments):
         return [*stages, Stage(FIRST_STAGE, (Step(None, obstacle, None),))]
+    if table.rotations:
+        return [*stages, Stage(FIRST_STAGE, (_exploratory(table),))]
     for scene in scenes_of(with_random_covariates(table)):
-        stages += _two_stages(scene, _has_free_means(table))
+        stages += stages_of(scene, _has_free_means(table))
     if verdict_of(stages):
         last = (*_scales(table), *_means(table, moments))
         stages += [Stage("Units and means", last)] if last else []
@@ -72,6 +65,23 @@ def _classes(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:
         "then give every parameter." if is_proven else "settle nothing."
     )
     yield Step(None, text, is_proven or None)
+
+
+def _exploratory(table: Table) -> Step:
+    is_alone = len(table.blocks) == 1 and set(table.latents) == set(table.rotations[0].factors[0])
+    if is_alone and all(path.op == "=~" for _, path in table.paths) and _has_free_means(table):
+        scene, observed = next(scenes_of(table)), table.blocks[0].observed
+        layer = Measurement(scene, scene.graph, observed, observed)
+        has_no_means = all(table.intercept_rows[node] in table.constants for node in table.latents if table.has_means)
+        if (
+            has_no_means
+            and not layer.direct
+            and len(layer.indicators) > 2 * len(layer.factors)
+            and layer.errors_follow()
+        ):
+            text = "Beside each item, two separate sets of items each measure all the factors."
+            return Step("Cross-loading rule", f"{text} That gives the errors, and the loadings up to their rotation.")
+    return Step(None, "No rule reaches these exploratory factors.", None)
 
 
 def _obstacle(table: Table, moments: Sequence[Moment]) -> str | None:
@@ -122,24 +132,6 @@ def _lacking_scales(table: Table) -> Iterator[Step]:
 
 def _names(table: Table, nodes: Sequence[Node]) -> str:
     return listing(table.name_of(node) for node in nodes)
-
-
-def _two_stages(scene: Scene, has_free_means: bool) -> Iterator[Stage]:
-    """A second-order factor makes a further layer, whose indicators are the factors of the first."""
-    block, graph = scene.table.blocks[scene.number], scene.graph
-    where = f" ({block.title})" if block.title else ""
-    known, scaled = set(block.observed), set(block.observed)
-    steps = [] if block.latents else [Step(None, "Every variable is observed, so Φ is Σ.")]
-    while unknown := [name for name in graph.parents if name not in known]:
-        layer = Measurement(scene, graph, known, scaled)
-        steps += layer.steps() if layer.factors else [Step(None, f"No rule reaches {listing(unknown)}.", None)]
-        if not steps[-1].holds:
-            yield Stage(FIRST_STAGE + where, tuple(steps))
-            return
-        known, scaled = known | set(layer.factors), scaled | layer.anchored
-        graph = graph.among(graph.parents.keys() - set(layer.indicators))
-    yield Stage(FIRST_STAGE + where, tuple(steps))
-    yield Stage(SECOND_STAGE + where, tuple(structure_steps(scene, graph, has_free_means)))
 
 
 def _scales(table: Table) -> Iterator[Step]:

@@ -46,6 +46,20 @@ def rank(rows: Sequence[Sequence[Any]], width: int) -> int:
     return int(matrix_of(rows, width).rank())
 
 
+def independent_rows(rows: Sequence[Sequence[Any]]) -> list[int]:
+    """Return the places of the rows that are no combinations of earlier ones."""
+    reduced, count = matrix_of(rows, len(rows[0]) if rows else 0).transpose().rref()
+    return [next(place for place, entry in enumerate(line) if entry != 0) for line in reduced.tolist()[:count]]
+
+
+def solution(rows: Sequence[Sequence[Any]], right: Sequence[Any]) -> list[Any] | None:
+    """Solve a square system, unless it is singular."""
+    try:
+        return list(matrix_of(rows, len(rows)).solve(matrix_of([[entry] for entry in right], 1)).entries())
+    except ZeroDivisionError:
+        return None
+
+
 class Dual:
     """A value and its gradient. The gradient is stored as a polynomial's coefficients, which FLINT adds fast."""
 

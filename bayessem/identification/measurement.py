@@ -5,10 +5,11 @@ settles the units afterwards.
 """
 
 from collections.abc import Collection, Iterator
-from itertools import combinations_with_replacement, product
+from functools import cached_property
+from itertools import combinations, combinations_with_replacement, product
 
 from bayessem.errors import listing
-from bayessem.identification import finite_field
+from bayessem.identification import finite_field, low_rank
 from bayessem.identification.rules import Scene, Step
 from bayessem.spec.partition import Graph
 from bayessem.spec.table import Node
@@ -17,14 +18,28 @@ from bayessem.spec.table import Node
 class Measurement:
     """One layer: the `indicators` among the `known` variables, and the `factors` that they measure.
 
-    The `scaled` variables are known in their true units, so that a fixed value on one of them is of use.
+    The `scaled` variables are known in their true units, so that a fixed value on one of them is of use. Variables
+    that are uncorrelated with the rest may be set aside: the part of the `solved` ones is subtracted, and that of the
+    `pending` ones counts as error.
     """
 
-    def __init__(self, scene: Scene, graph: Graph, known: Collection[str], scaled: Collection[str]) -> None:
-        self._scene, self._graph, self._table, self._scaled = scene, graph, scene.table, scaled
-        self.indicators = graph.indicators(known)
-        self._direct = [name for name in graph.parents if name in known and name not in self.indicators]
+    def __init__(
+        self,
+        scene: Scene,
+        graph: Graph,
+        known: Collection[str],
+        scaled: Collection[str],
+        solved: Collection[str] = (),
+        pending: Collection[str] = (),
+    ) -> None:
+        self._scene, self._table, self._scaled = scene, scene.table, scaled
+        indicators = graph.indicators(known)
+        self._pending = {a: [f for f in graph.parents[a] if f in pending] for a in indicators}
+        self._graph = graph = graph.among(graph.parents.keys() - {*solved, *pending})
+        self.indicators = [a for a in indicators if graph.parents[a]]
+        self.direct = [name for name in graph.parents if name in known and name not in indicators]
         self.factors = list(dict.fromkeys(f for a in self.indicators for f in graph.parents[a] if f not in known))
+        self._cleared: set[frozenset[str]] = set()  # the errors' variances and covariances that have been found
         self._pure = {f: [a for a in self.indicators if graph.parents[a].keys() == {f}] for f in self.factors}
         self._given = {
             (a, f)
@@ -37,7 +52,7 @@ class Measurement:
         self._given |= {(self._anchor(f), f) for f in self.factors if f not in self.anchored and self._pure[f]}
         self._given |= {(b, f) for a, f in self._given for b in self._pure.get(f, ()) if self._are_equal(a, b, f)}
         self._loadings = set(self._given)
-        self._phi = {frozenset(pair) for pair in combinations_with_replacement(self._direct, 2)}
+        self._phi = {frozenset(pair) for pair in combinations_with_replacement(self.direct, 2)}
 
     def _is_fixed(self, row: int) -> bool:
         return row in self._table.constants
@@ -51,26 +66,32 @@ class Measurement:
 
     def _clear(self, a: str, b: str) -> bool:
         """Whether the errors add nothing unknown to the covariance of two known variables."""
-        if a not in self.indicators or b not in self.indicators:
+        if a not in self._pending or b not in self._pending or frozenset((a, b)) in self._cleared:
             return True
+        if any(self._scene.cov(f, g) != 0 for f, g in product(self._pending[a], self._pending[b])):
+            return False
         if a != b:
             return b not in self._graph.partners[a]
-        variance = self._table.constants.get(self._table.variance_rows[Node(self._scene.number, a)])
+        variance = self._table.constants.get(self._error_row(a))
         return variance == 0 or (variance is not None and a in self._scaled)
+
+    def _error_row(self, a: str) -> int:
+        return self._table.variance_rows[Node(self._scene.number, a)]
 
     def _is_settled(self, a: str) -> bool:
         return all((a, f) in self._loadings for f in self._graph.parents[a])
 
     def _proxies(self, f: str) -> list[str]:
-        return [f] if f in self._direct else [a for a in self._pure[f] if self._is_settled(a)]
+        return [f] if f in self.direct else [a for a in self._pure[f] if self._is_settled(a)]
 
     def _open_pairs(self) -> list[tuple[str, str]]:
-        pairs = combinations_with_replacement([*self.factors, *self._direct], 2)
+        pairs = combinations_with_replacement([*self.factors, *self.direct], 2)
         return [pair for pair in pairs if frozenset(pair) not in self._phi]
 
     def steps(self) -> Iterator[Step]:
         """Yield the argument. Its last step holds only if the whole layer is recovered."""
-        while found := [*self._variances(), *self._covariances(), *self._extra_variables()] or [*self._linear()]:
+        rules = self._usual, self._linear, self._random_intercepts, self._simplex, self._low_rank
+        while self._is_open and (found := next(filter(None, (list(rule()) for rule in rules)), None)):
             yield from found
         stuck = [f for f in self.factors if any(f in pair for pair in self._open_pairs())]
         stuck = [f for f in stuck if frozenset([f]) not in self._phi] or stuck
@@ -80,6 +101,13 @@ class Measurement:
             yield Step(
                 None, f"What the factors leave of the covariances among {listing(self.indicators)} is their errors'."
             )
+
+    @property
+    def _is_open(self) -> bool:
+        return bool(self._open_pairs()) or not all(map(self._is_settled, self.indicators))
+
+    def _usual(self) -> list[Step]:
+        return [*self._variances(), *self._covariances(), *self._extra_variables()]
 
     def _variances(self) -> Iterator[Step]:
         for f in (f for f in self.factors if frozenset([f]) not in self._phi):
@@ -93,13 +121,14 @@ class Measurement:
             return None
         a, b = pairs[0]
         if a == b:
-            text = f"{a} measures {f} alone, and its error variance is fixed. The rest of its variance is that of {f}."
+            how = "known" if frozenset([a]) in self._cleared else "fixed"
+            text = f"{a} measures {f} alone, and its error variance is {how}. The rest of its variance is that of {f}."
             return Step("Single-indicator rule", text)
         text = f"{a} and {b} measure {f} alone, with loadings in a known ratio and uncorrelated errors."
         return Step("Double measurement rule", f"{text} So cov({a}, {b}) gives the variance of {f}.")
 
     def _from_a_third_variable(self, f: str) -> Step | None:
-        witnesses = dict.fromkeys([*self._pure[f], *self._direct, *self.indicators])
+        witnesses = dict.fromkeys([*self._pure[f], *self.direct, *self.indicators])
         for z, a, b in product(witnesses, self._proxies(f), self._pure[f]):
             apart = len({a, b, z}) == 3 and all(self._clear(*pair) for pair in ((a, b), (a, z), (b, z)))
             if apart and self._scene.cov(z, f) != 0:
@@ -134,7 +163,7 @@ class Measurement:
             unknown = [f for f in parents if (z, f) not in self._loadings]
             instruments = [
                 g
-                for g in (*self.factors, *self._direct)
+                for g in (*self.factors, *self.direct)
                 if all(frozenset((f, g)) in self._phi for f in parents)
                 and any(self._clear(z, w) for w in self._proxies(g))
             ]
@@ -156,7 +185,7 @@ class Measurement:
             for a in self.indicators
             if self._is_settled(a)
         }
-        rows |= {name: {name: 1} for name in self._direct}
+        rows |= {name: {name: 1} for name in self.direct}
         system = [
             [
                 rows[a].get(f, 0) * rows[b].get(g, 0) + (f != g) * rows[a].get(g, 0) * rows[b].get(f, 0)
@@ -170,3 +199,78 @@ class Measurement:
             names = listing(dict.fromkeys(f for pair in unknown for f in pair if f in self.factors))
             text = f"With the loadings known, covariances between variables are linear equations in those of {names}"
             yield Step("Known loadings rule", f"{text}, and enough of them are independent.")
+
+    @cached_property
+    def _common(self) -> low_rank.Common:
+        """The covariances without the errors' part."""
+        values, cov = self._scene.values, self._scene.cov
+        rows = {a: {f: values[row] for f, row in self._graph.parents[a].items()} for a in self.indicators}
+        rows |= {name: {name: 1} for name in self.direct}
+        with_factors = {
+            a: {g: sum(w * cov(f, g) for f, w in own.items()) for g in (*self.factors, *self.direct)}
+            for a, own in rows.items()
+        }
+        return {a: {b: sum(w * with_factors[a][g] for g, w in rows[b].items()) for b in rows} for a in rows}
+
+    def _random_intercepts(self) -> Iterator[Step]:
+        """Three waves in which the first bears on the last only through the second, once the intercepts are removed."""
+        series = [self._pure[f] for f in self.factors]
+        rows = (self._graph.parents[a][f] for f in self.factors for a in self._pure[f])
+        is_stable = all(self._table.constants.get(row) == 1 for row in rows)
+        pairs = {frozenset(pair) for pair in combinations_with_replacement(self.factors, 2)}
+        if not is_stable or pairs <= self._phi or not all(a in self._scaled for own in series for a in own):
+            return
+        waves = list(zip(*series, strict=False))
+        for first, second, third in zip(waves, waves[1:], waves[2:], strict=False):
+            (s12, s13, s22, s23), between = (
+                [
+                    finite_field.matrix_of([[self._scene.cov(a, b) for b in right] for a in left], len(right))
+                    for left, right in ((first, second), (first, third), (second, second), (second, third))
+                ],
+                finite_field.matrix_of([[self._common[a][b] for b in first] for a in first], len(first)),
+            )
+            is_regular = all(matrix.det() != 0 for matrix in (s22 - between, s12 - s22, s23 - s22))
+            if is_regular and s13 - between == (s12 - between) * (s22 - between).inv() * (s23 - between):
+                self._phi |= pairs
+                yield Step(
+                    "Random intercept rule",
+                    f"Apart from {listing(self.factors)}, the wave of {listing(first)} bears on that of "
+                    f"{listing(third)} only through that of {listing(second)}. So the three waves' covariances give "
+                    "those of the random intercepts. It fails where the waves do not change.",
+                )
+                return
+
+    def _simplex(self) -> Iterator[Step]:
+        found = []
+        for a in (own[0] for own in self._pure.values() if len(own) == 1 and not self._clear(own[0], own[0])):
+            for r, s in combinations([z for z in self._common if self._common[a][z] != 0], 2):
+                if self._clear(r, s) and low_rank.follows(self._common, a, a, [r], [s], self._clear):
+                    self._cleared.add(frozenset([a]))
+                    found.append(f"{a} from {r} and {s}")
+                    break
+        if found:
+            text = "Two variables that are related only through a factor give its single indicator's error variance"
+            yield Step("Simplex rule", f"{text}: that of {listing(found, 6)}.")
+        alike = [a for a in self.indicators if a in self._scaled and not self._pending[a]]
+        rows = {row for a in alike if self._clear(a, a) for row in self._table.equal_to(self._error_row(a))}
+        if equal := [a for a in alike if not self._clear(a, a) and self._error_row(a) in rows]:
+            self._cleared.update(frozenset([a]) for a in equal)
+            yield Step("Simplex rule", f"The error variance of {listing(equal)} equals one that is known.")
+
+    def _low_rank(self) -> Iterator[Step]:
+        count = len(self._cleared)
+        for pair in low_rank.completions(self._common, self._clear):
+            self._cleared.add(frozenset(pair))
+        if len(self._cleared) > count:
+            names = listing(a for a in self.indicators if any(a in pair for pair in self._cleared))
+            yield Step(
+                "Cross-loading rule",
+                f"Beside each of {names}, two separate sets of variables each measure its factors. Their covariances "
+                "give the factors' part of its variance, and so its error's.",
+            )
+
+    def errors_follow(self) -> bool:
+        """Whether the errors' covariances are determined, whatever the factors' rotation."""
+        while list(self._low_rank()):
+            continue
+        return all(self._clear(a, b) for a, b in combinations_with_replacement(self.indicators, 2))

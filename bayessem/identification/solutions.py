@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ import numpy as np
 from flint import nmod_mat
 
 from bayessem.arrays import Floats
-from bayessem.identification.alternatives import is_proven_unique
+from bayessem.identification.alternatives import alternatives_to, is_proven_unique
 from bayessem.identification.equations import equations_of
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.numeric import MomentMap
@@ -55,12 +55,13 @@ def solutions_of(spec: Specification, null_space: NullSpace, time_limit: float =
         return Solutions("unknown")
     # The equations do not know that a latent response has a positive SD, so its mirror images count too.
     mirror_images = 2 ** _effective(table, reflections(table, nodes=[*table.latents, *table.threshold_rows]))
-    if is_proven or _count(null_space, time_limit * 0.6) == mirror_images:
+    if not is_proven and (example := _second_solution(spec, null_space, started + min(time_limit * 0.1, 1))):
+        return Solutions("several", example)
+    if is_proven or _count(null_space, time_limit * 0.5) == mirror_images:
         used = (table.uses(inequality.margin)[0] for inequality in table.inequalities)
         bounded = [row for rows in used if len(rows) == 1 for row in rows]
         return Solutions("sign" if _effective(table, reflections(table, held=bounded)) else "unique")
-    with np.errstate(all="ignore"):
-        example = _second_solution(spec, null_space, started + time_limit)
+    example = _second_solution(spec, null_space, started + time_limit, seed=1)
     return Solutions("several", example) if example else Solutions("unknown")
 
 
@@ -81,10 +82,11 @@ def _count(null_space: NullSpace, seconds: float) -> int | None:
     return json.loads(done.stdout)
 
 
+@np.errstate(all="ignore")
 def _second_solution(
-    spec: Specification, null_space: NullSpace, deadline: float
+    spec: Specification, null_space: NullSpace, deadline: float, seed: int = 0
 ) -> tuple[dict[str, float], dict[str, float]] | None:
-    table, rng = spec.table, np.random.default_rng(0)
+    table, rng = spec.table, np.random.default_rng(seed)
     moments = [*null_space.moments, *variances_of_logits(table)]
     mapping = MomentMap(spec, moments, table.independent, np.zeros(len(table.parameters)))
     kinds = np.array([table.parameters[row].kind for row in table.independent])
@@ -96,10 +98,14 @@ def _second_solution(
         ]
         return np.where(kinds == "variances", np.abs(x), np.where(kinds == "covariances", x / 5, x))
 
+    def starts(first: Floats) -> Iterator[Floats]:
+        yield from map(mapping.point, alternatives_to(spec, moments, np.array(mapping.values(first))))
+        yield from (random_point(float(rng.choice([1, 3]))) for _ in range(3))
+
     while time.monotonic() < deadline:
         first = random_point(1.0).round(2)
-        for _ in range(6 * bool(mapping.margins(first).min() >= 0)):
-            second, error = mapping.solve(random_point(float(rng.choice([1, 3]))), mapping.moments(first))
+        for start in starts(first) if mapping.margins(first).min() >= 0 else ():
+            second, error = mapping.solve(start, mapping.moments(first))
             # Where the Jacobian is nearly singular, a small error does not show that a solution is near.
             exact = error < 1e-11 and np.linalg.svd(mapping.jacobian(second), compute_uv=False)[-1] > 1e-5
             if exact and mapping.margins(second).min() >= 0 and np.abs(np.abs(second) - np.abs(first)).max() > 1e-3:

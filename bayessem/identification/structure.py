@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from bayessem.errors import counted, listing
+from bayessem.identification.half_treks import MOST_VARIABLES, half_trek_steps, most_paths_served
 from bayessem.identification.rules import Scene, Step, is_unconstrained
 from bayessem.spec.partition import Graph
 from bayessem.spec.paths import loops_in_order
 from bayessem.spec.table import Node
+
+_DISTURBANCES = "With the paths known, the disturbances' covariances follow: Ψ = cov(y - βy - Γx)."
 
 
 def structure_steps(scene: Scene, graph: Graph, is_alone: bool) -> Iterator[Step]:
@@ -22,9 +25,28 @@ def structure_steps(scene: Scene, graph: Graph, is_alone: bool) -> Iterator[Step
     elif short and is_alone and _is_classical(scene, graph):
         yield from (_failure(name, parents[name], instruments[name], scene) for name in short)
     elif short:
-        yield Step(None, f"No rule reaches the equation of {listing(short)}, which has too few instruments.", None)
+        yield from _by_half_treks(scene, graph, is_alone)
     else:
         yield from _successes(parents, instruments)
+
+
+def _by_half_treks(scene: Scene, graph: Graph, is_alone: bool) -> Iterator[Step]:
+    table, names = scene.table, list(graph.parents)
+    if len(names) > MOST_VARIABLES:
+        yield Step(None, f"The half-trek criterion is not tried beyond its limit of {MOST_VARIABLES} variables.", None)
+        return
+    variances = [table.variance_rows[Node(scene.number, name)] for name in names]
+    steps, left = half_trek_steps(scene, graph, all(table.constants.get(row) != 0 for row in variances))
+    yield from steps
+    paths = sum(map(len, graph.parents.values()))
+    is_free = is_alone and all(is_unconstrained(table, row) for row in (*variances, *_links(graph, names)))
+    if not left:
+        yield Step(None, _DISTURBANCES)
+    elif is_free and (served := most_paths_served(graph)) < paths:
+        text = "Each path needs a pair of uncorrelated disturbances of its own, with a half-trek to its predictor."
+        yield Step("Half-trek criterion", f"{text} At most {served} of the {paths} paths can have one.", False)
+    else:
+        yield Step(None, f"No rule reaches the equation of {listing(left)}.", None)
 
 
 def _instruments(graph: Graph, name: str) -> list[str]:
@@ -49,7 +71,7 @@ def _successes(parents: dict[str, list[str]], instruments: dict[str, list[str]])
         yield Step(
             "Rank condition", f"Their covariances with the predictors of {name} have full rank, so they give its paths."
         )
-    yield Step(None, "With the paths known, the disturbances' covariances follow: Ψ = cov(y - βy - Γx).")
+    yield Step(None, _DISTURBANCES)
 
 
 def _failure(name: str, parents: list[str], instruments: list[str], scene: Scene) -> Step:

@@ -10,6 +10,7 @@ from bayessem.errors import counted, listing
 from bayessem.identification.repairs import Repair
 from bayessem.posterior.identification import plot_data
 from bayessem.posterior.identification.findings import explanations, unassessed
+from bayessem.results.diagnosis import describe_assumptions
 from bayessem.results.identification import MOST_FUNCTIONS, MOST_NAMES, describe_method, describe_problems
 from bayessem.show.document import Code, Grid, Paragraph
 from bayessem.show.fits import solutions_grids
@@ -62,6 +63,7 @@ def identification(analysis: Analysis) -> Iterator[Part]:
 
         caption = "Draws of parameters that the data leave open. Among equally good fits, the prior decides."
         yield picture_of(ridge_figure(pairs), caption)
+    yield from describe_assumptions(analysis.assumptions)
     if "unidentified" in findings:
         text = analysis.posterior.spec.table.text
         yield from _repairs("Repairs", found.repairs, text)

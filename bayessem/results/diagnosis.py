@@ -1,16 +1,18 @@
 """What `Fit.diagnose()` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
+from bayessem.errors import listing
+from bayessem.identification.assumptions import Assumption
 from bayessem.posterior.draws import Convergence
 from bayessem.posterior.identification.ambiguity import Ambiguity
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.show.document import Bullets, Document, Grid, Paragraph, Shown
 from bayessem.show.fits import cell, headlines, solutions_grids
 
-MOST_EVIDENCE = 20
+MOST_EVIDENCE, MOST_ASSUMPTIONS = 20, 8
 
 
 class Diagnosis(Shown):
@@ -37,6 +39,8 @@ class Diagnosis(Shown):
         Where separate solutions fit exactly as well, a row for each ambiguous parameter and a column for each solution.
     constraints
         Lines to add to the model's text, which keep the first of these solutions and exclude the others.
+    assumptions
+        For each `:=`, the fixed or omitted parameters on which it rests, and which the data cannot test.
 
     Examples
     --------
@@ -58,7 +62,10 @@ class Diagnosis(Shown):
         evidence: pd.DataFrame,
         ambiguity: Ambiguity | None,
         is_unique: bool,
+        assumptions: Mapping[str, Sequence[Assumption]],
     ) -> None:
+        self.assumptions = {name: [one.parameter.name for one in own] for name, own in assumptions.items()}
+        self._assumptions = describe_assumptions(assumptions)
         self._verdicts, self._others = verdicts, others
         self.findings = [*verdicts, *others]
         self.convergence, self.evidence, self._is_unique = convergence, evidence, is_unique
@@ -80,7 +87,7 @@ class Diagnosis(Shown):
                 else "The model is locally identified, and no parameter is weak. No second solution was found, "
                 "but that is no proof: see identify()."
             )
-            return [*verdicts, Paragraph(text), others]
+            return [*verdicts, Paragraph(text), others, *self._assumptions]
         columns = ["iqr_ratio", "posterior_sd", "likelihood_se", "prior_sensitivity", "likelihood_sensitivity"]
         rows = [
             [str(name), row["status"], *(cell(row[column], ".3g") for column in columns)]
@@ -88,4 +95,27 @@ class Diagnosis(Shown):
         ]
         header = ["", "status", "IQR / prior's", "posterior SD", "likelihood SE", "sensitivity: prior", "likelihood"]
         more = [Paragraph("The attribute `evidence` has all rows.")] * (len(flagged) > MOST_EVIDENCE)
-        return [*verdicts, others, *solutions_grids(self.solutions), Grid(header, "<<>>>>>", rows), *more]
+        return [
+            *verdicts,
+            others,
+            *solutions_grids(self.solutions),
+            Grid(header, "<<>>>>>", rows),
+            *more,
+            *self._assumptions,
+        ]
+
+
+def describe_assumptions(assumptions: Mapping[str, Sequence[Assumption]]) -> Document:
+    alike: dict[str, list[str]] = {}
+    for name, own in assumptions.items():
+        claims = [one.claim for one in own[:MOST_ASSUMPTIONS]]
+        claims += [f"{len(own) - len(claims)} more"] * (len(own) > len(claims))
+        alike.setdefault("; ".join(claims), []).append(name)
+    if not alike:
+        return []
+    name, (first, *_) = next(iter(assumptions.items()))
+    return [
+        Paragraph("Assumptions that the data cannot test", strong=True),
+        Bullets([f"For {listing(names)}: {claims}." for claims, names in alike.items()]),
+        Paragraph(f"fit.what_if({first.parameter.name!r}, {name!r}) shows how much one of them matters."),
+    ]

@@ -4,9 +4,10 @@ Each covariance and mean within F is an unknown of its own, so the two stages st
 Omega, and Phi gives beta, Gamma and Psi.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from itertools import combinations_with_replacement
 from math import isqrt
 from typing import Any
@@ -15,12 +16,14 @@ import sympy
 from flint import fmpq
 
 from bayessem.identification.moments import Moment
+from bayessem.identification.rules import scenes_of
 from bayessem.spec.moments import implied_moments
 from bayessem.spec.partition import graph_of
 from bayessem.spec.paths import loops_in_order
 from bayessem.spec.table import Node, Table
 from bayessem.spec.values import generic_values
 from bayessem.symbolic.notation import Expr, Notation
+from bayessem.symbolic.regressions import Structure, solved_structure
 
 DIGITS = 200  # of the only inexact values, the SDs of latent responses
 
@@ -69,10 +72,19 @@ class MomentEquations:
         """Whether a parameter is to be solved for. A centred model's intercepts are not."""
         return self._has_means or self._table.parameters[row].op not in ("~1", "|")
 
-    def written(self) -> Iterator[tuple[int, Expr]]:
+    def structures(self) -> dict[int, Structure]:
+        """Return the blocks whose structural equations have a teacher's formulas."""
+        found = {}
+        for scene in scenes_of(self._table):
+            graph = scene.graph.among(set(self._notation.partitions[scene.number].factors))
+            found[scene.number] = solved_structure(self._notation, scene, graph, partial(self._within_f, scene.number))
+        return {number: own for number, own in found.items() if own}
+
+    def written(self, solved: Collection[int] = ()) -> Iterator[tuple[int, Expr]]:
+        """The structure of the `solved` blocks is left out."""
         for number in range(len(self._table.blocks)):
             yield from self._measurement(number)
-            yield from self._structure(number)
+            yield from self._structure(number) if number not in solved else ()
             yield from self._means(number) if self._has_means else ()
 
     def _symbol(self, letter: str, quantity: Quantity, names: Sequence[str], observable: bool) -> Expr:

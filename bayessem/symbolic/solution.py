@@ -6,10 +6,11 @@ import sympy
 
 from bayessem.errors import counted, listing
 from bayessem.identification.moments import Moment
-from bayessem.show.spelling import indexed
+from bayessem.show.spelling import Spelling, indexed, tex_text
 from bayessem.show.typeset import Heading, Line, cut_short
 from bayessem.spec.table import Table
 from bayessem.symbolic.notation import Expr, Notation, Symbolic
+from bayessem.symbolic.regressions import Determinant
 from bayessem.symbolic.solving import Derivation, Step, derive
 
 _LEGEND = {
@@ -21,6 +22,7 @@ _LEGEND = {
     "Phi": "Φ is a covariance within F",
     "M": "M is an unobserved mean",
 }
+_DIVISOR = Spelling("det Σzx", r"\det \Sigma_{zx}")
 
 
 class Solution(Symbolic):
@@ -88,13 +90,14 @@ class Solution(Symbolic):
             letters = set(map(self._notation.letter_of, sympy.Tuple(*self._formulas(steps)).free_symbols))
             legend = [text for letter, text in _LEGEND.items() if letter in letters]
             yield from [f"Here {listing(legend)}."] * bool(legend)
-            yield from cut_short(list(map(_line, steps)), "formulas")
+            yield from cut_short([line for step in steps for line in _lines(step)], "formulas")
         if self.signs:
             yield "Either sign of a root gives the same moments, so the data cannot choose between them."
         if self.conditions:
             yield Heading("Provided that")
             yield from cut_short(
-                [Line(condition, "≠", sympy.Integer(0)) for condition in found.conditions], "conditions"
+                [Line(_DIVISOR if own.has(Determinant) else own, "≠", sympy.Integer(0)) for own in found.conditions],
+                "conditions",
             )
         if self.constraints:
             yield Heading(f"The model puts {counted(len(self.constraints), 'constraint')} on the moments")
@@ -119,6 +122,18 @@ class Solution(Symbolic):
 def solution_of(table: Table, offered: Sequence[Moment], centred: bool, time_limit: float) -> Solution:
     notation = Notation(table)
     return Solution(notation, derive(notation, offered, centred, time_limit))
+
+
+def _lines(step: Step) -> Iterator[Line]:
+    """The slopes of an equation with several predictors come together, with the first."""
+    if not (own := step.regression) or len(own.slopes) == 1:
+        yield _line(step)
+    elif step.symbol == own.slopes[0]:
+        z = "x" if own.is_least_squares else "z"
+        formula = Spelling(f"Σ{z}x⁻¹ Σ{z}y", rf"\Sigma_{{{z}x}}^{{-1}} \Sigma_{{{z}y}}")
+        sets = {"y": [own.outcome], "x": own.predictors, "z": own.instruments}
+        where = "; ".join(f"{key} = {', '.join(sets[key])}" for key in dict.fromkeys(("y", "x", z)))
+        yield Line(sympy.Matrix(own.slopes), "=", formula, ",", Spelling(f"with {where}", tex_text(f"with {where}")))
 
 
 def _line(step: Step) -> Line:

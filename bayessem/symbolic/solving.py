@@ -1,5 +1,6 @@
 """The parameters in terms of the moments, with the conditions for that and the constraints that are left over."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from bayessem.symbolic.elimination import Elimination
 from bayessem.symbolic.moment_equations import MomentEquations, Quantity
 from bayessem.symbolic.notation import Expr, Notation
 from bayessem.symbolic.polynomials import LimitError, Polynomial, Ratio, Ring
+from bayessem.symbolic.regressions import Determinant, Regression, Structure
 
 SHORT, SHORT_CONSTRAINT = 14, 30  # terms; a longer formula is given in terms of earlier results
 MAX_MOMENTS = 2_000
@@ -29,6 +31,7 @@ class Step:
     centre: Expr = sympy.S.Zero
     radius: Expr = sympy.S.Zero
     implicit: Expr | None = None
+    regression: Regression | None = None  # of which it is a slope
 
     @property
     def whole(self) -> Expr:
@@ -51,16 +54,61 @@ class Derivation:
 def derive(notation: Notation, offered: Sequence[Moment], centred: bool, time_limit: float) -> Derivation:
     if len(offered) > MAX_MOMENTS:
         return Derivation(limit=f"the limit of {MAX_MOMENTS:,} moments")
-    return _Solver(notation, MomentEquations(notation, offered, centred), time_limit).derivation()
+    system, started = MomentEquations(notation, offered, centred), time.monotonic()
+    if structures := system.structures():
+        rest = _Solver(notation, system, time_limit / 2, structures).derivation()
+        if not (rest.limit or rest.arbitrary) and (found := _with_structures(rest, list(structures.values()))):
+            return found
+    left = max(time_limit - (time.monotonic() - started), time_limit / 2)
+    return _Solver(notation, MomentEquations(notation, offered, centred), left, {}).derivation()
+
+
+def _with_structures(rest: Derivation, structures: Sequence[Structure]) -> Derivation | None:
+    """Add the structural formulas, each after those that it uses. Return nothing if the rest does not give Phi."""
+    regressions = [own for structure in structures for own in structure.regressions]
+    pending = [
+        Step(*pair, regression=own) for own in regressions for pair in zip(own.slopes, own.formulas, strict=True)
+    ]
+    pending += [Step(*pair) for structure in structures for pair in structure.spread.items() if pair[0] != pair[1]]
+    needs = {step: step.whole.free_symbols - {step.symbol} for step in (*rest.steps, *pending)}
+    steps, known = list[Step](), set(rest.observable)
+    while step := next((step for step, own in needs.items() if own <= known), None):
+        steps.append(step)
+        known.add(step.symbol)
+        del needs[step]
+    constraints = [zero for structure in structures for zero in structure.constraints]
+    if needs or not all(zero.free_symbols <= known for zero in constraints):
+        return None
+    slopes = {step.symbol: step.centre for step in pending if step.regression and not step.centre.has(Determinant)}
+    conditions = [*rest.conditions, *(own.divisor for own in regressions if not own.is_least_squares)]
+    constraints = [*rest.constraints, *(_without_slopes(zero, slopes) for zero in constraints)]
+    return Derivation(rest.observable, steps, list(dict.fromkeys(conditions)), constraints)
+
+
+def _without_slopes(zero: Expr, slopes: Mapping[Expr, Expr]) -> Expr:
+    """Return a constraint in the covariances alone, if that leaves it short."""
+    whole = zero.xreplace(slopes)
+    if whole.count_ops() > 2 * SHORT_CONSTRAINT:
+        return zero
+    polynomial = sympy.expand(sympy.numer(sympy.together(whole)))
+    return polynomial if len(sympy.Add.make_args(polynomial)) <= SHORT_CONSTRAINT else zero
 
 
 class _Solver:
-    def __init__(self, notation: Notation, system: MomentEquations, time_limit: float) -> None:
+    """The parameters of the `structures` count as known."""
+
+    def __init__(
+        self, notation: Notation, system: MomentEquations, time_limit: float, structures: Mapping[int, Structure]
+    ) -> None:
         self._notation, self._system = notation, system
-        self._equations = list(system.written())
+        self._equations = list(system.written(structures))
         table, used = notation.table, set().union(*(equation.free_symbols for _, equation in self._equations))
+        known = {slope for own in structures.values() for regression in own.regressions for slope in regression.slopes}
+        known |= {symbol for own in structures.values() for symbol, formula in own.spread.items() if symbol != formula}
         kinds: dict[Expr, str] = {
-            s: table.parameters[row].kind for row, s in notation.leads.items() if system.concerns(row)
+            s: table.parameters[row].kind
+            for row, s in notation.leads.items()
+            if system.concerns(row) and s not in known
         }
         kinds |= {symbol: quantity.kind_of_parameter for symbol, quantity in system.auxiliary.items() if symbol in used}
         ranks = {symbol: _PREFERENCE.index(kind) for symbol, kind in kinds.items()}
@@ -69,6 +117,7 @@ class _Solver:
         self._work = Elimination(ring, [point[s] for s in ring.symbols], {ring.place(s): k for s, k in ranks.items()})
         kinds |= {symbol: quantity.kind_of_parameter for symbol, quantity in system.observable.items()}
         self._positive = {ring.place(symbol) for symbol, kind in kinds.items() if kind in ("variances", "sds")}
+        self._intercepts = {ring.place(symbol) for symbol in ranks if kinds[symbol] in ("intercepts", "thresholds")}
         self._explicit: dict[int, Polynomial] = {}  # the short equations, in the moments and the roots alone
 
     def derivation(self) -> Derivation:
@@ -87,7 +136,10 @@ class _Solver:
                 if unsolved.intersection(ring.degrees(polynomial)):
                     unsolved.add(x)
                     continue
-                coefficients = ring.coefficients(self._shortened(polynomial, SHORT, x), x)
+                is_intercept = x in self._intercepts  # which reads best in terms of the slopes
+                coefficients = ring.coefficients(
+                    polynomial if is_intercept else self._shortened(polynomial, SHORT, x), x
+                )
                 divisors += ring.factors(coefficients[-1])
                 found.steps.append(self._step(x, coefficients))
             if not found.limit:
@@ -147,10 +199,13 @@ class _Solver:
             squares[ring.place(self._system.sd(node))] = (sd * sd - variance).above
             return sd
 
+        factors = {name: factor for name, factor in factors.items() if not self._is_positive(factor)}
+        if not factors:
+            return
         with suppress(LimitError):
             values = table.complete({row: ring.of(s) for row, s in self._notation.leads.items()}, ring.number)
             meanings = self._system.values_at(values, sd_of)
-        for factor in (factor for factor in factors.values() if not self._is_positive(factor)):
+        for factor in factors.values():
             parts = [factor]
             with suppress(LimitError):
                 composed = self._composed(factor, meanings).above if meanings else factor

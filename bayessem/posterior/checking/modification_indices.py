@@ -17,8 +17,8 @@ from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.discrepancy import Discrepancy, Excess
 from bayessem.likelihoods.layout import Layout, Normal, scaled_inverse
 from bayessem.likelihoods.normal.information import directions
-from bayessem.posterior.checking.omissions import absent_paths, held_rows, released
 from bayessem.spec.moments import implied_moments
+from bayessem.spec.omissions import absent_paths, held_rows, released
 from bayessem.spec.table import Table
 
 type Directions = tuple[Floats, Floats, Floats]  # as in `information`: the covariance moves by uv' + vu', means by um'

@@ -302,15 +302,20 @@ def on_draws(formula: Formula, posterior: Posterior, projection: Projection) -> 
     return Quantities(dict(zip(found, np.where(np.isfinite(draws), draws, np.nan), strict=True)))
 
 
+def exactly(null_space: NullSpace, projection: Projection) -> Solution:
+    """Return the model at a generic point, where each value has its slopes along the flat directions."""
+    arithmetic = Arithmetic(
+        finite_field.constant, finite_field.scaled_root, finite_field.Functions().table(), finite_field.constant(1)
+    )
+    return Solution(null_space.table, projection, null_space.duals, arithmetic)
+
+
 def undetermined(formula: Formula, null_space: NullSpace, projection: Projection) -> Collection[str]:
     """Return the quantities that change along a flat direction. They may be identified where their parts are not."""
     if not null_space.directions:
         return ()
-    arithmetic = Arithmetic(
-        finite_field.constant, finite_field.scaled_root, finite_field.Functions().table(), finite_field.constant(1)
-    )
     try:
-        found = formula(Solution(null_space.table, projection, null_space.duals, arithmetic))
+        found = formula(exactly(null_space, projection))
     except ZeroDivisionError:  # a `:=` divides by a constant zero, so nothing can be vouched for
         return [*(p.name for p in null_space.table.parameters), *null_space.table.definitions]
     return [

@@ -43,7 +43,8 @@ def intraclass_correlations(solution: Solution) -> dict[str, Any]:
                 if (own := mean - higher).varies:
                     between[block] = (own * own).averaged(solution.between)[()]
                 mean = higher
-        total = sum([solution.variances.get(node, zero), *between.values()], zero)
+        within = solution.variances.get(node, zero)
+        total = sum(between.values(), within)
         for block in sorted(between):
             name = table.name_of(node._replace(block=block))
             found[name] = solution.arithmetic.undefined if node in solution.on_link_scale else between[block] / total

@@ -1,0 +1,80 @@
+"""A model's testable claims, and their size in its data."""
+
+from dataclasses import replace
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from bayessem.errors import BayesSEMError, warn
+from bayessem.fitting import sample_posterior
+from bayessem.identification.implications import MOST_VARIABLES, implications_of
+from bayessem.kernels.threads import single_threaded_blas
+from bayessem.posterior.checking.implications import DRAWS, Moments, conjugate_draws, moments_of
+from bayessem.posterior.quantities import Interval
+from bayessem.record import ModelRecord
+from bayessem.results.implications import Implications
+from bayessem.spec.moments import implied_moments
+from bayessem.spec.products import upstream_of
+from bayessem.spec.table import Table
+from bayessem.syntax.lavaan import parse
+from bayessem.translate.writing import PLAIN_DEFAULTS, Plan, row, text_of
+
+
+def covariance_table(record: ModelRecord, purpose: str) -> Table:
+    """Return the table of what the text states, if that is a model of means and covariances alone."""
+    table = record.linear_table(purpose)
+    if upstream_of(table) or table.observed_values:
+        raise BayesSEMError(
+            f"{purpose} is not supported where a product has an outcome as a part, or a mediator acts by its observed "
+            "value. Ask it of the model without that."
+        )
+    return table.core
+
+
+@single_threaded_blas()
+def implications(record: ModelRecord, interval: Interval | None = None, seed: int = 0) -> Implications:
+    """With an `interval`, each claim gets its size in the data."""
+    table = covariance_table(record, "implications()")
+    if (count := max(len(block.observed) + len(block.covariates) for block in table.blocks)) > MOST_VARIABLES:
+        raise BayesSEMError(
+            f"The model has {count} observed variables, and the limit of implications() is {MOST_VARIABLES}. Ask it "
+            "of a "
+            "part, or use residuals()."
+        )
+    null_space = record.draft.core.null_space
+    claims, independent = implications_of(null_space)
+    saturated = (_saturated_moments(record, seed), interval) if interval and claims else None
+    return Implications(null_space.table, claims, independent, null_space.degrees_of_freedom, saturated)
+
+
+def _saturated_moments(record: ModelRecord, seed: int) -> Moments:
+    table, sample = record.table, record.data("implications()")
+    if implied := conjugate_draws(table, sample, np.random.default_rng(seed)):
+        return moments_of(table, sample, implied, DRAWS)
+    posterior, _ = sample_posterior(_saturated(record), draws=DRAWS // 4, seed=seed)
+    if posterior.convergence.r_hat > 1.05:
+        warn(
+            f"The saturated model did not converge (R-hat {posterior.convergence.r_hat:.2f}), so these sizes are rough."
+        )
+    return moments_of(table, sample, implied_moments(posterior.spec.table, list(posterior.flat)), DRAWS)
+
+
+def _saturated(record: ModelRecord) -> ModelRecord:
+    plain: dict[str, Any] = PLAIN_DEFAULTS | {
+        "group_equal": (),
+        "group_partial": (),
+        "wiggle": (),
+        "small_variance": {},
+    }
+    table, options, rows = record.table, replace(record.options, **plain), []
+    for number, block in enumerate(table.blocks):
+        own = [row(a, "~", x, ()) for a in block.observed for x in block.covariates]
+        for a, b in combinations_with_replacement(block.observed, 2):
+            own.append(
+                row(a, "~~", b, (), 1.0 if a == b and a in table.categories and block.level in (None, 1) else None)
+            )
+        rows += [replace(p, block=number) for p in own]
+    blocks = [replace(block, latents=(), modelled_covariates=()) for block in table.blocks]
+    text = text_of(Plan(blocks, rows, products=frozenset(table.products)), options, record.design)
+    return ModelRecord.of(parse(text), options, {}, record.sample)

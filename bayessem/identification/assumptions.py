@@ -1,0 +1,176 @@
+"""Assumptions that the data cannot test: fixed parameters that add a flat direction when they are freed."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.identification import finite_field
+from bayessem.identification.drafts import Draft
+from bayessem.identification.finite_field import ZERO, Dual
+from bayessem.identification.moments import moment_values, observable_moments
+from bayessem.identification.null_space import NullSpace, duals_along
+from bayessem.identification.shapes import with_shapes
+from bayessem.spec.linear import exact
+from bayessem.spec.omissions import absent_paths, released
+from bayessem.spec.partition import with_random_covariates
+from bayessem.spec.table import Node, Parameter, Table, kind_of
+from bayessem.syntax.statements import Operator
+
+FEW_INDICATORS = 3  # with more, the data can test an error covariance between two of them
+MOST_CANDIDATES = 2000
+_STATEMENT = re.compile(r"(?P<lhs>.+?)(?P<op>=~|~~|~)(?P<rhs>.+?)(?P<suffix>\[.*\])?")
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """A parameter of the model, or one that it leaves out."""
+
+    draft: Draft
+    parameter: Parameter
+
+    @cached_property
+    def models_covariates(self) -> bool:
+        """Whether it is a covariance with a covariate, which the likelihood conditions on."""
+        p = self.parameter
+        return p.op == "~~" and not {p.lhs, p.rhs}.isdisjoint(self.draft.table.blocks[p.block].covariates)
+
+    @cached_property
+    def freed(self) -> NullSpace:
+        """The model in which it is free. The model's own rows come first."""
+        draft = self.draft
+        table = with_random_covariates(draft.table) if self.models_covariates else draft.table
+        if (row := table.find(self.parameter.name)) is None:
+            table = replace(table, parameters=(*table.parameters, self.parameter))
+        elif row in table.constants or row in table.nonlinear_rows:
+            table = released(table, row)
+        moments = observable_moments(table) if self.models_covariates else draft.moments(table, draft.sample)
+        return with_shapes(NullSpace(table, moments), draft.sample)
+
+    @property
+    def row(self) -> int:
+        return self.freed.table.rows_by_name[self.parameter.name]
+
+    @property
+    def is_testable(self) -> bool:
+        is_moving = self.row in self.freed.moving()
+        return not is_moving or self.freed.degrees_of_freedom < self.draft.null_space.degrees_of_freedom
+
+    @property
+    def claim(self) -> str:
+        """What the model says by fixing it."""
+        p, table = self.parameter, self.draft.table
+        value = table.constants.get(table.rows_by_name.get(p.name, -1), 0.0)
+        if p.kind == "variances":
+            text = f"the error variance of {p.lhs} is {value:g}" if value else f"{p.lhs} is measured without error"
+        elif p.kind == "covariances":
+            text = f"{p.lhs} and {p.rhs} share no omitted cause"
+        else:
+            text = f"{p.source.name} has no direct effect on {p.target.name}"
+        return f"{text} ({p.name})"
+
+
+def can_model_covariates(table: Table) -> bool:
+    is_normal = all(outcome.traits.is_latent_normal for outcome in table.outcomes.values())
+    return is_normal and not (table.products or table.is_moderated or table.observed_values or table.has_levels)
+
+
+def _has_normal_disturbance(table: Table, node: Node) -> bool:
+    outcome = table.outcome_at(node)
+    return not outcome or outcome.traits.is_latent_normal
+
+
+def assumption_named(draft: Draft, text: str) -> Assumption:
+    table = draft.table
+    if not isinstance(text, str):
+        raise BayesSEMError(f"Give the assumption as text, such as 'm ~~ y', not {text!r}.")
+    row = table.find(text)
+    p = _left_out(table, text) if row is None else table.parameters[row]
+    assumption = Assumption(draft, p)
+    if p.slope:
+        raise BayesSEMError(f"{p.name} is a random slope. Name a parameter of {p.slope} at level 2 instead.")
+    if assumption.models_covariates and {p.lhs, p.rhs} <= set(table.blocks[p.block].covariates):
+        advice = f"To allow for error in it, write 'true =~ {p.lhs}' and regress on that, then ask again."
+        raise BayesSEMError(f"{p.name} is a moment of the covariates, which the data give. {advice}")
+    if assumption.models_covariates and not can_model_covariates(table):
+        raise BayesSEMError(f"{p.name} needs a model of the covariates. Build this one with fixed_x=False.")
+    for name in (p.lhs, p.rhs) if p.op == "~~" else ():
+        if not _has_normal_disturbance(table, Node(p.block, name)):
+            raise BayesSEMError(
+                f"'{name}' has no normal residual, so it has no {p.name} to move. For a binary outcome use the probit "
+                "link. Otherwise add a factor that stands for the omitted cause."
+            )
+    return assumption
+
+
+def _left_out(table: Table, text: str) -> Parameter:
+    if not (found := _STATEMENT.fullmatch(text.strip())):
+        advice = suggest(text, table.rows_by_name) or " Give a label, or a statement such as 'm ~~ y'."
+        raise BayesSEMError(f"'{text}' is not a parameter.{advice}")
+    suffixes, suffix = [block.suffix for block in table.blocks], found["suffix"] or ""
+    if suffix not in suffixes:
+        advice = f"End it in {listing(suffixes, last='or')}." if suffixes[0] else f"Leave out {suffix}."
+        raise BayesSEMError(f"'{text}' names no group or level of this model. {advice}")
+    lhs, rhs, number = found["lhs"].strip(" `"), found["rhs"].strip(" `"), suffixes.index(suffix)
+    op: Operator = "=~" if found["op"] == "=~" else "~~" if found["op"] == "~~" else "~"
+    block = table.blocks[number]
+    names = [*block.latents, *block.observed, *block.covariates]
+    for name in (name for name in (lhs, rhs) if name not in names):
+        raise BayesSEMError(f"'{name}' is not a variable of this model.{suggest(name, names)} Name two that are.")
+    parameter = Parameter(lhs, op, rhs, kind_of(lhs, op, rhs, block.latents), number, suffix)
+    if op != "~~" and (lhs == rhs or parameter.target.name in block.covariates):
+        raise BayesSEMError(f"'{text}' leads to a covariate or to itself. Name a path to an outcome.")
+    return parameter
+
+
+def _candidates(table: Table) -> Iterator[Parameter]:
+    counts = Counter(path.source for _, path in table.paths if path.op == "=~")
+
+    def factors(node: Node) -> set[Node]:
+        return {path.source for _, path in table.paths_to[node] if path.op == "=~"}
+
+    for p in absent_paths(table):
+        one, other = factors(p.source), factors(p.target)
+        if p.kind == "regressions" and not other:
+            yield p
+        elif p.kind == "covariances" and all(_has_normal_disturbance(table, node) for node in (p.source, p.target)):
+            yield from [p] * (not (one or other) or any(counts[f] <= FEW_INDICATORS for f in one & other))
+    for row, p in table.of_kind("variances"):
+        if row in table.constants and p.lhs in table.blocks[p.block].observed and not table.outcome_at(p.target):
+            yield replace(p, fixed=None)
+
+
+def _mimicked(base: NullSpace, candidates: Sequence[Parameter]) -> list[Parameter]:
+    """Return those whose first small step the free parameters can undo. Every untestable one is among them."""
+    table = base.table
+    wide = replace(table, parameters=(*table.parameters, *(p for p in candidates if p.name not in table.rows_by_name)))
+    rows = [wide.rows_by_name[p.name] for p in candidates]
+    for row in (row for row in rows if row < len(table.parameters)):
+        wide = released(wide, row)
+    point = {**base.point, **{row: finite_field.element(exact(table.constants.get(row, 0.0))) for row in rows}}
+    duals = duals_along(wide, point, [{row: finite_field.element(1)} for row in (*table.independent, *rows)])
+    rng, free = random.Random(0), len(table.independent)
+    sums = [ZERO] * (free + free // 8 + 8)
+    for value in moment_values(wide, base.moments, duals, finite_field.scaled_root, finite_field.constant):
+        for place in rng.sample(range(len(sums)), 3) if isinstance(value, Dual) else ():
+            sums[place] = sums[place] + value.slope * rng.getrandbits(60)
+    reduced = finite_field.matrix_of([total.coeffs() for total in sums], free + len(rows)).rref()[0].tolist()
+    beyond = [line[free:] for line in reduced if not any(line[:free])]
+    return [p for place, p in enumerate(candidates) if not any(line[place] for line in beyond)]
+
+
+def untestable_assumptions(draft: Draft) -> dict[str, list[Assumption]]:
+    """Return, for each identified `:=`, the assumptions without any one of which it would be unidentified."""
+    table, base = draft.table, draft.null_space
+    defined = {name: table.expression(name) for name in table.definitions}
+    defined = {name: own for name, own in defined.items() if base.determines(own)}
+    if not defined or table.classes or table.rotations or table.is_moderated or not base.is_exact:
+        return {}
+    if can_model_covariates(table) and any(block.covariates for block in table.blocks):
+        base = NullSpace(wide := with_random_covariates(table), observable_moments(wide))
+    suspects = _mimicked(base, list(_candidates(base.table))[:MOST_CANDIDATES])
+    found = [own for p in suspects if not (own := Assumption(draft, p)).is_testable]
+    return {name: [own for own in found if not own.freed.determines(formula)] for name, formula in defined.items()}

@@ -1,0 +1,286 @@
+"""What a model claims about the moments. Each claim is zero at a generic point, in exact arithmetic.
+
+A model has as many independent claims as degrees of freedom. Of the many tetrads and the like that vanish, one is kept
+only if its gradient is no combination of those before it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from itertools import combinations, product
+from typing import Any
+
+from bayessem.errors import listing
+from bayessem.identification import finite_field
+from bayessem.identification.finite_field import PRIME
+from bayessem.identification.instruments import equations_with_instruments
+from bayessem.identification.moments import Moment, moment_values
+from bayessem.identification.null_space import NullSpace, random_point
+from bayessem.identification.rules import Scene, scenes_of
+from bayessem.spec.partition import with_random_covariates
+from bayessem.spec.paths import reached
+
+MOST_VARIABLES = 50  # observed, in a group or level
+MOST_MOMENTS = 600  # in the search for linear equalities
+
+type Gradient = dict[Any, Any]  # by block and pair of variables
+type Weights = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Residual:
+    """What is left of `outcome` after the predictors, at the slopes that the instruments give."""
+
+    outcome: str
+    predictors: tuple[str, ...] = ()
+    instruments: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.outcome, *self.predictors
+
+    def __str__(self) -> str:
+        if not self.predictors:
+            return self.outcome
+        by = f", with {listing(self.instruments)} as instrument{'s' * (len(self.instruments) > 1)}"
+        by *= set(self.instruments) != set(self.predictors)
+        return f"the residual of {self.outcome} (on {listing(self.predictors)}{by})"
+
+
+@dataclass(frozen=True, slots=True)
+class Uncorrelated:
+    block: int
+    left: Residual
+    right: Residual
+
+    @property
+    def kind(self) -> str:
+        is_partial = self.left.predictors == self.left.instruments == self.right.predictors == self.right.instruments
+        return "partial correlation" if is_partial else "instrument"
+
+    def __str__(self) -> str:
+        if self.kind == "instrument":
+            return f"{self.right} is uncorrelated with {self.left}"
+        given = f", given {listing(self.left.predictors, 50)}" if self.left.predictors else ""
+        return f"{self.left.outcome} and {self.right.outcome} are uncorrelated{given}"
+
+
+@dataclass(frozen=True, slots=True)
+class Tetrad:
+    block: int
+    rows: tuple[str, str]
+    columns: tuple[str, str]
+    kind: str = "tetrad"
+
+    def __str__(self) -> str:
+        (a, b), (c, d) = self.rows, self.columns
+        return f"cor({a}, {c}) × cor({b}, {d}) equals cor({a}, {d}) × cor({b}, {c})"
+
+
+@dataclass(frozen=True, slots=True)
+class Equality:
+    """The moments' weighted sum is `constant`."""
+
+    terms: tuple[tuple[Fraction, Moment], ...]
+    constant: Fraction
+    text: str
+    kind: str = "equality"
+
+    def __str__(self) -> str:
+        return self.text
+
+
+type Implication = Uncorrelated | Tetrad | Equality
+
+
+class _Span:
+    """Sparse gradients in echelon form."""
+
+    def __init__(self) -> None:
+        self._rows: dict[int, dict[int, int]] = {}
+        self._places: dict[Any, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, gradient: Gradient) -> bool:
+        """Add a gradient if it is no combination of those here, and say whether it was."""
+        rest = {self._places.setdefault(key, len(self._places)): int(x) for key, x in gradient.items() if x != 0}
+        while rest and (lead := max(rest)) in self._rows:
+            share = rest[lead]
+            for place, x in self._rows[lead].items():
+                if total := (rest.pop(place, 0) - share * x) % PRIME:
+                    rest[place] = total
+        if rest:
+            inverse = pow(rest[lead], -1, PRIME)
+            self._rows[lead] = {place: x * inverse % PRIME for place, x in rest.items()}
+        return bool(rest)
+
+
+class _Block:
+    """The claims about one block's covariances."""
+
+    def __init__(self, scene: Scene, covariates: Sequence[str], offered: set[frozenset[str]]) -> None:
+        self.scene, self.covariates, self._offered = scene, covariates, offered
+        self.names = scene.table.blocks[scene.number].observed
+        self.weights = cache(self._weights)
+
+    def _is_offered(self, rows: Iterable[str], columns: Iterable[str]) -> bool:
+        pairs = (frozenset(pair) for pair in product(rows, columns))
+        return all(len(pair) == 1 or pair in self._offered or not pair.isdisjoint(self.covariates) for pair in pairs)
+
+    def _weights(self, residual: Residual) -> Weights | None:
+        cov, (outcome, *predictors) = self.scene.cov, residual.names
+        matrix = [[cov(z, x) for x in predictors] for z in residual.instruments]
+        slopes = finite_field.solution(matrix, [cov(z, outcome) for z in residual.instruments]) if matrix else []
+        if slopes is None or not self._is_offered(residual.instruments, residual.names):
+            return None
+        return {outcome: finite_field.element(1)} | {x: -slope for x, slope in zip(predictors, slopes, strict=True)}
+
+    def _cov(self, left: Weights, right: Weights) -> Any:
+        return sum(v * w * self.scene.cov(a, b) for a, v in left.items() for b, w in right.items())
+
+    def holds(self, left: Residual, right: Residual) -> bool:
+        one, other = self.weights(left), self.weights(right)
+        return bool(one and other and self._is_offered(left.names, right.names) and self._cov(one, other) == 0)
+
+    def outer(self, *pairs: tuple[Weights, Weights]) -> Gradient:
+        """Return the gradient of a sum of covariances. The covariates' own moments are constants."""
+        total: Gradient = defaultdict(int)
+        for (a, v), (b, w) in (terms for left, right in pairs for terms in product(left.items(), right.items())):
+            if a not in self.covariates or b not in self.covariates:
+                total[self.scene.number, frozenset((a, b))] += v * w
+        return total
+
+    def _gradient(self, left: Residual, right: Residual) -> Gradient:
+        one, other = self.weights(left) or {}, self.weights(right) or {}
+        pairs = [(one, other)]
+        for residual, own, rest in ((left, one, other), (right, other, one)):
+            if residual.predictors:  # its slopes move with the covariances too
+                matrix = [[self.scene.cov(x, z) for z in residual.instruments] for x in residual.predictors]
+                shares = finite_field.solution(matrix, [-self._cov({x: 1}, rest) for x in residual.predictors]) or []
+                pairs.append((own, dict(zip(residual.instruments, shares, strict=True))))
+        return self.outer(*pairs)
+
+    def _claim(self, left: Residual, right: Residual) -> tuple[Implication, Gradient]:
+        return Uncorrelated(self.scene.number, left, right), self._gradient(left, right)
+
+    def partial_correlations(self) -> Iterator[tuple[Implication, Gradient]]:
+        """If any set of variables separates two others, their ancestors do. A smaller set is tried first."""
+        parents = self.scene.graph.parents
+        ancestors = {name: reached(name, parents) for name in self.names}
+
+        def residuals(pair: Sequence[str], given: Iterable[str]) -> tuple[Residual, Residual]:
+            own = tuple(name for name in self.names if name in given and name not in pair)
+            return Residual(pair[0], own, own), Residual(pair[1], own, own)
+
+        for a, b in combinations(self.names, 2):
+            if a in parents[b] or b in parents[a] or b in self.scene.graph.partners[a] or {a, b} <= {*self.covariates}:
+                continue
+            sets = (), parents[a], parents[b], {*parents[a], *parents[b]}, ancestors[a] | ancestors[b]
+            if found := next((own for given in sets if self.holds(*(own := residuals((a, b), given)))), None):
+                for name in found[0].predictors * 2:
+                    fewer = residuals((a, b), set(found[0].predictors) - {name})
+                    found = fewer if fewer != found and self.holds(*fewer) else found
+                yield self._claim(*found)
+
+    def tetrads(self) -> Iterator[tuple[Implication, Gradient]]:
+        """Those within one factor's indicators come first, then those with three of them, and so on."""
+        cov = {a: {b: int(self.scene.cov(a, b)) for b in self.names} for a in self.names}
+        causes = {name: frozenset(self.scene.graph.parents[name]) for name in self.names}
+        found = []
+        for a, b, c, d in combinations(self.names, 4):
+            ab, ac, ad = cov[a][b] * cov[c][d] % PRIME, cov[a][c] * cov[b][d] % PRIME, cov[a][d] * cov[b][c] % PRIME
+            found += (
+                [(a, b, c, d)] * (ac == ad != 0) + [(a, c, b, d)] * (ab == ad != 0) + [(a, d, b, c)] * (ab == ac != 0)
+            )
+        for a, b, c, d in sorted(found, key=lambda names: len({causes[name] for name in names})):
+            if self._is_offered((a, b), (c, d)):
+                slopes = {(a, c): cov[b][d], (b, d): cov[a][c], (a, d): -cov[b][c], (b, c): -cov[a][d]}
+                own = {frozenset(pair): x % PRIME for pair, x in slopes.items() if not {*pair} <= {*self.covariates}}
+                yield Tetrad(self.scene.number, (a, b), (c, d)), {(self.scene.number, k): x for k, x in own.items()}
+
+    def instruments(self) -> Iterator[tuple[Implication, Gradient]]:
+        """Spare instruments must agree with the first ones, and the residuals that result may be uncorrelated."""
+        residuals = []
+        for equation in (own for own in equations_with_instruments(self.scene) if own.is_solved):
+            matrix = [[self.scene.cov(z, x) for x in equation.predictors] for z in equation.instruments]
+            chosen = tuple(equation.instruments[place] for place in finite_field.independent_rows(matrix))
+            residuals.append(Residual(str(equation.outcome), tuple(equation.predictors), chosen))
+        pairs = (*product(residuals, map(Residual, self.names)), *combinations(residuals, 2))
+        yield from (self._claim(*pair) for pair in pairs if self.holds(*pair))
+
+    def gradient_of(self, moment: Moment) -> Gradient:
+        """The model's moments are conditional on the covariates."""
+        given = tuple(self.covariates)
+        residual = self.weights(Residual(moment.node.name, given, given)) or {}
+        if moment.kind == "covariance":
+            return self.outer((residual, self.weights(Residual(moment.other, given, given)) or {}))
+        matrix, design = [[self.scene.cov(a, b) for b in given] for a in given], dict(moment.design)
+        right = [finite_field.element(Fraction(design.get(name, 0))) for name in given]
+        shares = (finite_field.solution(matrix, right) or []) if given else []
+        mean = {moment.node: finite_field.element(1)} if moment.kind == "mean" else {}
+        return self.outer(({moment.node.name: 1}, dict(zip(given, shares, strict=True)))) | mean
+
+
+def _equalities(null_space: NullSpace, blocks: Sequence[_Block]) -> Iterator[tuple[Implication, Gradient]]:
+    """A linear equality is a sum of moments that is the same at more random points than there are moments."""
+    table = null_space.table
+    moments = [m for m in null_space.moments if table.categories.keys().isdisjoint((m.node.name, m.other))]
+    moments = [m for m in moments if len(m.design) <= 1 and not m.plus]
+    if len(moments) > MOST_MOMENTS:
+        return
+    points = (table.complete(random_point(table, seed), finite_field.element) for seed in range(len(moments) + 3))
+    rows = [[1, *moment_values(table, moments, own, finite_field.scaled_root, finite_field.element)] for own in points]
+    for vector in finite_field.null_space(rows, len(moments) + 1):
+        last = next(x for x in reversed(vector) if x != 0)
+        constant, *weights = (finite_field.as_fraction(x / last) for x in vector)
+        if constant is not None and None not in weights:
+            terms = tuple((weight, moment) for weight, moment in zip(weights, moments, strict=True) if weight)[::-1]
+            gradient: Gradient = defaultdict(int)
+            for weight, moment in terms:
+                for key, slope in blocks[moment.node.block].gradient_of(moment).items():
+                    gradient[key] += finite_field.element(weight) * slope
+            yield Equality(terms, -constant, _equality_text(null_space, terms, -constant)), gradient
+
+
+def _equality_text(null_space: NullSpace, terms: Sequence[tuple[Fraction, Moment]], constant: Fraction) -> str:
+    def spelled(weight: Fraction, moment: Moment) -> str:
+        block, name = null_space.table.blocks[moment.node.block], moment.node.name
+        given = " | covariates" * bool(block.covariates)
+        if moment.kind == "covariance":
+            text = f"var({name}{given})" if name == moment.other else f"cov({moment.other}, {name}{given})"
+        elif moment.kind == "slope":
+            text = f"slope({name} on {moment.design[0][0]})"
+        else:
+            text = f"{'intercept' if given else 'mean'}({name})"
+        return f"{float(abs(weight)):.4g} × " * (abs(weight) != 1) + text + block.suffix
+
+    left, right = ([spelled(*term) for term in terms if term[0] * side > 0] for side in (1, -1))
+    right += [f"{float(constant):.6g}"] * bool(constant or not right)
+    return f"{' + '.join(left)} equals {' + '.join(right)}".replace("+ -", "− ")
+
+
+def implications_of(null_space: NullSpace) -> tuple[list[Implication], int]:
+    """Return the claims, and how many of them are independent. Every pair that can be separated has its claim."""
+    table, span = null_space.table, _Span()
+    offered: dict[int, set[frozenset[str]]] = defaultdict(set)
+    for moment in null_space.moments:
+        offered[moment.node.block].add(frozenset((moment.node.name, moment.other)))
+    scenes = scenes_of(with_random_covariates(table))
+    blocks = [_Block(scene, table.blocks[scene.number].covariates, offered[scene.number]) for scene in scenes]
+    found = []
+    for claim, gradient in (item for block in blocks for item in block.partial_correlations()):
+        span.add(gradient)
+        found.append(claim)
+    has_ties = bool(table.rules) or any(
+        sum(row in table.constants for row, _ in table.paths_from[node]) > 1 for node in table.latents
+    )
+    equalities = _equalities(null_space, blocks)
+    sources = [*(block.tetrads() for block in blocks), *(block.instruments() for block in blocks)]
+    for source in [equalities, *sources] if has_ties else [*sources, equalities]:
+        while len(span) < null_space.degrees_of_freedom and (item := next(source, None)):
+            found += [item[0]] * span.add(item[1])
+    return found, len(span)

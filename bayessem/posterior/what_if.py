@@ -1,0 +1,176 @@
+"""A quantity's posterior at each value of an assumption that the data cannot test.
+
+Such values all fit equally well. So each draw is moved along the ridge, with its moments held, until the assumption has
+the value in question. No refit is needed, and the posterior of the moments stays that of the fit (Gustafson 2015).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.arrays import Floats
+from bayessem.data.sample import Sample
+from bayessem.errors import BayesSEMError
+from bayessem.identification import finite_field
+from bayessem.identification.assumptions import Assumption
+from bayessem.identification.null_space import combinations, unrelated
+from bayessem.identification.numeric import MomentMap
+from bayessem.likelihoods.layout import covariate_moments
+from bayessem.likelihoods.projection import projection_of
+from bayessem.posterior.derived import formulas
+from bayessem.posterior.derived.formulas import Solution
+from bayessem.posterior.draws import Posterior
+from bayessem.spec.table import Table
+from bayessem.syntax.expressions import Expression
+
+MOST_DRAWS, FEWEST_DRAWS = 4000, 400
+_WORK = 600_000  # draws times moments times moving parameters
+_NEWTON_STEPS, _SUBSTEPS, _NUDGE, _EXACT = 15, 8, 1e-7, 1e-7
+_PATH = np.union1d(np.arange(-19, 20) / 20, [-0.995, -0.98, 0.98, 0.995])
+
+type Function = Callable[[Sequence[Floats]], Floats]  # of all rows' values
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """`draws` is (value, draw), and NaN where no valid model has that value. `zeros` has each draw's tipping point."""
+
+    values: Floats
+    draws: Floats
+    zeros: Floats
+    fitted: float  # the assumption's standardized value in the fit
+
+
+class _Ridge:
+    """The draws of the model in which the assumption is free, as (row, draw) values."""
+
+    def __init__(self, assumption: Assumption, posterior: Posterior, sample: Sample) -> None:
+        self.null_space, self.table, self._row = assumption.freed, assumption.freed.table, assumption.row
+        self._spec, self.projection = replace(posterior.spec, table=self.table), projection_of(self.table, sample)
+        leads = self.table.forms[self._row].terms
+        groups = (own for own in unrelated(self.null_space.directions) if any(d.keys() & leads for d in own))
+        self._rows = sorted({row for own in groups for direction in own for row in direction})
+        count = _WORK // (len(self.null_space.moments) * len(self._rows))
+        own = posterior.thinned(int(np.clip(count, FEWEST_DRAWS, MOST_DRAWS)))
+        known = _covariate_values(posterior.spec.table, sample) if assumption.models_covariates else {}
+        added = [known.get(p.name, 0.0) for p in self.table.parameters[len(own) :]]
+        self.start = np.vstack([own, np.outer(added, np.ones(own.shape[1]))])
+
+    def solution(self, values: Sequence[Floats]) -> Solution:
+        return Solution(self.table, self.projection, values)
+
+    def assumed(self, values: Sequence[Floats]) -> Floats:
+        return self.solution(values).standardized(self._row)
+
+    def stepped(self, values: Floats, target: float) -> Floats:
+        """Move the assumption to its target. A draw for which one step is too long takes several."""
+        found = self.moved(values, self.assumed, np.full(values.shape[1], target))
+        if (lost := np.isnan(found[0])).any():
+            is_correlation = self.table.parameters[self._row].kind == "covariances"
+            stretch, shrink = (np.arctanh, np.tanh) if is_correlation else (np.asarray, np.asarray)
+            state = values[:, lost]
+            for between in shrink(np.linspace(stretch(self.assumed(list(state))), stretch(target), _SUBSTEPS + 1)[1:]):
+                state = self.moved(state, self.assumed, between) if np.isfinite(state[0]).any() else state
+            found[:, lost] = state
+        return found
+
+    def moved(self, values: Floats, function: Function, targets: Floats) -> Floats:
+        """Return the values with the same moments at which the function is on target, or NaN if none are valid."""
+        mapping, axes = MomentMap(self._spec, self.null_space.moments, self._rows, values), np.eye(len(self._rows))
+        x = values[self._rows] / mapping.units[:, None]
+        goal, found, going = np.vstack([mapping.moments(x), targets]), np.zeros(len(x.T), bool), np.arange(len(x.T))
+
+        def outputs(point: Floats, draws: NDArray[np.intp]) -> Floats:
+            own = MomentMap(self._spec, self.null_space.moments, self._rows, values[:, draws])
+            return np.concatenate([own.moments(point), [function(own.values(point)) + 0 * point[0]]])
+
+        before, inverse = np.full(len(going), np.inf), np.zeros((len(going), len(axes), len(goal)))
+        for step in range(_NEWTON_STEPS):
+            error = (now := outputs(x[:, going], going)) - goal[:, going]
+            sizes = (np.abs(error) / (1 + np.abs(goal[:, going]))).max(axis=0)
+            found[going], left = sizes < _EXACT, sizes >= _EXACT
+            # A Jacobian serves again for as long as it makes the error fall fast.
+            if (stale := left & ((sizes > before[going] / 8) | (step == 0))).any():
+                nudged = outputs(x[:, None, going[stale]] + _NUDGE * axes[..., None], going[stale])
+                slopes = np.nan_to_num((nudged - now[:, None, stale]).T / _NUDGE, posinf=0, neginf=0)
+                weights = 1 / np.maximum(np.square(slopes).sum(axis=1, keepdims=True), 1)  # the function may be steep
+                normal = slopes * weights @ slopes.mT
+                normal += axes * (1e-13 * np.trace(normal, axis1=1, axis2=2) + 1e-100)[:, None, None]
+                inverse[going[stale]] = np.linalg.inv(normal) @ (slopes * weights)
+            before[going], going = sizes, going[left]
+            if not going.size:
+                break
+            x[:, going] -= (inverse[going] @ error.T[left, :, None])[..., 0].T
+        is_valid = found & (mapping.margins(x) > -1e-6).all(axis=0)
+        return np.where(is_valid, np.array(np.broadcast_arrays(*mapping.values(x))), np.nan)
+
+
+def _covariate_values(table: Table, sample: Sample) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for number, block in enumerate(table.blocks):
+        means, cov = covariate_moments(table, sample, number)
+        for (i, a), (j, b) in combinations_with_replacement(enumerate(block.covariates), 2):
+            found |= {f"{a}~1{block.suffix}": means[i], f"{a}~~{b}{block.suffix}": cov[i, j]}
+    return found
+
+
+def _quantity(solution: Solution, expression: Expression, standardized: bool) -> Any:
+    value_of = solution.standardized if standardized else solution.values.__getitem__
+    return solution.table.evaluate(expression, value_of, solution.arithmetic.functions, solution.arithmetic.number)
+
+
+def _refuse_undetermined(ridge: _Ridge, assumption: Assumption, expression: Expression, standardized: bool) -> None:
+    exact, name = formulas.exactly(ridge.null_space, ridge.projection), assumption.parameter.name
+    assumed, quantity = exact.standardized(assumption.row), _quantity(exact, expression, standardized)
+    if assumed.slope == finite_field.ZERO:
+        raise BayesSEMError(f"{name} only sets a unit, so it assumes nothing. Name another parameter.")
+    directions, slopes = ridge.null_space.directions, [own.slope.coeffs() for own in (assumed, quantity)]
+    if len(combinations(directions, slopes)) < len(combinations(directions, slopes[:1])):
+        raise BayesSEMError(
+            f"Even at a known value of {name}, the quantity is not identified. Repair the rest of the model first: "
+            "see identify()."
+        )
+
+
+@np.errstate(all="ignore")
+def swept(
+    assumption: Assumption,
+    expression: Expression,
+    standardized: bool,
+    values: Floats | None,
+    posterior: Posterior,
+    sample: Sample,
+) -> Sweep:
+    """Walk each draw up and down from its own value, in small steps, for as long as its model stays valid."""
+    ridge, kind = _Ridge(assumption, posterior, sample), assumption.parameter.kind
+    _refuse_undetermined(ridge, assumption, expression, standardized)
+
+    def quantity(own: Sequence[Floats]) -> Floats:
+        return _quantity(ridge.solution(own), expression, standardized) + 0 * own[0]
+
+    origin = ridge.assumed(list(ridge.start)) + 0 * ridge.start[0]
+    shown = np.arange(0 if kind == "variances" else -18, 19) / 20 if values is None else values
+    path = np.union1d(_PATH[_PATH >= 0] if kind == "variances" else _PATH, shown)
+    draws, (zeros, distances) = np.full((len(path), len(origin)), np.nan), np.full((2, len(origin)), np.inf)
+    size = np.nanstd(quantity(list(ridge.start))) + 1e-100
+    for way in (1, -1):
+        state, last = ridge.start.copy(), quantity(list(ridge.start))
+        before_zero = state.copy()
+        for place in np.arange(len(path))[::way]:
+            going = np.flatnonzero((way * (path[place] - origin) >= 0) & np.isfinite(state[0]))
+            if going.size:
+                moved = ridge.stepped(state[:, going], path[place])
+                draws[place, going] = now = quantity(list(moved))
+                is_short = ~(now * last[going] > 0)
+                last[going], state[:, going] = np.where(is_short, np.nan, now), moved
+                before_zero[:, going[~is_short]] = moved[:, ~is_short]
+        # A zero may also lie between a draw's last valid step and the end of its ridge.
+        at_zero = ridge.moved(before_zero, lambda own: quantity(own) / size, np.zeros(len(origin)))
+        points = ridge.assumed(list(at_zero))
+        better = np.abs(points - origin) < distances
+        zeros[better], distances[better] = points[better], np.abs(points - origin)[better]
+    return Sweep(shown, draws[np.searchsorted(path, shown)], np.where(np.isfinite(zeros), zeros, np.nan), origin.mean())

@@ -1,0 +1,1 @@
+"""Other models that the same data would support as well."""

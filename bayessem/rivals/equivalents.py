@@ -1,0 +1,174 @@
+"""What `Model.equivalents()` returns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bayessem.errors import BayesSEMError, counted, listing, suggest
+from bayessem.identification.drafts import Draft
+from bayessem.identification.finite_field import Dual
+from bayessem.identification.null_space import evaluated
+from bayessem.identification.rules import Scene, is_unconstrained, scenes_of
+from bayessem.rivals.rearranging import MOST_TRIES, Link, Rearranged, Rearranger
+from bayessem.show.document import Document, Grid, Paragraph, Shown
+from bayessem.spec.partition import with_random_covariates
+from bayessem.spec.table import Parameter, Table
+from bayessem.syntax.expressions import names_in
+from bayessem.syntax.scanner import quote
+from bayessem.translate.writing import Plan, row, text_of
+
+MOST_MODELS = 100
+MOST_ROWS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Equivalent:
+    """A model's `syntax`, its `changes` in words, and the paths and `:=` whose values it `keeps`."""
+
+    syntax: str
+    changes: tuple[str, ...]
+    keeps: tuple[str, ...]
+
+
+class Equivalents(Shown, list[Equivalent]):
+    """A list of models that fit any data exactly as well as this one. Each has `syntax`, `changes` and `keeps`.
+
+    Attributes
+    ----------
+    shared
+        The regressions and `:=` that have the same value in all of them.
+    directions
+        The regressions that point the same way in all of them, whatever their values.
+    is_complete
+        False if the list was cut short, so that other models may share less.
+
+    Examples
+    --------
+    >>> found = bs.Model("m ~ x; y ~ m").equivalents()
+    >>> found[0].changes, found.shared, found.directions, found.is_complete
+    (('m → x in place of x → m',), [], [], True)
+    """
+
+    def __init__(
+        self, models: Sequence[Equivalent], claims: Sequence[str], directions: Sequence[str], limit: str | None
+    ) -> None:
+        super().__init__(models)
+        self._claims, self._limit, self.is_complete = claims, limit, limit is None
+        self.shared = [name for name in claims if all(name in model.keeps for model in models)]
+        self.directions = list(directions)
+
+    def _document(self) -> Document:
+        scope = (
+            "Models that link other pairs, that change what an indicator measures, or that add a loop are not sought."
+        )
+        if not self:
+            return [
+                Paragraph("No other arrows among the same pairs imply the same distributions.", True),
+                Paragraph(scope),
+            ]
+        headline = (
+            f"{'At least ' * (not self.is_complete)}{counted(len(self), 'other model')} would fit any data as well."
+        )
+        notes = [f"The list was cut short at {self._limit}."] * (not self.is_complete)
+        notes.append(f"The same value in all of them: {listing(self.shared, 20) if self.shared else 'nothing'}.")
+        if more := [name for name in self.directions if name not in self.shared]:
+            notes.append(f"The same direction, but another value: {listing(more, 20)}.")
+        rows = [
+            [str(place), "; ".join(own.changes), ", ".join(name for name in own.keeps if name not in self.shared)]
+            for place, own in enumerate(self[:MOST_ROWS])
+        ]
+        return [
+            Paragraph(headline, strong=True),
+            Paragraph(" ".join(notes)),
+            Grid(["", "changes", "also keeps"], "><<", rows),
+            Paragraph(f"{'The list has the others. ' * (len(self) > MOST_ROWS)}Each has its `syntax`. {scope}"),
+        ]
+
+
+def equivalents_of(draft: Draft, causes: Sequence[str], most: int) -> Equivalents:
+    table = draft.table
+    _refuse_unsupported(table)
+    scene = next(scenes_of(with_random_covariates(table)))
+    for name in (name for name in causes if name not in scene.graph.parents):
+        advice = suggest(name, scene.graph.parents) or " Name one that is."
+        raise BayesSEMError(f"causes= names '{name}', which is not a variable of this model.{advice}")
+    search = Rearranger(scene, table.blocks[0].covariates, causes)
+    found = search.equivalents(most)
+    paths = [p for _, p in table.paths if p.op == "~"]
+    models = [_equivalent(draft, scene, search.links, own) for own in found]
+    directions = [p.label or p.name for p in paths if all(p.rhs in own.slopes[p.lhs] for own in found)]
+    limit = f"{most:,} models, which most= raises" if len(found) == most else f"{MOST_TRIES:,} tries, the limit"
+    claims = [*(p.label or p.name for p in paths), *table.definitions]
+    return Equivalents(models, list(dict.fromkeys(claims)), directions, limit if search.is_cut else None)
+
+
+def _refuse_unsupported(table: Table) -> None:
+    obstacles = {
+        "groups or levels": len(table.blocks) > 1 and not table.classes,
+        "classes=, efa() blocks or a non-linear equality": not table.has_algebra,
+        "products, sd() or column()": bool(table.products or table.is_moderated),
+        "a mediator that is not normal": bool(table.observed_values),
+        "composites": any(path.composite for _, path in table.paths),
+        "small_variance=": bool(table.small_rows),
+    }
+    for what in (what for what, applies in obstacles.items() if applies):
+        raise BayesSEMError(f"equivalents() is not supported with {what}. Ask it of the model without that.")
+
+
+def _equivalent(draft: Draft, scene: Scene, first: Sequence[Link], other: Rearranged) -> Equivalent:
+    changes = [(old, new) for old, new in zip(first, other.links, strict=True) if old != new]
+    words = [f"{' '.join(new)} in place of {' '.join(old)}" for old, new in changes]
+    plan = _plan(draft, scene.table, changes)
+    return Equivalent(text_of(plan, draft.options, draft.design), tuple(words), tuple(_kept(draft.table, scene, other)))
+
+
+def _plan(draft: Draft, table: Table, changes: Sequence[tuple[Link, Link]]) -> Plan:
+    """`table` models the covariates. Those that are still plain causes become covariates again."""
+    block, pairs = table.blocks[0], {frozenset((old[0], old[2])) for old, _ in changes}
+    rows = [p for p in table.parameters if frozenset((p.lhs, p.rhs)) not in pairs]
+    rows = [p for p in rows if p.fixed != 0 or p.kind not in ("regressions", "covariances")]
+    rows += [
+        row(b, "~", a, block.latents) if arrow == "→" else row(a, "~~", b, block.latents)
+        for _, (a, arrow, b) in changes
+    ]
+    causes = {p.rhs for p in rows if p.op == "~"} - {p.target.name for p in rows if p.is_path} - {*block.latents}
+    among = [p for p in rows if not p.is_path and causes & {p.lhs, p.rhs}]
+    is_plain = all({p.lhs, p.rhs} <= {*causes, ""} and p.fixed is None and not (p.label or p.prior) for p in among)
+    is_plain = is_plain and sum(p.kind == "covariances" for p in among) == len(causes) * (len(causes) - 1) // 2
+    if is_plain and draft.options.fixed_x and causes.isdisjoint(table.outcomes):
+        rows = [p for p in rows if p not in among]
+        block = replace(block, observed=tuple(name for name in block.observed if name not in causes))
+    lines = [*(own.span.text for own in draft.statements.constraints), *_definitions(table, rows)]
+    return Plan([replace(block, modelled_covariates=())], rows, lines)
+
+
+def _definitions(table: Table, rows: Sequence[Parameter]) -> Iterator[str]:
+    known = {name for p in rows for name in (p.label, *p.stems)}
+    for name, formula in table.definitions.items():
+        if all(own.name in known for own in names_in(formula)):
+            known.add(name)
+            yield f"{quote(name)} := {formula.span.text}"
+
+
+def _kept(table: Table, scene: Scene, other: Rearranged) -> Iterator[str]:
+    """A parameter that the other model lacks is zero in it. Intercepts follow their equations' slopes."""
+
+    def value(place: int, p: Parameter) -> Any:
+        if p.is_path:
+            return other.slopes[p.target.name].get(p.source.name, 0)
+        if p.op == "~~":
+            return other.spread[frozenset((p.lhs, p.rhs))]
+        is_same = all(other.slopes[p.lhs].get(a) == scene.values[k] for a, k in scene.graph.parents[p.lhs].items())
+        is_same = is_same and len(other.slopes[p.lhs]) == len(scene.graph.parents[p.lhs])
+        return scene.values[place] + (not is_same and is_unconstrained(table, place))
+
+    before = scene.values[: len(table.parameters)]
+    after = [0 * before[place] + value(place, p) for place, p in enumerate(table.parameters)]
+    paths = (p.label or p.name for place, p in table.paths if p.op == "~" and after[place] == before[place])
+    yield from dict.fromkeys(paths)
+    for name, formula in table.definitions.items():
+        try:
+            one, two = (evaluated(table, formula, list(map(Dual, own)))[0].value for own in (before, after))
+        except ZeroDivisionError:
+            continue
+        yield from [name] * (one == two)

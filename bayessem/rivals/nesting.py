@@ -1,0 +1,127 @@
+"""Whether one model is nested in another, by Bentler and Satorra's (2010) test: can the second reproduce exactly the
+moments that the first implies at arbitrary values?"""
+
+import time
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from bayessem.arrays import Floats
+from bayessem.errors import BayesSEMError, counted, listing
+from bayessem.identification.moments import Moment, observable_moments
+from bayessem.identification.null_space import NullSpace
+from bayessem.identification.numeric import MomentMap
+from bayessem.kernels.threads import single_threaded_blas
+from bayessem.show.document import Document, Paragraph, Shown
+from bayessem.spec.partition import with_random_covariates
+from bayessem.spec.specification import Specification
+from bayessem.spec.table import Table
+
+POINTS, STARTS = 3, 12
+EXACT = 1e-8
+SAME_MINIMUM = 4  # starts that end equally far off, after which no better one is expected
+
+type Relation = Literal["equivalent", "nested", "contains", "neither", "unknown"]
+
+
+class Nesting(Shown):
+    """How two models are related, whatever the data.
+
+    Attributes
+    ----------
+    relation
+        `equivalent`, `nested` (the first in the other), `contains` (the reverse), `neither`, or `unknown` if time ran
+        out.
+    difference
+        The first model's degrees of freedom, less the other's.
+
+    Examples
+    --------
+    >>> found = bs.Model("m ~ x; y ~ m").nesting("m ~ x; y ~ m + x")
+    >>> found.relation, found.difference
+    ('nested', 1)
+    """
+
+    def __init__(self, relation: Relation, difference: int, is_valid: bool = True) -> None:
+        self.relation, self.difference, self._is_valid = relation, difference, is_valid
+
+    def _document(self) -> Document:
+        more = f"with {counted(abs(self.difference), 'more constraint')}"
+        text = {
+            "equivalent": "The models are equivalent: no data can choose between them.",
+            "nested": f"The first model is nested in the other, {more}.",
+            "contains": f"The other model is nested in the first, {more}.",
+            "neither": "Neither model is nested in the other: no start led one to the other's moments.",
+            "unknown": "The search reached its time limit with no answer. time_limit= allows more time.",
+        }[self.relation]
+        limits = "That holds for their equalities. The match needed a negative variance, or broke an inequality."
+        return [Paragraph(text, strong=True), *[Paragraph(limits)] * (not self._is_valid)]
+
+
+class _Model:
+    """A model of the covariates too, in raw units, with its moments in an order that another model shares."""
+
+    def __init__(self, spec: Specification) -> None:
+        self.table = table = with_random_covariates(spec.table)
+        self.moments = {_key(table, moment): moment for moment in observable_moments(table)}
+        self.degrees_of_freedom = NullSpace(table, list(self.moments.values())).degrees_of_freedom
+        self._spec = replace(spec, table=table, units=dict.fromkeys(spec.units, 1.0))
+
+    def mapping(self, keys: list[Hashable]) -> MomentMap:
+        rows = self.table.independent
+        return MomentMap(self._spec, [self.moments[key] for key in keys], rows, np.zeros(len(self.table.parameters)))
+
+    def random_point(self, rng: np.random.Generator) -> Floats:
+        parameters = [self.table.parameters[row] for row in self.table.independent]
+        sizes = [0.3 if p.kind == "covariances" else 0.6 if p.kind == "regressions" else 1 for p in parameters]
+        return rng.uniform(0.6, 1, len(sizes)) * sizes + [int(p.rhs[1:]) - 2 if p.op == "|" else 0 for p in parameters]
+
+
+def _key(table: Table, moment: Moment) -> Hashable:
+    threshold = table.parameters[moment.row].rhs if moment.row is not None else ""
+    return moment.kind, moment.node.block, frozenset((moment.node.name, moment.other)), threshold
+
+
+def _matches(inner: _Model, outer: _Model, deadline: float) -> Iterator[bool | None]:
+    """Yield, for each point, whether the values that reproduce it are valid, or None if none were found."""
+    keys, rng = list(inner.moments), np.random.default_rng(0)
+    first, second = inner.mapping(keys), outer.mapping(keys)
+    for _ in range(POINTS):
+        point = inner.random_point(rng)
+        goal, values, misses = first.moments(point), first.values(point), []
+        for attempt in range(STARTS):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            start = outer.random_point(rng)
+            for place, row in enumerate(outer.table.independent) if attempt == 0 else ():
+                same = inner.table.rows_by_name.get(outer.table.parameters[row].name)
+                start[place] = start[place] / 2 if same is None else values[same]
+            found, error = second.solve(start, goal)
+            misses.append(error)
+            if error < EXACT or np.isclose(misses, min(misses), rtol=1e-3).sum() >= SAME_MINIMUM:
+                break
+        yield bool(second.margins(found).min() > -1e-6) if error < EXACT else None
+
+
+@single_threaded_blas()
+@np.errstate(all="ignore")
+def nesting_of(first: Specification, other: Specification, time_limit: float) -> Nesting:
+    """A model cannot be nested in one with more degrees of freedom. With equally many, nested ones are equivalent."""
+    deadline, one, two = time.monotonic() + time_limit, _Model(first), _Model(other)
+    if one.moments.keys() != two.moments.keys():
+        names = [{name for block in own.table.blocks for name in block.observed} for own in (one, two)]
+        what = listing(sorted(names[0] ^ names[1])) if names[0] != names[1] else "their groups, levels or categories"
+        raise BayesSEMError(
+            f"The models must describe the same variables, and they differ in {what}. Add them to both."
+        )
+    difference, is_valid = one.degrees_of_freedom - two.degrees_of_freedom, True
+    try:
+        for match in _matches(*((one, two) if difference >= 0 else (two, one)), deadline):
+            if match is None:
+                return Nesting("neither", difference)
+            is_valid &= match
+    except TimeoutError:
+        return Nesting("unknown", difference)
+    return Nesting("nested" if difference > 0 else "contains" if difference else "equivalent", difference, is_valid)
