@@ -31,10 +31,10 @@ lint: install
 	$(BIN)/lint-imports
 
 notebooks: install
-	$(BIN)/jupytext --quiet --to ipynb notebooks/*.py
-	$(BIN)/pytest --nbmake notebooks/*.ipynb
+	$(BIN)/python scripts/notebook_runs.py
 
 docs: install
+	$(BIN)/python scripts/site_pages.py
 	$(BIN)/zensical build --clean --strict
 
 test-wheel: | $(UV)

@@ -1,6 +1,9 @@
 site_name: bayessem
 site_description: Bayesian structural equation models that show what the data determine
-use_directory_urls: false  # so that the pages open from a folder
+docs_dir: build/docs  # which scripts/site_pages.py makes from docs and notebooks
+extra_css: [assets/outputs.css]
+extra:
+  polyfills: [assets/iframe-worker.js]
 
 theme:
   font: false  # no fonts from the network
@@ -17,6 +20,7 @@ markdown_extensions:
 
 plugins:
   - search
+  - offline  # so that the pages, and their search, work from a folder
   - mkdocstrings:
       handlers:
         python:
@@ -37,7 +41,6 @@ nav:
   - index.md
   - Start:
       - first-steps.md
-      - notebooks.md
       - from-lavaan.md
       - from-blavaan.md
       - from-lava.md
@@ -61,15 +64,34 @@ nav:
       - assumptions.md
       - scores.md
       - irt.md
+      - diagrams.md
       - report.md
       - saving.md
       - studies.md
+  - Notebooks:
+      - notebooks.md
+      - notebooks/first_steps.md
+      - notebooks/ridge_to_repair.md
+      - notebooks/ozenne.md
+      - notebooks/brunner.md
+      - notebooks/invariance.md
+      - notebooks/mediation.md
+      - notebooks/tipping_point.md
+      - notebooks/moderated_mediation.md
+      - notebooks/cross_level.md
+      - notebooks/likert.md
+      - notebooks/item_response.md
+      - notebooks/exploratory.md
+      - notebooks/latent_classes.md
+      - notebooks/two_counts.md
+      - notebooks/sample_size.md
   - Extend:
       - pymc.md
       - recipe.md
   - Reference:
       - api.md
       - mathematics.md
+      - methods.md
       - limits.md
       - speed.md
       - calibration.md

@@ -11,6 +11,7 @@ from .loading import load as load
 from .measurement_invariance import invariance as invariance
 from .model import Model as Model
 from .model import fit as fit
+from .results.bayes_factor import BayesFactor as BayesFactor
 from .results.diagnosis import Diagnosis as Diagnosis
 from .results.identification import Identification as Identification
 from .results.implications import Implications as Implications

@@ -15,27 +15,14 @@ from bayessem.posterior.quantities import Interval
 from bayessem.record import ModelRecord
 from bayessem.results.implications import Implications
 from bayessem.spec.moments import implied_moments
-from bayessem.spec.products import upstream_of
-from bayessem.spec.table import Table
 from bayessem.syntax.lavaan import parse
 from bayessem.translate.writing import PLAIN_DEFAULTS, Plan, row, text_of
-
-
-def covariance_table(record: ModelRecord, purpose: str) -> Table:
-    """Return the table of what the text states, if that is a model of means and covariances alone."""
-    table = record.linear_table(purpose)
-    if upstream_of(table) or table.observed_values:
-        raise BayesSEMError(
-            f"{purpose} is not supported where a product has an outcome as a part, or a mediator acts by its observed "
-            "value. Ask it of the model without that."
-        )
-    return table.core
 
 
 @single_threaded_blas()
 def implications(record: ModelRecord, interval: Interval | None = None, seed: int = 0) -> Implications:
     """With an `interval`, each claim gets its size in the data."""
-    table = covariance_table(record, "implications()")
+    table = record.covariance_table("implications()")
     if (count := max(len(block.observed) + len(block.covariates) for block in table.blocks)) > MOST_VARIABLES:
         raise BayesSEMError(
             f"The model has {count} observed variables, and the limit of implications() is {MOST_VARIABLES}. Ask it "

@@ -17,7 +17,7 @@ from bayessem.fitting import sample_posterior, sample_prior
 from bayessem.model import Model, model_of
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.bounds import central_values
-from bayessem.posterior.identification.plot_data import chosen_pairs
+from bayessem.posterior.identification.plot_data import chosen_pairs, title_of
 from bayessem.posterior.identification.ridge_path import walk_of
 from bayessem.posterior.quantities import Quantities
 from bayessem.posterior.simulation import generator, true_values
@@ -61,7 +61,7 @@ def explore(
     n
         The sizes of the simulated samples.
     prior_widths
-        Factors on the scale of each normal or kindred prior.
+        Factors on the scale of the first plotted parameter's prior. Where that has no scale, on those of all priors.
     parameters
         Two names to plot. By default a pair on a ridge, if there is one.
     progress
@@ -95,16 +95,17 @@ def explore(
     samples = [scaled.with_data(frame, frozen=True) for frame in frames] + [record] * (record.sample is not None)
     samples.sort(key=lambda own: sum(own.data("explore()").sizes))
     usual, stops, priors = int(np.argmin(np.abs(np.log(widths)))), [], []
-    last = short_run(_widened(samples[-1], widths[usual]))
+    last = short_run(samples[-1])
     pair = pair or chosen_pairs(last.posterior, last.identification.problems, last.status)[0]
+    rows, what = _priors_to_widen(scaled.spec, pair[0])
     with progress_bar("Fitting", "fits", (len(samples) + 1) * len(widths), progress) as bar:
         for own in samples:
             fits: list[Analysis] = []
             converged: list[bool] = []
             source: Posterior | None = None  # the last run, which had wider priors, if it mixed
             for width in reversed(widths):
-                widened = _widened(own, width)
-                fit = last if own is samples[-1] and width == widths[usual] else None
+                widened = _widened(own, rows, width)
+                fit = last if own is samples[-1] and width == 1 else None
                 weighted = _reweighted(source, widened.spec, rng) if source and not fit else None
                 if weighted and _has_mixed(weighted, pair, MOST_DIVERGENT):
                     fit, is_sound = Analysis(widened, weighted, int(rng.integers(2**32))), True
@@ -123,7 +124,7 @@ def explore(
             prior = sample_prior(fit.model, fit.posterior, fit.seed, diagnosed=False)
             priors.append(prior if _has_mixed(prior, pair[:1]) else fit.prior)
             bar.update()
-    page = explorer_page(model.syntax, model.diagram().svg, pair, stops, widths, usual, priors)
+    page = explorer_page(model.syntax, model.diagram().svg, pair, stops, widths, usual, priors, what)
     return write_bytes(target, page.encode())
 
 
@@ -151,10 +152,17 @@ def _widths(given: Any) -> list[float]:
     return sorted(map(float, widths))
 
 
-def _widened(record: ModelRecord, width: float) -> ModelRecord:
-    spec, priors = record.spec, dict(record.spec.priors)
-    for row, given in spec.priors.items():
-        if FAMILIES[given.prior.family].is_located:
-            *others, scale = given.prior.arguments
-            priors[row] = replace(given, prior=replace(given.prior, arguments=(*others, scale * width)))
-    return replace(record, spec=replace(spec, priors=priors))
+def _priors_to_widen(spec: Specification, name: str) -> tuple[list[int], str]:
+    """Narrowing all priors alike would pull across a ridge. Narrowing one moves the posterior along it."""
+    table, rows = spec.table, [row for row, own in spec.priors.items() if FAMILIES[own.prior.family].is_located]
+    leads = {lead for row in table.uses(table.expression(name))[0] for lead in table.forms[row].terms}
+    own = [row for row in rows if row in leads][:1]
+    return (own, f"the prior of {title_of(table, table.parameters[own[0]].name)}") if own else (rows, "the priors")
+
+
+def _widened(record: ModelRecord, rows: Sequence[int], width: float) -> ModelRecord:
+    priors = dict(record.spec.priors)
+    for row in rows:
+        *others, scale = (prior := priors[row].prior).arguments
+        priors[row] = replace(priors[row], prior=replace(prior, arguments=(*others, scale * width)))
+    return replace(record, spec=replace(record.spec, priors=priors))

@@ -520,12 +520,11 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         standardized: bool = False,
         ci_prob: float = 0.95,
         ci_kind: str = "eti",
-        group: str | None = None,
-        intercepts: bool = False,
+        **options: Any,
     ) -> "Diagram":
         """Return the path diagram with means and intervals, and with what is unidentified or weak marked.
 
-        `group` and `intercepts` are as for `Model.diagram`, and the others as for `summary`.
+        The named arguments are as for `summary`. `Diagram` lists the options, such as `labels` and `intervals`.
 
         Examples
         --------
@@ -533,11 +532,11 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         >>> fit.diagram(standardized=True).save("textual.pdf").name
         'textual.pdf'
         """
-        from bayessem.diagrams.diagram import fit_diagram
+        from bayessem.diagrams.diagram import fit_diagram, options_for
 
-        summary = self.summary(ci_prob, ci_kind, standardized=standardized)
-        what = f"{'Standardized posterior' if standardized else 'Posterior'} means, with {100 * ci_prob:g}% intervals."
-        return fit_diagram(self.analysis.model.table, summary, what, group, intercepts)
+        table, summary = self.analysis.model.table, self.summary(ci_prob, ci_kind, standardized=standardized)
+        means = "Standardized posterior means" if standardized else "Posterior means"
+        return fit_diagram(table, summary, means, f"{100 * ci_prob:g}%", options_for(table, options))
 
     def plot_ridge(self, x: str | None = None, y: str | None = None) -> "Figure":
         """Plot two parameters' draws with the curve of equally good fits. By default, one pair for each problem.

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from bayessem.claims import covariance_table, implications
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.published import group_labels
 from bayessem.errors import BayesSEMError, seconds, warn, whole_number
@@ -16,10 +15,6 @@ from bayessem.identification.solutions import TIME_LIMIT
 from bayessem.posterior.simulation import generator, true_values
 from bayessem.record import ModelRecord
 from bayessem.results.identification import Identification
-from bayessem.results.implications import Implications
-from bayessem.results.instruments import instrument_frame
-from bayessem.rivals.equivalents import MOST_MODELS, Equivalents, equivalents_of
-from bayessem.rivals.nesting import Nesting, nesting_of
 from bayessem.show.document import Document, Shown
 from bayessem.show.models import describe_model, parameter_frame
 from bayessem.spec.distributions import Prior
@@ -39,6 +34,9 @@ if TYPE_CHECKING:
     from bayessem.analysis import Analysis
     from bayessem.diagrams.diagram import Diagram
     from bayessem.fitted import Fit
+    from bayessem.results.implications import Implications
+    from bayessem.rivals.equivalents import Equivalents
+    from bayessem.rivals.nesting import Nesting
     from bayessem.symbolic.equations import Equations
     from bayessem.symbolic.implied import ImpliedMoments
     from bayessem.symbolic.matrices import Matrices
@@ -377,7 +375,7 @@ class Model(Shown):
         """
         return self.record.identification("identify()", seconds(time_limit))
 
-    def implications(self) -> Implications:
+    def implications(self) -> "Implications":
         """Return what the model claims about the data: vanishing partial correlations, tetrads and other constraints.
 
         Examples
@@ -385,6 +383,8 @@ class Model(Shown):
         >>> bs.Model("f =~ a + b + c + d").implications().table["kind"].tolist()
         ['tetrad', 'tetrad']
         """
+        from bayessem.claims import implications
+
         return implications(self.record)
 
     def instruments(self) -> pd.DataFrame:
@@ -397,9 +397,11 @@ class Model(Shown):
         >>> bs.Model("x ~ z; y ~ x; x ~~ y").instruments().at["y ~ x", "instruments"]
         ['z']
         """
-        return instrument_frame(covariance_table(self.record, "instruments()"), self.record.sample)
+        from bayessem.results.instruments import instrument_frame
 
-    def equivalents(self, causes: Names = None, most: int = MOST_MODELS) -> Equivalents:
+        return instrument_frame(self.record.covariance_table("instruments()"), self.record.sample)
+
+    def equivalents(self, causes: Names = None, most: int = 100) -> "Equivalents":
         """Return up to `most` models with other arrows that imply exactly the same distributions.
 
         `causes` names variables that nothing in the model can affect, such as a randomized treatment.
@@ -410,10 +412,12 @@ class Model(Shown):
         m ~ x + y
         y ~ x
         """
+        from bayessem.rivals.equivalents import equivalents_of
+
         names = [causes] if isinstance(causes, str) else list(causes or ())
         return equivalents_of(self.record.draft, names, whole_number("most", most, 1))
 
-    def nesting(self, other: "Model | str", time_limit: float = TIME_LIMIT) -> Nesting:
+    def nesting(self, other: "Model | str", time_limit: float = TIME_LIMIT) -> "Nesting":
         """Return whether this model is nested in another, contains it, or is equivalent to it.
 
         A text is built with this model's options.
@@ -423,13 +427,15 @@ class Model(Shown):
         >>> bs.Model("m ~ x; y ~ m").nesting("m ~ y; x ~ m").relation
         'equivalent'
         """
+        from bayessem.rivals.nesting import nesting_of
+
         record = self.record
         if not isinstance(other, Model | str):
             raise BayesSEMError(f"nesting() takes another Model or its text, not {type(other).__name__}.")
         options = replace(record.options, group_labels=record.design.groups, ordered=record.design.categories)
         second = other.record if isinstance(other, Model) else ModelRecord.of(parse(other), options, {}, None)
         for own in (record, second):
-            covariance_table(own, "nesting()")
+            own.covariance_table("nesting()")
         return nesting_of(record.spec, second.spec, seconds(time_limit))
 
     def equations(self) -> "Equations | ByBlock[Equations]":
@@ -526,25 +532,21 @@ class Model(Shown):
             self.record.linear_table("meaning()")
         return Meaning(table, self.record.lineage or Lineage.of(table, self.record.options))
 
-    def diagram(self, *, group: str | None = None, intercepts: bool = False) -> "Diagram":
+    def diagram(self, **options: Any) -> "Diagram":
         """Return the path diagram, with labels and fixed values, and with what is unidentified marked.
 
-        Parameters
-        ----------
-        group
-            Draws this group alone.
-        intercepts
-            Whether to show those of observed variables. Latent means show wherever they are not 0.
+        `Diagram` lists the options, such as `direction`, `labels` and `verdict`.
 
         Examples
         --------
         >>> bs.Model("eta =~ a*Y + b*E").diagram().svg[:4]
         '<svg'
         """
-        from bayessem.diagrams.diagram import model_diagram
+        from bayessem.diagrams.diagram import model_diagram, options_for
 
-        flat = self.identify().unidentified if self.record.has_ridge else []
-        return model_diagram(self.record.table, flat, group, intercepts and not self.record.centred)
+        chosen = options_for(self.record.table, options | ({"intercepts": False} if self.record.centred else {}))
+        flat = self.identify().unidentified if chosen.verdict and self.record.has_ridge else []
+        return model_diagram(self.record.table, flat, chosen)
 
     def to_pymc(self, latent_scores: bool = False) -> Any:
         """Return a plain PyMC model with the same posterior. `latent_scores` samples the factors, as `scores`.

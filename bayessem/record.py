@@ -23,6 +23,7 @@ from bayessem.spec.design import design_without_data
 from bayessem.spec.distributions import Prior
 from bayessem.spec.membership import Membership
 from bayessem.spec.options import EVERY_COLUMN, Design, Options, keywords_of
+from bayessem.spec.products import upstream_of
 from bayessem.spec.rotation_options import read_rotation
 from bayessem.spec.specification import Specification, specify
 from bayessem.spec.table import Table
@@ -120,6 +121,15 @@ class ModelRecord:
                     f"{outcome.traits.title}. Use identify(), or build the model without that family or link."
                 )
         return self.table
+
+    def covariance_table(self, purpose: str) -> Table:
+        """Return the table of what the text states, if that is a model of means and covariances alone."""
+        if upstream_of(self.linear_table(purpose)) or self.table.observed_values:
+            raise BayesSEMError(
+                f"{purpose} is not supported where a product has an outcome as a part, or a mediator acts by its "
+                "observed value. Ask it of the model without that."
+            )
+        return self.table.core
 
     def to_pymc(self, latent_scores: bool) -> Any:
         from bayessem.pymc_model.definition import pymc_model_of

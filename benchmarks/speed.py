@@ -20,7 +20,7 @@ HERE = Path(__file__).resolve().parent
 WORKLOADS = json.loads((HERE / "workloads.json").read_text())
 SEEDS = (1, 2, 3)
 DENSE = ("holzinger", "big_five", "scalar_invariance", "slopes")  # where Stan does better with a dense metric
-SLOW_PEERS = {"irt": 1000, "interaction": 1000}  # these run one seed, with this many draws
+SLOW_PEERS = {"irt": 5000, "interaction": 3000}  # these run one seed, with this many draws
 IN_UNITS = ("big_five_missing", "likert", "likert_five")  # Stan takes minutes to hours, so its holzinger is the peer
 
 
@@ -86,7 +86,8 @@ def main():
         wall = median(run["wall"] for run in runs)
         own = f"{wall:.2f} | {cpu:.2f} | {rate:,.0f} | {count}"
         peer = f"{peer_cpu:,.1f} | {peer_rate:,.{2 if peer_rate < 10 else 0}f} | {peer_count}"
-        print(f"| `{name}` | {own} | {peer} | {rate / peer_rate:,.1f}× |", flush=True)
+        ratio = "" if peer_count.startswith("0") else f"{rate / peer_rate:,.1f}×"  # an unconverged ESS means little
+        print(f"| `{name}` | {own} | {peer} | {ratio} |", flush=True)
     unit = figures(stan("holzinger", arguments.stan))[1]
     print(f"\n| Workload | Wall s | CPU s | ESS/s | Converged | In units of {unit:.2f} s |\n" + "|---" * 6 + "|")
     for name in (name for name in arguments.workloads if name in IN_UNITS):

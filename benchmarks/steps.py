@@ -14,7 +14,7 @@ from pathlib import Path
 from growth import factor_data, groups
 from markdown_rows import heading, line
 from measuring import timed
-from speed import SLOW_PEERS, WORKLOADS, read
+from speed import WORKLOADS, read
 
 import bayessem as bs
 
@@ -94,7 +94,7 @@ def costs(text, data, options, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*(w for w in WORKLOADS if w not in SLOW_PEERS), "groups"])
+    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, "groups"])
     parser.add_argument("--steps", nargs="+", default=list(STEPS), choices=list(STEPS))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", bs.BayesSEMWarning)

@@ -1,5 +1,6 @@
 """The manual's code runs, and every public name is documented."""
 
+import json
 import re
 import shlex
 from importlib import import_module
@@ -85,8 +86,15 @@ def test_every_public_name_has_a_docstring_with_an_example():
 def test_the_manual_lists_every_public_name_notebook_and_page():
     api, notebooks = ((ROOT / "docs" / name).read_text("utf-8") for name in ("api.md", "notebooks.md"))
     assert set(bs.__all__) <= set(re.findall(r"(\w+)$", api, re.MULTILINE))
-    assert {path.stem for path in ROOT.glob("notebooks/*.py")} == set(
-        re.findall(r"^\| `(\w+)`", notebooks, re.MULTILINE)
+    assert {path.stem for path in ROOT.glob("notebooks/*.ipynb")} == set(
+        re.findall(r"^\| \[`(\w+)`", notebooks, re.MULTILINE)
     )
-    listed = re.findall(r"[\w-]+\.md", (ROOT / "mkdocs.yml").read_text("utf-8"))
+    listed = re.findall(r"- ([\w-]+\.md)", (ROOT / "mkdocs.yml").read_text("utf-8"))
     assert {path.name for path in ROOT.glob("docs/*.md")} == set(listed)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_is_committed_with_its_outputs(path):
+    cells = [cell for cell in json.loads(path.read_text("utf-8"))["cells"] if cell["cell_type"] == "code"]
+    assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
+    assert sum(bool(cell["outputs"]) for cell in cells) > len(cells) / 2

@@ -1,40 +1,13 @@
 """The page of `explore()`, in a real browser."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 import bayessem as bs
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 ODD = "</script><b>$x"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None:
-        pytest.skip("needs Chromium on the PATH")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def open_page(browser):
-    problems = []
-
-    def opened(path):
-        page = browser.new_page(offline=True)
-        page.on("pageerror", problems.append)
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
-        page.goto(path.as_uri())
-        return page
-
-    yield opened
-    assert not problems
 
 
 def state(page, **sliders):
@@ -72,6 +45,35 @@ def test_the_sliders_move_along_a_ridge_and_change_the_posterior(open_page, tmp_
     narrow = state(page, width=0)
     assert narrow["prior"] != small["prior"] and narrow["draws"].mean() != small["draws"].mean()
     assert page.locator("b").count() == 0
+
+
+@pytest.fixture(scope="module")
+def ridge_page(tmp_path_factory):
+    path = tmp_path_factory.mktemp("explorer") / "ridge.html"
+    return bs.explore("eta =~ a*Y + b*E", path, n=[200, 5000], prior_widths=[0.1, 1], std_lv=True, seed=1)
+
+
+def test_the_prior_moves_the_posterior_along_the_ridge_and_the_data_do_not(open_page, ridge_page):
+    page = open_page(ridge_page)
+    wide, small, narrow = (
+        np.median(state(page, size=size, width=width)["draws"], axis=0) for size, width in ((1, 1), (0, 1), (1, 0))
+    )
+    assert (narrow < wide).all()  # a falls and b rises, as the picture's y runs downwards
+    assert wide[0] - narrow[0] > 2 * abs(wide[0] - small[0])
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_the_sliders_have_names_and_survive_the_back_button(open_page, ridge_page, width):
+    page, other = open_page(ridge_page, width), ridge_page.with_name("other.html")
+    for name in ("Place on the ridge", "Sample size", "Width of the prior of eta=~Y (a)"):
+        assert page.get_by_role("slider", name=name, exact=True).get_attribute("aria-valuetext")
+    before = state(page, size=0, width=0, position=3)
+    other.write_text("<!doctype html><link rel=icon href=data:,>")
+    page.goto(other.as_uri())
+    page.go_back()
+    assert [page.input_value(f"#{name}") for name in ("size", "width", "position")] == ["0", "0", "3"]
+    assert [state(page)[key] for key in ("parameters", "prior")] == [before["parameters"], before["prior"]]
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_an_identified_model_has_no_ridge(open_page, tmp_path, holzinger):

@@ -138,6 +138,19 @@ ATTEMPTS = {
         (lambda: bs.Model(f"{BLOCK}; h =~ a + b + c", small_variance="loadings"), "efa.*small_variance"),
         (lambda: bs.Model(BLOCK, ROWS).fit(pymc_model=object()), "pymc_model.*efa"),
     ],
+    "[`what_if()`]": [
+        (lambda: small_fit(bs.Model(SQUARE)).what_if("f ~~ x4", "x4~f"), "what_if.*latent product"),
+        (
+            lambda: small_fit(bs.Model("m ~ x; y ~ m", family={"y": "poisson"})).what_if("m~~y", "y~m"),
+            "no normal resid",
+        ),
+    ],
+    "`implications()`": [
+        (lambda: bs.Model(BLOCK).implications(), "implications.*efa"),
+        (lambda: bs.Model("m ~ x; y ~ m + w + m:w").instruments(), "instruments.*product"),
+    ],
+    "`equivalents()`": [(lambda: bs.Model(FACTOR, group="g").equivalents(), "equivalents.*groups")],
+    "`bayes_factor()`": [(lambda: survey_fit().bayes_factor("x1~x2"), "bayes_factor.*survey")],
     "`classes`, `efa()`, a non-linear": [
         (lambda: bs.Model(BLOCK).equations(), "equations.*efa"),
         (lambda: bs.Model("x ~~ cor(0.3)*y").rescale(), "rescale.*cor"),

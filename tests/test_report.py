@@ -237,3 +237,44 @@ def test_the_command_refuses_mistakes(arguments, words, tmp_path, monkeypatch, c
     assert main(["report", "x4 ~ x1", *arguments]) == 1
     assert words in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["unconverged", "ordinal", "grouped", "multilevel"])
+def test_a_report_reads_on_a_desktop_and_on_a_phone(kind, open_page, holzinger, tmp_path):
+    text, rows, options = {
+        "unconverged": ("f =~ a*x4 + x5", holzinger, {"std_lv": True, "draws": 20}),
+        "ordinal": ("f =~ N1 + N2 + N3", data("bfi").head(300), {"ordered": True}),
+        "grouped": ("f =~ x4 + x5 + x6", holzinger, {"group": "school", "group_equal": "loadings"}),
+        "multilevel": (
+            "level: 1\nmath ~ cses\nlevel: 2\nmath ~ catholic",
+            bs.datasets.schools(),
+            {"cluster": "school"},
+        ),
+    }[kind]
+    bs.fit(text, rows, seed=1, **options).report(tmp_path / "report.html")
+    for width in (1280, 375):
+        page = open_page(tmp_path / "report.html", width)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        verdict = page.locator(".callout").first
+        assert ("did not converge" in verdict.inner_text()) == (kind == "unconverged")
+        assert verdict.bounding_box()["y"] < 400
+        assert page.get_by_alt_text("Trace plots").evaluate("image => image.naturalWidth") > 0
+        assert (
+            min(page.locator(".picture svg text").evaluate_all("all => all.map(t => t.getBoundingClientRect().height)"))
+            > 7
+        )
+        table = page.locator("figure", has_text="Estimates in the data's units").locator(".scrolls")
+        table.evaluate("box => box.scrollLeft = 2000")
+        name = table.locator("td").first
+        assert 0 <= name.bounding_box()["x"] < width / 2  # the names stay in sight
+        assert name.inner_text().endswith("†") == (kind == "unconverged")
+
+
+def test_priors_and_p_values_have_sensible_digits(abilities_fit):
+    report = abilities_fit.report()
+    assert "normal(4.94, 2.92)" in report.html
+    assert "p-value was < 0.01" in report.methods
+    cells = re.findall(
+        r"<td[^>]*>([^<]*)</td></tr>", report.html.partition("Posterior predictive check:")[2].partition("</table>")[0]
+    )
+    assert cells and all(re.fullmatch(r"(&[lg]t; )?0\.\d\d", cell) and cell != "0.00" for cell in cells)

@@ -33,7 +33,7 @@ def test_csv_keeps_every_digit_and_runs_no_formula(tmp_path):
 def test_latex_escapes_names_and_rounds_to_the_sd(tmp_path):
     write_table(TABLE, tmp_path / "table.tex")
     lines = (tmp_path / "table.tex").read_text("utf-8").splitlines()
-    assert lines[1:4] == [r"\begin{tabular}{lrrrlr}", r"\toprule", r"name & mean & sd & ess\_bulk & =label & n \\"]
+    assert lines[1:4] == [r"\begin{tabular}{lrrrlr}", r"\toprule", r" & mean & sd & ESS & =label & n \\"]
     cells = [line.split(" & ") for line in lines[5:-2]]
     assert [row[1] for row in cells[:6]] == ["$-0.500$", "1.235", "0.000020", "", "0.000", "12346"]
     assert [cells[row][0] for row in (0, 1, 5, 6, 7)] == [
@@ -48,7 +48,7 @@ def test_latex_escapes_names_and_rounds_to_the_sd(tmp_path):
 def test_word_holds_names_as_they_are(tmp_path):
     write_table(TABLE, tmp_path / "table.DOCX")
     rows = [[cell.text for cell in row.cells] for row in docx.Document(tmp_path / "table.DOCX").tables[0].rows]
-    assert [row[0] for row in rows] == ["name", *NAMES]
+    assert [row[0] for row in rows] == ["", *NAMES]
     assert rows[1] == ["<b>", "-0.500", "0.100", "1235", "<b>", "0"]
 
 
@@ -84,3 +84,28 @@ def test_a_table_that_cannot_be_written_loses_nothing(name, mention, tmp_path, m
     with pytest.raises(bs.BayesSEMError, match=mention):
         write_table(TABLE, tmp_path / name)
     assert [path.read_text() for path in tmp_path.iterdir() if path.is_file()] == ["old"]
+
+
+def test_the_document_is_in_apa_style_with_the_users_names(ridge_fit, abilities_fit, tmp_path):
+    labels = {"visual": "Visual & spatial", "x2": "Cubes", "x1": "x2"}
+    report = abilities_fit.report()
+    report.write_document(tmp_path / "all.docx", labels)
+    document = docx.Document(tmp_path / "all.docx")
+    number, title, note = document.paragraphs[:3]
+    assert (number.text, title.text) == ("Table 1", "Unstandardized Parameter Estimates")
+    assert number.runs[0].bold and title.runs[0].italic and "CrI = equal-tailed credible interval" in note.text
+    assert len(document.tables) == len(report.tables)
+    tables = [[[cell.text for cell in row.cells] for row in table.rows] for table in document.tables]
+    assert tables[0][0] == ["Parameter", "M", "SD", "95% CrI", "ESS", "R-hat", "Prior"]
+    row = abilities_fit.summary().loc["visual=~x2"]
+    assert tables[0][2][:2] == ["Visual & spatial → Cubes", f"{row['mean']:.3f}"]
+    assert tables[0][2][3] == f"[{row['lower']:.3f}, {row['upper']:.3f}]"
+    assert tables[1][2][0] == "Visual & spatial → x2"
+    assert not any(sign in text for rows in tables for row in rows for text in (row[0], *rows[0]) for sign in "~_")
+    assert ["Posterior predictive p", "< .01"] in [row[:2] for rows in tables for row in rows]
+
+    ridge_fit.report().write_document(tmp_path / "ridge.tex", {"Y": "50% of $Y"}, ["estimates"])
+    text = (tmp_path / "ridge.tex").read_text("utf-8")
+    assert r"eta $\to$ 50\% of \$Y (a) †" in text and "Not identified" in text and text.count("begin{longtable}") == 1
+    with pytest.raises(bs.BayesSEMError, match="Did you mean 'visual'"):
+        report.write_document(tmp_path / "all.tex", {"visul": "Visual"})

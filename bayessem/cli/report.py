@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     report.add_argument("--title", default="Bayesian structural equation model")
     report.add_argument("--ci-prob", type=float, default=0.95, metavar="P", help="of the intervals (default: 0.95)")
     report.add_argument("--ci-kind", choices=["eti", "hdi"], default="eti", help="equal-tailed or highest-density")
+    report.add_argument("--document", metavar="FILE", help="also write all tables in APA style, as .docx or .tex")
     report.add_argument("--tables", metavar="FOLDER", help="also write each table into this folder")
     report.add_argument("--format", choices=["csv", "tex", "docx"], help="of those tables (default: csv)")
 
@@ -35,6 +36,9 @@ def run(arguments: argparse.Namespace) -> int:
     fit = flags.fit_from(arguments) if has_data else _saved_fit(arguments)
     report = fit.report(arguments.output, title=arguments.title, ci_prob=arguments.ci_prob, ci_kind=arguments.ci_kind)
     print(*report.verdict, f"Wrote {arguments.output}.", sep="\n")
+    if arguments.document:
+        report.write_document(arguments.document)
+        print(f"Wrote {arguments.document}.")
     if arguments.tables:
         paths = report.write_tables(arguments.tables, arguments.format or "csv")
         print(f"Wrote {len(paths)} tables into {arguments.tables}.")
@@ -44,14 +48,18 @@ def run(arguments: argparse.Namespace) -> int:
 def _refuse_early(arguments: argparse.Namespace) -> None:
     """Find the mistakes that would otherwise show only after a long fit."""
     from bayessem.posterior.quantities import Interval
-    from bayessem.results.report import html_path
+    from bayessem.results.report import document_path, html_path
 
     Interval(arguments.ci_prob, arguments.ci_kind)
     html_path(arguments.output)
     flags.check_output("--output", arguments.output, arguments)
     if arguments.format and not arguments.tables:
         raise BayesSEMError("--format is that of the tables. Give their folder too, with --tables.")
-    if arguments.format == "docx":
+    if arguments.document:
+        flags.check_output("--document", arguments.document, arguments)
+    if arguments.format == "docx" or (
+        arguments.document and document_path(arguments.document).suffix.lower() == ".docx"
+    ):
         from_extra("docx", "word", "A Word table")
 
 

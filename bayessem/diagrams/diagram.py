@@ -5,29 +5,60 @@ import os
 import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import batched
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from bayessem.data.writing import as_path, write_bytes
-from bayessem.diagrams.content import Mark, Panel, panel_of
+from bayessem.diagrams.content import CLASS, Mark, Panel, panel_of, with_classes
 from bayessem.diagrams.drawing import Drawing, tiled
-from bayessem.diagrams.graphviz import rendered
+from bayessem.diagrams.graphviz import as_dot, rendered
 from bayessem.diagrams.layout import drawing_of
+from bayessem.diagrams.options import DiagramOptions, read_options
+from bayessem.diagrams.tikz import as_tikz
 from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.posterior.quantities import worst_status
+from bayessem.show.colours import MEANINGS
+from bayessem.show.spelling import in_greek
+from bayessem.spec.membership import share_name
 from bayessem.spec.table import Table
 
-FORMATS = ("svg", "png", "pdf")
 MAX_ARROWS = 1_000
+PAGE_WIDTH = 620  # points, within which two groups stand side by side
+SALIENT = 0.5  # of an item's largest exploratory loading, under which another is drawn faint
 
 
 class Diagram:
     """A path diagram. A notebook shows it, and `save` writes it.
 
     Ellipses are latent and boxes observed. One head is an effect, and two are a covariance. A short arrow from outside
-    is an error, labelled with its variance.
+    is an error, labelled with its variance. `Model.diagram` and `Fit.diagram` take these options.
+
+    Other Parameters
+    ----------------
+    direction
+        The way that causes, or time, run: `"right"`, `"down"`, `"left"` or `"up"`.
+    positions
+        Maps variables to `(x, y)` in inches, with y upwards. A factor takes its indicators along.
+    labels
+        Maps variables, or parameters' labels, to the text to show.
+    indicators, variances, intervals
+        False hides them.
+    intercepts
+        True shows those of observed variables. Latent means show wherever they are not 0.
+    verdict
+        False leaves unmarked what is unidentified or weak, as for an exercise.
+    group
+        Draws this group alone.
+
+    Attributes
+    ----------
+    positions
+        Where each variable stands, as a start for your own.
 
     Examples
     --------
@@ -37,6 +68,7 @@ class Diagram:
 
     def __init__(self, drawing: Drawing) -> None:
         self._drawing = drawing
+        self.positions = {name: (round(float(x), 2), round(float(y), 2)) for name, (x, y) in drawing.positions.items()}
 
     @cached_property
     def svg(self) -> str:
@@ -50,8 +82,30 @@ class Diagram:
         text = '<svg style="max-width:100%;height:auto"' + rendered(self._drawing, "svg").decode().partition("<svg")[2]
         return re.sub(r'<title>.*?</title>\n?|<!--.*?-->\n?|(?<=<g) id="\w+"', "", text)
 
+    @property
+    def tikz(self) -> str:
+        """The picture as a `tikzpicture` for LaTeX.
+
+        Examples
+        --------
+        >>> r"$\\gamma$" in bs.Model("y ~ gamma*x").diagram().tikz
+        True
+        """
+        return as_tikz(self._drawing)
+
+    @property
+    def dot(self) -> str:
+        """The variables and arrows in Graphviz's DOT language. Each variance is a loop.
+
+        Examples
+        --------
+        >>> bs.Model("y ~ x").diagram().dot.count("->")
+        2
+        """
+        return as_dot(self._drawing)
+
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write SVG, PNG or PDF, as the path's ending says, and return the path.
+        """Write SVG, PNG, PDF, TikZ (`.tex`) or DOT, as the path's ending says, and return the path.
 
         Examples
         --------
@@ -59,9 +113,14 @@ class Diagram:
         'model.pdf'
         """
         path = as_path(path)
-        if (form := path.suffix.lower().removeprefix(".")) not in FORMATS:
-            raise BayesSEMError(f"'{path}' names no picture format. End it in .svg, .png or .pdf.")
-        return write_bytes(path, self.svg.encode() if form == "svg" else rendered(self._drawing, form))
+        form = path.suffix.lower().removeprefix(".")
+        if form in ("png", "pdf"):
+            return write_bytes(path, rendered(self._drawing, form))
+        if form not in ("svg", "tex", "tikz", "dot", "gv"):
+            raise BayesSEMError(f"'{path}' names no picture format. End it in .svg, .png, .pdf, .tex or .dot.")
+        return write_bytes(
+            path, (self.svg if form == "svg" else self.dot if form in ("dot", "gv") else self.tikz).encode()
+        )
 
     def _repr_svg_(self) -> str:
         return self.svg
@@ -70,55 +129,88 @@ class Diagram:
         return "<A path diagram. A notebook shows it, and save('diagram.svg') writes it as SVG, PNG or PDF.>"
 
 
-def model_diagram(table: Table, unidentified: Collection[str], group: str | None, intercepts: bool) -> Diagram:
+def options_for(table: Table, given: Mapping[str, Any]) -> DiagramOptions:
+    variables = dict.fromkeys([*(node.name for node in table.paths_to), *[CLASS] * bool(table.classes)])
+    return read_options(given, variables, [p.label for p in table.parameters if p.label])
+
+
+def model_diagram(table: Table, unidentified: Collection[str], options: DiagramOptions) -> Diagram:
     def mark(row: int) -> Mark:
         p = table.parameters[row]
         if row in table.constants:
             return Mark(f"{table.constants[row]:g}", is_fixed=True)
-        return Mark(p.label or "", status="unidentified" if p.name in unidentified else "identified")
+        text = options.labels.get(p.label, in_greek(p.label)) if p.label else ""
+        return Mark(text, status="unidentified" if p.name in unidentified else "identified")
 
-    return _diagram(table, {row: mark(row) for row in range(len(table.parameters))}, group, intercepts, [])
+    return _diagram(table, {row: mark(row) for row in range(len(table.parameters))}, options, [], [])
 
 
-def fit_diagram(table: Table, summary: pd.DataFrame, what: str, group: str | None, intercepts: bool) -> Diagram:
-    """`what` says what the figures of `summary` are. A fixed row that it does not hold shows its value."""
+def fit_diagram(table: Table, summary: pd.DataFrame, means: str, interval: str, options: DiagramOptions) -> Diagram:
+    """`means` and `interval` say what the figures of `summary` are. A fixed row that it lacks shows its value."""
     records, is_assessed = summary.to_dict("index"), "unassessed" not in set(summary["status"])
+    turned = [(p, records[p.name]) for row, p in table.paths if p.op == "=~" and table.is_rotated(row)]
+    largest = {p.target: max(abs(own["mean"]) for q, own in turned if q.target == p.target) for p, _ in turned}
+    faint = {p.name for p, own in turned if abs(own["mean"]) < SALIENT * largest[p.target]}
 
     def mark(row: int) -> Mark:
-        is_fixed, record = row in table.constants, records.get(table.parameters[row].name)
-        if record is None:
-            return Mark(f"{table.constants[row]:g}" if is_fixed else "", is_fixed=is_fixed)
+        is_fixed, record = row in table.constants, records.get(name := table.parameters[row].name)
+        if record is None or name in faint:
+            return Mark(f"{table.constants[row]:g}" if is_fixed else "", is_fixed=is_fixed, is_faint=name in faint)
         if not (width := record["upper"] - record["lower"]) > 1e-9 * abs(record["mean"]):
             return Mark("" if math.isnan(record["mean"]) else f"{record['mean']:.3g}", is_fixed=is_fixed)
         decimals = max(-math.floor(math.log10(width / 3)), 2 if width < 10 else 0)
         form = f"z.{decimals}f" if decimals < 6 and width < 1e6 else ".2e"
         mean, lower, upper = (format(record[key], form) for key in ("mean", "lower", "upper"))
-        return Mark(mean, f"[{lower}, {upper}]", record["status"] if is_assessed else "identified", is_fixed)
+        status = record["status"] if is_assessed and options.verdict else "identified"
+        return Mark(mean, f"[{lower}, {upper}]" * options.intervals, status, is_fixed)
 
-    notes = [what + " Identification was not assessed." * (not is_assessed)]
-    return _diagram(table, {row: mark(row) for row in range(len(table.parameters))}, group, intercepts, notes)
+    notes = [f"{means}{f', with {interval} intervals' * options.intervals}."]
+    notes += ["Identification was not assessed."] * (not is_assessed)
+    notes += ["Grey: under half of the item's largest loading."] * bool(faint and options.indicators)
+    shares = [f"{records[name]['mean']:.0%}" for name in map(share_name, range(table.classes)) if name in records]
+    return _diagram(table, {row: mark(row) for row in range(len(table.parameters))}, options, notes, shares)
 
 
-def _diagram(table: Table, marks: Mapping[int, Mark], group: str | None, intercepts: bool, notes: list[str]) -> Diagram:
-    groups = list(dict.fromkeys(block.group for block in table.blocks if block.group is not None))
-    if group is not None and str(group) not in groups:
+def _over_classes(table: Table, marks: Mapping[int, Mark]) -> dict[int, Mark]:
+    """Where the classes differ, a mark lists all of theirs."""
+    alike: dict[str, list[Mark]] = {}
+    for row, p in enumerate(table.parameters):
+        alike.setdefault(p.stem, []).append(marks[row])
+    found = {}
+    for row, own in ((row, alike[p.stem]) for row, p in enumerate(table.parameters)):
+        text, status = " / ".join(mark.text or "free" for mark in own), worst_status(mark.status for mark in own)
+        found[row] = own[0] if len(set(own)) == 1 else Mark(text * any(mark.text for mark in own), status=status)
+    return found
+
+
+def _panels(table: Table, marks: Mapping[int, Mark], options: DiagramOptions, shares: Sequence[str]) -> list[Panel]:
+    groups = [] if table.classes else list(dict.fromkeys(b.group for b in table.blocks if b.group is not None))
+    if options.group is not None and (group := str(options.group)) not in groups:
         advice = f"The groups are {listing(groups)}." if groups else "This model has none, so leave group= out."
-        raise BayesSEMError(f"There is no group '{group}'.{suggest(str(group), groups)} {advice}")
-    numbers = [k for k, block in enumerate(table.blocks) if group is None or block.group == str(group)]
+        raise BayesSEMError(f"There is no group '{group}'.{suggest(group, groups)} {advice}")
+    if table.classes:
+        marks = _over_classes(table, marks)
+        varying = {row for row, p in enumerate(table.parameters) if marks[row].text not in ("0", "") and p.op == "~1"}
+        rows = (replace(p, fixed=None) if row in varying else p for row, p in enumerate(table.parameters))
+        panel = panel_of(replace(table, parameters=tuple(rows)), 0, marks, options)
+        return [with_classes(panel, table, marks, shares)]
     marks = {**marks, **{row: Mark(f"● {p.slope}") for row, p in table.slopes}}
-    panels = [panel_of(table.core.given_slopes, number, marks, intercepts) for number in numbers]
+    numbers = [k for k, block in enumerate(table.blocks) if options.group is None or block.group == str(options.group)]
+    return [panel_of(table.core.given_slopes, number, marks, options) for number in numbers]
+
+
+def _diagram(
+    table: Table, marks: Mapping[int, Mark], options: DiagramOptions, notes: list[str], shares: Sequence[str]
+) -> Diagram:
+    panels = _panels(table, marks, options, shares)
+    panels = panels if options.indicators else [panel.without(panel.indicators) for panel in panels]
     if sum(len(panel.paths) + len(panel.covariances) for panel in panels) > MAX_ARROWS:
         raise BayesSEMError(f"The diagram would have over {MAX_ARROWS:,} arrows, the limit. Draw one group, or a part.")
-    drawings = list(map(drawing_of, panels))
-    levels = batched(drawings, table.depth)
-    stacks = [tiled([[own] for own in reversed(stack)]) for stack in levels] if table.has_levels else drawings
-    whole = tiled(list(batched(stacks, 2)))
-    notes = [
-        *notes,
-        *_legend(table, panels),
-        *["Parameters under small-variance priors are left out."] * bool(table.small_rows),
-    ]
-    if notes:
+    levels = batched((drawing_of(panel, options) for panel in panels), table.depth)
+    stacks = [tiled([[own] for own in reversed(stack)]) for stack in levels]
+    is_narrow = 4 * max(own.extent.half.real for own in stacks) < PAGE_WIDTH
+    whole = tiled(list(batched(stacks, 2 if is_narrow or len(stacks) > 3 else 1)))
+    if notes := [*notes, *_legend(table, panels)]:
         whole.caption(textwrap.wrap(" ".join(notes), max(int(whole.extent.half.real / 2.3), 45)), 8.5, side=-1)
     return Diagram(whole)
 
@@ -127,14 +219,21 @@ def _legend(table: Table, panels: Sequence[Panel]) -> Iterator[str]:
     variables = [variable for panel in panels for variable in panel.variables]
     marks = [link.mark for panel in panels for link in (*panel.paths, *panel.covariances)]
     marks += [mark for variable in variables for mark in (variable.variance, variable.intercept) if mark]
-    statuses = {mark.status for mark in marks}
+    statuses, forms = {mark.status for mark in marks}, {variable.form for variable in variables}
+    covariates = {name for block in table.blocks for name in block.covariates}
     for applies, text in (
         (any(mark.is_fixed for mark in marks), "Dashed: fixed."),
-        (any(variable.form == "ordinal" for variable in variables), "Rounded box: ordinal."),
-        (any(len(block.covariates) > 1 for block in table.blocks), "Covariates may covary freely."),
+        ("ordinal" in forms, "Rounded box: ordinal."),
+        ("composite" in forms, "Hexagon: composite."),
+        ("product" in forms, "Dot: product."),
+        (
+            any(sum(own.name in covariates for own in panel.variables) > 1 for panel in panels),
+            "Covariates may covary freely.",
+        ),
         (bool(table.slopes), "●\u00a0Random slope."),
-        ("unidentified" in statuses, "†\u00a0Not identified."),
-        ("ambiguous" in statuses, "§\u00a0Ambiguous: another solution fits as well."),
-        ("weak" in statuses, "‡\u00a0Weakly identified."),
+        (any(p.column for p in table.parameters), "◇\u00a0Each row's own value."),
+        (table.classes and any(" / " in mark.text for mark in marks), "A slash separates the classes."),
+        (bool(table.small_rows), "Parameters under small-variance priors are left out."),
+        *((status in statuses, text) for status, text in MEANINGS.items()),
     ):
-        yield from [text] * applies
+        yield from [text] * bool(applies)

@@ -8,7 +8,8 @@ import numpy as np
 
 from bayessem.diagrams.geometry import Box, Curve, text_size
 
-type Outline = Literal["none", "plain", "rounded"]
+type Outline = Literal["none", "plain", "rounded", "hexagon", "dot"]
+type Key = tuple[str, str]  # a panel's title, and a variable
 
 INK = "#222222"
 _GAP = 30.0  # between panels
@@ -21,21 +22,26 @@ class Shape:
     size: float
     outline: Outline = "none"
     colour: str = INK
+    key: Key | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Arrow:
     curve: Curve
-    has_two_heads: bool
+    heads: int
     colour: str
     is_dashed: bool
     is_heavy: bool
+    source: Key
+    target: Key
+    label: str
 
 
 @dataclass
 class Drawing:
     shapes: list[Shape] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
+    positions: dict[str, tuple[float, float]] = field(default_factory=dict)  # in inches, within their panels
 
     @property
     def extent(self) -> Box:
@@ -46,6 +52,7 @@ class Drawing:
 
     def add(self, other: "Drawing", offset: complex) -> None:
         self.shapes += [replace(s, box=replace(s.box, centre=s.box.centre + offset)) for s in other.shapes]
+        self.positions = other.positions | self.positions
         for arrow in other.arrows:
             a, b, c, d = (point + offset for point in arrow.curve.controls)
             self.arrows.append(replace(arrow, curve=Curve((a, b, c, d))))

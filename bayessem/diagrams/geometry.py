@@ -11,6 +11,10 @@ from bayessem.syntax.scanner import display_width
 
 type Points = NDArray[np.complex128]
 
+POINTS_PER_INCH = 72
+NAME_SIZE, LABEL_SIZE = 11.0, 9.0
+STUB = 17.0  # the length of an error's arrow
+
 
 @dataclass(frozen=True, slots=True)
 class Box:
@@ -43,6 +47,10 @@ class Curve:
         """Return the arc whose middle lies `bend` to the left of the straight way."""
         aside = 4 / 3 * bend * 1j * (end - start) / abs(end - start)
         return Curve((start, start + (end - start) / 4 + aside, end - (end - start) / 4 + aside, end))
+
+    @property
+    def chord(self) -> complex:
+        return self.controls[3] - self.controls[0]
 
     def at(self, t: NDArray[np.float64]) -> Points:
         a, b, c, d = self.controls

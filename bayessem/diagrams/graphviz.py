@@ -1,18 +1,16 @@
-"""The two things that Graphviz does for us: rank the variables, and turn placed shapes into SVG, PNG or PDF."""
+"""What Graphviz does for us: rank a path model's variables, and turn placed shapes into SVG, PNG, PDF or DOT."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pygraphviz
 
 from bayessem.diagrams.drawing import Arrow, Drawing, Shape
-from bayessem.diagrams.geometry import Curve
+from bayessem.diagrams.geometry import POINTS_PER_INCH, Curve
 
-POINTS_PER_INCH = 72
 HEAD = 7.0  # the length of an arrow's head
 _FONT = "Helvetica,Arial,sans-serif"
 
@@ -32,22 +30,20 @@ def _without_font_warnings() -> Iterator[None]:
 
 def positions(
     halves: Mapping[str, complex],
-    edges: Sequence[tuple[str, str, int]],
+    edges: Sequence[tuple[str, str]],
     first_column: Sequence[str],
-    last_column: Sequence[str],
+    side_by_side: Sequence[Sequence[str]],
     gap: float,
 ) -> dict[str, complex]:
-    """Place boxes in columns `gap` apart, causes on the left. Edges of more weight are kept shorter and straighter."""
-    graph = pygraphviz.AGraph(directed=True, rankdir="LR", ranksep=gap / POINTS_PER_INCH, nodesep=0.1, splines="none")
+    """Place boxes in columns `gap` apart, causes on the left."""
+    graph = pygraphviz.AGraph(directed=True, rankdir="LR", ranksep=gap / POINTS_PER_INCH, nodesep=0.35, splines="none")
     keys = {name: f"n{place}" for place, name in enumerate(halves)}
     for name, half in halves.items():
         graph.add_node(keys[name], shape="box", label="", **_size(half))
-    for source, target, weight in edges:
-        graph.add_edge(keys[source], keys[target], weight=weight)
+    graph.add_edges_from((keys[source], keys[target]) for source, target in edges)
     graph.add_subgraph([keys[name] for name in first_column], rank="min")
-    column = graph.add_subgraph([keys[name] for name in last_column], rank="sink")
-    for upper, lower in pairwise(last_column):
-        column.add_edge(keys[upper], keys[lower], weight=100)
+    for names in side_by_side:
+        graph.add_subgraph([keys[name] for name in names], rank="same")
     with _without_font_warnings():
         graph.layout(prog="dot")
     return {name: complex(*map(float, graph.get_node(key).attr["pos"].split(","))) for name, key in keys.items()}
@@ -68,6 +64,23 @@ def rendered(drawing: Drawing, form: str) -> bytes:
         return bytes(graph.draw(format=form, prog="nop2"))
 
 
+def as_dot(drawing: Drawing) -> str:
+    """Return the variables at their places, and the arrows with their labels, for Graphviz to route."""
+    graph = pygraphviz.AGraph(directed=True, strict=False, layout="neato", splines="true", inputscale=POINTS_PER_INCH)
+    names = {shape.key: f"n{place}" for place, shape in enumerate(drawing.shapes) if shape.key}
+    for shape in (shape for shape in drawing.shapes if shape.key):
+        graph.add_node(names[shape.key], **(_node(shape) | {"pos": f"{_point(shape.box.centre)}!"}))
+    for arrow in drawing.arrows:
+        style = {key: value for key, value in _edge(arrow).items() if key != "pos"}
+        style |= {"label": _literal(arrow.label), "fontname": _FONT, "fontsize": 9}
+        graph.add_edge(
+            names[arrow.source],
+            names[arrow.target],
+            **(style | {"dir": "both"} if arrow.source == arrow.target else style),
+        )
+    return str(graph.string())
+
+
 def _literal(line: str) -> str:
     """Graphviz reads backslashes and entities in a label, and a label within angle brackets as markup."""
     printable = "".join(c if c.isprintable() else " " for c in line)
@@ -78,9 +91,9 @@ def _node(shape: Shape) -> dict[str, Any]:
     return _size(shape.box.half) | {
         "pos": _point(shape.box.centre),
         "label": r"\n".join(map(_literal, shape.lines)),
-        "shape": "ellipse" if shape.box.is_round else "box",
+        "shape": "hexagon" if shape.outline == "hexagon" else "ellipse" if shape.box.is_round else "box",
         "style": "filled,rounded" if shape.outline == "rounded" else "filled",
-        "fillcolor": "white",
+        "fillcolor": shape.colour if shape.outline == "dot" else "white",
         "penwidth": 0 if shape.outline == "none" else 1.1,
         "margin": 0,
         "fontname": _FONT,
@@ -97,12 +110,14 @@ def _edge(arrow: Arrow) -> dict[str, Any]:
     """Graphviz draws a head from the end of a curve to a given tip."""
     t = np.linspace(0, 1, 400)
     points = arrow.curve.at(t)
-    clear = (np.abs(points - points[-1]) > HEAD) & (np.abs(points - points[0]) >= HEAD * arrow.has_two_heads)
+    clear = (np.abs(points - points[-1]) >= HEAD * (arrow.heads > 0)) & (
+        np.abs(points - points[0]) >= HEAD * (arrow.heads > 1)
+    )
     shaft: Curve = arrow.curve.part(t[clear][0], t[clear][-1]) if clear.sum() > 1 else arrow.curve
-    tips = [f"s,{_point(points[0])}"] * arrow.has_two_heads + [f"e,{_point(points[-1])}"]
+    tips = [f"s,{_point(points[0])}"] * (arrow.heads > 1) + [f"e,{_point(points[-1])}"] * (arrow.heads > 0)
     return {
         "pos": " ".join([*tips, *map(_point, shaft.controls)]),
-        "dir": "both" if arrow.has_two_heads else "forward",
+        "dir": ("none", "forward", "both")[arrow.heads],
         "arrowsize": 0.6,
         "color": arrow.colour,
         "penwidth": 1.7 if arrow.is_heavy else 0.9,

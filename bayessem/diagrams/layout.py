@@ -1,207 +1,235 @@
-"""Where each part of a panel goes.
+"""A panel's arrows and labels, once its variables have their places.
 
-Causes stand on the left and all indicators in one column on the right, with their errors beyond them. So the
-covariances of errors arch outside on the right, those of exogenous variables outside on the left, and neither crosses
-a loading. Graphviz ranks the variables. Its own curves and labels for covariances would cross them, so we place these.
+Graphviz's own curves and labels would cross the loadings. So each arrow, error and label here tries several places, and
+takes the one that covers least.
 """
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import combinations
 
 import numpy as np
 
+from bayessem.diagrams.canvas import Canvas
 from bayessem.diagrams.content import Link, Mark, Panel, Variable
 from bayessem.diagrams.drawing import INK, Arrow, Drawing, Outline, Shape
-from bayessem.diagrams.geometry import Box, Curve, Points, text_size
-from bayessem.diagrams.graphviz import positions
+from bayessem.diagrams.geometry import LABEL_SIZE, NAME_SIZE, POINTS_PER_INCH, STUB, Box, Curve, text_size
+from bayessem.diagrams.options import DiagramOptions
+from bayessem.diagrams.placement import placement_of
+from bayessem.errors import BayesSEMError
 from bayessem.show.colours import STATUS_COLOURS
 
-NAME_SIZE, LABEL_SIZE = 11.0, 9.0
-STUB = 20.0  # the length of an error's arrow
-_ALONG = np.linspace(0, 1, 60)
+FAINT = "#B8B8B8"
+_OUTLINES: dict[str, Outline] = {"ordinal": "rounded", "composite": "hexagon", "product": "dot"}
+_COMPASS = [1j**turn for turn in (1, 3, 0, 2, 0.5, 1.5, 3.5, 2.5)]
+_BENDS = [side * bend for bend in (14, 28, 45, 65, 90, 120, 160, 210, 270) for side in (-1, 1)]
 
 
-def drawing_of(panel: Panel) -> Drawing:
-    return _Layout(panel).drawing
+def drawing_of(panel: Panel, options: DiagramOptions) -> Drawing:
+    return _Layout(panel, options).drawing
 
 
 def _colour(mark: Mark | None) -> str:
-    return INK if mark is None or mark.status == "identified" else STATUS_COLOURS[mark.status]
+    if mark and mark.status != "identified":
+        return STATUS_COLOURS[mark.status]
+    return FAINT if mark and mark.is_faint else INK
 
 
 def _lines(variable: Variable) -> tuple[str, ...]:
     if variable.intercept is None:
-        return (variable.name,)
+        return () if variable.form == "product" else variable.title
     word = "intercept" if variable.is_endogenous else "mean"
-    first, *rest = variable.intercept.lines(stacked=variable.form == "latent") or [""]
-    return (variable.name, f"{word} {first or 'free'}", *rest)
+    first, *rest = variable.intercept.lines(stacked=True) or [""]
+    return (*variable.title, f"{word} {first or 'free'}", *rest)
+
+
+def _size(variable: Variable) -> float:
+    return NAME_SIZE if variable.intercept is None else LABEL_SIZE
 
 
 def _half(variable: Variable) -> complex:
-    text = text_size(_lines(variable), NAME_SIZE if variable.intercept is None else LABEL_SIZE + 1)
-    if variable.form == "latent":
-        return complex(max(1.2 * text.real + 6, 28), 1.3 * text.imag + 11)
-    return complex(max(text.real + 4, 16), text.imag + 5)
+    text = text_size(_lines(variable), _size(variable))
+    if variable.form in ("latent", "composite"):
+        return complex(max(1.2 * text.real + 6, 26), 1.3 * text.imag + 9)
+    return 4 + 4j if variable.form == "product" else complex(max(text.real + 4, 16), text.imag + 5)
+
+
+def _edge(box: Box, way: complex) -> complex:
+    """Return where a ray from the centre leaves a box."""
+    x, y = abs(way.real) / box.half.real, abs(way.imag) / box.half.imag
+    return box.centre + way / (np.hypot(x, y) if box.is_round else max(x, y))
 
 
 class _Layout:
-    def __init__(self, panel: Panel) -> None:
+    def __init__(self, panel: Panel, options: DiagramOptions) -> None:
         self._panel, self._variables = panel, {variable.name: variable for variable in panel.variables}
         self.drawing = Drawing()
-        self._boxes = dict(self._placed())
+        self._boxes, self._sides = self._placed(options)
+        self._faced = {  # the sides of indicators on which a factor stands too
+            side
+            for link in panel.paths
+            if link.kind == "loading" and (side := self._sides.get(link.target))
+            if ((self._boxes[link.source].centre - self._boxes[link.target].centre) / side).real > 0
+        }
+        self._canvas = Canvas(self._boxes.values())
         self._errors: dict[str, complex] = {}  # where the covariances of an indicator's error start
-        self._lanes: dict[tuple[int, int], list[tuple[float, float, int]]] = {}  # by column and side
-        for variable in panel.variables:
-            outline: Outline = "rounded" if variable.form == "ordinal" else "plain"
-            size = NAME_SIZE if variable.intercept is None else LABEL_SIZE + 1
-            self.drawing.shapes.append(
-                Shape(self._boxes[variable.name], _lines(variable), size, outline, _colour(variable.intercept))
-            )
-        self._add_variances()
-        curves = [self._path(link) for link in panel.paths] + self._arches()
-        self._traces = np.array([arrow.curve.at(_ALONG) for arrow in self.drawing.arrows])
-        for link, curve in zip((*panel.paths, *panel.covariances), curves, strict=True):
-            is_loading = link in panel.paths and self._variables[link.target].is_indicator
-            self._label(link.mark, curve, stacked=not is_loading, near=0.68 if is_loading else 0.5)
+        for name, own in self._variables.items():
+            outline, colour = _OUTLINES.get(own.form, "plain"), _colour(own.intercept)
+            self._add(Shape(self._boxes[name], _lines(own), _size(own), outline, colour, (panel.title, name)))
+        curves = [self._path(link) for link in panel.paths]
+        for variable in sorted(panel.variables, key=lambda own: own.name not in self._sides):
+            self._add_variance(variable)
+        for link in sorted(
+            panel.covariances, key=lambda own: abs(self._boxes[own.source].centre - self._boxes[own.target].centre)
+        ):
+            self._label(link.mark, self._covariance(link), [True, False], 0.5)
+        for link, curve in sorted(zip(panel.paths, curves, strict=True), key=lambda pair: abs(pair[1].chord)):
+            side = self._sides.get(link.source if link.kind == "weight" else link.target)
+            near = 0.5 if side is None else 0.35 if link.kind == "weight" else 0.65
+            self._label(link.mark, curve, [False, True] if side and side.real else [True, False], near)
         if panel.title:
             self.drawing.caption([panel.title], 13, side=1)
 
-    def _placed(self) -> Iterator[tuple[str, Box]]:
-        variables, paths = self._variables, self._panel.paths
-        indicators = list(dict.fromkeys(link.target for link in paths if variables[link.target].is_indicator))
-        widest = max((_half(variables[name]).real for name in indicators), default=0)
-        halves = {name: complex(widest, _half(v).imag) if v.is_indicator else _half(v) for name, v in variables.items()}
-        parents = {name: sum(link.target == name for link in paths) for name in variables}
-        room = {name: half + 1j * self._headroom(variables[name], parents[name]) for name, half in halves.items()}
-        labels = max((text_size(link.mark.lines(False), LABEL_SIZE).real for link in paths), default=0)
-        crowd = max(parents.values())
-        edges = [
-            (link.source, link.target, 1 if indicators and not variables[link.target].is_indicator else 3)
-            for link in paths
-        ]
-        covarying = {name for link in self._panel.covariances for name in (link.source, link.target)}
-        first = [name for name, variable in variables.items() if name in covarying and not variable.is_endogenous]
-        centres = positions(room, edges, first, indicators, gap=75 + labels * min(1.5 + 0.5 * crowd, 3.5))
-        for name, half in halves.items():
-            yield name, Box(centres[name], half, variables[name].form == "latent")
+    def _placed(self, options: DiagramOptions) -> tuple[dict[str, Box], dict[str, complex]]:
+        """Positions count from the lower left of the automatic layout. A factor takes its indicators along."""
+        halves, indicators = {name: _half(own) for name, own in self._variables.items()}, self._panel.indicators
+        widest = max((halves[name].real for name in indicators), default=0)
+        halves |= {name: complex(widest, halves[name].imag) for name in indicators}
+        found = placement_of(self._panel, halves, options.direction)
+        low = complex(min(z.real for z in found.centres.values()), min(z.imag for z in found.centres.values()))
+        centres = {name: z - low for name, z in found.centres.items()}
+        moves = {n: complex(*at) * POINTS_PER_INCH - centres[n] for n, at in options.positions.items() if n in centres}
+        centres = {name: z + moves.get(name, moves.get(found.owners.get(name, ""), 0)) for name, z in centres.items()}
+        for a, b in combinations(dict.fromkeys([*moves, *centres]), 2) if moves else ():
+            apart, reach = centres[a] - centres[b], halves[a] + halves[b]
+            if abs(apart.real) < reach.real and abs(apart.imag) < reach.imag:
+                raise BayesSEMError(f"These positions put '{a}' on top of '{b}'. Move one, or give both a position.")
+        self.drawing.positions = {n: (z.real / POINTS_PER_INCH, z.imag / POINTS_PER_INCH) for n, z in centres.items()}
+        sides = dict(found.sides)
+        for name in (name for name in sides if name in moves and name in found.owners):
+            sides[name] = 1j ** round(2 * np.angle(centres[name] - centres[found.owners[name]]) / np.pi)
+        is_round = {name: own.form in ("latent", "product", "composite") for name, own in self._variables.items()}
+        return {name: Box(centres[name], half, is_round[name]) for name, half in halves.items()}, sides
 
-    def _headroom(self, variable: Variable, parents: int) -> float:
-        """Return the room to keep free above and below, for a variance or for the labels of several loadings."""
-        if variable.is_indicator:
-            return 4.0 * min(parents - 1, 3)
-        return (
-            10.0
-            if variable.variance is None
-            else STUB + 1.2 * text_size(variable.variance.lines(True), LABEL_SIZE).imag
-        )
+    def _add(self, shape: Shape) -> None:
+        self.drawing.shapes.append(shape)
+        self._canvas.fill(shape.box)
 
-    def _arrow(self, curve: Curve, mark: Mark, has_two_heads: bool) -> Curve:
-        self.drawing.arrows.append(
-            Arrow(curve, has_two_heads, _colour(mark), mark.is_fixed, mark.status != "identified")
-        )
+    def _arrow(self, curve: Curve, mark: Mark, heads: int, ends: tuple[str, str]) -> Curve:
+        source, target = ((self._panel.title, name) for name in ends)
+        is_heavy, label = mark.status != "identified", "".join(mark.lines(stacked=False))
+        self.drawing.arrows.append(Arrow(curve, heads, _colour(mark), mark.is_fixed, is_heavy, source, target, label))
+        self._canvas.trace(curve, int(not mark.is_faint))
         return curve
 
     def _text(self, mark: Mark, lines: tuple[str, ...], centre: complex) -> None:
         if lines:
-            self.drawing.shapes.append(
-                Shape(Box(centre, text_size(lines, LABEL_SIZE)), lines, LABEL_SIZE, "none", _colour(mark))
-            )
+            self._add(Shape(Box(centre, text_size(lines, LABEL_SIZE)), lines, LABEL_SIZE, "none", _colour(mark)))
 
-    def _add_variances(self) -> None:
-        """An error is a short arrow from outside, and an exogenous variable's variance a two-headed loop."""
-        marked = [(variable, variable.variance) for variable in self._panel.variables if variable.variance]
-        widest = max((text_size(mark.lines(False), LABEL_SIZE).real for v, mark in marked if v.is_indicator), default=0)
-        for variable, mark in marked:
-            box, lines = self._boxes[variable.name], mark.lines(stacked=not variable.is_indicator)
-            half = text_size(lines, LABEL_SIZE)
-            if variable.is_indicator:
-                edge = box.centre + box.half.real
-                self._arrow(Curve.bent(edge + STUB, edge + 1, 0), mark, False)
-                self._text(mark, lines, edge + STUB + half.real + 1)
-                self._errors[variable.name] = edge + STUB + 2 * widest + 2
-                continue
-            top = box.centre + 1j * box.half.imag
-            loop = Curve((top - 7, top - 22 + 25j, top + 22 + 25j, top + 7))
-            self._arrow(
-                Curve.bent(top + 1j * STUB, top + 1j, 0) if variable.is_endogenous else loop,
-                mark,
-                not variable.is_endogenous,
-            )
-            self._text(mark, lines, top + 1j * (STUB + half.imag + 1))
-
-    def _clearest(self, link: Link, start: complex, end: complex, bends: list[float]) -> Curve:
-        """Return the first of these arcs that passes through least."""
-        ends = self._boxes[link.source], self._boxes[link.target]
-        others = [shape.box for shape in self.drawing.shapes if shape.box not in ends]
-        best, fewest = Curve.bent(start, end, bends[0]), np.inf
-        for curve in (Curve.bent(start, end, bend) for bend in bends):
-            points = curve.at(_ALONG[1:-1])
-            if (hits := sum(int(box.holds(points, 4.0).sum()) for box in others)) < fewest:
-                best, fewest = curve, hits
-            if not hits:
+    def _clearest(self, link: Link, curves: Iterator[tuple[Curve, float]], crossing: float) -> Curve:
+        """Return the curve that passes through least. Each comes with a cost of its own, and the cheap ones first."""
+        ends, best = (self._boxes[link.source], self._boxes[link.target]), (np.inf, 0, next(curves))
+        for place, (curve, cost) in enumerate([best[2], *curves]):
+            if cost >= best[0]:
                 break
-        return best.between(*ends)
+            solid, lines = self._canvas.under_curve(curve, ends)
+            best = min(best, (cost + 300 * (solid > 0) + 3 * solid + crossing * lines, place, (curve, cost)))
+        return best[2][0].between(*ends)
+
+    def _end(self, name: str, other: str) -> complex:
+        """The arrows of an indicator meet at the middle of the side that faces their other end."""
+        box, side = self._boxes[name], self._sides.get(name)
+        along = ((self._boxes[other].centre - box.centre) / side).real if side else 0
+        return _edge(box, side * np.sign(along)) if side and abs(along) > 2 * abs(box.half) else box.centre
 
     def _path(self, link: Link) -> Curve:
-        start, target = self._boxes[link.source].centre, self._boxes[link.target]
-        end = target.centre - target.half.real * self._variables[link.target].is_indicator
+        start, end = self._end(link.source, link.target), self._end(link.target, link.source)
         is_mutual = any((other.target, other.source) == (link.source, link.target) for other in self._panel.paths)
-        bends = (
-            [22.0, 40.0, 60.0]
-            if is_mutual
-            else [0.0, *(side * bend for bend in range(15, 150, 15) for side in (-1, 1))]
+        room = 12 + text_size(link.mark.lines(True), LABEL_SIZE).real
+        bends = [room + more for more in (0, 20, 40)] if is_mutual else [0, *_BENDS]
+        curve = self._clearest(link, ((Curve.bent(start, end, bend), abs(bend) / 2) for bend in bends), 0.02)
+        return self._arrow(curve, link.mark, int(link.kind != "part"), (link.source, link.target))
+
+    def _add_variance(self, variable: Variable) -> None:
+        """An error is a short arrow from outside, and an exogenous variable's variance a two-headed loop."""
+        name, mark, box, side = (
+            variable.name,
+            variable.variance,
+            self._boxes[variable.name],
+            self._sides.get(variable.name),
         )
-        return self._arrow(self._clearest(link, start, end, bends), link.mark, False)
-
-    def _arches(self) -> list[Curve]:
-        """Draw the short ones first, so that each longer one can take a lane outside those that it spans."""
-        links = self._panel.covariances
-        heights = {name: box.centre.imag for name, box in self._boxes.items()}
-        by_span = sorted(links, key=lambda link: abs(heights[link.source] - heights[link.target]))
-        curves = {
-            link: self._arch(link, sorted((link.source, link.target), key=lambda n: -heights[n])) for link in by_span
-        }
-        return [curves[link] for link in links]
-
-    def _arch(self, link: Link, names: list[str]) -> Curve:
-        upper, lower = (self._errors.get(name, self._boxes[name].centre) for name in names)
-        if abs(upper.real - lower.real) > 1:
-            bends = [side * abs(upper - lower) * share for share in (0.2, 0.3, 0.45, 0.6) for side in (-1, 1)]
-            return self._arrow(self._clearest(link, upper, lower, bends), link.mark, True)
-        has_effects = any(path.source in names for path in self._panel.paths)
-        side = -1 if has_effects or not self._variables[names[0]].is_endogenous else 1
-        taken = self._lanes.setdefault((round(upper.real), side), [])
-        spanned = {lane for top, bottom, lane in taken if min(top, upper.imag) > max(bottom, lower.imag) + 1}
-        lane = next(lane for lane in count() if lane not in spanned)
-        taken.append((upper.imag, lower.imag, lane))
-        start, end = (
-            point + side * (self._boxes[name].half.real + 1) * (name not in self._errors)
-            for point, name in zip((upper, lower), names, strict=True)
-        )
-        label = max(text_size(other.mark.lines(True), LABEL_SIZE).real for other in self._panel.covariances)
-        reach = side * 4 / 3 * (18 + label + lane * (12 + 1.2 * label))
-        return self._arrow(Curve((start, start + reach, end + reach, end)), link.mark, True)
-
-    def _label(self, mark: Mark, curve: Curve, stacked: bool, near: float) -> None:
-        """Put a label on its curve, where it covers no text and fewest other curves."""
-        if not (lines := mark.lines(stacked)):
+        if not mark:
             return
-        half, shares = text_size(lines, LABEL_SIZE), np.linspace(0.12, 0.88, 39)
-        spots = curve.at(shares)
-        centres, halves = (
-            np.array(part) for part in zip(*((s.box.centre, s.box.half) for s in self.drawing.shapes), strict=True)
-        )
-        covered = _overlaps(spots[:, None] - centres, halves + half + 1 + 1j).sum(axis=1)
-        covered += _overlaps(spots[:, None] - curve.at(np.array([0.0, 1.0])), half + 14 + 5j).sum(axis=1)  # its heads
-        nearby = self._traces[
-            (_overlaps(self._traces[:, ::4, None] - spots[::4], 3 * half + 30 + 30j) > 0).any(axis=(1, 2))
-        ]
-        crossed = (_overlaps(spots[:, None, None] - nearby, half) > 0).any(axis=2).sum(axis=1)
-        self._text(
-            mark, lines, spots[np.argmin(covered + 50 * (covered > 0) + 6 * crossed + 20 * np.abs(shares - near))]
-        )
 
+        def tried(way: complex, stacked: bool) -> tuple[float, complex, bool, Box]:
+            half = text_size(mark.lines(stacked), LABEL_SIZE)
+            text = Box(_edge(Box(_edge(box, way) + way * (STUB + 1), half + 0.1 + 0.1j), way), half)
+            width = 3 if variable.is_endogenous else 9
+            arrow = Box(_edge(box, way) + way * (STUB + width + 4) / 2, width * (1 + 1j))
+            (solid, lines), (_, beside) = self._canvas.under_box(text), self._canvas.under_box(arrow)
+            is_flat = bool(side and side.real)
+            return 40 * solid + 6 * (lines + beside) + 2 * (stacked == is_flat), way, stacked, text
 
-def _overlaps(offsets: Points, reach: Points | complex) -> np.ndarray:
-    """Return the area that boxes share, given how far apart their centres are and at what distance they touch."""
-    return np.maximum(np.real(reach) - np.abs(offsets.real), 0) * np.maximum(np.imag(reach) - np.abs(offsets.imag), 0)
+        is_low = box.centre.imag < np.mean([own.centre.imag for own in self._boxes.values()]) - 10
+        ways = [way.conjugate() for way in _COMPASS] if is_low and not side else _COMPASS
+        if side:  # between two factors, all errors keep to the top, so that it is clear whose each is
+            ways = [side, *ways] if side not in self._faced else [1j] if side.real else ways
+        choices = [tried(way, stacked) for way in ways for stacked in (True, False)]
+        _, way, stacked, text = choices[int(np.argmin([own[0] + place for place, own in enumerate(choices)]))]
+        edge = _edge(box, way)
+        loop = Curve((edge + 7j * way, edge + (22 + 18j) * way, edge + (22 - 18j) * way, edge - 7j * way))
+        curve = Curve.bent(edge + way * STUB, edge + way, 0) if variable.is_endogenous else loop
+        self._arrow(curve, mark, 1 if variable.is_endogenous else 2, (name, name))
+        self._text(mark, mark.lines(stacked), text.centre)
+        if way == side:
+            self._errors[name] = _edge(text, way) + 3 * way if mark.lines(stacked) else edge + way * (STUB + 2)
+
+    def _covariance(self, link: Link) -> Curve:
+        """Try arches on either side, and flat arcs. Errors that face one way are joined beyond their labels."""
+        names = link.source, link.target
+        boxes, sides = [self._boxes[name] for name in names], [self._sides.get(name) for name in names]
+        start, end = (self._errors.get(name, box.centre) for name, box in zip(names, boxes, strict=True))
+        half = text_size(link.mark.lines(True), LABEL_SIZE)
+        normal = 1j * (boxes[1].centre - boxes[0].centre) / abs(boxes[1].centre - boxes[0].centre)
+        ways = [sides[0]] if sides[0] and sides[0] == sides[1] else [normal, -normal]
+        curves = []
+        for way in ways:
+            a, b = (self._errors.get(name, _edge(box, way) + way) for name, box in zip(names, boxes, strict=True))
+            room = abs(way.real) * half.real + abs(way.imag) * half.imag
+            for reach in (14 + room + 0.04 * abs(a - b) + lane * (8 + 0.6 * room) for lane in range(14)):
+                level = max((a / way).real, (b / way).real) + 4 / 3 * reach
+                curves.append(
+                    (Curve((a, a + way * (level - (a / way).real), b + way * (level - (b / way).real), b)), reach / 4)
+                )
+        if len(ways) > 1:
+            curves += [(Curve.bent(start, end, bend), 12 + abs(bend) / 4) for bend in _BENDS]
+
+        def cost(curve: Curve) -> float:
+            solid, lines = self._canvas.under_box(Box(complex(curve.at(np.array([0.5]))[0]), half + 2 + 2j))
+            return min(3 * solid + 2 * lines, 60) * bool(half.imag)
+
+        choices = sorted(((curve, own + cost(curve)) for curve, own in curves), key=lambda pair: pair[1])
+        return self._arrow(self._clearest(link, iter(choices), 1.5), link.mark, 2, names)
+
+    def _label(self, mark: Mark, curve: Curve, stackings: list[bool], near: float) -> None:
+        """Put a label on its curve, where it covers no text, no arrowhead and fewest other curves."""
+        if not mark.lines(True):
+            return
+        self._canvas.trace(curve, -1)
+        shares, heads, choices = np.linspace(0.12, 0.88, 39), np.array(curve.controls[::3]), []
+        for place, lines in enumerate(dict.fromkeys(map(mark.lines, stackings))):
+            for share, spot in zip(shares, curve.at(shares), strict=True):
+                box = Box(spot, text_size(lines, LABEL_SIZE))
+                solid, others = self._canvas.under_box(box)
+                nearby = self._canvas.under_box(Box(spot, box.half + 6 + 6j))[1]
+                covered = solid + 5 * int(box.holds(heads, 8).sum())
+                cost = (
+                    10 * covered
+                    + 60 * (covered > 0)
+                    + 2 * others
+                    + 15 * (others > 0)
+                    + nearby / 2
+                    + 25 * abs(share - near)
+                )
+                choices.append((cost + 6 * place, len(choices), lines, spot))
+        self._canvas.trace(curve)
+        self._text(mark, *min(choices)[2:])

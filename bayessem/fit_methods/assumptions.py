@@ -1,6 +1,7 @@
-"""What a fit's conclusions rest on, and what its model claims."""
+"""Tests of a fit's assumptions and claims."""
 
 from collections.abc import Sequence
+from numbers import Real
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from bayessem.errors import BayesSEMError
 from bayessem.identification.assumptions import assumption_named
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.quantities import Interval
+from bayessem.posterior.savage_dickey import density_ratio
 from bayessem.posterior.what_if import swept
+from bayessem.results.bayes_factor import BayesFactor
 from bayessem.results.implications import Implications
 from bayessem.results.what_if import WhatIf
 from bayessem.spec.table import Parameter
@@ -75,6 +78,33 @@ class AssumptionMethods:
                 chosen, expression, standardized, _values(values, parameter), analysis.posterior, analysis.sample
             )
         return WhatIf(sweep, parameter, table.find(assumption) not in table.free, quantity, interval)
+
+    def bayes_factor(self, name: str, value: float = 0.0) -> BayesFactor:
+        """Return the Savage-Dickey Bayes factor for a parameter against one value of it. Its prior must be your own.
+
+        For a covariance, the value is a correlation.
+
+        Examples
+        --------
+        >>> fit = bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), priors={"b": "normal(0, 0.5)"}, seed=1)
+        >>> fit.bayes_factor("b").bf10 > 1000
+        True
+        """
+        analysis, table = self.analysis, self.analysis.model.table
+        analysis.likelihood.require("bayes_factor()", "priors")
+        if not isinstance(value, Real):
+            raise BayesSEMError(f"The value to test must be a number, not {value!r}.")
+        table.uses(table.expression(name))
+        if (found := table.find(name)) is None or (row := table.forms[found].copied_row) is None:
+            raise BayesSEMError(f"'{name}' has no prior of its own. Name a free parameter, or use probability().")
+        if analysis.sample.is_survey or table.classes or table.is_rotated(row):
+            raise BayesSEMError(
+                "bayes_factor() is not supported with a survey, classes or rotation. Use probability()."
+            )
+        if (status := analysis.status_of(name)) in ("unidentified", "ambiguous"):
+            raise BayesSEMError(f"{name} is {status}, so the priors would decide its Bayes factor. See identify().")
+        ratio = density_ratio(analysis.posterior, row, float(value))
+        return BayesFactor(name, float(value), str(analysis.posterior.spec.describe_prior(row)), ratio)
 
     def implications(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> Implications:
         """Return the model's testable claims, each with its posterior under the saturated model, the worst first.

@@ -13,7 +13,7 @@ from bayessem.spec.table import Table
 _SCALES = {"sd": "SD", "var": "variance", "prec": "precision"}
 
 
-def _cuts(table: Table) -> Iterator[tuple[list[int], str]]:
+def cuts_of(table: Table) -> Iterator[tuple[list[int], str]]:
     """Yield rows whose stated priors do not hold as they stand, with the cause."""
     for members in covariance_sets(table):
         if len(members.nodes) > 2:
@@ -30,7 +30,7 @@ def effective_prior(prior: Posterior, interval: Interval) -> pd.DataFrame:
     spec, table = prior.spec, prior.spec.table
     quantities = {row: own for row, own in spec.prior_quantities(prior.values).items() if not table.is_rotated(row)}
     causes: dict[int, dict[str, None]] = {row: {} for row in quantities}
-    for rows, cause in _cuts(table):
+    for rows, cause in cuts_of(table):
         for lead in (lead for row in rows for lead in table.forms[row].terms):
             causes[lead][cause] = None
     frame = Quantities({table.parameters[row].name: draws for row, draws in quantities.items()}).moments(interval)

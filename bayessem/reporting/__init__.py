@@ -28,4 +28,6 @@ def report_of(analysis: Analysis, diagram: Diagrammer, title: str, interval: Int
         Section("Reproducing this analysis", list(provenance.reproduction(analysis))),
         Section("Methods paragraph", list(provenance.for_authors(methods))),
     ]
-    return Report(str(title), [callout.text for callout in verdict], methods, sections)
+    table = analysis.model.table
+    variables = dict.fromkeys([*(node.name for node in table.paths_to), *table.outcomes, *table.definitions, "class"])
+    return Report(str(title), [callout.text for callout in verdict], methods, sections, list(variables), interval)

@@ -19,10 +19,15 @@ from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.results.measures import LABELS, SELDOM
 from bayessem.show.document import Bullets, Paragraph
 from bayessem.show.fits import estimates_grid, undefined_notes
-from bayessem.show.frames import grid_for
+from bayessem.show.frames import grid_for, p_value
 from bayessem.show.page import Callout, Exhibit, Part, picture_of
 
 MOST_ROWS = 10  # of a ranked table
+MOST_TRACES = 4
+_TRACES = (
+    "Trace plots, with a colour for each chain. They start with the parameters that mixed worst. The chains should "
+    "overlap, with no trend."
+)
 MOST_VALIDATED = 10_000  # values, above which cross-validation would cost many fits
 
 
@@ -178,6 +183,8 @@ def _misfit(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     if checks.has_reference:
         frame = pd.concat([pd.DataFrame({"mean": [measures.ppp]}, ["ppp"]), measures.table]).rename_axis("name")
         grid = grid_for(frame.dropna(subset="mean").rename(index=LABELS | {"ppp": "Posterior predictive p"}), interval)
+        if measures.ppp >= 0:
+            grid = replace(grid, rows=[[grid.rows[0][0], p_value(measures.ppp), *grid.rows[0][2:]], *grid.rows[1:]])
         caption = (
             "Global fit. By rules of thumb, BRMSEA and SRMR up to 0.05 and BCFI and BTLI from 0.95 show close fit."
         )
@@ -260,6 +267,8 @@ def priors(analysis: Analysis, interval: Interval) -> Iterator[Part]:
 
 
 def diagnostics(analysis: Analysis) -> Iterator[Part]:
+    from bayessem.show.traces import trace_figure
+
     posterior = analysis.posterior
     state, diagnostics, (chains, draws) = posterior.convergence, posterior.diagnostics, posterior.values.shape[1:]
     yield Bullets(
@@ -271,3 +280,12 @@ def diagnostics(analysis: Analysis) -> Iterator[Part]:
             f"{counted(state.divergences, 'draw')} diverged (allowed: {MAX_DIVERGENT:.1%}).",
         ]
     )
+    yield picture_of(trace_figure({name: posterior.reported[name] for name in _traced(analysis)}), _TRACES)
+
+
+def _traced(analysis: Analysis) -> list[str]:
+    """The worst by each diagnostic, and then what is defined or labelled."""
+    state, table = analysis.posterior.convergence, analysis.model.table
+    names = [state.r_hat_of, state.ess_of, *table.definitions, *(p.name for p in table.parameters if p.label)]
+    varying = analysis.posterior.diagnostics.dropna().sort_values("ess_bulk").index
+    return list(dict.fromkeys([*names[:2], *(name for name in (*names, *varying) if name in varying)]))[:MOST_TRACES]

@@ -18,7 +18,7 @@ from bayessem.posterior.quantities import Interval
 from bayessem.reporting.findings import influence
 from bayessem.results.measures import LABELS, Measures
 from bayessem.show.document import Bullets, Code, Grid, Paragraph
-from bayessem.show.frames import grid_for
+from bayessem.show.frames import grid_for, p_value
 from bayessem.show.models import describe_data
 from bayessem.show.page import Exhibit, Part, Picture
 from bayessem.spec.default_priors import ITEM_WIDTH, WIDTH, Assignment
@@ -213,7 +213,7 @@ def _fit_sentence(measures: Measures) -> str:
     ]
     if not indices or measures.df == 0:
         return measures.verdict
-    return f"The posterior predictive p-value was {measures.ppp:.3f}, with {listing(indices)}."
+    return f"The posterior predictive p-value was {p_value(measures.ppp)}, with {listing(indices)}."
 
 
 def methods(analysis: Analysis, interval: Interval) -> str:

@@ -1,6 +1,7 @@
 """What `Fit.measures()` returns."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from bayessem.likelihoods.discrepancy import GlobalFit
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.show.document import Bullets, Document, Paragraph, Shown
-from bayessem.show.frames import grid_for
+from bayessem.show.frames import grid_for, p_value
 
 LABELS = {
     "brmsea": "BRMSEA",
@@ -65,7 +66,7 @@ class Measures(Shown):
         """
         if "ppp" in self.reasons:
             return f"The fit cannot be judged. {self.reasons['ppp']}"
-        p = "posterior predictive p " + ("< 0.01" if self.ppp < 0.01 else f"= {self.ppp:.2f}")
+        p = "posterior predictive p " + re.sub("^0", "= 0", p_value(self.ppp))
         if self.df == 0 and self.ppp >= SELDOM:
             return f"The model is saturated: with no degrees of freedom, its fit is no evidence for it ({p})."
         if self.df == 0:

@@ -1,16 +1,20 @@
 """What `Fit.report()` returns."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from bayessem.data.writing import as_path, replacing
-from bayessem.errors import BayesSEMError, listing
+from bayessem.data.writing import as_path, replacing, write_bytes
+from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.posterior.quantities import Interval
+from bayessem.show.apa import Wording, apa_table
 from bayessem.show.document import Bullets, Document, Paragraph, Shown
+from bayessem.show.latex import latex_document
 from bayessem.show.page import Exhibit, Section, page_of
 from bayessem.show.tables import write_table
+from bayessem.show.word import word_document
 
 FORMATS = ("csv", "tex", "docx")
 
@@ -19,6 +23,12 @@ def html_path(path: str | os.PathLike[str]) -> Path:
     """Other suffixes are refused, so that a typo cannot overwrite the data or a saved fit."""
     if as_path(path).suffix.lower() not in (".html", ".htm"):
         raise BayesSEMError(f"A report is a web page, so '{path}' must end in .html. A browser prints it to PDF.")
+    return as_path(path)
+
+
+def document_path(path: str | os.PathLike[str]) -> Path:
+    if as_path(path).suffix.lower() not in (".docx", ".tex"):
+        raise BayesSEMError(f"'{path}' names no format of documents. End it in .docx or .tex.")
     return as_path(path)
 
 
@@ -42,10 +52,19 @@ class Report(Shown):
     'We fitted a Bayesian structural'
     """
 
-    def __init__(self, title: str, verdict: Sequence[str], methods: str, sections: Sequence[Section]) -> None:
+    def __init__(
+        self,
+        title: str,
+        verdict: Sequence[str],
+        methods: str,
+        sections: Sequence[Section],
+        variables: Collection[str],
+        interval: Interval,
+    ) -> None:
         self.verdict, self.methods, self.html = list(verdict), methods, page_of(title, sections)
-        exhibits = (part for section in sections for part in section.parts if isinstance(part, Exhibit))
-        self.tables: dict[str, pd.DataFrame] = {exhibit.name: exhibit.frame for exhibit in exhibits}
+        self._exhibits = {part.name: part for own in sections for part in own.parts if isinstance(part, Exhibit)}
+        self.tables: dict[str, pd.DataFrame] = {name: exhibit.frame for name, exhibit in self._exhibits.items()}
+        self._variables, self._interval = variables, interval
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the page. If that fails, an old file stays whole.
@@ -56,6 +75,35 @@ class Report(Shown):
         """
         with replacing(html_path(path)) as draft:
             draft.write_text(self.html, encoding="utf-8")
+
+    def write_document(
+        self, path: str | os.PathLike[str], labels: Mapping[str, str] | None = None, tables: Sequence[str] | None = None
+    ) -> None:
+        """Write the tables as one Word (`.docx`) or LaTeX (`.tex`) document in APA style.
+
+        Parameters
+        ----------
+        labels
+            Your own names for variables and for `:=`, such as `{"x4": "Paragraph comprehension"}`.
+        tables
+            Names from `tables`, in the order that you want. By default, all.
+
+        Examples
+        --------
+        >>> report = bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).report()
+        >>> report.write_document("tables.tex", labels={"x1": "Visual perception"}, tables=["variables", "estimates"])
+        """
+        is_word, labels = document_path(path).suffix.lower() == ".docx", {} if labels is None else labels
+        if not isinstance(labels, Mapping):
+            raise BayesSEMError("labels must be a dict from the variables' names to yours.")
+        names = [tables] if isinstance(tables, str) else list(tables or self.tables)
+        for option, given, known in (("labels", labels, self._variables), ("tables", names, self.tables)):
+            for name in (name for name in given if name not in known):
+                advice = suggest(str(name), known) or f" It has {listing(known, 20)}."
+                raise BayesSEMError(f"{option} names '{name}', which is not in this report.{advice}")
+        wording = Wording(self._variables, {name: " ".join(str(text).split()) for name, text in labels.items()})
+        made = [apa_table(self._exhibits[name], wording, self._interval) for name in names]
+        write_bytes(path, word_document(made) if is_word else latex_document(made).encode())
 
     def write_tables(self, folder: str | os.PathLike[str], format: str = "csv") -> list[Path]:
         """Write each table into a folder, which is made if need be, as `csv`, `tex` or `docx`. Return the paths.

@@ -17,7 +17,6 @@ from bayessem.syntax.expressions import names_in
 from bayessem.syntax.scanner import quote
 from bayessem.translate.writing import Plan, row, text_of
 
-MOST_MODELS = 100
 MOST_ROWS = 20
 
 

@@ -11,3 +11,10 @@ STATUS_COLOURS = {
     "unidentified": VERMILION,
     "unassessed": "#666666",
 }
+# Colour alone would be lost in print.
+SIGNS = {"unidentified": " †", "ambiguous": " §", "weak": " ‡", "identified": ""}
+MEANINGS = {
+    "unidentified": "†\u00a0Not identified.",
+    "ambiguous": "§\u00a0Ambiguous: another solution fits as well.",
+    "weak": "‡\u00a0Weakly identified.",
+}

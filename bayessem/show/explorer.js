@@ -1,6 +1,7 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
+const SLIDERS = ["position", "size", "width"];
 const [LEFT, RIGHT, TOP, BOTTOM] = [58, 392, 8, 285];
 const scale = ([low, high], from, to) => (value) => from + ((value - low) / (high - low)) * (to - from);
 const across = scale(data.axes[0].window, LEFT, RIGHT);
@@ -117,11 +118,22 @@ function draw() {
   byId("position-value").textContent = `${data.axes[0].name} = ${figure(stop.path[0][step])}`;
   byId("size-value").textContent = `${stop.n.toLocaleString("en")} (${stop.isOwnData ? "the data" : "simulated"})`;
   byId("width-value").textContent = `${data.widths[width]} × as stated`;
+  byId("width-title").textContent = `Width of ${data.widened}`;
+  for (const id of SLIDERS) byId(id).setAttribute("aria-valuetext", byId(`${id}-value`).textContent);
+  const span = (fits) => `${figure(fits[0].median)} to ${figure(fits.at(-1).median)}`;
+  byId("pull").textContent =
+    `From the narrowest prior to the widest, the median goes from ${span(stop.fits)}. ` +
+    `From the smallest sample to the largest, it goes from ${span(data.stops.map((own) => own.fits[width]))}.`;
   byId("log-likelihood").textContent = stop.logLikelihoods[step].toFixed(2);
   byId("log-likelihood").className = stop.isRidge ? "" : "moves";
   drawScatter(stop, stop.fits[width], step);
   drawMarginal(stop, stop.fits[width], data.priors[width], step);
   fillTables(stop, step);
+}
+
+// So the sliders and the pictures come back together after the Back button.
+function remember() {
+  history.replaceState(Object.fromEntries(SLIDERS.map((id) => [id, byId(id).value])), "");
 }
 
 const own = data.stops.findIndex((stop) => stop.isOwnData);
@@ -131,6 +143,6 @@ for (const [id, max, value] of [
   ["size", data.stops.length - 1, own < 0 ? Math.floor(data.stops.length / 2) : own],
   ["width", data.widths.length - 1, data.usual],
 ]) {
-  Object.assign(byId(id), { max, value, oninput: draw });
+  Object.assign(byId(id), { max, value: history.state?.[id] ?? value, oninput: draw, onchange: remember });
 }
 draw();

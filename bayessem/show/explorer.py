@@ -40,10 +40,14 @@ def explorer_page(
     widths: Sequence[float],
     usual: int,
     priors: Sequence[Posterior],
+    widened: str,
 ) -> str:
-    """`usual` is the place of the width to start with, and `priors` has draws for each width."""
+    """`usual` is the place of the width to start with, and `priors` has draws for each width of what is `widened`."""
     table = priors[0].spec.table
-    windows = [_window([stop.posteriors[usual].draws(name) for stop in stops]) for name in pair]
+    windows = [
+        _window([own.draws(name) for own in (*(stop.posteriors[usual] for stop in stops), *stops[-1].posteriors)])
+        for name in pair
+    ]
     travel = np.ptp(stops[-1].walk.values, axis=1) / [priors[0].spec.unit(row) for row in range(len(table.parameters))]
     rows = sorted(sorted(table.free, key=lambda row: -travel[row].round(4))[:MOST_PARAMETERS])
     data = {
@@ -52,6 +56,7 @@ def explorer_page(
         "blocks": [{"title": b.title, "names": b.observed[:MOST_VARIABLES]} for b in table.blocks[:MOST_BLOCKS]],
         "widths": widths,
         "usual": usual,
+        "widened": widened,
         "priors": [_density(prior.draws(pair[0]), windows[0], BINS // 4) for prior in priors],
         "stops": [_stop(table, stop, pair, rows, windows[0]) for stop in stops],
     }
@@ -84,6 +89,7 @@ def _stop(table: Table, stop: Stop, pair: tuple[str, str], rows: Sequence[int], 
                 ],
                 "density": _density(fit.draws(pair[0]), window, BINS),
                 "interval": _short(np.nanquantile(fit.draws(pair[0]), [0.025, 0.975])),
+                "median": float(np.nanmedian(fit.draws(pair[0]))),
                 "converged": converged,
             }
             for fit, converged in zip(stop.posteriors, stop.converged, strict=True)

@@ -11,11 +11,12 @@ import pandas as pd
 from pandas.api import types
 
 from bayessem.posterior.quantities import Interval
+from bayessem.show.colours import MEANINGS, SIGNS
 from bayessem.show.document import Grid
 
 _ESTIMATES = ("mean", "median", "sd", "lower", "upper", "observed", "implied", "mean_weaker", "mean_stronger")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_HEADINGS = {"name": "", "ess_bulk": "ESS", "r_hat": "R-hat"}
+_HEADINGS = {"name": "", "ess_bulk": "ESS", "ess_tail": "tail ESS", "r_hat": "R-hat"}
 
 
 def flattened(frame: pd.DataFrame) -> pd.DataFrame:
@@ -34,6 +35,11 @@ def figures(values: Sequence[float], sd: float) -> list[str]:
     return ["" if math.isnan(value) else f"{value:z{form}}" for value in values]
 
 
+def p_value(value: float) -> str:
+    """A few hundred replicates give two decimals, and cannot show that a p-value is 0 or 1."""
+    return "< 0.01" if value < 0.01 else "> 0.99" if value > 0.99 else f"{value:.2f}"
+
+
 def grid_of(frame: pd.DataFrame) -> Grid:
     """Return a table as text, with each estimate rounded to suit its row's SD."""
 
@@ -42,6 +48,8 @@ def grid_of(frame: pd.DataFrame) -> Grid:
             return ""
         if isinstance(cell, Integral) or not isinstance(cell, Real):
             return _CONTROL.sub(" ", str(cell))
+        if heading in ("p", "ppp"):
+            return p_value(float(cell))
         if heading.startswith("ess_"):
             return f"{cell:.0f}"
         return figures([float(cell)], sd if heading in _ESTIMATES and isinstance(sd, float) else 1.0)[0]
@@ -67,9 +75,24 @@ def grid_for(frame: pd.DataFrame, interval: Interval | None = None) -> Grid:
     """The tail ESS is left out, and so is a column with nothing to say."""
     if "status" in frame:
         frame = frame.assign(status=frame["status"].replace("identified", ""))
-    grid = grid_of(frame[[name for name in frame if name != "ess_tail" and not (frame[name] == "").all()]])
+    shown = frame[[name for name in frame if name != "ess_tail" and not (frame[name] == "").all()]]
+    return with_readable_header(grid_of(shown), interval)
+
+
+def with_readable_header(grid: Grid, interval: Interval | None = None) -> Grid:
     headings = _HEADINGS | (dict(zip(("lower", "upper"), end_headings(interval), strict=True)) if interval else {})
     return replace(grid, header=[headings.get(name, name.replace("_", " ")) for name in grid.header])
+
+
+def with_signs(grid: Grid) -> tuple[Grid, str]:
+    """Return the table with a sign beside each name whose status calls for one, and what the signs mean."""
+    place = grid.header.index("status") if "status" in grid.header else 0
+    statuses = ["" if isinstance(row, str) or not place else row[place] for row in grid.rows]
+    rows = [
+        [row[0] + SIGNS[status], *row[1:]] if status in MEANINGS else row
+        for row, status in zip(grid.rows, statuses, strict=True)
+    ]
+    return replace(grid, rows=rows), " ".join(text for status, text in MEANINGS.items() if status in statuses)
 
 
 def plain_records(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from bayessem.show.colours import BLUE, VERMILION
 from bayessem.show.document import Element, Grid, as_html
+from bayessem.show.frames import with_signs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +26,8 @@ h2 {{ font-size: 1.25em; margin-top: 2em; border-bottom: 1px solid #ccc; break-a
 nav {{ display: flex; flex-wrap: wrap; gap: 0 1.2em; }}
 a {{ color: {BLUE}; }}
 pre {{ white-space: pre-wrap; background: #f5f5f5; padding: 0.6em 1em; margin-left: 0 !important; font-size: 0.9em; }}
-figure {{ margin: 1.5em 0; overflow-x: auto; }}
+figure {{ margin: 1.5em 0; }}
+.scrolls {{ overflow-x: auto; }}
 figcaption {{ margin: 0.4em 0; color: #333; break-after: avoid; break-inside: avoid; }}
 .picture {{ break-inside: avoid; }}
 .picture img, .picture svg {{ display: block; max-width: 100%; max-height: 50rem; height: auto; margin: auto; }}
@@ -40,11 +42,18 @@ tr {{ break-inside: avoid; }}
 tr:has(th) {{ break-after: avoid; }}
 .callout {{ border-left: 4px solid {BLUE}; background: #f3f8fb; padding: 0.5em 1em; margin: 0.5em 0; }}
 .callout.grave {{ border-color: {VERMILION}; background: #fdf4ee; font-weight: 600; }}
+@media (max-width: 40rem) {{
+  body {{ margin-top: 1rem; padding: 0 0.7rem; }}
+  td:first-child, thead th:first-child {{ position: sticky; left: 0; background: white; max-width: 42vw; }}
+  figure td:not(:first-child) {{ white-space: nowrap; }}
+  .picture img {{ min-width: 30rem; }}
+  .picture svg {{ max-width: none !important; max-height: none; }}
+}}
 @page {{ margin: 18mm; @bottom-center {{ content: counter(page); font: 9pt sans-serif; }} }}
 @media print {{
   body {{ font-size: 9.5pt; margin: 0; padding: 0; max-width: none; }}
   nav {{ display: none; }}
-  figure {{ overflow: visible; }}
+  .scrolls {{ overflow: visible; }}
   .picture img, .picture svg {{ max-height: 14cm; }}
 }}
 """
@@ -118,9 +127,10 @@ def _markup(part: Part, tables: Iterator[int], plot_data: Iterator[int]) -> str:
         case Callout(text, grave):
             return f'<p class="callout{" grave" * grave}">{escape(text)}</p>'
         case Exhibit(_, caption, _, grid):
-            label = f"<figcaption><b>Table {next(tables)}.</b> {escape(caption)}</figcaption>"
-            return f"<figure>{label}{as_html([grid])}</figure>"
+            marked, legend = with_signs(grid)
+            label = f"<figcaption><b>Table {next(tables)}.</b> {escape(caption)} {legend}</figcaption>"
+            return f'<figure>{label}<div class="scrolls" tabindex="0">{as_html([marked])}</div></figure>'
         case Picture(caption, markup):
             label = f"<figcaption><b>Figure {next(plot_data)}.</b> {escape(caption)}</figcaption>"
-            return f'<figure class="picture">{markup}{label}</figure>'
-    return as_html([part])
+            return f'<figure class="picture"><div class="scrolls" tabindex="0">{markup}</div>{label}</figure>'
+    return f'<div class="scrolls">{as_html([part])}</div>' if isinstance(part, Grid) else as_html([part])

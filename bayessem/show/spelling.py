@@ -15,8 +15,35 @@ LETTERS = {
     for case, names in (("SMALL", _GREEK), ("CAPITAL", _CAPITALS))
     for name in names.split()
 }
+_SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
 _IN_MATH = {c: f"\\{c}" for c in "#$%&_{}"} | {"\\": r"\backslash ", "^": r"\wedge ", "~": r"{\sim}", "|": r"\vert "}
 _IN_MATH |= {c: f"{{{c}}}" for c in "<>"} | {letter: f"\\{name} " for name, letter in LETTERS.items()}
+_IN_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"$\sim$",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r'\texttt{"}',
+    "`": r"\textasciigrave{}",
+    "[": "{[}",  # after a line's end, these two would be read as its options
+    "*": "{*}",
+    "-": "-{}",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    "−": "$-$",
+    "×": r"$\times$",
+    "²": "$^2$",
+    "√": r"$\surd$",
+    "∞": r"$\infty$",
+    "●": r"$\bullet$",
+    "◇": r"$\diamond$",
+    "→": r"$\to$",
+    "↔": r"$\leftrightarrow$",
+    **{small: f"$_{digit}$" for digit, small in enumerate(_SUBSCRIPTS)},
+    **{letter: f"$\\{name}$" for name, letter in LETTERS.items()},  # pdfLaTeX knows these only as mathematics
+}
 _SPECIAL = re.compile(f"([{re.escape(''.join(_IN_MATH))}])")
 
 
@@ -32,6 +59,18 @@ class Spelling:
 def tex_text(text: str) -> str:
     """Return text for TeX's math mode. MathJax knows no escapes within \\text, so special characters stand outside."""
     return "".join(_IN_MATH.get(piece) or rf"\text{{{piece}}}" for piece in _SPECIAL.split(text) if piece)
+
+
+def latex_escaped(text: str) -> str:
+    """Return text for LaTeX's text mode, in which a number's minus is a true one."""
+    return re.sub(r"(?<![^\s\[(])-(?=\.?\d)", "−", text).translate(str.maketrans(_IN_LATEX))
+
+
+def in_greek(name: str) -> str:
+    """Return `gamma1` as a Greek letter with a subscript, in plain characters. Other names stay as they are."""
+    if (match := re.fullmatch(r"([A-Za-z]+)_?([0-9]*)", name)) and match[1] in LETTERS:
+        return LETTERS[match[1]] + "".join(_SUBSCRIPTS[int(digit)] for digit in match[2])
+    return name
 
 
 def named(name: str) -> Spelling:

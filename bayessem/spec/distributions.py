@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from bayessem.errors import BayesSEMError, listing, suggest
@@ -61,6 +61,15 @@ class Prior:
     def __str__(self) -> str:
         arguments = ", ".join(f"{value:.6g}" for value in self.arguments)
         return f"{self.family}({arguments})" + (f"[{self.scale}]" if self.scale else " T[0,]" if self.half else "")
+
+    @property
+    def rounded(self) -> "Prior":
+        """With three digits of its scale, and its location to match."""
+        if not FAMILIES[self.family].is_located:
+            return self
+        *others, location, scale = self.arguments
+        decimals = 2 - math.floor(math.log10(scale))
+        return replace(self, arguments=(*others, round(location, decimals) + 0.0, round(scale, decimals)))
 
     @property
     def support(self) -> tuple[float, float]:

@@ -126,7 +126,8 @@ class Specification:
             {"covariances": "on the correlation", "thresholds": "in order"}.get(kind, ""),
             "before rotation" * table.is_rotated(row),
         ]
-        return " ".join([str(assignment.prior), *filter(None, remarks)])
+        is_default = assignment == self.defaults.get(form.copied_row) or assignment.scaled
+        return " ".join([str(assignment.prior.rounded if is_default else assignment.prior), *filter(None, remarks)])
 
 
 def specify(

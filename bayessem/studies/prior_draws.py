@@ -4,7 +4,6 @@ They share no density or Jacobian with the sampler. If they did, a fault there w
 posterior alike, and calibration could not see it.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,23 +16,11 @@ from bayessem.errors import BayesSEMError, listing
 from bayessem.spec.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.distributions import POWER_OF_SD, Prior
 from bayessem.spec.exploratory import uncorrelated
+from bayessem.spec.in_scipy import IN_SCIPY
 from bayessem.spec.moments import as_array
 from bayessem.spec.specification import Specification
 
 BATCHES = (8, 256, *[4096] * 100)
-_FAMILIES: dict[str, Callable[..., tuple[Any, ...]]] = {  # SciPy's distribution, then its arguments
-    "normal": lambda mu, sigma: (stats.norm, mu, sigma),
-    "student_t": lambda nu, mu, sigma: (stats.t, nu, mu, sigma),
-    "cauchy": lambda mu, sigma: (stats.cauchy, mu, sigma),
-    "double_exponential": lambda mu, sigma: (stats.laplace, mu, sigma),
-    "logistic": lambda mu, sigma: (stats.logistic, mu, sigma),
-    "uniform": lambda lower, upper: (stats.uniform, lower, upper - lower),
-    "exponential": lambda rate: (stats.expon, 0, 1 / rate),
-    "gamma": lambda shape, rate: (stats.gamma, shape, 0, 1 / rate),
-    "inv_gamma": lambda shape, scale: (stats.invgamma, shape, 0, scale),
-    "lognormal": lambda mu, sigma: (stats.lognorm, sigma, 0, np.exp(mu)),
-    "beta": lambda a, b: (stats.beta, a, b),
-}
 
 
 def prior_draw(spec: Specification, rng: np.random.Generator) -> Floats:
@@ -75,7 +62,7 @@ class _Proposals:
                 self._quantities |= dict(zip(rows, drawn, strict=True))
 
     def _draw(self, prior: Prior) -> Floats:
-        family, *arguments = _FAMILIES[prior.family](*prior.arguments)
+        family, *arguments = IN_SCIPY[prior.family](*prior.arguments)
         above_low, above_high = family.sf(prior.support, *arguments)
         return family.isf(self._rng.uniform(above_high, above_low, self._count), *arguments)
 

@@ -1,0 +1,121 @@
+"""A report's tables in the words and the form of APA's Publication Manual (7th edition)."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from bayessem.posterior.quantities import Interval
+from bayessem.show.document import Grid
+from bayessem.show.frames import end_headings, with_signs
+from bayessem.show.page import Exhibit
+
+ITALIC = ("M", "SD", "n", "p", "z")  # statistical symbols
+_TITLES = {
+    "estimates": "Unstandardized Parameter Estimates",
+    "standardized": "Standardized Parameter Estimates",
+    "effects": "Direct, Indirect, and Total Effects",
+    "standardized_effects": "Standardized Direct, Indirect, and Total Effects",
+    "r_squared": "Explained Variance",
+    "reliability": "Reliability of the Scales",
+    "icc": "Intraclass Correlations",
+    "discriminations": "Item Discriminations",
+    "fit": "Model Fit",
+    "residuals": "Largest Residual Correlations",
+    "omitted_paths": "Modification Indices",
+    "posterior_predictive": "Posterior Predictive Check",
+    "prior_predictive": "Prior Predictive Check",
+    "effective_prior": "Effective Priors",
+    "sensitivity": "Sensitivity to the Priors",
+    "variables": "Descriptive Statistics",
+    "bounds": "Bounds of the Unidentified Parameters",
+    "solutions": "Solutions That Fit Equally Well",
+}
+_STUBS = {"variables": "Variable", "r_squared": "Variable", "icc": "Variable", "reliability": "Factor", "fit": "Index"}
+_STUBS |= {"effects": "Effect", "standardized_effects": "Effect", "loadings": "Item", "discriminations": "Item"}
+_STUBS |= {"posterior_predictive": "Statistic", "prior_predictive": "Statistic"}
+_HEADINGS = {"mean": "M", "sd": "SD", "n": "n", "p": "p", "improvement": "Fall in χ²"}
+_ABBREVIATIONS = {"ESS": "ESS = bulk effective sample size.", "R-hat": "R-hat = rank-normalized split R-hat."}
+
+
+@dataclass(frozen=True, slots=True)
+class ApaTable:
+    title: str
+    grid: Grid
+    note: str
+
+
+class Wording:
+    """Turns lavaan's names into words, with the user's own `labels` for the variables."""
+
+    def __init__(self, variables: Collection[str], labels: Mapping[str, str]) -> None:
+        self._labels = labels
+        names = "|".join(map(re.escape, sorted({*variables, *labels}, key=len, reverse=True)))
+        self._parameter = re.compile(rf"(?<![\w.])(?<!: )({names})(?:(=~|<~|~~|~|\|t)({names}|\d+))?(?![\w.])")
+
+    def __call__(self, text: str, is_in_section: bool = False) -> str:
+        """Under a heading such as "Variances", a variable's name says enough."""
+
+        def words(found: re.Match[str]) -> str:
+            if not found[2]:
+                return self._labels.get(found[0], found[0])
+            left, right = (self._labels.get(name, name) for name in (found[1], found[3]))
+            if found[2] == "|t":
+                return f"{left}, threshold {found[3]}"
+            if (found[2], found[3]) in (("~", "1"), ("~~", found[1])):
+                return left if is_in_section else f"{left}, {'intercept' if found[2] == '~' else 'variance'}"
+            return (
+                f"{left} ↔ {right}"
+                if found[2] == "~~"
+                else f"{left} → {right}"
+                if found[2] == "=~"
+                else f"{right} → {left}"
+            )
+
+        return self._parameter.sub(words, text)
+
+
+def apa_table(exhibit: Exhibit, wording: Wording, interval: Interval) -> ApaTable:
+    """An interval takes one column, and a status becomes a sign beside the name."""
+    grid, legend = with_signs(exhibit.grid)
+    header, (lower, _) = list(grid.header), end_headings(interval)
+    start = header.index(lower) if lower in header else None
+    hidden = {place for place, name in enumerate(header) if name == "status" or place - 1 == start}
+    has_sections = any(isinstance(row, str) for row in grid.rows)
+
+    def cell(row: Sequence[str], place: int) -> str:
+        if header[place] == "prior":
+            distribution, space, remark = re.split(r"((?<=[)\]]) |$)", row[place], maxsplit=1)
+            return distribution + space + wording(remark)
+        if grid.align[place] == "<":
+            is_about_variables = not place or header[place] in ("moderators", "cut by")
+            return wording(row[place], has_sections) if is_about_variables else row[place]
+        text = f"[{row[place]}, {row[place + 1]}]" if place == start and row[place] else row[place]
+        is_p = header[place] == "p" or row[0] == "Posterior predictive p"
+        return re.sub(r"(?<!e)-", "−", text.replace("0.", ".", is_p))
+
+    def heading(place: int) -> str:
+        if place == start:
+            return f"{100 * interval.prob:g}% {'HDI' if interval.kind == 'hdi' else 'CrI'}"
+        if header[place] in _HEADINGS or not header[place]:
+            return _HEADINGS.get(header[place]) or _STUBS.get(exhibit.name, "Parameter")
+        return (text := wording(header[place]))[0].upper() + text[1:]
+
+    places = [place for place in range(len(header)) if place not in hidden]
+    rows = [row if isinstance(row, str) else [cell(row, place) for place in places] for row in grid.rows]
+    first, _, rest = exhibit.caption.replace(" y~x is the effect of x on y.", "").partition(". ")
+    notes = [f"{first.rstrip('.')}.", rest, *(text for name, text in _ABBREVIATIONS.items() if name in header)]
+    if start is not None:
+        notes[2:2] = [f"{heading(start).split()[1]} = {str(interval).split()[1]} credible interval."]
+    title = _TITLES.get(exhibit.name, exhibit.name.replace("_", " ").title())
+    shown = Grid(list(map(heading, places)), "".join(grid.align[place] for place in places), rows)
+    return ApaTable(title, shown, " ".join(filter(None, [*notes, legend])))
+
+
+def column_shares(grid: Grid) -> list[float]:
+    """Return each column's share of a page's width. Numbers keep their room, and long texts wrap."""
+    rows = [row for row in grid.rows if not isinstance(row, str)]
+    lengths = []
+    for place, (heading, side) in enumerate(zip(grid.header, grid.align, strict=True)):
+        longest = max([*(len(row[place]) for row in rows), *map(len, heading.split()), 1])
+        lengths.append(min(longest, 24) + 3.0 if side == "<" else 0.95 * longest + 3.0)
+    return [length / sum(lengths) for length in lengths]
