@@ -4,6 +4,7 @@ python scripts/notebook_runs.py [--write] [NOTEBOOK ...]
 """
 
 import argparse
+import re
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -13,13 +14,28 @@ from nbclient import NotebookClient
 from traitlets.config import Config
 
 ROOT = Path(__file__).resolve().parent.parent
-# Warnings come without the path of their file, and progress is not shown, so that outputs are the same everywhere.
+# Only our own warnings show, and without the path of their file, so that outputs are the same everywhere.
 SETUP = """
 import warnings
 import pandas
-warnings.showwarning = lambda message, category, *_: print(f"{category.__name__}: {message}")
+def show_warning(message, category, *_):
+    if category.__name__ == "BayesSEMWarning":
+        print(f"BayesSEMWarning: {message}")
+warnings.showwarning = show_warning
 pandas.set_option("display.precision", 3)
 """
+
+
+def lasting(outputs):
+    """Leave out progress bars, and the second copy that Jupyter shows of a figure that a cell returns."""
+    pictures = set()
+    for output in (own for own in outputs if own.get("name") != "stderr"):
+        if "text" in output:
+            output.text = re.sub(r"\r[^\r\n]*", "", output.text.replace("\r\n", "\n"))
+        picture = output.get("data", {}).get("image/png")
+        if output.get("text", "shown").strip() and picture not in pictures:
+            yield output
+        pictures |= {picture} - {None}
 
 
 def executed(notebook, folder, setup=""):
@@ -31,7 +47,7 @@ def executed(notebook, folder, setup=""):
     del notebook.cells[0]
     notebook.metadata = {"kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"}}
     for count, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), 1):
-        cell.outputs, cell.execution_count = [own for own in cell.outputs if own.get("name") != "stderr"], count
+        cell.outputs, cell.execution_count = list(lasting(cell.outputs)), count
         for output in (own for own in cell.outputs if "execution_count" in own):
             output.execution_count = count
     return notebook

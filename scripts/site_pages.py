@@ -3,10 +3,12 @@
 python scripts/site_pages.py [PAGE ...]
 """
 
+import ast
 import re
 import shutil
 import sys
 import tempfile
+import textwrap
 from base64 import b64decode
 from concurrent.futures import ProcessPoolExecutor
 from html import escape
@@ -19,7 +21,7 @@ import bayessem as bs
 
 TARGET = ROOT / "build" / "docs"
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n", re.DOTALL | re.MULTILINE)
-SHOW_ALL = "get_ipython().ast_node_interactivity = 'all'\n"
+SHOW = "def show(value): value is None or display(value)\n"
 FILES = """
 import pathlib, bayessem
 text = "visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
@@ -51,17 +53,20 @@ def shown(outputs, stem, up=""):
         elif "text/html" in data:
             html = re.sub(r"<style.*?</style>", "", data["text/html"], flags=re.DOTALL)
             parts.append(f'<div class="output">{html}</div>')
-        elif (text := data["text/plain"].rstrip()) and not text.startswith("<Figure"):
+        elif (text := data["text/plain"].rstrip()) and not re.fullmatch(r"<(Figure|\S+ (object )?at 0x).*>", text):
+            text = text if "\n" in text else textwrap.fill(text, 100)
             parts.append(f'<div class="output"><pre>{escape(text)}</pre></div>')
-    return "".join(f"\n{part}\n" for part in dict.fromkeys(parts))
+    return "".join(f"\n{part}\n" for part in parts)
 
 
 def as_cell(language, code):
-    """A study takes minutes, and other commands than ours are not run."""
-    lines = [line for line in code.splitlines() if re.match(r"bayessem (?!study)", line)]
-    return nbformat.v4.new_code_cell(
-        code if language == "python" else "\n".join(f"!{line} 2>/dev/null" for line in lines)
-    )
+    """Each expression on a line of its own is shown. A study takes minutes, and other programs are not run."""
+    if language == "python":
+        statements = ((type(node), ast.unparse(node)) for node in ast.parse(code).body)
+        lines = [f"show(({line}))" if kind is ast.Expr else line for kind, line in statements]
+    else:
+        lines = [f"!{line} 2>/dev/null" for line in code.splitlines() if re.match(r"bayessem (?!study)", line)]
+    return nbformat.v4.new_code_cell("\n".join(lines))
 
 
 def write_page(path):
@@ -70,9 +75,7 @@ def write_page(path):
     if any(cell.source for cell in cells):
         has_commands = any(cell.source.startswith("!") for cell in cells)
         with tempfile.TemporaryDirectory() as folder:
-            setup = (
-                SHOW_ALL + f"import os; os.environ['PATH'] += ':{Path(sys.executable).parent}'" + FILES * has_commands
-            )
+            setup = SHOW + f"import os; os.environ['PATH'] += ':{Path(sys.executable).parent}'" + FILES * has_commands
             cells = executed(nbformat.v4.new_notebook(cells=cells), folder, setup).cells
     outputs = (shown(cell.outputs, f"{path.stem}-{place}") for place, cell in enumerate(cells))
     (TARGET / path.name).write_text(EXAMPLE.sub(lambda found: found[0] + next(outputs), text), "utf-8")

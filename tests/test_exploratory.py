@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_posterior, data, short_fit, with_missing
+from helpers import data, short_fit, with_missing
 from scipy.linalg import orthogonal_procrustes
 from scipy.optimize import minimize
-from scipy.stats import ks_2samp
+from scipy.stats import ks_2samp, kstwobign
 
 import bayessem as bs
 from bayessem.spec.moments import as_array, implied_moments
@@ -41,7 +41,12 @@ def test_geomin_agrees_with_lavaan(three):
 
 
 def test_neither_the_seed_nor_the_order_of_the_items_matters(three):
-    assert_same_posterior(three, bs.fit(block(ITEMS[::-1], 3), data("holzinger"), seed=2))
+    """Geomin makes a cross-loading a spike beside a slab, whose quartiles jump. So compare whole distributions."""
+    other = bs.fit(block(ITEMS[::-1], 3), data("holzinger"), seed=2)
+    sizes = [fit.summary()["ess_bulk"] for fit in (three, other)]
+    for name in sizes[0].index:
+        distance = ks_2samp(three.draws(name).ravel(), other.draws(name).ravel()).statistic
+        assert distance < kstwobign.isf(1e-4) * np.hypot(sizes[0][name] ** -0.5, sizes[1][name] ** -0.5), name
 
 
 def test_the_echelon_form_has_the_prior_of_independent_loadings():

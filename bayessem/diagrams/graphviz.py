@@ -68,8 +68,8 @@ def as_dot(drawing: Drawing) -> str:
     """Return the variables at their places, and the arrows with their labels, for Graphviz to route."""
     graph = pygraphviz.AGraph(directed=True, strict=False, layout="neato", splines="true", inputscale=POINTS_PER_INCH)
     names = {shape.key: f"n{place}" for place, shape in enumerate(drawing.shapes) if shape.key}
-    for shape in (shape for shape in drawing.shapes if shape.key):
-        graph.add_node(names[shape.key], **(_node(shape) | {"pos": f"{_point(shape.box.centre)}!"}))
+    for key, shape in ((shape.key, shape) for shape in drawing.shapes if shape.key):
+        graph.add_node(names[key], **(_node(shape) | {"pos": f"{_point(shape.box.centre)}!"}))
     for arrow in drawing.arrows:
         style = {key: value for key, value in _edge(arrow).items() if key != "pos"}
         style |= {"label": _literal(arrow.label), "fontname": _FONT, "fontsize": 9}

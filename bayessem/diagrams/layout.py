@@ -215,7 +215,8 @@ class _Layout:
         if not mark.lines(True):
             return
         self._canvas.trace(curve, -1)
-        shares, heads, choices = np.linspace(0.12, 0.88, 39), np.array(curve.controls[::3]), []
+        shares, heads = np.linspace(0.12, 0.88, 39), np.array(curve.controls[::3])
+        choices: list[tuple[float, int, tuple[str, ...], complex]] = []
         for place, lines in enumerate(dict.fromkeys(map(mark.lines, stackings))):
             for share, spot in zip(shares, curve.at(shares), strict=True):
                 box = Box(spot, text_size(lines, LABEL_SIZE))

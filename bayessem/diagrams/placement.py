@@ -223,8 +223,8 @@ class _Placer:
         for place, rank in enumerate(self._ranks(effects)):
             self._line(rank, max(ends) + step * (place + 0.6) - 0.5j * between * is_single, 1)
         for place, rank in enumerate(reversed(self._ranks(causes))):
-            middle = ends[0] / 2 - 1j * between * (1 + 1.7 * place) if is_single else -step * (place + 0.6)
-            self._line(rank, middle, -1j if is_single else -1)
+            centre = ends[0] / 2 - 1j * between * (1 + 1.7 * place) if is_single else -step * (place + 0.6)
+            self._line(rank, centre, -1j if is_single else -1)
 
     def _in_lanes(self, core: Sequence[str], stems: set[str]) -> None:
         """Causal order runs across. Factors keep to the top and the bottom, with their indicators outside."""

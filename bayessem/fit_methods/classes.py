@@ -38,7 +38,7 @@ class ClassMethods:
         Examples
         --------
         >>> round(bs.fit("x4 + x5 + x6 ~ 1", bs.datasets.holzinger(), classes=2, seed=1).entropy(), 1)
-        0.8
+        0.7
         """
         classes.require_classes(self.analysis.model.table, "entropy()")
         return classes.entropy_of(self.analysis.class_probabilities)

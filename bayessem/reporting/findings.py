@@ -100,7 +100,7 @@ def estimates(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         )
     )
     summary, standardized = analysis.summary(interval), analysis.summary(interval, standardized=True)
-    priors = {p.name: spec.describe_prior(row) for row, p in enumerate(spec.table.parameters)}
+    priors = {p.name: spec.describe_prior(row, rounded=False) for row, p in enumerate(spec.table.parameters)}
     frame = summary.assign(prior=summary.index.map(priors))
     yield Exhibit("estimates", "Estimates in the data's units.", frame, estimates_grid(spec, summary, interval))
     yield Bullets(undefined_notes(summary))

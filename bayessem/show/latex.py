@@ -42,8 +42,9 @@ def latex_document(tables: Sequence[ApaTable]) -> str:
 def _page(number: int, table: ApaTable) -> Iterator[str]:
     grid, size = table.grid, len(table.grid.header)
     columns = (
-        rf">{{\ragged{'right' if side == '<' else 'left'}\arraybackslash}}p{{\dimexpr{0.999 *
-        share:.4f}\linewidth-2\tabcolsep}}" for side, share in zip(grid.align, column_shares(grid), strict=True)
+        rf">{{\ragged{'right' if side == '<' else 'left'}\arraybackslash}}p{{\dimexpr{
+            0.999 * share:.4f}\linewidth-2\tabcolsep}}"
+        for side, share in zip(grid.align, column_shares(grid), strict=True)
     )
     yield rf"\textbf{{Table {number}}}\par\medskip\textit{{{latex_escaped(table.title)}}}"
     yield rf"{{\footnotesize\begin{{longtable}}{{{''.join(columns)}}}"

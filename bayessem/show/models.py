@@ -35,7 +35,7 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
                 p.fixed is None,
                 np.nan if p.column or p.slope else table.constants.get(row, np.nan),
                 p.label,
-                spec.describe_prior(row),
+                spec.describe_prior(row, rounded=False),
             ),
         )
         for row, p in enumerate(table.parameters)

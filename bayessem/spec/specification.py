@@ -105,8 +105,8 @@ class Specification:
         scaled = self.scaling.quantities_at(value_of, lambda x: x**0.5, signed=True)
         return quantities | {row: abs(own) if self.priors[row].prior.scale else own for row, (own, _) in scaled.items()}
 
-    def describe_prior(self, row: int) -> str | None:
-        """Return what is printed beside a row."""
+    def describe_prior(self, row: int, rounded: bool = True) -> str | None:
+        """Return what is printed beside a row. A prior that the user gave is never rounded."""
         table, form = self.table, self.table.forms[row]
         if row in table.constants:
             return None
@@ -127,7 +127,9 @@ class Specification:
             "before rotation" * table.is_rotated(row),
         ]
         is_default = assignment == self.defaults.get(form.copied_row) or assignment.scaled
-        return " ".join([str(assignment.prior.rounded if is_default else assignment.prior), *filter(None, remarks)])
+        return " ".join(
+            [str(assignment.prior.rounded if is_default and rounded else assignment.prior), *filter(None, remarks)]
+        )
 
 
 def specify(

@@ -104,7 +104,13 @@ class Symbolic(ABC):
 
     @property
     def symbols(self) -> dict[str, Expr]:
-        """Each free parameter's SymPy symbol, by its name and by its label."""
+        """Each free parameter's SymPy symbol, by its name and by its label.
+
+        Examples
+        --------
+        >>> bs.Model("y ~ b*x").equations().symbols["y~x"]
+        b
+        """
         table, values = self._notation.table, self._notation.values
         return {name: values[row] for name, row in table.rows_by_name.items() if row not in table.constants}
 

@@ -43,7 +43,7 @@ def intraclass_correlations(solution: Solution) -> dict[str, Any]:
                 if (own := mean - higher).varies:
                     between[block] = (own * own).averaged(solution.between)[()]
                 mean = higher
-        within = solution.variances.get(node, zero)
+        within: Any = solution.variances.get(node, zero)
         total = sum(between.values(), within)
         for block in sorted(between):
             name = table.name_of(node._replace(block=block))
