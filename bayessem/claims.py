@@ -10,7 +10,8 @@ from bayessem.errors import BayesSEMError, warn
 from bayessem.fitting import sample_posterior
 from bayessem.identification.implications import MOST_VARIABLES, implications_of
 from bayessem.kernels.threads import single_threaded_blas
-from bayessem.posterior.checking.implications import DRAWS, Moments, conjugate_draws, moments_of
+from bayessem.posterior.checking.checks import Checks
+from bayessem.posterior.checking.implications import DRAWS, Moments, conjugate_draws, moments_of, polychoric_draws
 from bayessem.posterior.quantities import Interval
 from bayessem.record import ModelRecord
 from bayessem.results.implications import Implications
@@ -20,8 +21,8 @@ from bayessem.translate.writing import PLAIN_DEFAULTS, Plan, row, text_of
 
 
 @single_threaded_blas()
-def implications(record: ModelRecord, interval: Interval | None = None, seed: int = 0) -> Implications:
-    """With an `interval`, each claim gets its size in the data."""
+def implications(record: ModelRecord, fitted: tuple[Checks, Interval] | None = None) -> Implications:
+    """With a fit's checks, each claim gets its size in the data."""
     table = record.covariance_table("implications()")
     if (count := max(len(block.observed) + len(block.covariates) for block in table.blocks)) > MOST_VARIABLES:
         raise BayesSEMError(
@@ -31,15 +32,18 @@ def implications(record: ModelRecord, interval: Interval | None = None, seed: in
         )
     null_space = record.draft.core.null_space
     claims, independent = implications_of(null_space)
-    saturated = (_saturated_moments(record, seed), interval) if interval and claims else None
+    saturated = (_saturated_moments(record, fitted[0]), fitted[1]) if fitted and claims else None
     return Implications(null_space.table, claims, independent, null_space.degrees_of_freedom, saturated)
 
 
-def _saturated_moments(record: ModelRecord, seed: int) -> Moments:
+def _saturated_moments(record: ModelRecord, checks: Checks) -> Moments:
     table, sample = record.table, record.data("implications()")
-    if implied := conjugate_draws(table, sample, np.random.default_rng(seed)):
+    rng = np.random.default_rng(checks.seed)
+    if implied := conjugate_draws(table, sample, rng):
         return moments_of(table, sample, implied, DRAWS)
-    posterior, _ = sample_posterior(_saturated(record), draws=DRAWS // 4, seed=seed)
+    if table.categories and not (table.has_levels or sample.is_survey) and checks.has_reference:
+        return moments_of(table, sample, polychoric_draws(checks.by_group, rng), DRAWS)
+    posterior, _ = sample_posterior(_saturated(record), draws=DRAWS // 4, seed=checks.seed)
     if posterior.convergence.r_hat > 1.05:
         warn(
             f"The saturated model did not converge (R-hat {posterior.convergence.r_hat:.2f}), so these sizes are rough."

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import ABILITIES, CASES, build, read_json
+from helpers import ABILITIES, CASES, build, read_json, short_fit
 from test_rules import factor_model, path_model
 
 import bayessem as bs
@@ -70,6 +70,22 @@ def test_the_worst_claim_gives_the_misfit_an_address(design):
     partial = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
     assert table["mean"].iloc[0] == pytest.approx(partial, abs=0.003 if design in ("complete", "published") else 0.03)
     assert table["sd"].iloc[0] == pytest.approx((1 - partial**2) / np.sqrt(1500), rel=0.15)
+
+
+@pytest.mark.parametrize("cuts", [[0.3], [-1.5, -0.5, 0.5, 1.5]])
+def test_the_claims_of_a_true_ordinal_model_have_standard_normal_sizes(cuts):
+    text = "\n".join(f"f{k} =~ a{k} + b{k} + c{k} + d{k}" for k in range(3)) + "\nf0 + f1 + f2 ~ x"
+    scores = []
+    for seed in range(6):
+        rows = bs.Model(text).simulate(600, seed=seed)
+        items = (
+            rows.drop(columns="x")
+            .apply(np.digitize, bins=cuts)
+            .mask(np.random.default_rng(seed).random((600, 12)) < 0.05)
+        )
+        fit = short_fit(bs.Model(text, items.assign(x=rows["x"]), ordered=list(items)))
+        scores += fit.implications().table["z"].tolist()
+    assert len(scores) == 6 * 60 and 0.8 < np.std(scores) < 1.15
 
 
 def test_each_level_has_its_claims():

@@ -92,6 +92,11 @@ def test_nesting(first, other, relation, difference):
     assert (found.relation, found.difference) == (relation, difference)
 
 
+def test_published_covariances_have_no_means_to_match(holzinger):
+    model = bs.Model("x4 ~ x1; x5 ~ x4", sample_cov=holzinger[["x1", "x4", "x5"]].cov(), n=301)
+    assert model.nesting(model.equivalents()[0].syntax).relation == "equivalent"
+
+
 def test_invariance_steps_are_nested():
     configural, metric = (bs.Model(ABILITIES, group="g", group_equal=kinds) for kinds in (None, "loadings"))
     assert metric.nesting(configural).relation == "nested"

@@ -115,7 +115,7 @@ class AssumptionMethods:
         'x2 and x1 are uncorrelated, given x5'
         """
         self.analysis.likelihood.require("implications()", "moments")
-        return implications(self.analysis.model, Interval(ci_prob, ci_kind), self.analysis.seed)
+        return implications(self.analysis.model, (self.analysis.checks, Interval(ci_prob, ci_kind)))
 
 
 def _values(values: Sequence[float] | None, parameter: Parameter) -> Floats | None:

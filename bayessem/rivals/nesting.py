@@ -63,9 +63,11 @@ class Nesting(Shown):
 class _Model:
     """A model of the covariates too, in raw units, with its moments in an order that another model shares."""
 
-    def __init__(self, spec: Specification) -> None:
+    def __init__(self, spec: Specification, with_means: bool) -> None:
         self.table = table = with_random_covariates(spec.table)
-        self.moments = {_key(table, moment): moment for moment in observable_moments(table)}
+        self.moments = {
+            _key(table, moment): moment for moment in observable_moments(table) if with_means or moment.kind != "mean"
+        }
         self.degrees_of_freedom = NullSpace(table, list(self.moments.values())).degrees_of_freedom
         self._spec = replace(spec, table=table, units=dict.fromkeys(spec.units, 1.0))
 
@@ -109,7 +111,8 @@ def _matches(inner: _Model, outer: _Model, deadline: float) -> Iterator[bool | N
 @np.errstate(all="ignore")
 def nesting_of(first: Specification, other: Specification, time_limit: float) -> Nesting:
     """A model cannot be nested in one with more degrees of freedom. With equally many, nested ones are equivalent."""
-    deadline, one, two = time.monotonic() + time_limit, _Model(first), _Model(other)
+    deadline = time.monotonic() + time_limit
+    one, two = (_Model(spec, first.table.has_means and other.table.has_means) for spec in (first, other))
     if one.moments.keys() != two.moments.keys():
         names = [{name for block in own.table.blocks for name in block.observed} for own in (one, two)]
         what = listing(sorted(names[0] ^ names[1])) if names[0] != names[1] else "their groups, levels or categories"

@@ -35,7 +35,7 @@ class Checks:
     seed: int
 
     @cached_property
-    def _discrepancies_by_group(self) -> list[Discrepancy]:
+    def by_group(self) -> list[Discrepancy]:
         return self._discrepancies(
             self.projection.table, self.likelihood.data, self.projection.extended(self.posterior.flat)
         )
@@ -52,12 +52,12 @@ class Checks:
     @property
     def has_reference(self) -> bool:
         """Whether the unrestricted moments can be estimated."""
-        return all(discrepancy.unrestricted is not None for discrepancy in self._discrepancies_by_group)
+        return all(discrepancy.unrestricted is not None for discrepancy in self.by_group)
 
     @cached_property
     def _residuals(self) -> list[Residuals]:
         discrepancies, covariances = (
-            self._discrepancies_by_group if self.has_reference else [],
+            self.by_group if self.has_reference else [],
             self.projection.covariances,
         )
         return [
@@ -67,7 +67,7 @@ class Checks:
     @cached_property
     def overall(self) -> GlobalFit:
         discrepancies, null_space, table = (
-            self._discrepancies_by_group,
+            self.by_group,
             self.null_space,
             conditioned(self.posterior.spec.table),
         )
@@ -84,7 +84,7 @@ class Checks:
     def omitted_paths(self, count: int) -> pd.DataFrame:
         count = whole_number("count", count, 1)
         self._refuse_without_reference()
-        frame = modification_indices(self._null_space, self._discrepancies_by_group, count)
+        frame = modification_indices(self._null_space, self.by_group, count)
         return (
             frame.assign(improvement=frame["improvement"] / self.overall.scale)
             if self.likelihood.data.is_survey
@@ -96,6 +96,4 @@ class Checks:
 
     def _refuse_without_reference(self) -> None:
         if not self.has_reference:
-            raise BayesSEMError(
-                f"{self._discrepancies_by_group[0].no_reference or TOO_FEW} Use predictive_check(), which needs none."
-            )
+            raise BayesSEMError(f"{self.by_group[0].no_reference or TOO_FEW} Use predictive_check(), which needs none.")

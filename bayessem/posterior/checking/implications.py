@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import invwishart
+from scipy.stats import invwishart, wishart
 
 from bayessem.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.errors import BayesSEMError
 from bayessem.identification.implications import Equality, Implication, Residual, Tetrad
 from bayessem.identification.moments import raw_moment
-from bayessem.likelihoods.layout import correlations_of, covariate_moments
+from bayessem.likelihoods.discrepancy import Discrepancy
+from bayessem.likelihoods.layout import correlations_of, covariate_moments, roots_of, scaled_inverse
 from bayessem.spec.moments import Implied, as_array
 from bayessem.spec.table import Table
 
@@ -89,10 +90,29 @@ def conjugate_draws(table: Table, sample: Sample, rng: np.random.Generator) -> l
         cov = invwishart(n - len(design), rest.T @ rest).rvs(DRAWS, rng).reshape(DRAWS, len(names), len(names))
         noise = rng.standard_normal((DRAWS, *across.shape)) @ np.linalg.cholesky(cov).mT
         weights = np.linalg.pinv(design) @ (across + noise)
-        found.append(
-            Implied(
-                {a: dict(zip(names, cov[:, place].T, strict=True)) for place, a in enumerate(names)},
-                {a: dict(zip(keys[first:], weights[..., place].T, strict=True)) for place, a in enumerate(names)},
-            )
-        )
+        found.append(_implied(names, keys[first:], cov, weights))
     return found
+
+
+def polychoric_draws(discrepancies: Sequence[Discrepancy], rng: np.random.Generator) -> list[Implied]:
+    """Approximate the posterior around the polychoric estimates. Coarse and missing answers count as added noise.
+
+    A saturated probit model would take minutes for a questionnaire.
+    """
+    found = []
+    for own in discrepancies:
+        assert own.unrestricted is not None
+        (piece,), layout = own.excesses(own.centre, own.unrestricted), own.layout
+        noisy = wishart(piece.n, piece.cov / piece.n).rvs(DRAWS, rng).reshape(DRAWS, *piece.cov.shape)
+        errors = rng.standard_normal((DRAWS, *piece.shift.shape)) @ np.linalg.cholesky(piece.cov).T
+        weights = own.centre.weights + piece.shift + roots_of(scaled_inverse(piece.design)[None]).mT @ errors
+        cov = own.centre.within + piece.excess + noisy - piece.cov
+        found.append(_implied(layout.names, (None, *layout.covariates), cov, weights))
+    return found
+
+
+def _implied(names: Sequence[str], keys: Sequence[str | None], cov: Floats, weights: Floats) -> Implied:
+    return Implied(
+        {a: dict(zip(names, cov[:, place].T, strict=True)) for place, a in enumerate(names)},
+        {a: dict(zip(keys, weights[..., place].T, strict=True)) for place, a in enumerate(names)},
+    )
