@@ -19,6 +19,8 @@ from bayessem.spec.moments import implied_moments
 from bayessem.syntax.lavaan import parse
 from bayessem.translate.writing import PLAIN_DEFAULTS, Plan, row, text_of
 
+FEW_ITEMS = 2  # ordinal ones, up to which the saturated model is quick to fit
+
 
 @single_threaded_blas()
 def implications(record: ModelRecord, fitted: tuple[Checks, Interval] | None = None) -> Implications:
@@ -41,7 +43,7 @@ def _saturated_moments(record: ModelRecord, checks: Checks) -> Moments:
     rng = np.random.default_rng(checks.seed)
     if implied := conjugate_draws(table, sample, rng):
         return moments_of(table, sample, implied, DRAWS)
-    if table.categories and not (table.has_levels or sample.is_survey) and checks.has_reference:
+    if len(table.categories) > FEW_ITEMS and not (table.has_levels or sample.is_survey) and checks.has_reference:
         return moments_of(table, sample, polychoric_draws(checks.by_group, rng), DRAWS)
     posterior, _ = sample_posterior(_saturated(record), draws=DRAWS // 4, seed=checks.seed)
     if posterior.convergence.r_hat > 1.05:

@@ -11,6 +11,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 from growth import factor_data, groups
 from markdown_rows import heading, line
 from measuring import timed
@@ -24,6 +25,7 @@ GROUPS = "log_likelihood", "log_prior", "posterior_predictive", "prior", "prior_
 
 def drawn(figure):
     figure.savefig(io.BytesIO(), format="png")
+    plt.close(figure)
 
 
 def saved(fit):
@@ -39,7 +41,7 @@ def explored(fit):
 PLAIN = "r_squared reliability effects scores measures residuals omitted_paths loo predictive_check sensitivity"
 STEPS = {
     "standardized": lambda fit: fit.summary(standardized=True),
-    **{name: getattr(bs.Fit, name) for name in [*PLAIN.split(), "diagnose", "effective_prior"]},
+    **{name: getattr(bs.Fit, name) for name in [*PLAIN.split(), "diagnose", "effective_prior", "implications"]},
     "bounds": lambda fit: repr(fit.bounds(fit.summary().index[0])),  # printing adds the standard errors
     "diagram": lambda fit: fit.diagram().svg,
     "plot_ridge": lambda fit: drawn(fit.plot_ridge()),
@@ -76,7 +78,7 @@ def as_fitted(fit):
 
 
 def costs(text, data, options, steps):
-    """Return the seconds of `Model`, a default `fit()` and `summary()`, and each step's cell of the table."""
+    """Return each step's cell of the table. A fit is `Model`, a default `fit()` and `summary()`."""
     gc.collect()
     fit, fitting = timed(lambda: bs.fit(text, data, seed=1, progress=False, **options))
     fitting += timed(fit.summary)[1]
@@ -89,7 +91,7 @@ def costs(text, data, options, steps):
             cells.append("")
             continue
         cells.append(f"{seconds / fitting:.1f}" + "*" * (seconds > max(UNIT, (5 if name == "report" else 2) * fitting)))
-    return [f"{fitting:.2f}", *cells]
+    return cells
 
 
 def main():
@@ -99,9 +101,11 @@ def main():
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", bs.BayesSEMWarning)
     costs("f =~ x1 + x2; x3 ~ x4", bs.datasets.holzinger(), {}, arguments.steps)  # imports, fonts and compiled code
+    for name in arguments.workloads:  # and each design's kernels
+        bs.fit(*workload(name)[:2], draws=20, progress=False, **workload(name)[2])
     columns = [costs(*workload(name), arguments.steps) for name in arguments.workloads]
     heading("Step", *(f"`{name}`" for name in arguments.workloads))
-    for row in zip(["The fit, CPU s", *(f"`{name}`" for name in arguments.steps)], *columns, strict=True):
+    for row in zip((f"`{name}`" for name in arguments.steps), *columns, strict=True):
         line(*row)
 
 

@@ -49,6 +49,11 @@ def test_neither_the_seed_nor_the_order_of_the_items_matters(three):
         assert distance < kstwobign.isf(1e-4) * np.hypot(sizes[0][name] ** -0.5, sizes[1][name] ** -0.5), name
 
 
+def test_three_correlated_factors_have_a_report_and_effective_priors(three):
+    assert "f1~~f2" not in three.effective_prior().index and "x1~~x1" in three.effective_prior().index
+    assert "loadings" in three.report().tables
+
+
 def test_the_echelon_form_has_the_prior_of_independent_loadings():
     fit = short_fit(bs.Model(block(ITEMS[:6], 3), data("holzinger"), priors={"loadings": "normal(0, 1)"}), 2000)
     prior = fit.analysis.prior

@@ -31,7 +31,7 @@ def effective_prior(prior: Posterior, interval: Interval) -> pd.DataFrame:
     quantities = {row: own for row, own in spec.prior_quantities(prior.values).items() if not table.is_rotated(row)}
     causes: dict[int, dict[str, None]] = {row: {} for row in quantities}
     for rows, cause in cuts_of(table):
-        for lead in (lead for row in rows for lead in table.forms[row].terms):
+        for lead in (lead for row in rows for lead in table.forms[row].terms if lead in causes):
             causes[lead][cause] = None
     frame = Quantities({table.parameters[row].name: draws for row, draws in quantities.items()}).moments(interval)
     plain = {row: "correlation" if table.parameters[row].kind == "covariances" else "value" for row in quantities}
