@@ -61,12 +61,38 @@ def indicators(count):
     return *factor_data(2000, count // each, each), {}
 
 
+def slopes(count):
+    text, options = 'level: 1\ny ~ rv("s")*x\nlevel: 2\ny + s ~ w\ny ~~ s', {"cluster": "cluster"}
+    return text, bs.Model(text, **options).simulate(10 * count, seed=1), options
+
+
+def simulated(text, rows, values=None, **options):
+    return text, bs.Model(text, **options).simulate(rows, values, seed=1), options
+
+
+def interaction(rows):
+    return simulated("f =~ a + b + c; g =~ d + e + h; y ~ f + g + f:g", rows)
+
+
+def classes(rows):
+    return simulated("a + b + c + d ~ 1", rows, {f"{name}~1[1]": 1.5 for name in "abcd"}, classes=2)
+
+
+def exploratory(rows):
+    _, data = factor_data(rows, 3, 4)
+    return 'efa("e")*f + efa("e")*g + efa("e")*h =~ ' + " + ".join(data), data, {}
+
+
 CASES = {
     "incomplete": ("Rows, 25 indicators with 5% missing", 1000, incomplete),
     "quadrature": ("Rows, 10 ordinal items on 2 factors", 500, lambda rows: ordinal(rows, 2, 5)),
     "sampled": ("Rows, 9 ordinal items on 3 factors", 500, lambda rows: ordinal(rows, 3, 3)),
     "clusters": ("Clusters of 5 to 15 rows", 100, lambda count: clusters(count, gaps=False)),
     "gapped_clusters": ("The same, with 5% missing", 100, lambda count: clusters(count, gaps=True)),
+    "slopes": ("Clusters, with a random slope", 100, slopes),
+    "interaction": ("Rows, with a latent interaction", 500, interaction),
+    "classes": ("Rows, 2 latent profiles", 500, classes),
+    "exploratory": ("Rows, 3 exploratory factors", 500, exploratory),
     "groups": ("Groups, with equal loadings", 2, groups),
     "indicators": ("Indicators", 25, indicators),
 }
@@ -74,11 +100,12 @@ CASES = {
 
 def gradient_seconds(model):
     """Time the function that the sampler calls, in the coordinates that it moves in."""
+    record = model.record.unrotated
     with single_threaded_blas():
         adaptation = Sampler(
-            model.record.spec,
-            model.record.sample,
-            model.record.likelihood.kernel_parts,
+            record.spec,
+            record.sample,
+            record.likelihood.kernel_parts,
             draws=None,
             chains=4,
             seed=1,

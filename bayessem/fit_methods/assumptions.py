@@ -67,7 +67,11 @@ class AssumptionMethods:
         table.uses(expression)
         parameter = chosen.parameter
         if chosen.is_testable:
-            advice = "Read its posterior" if table.find(assumption) in table.free else "Free it in the text, and refit"
+            advice = (
+                "Read its posterior"
+                if table.find(assumption) in table.free
+                else "Free it in the text and refit, or first add the omitted paths that let the data test it"
+            )
             raise BayesSEMError(
                 f"The data can determine {parameter.name}, so it is no untestable assumption. {advice}."
             )

@@ -49,7 +49,7 @@ def _plain(text: str) -> str:
     def letter(found: re.Match[str]) -> str:
         return " " + unicodedata.name(found[0]).split()[-1].lower().replace("lamda", "lambda")
 
-    text = unicodedata.normalize("NFKC", text).translate(str.maketrans("−–×·∗&$", "--***  "))
+    text = unicodedata.normalize("NFKC", text).translate(str.maketrans("−–×·∗&$\t\ufeff\u200b", "--***     "))
     text = re.sub(
         r"\\(?:var(?=epsilon|phi))?", " ", re.sub(r"\\(?:cdot|times)\b", "*", re.sub(r"(?<!\w)[α-ω]", letter, text))
     )
