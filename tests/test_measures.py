@@ -17,7 +17,7 @@ CONTINUOUS = [name for name in MODELS if name not in ("binary", "ordinal_groups_
 
 
 def discrepancies_of(fit):
-    return fit.analysis.checks._discrepancies_by_group
+    return fit.analysis.checks.by_group
 
 
 def replicated_at(discrepancy, values, rng):
