@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from bayessem.data.columns import SHADOWED
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.published import group_labels
 from bayessem.errors import BayesSEMError, seconds, warn, whole_number
@@ -23,7 +24,7 @@ from bayessem.spec.spellings import with_lavaans_keywords
 from bayessem.spec.values import values_by_row
 from bayessem.syntax.lavaan import parse
 from bayessem.syntax.scanner import TextError
-from bayessem.translate.from_equations import are_equations, translate_equations
+from bayessem.translate.from_equations import Translation, are_equations, translate_equations
 from bayessem.translate.from_lava import translate_lava
 from bayessem.translate.from_matrices import MEANS, translate_matrices
 from bayessem.translate.writing import without_defaults
@@ -213,7 +214,7 @@ class Model(Shown):
             sample = load_sample(data, sample_cov, sample_mean, n, statements, options, sample_sd)
             self.record = ModelRecord.of(statements, options, given, sample)
         if typed:
-            self.record = replace(self.record, notes=self.notes + typed.notes, centred=typed.centred)
+            self.record = _from_equations(self.record, typed)
 
     @classmethod
     @with_lavaans_keywords
@@ -239,7 +240,7 @@ class Model(Shown):
             raise BayesSEMError(f"The first argument must be the equations as text, not {type(text).__name__}.")
         typed = translate_equations(text, latent)
         model = cls(typed.text, data, **without_defaults(options, "from_equations()"))
-        return model_from(replace(model.record, notes=model.notes + typed.notes, centred=typed.centred))
+        return model_from(_from_equations(model.record, typed))
 
     @classmethod
     @with_lavaans_keywords
@@ -653,6 +654,16 @@ class Model(Shown):
 
     def _document(self) -> Document:
         return describe_model(self.record.spec, self.record.sample, self.record.notes)
+
+
+def _from_equations(record: ModelRecord, typed: Translation) -> ModelRecord:
+    """An `e` may be a slip for a regression's error, so it alone never hides a column of the data."""
+    for note in (note for note in record.notes if typed.notes and note.startswith(SHADOWED)):
+        raise BayesSEMError(
+            f"An error named e makes its equation's predictors latent, but the data have {note.removeprefix(SHADOWED)} "
+            "For a regression, name the error epsilon. Otherwise use Model.from_equations(latent=[...])."
+        )
+    return replace(record, notes=record.notes + typed.notes, centred=typed.centred)
 
 
 def model_from(record: ModelRecord) -> Model:

@@ -47,6 +47,12 @@ def test_errors_covary_only_where_that_is_stated():
     ] == [1, 0]
 
 
+def test_an_e_does_not_silently_make_a_column_latent(holzinger):
+    with pytest.raises(bs.BayesSEMError, match=r"the data have x1\. For a regression, name the error epsilon"):
+        bs.Model("x4 = b0 + b1*x1 + e", holzinger)
+    assert bs.Model.from_equations("x4 = x1 + e1; x5 = x1 + e2", holzinger, latent="x1").identify().identified
+
+
 def test_equations_fit_as_lavaans_text_does(holzinger):
     typed = bs.Model.from_equations("x4 = b0 + b1*x1 - 0.2 x2 + e; twice := 2*b1", holzinger, latent=[]).fit(seed=1)
     written = bs.fit("x4 ~ b1*x1 + -0.2*x2", holzinger, seed=1)

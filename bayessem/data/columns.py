@@ -16,6 +16,7 @@ from bayessem.spec.options import as_label
 from bayessem.syntax.statements import Variable
 
 LARGEST = 1e100
+SHADOWED = "Latent here, so the data's columns of the same name are not used: "
 LOCATOR, NOTES = "bayessem.locator", "bayessem.notes"  # what a file's reader leaves in a frame's `attrs`
 
 

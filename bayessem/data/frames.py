@@ -15,6 +15,7 @@ from bayessem.data.codes import NEGATIVE_CODES, CodeScreen, suspects_for
 from bayessem.data.coefficients import leave_out_unplaced, scales_with
 from bayessem.data.columns import (
     NOTES,
+    SHADOWED,
     categories_in,
     column_of,
     is_ordered,
@@ -158,7 +159,7 @@ def notes_on_losses(marked: Counter[str], dropped: Counter[str]) -> Iterator[str
 def notes_on_reading(frame: pd.DataFrame, statements: Statements) -> Iterator[str]:
     yield from frame.attrs.get(NOTES, ())
     if shadowed := [name for name in roles_of(statements.relations).latents if name in frame.columns]:
-        yield f"Latent here, so the data's columns of the same name are not used: {listing(shadowed)}."
+        yield f"{SHADOWED}{listing(shadowed)}."
     yield from notes_on_labels(statements.relations, frame.columns)
 
 

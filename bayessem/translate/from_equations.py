@@ -30,7 +30,7 @@ _STATEMENT = re.compile(r"#[^\n]*|\\\\|(?P<text>(?:\([^()\n]*\)|\{[^{}\n]*\}|\\(
 @dataclass(frozen=True, slots=True)
 class Translation:
     text: str
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # on the variables that were taken as latent unasked
     centred: bool  # whether no intercept or mean was written
 
 
