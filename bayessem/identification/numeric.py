@@ -83,6 +83,7 @@ class MomentMap:
         ]
         return np.array([margin + 0 * x[0] for margin in margins])
 
+    @np.errstate(invalid="ignore")  # a trial step may reach a negative variance, and is then rejected
     def solve(self, x: Floats, goal: Floats, steps: int = 60) -> tuple[Floats, float]:
         """Move x towards these moments by damped Gauss-Newton steps. Return it, and the largest error left."""
         damping, error = 1e-4, self.moments(x) - goal
