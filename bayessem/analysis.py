@@ -284,7 +284,7 @@ class Analysis:
 
     def depends_on_rotation(self, name: str) -> bool:
         table = self.posterior.spec.table
-        return any(map(table.is_rotated, table.uses(table.expression(name))[0]))
+        return table.depends_on_rotation(table.expression(name))
 
     def pair(self, x: str, y: str, with_ridge: bool = True) -> plot_data.Pair:
         status = min(map(self.status_of, (x, y)), key=list(_TITLES).index)

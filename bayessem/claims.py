@@ -28,9 +28,8 @@ def implications(record: ModelRecord, fitted: tuple[Checks, Interval] | None = N
     table = record.covariance_table("implications()")
     if (count := max(len(block.observed) + len(block.covariates) for block in table.blocks)) > MOST_VARIABLES:
         raise BayesSEMError(
-            f"The model has {count} observed variables, and the limit of implications() is {MOST_VARIABLES}. Ask it "
-            "of a "
-            "part, or use residuals()."
+            f"The model has {count} observed variables, and the limit of implications() is {MOST_VARIABLES}. "
+            "Ask it of a part, or use residuals()."
         )
     null_space = record.draft.core.null_space
     claims, independent = implications_of(null_space)

@@ -7,13 +7,12 @@ from typing import Literal
 from bayessem.diagrams.options import DiagramOptions
 from bayessem.show.colours import SIGNS
 from bayessem.show.spelling import in_greek
+from bayessem.spec.membership import CLASS
 from bayessem.spec.partition import graph_of
 from bayessem.spec.table import Node, Table
 from bayessem.syntax.composites import is_auxiliary
 
 type Form = Literal["latent", "observed", "ordinal", "composite", "product"]
-
-CLASS = "class"
 
 
 @dataclass(frozen=True, slots=True)

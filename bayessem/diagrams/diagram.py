@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from bayessem.data.writing import as_path, write_bytes
-from bayessem.diagrams.content import CLASS, Mark, Panel, panel_of, with_classes
+from bayessem.diagrams.content import Mark, Panel, panel_of, with_classes
 from bayessem.diagrams.drawing import Drawing, tiled
 from bayessem.diagrams.graphviz import as_dot, rendered
 from bayessem.diagrams.layout import drawing_of
@@ -24,7 +24,7 @@ from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.quantities import worst_status
 from bayessem.show.colours import MEANINGS
 from bayessem.show.spelling import in_greek
-from bayessem.spec.membership import share_name
+from bayessem.spec.membership import CLASS, share_name
 from bayessem.spec.table import Table
 
 MAX_ARROWS = 1_000

@@ -4,7 +4,7 @@ Graphviz's own curves and labels would cross the loadings. So each arrow, error 
 takes the one that covers least.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -125,15 +125,16 @@ class _Layout:
         if lines:
             self._add(Shape(Box(centre, text_size(lines, LABEL_SIZE)), lines, LABEL_SIZE, "none", _colour(mark)))
 
-    def _clearest(self, link: Link, curves: Iterator[tuple[Curve, float]], crossing: float) -> Curve:
+    def _clearest(self, link: Link, curves: Sequence[tuple[Curve, float]], crossing: float) -> Curve:
         """Return the curve that passes through least. Each comes with a cost of its own, and the cheap ones first."""
-        ends, best = (self._boxes[link.source], self._boxes[link.target]), (np.inf, 0, next(curves))
-        for place, (curve, cost) in enumerate([best[2], *curves]):
-            if cost >= best[0]:
+        ends, best, lowest = (self._boxes[link.source], self._boxes[link.target]), curves[0][0], np.inf
+        for curve, cost in curves:
+            if cost >= lowest:
                 break
             solid, lines = self._canvas.under_curve(curve, ends)
-            best = min(best, (cost + 300 * (solid > 0) + 3 * solid + crossing * lines, place, (curve, cost)))
-        return best[2][0].between(*ends)
+            if (total := cost + 300 * (solid > 0) + 3 * solid + crossing * lines) < lowest:
+                best, lowest = curve, total
+        return best.between(*ends)
 
     def _end(self, name: str, other: str) -> complex:
         """The arrows of an indicator meet at the middle of the side that faces their other end."""
@@ -146,17 +147,13 @@ class _Layout:
         is_mutual = any((other.target, other.source) == (link.source, link.target) for other in self._panel.paths)
         room = 12 + text_size(link.mark.lines(True), LABEL_SIZE).real
         bends = [room + more for more in (0, 20, 40)] if is_mutual else [0, *_BENDS]
-        curve = self._clearest(link, ((Curve.bent(start, end, bend), abs(bend) / 2) for bend in bends), 0.02)
+        curve = self._clearest(link, [(Curve.bent(start, end, bend), abs(bend) / 2) for bend in bends], 0.02)
         return self._arrow(curve, link.mark, int(link.kind != "part"), (link.source, link.target))
 
     def _add_variance(self, variable: Variable) -> None:
         """An error is a short arrow from outside, and an exogenous variable's variance a two-headed loop."""
-        name, mark, box, side = (
-            variable.name,
-            variable.variance,
-            self._boxes[variable.name],
-            self._sides.get(variable.name),
-        )
+        name, mark = variable.name, variable.variance
+        box, side = self._boxes[name], self._sides.get(name)
         if not mark:
             return
 
@@ -208,7 +205,7 @@ class _Layout:
             return min(3 * solid + 2 * lines, 60) * bool(half.imag)
 
         choices = sorted(((curve, own + cost(curve)) for curve, own in curves), key=lambda pair: pair[1])
-        return self._arrow(self._clearest(link, iter(choices), 1.5), link.mark, 2, names)
+        return self._arrow(self._clearest(link, choices, 1.5), link.mark, 2, names)
 
     def _label(self, mark: Mark, curve: Curve, stackings: list[bool], near: float) -> None:
         """Put a label on its curve, where it covers no text, no arrowhead and fewest other curves."""

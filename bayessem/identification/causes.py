@@ -313,8 +313,7 @@ def _routes(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Find
     if len(sources) == 1 and all(p.op in ("~", "~1") for p in moving):
         explanation = (
             f"{_named(null_space.table, list(sources))} reaches the outcomes by more routes than the data "
-            "can separate. "
-            "Only the routes' totals are determined."
+            "can separate. Only the routes' totals are determined."
         )
         yield Finding("too many routes", explanation, list(sources))
 

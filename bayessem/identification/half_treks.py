@@ -6,7 +6,7 @@ half-treks, this asks for what that system guarantees: covariances of full rank 
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 from scipy.sparse import coo_array
@@ -14,12 +14,9 @@ from scipy.sparse.csgraph import maximum_flow
 
 from bayessem.errors import listing
 from bayessem.identification import finite_field
-from bayessem.identification.rules import Scene, Step
-from bayessem.spec.moments import implied_moments
+from bayessem.identification.rules import Scene, Step, Weights
 from bayessem.spec.partition import Graph
 from bayessem.spec.paths import loops_in_order, reached
-
-type Sum = Mapping[str, Any]  # the weights of variables
 
 MOST_VARIABLES = 60
 MOST_STAND_INS = 200  # sets of residuals that are tried in place of an equation's factors
@@ -42,28 +39,24 @@ class Solved:
         return text + f", and the residuals of {listing(self.stand_ins)} in place of its factors" * bool(self.stand_ins)
 
 
-def _residual(scene: Scene, name: str, known: Collection[str]) -> Sum:
+def _residual(scene: Scene, name: str, known: Collection[str]) -> Weights:
     return {name: 1} | {p: -scene.values[row] for p, row in scene.graph.parents[name].items() if p in known}
-
-
-def _cov(scene: Scene, left: Sum, right: Sum) -> Any:
-    return sum(v * w * scene.cov(a, b) for a, v in left.items() for b, w in right.items())
 
 
 def _solve(
     scene: Scene, name: str, known: Sequence[str], solved: Collection[str], stand_ins: Mapping[str, Any]
 ) -> Solved | None:
     """`stand_ins` weighs the residuals whose sum cancels some of the equation's factors."""
-    predictors: list[Sum] = [{p: 1} for p in scene.graph.parents[name] if p in known]
+    predictors: list[Weights] = [{p: 1} for p in scene.graph.parents[name] if p in known]
     error = dict(_residual(scene, name, known))
     for other, weight in stand_ins.items():
         predictors.append(_residual(scene, other, known))
         error |= {key: error.get(key, 0) - weight * own for key, own in predictors[-1].items()}
     own_first = sorted(known, key=lambda z: z not in scene.graph.parents[name])
-    offers: list[tuple[str, Sum]] = [(z, {z: 1}) for z in own_first]
+    offers: list[tuple[str, Weights]] = [(z, {z: 1}) for z in own_first]
     offers += [(z, _residual(scene, z, known)) for z in own_first if z in solved]
-    offers = [(z, own) for z, own in offers if _cov(scene, own, error) == 0]
-    places = finite_field.independent_rows([[_cov(scene, own, p) for p in predictors] for _, own in offers])
+    offers = [(z, own) for z, own in offers if scene.cov_of_sums(own, error) == 0]
+    places = finite_field.independent_rows([[scene.cov_of_sums(own, p) for p in predictors] for _, own in offers])
     if len(places) < len(predictors):
         return None
     chosen = [offers[place] for place in places]
@@ -81,7 +74,7 @@ def _stand_ins(scene: Scene, name: str, known: Sequence[str], solved: Collection
 
     for chosen in (chosen for size in (1, 2) for chosen in combinations(factors, size)):
         offers = [z for z in known if z in solved and not parents[z].keys().isdisjoint(chosen)]
-        for others, _ in zip(combinations(offers, len(chosen)), range(MOST_STAND_INS), strict=False):
+        for others in islice(combinations(offers, len(chosen)), MOST_STAND_INS):
             by_factor = list(zip(*(loadings(z, chosen) for z in others), strict=True))
             if (weights := finite_field.solution(by_factor, loadings(name, chosen))) is not None:
                 yield dict(zip(others, weights, strict=True))
@@ -111,11 +104,19 @@ def _district(scene: Scene, graph: Graph, name: str) -> tuple[Scene, list[str]]:
     names = [a for a in graph.parents if a in members or a in outside]
     kept = {row for a in members for row in (*graph.parents[a].values(), *graph.partners[a].values())}
     links = (row for own in (*scene.graph.parents.values(), *scene.graph.partners.values()) for row in own.values())
-    dropped = set(links) - kept
-    values = [finite_field.element(0) if row in dropped else value for row, value in enumerate(scene.values)]
     own = Graph({a: graph.parents[a] if a in members else {} for a in names}, graph.among(members).partners)
-    covariances = implied_moments(scene.table, values)[scene.number].cov
-    return replace(scene, graph=own, values=values, covariances=covariances), names
+    return scene.without(set(links) - kept, own), names
+
+
+def _solved_in_a_district(scene: Scene, graph: Graph, left: Sequence[str], done: Collection[str]) -> list[Solved]:
+    """Return what the first district that solves anything solves, among ever more ancestors."""
+    for name in left:
+        for ends in ([name], [name, *done], list(graph.parents)):
+            ancestors = {a for end in ends for a in (end, *reached(end, graph.parents))}
+            part, names = _district(scene, graph.among(ancestors), name)
+            if found := solved_in_turn(part, names, done):
+                return [replace(step, within=names) for step in found]
+    return []
 
 
 def half_trek_steps(scene: Scene, graph: Graph, is_definite: bool) -> tuple[list[Step], list[str]]:
@@ -123,17 +124,11 @@ def half_trek_steps(scene: Scene, graph: Graph, is_definite: bool) -> tuple[list
     names = list(graph.parents)
     left = [name for name in names if graph.parents[name]]
     found: list[Solved] = []
-    while left and len(names) <= MOST_VARIABLES:
+    while left:
         done = set(names) - set(left)
         more = solved_in_turn(replace(scene, graph=graph), names, done)
-        for name in left if is_definite and not more else ():
-            for ends in ([name], [name, *done], names):
-                ancestors = {a for end in ends for a in (end, *reached(end, graph.parents))}
-                part, own = _district(scene, graph.among(ancestors), name)
-                if more := more or [replace(step, within=own) for step in solved_in_turn(part, own, done)]:
-                    break
-            if more:
-                break
+        if is_definite and not more:
+            more = _solved_in_a_district(scene, graph, left, done)
         if not more:
             break
         found += more

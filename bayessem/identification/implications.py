@@ -5,7 +5,7 @@ only if its gradient is no combination of those before it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -18,7 +18,7 @@ from bayessem.identification.finite_field import PRIME
 from bayessem.identification.instruments import equations_with_instruments
 from bayessem.identification.moments import Moment, moment_values
 from bayessem.identification.null_space import NullSpace, random_point
-from bayessem.identification.rules import Scene, scenes_of
+from bayessem.identification.rules import Scene, Weights, scenes_of
 from bayessem.spec.partition import with_random_covariates
 from bayessem.spec.paths import reached
 
@@ -26,7 +26,6 @@ MOST_VARIABLES = 50  # observed, in a group or level
 MOST_MOMENTS = 600  # in the search for linear equalities
 
 type Gradient = dict[Any, Any]  # by block and pair of variables
-type Weights = Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,18 +132,17 @@ class _Block:
 
     def _weights(self, residual: Residual) -> Weights | None:
         cov, (outcome, *predictors) = self.scene.cov, residual.names
-        matrix = [[cov(z, x) for x in predictors] for z in residual.instruments]
+        matrix = self.scene.matrix(residual.instruments, predictors)
         slopes = finite_field.solution(matrix, [cov(z, outcome) for z in residual.instruments]) if matrix else []
         if slopes is None or not self._is_offered(residual.instruments, residual.names):
             return None
         return {outcome: finite_field.element(1)} | {x: -slope for x, slope in zip(predictors, slopes, strict=True)}
 
-    def _cov(self, left: Weights, right: Weights) -> Any:
-        return sum(v * w * self.scene.cov(a, b) for a, v in left.items() for b, w in right.items())
-
     def holds(self, left: Residual, right: Residual) -> bool:
         one, other = self.weights(left), self.weights(right)
-        return bool(one and other and self._is_offered(left.names, right.names) and self._cov(one, other) == 0)
+        if not (one and other and self._is_offered(left.names, right.names)):
+            return False
+        return bool(self.scene.cov_of_sums(one, other) == 0)
 
     def outer(self, *pairs: tuple[Weights, Weights]) -> Gradient:
         """Return the gradient of a sum of covariances. The covariates' own moments are constants."""
@@ -159,8 +157,9 @@ class _Block:
         pairs = [(one, other)]
         for residual, own, rest in ((left, one, other), (right, other, one)):
             if residual.predictors:  # its slopes move with the covariances too
-                matrix = [[self.scene.cov(x, z) for z in residual.instruments] for x in residual.predictors]
-                shares = finite_field.solution(matrix, [-self._cov({x: 1}, rest) for x in residual.predictors]) or []
+                matrix = self.scene.matrix(residual.predictors, residual.instruments)
+                with_rest = [-self.scene.cov_of_sums({x: 1}, rest) for x in residual.predictors]
+                shares = finite_field.solution(matrix, with_rest) or []
                 pairs.append((own, dict(zip(residual.instruments, shares, strict=True))))
         return self.outer(*pairs)
 
@@ -206,8 +205,7 @@ class _Block:
         """Spare instruments must agree with the first ones, and the residuals that result may be uncorrelated."""
         residuals = []
         for equation in (own for own in equations_with_instruments(self.scene) if own.is_solved):
-            matrix = [[self.scene.cov(z, x) for x in equation.predictors] for z in equation.instruments]
-            chosen = tuple(equation.instruments[place] for place in finite_field.independent_rows(matrix))
+            chosen = tuple(self.scene.instruments_among(equation.instruments, equation.predictors))
             residuals.append(Residual(str(equation.outcome), tuple(equation.predictors), chosen))
         pairs = (*product(residuals, map(Residual, self.names)), *combinations(residuals, 2))
         yield from (self._claim(*pair) for pair in pairs if self.holds(*pair))
@@ -218,7 +216,7 @@ class _Block:
         residual = self.weights(Residual(moment.node.name, given, given)) or {}
         if moment.kind == "covariance":
             return self.outer((residual, self.weights(Residual(moment.other, given, given)) or {}))
-        matrix, design = [[self.scene.cov(a, b) for b in given] for a in given], dict(moment.design)
+        matrix, design = self.scene.matrix(given, given), dict(moment.design)
         right = [finite_field.element(Fraction(design.get(name, 0))) for name in given]
         shares = (finite_field.solution(matrix, right) or []) if given else []
         mean = {moment.node: finite_field.element(1)} if moment.kind == "mean" else {}

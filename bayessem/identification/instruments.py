@@ -51,7 +51,8 @@ def equations_with_instruments(scene: Scene) -> Iterator[Equation]:
             yield Equation(name, list(own))
             continue
         weights = [1, *(-scene.values[row] * markers[name][1] / markers[a][1] for a, row in own.items())]
-        valid = [z for z in observed if sum(w * scene.cov(z, a) for a, w in zip(ends, weights, strict=True)) == 0]
+        error = dict(zip(ends, weights, strict=True))
+        valid = [z for z in observed if scene.cov_of_sums({z: 1}, error) == 0]
         relevant = [z for z in valid if any(scene.cov(z, a) != 0 for a in ends[1:])]
         relevant.sort(key=lambda z: z not in ends)
         yield Equation(name, list(own), ends[0], ends[1:], relevant, scene.rank(relevant, ends[1:]))

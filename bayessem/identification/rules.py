@@ -1,7 +1,7 @@
 """The textbook rules of identification, as steps of an argument. None of them uses the exact rank."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bayessem.identification import finite_field
@@ -9,6 +9,8 @@ from bayessem.identification.null_space import random_point
 from bayessem.spec.moments import implied_moments
 from bayessem.spec.partition import Graph, graph_of
 from bayessem.spec.table import Table
+
+type Weights = Mapping[str, Any]  # of the variables in a sum
 
 _BOLLEN, _BRUNNER = "Bollen 1989, chapter {}", "Brunner's open textbook"
 SOURCES = {
@@ -65,8 +67,24 @@ class Scene:
     def cov(self, a: str, b: str) -> Any:
         return self.covariances[a].get(b, 0)
 
+    def cov_of_sums(self, left: Weights, right: Weights) -> Any:
+        return sum(v * w * self.cov(a, b) for a, v in left.items() for b, w in right.items())
+
+    def matrix(self, rows: Sequence[str], columns: Sequence[str]) -> list[list[Any]]:
+        return [[self.cov(a, b) for b in columns] for a in rows]
+
     def rank(self, rows: Sequence[str], columns: Sequence[str]) -> int:
-        return finite_field.rank([[self.cov(a, b) for b in columns] for a in rows], len(columns))
+        return finite_field.rank(self.matrix(rows, columns), len(columns))
+
+    def instruments_among(self, offers: Sequence[str], predictors: Sequence[str]) -> list[str]:
+        """Return the first offers whose covariances with the predictors are independent."""
+        return [offers[place] for place in finite_field.independent_rows(self.matrix(offers, predictors))]
+
+    def without(self, rows: Collection[int], graph: Graph) -> "Scene":
+        """Return the block with these rows at zero. `graph` has the links that remain."""
+        values = [finite_field.element(0) if row in rows else value for row, value in enumerate(self.values)]
+        covariances = implied_moments(self.table, values)[self.number].cov
+        return replace(self, graph=graph, values=values, covariances=covariances)
 
 
 def scenes_of(table: Table) -> Iterator[Scene]:

@@ -4,12 +4,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from bayessem.errors import listing
-from bayessem.identification import finite_field
 from bayessem.identification.half_treks import MOST_VARIABLES, solved_in_turn
 from bayessem.identification.measurement import Measurement
 from bayessem.identification.rules import Scene, Step
 from bayessem.identification.structure import structure_steps
-from bayessem.spec.moments import implied_moments
 from bayessem.spec.partition import Graph
 from bayessem.spec.paths import reached
 
@@ -95,9 +93,7 @@ def _observed_paths_first(scene: Scene) -> list[Stage]:
     left = {a: {p: row for p, row in own.items() if row not in rows} for a, own in graph.parents.items()}
     if not found or not outcomes.isdisjoint({*causes, *(p for own in left.values() for p in own)}):
         return []
-    values = [finite_field.element(0) if row in rows else value for row, value in enumerate(scene.values)]
-    covariances = implied_moments(scene.table, values)[scene.number].cov
-    residuals = replace(scene, graph=Graph(left, graph.partners), values=values, covariances=covariances)
+    residuals = scene.without(rows, Graph(left, graph.partners))
     steps = [Step("Latent-factor half-trek criterion", f"{step.text}.") for step in found]
     steps.append(Step(None, "From here on, each of these variables stands for its residual."))
     return [Stage(BEFORE_STAGES, tuple(steps)), *_two_stages(residuals, has_free_means=False)]

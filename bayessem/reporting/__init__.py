@@ -10,6 +10,7 @@ from bayessem.reporting.moderation import moderation
 from bayessem.reporting.provenance import Diagrammer
 from bayessem.results.report import Report
 from bayessem.show.page import Section
+from bayessem.spec.membership import CLASS
 
 
 @single_threaded_blas()
@@ -29,5 +30,5 @@ def report_of(analysis: Analysis, diagram: Diagrammer, title: str, interval: Int
         Section("Methods paragraph", list(provenance.for_authors(methods))),
     ]
     table = analysis.model.table
-    variables = dict.fromkeys([*(node.name for node in table.paths_to), *table.outcomes, *table.definitions, "class"])
+    variables = dict.fromkeys([*(node.name for node in table.paths_to), *table.outcomes, *table.definitions, CLASS])
     return Report(str(title), [callout.text for callout in verdict], methods, sections, list(variables), interval)

@@ -11,6 +11,7 @@ from bayessem.posterior.quantities import Interval
 from bayessem.show.frames import grid_for
 from bayessem.show.loadings import loading_grids, loadings_caption
 from bayessem.show.page import Exhibit, Part, picture_of
+from bayessem.spec.membership import CLASS
 
 
 def loadings(analysis: Analysis, interval: Interval) -> Iterator[Part]:
@@ -31,7 +32,7 @@ def latent_classes(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         return
     probabilities, shares = analysis.class_probabilities.dropna(), classes.mean_shares(analysis.posterior)
     numbers = pd.RangeIndex(1, len(shares) + 1)
-    assigned = probabilities.drop(columns="class").max(axis=1).groupby(probabilities["class"])
+    assigned = probabilities.drop(columns=CLASS).max(axis=1).groupby(probabilities[CLASS])
     frame = pd.DataFrame({"share": shares, "cases": assigned.size(), "certainty": assigned.mean()}, numbers)
     frame = frame.fillna({"cases": 0}).astype({"cases": int}).rename(index="Class {}".format).rename_axis("name")
     caption = (

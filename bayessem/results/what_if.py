@@ -103,7 +103,6 @@ class WhatIf(Shown):
         shown = shown.iloc[:: 1 + len(shown) // MOST_ROWS]
         text = (
             "The data fit equally well at every possible value, so only knowledge of the subject can choose. A value "
-            "is "
-            "impossible where it would need a negative variance, or would break an inequality."
+            "is impossible where it would need a negative variance, or would break an inequality."
         )
         return [Paragraph(headline, strong=True), grid_for(shown, self._interval), Paragraph(text)]

@@ -33,10 +33,9 @@ class Rearranged:
 def movable_variables(scene: Scene) -> list[str]:
     """Return the normal variables that are no indicators, and in whose equations nothing is constrained."""
     table, graph = scene.table, scene.graph
-    bounded = {row for inequality in table.inequalities for row in table.uses(inequality.margin)[0]}
 
     def is_free(row: int) -> bool:
-        return is_unconstrained(table, row) and row not in bounded
+        return is_unconstrained(table, row) and row not in table.bounded_rows
 
     has_free_means = all(
         is_free(row)
@@ -112,18 +111,15 @@ class Rearranger:
         paired |= {frozenset((a, b)) for a, arrow, b in links if arrow == "↔"}
         for name in (loop[0] for loop in order if len(loop) == 1 and loop[0] in self.names):
             partners = {other for pair in paired if name in pair for other in pair}
-            changed |= (
-                {name} if partners and partners.isdisjoint(parents[name]) else set()
-            )  # its instruments may differ
+            if partners and partners.isdisjoint(parents[name]):  # its instruments may differ
+                changed.add(name)
         residuals: dict[str, dict[str, Any]] = {}
-
-        def cov(left: Mapping[str, Any], right: Mapping[str, Any]) -> Any:
-            return sum(v * w * scene.cov(a, b) for a, v in left.items() for b, w in right.items())
-
         for name in (name for loop in order for name in loop):
             slopes: list[Any] | None = [scene.values[graph.parents[name].get(p, 0)] for p in parents[name]]
             if name in changed and parents[name]:  # the parents' residuals are its instruments
-                rows = [[cov(residuals[z], {x: 1}) for x in (*parents[name], name)] for z in parents[name]]
+                rows = [
+                    [scene.cov_of_sums(residuals[z], {x: 1}) for x in (*parents[name], name)] for z in parents[name]
+                ]
                 is_bowed = any(frozenset((name, p)) in paired for p in parents[name])
                 slopes = None if is_bowed else finite_field.solution([r[:-1] for r in rows], [r[-1] for r in rows])
             if slopes is None:
@@ -133,7 +129,7 @@ class Rearranger:
         for a, b in combinations_with_replacement(parents, 2):
             row = self._rows.get(pair := frozenset((a, b)))
             before = 0 if row is None else scene.values[row]
-            spread[pair] = cov(residuals[a], residuals[b]) if a in changed or b in changed else before
+            spread[pair] = scene.cov_of_sums(residuals[a], residuals[b]) if a in changed or b in changed else before
             is_free = a == b or (pair in paired and (row is None or _is_open(scene.table, row)))
             if not is_free and spread[pair] != (before if pair in paired else 0):
                 return None

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from bayessem.posterior.quantities import Interval
 from bayessem.show.colours import SERIES
 from bayessem.show.style import PLAIN, figure_with_panels, with_legend
+from bayessem.spec.membership import CLASS
 
 ALIKE = 3.0  # the most by which outcomes' SDs may differ, and their means in SDs, to share an axis in their own units
 
@@ -26,7 +27,7 @@ def profiles_figure(frame: pd.DataFrame, shares: Sequence[float], interval: Inte
             kind, ends = "mean, in the sample's SDs", ends.sub(means, axis=0).div(sds, axis=0)
         names = own["outcome"].unique()
         for number, share, colour, marker in zip(range(len(shares)), shares, cycle(SERIES), cycle("osD^vP*")):
-            mean, low, high = ends[own["class"] == number + 1].to_numpy().T
+            mean, low, high = ends[own[CLASS] == number + 1].to_numpy().T
             x = np.arange(len(names)) + 0.3 * (number - (len(shares) - 1) / 2) / len(shares)
             panel.vlines(x, low, high, color=colour, alpha=0.6)
             panel.plot(x, mean, color=colour, marker=marker, markersize=4, label=f"class {number + 1} ({share:.0%})")

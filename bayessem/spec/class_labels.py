@@ -62,13 +62,12 @@ def exchangeable_classes(
 ) -> list[list[int]]:
     """Return the sets of classes that no fixed value, equality, inequality or prior tells apart."""
     values, lines, sets = np.array(generic_values(table))[:, None], differing_rows(table), list(range(table.classes))
-    bounded = {row for inequality in table.inequalities for row in table.uses(inequality.margin)[0]}
     for pair in combinations(range(table.classes), 2):
         order = np.arange(table.classes)
         order[list(pair)] = pair[::-1]
         swapped = reordered(table, values, order[None])
         if np.allclose(swapped, completed(table, swapped)) and all(
-            _are_alike(line, pair, bounded, priors, defaults) for line in lines.tolist()
+            _are_alike(line, pair, table.bounded_rows, priors, defaults) for line in lines.tolist()
         ):
             sets[pair[1]] = sets[pair[0]]
     return [[k for k in range(table.classes) if sets[k] == first] for first in dict.fromkeys(sets)]

@@ -14,16 +14,21 @@ from scipy.linalg import qr
 
 from bayessem.arrays import Floats
 from bayessem.spec.default_priors import Assignment
-from bayessem.spec.exploratory import by_draw, factor_rows, turned, uncorrelated
+from bayessem.spec.exploratory import FactorRows, by_draw, factor_rows, turned, uncorrelated
 from bayessem.spec.pilot import Pilot
 from bayessem.spec.table import Rotation, Table
 from bayessem.spec.values import completed
 
 
+def pilot_loadings(rows: FactorRows, pilot: Pilot) -> Floats:
+    """Return the pilot's (item, factor) standardized loadings."""
+    return np.asarray(np.array(pilot.values)[rows.loadings] / [[pilot.sds[item]] for item in rows.items])
+
+
 def triangle_of(table: Table, rotation: Rotation, pilot: Pilot) -> NDArray[np.intp]:
     """Return the square of loadings whose upper triangle is fixed at 0."""
     rows = factor_rows(table, rotation.factors[0])
-    standardized = np.array(pilot.values)[rows.loadings] / [[pilot.sds[item]] for item in rows.items]
+    standardized = pilot_loadings(rows, pilot)
     # A loading beyond 0.9 may be the pilot's Heywood case, and is too unsteady to turn the others by.
     lengths = np.linalg.norm(standardized, axis=1, keepdims=True) + 1e-12
     order = qr((standardized / lengths * np.minimum(lengths, 1.8 - lengths).clip(0.01)).T, mode="r", pivoting=True)[1]
@@ -33,7 +38,7 @@ def triangle_of(table: Table, rotation: Rotation, pilot: Pilot) -> NDArray[np.in
 def echelon_table(table: Table, pilot: Pilot) -> Table:
     """Definitions that a rotation would change are left out."""
     zeros = (row for own in table.rotations for row in triangle_of(table, own, pilot)[np.triu_indices(own.size, 1)])
-    kept = {name: own for name, own in table.definitions.items() if not any(map(table.is_rotated, table.uses(own)[0]))}
+    kept = {name: own for name, own in table.definitions.items() if not table.depends_on_rotation(own)}
     return replace(uncorrelated(table).with_zeros({r for row in zeros for r in table.equal_to(row)}), definitions=kept)
 
 

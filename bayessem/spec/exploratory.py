@@ -149,7 +149,7 @@ def refuse_unsupported(table: Table) -> None:
             f"{table.parameters[row].stem} is rotated by efa(), so small_variance and wiggle cannot hold it. "
             "Leave them out, or name only other kinds."
         )
-    for inequality in (own for own in table.inequalities if any(map(table.is_rotated, table.uses(own.margin)[0]))):
+    for inequality in (own for own in table.inequalities if table.depends_on_rotation(own.margin)):
         raise inequality.margin.span.error(f"{inequality.text} bounds what efa() rotates. Remove it.")
     for rotation in table.rotations:
         _refuse_unturnable(table, rotation)

@@ -86,8 +86,7 @@ def _check_moments(table: Table) -> None:
         if (dependent := (np.abs(directions[:, np.abs(strengths) < 1e-14]) > 1e-6).any(axis=1)).any():
             raise BayesSEMError(
                 f"With no residual variance for {listing(np.array(names)[dependent])}, the implied covariance "
-                "matrix is "
-                "never positive definite. Free one of these variances."
+                "matrix is never positive definite. Free one of these variances."
             )
 
 
@@ -105,8 +104,7 @@ def _check_inequalities(table: Table, priors: Mapping[int, Assignment]) -> None:
     from scipy.optimize import linprog
 
     forms = [linear_form(table, inequality.margin) for inequality in table.inequalities]
-    used = {row for inequality in table.inequalities for row in table.uses(inequality.margin)[0]}
-    rows = sorted({term for row in used for term in table.forms[row].terms})
+    rows = sorted({term for row in table.bounded_rows for term in table.forms[row].terms})
     units = np.array([priors[row].unit ** (2 if priors[row].prior.scale else 1) for row in rows])
     limits = np.array([support_of(table, row, priors[row]) for row in rows]).reshape(-1, 2) / units[:, None]
     matrix, constants, linear = [], [], []

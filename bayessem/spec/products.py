@@ -135,8 +135,7 @@ def refuse_unsupported_products(table: Table) -> None:
         if items := [part for part in parts if part in table.outcomes]:
             raise BayesSEMError(
                 f"{name} would multiply the answers to '{items[0]}', while its paths use the latent response or the "
-                "category's position. "
-                f"Treat '{items[0]}' as a number."
+                f"category's position. Treat '{items[0]}' as a number."
             )
         if _is_split(table, name) and caused.intersection(parts):
             raise BayesSEMError(

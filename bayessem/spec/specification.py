@@ -78,8 +78,7 @@ class Specification:
             if not assignment.prior.is_symmetric
             or (assignment.prior.family == "beta" and table.parameters[row].op != "~~")
         ]
-        bounded = [row for inequality in table.inequalities for row in table.uses(inequality.margin)[0]]
-        return reflections(table, held=[*lopsided, *bounded])
+        return reflections(table, held=[*lopsided, *table.bounded_rows])
 
     def unit(self, row: int) -> float:
         """Return a typical size of a row's value."""

@@ -235,6 +235,9 @@ class Table:
         """The factors that are rotated."""
         return frozenset(node for rotation in self.rotations for factors in rotation.factors for node in factors)
 
+    def depends_on_rotation(self, expression: Expression) -> bool:
+        return any(map(self.is_rotated, self.uses(expression)[0]))
+
     def is_rotated(self, row: int) -> bool:
         parameter = self.parameters[row]
         return row not in self.constants and not self.exploratory.isdisjoint((parameter.source, parameter.target))
@@ -317,6 +320,11 @@ class Table:
             self.rules.get(row, Linear.of(row)) if parameter.fixed is None else Linear.number(parameter.fixed)
             for row, parameter in enumerate(self.parameters)
         )
+
+    @cached_property
+    def bounded_rows(self) -> frozenset[int]:
+        """The rows that an inequality uses."""
+        return frozenset(row for inequality in self.inequalities for row in self.uses(inequality.margin)[0])
 
     @cached_property
     def nonlinear_rows(self) -> frozenset[int]:

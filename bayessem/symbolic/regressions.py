@@ -7,7 +7,6 @@ from typing import Any
 
 import sympy
 
-from bayessem.identification import finite_field
 from bayessem.identification.rules import Scene, is_unconstrained
 from bayessem.spec.partition import Graph
 from bayessem.spec.paths import loops_in_order
@@ -89,10 +88,9 @@ def _regression(
         for z in dict.fromkeys([*predictors, *sorted(graph.parents, key=lambda z: bool(graph.parents[z]))])
         if z in valid
     ]
-    places = finite_field.independent_rows([[scene.cov(z, x) for x in predictors] for z in offers])
-    if len(places) < len(predictors):
+    instruments = scene.instruments_among(offers, predictors)
+    if len(instruments) < len(predictors):
         return None
-    instruments = [offers[place] for place in places]
     divisor, *numerators = _determinants([[cov(z, x) for x in (*predictors, name)] for z in instruments])
     slopes = [notation.values[row] for row in graph.parents[name].values()]
     return Regression(name, predictors, instruments, slopes, [own / divisor for own in numerators], divisor)

@@ -115,8 +115,7 @@ class IdentifiedSet:
                 )
             best = float(np.fmax.reduce(found))
             return Bounds([best, best], lambda: np.column_stack([self._posterior.evaluate(expression).ravel()] * 2))
-        table = self._posterior.spec.table
-        if any(map(table.is_rotated, table.uses(expression)[0])):
+        if self._posterior.spec.table.depends_on_rotation(expression):
             raise BayesSEMError(
                 f"{expression.span.text} depends on the rotation, and so has no bounds where efa() is not identified. "
                 "Ask for fewer factors, or for the bounds of a residual variance."

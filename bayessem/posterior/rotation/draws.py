@@ -15,6 +15,7 @@ from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.rotation.criteria import criterion_of, target_of
 from bayessem.posterior.rotation.search import Search
 from bayessem.spec.class_order import cheapest_orders
+from bayessem.spec.echelon import pilot_loadings
 from bayessem.spec.exploratory import by_draw, factor_rows, turned
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import Rotation, Table
@@ -138,7 +139,7 @@ def _uncorrelated(spec: Specification, sample: Sample, values: Floats) -> Iterat
     for rotation, scales in zip(table.rotations, _scales(table, sample, values), strict=True):
         rows = factor_rows(table, rotation.factors[0])
         roots = np.linalg.cholesky(by_draw(values, rows.within))
-        mode = np.array(pilot.values)[rows.loadings] / [[pilot.sds[item]] for item in rows.items]
+        mode = pilot_loadings(rows, pilot)
         is_proper = is_mode and len(rotation.factors) == 1 and np.linalg.norm(mode, axis=1).max() < HEYWOOD
         loadings = by_draw(values, rows.loadings) * scales @ roots
         yield Factors(rotation, [item.name for item in rows.items], loadings, mode if is_proper else None), roots
