@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
@@ -11,7 +12,6 @@ import xarray as xr
 
 from bayessem.errors import BayesSEMError, whole_number
 from bayessem.kernels.threads import single_threaded_blas
-from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.datatree import has_loadings_of, latent_flags, read_tree, sampling_of
 from bayessem.posterior.draws import MAX_STORED, Convergence, Posterior, Sampling
@@ -64,7 +64,6 @@ def sample_posterior(
             "pymc_model= is not supported with efa() blocks, as what was added could not be rotated with the factors. "
             "Fit the model as it is written, or sample yours with PyMC."
         )
-    has_ridge = record.has_ridge and not spec.table.small_rows  # their priors leave a round posterior
     with single_threaded_blas():
         orientation, graph = orientation_of(spec, likelihood, always=pymc_model is not None), None
         if pymc_model is not None or engine == "pymc" or not likelihood.gives("kernel_parts"):
@@ -77,7 +76,7 @@ def sample_posterior(
             likelihood.data,
             graph.parts if graph else likelihood.kernel_parts,
             start=orientation.start,
-            has_ridge=has_ridge,
+            has_ridge=_has_ridge(record),
             draws=draws,
             chains=chains,
             seed=seed,
@@ -91,21 +90,52 @@ def sample_posterior(
             sampled = graph.sampled if graph else [likelihood.auxiliary] * (not likelihood.has_marginal_kernel)
             sampling = replace(_record(run), engine="pymc" if graph else "kernel", **latent_flags(sampled))
             posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes, sampling, others)
-            return with_rotation(record, _adjusted(posterior, likelihood, orientation.restricted(spec)))
+            return with_rotation(record, _adjusted(record.unrotated, posterior, orientation.restricted(spec), cores))
 
         if not diagnosed:
             return posterior_of(sampler.run()), seed
         return _best_round(sampler, posterior_of, lambda state: state.converged), seed
 
 
-def _adjusted(posterior: Posterior, likelihood: Likelihood, oriented: Specification) -> Posterior:
-    """Give a survey's draws the spread that its design implies."""
-    if not isinstance(likelihood, Survey):
+def _adjusted(record: ModelRecord, posterior: Posterior, oriented: Specification, cores: int | None = 1) -> Posterior:
+    """Give a survey's draws the centre and the spread that its design implies. The record is unrotated."""
+    if not isinstance(survey := record.likelihood, Survey):
         return posterior
     with single_threaded_blas():
-        values = with_sandwich(oriented, likelihood, posterior.values, posterior.modes)
+        source = posterior
+        if (scale := survey.weight_scale(posterior.flat)) > 1:  # no linear move would take the skew out of these draws
+            survey = survey.with_weights_times(scale)
+            source = _sampled_again(record, survey, posterior, cores)
+        values = with_sandwich(oriented, survey, source.values, source.modes)
     values = relabelled(oriented, values, like=posterior.values).values
-    return replace(posterior, values=values, unadjusted=posterior.values)
+    return replace(source, values=values, unadjusted=posterior.values[:, :, : values.shape[2]])
+
+
+def _sampled_again(record: ModelRecord, survey: Survey, like: Posterior, cores: int | None) -> Posterior:
+    """Return as many draws with other weights. Their seed comes from the draws, so `attach()` repeats `fit()`."""
+    orientation, (chains, draws) = orientation_of(record.spec, record.likelihood), like.values.shape[1:]
+    spec = orientation.restricted(record.spec)
+    sampler = Sampler(
+        spec,
+        survey.data,
+        survey.kernel_parts,
+        start=orientation.start,
+        has_ridge=_has_ridge(record),
+        draws=draws,
+        chains=chains,
+        seed=zlib.crc32(like.flat[:, 0].astype("float32").tobytes()),
+        cores=cores,
+    )
+
+    def posterior_of(run: Run) -> Posterior:
+        values, turned, _ = relabelled(spec, run.values, like=like.values)
+        return replace(like, values=values, statistics={**run.statistics, "relabelled": turned}, modes=run.modes)
+
+    return _best_round(sampler, posterior_of, lambda state: state.converged)
+
+
+def _has_ridge(record: ModelRecord) -> bool:
+    return record.has_ridge and not record.table.small_rows  # their priors leave a round posterior
 
 
 def with_rotation(record: ModelRecord, posterior: Posterior) -> Posterior:
@@ -190,7 +220,7 @@ def attached(record: ModelRecord, idata: xr.DataTree) -> Posterior:
     values, statistics = read_tree(spec.table, idata, unadjusted=True)
     if record.table.rotations:  # as from fit.idata
         posterior = unrotated(record, Posterior(spec, values, statistics, sampler=sampling_of(idata)))
-        return with_rotation(record, _adjusted(posterior, record.unrotated.likelihood, posterior.spec))
+        return with_rotation(record, _adjusted(record.unrotated, posterior, posterior.spec))
     orientation = orientation_of(spec, record.likelihood)
     for side, margins in zip(orientation.sides, orientation.margins(values), strict=True):
         if margins.min() < -0.05:  # to_pymc() lets a draw stray a little
@@ -200,4 +230,4 @@ def attached(record: ModelRecord, idata: xr.DataTree) -> Posterior:
             )
     values, turned, _ = relabelled(orientation.restricted(spec), values)
     posterior = Posterior(spec, values, statistics | {"relabelled": turned}, sampler=sampling_of(idata))
-    return _adjusted(posterior, record.likelihood, orientation.restricted(spec))
+    return _adjusted(record, posterior, orientation.restricted(spec))

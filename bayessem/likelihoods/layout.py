@@ -152,6 +152,12 @@ def spread_evenly(values: NDArray[Any], count: int) -> NDArray[Any]:
     return values[..., np.linspace(0, values.shape[-1] - 1, min(count, values.shape[-1])).astype(np.intp)]
 
 
+def central_draw(values: Floats) -> Floats:
+    """Return the (parameter, 1) draw nearest to the medians. On a ridge, the parameters' mean may fit badly."""
+    deviations = (values - np.median(values, axis=1, keepdims=True)) / (values.std(axis=1, keepdims=True) + 1e-300)
+    return values[:, [np.square(deviations).sum(axis=0).argmin()]]
+
+
 def covariate_moments(table: Table, sample: Sample, number: int) -> tuple[Floats, Floats]:
     """Return the means and the covariance (divisor n) of a block's fixed covariates. Higher levels count clusters."""
     block, group = table.blocks[number], sample.groups[table.group_of(number)]

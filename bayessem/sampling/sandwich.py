@@ -1,8 +1,11 @@
-"""Gives a survey's draws the spread that its design implies (Williams and Savitsky 2021).
+"""Gives a survey's draws the spread that its design implies (after Williams and Savitsky 2021).
 
 With H the curvature of the weighted log-likelihood, J the variance of its gradient between the survey's units, and P
-the prior's curvature, the draws have the covariance (H + P)^-1. They are moved to have (H + P)^-1 (J + P) (H + P)^-1.
-So a direction that the prior decides stays as it is. J is an estimate, so its part gets the tails of Student's t.
+the prior's curvature, the draws have the covariance (H + P)^-1. In each direction where J exceeds H, the log-likelihood
+is divided by that design effect, so that the prior counts as it would against independent cases. With H and J so
+reduced, the draws are moved to the new mode, and to the covariance (H + P)^-1 (J + P) (H + P)^-1. That is
+(H J^-1 H + P)^-1 in the first H and J, where no design effect is under 1, and a direction that the prior decides stays
+as it is. J is an estimate, so its part gets the tails of Student's t.
 
 The move is linear in unconstrained coordinates. On a curved ridge that would carry draws off the ridge, so it is then
 linear in the implied moments, and each draw follows by Gauss-Newton steps.
@@ -11,6 +14,7 @@ linear in the implied moments, and each draw follows by Gauss-Newton steps.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +31,6 @@ from bayessem.sampling.target import Density, Target, Whitening
 from bayessem.sampling.truncation import is_active, widened_quantiles
 from bayessem.spec.specification import Specification
 
-type Parts = tuple[Floats, Floats, Floats]  # H, J and P
-
 STEP = 0.01  # of a difference quotient, in posterior SDs
 LEAST_CURVATURE = 0.25  # in units of the draws' own precision. The rest comes from a bound, or from higher powers.
 MOST_CURVATURE = 2.0  # above which the draws spread farther than a normal posterior would
@@ -37,9 +39,29 @@ SEPARATE = 0.85  # the share of the variance that lies between two modes. Halvin
 NEWTON_STEPS, DAMPING, TOLERANCE = 12, 0.01, 0.05
 
 
+class _Curvatures(NamedTuple):
+    """H, J and P at the draws' centre, and the gradients of the log-likelihood and the log prior there."""
+
+    h: Floats
+    j: Floats
+    p: Floats
+    score: Floats
+    prior_gradient: Floats
+
+    def stretched(self, lengths: Floats) -> "_Curvatures":
+        """Return the same along directions that are so many times as long."""
+        area = np.outer(lengths, lengths)
+        return _Curvatures(
+            self.h * area, self.j * area, self.p * area, self.score * lengths, self.prior_gradient * lengths
+        )
+
+
 def with_sandwich(spec: Specification, survey: Survey, values: Floats, modes: int) -> Floats:
     """Return the rescaled (parameter, chain, draw) values."""
-    sandwich, flat = _Sandwich(spec, survey), values.reshape(len(values), -1)
+    sandwich, flat = (
+        _Sandwich(spec, survey),
+        values.reshape(len(values), -1),
+    )
     points = coordinates_of(spec, sandwich.parameterization, flat)
     stretches = survey.degrees / np.random.default_rng(0).chisquare(survey.degrees, flat.shape[1])
     return sandwich.values(sandwich.moved(points, stretches, modes)).reshape(values.shape)
@@ -64,14 +86,32 @@ def _covariance(points: Floats) -> Floats:
     return cov + np.diag(np.diag(cov) * (1e-10 + (len(points) / points.shape[1]) ** 4) + 1e-300)
 
 
-def _shifts(h: Floats, j: Floats, p: Floats, deviations: Floats, stretches: Floats) -> Floats:
+def _reduction(h: Floats, j: Floats) -> Floats:
+    """Return the matrix that divides the log-likelihood's gradient by each direction's design effect, if over 1."""
+    definite = h + 1e-8 * np.eye(len(h))
+    design_effects, axes = eigh(j, definite)
+    return definite @ axes / design_effects.clip(1) @ axes.T
+
+
+def _shifts(curvatures: _Curvatures, deviations: Floats, stretches: Floats) -> Floats:
     """Return how far each of the (coordinate, draw) deviations moves. These have a covariance of about 1."""
-    h, p = _positive(h), _positive(p)
-    lacking = _positive(LEAST_CURVATURE * np.eye(len(h)) - h - p)
-    j, p = j + LEAST_DESIGN_EFFECT * h, p + lacking
+    sampled_h, p = _positive(curvatures.h), _positive(curvatures.p)
+    p = p + _positive(LEAST_CURVATURE * np.eye(len(p)) - sampled_h - p)
+    reduction = _reduction(sampled_h, curvatures.j)
+    h, j = reduction @ sampled_h, reduction @ curvatures.j @ reduction.T
+
+    # At the sampled mode the score balances the prior's gradient. The prior gains what the reduction takes from it.
+    to_mode = np.linalg.solve(sampled_h + p, curvatures.score + curvatures.prior_gradient)
+    score_at_mode = curvatures.score - sampled_h @ to_mode
+    move = np.linalg.solve(h + p, reduction @ score_at_mode - score_at_mode)
+    precisions, axes = eigh(h + p, sampled_h + p)
+    widened = axes / np.sqrt(precisions) @ axes.T @ (sampled_h + p) @ deviations
+
+    j = j + LEAST_DESIGN_EFFECT * h
     _, axes = eigh(j + p, h + p)
     by_design, by_prior = ((axes * (part @ axes)).sum(axis=0)[:, None] for part in (j, p))
-    return axes @ ((np.sqrt(by_design * stretches + by_prior) - 1) * (axes.T @ (h + p) @ deviations))
+    rescaled = axes @ (np.sqrt(by_design * stretches + by_prior) * (axes.T @ (h + p) @ widened))
+    return move[:, None] + rescaled - deviations
 
 
 @dataclass(frozen=True)
@@ -94,13 +134,15 @@ class _Sandwich:
 
     def moved(self, points: Floats, stretches: Floats, modes: int) -> Floats:
         centre, root = points.mean(axis=1, keepdims=True), np.linalg.cholesky(_covariance(points))
-        h, j, p = self._curvatures(centre, root)
+        curvatures = self._curvatures(centre, root)
         noise = (1 + np.sqrt(len(points) / points.shape[1])) ** 2  # of the largest eigenvalue of a sample covariance
-        is_normal = np.linalg.eigvalsh(h)[-1] < MOST_CURVATURE * noise and modes == 1 and not self._bounded_paths
+        is_normal = (
+            np.linalg.eigvalsh(curvatures.h)[-1] < MOST_CURVATURE * noise and modes == 1 and not self._bounded_paths
+        )
         if not is_normal and self.survey.gives("moments"):
             return self._moved_by_moments(points, stretches, modes)
-        moved = self._within_bounds(points, root @ _shifts(h, j, p, np.linalg.solve(root, points - centre), stretches))
-        return self._truncated(points, moved, centre, root, (h, j, p))
+        shifts = _shifts(curvatures, np.linalg.solve(root, points - centre), stretches)
+        return self._truncated(points, self._within_bounds(points, root @ shifts), centre, root, curvatures)
 
     @cached_property
     def _bounded_paths(self) -> list[tuple[int, float]]:
@@ -108,8 +150,7 @@ class _Sandwich:
         rows = (row for row in self.spec.priors if self.spec.table.parameters[row].op != "~~")
         return [(row, end) for row in rows for end in self.spec.priors[row].prior.support if np.isfinite(end)]
 
-    def _curvatures(self, centre: Floats, directions: Floats) -> Parts:
-        """Return H, J and P along these directions."""
+    def _curvatures(self, centre: Floats, directions: Floats) -> _Curvatures:
         ends = centre + STEP / 2 * np.hstack([directions, -directions])
         parts = self.survey.marginal_parts(self.values(centre)[:, 0])
         gradients = _target(Density(self.spec, parts, self.parameterization, flat=True)).evaluate(ends.T)[1]
@@ -119,8 +160,14 @@ class _Sandwich:
         is_sd = np.isin(self.spec.table.independent, list(squared))
         h += directions[is_sd].T * (gradients.mean(axis=0)[is_sd] / centre[is_sd, 0]) @ directions[is_sd]
         scores = self.survey.unit_scores(*np.hsplit(self.values(ends), 2)) / STEP
-        p = -np.subtract(*np.vsplit(self._prior.evaluate(ends.T)[1], 2)) @ directions / STEP
-        return np.nan_to_num((h + h.T) / 2), np.nan_to_num(scores.T @ scores), p
+        prior_gradients = self._prior.evaluate(ends.T)[1]
+        return _Curvatures(
+            h=np.nan_to_num((h + h.T) / 2),
+            j=np.nan_to_num(scores.T @ scores),
+            p=-np.subtract(*np.vsplit(prior_gradients, 2)) @ directions / STEP,
+            score=gradients.mean(axis=0) @ directions,
+            prior_gradient=prior_gradients.mean(axis=0) @ directions,
+        )
 
     def _is_allowed(self, points: Floats) -> NDArray[np.bool_]:
         margins = self._prior.density.margins.run(np.ascontiguousarray(points))
@@ -171,20 +218,19 @@ class _Sandwich:
         root = np.linalg.cholesky(_covariance(left[:, kept].T @ deviations))
         to_own, directions = np.linalg.solve(root, left[:, kept].T), sds * right[kept].T / strengths[kept] @ root
         lengths = np.linalg.norm(directions / sds, axis=0).clip(1)
-        area = np.outer(lengths, lengths)
-        h, j = (part * area for part in self._curvatures(centre, directions / lengths)[:2])
         gradients = np.linalg.solve(root, strengths[kept, None] * right[kept])
         ends = centre + STEP / 2 * np.hstack([np.diagflat(sds), -np.diagflat(sds)])
         prior = -np.subtract(*np.vsplit(self._prior.evaluate(ends.T)[1], 2)) * sds.T / STEP
         p = np.linalg.inv(gradients @ _power(prior, lambda own: 1 / own.clip(1e-4)) @ gradients.T)
+        curvatures = self._curvatures(centre, directions / lengths).stretched(lengths)._replace(p=p)
         places = to_own @ deviations
-        goals = places + _shifts(h, j, p, places, stretches)
+        goals = places + _shifts(curvatures, places, stretches)
         runs = in_chunks(np.arange(points.shape[1]), len(points) * len(moments))
         moved = np.hstack(
             [self._solved(lambda x: to_own @ standardized(x), points[:, r], goals[:, r], sds) for r in runs]
         )
 
-        return self._truncated(points, moved, centre, directions / lengths, (h / area, j / area, p / area))
+        return self._truncated(points, moved, centre, directions / lengths, curvatures.stretched(1 / lengths))
 
     def _distances(self, points: Floats) -> list[tuple[Floats, float, Callable[[Floats], Floats]]]:
         """Return each distance from a bound, the power in which its prior is flat, and its form in the coordinates."""
@@ -193,19 +239,24 @@ class _Sandwich:
         found += [(values[row], 0.5, np.sqrt) for row in sorted(self.parameterization.signed)]
         return found + [(np.abs(values[row] - end) + 1e-300, 1.0, np.log) for row, end in self._bounded_paths]
 
-    def _truncated(self, before: Floats, moved: Floats, centre: Floats, directions: Floats, parts: Parts) -> Floats:
+    def _truncated(
+        self, before: Floats, moved: Floats, centre: Floats, directions: Floats, curvatures: _Curvatures
+    ) -> Floats:
         """Set the draws' distances from each active bound, in their order. Other coordinates follow by regression."""
-        h, j, p = map(_positive, parts)
-        inverse, count = np.linalg.inv(h + p + 1e-6 * np.eye(len(h))), moved.shape[1]
+        sampled_h, j, p = map(_positive, curvatures[:3])
+        reduction = _reduction(sampled_h, j)
+        h, j = reduction @ sampled_h, reduction @ j @ reduction.T
+        sampled_inverse, inverse = (np.linalg.inv(part + p + 1e-6 * np.eye(len(p))) for part in (sampled_h, h))
+        count = moved.shape[1]
         nearby = self._distances(centre + STEP / 2 * np.hstack([directions, -directions]))
         for place, (distances, power, link) in enumerate(self._distances(before)):
-            if not is_active(distances):
-                continue
             gradient = np.subtract(*np.split(nearby[place][0], 2)) / STEP
             step = inverse @ gradient
-            error, by_design = float(np.sqrt(step @ gradient)), step @ j @ step
+            error, by_design = float(np.sqrt(gradient @ sampled_inverse @ gradient)), step @ j @ step
             # A bound only narrows. So a wider spread than the error lies along a ridge, which the prior keeps.
             if not error > 0.7 * distances.std():
+                continue
+            if not is_active(distances, np.sqrt(step @ gradient) / error):
                 continue
             widening = np.sqrt(by_design * (stdtrit(self.survey.degrees, 0.975) / 1.96) ** 2 + step @ p @ step) / error
             now = link(self._distances(moved)[place][0])

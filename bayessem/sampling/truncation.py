@@ -13,8 +13,10 @@ _DISTANCES = np.geomspace(1e-7, 300, 1500)  # in the likelihood's standard error
 _CENTRES = np.append(-np.geomspace(300, 0.05, 80), np.linspace(0, 5, 40))
 
 
-def is_active(distances: Floats) -> bool:
-    return bool(np.quantile(distances, 0.01) < NEAR * distances.std())
+def is_active(distances: Floats, widening: float) -> bool:
+    """Whether the draws reach the bound, once their spread is multiplied by `widening`."""
+    widened = distances.mean() + widening * (distances - distances.mean())
+    return bool(np.quantile(widened, 0.01) < NEAR * widened.std())
 
 
 def widened_quantiles(mean: float, error: float, widening: float, power: float, shares: Floats) -> Floats:
@@ -23,10 +25,10 @@ def widened_quantiles(mean: float, error: float, widening: float, power: float, 
     `mean` is the mean distance before that. Near the bound, the prior is flat in this `power` of the distance.
     """
 
-    def masses(centres: Floats, sd: float) -> Floats:
-        logs = power * np.log(_DISTANCES) - 0.5 * ((_DISTANCES - centres[:, None]) / sd) ** 2
+    def masses(centres: Floats) -> Floats:
+        logs = power * np.log(_DISTANCES) - 0.5 * (_DISTANCES - centres[:, None]) ** 2
         found = np.exp(logs - logs.max(axis=1, keepdims=True))
         return found / found.sum(axis=1, keepdims=True)
 
-    centre = np.interp([mean / error], masses(_CENTRES, 1.0) @ _DISTANCES, _CENTRES)
-    return error * np.interp(shares, masses(centre, widening)[0].cumsum(), _DISTANCES)
+    centre = np.interp([mean / error], masses(_CENTRES) @ _DISTANCES, _CENTRES, right=mean / error)
+    return error * widening * np.interp(shares, masses(centre / widening)[0].cumsum(), _DISTANCES)

@@ -1,6 +1,9 @@
 """What a survey's weights and clusters add to any likelihood of single cases."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,8 +16,11 @@ from bayessem.data.surveys import effective_units
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import Layout, in_chunks
+from bayessem.likelihoods.layout import Layout, central_draw, in_chunks, scaled_inverse
 from bayessem.likelihoods.survey.discrepancy import NoDiscrepancy
+
+LEAST_WEIGHT = 1 / 3  # a posterior that rests on lighter cases is over three times as skewed as their number warrants
+MOST_CASES = 2**30  # that the weights may sum to, as the kernels count them in 32 bits
 
 
 class Survey(Likelihood):
@@ -71,12 +77,37 @@ class Survey(Likelihood):
 
         They are centred in each group, and enlarged so that their cross-product estimates the variance of their sum.
         """
+        centred = []
+        for cases, rises in zip(self.data.cases, self._rises(above, below), strict=True):
+            units = effective_units(cases)
+            centred.append((rises - np.average(rises, 0, cases.counts)) * np.sqrt(units / max(units - 1, 1)))
+        return np.asarray(self.summing.T @ np.vstack(centred))
+
+    def _rises(self, above: Floats, below: Floats) -> Iterator[Floats]:
+        """Yield each group's unweighted (case, step) rises in log-likelihood."""
         values, steps = np.hstack([above, below]), above.shape[1]
-        rises = []
         for layout, cases in zip(self.layouts, self.data.cases, strict=True):
             pieces = (
                 self.casewise(layout, cases.subset(rows), values) for rows in in_chunks(np.arange(cases.n), steps)
             )
-            own, units = np.hstack([terms[:steps] - terms[steps:] for terms in pieces]).T, effective_units(cases)
-            rises.append((own - cases.counts @ own / cases.n) * np.sqrt(units / max(units - 1, 1)))
-        return np.asarray(self.summing.T @ np.vstack(rises))
+            yield np.hstack([terms[:steps] - terms[steps:] for terms in pieces]).T
+
+    def weight_scale(self, draws: Floats) -> int:
+        """Return the factor for the weights at which every parameter rests on cases that count about once or more.
+
+        With s a case's score and w its weight, the direction a rests on cases with the mean weight
+        sum(w² (a's)²) / sum(w (a's)²). The factor is the reciprocal of the least such mean, or 1 if that is not small.
+        """
+        weights = np.concatenate([cases.counts for cases in self.data.cases])
+        if weights.min() > LEAST_WEIGHT:
+            return 1
+        centre = central_draw(draws)
+        steps = 1e-4 * draws[list(self.table.independent)].std(axis=1) * self.table.jacobian_at(centre[:, 0])
+        scores = np.nan_to_num(np.vstack(list(self._rises(centre + steps, centre - steps))))
+        information, variance = (scores.T * weights**power @ scores for power in (1, 2))
+        scale = np.linalg.eigvals(scaled_inverse(variance, 1e-9) @ information).real.max()
+        return round(min(scale, MOST_CASES / len(weights))) if scale > 1 / LEAST_WEIGHT else 1
+
+    def with_weights_times(self, scale: int) -> Self:
+        groups = tuple(replace(cases, weights=scale * cases.counts) for cases in self.data.cases)
+        return replace(self, sample=replace(self.data, groups=groups))

@@ -15,7 +15,7 @@ from bayessem.data.sample import Cases, patterns_of
 from bayessem.data.surveys import effective_units
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.discrepancy import INDICES, Discrepancy, Excess, GlobalFit
-from bayessem.likelihoods.layout import Normal, in_chunks
+from bayessem.likelihoods.layout import Normal, central_draw, in_chunks
 from bayessem.likelihoods.normal.likelihood_ratio import LikelihoodRatio
 from bayessem.likelihoods.normal.saturated import free_weights
 
@@ -83,17 +83,11 @@ class ScaledLikelihoodRatio(LikelihoodRatio):
         strengths, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
         strengths, axes = np.sqrt(strengths[strengths > 1e-10]), axes[:, strengths > 1e-10]
         sds = self.values[list(layout.table.independent)].std(axis=1)
-        point = self._central_draw()
+        point = central_draw(self.values)
         steps = 1e-4 * sds * layout.table.jacobian_at(point[:, 0])
         above, below = layout.normal(point + steps), layout.normal(point - steps)
         slopes = np.hstack([(above.weights - below.weights)[:, free], (above.within - below.within)[:, a, b]])
         return scores / sizes @ axes / strengths, (slopes * sizes @ axes * strengths).T
-
-    def _central_draw(self) -> Floats:
-        """On a ridge, the parameters' mean may fit badly."""
-        sds = self.values.std(axis=1, keepdims=True) + 1e-300
-        distances = np.square((self.values - np.median(self.values, axis=1, keepdims=True)) / sds).sum(axis=0)
-        return self.values[:, [distances.argmin()]]
 
 
 def _scaling_factor(groups: Sequence[ScaledLikelihoodRatio], null_space: NullSpace) -> float:

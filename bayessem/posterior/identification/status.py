@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from bayessem.arrays import Floats
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.layout import central_draw
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.draws import Posterior
 from bayessem.spec.functions import ON_ARRAYS
@@ -40,8 +41,8 @@ def likelihood_errors(
     batches = [_errors(posterior, likelihood, values[:, at : at + step], formula) for at in starts]
     errors = pd.concat(batches, ignore_index=True)
     if isinstance(likelihood, Survey):  # by the root of each one's design effect, at one draw
-        first = posterior.as_sampled.flat[:, :1]
-        by_design, plain = (_errors(posterior, likelihood, first, formula, own).iloc[0] for own in (likelihood, None))
+        centre = central_draw(posterior.flat)
+        by_design, plain = (_errors(posterior, likelihood, centre, formula, own).iloc[0] for own in (likelihood, None))
         errors *= (by_design / plain).fillna(1.0)
     return errors
 
@@ -55,7 +56,7 @@ def _errors(
     inverse = np.linalg.inv(matrices / scales / scales.mT + _JITTER * np.eye(matrices.shape[1]))
     if survey:
         table = posterior.spec.table
-        steps = 1e-3 * posterior.as_sampled.values[list(table.independent)].std(axis=(1, 2)) + 1e-300
+        steps = 1e-3 * posterior.values[list(table.independent)].std(axis=(1, 2)) + 1e-300
         moves = table.jacobian_at(values[:, 0]) * steps
         influences = survey.unit_scores(values + moves, values - moves) / (2 * steps * scales[0]) @ inverse[0]
     by_name = _gradients(posterior, values, formula)
