@@ -1,7 +1,6 @@
 """Data files of each format to frames, a chunk of rows at a time."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import pandas as pd
 from bayessem.data.columns import LOCATOR, NOTES, place_of
 from bayessem.data.delimited import encoding_of, read_delimited
 from bayessem.data.headers import LINES_ABOVE_HEADER, NO_LABEL, NO_VALUE, has_header, notes_on_text, text_rows
+from bayessem.data.r_files import refuse_compound_columns, tables_in
 from bayessem.data.wanted import Wanted, rows_at_once
 from bayessem.data.writing import as_path
 from bayessem.errors import BayesSEMError, from_extra, listing
@@ -177,15 +177,17 @@ def _read_parquet(path: Path, wanted: Wanted) -> Chunks:
         counting = {"start": 0, "step": 1, "name": None} | (index[0] if index and not stored else {})
         names = list(dict.fromkeys([*wanted.among(schema.names), *stored]))
         # Arrow restores only categories of text. The order of numbers is lost, and taken to be their own.
-        ordered = {
-            name: pd.CategoricalDtype(sorted(file.read([name])[name].drop_null().unique().to_pylist()), ordered=True)
+        categorical = {
+            name: pd.CategoricalDtype(
+                sorted(file.read([name])[name].drop_null().unique().to_pylist()), column["metadata"]["ordered"]
+            )
             for column in (schema.pandas_metadata or {}).get("columns", [])
-            if (name := column["field_name"]) in wanted.variables and (column["metadata"] or {}).get("ordered")
+            if (name := column["field_name"]) in wanted.variables and column["pandas_type"] == "categorical"
             if not types.is_dictionary(schema.field(name).type)
         }
         yield schema.empty_table().select(names).to_pandas()
         for batch in file.iter_batches(rows_at_once(len(names)), columns=names, use_threads=False):
-            frame = from_arrow(batch, wanted).astype(ordered)
+            frame = from_arrow(batch, wanted).astype(categorical)
             if not stored:
                 positions = pd.RangeIndex(done, done := done + len(frame), name=counting["name"])
                 frame.index = counting["start"] + counting["step"] * positions
@@ -202,33 +204,14 @@ def from_arrow(table: Any, wanted: Wanted) -> pd.DataFrame:
 
 
 def _read_r(path: Path, wanted: Wanted) -> Chunks:
-    """Factors become categories. Labelled codes and dates keep their numbers."""
-    rdata = from_extra("rdata", "r", "Reading an R file")
-    classes = {**rdata.conversion.DEFAULT_CLASS_MAP, "integer64": _long_integers, "haven_labelled_spss": _spss_missing}
-    with warnings.catch_warnings(action="ignore"):  # at a workspace, and at each class that it reads as plain values
-        stored = rdata.read_rds(path, constructor_dict=classes)
-    objects = stored if isinstance(stored, dict) else {"": stored}
-    tables = {name: t.to_pandas() if hasattr(t, "to_pandas") and t.ndim == 2 else t for name, t in objects.items()}
-    frames = {str(name): table.rename(columns=str) for name, table in tables.items() if isinstance(table, pd.DataFrame)}
+    frames = tables_in(path)
     if not frames:
         raise BayesSEMError(f"'{path}' holds no data frame. In R, save one with saveRDS(as.data.frame(x), path).")
     found = {name: wanted.found_in(frame.columns) for name, frame in frames.items()}
     frame = frames[_best(path, "data frames", found, wanted, "Save the one to use with saveRDS().")]
+    refuse_compound_columns(frame, wanted.needed, path)
     frame = frame.where(frame.notna())  # R's NA is a signalling NaN, at which NumPy warns
     yield _numbered(frame.reset_index(drop=True), wanted, "row")
-
-
-def _long_integers(values: Any, attributes: Mapping[str, Any]) -> Any:
-    """The package bit64 keeps its integers in the bits of doubles. The lowest is NA."""
-    bits = np.asarray(values, dtype=np.float64).view(np.int64)
-    return pd.arrays.IntegerArray(bits, bits == np.iinfo(np.int64).min)
-
-
-def _spss_missing(values: Any, attributes: Mapping[str, Any]) -> Any:
-    """The package haven keeps SPSS's declared missing values beside the column."""
-    column = pd.Series(values)
-    in_range = column.between(*attributes["na_range"]) if "na_range" in attributes else False
-    return column.mask(column.isin(attributes.get("na_values", [])) | in_range).array
 
 
 _FORMATS: dict[str, tuple[str, Callable[[Path, Wanted], Chunks]]] = {
