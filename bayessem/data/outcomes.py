@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.arrays import Floats
+from bayessem.data.censoring import within_limits
 from bayessem.data.columns import refuse_first
 from bayessem.errors import listing
 from bayessem.spec.families import ZERO, Outcome, observed_value
@@ -14,21 +15,12 @@ FEWEST_VALUES = 10  # of a column whose shape is judged
 
 
 def checked_values(column: pd.Series, values: Floats, outcome: Outcome) -> Floats:
-    """Refuse a value that the family cannot take. One that is at a limit but for its rounding is set to it."""
-    advice = "Correct it, list it in na_values, or"
-    if outcome.traits.values == "count":
-        problem, advice = (
-            "which is not a count",
-            f"{advice} choose another family. A rate needs its count and an offset.",
-        )
-        refuse_first(column, (values < 0) | (np.abs(values - np.round(values)) > 1e-9), problem, advice)
-        return np.round(values)
-    for limit, side, word in zip(outcome.limits, (-1, 1), ("below its floor", "above its ceiling"), strict=True):
-        if np.isfinite(limit):
-            values = np.where(np.isin(values, [limit, float(np.float32(limit))]), limit, values)
-            values = np.where(np.abs(values - limit) <= 1e-14 * abs(limit), limit, values)
-            refuse_first(column, side * (values - limit) > 0, f"{word} of {limit:.15g}", f"{advice} change censored=.")
-    return values
+    """Refuse a value that the family cannot take."""
+    if outcome.traits.values != "count":
+        return within_limits(column, values, outcome)
+    advice = "Correct it, list it in na_values, or choose another family. A rate needs its count and an offset."
+    refuse_first(column, (values < 0) | (np.abs(values - np.round(values)) > 1e-9), "which is not a count", advice)
+    return np.round(values)
 
 
 def predictor_columns(values: Floats, outcome: Outcome, predicts: bool) -> Iterator[tuple[str, Floats]]:
