@@ -14,6 +14,7 @@ from bayessem.syntax.moderation import with_moderation
 from bayessem.syntax.modifiers import efa_block_of, read_modifiers
 from bayessem.syntax.mplus import mplus_advice
 from bayessem.syntax.pasted import numbered_range, other_notation, range_advice, refuse_ranges, unquoted
+from bayessem.syntax.r_formulas import formula_advice
 from bayessem.syntax.scanner import Span, TextError, Token, Tokens, scan, span_of
 from bayessem.syntax.statements import Constraint, Definition, Modifier, Operator, Relation, Statements, Variable
 
@@ -38,7 +39,9 @@ def parse(text: str) -> Statements:
     except BayesSEMError as error:
         source, place = (error.span.source, error.span.start) if isinstance(error, TextError) else (text, 0)
         line = Span(source, source.rfind("\n", 0, place) + 1, (source + "\n").index("\n", place))
-        raise other_notation(line) or mplus_advice(source) or error from None
+        raise (
+            other_notation(line) or mplus_advice(source) or formula_advice(Span(source, place, place)) or error
+        ) from None
     refuse_ranges(statements.relations)
     return statements
 
@@ -236,7 +239,7 @@ def _variable(tokens: Tokens) -> Variable:
             )
     factors = [piece[0] for piece, _ in _split(tokens, ":")]
     for factor in factors:
-        if factor.kind != "name":
+        if factor.kind != "name" or factor.span.text == ".":
             raise factor.span.error(f"a variable's name belongs here. Write an unusual one as `{factor.text}`.")
     variables = tuple(Variable(factor.text, factor.span) for factor in factors)
     if len(variables) > 2:
