@@ -12,6 +12,8 @@ from bayessem.arrays import Floats
 from bayessem.errors import BayesSEMError
 
 CI_KINDS = {"eti": "equal-tailed", "hdi": "highest-density"}
+# An SD beyond so many widths of the 95% interval, or of the middle half, hangs on a few draws.
+WILD_WIDTHS, WILD_IQRS = 0.5, 8.0  # a normal's are 0.26 and 0.74
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,20 @@ class Quantities:
         frame = pd.DataFrame(figures.values(), list(figures), ["ess_bulk", "ess_tail", "r_hat"], dtype=float)
         return frame.reindex(list(self.draws))
 
+    @cached_property
+    def without_mean(self) -> pd.DataFrame:
+        """The quantities whose tails are too long for a mean and an SD, as are a ratio's over a denominator near 0.
+
+        Each has its median as `mean`, and as `sd` half the width of its central 68%. For a normal these are the same.
+        """
+        figures = {}
+        for name in self.diagnostics.dropna(subset="ess_bulk").index:
+            draws = self.draws[name][np.isfinite(self.draws[name])]
+            widths, median = _central_widths(draws, [0.95, 0.6827, 0.5]), np.median(draws)
+            if widths[2] > 0 and draws.std() > min(WILD_WIDTHS * widths[0], WILD_IQRS * widths[2]):
+                figures[name] = median, widths[1] / 2
+        return pd.DataFrame(figures.values(), list(figures), ["mean", "sd"], dtype=float)
+
     def moments(self, interval: Interval) -> pd.DataFrame:
         """Return the mean, the SD and the interval of the draws that are defined, and count any that are not."""
         sizes = np.array([own.size for own in self.draws.values()], dtype=int)  # a costly quantity has fewer draws
@@ -83,8 +99,13 @@ class Estimates:
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def summary(self, interval: Interval) -> pd.DataFrame:
-        summary = self.quantities.summary(interval)
+        summary, medians = self.quantities.summary(interval), self.quantities.without_mean
         summary.insert(7, "status", self.status)
+        if len(medians):
+            has_no_mean = summary.index.isin(medians.index)
+            summary.loc[medians.index, ["mean", "sd"]] = medians
+            summary.loc[has_no_mean & (summary["status"] == "identified"), "status"] = "weak"
+            summary["centre"] = np.where(has_no_mean, "median", "")
         return summary.assign(
             **{key: [own.get(n, "") for n in summary.index] for key, own in self.labels.items() if own}
         )
@@ -92,6 +113,11 @@ class Estimates:
 
 def worst_status(statuses: Iterable[str]) -> str:
     return min(statuses, key=["unidentified", "ambiguous", "weak", "identified", "unassessed"].index)
+
+
+def _central_widths(draws: Floats, shares: list[float]) -> Floats:
+    low, high = np.quantile(draws, 0.5 + np.outer([-0.5, 0.5], shares))
+    return high - low
 
 
 def _diagnostics(draws: Floats) -> list[float]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from bayessem.data.sample import Sample
+from bayessem.errors import listing
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.quantities import Interval
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
@@ -60,10 +61,17 @@ def estimates_grid(spec: Specification, summary: pd.DataFrame, interval: Interva
 
 
 def undefined_notes(summary: pd.DataFrame) -> list[str]:
+    """Say which rows have undefined draws, and which have no mean."""
     undefined = summary["undefined"][summary["undefined"] > 0] if "undefined" in summary else {}
-    return [
+    notes = [
         f"{name} is undefined in {count:,} draws, which its figures leave out." for name, count in undefined.items()
     ]
+    if "centre" in summary and len(names := summary.index[summary["centre"] == "median"]):
+        notes.append(
+            f"The draws of {listing(names)} have tails too long for a mean and an SD, as do those of a ratio whose "
+            "denominator may be zero. In their place stand the median and half the width of the central 68%."
+        )
+    return notes
 
 
 def solutions_grids(solutions: pd.DataFrame | None) -> list[Grid]:

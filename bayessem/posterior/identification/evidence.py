@@ -34,7 +34,7 @@ def evidence_of(
     columns = {
         "status": status,
         "prior_sd": prior.sds,
-        "posterior_sd": posterior.sds,
+        "posterior_sd": posterior.quantities.without_mean["sd"].combine_first(posterior.sds)[status.index],
         "iqr_ratio": _iqrs(posterior) / _iqrs(prior),
         "likelihood_se": errors.mask(status == "unidentified", np.inf),
         "partner": partners,

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.stats import iqr
 
 from bayessem.arrays import Floats
 from bayessem.kernels.threads import single_threaded_blas
@@ -13,6 +14,8 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import central_draw
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.draws import Posterior
+from bayessem.sampling.evaluation import likelihood_gradients
+from bayessem.spec.exploratory import with_rotation_held
 from bayessem.spec.functions import ON_ARRAYS
 
 WEAK_RATIO = 2.5
@@ -21,9 +24,12 @@ VAGUE_VARIANCE = 0.1  # of the variable's own; a variance with a smaller error i
 VAGUE_ROTATED = 0.25  # standardized; a rotation holds some loadings nearer to 0 than their errors would
 DRAWS = 100
 FIRST_DRAWS, FIRST_RATIO = 10, 2.0  # a first screening, which nearly every ordinary fit passes
+CURVATURE_DRAWS = 20
+STEADY_RATIO = 1.75  # of an error's ninth decile over the draws to its first. Towards a boundary it is 2.5 or more.
 _NUMBERS_AT_ONCE = 2_000_000
 _JITTER = 1e-11  # on the scaled information; it makes flat directions finite, and they are orthogonal to the identified
 
+type Information = Callable[[Floats], Floats]  # from (row, draw) values to matrices on the independent parameters
 type Formula = Callable[[Sequence[Floats]], Mapping[str, Floats]]  # from every parameter's draws to named quantities
 
 
@@ -33,45 +39,83 @@ def likelihood_errors(
 ) -> pd.DataFrame:
     """Return the standard error that the likelihood alone gives each quantity, at each of some draws.
 
-    The quantities are those of `formula`, or else the reported parameters.
+    The quantities are those of `formula`, or else the reported parameters. The errors come from the Fisher information.
+    Where that is an outer product of scores, it overstates them beside a parameter at a boundary, or for a variable
+    that lacks the shape that the model gives it. So after the first screening the likelihood's own curvature is asked
+    too, and overrules it for a quantity to which it gives a clearly smaller error, much the same at every draw. Along a
+    ridge, and towards a boundary, it never does.
     """
-    values = posterior.thinned(count)
-    step = max(_NUMBERS_AT_ONCE // len(posterior.spec.table.free) ** 2, 1)
-    starts = range(0, values.shape[1], step)
-    batches = [_errors(posterior, likelihood, values[:, at : at + step], formula) for at in starts]
-    errors = pd.concat(batches, ignore_index=True)
-    if isinstance(likelihood, Survey):  # by the root of each one's design effect, at one draw
-        centre = central_draw(posterior.flat)
-        by_design, plain = (_errors(posterior, likelihood, centre, formula, own).iloc[0] for own in (likelihood, None))
-        errors *= (by_design / plain).fillna(1.0)
-    return errors
+    errors = _variances(posterior, likelihood, likelihood.total_information, count, formula).abs() ** 0.5
+    if count < DRAWS or not likelihood.has_marginal_kernel:
+        return errors
+    curvature = _observed_information(posterior, likelihood)
+    variances = _variances(posterior, likelihood, curvature, CURVATURE_DRAWS, formula)
+    observed = variances.where(variances > 0, np.inf) ** 0.5
+    low, high = observed.quantile([0.1, 0.9], interpolation="nearest").to_numpy()
+    is_overstated = (high < STEADY_RATIO * low) & (errors.quantile(1 - TAIL_SHARE) > STEADY_RATIO * high)
+    return errors.mask(np.broadcast_to(is_overstated, errors.shape), observed.median(), axis=1)
 
 
-def _errors(
-    posterior: Posterior, likelihood: Likelihood, values: Floats, formula: Formula | None, survey: Survey | None = None
+def _observed_information(posterior: Posterior, likelihood: Likelihood) -> Information:
+    """Return the function that gives minus the log-likelihood's second derivatives, by differences of its gradient."""
+    table = posterior.spec.table
+    rows, parts = list(table.independent), likelihood.kernel_parts(central_draw(posterior.flat)[:, 0])
+    steps = 1e-6 * iqr(posterior.flat[rows], axis=1) + 1e-300
+    moves = np.zeros((len(table.parameters), 1 + len(rows)))
+    moves[rows, 1:] = np.diag(steps)
+
+    def information(values: Floats) -> Floats:
+        gradients = likelihood_gradients(posterior.spec, parts, values[:, :, None] + moves[:, None])
+        gradients = gradients.reshape(values.shape[1], 1 + len(rows), len(rows))
+        curvatures = np.nan_to_num((gradients[:, :1] - gradients[:, 1:]) / steps[:, None])
+        return with_rotation_held(table, values, (curvatures + curvatures.mT) / 2)
+
+    return information
+
+
+def _variances(
+    posterior: Posterior, likelihood: Likelihood, information: Information, count: int, formula: Formula | None
 ) -> pd.DataFrame:
-    """With a `survey`, the errors are those of the sandwich, and there is one draw."""
-    matrices = likelihood.total_information(values)
-    scales = np.sqrt(np.maximum(np.diagonal(matrices, axis1=1, axis2=2), 1e-300))[:, None]
+    """Return the quantities' variances under this information, at each of some draws."""
+    values, batches = posterior.thinned(count), []
+    step = max(_NUMBERS_AT_ONCE // len(posterior.spec.table.free) ** 2, 1)
+    for start in range(0, values.shape[1], step):
+        names, gradients, responses = _responses(posterior, information, values[:, start : start + step], formula)
+        batches.append((gradients * responses).sum(axis=2))
+    variances = np.vstack(batches)
+    if isinstance(likelihood, Survey):
+        variances *= _design_effects(posterior, likelihood, information, formula)
+    return pd.DataFrame(variances, columns=names)
+
+
+def _responses(
+    posterior: Posterior, information: Information, values: Floats, formula: Formula | None
+) -> tuple[list[str], Floats, Floats]:
+    """Return the quantities' names, and as (draw, quantity, parameter) their gradients g and their I^-1 g."""
+    matrices = information(values)
+    scales = np.sqrt(np.abs(np.diagonal(matrices, axis1=1, axis2=2)).clip(1e-300))[:, None]
     inverse = np.linalg.inv(matrices / scales / scales.mT + _JITTER * np.eye(matrices.shape[1]))
-    if survey:
-        table = posterior.spec.table
-        steps = 1e-3 * posterior.values[list(table.independent)].std(axis=(1, 2)) + 1e-300
-        moves = table.jacobian_at(values[:, 0]) * steps
-        influences = survey.unit_scores(values + moves, values - moves) / (2 * steps * scales[0]) @ inverse[0]
     by_name = _gradients(posterior, values, formula)
-    gradients = np.stack(np.broadcast_arrays(*by_name.values(), scales[:, 0])[:-1], axis=1) / scales
-    if survey:
-        return pd.DataFrame(
-            [np.linalg.norm(np.linalg.qr(influences, mode="r") @ gradients[0].T, axis=0)], columns=list(by_name)
-        )
-    return pd.DataFrame(np.sqrt(np.abs((gradients @ inverse * gradients).sum(axis=2))), columns=list(by_name))
+    gradients = np.stack(np.broadcast_arrays(*by_name.values(), scales[:, 0])[:-1], axis=1)
+    return list(by_name), gradients, gradients / scales @ inverse / scales
+
+
+def _design_effects(posterior: Posterior, survey: Survey, information: Information, formula: Formula | None) -> Floats:
+    """Return the ratio of each quantity's sandwich variance to its plain one, at a central draw."""
+    table, centre = posterior.spec.table, central_draw(posterior.flat)
+    steps = 1e-3 * iqr(posterior.flat[list(table.independent)], axis=1) + 1e-300
+    moves = table.jacobian_at(centre[:, 0]) * steps
+    scores = survey.unit_scores(centre + moves, centre - moves) / (2 * steps)
+    _, (gradients,), (responses,) = _responses(posterior, information, centre, formula)
+    by_design = np.square(np.linalg.qr(scores, mode="r") @ responses.T).sum(axis=0)
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(by_design / np.abs((gradients * responses).sum(axis=1)), nan=1.0)
 
 
 def _gradients(posterior: Posterior, values: Floats, formula: Formula | None) -> dict[str, Floats]:
     """Return each quantity's derivatives by the independent parameters, for each draw unless they are constant."""
     table = posterior.spec.table
-    steps = 1e-5 * posterior.values[list(table.independent)].std(axis=(1, 2)) + 1e-300
+    steps = 1e-5 * iqr(posterior.flat[list(table.independent)], axis=1) + 1e-300
     forms = np.moveaxis(table.jacobian_at(values), -2, 0)
 
     def moved(sign: int) -> Mapping[str, Floats]:
@@ -111,6 +155,7 @@ def statuses(posterior: Posterior, likelihood: Likelihood, unidentified: Collect
     floors |= {table.parameters[row].name: VAGUE_ROTATED * posterior.spec.unit(row) for row in rotated}
     errors_at = partial(likelihood_errors, posterior, likelihood)
     weak = weak_among(errors_at, posterior.sds[judged], [floors.get(name, 0.0) for name in judged])
+    weak[weak.index.isin(posterior.quantities.without_mean)] = True
     names = list(posterior.reported)
     return pd.Series(
         ["unidentified" if n in unidentified else "weak" if weak.get(n) else "identified" for n in names], names
