@@ -100,6 +100,11 @@ class Model(Shown):
         For three levels, two columns with the innermost first: `["class", "school"]`.
     sampling_weights
         The column of a survey's weights. The posterior is then weighted, and its spread allows for the weights.
+    frequency_weights
+        The column that says how many cases each row stands for. The posterior is that of the rows written out.
+    dummy_code
+        Predictors whose numbers are codes for categories: names, or a dict from each name to its levels. The first
+        level is the reference. Text and unordered Categoricals need no option.
     classes
         The number of latent classes. `class ~ x` in the text predicts them.
     rotation
@@ -157,6 +162,8 @@ class Model(Shown):
         censored: Mapping[str, tuple[float | None, float | None]] | None = None,
         cluster: Names = None,
         sampling_weights: str | None = None,
+        frequency_weights: str | None = None,
+        dummy_code: Names | Mapping[str, Sequence[Any]] = None,
         classes: int | None = None,
         rotation: Literal["geomin", "oblimin", "varimax", "target", "bifactor"] = "geomin",
         target: Any = None,
@@ -200,6 +207,8 @@ class Model(Shown):
             cluster=cluster if has_levels else None,
             sampling_cluster=None if has_levels else cluster,
             sampling_weights=sampling_weights,
+            frequency_weights=frequency_weights,
+            dummy_code=dummy_code,
             classes=classes,
             rotation=rotation,
             target=target,
@@ -434,6 +443,7 @@ class Model(Shown):
         if not isinstance(other, Model | str):
             raise BayesSEMError(f"nesting() takes another Model or its text, not {type(other).__name__}.")
         options = replace(record.options, group_labels=record.design.groups, ordered=record.design.categories)
+        options = replace(options, dummy_code=record.design.dummy_coded)
         second = other.record if isinstance(other, Model) else ModelRecord.of(parse(other), options, {}, None)
         for own in (record, second):
             own.covariance_table("nesting()")

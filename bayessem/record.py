@@ -157,7 +157,7 @@ class ModelRecord:
     def with_data(self, data: pd.DataFrame, frozen: bool = False) -> "ModelRecord":
         """Return the same model, priors and categories for simulated rows. If `frozen`, no default follows these."""
         options = replace(self.options, ordered=self.design.categories, group_labels=self.design.groups, na_values={})
-        options = replace(options, levels=self.design.levels)
+        options = replace(options, levels=self.design.levels, dummy_code=self.design.dummy_coded)
         as_made = replace(options, keep_codes=(EVERY_COLUMN,), names=(), encoding=None)
         sample = load_sample(data, None, None, None, self.statements, as_made)
         other = self.of(self.statements, options, self.priors, sample, self.spec.scales if frozen else None)

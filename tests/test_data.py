@@ -220,7 +220,7 @@ def test_every_format_gives_the_frames_model(suffix, survey, tmp_path, monkeypat
 def test_a_bad_cell_is_named_as_its_program_numbers_it(suffix, place, survey, tmp_path):
     WRITERS[suffix](survey, path := tmp_path / f"data.{suffix}")
     with pytest.raises(bs.BayesSEMError, match=f"'Pasteur' in {place},"):
-        bs.Model("x2 ~ school", path)
+        bs.Model("school ~ x2", path)
 
 
 @pytest.mark.parametrize("suffix", ["XLSX", "sav", "dta", "parquet"])

@@ -32,6 +32,7 @@ _WITH_VALUES = {
     "ordered": ("*", "NAME[=A,B]", "the ordinal variables, perhaps with their categories in order; alone, all"),
     "link": ("+", "[NAME=]LINK", "probit (the default) or logit, for all ordinal variables or by name"),
     "family": ("+", "NAME=FAMILY", "such as y=poisson, y=student_t, y=nominal, or y=nominal:A,B,C with its levels"),
+    "dummy_code": ("+", "NAME[=A,B]", "predictors whose numbers are categories, perhaps listed from the reference"),
     "censored": ("+", "NAME=LOW,HIGH", "an outcome's floor and ceiling; leave an open end empty, as in y=0,"),
     "small_variance": (
         "*",
@@ -68,6 +69,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         help="the column of clusters; twice for three levels, the innermost first",
     )
     parser.add_argument("--sampling-weights", metavar="COLUMN", help="the column of a survey's weights")
+    parser.add_argument("--frequency-weights", metavar="COLUMN", help="the column of each row's number of cases")
     parser.add_argument("--classes", type=int, metavar="K", help="the number of latent classes")
     parser.add_argument("--rotation", choices=ROTATIONS, default="geomin", help="of efa() blocks")
     for name, text in _LISTS.items():
@@ -140,6 +142,8 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "priors": dict(arguments.prior),
         "cluster": arguments.cluster[0] if len(arguments.cluster or ()) == 1 else arguments.cluster,
         "sampling_weights": arguments.sampling_weights,
+        "frequency_weights": arguments.frequency_weights,
+        "dummy_code": _with_lists(arguments.dummy_code or []),
         "target": _with_lists(arguments.target or []) or None,
         "group": _with_lists([arguments.group]) if "=" in (arguments.group or "") else arguments.group,
         "ordered": True if arguments.ordered == [] else _with_lists(arguments.ordered or []),

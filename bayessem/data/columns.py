@@ -12,7 +12,7 @@ from pandas.api import types
 
 from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.spec.limits import MAX_CATEGORIES
-from bayessem.spec.options import as_label
+from bayessem.spec.options import EVERY_COLUMN, Options, as_label
 from bayessem.syntax.statements import Variable
 
 LARGEST = 1e100
@@ -44,8 +44,15 @@ def column_of(frame: pd.DataFrame, name: str, option: str = "") -> pd.Series:
     return column
 
 
+def marks_for(name: str, options: Options) -> tuple[str | float, ...]:
+    """Return the codes that mean a missing value in a column."""
+    return (*options.na_values.get(EVERY_COLUMN, ()), *options.na_values.get(name, ()))
+
+
 def without_marks(column: pd.Series, marks: Collection[str | float]) -> pd.Series:
     """Return a column with these values missing. -99, -99.0 and "-99" are one value."""
+    if not marks:
+        return column
     numbers = pd.to_numeric(pd.Series(list(marks), dtype=object), errors="coerce").dropna().astype(float)
 
     def marked(values: Any) -> NDArray[np.bool_]:
@@ -66,7 +73,7 @@ def numbers_in(column: pd.Series, advice: str = "") -> NDArray[np.float64]:
             column,
             (parsed.isna() & column.notna()).to_numpy(),
             "which is not a number",
-            advice or "Correct it, or list it in na_values. For categories, use 0/1 columns or group=.",
+            advice or "Correct it, or list it in na_values. If the values are categories, name it in dummy_code=.",
         )
         values = parsed.to_numpy(dtype=float, na_value=np.nan)
     else:
@@ -92,12 +99,15 @@ def is_ordered(column: pd.Series) -> bool:
     return isinstance(column.dtype, pd.CategoricalDtype) and bool(column.dtype.ordered)
 
 
-def levels_in(column: pd.Series) -> list[Any]:
-    """Return the values that a nominal column holds: in a Categorical's order, or else sorted."""
+def levels_in(column: pd.Series, advice: str) -> list[Any]:
+    """Return the values that a nominal column holds: in a Categorical's order, or else sorted.
+
+    `advice` says how to declare two labels that look alike.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         return list(column.cat.remove_unused_categories().cat.categories)
     labels = labels_in(column).categories
-    refuse_look_alikes(str(column.name), labels, f"list them, as in family={{'{column.name}': {{'nominal': [...]}}}}")
+    refuse_look_alikes(str(column.name), labels, advice)
     numbers = pd.to_numeric(pd.Series(labels), errors="coerce").astype(float)
     if numbers.isna().any() or list(map(as_label, numbers)) != list(labels):
         return sorted(labels)

@@ -21,10 +21,18 @@ from bayessem.data.columns import (
     is_ordered,
     labels_in,
     levels_in,
+    marks_for,
     numbers_in,
     refuse_look_alikes,
     require_known,
     without_marks,
+)
+from bayessem.data.dummies import (
+    dummy_column,
+    labels_among,
+    levels_of_predictors,
+    notes_on_dummies,
+    without_unused_levels,
 )
 from bayessem.data.levels import check_nesting, nested, notes_on_levels, slope_predictors
 from bayessem.data.outcomes import checked_values, notes_on_shapes, predictor_columns
@@ -32,14 +40,16 @@ from bayessem.data.sample import Cases, Sample, filled
 from bayessem.data.surveys import Survey
 from bayessem.data.wanted import wanted_by
 from bayessem.errors import BayesSEMError, counted, listing, suggest
+from bayessem.spec.absent import dispensable
 from bayessem.spec.design import ordinal_names
+from bayessem.spec.dummies import Levels, column_behind, dummies_of, dummy_coded
 from bayessem.spec.families import Outcomes
 from bayessem.spec.limits import MAX_GROUPS
 from bayessem.spec.options import EVERY_COLUMN, Design, Options
-from bayessem.spec.outcomes import outcomes_of, predicting_by_value
+from bayessem.spec.outcomes import outcomes_of, predicting_by_value, refuse_unknown_levels
 from bayessem.spec.products import missing_with_products, notes_on_products, products_in
 from bayessem.spec.roles import Roles, observed_variables, roles_of
-from bayessem.spec.sections import sections_of
+from bayessem.spec.sections import sections_of, without_absent
 from bayessem.syntax.moderation import coefficient_column, columns_in, misplaced_products, with_computed
 from bayessem.syntax.pasted import notes_on_labels
 from bayessem.syntax.statements import Statements, Variable
@@ -62,6 +72,7 @@ class Decoded:
     coefficients: Mapping[str, Floats]  # of `column()`, with the mean where missing
     notes: Sequence[str]
     subclusters: pd.Categorical | None
+    labels: Mapping[str, pd.Categorical]  # of the categorical predictors
 
     def values(self, names: Sequence[str], rows: NDArray[np.intp]) -> Floats:
         return np.array([self.columns[name][rows] for name in names]).T
@@ -81,11 +92,13 @@ class Decoded:
 
 
 def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Options) -> Sample:
-    decoded = decode(frame, statements, options, screen := CodeScreen())
+    written, coded = statements, levels_of_predictors(frame, statements.relations, options)
+    statements = dummy_coded(written, coded)
+    decoded = decode(frame, statements, options, screen := CodeScreen(), coded)
     screen.refuse()
     if computes_products := _lacks_a_part(decoded, statements, options):
         statements = with_computed(statements)
-        decoded = decode(frame, statements, options, CodeScreen())
+        decoded = decode(frame, statements, options, CodeScreen(), coded)
     for name in (name for name, outcome in decoded.outcomes.items() if len(outcome.levels) == 1):
         raise BayesSEMError(f"Column '{name}' is constant, so it tells nothing. Remove it from the model.")
     if frame.empty:
@@ -96,19 +109,23 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
         refuse_look_alikes(options.subcluster, decoded.subclusters.categories, "number the clusters")
     labels = ordered_groups(list(decoded.groups.categories), options)
     dropped = Counter({f"no value of '{options.group}'": int(decoded.groups.isna().sum())})
+    absent = _absent_items(decoded, statements, labels, options)
+    roles_of_group = dict(zip(labels or [""], roles_by_group(statements, labels, options, absent), strict=True))
+    kept = {label: _rows_of(decoded, label, roles, options, dropped) for label, roles in roles_of_group.items()}
+    undeclared = {name: column for name, column in decoded.labels.items() if not options.dummy_code.get(name)}
+    if (fewer := without_unused_levels(frame, undeclared, np.concatenate(list(kept.values())))) is not None:
+        return sample_from_frame(fewer, written, options)
     groups, predictors = [], list(slope_predictors(statements.relations))
-    for label, roles in zip(labels or [""], roles_by_group(statements, labels, options), strict=True):
-        names, where = names_in(roles), in_group(label)
-        rows = decoded.survey.sampled(np.flatnonzero(decoded.groups == label), dropped)
-        kept = usable_rows(decoded, rows, roles, options, dropped)
-        if not len(kept):
-            _refuse_empty(names, decoded.values(names, rows), where)
-        groups.append(decoded.survey.added_to(_checked(decoded.cases(names, kept), roles, where, predictors), where))
+    for label, roles in roles_of_group.items():
+        cases = _checked(decoded.cases(names_in(roles), kept[label]), roles, in_group(label), predictors)
+        groups.append(decoded.survey.added_to(cases, in_group(label)))
     with_missing = frozenset(
         name for c in groups for name in np.array(c.columns)[np.isnan(c.values).any(axis=0)].tolist()
     )
     scales = scales_with(groups, decoded.outcomes, list(decoded.coefficients))
     notes = [*decoded.notes, *notes_on_losses(decoded.marked, dropped)]
+    notes += notes_on_dummies(coded, wanted_by(statements, options).variables)
+    notes += [f"Group '{label}' lacks {listing(items)}, which its model omits." for label, items in absent.items()]
     if incomplete := sum(int(np.isnan(cases.values).any(axis=1).sum()) for cases in groups):
         notes.append(f"Kept {counted(incomplete, 'incomplete row')}, assuming that values are missing at random.")
     if unscaled := [name for name in decoded.columns if name not in (*scales.order, *decoded.levels("nominal"))]:
@@ -138,8 +155,35 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
         with_missing,
         levels=decoded.levels("nominal"),
         computes_products=computes_products,
+        absent=absent,
+        dummy_coded=coded,
     )
     return Sample(tuple(groups), design, scales, tuple(notes), frame.index)
+
+
+def _absent_items(
+    decoded: Decoded, statements: Statements, labels: Sequence[str], options: Options
+) -> dict[str, tuple[str, ...]]:
+    """Return the items that a group lacks while another has them, where its model can do without."""
+    sections, absent = sections_of(statements.relations, labels, options), {}
+    observed = {name: ~np.isnan(column) for name, column in decoded.columns.items()}
+    for label in labels:
+        members = np.asarray(decoded.groups == label)
+        unobserved = [name for name, seen in observed.items() if seen.any() and not seen[members].any()]
+        relations = [relation for section in sections if section.group == label for relation in section.relations]
+        if items := dispensable(relations, unobserved):
+            absent[label] = items
+    return absent
+
+
+def _rows_of(
+    decoded: Decoded, label: str, roles: Sequence[Roles], options: Options, dropped: Counter[str]
+) -> NDArray[np.intp]:
+    rows = decoded.survey.sampled(np.flatnonzero(decoded.groups == label), dropped)
+    kept = usable_rows(decoded, rows, roles, options, dropped)
+    if not len(kept):
+        _refuse_empty(names_in(roles), decoded.values(names_in(roles), rows), in_group(label))
+    return kept
 
 
 def _lacks_a_part(decoded: Decoded, statements: Statements, options: Options) -> bool:
@@ -169,18 +213,25 @@ def notes_on_normal_outcomes(decoded: Decoded, statements: Statements, options: 
     return notes_on_shapes({n: y for n, y in decoded.columns.items() if n not in others}, not options.cluster)
 
 
-def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen: CodeScreen) -> Decoded:
-    """Read each cell that the model uses. Nothing here depends on the number or the spread of the rows."""
+def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen: CodeScreen, coded: Levels) -> Decoded:
+    """Read each cell that the model uses. Nothing here depends on the number or the spread of the rows.
+
+    The statements name the dummies of the `coded` predictors.
+    """
+    refuse_unknown_levels(statements.relations, coded)
+    dummies = {name: found for name, found in dummies_of(coded).items() if found[0] in frame.columns}
     variables, latents = observed_variables(statements.relations), roles_of(statements.relations).latents
     for variable in variables.values():
-        require_known(variable, frame.columns, latents)
-        if variable.name in (options.group, options.sampling_cluster, options.subcluster, options.cluster):
-            raise variable.span.error(
-                f"'{variable.name}' labels the groups or clusters, so it cannot be a variable too."
-            )
+        require_known(variable, [*frame.columns, *dummies], latents)
+        source = column_behind(variable.name, frame.columns)
+        if source in (options.group, options.sampling_cluster, options.subcluster, options.cluster):
+            raise variable.span.error(f"'{source}' labels the groups or clusters, so it cannot be a variable too.")
     for _, name, span in columns_in(statements.relations):
         require_known(Variable(name, span), frame.columns, latents)
-    cells, marked = _cells(frame, statements, options)
+    needed = wanted_by(statements, options).needed
+    cells, marked = _cells(frame, [dummies[name][0] if name in dummies else name for name in needed], options)
+    labels = {name: labels_among(cells[name], coded[name]) for name in coded if name in cells}
+    cells |= {name: dummy_column(labels[dummies[name][0]], dummies[name][1]) for name in needed if name in dummies}
     stored_in_order = [name for name in variables if name in cells and is_ordered(cells[name])]
     ordinal = ordinal_names(statements, options, frame.columns, stored_in_order)
     columns, categories, levels, numbers = {}, {}, {}, dict[str, Floats]()
@@ -193,7 +244,8 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
             if not options.ordered.get(name):
                 numbers[name] = _as_numbers(categories[name], columns[name])
         elif options.family.get(name) == "nominal":
-            declared = options.levels.get(name) or levels_in(cells[name])
+            advice = f"list them, as in family={{'{name}': {{'nominal': [...]}}}}"
+            declared = options.levels.get(name) or levels_in(cells[name], advice)
             columns[name], levels[name] = categories_in(cells[name], declared, "family")
             if name not in options.levels:
                 numbers[name] = _as_numbers(levels[name], columns[name])
@@ -216,6 +268,7 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
         (None if options.group_labels else options.group, groups),
         (options.cluster, clusters),
         (options.subcluster, inner),
+        *((name, column) for name, column in labels.items() if not options.dummy_code.get(name)),
     ]
     if inner is not None and clusters is not None:
         inner, clusters = nested(inner, clusters, options)
@@ -230,12 +283,12 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
         for name in (name for name in numbers if name not in options.keep_codes):
             values = numbers[name] if clusters is None else _once_in_each(clusters, numbers[name])
             screen.add(name, values, suspects_for(outcomes.get(name)))
-        for own, labels in labelled:
-            if own and labels is not None and own not in options.keep_codes:  # any positive number may be a label
-                screen.add(own, _as_numbers(labels.categories, labels.codes), NEGATIVE_CODES)
+        for title, named in labelled:
+            if title and named is not None and title not in options.keep_codes:  # any positive number may be a label
+                screen.add(title, _as_numbers(named.categories, named.codes), NEGATIVE_CODES)
     survey = Survey.of(cells, options, screen)
     return Decoded(
-        columns, outcomes, dependents, groups, clusters, frame.index, marked, survey, coefficients, notes, inner
+        columns, outcomes, dependents, groups, clusters, frame.index, marked, survey, coefficients, notes, inner, labels
     )
 
 
@@ -248,15 +301,15 @@ def _as_numbers(categories: Iterable[Any], places: NDArray[Any]) -> Floats:
     return np.append(numbers, np.nan)[np.where(places >= 0, places, -1).astype(int)]
 
 
-def _cells(frame: pd.DataFrame, statements: Statements, options: Options) -> tuple[dict[str, pd.Series], Counter[str]]:
+def _cells(frame: pd.DataFrame, names: Iterable[str], options: Options) -> tuple[dict[str, pd.Series], Counter[str]]:
     for name in {*options.na_values, *options.keep_codes} - {EVERY_COLUMN, *frame.columns}:
         option = "na_values" if name in options.na_values else "keep_codes"
         raise BayesSEMError(f"{option} names '{name}', which is not a column.{suggest(name, frame.columns)}")
     cells, marked = {}, Counter[str]()
-    for name in wanted_by(statements, options).needed:
+    for name in dict.fromkeys(names):
         option = {options.group: "group", options.sampling_weights: "sampling_weights"}.get(name, "cluster")
         cells[name] = column = column_of(frame, name, option)
-        if marks := (*options.na_values.get(EVERY_COLUMN, ()), *options.na_values.get(name, ())):
+        if marks := marks_for(name, options):
             cells[name] = without_marks(column, marks)
             marked[name] = int(column.count() - cells[name].count())
     return cells, marked
@@ -283,10 +336,12 @@ def ordered_groups(found: Sequence[str], options: Options) -> tuple[str, ...]:
     return options.group_labels or tuple(found)
 
 
-def roles_by_group(statements: Statements, labels: Sequence[str], options: Options) -> list[list[Roles]]:
+def roles_by_group(
+    statements: Statements, labels: Sequence[str], options: Options, absent: Mapping[str, Sequence[str]]
+) -> list[list[Roles]]:
     """Return each group's roles, level by level."""
     roles: list[list[Roles]] = [[] for _ in labels or [""]]
-    for section in sections_of(statements.relations, labels, options):
+    for section in without_absent(sections_of(statements.relations, labels, options), absent):
         roles[section.position].append(roles_of(section.relations))
     return roles
 

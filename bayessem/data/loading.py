@@ -10,8 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from bayessem.data.dummies import levels_of_predictors
 from bayessem.data.files import from_arrow, joined, read_chunks
 from bayessem.data.frames import sample_from_frame
+from bayessem.data.frequencies import sample_from_counts
 from bayessem.data.headers import renamed
 from bayessem.data.published import sample_from_moments
 from bayessem.data.sample import Sample
@@ -63,7 +65,9 @@ def load_sample(
     chunks = source.chunks()
     head, ended = _first_values(chunks, source.wanted, LARGE)
     if ended:
-        return sample_from_frame(joined(head), statements, options)
+        return source.sample_of(joined(head))
+    if options.frequency_weights or levels_of_predictors(head[0], statements.relations, options):
+        return source.whole("A model with frequency weights or categorical predictors")
     if options.sampling_weights or options.sampling_cluster:
         return source.whole("A model with sampling weights or clusters")
     if options.classes:
@@ -120,8 +124,13 @@ class Source:
 
     def whole(self, purpose: str) -> Sample:
         if self._whole is None:
-            self._whole = sample_from_frame(self.frame(purpose), self._statements, self._options)
+            self._whole = self.sample_of(self.frame(purpose))
         return self._whole
+
+    def sample_of(self, frame: pd.DataFrame) -> Sample:
+        if self._options.frequency_weights:
+            return sample_from_counts(frame, self._statements, self._options, MAX_VALUES)
+        return sample_from_frame(frame, self._statements, self._options)
 
 
 def _as_pandas(data: Any, wanted: Wanted) -> pd.DataFrame:

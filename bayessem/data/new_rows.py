@@ -12,6 +12,7 @@ from bayessem.data.loading import Data, Source
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.wanted import Wanted
 from bayessem.errors import BayesSEMError, listing
+from bayessem.spec.dummies import column_behind, dummy_coded
 from bayessem.spec.options import EVERY_COLUMN, Design, Options
 from bayessem.spec.outcomes import by_column
 from bayessem.spec.table import Table
@@ -27,10 +28,12 @@ def sample_to_score(
     if not design.has_means:
         raise BayesSEMError("A score compares a row with the means, and this model has none. Give it sample_mean.")
     statements = by_column(with_computed(statements) if design.computes_products else statements, options)
-    options = replace(options, sampling_weights=None, sampling_cluster=None)  # a score needs neither
+    statements = dummy_coded(statements, design.dummy_coded)
+    options = replace(options, sampling_weights=None, sampling_cluster=None, frequency_weights=None)
+    options = replace(options, dummy_code=design.dummy_coded)
     source = Source(data, statements, options, new_rows=True)
     frame = _completed(source.frame("Scoring"), source.wanted)
-    numeric = [name for name in source.wanted.variables if name not in design.categories]
+    numeric = [name for name in source.wanted.variables if name in frame.columns and name not in design.categories]
     frame = frame.astype({name: object for name in numeric if is_ordered(column_of(frame, name))})
     marks = {name: own for name, own in options.na_values.items() if name in (EVERY_COLUMN, *frame.columns)}
     kept = tuple(name for name in options.keep_codes if name in (EVERY_COLUMN, *frame.columns))
@@ -38,7 +41,7 @@ def sample_to_score(
     used = {n: kind for n, kind in options.family.items() if n in table.outcomes}
     limits = {n: ends for n, ends in options.censored.items() if n in table.outcomes}
     options = replace(options, family=used, censored=limits, levels=design.levels)
-    decoded = decode(frame, statements, options, screen := CodeScreen())
+    decoded = decode(frame, statements, options, screen := CodeScreen(), design.dummy_coded)
     for group in fitted.groups if fitted else ():  # a few new rows have no range of their own
         if isinstance(group, Cases):
             values = group.values
@@ -54,7 +57,7 @@ def sample_to_score(
             "Correct it, or leave those rows out."
         )
     groups = []
-    for position, roles in enumerate(roles_by_group(statements, design.groups, options)):
+    for position, roles in enumerate(roles_by_group(statements, design.groups, options, design.absent)):
         names, label = names_in(roles), design.groups[position] if design.groups else ""
         own = (decoded.groups == label) & (decoded.clusters is None or decoded.clusters.notna())
         own &= ~np.all([np.isnan(decoded.columns[name]) for name in names], axis=0)
@@ -73,7 +76,7 @@ def sample_to_score(
 
 def _completed(frame: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:
     """Add absent variables as missing. One that is merely spelled otherwise is refused, lest its values be lost."""
-    absent = [name for name in wanted.variables if name not in frame.columns]
+    absent = [name for name in wanted.variables if column_behind(name, frame.columns) not in frame.columns]
     unused = {name.strip().casefold(): name for name in frame.columns if name not in wanted.needed}
     for name in (name for name in absent if name.casefold() in unused):
         raise BayesSEMError(f"The rows have a column '{unused[name.casefold()]}', and the model '{name}'. Rename it.")

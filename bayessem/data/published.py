@@ -16,10 +16,13 @@ from bayessem.data.scales import scales_of
 from bayessem.data.wanted import wanted_by
 from bayessem.errors import BayesSEMError, listing
 from bayessem.spec.options import Design, Options, keywords_of
+from bayessem.spec.outcomes import refuse_unknown_levels
 from bayessem.spec.roles import observed_variables, roles_of
 from bayessem.spec.sections import sections_of
 from bayessem.syntax.pasted import notes_on_labels
 from bayessem.syntax.statements import Statements
+
+_NEED_ROWS = ("cluster", "sampling_weights", "frequency_weights", "dummy_code", "ordered", "link", "family", "censored")
 
 
 def group_labels(sample_cov: Any) -> tuple[str, ...]:
@@ -33,9 +36,8 @@ def group_labels(sample_cov: Any) -> tuple[str, ...]:
 
 
 def sample_from_moments(cov: Any, sd: Any, mean: Any, n: Any, statements: Statements, options: Options) -> Sample:
-    for option in {"cluster", "sampling_weights", "ordered", "link", "family", "censored"} & keywords_of(
-        options
-    ).keys():
+    refuse_unknown_levels(statements.relations, options.dummy_code)
+    for option in (option for option in keywords_of(options) if option in _NEED_ROWS):
         raise BayesSEMError(f"sample_cov is not supported with {option}=, which needs the rows. Give data instead.")
     labels = group_labels(cov)
     if options.group and not labels:

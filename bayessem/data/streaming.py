@@ -58,7 +58,7 @@ def summarised(
     marked, dropped, screen = Counter[str](), Counter[str](), CodeScreen()
     shapes: list[str] = []
     for number, frame in enumerate(chunks):
-        decoded = decode(frame, statements, options, screen)
+        decoded = decode(frame, statements, options, screen, {})
         if decoded.outcomes or len({*groups, *decoded.groups.categories}) > MAX_GROUPS:
             return None
         shapes += () if number else notes_on_normal_outcomes(decoded, statements, options)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.errors import BayesSEMError
+from bayessem.spec.dummies import column_behind
 from bayessem.spec.options import EVERY_COLUMN, Options
 from bayessem.spec.roles import observed_variables, roles_of
 from bayessem.syntax.moderation import columns_in
@@ -33,11 +34,12 @@ class Wanted:
         return (*self.variables, *self.labels)
 
     def found_in(self, names: Iterable[str]) -> int:
-        return len(set(self.needed).intersection(names))
+        names = set(names)
+        return sum(column_behind(name, names) in names for name in set(self.needed))
 
     def among(self, names: Collection[str]) -> list[str]:
         """Return the columns to read. If one is absent, it is all of them, so that the error can suggest another."""
-        required = {*self.needed, *self.mentioned}
+        required = {column_behind(name, names) for name in (*self.needed, *self.mentioned)}
         chosen = {*required, *self.latents} if required.issubset(names) and not self.keeps_all else set(names)
         return [name for name in names if name in chosen]
 
@@ -68,11 +70,12 @@ def _is_matrix(frame: pd.DataFrame, variables: Collection[str]) -> bool:
 def wanted_by(statements: Statements, options: Options) -> Wanted:
     variables = observed_variables(statements.relations).values()
     declared = (options.group_labels, *options.ordered.values(), *options.levels.values(), *options.na_values.values())
+    declared += tuple(options.dummy_code.values())
     named = (*options.ordered, *options.family, *options.censored, *options.na_values, *options.keep_codes)
     parts = [part.name for variable in variables for part in variable.factors or (variable,)]
     parts += [name for _, name, _ in columns_in(statements.relations)]
     return Wanted(
-        tuple(dict.fromkeys(filter(None, [*parts, options.sampling_weights]))),
+        tuple(dict.fromkeys(filter(None, [*parts, options.sampling_weights, options.frequency_weights]))),
         tuple(name for name in (options.group, options.sampling_cluster, options.subcluster, options.cluster) if name),
         tuple(name for name in named if name != EVERY_COLUMN),
         (*roles_of(statements.relations).latents, *labelled(statements.relations)),

@@ -95,7 +95,7 @@ class Draft:
         if parameter.kind == "memberships":  # the last class has none of its own
             return [table.rows_by_name[parameter.stem + block.suffix] for block in table.blocks[:-1]]
         return [
-            table.rows_by_name[parameter.stem + b.suffix]
+            table.rows_by_name.get(parameter.stem + b.suffix, row)  # a group that lacks the item ignores its entry
             for b in table.blocks
             if b.level == table.blocks[parameter.block].level
         ]

@@ -107,6 +107,16 @@ def read_tree(table: Table, idata: Any, unadjusted: bool = False) -> tuple[Float
     return values, {"diverging": np.zeros(shape, dtype=bool)} | statistics
 
 
+def draws_by_name(posterior: xr.DataTree) -> dict[str, Floats]:
+    """Return the draws of each free parameter in a posterior group."""
+    arrays = (posterior[kind].transpose(DIMENSIONS[kind], *SAMPLE) for kind in KINDS if kind in posterior)
+    return {
+        str(name): draws
+        for array in arrays
+        for name, draws in zip(array[array.dims[0]].to_numpy(), array.to_numpy(), strict=True)
+    }
+
+
 def has_loadings_of(table: Table, idata: Any) -> bool:
     has_any = isinstance(idata, xr.DataTree) and "posterior" in idata.children
     return bool(has_any and idata["posterior"].sizes.get("loading") == len(free_rows(table, "loadings")))

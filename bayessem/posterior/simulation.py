@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayessem.arrays import Floats
+from bayessem.data.dummies import as_categories
 from bayessem.data.sample import Cases, Sample
 from bayessem.errors import BayesSEMError, listing, whole_number
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
 from bayessem.spec.covariances import covariance_sets
+from bayessem.spec.dummies import dummies_of
 from bayessem.spec.options import Options
 from bayessem.spec.products import refuse_unsupported_products, upstream_of
 from bayessem.spec.table import Table
@@ -110,7 +113,8 @@ def simulate_frame(
             frame[column] = cases.psus.codes.astype(int) + so_far[column] + 1
             so_far[column] = int(frame[column].max())
         frames.append(frame)
-    return pd.concat(frames, ignore_index=True)
+    frequencies = {options.frequency_weights: 1} if options.frequency_weights else {}
+    return as_categories(pd.concat(frames, ignore_index=True), table.dummy_coded).assign(**frequencies)
 
 
 def _new_cases(layout: Layout, cases: Cases | None, n: int, cluster_size: Any, rng: np.random.Generator) -> Cases:
@@ -124,7 +128,17 @@ def _new_cases(layout: Layout, cases: Cases | None, n: int, cluster_size: Any, r
         return Cases(cases.columns, cases.values[rows], pd.RangeIndex(n), weights=weights, **design)
     parts = (part for name in (*layout.names, *layout.covariates) for part in layout.table.products.get(name, ()))
     names = tuple(dict.fromkeys([*layout.covariates, *(part for part in parts if part not in layout.names)]))
-    return Cases(names, rng.normal(size=(len(names), n)).T, pd.RangeIndex(n), **design)
+    return Cases(names, _made_up(names, layout.table, n, rng), pd.RangeIndex(n), **design)
+
+
+def _made_up(names: Sequence[str], table: Table, n: int, rng: np.random.Generator) -> Floats:
+    """Return standard normal covariates. A categorical one's levels are equally likely."""
+    values = rng.normal(size=(len(names), n))
+    labels = {column: rng.choice(levels, n) for column, levels in table.dummy_coded.items()}
+    for name, (column, level) in dummies_of(table.dummy_coded).items():
+        if name in names:
+            values[names.index(name)] = labels[column] == level
+    return values.T
 
 
 def rows_in_clusters(cluster_size: Any, depth: int) -> list[int]:

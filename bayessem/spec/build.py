@@ -7,46 +7,51 @@ from typing import Any
 
 from bayessem.errors import BayesSEMError, listing
 from bayessem.spec import classes, constraints, exploratory, limits
+from bayessem.spec.contexts import contexts_of
 from bayessem.spec.defaults import Context, rows_of
+from bayessem.spec.dummies import dummy_coded
 from bayessem.spec.effect_coding import effects_coded
-from bayessem.spec.families import Outcomes, by_predictor, observed_value
+from bayessem.spec.families import Outcomes
+from bayessem.spec.growth import without_repeated_means
 from bayessem.spec.linear import Linear
-from bayessem.spec.moderation import computed_products, moderated_block, refuse_unsupported_moderation
+from bayessem.spec.moderation import computed_products, refuse_unsupported_moderation
 from bayessem.spec.options import Design, Options
-from bayessem.spec.outcomes import by_column, by_linear_predictor, outcomes_of, predicting_by_value, roles_with_parts
+from bayessem.spec.outcomes import by_column, by_linear_predictor, outcomes_of, predicting_by_value
 from bayessem.spec.products import products_in
 from bayessem.spec.roles import roles_of
-from bayessem.spec.sections import blocks_named, sections_of
 from bayessem.spec.slopes import notes_on_slopes, refuse_unsupported_slopes
 from bayessem.spec.small_variance import omitted_rows, settled, small_variance_notes
-from bayessem.spec.table import Block, Node, Parameter, Table
+from bayessem.spec.table import Node, Parameter, Table
 from bayessem.spec.ties import approximate_ties, find_ties, spread_fixed_values
-from bayessem.syntax.levels import slope_of
 from bayessem.syntax.moderation import with_computed
 from bayessem.syntax.statements import Relation, Statements
 
 
 def build_table(statements: Statements, options: Options, design: Design, prior_keys: Collection[str] = ()) -> Table:
     """Compile a model. Parameters named in `prior_keys` are the last that an equality is solved for."""
+    statements = dummy_coded(statements, design.dummy_coded)
     statements = with_computed(statements) if design.computes_products else statements
     columns = by_column(statements, options).relations
     outcomes = outcomes_of(columns, options, design.categories, design.levels)
     _refuse_unsupported(statements, options, design)
     _refuse_unsupported_outcomes(columns, options, outcomes)
     relations, membership = classes.apart_from_membership(statements.relations, options)
-    contexts = list(_contexts(by_linear_predictor(relations, outcomes), options, design, outcomes))
+    contexts = list(contexts_of(by_linear_predictor(relations, outcomes), options, design, outcomes))
     contexts = classes.with_predictors(contexts, membership)
     blocks = tuple(context.block for context in contexts)
     entries = chain(_entries(contexts), classes.membership_rows(contexts, membership))
     rows, settings = zip(*islice(entries, limits.MAX_PARAMETERS + 1), strict=True)
     limits.refuse_over(limits.MAX_PARAMETERS, len(rows), "parameters, free or fixed", "Use fewer groups or variables.")
+    rows = tuple(without_repeated_means(rows, blocks))
     ties = find_ties(rows, blocks, options)
     parameters, rotations = exploratory.with_rotations(rows, ties, [own.efa_blocks for own in contexts], options)
     parameters, zeroed = _without_impossible_covariances(spread_fixed_values(parameters, ties))
     parameters = settled(parameters, ties)
     parameters, sums = effects_coded(parameters, blocks, ties, options) if options.effect_coding else (parameters, [])
     table = Table(statements.text, blocks, tuple(parameters), categories=design.categories, has_means=design.has_means)
-    table = replace(table, outcomes=outcomes, rotations=rotations, classes=options.classes)
+    table = replace(
+        table, outcomes=outcomes, dummy_coded=design.dummy_coded, rotations=rotations, classes=options.classes
+    )
     table = constraints.with_definitions(table, [*classes.share_definitions(table), *statements.definitions])
 
     equal = [(table.forms[a] - table.forms[b], parameters[b].error) for tie in ties for a, b in pairwise(tie)]
@@ -132,46 +137,6 @@ def _refuse_unsupported_outcomes(relations: Sequence[Relation], options: Options
                 f"{name} would multiply the recorded values of '{part}', which is {outcomes[part].traits.title}, "
                 "while its paths do not use those. Add the product that you mean to the data as a column."
             )
-
-
-def _contexts(relations: Sequence[Relation], options: Options, design: Design, outcomes: Outcomes) -> Iterator[Context]:
-    sections, outcome_of = sections_of(relations, blocks_named(design, options), options), by_predictor(outcomes)
-    all_roles = [roles_with_parts(section.relations, outcomes, section.is_between) for section in sections]
-    writes_means = any(relation.op == "~1" for relation in relations)
-    by_value = {name for name, outcome in outcome_of.items() if not outcome.traits.is_latent_normal}
-    for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
-        others = {k: all_roles[k] for k, s in enumerate(sections) if s.position == section.position and k != number}
-        split = frozenset(roles.observed) & {name for other in others.values() for name in other.observed}
-        for name in (name for name in roles.observed if section.is_between and name in outcome_of.keys() - split):
-            raise BayesSEMError(
-                f"'{name}' is {outcome_of[name].traits.title}, and only at level 2, which is not supported. "
-                "If it varies within clusters, name it at level 1 too. If not, treat it as a number."
-            )
-        lower = (slope_of(r) for k in others if k < number for r in sections[k].relations)
-        slopes = frozenset(slope.name for slope in lower if slope and slope.name in roles.latents)
-        above = {name for k, other in others.items() if k > number for name in (*other.observed, *other.latents)}
-        conditional = options.fixed_x and not (design.incomplete | split).intersection(roles.covariates)
-        covariates = roles.covariates if conditional else ()
-        observed = tuple(name for name in roles.observed if name not in covariates)
-        used = dict.fromkeys(r.rhs.name for r in section.relations if r.op == "~" and r.rhs.name in by_value)
-        covariates += () if section.is_between else tuple(map(observed_value, used))
-        block = Block(
-            section.group, section.level, observed, roles.latents, covariates, () if conditional else roles.covariates
-        )
-        block = moderated_block(block, section.relations)
-        yield Context(
-            number,
-            block,
-            section,
-            roles,
-            options,
-            design,
-            split,
-            writes_means,
-            {} if section.is_between else outcome_of,
-            (split | slopes) & above,
-            slopes,
-        )
 
 
 def _without_impossible_covariances(rows: Sequence[Parameter]) -> tuple[list[Parameter], list[str]]:

@@ -15,7 +15,7 @@ from bayessem.syntax.scanner import quote
 from bayessem.syntax.statements import Definition, Operator, Relation
 
 _WITHOUT = {
-    "group": "Let 0/1 columns for the groups predict the classes, as in 'class ~ female', or fit each group alone.",
+    "group": "Let the groups predict the classes, as in 'class ~ sex', or fit each group alone.",
     "cluster": "Fit one level.",
     "sampling_cluster": "Leave it out.",
     "sampling_weights": "Leave them out.",

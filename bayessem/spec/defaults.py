@@ -1,7 +1,7 @@
 """The rows of one block: those that were written, and those that lavaan adds."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
@@ -33,10 +33,10 @@ class Context:
     split: frozenset[str]  # variables with a part at another level
     writes_means: bool  # whether any block of the text has a `~ 1`
     outcomes: Mapping[str, Outcome]  # by linear predictor
-    above: frozenset[str] = (
-        frozenset()
-    )  # variables and random slopes with a part at a higher level, which has their mean
-    slopes: frozenset[str] = frozenset()
+    mean_elsewhere: frozenset[str]  # variables and random slopes whose mean is at another level
+    slopes: frozenset[str]
+    covarying: Sequence[tuple[str, str]]  # the random effects that covary by default
+    linked: frozenset[str]  # variables that an earlier group has too; a factor must share an indicator
 
     @property
     def automatic(self) -> bool:
@@ -51,10 +51,9 @@ class Context:
             found.setdefault(str(factor.efa_block), {})[factor.name] = None
         return {name: list(factors) for name, factors in found.items()}
 
-    def equal(self, kind: str) -> bool:
-        """Whether this is a later group, held equal to the first in `kind`."""
-        later = self.section.position > 0 and self.section.shared_by > 1 and not self.options.classes
-        return later and kind in (*self.options.group_equal, *self.options.wiggle)
+    def equal(self, kind: str, name: str) -> bool:
+        """Whether this variable is held equal to an earlier group's in `kind`."""
+        return name in self.linked and kind in (*self.options.group_equal, *self.options.wiggle)
 
 
 def _key(lhs: str, op: Operator, rhs: str) -> Key:
@@ -65,7 +64,8 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
     """Yield each row, with the settings that its modifiers give."""
     written: dict[Key, list[Relation]] = {}
     for relation in context.section.relations:
-        written.setdefault(_key(relation.lhs.name, relation.op, relation.rhs.name), []).append(relation)
+        if not _only_names(context, relation):
+            written.setdefault(_key(relation.lhs.name, relation.op, relation.rhs.name), []).append(relation)
     loadings = [(lhs, rhs) for lhs, op, rhs in written if op == "=~" and lhs != rhs]
     exploratory = {name for factors in context.efa_blocks.values() for name in factors}
     markers = {lhs: rhs for lhs, rhs in reversed(loadings) if lhs not in exploratory}
@@ -102,6 +102,21 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
     for key in {_key(*key): key for key in added}.values():
         row = _row(context, *key)
         yield replace(row, fixed=by_kind[key] if key in by_kind else _added_value(context, row, sole)), {}
+
+
+def _only_names(context: Context, relation: Relation) -> bool:
+    """Whether a relation only puts its variable in the block.
+
+    So does `y ~~ y` as the sole mention at level 1 of an outcome whose family sets its variance.
+    """
+    if relation.is_implied:
+        return True
+    name, outcome = relation.lhs.name, context.outcomes.get(relation.lhs.name)
+    is_bare = relation.op == "~~" and relation.rhs.name == name and not relation.modifiers
+    if not (is_bare and outcome and context.block.level == 1):
+        return False
+    is_sole = all(r is relation or name not in (r.lhs.name, r.rhs.name) for r in context.section.relations)
+    return is_sole and (outcome.family == "probit" or outcome.fixed_variance(name) is not None)
 
 
 def _checked_correlation(row: Parameter, settings: dict[str, Any]) -> float:
@@ -170,10 +185,10 @@ def _written_value(context: Context, row: Parameter, markers: dict[str, str]) ->
     by_marker = context.automatic and not (options.std_lv or options.effect_coding)
     if row.op == "=~" and markers.get(row.lhs) == row.rhs and by_marker:
         # A later group's marker is freed, to be fixed again by its tie to the first group.
-        return None if context.equal("loadings") and "loadings" not in options.wiggle else 1.0
+        return None if context.equal("loadings", row.lhs) and "loadings" not in options.wiggle else 1.0
     if row.kind == "variances" and row.lhs in set(context.block.latents) - context.slopes and options.std_lv:
         return 1.0
-    return 0.0 if row.op == "~1" and row.lhs in context.above else None
+    return 0.0 if row.op == "~1" and row.lhs in context.mean_elsewhere else None
 
 
 def _added(context: Context) -> Iterator[Key]:
@@ -186,6 +201,7 @@ def _added(context: Context) -> Iterator[Key]:
         yield from (
             (first, "~~", second) for first, second in combinations([n for n in names if n not in context.slopes], 2)
         )
+    yield from ((first, "~~", second) for first, second in context.covarying)
     if context.design.has_means:
         yield from ((name, "~1", "") for name in (*block.observed, *block.latents))
 
@@ -207,21 +223,25 @@ def _added_value(context: Context, row: Parameter, sole_indicators: set[str]) ->
     categories = len(context.design.categories.get(row.lhs, ()))
     zero_unless_written = not context.automatic and row.lhs not in context.roles.covariates
     outcome = context.outcomes.get(row.lhs)
+
+    def equal(kind: str) -> bool:
+        return context.equal(kind, row.lhs)
+
     match row.kind:
         case "variances" | "means" if row.lhs in context.slopes:
-            return 0.0 if row.kind == "means" and row.lhs in context.above else None
+            return 0.0 if row.kind == "means" and row.lhs in context.mean_elsewhere else None
         case "variances" if outcome and outcome.family == "probit":
-            return None if categories > 2 and context.equal("thresholds") else 1.0
+            return None if categories > 2 and equal("thresholds") else 1.0
         case "variances" if outcome:
             return outcome.fixed_variance(row.lhs)
-        case "variances" if (
-            latent and options.std_lv and context.equal("loadings") and not context.equal("lv.variances")
-        ):
+        case "variances" if latent and options.std_lv and equal("loadings") and not equal("lv.variances"):
             return None
         case "variances" if zero_unless_written:
             return float(latent and options.std_lv)
         case "variances":
             return 0.0 if row.lhs in sole_indicators else 1.0 if latent and options.std_lv else None
+        case "covariances" if context.slopes & {row.lhs, row.rhs}:
+            return None
         case "covariances" if options.orthogonal and latent and row.rhs in context.block.latents:
             return 0.0
         case "means" if options.classes and not options.growth:
@@ -232,11 +252,11 @@ def _added_value(context: Context, row: Parameter, sole_indicators: set[str]) ->
             differs = has_indicators and not _measured(context, row.lhs) and "means" not in options.group_equal
             return None if differs and not is_last else 0.0
         case "means":
-            is_anchored = context.equal("intercepts") or (context.equal("thresholds") and _has_logit_item(context, row))
-            return None if options.growth or (is_anchored and not context.equal("means")) else 0.0
+            is_anchored = equal("intercepts") or (equal("thresholds") and _has_logit_item(context, row))
+            return None if options.growth or (is_anchored and not equal("means")) else 0.0
         case "intercepts" if outcome and categories:
-            return None if outcome.family == "probit" and context.equal("thresholds") and not options.growth else 0.0
-        case "intercepts" if categories or row.lhs in context.above:
+            return None if outcome.family == "probit" and equal("thresholds") and not options.growth else 0.0
+        case "intercepts" if categories or row.lhs in context.mean_elsewhere:
             return 0.0
         case "intercepts" if outcome and row.lhs not in outcome.own and not _measured(context, row.lhs):
             return None

@@ -3,9 +3,10 @@
 from collections.abc import Collection
 
 from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.spec.dummies import refuse_misnamed_predictors
 from bayessem.spec.families import FAMILIES
 from bayessem.spec.options import Design, Options
-from bayessem.spec.outcomes import by_column, refuse_misnamed
+from bayessem.spec.outcomes import by_column, refuse_misnamed, refuse_unknown_levels
 from bayessem.spec.roles import roles_of
 from bayessem.syntax.statements import Statements
 
@@ -19,7 +20,7 @@ def ordinal_names(
         if name in roles.covariates:
             raise BayesSEMError(
                 f"ordered names '{name}', which is only a predictor. "
-                "Leave it out to use its numbers, or code it as 0/1 columns."
+                "Leave it out to use its numbers, or name it in dummy_code= to compare its categories."
             )
         if name not in roles.observed and name not in columns:
             advice = suggest(name, roles.observed)
@@ -58,4 +59,12 @@ def design_without_data(statements: Statements, options: Options) -> tuple[Desig
             f"Assuming the levels 1, 2 and 3 for {listing(assumed)}. "
             f"To name others: family={{'{assumed[0]}': {{'nominal': [...]}}}}."
         )
-    return Design(groups, categories, levels=levels), notes
+    refuse_misnamed_predictors(relations, options.dummy_code, ())
+    coded = {name: given or ("1", "2", "3") for name, given in options.dummy_code.items()}
+    refuse_unknown_levels(relations, coded)
+    if assumed := [name for name, given in options.dummy_code.items() if not given]:
+        notes.append(
+            f"Assuming the levels 1, 2 and 3 for {listing(assumed)}. "
+            f"To name others: dummy_code={{'{assumed[0]}': [...]}}."
+        )
+    return Design(groups, categories, levels=levels, dummy_coded=coded), notes

@@ -7,6 +7,7 @@ MAX_GROUPS = 200
 MAX_CLASSES = 20
 MAX_ROTATED = 20  # factors in one efa() block
 MAX_CATEGORIES = 30
+MAX_LEVELS = 200  # of a categorical predictor
 MAX_PARAMETERS = 50_000  # free or fixed, over all groups and levels
 MAX_FREE = 10_000  # after equalities
 MAX_INEQUALITIES = 2_000

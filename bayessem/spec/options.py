@@ -23,8 +23,9 @@ EQUALITY_KINDS = (
     "residual.covariances",
     "lv.variances",
     "lv.covariances",
+    "composite.weights",
 )
-WIGGLE_KINDS = ("loadings", "intercepts", "thresholds", "regressions")
+WIGGLE_KINDS = ("loadings", "intercepts", "thresholds", "regressions", "composite.weights")
 SMALL_KINDS = ("loadings", "residual.covariances")
 SMALL_SD = 0.1
 EVERY_COLUMN = ""
@@ -66,6 +67,8 @@ class Options:
     classes: int = 0
     rotation: str = "geomin"
     target: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)  # as in `Rotation`
+    dummy_code: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # no levels: take them from the data
+    frequency_weights: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +81,8 @@ class Design:
     has_means: bool = True
     levels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of nominal outcomes
     computes_products: bool = False  # as a part of one is missing, which only the likelihood can allow for
+    absent: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the items that a group never got
+    dummy_coded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # predictors' levels, the reference first
 
 
 def read_options(
@@ -105,6 +110,8 @@ def read_options(
     classes: object = None,
     rotation: object = "geomin",
     target: object = None,
+    dummy_code: object = None,
+    frequency_weights: object = None,
 ) -> Options:
     if defaults not in ("sem", "lavaan"):
         raise BayesSEMError(f"defaults must be 'sem' or 'lavaan' (what is unwritten is zero), not {defaults!r}.")
@@ -136,7 +143,11 @@ def read_options(
         wiggle_sd=float(wiggle_sd),
         small_variance=_small_variance(small_variance),
         all_ordered=ordered is True,
-        ordered=_ordered(ordered),
+        ordered={} if isinstance(ordered, bool) else _with_levels("ordered", ordered),
+        dummy_code={
+            name: tuple(map(as_label, given)) for name, given in _with_levels("dummy_code", dummy_code).items()
+        },
+        frequency_weights=_column("frequency_weights", frequency_weights),
         link=_links(link),
         family=families,
         levels=levels,
@@ -164,9 +175,9 @@ def keywords_of(options: Options) -> dict[str, Any]:
     given = {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(options).items() if v != defaults[name]}
     if labels := given.pop("group_labels", None):
         given["group"] = {options.group: labels}
-    if options.ordered:
-        declared = {name: list(levels) or None for name, levels in options.ordered.items()}
-        given["ordered"] = declared if any(declared.values()) else list(declared)
+    for option in given.keys() & {"ordered", "dummy_code"}:
+        declared = {name: list(levels) or None for name, levels in given[option].items()}
+        given[option] = declared if any(declared.values()) else list(declared)
     if given.pop("all_ordered", False) and not options.ordered:
         given["ordered"] = True
     if list(options.link) == [EVERY_COLUMN]:
@@ -207,11 +218,17 @@ def _refuse_conflicts(options: Options) -> None:
             "sampling_weights is not supported with 'level:' blocks, as each level needs weights of its own. "
             "Leave out the weights, or write one level and keep cluster=, which then widens the intervals."
         )
-    columns = {"group": options.group, "cluster": options.sampling_cluster, "weight": options.sampling_weights}
+    columns = {
+        "group": options.group,
+        "cluster": options.sampling_cluster or options.cluster,
+        "weight": options.sampling_weights,
+        "frequency": options.frequency_weights,
+    }
     for first, second in combinations(columns, 2):
         if columns[first] and columns[first] == columns[second]:
             raise BayesSEMError(f"'{columns[first]}' cannot be both the {first} and the {second}. Choose one.")
     kinds = {"ordered": options.ordered, "family": options.family, "censored": options.censored}
+    kinds["dummy_code"] = options.dummy_code
     for first, second in combinations(kinds, 2):
         for name in kinds[first].keys() & kinds[second].keys():
             raise BayesSEMError(f"'{name}' is named in both {first}= and {second}=. Choose one.")
@@ -310,7 +327,7 @@ def _kinds(option: str, value: object, known: Collection[str]) -> tuple[str, ...
     kinds = tuple(name.lower().replace("_", ".") for name in names_in_option(option, value) if name)
     for kind in kinds:
         if kind not in known:
-            raise BayesSEMError(f"{option} has no kind '{kind}'.{suggest(kind, known)} It takes {listing(known, 9)}.")
+            raise BayesSEMError(f"{option} has no kind '{kind}'.{suggest(kind, known)} It takes {listing(known, 10)}.")
     return kinds
 
 
@@ -346,10 +363,11 @@ def _na_values(value: Any) -> dict[str, tuple[str | float, ...]]:
     return marks
 
 
-def _ordered(value: object) -> dict[str, tuple[Any, ...]]:
+def _with_levels(option: str, value: object) -> dict[str, tuple[Any, ...]]:
+    """Read names, or a dict from each name to its levels."""
     if isinstance(value, Mapping):
-        return {str(k): () if levels is None else _levels(f"ordered['{k}']", levels) for k, levels in value.items()}
-    return {} if isinstance(value, bool) else dict.fromkeys(names_in_option("ordered", value), ())
+        return {str(k): () if levels is None else _levels(f"{option}['{k}']", levels) for k, levels in value.items()}
+    return dict.fromkeys(names_in_option(option, value), ())
 
 
 def _levels(option: str, value: object) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from math import inf, isclose
 from typing import Any
 
 from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.spec.dummies import column_behind, predictors_in
 from bayessem.spec.families import FAMILIES, LOG_DF, ZERO, Outcome, Outcomes, by_predictor
 from bayessem.spec.membership import CLASS
 from bayessem.spec.options import EVERY_COLUMN, Options, as_label
@@ -48,27 +49,41 @@ def by_column(statements: Statements, options: Options) -> Statements:
     parts = {f"{part}({name})": name for name, family in options.family.items() if (part := FAMILIES[family].part)}
     nominal = [name for name, family in options.family.items() if family == "nominal"]
 
-    def column(variable: Variable) -> Variable:
+    def column(variable: Variable, may_be_level: bool = False) -> Variable:
         if variable.spread_of or not variable.name.endswith(")"):
             return variable
         found = parts.get(variable.name) or next((n for n in nominal if variable.name.startswith(f"{n}(")), None)
-        if not found and variable.span.text.endswith(")"):
-            head, _, inside = variable.name[:-1].partition("(")
-            advice = {
-                ZERO: f"It needs family={{'{inside}': 'zero_inflated_poisson'}}, or the negative binomial's like.",
-                LOG_DF: f"It needs family={{'{inside}': 'student_t'}}.",
-            }.get(head) or (
-                f"Write a label as {inside}*{head}, and add a function of a variable to the data as a column. "
-                f"A nominal outcome's level needs family={{'{head}': 'nominal'}}."
-            )
-            raise variable.span.error(f"'{variable.name}' is not a part of any outcome. {advice}")
+        if not (found or may_be_level):
+            refuse_unknown_part(variable)
         return replace(variable, name=found or variable.name)
 
     relations = tuple(
-        replace(r, lhs=column(r.lhs), rhs=column(r.rhs)) if ")" in r.lhs.name + r.rhs.name else r
+        replace(r, lhs=column(r.lhs), rhs=column(r.rhs, r.op == "~")) if ")" in r.lhs.name + r.rhs.name else r
         for r in statements.relations
     )
     return replace(statements, relations=relations)
+
+
+def refuse_unknown_part(variable: Variable) -> None:
+    """Refuse `a(b)`, once it is known to be neither a part of an outcome nor a level of a predictor."""
+    if not (variable.name.endswith(")") and variable.span.text.endswith(")")):
+        return
+    head, _, inside = variable.name[:-1].partition("(")
+    advice = {
+        ZERO: f"It needs family={{'{inside}': 'zero_inflated_poisson'}}, or the negative binomial's like.",
+        LOG_DF: f"It needs family={{'{inside}': 'student_t'}}.",
+    }.get(head) or (
+        f"Write a label as {inside}*{head}, and add a function of a variable to the data as a column. A nominal "
+        f"outcome's level needs family={{'{head}': 'nominal'}}, and a predictor's needs dummy_code='{head}'."
+    )
+    raise variable.span.error(f"'{variable.name}' is not a part of any outcome. {advice}")
+
+
+def refuse_unknown_levels(relations: Sequence[Relation], levels: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a predictor `a(b)` where `a` is not categorical, given relations by column."""
+    for name, variable in predictors_in(relations).items():
+        if column_behind(name, levels) not in levels:
+            refuse_unknown_part(variable)
 
 
 def _without_class(relations: Sequence[Relation]) -> tuple[Relation, ...]:
@@ -94,7 +109,7 @@ def refuse_misnamed(relations: Sequence[Relation], options: Options, columns: Se
         if name in roles.covariates:
             raise BayesSEMError(
                 f"{option} names '{name}', which is only a predictor, and so has no distribution. "
-                "Leave it out to use its numbers, or code its categories as 0/1 columns."
+                "Leave it out to use its numbers, or name it in dummy_code= to compare its categories."
             )
         if name not in roles.observed and (name not in columns or name in roles.latents):
             advice = suggest(name, roles.observed)

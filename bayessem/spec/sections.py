@@ -1,10 +1,12 @@
 """Which relations belong to which group and level."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from bayessem.errors import BayesSEMError, counted, listing
+from bayessem.spec.absent import without_items
 from bayessem.spec.options import Design, Options
+from bayessem.spec.random_effects import with_random_intercepts
 from bayessem.spec.roles import roles_of
 from bayessem.syntax.levels import innermost_first
 from bayessem.syntax.statements import Relation
@@ -57,6 +59,11 @@ def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: O
     return sections
 
 
+def without_absent(sections: Sequence[Section], absent: Mapping[str, Sequence[str]]) -> list[Section]:
+    """Return the sections without the items that their groups never got."""
+    return [replace(s, relations=without_items(s.relations, absent.get(s.group or "", ()))) for s in sections]
+
+
 def _headings(relations: Sequence[Relation], which: str) -> list[str]:
     headings = list(dict.fromkeys(getattr(relation, which) for relation in relations))
     if None in headings and len(headings) > 1:
@@ -73,17 +80,17 @@ def _levels(relations: Sequence[Relation], options: Options) -> list[tuple[int |
     if options.subcluster and len(headings) != 3:
         raise BayesSEMError(
             f"With cluster=['{options.subcluster}', '{options.cluster}'] the text needs three blocks, 'level: 1', "
-            f"'level: 2' and 'level: 3', each with a statement. It has {len(headings)}."
+            f"'level: 2' and 'level: 3'. It has {len(headings)}."
         )
     if not options.subcluster and len(headings) != 2:
         raise BayesSEMError(
             f"With cluster='{options.cluster}' the text needs two blocks, 'level: 1' for within clusters and "
-            f"'level: 2' for between them, each with a statement. It has {len(headings)}."
+            f"'level: 2' for between them. It has {len(headings)}."
             + " For three levels, name two columns, as in cluster=['class', 'school']."
             * (len(headings) == 3)
         )
-    headings = innermost_first(headings)
-    return [(level, tuple(r for r in relations if r.level == name)) for level, name in enumerate(headings, 1)]
+    levels = [tuple(r for r in relations if r.level == heading) for heading in innermost_first(headings)]
+    return list(enumerate(with_random_intercepts(levels) if options.defaults == "sem" else levels, 1))
 
 
 def _refuse_mixed_roles(relations: Sequence[Relation], sections: Sequence[Section]) -> None:

@@ -1,11 +1,10 @@
 """Random slopes: what they cannot be combined with, and what a reader of the text would not expect of them."""
 
 from collections.abc import Iterator
-from itertools import combinations
 
 from bayessem.errors import listing
 from bayessem.spec.paths import descendants_of
-from bayessem.spec.table import Node, Table
+from bayessem.spec.table import Table
 
 
 def refuse_unsupported_slopes(table: Table) -> None:
@@ -29,20 +28,13 @@ def notes_on_slopes(table: Table) -> list[str]:
 
 
 def _notes(table: Table) -> Iterator[str]:
-    written = {frozenset((p.source, p.target)) for p in table.parameters if p.is_path or p.op == "~~"}
-    pairs = []
     for _, p in table.slopes:
         if len(table.parts_of(p.source)) > 1:
             yield (
                 f"The random slope {p.slope} multiplies the whole of '{p.source.name}', not only its part within "
                 f"clusters. So a path from '{p.source.name}' at level 2 is what its cluster part adds to that slope."
             )
-        pairs.append((Node(p.block + 1, p.target.name), Node(p.block + 1, str(p.slope))))
-    pairs += combinations(dict.fromkeys(slope for _, slope in pairs), 2)
-    omitted = [
-        f"{a.name} ~~ {b.name}"
-        for a, b in pairs
-        if a.block == b.block and a in table.variance_rows and {a, b} not in written
-    ]
-    if omitted:
-        yield f"A random slope covaries only as written. Not written at level 2: {listing(dict.fromkeys(omitted))}."
+    covariances = (p for _, p in table.of_kind("covariances") if p.span is None and p.fixed is None)
+    added = [f"{p.lhs} ~~ {p.rhs}" for p in covariances if not table.slope_nodes.isdisjoint((p.source, p.target))]
+    if added:
+        yield f"Random effects covary, unless you fix that at 0. Added: {listing(dict.fromkeys(added))}."

@@ -176,9 +176,11 @@ class Table:
     notes: tuple[str, ...] = ()
     products: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # such as x:z, with their two parts
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # those that are not plain normal, by column
+    dummy_coded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # predictors' levels, the reference first
     rotations: tuple[Rotation, ...] = ()
     classes: int = 0  # if any, each block is a latent class, and the rows of membership come last
     membership: Membership | None = field(default=None, compare=False)  # the data's, where the classes have predictors
+    spread_origins: Mapping[str, float] = field(default_factory=dict)  # from which far predictors of a log SD count
 
     @cached_property
     def outcome_of(self) -> Mapping[str, Outcome]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.spec.families import LOG_DF, ZERO
 from bayessem.spec.options import WIGGLE_KINDS, Options
-from bayessem.spec.table import Block, Parameter
+from bayessem.spec.table import Block, Node, Parameter
 
 
 def find_ties(rows: Sequence[Parameter], blocks: Sequence[Block], options: Options) -> list[list[int]]:
@@ -92,6 +92,8 @@ def _by_label(rows: Sequence[Parameter], blocks: Sequence[Block]) -> list[list[i
 
 def _equality_kind(row: Parameter, block: Block) -> str:
     latent = row.lhs in block.latents or row.rhs in block.latents
+    if row.composite:
+        return "composite.weights"
     if row.lhs in block.modelled_covariates:
         return "covariates"  # groups may always differ in these
     if row.kind == "variances" or row.lhs.startswith(f"{LOG_DF}("):  # the tails' weight is the residual's too
@@ -99,6 +101,15 @@ def _equality_kind(row: Parameter, block: Block) -> str:
     if row.kind == "covariances":
         return "lv.covariances" if latent else "residual.covariances"
     return row.kind
+
+
+def _moments_of_composites(rows: Sequence[Parameter]) -> set[int]:
+    """Return the loadings and residual covariances that only stand for the moments of a composite's indicators."""
+    composites = {Node(row.block, row.composite) for row in rows if row.composite}
+    loadings = {number for number, row in enumerate(rows) if row.op == "=~" and row.source in composites}
+    indicators = {rows[number].target for number in loadings} - composites
+    residuals = {n for n, row in enumerate(rows) if row.op == "~~" and {row.source, row.target} <= indicators}
+    return {number for number in loadings | residuals if not rows[number].composite}
 
 
 def _across_classes(rows: Sequence[Parameter], blocks: Sequence[Block], options: Options) -> list[list[int]]:
@@ -126,8 +137,10 @@ def across_groups(
             raise BayesSEMError(f"group_partial names '{name}', which is not a parameter of this model.{advice}")
     spared = set(map(squeezed, options.group_partial))
     matches: dict[tuple[str, int | None], list[int]] = {}
+    moments = _moments_of_composites(rows)
     for number, row in enumerate(rows):
         block = blocks[row.block]
-        if _equality_kind(row, block) in kinds and not spared.intersection(map(squeezed, row.stems)):
+        kind = "covariates" if number in moments else _equality_kind(row, block)
+        if kind in kinds and not spared.intersection(map(squeezed, row.stems)):
             matches.setdefault((min(row.stems), block.level), []).append(number)
     return [[number for number in members if rows[number].label is None] for members in matches.values()]

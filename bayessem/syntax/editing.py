@@ -24,15 +24,15 @@ def with_modifier(
     """Return the text with `modifier*` on one parameter of a section, in place of the settings in `drop`."""
     lhs, op, rhs = sides
     ends = [(lhs, rhs), (rhs, lhs)] if op == "~~" else [(lhs, rhs)]
-    matches = [r for r in section if r.op == op and (r.lhs.name, r.rhs.name) in ends]
+    matches = [r for r in section if r.op == op and (r.lhs.name, r.rhs.name) in ends and not r.is_implied]
     if not matches:
         names = {v.name: spell(v) for r in statements.relations for v in (r.lhs, r.rhs)}
         left, right = (names.get(name) or quote(name) for name in (lhs, rhs))
         return with_lines(section, [_line(left, op, [f"{modifier}*{'1' if op == '~1' else right}"])])
     text = _statement(section[0]).source
     for span in reversed(dict.fromkeys(map(_statement, matches))):
-        lines = []
-        for (left, operator), relations in groupby((r for r in section if r.statement == span), _left_side):
+        lines, written = [], (r for r in section if r.statement == span and not r.is_implied)
+        for (left, operator), relations in groupby(written, _left_side):
             terms = [
                 (f"{modifier}*" if r is matches[0] else "")
                 + _term(replace(r, modifiers=tuple(m for m in r.modifiers if m.setting not in drop)))

@@ -1,11 +1,19 @@
-"""The order of `level:` blocks, and the latent variables that random slopes add to them."""
+"""The order of `level:` blocks, what an empty one means, and the latent variables that random slopes add to them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
+from bayessem.syntax.scanner import Span
 from bayessem.syntax.statements import Modifier, Relation, Variable
 
 _LEVELS = {"1": 1, "within": 1, "2": 2, "between": 2, "3": 3}
+
+
+class LevelHeading(NamedTuple):
+    group: str | None
+    level: str
+    span: Span
+    start: int  # the number of relations above it
 
 
 def innermost_first(headings: Sequence[str]) -> list[str]:
@@ -19,6 +27,33 @@ def slope_of(relation: Relation) -> Variable | None:
     """Return the `s` of `rv("s")*x`."""
     names = (Variable(str(m.values[0]), m.span) for m in relation.modifiers if m.setting == "slope")
     return next(names, None)
+
+
+def implied_variance(name: str, like: Relation) -> Relation:
+    """Return a relation that only names a variable in the block of another."""
+    variable = Variable(name, like.lhs.span)
+    return Relation(variable, "~~", variable, (), like.statement, like.group, like.level, is_implied=True)
+
+
+def with_empty_levels(relations: Sequence[Relation], headings: Sequence[LevelHeading]) -> list[Relation]:
+    """Give each block that has no statement a part of every observed outcome of its group's other levels."""
+    completed, ends = list(relations), [*(heading.start for heading in headings[1:]), len(relations)]
+    for heading, end in reversed(list(zip(headings, ends, strict=False))):
+        others = [r for r in relations if r.group == heading.group]
+        if heading.start < end or any(r.level == heading.level for r in others):
+            continue
+        place = Variable("", heading.span)
+        anchor = Relation(place, "~~", place, (), heading.span, heading.group, heading.level)
+        completed[end:end] = [implied_variance(name, anchor) for name in _observed_outcomes(others)]
+    return completed
+
+
+def _observed_outcomes(relations: Sequence[Relation]) -> list[str]:
+    latents = {r.lhs.name for r in relations if r.op == "=~" or r.composite}
+    latents |= {slope.name for slope in map(slope_of, relations) if slope}
+    sides = {"=~": ("rhs",), "~~": ("lhs", "rhs")}
+    outcomes = (getattr(r, side).name for r in relations for side in sides.get(r.op, ("lhs",)))
+    return [name for name in dict.fromkeys(outcomes) if name not in latents]
 
 
 def with_slopes(relations: Sequence[Relation]) -> list[Relation]:
@@ -50,7 +85,7 @@ def _phantoms(relations: Sequence[Relation]) -> Iterator[tuple[Relation, Relatio
         for slope in slopes.values():
             if heading == headings[1] or any(slope.name in (r.lhs.name, r.rhs.name) for r in own):
                 zero = Modifier("fixed", (0.0,), slope.span)
-                yield own[0], replace(own[0], lhs=slope, op="=~", rhs=slope, modifiers=(zero,), statement=slope.span)
+                yield own[0], Relation(slope, "=~", slope, (zero,), slope.span, own[0].group, heading)
 
 
 def _refuse_misplaced(relation: Relation, slope: Variable, headings: Sequence[str]) -> None:

@@ -48,6 +48,7 @@ class Relation:
     group: str | None = None
     level: str | None = None
     composite: str | None = None  # of which this is a weight, written with `<~`
+    is_implied: bool = False  # not in the text: it only gives its variable a part at this level
 
 
 @dataclass(frozen=True, slots=True)

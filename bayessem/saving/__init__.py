@@ -21,9 +21,10 @@ from bayessem.data.sample import Sample
 from bayessem.data.writing import write_bytes
 from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.extended import ExtendedLikelihood
-from bayessem.posterior.datatree import read_tree, tree_of
+from bayessem.posterior.datatree import draws_by_name, read_tree, tree_of
 from bayessem.posterior.draws import Posterior, Sampling
 from bayessem.record import ModelRecord
+from bayessem.saving.migrations import options_from_version_2, text_from_version_2
 from bayessem.spec.build import build_table
 from bayessem.spec.distributions import Prior
 from bayessem.spec.options import Options
@@ -36,12 +37,13 @@ from bayessem.spec.records import (
     scales_from,
     with_saved_priors,
 )
+from bayessem.spec.units import Scales
 from bayessem.syntax.lavaan import read_statements
 
 if TYPE_CHECKING:
     from bayessem.symbolic.surrogates import Lineage
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _OWN_GROUP = "bayessem"
 
 
@@ -107,11 +109,14 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
 def read_fit(path: str | os.PathLike[str]) -> tuple[ModelRecord, Analysis, dict[str, Any]]:
     """Return the model as written, its fit, and the groups that were added to `idata`."""
     with reading(path, "a saved fit") as file:
-        _check_format(file)
+        format_version = _checked_format(file)
         tree = xr.load_datatree(file, engine="h5netcdf")
         arrays = {str(name): array.to_numpy() for name, array in tree[_OWN_GROUP].data_vars.items()}
         record = json.loads(arrays.pop("model").tobytes())
-        model = _model_from(record, arrays)
+        sample = sample_from(record["data"], arrays, scales_from(record["scales"]))
+        if format_version < 3:
+            record |= _from_version_2(record, sample, tree)
+        model = _model_from(record, sample)
         sampler = Sampling(**record["sampler"]) if record.get("sampler") else None
         others = {str(name): array for name, array in tree["posterior"].data_vars.items() if "added" in array.attrs}
         posterior = Posterior(model.spec, *read_tree(model.table, tree), record["modes"], sampler, others)
@@ -123,7 +128,7 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[ModelRecord, Analysis, dict[
     return model, Analysis(extended(model) if record.get("extended") else model, posterior, record["seed"]), groups
 
 
-def _check_format(path: Path) -> None:
+def _checked_format(path: Path) -> int:
     with h5py.File(path) as file:
         attributes = {name: np.asarray(value).item() for name, value in file.attrs.items() if "bayessem" in name}
     if "bayessem_format" not in attributes:
@@ -136,14 +141,23 @@ def _check_format(path: Path) -> None:
             f"'{path}' has format version {attributes['bayessem_format']}, from bayessem "
             f"{attributes.get('bayessem_version')}, and this release reads up to {FORMAT_VERSION}. Upgrade bayessem."
         )
+    return attributes["bayessem_format"]
+
+
+def _from_version_2(record: Record, sample: Sample, tree: xr.DataTree) -> Record:
+    """Return the text and the options that mean today what the saved ones meant."""
+    statements = read_statements(record["syntax"])
+    options = options_from_version_2(Options(**fields_from(record["options"])), statements)
+    draft = ModelRecord.of(statements, options, {}, sample, Scales()).draft
+    return {"syntax": text_from_version_2(draft, draws_by_name(tree["posterior"])).text, "options": asdict(options)}
 
 
 def _compiled(record: Record, priors: dict[str, str | Prior], sample: Sample) -> ModelRecord:
     return ModelRecord.of(read_statements(record["syntax"]), Options(**fields_from(record["options"])), priors, sample)
 
 
-def _model_from(record: Record, arrays: Arrays) -> ModelRecord:
-    saved, sample = record["priors"], sample_from(record["data"], arrays, scales_from(record["scales"]))
+def _model_from(record: Record, sample: Sample) -> ModelRecord:
+    saved = record["priors"]
     given = {key: p if isinstance(p, str) else prior_from(p) for key, p in record["given_priors"].items()}
     model = _compiled(record, given, sample)
     table, lineage = model.table, None
@@ -152,6 +166,8 @@ def _model_from(record: Record, arrays: Arrays) -> ModelRecord:
     if not has_saved_leads(table, saved):
         table = build_table(model.statements, model.options, model.design, saved["assigned"].keys())
         table = replace(table, membership=model.table.membership)
-    spec, likelihood = with_saved_priors(model.spec, table, saved), replace(model.likelihood, table=table)
+    spec = with_saved_priors(model.spec, table, saved)
+    spec = replace(spec, units={**model.spec.units, **spec.units})  # a migration may have added a variable
+    likelihood = replace(model.likelihood, table=spec.table)
     stated = {"notes": tuple(record["notes"]), "centred": record["centred"]}
     return replace(model, spec=spec, likelihood=likelihood, lineage=lineage, **stated)

@@ -1,0 +1,73 @@
+"""Keeps the meaning of a fit that was saved in an earlier format.
+
+A saved fit holds its text, and some defaults have changed since. So the text gets the statements that make it mean
+today what it meant then. Format 3 brought these changes:
+
+- A random slope's outcome has a random intercept, and the random effects covary.
+- A factor mean that a higher level repeats is 0.
+- `group_equal` frees a later group's factors under `group:` blocks too.
+- A composite's weights are a kind of their own, and groups never share its indicators' moments.
+- `y ~~ y` alone at level 1 leaves a probit's variance at 1.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from bayessem.arrays import Floats
+from bayessem.identification.drafts import Draft
+from bayessem.spec.options import Options
+from bayessem.spec.table import Parameter
+from bayessem.syntax.scanner import quote
+from bayessem.syntax.statements import Statements
+
+
+def options_from_version_2(options: Options, statements: Statements) -> Options:
+    """A composite's weights used to count among the regressions."""
+    if not any(relation.composite for relation in statements.relations):
+        return options
+
+    def with_weights(kinds: tuple[str, ...]) -> tuple[str, ...]:
+        return (*kinds, "composite.weights") if "regressions" in kinds else kinds
+
+    return replace(options, group_equal=with_weights(options.group_equal), wiggle=with_weights(options.wiggle))
+
+
+def text_from_version_2(draft: Draft, draws: Mapping[str, Floats]) -> Statements:
+    """Return a text whose free and equal parameters are those of the saved draws, which go by name."""
+    draft = _without_implied_intercepts(draft)
+    parameters = draft.table.parameters
+    fixed_since = [p.name for p in parameters if p.fixed is not None and p.name in draws]
+    if fixed_since:
+        draft = draft.fixed(fixed_since, None)
+    freed_since = [p for p in draft.table.parameters if p.fixed is None and p.name not in draws]
+    for value in (0.0, 1.0):
+        if names := [p.name for p in freed_since if _former_value(p) == value]:
+            draft = draft.fixed(names, value)
+    if equalities := _lost_equalities(draft, draws):
+        draft = draft.extended(-1, equalities)
+    return draft.statements
+
+
+def _without_implied_intercepts(draft: Draft) -> Draft:
+    """Write a variance of 0 for each. The intercept is then fixed at 0 there, and freed below, like any other row."""
+    for block in range(len(draft.table.blocks)):
+        implied = [quote(relation.lhs.name) for relation in draft.section(block).relations if relation.is_implied]
+        if implied:
+            draft = draft.extended(block, [f"{name} ~~ 0*{name}" for name in implied])
+    return draft
+
+
+def _former_value(parameter: Parameter) -> float:
+    return 1.0 if parameter.kind in ("loadings", "variances") else 0.0
+
+
+def _lost_equalities(draft: Draft, draws: Mapping[str, Floats]) -> list[str]:
+    """Return an equality for each parameter that is independent now, while its draws are an earlier group's."""
+    table, first_of_stem, lines = draft.table, dict[str, str](), []
+    for parameter in (table.parameters[row] for row in table.independent):
+        first = first_of_stem.setdefault(parameter.stem, parameter.name)
+        if first != parameter.name and np.array_equal(draws[first], draws[parameter.name]):
+            lines.append(f"{quote(parameter.name)} == {quote(first)}")
+    return lines
