@@ -13,6 +13,7 @@ from bayessem.likelihoods.layout import draw_batches, spread_evenly
 from bayessem.likelihoods.projection import projection_of
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.rotation.criteria import criterion_of, target_of
+from bayessem.posterior.rotation.optima import optima_of
 from bayessem.posterior.rotation.search import Search
 from bayessem.spec.class_order import cheapest_orders
 from bayessem.spec.echelon import pilot_loadings
@@ -21,7 +22,6 @@ from bayessem.spec.specification import Specification
 from bayessem.spec.table import Rotation, Table
 from bayessem.spec.values import completed
 
-STARTS = 60
 FOR_CURVATURE = 3000  # draws times dimensions; too few would let the seed sway draws between two optima
 HEYWOOD = 0.99  # the root of a communality
 CLOSE, APART = 0.05, 0.15  # a rival's criterion is within this share of the best, and a loading differs by this much
@@ -50,22 +50,11 @@ class Factors:
         centre = (axes * np.sqrt(strengths.clip(0)))[:, -self.rotation.size :]
         return np.asarray((some @ _towards(some, centre)).mean(axis=0))
 
-    def _from(self, loadings: Floats, turns: Floats, guess: Floats) -> tuple[Floats, Floats]:
-        inverse = np.linalg.inv(turns)
-        further, values = self._search.minimize(loadings @ turns, inverse @ inverse.mT, guess)
-        return turns @ further, values
-
     @cached_property
     def optima(self) -> tuple[Floats, Floats]:
         """The centre's turns and criteria from many starts, the best first."""
-        size = self.rotation.size
-        if size == 1:
-            return np.ones((1, 1, 1)), np.zeros(1)
-        turns = np.linalg.qr(np.random.default_rng(0).normal(size=(STARTS, size, size))).Q
-        guess = np.eye(self.rotation.dimensions) / len(self.items) ** 0.5
-        for _ in range(3):  # as the coordinates serve only near their origin
-            turns, values = self._from(self.centre, turns, guess)
-        return turns[np.argsort(values)], np.sort(values)
+        target = target_of(self.rotation, self.items) if self.rotation.criterion == "target" else None
+        return optima_of(self._search, self.centre, target)
 
     def matched(self, loadings: Floats, reference: Floats) -> Floats:
         """Return the signed permutations that the criterion allows and that bring each draw nearest the reference."""
@@ -94,7 +83,7 @@ class Factors:
             inverse, step = np.linalg.inv(best), max(len(turns) * self.rotation.dimensions // FOR_CURVATURE, 1)
             some = self.loadings[::step] @ turns[::step]
             guess = self._search.inverse_curvature(some, np.tile(inverse @ inverse.T, (len(some), 1, 1)))
-            turns = self._from(self.loadings, turns, guess)[0]
+            turns = self._search.improved(self.loadings, turns, guess)[0]
         return turns @ self.matched(self.loadings @ turns, reference)
 
     @property

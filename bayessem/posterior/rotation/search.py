@@ -20,6 +20,10 @@ class Search:
     is_oblique: bool
 
     @property
+    def dimensions(self) -> int:
+        return len(self._cells[0])
+
+    @property
     def _cells(self) -> Any:
         return np.nonzero(1 - np.eye(self.size)) if self.is_oblique else np.triu_indices(self.size, 1)
 
@@ -46,14 +50,20 @@ class Search:
 
     def inverse_curvature(self, loadings: Floats, correlations: Floats) -> Floats:
         """Return the inverse Hessian of the mean criterion of some draws, made positive definite."""
-        count = len(self._cells[0])
+        count = self.dimensions
         nudges = np.repeat(np.vstack([np.eye(count), -np.eye(count)]) * 0.01, len(loadings), axis=0)
         tiled = (np.tile(own, (2 * count, 1, 1)) for own in (loadings, correlations))
         up, down = self._evaluate(next(tiled), next(tiled), nudges)[1].reshape(2, count, -1, count).mean(axis=2)
         strengths, axes = np.linalg.eigh((up - down + (up - down).T) / 0.04)
         return np.asarray(axes / np.maximum(np.abs(strengths), 1e-3 * np.abs(strengths).max() + 1e-9) @ axes.T)
 
-    def minimize(self, loadings: Floats, correlations: Floats, guess: Floats) -> tuple[Floats, Floats]:
+    def improved(self, loadings: Floats, turns: Floats, guess: Floats) -> tuple[Floats, Floats]:
+        """Return the turns of uncorrelated factors that descent from `turns` reaches, and their criteria."""
+        inverse = np.linalg.inv(turns)
+        further, values = self._minimize(loadings @ turns, inverse @ inverse.mT, guess)
+        return turns @ further, values
+
+    def _minimize(self, loadings: Floats, correlations: Floats, guess: Floats) -> tuple[Floats, Floats]:
         """Return each draw's turn and criterion. `guess` is the inverse Hessian with which all start."""
         step = max(_NUMBERS_AT_ONCE // (loadings[0].size + guess.size), 1)
         runs = [slice(start, start + step) for start in range(0, len(loadings), step)]
