@@ -1,21 +1,24 @@
 """A search for the posterior's modes, before any sampling. Their masses are Laplace approximations."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
+from bayessem.data.sample import Sample
 from bayessem.errors import BayesSEMError
 from bayessem.identification.alternatives import alternatives_to, may_have_alternatives
 from bayessem.identification.moments import observable_moments
 from bayessem.kernels.parts import Part
+from bayessem.sampling.class_search import ClassSearch
 from bayessem.sampling.independent_modes import Switch
 from bayessem.sampling.loops import determinant_signs, loops_at, past_infinity, past_singularity
 from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
-from bayessem.sampling.starts import rival_starts, scattered_classes, with_central_means
+from bayessem.sampling.starts import rival_starts, with_central_means
 from bayessem.sampling.target import Density, Whitening
 from bayessem.spec.class_labels import largest_first
 from bayessem.spec.class_order import with_classes_like
@@ -27,7 +30,6 @@ MAX_MODES, MAX_VISITS = 8, 40
 NEGLIGIBLE = 7.0  # a mode with less than exp(-7) of the best one's mass is left out
 HOPELESS = 60.0  # a start whose log-density is this far below the best mode's is skipped
 RESTARTS, RESTARTS_WITH_LOOPS = 2, 8
-CLASS_STARTS, REPLICATED, SAME_HEIGHT = (6, 25), 4, 0.02  # the fewest and the most, for each class past one
 VALLEY = 12.0  # two modes count as one if the log-density dips less than this on the line between them
 
 
@@ -39,13 +41,16 @@ class ModeSearch:
         spec: Specification,
         parts: Sequence[Part],
         parameterization: Parameterization,
-        n: int,
+        sample: Sample | None,
         rng: np.random.Generator,
+        class_solutions: Sequence[Floats] = (),
     ) -> None:
-        self.spec, self.rng, self._n = spec, rng, n
+        """With no sample, the density is the prior's. A mixture's `class_solutions` spare it a second search."""
+        self.spec, self.rng, self._sample, self.class_solutions = spec, rng, sample, class_solutions
+        self._n = sum(sample.sizes) if sample else 1
         self.density = Density(spec, parts, parameterization)
         self.auxiliary = rng.normal(size=self.density.auxiliary)
-        self.optimizer = MapOptimizer(self.density, self.auxiliary, n)
+        self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n)
         self.switches: list[Switch] = []
         self._ends: list[Mode] = []  # of the search among latent classes
         self.is_complete = True  # whether the modes and switches hold every mode found whose mass matters
@@ -55,31 +60,21 @@ class ModeSearch:
         self._mirrors = [r for r in reflections(table, released=markers) if r not in self._equivalent]
 
     def optimize(self, start: Sequence[float]) -> Mode:
-        if self.spec.table.classes < 2 or not self.density.parts:
+        if self.spec.table.classes < 2 or self._sample is None:
             return self.optimizer.refine(self.optimizer.maximize(self._feasible(start)))
-        self._ends = self._class_solutions(start)
-        refined = [self.optimizer.refine(self._largest_first(mode)) for mode in self._ends[:MAX_MODES]]
-        return max(refined, key=lambda mode: mode.log_mass)
-
-    def _class_solutions(self, start: Sequence[float]) -> list[Mode]:
-        """Optimize from scattered classes until the best end has come up several times. Return the good ones."""
-        ends: list[Mode] = []
-        fewest, most = (count * (self.spec.table.classes - 1) for count in CLASS_STARTS)
-        for number in range(most):
-            ends.append(self.optimizer.maximize(self._feasible(scattered_classes(self.spec, start, self.rng))))
-            ends.sort(key=lambda mode: -mode.log_density)
-            if number >= fewest and ends[REPLICATED - 1].log_density > ends[0].log_density - SAME_HEIGHT:
-                break
-        distinct: list[Mode] = []
-        for mode in (mode for mode in ends if mode.log_density > ends[0].log_density - 2 * NEGLIGIBLE):
-            level = (own for own in distinct if own.log_density < mode.log_density + SAME_HEIGHT)
-            distinct += [] if any(self._same(mode, own) for own in level) else [mode]
-        return distinct
+        if self.class_solutions:
+            ends = [self.optimizer.maximize(self._exact_point(values)) for values in self.class_solutions]
+        else:
+            ends = ClassSearch(self.optimizer, self._sample, self.rng).solutions(self._feasible(start))
+        refined = [self.optimizer.refine(self._largest_first(mode)) for mode in ends[:MAX_MODES]]
+        self._ends = sorted(refined, key=lambda mode: -mode.log_mass)
+        self.class_solutions = [self._values(mode.whitening.centre) for mode in self._ends]
+        return self._ends[0]
 
     def _largest_first(self, mode: Mode) -> Mode:
         values = self._values(mode.whitening.centre)[:, None]
         ordered = largest_first(self.spec.table, self.spec.exchangeable, values)
-        return mode if ordered is values else self.optimizer.maximize(self._point(ordered[:, 0]))
+        return mode if ordered is values else self.optimizer.maximize(self._exact_point(ordered[:, 0]))
 
     def modes(self, start: Sequence[float], has_ridge: bool) -> list[Mode]:
         """Return the distinct modes, in order of decreasing mass."""
@@ -92,7 +87,7 @@ class ModeSearch:
             found = self._tightened([self._optimized_again(found[0])])
             self._consider(self._feasible(start), found)  # the first optimization ignored the inequalities
         further = () if has_ridge else chain(self._rival_starts(), self._other_solutions(first, found))
-        rivals = (mode.whitening.centre for mode in self._ends[:MAX_MODES] if len(self._ends) > 1)
+        rivals = (mode.whitening.centre for mode in self._ends[1:])
         for point in chain(rivals if self._ends else self._random_starts(start), further):
             self._consider(point, found)
         if has_ridge and not loops_of(self.spec.table):
@@ -180,6 +175,10 @@ class ModeSearch:
     def _point(self, values: Sequence[float] | Floats) -> Floats:
         return coordinates_of(self.spec, self.density.parameterization, np.asarray(values))
 
+    def _exact_point(self, values: Floats) -> Floats:
+        """Return the coordinates of a mode's values, even where a variance is far smaller than a start's would be."""
+        return coordinates_of(self.spec, replace(self.density.parameterization, least_margin=1e-12), values)
+
     def _reflected(self, values: Floats, reflection: Reflection) -> Floats:
         flipped = values.copy()
         flipped[flipped_rows(self.spec.table, reflection)] *= -1
@@ -264,7 +263,7 @@ class ModeSearch:
                 values = flipped
         if np.all(np.abs(values - goal) < 1e-3 * units):  # as after most starts
             return True
-        here, there = self._point(values), self._point(goal)
+        here, there = self._exact_point(values), self._exact_point(goal)
         lowest = min(self.optimizer.log_density(here), known.log_density) - VALLEY
         return all(
             self.optimizer.log_density(here + share * (there - here)) > lowest for share in np.linspace(0.05, 0.95, 10)
@@ -291,4 +290,4 @@ class ModeSearch:
                 break
             self._set_penalty_sds(self.density.penalty_sds * np.clip(allowed / np.maximum(depth, allowed), 0.1, 1))
             found = sorted(map(self._optimized_again, found), key=lambda mode: -mode.log_mass)
-        return [mode for mode in found if mode.log_mass > found[0].log_mass - NEGLIGIBLE]
+        return [found[0], *(mode for mode in found[1:] if mode.log_mass > found[0].log_mass - NEGLIGIBLE)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 
 from bayessem.arrays import Floats
 from bayessem.sampling.target import Density, Target, Whitening
@@ -11,6 +11,8 @@ from bayessem.sampling.target import Density, Target, Whitening
 STEP = 1e-3  # of a finite difference, in whitened units
 WIDEST = 2.5  # the default priors' SD in the coordinates' units, which bounds a direction with no curvature
 MAX_OPTIMIZATIONS = 8
+RECENT_STEPS, LEAST_GAIN = 4, 0.05
+PATIENCE = 15  # a run may still gain so many times what its recent steps did
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,8 @@ class MapOptimizer:
     def _evaluate(self, target: Target[Density], z: Floats) -> tuple[Floats, Floats]:
         points = np.hstack([z, np.tile(self._auxiliary, (len(z), 1))]) if len(self._auxiliary) else z
         values, gradients = target.evaluate(points)
+        if not len(self._signed):
+            return values, gradients[:, : z.shape[1]]
         whitening = target.whitenings[0]
         scaling = whitening.scaling[:, self._signed]
         sds = whitening.centre[self._signed] + z @ scaling
@@ -49,8 +53,11 @@ class MapOptimizer:
         log_density = float(self._evaluate(self._unwhitened, point[None])[0][0])
         return log_density if np.isfinite(log_density) else -np.inf
 
-    def maximize(self, point: Floats, scaling: Floats | None = None) -> Mode:
-        """Return the point that one run of L-BFGS reaches. `scaling` preconditions it, and is returned unchanged."""
+    def maximize(self, point: Floats, scaling: Floats | None = None, goal: float | None = None) -> Mode:
+        """Return the point that one run of L-BFGS reaches. `scaling` preconditions it, and is returned unchanged.
+
+        With a `goal`, the run ends once its pace is too slow to reach that log-density, or to gain anything more.
+        """
         whitening = Whitening(point, self._first_scaling if scaling is None else scaling)
         target, floor = Target(self.density, [whitening]), self.log_density(point)
 
@@ -59,8 +66,17 @@ class MapOptimizer:
             # A finite value outside the support lets the line search step back.
             return (floor - values[0], -gradients[0]) if np.isfinite(values[0]) else (10.0, 0 * z)
 
-        options = {"maxiter": 300, "gtol": 3e-3, "ftol": 0.0}
-        found = minimize(objective, np.zeros(len(point)), jac=True, method="L-BFGS-B", options=options)
+        heights: list[float] = []
+
+        def stop_if_slow(intermediate_result: OptimizeResult) -> None:  # SciPy goes by this argument's name
+            heights.append(floor - intermediate_result.fun)
+            if goal is not None and len(heights) > RECENT_STEPS:
+                gain = heights[-1] - heights[-1 - RECENT_STEPS]
+                if gain < LEAST_GAIN or heights[-1] + PATIENCE * gain < goal:
+                    raise StopIteration
+
+        options, origin = {"maxiter": 300, "gtol": 3e-3, "ftol": 0.0}, np.zeros(len(point))
+        found = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options, callback=stop_if_slow)
         return Mode(Whitening(whitening.at(found.x), whitening.scaling), floor - float(found.fun))
 
     def refine(self, mode: Mode) -> Mode:

@@ -60,9 +60,7 @@ def orientation_of(spec: Specification, likelihood: Likelihood | None, always: b
     start = start_values(own, initial_estimates(own))
     values = np.array(start)
     if likelihood.gives("kernel_parts"):
-        search = ModeSearch(
-            pilot, likelihood.kernel_parts(values), Parameterization(signable_rows(pilot)), sum(sample.sizes), rng
-        )
+        search = ModeSearch(pilot, likelihood.kernel_parts(values), Parameterization(signable_rows(pilot)), sample, rng)
         values = search.density.values.run(search.optimize(start).whitening.centre)
     for rows, loadings in changes:
         values[rows] *= first_clear_sign(values[loadings] / [own.unit(row) for row in loadings])

@@ -106,7 +106,8 @@ class Sampler:
         progress: bool | None = False,
     ) -> None:
         self._spec, self._has_ridge, self._cores, self._progress = spec, has_ridge, cores, progress
-        self._n = sum(sample.sizes) if sample else 1
+        self._sample, self._n = sample, sum(sample.sizes) if sample else 1
+        self._class_solutions: Sequence[Floats] = ()  # of a mixture's last search
         self._rng = np.random.default_rng(seed)
         self._settings = Settings(DEFAULT_DRAWS, 150, chains, USUAL_ACCEPT, Trajectory())
         self._fixed_draws = draws
@@ -130,10 +131,14 @@ class Sampler:
         self._samples_scores = any(part.auxiliary for part in self._parts) and not self._is_graph
         self._prepare(parameterization)
 
+    def _search(self, parameterization: Parameterization) -> ModeSearch:
+        return ModeSearch(self._spec, self._parts, parameterization, self._sample, self._rng, self._class_solutions)
+
     def _tune(self, parts_near: Callable[[Floats], list[Part]], parameterization: Parameterization) -> None:
         """Make the parts again at the mode. Where they sample, that moves the mode, so this is repeated."""
-        search = ModeSearch(self._spec, self._parts, parameterization, self._n, self._rng)
+        search = self._search(parameterization)
         mode = search.optimize(self._start).whitening
+        self._class_solutions = search.class_solutions
         for _ in range(MAX_TUNINGS):
             self._start = search.density.values.run(mode.centre).tolist()
             self._parts = parts_near(np.array(self._start))
@@ -149,8 +154,9 @@ class Sampler:
         self._parts = skewed_parts(Target(density, [mode]), self._rng)
 
     def _at_modes(self, parameterization: Parameterization) -> tuple[Adaptation, Difficulty, bool]:
-        search = ModeSearch(self._spec, self._parts, parameterization, self._n, self._rng)
+        search = self._search(parameterization)
         adaptation, difficulty = adaptation_at_modes(search, self._start, self._has_ridge)
+        self._class_solutions = search.class_solutions
         checked = without_weak_factors(self._spec.table, parameterization, adaptation.target.whitenings[0])
         if checked.scale_rows != parameterization.scale_rows:
             return self._at_modes(checked)

@@ -67,7 +67,7 @@ class MixtureLikelihood(GeneralizedLikelihood):
         design = with_constant(cases.take(predictors))
         return np.asarray(log_softmax(design[: None if predictors else 1] @ values[rows].T, axis=2))
 
-    def _joint(self, cases: Cases, values: Floats) -> Floats:
+    def log_joint(self, cases: Cases, values: Floats) -> Floats:
         """Return the (draw, case, class) log-densities of each case and its being in each class."""
         from bayessem.likelihoods.mixture.statistics import statistics_of
 
@@ -79,10 +79,10 @@ class MixtureLikelihood(GeneralizedLikelihood):
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
         distinct, kinds = cases.distinct()
         batches = draw_batches(values, distinct.n * self.table.classes)
-        return np.vstack([logsumexp(self._joint(distinct, batch), axis=2) for batch in batches])[:, kinds]
+        return np.vstack([logsumexp(self.log_joint(distinct, batch), axis=2) for batch in batches])[:, kinds]
 
     def class_probabilities(self, cases: Cases, values: Floats) -> Floats:
-        return np.asarray(softmax(self._joint(cases, values), axis=2))
+        return np.asarray(softmax(self.log_joint(cases, values), axis=2))
 
     def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
         drawn = _chosen(np.exp(self._log_shares(cases, values)), rng.random((values.shape[1], cases.n)))
@@ -128,7 +128,7 @@ class MixtureLikelihood(GeneralizedLikelihood):
         moves[rows, range(1, 1 + len(rows))] = steps
         counts, found = np.bincount(kinds, cases.weights), []
         for batch in draw_batches(values, 20 * distinct.n * moves.shape[1]):
-            terms = self._joint(distinct, (batch[:, :, None] + moves[:, None]).reshape(len(values), -1))
+            terms = self.log_joint(distinct, (batch[:, :, None] + moves[:, None]).reshape(len(values), -1))
             terms = terms.reshape(batch.shape[1], moves.shape[1], *terms.shape[1:]).clip(-1e300)
             gradients = np.einsum("dpck,dck->dpc", terms[:, 1:] - terms[:, :1], softmax(terms[:, 0], axis=2))
             gradients = np.nan_to_num(gradients) / steps[:, None]

@@ -1,0 +1,90 @@
+"""Classes that collapse on tied values.
+
+If a class takes only the cases in which a continuous outcome has one value, the likelihood grows without bound as
+that class's variance goes to 0. Such a mode says nothing about the other outcomes, and only the prior keeps it finite.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayessem.arrays import Floats
+from bayessem.data.sample import Cases
+from bayessem.likelihoods.interface import Likelihood
+from bayessem.spec.table import Node, Table
+
+FEWEST_TIED = 2.5  # cases of a class; fewer are outliers, and no ties
+UNSUPPORTED = 0.5  # the cases' mean square about the tied value, as a share of a variance that only the prior holds up
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TiedColumn:
+    """A continuous outcome on which a class could collapse. `variances` has its variance's row in each class."""
+
+    name: str
+    variances: list[int]
+    is_shared: bool  # whether these are all one parameter
+    levels: Floats  # its distinct values
+    counts: Floats  # of the cases at each
+
+    @property
+    def advice(self) -> str:
+        advice = (
+            f"If {self.name} is a count, an ordinal item or has a floor or a ceiling, say so with family=, ordered= "
+            "or censored=."
+        )
+        return advice if self.is_shared else f"{advice} Otherwise give all the classes one variance for it."
+
+
+@dataclass(frozen=True, slots=True)
+class Collapse:
+    column: TiedColumn
+    number: int  # of the class, from 0
+    value: float
+
+    @property
+    def variance(self) -> int:
+        return self.column.variances[self.number]
+
+
+def tied_columns(table: Table, cases: Cases) -> Iterator[TiedColumn]:
+    """A variance that all classes share can vanish only if there is a class for each value."""
+    block = table.blocks[0]
+    for name in block.observed:
+        outcome = table.outcome_of.get(name)
+        is_continuous = name in cases.columns and (outcome is None or outcome.family == "student_t")
+        if not is_continuous or name in block.modelled_covariates:
+            continue
+        variances = [table.variance_rows[Node(number, name)] for number in range(table.classes)]
+        column = cases.take([name])[:, 0]
+        is_seen = ~np.isnan(column)
+        levels, which = np.unique(column[is_seen], return_inverse=True)
+        counts = np.bincount(which, cases.counts[is_seen])
+        is_shared = all(table.forms[row] == table.forms[variances[0]] for row in variances)
+        if counts.max(initial=0) > FEWEST_TIED and (not is_shared or len(levels) <= table.classes):
+            yield TiedColumn(name, variances, is_shared, levels, counts)
+
+
+def collapses_at(likelihood: Likelihood, columns: list[TiedColumn], values: Floats) -> list[Collapse]:
+    """Return the classes that have collapsed at one point: most of their cases are tied, and hardly any lie near."""
+    if not columns:
+        return []
+    table, (cases,) = likelihood.table, likelihood.data.cases
+    with np.errstate(all="ignore"):
+        members = np.nan_to_num(likelihood.class_probabilities(cases, values[:, None])[0]) * cases.counts[:, None]
+    found = []
+    for column in columns:
+        observed = cases.take([column.name])[:, 0]
+        is_seen = ~np.isnan(observed)
+        which = np.searchsorted(column.levels, observed[is_seen])
+        counts = np.array([np.bincount(which, weights) for weights in members[is_seen].T])  # (class, level)
+        commonest = column.levels[counts.argmax(axis=1)]
+        squares = (counts * (column.levels - commonest[:, None]) ** 2).sum(axis=1)
+        for number, row in enumerate(column.variances):
+            sharing = [table.forms[other] == table.forms[row] for other in column.variances]
+            is_tied = counts[number].max() > max(counts[number].sum() / 2, FEWEST_TIED)
+            is_unsupported = squares[sharing].sum() <= UNSUPPORTED * values[row] * counts[sharing].sum()
+            if is_tied and is_unsupported and row not in table.constants:
+                found.append(Collapse(column, number, float(commonest[number])))
+    return found

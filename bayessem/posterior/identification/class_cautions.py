@@ -1,0 +1,43 @@
+"""What tied values do to a mixture whose outcomes are treated as continuous."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.mixture.ties import TiedColumn, collapses_at, tied_columns
+from bayessem.posterior.draws import Posterior
+from bayessem.posterior.identification.cautions import Finding
+
+DRAWS = 9  # a class has collapsed if it has in most of these
+NOTABLE_TIES = 0.1  # the share of the cases at an outcome's commonest value
+
+
+def collapsed_classes(posterior: Posterior, likelihood: Likelihood) -> Iterator[Finding]:
+    table, columns = posterior.spec.table, _columns_at_risk(likelihood)
+    draws = posterior.thinned(DRAWS).T
+    votes = Counter(collapse for draw in draws for collapse in collapses_at(likelihood, columns, draw))
+    for collapse in (collapse for collapse, count in votes.items() if count > len(draws) / 2):
+        variance = table.parameters[collapse.variance].name
+        statement = (
+            f"Class {collapse.number + 1} has collapsed on tied values: its cases have {collapse.column.name} = "
+            f"{collapse.value:g}, so {variance} is as small as its prior allows. These ties decide who is in the "
+            "class, and its fit cannot be compared with another model's."
+        )
+        yield Finding("collapsed class", (variance,), statement, collapse.column.advice)
+
+
+def ties_passed_over(posterior: Posterior, likelihood: Likelihood) -> Iterator[Finding]:
+    """Say where a class could have collapsed, if none has."""
+    columns = [c for c in _columns_at_risk(likelihood) if c.counts.max() > NOTABLE_TIES * c.counts.sum()]
+    if columns and not any(collapsed_classes(posterior, likelihood)):
+        column = max(columns, key=lambda column: column.counts.max())
+        statement = (
+            f"{column.name} is treated as continuous, and is {column.levels[column.counts.argmax()]:g} in "
+            f"{column.counts.max() / column.counts.sum():.0%} of the cases. A class could collapse on such tied "
+            "values, with a variance of 0. These draws are of the best solution in which none does."
+        )
+        yield Finding("tied values", (), statement, column.advice)
+
+
+def _columns_at_risk(likelihood: Likelihood) -> list[TiedColumn]:
+    return list(tied_columns(likelihood.table, likelihood.data.cases[0])) if likelihood.table.classes > 1 else []
