@@ -138,10 +138,12 @@ class ClassStarts:
         sums = (weights * ordered).cumsum(axis=0)[sizes - 1]
         explained = sums**2 / (total * shares * (1 - shares) * (self._weights @ columns**2) + 1e-300)
         gains = -np.log1p(-explained.clip(0, 0.999)) / 2 - entr(shares) - entr(1 - shares)
-        # Each tail's best size comes before any tail's second best.
+        gains = np.where(
+            gains > 0, gains, gains / shares
+        )  # a loss counts by the case, or single cases would lose least
+        # Those that gain come first, and each tail's best size before any tail's second best.
         ranks = np.argsort(np.argsort(-gains, axis=0), axis=0)
-        is_promising = gains > np.minimum(gains.max(initial=-np.inf), 0.0) - 1e-12
-        priority = np.lexsort([-gains.ravel(), ranks.ravel(), ~is_promising.ravel()])
+        priority = np.lexsort([-gains.ravel(), ranks.ravel(), gains.ravel() <= 0])
         for size, column in zip(*np.unravel_index(priority[:TAILS], gains.shape), strict=True):
             yield np.isin(np.arange(len(columns)), order[: sizes[size], column])
 
