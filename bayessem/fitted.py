@@ -120,7 +120,7 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
     def probability(self, claim: str, *, standardized: bool = False) -> float:
         """Return the posterior probability of a claim, such as `"a*b > 0"`, `"-0.1 < c < 0.1"` or `"a > 0 and b > 0"`.
 
-        Draws in which the claim is undefined are left out.
+        A comparison does not hold in a draw where it is undefined, and a warning gives the share of such draws.
 
         Examples
         --------
@@ -254,7 +254,8 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
     def icc(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
         """Return the intraclass correlations that the model implies, laid out as `summary`.
 
-        `y[2]` is the share of the variance of `y` that lies between clusters, and `y[3]` between the outer ones.
+        `y[2]` is the share of the variance of `y` that lies between clusters, and `y[3]` between the outer ones. It
+        includes what predictors of any level explain there. For other families, the column `scale` says of what it is.
 
         Examples
         --------
@@ -299,9 +300,10 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         return self._with("measures()", "discrepancy", "moments").measures(Interval(ci_prob, ci_kind))
 
     def residuals(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
-        """Return each pair's `observed` and `implied` correlation and the posterior of their difference, largest first.
+        """Return each moment's `observed` and `implied` value and the posterior of their difference, largest first.
 
-        The interval leaves out the sampling error of the observed correlation, so it is no test.
+        Covariances, variances and means are in units of the observed SDs, so an observed covariance is a correlation.
+        The interval leaves out the sampling error of the observed value, so it is no test.
 
         Examples
         --------

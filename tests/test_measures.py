@@ -20,6 +20,12 @@ def discrepancies_of(fit):
     return fit.analysis.checks.by_group
 
 
+def pairs_in(residuals):
+    """Leave out the variances and the means."""
+    ends = [name.split("[")[0].split("~~") for name in residuals.index]
+    return residuals[[len(set(names)) == 2 for names in ends]]
+
+
 def replicated_at(discrepancy, values, rng):
     return replace(discrepancy, values=values).replicated_chi_squares(values.shape[1], rng)
 
@@ -40,6 +46,14 @@ def test_under_vague_priors_the_indices_centre_on_lavaans(name):
     means = build(read_json(f"cases/{name}.json")).fit(seed=1).measures().table["mean"]
     expected = [LAVAAN[name][index] for index in ("rmsea", "cfi", "tli")]
     np.testing.assert_allclose(means[["brmsea", "bcfi", "btli"]], expected, atol=0.005)
+
+
+@pytest.mark.parametrize("name", LAVAAN)
+def test_srmr_is_lavaans(name):
+    found = at_lavaans_estimates(name).measures().table["mean"].filter(like="srmr").to_dict()
+    expected = {index: value for index, value in LAVAAN[name].items() if index.startswith("srmr")}
+    has_items = "correlations" in LAVAAN[name]  # whose polychoric correlations are estimated in another way
+    assert found == pytest.approx(expected, abs=1e-3 if has_items else 1e-4)
 
 
 def test_srmr_is_the_textbook_one():
@@ -95,7 +109,7 @@ def test_a_replicates_statistic_is_about_chi_square(name):
 @pytest.mark.parametrize("name", [name for name, case in LAVAAN.items() if "correlations" in case])
 def test_ordinal_correlations_are_near_lavaans_polychoric_ones(name):
     theirs = pd.DataFrame(LAVAAN[name]["correlations"]).set_index("_row")
-    ours = at_lavaans_estimates(name).residuals()["observed"]
+    ours = pairs_in(at_lavaans_estimates(name).residuals())["observed"]
     assert len(ours) == len(theirs) * (len(theirs) - 1) // 2
     # These match the scores' covariances and lavaan's maximize a likelihood, which differ a little on real data.
     tolerance = 0.025 if name == "ordinal_likert" else 0.005
@@ -132,7 +146,7 @@ def test_many_like_clusters_are_pooled_with_their_likelihood_and_their_replicate
 def test_clusters_that_differ_by_chance_have_no_correlations():
     rows = data("twolevel").assign(cluster=np.arange(2500) % 60)
     fit = short_fit(bs.Model("level: 1\ny1 ~~ y2\nlevel: 2\ny1 ~~ y2", rows, cluster="cluster"), 50)
-    assert list(fit.residuals().index) == ["y1~~y2[1]"]
+    assert list(pairs_in(fit.residuals()).index) == ["y1~~y2[1]"]
     assert "clearly vary" in fit.measures().reasons["srmr_between"]
 
 
@@ -188,7 +202,7 @@ def test_every_suggestion_leaves_the_model_identified():
 def test_a_pair_never_seen_together_has_no_residual_and_no_degree_of_freedom():
     fit = fitted("never_together")
     assert "x4~~x5" not in {*fit.residuals().index, *fit.omitted_paths().index}
-    assert (len(fit.residuals()), fit.measures().df) == (5, 1)
+    assert (len(pairs_in(fit.residuals())), fit.measures().df) == (5, 1)
 
 
 def test_published_moments_fit_as_their_rows_do():

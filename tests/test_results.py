@@ -163,8 +163,9 @@ def test_probabilities_are_shares_of_the_draws():
         "-0.05 < a < 0.05": np.abs(a) < 0.05,
         "a > 0 and b > 0.5 or a < -0.1": (a > 0) & (b > 0.5) | (a < -0.1),
         "a > 0 & `textual~visual` > 0.5": (a > 0) & (b > 0.5),
-        "sqrt(a) > 0.2": a[a >= 0] > 0.04,
     }
+    with pytest.warns(bs.BayesSEMWarning, match=f"undefined in {(a < 0).mean():.1%}"):
+        assert fit.probability("sqrt(a) > 0.2") == (a > 0.04).mean()
     assert {claim: fit.probability(claim) for claim in claims} == {claim: held.mean() for claim, held in claims.items()}
     assert fit.probability("b > 0.45", standardized=True) == (fit.draws("b", standardized=True) > 0.45).mean()
     assert fitted("odd_names").probability("`<i>=~a_b & c` > 0") == 1

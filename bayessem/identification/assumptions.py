@@ -14,6 +14,7 @@ from bayessem.identification.finite_field import ZERO, Dual
 from bayessem.identification.moments import moment_values, observable_moments
 from bayessem.identification.null_space import NullSpace, duals_along
 from bayessem.identification.shapes import with_shapes
+from bayessem.spec.families import observed_value
 from bayessem.spec.linear import exact
 from bayessem.spec.omissions import absent_paths, released
 from bayessem.spec.partition import with_random_covariates
@@ -69,7 +70,7 @@ class Assumption:
         elif p.kind == "covariances":
             text = f"{p.lhs} and {p.rhs} share no omitted cause"
         else:
-            text = f"{p.source.name} has no direct effect on {p.target.name}"
+            text = f"{p.rhs if p.by_value else p.source.name} has no direct effect on {p.target.name}"
         return f"{text} ({p.name})"
 
 
@@ -120,7 +121,8 @@ def _left_out(table: Table, text: str) -> Parameter:
     names = [*block.latents, *block.observed, *block.covariates]
     for name in (name for name in (lhs, rhs) if name not in names):
         raise BayesSEMError(f"'{name}' is not a variable of this model.{suggest(name, names)} Name two that are.")
-    parameter = Parameter(lhs, op, rhs, kind_of(lhs, op, rhs, block.latents), number, suffix)
+    by_value = op == "~" and observed_value(rhs) in block.covariates
+    parameter = Parameter(lhs, op, rhs, kind_of(lhs, op, rhs, block.latents), number, suffix, by_value=by_value)
     if op != "~~" and (lhs == rhs or parameter.target.name in block.covariates):
         raise BayesSEMError(f"'{text}' leads to a covariate or to itself. Name a path to an outcome.")
     return parameter

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayessem.errors import BayesSEMError
+from bayessem.errors import BayesSEMError, warn
 from bayessem.posterior.draws import Posterior
 
 _COMPARISONS = {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
@@ -20,7 +20,7 @@ def _split(text: str, separator: str) -> tuple[list[str], list[str]]:
 
 
 def probability_of(posterior: Posterior, claim: str) -> float:
-    """Return the share of draws in which the claim holds, among those in which all of it is defined."""
+    """Return the share of draws in which the claim holds. A comparison does not hold where a side is undefined."""
     if not isinstance(claim, str):
         raise BayesSEMError(f"Give the claim as text, such as 'a*b > 0', not {claim!r}.")
     defined = np.ones(posterior.values.shape[1:], dtype=bool)
@@ -43,4 +43,6 @@ def probability_of(posterior: Posterior, claim: str) -> float:
             f"'{claim}' is undefined in every draw. Look for a root or a logarithm of a negative value, or for "
             "standardized coefficients beside a moderator's raw value."
         )
-    return float(np.any(alternatives, axis=0)[defined].mean())
+    if not defined.all():
+        warn(f"'{claim}' is undefined in {1 - defined.mean():.1%} of the draws, where its comparison counts as false.")
+    return float(np.any(alternatives, axis=0).mean())

@@ -10,7 +10,7 @@ from bayessem.errors import counted, listing
 from bayessem.posterior.checking.predictive import REPLICATES, histograms_of, predictive_frame
 from bayessem.posterior.derived import items, natural
 from bayessem.posterior.derived.effects import links_of
-from bayessem.posterior.derived.levels import with_intraclass_correlations
+from bayessem.posterior.derived.intraclass import with_intraclass_correlations
 from bayessem.posterior.draws import MAX_DIVERGENT, MAX_R_HAT, MIN_ESS
 from bayessem.posterior.effective_prior import effective_prior
 from bayessem.posterior.identification.sensitivity import SENSITIVE
@@ -40,7 +40,8 @@ def _exhibit(name: str, caption: str, frame: pd.DataFrame, interval: Interval | 
         f"Undefined for {key}: {frame.at[key, 'note']}." for key in frame.index.difference(shown.index, sort=False)
     ]
     shown = shown.drop(columns="undefined") if notes and not shown["undefined"].any() else shown
-    exhibits = [Exhibit(name, caption, frame, grid_for(shown, interval))] if len(shown) else []
+    grid = grid_for(shown.drop(columns="centre", errors="ignore"), interval)  # a note says which rows are medians
+    exhibits = [Exhibit(name, caption, frame, grid)] if len(shown) else []
     return [*exhibits, Bullets(undefined_notes(shown) + notes)]
 
 
@@ -114,6 +115,11 @@ def estimates(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         " A count or a nominal outcome has no SD, so its coefficients stay on the log or logit scale, for one SD of "
         "the predictor."
     ) * any(own.traits.values in ("count", "nominal") for own in spec.table.outcomes.values())
+    if spec.table.slopes:
+        caption += (
+            " A random slope is in SDs of its outcome for one SD of its predictor. Its mean, its variance and the "
+            "paths to it are in that unit."
+        )
     yield Exhibit("standardized", caption, standardized, estimates_grid(spec, varying, interval, with_priors=False))
     links = [
         link
@@ -191,7 +197,10 @@ def _misfit(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         yield Exhibit("fit", caption, frame, grid)
     yield Bullets([*measures.notes, _cross_validation(analysis)])
     if checks.has_reference and (measures.df or 0) > 0:
-        caption = "The largest residual correlations: observed minus implied. Those beyond 0.1 deserve a look."
+        caption = (
+            "The largest residuals: observed minus implied moments, standardized so that an observed covariance is a "
+            "correlation. Those beyond 0.1 deserve a look."
+        )
         yield from _exhibit("residuals", caption, checks.residuals(interval, MOST_ROWS), interval)
         caption = (
             "The changes that would help most and leave the model identified, with the fall in chi-square and the "

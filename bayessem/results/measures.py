@@ -107,8 +107,8 @@ class Measures(Shown):
                 f"{SELDOM} is a guide, not a test." + f" Degrees of freedom: {self.df}." * (self.df is not None)
             )
             notes.append(
-                "Each index is computed draw by draw, so it includes the parameters' uncertainty. With few rows or few "
-                "degrees of freedom it looks worse than its maximum-likelihood namesake."
+                "Each index is computed draw by draw, so its interval shows the parameters' uncertainty. With few rows "
+                "or few degrees of freedom, BRMSEA looks worse than its maximum-likelihood namesake."
             )
         return notes
 

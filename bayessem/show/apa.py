@@ -20,7 +20,7 @@ _TITLES = {
     "icc": "Intraclass Correlations",
     "discriminations": "Item Discriminations",
     "fit": "Model Fit",
-    "residuals": "Largest Residual Correlations",
+    "residuals": "Largest Standardized Residuals",
     "omitted_paths": "Modification Indices",
     "posterior_predictive": "Posterior Predictive Check",
     "prior_predictive": "Prior Predictive Check",

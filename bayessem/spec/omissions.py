@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from bayessem.spec.linear import Linear
-from bayessem.spec.paths import descendants_of
+from bayessem.spec.paths import descendants_of, through_observed_values
 from bayessem.spec.table import Node, Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
 
@@ -19,7 +19,10 @@ def absent_paths(table: Table) -> list[Parameter]:
     present = {
         stem + p.suffix for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 for stem in p.stems
     }
-    arrows, reach = {(path.source, path.target) for _, path in table.paths}, descendants_of(table)
+    arrows, reach = (
+        {(path.source, path.target) for _, path in table.paths},
+        descendants_of(through_observed_values(table)),
+    )
     sums = {path.target for _, path in table.paths if path.composite}
     return [
         p
@@ -31,7 +34,7 @@ def absent_paths(table: Table) -> list[Parameter]:
         and p.target not in sums
         and table.products.keys().isdisjoint([p.lhs] if p.op == "~" else [p.lhs, p.rhs])
         and p.lhs not in table.products.get(p.rhs, ())
-        and not (p.is_path and ((p.source, p.target) in arrows or p.source in reach[p.target]))
+        and not (p.is_path and ((p.source, p.target) in arrows or replace(p, by_value=False).source in reach[p.target]))
     ]
 
 
@@ -39,18 +42,21 @@ def _conceivable(table: Table, number: int) -> Iterator[Parameter]:
     block, paths = table.blocks[number], [path for _, path in table.paths if path.block == number]
     indicators = {path.rhs for path in paths if path.op == "=~"}
     regressed = {name for path in paths if path.op == "~" for name in (path.lhs, path.rhs)}
-    predictors = [*block.covariates, *block.modelled_covariates]
+    predictors = [name for name in (*block.covariates, *block.modelled_covariates) if name not in table.observed_values]
     measured = [name for name in block.observed if name in indicators]
     structural = [*block.latents, *(n for n in block.observed if n not in indicators and n not in predictors)]
     outcomes = [
         name for name in (*structural, *measured) if table.paths_to[Node(number, name)] or name not in regressed
     ]
     explained = {path.lhs for path in paths if path.op == "~"}
+    by_value = [name for copy, name in table.observed_values.items() if copy in block.covariates]
     for factor in block.latents:
         yield from (Parameter(factor, "=~", name, "loadings", number, block.suffix) for name in measured)
     for outcome in outcomes:
         sources = [*predictors, *(structural if outcome in explained and outcome not in measured else ())]
-        yield from (Parameter(outcome, "~", s, "regressions", number, block.suffix) for s in sources if s != outcome)
+        sources += [name for name in by_value if name not in sources]
+        for source in (source for source in sources if source != outcome):
+            yield Parameter(outcome, "~", source, "regressions", number, block.suffix, by_value=source in by_value)
     for names in (measured, structural):
         varying = [name for name in names if table.constants.get(table.variance_rows[Node(number, name)]) != 0]
         yield from (Parameter(a, "~~", b, "covariances", number, block.suffix) for a, b in combinations(varying, 2))

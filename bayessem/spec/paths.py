@@ -1,6 +1,7 @@
 """The graph that a table's paths make: what reaches what, and its feedback loops."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,13 @@ def reached[T: Hashable](start: T, neighbours: Mapping[T, Iterable[T]]) -> set[T
         found |= new
         pending += new
     return found
+
+
+def through_observed_values(table: Table) -> Table:
+    """Return the table in which a path from an observed value starts at its variable, so that routes pass through."""
+    if not table.observed_values:
+        return table
+    return replace(table, parameters=tuple(replace(p, by_value=False) for p in table.parameters))
 
 
 def descendants_of(table: Table) -> dict[Node, set[Node]]:

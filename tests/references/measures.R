@@ -16,9 +16,14 @@ describe <- function(name) {
   if (x$needs == "missing") args$missing <- "ml"
   args <- c(list(model = x$syntax, data = data, meanstructure = TRUE), args)
   fit <- suppressWarnings(do.call(if (isTRUE(x$options$growth)) "growth" else "sem", args))
-  wanted <- c("chisq", "baseline.chisq", "baseline.df", "rmsea", "cfi", "tli", "srmr_bollen_nomean")
+  wanted <- c("chisq", "baseline.chisq", "baseline.df", "rmsea", "cfi", "tli", "srmr_within", "srmr_between")
   measures <- fitMeasures(fit)
   result <- as.list(measures[intersect(wanted, names(measures))])
+  if (x$needs != "twolevel") {  # as sem() gives it by default, which models the means only where it must
+    args$meanstructure <- NULL
+    plain <- suppressWarnings(do.call(if (isTRUE(x$options$growth)) "growth" else "sem", args))
+    result$srmr <- unname(fitMeasures(plain, "srmr"))
+  }
   if (x$needs == "core") {
     changes <- modindices(fit, sort. = TRUE, minimum.value = 0.5, maximum.number = 40)
     result$changes <- changes[c("lhs", "op", "rhs", "mi", "epc")]

@@ -15,7 +15,7 @@ from bayessem.likelihoods.layout import layouts_of
 from bayessem.likelihoods.projection import Projection, products_filled
 from bayessem.posterior.checking.measures import TOO_FEW, global_fit
 from bayessem.posterior.checking.modification_indices import modification_indices
-from bayessem.posterior.checking.residuals import Residuals, residual_frame, residuals_of
+from bayessem.posterior.checking.residuals import Residuals, has_mean_structure, residual_frame, residuals_of
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval
 from bayessem.spec.products import conditioned
@@ -56,12 +56,13 @@ class Checks:
 
     @cached_property
     def _residuals(self) -> list[Residuals]:
-        discrepancies, covariances = (
-            self.by_group if self.has_reference else [],
-            self.projection.covariances,
-        )
+        if not self.has_reference:
+            return []
+        with_means = has_mean_structure(self.posterior.spec.table, self.likelihood.data)
         return [
-            block for discrepancy in discrepancies for block in residuals_of(discrepancy, self.null_space, covariances)
+            block
+            for discrepancy in self.by_group
+            for block in residuals_of(discrepancy, self.null_space, self.projection, with_means)
         ]
 
     @cached_property

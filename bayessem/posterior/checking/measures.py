@@ -25,7 +25,7 @@ def global_fit(
     found = groups[0].global_fit(groups, null_space, np.random.default_rng(seed))
     for level, name in levels.items():
         blocks = [block for block in residuals if block.level == level]
-        if any(block.names for block in blocks):
+        if any(block.counted for block in blocks):
             found.draws[name] = np.average([block.srmr for block in blocks], axis=0, weights=[g.n for g in groups])
         else:
             found.reasons[name] = groups[0].no_reference or _NO_PAIRS

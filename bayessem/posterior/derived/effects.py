@@ -19,7 +19,7 @@ from bayessem.posterior.derived.formulas import Solution
 from bayessem.spec.clusters import Polynomial
 from bayessem.spec.linear import exact
 from bayessem.spec.moments import propagate, reduced_form
-from bayessem.spec.paths import descendants_of, is_unstable, loops_of
+from bayessem.spec.paths import descendants_of, is_unstable, loops_of, through_observed_values
 from bayessem.spec.table import Node, Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
 
@@ -61,9 +61,7 @@ def _linearized(table: Table) -> Table:
     """Return the table with those paths after its own rows, and with each observed value joined to its variable."""
     added = [path for path, _, _ in _moderated_paths(table)] + [own[0] for own in levels.whole_paths(table)]
     rows = (*table.given_slopes.parameters, *(replace(path, fixed=None) for path in added))
-    if table.observed_values:
-        rows = tuple(replace(p, by_value=False) for p in rows)
-    return table if rows == table.parameters else replace(table, parameters=rows)
+    return through_observed_values(table if rows == table.parameters else replace(table, parameters=rows))
 
 
 def links_of(table: Table, source: str | None = None, outcome: str | None = None) -> list[Link]:

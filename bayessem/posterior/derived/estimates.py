@@ -13,7 +13,7 @@ from bayessem.errors import BayesSEMError
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.projection import Projection, projection_of
-from bayessem.posterior.derived import effects, formulas, items, levels, natural, reliability
+from bayessem.posterior.derived import effects, formulas, intraclass, items, levels, natural, reliability
 from bayessem.posterior.derived.effects import Link
 from bayessem.posterior.derived.formulas import Formula, Solution
 from bayessem.posterior.draws import Posterior
@@ -76,8 +76,11 @@ class Derivations:
 
     @cached_property
     def intraclass_correlations(self) -> Estimates:
-        levels.require_levels(self.posterior.spec.table, "icc()")
-        return self.estimates(levels.intraclass_correlations, None)
+        table = self.posterior.spec.table
+        levels.require_levels(table, "icc()")
+        moved = intraclass.moved_covariances(self.projection.table, self.likelihood.data.cases)
+        found = self.estimates(partial(intraclass.intraclass_correlations, moved), None)
+        return replace(found, labels={"scale": intraclass.scales(table)})
 
     def item_parameters(self, chosen: Sequence[items.Item]) -> Estimates:
         found = self.estimates(partial(items.parameters, chosen), ())
@@ -142,7 +145,7 @@ class Derivations:
         table, few = self.posterior.spec.table, self.posterior.fewer(natural.DRAWS)
         held = ", ".join(f"{name} = {value:.5g}" for name, value in at.items())
         for (number, column), own in groupby(links, lambda link: (link.outcome.block, link.column)):
-            cases, into = self.likelihood.data.cases[number], list(own)
+            cases, into = self.likelihood.data.cases[table.group_of(number)], list(own)
             simulation = natural.Simulation(table, number, column, cases, few.flat[..., None])
             in_sds = simulation.outcome.family == "probit"  # whose residual variance the answers do not show
             status = self.estimates(partial(effects.effects, into, in_sds, moderators), ()).status

@@ -23,7 +23,7 @@ from bayessem.spec.moments import Implied, implied_moments
 from bayessem.spec.paths import reached
 from bayessem.spec.population import Population
 from bayessem.spec.recursion import Recursion
-from bayessem.spec.table import Functions, Node, Number, Table
+from bayessem.spec.table import Functions, Node, Number, Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
 from bayessem.syntax.expressions import Expression
 from bayessem.syntax.moderation import log_sd
@@ -36,6 +36,7 @@ class Arithmetic:
     functions: Functions
     undefined: Any
     for_status: bool = True  # if so, a formula may give way to a simpler one that the same data determine
+    is_exact: bool = False  # in a finite field, where numbers have no order and make no arrays
 
 
 ON_DRAWS = Arithmetic(np.float64, np.sqrt, ON_ARRAYS, np.float64("nan"), for_status=False)
@@ -184,16 +185,22 @@ class Solution:
         variances = self.variances | dict.fromkeys(self.on_link_scale, self.arithmetic.number(1))
         return {node: self.arithmetic.root(variance) for node, variance in variances.items()}
 
+    def _unit(self, node: Node) -> Any:
+        """Return a variable's SD. A random slope has the unit of its path, so that it reads as a standardized path."""
+        if path := slope_path(self.table, node):
+            return 1 / self.in_sds(self.arithmetic.number(1), path.target, path.source)
+        return self._sds[node]
+
     def in_sds(self, value: Any, outcome: Node, predictor: Node | None = None) -> Any:
         """Return a value in SDs of the outcome, for one SD of any predictor, or of each of its parts."""
-        if outcome not in self._sds:
+        if outcome not in self._sds and outcome not in self.table.slope_nodes:
             return self.arithmetic.undefined
         if predictor and predictor.name in self.table.products:
             first, second = (
                 self.total_sd(predictor._replace(name=part)) for part in self.table.products[predictor.name]
             )
-            return value / self._sds[outcome] * first * second
-        return value / self._sds[outcome] * (self._sds.get(self._as_predictor(predictor), 0) if predictor else 1)
+            return value / self._unit(outcome) * first * second
+        return value / self._unit(outcome) * (self._sds.get(self._as_predictor(predictor), 0) if predictor else 1)
 
     def _as_predictor(self, node: Node) -> Node:
         copy = Node(node.block, observed_value(node.name))
@@ -222,6 +229,8 @@ class Solution:
             return value
         if parameter.kind == "memberships":  # log odds, for one SD of a predictor
             return value * (self._sds.get(parameter.source, 0) if parameter.rhs else 1)
+        if parameter.kind == "variances" and parameter.target in table.slope_nodes:
+            return self.in_sds(self.in_sds(value, parameter.target), parameter.target)
         if parameter.kind == "variances":
             return value if parameter.target in self.on_link_scale else self.unexplained(parameter.target)
         if parameter.kind == "covariances":
@@ -234,6 +243,14 @@ class Solution:
             source, column = (Node(parameter.block, name) for name in table.products[parameter.source.name])
             return self.in_sds(self.mean(column), parameter.target, source)
         return self.in_sds(value, parameter.target, parameter.source if parameter.is_path else None)
+
+
+def slope_path(table: Table, node: Node) -> Parameter | None:
+    """Return the path whose value is this random slope, or the first of several."""
+    if node not in table.slope_nodes:
+        return None
+    first_block = node.block - node.block % table.depth
+    return next(p for _, p in table.slopes if p.slope == node.name and first_block <= p.block < node.block)
 
 
 type Formula = Callable[[Solution], Mapping[str, Any]]
@@ -261,16 +278,18 @@ def mixes_units(table: Table, expression: Expression) -> bool:
 
     If so, it has no standardized form. Otherwise a change of the variables' units multiplies it by a constant.
     """
-    ends = {
-        end for row in table.uses(expression)[0] for end in (table.parameters[row].source, table.parameters[row].target)
-    }
-    if ends & table.slope_nodes:  # a slope's mean in its own SDs is no standardized path
+    used = [table.parameters[row] for row in table.uses(expression)[0]]
+    with_slopes = [p for p in used if p.source in table.slope_nodes or p.target in table.slope_nodes]
+    # A slope's covariances, and paths from it, are standardized by its own SD, and its other rows by its path's unit.
+    in_its_sd = (p.kind == "covariances" or (p.is_path and p.source in table.slope_nodes) for p in with_slopes)
+    if len(used) > 1 and any(in_its_sd):
         return True
-    if table.products.keys().isdisjoint(table.parameters[row].rhs for row in table.uses(expression)[0]):
+    if not with_slopes and table.products.keys().isdisjoint(p.rhs for p in used):
         return False
     rng = np.random.default_rng(0)
     units = defaultdict[str, float](lambda: rng.uniform(1, 2), {"": 1.0})
     units |= {name: units[first] * units[second] for name, (first, second) in table.products.items()}
+    units |= {str(p.slope): units[p.target.name] / units[p.source.name] for _, p in reversed(table.slopes)}
     factors = [
         units[p.target.name] / units[p.source.name] if p.is_path else units[p.lhs] * units[p.rhs]
         for p in table.parameters
@@ -304,8 +323,9 @@ def on_draws(formula: Formula, posterior: Posterior, projection: Projection) -> 
 
 def exactly(null_space: NullSpace, projection: Projection) -> Solution:
     """Return the model at a generic point, where each value has its slopes along the flat directions."""
+    functions = finite_field.Functions().table()
     arithmetic = Arithmetic(
-        finite_field.constant, finite_field.scaled_root, finite_field.Functions().table(), finite_field.constant(1)
+        finite_field.constant, finite_field.scaled_root, functions, finite_field.constant(1), is_exact=True
     )
     return Solution(null_space.table, projection, null_space.duals, arithmetic)
 

@@ -1,4 +1,4 @@
-"""Intraclass correlations, and what random slopes add to effects."""
+"""What random slopes add to effects."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,43 +12,12 @@ from bayessem.spec.moments import propagate, reduced_form
 from bayessem.spec.table import Node, Parameter, Table
 
 
-def with_intraclass_correlations(table: Table) -> list[Node]:
-    """Return the variables of level 1 that have a random intercept."""
-    nodes = (node for node in table.variance_rows if table.blocks[node.block].level == 1)
-    return [node for node in nodes if len(table.parts_of(node)) > 1 and node.name not in table.products]
-
-
 def require_levels(table: Table, purpose: str) -> None:
     if not any(map(table.random_effects, range(len(table.blocks)))):
         raise BayesSEMError(
             f"{purpose} needs a variable with a part between clusters. Name it in both 'level:' blocks, as in "
             "'y ~~ y' at level 2."
         )
-
-
-def intraclass_correlations(solution: Solution) -> dict[str, Any]:
-    """Return the share of each variable's variance that lies at each higher level."""
-    table, zero, found = solution.table, solution.arithmetic.number(0), {}
-    for node in with_intraclass_correlations(table):
-        blocks = range(node.block + 1, node.block + table.depth)
-        between: dict[int, Any] = {part.block: solution.variances.get(part, zero) for part in table.parts_of(node)[1:]}
-        if table.slopes:  # the clusters' means are at the covariates' means, and not where these are 0
-            cluster, projection = solution.cluster(node.block), solution.projection
-            means = dict(zip(projection.table.blocks[node.block].covariates, projection.means[node.block], strict=True))
-            mean = cluster.intercept(node.name)
-            for key, weight in (item for item in cluster.within.mean[node.name].items() if item[0] in means):
-                mean += weight * solution.arithmetic.number(exact(float(means[str(key)])))
-            for block in blocks:
-                higher = mean.averaged(solution.between, block)
-                if (own := mean - higher).varies:
-                    between[block] = (own * own).averaged(solution.between)[()]
-                mean = higher
-        within: Any = solution.variances.get(node, zero)
-        total = sum(between.values(), within)
-        for block in sorted(between):
-            name = table.name_of(node._replace(block=block))
-            found[name] = solution.arithmetic.undefined if node in solution.on_link_scale else between[block] / total
-    return found
 
 
 def cross_level_moderators(table: Table) -> list[Node]:

@@ -9,6 +9,7 @@ from bayessem.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.errors import counted, listing
 from bayessem.posterior.draws import Posterior
+from bayessem.posterior.identification.products import notes_on_products
 from bayessem.spec.membership import share_name
 from bayessem.spec.moments import implied_moments
 from bayessem.spec.paths import is_unstable, loops_of
@@ -49,6 +50,7 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
         ) + " A mean may fall between them."
         text += " They are rival ways to form the classes, and these data do not decide." * bool(table.classes)
         yield Finding("several modes", (), text)
+    yield from (Finding("product across a link", *note) for note in notes_on_products(table))
     yield from _weak_markers(posterior, values)
     yield from _reversed_factors(posterior, values)
     rows = [row for row in table.independent if table.parameters[row].name in identified]

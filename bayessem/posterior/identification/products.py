@@ -1,0 +1,65 @@
+"""Defined quantities that multiply coefficients across a non-linear link, and so are no effects on the outcome."""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+
+from bayessem.errors import listing
+from bayessem.spec.table import Node, Parameter, Table
+from bayessem.syntax.expressions import Expression
+
+
+def notes_on_products(table: Table) -> Iterator[tuple[tuple[str, ...], str, str]]:
+    """Yield some `:=` names, why they are no effects on the outcome's own scale, and what gives those."""
+    across_mediators: dict[str, str] = {}
+    into_outcomes: dict[str, str] = {}
+    for name, expression in table.definitions.items() if table.outcomes else ():
+        for first, second in _chained(table, expression):
+            mediator, outcome = (table.outcome_of.get(path.target.name) for path in (first, second))
+            if mediator and not mediator.traits.is_latent_normal and mediator.family != "student_t":
+                across_mediators[name] = first.target.name
+            elif outcome and outcome.family != "student_t":
+                into_outcomes[name] = second.target.name
+    if across_mediators:
+        statement = (
+            f"{_subject(list(across_mediators))} coefficients on two scales, which gives no indirect effect: paths "
+            f"to {listing(dict.fromkeys(across_mediators.values()))} are on the scale of the link, and paths onward "
+            "are for the observed value."
+        )
+        yield tuple(across_mediators), statement, "Use fit.effects(), which gives the natural indirect effect."
+    if names := [name for name in into_outcomes if name not in across_mediators]:
+        statement = (
+            f"{_subject(names)} coefficients on the way to {listing(dict.fromkeys(map(into_outcomes.get, names)))}, "
+            "which gives an effect on the linear predictor, and not on a probability or an observed mean."
+        )
+        yield tuple(names), statement, "For the outcome's own scale, use fit.effects()."
+
+
+def _subject(names: list[str]) -> str:
+    return f"{listing(names)} {'multiplies' if len(names) == 1 else 'multiply'}"
+
+
+def _chained(table: Table, expression: Expression) -> Iterator[tuple[Parameter, Parameter]]:
+    """Yield each pair of paths, one into a variable and one out of it, that the expression multiplies."""
+    slope_means = {
+        table.intercept_rows.get(part): path
+        for _, path in table.slopes
+        for part in table.parts_of(Node(path.block + 1, str(path.slope)))
+    }
+    paths = [
+        (row, path)
+        for row in sorted(table.uses(expression)[0])
+        for path in [slope_means.get(equal, table.parameters[equal]) for equal in table.equal_to(row)]
+        if path.is_path
+    ]
+    point = np.random.default_rng(0).uniform(0.2, 0.8, len(table.parameters))
+    for (first_row, first), (second_row, second) in permutations(paths, 2):
+        predictor = second.lhs if second.op == "=~" else second.rhs
+        if first.target.name in (predictor, *table.products.get(predictor, ())):
+            # The mixed difference of a sum is zero, and that of a product is not.
+            corners = np.tile(point[:, None], 4)
+            corners[first_row] += [0, 0.1, 0, 0.1]
+            corners[second_row] += [0, 0, 0.1, 0.1]
+            if abs(np.sum(table.on_arrays(expression, corners) * np.array([1, -1, -1, 1]))) > 1e-10:
+                yield first, second
