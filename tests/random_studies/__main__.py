@@ -1,0 +1,84 @@
+"""Run random studies, and add a line of JSON for each to a log. From the top of the checkout:
+
+python -m tests.random_studies 0 100 --log studies.jsonl
+"""
+
+import argparse
+import json
+import multiprocessing
+import signal
+import time
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from .features import FEATURES, completed, features_of, study_of
+from .trial import Trial, trial_of
+
+
+def read_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("first", type=int, help="the first seed")
+    parser.add_argument("stop", type=int, nargs="?", help="the seed before which to stop; by default, the next")
+    parser.add_argument("--features", nargs="+", default=[], choices=FEATURES, metavar="NAME", help="always have these")
+    parser.add_argument("--only", action="store_true", help="and no others")
+    parser.add_argument("--methods", type=float, default=1.0, help="the share of the public methods to call")
+    parser.add_argument("--limit", type=float, default=120, help="CPU seconds for each study")
+    parser.add_argument("--log", type=Path, help="the file to which the lines are added")
+    parser.add_argument("--script", action="store_true", help="print a program that fits the first study")
+    return parser.parse_args()
+
+
+def features_for(seed: int, arguments: argparse.Namespace) -> list[str]:
+    return completed(arguments.features) if arguments.only else features_of(seed, arguments.features)
+
+
+def work(seeds: range, arguments: argparse.Namespace, pipe) -> None:
+    for seed in seeds:
+        start = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, arguments.limit)  # which ends the process, even within compiled code
+        trial = trial_of(seed, features_for(seed, arguments), arguments.methods)
+        pipe.send((trial, time.process_time() - start))
+
+
+def trials(seeds: range, arguments: argparse.Namespace):
+    """Yield each trial with its CPU seconds. A new process takes over when one crashes or runs out of time."""
+    while seeds:
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        worker = multiprocessing.Process(target=work, args=(seeds, arguments, sender), daemon=True)
+        worker.start()
+        sender.close()
+        try:
+            while seeds:
+                yield receiver.recv()
+                seeds = seeds[1:]
+        except EOFError:
+            worker.join()
+            trial = Trial(seeds[0], features_for(seeds[0], arguments), "long")
+            if worker.exitcode != -signal.SIGPROF:
+                trial.outcome, trial.faults = "failed", [f"the process ended with the code {worker.exitcode}"]
+            yield trial, arguments.limit
+            seeds = seeds[1:]
+
+
+def main() -> int:
+    arguments = read_arguments()
+    first = arguments.first
+    if arguments.script:
+        print(study_of(first, features_for(first, arguments)).script(first))
+        return 0
+    tally = Counter()
+    for trial, seconds in trials(range(first, arguments.stop or first + 1), arguments):
+        tally[trial.outcome] += 1
+        print(trial.seed, trial.outcome, f"({', '.join(trial.features)})", trial.refusal, flush=True)
+        for fault in trial.faults:
+            print("   ", fault)
+        if arguments.log:
+            with arguments.log.open("a") as log:
+                print(json.dumps(asdict(trial) | {"seconds": round(seconds, 1)}), file=log)
+    print(", ".join(f"{count} {outcome}" for outcome, count in tally.most_common()))
+    return 1 if tally["failed"] else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

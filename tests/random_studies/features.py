@@ -1,0 +1,425 @@
+"""The features of a random study. Each edits the plan, and they are applied in the order of this file."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from .changes import rescaled
+from .families import FAMILIES, NORMAL
+from .plan import Plan, Study, Variable
+
+
+class Feature(NamedTuple):
+    apply: Callable[[Plan, np.random.Generator], None]
+    chance: float
+    needs: tuple[str, ...] = ()
+
+
+FEATURES: dict[str, Feature] = {}
+
+
+def feature(chance: float, *needs: str):
+    def register(apply):
+        FEATURES[apply.__name__] = Feature(apply, chance, needs)
+        return apply
+
+    return register
+
+
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def with_columns(study: Study, **columns) -> Study:
+    return replace(study, rows=study.rows.assign(**columns))
+
+
+# What the study is about
+
+
+@feature(0.3)
+def factor(plan, rng):
+    for number, loading in enumerate([1.0, 0.8, pick(rng, [1.2, -0.7]), 0.6][: rng.integers(3, 5)], 1):
+        plan.measure("f", f"a{number}", loading)
+    plan.options["std_lv"] = pick(rng, [False, False, True])
+    plan.focus = ["f"]
+
+
+@feature(0.12)
+def growth(plan, rng):
+    waves = ["v0", "v1", "v2", "v3"]
+    for time, wave in enumerate(waves):
+        plan.measure("i", wave, 1.0, "1*")
+        plan.measure("s", wave, time, f"{time}*")
+    plan.variables["s"].intercept, plan.variables["s"].sd = 0.3, pick(rng, [0.4, 0.4, 0.02])
+    plan.options["growth"] = True
+    plan.focus, plan.same_unit = ["i", "s"], waves
+
+
+@feature(0.07)
+def efa(plan, rng):
+    plan.focus = ["e1", "e2"]
+    for place, name in enumerate(plan.focus):
+        plan.variables[name] = Variable(is_latent=True)
+        for number in range(6):
+            loading = rng.uniform(0.6, 1.1) if number // 3 == place else rng.uniform(-0.1, 0.3)
+            plan.variables.setdefault(f"q{number}", Variable(sd=0.7)).effects[name] = loading
+            plan.state('efa("e")*e1 + efa("e")*e2', "=~", f"q{number}")
+    plan.options["rotation"] = pick(rng, ["geomin", "oblimin", "varimax"])
+
+
+@feature(0.1)
+def several_outcomes(plan, rng):
+    plan.focus = ["y1", "y2", "y3"]
+    plan.variables |= {name: Variable() for name in plan.focus}
+
+
+@feature(0.0)
+def one_outcome(plan, rng):
+    plan.focus, plan.variables["y"] = ["y"], Variable()
+
+
+# Paths
+
+
+@feature(0.5)
+def regression(plan, rng):
+    plan.covariates["x"] = rng.normal(size=plan.size)
+    plan.regress(plan.focus, "x", pick(rng, [0.0, 0.4, -0.6, 1.5]))
+
+
+@feature(0.15, "regression")
+def skewed_predictor(plan, rng):
+    values = rng.lognormal(sigma=rng.uniform(1, 2), size=plan.size)
+    plan.covariates["x"] = values / values.std()
+
+
+@feature(0.12)
+def rare_predictor(plan, rng):
+    plan.covariates["rare"] = 1.0 * (rng.permutation(plan.size) < pick(rng, [3, 8, 25]))
+    plan.regress(plan.focus, "rare", pick(rng, [0.0, 1.0]))
+
+
+@feature(0.12)
+def categorical_predictor(plan, rng):
+    arm = rng.choice(3, plan.size, p=pick(rng, [[0.4, 0.3, 0.3], [0.06, 0.6, 0.34]]))
+    words, codes = np.array(["care", "diet", "sport"])[arm], pd.Categorical(arm + 1)
+    plan.design["arm"] = pick(rng, [words, codes])
+    for name in plan.focus:
+        plan.variables[name].intercept += np.array([0.0, 0.8, -0.3])[arm] * plan.variables[name].sd
+        plan.state(name, "~", "arm")
+
+
+@feature(0.15, "regression")
+def mediation(plan, rng):
+    plan.variables["m"] = Variable()
+    plan.regress(["m"], "x", 0.6)
+    plan.regress(plan.focus, "m", 0.5)
+
+
+@feature(0.12)
+def distal_outcome(plan, rng):
+    plan.variables["d"] = Variable()
+    for name in plan.focus:
+        plan.regress(["d"], name, 0.4)
+
+
+@feature(0.08, "factor")
+def second_factor(plan, rng):
+    for number, loading in enumerate([1.0, 0.7, 0.9], 1):
+        plan.measure("g", f"b{number}", loading)
+    plan.regress(["g"], "f", 0.5)
+
+
+@feature(0.06)
+def composite(plan, rng):
+    plan.variables["d2"] = Variable()  # two effects, so that the weights are more than a regression's
+    for name, weight in {"c1": 0.6, "c2": 0.4, "c3": pick(rng, [0.0, -0.5])}.items():
+        plan.covariates[name] = rng.normal(size=plan.size)
+        plan.state("c", "<~", name)
+        for outcome in [*plan.focus, "d2"]:
+            plan.variables[outcome].effects[name] = 0.7 * weight
+            plan.state(outcome, "~", "c")
+
+
+@feature(0.1, "regression")
+def observed_product(plan, rng):
+    plan.covariates["z"] = pick(rng, [rng.normal(size=plan.size), 1.0 * (rng.random(plan.size) < 0.3)])
+    plan.regress(plan.focus, "z", 0.3)
+    plan.regress(plan.focus, "x:z", 0.3)
+    plan.interactions += [f"{name}~x:z" for name in plan.focus]
+
+
+@feature(0.05, "factor", "regression", "distal_outcome")
+def latent_product(plan, rng):
+    product = pick(rng, ["f:x", "f:f"])
+    plan.regress(["d"], "x", 0.2)
+    plan.regress(["d"], product, 0.25)
+    plan.interactions.append(f"d~{product}")
+
+
+@feature(0.07, "regression")
+def moderated_sd(plan, rng):
+    name = plan.focus[0]
+    plan.variables[name].sd *= np.exp(0.3 * np.minimum(plan.covariates["x"], 4))
+    plan.state(f"sd({name})", "~", "x")
+    plan.interactions.append(f"sd({name})~x")
+
+
+@feature(0.03, "growth")
+def individual_times(plan, rng):
+    for time, wave in enumerate(plan.indicators("s")):
+        plan.design[f"time{time}"] = time + rng.uniform(-0.4, 0.4, plan.size)
+        plan.measure("s", wave, plan.design[f"time{time}"], f'column("time{time}")*')
+
+
+@feature(0.04, "factor")
+def equal_loadings(plan, rng):
+    plan.same_unit = ["a2", "a3"]
+    for item in plan.same_unit:
+        plan.measure("f", item, 0.8, "same*")
+
+
+@feature(0.03, "factor")
+def weak_marker(plan, rng):
+    plan.variables["a1"].effects["f"] = 0.15
+
+
+# Families
+
+
+def with_family(family, plan, rng):
+    """Give the family to one normal variable, or to all of a factor's indicators or of the outcomes."""
+    is_growth = plan.options.get("growth")
+    names = [name for name in plan.observed if plan.variables[name].family is NORMAL]
+    choices = [[name] for name in names if name not in plan.same_unit]
+    for name in plan.factors:
+        if family.has_intercept or not is_growth:
+            choices += [plan.indicators(name)] * 2
+    if not plan.factors:
+        choices += [plan.focus] * 2
+    if not choices:
+        plan.variables["d"] = Variable()
+        plan.regress(["d"], plan.focus[0], 0.4)
+        choices = [["d"]]
+    for name in pick(rng, choices):
+        plan.variables[name].family = family
+
+
+for family_name, family in FAMILIES.items():
+    is_common = family_name in ("probit", "logit", "poisson")
+    FEATURES[family_name] = Feature(partial(with_family, family), 0.11 if is_common else 0.05)
+
+
+# Who the rows are
+
+
+@feature(0.15)
+def groups(plan, rng):
+    group = np.digitize(plan.cluster / plan.cluster.max(), pick(rng, [[0.5], [0.8], [0.4, 0.7]]))
+    variable = plan.variables[plan.focus[0]]
+    variable.intercept += pick(rng, [0.5, 3.0]) * group
+    variable.sd *= pick(rng, [1.0, 1.5, 0.2]) ** np.minimum(group, 1)
+    plan.design["site"] = np.array(["north", "east", "south"])[group]
+    plan.options["group"] = "site"
+
+
+@feature(0.08, "groups")
+def group_equalities(plan, rng):
+    choices = [["regressions"], ["residuals"]]
+    if "f" in plan.factors:
+        choices = [["loadings"], ["loadings", "residuals"], ["loadings", "intercepts", "thresholds"]]
+    plan.options["group_equal"] = pick(rng, choices)
+    if "intercepts" in plan.options["group_equal"]:  # an outcome's intercept is at its predictors' origin
+        plan.options["group_partial"] = [f"{name} ~ 1" for name in ("m", "d", "d2") if name in plan.variables]
+
+
+@feature(0.13)
+def classes(plan, rng):
+    plan.options["classes"] = pick(rng, [2, 2, 3])
+    shares = {2: [0.7, 0.3], 3: [0.55, 0.3, 0.15]}[plan.options["classes"]]
+    member = rng.choice(len(shares), plan.size, p=shares)
+    distance, is_tight = pick(rng, [3.0, 5.0, 40.0]), rng.random() < 0.4
+    for name in plan.focus:
+        variable = plan.variables[name]
+        variable.intercept += distance * variable.sd * member
+        if is_tight and variable.family.is_continuous:
+            variable.sd *= np.where(member == 1, 0.03, 1.0)
+            plan.options.setdefault("group_partial", []).append(f"{name} ~~ {name}")
+    if rng.random() < 0.3:
+        plan.covariates["u"] = rng.normal(0.7 * member)
+        plan.state("class", "~", "u")
+
+
+@feature(0.13)
+def two_levels(plan, rng):
+    plan.design["school"], plan.options["cluster"] = plan.cluster, "school"
+    for name in plan.observed:
+        plan.variables[name].intercept += pick(rng, [0.6, 0.6, 0.03]) * plan.by_cluster(rng)
+        plan.state(name, "~~", name, level=2)
+    if "f" in plan.factors:
+        between = 0.7 * plan.by_cluster(rng)
+        for item in plan.indicators("f"):
+            plan.variables[item].intercept += plan.variables[item].effects["f"] * between
+            plan.state("fb", "=~", item, level=2)
+    elif rng.random() < 0.5:
+        name, plan.covariates["w"] = plan.observed[0], plan.by_cluster(rng)
+        plan.variables[name].effects["w"] = 0.4
+        plan.state(name, "~", "w", level=2)
+
+
+@feature(0.07, "two_levels", "regression")
+def random_slope(plan, rng):
+    name = plan.focus[0]
+    plan.variables[name].effects["x"] += pick(rng, [0.4, 0.4, 0.02]) * plan.by_cluster(rng)
+    plan.state(name, "~", "x", 'rv("slope")*')
+    plan.state("slope", "~~", "slope", level=2)
+    plan.interactions.append("slope~~slope")
+
+
+@feature(0.04, "two_levels")
+def three_levels(plan, rng):
+    plan.design["district"] = district = plan.cluster // 3
+    plan.options["cluster"] = ["school", "district"]
+    for name in plan.observed:
+        plan.variables[name].intercept += pick(rng, [0.6, 0.03]) * rng.normal(size=plan.size)[district]
+        plan.state(name, "~~", name, level=3)
+
+
+@feature(0.07)
+def survey_clusters(plan, rng):
+    plan.variables[plan.focus[0]].intercept += 0.5 * plan.by_cluster(rng)
+    plan.design["area"], plan.options["cluster"] = plan.cluster, "area"
+
+
+@feature(0.12)
+def survey_weights(plan, rng):
+    def weighted(study):
+        is_oversampled = study.rows[plan.observed[0]].rank(pct=True) + rng.normal(0, 0.3, plan.size) > 0.65
+        weights = rng.lognormal(sigma=pick(rng, [0.2, 1.0]), size=plan.size)
+        weights /= np.where(is_oversampled, pick(rng, [1, 4, 50]), 1)
+        return with_columns(study, weight=pick(rng, [1, 5000]) * weights)
+
+    plan.options["sampling_weights"] = "weight"
+    plan.afterwards.append(weighted)
+
+
+@feature(0.07)
+def frequency_weights(plan, rng):
+    plan.design["times"] = pick(rng, [rng.poisson(2, plan.size), rng.geometric(0.05, plan.size)])
+    plan.options["frequency_weights"] = "times"
+
+
+# Untidy data
+
+
+@feature(0.08)
+def tiny_residual(plan, rng):
+    variable = plan.variables[pick(rng, plan.observed)]
+    if variable.family.is_continuous:
+        variable.sd *= 0.02
+
+
+@feature(0.15)
+def missing_outcomes(plan, rng):
+    """The gaps depend on a column that stays complete. A predictor that is not normal cannot yet be missing."""
+    predictors = {cause for variable in plan.variables.values() for cause in variable.effects}
+    names = [name for name in plan.observed if plan.variables[name].family is NORMAL or name not in predictors]
+
+    def with_gaps(study):
+        chance = expit(2 * study.rows[plan.observed[0]].rank(pct=True) - 2.5)
+        gapped = {name: study.rows[name].mask(rng.random(plan.size) < chance) for name in names[1:] or names}
+        return with_columns(study, **gapped)
+
+    plan.afterwards.append(with_gaps)
+
+
+@feature(0.05, "regression")
+def missing_covariate(plan, rng):
+    plan.afterwards.append(lambda study: with_columns(study, x=study.rows["x"].mask(rng.random(plan.size) < 0.2)))
+
+
+@feature(0.4)
+def wild_units(plan, rng):
+    plan.afterwards.append(lambda study: rescaled(study, unit=lambda values: 10 ** rng.uniform(-4, 5)))
+
+
+@feature(0.25)
+def wild_origins(plan, rng):
+    plan.afterwards.append(lambda study: rescaled(study, origin=lambda values: pick(rng, [5, 300]) * values.std()))
+
+
+SUBJECTS = {"factor", "growth", "efa", "several_outcomes", "one_outcome"}
+MODERATED = {"latent_product", "moderated_sd", "individual_times"}
+SURVEYS = {"survey_clusters", "survey_weights"}
+NOT_NORMAL = set(FAMILIES)
+
+# No feature on the left is drawn with one on the right.
+APART = [
+    *(({first}, {second}) for first, second in combinations(SUBJECTS, 2)),
+    # docs/designs.md lists these as refused.
+    ({"three_levels"}, NOT_NORMAL),
+    ({"two_levels"}, MODERATED | SURVEYS),
+    ({"classes"}, {"groups", "two_levels", "efa"} | MODERATED | SURVEYS),
+    ({"efa"}, {"moderated_sd", "random_slope"}),
+    # An incomplete covariate is modelled as normal, which suits only a linear normal model.
+    ({"missing_covariate"}, {"observed_product", "random_slope", "classes"} | MODERATED | NOT_NORMAL),
+]
+
+
+def with_needs(names: Collection[str]) -> set[str]:
+    return set(names).union(*(with_needs(FEATURES[name].needs) for name in names))
+
+
+def go_together(names: set[str]) -> bool:
+    return not any(names & left and names & right for left, right in APART)
+
+
+def stream(seed: int, purpose: str) -> np.random.Generator:
+    """Each feature has its own random numbers, so that adding one leaves the studies without it as they were."""
+    return np.random.default_rng([seed, crc32(purpose.encode())])
+
+
+def features_of(seed: int, required: Collection[str] = ()) -> list[str]:
+    chosen = with_needs(required)
+    lots = {name: stream(seed, f"draw {name}").random(2) for name in FEATURES}
+    for name in sorted(FEATURES, key=lambda name: lots[name][0]):
+        if lots[name][1] < FEATURES[name].chance and go_together(chosen | with_needs([name])):
+            chosen |= with_needs([name])
+    return completed(chosen)
+
+
+def completed(names: Collection[str]) -> list[str]:
+    """Add what these features need, and a regression if they have no subject."""
+    chosen = with_needs(names)
+    if not chosen & SUBJECTS:
+        chosen |= {"one_outcome", "regression"}
+    return [name for name in FEATURES if name in chosen]
+
+
+def study_of(seed: int, features: Collection[str]) -> Study:
+    rng = stream(seed, "data")
+    cluster_sizes = rng.integers(2, 15, size=pick(rng, [30, 45, 75]))
+    plan = Plan(cluster=np.repeat(np.arange(len(cluster_sizes)), cluster_sizes))
+    for name in completed(features):
+        FEATURES[name].apply(plan, stream(seed, name))
+    complete_the_text(plan)
+    return plan.carry_out(rng)
+
+
+def complete_the_text(plan: Plan) -> None:
+    top = max((statement.level for statement in plan.statements), default=1)
+    named = {name for s in plan.statements if s.level == 1 for name in (s.left, s.right)}
+    for name in plan.observed:
+        family = plan.variables[name].family
+        if name not in named:
+            plan.state(name, *family.bare_statement.format(name).split())
+        if plan.options.get("growth") and name not in plan.same_unit and family.has_intercept:
+            plan.state(name, "~", "1", level=top)  # which growth=True would fix at 0

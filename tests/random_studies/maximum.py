@@ -1,0 +1,185 @@
+"""What the likelihood alone says, found with SciPy and differences of the log-likelihood l.
+
+At the maximum m, with H = -l''(m), the estimates have the covariance V = H⁻¹, or for a survey H⁻¹ J H⁻¹, where J is
+the variance of the summed scores. If l were quadratic, Newton's step from any point t would end at m. So its miss
+
+    d(t) = t + H⁻¹ l'(t) - m,    for t drawn from normal(m, V),
+
+measures for each parameter how far from quadratic l is where it matters. The mean of d is also, to first order, the
+distance from m to the mean of the normalized likelihood.
+
+Variances are taken as SDs, and covariances as the arcsines of correlations, so that the search has no boundary. A
+parameter that ends near a boundary, or where l levels off, is irregular. It is left out of H, and takes its values in t
+from the posterior, so that d also shows which of the others depend on it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+
+from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.survey.design import Survey
+from bayessem.spec.table import Node, Table
+
+STEP = 0.02  # of differences, in about standard errors
+PROBES = 12  # pairs of opposite points t
+MOST_MISS = 0.5  # the root mean square of d, in standard errors, up to which l counts as near quadratic
+LEAST_MARGIN = 4.0  # standard errors between an estimate and its boundary
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """Turns the (row, point) values of the parameter table into (independent parameter, point) and back."""
+
+    table: Table
+
+    def places(self, kind: str) -> list[tuple[int, int]]:
+        return [(k, row) for k, row in enumerate(self.table.independent) if self.table.parameters[row].kind == kind]
+
+    def sd_product(self, row: int, values: np.ndarray) -> np.ndarray:
+        covariance = self.table.parameters[row]
+        rows = [self.table.variance_rows[Node(covariance.block, name)] for name in (covariance.lhs, covariance.rhs)]
+        return np.sqrt(values[rows].prod(axis=0))
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        points = values[list(self.table.independent)]
+        for place, row in self.places("variances"):
+            points[place] = np.sqrt(values[row])
+        for place, row in self.places("covariances"):
+            points[place] = np.arcsin(values[row] / self.sd_product(row, values))
+        return points
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        def completed() -> np.ndarray:
+            return np.array(np.broadcast_arrays(*self.table.complete(independent)))
+
+        independent = dict(zip(self.table.independent, points, strict=True))
+        for place, row in self.places("variances"):
+            independent[row] = points[place] ** 2
+        with_variances = completed()
+        for place, row in self.places("covariances"):
+            independent[row] = np.sin(points[place]) * self.sd_product(row, with_variances)
+        return completed()
+
+    def margins(self, point: np.ndarray) -> np.ndarray:
+        """Return each parameter's distance from its boundary."""
+        margins = np.full(len(point), np.inf)
+        for place, _ in self.places("variances"):
+            margins[place] = abs(point[place])
+        for place, _ in self.places("covariances"):
+            margins[place] = np.pi / 2 - abs(point[place])
+        return margins
+
+
+@dataclass(frozen=True)
+class Surface:
+    """The log-likelihood at the points  centre + axes @ u."""
+
+    likelihood: Likelihood
+    centre: np.ndarray
+    axes: np.ndarray
+
+    def values(self, u: np.ndarray) -> np.ndarray:
+        return Coordinates(self.likelihood.table).values(self.centre[:, None] + self.axes @ u)
+
+    def heights(self, u: np.ndarray) -> np.ndarray:
+        return self.likelihood.totals(self.values(u))
+
+    @property
+    def unit_steps(self) -> np.ndarray:
+        return np.eye(self.axes.shape[1])
+
+    def height_and_gradient(self, u: np.ndarray) -> tuple[float, np.ndarray]:
+        steps = STEP * self.unit_steps
+        heights = self.heights(u[:, None] + np.hstack([np.zeros((len(u), 1)), steps, -steps]))
+        above, below = np.split(heights[1:], 2)
+        return heights[0], (above - below) / (2 * STEP)
+
+    def climbed(self) -> "Surface":
+        """Return the surface centred at the nearest maximum."""
+
+        def depth(u):
+            height, gradient = self.height_and_gradient(u)
+            return (-height, -gradient) if np.isfinite(gradient).all() else (np.inf, np.zeros_like(u))
+
+        found = minimize(depth, np.zeros(len(self.centre)), jac=True, options={"gtol": 0.01, "maxiter": 40})
+        return Surface(self.likelihood, self.centre + self.axes @ found.x, self.axes)
+
+    def curvature(self) -> np.ndarray:
+        """Return H at the centre, from second differences along each axis and along the sum of each pair."""
+        first, second = np.triu_indices_from(self.unit_steps)
+        steps = STEP * self.unit_steps
+        steps = steps[:, first] + steps[:, second]
+        top = self.heights(0 * steps[:, :1])
+        along = np.zeros_like(self.unit_steps)
+        along[first, second] = along[second, first] = (2 * top - self.heights(steps) - self.heights(-steps)) / STEP**2
+        diagonal = np.diag(along) / 4
+        return (along - diagonal - diagonal[:, None]) / 2
+
+    def score_variance(self) -> np.ndarray:
+        """Return J at the centre: the weighted scores of cases are summed in clusters, if there are any."""
+        steps, scores, units = STEP * self.unit_steps, [], []
+        for layout, cases in zip(self.likelihood.layouts, self.likelihood.data.cases, strict=True):
+            above, below = (self.likelihood.casewise(layout, cases, self.values(u)) for u in (steps, -steps))
+            scores.append((cases.counts * (above - below) / (2 * STEP)).T)
+            units.append(cases.psus)
+        totals = pd.DataFrame(np.vstack(scores))
+        if units[0] is not None:
+            totals = totals.groupby(np.concatenate(units)).sum()
+        return len(totals) * totals.cov().to_numpy()
+
+
+def whitening_axes(draws: np.ndarray, moving: np.ndarray) -> np.ndarray:
+    """Return axes of about one standard error each, along which only the `moving` parameters change."""
+    axes = np.zeros((len(draws), moving.sum()))
+    axes[moving] = draws[moving].std(axis=1)[:, None] * np.linalg.cholesky(np.atleast_2d(np.corrcoef(draws[moving])))
+    return axes
+
+
+def falls_like_a_parabola(likelihood: Likelihood, maximum: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Whether moving each parameter alone, by two of its errors to either side, lowers l by about the 2 that it should."""
+    surface = Surface(likelihood, maximum, np.diag(draws.std(axis=1)))
+    top = surface.heights(np.zeros((len(maximum), 1)))
+
+    def falls(lengths: np.ndarray) -> np.ndarray:
+        return np.array([top - surface.heights(sign * lengths * surface.unit_steps) for sign in (1, -1)])
+
+    lengths = np.full(len(maximum), STEP)
+    for _ in range(2):  # the first steps may be far too long, where others make up for a change in this one
+        lengths = np.nan_to_num(lengths * np.sqrt(2 / falls(lengths).mean(axis=0)), nan=STEP, posinf=STEP)
+    return (np.abs(np.log(falls(lengths) / 2)) < np.log(1.6)).all(axis=0)
+
+
+@np.errstate(all="ignore")
+def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+    """Return each independent parameter's `estimate`, `error`, `skew` and `miss`, and whether it is `determined`.
+
+    The skew and the miss are the mean and the root mean square of d, in standard errors. The posterior's (parameter,
+    draw) draws give the search its start and the size of its steps, on which its result does not depend.
+    """
+    table = likelihood.table
+    maximum = Surface(likelihood, draws.mean(axis=1), whitening_axes(draws, np.full(len(draws), True))).climbed().centre
+    found = pd.DataFrame({"estimate": maximum}, [table.parameters[row].name for row in table.independent])
+    margins = Coordinates(table).margins(maximum)
+    is_regular = falls_like_a_parabola(likelihood, maximum, draws)
+    while is_regular.any():
+        surface = Surface(likelihood, maximum, whitening_axes(draws, is_regular))
+        curvature = surface.curvature()
+        if not np.isfinite(curvature).all() or np.linalg.eigvalsh(curvature)[0] <= 0:
+            break
+        inverse = np.linalg.inv(curvature)
+        covariance = inverse @ surface.score_variance() @ inverse if isinstance(likelihood, Survey) else inverse
+        errors = np.sqrt(np.diag(surface.axes @ covariance @ surface.axes.T))
+        if (margins < LEAST_MARGIN * errors).any():
+            is_regular &= margins >= LEAST_MARGIN * errors
+            continue
+
+        misses = []
+        for probe in rng.multivariate_normal(np.zeros(len(inverse)), covariance, PROBES, check_valid="ignore"):
+            nearby = replace(surface, centre=np.where(is_regular, maximum, rng.choice(draws, axis=1)))
+            misses += [surface.axes @ (u + inverse @ nearby.height_and_gradient(u)[1]) for u in (probe, -probe)]
+        skew, miss = np.mean(misses, axis=0) / errors, np.sqrt(np.mean(np.square(misses), axis=0)) / errors
+        return found.assign(error=errors, skew=skew, miss=miss, determined=is_regular & (miss < MOST_MISS))
+    return found.assign(error=np.nan, skew=np.nan, miss=np.nan, determined=False)
