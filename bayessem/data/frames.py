@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
+from bayessem.data.censoring import checked_limits
 from bayessem.data.checks import by_cluster, check_split, check_spread, check_upper
 from bayessem.data.codes import NEGATIVE_CODES, CodeScreen, suspects_for
 from bayessem.data.coefficients import leave_out_unplaced, scales_with
@@ -149,6 +150,7 @@ def sample_from_frame(frame: pd.DataFrame, statements: Statements, options: Opti
     notes += notes_on_levels(statements.relations, groups, lacking, options)
     notes += (*notes_on_reading(frame, statements), *notes_on_normal_outcomes(decoded, statements, options))
     notes += decoded.survey.notes(groups)
+    notes += checked_limits(decoded.columns, decoded.outcomes)
     design = Design(
         labels,
         decoded.levels("ordinal"),

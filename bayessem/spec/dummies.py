@@ -55,11 +55,22 @@ def refuse_misnamed_predictors(relations: Sequence[Relation], named: Collection[
 def dummy_coded(statements: Statements, levels: Levels) -> Statements:
     if not levels:
         return statements
+    _refuse_cell_means(statements.relations, levels)
     relations: list[Relation] = []
     for relation in statements.relations:
         relations += _coded(relation, levels)
         limits.refuse_over(limits.MAX_PARAMETERS, len(relations), "terms", "Merge a categorical predictor's levels.")
     return replace(statements, relations=tuple(relations))
+
+
+def _refuse_cell_means(relations: Sequence[Relation], levels: Levels) -> None:
+    """In R, `y ~ 0 + arm` gives each level a mean. Here it would hold the reference's at 0."""
+    without_intercept = {r.statement for r in relations if r.op == "~1" and r.rhs.span.text == "0"}
+    for term in (r.rhs for r in relations if r.statement in without_intercept and r.rhs.name in levels):
+        raise term.span.error(
+            f"beside a categorical predictor, 0 would fix the mean of '{levels[term.name][0]}' at 0. Leave it out, and "
+            "the intercept is that level's mean. If you do mean to fix it, write 0*1."
+        )
 
 
 def _coded(relation: Relation, levels: Levels) -> Iterator[Relation]:

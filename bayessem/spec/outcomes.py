@@ -14,6 +14,7 @@ from bayessem.spec.options import EVERY_COLUMN, Options, as_label
 from bayessem.spec.products import dependents
 from bayessem.spec.roles import Roles, roles_of
 from bayessem.spec.table import Parameter
+from bayessem.syntax.r_formulas import formula_advice
 from bayessem.syntax.statements import Relation, Statements, Variable
 
 type Levels = Mapping[str, tuple[Any, ...]]
@@ -76,7 +77,8 @@ def refuse_unknown_part(variable: Variable) -> None:
         f"Write a label as {inside}*{head}, and add a function of a variable to the data as a column. A nominal "
         f"outcome's level needs family={{'{head}': 'nominal'}}, and a predictor's needs dummy_code='{head}'."
     )
-    raise variable.span.error(f"'{variable.name}' is not a part of any outcome. {advice}")
+    unknown = variable.span.error(f"'{variable.name}' is not a part of any outcome. {advice}")
+    raise formula_advice(variable.span) or unknown
 
 
 def refuse_unknown_levels(relations: Sequence[Relation], levels: Mapping[str, Sequence[str]]) -> None:

@@ -9,7 +9,7 @@ from typing import Literal, cast
 from bayessem.errors import BayesSEMError
 from bayessem.syntax.composites import with_composites
 from bayessem.syntax.expressions import expression_from
-from bayessem.syntax.levels import with_slopes
+from bayessem.syntax.levels import LevelHeading, with_empty_levels, with_slopes
 from bayessem.syntax.moderation import with_moderation
 from bayessem.syntax.modifiers import efa_block_of, read_modifiers
 from bayessem.syntax.mplus import mplus_advice
@@ -51,9 +51,12 @@ def read_statements(text: str) -> Statements:
     definitions: list[Definition] = []
     constraints: list[Constraint] = []
     headings: dict[str, str] = {}
+    levels: list[LevelHeading] = []
     for tokens in _statements(text):
         if _is_heading(tokens):
             headings[tokens[0].text.lower()] = _heading_name(tokens)
+            if tokens[0].text.lower() == "level":
+                levels.append(LevelHeading(headings.get("group"), headings["level"], span_of(tokens), len(relations)))
             continue
         left, operator, right = _sides(tokens)
         if operator.text == ":=":
@@ -71,7 +74,7 @@ def read_statements(text: str) -> Statements:
                     raise operator.span.error(f"the model has over {MAX_RELATIONS:,} terms, the limit. Reduce it.")
     if not relations:
         raise BayesSEMError("The model is empty: it relates no variables. Write a line such as 'f =~ x1 + x2 + x3'.")
-    expanded = with_moderation(with_slopes(with_composites(relations)))
+    expanded = with_moderation(with_slopes(with_composites(with_empty_levels(relations, levels))))
     return Statements(text, tuple(expanded), tuple(definitions), tuple(constraints))
 
 
@@ -225,19 +228,24 @@ def _variable(tokens: Tokens) -> Variable:
         inside = tokens[2].text if len(tokens) == 4 else span_of(tokens[2:-1]).text
         spread_of = Variable(inside, span_of(tokens[2:-1])) if tokens[0].text == "sd" else None
         return Variable(f"{tokens[0].text}({inside})", span_of(tokens), spread_of=spread_of)
+    pieces = [piece for piece, _ in _split(tokens, ":")]
+    if len(pieces) == 2 and any(map(_is_part, pieces)):  # a level of a categorical predictor, in a product
+        first, second = map(_variable, pieces)
+        if not (first.spread_of or second.spread_of):
+            return Variable(f"{first.name}:{second.name}", span_of(tokens), (first, second))
     if len(tokens) == 3 and tokens[1].is_symbol("-", ":") and _is_range(*tokens):
         raise span_of(tokens).error(range_advice(tokens[0].text, tokens[2].text))
     for token in tokens:
         if token.kind == "symbol" and token.text != ":":
             advice = "Write a negative weight as '+ -1*x'." if token.text == "-" else "Join variables with '+'."
             raise token.span.error(f"'{token.text}' cannot stand here. {advice}")
-    for first, second in pairwise(tokens):
-        if first.kind != "symbol" and second.kind != "symbol":
-            raise first.span.to(second.span).error(
-                f"'{first.text}' and '{second.text}' need a '+' or a '*' between them. "
+    for token, following in pairwise(tokens):
+        if token.kind != "symbol" and following.kind != "symbol":
+            raise token.span.to(following.span).error(
+                f"'{token.text}' and '{following.text}' need a '+' or a '*' between them. "
                 "If they are one name, put it in `back-quotes`."
             )
-    factors = [piece[0] for piece, _ in _split(tokens, ":")]
+    factors = [piece[0] for piece in pieces]
     for factor in factors:
         if factor.kind != "name" or factor.span.text == ".":
             raise factor.span.error(f"a variable's name belongs here. Write an unusual one as `{factor.text}`.")
