@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def plot_sample_sizes(
     """
     from bayessem.posterior.identification.evidence import rank_correlations
     from bayessem.posterior.identification.plot_data import chosen_pairs, tightest_pair
-    from bayessem.posterior.relabelling import facing
+    from bayessem.posterior.matching import at_rotation, facing_draws, matched_to
     from bayessem.show.plots import sample_sizes_figure
 
     model, sizes = model_of(model, options), sample_sizes(n)
@@ -56,6 +57,8 @@ def plot_sample_sizes(
             model_from(model.record.with_data(model.simulate(size, values, seed))).fit(seed=seed).analysis
             for size in sizes
         ]
+    given = at_rotation(fits[-1].posterior.spec, fits[-1].sample, np.array(true_values(table, values)))
+    fits = [replace(fit, posterior=matched_to(fit.posterior, fit.sample, given)) for fit in fits]
     last = fits[-1]
     pairs = [chosen] if chosen else chosen_pairs(last.posterior, last.identification.problems, last.status)[:1]
     if not parameters and not last.identification.identified:
@@ -64,8 +67,7 @@ def plot_sample_sizes(
             pair := tightest_pair(last.posterior, rank_correlations(last.posterior), identified)
         ):
             pairs.append(pair)
-    given = np.array(true_values(table, values))
-    truth = facing(last.posterior.spec, given[:, None], like=last.posterior.values).values[:, 0]
+    truth = facing_draws(last.posterior.spec, given, last.posterior.values)
     truths = [
         tuple(table.evaluate(table.expression(name), truth.__getitem__, ON_ARRAYS) for name in pair) for pair in pairs
     ]

@@ -259,7 +259,8 @@ def test_gaps_cost_precision_and_an_omitted_cause_shows_as_bias():
 
 def truths(true, fitted, values=None):
     table = true.record.spec.table
-    return Truth(table, values_by_row(table, values or {}, plain_values(table))).reported(fitted.record.spec)
+    truth = Truth(table, values_by_row(table, values or {}, plain_values(table)))
+    return truth.reported(fitted.record.spec, truth.rows(fitted.record.table))
 
 
 @pytest.mark.parametrize(

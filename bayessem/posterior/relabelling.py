@@ -34,9 +34,12 @@ def relabelled(spec: Specification, values: Floats, like: Floats | None = None) 
     return Relabelled(ordered, found.turned | ~np.isclose(ordered, found.values).all(axis=0), found.orientations)
 
 
-def facing(spec: Specification, values: Floats, like: Floats | None) -> Relabelled:
-    """Return values with the same likelihood, in which every factor points as it does in the draws `like`."""
-    return _turned(spec, reflections(spec.table), values, like)
+def facing(spec: Specification, values: Floats, like: Floats | None, held: Sequence[int] = ()) -> Relabelled:
+    """Return values with the same likelihood, in which every factor points as it does in the draws `like`.
+
+    The rows in `held` keep their signs.
+    """
+    return _turned(spec, reflections(spec.table, held), values, like)
 
 
 def _turned(spec: Specification, generators: Sequence[Reflection], values: Floats, like: Floats | None) -> Relabelled:

@@ -28,6 +28,16 @@ def with_classes_like(spec: Specification, values: Floats, like: Floats | None) 
     return largest_first(table, sets, values) if like is None else values
 
 
+def class_matching(spec: Specification, values: Floats, goal: Floats) -> Orders:
+    """Return the one order that brings the classes of (row, draw) values nearest to a goal, in which NaN is unknown."""
+    profiles, aims = _profiles(spec, values), _profiles(spec, goal[:, None])[0]
+    is_known = ~np.isnan(aims).any(axis=0)
+    profiles, aims = profiles[..., is_known], aims[:, is_known]
+    spreads = np.sqrt(profiles.var(axis=0).mean(axis=0) + 0.01)
+    order: Orders = _nearest_orders(profiles.mean(axis=0)[None] / spreads, aims / spreads, spec.exchangeable)[0]
+    return order if is_known.any() else np.arange(spec.table.classes)
+
+
 def _profiles(spec: Specification, values: Floats) -> Floats:
     """Return (draw, class, feature): what sets each class apart, whichever is the last. Far values are drawn in."""
     lines = differing_rows(spec.table)

@@ -1,13 +1,16 @@
 """One replication of a simulation study, and the bias, coverage and power over many."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from bayessem.analysis import Analysis
+from bayessem.arrays import Floats
 from bayessem.fitting import sample_posterior
+from bayessem.posterior.matching import at_rotation, matched_to
 from bayessem.posterior.quantities import Interval
 from bayessem.record import ModelRecord
 from bayessem.studies.journal import Record
@@ -31,11 +34,17 @@ class Recovery:
         values = self.truth.values
         return "study", self.recipe.identity(values), list(map(float, values)), identity_of(self.fitted), self.ci_prob
 
+    def true_rows(self, model: ModelRecord) -> Floats:
+        """Return what a fit of `model` estimates: the true values on its scales and in its rotation."""
+        return at_rotation(model.spec, model.likelihood.data, self.truth.rows(model.table))
+
     def replicate(self, sizes: Sizes, rng: np.random.Generator) -> Record:
         model = self.fitted.with_data(self.recipe.data(self.truth.values, sizes, rng))
         posterior, seed = sample_posterior(model, self.recipe.draws, self.recipe.chains, int(rng.integers(2**32)), 1)
-        summary = Analysis(model, posterior, seed).summary(Interval(self.ci_prob))
-        summary = summary.assign(true=self.truth.reported(posterior.spec, posterior.values))
+        true_rows = self.true_rows(model)
+        matched = matched_to(posterior, model.likelihood.data, true_rows)
+        summary = Analysis(model, matched, seed).summary(Interval(self.ci_prob))
+        summary = summary.assign(true=self.truth.reported(matched.spec, true_rows, matched.values))
         rows = {
             name: [*(value if math.isfinite(value) else None for value in figures), status]
             for name, *figures, status in summary[[*_FIGURES, "status"]].itertuples()
@@ -54,8 +63,13 @@ def estimates_of(outcome: Outcome) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(_FIGURES, float))
 
 
-def performance(estimates: pd.DataFrame, fits: pd.DataFrame, truths: dict[str, float | None]) -> pd.DataFrame:
-    """Return a row for each parameter and size. Each `_se` is a Monte Carlo standard error."""
+def performance(
+    estimates: pd.DataFrame, fits: pd.DataFrame, truths: dict[str, float | None], positive: Sequence[str]
+) -> pd.DataFrame:
+    """Return a row for each parameter and size. Each `_se` is a Monte Carlo standard error.
+
+    The `positive` parameters have no power, as none of their intervals could hold zero.
+    """
     true, lower, upper = estimates["true"], estimates["lower"], estimates["upper"]
     error = estimates["mean"] - true
     each = pd.DataFrame(
@@ -64,7 +78,7 @@ def performance(estimates: pd.DataFrame, fits: pd.DataFrame, truths: dict[str, f
             "rmse": error**2,
             "coverage": ((lower <= true) & (true <= upper)).astype(float).where(error.notna()),
             "width": upper - lower,
-            "power": ((lower > 0) | (upper < 0)).astype(float).where(lower.notna()),
+            "power": ((lower > 0) | (upper < 0)).astype(float).where(lower.notna() & ~estimates["name"].isin(positive)),
             "weak": (estimates["status"] == "weak").astype(float),
         }
     )

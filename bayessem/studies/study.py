@@ -4,12 +4,13 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bayessem.arrays import Floats
 from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.model import Model, model_of
 from bayessem.posterior.quantities import Interval
@@ -18,18 +19,20 @@ from bayessem.record import ModelRecord
 from bayessem.show.document import Document, Shown
 from bayessem.show.frames import plain_records
 from bayessem.show.studies import describe_study
+from bayessem.spec.membership import share_name
 from bayessem.spec.table import Table
 from bayessem.studies.journal import Record
 from bayessem.studies.recipes import Gaps, Recipe
 from bayessem.studies.recovery import Recovery, estimates_of, performance
 from bayessem.studies.runner import Outcome, Sizes, run_replications
-from bayessem.studies.truths import Truth
+from bayessem.studies.truths import Truth, misfixed
 from bayessem.syntax.lavaan import parse
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_LINES = 6
+NOTABLE_ROTATION = 0.02  # the change of a true value, in about standardized units
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,7 @@ class Plan:
     plotted: list[str]
     ci_prob: float | None
     notes: list[str]
+    positive: list[str] = field(default_factory=list)  # files before version 3 do not say
 
 
 class Study(Shown):
@@ -72,7 +76,7 @@ class Study(Shown):
         `bias` and `rmse` are the posterior mean's. `coverage` and `power` are the shares of intervals that hold the
         true value and that exclude zero, `width` is their mean width, and `weak` is the share of fits with that
         status. Each has a Monte Carlo error, such as `power_se`. They rest on `fits` fits, which include those
-        `not_converged` and exclude those that `failed`.
+        `not_converged` and exclude those that `failed`. A variance or a class's share has no `power`.
 
         Examples
         --------
@@ -80,7 +84,7 @@ class Study(Shown):
         >>> result.summary().loc["y~x", "power"].tolist()
         [1.0, 1.0]
         """
-        return performance(self.estimates, self.fits, self._plan.truths)
+        return performance(self.estimates, self.fits, self._plan.truths, self._plan.positive)
 
     def plot(self, names: str | Sequence[str] | None = None) -> "Figure":
         """Plot each measure against the sample size, for up to six parameters: by default `:=` and labelled ones.
@@ -213,10 +217,11 @@ def study(
 
 
 def _plan(recovery: Recovery, given: Mapping[str, float]) -> Plan:
-    spec = recovery.fitted.spec
-    truths = {name: true if math.isfinite(true) else None for name, true in recovery.truth.reported(spec).items()}
+    spec, rows = recovery.fitted.spec, recovery.true_rows(recovery.fitted)
+    truths = {name: true if math.isfinite(true) else None for name, true in recovery.truth.reported(spec, rows).items()}
+    positive = [p.name for _, p in spec.table.of_kind("variances")] + list(map(share_name, range(spec.table.classes)))
     names = {name: spec.table.parameters[row].name for name, row in spec.table.rows_by_name.items()}
-    return Plan(truths, names, _foremost(spec.table), recovery.ci_prob, _notes(recovery, given))
+    return Plan(truths, names, _foremost(spec.table), recovery.ci_prob, _notes(recovery, given, rows), positive)
 
 
 def _sizes(n: Any, model: Model) -> list[Sizes]:
@@ -244,7 +249,7 @@ def _to_fit(true: ModelRecord, fitted: Model | str | None) -> ModelRecord:
     return replace(other, design=replace(other.design, groups=groups, categories=categories, levels=levels))
 
 
-def _notes(recovery: Recovery, given: Mapping[str, float]) -> list[str]:
+def _notes(recovery: Recovery, given: Mapping[str, float], rows: Floats) -> list[str]:
     true, notes = recovery.truth.table, []
     named = {
         lead for name, _ in given.items() if (row := true.find(name)) is not None for lead in true.forms[row].terms
@@ -256,8 +261,15 @@ def _notes(recovery: Recovery, given: Mapping[str, float]) -> list[str]:
     ]
     if assumed:
         notes.append(f"No value was given for some parameters, so the data were made with {listing(assumed, 12)}.")
-    if misfixed := recovery.truth.misfixed(recovery.fitted.spec.table):
-        wrong = (f"{name} at {fixed:g} (truly {value:.3g})" for name, (fixed, value) in misfixed.items())
+    fitted = recovery.fitted.spec
+    moves = np.abs(rows - recovery.truth.rows(fitted.table)) / [fitted.unit(row) for row in range(len(rows))]
+    if (moves > NOTABLE_ROTATION).any():
+        notes.append(
+            f"The true values are not where {fitted.table.rotations[0].criterion} rotates them. The table has them in "
+            "that rotation, which fits equally well and is what the fits estimate."
+        )
+    if wrongly_fixed := misfixed(fitted.table, rows):
+        wrong = (f"{name} at {fixed:g} (truly {value:.3g})" for name, (fixed, value) in wrongly_fixed.items())
         notes.append(f"The fitted model fixes {listing(wrong)}. What this shifts counts as bias.")
     return notes
 

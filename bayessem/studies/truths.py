@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayessem.arrays import Floats
-from bayessem.posterior.relabelling import facing
+from bayessem.posterior.matching import facing_draws
+from bayessem.spec.exploratory import factor_rows
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import Node, Parameter, Table
 
@@ -19,37 +20,50 @@ class Truth:
     table: Table
     values: Sequence[float]
 
-    def reported(self, fitted: Specification, like: Floats | None = None) -> dict[str, float]:
-        """Return the value of each free and defined parameter, or NaN. Signs are oriented like the draws in `like`."""
-        table, values = fitted.table, self.rows(fitted.table)
-        turned = facing(fitted, np.nan_to_num(values)[:, None], like).values[:, 0]
-        values = np.where(np.isnan(values), np.nan, turned)
+    def rows(self, table: Table) -> Floats:
+        """Return the true value of each parameter of a fitted model or NaN, with the factors on that model's scales."""
+        names = self._true_names(table)
+        renamed = (replace(p, lhs=names.get(p.lhs, p.lhs), rhs=names.get(p.rhs, p.rhs)) for p in table.parameters)
+        values = np.array([self._counterpart(parameter, table) for parameter in renamed])
+        scales = _Scales(table, values)
+        return values * [scales.stretch(parameter) for parameter in table.parameters]
+
+    def reported(self, fitted: Specification, rows: Floats, like: Floats | None = None) -> dict[str, float]:
+        """Return each free and defined parameter's value, given the `rows`. Signs are as in the draws `like`."""
+        table, values = fitted.table, facing_draws(fitted, rows, like)
         found = {table.parameters[row].name: float(values[row]) for row in table.free}
         for name in table.definitions:
             found[name] = float(table.on_arrays(table.expression(name), values))
-            if math.isnan(found[name]) and name in self.table.definitions:
+            if math.isnan(found[name]) and name in self.table.definitions and not self._has_other_classes(table):
                 found[name] = float(self.table.on_arrays(self.table.expression(name), np.array(self.values)))
         return found
 
-    def rows(self, fitted: Table) -> Floats:
-        """Return the true value of each parameter, with the factors on the scales that the fitted model gives them."""
-        values = np.array([self._counterpart(parameter, fitted) for parameter in fitted.parameters])
-        scales = _Scales(fitted, values)
-        return values * [scales.stretch(parameter) for parameter in fitted.parameters]
+    def _has_other_classes(self, fitted: Table) -> bool:
+        return min(self.table.classes, fitted.classes) > 1 and self.table.classes != fitted.classes
 
-    def misfixed(self, fitted: Table) -> dict[str, tuple[float, float]]:
-        """Return the parameters that the fitted model fixes at another value than the true one, with both values."""
-        values = self.rows(fitted)
-        return {
-            fitted.parameters[row].name: (fixed, float(values[row]))
-            for row, fixed in fitted.constants.items()
-            if not math.isnan(values[row]) and not math.isclose(fixed, values[row], abs_tol=1e-9)
-        }
+    def _true_names(self, fitted: Table) -> dict[str, str]:
+        """Pair exploratory factors that have no namesakes with their items' true factors, if these are as many."""
+        names: dict[str, str] = {}
+        for factors in (factors for rotation in fitted.rotations for factors in rotation.factors):
+            items, level = (
+                {node.name for node in factor_rows(fitted, factors).items},
+                fitted.blocks[factors[0].block].level,
+            )
+            loadings = (p for _, p in self.table.paths if p.op == "=~" and self.table.blocks[p.block].level == level)
+            true, given = (
+                list(dict.fromkeys(p.lhs for p in loadings if p.rhs in items)),
+                [node.name for node in factors],
+            )
+            if len(true) == len(given) and set(true).isdisjoint(given):
+                names |= dict(zip(given, true, strict=True))
+        return names
 
     def _counterpart(self, parameter: Parameter, fitted: Table) -> float:
         """Match by name, then by label. A path or covariance that the true model leaves out is zero."""
         rows, level = self.table.rows_by_name, fitted.blocks[parameter.block].level
         group = fitted.blocks[parameter.block].group
+        if self._has_other_classes(fitted):
+            return self._in_every_class(parameter)
         # A true model without groups holds for each group. One with groups says nothing of a pooled parameter.
         blocks = [b for b in self.table.blocks if b.level == level and b.group in (None, group)]
         for name in (*(parameter.stem + block.suffix for block in blocks), parameter.label):
@@ -63,6 +77,21 @@ class Truth:
             if parameter.kind == "covariances" and ends <= {*block.observed, *block.latents}:
                 return 0.0
         return math.nan
+
+    def _in_every_class(self, parameter: Parameter) -> float:
+        """With another number of classes, no fitted class is a true one. Only what all true ones share has a value."""
+        values = {self.values[row] for row, p in enumerate(self.table.parameters) if p.stem == parameter.stem}
+        is_location = parameter.op in ("~1", "|") or parameter.kind == "memberships"
+        return values.pop() if len(values) == 1 and not is_location else math.nan
+
+
+def misfixed(fitted: Table, rows: Floats) -> dict[str, tuple[float, float]]:
+    """Return the parameters that the fitted model fixes at another value than the true one, with both values."""
+    return {
+        fitted.parameters[row].name: (fixed, float(rows[row]))
+        for row, fixed in fitted.constants.items()
+        if not math.isnan(rows[row]) and not math.isclose(fixed, rows[row], abs_tol=1e-9)
+    }
 
 
 def _joins_alike(one: Parameter, other: Parameter) -> bool:

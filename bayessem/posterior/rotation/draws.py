@@ -118,7 +118,15 @@ def _scales(table: Table, sample: Sample, values: Floats) -> Iterator[Floats]:
         yield np.nan_to_num((scales**-2.0).mean(axis=0) ** -0.5, nan=1.0).T[..., None]
 
 
-def _uncorrelated(spec: Specification, sample: Sample, values: Floats) -> Iterator[tuple[Factors, Floats]]:
+def _mean_loadings(table: Table, sample: Sample, values: Floats) -> Iterator[Floats]:
+    """Yield each rotation's (item, factor) standardized loadings, averaged over (row, draw) values."""
+    for rotation, scales in zip(table.rotations, _scales(table, sample, values), strict=True):
+        yield (by_draw(values, factor_rows(table, rotation.factors[0]).loadings) * scales).mean(axis=0)
+
+
+def _uncorrelated(
+    spec: Specification, sample: Sample, values: Floats, is_posterior: bool = True
+) -> Iterator[tuple[Factors, Floats]]:
     """Yield each rotation's factors, with the turns that made them uncorrelated.
 
     For normal outcomes the pilot estimate is the mode, and no seed changes it.
@@ -129,28 +137,46 @@ def _uncorrelated(spec: Specification, sample: Sample, values: Floats) -> Iterat
         rows = factor_rows(table, rotation.factors[0])
         roots = np.linalg.cholesky(by_draw(values, rows.within))
         mode = pilot_loadings(rows, pilot)
-        is_proper = is_mode and len(rotation.factors) == 1 and np.linalg.norm(mode, axis=1).max() < HEYWOOD
+        is_proper = (
+            is_posterior and is_mode and len(rotation.factors) == 1 and np.linalg.norm(mode, axis=1).max() < HEYWOOD
+        )
         loadings = by_draw(values, rows.loadings) * scales @ roots
         yield Factors(rotation, [item.name for item in rows.items], loadings, mode if is_proper else None), roots
 
 
 @single_threaded_blas()
-def rotated(spec: Specification, sample: Sample, values: Floats, like: Floats | None = None) -> Floats:
-    """Return (row, ...) values in the table's rotation. Their factors match those of `like`, or an earlier group's."""
+def rotated(
+    spec: Specification, sample: Sample, values: Floats, like: Floats | None = None, is_posterior: bool = True
+) -> Floats:
+    """Return (row, ...) values in the table's rotation. Their factors match those of `like`, or an earlier group's.
+
+    Values that are not this sample's posterior have their own optimum, and not that of its mode.
+    """
     table = spec.table
     flat, known = values.reshape(len(values), -1), dict[tuple[object, ...], Floats]()
-    guides = (
-        [] if like is None else list(_scales(table, sample, like := spread_evenly(like.reshape(len(like), -1), 200)))
-    )
-    for number, (factors, roots) in enumerate(list(_uncorrelated(spec, sample, flat))):
-        rotation, guide = factors.rotation, None
-        if like is not None:
-            guide = (by_draw(like, factor_rows(table, rotation.factors[0]).loadings) * guides[number]).mean(axis=0)
+    guides: list[Floats | None] = [None] * len(table.rotations)
+    if like is not None:
+        guides = list(_mean_loadings(table, sample, spread_evenly(like.reshape(len(like), -1), 200)))
+    for guide, (factors, roots) in zip(guides, list(_uncorrelated(spec, sample, flat, is_posterior)), strict=True):
+        rotation = factors.rotation
         key = (rotation.size, table.blocks[rotation.factors[0][0].block].level, *factors.items)
         best = factors.best_turn(known.get(key) if guide is None else guide)
         known.setdefault(key, factors.centre @ best)
         flat = turned(table, rotation, flat, roots @ factors.turns(best))
     return completed(table, flat).reshape(values.shape)
+
+
+def factor_matching(table: Table, sample: Sample, values: Floats, goal: Floats) -> Iterator[Floats]:
+    """Yield for each rotation the signed permutation that brings rotated (row, draw) values nearest to the goal."""
+    if not table.rotations:
+        return
+    for rotation, scales in zip(table.rotations, _scales(table, sample, values), strict=True):
+        rows = factor_rows(table, rotation.factors[0])
+        loadings, aims = (
+            (by_draw(values, rows.loadings) * scales).mean(axis=0),
+            goal[rows.loadings] * scales.mean(axis=0),
+        )
+        yield Factors(rotation, [item.name for item in rows.items], loadings[None]).matched(loadings[None], aims)[0]
 
 
 @single_threaded_blas()

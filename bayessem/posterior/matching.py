@@ -1,0 +1,63 @@
+"""Gives a fit's classes and exploratory factors the numbers and signs that they have in known true values."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayessem.arrays import Floats
+from bayessem.data.sample import Sample
+from bayessem.posterior.draws import Posterior
+from bayessem.posterior.relabelling import facing
+from bayessem.posterior.rotation.draws import factor_matching, rotated
+from bayessem.spec.class_labels import reordered
+from bayessem.spec.class_order import class_matching
+from bayessem.spec.exploratory import factor_rows, turned
+from bayessem.spec.specification import Specification
+from bayessem.spec.values import completed
+
+
+def at_rotation(spec: Specification, sample: Sample, truth: Floats) -> Floats:
+    """Return true values as the fit's criterion rotates them, which is what the fit estimates.
+
+    The factors keep their order and signs as far as the criterion allows. With a loading unknown, nothing is rotated.
+    """
+    table = spec.table
+    blocks = [factor_rows(table, factors) for rotation in table.rotations for factors in rotation.factors]
+    if not blocks or any(np.isnan(truth[rows]).any() for block in blocks for rows in (block.loadings, block.within)):
+        return truth
+    known = np.nan_to_num(truth)[:, None]
+    at_optimum, result = rotated(spec, sample, known, like=known, is_posterior=False)[:, 0], truth.copy()
+    for block in blocks:
+        for rows in (block.outgoing, block.incoming, block.within):
+            result[rows] = np.where(np.isnan(truth[rows]).any(axis=1, keepdims=True), np.nan, at_optimum[rows])
+    return result
+
+
+def facing_draws(spec: Specification, truth: Floats, draws: Floats | None) -> Floats:
+    """Return true values whose confirmatory factors point as they do in the draws. Unknown ones stay NaN."""
+    held = [
+        row for rotation in spec.table.rotations for row in factor_rows(spec.table, rotation.factors[0]).loadings.flat
+    ]
+    faced = facing(spec, np.nan_to_num(truth)[:, None], draws, held).values[:, 0]
+    return np.where(np.isnan(truth), np.nan, faced)
+
+
+def matched_to(posterior: Posterior, sample: Sample, truth: Floats) -> Posterior:
+    """Return the posterior in the truth's labels. All draws get one order: an order for each would flatter the fit."""
+    spec, table, some = posterior.spec, posterior.spec.table, posterior.thinned(500)
+    if not table.rotations and len(spec.exchangeable) == table.classes:
+        return posterior
+    truth = facing_draws(spec, truth, some)
+    order = class_matching(spec, some, truth) if table.classes else None
+    permutations = list(factor_matching(table, sample, some, np.nan_to_num(truth)))
+
+    def relabelled(values: Floats) -> Floats:
+        flat = values.reshape(len(values), -1)
+        if order is not None:
+            flat = reordered(table, flat, np.tile(order, (flat.shape[1], 1)))
+        for rotation, permutation in zip(table.rotations, permutations, strict=True):
+            flat = turned(table, rotation, flat, permutation[None])
+        return completed(table, flat).reshape(values.shape)
+
+    unadjusted = None if posterior.unadjusted is None else relabelled(posterior.unadjusted)
+    return replace(posterior, values=relabelled(posterior.values), unadjusted=unadjusted)
