@@ -31,6 +31,7 @@ from bayessem.posterior.identification import conflict, plot_data
 from bayessem.posterior.identification.ambiguity import Ambiguity, ambiguity_of, differing
 from bayessem.posterior.identification.bounds import IdentifiedSet, central_values
 from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes
+from bayessem.posterior.identification.class_cautions import collapsed_classes, ties_passed_over
 from bayessem.posterior.identification.evidence import evidence_of
 from bayessem.posterior.identification.findings import MODES_LEFT_OUT, unassessed, verdicts
 from bayessem.posterior.identification.sensitivity import sensitivities, sensitivity_frame
@@ -149,7 +150,9 @@ class Analysis:
         others = [self.ambiguity.finding] if self.ambiguity else []
         others += [MODES_LEFT_OUT] if self.posterior.sampler and self.posterior.sampler.modes_left_out else []
         others += [] if self.is_assessed else [unassessed(self.likelihood.title)]
-        return self._conflicts + list(verdicts(self.posterior.convergence, self.status, by_design, others))
+        # A collapsed variance is held up by its prior alone, which is no conflict that another prior would mend.
+        faults = list(collapsed_classes(self.posterior, self.likelihood)) or self._conflicts
+        return faults + list(verdicts(self.posterior.convergence, self.status, by_design, others))
 
     @cached_property
     def _conflicts(self) -> list[Finding]:
@@ -168,7 +171,8 @@ class Analysis:
     @cached_property
     def cautions(self) -> list[Finding]:
         found = cautions_of(self.posterior, set(self.status.index[self.status == "identified"]))
-        return [*found, *rotation_cautions(self.posterior, self.sample), *empty_classes(self.posterior, self.sample)]
+        of_classes = *empty_classes(self.posterior, self.sample), *ties_passed_over(self.posterior, self.likelihood)
+        return [*found, *rotation_cautions(self.posterior, self.sample), *of_classes]
 
     @cached_property
     def assumptions(self) -> dict[str, list[Assumption]]:

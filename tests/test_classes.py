@@ -187,7 +187,7 @@ def test_rival_solutions_are_drawn_in_proportion_and_named():
     spread = np.random.default_rng(0).normal(size=40)
     rows = pd.DataFrame({"y": np.concatenate([centre + side * spread for centre in (-12, 0, 12) for side in (-1, 1)])})
     fit = bs.fit("y ~ 1\ny ~~ c(u, v)*y", rows, classes=2, seed=1)
-    assert "rival ways to form the classes" in " ".join(str(fit).split())
+    assert "rival solutions form the classes" in " ".join(str(fit).split())
     assert (fit.draws("y~1[2]") > 0).mean() == pytest.approx(0.5, abs=0.05)
 
 

@@ -18,6 +18,7 @@ WEAK_MARKER = 0.3  # a standardized loading, which is also under half of the bes
 NEAR_ZERO = 0.1  # the 2.5% point of a variance, in its posterior SDs
 NEAR_ONE = 0.98
 EMPTY = 8  # cases, at the lower quartile of a class's size
+GRAVE = ("collapsed class", "prior conflict", "not converged", "unidentified", "ambiguous", "modes left out")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +33,7 @@ class Finding:
     @property
     def is_grave(self) -> bool:
         """Whether the numbers should not be read as they stand, which calls for a warning."""
-        return self.kind in ("prior conflict", "not converged", "unidentified", "ambiguous", "modes left out")
+        return self.kind in GRAVE
 
     @property
     def text(self) -> str:
@@ -48,7 +49,8 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
             if is_exact
             else f"The draws come from {posterior.modes:,} separate modes, and there may be others."
         ) + " A mean may fall between them."
-        text += " They are rival ways to form the classes, and these data do not decide." * bool(table.classes)
+        if table.classes:
+            text += " These rival solutions form the classes in different ways, and the data do not decide among them."
         yield Finding("several modes", (), text)
     yield from (Finding("product across a link", *note) for note in notes_on_products(table))
     yield from _weak_markers(posterior, values)
