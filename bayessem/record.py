@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.new_rows import sample_to_score
+from bayessem.data.pilot_fits import with_row_summaries
 from bayessem.data.sample import Sample, with_constant
 from bayessem.errors import BayesSEMError
 from bayessem.identification.drafts import Draft
@@ -58,7 +59,9 @@ class ModelRecord:
     ) -> "ModelRecord":
         """The default priors follow `scales`, or else the sample's."""
         design, notes = (sample.design, sample.notes) if sample else design_without_data(statements, options)
-        spec = specify(statements, options, design, scales or (sample.scales if sample else Scales()), priors)
+        with_rows = partial(with_row_summaries, sample) if sample and scales is None else None
+        scales = scales or (sample.scales if sample else Scales())
+        spec = specify(statements, options, design, scales, priors, with_rows)
         if sample and spec.table.classes > 1:
             spec = replace(spec, table=with_membership(spec.table, sample))
         return cls(

@@ -42,7 +42,7 @@ def _levels_of(group: Cases | SampleMoments, least: float) -> list[Moments]:
         mean = np.zeros(len(group.columns)) if group.mean is None else group.mean
         return [Moments(group.columns, group.size, mean, group.cov)]
     if group.clusters is None:
-        return [_moments(group.columns, group.values, least)]
+        return [_moments(group.columns, group.values, least, group.weights)]
     inner, missing = group.at_level(2), np.isnan(group.values)
     with np.errstate(invalid="ignore"):
         means = inner.cluster_means(np.where(missing, 0.0, group.values)) / inner.cluster_means(~missing)
@@ -51,27 +51,29 @@ def _levels_of(group: Cases | SampleMoments, least: float) -> list[Moments]:
     return [_moments(group.columns, group.values - means[inner.codes] + higher[-1].mean, least), *higher]
 
 
-def _moments(columns: tuple[str, ...], values: Floats, least: float) -> Moments:
+def _moments(columns: tuple[str, ...], values: Floats, least: float, weights: Floats | None = None) -> Moments:
+    """With a survey's weights these are the population's moments, which its likelihood fits."""
     seen = ~np.isnan(values)
-    counts = seen.sum(axis=0)
-    mean = np.nansum(values, axis=0) / np.maximum(counts, 1)
+    weights = np.ones((len(values), 1)) if weights is None else weights[:, None] / weights.mean()
+    counts, totals = seen.sum(axis=0), np.maximum((weights * seen).sum(axis=0), np.finfo(float).tiny)
+    mean = np.nansum(weights * values, axis=0) / totals
     centred = np.where(seen, values - mean, 0.0)
-    sds = np.sqrt((centred**2).sum(axis=0) / np.maximum(counts - 1, 1))
+    sds = np.sqrt((weights * centred**2).sum(axis=0) / totals * counts / np.maximum(counts - 1, 1))
     varies = sds > 1e-13 * np.abs(mean)
     z, seen = centred[:, varies] / sds[varies], seen[:, varies]
-    shift, correlations = _by_em(z, seen, least)
+    shift, correlations = _by_em(z, seen, least, weights)
     mean[varies] += shift * sds[varies]
     cov = np.zeros((len(columns), len(columns)))
     cov[np.ix_(varies, varies)] = correlations * np.outer(sds[varies], sds[varies])
     return Moments(columns, len(values), np.where(counts > 0, mean, np.nan), cov)
 
 
-def _by_em(z: Floats, seen: np.typing.NDArray[np.bool_], least: float) -> tuple[Floats, Floats]:
+def _by_em(z: Floats, seen: np.typing.NDArray[np.bool_], least: float, weights: Floats) -> tuple[Floats, Floats]:
     """Return the mean and covariance of standardized rows. Filling in means would hide how collinear columns are."""
     (n, size), absent = z.shape, (~seen).sum(axis=1)
     # Too few complete rows would leave the matrix singular.
     ridge = np.eye(size) * (least if (absent == 0).sum() > size + 1 else 1 / n)
-    mean, cov = np.zeros(size), z.T @ z / max(n - 1, 1) + ridge
+    mean, cov = np.zeros(size), z.T @ (weights * z) / max(n - 1, 1) + ridge
     work = n * size**2 / 20 + ((absent + 4.0 * (absent > 0)) ** 3).sum()
     for _ in range(int(np.clip(EM_WORK / work, 2, EM_STEPS)) if absent.any() else 0):
         precision, filled, conditional = np.linalg.inv(cov), np.where(seen, z - mean, 0.0), np.zeros(size**2)
@@ -82,9 +84,10 @@ def _by_em(z: Floats, seen: np.typing.NDArray[np.bool_], least: float) -> tuple[
             cells = places[:, :, None] * size + places[:, None]
             own = np.linalg.inv(precision.ravel()[cells])
             filled[rows[:, None], places] = -np.einsum("rij,rj->ri", own, scores[rows[:, None], places])
-            conditional += np.bincount(cells.ravel(), own.ravel(), size**2)
-        mean, filled = mean + filled.mean(axis=0), filled - filled.mean(axis=0)
-        before, cov = cov, (filled.T @ filled + conditional.reshape(size, size)) / (n - 1) + ridge
+            conditional += np.bincount(cells.ravel(), (weights[rows, None] * own).ravel(), size**2)
+        shift = (weights * filled).mean(axis=0)
+        mean, filled = mean + shift, filled - shift
+        before, cov = cov, (filled.T @ (weights * filled) + conditional.reshape(size, size)) / (n - 1) + ridge
         if abs(np.linalg.slogdet(cov)[1] - np.linalg.slogdet(before)[1]) < 0.01:
             break
     return mean, cov

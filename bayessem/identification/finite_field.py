@@ -94,7 +94,7 @@ class Dual:
         return Dual(1 / self.value, self.slope * (-1 / self.value**2)) * other
 
     def __truediv__(self, other: Any) -> "Dual":
-        return self * (1 / other)
+        return self * (element(Fraction(1, other)) if isinstance(other, int) else 1 / other)
 
     def exp(self) -> "Dual":
         """Its value is arbitrary, but the same for the same argument."""

@@ -56,6 +56,8 @@ class Parameters:
         self._shifts: dict[int, Any] = {}
         for row in (row for row, entry in spec.priors.items() if entry.prior.scale and entry.offset.terms):
             self._store([row], pt.stack([self.value(row) * pt.exp(2 * spec.priors[row].offset.at(self.value))]))
+        if spec.centring.stated:
+            self._undo_centring()
         self._name("variances", "loadings", "regressions")
         self._shifts = spec.shifts(self.value)
         self._name("means", "intercepts", "thresholds", "memberships")
@@ -157,10 +159,22 @@ class Parameters:
         first, second = map(self.vector, sides)
         return pt.sqrt(first * second)
 
+    def _undo_centring(self) -> None:
+        """Complete the centred model, which the priors describe, and then store the rows as the table states them."""
+        self._shifts = self.spec.shifts(self.value)
+        self._store_covariances()
+        centred = {row: self.value(row) for row in self.table.independent}
+        forms = self.spec.centring.stated
+        self._store(list(forms), pt.stack([form.at(centred.__getitem__) for form in forms.values()]))
+
+    def _store_covariances(self) -> None:
+        rows = [r for r in free_rows(self.table, "covariances") if r in self.spec.priors and r not in self._entries]
+        if rows:
+            self._store(rows, self._gather(rows, self._quantities) * self._spreads(rows))
+
     def _covariances(self) -> None:
         rows = free_rows(self.table, "covariances")
-        if independent := [row for row in rows if row in self.spec.priors]:
-            self._store(independent, self._gather(independent, self._quantities) * self._spreads(independent))
+        self._store_covariances()
         if rows:
             self._name("covariances")
             pm.Deterministic("correlations", self.vector(rows) / self._spreads(rows), dims="covariance")

@@ -7,6 +7,7 @@ it finds their coordinates, since each step supplies its own inverse. A `row` is
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +18,7 @@ from bayessem.arrays import Floats
 from bayessem.kernels.program import ON_VALUES, Op, apply, exp, log_abs, softplus, sqrt
 from bayessem.sampling.funnels import Funnel
 from bayessem.sampling.log_priors import correlation_log_density, has_mass_at_zero, log_density
+from bayessem.spec.composite_scales import rows_to_turn
 from bayessem.spec.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.default_priors import WIDTH
 from bayessem.spec.distributions import POWER_OF_SD, Prior
@@ -42,6 +44,8 @@ class Parameterization:
     `standardized_thresholds` are sampled in their item's SD.
 
     If `own_scales`, a parameter whose default prior is on the factors' own scales has that quantity as its coordinate.
+    A composite's weight is then a ratio to its first one. Where that is the weaker, the ratio is `inverted`, and passes
+    smoothly through zero in place of infinity.
     """
 
     signed: frozenset[int] = frozenset()
@@ -50,6 +54,7 @@ class Parameterization:
     compressed: frozenset[int] = frozenset()
     standardized_thresholds: bool = False
     own_scales: bool = True
+    inverted: frozenset[int] = frozenset()
     least_margin: float = 0.01  # a value nearer to its bound, in its units, is given the coordinate of this margin
 
 
@@ -84,6 +89,7 @@ class Transform:
         self._deviations: dict[int, Any] = {}  # from their offsets, of the parameters with priors on a factor's scale
         if parameterization.own_scales:
             quantities = {row: self._on_own_scale(row) for row in spec.scaling.widths}
+            quantities = _with_inverted_weights(spec, parameterization, quantities, partial(apply, Op.ABS))
             self._deviations = spec.scaling.values_at(quantities.__getitem__, sqrt)
         self._scales = {row: self._scale_parameter(row) for row in dict.fromkeys(parameterization.scale_rows.values())}
         rows = {
@@ -106,8 +112,10 @@ class Transform:
             self._thresholds(thresholds)
         for members in covariance_sets(self.table):
             self._covariances(members)
-        self.values = [self.value(row) for row in range(len(self.table.parameters))]
-        self.margins += [self.table.evaluate(item.margin, self.value, ON_VALUES) for item in self.table.inequalities]
+        self.values = spec.centring.to_stated([self.value(row) for row in range(len(self.table.parameters))])
+        self.margins += [
+            self.table.evaluate(item.margin, self.values.__getitem__, ON_VALUES) for item in self.table.inequalities
+        ]
 
     def value(self, row: int) -> Any:
         if row not in self._values:
@@ -332,10 +340,10 @@ class Transform:
         def inverse(value: Any) -> Any:
             return np.arctanh(np.clip((value / spread - base) / (room * diagonal), -1 + 1e-12, 1 - 1e-12))
 
-        partial = apply(Op.TANH, self._coordinate(row, inverse))
-        entry = partial * room
+        given_earlier = apply(Op.TANH, self._coordinate(row, inverse))
+        entry = given_earlier * room
         correlation = entry * diagonal + base
-        self.log_jacobian += log_abs((1 - partial * partial) * room * diagonal)
+        self.log_jacobian += log_abs((1 - given_earlier * given_earlier) * room * diagonal)
         self.log_prior += correlation_log_density(prior, correlation)
         self._values[row] = correlation * spread
         return entry
@@ -350,12 +358,27 @@ def _bounds(prior: Prior) -> tuple[float | None, float | None]:
     return low if math.isfinite(low) else None, high if math.isfinite(high) else None
 
 
+def _with_inverted_weights(
+    spec: Specification, parameterization: Parameterization, quantities: Mapping[int, Any], size: OfValue
+) -> dict[int, Any]:
+    """This map is its own inverse. It keeps the prior, as a Cauchy variable's reciprocal is one too."""
+    found = dict(quantities)
+    for scale in spec.factor_scales:
+        for ratio in parameterization.inverted.intersection(scale.inputs):
+            sign = quantities[ratio] / size(quantities[ratio])
+            found |= {row: sign * found[row] for row in rows_to_turn(spec.table, scale) if row in found}
+            found[ratio] = spec.scaling.widths[ratio] ** 2 / quantities[ratio]
+    return found
+
+
 def coordinates_of(spec: Specification, parameterization: Parameterization, values: Floats) -> Floats:
     """Return the coordinates of the nearest values that can be reached. Parameters are on the first axis."""
     found: dict[int, Floats] = {}
     zero = np.zeros(values.shape[1:])
     with np.errstate(all="ignore"):
         quantities = spec.prior_quantities(values) if parameterization.own_scales and spec.factor_scales else {}
-        given = dict(enumerate(values)) | {row: own for row, own in quantities.items() if spec.priors[row].scaled}
+        given = dict(enumerate(spec.centring.to_centred(values)))
+        if scaled := {row: quantity for row, quantity in quantities.items() if spec.priors[row].scaled}:
+            given |= _with_inverted_weights(spec, parameterization, scaled, np.abs)
         Transform(spec, parameterization, lambda row, inverse: found.setdefault(row, inverse(given[row]) + zero))
     return np.array([found[row] for row in spec.table.independent])

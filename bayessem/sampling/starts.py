@@ -10,7 +10,6 @@ from bayessem.sampling.funnels import funnels_of
 from bayessem.sampling.parameterization import Parameterization, signable_rows
 from bayessem.sampling.target import Whitening
 from bayessem.spec.centres import centres_of
-from bayessem.spec.class_labels import differing_rows
 from bayessem.spec.factor_scales import FactorScale, factor_scales
 from bayessem.spec.linear import Linear
 from bayessem.spec.pilot import pilot_of
@@ -35,7 +34,7 @@ class InitialEstimates:
 
 def scaled_by(spec: Specification, scales: Scales) -> Specification:
     """Return the same priors with these data's units and centres, from which frozen priors' own may be far."""
-    if scales is spec.scales:
+    if scales.blocks is spec.scales.blocks:
         return spec
     pilot = pilot_of(spec.table.core, scales, factor_scales(spec.table.core))
     return replace(spec, scales=scales, pilot=pilot, units=pilot.units, centres=centres_of(spec.table.core, pilot))
@@ -70,6 +69,11 @@ def start_values(spec: Specification, initial: InitialEstimates) -> list[float]:
             starts[row] = max(spec.pilot.values[row], whole * (LEAST_VARIANCE if spec.pilot.is_fitted else 0.5))
         elif {parameter.lhs, parameter.rhs} <= set(table.blocks[parameter.block].modelled_covariates):
             starts[row] = spec.pilot.values[row]  # which may be nearly collinear
+    # A start without covariances suits the centred model.
+    spreads = [row for row in spec.centring.stated if table.parameters[row].op == "~~"]
+    starts |= {row: min(starts[row], spec.priors[row].unit ** 2) for row in spreads}
+    stated = spec.centring.to_stated(table.complete(starts))
+    starts |= {row: stated[row] for row in spreads}
     given = {
         lead: start
         for lead, rows in table.copies.items()
@@ -102,20 +106,6 @@ def rival_starts(spec: Specification) -> Iterator[list[float]]:
                 )
 
 
-def scattered_classes(spec: Specification, start: Sequence[float], rng: np.random.Generator) -> list[float]:
-    """Return the start with what differs by class moved at random. An item's thresholds move together."""
-    table, values = spec.table, {row: start[row] for row in spec.table.independent}
-    spread, moves = rng.uniform(0.3, 1.2), dict[tuple[Node, Node | None], float]()
-    for row in (row for row in differing_rows(table).ravel().tolist() if row in values):
-        p = table.parameters[row]
-        move = moves.setdefault((p.target, None if p.op == "|" else p.source), spread * rng.normal())
-        if p.kind == "variances":
-            values[row] *= np.exp(move)
-        elif p.kind != "covariances" and p.start is None:
-            values[row] += move * unit_of(p, spec.pilot.sds) * (0.5 if p.is_path or p.op != "~1" else 1.0)
-    return table.complete(values)
-
-
 def _with_loadings(
     spec: Specification, initial: InitialEstimates, latent: Node, loadings: dict[int, float]
 ) -> list[float]:
@@ -134,7 +124,8 @@ def _with_loadings(
 
 def with_central_means(spec: Specification, independent: Mapping[int, float], keep: Mapping[int, float]) -> list[float]:
     """Return all parameters' values, with intercepts and thresholds set to suit the paths."""
-    table, starts = spec.table, dict(independent)
+    table, centred = spec.table, spec.centring.to_centred(spec.table.complete(independent))
+    starts = {row: centred[row] for row in independent}
     shifts = spec.shifts(table.complete(starts).__getitem__)
     for node, row in table.intercept_rows.items():
         if row in starts:
@@ -144,7 +135,8 @@ def with_central_means(spec: Specification, independent: Mapping[int, float], ke
         starts |= {
             row: float(cut) + shifts.get(row, 0.0) for row, cut in zip(rows, spread, strict=True) if row in starts
         }
-    return table.complete(starts | dict(keep))
+    stated = spec.centring.to_stated(table.complete(starts))
+    return table.complete({row: stated[row] for row in starts} | dict(keep))
 
 
 def _units_in(table: Table, sample: Sample, number: int) -> int:
@@ -180,7 +172,12 @@ def parameterization_for(spec: Specification, initial: InitialEstimates, sample:
     funnels = tuple(funnels_of(spec, sample))
     signed -= {funnel.variance for funnel in funnels if not funnel.fits_exactly}
     own_scales = not all(_has_strong_marker(table, scale, initial, sample) for scale in spec.factor_scales)
-    return Parameterization(frozenset(signed), scale_rows, funnels, _item_loadings(table), True, own_scales)
+    inverted = frozenset(
+        scale.inputs[0]
+        for scale in spec.factor_scales
+        if scale.is_composite(table) and abs(spec.pilot.values[scale.inputs[0]]) > spec.scaling.widths[scale.inputs[0]]
+    )
+    return Parameterization(frozenset(signed), scale_rows, funnels, _item_loadings(table), True, own_scales, inverted)
 
 
 def _has_strong_marker(table: Table, scale: FactorScale, initial: InitialEstimates, sample: Sample) -> bool:

@@ -1,7 +1,8 @@
 """Default priors. Each takes its size from the pilot estimate, in its own group and level.
 
 A path's unit is its outcome's SD over its predictor's SD given the outcome's other predictors, which no slope of a
-regression can exceed. No unit is smaller than the estimate's distance from the prior's centre.
+regression can exceed. `links.py` gives the unit where there is no such bound. No unit is smaller than the
+estimate's distance from the prior's centre.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -12,14 +13,16 @@ from itertools import chain
 import numpy as np
 
 from bayessem.spec.centres import Centre, origin_shifts
+from bayessem.spec.composite_scales import composite_scales
 from bayessem.spec.distributions import Prior
 from bayessem.spec.factor_scales import FactorScale
 from bayessem.spec.linear import Linear, exact
+from bayessem.spec.links import effect_of_a_step, is_link, step_of
 from bayessem.spec.paths import loops_in_order
 from bayessem.spec.pilot import Pilot
 from bayessem.spec.reflections import reflections
 from bayessem.spec.table import Node, Parameter, Table
-from bayessem.spec.units import Moments, unit_of
+from bayessem.spec.units import Moments, Scales, unit_of
 from bayessem.syntax.moderation import log_sd
 
 type Products = Mapping[str, tuple[str, ...]]
@@ -55,7 +58,9 @@ class DefaultPriors:
         centres: Mapping[Node, Centre],
         scales: Sequence[FactorScale],
         products: Products,
+        data: Scales,
     ) -> None:
+        self._data = data
         self._table, self._pilot, self._centres, self._scales, self._products = table, pilot, centres, scales, products
         self._shifts = origin_shifts(table.core, centres, pilot.values.__getitem__)
         self._factors = {node for scale in scales for node in scale.factors}
@@ -82,6 +87,7 @@ class DefaultPriors:
         rows = self._markers.get(lead) or table.equal_to(lead)
         alike = {row: table.parameters[row] for row in rows if table.parameters[row].op == parameter.op}
         value, length = self._pilot.values[lead], lengths.get(parameter.target, 1.0)
+        summary = self._data.rows_of(table, parameter.block)
 
         def outcome(node: Node) -> float:
             return sds[node] if node in lengths else units[node]
@@ -90,14 +96,25 @@ class DefaultPriors:
             """Beside a useless marker, a factor's estimated SD is no guide."""
             return max(sds[node], units[node] / 10) if node in self._factors and node not in lengths else sds[node]
 
+        def path_unit(row: int, path: Parameter) -> float:
+            rows, inflation = self._data.rows_of(table, path.block), self._inflations.get(row, 1.0)
+            effect = effect_of_a_step(table, path.target, outcome(path.target))
+            if effect is None or path.source.name not in rows.steps:
+                return max(outcome(path.target) / predictor(path.source) * inflation, rows.reach(path))
+            if path.source.name in rows.dummies:  # one dummy's contrast is no larger for another's being rare
+                inflation /= self._inflations_at(path.target, among=rows.dummies).get(row, 1.0)
+            step = step_of(table, path.source, rows, sds)
+            return max(effect / step * max(inflation, 1.0), rows.reach(path))
+
         if parameter.kind == "covariances":
             return Assignment(Prior("lkj", (1.0,)), 1.0)
         if parameter.is_path:
             offset, source = self._moderation(parameter), parameter.source
-            unit = max(
-                abs(value - offset.at(self._pilot.values.__getitem__)) * sds[source] / predictor(source),
-                *(outcome(p.target) / predictor(p.source) * self._inflations.get(row, 1.0) for row, p in alike.items()),
-            )
+            unit = max(path_unit(row, p) for row, p in alike.items())
+            # A linear fit to working values overstates the slope of a rare predictor on a link's scale.
+            if not (is_link(table, parameter.target) and source.name in summary.steps):
+                estimate = abs(value - offset.at(self._pilot.values.__getitem__))
+                unit = max(unit, estimate * sds[source] / predictor(source))
             unit *= lengths.get(source, 1.0) / length
             has_scale = source in lengths or table.constants.get(table.variance_rows.get(source, -1))
             is_item = parameter.op == "=~" and parameter.rhs in table.categories and not parameter.small
@@ -106,7 +123,7 @@ class DefaultPriors:
             return Assignment(Prior("normal", (0.0, width * unit)), unit, offset, remark=remark)
         unit = max(outcome(p.target) for p in alike.values())
         if parameter.kind == "variances":
-            unit = max(unit, abs(value) ** 0.5)
+            unit = max(unit, abs(value) ** 0.5, *summary.class_sds.get(parameter.lhs, ()))
             if (own := table.outcome_at(parameter.target)) and own.traits.values == "count":
                 # Among many zeros, the spread of the logarithms understates the dispersion.
                 return Assignment(Prior("student_t", (4.0, 0.0, SD_WIDTH * unit), "sd"), unit)
@@ -119,11 +136,13 @@ class DefaultPriors:
         if parameter.op == "~1" and parameter.lhs not in table.categories:
             centre = self._centres[parameter.target].value * (parameter.target not in lengths)
             unit += abs(value - self._shifts.get(lead, 0.0) - centre) * self._pilot.is_fitted
+        unit = max(unit, *(self._data.rows_of(table, p.block).levels.get(p.lhs, 0.0) for p in alike.values()))
         return Assignment(Prior("normal", (centre, WIDTH * unit / length)), unit, centred=True)
 
-    def _inflations_at(self, outcome: Node) -> dict[int, float]:
-        """Return each predictor's SD over its SD given the others."""
+    def _inflations_at(self, outcome: Node, among: Collection[str] | None = None) -> dict[int, float]:
+        """Return each predictor's SD over its SD given the others, or given those that are `among` some."""
         paths = {path.source.name: row for row, path in self._table.core.given_slopes.paths_to[outcome]}
+        paths = {name: row for name, row in paths.items() if among is None or name in among}
         found = dict.fromkeys(paths.values(), 1.0)
         observed = self._pilot.observed[outcome.block]
         for moments in (self._pilot.correlations[outcome.block], observed) if len(paths) > 1 else ():
@@ -184,7 +203,8 @@ class DefaultPriors:
         for row, path in table.paths_to.get(node._replace(name=log_sd(node.name)), ()):
             ends = (table.parameters[term].target for term in table.forms[row].terms)
             if row not in table.nonlinear_rows and table.variance_rows.keys().isdisjoint(ends):
-                offset -= table.forms[row].times(exact(self._centre(path.source)))
+                distance = self._centre(path.source) - table.spread_origins.get(path.source.name, 0.0)
+                offset -= table.forms[row].times(exact(distance))
         return offset if offset.terms else Linear()
 
     def _inputs(self, scale: FactorScale) -> list[int]:
@@ -201,6 +221,13 @@ class DefaultPriors:
             ):
                 rows.append(table.intercept_rows[node])
         return [row for row in rows if row != scale.variance and (row in table.copies or row in self._markers)]
+
+    def _sd_given_others(self, row: int) -> float:
+        """Return the SD of a path's predictor, given its outcome's other predictors."""
+        return self._pilot.sds[self._table.parameters[row].source] / self._inflations.get(row, 1.0)
+
+    def _strength(self, row: int) -> float:
+        return abs(self._pilot.values[row]) * self._sd_given_others(row)
 
     def on_own_scales(self, own: Collection[int]) -> tuple[list[FactorScale], dict[int, Assignment]]:
         """Return the factors' scales in causal order, with their inputs, and the priors on these scales.
@@ -220,8 +247,14 @@ class DefaultPriors:
                 and any(p.op == "=~" and not p.small for _, p in paths)
             ):
                 inputs[scale], outputs[scale] = rows, [row for row, p in paths if p.target not in scale.factors]
+        lengths = {node: self._pilot.sds[scale.factors[0]] for scale in inputs for node in scale.factors}
+        for scale in composite_scales(table):
+            effects = [row for node in scale.factors for row, _ in table.paths_from[node] if row in table.copies]
+            if not any(row in own for row in (*scale.inputs, *effects)):
+                inputs[scale], outputs[scale] = sorted(scale.inputs, key=self._strength, reverse=True), effects
+                length = self._pilot.sds[scale.factors[0]] / self._sd_given_others(scale.variance)
+                lengths |= dict.fromkeys(scale.factors, length)
         scale_of = {node: scale for scale in inputs for node in scale.factors}
-        lengths = {node: self._pilot.sds[scale.factors[0]] for node, scale in scale_of.items()}
         holders = {scale.marker: scale.variance for scale in inputs if scale.marker is not None}
         inputs = {scale: [r for r in rows if r in table.copies or r in holders] for scale, rows in inputs.items()}
         sources = {row: scale_of.get(p.source) for row, p in table.paths}
@@ -230,7 +263,7 @@ class DefaultPriors:
         for loop in loops_in_order(causes):
             for scale in loop:
                 rows = [row for row in inputs[scale] if sources.get(row) not in loop]
-                count = 1 + sum(table.parameters[row].kind == "variances" for row in rows)
+                count = scale.count + sum(table.parameters[row].kind == "variances" for row in rows)
                 scales.append(replace(scale, inputs=tuple(rows), count=count))
         places = {row: place for scale in scales for place, row in enumerate(scale.inputs, 1)}
         priors = {}
@@ -238,7 +271,10 @@ class DefaultPriors:
             entry, p, holder = self._prior(row, lengths), table.parameters[row], holders.get(row, row)
             prior = entry.prior
             if row in places:
-                prior = Prior("student_t", (places[row], 0.0, prior.arguments[1] / SD_WIDTH), prior.scale)
+                width, scale = prior.arguments[1] / SD_WIDTH, scale_of[p.target]
+                if scale.is_composite(table):
+                    width = self._sd_given_others(scale.variance) / self._sd_given_others(row)
+                prior = Prior("student_t", (places[row], 0.0, width), prior.scale)
             ends = dict.fromkeys(scale_of[node].factors[0].name for node in (p.source, p.target) if node in scale_of)
             remark = f"on the scale{'s' * (len(ends) > 1)} of {' and '.join(ends)} {entry.remark}".strip()
             if holder != row:

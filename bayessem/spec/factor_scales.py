@@ -24,10 +24,13 @@ class FactorScale:
     """A scale that is a mere convention, and is shared by factors with equal loadings."""
 
     factors: tuple[Node, ...]
-    variance: int  # that of the first factor
+    variance: int  # that of the first factor, or a composite's fixed weight
     marker: int | None  # the loading that is fixed, or that follows from a fixed sum; None if the variance is fixed
     inputs: tuple[int, ...] = ()
     count: int = 1  # of the SDs among the inputs, with the first
+
+    def is_composite(self, table: Table) -> bool:
+        return table.parameters[self.variance].is_path
 
 
 def factor_scales(table: Table) -> list[FactorScale]:
@@ -148,7 +151,8 @@ class Scaling:
                 total = total * (1 + size * size / place)
             share = root(total / scale.count)
             if scale.marker is None:
-                sd = self.table.constants[scale.variance] ** 0.5
+                fixed = self.table.constants[scale.variance]
+                sd = abs(fixed) if scale.is_composite(self.table) else fixed**0.5
             else:
                 form, lengths[scale] = self.table.forms[scale.marker], 1.0
                 length = quantity_of(scale.variance) / self._factor(scale.marker, lengths, earlier)

@@ -16,6 +16,7 @@ from bayessem.arrays import Floats
 from bayessem.spec.exploratory import uncorrelated
 from bayessem.spec.factor_scales import FactorScale
 from bayessem.spec.families import LOGISTIC_VARIANCE
+from bayessem.spec.links import effect_of_a_step, step_of
 from bayessem.spec.membership import CLASS
 from bayessem.spec.moderation import LOG_SD_UNIT, linear_part, with_terms
 from bayessem.spec.paths import descendants_of, loops_in_order
@@ -179,7 +180,7 @@ def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale], t
     if table.slopes:
         own = (row for row, p in enumerate(table.parameters) if {p.source, p.target} & table.slope_nodes)
         fixed = table.given_slopes.with_zeros([row for row in own if table.parameters[row].kind != "variances"])
-        return _with_slopes(table, pilot_of(fixed, scales, conventions))
+        return _with_slopes(table, scales, pilot_of(fixed, scales, conventions))
     observed = [scales.of_block(table, number) for number in range(len(table.blocks))]
     rough = units_of(table, scales)
     if scales.blocks and FEWEST_STEPS * len(table.independent) ** 3 <= WORK:
@@ -211,7 +212,13 @@ def _with_moderation(table: Table, scales: Scales, pilot: Pilot) -> Pilot:
     )
 
 
-def _with_slopes(table: Table, pilot: Pilot) -> Pilot:
+def mean_of_predictor(table: Table, pilot: Pilot, node: Node) -> float:
+    """Return the mean of what a random slope multiplies."""
+    parts = (pilot.observed[part.block].of([part.name]) for part in table.parts_of(node))
+    return sum(float(np.nan_to_num(part.mean[0])) for part in parts)
+
+
+def _with_slopes(table: Table, scales: Scales, pilot: Pilot) -> Pilot:
     """Size the random slopes by a `pilot` in which they do not vary.
 
     A random intercept is the value where the slope's predictor is 0, so it varies more, the further out that lies.
@@ -224,15 +231,17 @@ def _with_slopes(table: Table, pilot: Pilot) -> Pilot:
         spreads = np.array([sd or 1.0 for sd in moments.sds])
         precision = np.linalg.pinv(moments.cov / np.outer(spreads, spreads), 1e-13, hermitian=True)[place, place]
         spread = pilot.sds[p.source] / max(float(precision), 1.0) ** 0.5
-        centre = sum(
-            float(np.nan_to_num(pilot.observed[part.block].of([part.name]).mean[0]))
-            for part in table.parts_of(p.source)
-        )
+        centre = mean_of_predictor(table, pilot, p.source)
         for outcome in {p.target, *later[p.target]}:
             for part in table.parts_of(outcome)[1:]:
                 units[part] = float(np.hypot(units[part], pilot.units[outcome] * centre / spread))
+        rows, effect = scales.rows_of(table, p.block), effect_of_a_step(table, p.target, pilot.units[p.target])
+        size = max(pilot.units[p.target] / spread, abs(values[row]))
+        if effect is not None and p.source.name in rows.steps:
+            size = max(effect / step_of(table, p.source, rows, pilot.sds) * pilot.sds[p.source] / spread, rows.reach(p))
+            values[row] = float(np.clip(values[row], -size, size))
         for part in table.parts_of(Node(p.block + 1, str(p.slope))):
-            sizes[part] = max(sizes[part], pilot.units[p.target] / spread, abs(values[row]))
+            sizes[part] = max(sizes[part], size)
         values[table.intercept_rows[part]], values[row] = values[row], 0.0
     for node, size in sizes.items():
         units[node], sds[node] = size, SLOPE_SPREAD * size

@@ -12,13 +12,14 @@ import numpy as np
 
 from bayessem.errors import BayesSEMError, listing
 from bayessem.spec.centres import Centre
+from bayessem.spec.centring import Centring
 from bayessem.spec.default_priors import Assignment
 from bayessem.spec.distributions import Prior, checked
 from bayessem.spec.factor_scales import FactorScale
 from bayessem.spec.linear import Linear
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import Node, Table
-from bayessem.spec.units import Moments, Scales
+from bayessem.spec.units import Moments, RowSummary, Scales
 
 type Record = dict[str, Any]
 
@@ -43,7 +44,8 @@ def scales_from(record: Record) -> Scales:
         Moments(**fields_from(own, mean=np.array(own["mean"]), cov=np.array(own["cov"])))
         for own in record.get("blocks", ())
     )
-    return Scales(record["means"], record["sds"], tuple(record["order"]), blocks)
+    rows = tuple(RowSummary(**fields_from(summary)) for summary in record.get("rows", ()))
+    return Scales(record["means"], record["sds"], tuple(record["order"]), blocks, rows)
 
 
 def priors_record(spec: Specification) -> Record:
@@ -58,6 +60,11 @@ def priors_record(spec: Specification) -> Record:
     return {
         "assigned": by_name(spec.priors),
         "defaults": by_name(spec.defaults),
+        "spread_origins": dict(spec.table.spread_origins),
+        "centring": {
+            direction: {names[row]: offset(form) for row, form in forms.items()}
+            for direction, forms in (("stated", spec.centring.stated), ("centred", spec.centring.centred))
+        },
         "units": list(spec.units.items()),
         "centres": [(node, asdict(centre)) for node, centre in spec.centres.items()],
         "factor_scales": [
@@ -97,8 +104,20 @@ def with_saved_priors(spec: Specification, table: Table, record: Record) -> Spec
     units = {Node(*node): unit for node, unit in record["units"]}
     priors, defaults = by_row(record["assigned"]), by_row(record["defaults"])
     scales = [_scale_from(table, scale) for scale in record.get("factor_scales", ())]
+    units, centres = {**spec.units, **units}, {**spec.centres, **centres}  # a migration can add a variable
+    centring = {
+        direction: {table.rows_by_name[name]: _linear_from(table, form) for name, form in forms.items()}
+        for direction, forms in record.get("centring", {}).items()
+    }
     return replace(
-        spec, table=table, priors=priors, defaults=defaults, units=units, centres=centres, factor_scales=scales
+        spec,
+        table=replace(table, spread_origins=record.get("spread_origins", {})),
+        priors=priors,
+        defaults=defaults,
+        units=units,
+        centres=centres,
+        factor_scales=scales,
+        centring=Centring(**centring),
     )
 
 
@@ -115,7 +134,11 @@ def _lead(table: Table, name: str) -> int | None:
     return table.forms[table.rows_by_name[name]].copied_row if name in table.rows_by_name else None
 
 
+def _linear_from(table: Table, record: Record) -> Linear:
+    terms = (table.forms[table.rows_by_name[name]].times(Fraction(w)) for name, w in record["terms"].items())
+    return sum(terms, Linear({}, Fraction(record["constant"])))
+
+
 def _assignment_from(table: Table, record: Record) -> Assignment:
-    terms = (table.forms[table.rows_by_name[name]].times(Fraction(w)) for name, w in record["offset"]["terms"].items())
-    offset = sum(terms, Linear({}, Fraction(record["offset"]["constant"])))
+    offset = _linear_from(table, record["offset"])
     return Assignment(**fields_from(record, prior=prior_from(record["prior"]), offset=offset))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from bayessem.spec.linear import exact
 from bayessem.spec.moderation import causes_in
 from bayessem.spec.moments import Sparse, reduced_form
 from bayessem.spec.paths import loops_in_order
@@ -75,6 +76,10 @@ class Recursion:
                 for row, (_, source) in ((row, path.source) for row, path in table.paths_to[node]):
                     if source in loop:
                         inside[node.name][source] = values[row] + inside[node.name].get(source, 0)
+                    elif node not in table.variance_rows and source in table.spread_origins:
+                        top, bottom = exact(table.spread_origins[source]).as_integer_ratio()
+                        distance = known[source] * bottom - one * top  # whole numbers suit every arithmetic
+                        inputs[node.name] = inputs[node.name] + distance * (values[row] / bottom)
                     else:
                         inputs[node.name] = inputs[node.name] + known[source] * values[row]
             if node not in table.variance_rows:

@@ -1,7 +1,7 @@
 """A whole Bayesian model: the table and its priors."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from bayessem.spec import echelon
 from bayessem.spec.build import build_table
 from bayessem.spec.centres import Centre, centres_of, origin_shifts
+from bayessem.spec.centring import Centring, centred_pilot, centring_of
 from bayessem.spec.class_labels import exchangeable_classes
 from bayessem.spec.class_priors import class_priors
 from bayessem.spec.default_priors import Assignment, DefaultPriors
@@ -21,6 +22,7 @@ from bayessem.spec.options import Design, Options
 from bayessem.spec.pilot import Pilot, pilot_of
 from bayessem.spec.priors import assign_priors
 from bayessem.spec.reflections import Reflection, reflections
+from bayessem.spec.spread_origins import with_spread_origins
 from bayessem.spec.table import Node, Table
 from bayessem.spec.units import Scales, unit_of
 from bayessem.spec.values import generic_values
@@ -38,6 +40,7 @@ class Specification:
     products: Mapping[str, tuple[str, ...]]
     pilot: Pilot
     factor_scales: Sequence[FactorScale] = ()
+    centring: Centring = field(default_factory=Centring)
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -86,6 +89,7 @@ class Specification:
 
     def prior_quantities(self, values: Any) -> dict[int, Any]:
         """Return what each independent row's prior is on, given arrays of all rows' values."""
+        values = self.centring.to_centred(values)
         shifts, quantities = self.shifts(values.__getitem__), {}
         for row, entry in self.priors.items():
             if entry.prior.scale:
@@ -132,24 +136,39 @@ class Specification:
 
 
 def specify(
-    statements: Statements, options: Options, design: Design, scales: Scales, priors: Mapping[str, str | Prior]
+    statements: Statements,
+    options: Options,
+    design: Design,
+    scales: Scales,
+    priors: Mapping[str, str | Prior],
+    with_rows: Callable[[Table, Scales], Scales] | None = None,
 ) -> Specification:
-    table = build_table(statements, options, design, priors.keys())
+    """`with_rows` adds to the scales what the data's rows show under this model."""
+    table = with_spread_origins(build_table(statements, options, design, priors.keys()), scales)
+    scales = with_rows(table, scales) if with_rows else scales
     products, conventions = table.products, factor_scales(table.core)
     pilot = pilot_of(table.core, scales, conventions)
     centres = centres_of(table.core, pilot, conventions)
     values = {name: covariate for covariate, name in table.observed_values.items()}
     parts = {name: tuple(values.get(part, part) for part in own) for name, own in products.items()}
-    maker = DefaultPriors(table, pilot, centres, conventions, parts)
+    maker = DefaultPriors(table, pilot, centres, conventions, parts, scales)
     defaults = maker.plain()
-    defaults |= class_priors(table, pilot, defaults) if table.classes else {}
+    defaults |= class_priors(table, pilot, scales.rows_of(table, 0), defaults) if table.classes else {}
     assignments = assign_priors(table, defaults, priors, options, pilot.units)
     own = {row for row, entry in assignments.items() if entry is not defaults[row]}
     own -= {row for row in table.small_rows if row in own and assignments[row].remark}  # these scale as defaults do
     own |= {row for row, entry in defaults.items() if entry.prior.scale and entry.offset.terms}
     own_scales, scaled = maker.on_own_scales(own)
     defaults = echelon.alike_for_all_factors(table, defaults | scaled)
+    centring = centring_of(table, pilot, scales, lambda row: row not in own and row not in scaled)
+    if centring.stated:
+        centred = DefaultPriors(
+            table, centred_pilot(table, pilot, centring), centres, conventions, parts, scales
+        ).plain()
+        defaults |= {row: replace(centred[row], remark="after centring") for row in centring.stated}
     assignments = assign_priors(table, defaults, priors, options, pilot.units)
     echelon.refuse_oriented_priors(table, assignments, defaults)
     refuse_impossible(table, assignments)
-    return Specification(table, assignments, defaults, scales, pilot.units, centres, products, pilot, own_scales)
+    return Specification(
+        table, assignments, defaults, scales, pilot.units, centres, products, pilot, own_scales, centring
+    )

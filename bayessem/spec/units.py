@@ -35,6 +35,22 @@ class Moments:
 
 
 @dataclass(frozen=True, slots=True)
+class RowSummary:
+    """What one group's rows show beyond their moments. A reach is the size that a coefficient has at least."""
+
+    steps: Mapping[str, float] = field(default_factory=dict)  # each predictor's typical distance from its median
+    medians: Mapping[str, float] = field(default_factory=dict)
+    dummies: tuple[str, ...] = ()  # the predictors with two values
+    slopes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # reaches, by outcome and predictor
+    levels: Mapping[str, float] = field(default_factory=dict)  # the intercepts' reaches, from their priors' centres
+    class_sds: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # the least and most residual SD
+    class_log_odds: float = 0.0  # the largest between two classes that stand apart
+
+    def reach(self, path: Parameter) -> float:
+        return self.slopes.get(path.target.name, {}).get(path.source.name, 0.0)
+
+
+@dataclass(frozen=True, slots=True)
 class Scales:
     """Means and SDs over all groups, and each block's moments. A variable that is absent has mean 0 and SD 1."""
 
@@ -42,6 +58,10 @@ class Scales:
     sds: Mapping[str, float] = field(default_factory=dict)
     order: tuple[str, ...] = ()
     blocks: tuple[Moments, ...] = ()
+    rows: tuple[RowSummary, ...] = ()  # by group, for a model that is not linear and normal
+
+    def rows_of(self, table: Table, number: int) -> RowSummary:
+        return self.rows[table.group_of(number)] if self.rows else RowSummary()
 
     def of_block(self, table: Table, number: int) -> Moments:
         """Return the moments that a block models. What does not vary in it takes its SD from all the data."""

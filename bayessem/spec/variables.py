@@ -41,7 +41,7 @@ def batches_of(spec: Specification) -> list[Batch]:
         entry, kind = spec.priors[row], table.parameters[row].kind
         if kind != "covariances":
             family = "half_" * entry.prior.half + entry.prior.family
-            family += "_centred" * bool(entry.offset.terms or row in spec.shifted)
+            family += "_centred" * bool(entry.offset.terms or row in spec.shifted or row in spec.centring.stated)
             family = "scaled_" * entry.scaled + family
             found.setdefault((_ON_SCALE.get(entry.prior.scale, kind), family, items.get(row, 0)), []).append(row)
     batches = []

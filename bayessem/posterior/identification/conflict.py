@@ -10,6 +10,7 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
 from bayessem.arrays import Floats
@@ -49,13 +50,22 @@ def conflicts(
     errors = np.sqrt(np.abs((weights @ covariance * weights).sum(axis=1)))
     widening = np.nan_to_num(posterior.sds[names] / posterior.as_sampled.sds[names], nan=1.0)  # by a survey's design
     errors *= widening
-    steps = weights @ covariance @ gradients.T
-    shifts, noise = steps.mean(axis=1), 3 * steps.std(axis=1) / np.sqrt(steps.shape[1])
     is_own = [any(spec.priors[t] != spec.defaults[t] for t in table.forms[row].terms) for row in rows]
     is_blamed = np.array(is_own) & ~np.isin(rows, [*table.small_rows, *chain(*table.wiggles)])
     # With few cases, or a variance near zero, the likelihood is far wider than its curvature says. So is the posterior.
     least = np.where(is_flat, 0.0, sds)
-    pulled = (np.abs(shifts) - noise > np.fmax(limits * errors, least)) & (is_blamed | ~is_flat)
+
+    def pulls_under(covariance: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        steps = weights @ covariance @ gradients.T
+        shifts, noise = steps.mean(axis=1), 3 * steps.std(axis=1) / np.sqrt(steps.shape[1])
+        return shifts, (np.abs(shifts) - noise > np.fmax(limits * errors, least)) & (is_blamed | ~is_flat)
+
+    shifts, pulled = pulls_under(covariance)
+    if maximum is None and not (pulled & is_own).any():
+        # Under separation there is no maximum, and the information has all but vanished, so its inverse would make a
+        # conflict of any gradient. With nothing to confirm one, a default prior answers only for its first-order pull.
+        shifts, cautious = pulls_under(np.atleast_2d(np.cov(draws[list(table.independent)])))
+        pulled &= cautious
     if pulled.any() and maximum is not None:
         best = maximum().T
         distances = (best - medians)[:, rows]

@@ -1,0 +1,175 @@
+"""What the default priors need from the rows, beyond their moments.
+
+Moments do not show that a dummy is rare or a predictor skewed, what a slope is on a link's scale, or how a latent
+class differs from the whole sample.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayessem.arrays import Floats
+from bayessem.data.pilot_classes import class_probabilities, rounding_variances
+from bayessem.data.pilot_regressions import regression, regressions_of
+from bayessem.data.sample import Cases, Sample
+from bayessem.data.working_values import on_link_scales
+from bayessem.spec.membership import CLASS
+from bayessem.spec.table import Node, Table
+from bayessem.spec.units import Moments, RowSummary, Scales
+from bayessem.syntax.moderation import log_sd
+
+type Rows = np.typing.NDArray[np.intp]
+
+MOST_ROWS, MOST_ROWS_FOR_CLASSES = 50_000, 3000
+DISTINCT = 0.95  # a class's mean probability among its members, above which it stands apart from the others
+
+
+def with_row_summaries(sample: Sample, table: Table, scales: Scales) -> Scales:
+    """Add a summary of each group to the sample's scales, unless its moments say everything."""
+    is_linear_normal = not (table.outcomes or table.classes or any(block.spreads for block in table.blocks))
+    groups = [group for group in sample.groups if isinstance(group, Cases)]
+    if is_linear_normal or not groups or scales.rows:
+        return scales
+    table = table.core.given_slopes
+    summaries = (
+        _Group(table, position, cases, scales.blocks[position * table.depth]).summary()
+        for position, cases in enumerate(groups)
+    )
+    return replace(scales, rows=tuple(summaries))
+
+
+def typical_step(column: Floats) -> float:
+    """Return the median distance from the median, among the values that differ from it. For a dummy it is 1."""
+    distances = np.abs(column - np.quantile(column, 0.5, method="lower"))
+    return float(np.median(distances[distances > 0]))
+
+
+class _Group:
+    def __init__(self, table: Table, position: int, cases: Cases, moments: Moments) -> None:
+        self._table, self._cases, self._moments = table, cases, moments
+        self._numbers = [number for number in range(len(table.blocks)) if table.group_of(number) == position]
+        self._columns = dict(zip(cases.columns, cases.values.T, strict=True))
+        blocks = [table.blocks[number] for number in self._numbers]
+        self._names = [name for name in self._columns if any(name in block.observed for block in blocks)]
+        targets = [*self._names, *(log_sd(name) for block in blocks for name in block.spreads)]
+        self._predictors = {name: self._observed_causes(name) for name in targets}
+        memberships = (p.rhs for _, p in table.of_kind("memberships") if p.rhs in self._columns)
+        self._predictors[CLASS] = list(dict.fromkeys(memberships))
+        self._slopes: dict[str, dict[str, float]] = {}
+        self._levels: dict[str, float] = {}
+
+    def _observed_causes(self, name: str) -> list[str]:
+        """Return the columns that affect a variable at any level, directly or through latent variables."""
+        pending, met = [Node(number, name) for number in self._numbers], dict[Node, None]()
+        while pending:
+            causes = [path.source for _, path in self._table.paths_to.get(pending.pop(), ()) if path.source not in met]
+            met |= dict.fromkeys(causes)
+            pending += [node for node in causes if node.name not in self._columns]
+        names = dict.fromkeys(node.name for node in met if node.name not in self._table.outcome_of)
+        return [name for name in names if name in self._columns and not np.isnan(self._columns[name]).all()]
+
+    def _centred(self, name: str, rows: Rows) -> Floats:
+        """A product is that of its centred parts, which puts their own slopes at the moderators' means."""
+        parts = self._table.products.get(name, ())
+        if not (parts and all(part in self._columns for part in parts)):
+            return self._columns[name][rows] - np.nanmean(self._columns[name])
+        product = np.prod([self._centred(part, np.arange(self._cases.n)) for part in parts], axis=0)
+        return product[rows] - np.nanmean(product)
+
+    def _design(self, name: str, rows: Rows) -> Floats:
+        return np.reshape([self._centred(cause, rows) for cause in self._predictors[name]], (-1, len(rows))).T
+
+    def _widen(self, name: str, slopes: Floats) -> None:
+        known = self._slopes.setdefault(name, {})
+        for cause, slope in zip(self._predictors[name], slopes.tolist(), strict=True):
+            known[cause] = max(known.get(cause, 0.0), slope)
+
+    def _regress(self, names: Sequence[str], rows: Rows) -> None:
+        columns, weights = {name: column[rows] for name, column in self._columns.items()}, self._cases.counts[rows]
+        for name in names:
+            designs = {key: self._design(key, rows) for key in (name, log_sd(name)) if key in self._predictors}
+            centre = 0.0 if name in self._table.categories else float(self._moments.of([name]).mean[0])
+            for target, estimates in regressions_of(self._table, name, columns, designs, weights):
+                reaches = estimates.reaches(centre)
+                self._widen(target, reaches[1:])
+                if target == name:
+                    self._levels[name] = max(self._levels.get(name, 0.0), float(reaches[0]))
+
+    def summary(self) -> RowSummary:
+        names = [
+            name
+            for name in self._names
+            if (name in self._table.outcome_of and self._predictors[name]) or log_sd(name) in self._predictors
+        ]
+        self._regress(names, np.arange(0, self._cases.n, self._cases.n // MOST_ROWS + 1))
+        seen = {name: column[~np.isnan(column)] for name, column in self._columns.items()}
+        causes = dict.fromkeys(name for names in self._predictors.values() for name in names)
+        varying = {name: seen[name] for name in causes if np.ptp(seen[name]) > 0}
+        summary = RowSummary(
+            steps={name: typical_step(column) for name, column in varying.items()},
+            medians={name: float(np.median(column)) for name, column in varying.items()},
+            dummies=tuple(name for name, column in varying.items() if len(np.unique(column)) == 2),
+        )
+        summary = self._with_classes(summary) if self._table.classes > 1 else summary
+        return replace(summary, slopes=self._slopes, levels=self._levels)
+
+    def _with_classes(self, summary: RowSummary) -> RowSummary:
+        if (split := self._split()) is None:
+            return summary
+        rows, probabilities = split
+        labels, design = probabilities.argmax(axis=1), self._design(CLASS, rows)
+        sds: dict[str, list[float]] = {}
+        distinct_sizes = []
+        for label in np.unique(labels):
+            is_member = labels == label
+            if self._predictors[CLASS]:
+                self._widen(CLASS, regression(1.0 * is_member, design, np.ones(len(rows)), "logit").reaches()[1:])
+            self._regress(self._names, rows[is_member])
+            for name, sd in self._residual_sds(rows[is_member]):
+                sds.setdefault(name, []).append(sd)
+            if probabilities[is_member, label].mean() > DISTINCT:
+                distinct_sizes.append(int(is_member.sum()))
+        return replace(
+            summary,
+            class_sds={name: (min(found), max(found)) for name, found in sds.items()},
+            class_log_odds=float(np.log(max(distinct_sizes) / min(distinct_sizes))) if distinct_sizes else 0.0,
+        )
+
+    def _split(self) -> tuple[Rows, Floats] | None:
+        """Return some complete rows with their class probabilities. Columns that half of the rows lack are left out."""
+        table = self._table
+        if not any(self._predictors.values()) and all(name in table.categories for name in self._names):
+            return None  # no prior would change
+        working = on_link_scales(self._cases, table.outcomes)
+        columns = dict(zip(working.columns, working.values.T, strict=True))
+        causes = dict.fromkeys(cause for name in self._names for cause in self._predictors[name])
+        complete, kept = np.ones(working.n, dtype=bool), []
+        for name in sorted({*self._names, *causes}, key=lambda name: (np.isnan(columns[name]).sum(), name)):
+            if (narrower := complete & ~np.isnan(columns[name])).mean() >= 0.5:
+                complete, kept = narrower, [*kept, name]
+        rows = np.flatnonzero(complete)[:: int(complete.sum()) // MOST_ROWS_FOR_CLASSES + 1]
+        kept = [name for name in kept if np.ptp(columns[name][rows]) > 0]
+        outcomes = working.take([name for name in kept if name not in causes])[rows]
+        if not outcomes.size:
+            return None
+        predictors = working.take([name for name in kept if name in causes])[rows]
+        probabilities = class_probabilities(outcomes, predictors, table.classes, covary=bool(table.latents))
+        return None if probabilities is None else (rows, probabilities)
+
+    def _residual_sds(self, rows: Rows) -> Iterator[tuple[str, float]]:
+        """Yield each continuous variable's SD in one class, given its predictors and any fellow indicators."""
+        table = self._table
+        real = {name for name, outcome in table.outcomes.items() if outcome.traits.values == "real"}
+        names = [name for name in self._names if name in real or name not in table.outcome_of]
+        for name in names:
+            fellows = [other for other in names if table.latents and other != name]
+            design = np.column_stack([self._design(name, rows), *(self._centred(other, rows) for other in fellows)])
+            column = self._columns[name]
+            complete = ~np.isnan(column[rows] + design.sum(axis=1))
+            y, design, freedom = column[rows][complete], design[complete], int(complete.sum()) - design.shape[1] - 1
+            if freedom >= 3:
+                fitted = regression(y, design, np.ones(len(y)), "identity").values
+                rounding = rounding_variances(np.nan_to_num(column, nan=np.nanmax(column)))[rows][complete].mean()
+                residuals = y - y.mean() - (design - design.mean(axis=0)) @ fitted[1:]
+                yield name, float(np.sqrt(residuals @ residuals / freedom + rounding))

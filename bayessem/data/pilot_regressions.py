@@ -1,0 +1,116 @@
+"""Each outcome's regression under its own link, for the size of its default priors.
+
+A coefficient's reach is max(|b| - 2 se, 0), where b is its maximum-likelihood estimate: the size that the data show it
+to have at least. Under separation the error grows far faster than the estimate, so the reach is 0.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from bayessem.arrays import Floats
+from bayessem.spec.families import LOG_DF, Outcome
+from bayessem.spec.table import Table
+from bayessem.syntax.moderation import log_sd
+
+type Link = Literal["identity", "logit", "log"]
+
+MAX_STEPS = 30
+LOGITS_PER_PROBIT = 1.7
+
+
+class Estimates(NamedTuple):
+    """The intercept comes first, and is at the point where the centred predictors are 0."""
+
+    values: Floats
+    errors: Floats
+
+    def reaches(self, centre: float = 0.0) -> Floats:
+        """`centre` is that of the intercept's prior."""
+        distances = np.abs(self.values - np.eye(1, len(self.values))[0] * centre)
+        return np.nan_to_num(np.maximum(distances - 2 * self.errors, 0.0), posinf=0.0)
+
+
+def _moments_of(eta: Floats, link: Link) -> tuple[Floats, Floats, Floats]:
+    """Return an exponential family's cumulant function, mean and variance."""
+    if link == "identity":
+        return eta**2 / 2, eta, np.ones(len(eta))
+    if link == "log":
+        mean = np.exp(np.minimum(eta, 200.0))
+        return mean, mean, mean
+    cumulant = np.logaddexp(0.0, eta)
+    return cumulant, np.exp(eta - cumulant), np.exp(eta - 2 * cumulant)
+
+
+def regression(y: Floats, centred: Floats, weights: Floats, link: Link) -> Estimates:
+    """Fit by Newton's method, on the complete rows. What these cannot estimate has an infinite error."""
+    values, errors = np.zeros(centred.shape[1] + 1), np.full(centred.shape[1] + 1, np.inf)
+    complete = ~np.isnan(y + centred.sum(axis=1))
+    y, centred, weights = y[complete], centred[complete], weights[complete]
+    if len(y) <= len(values) + 2 or not np.ptp(y):
+        return Estimates(values, errors)
+    varies = np.append(True, np.ptp(centred, axis=0) > 0)
+    design = np.column_stack([np.ones(len(y)), centred])[:, varies]
+    lengths = np.linalg.norm(design, axis=0)
+    basis, strengths, directions = np.linalg.svd(design / lengths, full_matrices=False)
+    to_coefficients = directions.T / np.maximum(strengths, 1e-9) / lengths[:, None]
+    basis, weights = basis * (strengths > 1e-9), weights / weights.mean()
+
+    def log_likelihood(position: Floats) -> float:
+        eta = basis @ position
+        return float(weights @ (y * eta - _moments_of(eta, link)[0]))
+
+    position = basis.sum(axis=0) * (np.log(np.average(y, weights=weights)) if link == "log" else 0.0)
+    for _ in range(MAX_STEPS):
+        _, mean, variance = _moments_of(basis @ position, link)
+        covariance = np.linalg.inv(basis.T * (weights * variance) @ basis + 1e-14 * np.eye(len(position)))
+        score = basis.T @ (weights * (y - mean))
+        step, height = covariance @ score, log_likelihood(position)
+        lengths_tried = (length for length in 0.5 ** np.arange(30) if log_likelihood(position + length * step) > height)
+        position = position + next(lengths_tried, 0.0) * step
+        if link == "identity" or step @ score < 1e-4:
+            break
+    if link == "identity":
+        covariance = covariance * np.average((y - basis @ position) ** 2, weights=weights)
+    values[varies] = to_coefficients @ position
+    errors[varies] = np.sqrt(np.abs((to_coefficients @ covariance * to_coefficients).sum(axis=1)))
+    errors[0] = errors[0] if varies.all() else np.inf
+    return Estimates(values, errors)
+
+
+def _response(name: str, y: Floats, outcome: Outcome) -> tuple[Floats, Link]:
+    """Return what stands for one linear predictor of an outcome, with NaN in the rows that do not tell of it."""
+    if outcome.traits.values == "ordinal":
+        splits = np.arange(len(outcome.levels) - 1)
+        most_even = np.abs(np.mean(y[~np.isnan(y), None] > splits, axis=0) - 0.5).argmin()
+        return np.where(np.isnan(y), np.nan, y > splits[most_even]), "logit"
+    if outcome.family == "nominal":
+        level = outcome.predictors.index(name)
+        return np.where(np.isin(y, [level, len(outcome.levels) - 1]), y == level, np.nan), "logit"
+    if outcome.traits.values == "real":
+        return np.where(np.isin(y, outcome.limits), np.nan, y), "identity"
+    return (y, "log") if name in outcome.own else (np.where(np.isnan(y), np.nan, y == 0), "logit")
+
+
+def regressions_of(
+    table: Table, name: str, columns: Mapping[str, Floats], designs: Mapping[str, Floats], weights: Floats
+) -> Iterator[tuple[str, Estimates]]:
+    """Yield the regression of a variable, and that of its log SD. `designs` holds the centred predictors of each."""
+    outcome = table.outcome_of.get(name)
+    link: Link
+    if outcome is None:
+        y, link = columns[name], "identity"
+    elif outcome.traits.part == LOG_DF and name not in outcome.own:
+        return
+    else:
+        y = columns[next(column for column, other in table.outcomes.items() if other is outcome)]
+        y, link = _response(name, y, outcome) if not np.isnan(y).all() else (y, "identity")
+    found = regression(y, designs[name], weights, link)
+    if outcome and outcome.family == "probit":
+        found = Estimates(found.values / LOGITS_PER_PROBIT, found.errors / LOGITS_PER_PROBIT)
+    yield name, found
+    if log_sd(name) in designs and link == "identity":
+        residuals = np.abs(y - found.values[0] - designs[name] @ found.values[1:])
+        logs = np.log(np.where(residuals > 0, residuals, np.nan))
+        yield log_sd(name), regression(logs, designs[log_sd(name)], weights, "identity")
