@@ -67,7 +67,7 @@ def notes_on_levels(
         if abs(np.nanmean(values)) > FAR_FROM_ZERO * np.nanstd(values):
             yield (
                 f"The random intercepts are the values where '{name}' is 0, far outside its data. Centre it, so that "
-                "their variances and correlations, and the priors of these, are about the clusters as observed."
+                "their variances and correlations are about the clusters as observed."
             )
     if any(c.subclusters is not None and c.subclusters.categories.str.contains("/").all() for c in groups):
         yield (

@@ -107,8 +107,9 @@ def read_tree(table: Table, idata: Any, unadjusted: bool = False) -> tuple[Float
     return values, {"diverging": np.zeros(shape, dtype=bool)} | statistics
 
 
-def draws_by_name(posterior: xr.DataTree) -> dict[str, Floats]:
-    """Return the draws of each free parameter in a posterior group."""
+def draws_by_name(idata: xr.DataTree) -> dict[str, Floats]:
+    """Return the draws of each free parameter."""
+    posterior = idata["posterior"]
     arrays = (posterior[kind].transpose(DIMENSIONS[kind], *SAMPLE) for kind in KINDS if kind in posterior)
     return {
         str(name): draws

@@ -149,7 +149,7 @@ def _from_version_2(record: Record, sample: Sample, tree: xr.DataTree) -> Record
     statements = read_statements(record["syntax"])
     options = options_from_version_2(Options(**fields_from(record["options"])), statements)
     draft = ModelRecord.of(statements, options, {}, sample, Scales()).draft
-    return {"syntax": text_from_version_2(draft, draws_by_name(tree["posterior"])).text, "options": asdict(options)}
+    return {"syntax": text_from_version_2(draft, draws_by_name(tree)).text, "options": asdict(options)}
 
 
 def _compiled(record: Record, priors: dict[str, str | Prior], sample: Sample) -> ModelRecord:

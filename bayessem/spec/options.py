@@ -176,7 +176,7 @@ def keywords_of(options: Options) -> dict[str, Any]:
     if labels := given.pop("group_labels", None):
         given["group"] = {options.group: labels}
     for option in given.keys() & {"ordered", "dummy_code"}:
-        declared = {name: list(levels) or None for name, levels in given[option].items()}
+        declared = {name: list(levels) or None for name, levels in getattr(options, option).items()}
         given[option] = declared if any(declared.values()) else list(declared)
     if given.pop("all_ordered", False) and not options.ordered:
         given["ordered"] = True
