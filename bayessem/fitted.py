@@ -161,7 +161,7 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         source: str | None = None,
         outcome: str | None = None,
         *,
-        at: Mapping[str, float] | None = None,
+        at: Mapping[str, float | str] | None = None,
         contrast: Sequence[float] | None = None,
         scale: str = "outcome",
         standardized: bool = False,
@@ -177,12 +177,15 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         Parameters
         ----------
         source, outcome
-            Variables' names. By default, every variable of a regression.
+            Variables' names. By default, every variable of a regression. A categorical source gives each level
+            against the reference.
         at
-            Values of moderators, such as products' parts, in the data's units: `{"w": 4}`. By default, their means. The
-            column `moderators` gives the values at which each effect holds. Natural effects average over them.
+            Values of moderators, such as products' parts, in the data's units: `{"w": 4}` or `{"arm": "diet"}`. By
+            default, their means. The column `moderators` gives the values at which each effect holds. Natural effects
+            average over moderators and covariates, but for those that are held here.
         contrast
-            The source's values before and after. By default 0 and 1 if it has no others, or one unit around its mean.
+            The source's values before and after. By default its two values if it has no others, or one unit around
+            its mean and within its range. If its SD is under 0.5, one SD takes the unit's place.
         scale
             `"link"` gives the effects on the latent response, the log odds or the log mean, as `standardized` does.
 

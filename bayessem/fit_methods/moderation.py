@@ -38,6 +38,7 @@ class ModerationMethods:
         at
             A list of values for a moderator: `{"w": [2, 4]}`. By default its mean and one SD to each side, or both of
             its values. One number holds a moderator there while another varies, and by default it is at its mean.
+            A categorical moderator takes levels, by default all, and its changes are from the reference level.
         standardized
             Whether the effects are in SDs, and their changes are for one SD. `at` stays in the data's units.
 

@@ -14,6 +14,7 @@ from bayessem.identification.finite_field import ZERO, Dual
 from bayessem.identification.moments import moment_values, observable_moments
 from bayessem.identification.null_space import NullSpace, duals_along
 from bayessem.identification.shapes import with_shapes
+from bayessem.spec.dummies import dummies_of
 from bayessem.spec.families import observed_value
 from bayessem.spec.linear import exact
 from bayessem.spec.omissions import absent_paths, released
@@ -119,6 +120,10 @@ def _left_out(table: Table, text: str) -> Parameter:
     op: Operator = "=~" if found["op"] == "=~" else "~~" if found["op"] == "~~" else "~"
     block = table.blocks[number]
     names = [*block.latents, *block.observed, *block.covariates]
+    for name in (name for name in (lhs, rhs) if name in table.dummy_coded):
+        dummies = [dummy for dummy, (column, _) in dummies_of(table.dummy_coded).items() if column == name]
+        shown = listing((dummy for dummy in dummies if dummy in names), last="or")
+        raise BayesSEMError(f"'{name}' is categorical, and has a parameter for each level. Name one, by {shown}.")
     for name in (name for name in (lhs, rhs) if name not in names):
         raise BayesSEMError(f"'{name}' is not a variable of this model.{suggest(name, names)} Name two that are.")
     by_value = op == "~" and observed_value(rhs) in block.covariates

@@ -69,7 +69,7 @@ def influence(analysis: Analysis) -> str:
 
 
 def verdict(analysis: Analysis, interval: Interval) -> list[Callout]:
-    order = {"prior conflict": 0, "converged": 1, "not converged": 1}
+    order = {"prior conflict": 0, "collapsed class": 0, "converged": 1, "not converged": 1}
     found = sorted(analysis.verdicts, key=lambda finding: order.get(finding.kind, 2))
     identified = (
         "The model is identified: the data determine every parameter."
@@ -136,10 +136,11 @@ def estimates(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         caption = f"Direct, indirect and total effects, {words}. y~x is the effect of x on y."
         caption += " Effects through random slopes are averages over the clusters." * bool(spec.table.slopes)
         caption += " A moderated effect holds only at the moderators' values beside it." * ("moderators" in effects)
-        caption += (
-            " Those with a contrast are natural effects of that change, averaged over the sample by simulation at "
-            f"{natural.DRAWS} draws. {natural.ASSUMPTIONS}"
-        ) * ("contrast" in effects)
+        if scale == "outcome" and not in_sds and "scale" in effects:
+            caption += (
+                " Those with a scale and a contrast are natural effects of that change, averaged over the sample by "
+                f"simulation at {natural.DRAWS} draws. {natural.ASSUMPTIONS}"
+            )
         yield from _exhibit(name, caption, effects, interval)
     if with_intraclass_correlations(spec.table):
         caption = "Intraclass correlations: the share of each variable's variance that lies at a higher level."

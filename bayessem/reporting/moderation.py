@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from bayessem.analysis import Analysis
 from bayessem.errors import BayesSEMError
-from bayessem.posterior.derived.moderation import conditional_effects, probes_of
+from bayessem.posterior.derived.moderation import NumericProbe, conditional_effects, probes_of
 from bayessem.posterior.quantities import Interval
 from bayessem.show.document import Paragraph
 from bayessem.show.frames import grid_for
@@ -27,12 +27,14 @@ def moderation(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         return
     caption = (
         "Conditional effects, at the moderator's values in their names, and their change for one unit of the "
-        "moderator. For an indirect effect, that change is the index of moderated mediation."
+        "moderator, or from its reference level. For an indirect effect, that change is the index of moderated "
+        "mediation."
     )
     yield Exhibit("conditional_effects", caption, frame, grid_for(frame.drop(columns="value"), interval))
     if sum(len(probe.moderated) for probe in probes) <= MOST_PLOTTED:
         with suppress(BayesSEMError):  # where the means are unknown, or a mediator is not linear
             caption = "Simple slopes. Each line's slope is the total effect at that value of the moderator."
             yield picture_of(slopes_figure(probes, interval), caption)
-        caption = "Johnson-Neyman regions. The band is coloured where the effect's interval excludes zero."
-        yield picture_of(regions_figure(probes, interval), caption)
+        if any(isinstance(probe, NumericProbe) for probe in probes):
+            caption = "Johnson-Neyman regions. The band is coloured where the effect's interval excludes zero."
+            yield picture_of(regions_figure(probes, interval), caption)

@@ -11,7 +11,7 @@ from matplotlib.typing import ColorType
 
 from bayessem.errors import BayesSEMError
 from bayessem.posterior.derived.effects import link_scale
-from bayessem.posterior.derived.moderation import Probe, regions_in
+from bayessem.posterior.derived.moderation import Probe, regions_in, with_ranges
 from bayessem.posterior.quantities import Interval, worst_status
 from bayessem.show.colours import BLUE, GREY, STATUS_COLOURS, VERMILION
 from bayessem.show.style import PLAIN, figure_with_panels, with_legend
@@ -39,28 +39,47 @@ def _band(panel: Axes, curve: pd.DataFrame, colour: ColorType, label: str | None
     panel.fill_between(curve.index, curve["lower"], curve["upper"], color=colour, alpha=0.22, linewidth=0, label=label)
 
 
+def _points(panel: Axes, line: pd.DataFrame, shift: float, colour: ColorType, label: str) -> None:
+    """Draw a prediction and its interval for each level."""
+    places = np.arange(len(line))
+    panel.vlines(places + shift, line["lower"], line["upper"], color=colour)
+    panel.plot(places + shift, line["mean"], "o", color=colour, markersize=4, label=label)
+    panel.set_xticks(places, list(line.index), **PLAIN)
+    panel.set_xlim(-0.5, len(line) - 0.5)
+
+
 def slopes_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
-    curves = [(probe, probe.lines(interval)) for probe in probes if not probe.link.has_observed_mediator]
+    panels_probes: dict[tuple[object, ...], list[Probe]] = {}  # a categorical source's dummies share a panel
+    for probe in (probe for probe in probes if not probe.link.has_observed_mediator):
+        panels_probes.setdefault(
+            (probe.source, probe.link.source.block, probe.link.outcome, probe.moderator), []
+        ).append(probe)
+    curves = [(alike, alike[0].lines(interval)) for alike in panels_probes.values()]
     if not curves:
         raise BayesSEMError("Simple slopes need mediators that act linearly. Use plot_johnson_neyman(), or effects().")
     figure, panels = _figure(len(curves))
-    for panel, (probe, lines) in zip(panels, curves, strict=True):
-        link = probe.link
+    for panel, (alike, lines) in zip(panels, curves, strict=True):
+        probe, link = alike[0], alike[0].link
+        has_levels = probe.source != link.source.name
         colours = colormaps["viridis"](np.linspace(0.05, 0.8, len(lines)))
-        for (title, line), colour in zip(lines.items(), colours, strict=True):
-            _band(panel, line, colour)
-            panel.plot(line.index, line["mean"], color=colour, label=title)
+        for place, ((title, line), colour) in enumerate(zip(lines.items(), colours, strict=True)):
+            if has_levels:
+                _points(panel, line, 0.4 * ((place + 0.5) / len(lines) - 0.5), colour, title)
+            else:
+                _band(panel, line, colour)
+                panel.plot(line.index, line["mean"], color=colour, label=title)
         for text in panel.legend(fontsize="small", frameon=False).get_texts() if any(lines) else ():
             text.set_parse_math(False)
         up = link.outcome.name if link.is_linear else link_scale(probe.derived.posterior.spec.table, link)
-        status, held = worst_status(probe.statuses.values()), probe.others(list(probe.moderated)[-1])
-        _label(panel, link.name, status, held, link.source.name, up)
+        status = worst_status(status for member in alike for status in member.statuses.values())
+        title = probe.derived.posterior.spec.table.name_of(link.source._replace(name=probe.source))
+        _label(panel, f"{link.outcome.name}~{title}", status, probe.others(list(probe.moderated)[-1]), probe.source, up)
     figure.supxlabel(f"Predictions, with {interval} intervals", fontsize="medium")
     return figure
 
 
 def regions_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
-    curves = [(probe, *pair) for probe in probes for pair in probe.curves(interval).items()]
+    curves = [(probe, *pair) for probe in with_ranges(probes) for pair in probe.curves(interval).items()]
     figure, panels = _figure(len(curves))
     for panel, (probe, effect, curve) in zip(panels, curves, strict=True):
         regions = regions_in(curve)

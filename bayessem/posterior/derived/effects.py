@@ -15,6 +15,7 @@ import numpy as np
 
 from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.derived import levels
+from bayessem.posterior.derived.dummies import Dummies, Value, categorical_predictors
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.spec.clusters import Polynomial
 from bayessem.spec.linear import exact
@@ -65,16 +66,20 @@ def _linearized(table: Table) -> Table:
 
 
 def links_of(table: Table, source: str | None = None, outcome: str | None = None) -> list[Link]:
-    """An end that is not given is any variable of a regression, but no product."""
+    """An end that is not given is any variable of a regression, but no product.
+
+    A categorical source stands for its dummies.
+    """
     table = _linearized(table)
-    known = {node.name for node in table.paths_to} | table.outcomes.keys()
+    known = {node.name for node in table.paths_to} | table.outcomes.keys() | table.dummy_coded.keys()
     for name in (name for name in (source, outcome) if name is not None and str(name) not in known):
         raise BayesSEMError(f"'{name}' is not a variable of this model.{suggest(str(name), known)}")
     paths = (p for _, p in table.paths if p.op == "~" and not (is_auxiliary(p.lhs) or is_auxiliary(p.rhs)))
     regressed = dict.fromkeys(end for p in paths for end in (p.source, p.target))
     structural = [node for node in regressed if node.name not in (*table.products, *table.blocks[node.block].terms)]
     columns = {own: name for name, outcome in table.outcomes.items() for own in outcome.predictors}
-    sources = [node for node in table.paths_to if source in (node.name, columns.get(node.name))]
+    coded = {dummy: name for name, column in categorical_predictors(table).items() for dummy in column.dummies}
+    sources = [node for node in table.paths_to if source in (node.name, (columns | coded).get(node.name))]
     named = [
         node for node in table.paths_to if columns.get(node.name, node.name) == columns.get(outcome or "", outcome)
     ]
@@ -114,6 +119,21 @@ def _link(
     return Link(source, outcome, name, is_direct, bool(mediators), found, met, column, observed, is_linear)
 
 
+def needs_simulation(table: Table, link: Link, dummies: Dummies) -> bool:
+    """Whether no product of coefficients is the effect on the outcome's own scale.
+
+    That holds too for a change of level, if the levels differ in a mediator's slope or the reference has a dummy.
+    """
+    rivals, column = dummies.exclusive.get(link.source.name, ()), dummies.column_of(link.source.name)
+    if not link.is_linear or not rivals or table.has_levels:
+        return not link.is_linear
+    if column and column.reference in column.dummies.values():
+        return True
+    reach = descendants_of(_linearized(table))
+    mediators = {node.name for node in reach[link.source] if link.outcome in reach[node]}
+    return any(mediators.intersection(parts) and set(rivals).intersection(parts) for parts in table.products.values())
+
+
 def link_scale(table: Table, link: Link) -> str:
     """Say what the outcome's linear predictor is."""
     name, outcome = link.outcome.name, table.outcome_of.get(link.outcome.name)
@@ -124,11 +144,16 @@ def link_scale(table: Table, link: Link) -> str:
     return f"{'log odds' if outcome.is_logistic(name) else 'log mean'} of {name}"
 
 
-def check_request(links: Sequence[Link], is_raw: bool, scale: str, contrast: Any) -> None:
+def check_request(links: Sequence[Link], is_raw: bool, scale: str, contrast: Any, dummies: Dummies) -> None:
     if not isinstance(scale, str) or scale not in ("outcome", "link"):
         raise BayesSEMError(f"scale must be 'outcome' (its own scale) or 'link' (its linear predictor), not {scale!r}.")
     if contrast is None:
         return
+    if links and (column := dummies.column_of(links[0].source.name)):
+        raise BayesSEMError(
+            f"'{column.name}' is categorical, and each level is set against {column.reference}. Leave contrast= out. "
+            f"For another reference, list it first in dummy_code={{'{column.name}': [...]}}."
+        )
     ends = contrast if isinstance(contrast, tuple | list | np.ndarray) else ()
     if len(ends) != 2 or not all(isinstance(end, Real) and isfinite(end) for end in ends):
         raise BayesSEMError(f"contrast= takes two values of the source, as in contrast=(0, 10), not {contrast!r}.")
@@ -136,16 +161,24 @@ def check_request(links: Sequence[Link], is_raw: bool, scale: str, contrast: Any
         raise BayesSEMError("contrast= needs one source, and goes with neither standardized=True nor scale='link'.")
 
 
+def check_at(table: Table, at: Any, dummies: Dummies, covariates: Collection[str] = ()) -> None:
+    """Refuse what is no value of a moderator. Through a link that is not linear, any of the `covariates` is one."""
+    variables = [part for parts in table.products.values() for part in parts]
+    variables += [*(node.name for node in levels.cross_level_moderators(table)), *covariates]
+    names = list(dict.fromkeys(map(dummies.variable_of, variables)))
+    if not isinstance(at, Mapping) or not all(
+        np.ndim(value) == 0 if name in dummies.columns else isinstance(value, Real) and isfinite(value)
+        for name, value in at.items()
+    ):
+        raise BayesSEMError(f"at= takes one number for each moderator, or one level, as in at={{'w': 4}}, not {at!r}.")
+    for name in (name for name in at if dummies.variable_of(name) not in names):
+        advice = f"The moderators are {listing(names)}." if names else "This model has none, so leave at= out."
+        raise BayesSEMError(f"at= names '{name}', which is no part of a product and predicts no slope. {advice}")
+
+
 def moderator_values(solution: Solution, at: Mapping[str, float]) -> dict[Node, float]:
     """Return each moderator's value: the one given, or else its mean in its group. An unknown mean is NaN."""
     table, values = solution.table, {}
-    names = list(dict.fromkeys(part for parts in table.products.values() for part in parts))
-    names += {node.name: None for node in levels.cross_level_moderators(table) if node.name not in names}
-    if not isinstance(at, Mapping) or not all(isinstance(value, Real) and isfinite(value) for value in at.values()):
-        raise BayesSEMError(f"at= takes one number for each moderator, as in at={{'w': 4}}, not {at!r}.")
-    for name in (name for name in at if name not in names):
-        advice = f"The moderators are {listing(names)}." if names else "This model has none, so leave at= out."
-        raise BayesSEMError(f"at= names '{name}', which is no part of a product and predicts no slope. {advice}")
     for node in (*(node for *_, node in _moderated_paths(table)), *levels.cross_level_moderators(table)):
         nodes = table.at_all_levels(node) if table.has_means else []
         values[node] = float(at.get(node.name, np.mean(sum(map(solution.mean, nodes))) if nodes else nan))
@@ -153,14 +186,14 @@ def moderator_values(solution: Solution, at: Mapping[str, float]) -> dict[Node, 
 
 
 def conditions(
-    links: Sequence[Link], values: Mapping[Node, float], given: Collection[str], solution: Solution
+    links: Sequence[Link], values: Mapping[Node, float], at: Mapping[str, Value], dummies: Dummies, solution: Solution
 ) -> dict[str, str]:
     """Say, for each effect, the values of the moderators on which it depends."""
-    ones = dict.fromkeys(values, 1.0)
+    ones, given = dict.fromkeys(values, 1.0), dummies.in_words(at)
     base = effects(links, False, ones, solution) if values else {}
     said: dict[str, dict[str, None]] = {name: {} for name in base}
     for node, value in values.items():
-        text = f"{node.name} = {value:.5g}" + " (mean)" * (node.name not in given)
+        text = given.get(node.name) or dummies.at_mean(node.name, value)
         for name, moved in effects(links, False, ones | {node: 2.0}, solution).items():
             if np.isnan(moved).all():
                 said[name]["undefined: moderated at the other level"] = None

@@ -14,6 +14,7 @@ from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.projection import Projection, projection_of
 from bayessem.posterior.derived import effects, formulas, intraclass, items, levels, natural, reliability
+from bayessem.posterior.derived.dummies import Dummies, Value, dummies_in
 from bayessem.posterior.derived.effects import Link
 from bayessem.posterior.derived.formulas import Formula, Solution
 from bayessem.posterior.draws import Posterior
@@ -91,19 +92,27 @@ class Derivations:
         values = list(self.posterior.thinned(1000))
         return Solution(self.posterior.spec.table, self.projection, values, formulas.FOR_SLOPES)
 
+    @cached_property
+    def dummies(self) -> Dummies:
+        return dummies_in(self.posterior.spec.table, self.likelihood.data)
+
     def effects(
         self,
         links: Sequence[Link],
         in_sds: bool,
-        at: Mapping[str, float] | None = None,
+        at: Mapping[str, Value] | None = None,
         scale: str = "outcome",
         contrast: Sequence[float] | None = None,
     ) -> Estimates:
         """Moderators are held at their means, unless `at` gives their values. Natural effects average over them."""
         table, at = self.posterior.spec.table, {} if at is None else at
-        effects.check_request(links, scale == "outcome" and not in_sds, scale, contrast)
-        values = effects.moderator_values(self.solution, at)
-        simulated = [link for link in links if scale == "outcome" and not in_sds and not link.is_linear]
+        dummies, is_raw = self.dummies, scale == "outcome" and not in_sds
+        effects.check_request(links, is_raw, scale, contrast, dummies)
+        simulated = [link for link in links if is_raw and effects.needs_simulation(table, link, dummies)]
+        covariates = [name for block in table.blocks for name in (*block.covariates, *block.modelled_covariates)]
+        covariates = [name for name in covariates if name not in (*table.products, *table.observed_values)]
+        effects.check_at(table, at, dummies, covariates if simulated else ())
+        values = effects.moderator_values(self.solution, dummies.setting(at))
         if simulated and table.has_levels:
             raise BayesSEMError(
                 f"With 'level:' blocks, effects on the own scale of '{simulated[0].column}' are not supported. "
@@ -116,7 +125,7 @@ class Derivations:
         found = self.estimates(partial(effects.effects, linear, in_sds, values, width=width), ())
         draws, status = dict(found.quantities.draws), found.status.to_dict()
         labels: dict[str, dict[str, str]] = {"scale": {}, "contrast": {}}
-        labels["moderators"] = effects.conditions(linear, values, at, self.solution)
+        labels["moderators"] = effects.conditions(linear, values, at, dummies, self.solution)
         for link in linear if table.outcomes and not all(link.is_linear for link in links) else ():
             for name in (name for name in draws if name.startswith(f"{link.name}: ")):
                 labels["scale"][name] = effects.link_scale(table, link)
@@ -124,18 +133,22 @@ class Derivations:
                     draws[name] = np.full_like(draws[name], np.nan)
                     labels["scale"][name] = "undefined: a mediator acts by its observed value"
         if contrast is not None:
-            labels["contrast"] = dict.fromkeys(draws, f"from {contrast[0]:.5g} to {contrast[1]:.5g}")
+            labels["contrast"] = dict.fromkeys(draws, natural.change_in_words(*map(float, contrast)))
+        for link in () if in_sds else linear:
+            if column := dummies.column_of(link.source.name):
+                names = (name for name in draws if name.startswith(f"{link.name}: "))
+                labels["contrast"] |= dict.fromkeys(names, column.change_to(link.source.name))
         for name, own, state, *texts in self._natural(simulated, values, at, contrast):
             draws[name], status[name] = own, state
-            for column, text in zip(labels.values(), texts, strict=True):
-                column.update({name: text} if text else {})
+            for label, text in zip(labels.values(), texts, strict=True):
+                label.update({name: text} if text else {})
         return Estimates(Quantities(draws), pd.Series(status, dtype="str"), labels)
 
     def _natural(
         self,
         links: Sequence[Link],
         moderators: Mapping[Node, float],
-        at: Mapping[str, float],
+        at: Mapping[str, Value],
         contrast: Sequence[float] | None,
     ) -> Iterator[tuple[str, Floats, str, str, str, str]]:
         """Yield each effect's name, draws, status, scale, contrast and moderators.
@@ -143,7 +156,7 @@ class Derivations:
         Its status is that of the coefficients' product along the same routes.
         """
         table, few = self.posterior.spec.table, self.posterior.fewer(natural.DRAWS)
-        held = ", ".join(f"{name} = {value:.5g}" for name, value in at.items())
+        held = ", ".join(dict.fromkeys(self.dummies.in_words(at).values()))
         for (number, column), own in groupby(links, lambda link: (link.outcome.block, link.column)):
             cases, into = self.likelihood.data.cases[table.group_of(number)], list(own)
             simulation = natural.Simulation(table, number, column, cases, few.flat[..., None])
@@ -151,7 +164,7 @@ class Derivations:
             status = self.estimates(partial(effects.effects, into, in_sds, moderators), ()).status
             for source in dict.fromkeys(link.source for link in into):
                 alike = [link for link in into if link.source == source]
-                settings, words = natural.settings_of(self.solution, cases, source, at, contrast)
+                settings, words = natural.settings_of(self.solution, cases, self.dummies, source, at, contrast)
                 with np.errstate(all="ignore"):
                     found = simulation.effects(settings, any(link.is_indirect for link in alike))
                 unstable = sum(is_unstable(table, loop, few.flat) for link in alike for loop in link.loops)

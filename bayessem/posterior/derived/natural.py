@@ -8,7 +8,7 @@ cases: the sample's covariates, with disturbances from scrambled Sobol points. T
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import floor, log10, prod
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy.special import expit, gammaincinv, logit, ndtr, ndtri, softmax, stdtr
 
 from bayessem.arrays import Floats
 from bayessem.data.sample import Cases
+from bayessem.posterior.derived.dummies import Dummies, Value
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.spec.families import Outcome
 from bayessem.spec.moments import reduced_form
@@ -45,28 +46,59 @@ def scales_of(table: Table, column: str) -> dict[str, str]:
 
 
 def settings_of(
-    solution: Solution, cases: Cases, source: Node, at: Mapping[str, float], contrast: Sequence[float] | None
+    solution: Solution,
+    cases: Cases,
+    dummies: Dummies,
+    source: Node,
+    at: Mapping[str, Value],
+    contrast: Sequence[float] | None,
 ) -> tuple[list[dict[str, float]], str]:
     """Return the values that are held before and after the source's change, and that change in words."""
     table, name = solution.table, source.name
-    by_value = {own: copy for copy, own in table.observed_values.items()}
+    by_value = {variable: copy for copy, variable in table.observed_values.items()}
     outcome, is_response = table.outcome_of.get(name), name in table.outcome_of and name not in by_value
-    seen = cases.take([name])[:, 0] if name in cases.columns and not is_response else np.full(1, np.nan)
-    levels = np.unique(seen[~np.isnan(seen)])
-    if contrast is not None:
-        ends = list(map(float, contrast))
-    elif len(levels) and set(levels) <= {0, 1}:
-        ends = [0.0, 1.0]
-    elif len(levels) == 2 and levels[1] - levels[0] == 1:
-        ends = levels.tolist()
+    held = dummies.setting(at)
+    held |= {level: 0.0 for level in (outcome.own if outcome else ()) if level in by_value}  # a nominal's levels
+    if column := dummies.column_of(name):
+        changes = [dummies.setting({column.name: level}) for level in (column.reference, column.dummies[name])]
+        words = column.change_to(name)
     else:
-        known = np.ma.masked_invalid(seen)
-        centre = float(np.ma.average(known, weights=cases.counts) if len(levels) else np.mean(solution.mean(source)))
-        ends = [centre - 0.5, centre + 0.5]
-    held = {by_value.get(own, own): float(value) for own, value in at.items()}
-    held |= {by_value[own]: 0.0 for own in (outcome.own if outcome else ()) if own in by_value}  # a nominal's levels
-    words = f"{'latent response of ' * is_response}{name} from {ends[0]:z.4g} to {ends[1]:z.4g}"
-    return [held | {by_value.get(name, name): end} for end in ends], words
+        seen = cases.take([name])[:, 0] if name in cases.columns and not is_response else np.full(cases.n, np.nan)
+        ends = (
+            _default_contrast(solution, source, seen, cases.counts) if contrast is None else list(map(float, contrast))
+        )
+        changes = [dummies.setting({name: end}) for end in ends]
+        words = f"{'latent response of ' if is_response else ''}{name} {change_in_words(*ends)}"
+    return [{by_value.get(key, key): value for key, value in (held | change).items()} for change in changes], words
+
+
+def _default_contrast(solution: Solution, source: Node, seen: Floats, weights: Floats) -> list[float]:
+    """Return a two-valued source's values, or else one unit around its mean, moved to lie within its range.
+
+    Where a unit is more than two SDs, and so may exceed the range, one SD takes its place.
+    """
+    is_seen = ~np.isnan(seen)
+    values = np.unique(seen[is_seen])
+    if len(values) == 2:
+        return list(values.tolist())
+    if len(values) == 1 and values[0] in (0, 1):  # a dummy that is constant in this group
+        return [0.0, 1.0]
+    if len(values) > 2:
+        centre = np.average(seen[is_seen], weights=weights[is_seen])
+        sd, low, high = np.sqrt(np.average((seen[is_seen] - centre) ** 2, weights=weights[is_seen])), *values[[0, -1]]
+    else:
+        centre, sd = np.median(solution.mean(source)), np.median(solution.total_sd(source))
+        low, high = -np.inf, np.inf
+    width = sd if 0 < sd < 0.5 else 1.0
+    start = float(np.clip(centre - width / 2, low, high - width))
+    return [start, start + float(width)]
+
+
+def change_in_words(start: float, end: float) -> str:
+    """Show as many digits as give the change to one part in a thousand, however far its ends are from zero."""
+    decimals = max(3 - floor(log10(abs(end - start) or 1.0)), 0)
+    first, second = (np.format_float_positional(round(value, decimals) + 0.0, trim="-") for value in (start, end))
+    return f"from {first} to {second}"
 
 
 @dataclass(frozen=True)
