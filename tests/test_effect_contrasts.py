@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from fixed_fits import fit_at
 from helpers import short_fit
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 import bayessem as bs
 from bayessem.posterior.derived.moderation import probes_of
@@ -79,6 +79,14 @@ def test_the_default_contrast_lies_within_the_range(x):
     assert x.min() <= ends[0] < ends[1] <= x.max()
     assert row["mean"] == pytest.approx(np.diff(expit(slope * ends - threshold))[0], rel=0.005)
     assert len(set(x)) > 2 or set(ends) == set(x)
+
+
+def test_a_residual_sd_that_depends_on_a_far_predictor():
+    rows = trial().assign(year=2010 + 10 * (np.arange(300) % 2))
+    model = bs.Model("passed ~ diet\nsd(passed) ~ year", rows, ordered="passed")
+    fit = fit_at(model, {"passed~diet": 1, "sd(passed)~year": 0.1})
+    sds = np.exp(0.1 * (rows.year - model.record.table.spread_origins["year"]))
+    assert totals(fit, "diet") == pytest.approx([ndtr(1 / sds).mean() - 0.5], rel=0.002)
 
 
 def test_each_class_has_its_own_effects():

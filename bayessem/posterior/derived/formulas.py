@@ -16,6 +16,7 @@ from bayessem.likelihoods.projection import Projection
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Quantities
 from bayessem.spec.clusters import Cluster
+from bayessem.spec.composite_scales import with_steady_composites
 from bayessem.spec.families import observed_value
 from bayessem.spec.functions import ON_ARRAYS
 from bayessem.spec.linear import exact
@@ -311,7 +312,7 @@ def r_squared(solution: Solution) -> dict[str, Any]:
 def on_draws(formula: Formula, posterior: Posterior, projection: Projection) -> Quantities:
     table, pieces = posterior.spec.table, []
     size = sum((len(block.observed) + len(block.latents)) ** 2 // 4 for block in table.blocks)
-    for batch in draw_batches(posterior.flat, size):
+    for batch in draw_batches(with_steady_composites(table, posterior.spec.factor_scales, posterior.flat), size):
         with np.errstate(all="ignore"):
             found = formula(Solution(table, projection, list(batch)))
         pieces.append(

@@ -164,7 +164,9 @@ class Simulation:
         rows = order[np.searchsorted(np.cumsum(cases.counts[order])[:-1], self._uniforms[""] * cases.n, side="right")]
         inputs: Columns = dict.fromkeys(paths, np.nan) | dict(zip(given, known[rows].T, strict=True))
         inputs |= {name: self._own(table.intercept_rows, name) for name in random}
-        inputs |= dict.fromkeys(map(log_sd, table.blocks[self.number].spreads), 0.0)
+        inputs |= {
+            name: self._log_sd_origin(name) for name in map(log_sd, table.blocks[self.number].spreads) if name in paths
+        }
         normal = [n for n in random if n not in table.outcome_of or table.outcome_of[n].traits.is_latent_normal]
         cov = np.zeros((self.values.shape[1], len(normal), len(normal)))
         for row, p in table.of_kind("variances", "covariances"):
@@ -177,6 +179,10 @@ class Simulation:
             left, root[:, -1, -1] = root[:, -1, -1:].copy(), 0.0
         noise = ndtri(np.reshape([self._uniforms[name] for name in normal], (-1, POINTS)))
         return inputs | {name: inputs[name] + root[:, k] @ noise for k, name in enumerate(normal)}, left
+
+    def _log_sd_origin(self, name: str) -> Any:
+        """Return a log SD's intercept, which is not 0 where a predictor counts from an origin of its own."""
+        return -sum(weight * self.table.spread_origins.get(source, 0.0) for source, weight in self._paths[name].items())
 
     def _solved(self, held: Columns) -> Columns:
         inputs, columns = self._inputs[0] | held, dict[str, Any]()
@@ -272,7 +278,7 @@ class Simulation:
         for name in (name for name in self._paths if name in self.table.products):
             crossed[name] = prod(crossed[part] for part in self._parts(name))
         if (name := log_sd(self.column)) in self._paths:
-            crossed[name] = _combined(self._paths[name], crossed)
+            crossed[name] = self._log_sd_origin(name) + _combined(self._paths[name], crossed)
         neither, source = self.expected(before), self.expected(crossed)
         both = self.expected(self._solved(high)) if is_mediated else source
         return {"direct": source - neither, "indirect": both - source, "total": both - neither}
