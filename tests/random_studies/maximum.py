@@ -138,8 +138,8 @@ def whitening_axes(draws: np.ndarray, moving: np.ndarray) -> np.ndarray:
     return axes
 
 
-def falls_like_a_parabola(likelihood: Likelihood, maximum: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Whether moving each parameter alone, by two of its errors to either side, lowers l by about the 2 that it should."""
+def errors_given_the_rest(likelihood: Likelihood, maximum: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Return half the step in each parameter alone that lowers l by 2, or NaN if l does not fall so on both sides."""
     surface = Surface(likelihood, maximum, np.diag(draws.std(axis=1)))
     top = surface.heights(np.zeros((len(maximum), 1)))
 
@@ -149,7 +149,8 @@ def falls_like_a_parabola(likelihood: Likelihood, maximum: np.ndarray, draws: np
     lengths = np.full(len(maximum), STEP)
     for _ in range(2):  # the first steps may be far too long, where others make up for a change in this one
         lengths = np.nan_to_num(lengths * np.sqrt(2 / falls(lengths).mean(axis=0)), nan=STEP, posinf=STEP)
-    return (np.abs(np.log(falls(lengths) / 2)) < np.log(1.6)).all(axis=0)
+    is_parabola = (np.abs(np.log(falls(lengths) / 2)) < np.log(1.6)).all(axis=0)
+    return np.where(is_parabola, lengths * draws.std(axis=1) / 2, np.nan)
 
 
 @np.errstate(all="ignore")
@@ -163,7 +164,7 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
     maximum = Surface(likelihood, draws.mean(axis=1), whitening_axes(draws, np.full(len(draws), True))).climbed().centre
     found = pd.DataFrame({"estimate": maximum}, [table.parameters[row].name for row in table.independent])
     margins = Coordinates(table).margins(maximum)
-    is_regular = falls_like_a_parabola(likelihood, maximum, draws)
+    is_regular = margins >= LEAST_MARGIN * errors_given_the_rest(likelihood, maximum, draws)
     while is_regular.any():
         surface = Surface(likelihood, maximum, whitening_axes(draws, is_regular))
         curvature = surface.curvature()
