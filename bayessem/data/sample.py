@@ -74,7 +74,12 @@ class Cases:
 
     def distinct(self) -> tuple["Cases", NDArray[np.intp]]:
         """Return the different rows, and which of them each row is."""
-        _, first, inverse = np.unique(np.nan_to_num(self.values, nan=np.inf), True, True, axis=0)
+        values = np.nan_to_num(self.values, nan=np.inf)
+        order = np.lexsort(values.T[::-1])  # far faster than np.unique along an axis
+        is_new = np.ones(self.n, dtype=bool)
+        is_new[1:] = (values[order[1:]] != values[order[:-1]]).any(axis=1)
+        first, inverse = order[is_new], np.empty(self.n, dtype=np.intp)
+        inverse[order] = np.cumsum(is_new) - 1
         return Cases(self.columns, self.values[first], self.index[first]), inverse
 
     def subset(self, units: ArrayLike) -> "Cases":

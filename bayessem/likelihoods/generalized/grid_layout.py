@@ -50,9 +50,10 @@ def grid_part(table: Table, number: int, factors: dict[str, list[tuple[str, int]
     pattern's first side. The data are the patterns' counts.
     """
     link = table.outcomes[table.blocks[number].observed[0]].family
-    lines = {factor: _lines(table, [name for name, _ in items], cases) for factor, items in factors.items()}
+    answers, answer_of_case = cases.distinct()
+    lines = {factor: _lines(table, [name for name, _ in items], answers) for factor, items in factors.items()}
     factors = dict(sorted(factors.items(), key=lambda item: -len(np.unique(lines[item[0]], axis=0))))
-    first, second = [*(lines[factor] for factor in factors), np.empty((cases.n, 0), dtype=int)][:2]
+    first, second = [*(lines[factor] for factor in factors), np.empty((answers.n, 0), dtype=int)][:2]
     distinct, which = np.unique(second, axis=0, return_inverse=True)
     patterns, kinds = np.unique(np.column_stack([which, first]), axis=0, return_inverse=True)
     cuts = [len(table.categories[name]) - 1 for items in factors.values() for name, _ in items]
@@ -81,7 +82,7 @@ def grid_part(table: Table, number: int, factors: dict[str, list[tuple[str, int]
         patterns[:, 1:],
     ]
     cost = 20 * len(patterns) * first.shape[1] + 600 * len(distinct) * bool(second.size)
-    return replace(part_of(grid, moments, layout, [np.bincount(kinds, cases.weights)]), cost=cost)
+    return replace(part_of(grid, moments, layout, [np.bincount(kinds[answer_of_case], cases.weights)]), cost=cost)
 
 
 def _lines(table: Table, items: Sequence[str], cases: Cases) -> NDArray[np.int64]:
