@@ -1,6 +1,6 @@
 """A rough split of the rows into classes, for the size of their default priors.
 
-It is the best of several runs of EM for a mixture of normal regressions, y | x ~ sum_k share_k N(x B_k, S_k).
+It is the best of several runs of EM for a mixture of normal regressions, y | x ~ sum_k share_k(z) N(x B_k, S_k).
 A tied value counts as spread over the gap to its neighbours, so that no class shrinks onto ties.
 """
 
@@ -10,6 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from bayessem.arrays import Floats
+from bayessem.data.sample import with_constant
 
 MAX_STEPS, SETTLED = 25, 0.1  # the latter is a gain in log-likelihood
 
@@ -24,15 +25,15 @@ def rounding_variances(column: Floats) -> Floats:
     return variances[np.searchsorted(values, column)]
 
 
-def class_probabilities(outcomes: Floats, predictors: Floats, classes: int, covary: bool) -> Floats | None:
+def class_probabilities(y: Floats, x: Floats, z: Floats, classes: int, covary: bool) -> Floats | None:
     """Return the (row, class) probabilities, if any run keeps all its classes. The columns are complete, and vary."""
-    y, x = ((columns - columns.mean(axis=0)) / columns.std(axis=0) for columns in (outcomes, predictors))
-    x = np.column_stack([np.ones(len(y)), x])
+    y, x, z = ((columns - columns.mean(axis=0)) / columns.std(axis=0) for columns in (y, x, z))
+    x, z = with_constant(x), with_constant(z)
     rounding = np.column_stack([rounding_variances(column) for column in y.T]) + 1e-16
     best, highest = None, -np.inf
     for labels in _starts(y, x, classes):
         with suppress(np.linalg.LinAlgError):
-            probabilities, height = _em(y, x, rounding, np.eye(classes)[labels], covary)
+            probabilities, height = _em(y, x, z, rounding, np.eye(classes)[labels], covary)
             if height > highest:
                 best, highest = probabilities, height
     return best
@@ -53,9 +54,14 @@ def _starts(y: Floats, x: Floats, classes: int) -> Iterator[np.typing.NDArray[np
         yield np.argmin(distances, axis=0)
 
 
-def _em(y: Floats, x: Floats, rounding: Floats, probabilities: Floats, covary: bool) -> tuple[Floats, float]:
+def _log_sums(terms: Floats) -> Floats:
+    return np.logaddexp.reduce(terms, axis=1, keepdims=True)
+
+
+def _em(y: Floats, x: Floats, z: Floats, rounding: Floats, probabilities: Floats, covary: bool) -> tuple[Floats, float]:
     fewest = x.shape[1] + 3 + (y.shape[1] if covary else 0)  # fewer rows can lie close together by chance
-    height = -np.inf
+    height, projection = -np.inf, np.linalg.pinv(z)
+    log_shares = np.log(probabilities.mean(axis=0) + 1e-300)
     for _ in range(MAX_STEPS):
         sizes = probabilities.sum(axis=0)
         if sizes.min() < fewest:
@@ -66,12 +72,15 @@ def _em(y: Floats, x: Floats, rounding: Floats, probabilities: Floats, covary: b
         cov = residuals.mT * weights[:, None] @ residuals
         identity = np.eye(y.shape[1])
         roots = np.linalg.cholesky((cov if covary else cov * identity) + (weights @ rounding)[:, None] * identity)
-        constants = np.log(sizes) - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
-        terms = constants[:, None] - np.square(residuals @ np.linalg.inv(roots).mT).sum(axis=2) / 2
-        largest = terms.max(axis=0)
-        densities = np.exp(terms - largest)
-        probabilities = (densities / densities.sum(axis=0)).T
-        before, height = height, float(np.sum(largest + np.log(densities.sum(axis=0))))
+        # The shares move by Böhning's bound on a multinomial logit's curvature, and then to their right means.
+        logits = log_shares + 2 * z @ (projection @ (probabilities - np.exp(log_shares)))
+        logits += np.log(sizes / np.exp(logits - _log_sums(logits)).sum(axis=0))
+        log_shares = logits - _log_sums(logits)
+        distances = np.square(residuals @ np.linalg.inv(roots).mT).sum(axis=2).T
+        terms = log_shares - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1) - distances / 2
+        log_densities = _log_sums(terms)
+        probabilities = np.exp(terms - log_densities)
+        before, height = height, float(log_densities.sum())
         if height - before < SETTLED:
             break
     return probabilities, height

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayessem.arrays import Floats
 from bayessem.data.pilot_classes import class_probabilities, rounding_variances
-from bayessem.data.pilot_regressions import regression, regressions_of
+from bayessem.data.pilot_regressions import Estimates, regression, regressions_of
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.working_values import on_link_scales
 from bayessem.spec.membership import CLASS
@@ -31,12 +31,21 @@ def with_row_summaries(sample: Sample, table: Table, scales: Scales) -> Scales:
     groups = [group for group in sample.groups if isinstance(group, Cases)]
     if is_linear_normal or not groups or scales.rows:
         return scales
-    table = table.core.given_slopes
     summaries = (
-        _Group(table, position, cases, scales.blocks[position * table.depth]).summary()
+        _Group(table.core.given_slopes, position, cases).summary(scales.blocks[position * table.depth])
         for position, cases in enumerate(groups)
     )
     return replace(scales, rows=tuple(summaries))
+
+
+def separated_rows(sample: Sample, table: Table) -> set[int]:
+    """Return the slopes on a link's scale whose likelihood rises without end in one direction."""
+    groups = [group for group in sample.groups if isinstance(group, Cases) and table.outcomes]
+    pairs = [_Group(table.core.given_slopes, position, cases).separated() for position, cases in enumerate(groups)]
+    found = {
+        row for row, p in table.paths if pairs and (p.target.name, p.source.name) in pairs[table.group_of(p.block)]
+    }
+    return {row for row in found if row in table.free and found.issuperset(table.equal_to(row))}
 
 
 def typical_step(column: Floats) -> float:
@@ -46,8 +55,8 @@ def typical_step(column: Floats) -> float:
 
 
 class _Group:
-    def __init__(self, table: Table, position: int, cases: Cases, moments: Moments) -> None:
-        self._table, self._cases, self._moments = table, cases, moments
+    def __init__(self, table: Table, position: int, cases: Cases) -> None:
+        self._table, self._cases = table, cases
         self._numbers = [number for number in range(len(table.blocks)) if table.group_of(number) == position]
         self._columns = dict(zip(cases.columns, cases.values.T, strict=True))
         blocks = [table.blocks[number] for number in self._numbers]
@@ -85,24 +94,39 @@ class _Group:
         for cause, slope in zip(self._predictors[name], slopes.tolist(), strict=True):
             known[cause] = max(known.get(cause, 0.0), slope)
 
-    def _regress(self, names: Sequence[str], rows: Rows) -> None:
+    def _regressions(self, names: Sequence[str], rows: Rows) -> Iterator[tuple[str, Estimates]]:
         columns, weights = {name: column[rows] for name, column in self._columns.items()}, self._cases.counts[rows]
         for name in names:
             designs = {key: self._design(key, rows) for key in (name, log_sd(name)) if key in self._predictors}
-            centre = 0.0 if name in self._table.categories else float(self._moments.of([name]).mean[0])
-            for target, estimates in regressions_of(self._table, name, columns, designs, weights):
-                reaches = estimates.reaches(centre)
-                self._widen(target, reaches[1:])
-                if target == name:
-                    self._levels[name] = max(self._levels.get(name, 0.0), float(reaches[0]))
+            yield from regressions_of(self._table, name, columns, designs, weights)
 
-    def summary(self) -> RowSummary:
+    def _regress(self, names: Sequence[str], rows: Rows, moments: Moments) -> None:
+        for name, estimates in self._regressions(names, rows):
+            centre = 0.0 if name in self._table.categories else float(moments.of([name]).mean[0])
+            reaches = estimates.reaches(centre)
+            self._widen(name, reaches[1:])
+            if name in names:
+                self._levels[name] = max(self._levels.get(name, 0.0), float(reaches[0]))
+
+    def separated(self) -> set[tuple[str, str]]:
+        """Return pairs of an outcome and a predictor. An item with more than two answers is only fitted in part."""
+        table = self._table
+        names = [name for name in self._names if name in table.outcome_of and len(table.categories.get(name, ())) < 3]
+        names = [name for name in names if self._predictors[name]]
+        return {
+            (name, cause)
+            for name, estimates in self._regressions(names, np.arange(self._cases.n))
+            for cause, diverges in zip(self._predictors[name], estimates.diverges[1:], strict=True)
+            if diverges
+        }
+
+    def summary(self, moments: Moments) -> RowSummary:
         names = [
             name
             for name in self._names
             if (name in self._table.outcome_of and self._predictors[name]) or log_sd(name) in self._predictors
         ]
-        self._regress(names, np.arange(0, self._cases.n, self._cases.n // MOST_ROWS + 1))
+        self._regress(names, np.arange(0, self._cases.n, self._cases.n // MOST_ROWS + 1), moments)
         seen = {name: column[~np.isnan(column)] for name, column in self._columns.items()}
         causes = dict.fromkeys(name for names in self._predictors.values() for name in names)
         varying = {name: seen[name] for name in causes if np.ptp(seen[name]) > 0}
@@ -111,10 +135,10 @@ class _Group:
             medians={name: float(np.median(column)) for name, column in varying.items()},
             dummies=tuple(name for name, column in varying.items() if len(np.unique(column)) == 2),
         )
-        summary = self._with_classes(summary) if self._table.classes > 1 else summary
+        summary = self._with_classes(summary, moments) if self._table.classes > 1 else summary
         return replace(summary, slopes=self._slopes, levels=self._levels)
 
-    def _with_classes(self, summary: RowSummary) -> RowSummary:
+    def _with_classes(self, summary: RowSummary, moments: Moments) -> RowSummary:
         if (split := self._split()) is None:
             return summary
         rows, probabilities = split
@@ -125,7 +149,7 @@ class _Group:
             is_member = labels == label
             if self._predictors[CLASS]:
                 self._widen(CLASS, regression(1.0 * is_member, design, np.ones(len(rows)), "logit").reaches()[1:])
-            self._regress(self._names, rows[is_member])
+            self._regress(self._names, rows[is_member], moments)
             for name, sd in self._residual_sds(rows[is_member]):
                 sds.setdefault(name, []).append(sd)
             if probabilities[is_member, label].mean() > DISTINCT:
@@ -145,16 +169,21 @@ class _Group:
         columns = dict(zip(working.columns, working.values.T, strict=True))
         causes = dict.fromkeys(cause for name in self._names for cause in self._predictors[name])
         complete, kept = np.ones(working.n, dtype=bool), []
-        for name in sorted({*self._names, *causes}, key=lambda name: (np.isnan(columns[name]).sum(), name)):
+        for name in sorted(
+            {*self._names, *causes, *self._predictors[CLASS]}, key=lambda name: (np.isnan(columns[name]).sum(), name)
+        ):
             if (narrower := complete & ~np.isnan(columns[name])).mean() >= 0.5:
                 complete, kept = narrower, [*kept, name]
         rows = np.flatnonzero(complete)[:: int(complete.sum()) // MOST_ROWS_FOR_CLASSES + 1]
         kept = [name for name in kept if np.ptp(columns[name][rows]) > 0]
-        outcomes = working.take([name for name in kept if name not in causes])[rows]
-        if not outcomes.size:
+        outcomes = [name for name in self._names if name not in causes]
+        y, x, z = (
+            working.take([name for name in kept if name in names])[rows]
+            for names in (outcomes, causes, self._predictors[CLASS])
+        )
+        if not y.size:
             return None
-        predictors = working.take([name for name in kept if name in causes])[rows]
-        probabilities = class_probabilities(outcomes, predictors, table.classes, covary=bool(table.latents))
+        probabilities = class_probabilities(y, x, z, table.classes, covary=bool(table.latents))
         return None if probabilities is None else (rows, probabilities)
 
     def _residual_sds(self, rows: Rows) -> Iterator[tuple[str, float]]:

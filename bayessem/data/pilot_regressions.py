@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
 from bayessem.spec.families import LOG_DF, Outcome
@@ -16,7 +17,7 @@ from bayessem.syntax.moderation import log_sd
 
 type Link = Literal["identity", "logit", "log"]
 
-MAX_STEPS = 30
+MAX_STEPS, SETTLED = 50, 1e-8  # the latter is a gain in log-likelihood
 LOGITS_PER_PROBIT = 1.7
 
 
@@ -25,6 +26,7 @@ class Estimates(NamedTuple):
 
     values: Floats
     errors: Floats
+    diverges: NDArray[np.bool_]  # whether Newton's steps stay long, as they do only under separation
 
     def reaches(self, centre: float = 0.0) -> Floats:
         """`centre` is that of the intercept's prior."""
@@ -46,10 +48,11 @@ def _moments_of(eta: Floats, link: Link) -> tuple[Floats, Floats, Floats]:
 def regression(y: Floats, centred: Floats, weights: Floats, link: Link) -> Estimates:
     """Fit by Newton's method, on the complete rows. What these cannot estimate has an infinite error."""
     values, errors = np.zeros(centred.shape[1] + 1), np.full(centred.shape[1] + 1, np.inf)
+    diverges = np.zeros(len(values), dtype=bool)
     complete = ~np.isnan(y + centred.sum(axis=1))
     y, centred, weights = y[complete], centred[complete], weights[complete]
     if len(y) <= len(values) + 2 or not np.ptp(y):
-        return Estimates(values, errors)
+        return Estimates(values, errors, diverges)
     varies = np.append(True, np.ptp(centred, axis=0) > 0)
     design = np.column_stack([np.ones(len(y)), centred])[:, varies]
     lengths = np.linalg.norm(design, axis=0)
@@ -69,14 +72,16 @@ def regression(y: Floats, centred: Floats, weights: Floats, link: Link) -> Estim
         step, height = covariance @ score, log_likelihood(position)
         lengths_tried = (length for length in 0.5 ** np.arange(30) if log_likelihood(position + length * step) > height)
         position = position + next(lengths_tried, 0.0) * step
-        if link == "identity" or step @ score < 1e-4:
+        if link == "identity" or step @ score < SETTLED:
             break
     if link == "identity":
         covariance = covariance * np.average((y - basis @ position) ** 2, weights=weights)
     values[varies] = to_coefficients @ position
     errors[varies] = np.sqrt(np.abs((to_coefficients @ covariance * to_coefficients).sum(axis=1)))
     errors[0] = errors[0] if varies.all() else np.inf
-    return Estimates(values, errors)
+    if link != "identity":
+        diverges[varies] = np.abs(to_coefficients @ step) * np.ptp(design, axis=0) > 0.3
+    return Estimates(values, errors, diverges)
 
 
 def _response(name: str, y: Floats, outcome: Outcome) -> tuple[Floats, Link]:
@@ -108,7 +113,7 @@ def regressions_of(
         y, link = _response(name, y, outcome) if not np.isnan(y).all() else (y, "identity")
     found = regression(y, designs[name], weights, link)
     if outcome and outcome.family == "probit":
-        found = Estimates(found.values / LOGITS_PER_PROBIT, found.errors / LOGITS_PER_PROBIT)
+        found = found._replace(values=found.values / LOGITS_PER_PROBIT, errors=found.errors / LOGITS_PER_PROBIT)
     yield name, found
     if log_sd(name) in designs and link == "identity":
         residuals = np.abs(y - found.values[0] - designs[name] @ found.values[1:])

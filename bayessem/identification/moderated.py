@@ -26,7 +26,8 @@ SPARE_CUMULANTS = 2
 def generic_population(table: Table, number: int, rows: Floats | None = None) -> Population:
     names = table.blocks[number].covariates
     rows = np.random.default_rng(0).normal(size=(4 * len(names) + 40, len(names))).round(2) if rows is None else rows
-    return Population(Recursion(table, number), generic_values(table), dict(zip(names, rows.T, strict=True)), float)
+    with np.errstate(over="ignore", invalid="ignore"):  # only its terms matter, and a generic log SD can be vast
+        return Population(Recursion(table, number), generic_values(table), dict(zip(names, rows.T, strict=True)), float)
 
 
 def moderated_moments(table: Table, sample: Sample | None) -> list[Moment]:

@@ -1,6 +1,6 @@
 """Starting values from the pilot estimate, and the parameterization that suits them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
