@@ -129,14 +129,14 @@ class Settings:
 
     def _groups(self, value: str) -> None:
         """Mplus's first group has the lowest code."""
-        found = re.fullmatch(r"(\w+) ?\(((?: ?-?\d{1,20} ?= ?[\w-]+,?)+) ?\)", value)
+        found = re.fullmatch(r"(\w+) ?\(((?: ?-?\d{1,20} ?= ?[\w-]++,?)++) ?\)", value)
         if not found:
             raise NotUnderstoodError
         self.options["group"] = {found[1]: sorted(int(code) for code in re.findall(r"(-?\d+) ?=", found[2]))}
         self._other_columns.update([found[1]])
 
     def _counts(self, value: str) -> None:
-        families = {}
+        families: dict[str, str] = {}
         for listed, kind in _with_brackets(value):
             if kind.upper() not in _COUNTS:
                 raise NotUnderstoodError

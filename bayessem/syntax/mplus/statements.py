@@ -126,7 +126,7 @@ class Translation:
         self._add_line(f"{_UNTRANSLATED}{'' if command == 'MODEL' else command + ': '}{heading}{words}")
         if command == "MODEL" and not heading:
             self.untranslated_names.update(re.findall(r"\w+", words))
-            for ends in re.findall(r"\b\w+ ?- ?\w+", words):
+            for ends in set(re.findall(r"\b\w+ ?- ?\w+", words)):
                 with suppress(NotUnderstoodError):
                     self.untranslated_names.update(names_in(ends, self._settings.order))
 
