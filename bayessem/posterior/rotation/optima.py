@@ -7,8 +7,11 @@ from bayessem.arrays import Floats
 from bayessem.posterior.rotation.search import Search
 from bayessem.spec.class_order import cheapest_orders
 
-STARTS, HOPS_PER_FACTOR, MOST_ROUNDS = 60, 8, 12
-LEADERS = 3  # the best distinct optima, from which the hops start
+STARTS, HOPS_PER_FACTOR, MOST_ROUNDS = 60, 8, 25
+# The rounds that may gain nothing, by the least share of the first starts that reached the best optimum.
+PATIENCE = (0.9, 0), (0.2, 1), (0.0, 8)
+LEADERS = 8  # the best distinct optima, from which the hops start
+MOST_WORK = 100_000  # rounds times the entries of the Hessian, which bounds the time for ten factors or more
 SAME_VALUE = 1e-4
 MOST_DESCENTS = 8
 
@@ -19,16 +22,17 @@ def optima_of(search: Search, loadings: Floats, target: Floats | None) -> tuple[
         return np.ones((1, 1, 1)), np.zeros(1)
     rng = np.random.default_rng(0)
     turns, values = _descended(search, loadings, ortho_group.rvs(search.size, STARTS, random_state=rng), target)
-    for _ in range(MOST_ROUNDS):
-        is_distinct = np.diff(values, prepend=-np.inf) > SAME_VALUE
-        if is_distinct.sum() == 1:
+    first_values, idle_rounds = values, 0
+    for _ in range(min(MOST_ROUNDS, MOST_WORK // search.dimensions**2)):
+        share_at_best = np.mean(first_values < values[0] + SAME_VALUE)
+        if idle_rounds >= next(rounds for share, rounds in PATIENCE if share_at_best >= share):
             break
-        hops = _hops(turns[is_distinct][:LEADERS], rng)
-        reached, lower = _descended(search, loadings, hops, target)
-        has_improved = lower[0] < values[0] - SAME_VALUE
+        starts = _hops(turns[np.diff(values, prepend=-np.inf) > SAME_VALUE][:LEADERS], rng)
+        if idle_rounds:  # the leaders may all lie in one poor region
+            starts = np.concatenate([starts, ortho_group.rvs(search.size, STARTS, random_state=rng)])
+        reached, lower = _descended(search, loadings, starts, target)
+        idle_rounds = 0 if lower[0] < values[0] - SAME_VALUE else idle_rounds + 1
         turns, values = _best_first(np.concatenate([turns, reached]), np.concatenate([values, lower]))
-        if not has_improved:
-            break
     return turns, values
 
 
