@@ -42,6 +42,7 @@ def prior_draws(spec: Specification, proposals: int, rng: np.random.Generator) -
     with np.errstate(all="ignore"):
         batch = _Proposals(spec, proposals, rng)
         values = np.array([batch.value(row) for row in range(len(spec.table.parameters))])
+        values = spec.centring.to_stated(values)
         return values[:, batch.accepted(values)]
 
 
