@@ -15,6 +15,7 @@ from bayessem.fitted import Fit
 from bayessem.identification.drafts import Draft
 from bayessem.identification.invariance import Step, exempt_rows, matched_indicators, with_residual_covariances
 from bayessem.model import Model, Names, model_from
+from bayessem.posterior.checking.equalities import equality_tests
 from bayessem.record import ModelRecord
 from bayessem.results.invariance import Invariance
 from bayessem.spec.options import names_in_option
@@ -41,7 +42,7 @@ def invariance(
     progress: bool | None = None,
     **options: Any,
 ) -> Invariance:
-    """Fit the configural, metric and scalar models of a text, and say which equalities the data allow.
+    """Fit the configural, metric and scalar models of a text, and say which equalities and items the data allow.
 
     The metric model has equal loadings, and the scalar one equal intercepts too. With probit items both also have
     equal thresholds, without which the loadings have no common scale (Wu and Estabrook 2016). Those of logit items are
@@ -75,7 +76,11 @@ def invariance(
             if model.record.table.wiggles:  # by design, and the notes say what the prior decides
                 warnings.filterwarnings("ignore", "The model is not identified")
             fits[step] = model.fit(draws, chains, seed, cores=cores, progress=progress)
-    return Invariance(fits, _comparison(fits), [*_findings(fits), *notes], equalities)
+    tests = {
+        step: equality_tests(fits[step].analysis.posterior, fits[step].analysis.likelihood, sets)
+        for step, sets in equalities.items()
+    }
+    return Invariance(fits, _comparison(fits), pd.concat(tests, names=["step"]), [*_findings(fits), *notes])
 
 
 def invariance_models(

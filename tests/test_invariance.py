@@ -7,7 +7,7 @@ from helpers import ABILITIES, data
 
 import bayessem as bs
 from bayessem.measurement_invariance import invariance_models
-from bayessem.posterior.checking.equalities import strained_equalities
+from bayessem.posterior.checking.equalities import equality_tests
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayessem.BayesSEMWarning")
 
@@ -278,4 +278,5 @@ def test_the_strained_item_is_found_in_other_families(count, options, planted, s
     design = ARMS if count == 1 else {"time": TWO}
     models, equalities, _ = invariance_models(waves(count), rows, **design, **options)
     analysis = models[step].fit(100, 2, seed=1).analysis
-    assert list(strained_equalities(analysis.posterior, analysis.likelihood, equalities[step]).index) == [name]
+    tests = equality_tests(analysis.posterior, analysis.likelihood, equalities[step])
+    assert list(tests.index[tests["rejected"]]) == [name]

@@ -1,7 +1,16 @@
-"""Score tests of a model's equalities, exact or approximate, for outcomes of any family."""
+"""Score tests of a model's equalities, exact or approximate, for outcomes of any family, with each item's bias.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+Let s be the log-likelihood's gradient and I its information, both with the free parameters regressed out (Neyman's
+score, which need not be taken at the maximum). Freeing one item's parameters would change them by about d = I^-1 s.
+The test is s' V^-1 s, where V is the variance of s between cases or clusters (Boos 1992). The item's bias is what d
+moves its response by, in that response's SDs: d itself for an intercept or a threshold, and d times the factor's SD for
+a loading. One step can overshoot, so the d of a rejected equality is taken again, near the maximum without it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,74 +19,205 @@ from scipy.stats import chi2
 
 from bayessem.arrays import Floats
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import scaled_inverse
+from bayessem.likelihoods.layout import central_draw, scaled_inverse
+from bayessem.likelihoods.projection import projection_of
 from bayessem.likelihoods.survey.design import Survey
+from bayessem.posterior.derived.formulas import FOR_SLOPES, Solution
 from bayessem.posterior.draws import Posterior
+from bayessem.spec.families import LOGISTIC_VARIANCE
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Table
+from bayessem.spec.table import Node, Parameter, Table
 
-type Test = tuple[str, float, int]  # a name, a chi-square and its degrees of freedom
-
+LEVEL = 0.02  # for all of one step's tests together
+COLUMNS = ["item", "difference", "se", "bias", "chi2", "df", "p", "rejected"]
+SCORING_STEPS, SETTLED = 5, 0.25  # a step that promises less gain in chi-square is not taken
 _TOLERANCE = 1e-6  # the share of a direction's information under which the free parameters can mimic it
 
 
-def strained_equalities(posterior: Posterior, likelihood: Likelihood, sets: Sequence[Sequence[str]]) -> pd.DataFrame:
+class _Derivatives(NamedTuple):
+    gradient: Floats
+    information: Floats
+    scatter: Floats  # the gradient's variance, as the differences between cases or clusters show it
+
+
+class _Test(NamedTuple):
+    """Of several thresholds, `difference` is the weighted mean and `size` the root mean square."""
+
+    chi2: float
+    df: int
+    difference: float
+    se: float
+    size: float
+
+    @property
+    def p(self) -> float:
+        return float(chi2.sf(self.chi2, self.df))
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return chi2.logsf(self.chi2, self.df), -self.chi2  # the statistic decides where the p-value underflows
+
+
+def equality_tests(posterior: Posterior, likelihood: Likelihood, sets: Sequence[Sequence[str]]) -> pd.DataFrame:
     """Test each member of these sets of equal parameters against the others, and an item's thresholds jointly.
 
-    Of a pair only the later is tested, as freeing either is the same. The level is 0.05 for all tests together.
+    Of a pair only the later is tested, as freeing either is the same. Each test is taken as if the rejected equalities
+    above it were freed, and each size as if all the other rejected ones were, so that no item casts blame on the rest.
     """
     table, candidates = posterior.spec.table, dict[str, list[int]]()
     for names in sets:
         for row in (table.rows_by_name[name] for name in (names if len(names) > 2 else names[1:])):
             p = table.parameters[row]
             candidates.setdefault(f"{p.lhs}|t{p.suffix}" if p.op == "|" else p.name, []).append(row)
-    level = min(0.05 / max(len(candidates), 1), 0.01)
-    found = []
-    for name, statistic, df in _score_tests(posterior, likelihood, candidates):
-        if (p_value := chi2.sf(statistic, df)) >= level:
+    point, rejected = _central_point(posterior, likelihood), dict[str, _Test]()
+    loosened = _without_equalities(table, [row for rows in candidates.values() for row in rows])
+    scores = _Scores(posterior.spec, replace(likelihood, table=loosened), candidates, point, np.zeros_like(point))
+    while rest := scores.tests(freed=list(rejected)):
+        worst = min(rest, key=lambda name: rest[name].rank)
+        if rest[worst].p >= LEVEL / len(candidates):
             break
-        found.append((name, table.parameters[candidates[name][0]].target.name, statistic, df, p_value))
-    return strained_frame(found)
+        rejected[worst] = rest[worst]
+    if rejected:
+        scores = scores.near_maximum(freed=list(rejected))
+    for name, test in rejected.items():
+        beside_the_others = scores.tests(freed=[other for other in rejected if other != name]).get(name, test)
+        rejected[name] = beside_the_others._replace(chi2=test.chi2, df=test.df)
+
+    solution = Solution(table, projection_of(table, likelihood.data), list(point[:, 0]), FOR_SLOPES)
+    lines = {}
+    for name, test in [*rejected.items(), *sorted(rest.items(), key=lambda entry: entry[1].rank)]:
+        parameter = table.parameters[candidates[name][0]]
+        bias = test.size * _to_response_sds(solution, parameter)
+        lines[name] = (
+            parameter.target.name,
+            test.difference,
+            test.se,
+            bias,
+            test.chi2,
+            test.df,
+            test.p,
+            name in rejected,
+        )
+    return pd.DataFrame(lines.values(), pd.Index(list(lines), name="name"), COLUMNS).astype({"rejected": bool})
 
 
-def strained_frame(tests: Sequence[tuple[str, str, float, int, float]]) -> pd.DataFrame:
-    return pd.DataFrame(tests, columns=["name", "item", "chi2", "df", "p"]).set_index("name")
+def _central_point(posterior: Posterior, likelihood: Likelihood) -> Floats:
+    """Return the (row, 1) posterior mean, or a central draw if that fits better, as it does beside a weak marker."""
+    points = np.hstack([posterior.flat.mean(axis=1, keepdims=True), central_draw(posterior.flat)])
+    return points[:, [likelihood.totals(points).argmax()]]
 
 
-def _log_p(test: Test) -> tuple[float, float]:
-    return chi2.logsf(*test[1:]), -test[1]  # the statistic decides where the p-value underflows
+def _to_response_sds(solution: Solution, parameter: Parameter) -> float:
+    """Return by how many of its SDs an item's response moves, when this parameter changes by 1."""
+    multiplies = solution.between(parameter.source, parameter.source) if parameter.is_path else 1.0
+    return float(np.sqrt(multiplies / _response_variance(solution, parameter.target)))
 
 
-def _score_tests(posterior: Posterior, likelihood: Likelihood, candidates: Mapping[str, list[int]]) -> Iterator[Test]:
-    """Yield the largest test, and then the largest as if that one were freed, so that it casts no blame on others.
+def _response_variance(solution: Solution, item: Node) -> float:
+    """Return an item's variance on the scale of its linear predictor, at all levels together.
 
-    The score is Neyman's, with the free parameters' scores regressed out, so it can be taken at the posterior mean.
+    A logit's residual is logistic. A count's is that of the lognormal with its mean and variance.
     """
-    table, tested = posterior.spec.table, [row for rows in candidates.values() for row in rows]
-    rows, gradient, information, scores = _derivatives(posterior, likelihood, _without_equalities(table, tested))
-    differences = _standardized_differences(posterior.spec)  # each counts as one more observation, of 0
-    jacobian = table.jacobian_at(posterior.flat.mean(axis=1))
-    free = np.vstack([jacobian[rows], differences @ jacobian])
-    gradient = np.append(gradient, -differences @ posterior.flat.mean(axis=1))
-    information = block_diag(information, np.eye(len(differences)))
-    axes = np.diag(np.diag(information).clip(1e-300) ** -0.5)
-    pending = {name: axes[:, [rows.index(row) for row in own]] for name, own in candidates.items()}
-    while True:
-        weights = information @ free @ scaled_inverse(free.T @ information @ free, 1e-10) @ free.T
-        score, left, tests = gradient - weights @ gradient, information - weights @ information, []
-        for name, directions in pending.items():
-            sizes, vectors = np.linalg.eigh(directions.T @ left @ directions)
-            if (kept := sizes > _TOLERANCE).any():
-                statistic = ((score @ directions @ vectors)[kept] ** 2 / sizes[kept]).sum()
-                if scores is not None:  # Boos's (1992) generalized score test, with the variance between units
-                    own = (directions - weights.T @ directions) @ vectors[:, kept]
-                    spread, mean = np.vstack([scores @ own[: len(rows)], own[len(rows) :]]), gradient @ own
-                    statistic = mean @ np.linalg.pinv(spread.T @ spread + np.outer(mean, mean) / len(scores)) @ mean
-                tests.append((name, float(statistic), int(kept.sum())))
-        if not tests:
-            return
-        yield (worst := min(tests, key=_log_p))
-        free = np.hstack([free, pending.pop(worst[0])])
+    table = solution.table
+    parts, outcome = table.at_all_levels(item), table.outcome_of.get(item.name)
+    variance = float(sum(solution.between(part, part) for part in parts))
+    if outcome is None or parts[0] not in solution.on_link_scale:
+        return variance
+    if outcome.is_logistic(item.name):
+        return variance + LOGISTIC_VARIANCE
+    mean_count = np.exp(sum(map(solution.mean, parts)) + variance / 2)
+    return variance + float(np.log1p(1 / mean_count + solution.values[table.variance_rows[parts[0]]]))
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """The likelihood around `point + offsets`. The (row, 1) `point` keeps the equalities, and the offsets break some.
+
+    Its coordinates are the rows that are free or tested, and then each approximate equality's standardized difference,
+    which counts as one more observation, of 0.
+    """
+
+    spec: Specification
+    likelihood: Likelihood  # of the table without equalities
+    candidates: Mapping[str, list[int]]
+    point: Floats
+    offsets: Floats
+
+    @cached_property
+    def _rows(self) -> list[int]:
+        return list(self.likelihood.table.free)
+
+    @cached_property
+    def _differences(self) -> Floats:
+        return _standardized_differences(self.spec)
+
+    @cached_property
+    def _derivatives(self) -> _Derivatives:
+        gradient, *matrices = _derivatives_at(self.likelihood, self.point + self.offsets)
+        gradient = np.append(gradient, -self._differences @ self.point[:, 0])
+        return _Derivatives(gradient, *(block_diag(matrix, np.eye(len(self._differences))) for matrix in matrices))
+
+    def _axes(self, rows: Sequence[int]) -> Floats:
+        return np.eye(len(self._derivatives.gradient))[:, [self._rows.index(row) for row in rows]]
+
+    def _rows_of(self, names: Sequence[str]) -> list[int]:
+        return [row for name in names for row in self.candidates[name]]
+
+    def _free_directions(self, freed: Sequence[str]) -> tuple[Floats, Floats]:
+        """Return the directions F in which the model can move, and (F' I F)^-1 F', which turns a score into a step."""
+        jacobian = self.spec.table.jacobian_at(self.point[:, 0])
+        kept = np.vstack([jacobian[self._rows], self._differences @ jacobian])
+        free = np.hstack([kept, self._axes(self._rows_of(freed))])
+        return free, scaled_inverse(free.T @ self._derivatives.information @ free, 1e-10) @ free.T
+
+    def near_maximum(self, freed: Sequence[str]) -> "_Scores":
+        """Take a few steps of Fisher scoring in the model that frees these equalities, each as far as fits best."""
+        scores, shares = self, np.array([0, 0.1, 0.3, 0.6, 1])
+        for _ in range(SCORING_STEPS):
+            (free, to_step), gradient = scores._free_directions(freed), scores._derivatives.gradient
+            step = to_step @ gradient
+            if not gradient @ free @ step > SETTLED:
+                break
+            together, apart = np.split(step, [len(self.spec.table.independent)])
+            points = scores.point + np.outer(self.spec.table.jacobian_at(scores.point[:, 0]) @ together, shares)
+            offsets = np.tile(scores.offsets, len(shares))
+            offsets[self._rows_of(freed)] += np.outer(apart, shares)
+            fits = self.likelihood.totals(points + offsets) - np.square(self._differences @ points).sum(axis=0) / 2
+            if (best := fits.argmax()) == 0:
+                break
+            scores = replace(scores, point=points[:, [best]], offsets=offsets[:, [best]])
+        return scores
+
+    def tests(self, freed: Sequence[str]) -> dict[str, _Test]:
+        """Return every other test, as if these equalities were freed. One that would add nothing is left out."""
+        information, (free, to_step) = self._derivatives.information, self._free_directions(freed)
+        mimicked, found = free @ to_step @ information, {}
+        for name, rows in self.candidates.items():
+            axes = self._axes(rows)
+            precisions = np.diag(axes.T @ information @ axes).clip(1e-300)
+            directions = (axes - mimicked @ axes) / np.sqrt(precisions)
+            strengths, vectors = np.linalg.eigh(directions.T @ information @ directions)
+            if name not in freed and (kept := strengths > _TOLERANCE).any():
+                whitening = vectors[:, kept] / np.sqrt(strengths[kept])
+                found[name] = self._test(directions @ whitening, whitening / np.sqrt(precisions)[:, None], precisions)
+        return found
+
+    def _test(self, directions: Floats, changes: Floats, precisions: Floats) -> _Test:
+        """The `directions` have unit information, and a step along each makes these `changes` in the parameters."""
+        (gradient, information, scatter), count = self._derivatives, len(self._rows)
+        score = (gradient + information[:, :count] @ self.offsets[self._rows, 0]) @ directions  # as at no offsets
+        # Skewed items scatter more than the model says. Less is only chance, unless a survey's design explains it.
+        least = 1e-12 if isinstance(self.likelihood, Survey) else 1.0
+        spreads, axes = np.linalg.eigh(directions.T @ scatter @ directions)
+        variance = axes * spreads.clip(least) @ axes.T
+        differences, weights = changes @ score, precisions / precisions.sum()
+        return _Test(
+            chi2=float(score @ np.linalg.solve(variance, score)),
+            df=len(score),
+            difference=float(weights @ differences),
+            se=float(np.sqrt(weights @ changes @ variance @ changes.T @ weights)),
+            size=float(np.sqrt(weights @ differences**2)),
+        )
 
 
 def _standardized_differences(spec: Specification) -> Floats:
@@ -95,22 +235,23 @@ def _without_equalities(table: Table, tested: Sequence[int]) -> Table:
     return replace(table, parameters=tuple(parameters), rules={})
 
 
-def _derivatives(
-    posterior: Posterior, likelihood: Likelihood, table: Table
-) -> tuple[list[int], Floats, Floats, Floats | None]:
-    """Return the free rows, and at the posterior mean the gradient, the information and a survey's units' scores."""
-    likelihood, rows = replace(likelihood, table=table), list(table.free)
-    mean = posterior.flat.mean(axis=1, keepdims=True)
-    information, gradient = likelihood.total_information(mean)[0], np.zeros(len(mean))
-    steps = np.zeros((len(mean), len(mean)))
-    steps[rows, rows] = 1e-3 / np.sqrt(np.diag(information).clip(1e-300))
+def _derivatives_at(likelihood: Likelihood, point: Floats) -> _Derivatives:
+    """Return those by the free rows."""
+    table, rows = likelihood.table, list(likelihood.table.free)
+    information, gradient = likelihood.total_information(point)[0], np.zeros(len(rows))
+    sizes = np.where(np.diag(information) > 1e-200, 1e-3 / np.sqrt(np.diag(information).clip(1e-200)), 0.0)
+    steps, scatter = np.eye(len(point))[:, rows] * sizes, np.zeros_like(information)
+    units = 0
     for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
-        own = [row for row in rows if table.parameters[row].block in layout.numbers and steps[row, row] < 1e100]
-        totals = likelihood.casewise(layout, cases, np.hstack([mean + steps[:, own], mean - steps[:, own]]))
-        totals = totals.sum(axis=1) if cases.weights is None else totals @ cases.weights
-        gradient[own] = (totals[: len(own)] - totals[len(own) :]) / (2 * steps[own, own])
-    if not isinstance(likelihood, Survey):
-        return rows, gradient[rows], information, None
-    steps = np.where(steps < 1e100, steps, 0.0)[:, rows]
-    scores = likelihood.unit_scores(mean + steps, mean - steps) / (2 * steps.sum(axis=0) + 1e-300)
-    return rows, gradient[rows], information, scores
+        moved = np.flatnonzero([table.parameters[row].block in layout.numbers for row in rows] & (sizes > 0))
+        terms = likelihood.casewise(layout, cases, np.hstack([point + steps[:, moved], point - steps[:, moved]]))
+        scores = np.subtract(*np.vsplit(terms, 2)) / (2 * sizes[moved, None])
+        counts = np.ones(scores.shape[1]) if cases.weights is None else cases.weights
+        gradient[moved] = scores @ counts
+        scatter[np.ix_(moved, moved)] += np.cov(scores, aweights=counts) * counts.sum()
+        units += len(counts)
+    if isinstance(likelihood, Survey):
+        by_unit = likelihood.unit_scores(point + steps, point - steps) / (2 * sizes + 1e-300)
+        scatter, units = by_unit.T @ by_unit, len(by_unit)
+    scatter += np.outer(gradient, gradient) / units  # about 0, as the equalities would have it
+    return _Derivatives(gradient, information, scatter if likelihood.data.has_rows else information)

@@ -130,7 +130,9 @@ def _weak_markers(posterior: Posterior, values: Floats) -> Iterator[Finding]:
                 for row, p in own
             }
             marker, best = markers[0], max(loadings, key=loadings.__getitem__)
-            if loadings[marker] < min(WEAK_MARKER, loadings[best] / 2):
+            has_wild_loading = any(p.name in posterior.quantities.without_mean.index for p in loadings)
+            is_weak = loadings[marker] < min(WEAK_MARKER, loadings[best] / 2)
+            if best != marker and (is_weak or has_wild_loading):
                 text = (
                     f"{marker.rhs} is a weak marker for {latent.name}{marker.suffix} (standardized loading "
                     f"{loadings[marker]:.2f}), so the "
