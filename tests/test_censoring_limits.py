@@ -63,6 +63,7 @@ def test_ties_beside_a_true_floor_are_no_pile():
     assert not any("censors nothing" in note for note in model(whole, (0, None)).notes)
 
 
+@pytest.mark.slow
 def test_new_rows_need_not_reach_the_limit():
     fit = bs.fit(
         "f =~ y + x + z",
