@@ -7,9 +7,10 @@ import argparse
 import json
 import multiprocessing
 import signal
-import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from .features import FEATURES, completed, features_of, study_of
@@ -33,15 +34,16 @@ def features_for(seed: int, arguments: argparse.Namespace) -> list[str]:
     return completed(arguments.features) if arguments.only else features_of(seed, arguments.features)
 
 
-def work(seeds: range, arguments: argparse.Namespace, pipe) -> None:
+def work(seeds: range, arguments: argparse.Namespace, pipe: Connection) -> None:
+    def tell(trial: Trial) -> None:
+        pipe.send((trial, arguments.limit - signal.getitimer(signal.ITIMER_PROF)[0]))
+
     for seed in seeds:
-        start = time.process_time()
         signal.setitimer(signal.ITIMER_PROF, arguments.limit)  # which ends the process, even within compiled code
-        trial = trial_of(seed, features_for(seed, arguments), arguments.methods)
-        pipe.send((trial, time.process_time() - start))
+        tell(trial_of(seed, features_for(seed, arguments), arguments.methods, tell))
 
 
-def trials(seeds: range, arguments: argparse.Namespace):
+def trials(seeds: range, arguments: argparse.Namespace) -> Iterator[tuple[Trial, float]]:
     """Yield each trial with its CPU seconds. A new process takes over when one crashes or runs out of time."""
     while seeds:
         receiver, sender = multiprocessing.Pipe(duplex=False)
@@ -50,13 +52,14 @@ def trials(seeds: range, arguments: argparse.Namespace):
         sender.close()
         try:
             while seeds:
-                yield receiver.recv()
-                seeds = seeds[1:]
+                trial, seconds = receiver.recv()
+                if trial.stage == "done":
+                    yield trial, seconds
+                    seeds = seeds[1:]
         except EOFError:
             worker.join()
-            trial = Trial(seeds[0], features_for(seeds[0], arguments), "long")
             if worker.exitcode != -signal.SIGPROF:
-                trial.outcome, trial.faults = "failed", [f"the process ended with the code {worker.exitcode}"]
+                trial.faults.append(f"the process ended with the code {worker.exitcode}")
             yield trial, arguments.limit
             seeds = seeds[1:]
 
@@ -75,7 +78,7 @@ def main() -> int:
             print("   ", fault)
         if arguments.log:
             with arguments.log.open("a") as log:
-                print(json.dumps(asdict(trial) | {"seconds": round(seconds, 1)}), file=log)
+                print(json.dumps(asdict(trial) | {"outcome": trial.outcome, "seconds": round(seconds, 1)}), file=log)
     print(", ".join(f"{count} {outcome}" for outcome, count in tally.most_common()))
     return 1 if tally["failed"] else 0
 
