@@ -14,6 +14,7 @@ from the posterior, so that d also shows which of the others depend on it.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -38,10 +39,12 @@ class Coordinates:
     def places(self, kind: str) -> list[tuple[int, int]]:
         return [(k, row) for k, row in enumerate(self.table.independent) if self.table.parameters[row].kind == kind]
 
-    def sd_product(self, row: int, values: np.ndarray) -> np.ndarray:
+    def variances_of(self, row: int) -> list[int]:
         covariance = self.table.parameters[row]
-        rows = [self.table.variance_rows[Node(covariance.block, name)] for name in (covariance.lhs, covariance.rhs)]
-        return np.sqrt(values[rows].prod(axis=0))
+        return [self.table.variance_rows[Node(covariance.block, name)] for name in (covariance.lhs, covariance.rhs)]
+
+    def sd_product(self, row: int, values: np.ndarray) -> np.ndarray:
+        return np.sqrt(values[self.variances_of(row)].prod(axis=0))
 
     def of(self, values: np.ndarray) -> np.ndarray:
         points = values[list(self.table.independent)]
@@ -63,14 +66,16 @@ class Coordinates:
             independent[row] = np.sin(points[place]) * self.sd_product(row, with_variances)
         return completed()
 
-    def margins(self, point: np.ndarray) -> np.ndarray:
-        """Return each parameter's distance from its boundary."""
-        margins = np.full(len(point), np.inf)
+    def are_inside(self, point: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Whether each parameter is well inside its boundary. A correlation needs both of its SDs to be so too."""
+        reach = LEAST_MARGIN * errors
+        is_inside = np.isfinite(errors)
         for place, _ in self.places("variances"):
-            margins[place] = abs(point[place])
-        for place, _ in self.places("covariances"):
-            margins[place] = np.pi / 2 - abs(point[place])
-        return margins
+            is_inside[place] = abs(point[place]) > reach[place]
+        for place, row in self.places("covariances"):
+            sds = self.table.jacobian[self.variances_of(row)].any(axis=0)
+            is_inside[place] = abs(point[place]) + reach[place] < np.pi / 2 and is_inside[sds].all()
+        return is_inside
 
 
 @dataclass(frozen=True)
@@ -163,8 +168,8 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
     table = likelihood.table
     maximum = Surface(likelihood, draws.mean(axis=1), whitening_axes(draws, np.full(len(draws), True))).climbed().centre
     found = pd.DataFrame({"estimate": maximum}, [table.parameters[row].name for row in table.independent])
-    margins = Coordinates(table).margins(maximum)
-    is_regular = margins >= LEAST_MARGIN * errors_given_the_rest(likelihood, maximum, draws)
+    are_inside = partial(Coordinates(table).are_inside, maximum)
+    is_regular = are_inside(errors_given_the_rest(likelihood, maximum, draws))
     while is_regular.any():
         surface = Surface(likelihood, maximum, whitening_axes(draws, is_regular))
         curvature = surface.curvature()
@@ -173,8 +178,9 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
         inverse = np.linalg.inv(curvature)
         covariance = inverse @ surface.score_variance() @ inverse if isinstance(likelihood, Survey) else inverse
         errors = np.sqrt(np.diag(surface.axes @ covariance @ surface.axes.T))
-        if (margins < LEAST_MARGIN * errors).any():
-            is_regular &= margins >= LEAST_MARGIN * errors
+        errors[~is_regular] = np.nan
+        if (are_inside(errors) != is_regular).any():
+            is_regular = are_inside(errors)
             continue
 
         misses = []

@@ -20,6 +20,7 @@ DIAGNOSTICS = ["ess_bulk", "ess_tail", "r_hat"]  # of a constant
 MAY_BE_NAN = {
     "Model.parameters": ["level", "value"],  # with one level; of a free parameter
     "Model.instruments": ["r_squared", "f"],  # where there is no first stage
+    "Fit.conditional_effects": ["value"],  # in a row about the change for one unit of the moderator
     "Fit.sensitivity": ["mean_weaker", "mean_stronger"],  # where only a refit could tell
 }
 
