@@ -309,3 +309,16 @@ def test_the_command_line_takes_the_design(survey_fit, tmp_path, capsys):
     main(["fit", "y ~ x", str(path), "--sampling-weights", "w", "--cluster", "c", "--seed", "1", "--json"])
     found = {row["name"]: row["sd"] for row in json.loads(capsys.readouterr().out)["parameters"]}
     assert found == pytest.approx(survey_fit.summary()["sd"].to_dict(), rel=0.01)
+
+
+@pytest.mark.parametrize("treated", [1, 2])
+def test_a_predictor_of_one_or_two_clusters_has_the_error_of_their_means(treated):
+    rng, c = np.random.default_rng(1), np.repeat(np.arange(40), 25)
+    rows = pd.DataFrame({"c": c, "x": 1 * (c < treated), "y": 0.5 * rng.normal(size=40)[c] + rng.normal(size=1000)})
+    error = rows.groupby("c")["y"].mean().std() * np.sqrt(1 / treated + 1 / (40 - treated))
+    assert 0.9 < bs.fit("y ~ x", rows, cluster="c", seed=1).draws("y~x").std() / error < 1.6
+
+
+def test_a_dummy_of_one_row_has_the_error_of_a_residual():
+    rows = sampled(1).assign(d=lambda rows: 1 * (rows.index == 7))
+    assert bs.fit("y ~ x + d", rows, sampling_weights="w", seed=1).draws("y~d").std() == pytest.approx(1, abs=0.2)

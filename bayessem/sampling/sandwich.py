@@ -159,11 +159,11 @@ class _Sandwich:
         squared = self.parameterization.signed - {scale.variance for scale in self.spec.factor_scales}
         is_sd = np.isin(self.spec.table.independent, list(squared))
         h += directions[is_sd].T * (gradients.mean(axis=0)[is_sd] / centre[is_sd, 0]) @ directions[is_sd]
-        scores = self.survey.unit_scores(*np.hsplit(self.values(ends), 2)) / STEP
+        h, (above, below) = np.nan_to_num((h + h.T) / 2), np.hsplit(self.values(ends), 2)
         prior_gradients = self._prior.evaluate(ends.T)[1]
         return _Curvatures(
-            h=np.nan_to_num((h + h.T) / 2),
-            j=np.nan_to_num(scores.T @ scores),
+            h=h,
+            j=self.survey.score_variance(above, below, h * STEP**2) / STEP**2,
             p=-np.subtract(*np.vsplit(prior_gradients, 2)) @ directions / STEP,
             score=gradients.mean(axis=0) @ directions,
             prior_gradient=prior_gradients.mean(axis=0) @ directions,

@@ -1,6 +1,6 @@
 """What a survey's weights and clusters add to any likelihood of single cases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -18,6 +18,7 @@ from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, central_draw, in_chunks, scaled_inverse
 from bayessem.likelihoods.survey.discrepancy import NoDiscrepancy
+from bayessem.likelihoods.survey.lone_units import unseen_variance
 
 LEAST_WEIGHT = 1 / 3  # a posterior that rests on lighter cases is over three times as skewed as their number warrants
 MOST_CASES = 2**30  # that the weights may sum to, as the kernels count them in 32 bits
@@ -62,10 +63,14 @@ class Survey(Likelihood):
         return np.split(codes, np.cumsum(self.data.sizes)[:-1]), labels
 
     @cached_property
+    def _weights(self) -> Floats:
+        return np.concatenate([cases.counts for cases in self.data.cases])
+
+    @cached_property
     def summing(self) -> csr_array:
         """The (case, unit) matrix of the weights, which turns the terms of all groups' cases into those of units."""
-        codes, weights = np.concatenate(self.units[0]), np.concatenate([cases.counts for cases in self.data.cases])
-        return csr_array((weights, (np.arange(len(codes)), codes)))
+        codes = np.concatenate(self.units[0])
+        return csr_array((self._weights, (np.arange(len(codes)), codes)))
 
     @cached_property
     def degrees(self) -> float:
@@ -77,8 +82,18 @@ class Survey(Likelihood):
 
         They are centred in each group, and enlarged so that their cross-product estimates the variance of their sum.
         """
+        return self._by_unit(self._rises(above, below))
+
+    def score_variance(self, above: Floats, below: Floats, curvature: Floats) -> Floats:
+        """Return the variance of the summed rises. `curvature` is the log-likelihood's, along the same steps."""
+        rises = [np.nan_to_num(group) for group in self._rises(above, below)]
+        by_unit = self._by_unit(rises)
+        seen = by_unit.T @ by_unit
+        return seen + unseen_variance(np.vstack(rises), self._weights, np.concatenate(self.units[0]), curvature, seen)
+
+    def _by_unit(self, rises_by_group: Iterable[Floats]) -> Floats:
         centred = []
-        for cases, rises in zip(self.data.cases, self._rises(above, below), strict=True):
+        for cases, rises in zip(self.data.cases, rises_by_group, strict=True):
             units = effective_units(cases)
             centred.append((rises - np.average(rises, 0, cases.counts)) * np.sqrt(units / max(units - 1, 1)))
         return np.asarray(self.summing.T @ np.vstack(centred))
@@ -98,7 +113,7 @@ class Survey(Likelihood):
         With s a case's score and w its weight, the direction a rests on cases with the mean weight
         sum(w² (a's)²) / sum(w (a's)²). The factor is the reciprocal of the least such mean, or 1 if that is not small.
         """
-        weights = np.concatenate([cases.counts for cases in self.data.cases])
+        weights = self._weights
         if weights.min() > LEAST_WEIGHT:
             return 1
         centre = central_draw(draws)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import iqr
 
 from bayessem.arrays import Floats
+from bayessem.data.pilot_fits import separated_rows
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import central_draw
@@ -156,6 +157,7 @@ def statuses(posterior: Posterior, likelihood: Likelihood, unidentified: Collect
     errors_at = partial(likelihood_errors, posterior, likelihood)
     weak = weak_among(errors_at, posterior.sds[judged], [floors.get(name, 0.0) for name in judged])
     weak[weak.index.isin(posterior.quantities.without_mean)] = True
+    weak[weak.index.isin([table.parameters[row].name for row in separated_rows(likelihood.data, table)])] = True
     names = list(posterior.reported)
     return pd.Series(
         ["unidentified" if n in unidentified else "weak" if weak.get(n) else "identified" for n in names], names
