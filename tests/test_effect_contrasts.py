@@ -53,6 +53,12 @@ def test_rare_columns_that_never_meet_are_not_one_factor():
     assert totals(fit, "a") == pytest.approx([np.expm1(1) * np.exp(3 * rows.b).mean()], rel=0.01)
 
 
+def test_groups_with_predictors_of_their_own():
+    model = bs.Model("group: 0\ny ~ diet + drug\ngroup: 1\ny ~ x", trial(), group="passed", **COUNT)
+    fit = fit_at(model, {"y~diet[0]": 1, "y~drug[0]": 2})
+    assert totals(fit, "diet") == pytest.approx([np.expm1(1)])
+
+
 def test_many_small_levels_are_one_factor():
     dummies = pd.get_dummies(np.arange(150) % 15, prefix="d", drop_first=True, dtype=int)
     model = bs.Model("y ~ " + " + ".join(dummies), dummies.assign(y=trial(150).y), **COUNT)

@@ -41,7 +41,7 @@ class ClassMethods:
         0.7
         """
         classes.require_classes(self.analysis.model.table, "entropy()")
-        return classes.entropy_of(self.analysis.class_probabilities)
+        return classes.entropy_of(classes.by_case(self.analysis.class_probabilities, self.analysis.sample))
 
     def profiles(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
         """Return each outcome's mean, or each answer's probability, in each class, with an interval.

@@ -30,7 +30,8 @@ def latent_classes(analysis: Analysis, interval: Interval) -> Iterator[Part]:
 
     if analysis.model.table.classes < 2:
         return
-    probabilities, shares = analysis.class_probabilities.dropna(), classes.mean_shares(analysis.posterior)
+    probabilities = classes.by_case(analysis.class_probabilities, analysis.sample)
+    shares = classes.mean_shares(analysis.posterior)
     numbers = pd.RangeIndex(1, len(shares) + 1)
     assigned = probabilities.drop(columns=CLASS).max(axis=1).groupby(probabilities[CLASS])
     frame = pd.DataFrame({"share": shares, "cases": assigned.size(), "certainty": assigned.mean()}, numbers)

@@ -28,6 +28,10 @@ from bayessem.spec.table import Parameter, Table
 type Diagrammer = Callable[[str | None], str]  # from a group to the SVG of its standardized estimates
 
 MOST_DIAGRAMS = 3
+_LINK_UNITS = (
+    "On a link scale, a slope's unit was about one logit for a typical step of its predictor (1 for a dummy), and "
+    "larger where the data demanded it."
+)
 _LIBRARIES = ("bayessem", "pymc", "pytensor", "nutpie", "arviz", "numba", "numpy", "scipy", "pandas")
 _GUIDELINES = [
     ["Preamble: why Bayesian, and the goals", "For the authors to state"],
@@ -156,6 +160,8 @@ def _default_prior(parameter: Parameter, entry: Assignment, is_item: bool) -> st
     """Say a default in units of the variables' SDs."""
     if parameter.kind == "covariances":
         return "uniform over valid matrices for correlations"
+    if entry.scaled and parameter.composite:
+        return "a uniform direction for a composite's standardized weights"
     if entry.scaled and entry.prior.family == "student_t":
         return "a uniform direction for the vector of a factor's SDs, means and incoming paths"
     if entry.scaled:
@@ -186,11 +192,13 @@ def _priors(analysis: Analysis) -> str:
     chosen = listing(
         (f"{spec.describe_prior(row)} on {spec.table.parameters[row].name}" for row in own if row not in small), 6
     )
+    has_links = any(outcome.traits.values != "real" for outcome in spec.table.outcomes.values())
     sentences = [
         f"We set {chosen}." * bool(chosen),
         f"We freed {counted(len(small), 'omitted parameter')} under small-variance priors around zero." * bool(small),
         f"The {'other ' * bool(own)}priors were weakly informative defaults, in units taken from the data: {rest}."
         * bool(rest),
+        _LINK_UNITS if rest and spec.scales.rows and has_links else "",
         f"We required {listing(item.text for item in spec.table.inequalities)}." * bool(spec.table.inequalities),
     ]
     return " ".join(filter(None, sentences))

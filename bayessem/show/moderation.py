@@ -68,7 +68,10 @@ def slopes_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
             else:
                 _band(panel, line, colour)
                 panel.plot(line.index, line["mean"], color=colour, label=title)
-        for text in panel.legend(fontsize="small", frameon=False).get_texts() if any(lines) else ():
+        if has_levels:  # leaves room for the legend, whose dots would pass for predictions
+            bottom, top = panel.get_ylim()
+            panel.set_ylim(bottom, top + 0.1 * len(lines) * (top - bottom))
+        for text in panel.legend(fontsize="small", frameon=has_levels).get_texts() if any(lines) else ():
             text.set_parse_math(False)
         up = link.outcome.name if link.is_linear else link_scale(probe.derived.posterior.spec.table, link)
         status = worst_status(status for member in alike for status in member.statuses.values())

@@ -47,9 +47,18 @@ def probabilities_of(posterior: Posterior, likelihood: Likelihood, sample: Sampl
     return frame.assign(**{CLASS: pd.array(np.where(np.isnan(found[:, 0]), np.nan, found.argmax(axis=1) + 1), "Int64")})
 
 
+def by_case(probabilities: pd.DataFrame, sample: Sample) -> pd.DataFrame:
+    """Return a row for each fitted case. A row of the data repeats as often as its frequency weight says."""
+    positions = sample.cases[0].positions
+    assert positions is not None
+    return probabilities.iloc[positions].reset_index(drop=True)
+
+
 def entropy_of(probabilities: pd.DataFrame) -> float:
-    own = probabilities.dropna().drop(columns=CLASS).to_numpy(float)
-    return float(1 - entr(own).sum(axis=1).mean() / np.log(own.shape[1])) if own.shape[1] > 1 else np.nan
+    """`probabilities` has a row for each case."""
+    chances = probabilities.drop(columns=CLASS).to_numpy(float)
+    count = chances.shape[1]
+    return float(1 - entr(chances).sum(axis=1).mean() / np.log(count)) if count > 1 else np.nan
 
 
 def profiles_of(derived: Derivations, interval: Interval) -> pd.DataFrame:

@@ -109,11 +109,13 @@ def _cross_products(sample: Sample, names: Sequence[str], level: int) -> Floats:
     """Return the cross-products of a constant and these columns, over one level's units. A gap counts as 0."""
     total = np.zeros((len(names) + 1, len(names) + 1))
     for group in sample.groups:
+        present = [name for name in names if name in group.columns]  # as groups may have texts of their own
         if isinstance(group, SampleMoments):
-            rows = group.root(names)
+            rows = group.root(present)
         else:
-            rows = with_constant(np.nan_to_num(group.take(names)[group.at_level(level).first_rows]))
-        total += rows.T @ rows
+            rows = with_constant(np.nan_to_num(group.take(present)[group.at_level(level).first_rows]))
+        places = [0, *(1 + names.index(name) for name in present)]
+        total[np.ix_(places, places)] += rows.T @ rows
     return total
 
 

@@ -1,4 +1,4 @@
-"""Intraclass correlations, standardized random slopes and the SRMR, against simulation and closed forms."""
+"""Intraclass correlations, standardized random slopes, the SRMR and the entropy, against independent answers."""
 
 import numpy as np
 import pandas as pd
@@ -121,3 +121,14 @@ def test_the_srmr_sees_unequal_means_and_variances(shift, factor, lavaans, large
 
 def test_posterior_uncertainty_does_not_inflate_the_srmr(abilities_fit):
     assert abilities_fit.measures().table.at["srmr", "mean"] == pytest.approx(0.0652, rel=0.06)  # lavaan
+
+
+def test_the_entropy_counts_each_row_as_often_as_its_frequency():
+    patterns = pd.DataFrame({"y": [-2.0, 0, 1, 3], "times": [40, 2, 3, 30]})
+    written_out = patterns.loc[patterns.index.repeat(patterns["times"])].reset_index(drop=True)
+    models = (
+        bs.Model("y ~ 1", patterns, classes=2, frequency_weights="times"),
+        bs.Model("y ~ 1", written_out, classes=2),
+    )
+    weighted, plain = (fit_at(model, {"y~1[1]": -1, "y~1[2]": 2}).entropy() for model in models)
+    assert weighted == pytest.approx(plain)
