@@ -10,7 +10,7 @@ correlations, in which Sigma is divided by its own SDs.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, combinations
 
 import numpy as np
 import pandas as pd
@@ -137,7 +137,7 @@ def _pairs(discrepancy: Discrepancy, null_space: NullSpace, level: int, observed
     correlations, steady = correlations_of(observed_cov), set(discrepancy.without_variance(level))
     return [
         (a, b)
-        for a, b in zip(*np.triu_indices(len(names), 1), strict=True)
+        for a, b in combinations(range(len(names)), 2)
         if b >= covariates and np.isfinite(correlations[a, b]) and steady.isdisjoint((names[a], names[b]))
         if {names[a], names[b]} not in omitted
         if a < covariates or names[b] in moved or (names[a], names[b]) in together

@@ -42,7 +42,7 @@ def with_intraclass_correlations(table: Table) -> list[Node]:
 
 def scales(table: Table) -> dict[str, str]:
     """Say of what each intraclass correlation is, where the outcome is not normal."""
-    found = {}
+    found: dict[str, str] = {}
     for node in with_intraclass_correlations(table):
         outcome = table.outcome_at(node)
         if outcome and outcome.family != "student_t":
