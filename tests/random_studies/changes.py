@@ -47,7 +47,7 @@ def other_origins(study, rng):
         return None
     moved = rescaled(study, origin=lambda values: rng.choice([-3, 50]) * values.std() - values.mean())
     if study.interactions:
-        return Change(moved, lambda name: name.startswith(tuple(study.interactions)), same_prior=False)
+        return Change(moved, lambda name: name.startswith(tuple(study.interactions)))
     return Change(moved, is_no_location)
 
 

@@ -98,7 +98,7 @@ def regression(plan, rng):
 @feature(0.15, "regression")
 def skewed_predictor(plan, rng):
     values = rng.lognormal(sigma=rng.uniform(1, 2), size=plan.size)
-    plan.covariates["x"] = values / values.std()
+    plan.covariates["x"] = values / pick(rng, [1.0, values.std()])
 
 
 @feature(0.12)
@@ -281,7 +281,7 @@ def random_slope(plan, rng):
     plan.variables[name].effects["x"] += pick(rng, [0.4, 0.4, 0.02]) * plan.by_cluster(rng)
     plan.state(name, "~", "x", 'rv("slope")*')
     plan.state("slope", "~~", "slope", level=2)
-    plan.interactions.append("slope~~slope")
+    plan.interactions += ["slope~~slope", "slope~1"]
 
 
 @feature(0.04, "two_levels")
@@ -302,9 +302,10 @@ def survey_clusters(plan, rng):
 @feature(0.12)
 def survey_weights(plan, rng):
     def weighted(study):
-        is_oversampled = study.rows[plan.observed[0]].rank(pct=True) + rng.normal(0, 0.3, plan.size) > 0.65
+        rank = study.rows[plan.observed[0]].rank(pct=True)
+        is_oversampled = rng.normal(rank, pick(rng, [0.0, 0.3])) > 0.65
         weights = rng.lognormal(sigma=pick(rng, [0.2, 1.0]), size=plan.size)
-        weights /= np.where(is_oversampled, pick(rng, [1, 4, 50]), 1)
+        weights /= np.where(is_oversampled, pick(rng, [1, 4, 50, 500]), 1)
         return with_columns(study, weight=pick(rng, [1, 5000]) * weights)
 
     plan.options["sampling_weights"] = "weight"
