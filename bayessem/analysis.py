@@ -35,7 +35,7 @@ from bayessem.posterior.identification.class_cautions import collapsed_classes, 
 from bayessem.posterior.identification.evidence import evidence_of
 from bayessem.posterior.identification.findings import MODES_LEFT_OUT, unassessed, verdicts
 from bayessem.posterior.identification.sensitivity import sensitivities, sensitivity_frame
-from bayessem.posterior.identification.status import DRAWS, likelihood_errors, statuses
+from bayessem.posterior.identification.status import DRAWS, Score, likelihood_errors, statuses
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.rotation.cautions import rotation_cautions
 from bayessem.record import ModelRecord
@@ -105,6 +105,13 @@ class Analysis:
         """The compiled marginal likelihood, where there is one."""
         return self.likelihood.kernel_parts(self.posterior.flat[:, 0]) if self.likelihood.has_marginal_kernel else None
 
+    @property
+    def _score(self) -> Score | None:
+        def gradients(values: Floats) -> Floats:
+            return evaluation.likelihood_gradients(self.posterior.spec, self._parts, values)
+
+        return gradients if self.likelihood.has_marginal_kernel else None
+
     @cached_property
     def status(self) -> pd.Series:
         if not self.is_assessed:
@@ -112,7 +119,7 @@ class Analysis:
         found = self.identification
         unidentified = {*found.unidentified, *(name for name, identified in found.defined.items() if not identified)}
         with single_threaded_blas():
-            status = statuses(self.posterior, self.likelihood, unidentified)
+            status = statuses(self.posterior, self.likelihood, unidentified, self._score)
         return status.mask(status.index.isin(self.solutions.index), "ambiguous")
 
     @cached_property
@@ -262,16 +269,17 @@ class Analysis:
 
     @cached_property
     def _log_prior(self) -> Floats:
-        sampled = self.posterior.as_sampled
-        return np.sum(list(evaluation.log_priors(sampled.spec, sampled.values).values()), axis=0)
+        return np.sum(list(evaluation.log_priors(self.posterior.spec, self.posterior.values).values()), axis=0)
 
     @cached_property
     def _sensitivities(self) -> pd.DataFrame:
         """Where the answers are sampled, only the casewise terms give the likelihood, and they take longer."""
-        posterior, totals = self.posterior.as_sampled, {"prior": self._log_prior}
+        found = sensitivities(self.posterior, {"prior": self._log_prior})
         if self._parts:
-            totals["likelihood"] = evaluation.log_likelihoods(posterior.spec, self._parts, posterior.values)
-        return sensitivities(posterior, totals)
+            sampled = self.posterior.as_sampled
+            totals = evaluation.log_likelihoods(sampled.spec, self._parts, sampled.values)
+            found["likelihood"] = sensitivities(sampled, {"likelihood": totals})["likelihood"]
+        return found
 
     @cached_property
     def sensitivity(self) -> pd.DataFrame:
@@ -283,7 +291,7 @@ class Analysis:
 
     @cached_property
     def evidence(self) -> pd.DataFrame:
-        errors = likelihood_errors(self.posterior, self.likelihood, DRAWS).median()
+        errors = likelihood_errors(self.posterior, self.likelihood, DRAWS, score=self._score).median()
         return evidence_of(self.posterior, self.prior, self.status, errors, self._sensitivities)
 
     def depends_on_rotation(self, name: str) -> bool:

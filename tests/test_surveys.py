@@ -105,7 +105,7 @@ def test_a_probit_regression_and_its_effect_are_those_of_the_population():
     fit = bs.fit("y ~ x", rows, ordered="y", seed=1, **DESIGN)
     assert_near(fit, ["y|t1", "y~x"], best, errors)
     centre = np.average(rows["x"], weights=weights)
-    assert fit.effects("x", "y")["contrast"].iloc[0] == f"x from {centre - 0.5:.4g} to {centre + 0.5:.4g}"
+    assert fit.effects("x", "y")["contrast"].iloc[0] == f"x from {centre - 0.5:.3g} to {centre + 0.5:.3g}"
     assert "survey" in fit.measures().verdict
     with pytest.raises(bs.BayesSEMError, match="survey"):
         fit.residuals()

@@ -47,6 +47,12 @@ def test_cases_and_controls(case_control_fit):
     assert_like_the_sandwich(case_control_fit, rows, logit_terms(rows), {"y|t1": 7, "y~x": 1})
 
 
+def test_cases_and_controls_raise_no_false_alarm(case_control_fit):
+    assert case_control_fit.predictive_check()["p"].between(0.05, 0.95).all()
+    sensitivity = case_control_fit.sensitivity()
+    assert ((sensitivity["mean_weaker"] - sensitivity["mean"]).abs() < 0.1 * sensitivity["sd"]).all()
+
+
 def test_saved_and_attached_draws_are_those_of_the_fit(case_control_fit, tmp_path):
     case_control_fit.save(tmp_path / "fit.nc")
     loaded = bs.load(tmp_path / "fit.nc")
@@ -105,7 +111,7 @@ def test_an_informative_prior_keeps_its_weight_beside_a_minority():
 @pytest.mark.parametrize(
     ("text", "values", "options"),
     [
-        ("f =~ a*x1 + b*x2\nab := a*b", {}, {"std_lv": True}),
+        pytest.param("f =~ a*x1 + b*x2\nab := a*b", {}, {"std_lv": True}, marks=pytest.mark.slow),
         ("f =~ x1 + x2 + x3 + x4", {"x1~~x1": 0.03}, {}),
         ("x1 ~ a*x2\na > 0", {"a": 0.001}, {}),
     ],

@@ -243,7 +243,7 @@ class _Sandwich:
         self, before: Floats, moved: Floats, centre: Floats, directions: Floats, curvatures: _Curvatures
     ) -> Floats:
         """Set the draws' distances from each active bound, in their order. Other coordinates follow by regression."""
-        sampled_h, j, p = map(_positive, curvatures[:3])
+        sampled_h, j, p = map(_positive, (curvatures.h, curvatures.j, curvatures.p))
         reduction = _reduction(sampled_h, j)
         h, j = reduction @ sampled_h, reduction @ j @ reduction.T
         sampled_inverse, inverse = (np.linalg.inv(part + p + 1e-6 * np.eye(len(p))) for part in (sampled_h, h))
@@ -256,7 +256,7 @@ class _Sandwich:
             # A bound only narrows. So a wider spread than the error lies along a ridge, which the prior keeps.
             if not error > 0.7 * distances.std():
                 continue
-            if not is_active(distances, np.sqrt(step @ gradient) / error):
+            if not is_active(distances, float(np.sqrt(step @ gradient)) / error):
                 continue
             widening = np.sqrt(by_design * (stdtrit(self.survey.degrees, 0.975) / 1.96) ** 2 + step @ p @ step) / error
             now = link(self._distances(moved)[place][0])

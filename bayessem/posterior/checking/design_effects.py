@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
 
+LEAST_EFFECT = 0.1  # with less, the replicates would spread no farther than the Monte Carlo error of their mean
+
 
 class Sampled(NamedTuple):
     """The weights of some cases, and the independent unit that each belongs to."""
@@ -31,4 +33,4 @@ class Sampled(NamedTuple):
             return statistics
         effect = np.square(np.bincount(self.units, self.weights * centred)).sum() * count / (count - 1) / independent
         mean = statistics[1:].mean()
-        return np.append(statistics[0], mean + np.sqrt(effect) * (statistics[1:] - mean))
+        return np.append(statistics[0], mean + np.sqrt(max(effect, LEAST_EFFECT)) * (statistics[1:] - mean))

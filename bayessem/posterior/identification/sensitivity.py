@@ -44,9 +44,8 @@ def sensitivity_frame(
 
     No power changes a prior that is flat, though along a ridge it decides all. So the status goes first.
     """
-    frame, sampled = posterior.quantities.moments(Interval())[["mean", "sd"]], posterior.as_sampled
-    shift = frame["mean"] - sampled.quantities.moments(Interval())["mean"]  # by a survey's sandwich
-    means = {name: _reweighted_means(sampled, (power - 1) * log_prior) + shift for name, power in POWERS.items()}
+    frame = posterior.quantities.moments(Interval())[["mean", "sd"]]
+    means = {name: _reweighted_means(posterior, (power - 1) * log_prior) for name, power in POWERS.items()}
     to_prior, to_data = sensitivity["prior"] > SENSITIVE, sensitivity["likelihood"] > SENSITIVE
     readings = {
         "unidentified: the prior decides": status == "unidentified",

@@ -15,7 +15,6 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import central_draw
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.draws import Posterior
-from bayessem.sampling.evaluation import likelihood_gradients
 from bayessem.spec.exploratory import with_rotation_held
 from bayessem.spec.functions import ON_ARRAYS
 
@@ -30,26 +29,27 @@ STEADY_RATIO = 1.75  # of an error's ninth decile over the draws to its first. T
 _NUMBERS_AT_ONCE = 2_000_000
 _JITTER = 1e-11  # on the scaled information; it makes flat directions finite, and they are orthogonal to the identified
 
+type Score = Callable[[Floats], Floats]  # from (row, ...) values to the log-likelihood's (draw, parameter) gradients
 type Information = Callable[[Floats], Floats]  # from (row, draw) values to matrices on the independent parameters
 type Formula = Callable[[Sequence[Floats]], Mapping[str, Floats]]  # from every parameter's draws to named quantities
 
 
 @single_threaded_blas()
 def likelihood_errors(
-    posterior: Posterior, likelihood: Likelihood, count: int, formula: Formula | None = None
+    posterior: Posterior, likelihood: Likelihood, count: int, formula: Formula | None = None, score: Score | None = None
 ) -> pd.DataFrame:
     """Return the standard error that the likelihood alone gives each quantity, at each of some draws.
 
     The quantities are those of `formula`, or else the reported parameters. The errors come from the Fisher information.
     Where that is an outer product of scores, it overstates them beside a parameter at a boundary, or for a variable
-    that lacks the shape that the model gives it. So after the first screening the likelihood's own curvature is asked
-    too, and overrules it for a quantity to which it gives a clearly smaller error, much the same at every draw. Along a
-    ridge, and towards a boundary, it never does.
+    that lacks the shape that the model gives it. So after the first screening, the derivative of any `score` is asked
+    too. This observed curvature prevails for a quantity to which it gives a clearly smaller error, much the same at
+    every draw. Along a ridge, and towards a boundary, it is not the same.
     """
     errors = _variances(posterior, likelihood, likelihood.total_information, count, formula).abs() ** 0.5
-    if count < DRAWS or not likelihood.has_marginal_kernel:
+    if count < DRAWS or score is None:
         return errors
-    curvature = _observed_information(posterior, likelihood)
+    curvature = _observed_information(posterior, score)
     variances = _variances(posterior, likelihood, curvature, CURVATURE_DRAWS, formula)
     observed = variances.where(variances > 0, np.inf) ** 0.5
     low, high = observed.quantile([0.1, 0.9], interpolation="nearest").to_numpy()
@@ -57,16 +57,16 @@ def likelihood_errors(
     return errors.mask(np.broadcast_to(is_overstated, errors.shape), observed.median(), axis=1)
 
 
-def _observed_information(posterior: Posterior, likelihood: Likelihood) -> Information:
+def _observed_information(posterior: Posterior, score: Score) -> Information:
     """Return the function that gives minus the log-likelihood's second derivatives, by differences of its gradient."""
     table = posterior.spec.table
-    rows, parts = list(table.independent), likelihood.kernel_parts(central_draw(posterior.flat)[:, 0])
+    rows = list(table.independent)
     steps = 1e-6 * iqr(posterior.flat[rows], axis=1) + 1e-300
     moves = np.zeros((len(table.parameters), 1 + len(rows)))
     moves[rows, 1:] = np.diag(steps)
 
     def information(values: Floats) -> Floats:
-        gradients = likelihood_gradients(posterior.spec, parts, values[:, :, None] + moves[:, None])
+        gradients = score(values[:, :, None] + moves[:, None])
         gradients = gradients.reshape(values.shape[1], 1 + len(rows), len(rows))
         curvatures = np.nan_to_num((gradients[:, :1] - gradients[:, 1:]) / steps[:, None])
         return with_rotation_held(table, values, (curvatures + curvatures.mT) / 2)
@@ -147,14 +147,16 @@ def weak_among(errors_at: Callable[[int], pd.DataFrame], sds: pd.Series, floors:
     return throughout | (errors.quantile(1 - TAIL_SHARE) > np.fmax(TAIL_RATIO * sds, floors))
 
 
-def statuses(posterior: Posterior, likelihood: Likelihood, unidentified: Collection[str]) -> pd.Series:
+def statuses(
+    posterior: Posterior, likelihood: Likelihood, unidentified: Collection[str], score: Score | None
+) -> pd.Series:
     """Return the status of each reported parameter."""
     table = posterior.spec.table
     judged = [name for name in posterior.diagnostics.dropna(subset="ess_bulk").index if name not in unidentified]
     floors = {p.name: VAGUE_VARIANCE * posterior.spec.unit(row) for row, p in table.of_kind("variances")}
     rotated = filter(table.is_rotated, table.free)
     floors |= {table.parameters[row].name: VAGUE_ROTATED * posterior.spec.unit(row) for row in rotated}
-    errors_at = partial(likelihood_errors, posterior, likelihood)
+    errors_at = partial(likelihood_errors, posterior, likelihood, score=score)
     weak = weak_among(errors_at, posterior.sds[judged], [floors.get(name, 0.0) for name in judged])
     weak[weak.index.isin(posterior.quantities.without_mean)] = True
     weak[weak.index.isin([table.parameters[row].name for row in separated_rows(likelihood.data, table)])] = True
