@@ -145,7 +145,7 @@ class ModelRecord:
     def surrogate(self, step: "Step") -> "ModelRecord":
         from bayessem.symbolic.surrogates import surrogate_of
 
-        if not self.table.has_algebra:
+        if self.table.is_moderated or not self.table.has_algebra:
             self.linear_table("center()" if step == "center" else "rescale()")
         made = surrogate_of(self.spec, self.draft, self.lineage, step)
         other = self.of(made.statements, made.options, made.priors, self.sample)

@@ -89,6 +89,8 @@ ATTEMPTS = {
     "A moderated model with `residuals()`": [
         (lambda: bs.fit("x1 ~ x2\nsd(x1) ~ x2", ROWS, seed=1).residuals(), "predictive_check"),
         (lambda: bs.Model(SQUARE).equations(), "equations"),
+        (lambda: bs.Model(SQUARE).rescale("variances"), "rescale"),
+        (lambda: bs.Model("y ~ x\nsd(y) ~ x").center(), "center"),
     ],
     "A product or `sd()` within": [(lambda: bs.Model(f"{SQUARE}\nf ~ x4"), "feedback loop")],
     "A product or `sd()` that uses": [(lambda: bs.Model("k ~ x\ny ~ x\nsd(y) ~ k", ordered="k"), "not normal|probit")],
