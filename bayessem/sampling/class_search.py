@@ -48,9 +48,8 @@ class ClassSearch:
 
     def solutions(self, start: Floats) -> list[Mode]:
         """Return the distinct ends that are about as good as the best, that one first. `start` is a feasible point."""
-        pooled = self._with_alike_classes(start)
-        self._pooled = self._density.values.run(pooled.whitening.centre)
-        self._add(pooled)  # in case no other start is feasible
+        self._pooled = self._density.values.run(self._with_alike_classes(start).whitening.centre)
+        self._add(self._optimizer.maximize(start, goal=-np.inf))  # which holds any start() values of the text
         starts, classes = ClassStarts(self._spec, self._likelihood, self._pooled, self._rng), self._spec.table.classes
         self._climb(starts.clustered(CLUSTERINGS * (classes - 1)))
         for _ in range(1 if classes == 2 else 2 * classes):
