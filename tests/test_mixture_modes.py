@@ -127,3 +127,10 @@ def test_a_shared_variance_that_vanishes_is_refused():
     rows = profiles_with(lambda _, member: 1.0 * member)
     with pytest.raises(bs.BayesSEMError, match=r"collapses on the tied values k = .*ordered="):
         bs.fit("a + b + c + k ~ 1", rows, classes=2, seed=1)
+
+
+def test_two_near_classes_stay_apart_beside_a_tight_one_far_away():
+    rng, member = np.random.default_rng(5), np.repeat([0, 1, 2], [190, 110, 70])
+    rows = pd.DataFrame({"y": np.take([0, 12, 10_000], member) + np.take([1, 1, 0.01], member) * rng.normal(size=370)})
+    fit = bs.fit("y ~ 1", rows, classes=3, group_partial="y ~~ y", seed=1)
+    assert [fit.draws(f"y~1[{k}]").mean() for k in (1, 2, 3)] == pytest.approx([0, 12, 10_000], abs=0.3)

@@ -1,9 +1,10 @@
 """The search for a mixture's best modes: from clusters of the cases, and then by forming one class anew at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayessem.arrays import Floats
 from bayessem.data.sample import Sample
@@ -12,16 +13,18 @@ from bayessem.likelihoods.mixture import MixtureLikelihood
 from bayessem.likelihoods.mixture.ties import Collapse, collapses_at, tied_columns
 from bayessem.sampling.class_starts import ClassStarts
 from bayessem.sampling.optimizer import MapOptimizer, Mode
-from bayessem.sampling.parameterization import coordinates_of
+from bayessem.sampling.parameterization import Parameterization, coordinates_of
 from bayessem.spec.class_labels import differing_rows, membership_of
 from bayessem.spec.class_order import with_classes_like
 from bayessem.spec.distributions import Prior
+from bayessem.spec.specification import Specification
 from bayessem.spec.values import completed
 
 CLUSTERINGS = 6  # for each class past the first
 MOST_REARRANGEMENTS = 60  # in one round; the likeliest are taken
 CLOSE = 14.0  # an end is kept if its log-density is this near the best one's
-SAME_HEIGHT, SAME_PLACE = 0.1, 0.25  # in log-density, and in each parameter's unit
+LEAST_PROGRESS = 0.5  # in log-density, that earns another round
+MOST_REFINEMENTS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +58,14 @@ class ClassSearch:
         for _ in range(1 if classes == 2 else 2 * classes):
             leader = self._ends[0]
             self._climb(starts.rearranged(leader.values), MOST_REARRANGEMENTS)
-            if self._ends[0].merit < leader.merit + SAME_HEIGHT:
+            if self._ends[0].merit < leader.merit + LEAST_PROGRESS:
                 break
         self._refuse_unbounded(self._ends[0])
-        return self._distinct()
+        best, *others = self._distinct()
+        self._refuse_unbounded(best)
+        # A collapsed end's density is on another scale, so it has no rivals and is no one's.
+        rivals = [end for end in others if not (best.collapses or end.collapses)]
+        return [end.mode for end in (best, *rivals)]
 
     def _with_alike_classes(self, start: Floats) -> Mode:
         """Return the best point at which the classes differ only where the text makes them."""
@@ -89,12 +96,14 @@ class ClassSearch:
         return np.diag((1 + self._n * np.append(odds / odds.sum(), 1.0)[self._owners]) ** -0.5)
 
     def _add(self, mode: Mode) -> None:
-        if self._ends and mode.log_density < self._ends[0].merit - CLOSE:
-            return
+        if not self._ends or mode.log_density > self._ends[0].merit - CLOSE:
+            self._ends = sorted([*self._ends, self._end_at(mode)], key=lambda end: -end.merit)
+
+    def _end_at(self, mode: Mode) -> End:
         values = self._density.values.run(mode.whitening.centre)
         collapses = collapses_at(self._likelihood, self._tied, values)
         merit = self._density_without(collapses, values) if collapses else mode.log_density
-        self._ends = sorted([*self._ends, End(mode, values, merit, collapses)], key=lambda end: -end.merit)
+        return End(mode, values, merit, collapses)
 
     def _density_without(self, collapses: Sequence[Collapse], values: Floats) -> float:
         """Return the log-density with each collapsed variance as large as it is with one class."""
@@ -115,22 +124,35 @@ class ClassSearch:
                     f"{collapse.column.advice}"
                 )
 
-    def _distinct(self) -> list[Mode]:
-        """A collapsed end's density is on another scale, so it has no rivals and is no one's."""
-        best, *others = self._ends
-        if best.collapses:
-            return [best.mode]
-        ends = [best, *(end for end in others if end.merit > best.merit - CLOSE and not end.collapses)]
-        units = np.array([self._spec.unit(row) for row in range(len(best.values))])[:, None]
-        distinct = []
-        while ends:
-            first = ends[0]
-            values = with_classes_like(self._spec, np.transpose([end.values for end in ends]), first.values[:, None])
-            distances = (np.abs(values - values[:, :1]) / units).max(axis=0)
-            is_same = (distances < SAME_PLACE) & (np.array([end.merit for end in ends]) > first.merit - SAME_HEIGHT)
-            ends = [end for end, same in zip(ends[1:], is_same[1:], strict=True) if not same]
-            distinct.append(first.mode)
-        return distinct
+    def _distinct(self) -> list[End]:
+        """Refine the best end, drop those that were on their way to it, and so on. Return these, the best first."""
+        pending, distinct = list(self._ends), list[End]()
+        for _ in range(MOST_REFINEMENTS):
+            pending = [end for end in pending if end.merit > self._ends[0].merit - CLOSE]
+            if not pending:
+                break
+            refined = self._end_at(self._optimizer.refine(pending.pop(0).mode))
+            is_same = self._are_around(refined, [*distinct, *pending])
+            pending = [end for end, same in zip(pending, is_same[len(distinct) :], strict=True) if not same]
+            if not is_same[: len(distinct)].any():
+                distinct.append(refined)
+        return sorted(distinct, key=lambda end: -end.merit)
+
+    def _are_around(self, peak: End, ends: Sequence[End]) -> NDArray[np.bool_]:
+        """Return which ends lie no further from a refined peak, in its SDs, than their lower density explains."""
+        if not ends:
+            return np.zeros(0, dtype=bool)
+        values = np.transpose([end.values for end in (peak, *ends)])
+        values = with_classes_like(self._spec, values, peak.values[:, None])
+        points = exact_coordinates(self._spec, self._density.parameterization, values)
+        squares = (np.linalg.lstsq(peak.mode.whitening.scaling.T, points[:, 1:] - points[:, :1])[0] ** 2).sum(axis=0)
+        drops = peak.mode.log_density - np.array([end.mode.log_density for end in ends])
+        return np.asarray(squares / 2 < 1 + 2 * drops.clip(0, 1))
+
+
+def exact_coordinates(spec: Specification, parameterization: Parameterization, values: Floats) -> Floats:
+    """Return the coordinates of a mode's values, even where a variance is far smaller than a start's would be."""
+    return coordinates_of(spec, replace(parameterization, least_margin=1e-12), values)
 
 
 def _keeps_from_zero(prior: Prior) -> bool:

@@ -29,7 +29,7 @@ type Labels = NDArray[np.intp]  # each case's class
 MOST_CASES, EXTREME_CASES = 3000, 500  # of a larger sample, the most extreme cases and a random part of the others
 STEP = 1e-5  # of a finite difference, in the parameter's unit
 LONGEST_THRESHOLD_STEP, LONGEST_CORRELATION_STEP = 1.5, 0.5  # in the parameter's unit
-VARIANCE_RATIOS = 0.01, 100.0
+VARIANCE_RATIOS = 1e-12, 100.0
 TAILS, NEIGHBOURHOODS = 6, 2  # for each class that is dissolved
 
 
@@ -162,10 +162,11 @@ class ClassStarts:
         """Yield one side of each class, along its longest axis and along a random direction that favours long ones."""
         for number in np.unique(labels):
             is_member = labels == number
-            scatter = residuals[is_member].T * self._weights[is_member] @ residuals[is_member]
+            standard = residuals / (residuals[is_member].std(axis=0) + 1e-12)  # a far class shrinks some features
+            scatter = standard[is_member].T * self._weights[is_member] @ standard[is_member]
             axes = np.linalg.eigh(scatter)[1][:, -1:].T
             for direction in (*axes, scatter @ self._rng.normal(size=len(scatter))):
-                yield is_member & (residuals @ direction > 0)
+                yield is_member & (standard @ direction > 0)
 
     def _values(self, partitions: list[Labels]) -> Floats:
         table = self._spec.table
@@ -190,8 +191,9 @@ class ClassStarts:
         table, squares = self._spec.table, self._residuals**2
         within = averaging @ squares - self._mean_differs * (averaging @ self._residuals) ** 2
         total = np.average(squares, axis=0, weights=self._weights)
-        # Two cases' worth of the whole variance steadies that of a tiny class.
-        ratios = (within * sizes[..., None] + 2 * total + 1e-300) / ((sizes[..., None] + 2) * total + 1e-300)
+        # Two cases' worth of the variance within all classes steadies that of a tiny one.
+        common = (within * sizes[..., None]).sum(axis=1, keepdims=True) / sizes.sum(axis=1)[:, None, None]
+        ratios = (within * sizes[..., None] + 2 * common + 1e-300) / ((sizes[..., None] + 2) * total + 1e-300)
         growth: dict[Node, Any] = {}
         for line, ratio in zip(self._variances, ratios.T, strict=True):
             is_shared = table.forms[line[0]] == table.forms[line[-1]]

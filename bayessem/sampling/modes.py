@@ -1,7 +1,6 @@
 """A search for the posterior's modes, before any sampling. Their masses are Laplace approximations."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, takewhile
 
 import numpy as np
@@ -13,7 +12,7 @@ from bayessem.errors import BayesSEMError
 from bayessem.identification.alternatives import alternatives_to, may_have_alternatives
 from bayessem.identification.moments import observable_moments
 from bayessem.kernels.parts import Part
-from bayessem.sampling.class_search import ClassSearch
+from bayessem.sampling.class_search import ClassSearch, exact_coordinates
 from bayessem.sampling.independent_modes import Switch
 from bayessem.sampling.loops import determinant_signs, loops_at, past_infinity, past_singularity
 from bayessem.sampling.optimizer import MapOptimizer, Mode
@@ -66,7 +65,7 @@ class ModeSearch:
             ends = [self.optimizer.maximize(self._exact_point(values)) for values in self.class_solutions]
         else:
             ends = ClassSearch(self.optimizer, self._sample, self.rng).solutions(self._feasible(start))
-        refined = [self.optimizer.refine(self._largest_first(mode)) for mode in ends[:MAX_MODES]]
+        refined = [self.optimizer.refine(self._largest_first(mode)) for mode in ends]
         self._ends = sorted(refined, key=lambda mode: -mode.log_mass)
         self.class_solutions = [self._values(mode.whitening.centre) for mode in self._ends]
         return self._ends[0]
@@ -176,8 +175,7 @@ class ModeSearch:
         return coordinates_of(self.spec, self.density.parameterization, np.asarray(values))
 
     def _exact_point(self, values: Floats) -> Floats:
-        """Return the coordinates of a mode's values, even where a variance is far smaller than a start's would be."""
-        return coordinates_of(self.spec, replace(self.density.parameterization, least_margin=1e-12), values)
+        return exact_coordinates(self.spec, self.density.parameterization, values)
 
     def _reflected(self, values: Floats, reflection: Reflection) -> Floats:
         flipped = values.copy()
