@@ -65,3 +65,13 @@ def test_the_difficulty_of_an_item_that_does_not_load_is_weak():
     rows = pd.DataFrame(1 * (responses > 0.5), columns=list("abcde"))
     items = bs.fit("f =~ a + b + c + d + e", rows, ordered=True, std_lv=True, seed=1).item_parameters()
     assert items.loc[items["centre"] == "median", "status"].to_dict() == {"f=~e: difficulty": "weak"}
+
+
+@pytest.mark.slow
+def test_two_counts_with_no_dispersion_determine_their_loadings():
+    """The loadings could trade off against the dispersions, but only by taking one below zero."""
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame(rng.poisson(np.exp(2 + 0.7 * rng.normal(size=(600, 1)) * [1, 0.9])), columns=["a", "b"])
+    fit = bs.fit("f =~ a + b", rows, family=dict.fromkeys("ab", "negative_binomial"), draws=300, seed=1)
+    assert set(fit.summary()["status"]) == {"identified"}
+    assert fit.summary().at["f=~b", "mean"] == pytest.approx(0.9, abs=0.1)

@@ -22,6 +22,7 @@ WEAK_RATIO = 2.5
 TAIL_RATIO, TAIL_SHARE = 4.0, 0.1
 VAGUE_VARIANCE = 0.1  # of the variable's own; a variance with a smaller error is narrow only where zero cuts it off
 VAGUE_ROTATED = 0.25  # standardized; a rotation holds some loadings nearer to 0 than their errors would
+AT_ZERO = 0.1  # the 2.5% point of a variance that its bound cuts off, in its posterior SDs
 DRAWS = 100
 FIRST_DRAWS, FIRST_RATIO = 10, 2.0  # a first screening, which nearly every ordinary fit passes
 CURVATURE_DRAWS = 20
@@ -46,7 +47,12 @@ def likelihood_errors(
     too. This observed curvature prevails for a quantity to which it gives a clearly smaller error, much the same at
     every draw. Along a ridge, and towards a boundary, it is not the same.
     """
-    errors = _variances(posterior, likelihood, likelihood.total_information, count, formula).abs() ** 0.5
+    by_bounds = np.diag(_precisions_by_bounds(posterior)) if count >= DRAWS else 0.0
+
+    def information(values: Floats) -> Floats:
+        return likelihood.total_information(values) + by_bounds
+
+    errors = _variances(posterior, likelihood, information, count, formula).abs() ** 0.5
     if count < DRAWS or score is None:
         return errors
     curvature = _observed_information(posterior, score)
@@ -55,6 +61,22 @@ def likelihood_errors(
     low, high = observed.quantile([0.1, 0.9], interpolation="nearest").to_numpy()
     is_overstated = (high < STEADY_RATIO * low) & (errors.quantile(1 - TAIL_SHARE) > STEADY_RATIO * high)
     return errors.mask(np.broadcast_to(is_overstated, errors.shape), observed.median(), axis=1)
+
+
+def _precisions_by_bounds(posterior: Posterior) -> Floats:
+    """Return the precision that the bound at zero gives each independent parameter.
+
+    If the data leave an observed variable next to no residual variance, then the bound holds that variance under any
+    wide prior, and with it whatever could trade off against it.
+    """
+    spec, precisions = posterior.spec, []
+    for row in spec.table.independent:
+        parameter, draws = spec.table.parameters[row], posterior.flat[row]
+        is_residual = parameter.kind == "variances" and parameter.lhs in spec.table.blocks[parameter.block].observed
+        low, high = np.quantile(draws, [0.025, 0.975])
+        is_held = is_residual and low < AT_ZERO * draws.std() and high < VAGUE_VARIANCE * spec.unit(row)
+        precisions.append(1 / draws.var() if is_held and spec.priors[row] == spec.defaults[row] else 0.0)
+    return np.array(precisions)
 
 
 def _observed_information(posterior: Posterior, score: Score) -> Information:
