@@ -58,7 +58,7 @@ def test_a_chain_of_random_slopes_multiplies_the_whole_observed_mediator():
     """Given both slopes the model is linear, so a grid over them is an independent way to its density."""
     levels = [
         'm ~ rv("a")*x\ny ~ rv("b")*m\nm ~~ 1*m\ny ~~ 2*y',
-        "y ~ 0.5*m\nm ~~ 0.7*m\ny ~~ 0.4*y\na ~~ 0.1*a + 0.03*b\nb ~~ 0.06*b",
+        "y ~ 0.5*m\nm ~~ 0.7*m\ny ~~ 0.4*y\na ~~ 0.1*a + 0.03*b\nb ~~ 0.06*b\na + b ~~ 0*m + 0*y",
     ]
     rows, options = level_data(levels, ["y"], 12)
     expected = 0.0
@@ -259,7 +259,7 @@ def test_plausible_values_have_the_scores_means_and_spread(name):
         (['f =~ a + b\ny ~ rv("s")*f', "y ~~ s"], []),
         (
             ['f =~ NA*a + b + c\ny ~ rv("s")*f', "y ~~ y"],
-            ["f=~a[1]", "f=~b[1]", "f=~c[1]", "f~~f[1]", "s~~s[2]", "s~1[2]"],
+            ["f=~a[1]", "f=~b[1]", "f=~c[1]", "f~~f[1]", "s~~s[2]", "y~~s[2]", "s~1[2]"],
         ),
         (['y ~ rv("s")*x\ny ~~ x', "y ~~ s"], ["y~~x[1]", "y~~y[1]", "y~1[2]", "s~1[2]"]),
         (["y ~~ y", "y ~~ y", "f =~ y + z"], ["f=~z[3]", "y~~y[3]", "z~~z[3]", "f~~f[3]"]),
