@@ -168,7 +168,7 @@ class _Group:
         working = on_link_scales(self._cases, table.outcomes)
         columns = dict(zip(working.columns, working.values.T, strict=True))
         causes = dict.fromkeys(cause for name in self._names for cause in self._predictors[name])
-        complete, kept = np.ones(working.n, dtype=bool), []
+        complete, kept = np.ones(working.n, dtype=bool), list[str]()
         for name in sorted(
             {*self._names, *causes, *self._predictors[CLASS]}, key=lambda name: (np.isnan(columns[name]).sum(), name)
         ):

@@ -145,8 +145,9 @@ def specify(
     with_rows: Callable[[Table, Scales], Scales] | None = None,
 ) -> Specification:
     """`with_rows` adds to the scales what the data's rows show under this model."""
-    table = with_spread_origins(build_table(statements, options, design, priors.keys()), scales)
+    table = build_table(statements, options, design, priors.keys())
     scales = with_rows(table, scales) if with_rows else scales
+    table = with_spread_origins(table, scales)
     products, conventions = table.products, factor_scales(table.core)
     pilot = pilot_of(table.core, scales, conventions)
     if notes := dict.fromkeys(notes_on_first_indicators(table, pilot.values, pilot.sds)):

@@ -11,13 +11,18 @@ from dataclasses import replace
 from bayessem.spec.table import Table
 from bayessem.spec.units import Scales
 
-FAR = 30.0  # in the predictor's SDs
+FAR = 150.0  # in the predictor's SDs
+LONGEST_WAY = 60.0  # in log SD from the mean to 0, at the least that the slope can be; a gradient overflows near 175
 
 
 def with_spread_origins(table: Table, scales: Scales) -> Table:
     origins = {}
-    for name in (path.source.name for _, path in table.paths if path.target not in table.variance_rows):
-        if name in scales.order and abs(scales.means[name]) > FAR * scales.sds[name]:
+    for _, path in table.paths:
+        name = path.source.name
+        if path.target in table.variance_rows or name not in scales.order:
+            continue
+        distance, slope = abs(scales.means[name]), scales.rows_of(table, path.block).reach(path)
+        if distance > FAR * scales.sds[name] or distance * slope > LONGEST_WAY:
             origins[name] = round(scales.means[name], -math.floor(math.log10(scales.sds[name])))
     notes = [
         f"'{name}' lies far from 0, so in sd() it counts from {origin:.15g}. The variance is that at this value."
