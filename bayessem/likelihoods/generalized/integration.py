@@ -16,7 +16,7 @@ from bayessem.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.generalized.batches import Batches, Rule
 from bayessem.likelihoods.generalized.structure import Structure
-from bayessem.likelihoods.layout import in_chunks, roots_of
+from bayessem.likelihoods.layout import central_draw, in_chunks, roots_of
 from bayessem.spec.moments import as_array, implied_moments
 
 # The points on each axis with one dimension and with two, and in all with more.
@@ -77,8 +77,7 @@ def affordable_rule(structure: Structure, cases: Cases) -> Rule | None:
 
 
 def central(values: Floats) -> Floats:
-    deviations = (values - np.median(values, axis=1, keepdims=True)) / (values.std(axis=1, keepdims=True) + 1e-300)
-    return values[:, np.square(deviations).sum(axis=0).argmin()]
+    return central_draw(values)[:, 0]
 
 
 def _chunks(
