@@ -10,6 +10,7 @@ import signal
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -70,6 +71,8 @@ def main() -> int:
     if arguments.script:
         print(study_of(first, features_for(first, arguments)).script(first))
         return 0
+    for library in ("nutpie", "pymc", "sympy", "h5netcdf"):  # once, and not within the time of each new process's study
+        import_module(library)
     tally = Counter()
     for trial, seconds in trials(range(first, arguments.stop or first + 1), arguments):
         tally[trial.outcome] += 1
