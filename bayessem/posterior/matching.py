@@ -35,9 +35,8 @@ def at_rotation(spec: Specification, sample: Sample, truth: Floats) -> Floats:
 
 def facing_draws(spec: Specification, truth: Floats, draws: Floats | None) -> Floats:
     """Return true values whose confirmatory factors point as they do in the draws. Unknown ones stay NaN."""
-    held = [
-        row for rotation in spec.table.rotations for row in factor_rows(spec.table, rotation.factors[0]).loadings.flat
-    ]
+    exploratory = (factor_rows(spec.table, rotation.factors[0]).loadings for rotation in spec.table.rotations)
+    held = [int(row) for loadings in exploratory for row in loadings.flat]
     faced = facing(spec, np.nan_to_num(truth)[:, None], draws, held).values[:, 0]
     return np.where(np.isnan(truth), np.nan, faced)
 
