@@ -66,6 +66,7 @@ def test_a_small_class_of_a_regression_is_found_whatever_the_predictors_origin()
     assert [fit.draws(name).mean() for name in "uvw"] == pytest.approx([0.1, -0.1, 0.4], abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_tail_is_found_among_more_cases_than_the_starts_look_at():
     rng = np.random.default_rng(4)
     member, rows = items_in_two_classes(rng, 5000)
@@ -105,6 +106,7 @@ def test_ties_that_have_nothing_to_do_with_the_classes_are_passed_over(column):
     assert "could collapse on such tied values" in words_of(fit)
 
 
+@pytest.mark.slow
 def test_a_class_that_is_all_zeros_is_named_and_no_prior_is_blamed():
     rows = profiles_with(lambda rng, member: np.where(member, 0, rng.poisson(5, 600)))
     with pytest.warns(bs.BayesSEMWarning, match="Class 2 has collapsed on tied values: its cases have k = 0"):
@@ -114,7 +116,6 @@ def test_a_class_that_is_all_zeros_is_named_and_no_prior_is_blamed():
     assert "collapsed on tied values" in fit.report().html
 
 
-@pytest.mark.filterwarnings("ignore:A prior has pulled")
 @pytest.mark.parametrize("decimals", [2, 12])
 def test_a_tight_class_is_no_collapse_even_when_rounded(decimals):
     rows = profiles_with(lambda rng, member: (np.where(member, 0.02, 1) * rng.normal(size=600)).round(decimals))
@@ -134,3 +135,19 @@ def test_two_near_classes_stay_apart_beside_a_tight_one_far_away():
     rows = pd.DataFrame({"y": np.take([0, 12, 10_000], member) + np.take([1, 1, 0.01], member) * rng.normal(size=370)})
     fit = bs.fit("y ~ 1", rows, classes=3, group_partial="y ~~ y", seed=1)
     assert [fit.draws(f"y~1[{k}]").mean() for k in (1, 2, 3)] == pytest.approx([0, 12, 10_000], abs=0.3)
+
+
+@pytest.mark.filterwarnings("ignore:The sampler did not converge")
+def test_classes_that_do_not_differ_can_be_sampled():
+    rows = pd.DataFrame({"x": np.random.default_rng(1).normal(size=100)})
+    fit = bs.fit("x ~ 1", rows, classes=2, draws=100, seed=1)
+    overall = sum(fit.draws(f"share[{k}]") * fit.draws(f"x~1[{k}]") for k in (1, 2))
+    assert overall.mean() == pytest.approx(rows["x"].mean(), abs=0.05)
+
+
+def test_a_sampler_that_cannot_start_says_so(monkeypatch):
+    monkeypatch.setattr(
+        "bayessem.sampling.adaptation.probe", lambda target, *_: (np.full((1, target.dimension), np.nan), 0.0)
+    )
+    with pytest.raises(bs.BayesSEMError, match="could not start"):
+        bs.fit("x1 ~ x2", bs.datasets.holzinger(), seed=1)

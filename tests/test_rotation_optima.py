@@ -63,6 +63,7 @@ def test_an_oblique_target_that_can_be_met_is_met(size):
         np.testing.assert_allclose(best_loadings(loadings, "target", True, target)[0], target, atol=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("criterion", "is_oblique"),
     [("geomin", True), ("geomin", False), ("oblimin", True), ("varimax", False), ("bifactor", False)],

@@ -25,6 +25,7 @@ MOST_REARRANGEMENTS = 60  # in one round; the likeliest are taken
 CLOSE = 14.0  # an end is kept if its log-density is this near the best one's
 LEAST_PROGRESS = 0.5  # in log-density, that earns another round
 MOST_REFINEMENTS = 16
+NUDGE = 0.1  # in the coordinates' units
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,10 @@ class ClassSearch:
     def solutions(self, start: Floats) -> list[Mode]:
         """Return the distinct ends that are about as good as the best, that one first. `start` is a feasible point."""
         self._pooled = self._density.values.run(self._with_alike_classes(start).whitening.centre)
-        self._add(self._optimizer.maximize(start, goal=-np.inf))  # which holds any start() values of the text
+        # The start holds any start() values of the text. Without those its classes are alike, which is a saddle.
+        nudged = start + NUDGE * self._rng.normal(size=len(start))
+        is_feasible = np.isfinite(self._optimizer.log_density(nudged))
+        self._add(self._optimizer.maximize(nudged if is_feasible else start, goal=-np.inf))
         starts, classes = ClassStarts(self._spec, self._likelihood, self._pooled, self._rng), self._spec.table.classes
         self._climb(starts.clustered(CLUSTERINGS * (classes - 1)))
         for _ in range(1 if classes == 2 else 2 * classes):

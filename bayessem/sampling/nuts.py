@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from nutpie.compile_pymc import CompiledPyMCModel
 
 from bayessem.arrays import Floats
+from bayessem.errors import BayesSEMError
 from bayessem.kernels.callback import expand_callback
 from bayessem.progress import progress_bar
 from bayessem.sampling.target import Density, Target
@@ -143,6 +144,13 @@ def _wait(sampler: Any, meanwhile: Callable[[], object]) -> Any:
                 return sampler.wait(timeout=0.1)
             except TimeoutError:
                 meanwhile()
+            except RuntimeError as error:
+                if "initialization points failed" not in str(error):
+                    raise
+                raise BayesSEMError(
+                    "The sampler could not start, as the posterior has no finite density and slope around the best "
+                    "values found. Look for a variance near 0 or a class with no cases, and simplify the model."
+                ) from error
     except BaseException:
         sampler.cancel()
         raise
