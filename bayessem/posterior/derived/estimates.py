@@ -29,9 +29,18 @@ from bayessem.syntax.expressions import Expression
 __all__ = ["Derivations", "Estimates"]
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Standardized(Posterior):
+    raw: Posterior
+
     def evaluate(self, expression: Expression) -> Floats:
-        return super().evaluate(expression) * (np.nan if formulas.mixes_units(self.spec.table, expression) else 1)
+        table, values = self.spec.table, self.values
+        if table.uses(expression)[1]:  # as in the summary: the classes' shares follow from the raw log odds
+            memberships = [row for row, _ in table.of_kind("memberships")]
+            values = values.copy()
+            values[memberships] = self.raw.values[memberships]
+        draws = Posterior(self.spec, values, self.statistics).evaluate(expression)
+        return draws * (np.nan if formulas.mixes_units(table, expression) else 1)
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,8 @@ class Derivations:
     def standardized_posterior(self) -> Posterior:
         """The draws with every row standardized, so that expressions can be evaluated on them."""
         rows = formulas.on_draws(formulas.all_rows, self.posterior, self.projection).draws
-        return _Standardized(self.posterior.spec, np.array(list(rows.values())), self.posterior.statistics)
+        values = np.array(list(rows.values()))
+        return _Standardized(self.posterior.spec, values, self.posterior.statistics, raw=self.posterior)
 
     @cached_property
     def standardized(self) -> Estimates:
