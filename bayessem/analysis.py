@@ -171,7 +171,7 @@ class Analysis:
         if posterior.spec.table.rotations and not parts:  # the prior's gradient holds only for what was sampled
             posterior, likelihood = unrotated(self.model, posterior), self.model.unrotated.likelihood
         with single_threaded_blas():
-            draws = posterior.as_sampled.thinned(conflict.DRAWS)
+            draws = (posterior if parts else posterior.as_sampled).thinned(conflict.DRAWS)
             gradients = evaluation.likelihood_gradients(posterior.spec, parts, draws)
             return list(conflict.conflicts(posterior, likelihood, self.status, gradients, maximum))
 

@@ -102,8 +102,8 @@ class _Group:
 
     def _regress(self, names: Sequence[str], rows: Rows, moments: Moments) -> None:
         for name, estimates in self._regressions(names, rows):
-            centre = 0.0 if name in self._table.categories else float(moments.of([name]).mean[0])
-            reaches = estimates.reaches(centre)
+            has_mean = name in moments.names and name not in self._table.categories
+            reaches = estimates.reaches(float(moments.of([name]).mean[0]) if has_mean else 0.0)
             self._widen(name, reaches[1:])
             if name in names:
                 self._levels[name] = max(self._levels.get(name, 0.0), float(reaches[0]))

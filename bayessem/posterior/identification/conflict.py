@@ -33,12 +33,18 @@ def conflicts(
     gradients: Floats,
     maximum: Callable[[], Floats] | None,
 ) -> Iterator[Finding]:
-    """`gradients` holds the log-likelihood's, as (draw, independent row), at `DRAWS` of the draws as sampled.
+    """`gradients` holds the log-likelihood's, as (draw, independent row), at `DRAWS` of the draws.
+
+    With no `maximum`, a survey's are those as sampled, before they were rescaled.
 
     `maximum` gives the maximum-likelihood values as (row, solution), where there are any to find. It is called only to
     confirm a conflict, which rules out the pull of a variance's bound at zero and of the model's inequalities.
     """
-    spec, table, draws = posterior.spec, posterior.spec.table, posterior.as_sampled.thinned(DRAWS)
+    spec, table, draws = (
+        posterior.spec,
+        posterior.spec.table,
+        (posterior if maximum else posterior.as_sampled).thinned(DRAWS),
+    )
     rows, names = list(table.free), [table.parameters[row].name for row in table.free]
     weights = table.jacobian_at(np.median(draws, axis=1))[rows]
     # A standard error from few cases is itself uncertain, as in a t test.
