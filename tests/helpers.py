@@ -82,7 +82,8 @@ def assert_same_posterior(one, other, rename=str, scale=None):
     for name, row in first.iterrows():
         theirs = other.draws(rename(name)) / (scale or {}).get(name, 1)
         error = row["sd"] * np.hypot(row["ess_bulk"] ** -0.5, second["ess_bulk"].min() ** -0.5)
-        assert abs(theirs.mean() - row["mean"]) < 4.5 * error, name
+        centre = np.median(theirs) if row.get("centre") == "median" else theirs.mean()  # as the summary has it
+        assert abs(centre - row["mean"]) < 4.5 * error, name
         assert 0.85 < iqr(theirs) / iqr(one.draws(name)) < 1.18, name
 
 
