@@ -50,6 +50,13 @@ def test_a_study_has_every_property(features):
     assert trial.determined > 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [2, 4, 6, 10, 15, 16, 17, 18])  # early seeds whose fits are quick
+def test_a_random_study_has_every_property(seed):
+    trial = trial_of(seed, features_of(seed))
+    assert (trial.faults, trial.outcome) == ([], "passed")
+
+
 def test_every_feature_is_drawn_and_only_with_those_that_it_suits():
     drawn = [set(features_of(seed)) for seed in range(300)]
     assert set().union(*drawn) == set(FEATURES)

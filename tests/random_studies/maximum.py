@@ -123,8 +123,8 @@ class Surface:
         diagonal = np.diag(along) / 4
         return (along - diagonal - diagonal[:, None]) / 2
 
-    def score_variance(self) -> np.ndarray:
-        """Return J at the centre: the weighted scores of cases are summed in clusters, if there are any."""
+    def unit_scores(self) -> np.ndarray:
+        """Return a survey's (unit, axis) weighted scores at the centre. A unit is a cluster, or else a case."""
         steps, scores, units = STEP * self.unit_steps, [], []
         for layout, cases in zip(self.likelihood.layouts, self.likelihood.data.cases, strict=True):
             above, below = (self.likelihood.casewise(layout, cases, self.values(u)) for u in (steps, -steps))
@@ -133,7 +133,7 @@ class Surface:
         totals = pd.DataFrame(np.vstack(scores))
         if units[0] is not None:
             totals = totals.groupby(np.concatenate(units)).sum()
-        return len(totals) * totals.cov().to_numpy()
+        return totals.to_numpy()
 
 
 def whitening_axes(draws: np.ndarray, moving: np.ndarray) -> np.ndarray:
@@ -158,6 +158,14 @@ def errors_given_the_rest(likelihood: Likelihood, maximum: np.ndarray, draws: np
     return np.where(is_parabola, lengths * draws.std(axis=1) / 2, np.nan)
 
 
+def sandwich(surface: Surface, inverse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return H⁻¹ J H⁻¹, and the number of equal units that each parameter's variance in it is worth."""
+    influences = surface.unit_scores() @ inverse
+    squares = (influences @ surface.axes.T) ** 2
+    covariance = len(influences) * np.atleast_2d(np.cov(influences.T))
+    return covariance, squares.sum(axis=0) ** 2 / (squares**2).sum(axis=0)
+
+
 @np.errstate(all="ignore")
 def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
     """Return each independent parameter's `estimate`, `error`, `skew` and `miss`, and whether it is `determined`.
@@ -165,7 +173,7 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
     The skew and the miss are the mean and the root mean square of d, in standard errors. The posterior's (parameter,
     draw) draws give the search its start and the size of its steps, on which its result does not depend.
     """
-    table = likelihood.table
+    table, is_survey = likelihood.table, isinstance(likelihood, Survey)
     maximum = Surface(likelihood, draws.mean(axis=1), whitening_axes(draws, np.full(len(draws), True))).climbed().centre
     found = pd.DataFrame({"estimate": maximum}, [table.parameters[row].name for row in table.independent])
     are_inside = partial(Coordinates(table).are_inside, maximum)
@@ -176,7 +184,7 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
         if not np.isfinite(curvature).all() or np.linalg.eigvalsh(curvature)[0] <= 0:
             break
         inverse = np.linalg.inv(curvature)
-        covariance = inverse @ surface.score_variance() @ inverse if isinstance(likelihood, Survey) else inverse
+        covariance, units = sandwich(surface, inverse) if is_survey else (inverse, np.inf)
         errors = np.sqrt(np.diag(surface.axes @ covariance @ surface.axes.T))
         errors[~is_regular] = np.nan
         if (are_inside(errors) != is_regular).any():
@@ -188,5 +196,9 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
             nearby = replace(surface, centre=np.where(is_regular, maximum, rng.choice(draws, axis=1)))
             misses += [surface.axes @ (u + inverse @ nearby.height_and_gradient(u)[1]) for u in (probe, -probe)]
         skew, miss = np.mean(misses, axis=0) / errors, np.sqrt(np.mean(np.square(misses), axis=0)) / errors
-        return found.assign(error=errors, skew=skew, miss=miss, determined=is_regular & (miss < MOST_MISS))
-    return found.assign(error=np.nan, skew=np.nan, miss=np.nan, determined=False)
+        determined = is_regular & (miss < MOST_MISS)
+        # A survey's draws are moved to the weighted estimate, and owe nothing to the likelihood's skew.
+        return found.assign(
+            error=errors, skew=0.0 if is_survey else skew, miss=miss, units=units, determined=determined
+        )
+    return found.assign(error=np.nan, skew=np.nan, miss=np.nan, units=np.nan, determined=False)

@@ -16,6 +16,7 @@ SHARES = norm.cdf([-1, 0, 1])  # the quantiles that are compared, which heavy ta
 MONTE_CARLO_ERRORS = 4.5  # exceeded by chance once in 150,000 comparisons
 PRIOR_PULL = 0.25  # standard errors by which a weak prior may move what the data determine
 PRIOR_NARROWING = 0.1  # and the share by which it may change the spread
+LEAST_UNITS = 3  # a sandwich that rests on no more gives no spread to compare with
 
 
 def effective_draws(summary: pd.DataFrame) -> pd.Series:
@@ -52,7 +53,8 @@ def departures_from_the_maximum(comparison: pd.DataFrame) -> Iterator[str]:
         chance = MONTE_CARLO_ERRORS / np.sqrt(row["ess"])
         if abs(row["shift"] - row["skew"]) > PRIOR_PULL + 1.25 * chance + row["miss"] / 2:
             yield f"{name} is {row['shift']:+.2f} errors from the maximum, where the skew is {row['skew']:+.2f}"
-        if abs(np.log(row["spread"])) > PRIOR_NARROWING + 0.96 * chance + row["miss"] / 2:
+        has_other_spread = abs(np.log(row["spread"])) > PRIOR_NARROWING + 0.96 * chance + row["miss"] / 2
+        if has_other_spread and row["units"] > LEAST_UNITS:
             yield f"{name} has {row['spread']:.2f} times the likelihood's spread"
         if row["status"] in ("weak", "unidentified"):
             yield f"{name} is determined, and called {row['status']}"
