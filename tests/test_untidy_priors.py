@@ -139,6 +139,18 @@ def test_the_slope_of_a_skewed_predictor(family):
     assert_near(bs.fit(text, pd.DataFrame({"x": x, "y": y}), seed=1, **options), name, *right)
 
 
+@pytest.mark.slow
+def test_a_skewed_predictor_of_a_factor_with_binary_items():
+    _, noise = normals(2)
+    x = np.exp(2 * noise(1000))
+    factor = x + noise(1000) - 2
+    rows = pd.DataFrame({name: 1 * (factor + noise(1000) > 0) for name in "abc"}).assign(x=x)
+    fit = bs.fit("f =~ a + b + c\nf ~ x", rows, ordered=list("abc"), seed=1)
+    for name in ("f~x", "f~~f"):
+        assert_near(fit, name, 1.0, spread(fit.draws(name)), reach=2)
+    assert "widen" not in str(fit)
+
+
 def test_the_priors_on_a_link_follow_a_predictors_unit_and_not_its_origin():
     rng, noise = normals()
     rows = pd.DataFrame({"x": np.exp(noise(300)), "y": rng.integers(0, 2, 300)})

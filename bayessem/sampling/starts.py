@@ -1,5 +1,6 @@
 """Starting values from the pilot estimate, and the parameterization that suits them."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -69,6 +70,9 @@ def start_values(spec: Specification, initial: InitialEstimates) -> list[float]:
             starts[row] = max(spec.pilot.values[row], whole * (LEAST_VARIANCE if spec.pilot.is_fitted else 0.5))
         elif {parameter.lhs, parameter.rhs} <= set(table.blocks[parameter.block].modelled_covariates):
             starts[row] = spec.pilot.values[row]  # which may be nearly collinear
+    starts |= {
+        row: math.copysign(size, starts[row]) for row, size in _steep_slopes(spec) if size > 2 * abs(starts[row])
+    }
     # A start without covariances suits the centred model.
     spreads = [row for row in spec.centring.stated if table.parameters[row].op == "~~"]
     starts |= {row: min(starts[row], spec.priors[row].unit ** 2) for row in spreads}
@@ -81,6 +85,20 @@ def start_values(spec: Specification, initial: InitialEstimates) -> list[float]:
         if (start := table.parameters[row].start) is not None and (start > 0 or not spec.priors[lead].prior.scale)
     }
     return with_central_means(spec, starts | given, keep=given)
+
+
+def _steep_slopes(spec: Specification) -> Iterator[tuple[int, float]]:
+    """Yield the paths into a factor, with the size that its items' own regressions show them to have at least.
+
+    With a skewed predictor the linear pilot falls far short of that, and quadrature is tuned at the start.
+    """
+    table = spec.table
+    for row, path in table.paths if not table.classes else ():
+        if row in spec.priors and path.op == "~" and path.target in table.latents:
+            slopes = spec.scales.rows_of(table, path.block).slopes
+            items = [(slopes.get(p.target.name, {}), spec.pilot.values[r]) for r, p in table.paths_from[path.target]]
+            if all(path.source.name in reaches and loading for reaches, loading in items) and items:
+                yield row, min(reaches[path.source.name] / abs(loading) for reaches, loading in items)
 
 
 def rival_starts(spec: Specification) -> Iterator[list[float]]:
