@@ -322,3 +322,12 @@ def test_a_predictor_of_one_or_two_clusters_has_the_error_of_their_means(treated
 def test_a_dummy_of_one_row_has_the_error_of_a_residual():
     rows = sampled(1).assign(d=lambda rows: 1 * (rows.index == 7))
     assert bs.fit("y ~ x + d", rows, sampling_weights="w", seed=1).draws("y~d").std() == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:A prior has pulled")
+def test_a_prior_pulls_copies_as_it_does_the_rows_and_is_named():
+    rows = bs.Model("y ~ x").simulate(200, {"y~x": 0.5}, seed=1)
+    options = {"priors": {"y~x": "normal(0, 0.07)"}, "seed": 1}
+    plain, copies = bs.fit("y ~ x", rows, **options), bs.fit("y ~ x", repeated(rows, 20), cluster="c", **options)
+    assert copies.draws("y~x").mean() == pytest.approx(plain.draws("y~x").mean(), abs=plain.draws("y~x").std())
+    assert "A prior has pulled y~x" in str(copies)

@@ -19,7 +19,7 @@ from bayessem.posterior.derived.effects import Link
 from bayessem.posterior.derived.formulas import Formula, Solution
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.ambiguity import Ambiguity, differing
-from bayessem.posterior.identification.status import VAGUE_VARIANCE, likelihood_errors, weak_among
+from bayessem.posterior.identification.status import VAGUE_VARIANCE, Score, likelihood_errors, weak_among
 from bayessem.posterior.quantities import Estimates, Interval, Quantities, worst_status
 from bayessem.spec.linear import exact
 from bayessem.spec.paths import is_unstable
@@ -52,6 +52,7 @@ class Derivations:
     likelihood: Likelihood
     status: pd.Series
     ambiguity: Ambiguity | None
+    score: Score | None = None  # the log-likelihood's gradient, where a kernel gives it
 
     @cached_property
     def projection(self) -> Projection:
@@ -197,7 +198,9 @@ class Derivations:
             flat = formulas.undetermined(formula, self.null_space, self.projection)
             judged = quantities.diagnostics.dropna(subset="ess_bulk").index.difference(flat, sort=False)
             floors = VAGUE_VARIANCE * judged.isin(judged if shares is None else shares)
-            errors_at = partial(likelihood_errors, self.posterior, self.likelihood, formula=formula_at)
+            errors_at = partial(
+                likelihood_errors, self.posterior, self.likelihood, formula=formula_at, score=self.score
+            )
             weak = weak_among(errors_at, quantities.moments(Interval())["sd"][judged], floors)
             status[weak.index[weak]] = "weak"
             if self.ambiguity:
