@@ -88,8 +88,8 @@ class Survey(Likelihood):
         """Return the variance of the summed rises. `curvature` is the log-likelihood's, along the same steps."""
         rises = [np.nan_to_num(group) for group in self._rises(above, below)]
         by_unit = self._by_unit(rises)
-        seen = by_unit.T @ by_unit
-        return seen + unseen_variance(np.vstack(rises), self._weights, np.concatenate(self.units[0]), curvature, seen)
+        unseen = unseen_variance(np.vstack(rises), self._weights, np.concatenate(self.units[0]), curvature)
+        return by_unit.T @ by_unit + unseen
 
     def _by_unit(self, rises_by_group: Iterable[Floats]) -> Floats:
         centred = []

@@ -2,7 +2,7 @@
 
 The estimate fits such units almost exactly, so their scores say nothing of how they would vary. With s a case's score
 and w its weight, a direction a is lone if two units hold nearly all of sum(w (a's)²). It gets the variance that the
-model gives its cases, w a'Ha, times the largest design effect that the clusters show in any direction.
+model gives its cases, w a'Ha, times the design effect of the direction most like it, such as an intercept's.
 """
 
 import numpy as np
@@ -13,20 +13,27 @@ from bayessem.arrays import Floats
 NEARLY_ALL = 0.995
 
 
-def unseen_variance(scores: Floats, weights: Floats, units: NDArray[np.intp], h: Floats, j: Floats) -> Floats:
-    """Return what to add to `j`, the variance between units of the weighted (case, parameter) `scores`."""
+def unseen_variance(scores: Floats, weights: Floats, units: NDArray[np.intp], h: Floats) -> Floats:
+    """Return what to add to the variance between units of the weighted (case, parameter) `scores`."""
     whitening = _whitening(scores.T * weights @ scores)
     whitened = scores @ whitening * np.sqrt(weights)[:, None]
     lone = _lone_directions(whitened, units)
     if not lone.size:
-        return np.zeros_like(j)
+        return np.zeros_like(h)
     mean_weights, axes = np.linalg.eigh((whitened @ lone).T * weights @ (whitened @ lone))
     directions = whitening @ lone @ axes
-    without_clusters = _whitening(scores.T * weights**2 @ scores)
-    design_effect = max(np.linalg.eigvalsh(without_clusters.T @ j @ without_clusters)[-1], 1.0)
+    other_scores = whitened - whitened @ lone @ lone.T
+    effects = [_borrowed_design_effect(column, other_scores, weights, units) for column in (whitened @ lone @ axes).T]
     gradients = h @ directions
     curvatures = (directions * gradients).sum(axis=0)
-    return design_effect * gradients * (mean_weights / np.where(curvatures > 0, curvatures, np.inf)) @ gradients.T
+    return gradients * (effects * mean_weights / np.where(curvatures > 0, curvatures, np.inf)) @ gradients.T
+
+
+def _borrowed_design_effect(lone: Floats, others: Floats, weights: Floats, units: NDArray[np.intp]) -> float:
+    """Return the design effect of the combination of `others` that best mimics the `lone` scores where those count."""
+    is_informative = np.abs(lone) > 0.01 * np.abs(lone).max()
+    influences = np.sqrt(weights) * (others @ np.linalg.lstsq(others[is_informative], lone[is_informative])[0])
+    return max(float(np.square(np.bincount(units, influences)).sum() / (influences @ influences + 1e-300)), 1.0)
 
 
 def _whitening(matrix: Floats) -> Floats:
