@@ -26,6 +26,7 @@ from bayessem.spec.table import Node, Table
 
 STEP = 0.02  # of differences, in about standard errors
 PROBES = 12  # pairs of opposite points t
+CLIMBS = 6  # to the maximum at other values of the irregular parameters
 MOST_MISS = 0.5  # the root mean square of d, in standard errors, up to which l counts as near quadratic
 LEAST_MARGIN = 4.0  # standard errors between an estimate and its boundary
 
@@ -109,7 +110,7 @@ class Surface:
             height, gradient = self.height_and_gradient(u)
             return (-height, -gradient) if np.isfinite(gradient).all() else (np.inf, np.zeros_like(u))
 
-        found = minimize(depth, np.zeros(len(self.centre)), jac=True, options={"gtol": 0.01, "maxiter": 40})
+        found = minimize(depth, np.zeros(len(self.unit_steps)), jac=True, options={"gtol": 0.01, "maxiter": 40})
         return Surface(self.likelihood, self.centre + self.axes @ found.x, self.axes)
 
     def curvature(self) -> np.ndarray:
@@ -166,6 +167,24 @@ def sandwich(surface: Surface, inverse: np.ndarray) -> tuple[np.ndarray, np.ndar
     return covariance, squares.sum(axis=0) ** 2 / (squares**2).sum(axis=0)
 
 
+def skew_and_miss(
+    surface: Surface, inverse: np.ndarray, covariance: np.ndarray, draws: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the mean and the root mean square of d. The latter is at least the distance that the maximum drifts."""
+    is_regular = surface.axes.any(axis=1)
+    probes = rng.multivariate_normal(np.zeros(len(inverse)), covariance, PROBES, check_valid="ignore")
+    nearby = [replace(surface, centre=np.where(is_regular, surface.centre, rng.choice(draws, axis=1))) for _ in probes]
+    misses = [
+        surface.axes @ (u + inverse @ other.height_and_gradient(u)[1])
+        for probe, other in zip(probes, nearby, strict=True)
+        for u in (probe, -probe)
+    ]
+    # Where the irregular parameters flatten l, one step falls short of the maximum that holds for their values.
+    drifts = [other.climbed().centre - surface.centre for other in nearby[:CLIMBS]]
+    mean_square = np.maximum(np.mean(np.square(misses), axis=0), np.mean(np.square(drifts), axis=0))
+    return np.array([np.mean(misses, axis=0), np.sqrt(mean_square)])
+
+
 @np.errstate(all="ignore")
 def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
     """Return each independent parameter's `estimate`, `error`, `skew` and `miss`, and whether it is `determined`.
@@ -191,11 +210,7 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
             is_regular = are_inside(errors)
             continue
 
-        misses = []
-        for probe in rng.multivariate_normal(np.zeros(len(inverse)), covariance, PROBES, check_valid="ignore"):
-            nearby = replace(surface, centre=np.where(is_regular, maximum, rng.choice(draws, axis=1)))
-            misses += [surface.axes @ (u + inverse @ nearby.height_and_gradient(u)[1]) for u in (probe, -probe)]
-        skew, miss = np.mean(misses, axis=0) / errors, np.sqrt(np.mean(np.square(misses), axis=0)) / errors
+        skew, miss = skew_and_miss(surface, inverse, covariance, draws, rng) / errors
         determined = is_regular & (miss < MOST_MISS)
         # A survey's draws are moved to the weighted estimate, and owe nothing to the likelihood's skew.
         return found.assign(
