@@ -189,9 +189,8 @@ class Analysis:
 
     @cached_property
     def derived(self) -> Derivations:
-        return Derivations(
-            self.posterior, self.null_space if self.is_assessed else None, self.likelihood, self.status, self.ambiguity
-        )
+        null_space = self.null_space if self.is_assessed else None
+        return Derivations(self.posterior, null_space, self.likelihood, self.status, self.ambiguity, self._score)
 
     @cached_property
     def class_probabilities(self) -> pd.DataFrame:

@@ -52,7 +52,7 @@ class Derivations:
     likelihood: Likelihood
     status: pd.Series
     ambiguity: Ambiguity | None
-    score: Score | None = None  # the log-likelihood's gradient, where a kernel gives it
+    score: Score | None  # the log-likelihood's gradient, where a kernel gives it
 
     @cached_property
     def projection(self) -> Projection:
