@@ -29,6 +29,7 @@ PROBES = 12  # pairs of opposite points t
 CLIMBS = 6  # to the maximum at other values of the irregular parameters
 MOST_MISS = 0.5  # the root mean square of d, in standard errors, up to which l counts as near quadratic
 LEAST_MARGIN = 4.0  # standard errors between an estimate and its boundary
+LEAST_UNITS = 5.0  # with fewer, the estimate all but zeroes their scores, and the sandwich is too small
 
 
 @dataclass(frozen=True)
@@ -124,17 +125,17 @@ class Surface:
         diagonal = np.diag(along) / 4
         return (along - diagonal - diagonal[:, None]) / 2
 
-    def unit_scores(self) -> np.ndarray:
-        """Return a survey's (unit, axis) weighted scores at the centre. A unit is a cluster, or else a case."""
-        steps, scores, units = STEP * self.unit_steps, [], []
-        for layout, cases in zip(self.likelihood.layouts, self.likelihood.data.cases, strict=True):
-            above, below = (self.likelihood.casewise(layout, cases, self.values(u)) for u in (steps, -steps))
-            scores.append((cases.counts * (above - below) / (2 * STEP)).T)
-            units.append(cases.psus)
-        totals = pd.DataFrame(np.vstack(scores))
-        if units[0] is not None:
-            totals = totals.groupby(np.concatenate(units)).sum()
-        return totals.to_numpy()
+    def unit_heights(self, u: np.ndarray) -> np.ndarray:
+        """Return a survey's (unit, point) weighted log-likelihoods. A unit is a cluster, or else a case."""
+        groups, values = self.likelihood.data.cases, self.values(u)
+        terms = [
+            cases.counts * self.likelihood.casewise(layout, cases, values)
+            for layout, cases in zip(self.likelihood.layouts, groups, strict=True)
+        ]
+        heights = pd.DataFrame(np.hstack(terms).T)
+        if groups[0].psus is not None:
+            heights = heights.groupby(np.concatenate([cases.psus for cases in groups])).sum()
+        return heights.to_numpy()
 
 
 def whitening_axes(draws: np.ndarray, moving: np.ndarray) -> np.ndarray:
@@ -159,12 +160,18 @@ def errors_given_the_rest(likelihood: Likelihood, maximum: np.ndarray, draws: np
     return np.where(is_parabola, lengths * draws.std(axis=1) / 2, np.nan)
 
 
-def sandwich(surface: Surface, inverse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return H⁻¹ J H⁻¹, and the number of equal units that each parameter's variance in it is worth."""
-    influences = surface.unit_scores() @ inverse
-    squares = (influences @ surface.axes.T) ** 2
-    covariance = len(influences) * np.atleast_2d(np.cov(influences.T))
-    return covariance, squares.sum(axis=0) ** 2 / (squares**2).sum(axis=0)
+def sandwich(surface: Surface, inverse: np.ndarray) -> np.ndarray:
+    steps = STEP * surface.unit_steps
+    influences = (surface.unit_heights(steps) - surface.unit_heights(-steps)) / (2 * STEP) @ inverse
+    return len(influences) * np.atleast_2d(np.cov(influences.T))
+
+
+def informative_units(surface: Surface, inverse: np.ndarray) -> np.ndarray:
+    """Return the number of equal units that would share each parameter's curvature as evenly as a survey's do."""
+    directions = inverse @ surface.axes.T
+    steps = np.nan_to_num(STEP * directions / np.linalg.norm(directions, axis=0))
+    parts = 2 * surface.unit_heights(0 * steps[:, :1]) - surface.unit_heights(steps) - surface.unit_heights(-steps)
+    return parts.sum(axis=0) ** 2 / (parts**2).sum(axis=0)
 
 
 def skew_and_miss(
@@ -203,7 +210,7 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
         if not np.isfinite(curvature).all() or np.linalg.eigvalsh(curvature)[0] <= 0:
             break
         inverse = np.linalg.inv(curvature)
-        covariance, units = sandwich(surface, inverse) if is_survey else (inverse, np.inf)
+        covariance = sandwich(surface, inverse) if is_survey else inverse
         errors = np.sqrt(np.diag(surface.axes @ covariance @ surface.axes.T))
         errors[~is_regular] = np.nan
         if (are_inside(errors) != is_regular).any():
@@ -212,8 +219,8 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
 
         skew, miss = skew_and_miss(surface, inverse, covariance, draws, rng) / errors
         determined = is_regular & (miss < MOST_MISS)
-        # A survey's draws are moved to the weighted estimate, and owe nothing to the likelihood's skew.
-        return found.assign(
-            error=errors, skew=0.0 if is_survey else skew, miss=miss, units=units, determined=determined
-        )
-    return found.assign(error=np.nan, skew=np.nan, miss=np.nan, units=np.nan, determined=False)
+        if is_survey:
+            determined &= informative_units(surface, inverse) > LEAST_UNITS
+            skew = 0.0  # its draws are moved to the weighted estimate, whatever the likelihood's skew
+        return found.assign(error=errors, skew=skew, miss=miss, determined=determined)
+    return found.assign(error=np.nan, skew=np.nan, miss=np.nan, determined=False)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.special import lambertw
 from scipy.stats import norm
 
 import bayessem as bs
@@ -16,7 +17,6 @@ SHARES = norm.cdf([-1, 0, 1])  # the quantiles that are compared, which heavy ta
 MONTE_CARLO_ERRORS = 4.5  # exceeded by chance once in 150,000 comparisons
 PRIOR_PULL = 0.25  # standard errors by which a weak prior may move what the data determine
 PRIOR_NARROWING = 0.1  # and the share by which it may change the spread
-LEAST_UNITS = 3  # a sandwich that rests on no more gives no spread to compare with
 
 
 def effective_draws(summary: pd.DataFrame) -> pd.Series:
@@ -43,6 +43,15 @@ def beside_the_maximum(fit: bs.Fit, rng: np.random.Generator) -> pd.DataFrame:
     )
 
 
+def most_log_spread(miss: float) -> float:
+    """Return how far the likelihood's own shape can take the log of its spread s from 0.
+
+    Stein's identity bounds it by half of the miss over the posterior. That miss grows as s², so log s <= s² miss / 2,
+    which bounds nothing once the miss exceeds 1/e.
+    """
+    return -lambertw(-miss).real / 2 if miss < 1 / np.e else np.inf
+
+
 def departures_from_the_maximum(comparison: pd.DataFrame) -> Iterator[str]:
     """What the data determine has its posterior near the maximum, with the right spread, and is not called weak.
 
@@ -53,8 +62,7 @@ def departures_from_the_maximum(comparison: pd.DataFrame) -> Iterator[str]:
         chance = MONTE_CARLO_ERRORS / np.sqrt(row["ess"])
         if abs(row["shift"] - row["skew"]) > PRIOR_PULL + 1.25 * chance + row["miss"] / 2:
             yield f"{name} is {row['shift']:+.2f} errors from the maximum, where the skew is {row['skew']:+.2f}"
-        has_other_spread = abs(np.log(row["spread"])) > PRIOR_NARROWING + 0.96 * chance + row["miss"] / 2
-        if has_other_spread and row["units"] > LEAST_UNITS:
+        if abs(np.log(row["spread"])) > PRIOR_NARROWING + 0.96 * chance + most_log_spread(row["miss"]):
             yield f"{name} has {row['spread']:.2f} times the likelihood's spread"
         if row["status"] in ("weak", "unidentified"):
             yield f"{name} is determined, and called {row['status']}"
