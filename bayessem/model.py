@@ -221,7 +221,7 @@ class Model(Shown):
         given = _prior_records(priors)
         with threadpool_limits(1, "blas"):  # as more threads only spin on tall, narrow matrices
             sample = load_sample(data, sample_cov, sample_mean, n, statements, options, sample_sd)
-            self.record = ModelRecord.of(statements, options, given, sample)
+            self.record = ModelRecord.of(statements, options, given, sample).with_strong_first_indicators()
         if typed:
             self.record = _from_equations(self.record, typed)
 

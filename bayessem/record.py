@@ -22,6 +22,7 @@ from bayessem.results.identification import Identification
 from bayessem.spec.class_labels import membership_of
 from bayessem.spec.design import design_without_data
 from bayessem.spec.distributions import Prior
+from bayessem.spec.first_indicators import has_stated_unit, is_weak, standardized_weights, strongest, with_first
 from bayessem.spec.membership import Membership
 from bayessem.spec.options import EVERY_COLUMN, Design, Options, keywords_of
 from bayessem.spec.products import upstream_of
@@ -29,6 +30,7 @@ from bayessem.spec.rotation_options import read_rotation
 from bayessem.spec.specification import Specification, specify
 from bayessem.spec.table import Table
 from bayessem.spec.units import Scales
+from bayessem.syntax.lavaan import read_statements
 from bayessem.syntax.statements import Statements
 
 if TYPE_CHECKING:
@@ -85,6 +87,28 @@ class ModelRecord:
             return self
         spec = replace(self.spec, pilot=scaled_by(self.spec, self.data("A fit").scales).pilot).unrotated
         return replace(self, spec=spec, likelihood=replace(self.likelihood, table=spec.table))
+
+    def with_strong_first_indicators(self) -> "ModelRecord":
+        """Return the model in which no composite with causes or covariances rests on a weak first indicator."""
+        statements, notes = self.statements, []
+        for composite, weights in standardized_weights(self.spec).items() if self.sample else ():
+            first, best = next(iter(weights)), strongest(weights)
+            if best == first:
+                continue
+            turned = read_statements(with_first(statements, composite, best))
+            weights = standardized_weights(self.of(turned, self.options, {}, self.sample).spec)[composite]
+            if not is_weak(first, weights, min(self.data("A fit").sizes)):
+                continue
+            problem = f"'{first}' adds too little to the composite {composite} to set its unit"
+            if has_stated_unit(statements, composite, self.priors):
+                notes.append(f"{problem}. Its weight cannot reach 0, which may distort the others. Put '{best}' first.")
+            else:
+                statements = turned
+                notes.append(f"{problem}, so '{best}' does.")
+        if not notes:
+            return self
+        record = self.of(statements, self.options, self.priors, self.sample)
+        return replace(record, notes=(*record.notes, *notes))
 
     def data(self, purpose: str) -> Sample:
         if self.sample is None:

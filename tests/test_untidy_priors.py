@@ -251,13 +251,20 @@ def test_a_composites_prior_does_not_depend_on_its_first_indicator():
         assert min(stats.ks_2samp(*pair, method="asymp").pvalue for pair in zip(effects[0], others, strict=True)) > 1e-4
 
 
-def test_a_composite_with_a_cause_names_a_better_first_indicator():
+@pytest.mark.parametrize("rest", ["c ~ z\ny ~ b*c", "d <~ u + z\ny ~ c + d"])
+def test_a_composite_with_a_cause_or_a_covariance_does_not_rest_on_a_useless_indicator(rest):
     _, noise = normals()
-    rows = pd.DataFrame(noise(500, 3), columns=["x1", "x2", "z"])
-    rows = rows.assign(x2=rows.x2 + rows.z).assign(y=lambda made: made.x2 + noise(500))
-    weak, strong = (bs.Model(f"c <~ {order}\nc ~ z\ny ~ c", rows).notes for order in ("x1 + x2", "x2 + x1"))
-    assert "Put 'x2' first" in " ".join(weak)
-    assert "Put" not in " ".join(strong)
+    rows = pd.DataFrame(noise(1000, 5), columns=["x1", "x2", "x3", "u", "z"])
+    rows = rows.assign(x2=rows.x2 + 0.4 * rows.z, x3=rows.x3 + 0.2 * rows.z)
+    rows = rows.assign(y=0.6 * rows.x2 + 0.3 * rows.x3 + 0.5 * rows.u * ("d" in rest) + noise(1000))
+    weak, strong = (bs.fit(f"c <~ {order}\n{rest}", rows, seed=1) for order in ("x1 + x3 + x2", "x2 + x1 + x3"))
+    for name in ("c<~x1", "c<~x2", "c<~x3", "y~c"):
+        assert_alike(weak.draws(name, standardized=True), strong.draws(name, standardized=True))
+    assert "so 'x2' does" in " ".join(weak.model.notes)
+    assert strong.model.syntax.startswith("c <~ x2 + x1 + x3")
+    stated = bs.Model(f"c <~ 1*x1 + x3 + x2\n{rest}", rows)
+    assert stated.syntax.startswith("c <~ 1*x1 + x3")
+    assert "Put 'x2' first" in " ".join(stated.notes)
 
 
 # Origins

@@ -4,17 +4,15 @@ Each weight is measured in its indicator's SD given the others. The vector of we
 and its length is the scale of `factor_scales.py`, with the fixed weight in the place of a factor's residual SD.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from bayessem.arrays import Floats
 from bayessem.spec.factor_scales import FactorScale
 from bayessem.spec.table import Node, Table
-from bayessem.syntax.composites import is_auxiliary
 
 CLEAR_SIGN = 0.99  # the share of draws
-WEAK_FIRST = 4.0  # the ratio of the strongest standardized weight to the first
 
 
 def composite_scales(table: Table) -> Iterator[FactorScale]:
@@ -58,19 +56,3 @@ def with_steady_composites(table: Table, scales: Sequence[FactorScale], values: 
             values = values.copy()
             values[rows_to_turn(table, scale)] *= np.where(is_negative, -1.0, 1.0)
     return values
-
-
-def notes_on_first_indicators(table: Table, values: Sequence[float], sds: Mapping[Node, float]) -> Iterator[str]:
-    """Name a better first indicator for each composite with causes or covariances, given estimates of the rows.
-
-    Such a composite is written in terms of its first indicator, and that form breaks down as its weight nears zero.
-    """
-    for node in (node for node in table.latents if is_auxiliary(node.name) and table.paths_to[node]):
-        (_, remainder), *_ = table.paths_from[node]
-        sizes = {path: abs(values[row]) * sds[path.source] for row, path in table.paths_to[node]}
-        strongest = max(sizes, key=sizes.__getitem__)
-        if sizes[strongest] > WEAK_FIRST * sds[remainder.target]:
-            yield (
-                f"'{remainder.lhs}' adds little to the composite {strongest.composite}, and as its first indicator its "
-                f"weight cannot reach 0, which may distort the others. Put '{strongest.rhs}' first."
-            )

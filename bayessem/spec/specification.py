@@ -13,7 +13,6 @@ from bayessem.spec.centres import Centre, centres_of, origin_shifts
 from bayessem.spec.centring import Centring, centred_pilot, centring_of
 from bayessem.spec.class_labels import exchangeable_classes
 from bayessem.spec.class_priors import class_priors
-from bayessem.spec.composite_scales import notes_on_first_indicators
 from bayessem.spec.default_priors import Assignment, DefaultPriors
 from bayessem.spec.distributions import POWER_OF_SD, Prior
 from bayessem.spec.factor_scales import FactorScale, Scaling, factor_scales
@@ -150,8 +149,6 @@ def specify(
     table = with_spread_origins(table, scales)
     products, conventions = table.products, factor_scales(table.core)
     pilot = pilot_of(table.core, scales, conventions)
-    if notes := dict.fromkeys(notes_on_first_indicators(table, pilot.values, pilot.sds)):
-        table = replace(table, notes=(*table.notes, *notes))
     centres = centres_of(table.core, pilot, conventions)
     values = {name: covariate for covariate, name in table.observed_values.items()}
     parts = {name: tuple(values.get(part, part) for part in own) for name, own in products.items()}
