@@ -21,8 +21,10 @@ MAY_BE_NAN = {
     "Model.parameters": ["level", "value"],  # with one level; of a free parameter
     "Model.instruments": ["r_squared", "f"],  # where there is no first stage
     "Fit.conditional_effects": ["value"],  # in a row about the change for one unit of the moderator
+    "Fit.profiles": ["sample_mean", "sample_sd"],  # of an outcome with no unit
     "Fit.sensitivity": ["mean_weaker", "mean_stronger"],  # where only a refit could tell
 }
+BY_ROW = {"Fit.scores", "Fit.plausible_values", "Fit.class_probabilities"}  # NaN in the rows that were left out
 
 
 def public_methods() -> list[str]:
@@ -96,6 +98,8 @@ def failures_of_methods(fit: bs.Fit, methods: Collection[str], rng: np.random.Ge
         for method in methods:
             try:
                 for result in results_of(method, fit, arguments.get(method, [()])):
+                    if method in BY_ROW and "Left out" in " ".join(fit.model.notes):
+                        result = result.dropna(how="all")
                     if place := unexplained_nan(result, DIAGNOSTICS + MAY_BE_NAN.get(method, [])):
                         yield f"{method} has NaN in {place}"
                 if method == "Fit.save" and not bs.load(Path(folder) / "fit.nc").summary().equals(fit.summary()):
