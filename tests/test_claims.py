@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 from helpers import ABILITIES, CASES, build, read_json, short_fit
+from scipy.stats import norm
 from test_rules import factor_model, path_model
 
 import bayessem as bs
@@ -54,6 +55,14 @@ def test_each_claim_holds_on_simulated_data():
     assert np.abs(scores).max() < 4.5 and 0.8 < np.std(scores) < 1.15
 
 
+def information_in_categories(rows, cuts):
+    """Return the share of the information on z's mean, given m and y, that is left once z is cut."""
+    predictors = np.column_stack([np.ones(len(rows)), rows[["m", "y"]]])
+    means = predictors @ np.linalg.lstsq(predictors, rows["z"])[0]
+    edges = (np.array([-np.inf, *cuts, np.inf]) - means[:, None]) / (rows["z"] - means).std()
+    return (np.diff(norm.pdf(edges)) ** 2 / np.diff(norm.cdf(edges))).sum(axis=1).mean()
+
+
 @pytest.mark.parametrize("design", ["complete", "missing", "ordinal", "published"])
 def test_the_worst_claim_gives_the_misfit_an_address(design):
     text = "m ~ x; y ~ m; z ~ y"
@@ -69,7 +78,8 @@ def test_the_worst_claim_gives_the_misfit_an_address(design):
     precision = np.linalg.inv(rows[["m", "z", "y"]].cov())
     partial = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
     assert table["mean"].iloc[0] == pytest.approx(partial, abs=0.003 if design in ("complete", "published") else 0.03)
-    assert table["sd"].iloc[0] == pytest.approx((1 - partial**2) / np.sqrt(1500), rel=0.15)
+    kept = information_in_categories(rows, [-0.7, 0, 0.7]) if design == "ordinal" else 1.0
+    assert table["sd"].iloc[0] == pytest.approx((1 - partial**2) / np.sqrt(1500 * kept), rel=0.15)
 
 
 @pytest.mark.parametrize("cuts", [[0.3], [-1.5, -0.5, 0.5, 1.5]])

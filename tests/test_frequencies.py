@@ -55,6 +55,7 @@ def test_a_row_of_no_cases_adds_no_category_and_gets_no_score(rows):
     fit = short_fit(bs.Model(ITEMS + "; f ~ site", table, frequency_weights="times", ordered=True))
     assert not {"q1|t2", "f~site(z)"} & set(fit.summary().index)
     assert fit.scores()["f"].isna().tolist() == [False] * (len(table) - 1) + [True]
+    assert "Left out 1 row with a count of 0." in fit.model.notes
     assert (fit.simulate(seed=1)["times"] == 1).all()
 
 

@@ -1,12 +1,13 @@
 """Rows that each stand for a number of cases, as in a table of response patterns."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from bayessem.data.columns import column_of, numbers_in, refuse_first
-from bayessem.data.frames import sample_from_frame
+from bayessem.data.frames import notes_on_losses, sample_from_frame
 from bayessem.data.sample import Sample
 from bayessem.errors import BayesSEMError, counted
 from bayessem.spec.options import Options
@@ -31,4 +32,5 @@ def sample_from_counts(frame: pd.DataFrame, statements: Statements, options: Opt
     sample = sample_from_frame(frame.iloc[rows], statements, options)
     groups = tuple(replace(cases, positions=rows[cases.positions]) for cases in sample.cases)
     note = f"By '{column.name}', {counted(len(frame), 'row')} stand for {counted(len(rows), 'case')}."
-    return replace(sample, groups=groups, index=frame.index, notes=(note, *sample.notes))
+    left_out = notes_on_losses(Counter(), Counter({"a count of 0": int((counts == 0).sum())}))
+    return replace(sample, groups=groups, index=frame.index, notes=(note, *left_out, *sample.notes))

@@ -1,10 +1,11 @@
 """The named vectors in which a PyMC model and an ArviZ DataTree hold the parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import isclose
 from typing import Literal
 
 from bayessem.spec.covariances import CovarianceSet, covariance_sets
-from bayessem.spec.distributions import Scale
+from bayessem.spec.distributions import Prior, Scale
 from bayessem.spec.specification import Specification
 from bayessem.spec.table import KINDS, Kind, Table
 
@@ -57,16 +58,24 @@ def batches_of(spec: Specification) -> list[Batch]:
             batches.append(Batch(base, DIMENSIONS[kind], tuple(rows), "scalar"))
             continue
         name = f"{base}_{family}" + (f"_{item}" if item else "")
-        priors = {spec.priors[row].prior for row in rows}
+        priors = [spec.priors[row].prior for row in rows]
         exchangeable = (
             item
-            and len(priors) == 1
             and family.removesuffix("_centred") == "normal"
+            and all(_are_alike(prior, priors[0]) for prior in priors)
             and not spec.priors[rows[0]].offset.terms
         )
         rows = sorted(rows, key=lambda row: int(table.parameters[row].rhs[1:])) if item else rows
         batches.append(Batch(name, f"{name}_dim", tuple(rows), "ordered" if exchangeable else "scalar"))
     return batches + _correlation_batches(spec)
+
+
+def _are_alike(first: Prior, second: Prior) -> bool:
+    """Default priors that are sized from two columns may differ by rounding alone."""
+    same_form = replace(first, arguments=second.arguments) == second
+    return same_form and all(
+        isclose(a, b, rel_tol=1e-12) for a, b in zip(first.arguments, second.arguments, strict=True)
+    )
 
 
 def _correlation_batches(spec: Specification) -> list[Batch]:
