@@ -34,41 +34,47 @@ from bayessem.spec.specification import Specification
 STEP = 0.01  # of a difference quotient, in posterior SDs
 LEAST_CURVATURE = 0.25  # in units of the draws' own precision. The rest comes from a bound, or from higher powers.
 MOST_CURVATURE = 2.0  # above which the draws spread farther than a normal posterior would
+SADDLE = -0.01  # a curvature below this puts the draws' mean off a curved ridge
 LEAST_DESIGN_EFFECT = 0.01  # with fewer clusters than parameters, some directions show no variance
 SEPARATE = 0.85  # the share of the variance that lies between two modes. Halving a normal gives 0.64.
+PRIOR_MARGIN = 5.0  # of the log prior, for chance
 NEWTON_STEPS, DAMPING, TOLERANCE = 12, 0.01, 0.05
+CENTRE_TOLERANCE = 1e-4  # a small variance is a tiny share of any moment, and the curvatures turn on it
 
 
 class _Curvatures(NamedTuple):
-    """H, J and P at the draws' centre, and the gradients of the log-likelihood and the log prior there."""
+    """H, J and P at the draws' centre, the outer product of the cases' scores, and the gradient of the log prior."""
 
     h: Floats
     j: Floats
     p: Floats
-    score: Floats
+    information: Floats
     prior_gradient: Floats
 
     def stretched(self, lengths: Floats) -> "_Curvatures":
         """Return the same along directions that are so many times as long."""
         area = np.outer(lengths, lengths)
         return _Curvatures(
-            self.h * area, self.j * area, self.p * area, self.score * lengths, self.prior_gradient * lengths
+            self.h * area, self.j * area, self.p * area, self.information * area, self.prior_gradient * lengths
         )
 
 
 def with_sandwich(spec: Specification, survey: Survey, values: Floats, modes: int) -> Floats:
     """Return the rescaled (parameter, chain, draw) values."""
-    sandwich, flat = (
-        _Sandwich(spec, survey),
-        values.reshape(len(values), -1),
-    )
+    sandwich, flat = _Sandwich(spec, survey), values.reshape(len(values), -1)
     points = coordinates_of(spec, sandwich.parameterization, flat)
+    sandwich.keep_within_prior(points)
     stretches = survey.degrees / np.random.default_rng(0).chisquare(survey.degrees, flat.shape[1])
     return sandwich.values(sandwich.moved(points, stretches, modes)).reshape(values.shape)
 
 
 def _target(density: Density) -> Target[Density]:
     return Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
+
+
+def _ends(centre: Floats, directions: Floats) -> Floats:
+    """Return the upper ends of a step along each direction, and then the lower ends."""
+    return centre + STEP / 2 * np.hstack([directions, -directions])
 
 
 def _power(matrix: Floats, function: Callable[[Floats], Floats]) -> Floats:
@@ -93,17 +99,27 @@ def _reduction(h: Floats, j: Floats) -> Floats:
     return definite @ axes / design_effects.clip(1) @ axes.T
 
 
+def _with_information(h: Floats, information: Floats) -> Floats:
+    """Raise a slight H to the information in the cases' scores, up to LEAST_CURVATURE.
+
+    Off the mode, H can vanish where the data do inform. The design effect there would be infinite.
+    """
+    curvatures, axes = np.linalg.eigh(h)
+    flat = axes[:, curvatures < LEAST_CURVATURE]
+    capped = _power(flat.T @ information @ flat, lambda strengths: strengths.clip(max=LEAST_CURVATURE))
+    return h + flat @ _positive(capped - flat.T @ h @ flat) @ flat.T
+
+
 def _shifts(curvatures: _Curvatures, deviations: Floats, stretches: Floats) -> Floats:
     """Return how far each of the (coordinate, draw) deviations moves. These have a covariance of about 1."""
-    sampled_h, p = _positive(curvatures.h), _positive(curvatures.p)
+    sampled_h, p = _positive(_with_information(curvatures.h, curvatures.information)), _positive(curvatures.p)
     p = p + _positive(LEAST_CURVATURE * np.eye(len(p)) - sampled_h - p)
     reduction = _reduction(sampled_h, curvatures.j)
     h, j = reduction @ sampled_h, reduction @ curvatures.j @ reduction.T
 
-    # At the sampled mode the score balances the prior's gradient. The prior gains what the reduction takes from it.
-    to_mode = np.linalg.solve(sampled_h + p, curvatures.score + curvatures.prior_gradient)
-    score_at_mode = curvatures.score - sampled_h @ to_mode
-    move = np.linalg.solve(h + p, reduction @ score_at_mode - score_at_mode)
+    # The draws' mean score balances the prior's gradient, and the prior gains what the reduction takes from it.
+    # The score at the centre would not do: in a skewed posterior it is far from that mean.
+    move = np.linalg.solve(h + p, curvatures.prior_gradient - reduction @ curvatures.prior_gradient)
     precisions, axes = eigh(h + p, sampled_h + p)
     widened = axes / np.sqrt(precisions) @ axes.T @ (sampled_h + p) @ deviations
 
@@ -114,12 +130,13 @@ def _shifts(curvatures: _Curvatures, deviations: Floats, stretches: Floats) -> F
     return move[:, None] + rescaled - deviations
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Sandwich:
     """Points are (coordinate, draw)."""
 
     spec: Specification
     survey: Survey
+    least_log_prior: float = -np.inf
 
     @cached_property
     def parameterization(self) -> Parameterization:
@@ -132,13 +149,21 @@ class _Sandwich:
     def values(self, points: Floats) -> Floats:
         return self._prior.density.values.run(np.ascontiguousarray(points))
 
+    def keep_within_prior(self, points: Floats) -> None:
+        """Bar moves far into the prior's tails, where a moment near its limit would send a parameter.
+
+        However wide the likelihood becomes, the log prior falls by only about 1/2 for each coordinate.
+        """
+        log_priors = self._prior.evaluate(points.T)[0]
+        least = log_priors.min(where=np.isfinite(log_priors), initial=np.inf)
+        self.least_log_prior = least - len(points) / 2 - PRIOR_MARGIN
+
     def moved(self, points: Floats, stretches: Floats, modes: int) -> Floats:
         centre, root = points.mean(axis=1, keepdims=True), np.linalg.cholesky(_covariance(points))
         curvatures = self._curvatures(centre, root)
+        least, most = np.linalg.eigvalsh(curvatures.h)[[0, -1]]
         noise = (1 + np.sqrt(len(points) / points.shape[1])) ** 2  # of the largest eigenvalue of a sample covariance
-        is_normal = (
-            np.linalg.eigvalsh(curvatures.h)[-1] < MOST_CURVATURE * noise and modes == 1 and not self._bounded_paths
-        )
+        is_normal = least > SADDLE and most < MOST_CURVATURE * noise and modes == 1 and not self._bounded_paths
         if not is_normal and self.survey.gives("moments"):
             return self._moved_by_moments(points, stretches, modes)
         shifts = _shifts(curvatures, np.linalg.solve(root, points - centre), stretches)
@@ -150,31 +175,39 @@ class _Sandwich:
         rows = (row for row in self.spec.priors if self.spec.table.parameters[row].op != "~~")
         return [(row, end) for row in rows for end in self.spec.priors[row].prior.support if np.isfinite(end)]
 
-    def _curvatures(self, centre: Floats, directions: Floats) -> _Curvatures:
-        ends = centre + STEP / 2 * np.hstack([directions, -directions])
+    def _curvatures(self, centre: Floats, directions: Floats, moment_slopes: Floats | None = None) -> _Curvatures:
+        """H is the curvature in the moments, if their (end of a step, moment, direction) slopes are given."""
+        ends = _ends(centre, directions)
         parts = self.survey.marginal_parts(self.values(centre)[:, 0])
         gradients = _target(Density(self.spec, parts, self.parameterization, flat=True)).evaluate(ends.T)[1]
         h = -np.subtract(*np.vsplit(gradients, 2)) @ directions / STEP
-        # J has no match for the curvature that squaring an SD adds. A marker's scale, though, is smooth in its SD.
-        squared = self.parameterization.signed - {scale.variance for scale in self.spec.factor_scales}
-        is_sd = np.isin(self.spec.table.independent, list(squared))
-        h += directions[is_sd].T * (gradients.mean(axis=0)[is_sd] / centre[is_sd, 0]) @ directions[is_sd]
+        # J has no match for the curvature that bent coordinates add, which is the score times the bend.
+        score = gradients.mean(axis=0)
+        if moment_slopes is None:  # Squaring an SD bends. A marker's scale, though, is smooth in its SD.
+            squared = self.parameterization.signed - {scale.variance for scale in self.spec.factor_scales}
+            is_sd = np.isin(self.spec.table.independent, list(squared))
+            h += directions[is_sd].T * (score[is_sd] / centre[is_sd, 0]) @ directions[is_sd]
+        else:
+            moment_score = np.linalg.lstsq(moment_slopes.mean(axis=0).T, score @ directions)[0]
+            h += np.subtract(*np.vsplit(moment_score @ moment_slopes, 2)) / STEP
         h, (above, below) = np.nan_to_num((h + h.T) / 2), np.hsplit(self.values(ends), 2)
+        j, information = self.survey.score_variances(above, below, h * STEP**2)
         prior_gradients = self._prior.evaluate(ends.T)[1]
         return _Curvatures(
             h=h,
-            j=self.survey.score_variance(above, below, h * STEP**2) / STEP**2,
+            j=j / STEP**2,
             p=-np.subtract(*np.vsplit(prior_gradients, 2)) @ directions / STEP,
-            score=gradients.mean(axis=0) @ directions,
+            information=information / STEP**2,
             prior_gradient=prior_gradients.mean(axis=0) @ directions,
         )
 
     def _is_allowed(self, points: Floats) -> NDArray[np.bool_]:
         margins = self._prior.density.margins.run(np.ascontiguousarray(points))
-        return np.isfinite(self._prior.evaluate(points.T)[0]) & (margins >= 0).all(axis=0)
+        log_priors = self._prior.evaluate(points.T)[0]
+        return np.isfinite(log_priors) & (log_priors > self.least_log_prior) & (margins >= 0).all(axis=0)
 
     def _within_bounds(self, points: Floats, shifts: Floats) -> Floats:
-        """A draw that would break an inequality goes only part of the way."""
+        """A draw that would break an inequality, or leave the prior, goes only part of the way."""
         moved, pending = points.copy(), np.arange(points.shape[1])
         for share in 0.7 ** np.arange(10):
             trial = points[:, pending] + share * shifts[:, pending]
@@ -211,7 +244,7 @@ class _Sandwich:
 
         typical = np.square((points - np.median(points, axis=1, keepdims=True)) / sds).mean(axis=0)
         start = points[:, [np.argmin(np.square(deviations).mean(axis=0) + typical)]]
-        centre = self._solved(standardized, start, np.zeros_like(mean), sds)
+        centre = self._solved(standardized, start, np.zeros_like(mean), sds, CENTRE_TOLERANCE)
         left, strengths, right = np.linalg.svd(_jacobians(standardized, centre, sds)[0], full_matrices=False)
         kept = strengths > 1e-4 * strengths[0]
         # The moments' own coordinates along the model, whitened, and the directions that move each of them alone.
@@ -219,10 +252,12 @@ class _Sandwich:
         to_own, directions = np.linalg.solve(root, left[:, kept].T), sds * right[kept].T / strengths[kept] @ root
         lengths = np.linalg.norm(directions / sds, axis=0).clip(1)
         gradients = np.linalg.solve(root, strengths[kept, None] * right[kept])
-        ends = centre + STEP / 2 * np.hstack([np.diagflat(sds), -np.diagflat(sds)])
+        ends = _ends(centre, np.diagflat(sds))
         prior = -np.subtract(*np.vsplit(self._prior.evaluate(ends.T)[1], 2)) * sds.T / STEP
         p = np.linalg.inv(gradients @ _power(prior, lambda own: 1 / own.clip(1e-4)) @ gradients.T)
-        curvatures = self._curvatures(centre, directions / lengths).stretched(lengths)._replace(p=p)
+        steps = directions / lengths
+        slopes = [to_own @ _jacobians(standardized, end[:, None], sds)[0] for end in _ends(centre, steps).T]
+        curvatures = self._curvatures(centre, steps, np.array(slopes) @ (steps / sds)).stretched(lengths)._replace(p=p)
         places = to_own @ deviations
         goals = places + _shifts(curvatures, places, stretches)
         runs = in_chunks(np.arange(points.shape[1]), len(points) * len(moments))
@@ -230,7 +265,7 @@ class _Sandwich:
             [self._solved(lambda x: to_own @ standardized(x), points[:, r], goals[:, r], sds) for r in runs]
         )
 
-        return self._truncated(points, moved, centre, directions / lengths, curvatures.stretched(1 / lengths))
+        return self._truncated(points, moved, centre, steps, curvatures.stretched(1 / lengths))
 
     def _distances(self, points: Floats) -> list[tuple[Floats, float, Callable[[Floats], Floats]]]:
         """Return each distance from a bound, the power in which its prior is flat, and its form in the coordinates."""
@@ -248,7 +283,7 @@ class _Sandwich:
         h, j = reduction @ sampled_h, reduction @ j @ reduction.T
         sampled_inverse, inverse = (np.linalg.inv(part + p + 1e-6 * np.eye(len(p))) for part in (sampled_h, h))
         count = moved.shape[1]
-        nearby = self._distances(centre + STEP / 2 * np.hstack([directions, -directions]))
+        nearby = self._distances(_ends(centre, directions))
         for place, (distances, power, link) in enumerate(self._distances(before)):
             gradient = np.subtract(*np.split(nearby[place][0], 2)) / STEP
             step = inverse @ gradient
@@ -268,11 +303,18 @@ class _Sandwich:
                 moved = self._within_bounds(moved, np.outer(slopes, goals - link(self._distances(moved)[place][0])))
         return moved
 
-    def _solved(self, function: Callable[[Floats], Floats], points: Floats, goals: Floats, sds: Floats) -> Floats:
+    def _solved(
+        self,
+        function: Callable[[Floats], Floats],
+        points: Floats,
+        goals: Floats,
+        sds: Floats,
+        tolerance: float = TOLERANCE,
+    ) -> Floats:
         """Move each point as little as brings the function to its goal, or as near as the bounds allow."""
         points, errors, damping = points.copy(), goals - function(points), np.full(points.shape[1], DAMPING)
         for _ in range(NEWTON_STEPS):
-            if not len(far := np.flatnonzero(np.abs(errors).max(axis=0) > TOLERANCE)):
+            if not len(far := np.flatnonzero(np.abs(errors).max(axis=0) > tolerance)):
                 break
             slopes = _jacobians(function, points[:, far], sds)
             system = slopes.mT @ slopes + damping[far, None, None] * np.eye(len(points))

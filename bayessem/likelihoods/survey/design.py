@@ -84,12 +84,16 @@ class Survey(Likelihood):
         """
         return self._by_unit(self._rises(above, below))
 
-    def score_variance(self, above: Floats, below: Floats, curvature: Floats) -> Floats:
-        """Return the variance of the summed rises. `curvature` is the log-likelihood's, along the same steps."""
+    def score_variances(self, above: Floats, below: Floats, curvature: Floats) -> tuple[Floats, Floats]:
+        """Return the variance of the summed rises, and what it would be if the weights counted independent cases.
+
+        `curvature` is the log-likelihood's, along the same steps.
+        """
         rises = [np.nan_to_num(group) for group in self._rises(above, below)]
-        by_unit = self._by_unit(rises)
-        unseen = unseen_variance(np.vstack(rises), self._weights, np.concatenate(self.units[0]), curvature)
-        return by_unit.T @ by_unit + unseen
+        by_unit, by_case = self._by_unit(rises), np.vstack(rises)
+        seen = by_unit.T @ by_unit
+        unseen = unseen_variance(by_case, self._weights, np.concatenate(self.units[0]), curvature, seen)
+        return seen + unseen, by_case.T * self._weights @ by_case
 
     def _by_unit(self, rises_by_group: Iterable[Floats]) -> Floats:
         centred = []

@@ -1,8 +1,9 @@
 """The variance that a sandwich misses where only one or two units inform a parameter, as with a rare dummy.
 
 The estimate fits such units almost exactly, so their scores say nothing of how they would vary. With s a case's score
-and w its weight, a direction a is lone if two units hold nearly all of sum(w (a's)²). It gets the variance that the
-model gives its cases, w a'Ha, times the design effect of the direction most like it, such as an intercept's.
+and w its weight, a direction a is lone if two units hold nearly all of sum(w (a's)²). Its variance is raised to what
+the model gives its cases, w a'Ha, times Kish's design effect 1 + (m - 1) r. Here m is the number of its cases in a
+unit, and r is the correlation within units of the direction most like it, such as an intercept's.
 """
 
 import numpy as np
@@ -13,8 +14,8 @@ from bayessem.arrays import Floats
 NEARLY_ALL = 0.995
 
 
-def unseen_variance(scores: Floats, weights: Floats, units: NDArray[np.intp], h: Floats) -> Floats:
-    """Return what to add to the variance between units of the weighted (case, parameter) `scores`."""
+def unseen_variance(scores: Floats, weights: Floats, units: NDArray[np.intp], h: Floats, seen: Floats) -> Floats:
+    """Return what to add to `seen`, the variance between units of the weighted (case, parameter) `scores`."""
     whitening = _whitening(scores.T * weights @ scores)
     whitened = scores @ whitening * np.sqrt(weights)[:, None]
     lone = _lone_directions(whitened, units)
@@ -24,16 +25,33 @@ def unseen_variance(scores: Floats, weights: Floats, units: NDArray[np.intp], h:
     directions = whitening @ lone @ axes
     other_scores = whitened - whitened @ lone @ lone.T
     effects = [_borrowed_design_effect(column, other_scores, weights, units) for column in (whitened @ lone @ axes).T]
-    gradients = h @ directions
-    curvatures = (directions * gradients).sum(axis=0)
-    return gradients * (effects * mean_weights / np.where(curvatures > 0, curvatures, np.inf)) @ gradients.T
+    directions = _orthonormal(directions, h)
+    shortfalls, axes = np.linalg.eigh(np.diag(effects * mean_weights) - directions.T @ seen @ directions)
+    gradients = h @ directions @ axes
+    return gradients * shortfalls.clip(0) @ gradients.T
+
+
+def _orthonormal(directions: Floats, h: Floats) -> Floats:
+    """Return the nearest directions that are orthonormal under H, so that no variance is counted twice."""
+    curvatures = (directions * (h @ directions)).sum(axis=0)
+    scaled = directions / np.sqrt(np.where(curvatures > 0, curvatures, np.inf))
+    strengths, axes = np.linalg.eigh(scaled.T @ h @ scaled)
+    return scaled @ axes / np.sqrt(np.where(strengths > 1e-10, strengths, np.inf)) @ axes.T
 
 
 def _borrowed_design_effect(lone: Floats, others: Floats, weights: Floats, units: NDArray[np.intp]) -> float:
-    """Return the design effect of the combination of `others` that best mimics the `lone` scores where those count."""
+    """Return 1 + (m - 1) r, with r from the combination of `others` that best mimics the `lone` scores."""
     is_informative = np.abs(lone) > 0.01 * np.abs(lone).max()
     influences = np.sqrt(weights) * (others @ np.linalg.lstsq(others[is_informative], lone[is_informative])[0])
-    return max(float(np.square(np.bincount(units, influences)).sum() / (influences @ influences + 1e-300)), 1.0)
+    # Were a unit's cases all alike in sign, the design effect would be their effective number.
+    cases_per_unit = _design_effect(np.abs(influences), units)
+    lone_cases_per_unit = _design_effect(np.abs(np.sqrt(weights) * lone), units)
+    correlation = max(_design_effect(influences, units) - 1, 0) / max(cases_per_unit - 1, 1e-9)
+    return 1 + (lone_cases_per_unit - 1) * correlation
+
+
+def _design_effect(influences: Floats, units: NDArray[np.intp]) -> float:
+    return float(np.square(np.bincount(units, influences)).sum() / (influences @ influences + 1e-300))
 
 
 def _whitening(matrix: Floats) -> Floats:
