@@ -37,6 +37,7 @@ MOST_CURVATURE = 2.0  # above which the draws spread farther than a normal poste
 SADDLE = -0.01  # a curvature below this puts the draws' mean off a curved ridge
 LEAST_DESIGN_EFFECT = 0.01  # with fewer clusters than parameters, some directions show no variance
 SEPARATE = 0.85  # the share of the variance that lies between two modes. Halving a normal gives 0.64.
+COLLINEAR = 0.05  # the relative singular value under which two bounds' distances move as one
 PRIOR_MARGIN = 5.0  # of the log prior, for chance
 NEWTON_STEPS, DAMPING, TOLERANCE = 12, 0.01, 0.05
 CENTRE_TOLERANCE = 1e-4  # a small variance is a tiny share of any moment, and the curvatures turn on it
@@ -282,7 +283,7 @@ class _Sandwich:
         reduction = _reduction(sampled_h, j)
         h, j = reduction @ sampled_h, reduction @ j @ reduction.T
         sampled_inverse, inverse = (np.linalg.inv(part + p + 1e-6 * np.eye(len(p))) for part in (sampled_h, h))
-        count = moved.shape[1]
+        count, present, goals = moved.shape[1], self._distances(moved), {}
         nearby = self._distances(_ends(centre, directions))
         for place, (distances, power, link) in enumerate(self._distances(before)):
             gradient = np.subtract(*np.split(nearby[place][0], 2)) / STEP
@@ -294,14 +295,30 @@ class _Sandwich:
             if not is_active(distances, float(np.sqrt(step @ gradient)) / error):
                 continue
             widening = np.sqrt(by_design * (stdtrit(self.survey.degrees, 0.975) / 1.96) ** 2 + step @ p @ step) / error
-            now = link(self._distances(moved)[place][0])
-            shares = (now.argsort().argsort() + 0.5) / count
-            goals = link(widened_quantiles(distances.mean(), error, max(widening, 0.1), power, shares))
-            moved = coordinates_of(self.spec, self.parameterization, self.values(moved))  # with every SD positive
-            slopes = (moved - moved.mean(axis=1, keepdims=True)) @ (now - now.mean()) / (count * now.var())
-            for _ in range(3):
-                moved = self._within_bounds(moved, np.outer(slopes, goals - link(self._distances(moved)[place][0])))
-        return moved
+            shares = (present[place][0].argsort().argsort() + 0.5) / count
+            goals[place] = link(widened_quantiles(distances.mean(), error, max(widening, 0.1), power, shares))
+        return self._at_distances(moved, goals) if goals else moved
+
+    def _at_distances(self, points: Floats, goals: dict[int, Floats]) -> Floats:
+        """Bring the numbered distances to their goals. All move at once, so that their order does not matter."""
+
+        def linked(points: Floats) -> Floats:
+            return np.array(
+                [
+                    link(distances)
+                    for place, (distances, _, link) in enumerate(self._distances(points))
+                    if place in goals
+                ]
+            )
+
+        points = coordinates_of(self.spec, self.parameterization, self.values(points))  # with every SD positive
+        now = linked(points)
+        spreads = now.std(axis=1, keepdims=True)
+        standardized = (now - now.mean(axis=1, keepdims=True)) / spreads
+        slopes = (points - points.mean(axis=1, keepdims=True)) @ np.linalg.pinv(standardized, COLLINEAR) / spreads.T
+        for _ in range(3):
+            points = self._within_bounds(points, slopes @ (np.array(list(goals.values())) - linked(points)))
+        return points
 
     def _solved(
         self,
