@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,10 @@ def parameter_group(posterior: Posterior) -> xr.Dataset:
         name: ((dim,), np.stack(draws, axis=-1)) for name, (dim, draws) in vectors.items() if draws
     }
     batches = batches_of(spec)
+    as_in_prior = partial(table.correlation, values=spec.centring.to_centred(values))
     for batch in (batch for batch in batches if batch.name not in variables):
         if batch.form == "factor" and batch.members:
-            matrices = as_array(batch.members.matrix(lambda _: 1.0, correlation, 0.0), values.shape[1:])
+            matrices = as_array(batch.members.matrix(lambda _: 1.0, as_in_prior, 0.0), values.shape[1:])
             variables[batch.name] = (batch.dimension, f"{batch.dimension}_bis"), np.linalg.cholesky(matrices)
         else:
             draws = np.stack([quantities[row] for row in batch.rows], axis=-1)
