@@ -70,7 +70,7 @@ def test_srmr_is_the_textbook_one():
 @pytest.mark.filterwarnings("ignore:A prior has pulled")  # as the informative ones do
 def test_the_p_value_and_loo_are_blavaans(path):
     case = read_json(path)
-    fit, theirs = build(case, priors=case["priors"]).fit(seed=1), case["measures"]
+    fit, theirs = build(case, priors=case["priors"]).fit(draws=4000, seed=1), case["measures"]
     assert fit.measures().ppp == pytest.approx(theirs["ppp"], abs=0.005 + 0.08 * np.sqrt(theirs["ppp"]))
     assert -2 * fit.loo().elpd == pytest.approx(theirs["looic"], abs=1.5)
     assert fit.loo().p == pytest.approx(theirs["p_loo"], abs=1.0)
