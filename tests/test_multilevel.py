@@ -100,9 +100,10 @@ def test_the_slope_of_a_factor_is_integrated_out_accurately(size):
 
 @pytest.mark.slow
 def test_a_chain_of_latent_slopes_has_its_density_in_the_kernel_and_in_pymc():
-    within = 'f =~ y1\ng =~ y2\ng ~ rv("a")*f\ny ~ rv("b")*g\nf ~~ 1*f\ng ~~ 0.8*g\ny ~~ 0.5*y\ny ~ m*1'
+    within = 'f =~ 1*y1\ng =~ 1*y2\ng ~ rv("a")*f\ny ~ rv("b")*g\nf ~~ 1*f\ng ~~ 0.8*g\ny ~~ 0.5*y\ny ~ m*1'
     levels = [f"{within}\ny1 ~~ 0.3*y1\ny2 ~~ 0.4*y2\ny1 + y2 ~ 0", "a ~~ 0.1*a + 0.03*b\nb ~~ 0.06*b\na + b ~ 0.5*1"]
     rows, options = level_data(levels, n=8)
+    options["defaults"] = "lavaan"  # no random intercepts
     model, expected, (y1, y2, y) = bs.Model(text_of(levels), rows, **options), 0.0, rows[["y1", "y2", "y"]].to_numpy().T
     for _, own in rows.groupby("class"):
 
