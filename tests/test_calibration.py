@@ -31,6 +31,7 @@ def test_the_sampler_is_calibrated(right):
     assert json.loads(json.dumps(right.to_dict(), allow_nan=False))["fits"] == 100
 
 
+@pytest.mark.slow
 def test_a_dropped_jacobian_is_caught(monkeypatch):
     ranged = Transform._bounded
 

@@ -34,6 +34,7 @@ def test_the_list_has_a_claim_for_each_degree_of_freedom(text, options, kinds):
     assert (len(found.table), found.degrees_of_freedom, found.unlisted) == (*[sum(kinds.values())] * 2, 0)
 
 
+@pytest.mark.slow
 def test_each_claim_holds_on_simulated_data():
     rng, scores, kinds = random.Random(7), [], set()
     for make in [path_model, factor_model] * 60:
@@ -83,6 +84,7 @@ def test_the_worst_claim_gives_the_misfit_an_address(design):
 
 
 @pytest.mark.parametrize("cuts", [[0.3], [-1.5, -0.5, 0.5, 1.5]])
+@pytest.mark.slow
 def test_the_claims_of_a_true_ordinal_model_have_standard_normal_sizes(cuts):
     text = "\n".join(f"f{k} =~ a{k} + b{k} + c{k} + d{k}" for k in range(3)) + "\nf0 + f1 + f2 ~ x"
     scores = []

@@ -13,6 +13,7 @@ from bayessem import cli
 
 ROOT = Path(__file__).parent.parent
 SLOW = {"recipe.md", "pymc.md"}  # these compile a PyMC model of their own
+SLOW |= {"multilevel.md", "exploratory.md", "checking.md", "diagrams.md", "interaction.md"}  # and these make many fits
 NUMBER = r"-?\d[\d,]*\.?\d*"
 
 

@@ -65,6 +65,7 @@ def test_invariant_items_are_all_tested_and_cleared(kind):
     assert "u9" in str(ladder)
 
 
+@pytest.mark.slow
 def test_a_certain_but_trivial_bias_does_not_fail_a_step():
     ladder = ladder_of("normal", items=5, n=4000, shift=0.12)
     assert ladder.items.loc[("scalar", "u2~1[1]"), "rejected"]

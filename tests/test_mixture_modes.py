@@ -12,6 +12,8 @@ from bayessem.sampling.optimizer import Mode
 ITEMS = "a + b + c + d + e | t1"
 OWN_VARIANCES = {"classes": 2, "group_partial": [f"{name} ~~ {name}" for name in "abck"]}
 
+pytestmark = pytest.mark.slow
+
 
 def words_of(fit):
     return " ".join(str(fit).split())
@@ -66,7 +68,6 @@ def test_a_small_class_of_a_regression_is_found_whatever_the_predictors_origin()
     assert [fit.draws(name).mean() for name in "uvw"] == pytest.approx([0.1, -0.1, 0.4], abs=0.02)
 
 
-@pytest.mark.slow
 def test_a_tail_is_found_among_more_cases_than_the_starts_look_at():
     rng = np.random.default_rng(4)
     member, rows = items_in_two_classes(rng, 5000)
@@ -106,7 +107,6 @@ def test_ties_that_have_nothing_to_do_with_the_classes_are_passed_over(column):
     assert "could collapse on such tied values" in words_of(fit)
 
 
-@pytest.mark.slow
 def test_a_class_that_is_all_zeros_is_named_and_no_prior_is_blamed():
     rows = profiles_with(lambda rng, member: np.where(member, 0, rng.poisson(5, 600)))
     with pytest.warns(bs.BayesSEMWarning, match="Class 2 has collapsed on tied values: its cases have k = 0"):

@@ -38,6 +38,7 @@ def test_the_data_alone_give_least_squares(prior, holzinger):
         ("b1 + o1 ~ x1", "items", {"ordered": ["b1", "o1"]}, "b1~x1", "normal(-1, 0.1)"),
     ],
 )
+@pytest.mark.slow
 def test_each_design_and_kind_of_parameter(text, rows, options, name, prior):
     rows = data(rows).head(300 if rows == "items" else None)
     assert f"pulled {name} to" in conflict_of(text, rows, priors={name: prior}, **options)

@@ -23,6 +23,7 @@ REFUSED |= {"plot_identification": (), "bounds": ["a"], "add_groups": ["log_prio
 
 @pytest.mark.parametrize("latent_scores", [False, True])
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.slow
 def test_each_form_has_a_density_and_prior_draws(name, latent_scores):
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), build(CASES[name]).to_pymc(latent_scores) as model:
         assert np.isfinite(model.compile_logp()(model.initial_point()))

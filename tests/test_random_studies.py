@@ -44,6 +44,7 @@ def with_posterior(fit, **changes):
     ],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_a_study_has_every_property(features):
     trial = trial_of(1, features)
     assert (trial.faults, trial.outcome) == ([], "passed")

@@ -18,6 +18,7 @@ def arrows(text):
     return None if covariances else frozenset(f"{p.rhs}>{p.lhs}" for _, p in table.paths)
 
 
+@pytest.mark.slow
 def test_dagitty_finds_the_same_acyclic_models():
     for case in read_json("dagitty.json"):
         if case["equivalents"]:

@@ -88,6 +88,7 @@ def mixed_graph(rng, factors=0):
     return "\n".join(lines)
 
 
+@pytest.mark.slow
 def test_half_treks_settle_most_graphs_and_leave_no_second_solution():
     rng, verdicts, rules = random.Random(5), [], set()
     for factors in [0, 0, 1, 2] * 150:
@@ -133,6 +134,7 @@ def factor_model(rng):
     return "\n".join(lines + [f"{v} ~~ 0.3*{v}" for v in items if rng.random() < 0.1])
 
 
+@pytest.mark.slow
 def test_no_rule_contradicts_the_exact_rank():
     rng, models = random.Random(4), [*random_models(4, 300), *reference_models()]
     for make in [path_model, factor_model] * 250:

@@ -7,6 +7,8 @@ from random_studies.features import features_of, study_of
 
 import bayessem as bs
 
+pytestmark = pytest.mark.slow
+
 
 def fits_of(study_seed, fit_seeds):
     model = study_of(study_seed, features_of(study_seed)).model()
@@ -19,7 +21,6 @@ def assert_alike(fits, name, tolerance):
     assert np.ptp(quartiles, axis=0).max() < tolerance * np.ptp(quartiles, axis=1).mean()
 
 
-@pytest.mark.slow
 def test_a_skewed_logit_loading_keeps_its_centre_and_stays_within_its_prior():
     for fit in fits_of(244, [244, 245]):
         loading = fit.draws("f=~a1[north]")

@@ -36,6 +36,7 @@ def observable(model, values):
     return found
 
 
+@pytest.mark.slow
 def test_a_surrogate_at_its_meanings_has_the_originals_moments():
     models, refused = [*random_models(3, 60), *reference_models(every=2)], 0
     for place, model in enumerate(models):
