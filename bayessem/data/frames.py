@@ -167,6 +167,8 @@ def _absent_items(
     decoded: Decoded, statements: Statements, labels: Sequence[str], options: Options
 ) -> dict[str, tuple[str, ...]]:
     """Return the items that a group lacks while another has them, where its model can do without."""
+    if not labels:
+        return {}
     sections, absent = sections_of(statements.relations, labels, options), {}
     observed = {name: ~np.isnan(column) for name, column in decoded.columns.items()}
     for label in labels:
@@ -223,8 +225,9 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
     refuse_unknown_levels(statements.relations, coded)
     dummies = {name: found for name, found in dummies_of(coded).items() if found[0] in frame.columns}
     variables, latents = observed_variables(statements.relations), roles_of(statements.relations).latents
+    known = [*frame.columns, *dummies]
     for variable in variables.values():
-        require_known(variable, [*frame.columns, *dummies], latents)
+        require_known(variable, known, latents)
         source = column_behind(variable.name, frame.columns)
         if source in (options.group, options.sampling_cluster, options.subcluster, options.cluster):
             raise variable.span.error(f"'{source}' labels the groups or clusters, so it cannot be a variable too.")

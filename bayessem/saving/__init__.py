@@ -167,7 +167,6 @@ def _model_from(record: Record, sample: Sample) -> ModelRecord:
         table = build_table(model.statements, model.options, model.design, saved["assigned"].keys())
         table = replace(table, membership=model.table.membership)
     spec = with_saved_priors(model.spec, table, saved)
-    spec = replace(spec, units={**model.spec.units, **spec.units})  # a migration may have added a variable
     likelihood = replace(model.likelihood, table=spec.table)
     stated = {"notes": tuple(record["notes"]), "centred": record["centred"]}
     return replace(model, spec=spec, likelihood=likelihood, lineage=lineage, **stated)

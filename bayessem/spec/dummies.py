@@ -7,7 +7,7 @@ from itertools import product
 from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.spec import limits
 from bayessem.spec.roles import roles_of
-from bayessem.syntax.scanner import quote
+from bayessem.syntax.editing import spell
 from bayessem.syntax.statements import Relation, Statements, Variable
 
 type Levels = Mapping[str, Sequence[str]]  # of each categorical predictor, the reference first
@@ -92,7 +92,7 @@ def _coded(relation: Relation, levels: Levels) -> Iterator[Relation]:
         if modifier.setting in ("label", "slope", "column"):
             raise modifier.span.error(
                 f"'{term.name}' has {len(terms)} coefficients, and this would make them one. Write each level as a "
-                f"term with its own: {listing(_spelled(coded) for coded in terms)}."
+                f"term with its own: {listing(map(spell, terms))}."
             )
     return (replace(relation, rhs=coded) for coded in terms)
 
@@ -107,7 +107,3 @@ def _dummies_for(variable: Variable, levels: Levels) -> list[Variable]:
     if variable.name not in names:
         raise variable.span.error(f"'{column}' has no such level. Its levels are {listing(levels[column])}.")
     return [variable]
-
-
-def _spelled(term: Variable) -> str:
-    return ":".join(quote(part.name) for part in term.factors or (term,))

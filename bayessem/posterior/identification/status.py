@@ -69,14 +69,17 @@ def _precisions_by_bounds(posterior: Posterior) -> Floats:
     If the data leave an observed variable next to no residual variance, then the bound holds that variance under any
     wide prior, and with it whatever could trade off against it.
     """
-    spec, precisions = posterior.spec, []
-    for row in spec.table.independent:
+    spec = posterior.spec
+    precisions = np.zeros(len(spec.table.independent))
+    for place, row in enumerate(spec.table.independent):
         parameter, draws = spec.table.parameters[row], posterior.flat[row]
         is_residual = parameter.kind == "variances" and parameter.lhs in spec.table.blocks[parameter.block].observed
+        if not is_residual or spec.priors[row] != spec.defaults[row]:
+            continue
         low, high = np.quantile(draws, [0.025, 0.975])
-        is_held = is_residual and low < AT_ZERO * draws.std() and high < VAGUE_VARIANCE * spec.unit(row)
-        precisions.append(1 / draws.var() if is_held and spec.priors[row] == spec.defaults[row] else 0.0)
-    return np.array(precisions)
+        if low < AT_ZERO * draws.std() and high < VAGUE_VARIANCE * spec.unit(row):
+            precisions[place] = 1 / draws.var()
+    return precisions
 
 
 def _observed_information(posterior: Posterior, score: Score) -> Information:
