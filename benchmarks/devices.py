@@ -23,10 +23,10 @@ from scipy.stats import gmean
 from speed import WORKLOADS, read
 
 import bayessem as bs
-from bayessem.fitting import sample_posterior
 from bayessem.sampling import adaptation, modes, sampler, starts
 from bayessem.sampling.nuts import Trajectory
 from bayessem.sampling.target import Target
+from bayessem.state.fitting import sample_posterior
 
 MAX_WORK = 5e9  # a sixtieth of a default fit's bound on further rounds
 RAW = {"loadings": "normal(0, 10)", "sds": "gamma(1, 0.5)"}  # a user's priors, which are not on a factor's own scale

@@ -8,10 +8,10 @@ import pandas as pd
 from helpers import ABILITIES, CASES, RIDGE, build, data, name_in, with_missing
 
 import bayessem as bs
-from bayessem.analysis import Analysis
-from bayessem.model import fit_from
+from bayessem.api.model import fit_from
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.values import values_by_row
+from bayessem.spec.description.values import values_by_row
+from bayessem.state.analysis import Analysis
 
 MEDIATION = "visual =~ x1 + x2 + x3\ntextual =~ x4 + x5 + x6\nvisual ~ a*ageyr\ntextual ~ b*visual + c*ageyr\nab := a*b"
 LEVELS = "level: 1\nfw =~ y1 + y2 + y3\ny4 ~ fw + x1\nlevel: 2\nfb =~ y1 + y2 + y3\nw2 ~ fb + w1"

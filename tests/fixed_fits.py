@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 import bayessem as bs
-from bayessem.analysis import Analysis
 from bayessem.posterior.draws import Posterior
+from bayessem.state.analysis import Analysis
 
 
 def fit_at(model, values, draws=4):

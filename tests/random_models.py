@@ -58,6 +58,31 @@ def random_bare_case(rng: random.Random) -> dict:
     return {"syntax": "\n".join(dict.fromkeys([*text.splitlines(), *variances])), "options": options}
 
 
+def path_model(rng):
+    """Dense in loops and correlated errors, where the second stage's rules are most likely to overreach."""
+    outcomes, covariates = [f"y{k}" for k in range(rng.randint(2, 4))], [f"x{k}" for k in range(rng.randint(1, 4))]
+    share, weights = rng.choice([0.3, 1]), rng.choice([[""], [""] * 4 + ["a*", "0.5*"]])
+    lines = [
+        f"{y} ~ {rng.choice(weights)}{z}"
+        for y in outcomes
+        for z in outcomes + covariates
+        if y != z and rng.random() < 0.4
+    ]
+    lines += [f"{a} ~~ {'' if rng.random() < share else '0*'}{b}" for a in outcomes for b in outcomes if a < b]
+    return "\n".join(lines)
+
+
+def factor_model(rng):
+    items, lines = [f"v{k}" for k in range(rng.randint(4, 9))], []
+    factors = [f"f{k}" for k in range(rng.randint(1, 3))]
+    for place, factor in enumerate(factors):
+        own = [v for k, v in enumerate(items) if k % len(factors) == place or rng.random() < 0.15]
+        lines.append(f"{factor} =~ " + " + ".join(rng.choice([""] * 6 + ["1*", "a*", "NA*"]) + v for v in own))
+    lines += [f"{a} ~~ {b}" for a in items for b in items if a < b and rng.random() < 0.1]
+    lines += [f"{a} {rng.choice(['~~ 0*', '~ ', '~~ '])}{b}" for a in factors for b in factors if a < b]
+    return "\n".join(lines + [f"{v} ~~ 0.3*{v}" for v in items if rng.random() < 0.1])
+
+
 if __name__ == "__main__":
     import json
     import sys

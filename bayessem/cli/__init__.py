@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from bayessem.cli import demo, fit, identify, report, study
-from bayessem.errors import BayesSEMError, BayesSEMWarning
+from bayessem.common.errors import BayesSEMError, BayesSEMWarning
 
 INTERRUPTED = 130
 _COMMANDS = (fit, identify, report, study, demo)

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from bayessem import datasets
+from bayessem.api.model import Model
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.writing import replacing
-from bayessem.errors import BayesSEMError
-from bayessem.model import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,15 +6,15 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
+from bayessem.api.model import Model
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.files import read_text
 from bayessem.data.writing import as_path
-from bayessem.errors import BayesSEMError
-from bayessem.model import Model
-from bayessem.spec.options import EVERY_COLUMN, SMALL_SD
-from bayessem.spec.rotation_options import ROTATIONS
+from bayessem.spec.description.options import EVERY_COLUMN, SMALL_SD
+from bayessem.spec.description.rotation_options import ROTATIONS
 
 if TYPE_CHECKING:
-    from bayessem.fitted import Fit
+    from bayessem.api.fit import Fit
 
 NOT_CONVERGED = 3
 _SWITCHES = {

@@ -4,10 +4,10 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from bayessem.cli import flags
-from bayessem.errors import BayesSEMError, from_extra, listing
+from bayessem.common.errors import BayesSEMError, from_extra, listing
 
 if TYPE_CHECKING:
-    from bayessem.fitted import Fit
+    from bayessem.api.fit import Fit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +66,7 @@ def _refuse_early(arguments: argparse.Namespace) -> None:
 def _saved_fit(arguments: argparse.Namespace) -> "Fit[Any]":
     import h5py
 
-    from bayessem.loading import load_fit
+    from bayessem.studies.loading import load_fit
 
     if not arguments.model.lower().endswith(".nc") and not h5py.is_hdf5(arguments.model):
         raise BayesSEMError("A report needs data. Give MODEL and DATA, or the file of a saved fit alone.")

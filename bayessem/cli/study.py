@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from bayessem.cli import flags
+from bayessem.common.errors import BayesSEMError, from_extra, listing
 from bayessem.data.writing import as_path, replacing
-from bayessem.errors import BayesSEMError, from_extra, listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, counted
 from bayessem.data.columns import refuse_first
-from bayessem.errors import BayesSEMError, counted
-from bayessem.spec.families import Outcome, Outcomes
+from bayessem.spec.description.families import Outcome, Outcomes
 
 NEIGHBOURS = 10  # the distinct values whose ties show how many a value has by chance
 

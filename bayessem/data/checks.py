@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases, root_of
-from bayessem.errors import BayesSEMError, listing
 
 COLLINEAR = 1e-7  # the share of a column's SD that the columns before it leave unexplained
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError, counted, listing
-from bayessem.spec.families import Outcome
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, counted, listing
+from bayessem.spec.description.families import Outcome
 
 _NINES = {float("9" * digits + end) for digits in range(1, 10) for end in ("", ".9", ".99")} - {9, 9.9, 9.99}
 _OTHERS = {float(form) for k in range(1, 7) for form in (*("9" * k + d for d in "678"), *(d * k + d for d in "678"))}

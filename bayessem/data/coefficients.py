@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import counted
 from bayessem.data.sample import Cases
 from bayessem.data.scales import scales_of
-from bayessem.errors import counted
-from bayessem.spec.families import Outcomes
-from bayessem.spec.products import dependents
-from bayessem.spec.units import Scales
+from bayessem.spec.building.products import dependents
+from bayessem.spec.description.families import Outcomes
+from bayessem.spec.description.units import Scales
 from bayessem.syntax.moderation import columns_in
 from bayessem.syntax.statements import Relation
 

@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
 
-from bayessem.errors import BayesSEMError, listing, suggest
-from bayessem.spec.limits import MAX_CATEGORIES
-from bayessem.spec.options import EVERY_COLUMN, Options, as_label
+from bayessem.common.errors import BayesSEMError, listing, suggest
+from bayessem.spec.description.limits import MAX_CATEGORIES
+from bayessem.spec.description.options import EVERY_COLUMN, Options, as_label
 from bayessem.syntax.statements import Variable
 
 LARGEST = 1e100

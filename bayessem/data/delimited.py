@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.columns import LOCATOR, NOTES, place_of
 from bayessem.data.headers import LINES_ABOVE_HEADER, NO_LABEL, NO_VALUE, has_header, notes_on_text, text_rows
 from bayessem.data.wanted import Wanted, rows_at_once
-from bayessem.errors import BayesSEMError
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _BLOCK = 1 << 20

@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
 
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.columns import column_of, is_ordered, labels_in, levels_in, marks_for, refuse_first, without_marks
-from bayessem.errors import BayesSEMError, listing
-from bayessem.spec.dummies import Levels, column_behind, dummies_of, predictors_in, refuse_misnamed_predictors
-from bayessem.spec.limits import MAX_LEVELS
-from bayessem.spec.options import Options, as_label
-from bayessem.spec.roles import roles_of
+from bayessem.spec.building.dummies import Levels, column_behind, dummies_of, predictors_in, refuse_misnamed_predictors
+from bayessem.spec.building.roles import roles_of
+from bayessem.spec.description.limits import MAX_LEVELS
+from bayessem.spec.description.options import Options, as_label
 from bayessem.syntax.statements import Relation
 
 _QUANTITY = re.compile(r"[-+−<>~$€£¥ ]*\d[\d.,'’ ]*[%$€£¥]?")  # a number that a spreadsheet has dressed up

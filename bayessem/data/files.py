@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError, from_extra, listing
 from bayessem.data.columns import LOCATOR, NOTES, place_of
 from bayessem.data.delimited import encoding_of, read_delimited
 from bayessem.data.headers import LINES_ABOVE_HEADER, NO_LABEL, NO_VALUE, has_header, notes_on_text, text_rows
 from bayessem.data.r_files import refuse_compound_columns, tables_in
 from bayessem.data.wanted import Wanted, rows_at_once
 from bayessem.data.writing import as_path
-from bayessem.errors import BayesSEMError, from_extra, listing
 
 type Chunks = Iterator[pd.DataFrame]
 

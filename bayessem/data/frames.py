@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, counted, listing, suggest
 from bayessem.data.censoring import checked_limits
 from bayessem.data.checks import by_cluster, check_split, check_spread, check_upper
 from bayessem.data.codes import NEGATIVE_CODES, CodeScreen, suspects_for
@@ -40,17 +41,16 @@ from bayessem.data.outcomes import checked_values, notes_on_shapes, predictor_co
 from bayessem.data.sample import Cases, Sample, filled
 from bayessem.data.surveys import Survey
 from bayessem.data.wanted import wanted_by
-from bayessem.errors import BayesSEMError, counted, listing, suggest
-from bayessem.spec.absent import dispensable
-from bayessem.spec.design import ordinal_names
-from bayessem.spec.dummies import Levels, column_behind, dummies_of, dummy_coded
-from bayessem.spec.families import Outcomes
-from bayessem.spec.limits import MAX_GROUPS
-from bayessem.spec.options import EVERY_COLUMN, Design, Options
-from bayessem.spec.outcomes import outcomes_of, predicting_by_value, refuse_unknown_levels
-from bayessem.spec.products import missing_with_products, notes_on_products, products_in
-from bayessem.spec.roles import Roles, observed_variables, roles_of
-from bayessem.spec.sections import sections_of, without_absent
+from bayessem.spec.building.absent import dispensable
+from bayessem.spec.building.design import ordinal_names
+from bayessem.spec.building.dummies import Levels, column_behind, dummies_of, dummy_coded
+from bayessem.spec.building.outcomes import outcomes_of, predicting_by_value, refuse_unknown_levels
+from bayessem.spec.building.products import missing_with_products, notes_on_products, products_in
+from bayessem.spec.building.roles import Roles, observed_variables, roles_of
+from bayessem.spec.building.sections import sections_of, without_absent
+from bayessem.spec.description.families import Outcomes
+from bayessem.spec.description.limits import MAX_GROUPS
+from bayessem.spec.description.options import EVERY_COLUMN, Design, Options
 from bayessem.syntax.moderation import coefficient_column, columns_in, misplaced_products, with_computed
 from bayessem.syntax.pasted import notes_on_labels
 from bayessem.syntax.statements import Statements, Variable

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError, counted
 from bayessem.data.columns import column_of, numbers_in, refuse_first
 from bayessem.data.frames import notes_on_losses, sample_from_frame
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError, counted
-from bayessem.spec.options import Options
+from bayessem.spec.description.options import Options
 from bayessem.syntax.statements import Statements
 
 MAX_CASES = 10_000_000

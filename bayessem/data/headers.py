@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError, counted, listing
 from bayessem.data.wanted import Wanted
-from bayessem.errors import BayesSEMError, counted, listing
 
 NO_LABEL = ["", "NA"]  # a group may well be called "None"
 NO_VALUE = [*NO_LABEL, "N/A", "#N/A", "#NULL!", "n/a", "NaN", "nan", "NULL", "."]

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases
-from bayessem.errors import BayesSEMError, listing
-from bayessem.spec.options import Options
-from bayessem.spec.products import dependents
-from bayessem.spec.roles import roles_of
+from bayessem.spec.building.products import dependents
+from bayessem.spec.building.roles import roles_of
+from bayessem.spec.description.options import Options
 from bayessem.syntax.levels import slope_of
 from bayessem.syntax.statements import Relation
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.dummies import levels_of_predictors
 from bayessem.data.files import from_arrow, joined, read_chunks
 from bayessem.data.frames import sample_from_frame
@@ -20,10 +21,9 @@ from bayessem.data.sample import Sample
 from bayessem.data.streaming import summarised
 from bayessem.data.wanted import Wanted, rows_at_once, wanted_by
 from bayessem.data.writing import as_path
-from bayessem.errors import BayesSEMError
-from bayessem.spec.build import refuse_too_many_variables
-from bayessem.spec.options import Options
-from bayessem.spec.outcomes import by_column
+from bayessem.spec.building.build import refuse_too_many_variables
+from bayessem.spec.building.outcomes import by_column
+from bayessem.spec.description.options import Options
 from bayessem.syntax.moderation import is_moderated
 from bayessem.syntax.statements import Statements
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.codes import CodeScreen
 from bayessem.data.columns import column_of, is_ordered, place_of
 from bayessem.data.frames import decode, in_group, names_in, roles_by_group, spread_upper
 from bayessem.data.loading import Data, Source
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.wanted import Wanted
-from bayessem.errors import BayesSEMError, listing
-from bayessem.spec.dummies import column_behind, dummy_coded
-from bayessem.spec.options import EVERY_COLUMN, Design, Options
-from bayessem.spec.outcomes import by_column
-from bayessem.spec.table import Table
-from bayessem.spec.units import Scales
+from bayessem.spec.building.dummies import column_behind, dummy_coded
+from bayessem.spec.building.outcomes import by_column
+from bayessem.spec.description.options import EVERY_COLUMN, Design, Options
+from bayessem.spec.description.table import Table
+from bayessem.spec.description.units import Scales
 from bayessem.syntax.moderation import with_computed
 from bayessem.syntax.statements import Statements
 

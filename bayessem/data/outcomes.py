@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import listing
 from bayessem.data.censoring import within_limits
 from bayessem.data.columns import refuse_first
-from bayessem.errors import listing
-from bayessem.spec.families import ZERO, Outcome, observed_value
+from bayessem.spec.description.families import ZERO, Outcome, observed_value
 
 FEWEST_VALUES = 10  # of a column whose shape is judged
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import with_constant
 
 MAX_STEPS, SETTLED = 25, 0.1  # the latter is a gain in log-likelihood

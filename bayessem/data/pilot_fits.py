@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.pilot_classes import class_probabilities, rounding_variances
 from bayessem.data.pilot_regressions import Estimates, regression, regressions_of
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.working_values import on_link_scales
-from bayessem.spec.membership import CLASS
-from bayessem.spec.table import Node, Table
-from bayessem.spec.units import Moments, RowSummary, Scales
+from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.units import Moments, RowSummary, Scales
 from bayessem.syntax.moderation import log_sd
 
 type Rows = np.typing.NDArray[np.intp]

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
-from bayessem.spec.families import LOG_DF, Outcome
-from bayessem.spec.table import Table
+from bayessem.common.arrays import Floats
+from bayessem.spec.description.families import LOG_DF, Outcome
+from bayessem.spec.description.table import Table
 from bayessem.syntax.moderation import log_sd
 
 type Link = Literal["identity", "logit", "log"]

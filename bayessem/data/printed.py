@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.files import is_text, joined, read_chunks, read_text
 from bayessem.data.headers import NO_VALUE, renamed
 from bayessem.data.wanted import Wanted
-from bayessem.errors import BayesSEMError, listing
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NO_NUMBER = {*NO_VALUE, "-", "--", "---", "—"}

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.columns import column_of, numbers_in, require_known
 from bayessem.data.printed import matrix_from, row_from
 from bayessem.data.sample import Sample, SampleMoments
 from bayessem.data.scales import scales_of
 from bayessem.data.wanted import wanted_by
-from bayessem.errors import BayesSEMError, listing
-from bayessem.spec.options import Design, Options, keywords_of
-from bayessem.spec.outcomes import refuse_unknown_levels
-from bayessem.spec.roles import observed_variables, roles_of
-from bayessem.spec.sections import sections_of
+from bayessem.spec.building.outcomes import refuse_unknown_levels
+from bayessem.spec.building.roles import observed_variables, roles_of
+from bayessem.spec.building.sections import sections_of
+from bayessem.spec.description.options import Design, Options, keywords_of
 from bayessem.syntax.pasted import notes_on_labels
 from bayessem.syntax.statements import Statements
 

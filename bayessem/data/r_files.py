@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayessem.errors import BayesSEMError, from_extra
+from bayessem.common.errors import BayesSEMError, from_extra
 
 _COMPOUND = "bayessem.compound"  # in a frame's `attrs`: what each column is that has more than one value in a row
 

@@ -10,12 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases, Sample, SampleMoments
 from bayessem.data.scales import scales_of
-from bayessem.errors import BayesSEMError
-from bayessem.spec.options import Design
+from bayessem.spec.description.options import Design
+from bayessem.spec.description.units import Scales
 from bayessem.spec.records import Record, fields_from
-from bayessem.spec.units import Scales
 
 type Arrays = Mapping[str, NDArray[Any]]
 

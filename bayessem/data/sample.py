@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from bayessem.errors import BayesSEMError
-from bayessem.spec.options import Design
-from bayessem.spec.units import Scales
+from bayessem.common.errors import BayesSEMError
+from bayessem.spec.description.options import Design
+from bayessem.spec.description.units import Scales
 
 _ROWS_AT_ONCE = 20_000
 

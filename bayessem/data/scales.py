@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, SampleMoments
 from bayessem.data.working_values import on_link_scales
-from bayessem.spec.families import Outcomes
-from bayessem.spec.units import Moments, Scales
+from bayessem.spec.description.families import Outcomes
+from bayessem.spec.description.units import Moments, Scales
 
 EM_STEPS, EM_WORK = 50, 1e8  # the most steps, and roughly the operations in all of them
 

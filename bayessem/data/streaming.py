@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.checks import check_root
 from bayessem.data.codes import CodeScreen
 from bayessem.data.frames import (
@@ -20,9 +20,9 @@ from bayessem.data.frames import (
 )
 from bayessem.data.sample import RowSource, Sample, SampleMoments, root_of, with_constant
 from bayessem.data.scales import scales_of
-from bayessem.spec.limits import MAX_GROUPS
-from bayessem.spec.options import Design, Options
-from bayessem.spec.roles import roles_of
+from bayessem.spec.building.roles import roles_of
+from bayessem.spec.description.limits import MAX_GROUPS
+from bayessem.spec.description.options import Design, Options
 from bayessem.syntax.statements import Statements
 
 

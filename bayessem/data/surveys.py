@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayessem.common.errors import BayesSEMError, counted
 from bayessem.data.codes import NEGATIVE_CODES, CodeScreen
 from bayessem.data.columns import labels_in, numbers_in, place_of, refuse_first, refuse_look_alikes
 from bayessem.data.sample import Cases
-from bayessem.errors import BayesSEMError, counted
-from bayessem.spec.options import EVERY_COLUMN, Options
+from bayessem.spec.description.options import EVERY_COLUMN, Options
 
 FEWEST_CLUSTERS = 3
 FEW_UNITS = 20  # under which the variance between them is too rough to rely on

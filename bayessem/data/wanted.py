@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayessem.errors import BayesSEMError
-from bayessem.spec.dummies import column_behind
-from bayessem.spec.options import EVERY_COLUMN, Options
-from bayessem.spec.roles import observed_variables, roles_of
+from bayessem.common.errors import BayesSEMError
+from bayessem.spec.building.dummies import column_behind
+from bayessem.spec.building.roles import observed_variables, roles_of
+from bayessem.spec.description.options import EVERY_COLUMN, Options
 from bayessem.syntax.moderation import columns_in
 from bayessem.syntax.pasted import labelled
 from bayessem.syntax.statements import Statements

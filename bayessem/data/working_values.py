@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
-from bayessem.spec.families import ZERO, Outcome, Outcomes
+from bayessem.spec.description.families import ZERO, Outcome, Outcomes
 
 WIDEST_COUNT = 1.5  # the SD of a rare event's working values, which would otherwise grow with its rarity
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 
 
 def as_path(path: object) -> Path:

@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.data.writing import as_path, write_bytes
 from bayessem.diagrams.content import Mark, Panel, panel_of, with_classes
 from bayessem.diagrams.drawing import Drawing, tiled
@@ -20,12 +21,11 @@ from bayessem.diagrams.graphviz import as_dot, rendered
 from bayessem.diagrams.layout import drawing_of
 from bayessem.diagrams.options import DiagramOptions, read_options
 from bayessem.diagrams.tikz import as_tikz
-from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.quantities import worst_status
 from bayessem.show.colours import MEANINGS
 from bayessem.show.spelling import in_greek
-from bayessem.spec.membership import CLASS, share_name
-from bayessem.spec.table import Table
+from bayessem.spec.description.membership import CLASS, share_name
+from bayessem.spec.description.table import Table
 
 MAX_ARROWS = 1_000
 PAGE_WIDTH = 620  # points, within which two groups stand side by side

@@ -9,13 +9,13 @@ from itertools import combinations
 
 import numpy as np
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.diagrams.canvas import Canvas
 from bayessem.diagrams.content import Link, Mark, Panel, Variable
 from bayessem.diagrams.drawing import INK, Arrow, Drawing, Outline, Shape
 from bayessem.diagrams.geometry import LABEL_SIZE, NAME_SIZE, POINTS_PER_INCH, STUB, Box, Curve, text_size
 from bayessem.diagrams.options import DiagramOptions
 from bayessem.diagrams.placement import placement_of
-from bayessem.errors import BayesSEMError
 from bayessem.show.colours import STATUS_COLOURS
 
 FAINT = "#B8B8B8"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
-from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.common.errors import BayesSEMError, listing, suggest
 
 type Direction = Literal["right", "down", "left", "up"]
 

@@ -16,7 +16,7 @@ from bayessem.diagrams.content import Panel
 from bayessem.diagrams.geometry import LABEL_SIZE, STUB, text_size
 from bayessem.diagrams.graphviz import positions
 from bayessem.diagrams.options import Direction
-from bayessem.spec.paths import loops_in_order, reached
+from bayessem.spec.description.paths import loops_in_order, reached
 
 MOST_IN_A_ROW = 9  # indicators, beyond which a chain of factors takes both sides
 _TURNS = {"right": (1, 1j), "left": (-1, 1j), "down": (-1j, -1), "up": (1j, -1)}

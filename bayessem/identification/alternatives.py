@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.identification.argument import argument_for, verdict_of
 from bayessem.identification.moments import Moment, observable_moments
 from bayessem.identification.numeric import MomentMap
-from bayessem.spec.moderation import linear_part
-from bayessem.spec.paths import loops_of
+from bayessem.spec.building.moderation import linear_part
+from bayessem.spec.description.paths import loops_of
+from bayessem.spec.description.table import Table
+from bayessem.spec.description.units import Scales
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Table
-from bayessem.spec.units import Scales
 
 STARTS, FEW_STARTS = 64, 8  # many for a small model, and for a loop or a nearly saturated one, the usual causes
 MOST_NUMBERS = 400_000  # in the Jacobians of all starts

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.identification import finite_field
 from bayessem.identification.counting import counts_of
 from bayessem.identification.measurement import Measurement
@@ -10,8 +10,8 @@ from bayessem.identification.moments import Moment, moment_values, observable_mo
 from bayessem.identification.null_space import duals_along, random_point
 from bayessem.identification.rules import Step, is_unconstrained, scenes_of
 from bayessem.identification.stages import FIRST_STAGE, Stage, stages_of
-from bayessem.spec.partition import with_random_covariates
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.partition import with_random_covariates
+from bayessem.spec.description.table import Node, Table
 
 
 def verdict_of(stages: Sequence[Stage]) -> bool | None:

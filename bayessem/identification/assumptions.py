@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.identification import finite_field
 from bayessem.identification.drafts import Draft
 from bayessem.identification.finite_field import ZERO, Dual
 from bayessem.identification.moments import moment_values, observable_moments
 from bayessem.identification.null_space import NullSpace, duals_along
 from bayessem.identification.shapes import with_shapes
-from bayessem.spec.dummies import dummies_of
-from bayessem.spec.families import observed_value
-from bayessem.spec.linear import exact
-from bayessem.spec.omissions import absent_paths, released
-from bayessem.spec.partition import with_random_covariates
-from bayessem.spec.table import Node, Parameter, Table, kind_of
+from bayessem.spec.building.dummies import dummies_of
+from bayessem.spec.description.families import observed_value
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.omissions import absent_paths, released
+from bayessem.spec.description.partition import with_random_covariates
+from bayessem.spec.description.table import Node, Parameter, Table, kind_of
 from bayessem.syntax.statements import Operator
 
 FEW_INDICATORS = 3  # with more, the data can test an error covariance between two of them

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations as pairs
 from typing import NamedTuple
 
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.identification import finite_field
 from bayessem.identification.conventions import Convention, open_conventions
 from bayessem.identification.counting import counts_of
@@ -14,8 +14,8 @@ from bayessem.identification.moderated import moderated_moments
 from bayessem.identification.moments import observable_moments
 from bayessem.identification.null_space import Direction, NullSpace, combinations, duals_along, unrelated
 from bayessem.identification.patterns import Patterns, lacks_variance
-from bayessem.spec.paths import loops_of
-from bayessem.spec.table import Node, Parameter, Table
+from bayessem.spec.description.paths import loops_of
+from bayessem.spec.description.table import Node, Parameter, Table
 
 
 @dataclass(frozen=True, slots=True)

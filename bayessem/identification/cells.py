@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.identification.moments import Moment, logistic_nodes, moment_values
-from bayessem.spec.families import observed_value
-from bayessem.spec.moments import Implied, implied_moments
-from bayessem.spec.paths import reached
-from bayessem.spec.table import Node, Table
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.families import observed_value
+from bayessem.spec.description.paths import reached
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import Implied, implied_moments
 
 MOST_CELLS = 128  # over all distinct rows of the covariates
 MOST_POINTS = 600  # of the quadrature

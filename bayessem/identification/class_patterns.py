@@ -11,13 +11,13 @@ from fractions import Fraction
 from itertools import combinations_with_replacement
 from typing import Any
 
-from bayessem.spec.class_labels import membership_of
-from bayessem.spec.families import LOGISTIC_VARIANCE, ZERO, Outcome
-from bayessem.spec.functions import functions_among
-from bayessem.spec.linear import exact
-from bayessem.spec.moments import implied_moments
-from bayessem.spec.table import Node, Number, Table
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.families import LOGISTIC_VARIANCE, ZERO, Outcome
+from bayessem.spec.description.functions import functions_among
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.table import Node, Number, Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.priors.class_labels import membership_of
+from bayessem.spec.traversal.moments import implied_moments
 
 # A seed, each observed variable's typical SD, and each covariate's value.
 type Pattern = tuple[int | None, Mapping[str | None, float], Mapping[str | None, float]]

@@ -12,15 +12,15 @@ from math import inf, prod
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample, with_constant
 from bayessem.identification.moments import Moment, moment_values, observable_moments, span_of_rows
-from bayessem.spec.class_labels import membership_of
-from bayessem.spec.covariances import covariance_sets
-from bayessem.spec.families import ZERO
-from bayessem.spec.membership import CLASS
-from bayessem.spec.table import Node, Table
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.families import ZERO
+from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.priors.class_labels import membership_of
 
 SPARE = 5  # patterns beyond the number of parameters
 ROWS_IN_FULL = 4  # with more kinds of row, they share this many sets of patterns

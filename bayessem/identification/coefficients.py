@@ -11,11 +11,11 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from bayessem.spec.clusters import Cluster, Polynomial
-from bayessem.spec.moments import Implied, implied_moments
-from bayessem.spec.paths import reached
-from bayessem.spec.table import Node, Table
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.paths import reached
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.clusters import Cluster, Polynomial
+from bayessem.spec.traversal.moments import Implied, implied_moments
 
 
 def _coefficients(cluster: Cluster) -> dict[tuple[str, str | None], Polynomial]:

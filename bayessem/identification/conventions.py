@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from bayessem.identification import finite_field
 from bayessem.identification.null_space import Direction, NullSpace
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.table import Node, Table
 
 _KINDS: tuple[Literal["scale", "origin"], ...] = ("scale", "origin")
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from bayessem.identification.classes import count_of_cells
 from bayessem.identification.moments import Moment
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,11 +9,11 @@ from bayessem.data.sample import Sample
 from bayessem.identification.moments import Moment
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.shapes import with_shapes
-from bayessem.spec.options import Design, Options
-from bayessem.spec.sections import Section, blocks_named, sections_of
+from bayessem.spec.building.sections import Section, blocks_named, sections_of
+from bayessem.spec.description.options import Design, Options
+from bayessem.spec.description.table import Table
+from bayessem.spec.description.units import Scales
 from bayessem.spec.specification import specify
-from bayessem.spec.table import Table
-from bayessem.spec.units import Scales
 from bayessem.syntax.editing import with_lines, with_modifier
 from bayessem.syntax.lavaan import parse
 from bayessem.syntax.scanner import quote

@@ -9,9 +9,9 @@ from typing import Any
 from flint import fmpq, fmpq_mpoly_ctx
 
 from bayessem.identification.moments import Moment, raw_moment, scaled_node
-from bayessem.spec.moments import Implied, implied_moments
-from bayessem.spec.paths import loops_of
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.paths import loops_of
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal.moments import Implied, implied_moments
 
 
 def _rational(value: Fraction | int) -> Any:

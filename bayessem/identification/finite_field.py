@@ -10,7 +10,7 @@ from typing import Any
 
 from flint import nmod, nmod_mat, nmod_poly
 
-from bayessem.spec.functions import functions_for
+from bayessem.spec.description.functions import functions_for
 
 PRIME = 2**61 - 1
 ZERO = nmod_poly([], PRIME)

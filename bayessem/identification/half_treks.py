@@ -12,11 +12,11 @@ from typing import Any
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import maximum_flow
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.identification import finite_field
 from bayessem.identification.rules import Scene, Step, Weights
-from bayessem.spec.partition import Graph
-from bayessem.spec.paths import loops_in_order, reached
+from bayessem.spec.description.partition import Graph
+from bayessem.spec.description.paths import loops_in_order, reached
 
 MOST_VARIABLES = 60
 MOST_STAND_INS = 200  # sets of residuals that are tried in place of an equation's factors

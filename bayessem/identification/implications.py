@@ -12,15 +12,15 @@ from functools import cache
 from itertools import combinations, product
 from typing import Any
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.identification import finite_field
 from bayessem.identification.finite_field import PRIME
 from bayessem.identification.instruments import equations_with_instruments
 from bayessem.identification.moments import Moment, moment_values
 from bayessem.identification.null_space import NullSpace, random_point
 from bayessem.identification.rules import Scene, Weights, scenes_of
-from bayessem.spec.partition import with_random_covariates
-from bayessem.spec.paths import reached
+from bayessem.spec.description.partition import with_random_covariates
+from bayessem.spec.description.paths import reached
 
 MOST_VARIABLES = 50  # observed, in a group or level
 MOST_MOMENTS = 600  # in the search for linear equalities

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, count
 
-from bayessem.errors import BayesSEMError, counted, listing, suggest
+from bayessem.common.errors import BayesSEMError, counted, listing, suggest
 from bayessem.identification.drafts import Draft
-from bayessem.spec.families import LOG_DF
-from bayessem.spec.table import Node, Table
-from bayessem.spec.ties import squeezed
+from bayessem.spec.building.ties import squeezed
+from bayessem.spec.description.families import LOG_DF
+from bayessem.spec.description.table import Node, Table
 from bayessem.syntax.scanner import quote
 
 type Sets = list[list[int]]  # of rows of the table

@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement, product
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.identification import finite_field, low_rank
 from bayessem.identification.rules import Scene, Step
-from bayessem.spec.partition import Graph
-from bayessem.spec.table import Node
+from bayessem.spec.description.partition import Graph
+from bayessem.spec.description.table import Node
 
 
 class Measurement:

@@ -10,14 +10,14 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.identification.moments import DesignRow, Moment, observable_moments
 from bayessem.identification.null_space import NullSpace
-from bayessem.spec.population import Population
-from bayessem.spec.recursion import Recursion
-from bayessem.spec.table import Node, Table
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.population import Population
+from bayessem.spec.traversal.recursion import Recursion
 
 MOST_ROWS = 16  # beyond those that the means need
 SPARE_CUMULANTS = 2

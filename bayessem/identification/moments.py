@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 from bayessem.data.sample import Cases, Sample, root_of, with_constant
 from bayessem.identification.class_patterns import pattern_values
 from bayessem.identification.coefficients import with_coefficients
-from bayessem.spec.exploratory import factor_rows
-from bayessem.spec.families import LOG_DF, LOGISTIC_VARIANCE
-from bayessem.spec.linear import exact
-from bayessem.spec.moments import Implied, implied_moments
-from bayessem.spec.paths import descendants_of
-from bayessem.spec.population import Population
-from bayessem.spec.products import upstream_of
-from bayessem.spec.recursion import Recursion
-from bayessem.spec.table import Node, Number, Table
-from bayessem.spec.values import generic_values
+from bayessem.spec.building.exploratory import factor_rows
+from bayessem.spec.building.products import upstream_of
+from bayessem.spec.description.families import LOG_DF, LOGISTIC_VARIANCE
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.paths import descendants_of
+from bayessem.spec.description.table import Node, Number, Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import Implied, implied_moments
+from bayessem.spec.traversal.population import Population
+from bayessem.spec.traversal.recursion import Recursion
 
 type DesignRow = tuple[tuple[str | None, float], ...]  # each covariate's value; None stands for the constant
 

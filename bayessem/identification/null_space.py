@@ -11,7 +11,7 @@ from flint import nmod_poly
 from bayessem.identification import finite_field
 from bayessem.identification.finite_field import PRIME, ZERO, Dual, Functions
 from bayessem.identification.moments import Moment, moment_values
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 from bayessem.syntax.expressions import Expression
 
 type Point = Mapping[int, Any]  # by independent row

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.identification.coefficients import coefficient_units
 from bayessem.identification.moments import Moment, moment_values
-from bayessem.spec.covariances import covariance_sets
-from bayessem.spec.functions import ON_ARRAYS
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.functions import ON_ARRAYS
+from bayessem.spec.description.table import Node
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node
 
 _STEP = 1e-30  # of a complex-step derivative, which has no rounding error
 

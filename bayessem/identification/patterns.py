@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from bayessem.spec.paths import descendants_of
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.paths import descendants_of
+from bayessem.spec.description.table import Node, Table
 
 
 def lacks_variance(table: Table, node: Node) -> bool:

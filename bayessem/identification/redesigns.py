@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.identification.causes import problems_of
 from bayessem.identification.drafts import Draft
 from bayessem.identification.repairs import Repair, stepwise, with_conventions
 from bayessem.identification.steps import Step
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.table import Node, Table
 from bayessem.syntax.scanner import quote
 
 MOST_ADDITIONS = 12

@@ -6,9 +6,9 @@ from typing import Any
 
 from bayessem.identification import finite_field
 from bayessem.identification.null_space import random_point
-from bayessem.spec.moments import implied_moments
-from bayessem.spec.partition import Graph, graph_of
-from bayessem.spec.table import Table
+from bayessem.spec.description.partition import Graph, graph_of
+from bayessem.spec.description.table import Table
+from bayessem.spec.traversal.moments import implied_moments
 
 type Weights = Mapping[str, Any]  # of the variables in a sum
 

@@ -14,11 +14,11 @@ from bayessem.data.sample import Sample
 from bayessem.identification.cells import numerical_null_space, small_tables
 from bayessem.identification.moments import Moment, logistic_nodes, observable_moments
 from bayessem.identification.null_space import NullSpace
-from bayessem.spec.families import observed_value
-from bayessem.spec.moments import implied_moments
-from bayessem.spec.paths import descendants_of
-from bayessem.spec.table import Node, Table
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.families import observed_value
+from bayessem.spec.description.paths import descendants_of
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import implied_moments
 
 
 def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:

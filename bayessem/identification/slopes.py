@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.identification.coefficients import coefficients_of, first_blocks, name_of
 from bayessem.identification.moments import Moment, observable_moments
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.table import Node, Table
 
 
 def moments_with_slopes(table: Table, sample: Sample | None) -> list[Moment]:

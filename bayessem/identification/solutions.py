@@ -12,15 +12,15 @@ from typing import Literal
 import numpy as np
 from flint import nmod_mat
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.identification.alternatives import alternatives_to, is_proven_unique
 from bayessem.identification.equations import equations_of
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.numeric import MomentMap
 from bayessem.identification.shapes import variances_of_logits
-from bayessem.spec.reflections import Reflection, flipped_rows, reflections
+from bayessem.spec.description.reflections import Reflection, flipped_rows, reflections
+from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Table
 
 TIME_LIMIT = 10.0  # seconds
 MOST_VARIABLES = 45  # the equations of a larger model take longer than that to write down

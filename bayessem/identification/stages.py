@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.identification.half_treks import MOST_VARIABLES, solved_in_turn
 from bayessem.identification.measurement import Measurement
 from bayessem.identification.rules import Scene, Step
 from bayessem.identification.structure import structure_steps
-from bayessem.spec.partition import Graph
-from bayessem.spec.paths import reached
+from bayessem.spec.description.partition import Graph
+from bayessem.spec.description.paths import reached
 
 FIRST_STAGE, SECOND_STAGE = "Stage 1: the measurement model from Σ", "Stage 2: the latent variable model from Φ"
 BEFORE_STAGES = "First: the paths among observed variables"

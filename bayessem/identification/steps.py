@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bayessem.errors import BayesSEMError, listing
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.identification.conventions import open_conventions
 from bayessem.identification.drafts import Draft
 from bayessem.identification.null_space import unrelated
 from bayessem.identification.patterns import Patterns, lacks_variance, without_digits
-from bayessem.spec.build import build_table
-from bayessem.spec.feasibility import refuse_impossible
-from bayessem.spec.paths import loops_of
-from bayessem.spec.table import Node, Parameter, Table
-from bayessem.spec.units import Scales, units_of
+from bayessem.spec.building.build import build_table
+from bayessem.spec.description.paths import loops_of
+from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.spec.description.units import Scales, units_of
+from bayessem.spec.priors.feasibility import refuse_impossible
 
 LAST_RESORT = 3.0  # a step of this cost is offered only where nothing else works
 MOST_NAMES = 20

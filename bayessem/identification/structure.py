@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.identification.half_treks import MOST_VARIABLES, half_trek_steps, most_paths_served
 from bayessem.identification.rules import Scene, Step, is_unconstrained
-from bayessem.spec.partition import Graph
-from bayessem.spec.paths import loops_in_order
-from bayessem.spec.table import Node
+from bayessem.spec.description.partition import Graph
+from bayessem.spec.description.paths import loops_in_order
+from bayessem.spec.description.table import Node
 
 _DISTURBANCES = "With the paths known, the disturbances' covariances follow: Ψ = cov(y - βy - Γx)."
 

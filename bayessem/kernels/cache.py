@@ -5,11 +5,13 @@ compile at once. So it gets a folder named by a hash of the sources and versions
 """
 
 import hashlib
+import re
 import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,12 +23,15 @@ from numba.core.compiler_lock import global_compiler_lock
 from bayessem.kernels.folders import cache_folders
 
 
-def cached_cfunc(function: Callable[..., Any], signature: Any, name: str) -> Any:
-    """Return the compiled function, cached in the first writable folder. With none, each process compiles it."""
+def cached_cfunc(function: Callable[..., Any], signature: Any, name: str, module: str = __name__) -> Any:
+    """Return the compiled function, cached in the first writable folder. With none, each process compiles it.
+
+    `module` holds the code that it calls, beside that of this package.
+    """
     function.__qualname__ = name  # it names the machine code's symbol, which no two functions in a process may share
     for root in cache_folders(numba.config.CACHE_DIR):
         with suppress(OSError):
-            return _cached_in(root / f"{name}-{_fingerprint()}", function, signature)
+            return _cached_in(root / f"{name}-{_fingerprint(module)}", function, signature)
     return numba.cfunc(signature, error_model="numpy")(function)
 
 
@@ -57,9 +62,17 @@ def _checksum(folder: Path) -> bytes:
 
 
 @cache
-def _fingerprint() -> str:
-    package = Path(__file__).parents[1]
-    others = (path for path in sorted((package / "likelihoods").rglob("*.py")) if b"kernels.jit" in path.read_bytes())
-    sources = [*sorted((package / "kernels").glob("*.py")), *others]
+def _fingerprint(module: str) -> str:
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), *_likelihood_sources(module)]
     versions = [sys.version, *map(version, ("numba", "numpy", "scipy"))]
     return hashlib.sha256(b"".join([*map(Path.read_bytes, sources), *map(str.encode, versions)])).hexdigest()[:16]
+
+
+def _likelihood_sources(module: str) -> list[Path]:
+    """Return the file of a module, and those of `likelihoods` that it imports, directly or not."""
+    modules, sources = [module], []
+    for name in modules:
+        sources.append(Path(str(import_module(name).__file__)))
+        imported = re.findall(r"^from (bayessem\.likelihoods\S*) import", sources[-1].read_text("utf-8"), re.MULTILINE)
+        modules += [other for other in dict.fromkeys(imported) if other not in modules]
+    return sources

@@ -67,7 +67,7 @@ def call_kernel(context: Any, addresses: Any) -> Any:
 
 @cache
 def compiled_kernel(kernel: Kernel) -> Any:
-    return cached_cfunc(c_interface(kernel), KERNEL, kernel.__name__)
+    return cached_cfunc(c_interface(kernel), KERNEL, kernel.__name__, kernel.__module__)
 
 
 def c_interface(kernel: Kernel) -> Callable[..., float]:

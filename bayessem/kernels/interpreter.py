@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import clear, kernel, leaf
 from bayessem.kernels.program import Op
 

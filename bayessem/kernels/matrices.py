@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import inlined, leaf
 from bayessem.kernels.lanes import load1, load4, load8, store, summed
 

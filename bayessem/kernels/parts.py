@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bayessem.arrays import Floats
-from bayessem.spec.moments import Implied
+from bayessem.common.arrays import Floats
+from bayessem.spec.traversal.moments import Implied
 
 type Moments = Callable[[Sequence[Any], Sequence[Implied]], list[Any]]
 # (moments, their gradient to add to, sizes, data, auxiliary coordinates, their gradient to fill) -> the log-density

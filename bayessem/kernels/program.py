@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
-from bayessem.spec.functions import ON_ARRAYS, functions_for
+from bayessem.common.arrays import Floats
+from bayessem.spec.description.functions import ON_ARRAYS, functions_for
 
 
 class Op(IntEnum):

@@ -4,7 +4,7 @@ Near zero, u = z + a (z² - 1) as in the Cornish-Fisher expansion. Far from it, 
 The last coordinates, which do not fill a vector, are left as they are.
 """
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import leaf
 from bayessem.kernels.lanes import load8, root, store, summed
 from bayessem.kernels.special import log

@@ -8,7 +8,7 @@ import math
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import erfcx
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import inlined
 from bayessem.kernels.lanes import Lanes, exponent_of, if_less, magnitude, polynomial, power_of_two, root, rounded
 

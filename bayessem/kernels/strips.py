@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import leaf
 from bayessem.kernels.lanes import load1, load16, store
 

@@ -1,18 +1,18 @@
 """The one place where a model's likelihood is chosen."""
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError
+from bayessem.likelihoods.general import ModeratedLikelihood
 from bayessem.likelihoods.generalized import GeneralizedLikelihood
 from bayessem.likelihoods.generalized_levels import GeneralizedLevelsLikelihood
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.mixture import MixtureLikelihood
-from bayessem.likelihoods.moderated import ModeratedLikelihood
 from bayessem.likelihoods.moments import MomentsLikelihood
 from bayessem.likelihoods.multilevel import LatentSlopeLikelihood, MultilevelLikelihood
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.survey import FOR_SURVEYS
 from bayessem.likelihoods.two_level import TwoLevelLikelihood
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 
 LIKELIHOODS: list[type[Likelihood]] = [
     MixtureLikelihood,

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.layout import Layout, Normal
 

@@ -3,7 +3,7 @@
 from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.interface import Feature, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 
 
 class ExtendedLikelihood(Likelihood):

@@ -9,15 +9,15 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases, Sample
-from bayessem.errors import BayesSEMError
 from bayessem.identification.moments import Moment
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.layout import Layout, layouts_of
-from bayessem.spec.exploratory import with_rotation_held
-from bayessem.spec.table import Block, Table
+from bayessem.spec.building.exploratory import with_rotation_held
+from bayessem.spec.description.table import Block, Table
 
 type Feature = Literal[
     "casewise",

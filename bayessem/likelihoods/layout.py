@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, SampleMoments, with_constant
-from bayessem.spec.moments import as_array, implied_moments
-from bayessem.spec.table import Block, Node, Table
+from bayessem.spec.description.table import Block, Node, Table
+from bayessem.spec.traversal.moments import as_array, implied_moments
 
 _MOMENTS_AT_ONCE = 5_000_000
 _NUMBERS_AT_ONCE = 2_000_000

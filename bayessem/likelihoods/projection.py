@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, SampleMoments, filled, with_constant
 from bayessem.likelihoods.layout import covariate_moments
-from bayessem.spec.products import upstream_of, without_product_rows
-from bayessem.spec.table import Node, Parameter, Table, kind_of
+from bayessem.spec.building.products import upstream_of, without_product_rows
+from bayessem.spec.description.table import Node, Parameter, Table, kind_of
 from bayessem.syntax.statements import Operator
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayessem.errors import BayesSEMError, warn
+from bayessem.common.errors import BayesSEMError, warn
 from bayessem.posterior.draws import Posterior
 
 _COMPARISONS = {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError, listing
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.posterior.draws import Posterior, Sampling
-from bayessem.spec.moments import as_array
-from bayessem.spec.table import KINDS, Table
+from bayessem.spec.description.table import KINDS, Table
+from bayessem.spec.traversal.moments import as_array
 from bayessem.spec.variables import DIMENSIONS, batches_of, free_rows, labels_of
 
 SAMPLE = ("chain", "draw")

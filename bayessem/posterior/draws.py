@@ -11,12 +11,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.quantities import Quantities
-from bayessem.spec.functions import ON_ARRAYS
+from bayessem.spec.description.functions import ON_ARRAYS
+from bayessem.spec.description.table import Parameter, Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Parameter, Table
 from bayessem.syntax.expressions import Expression
 
 MAX_STORED = 250_000_000  # numbers, or 2 GB

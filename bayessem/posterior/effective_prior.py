@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
-from bayessem.spec.covariances import covariance_sets
-from bayessem.spec.table import Table
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.table import Table
 
 _SCALES = {"sd": "SD", "var": "variance", "prec": "precision"}
 

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.relabelling import facing
 from bayessem.posterior.rotation.draws import factor_matching, rotated
-from bayessem.spec.class_labels import reordered
+from bayessem.spec.building.exploratory import factor_rows, turned
 from bayessem.spec.class_order import class_matching
-from bayessem.spec.exploratory import factor_rows, turned
+from bayessem.spec.description.values import completed
+from bayessem.spec.priors.class_labels import reordered
 from bayessem.spec.specification import Specification
-from bayessem.spec.values import completed
 
 
 def at_rotation(spec: Specification, sample: Sample, truth: Floats) -> Floats:

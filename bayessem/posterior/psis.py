@@ -4,7 +4,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.special import log_softmax
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 
 RELIABLE = 0.7  # the Pareto k up to which reweighted draws can be trusted
 FEWEST_DRAWS = 100

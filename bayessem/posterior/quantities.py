@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 
 CI_KINDS = {"eti": "equal-tailed", "hdi": "highest-density"}
 # An SD beyond so many widths of the 95% interval, or of the middle half, hangs on a few draws.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.spec.class_order import with_classes_like
-from bayessem.spec.reflections import Reflection, first_clear_sign, reflections, sign_changes
+from bayessem.spec.description.reflections import Reflection, first_clear_sign, reflections, sign_changes
 from bayessem.spec.specification import Specification
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.effective_prior import cuts_of
-from bayessem.spec.in_scipy import log_prior_density
-from bayessem.spec.reflections import flipped_rows
+from bayessem.spec.description.reflections import flipped_rows
+from bayessem.spec.priors.in_scipy import log_prior_density
 from bayessem.spec.specification import Specification
 
 BANDWIDTH, NEAREST = 0.5, 200  # in posterior SDs, and the draws that it must reach

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing, whole_number
 from bayessem.data.dummies import as_categories
 from bayessem.data.sample import Cases, Sample
-from bayessem.errors import BayesSEMError, listing, whole_number
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
-from bayessem.spec.covariances import covariance_sets
-from bayessem.spec.dummies import dummies_of
-from bayessem.spec.options import Options
-from bayessem.spec.products import refuse_unsupported_products, upstream_of
-from bayessem.spec.table import Table
-from bayessem.spec.values import values_by_row
+from bayessem.spec.building.dummies import dummies_of
+from bayessem.spec.building.products import refuse_unsupported_products, upstream_of
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.options import Options
+from bayessem.spec.description.table import Table
+from bayessem.spec.description.values import values_by_row
 
 CLUSTER_SIZES = 10, 5  # the rows in a cluster, and the clusters in an outer one
 MAX_CELLS = 500_000_000

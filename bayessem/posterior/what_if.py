@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError
 from bayessem.identification import finite_field
 from bayessem.identification.assumptions import Assumption
 from bayessem.identification.null_space import combinations, unrelated
@@ -24,7 +24,7 @@ from bayessem.likelihoods.projection import projection_of
 from bayessem.posterior.derived import formulas
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 from bayessem.syntax.expressions import Expression
 
 MOST_DRAWS, FEWEST_DRAWS = 4000, 400

@@ -12,10 +12,10 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor.random.op import RandomVariable
 from scipy.special import ndtri
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
-from bayessem.spec.covariances import CovarianceSet
-from bayessem.spec.distributions import Prior
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
+from bayessem.spec.description.covariances import CovarianceSet
+from bayessem.spec.description.distributions import Prior
 
 _PROPOSALS = 100_000
 

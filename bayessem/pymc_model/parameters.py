@@ -16,11 +16,11 @@ from bayessem.pymc_model.joint_priors import (
     patterned_correlations,
 )
 from bayessem.pymc_model.priors import random_variable, started_normal
-from bayessem.spec.covariances import covariance_sets
-from bayessem.spec.distributions import POWER_OF_SD
-from bayessem.spec.functions import functions_for
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.distributions import POWER_OF_SD
+from bayessem.spec.description.functions import functions_for
+from bayessem.spec.description.table import Kind, Node
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Kind, Node
 from bayessem.spec.variables import DIMENSIONS, Batch, batches_of, free_rows, labels_of
 
 _ON_TENSORS: dict[str, Callable[..., Any]] = {

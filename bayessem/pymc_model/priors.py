@@ -8,9 +8,9 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
-from bayessem.spec.distributions import FAMILIES, Prior, checked
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
+from bayessem.spec.description.distributions import FAMILIES, Prior, checked
 
 _DISTRIBUTIONS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "normal": (pm.Normal, ("mu", "sigma")),

@@ -1,6 +1,5 @@
 """Puts a fit's results in the order and the words of a report."""
 
-from bayessem.analysis import Analysis
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.quantities import Interval
 from bayessem.reporting import findings, provenance
@@ -10,7 +9,8 @@ from bayessem.reporting.moderation import moderation
 from bayessem.reporting.provenance import Diagrammer
 from bayessem.results.report import Report
 from bayessem.show.page import Section
-from bayessem.spec.membership import CLASS
+from bayessem.spec.description.membership import CLASS
+from bayessem.state.analysis import Analysis
 
 
 @single_threaded_blas()

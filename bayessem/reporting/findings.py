@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from bayessem.analysis import Analysis
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.posterior.checking.predictive import REPLICATES, histograms_of, predictive_frame
 from bayessem.posterior.derived import items, natural
 from bayessem.posterior.derived.effects import links_of
@@ -21,6 +20,7 @@ from bayessem.show.document import Bullets, Paragraph
 from bayessem.show.fits import estimates_grid, undefined_notes
 from bayessem.show.frames import grid_for, p_value
 from bayessem.show.page import Callout, Exhibit, Part, picture_of
+from bayessem.state.analysis import Analysis
 
 MOST_ROWS = 10  # of a ranked table
 MOST_TRACES = 4

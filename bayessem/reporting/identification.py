@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from bayessem.analysis import Analysis
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.identification.repairs import Repair
 from bayessem.posterior.identification import plot_data
 from bayessem.posterior.identification.findings import explanations, unassessed
@@ -15,6 +14,7 @@ from bayessem.results.identification import MOST_FUNCTIONS, MOST_NAMES, describe
 from bayessem.show.document import Code, Grid, Paragraph
 from bayessem.show.fits import solutions_grids
 from bayessem.show.page import Exhibit, Part, picture_of
+from bayessem.state.analysis import Analysis
 
 MOST_BOUNDS, MOST_PAIRS, MOST_REPAIRS, MOST_DRAWS = 8, 2, 3, 1000
 BOUNDS_TIMES_ROWS = 90  # fewer parameters get bounds where many move along the ridge

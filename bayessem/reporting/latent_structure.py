@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bayessem.analysis import Analysis
 from bayessem.posterior.derived import classes
 from bayessem.posterior.derived.loadings import loadings_of
 from bayessem.posterior.quantities import Interval
 from bayessem.show.frames import grid_for
 from bayessem.show.loadings import loading_grids, loadings_caption
 from bayessem.show.page import Exhibit, Part, picture_of
-from bayessem.spec.membership import CLASS
+from bayessem.spec.description.membership import CLASS
+from bayessem.state.analysis import Analysis
 
 
 def loadings(analysis: Analysis, interval: Interval) -> Iterator[Part]:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from bayessem.analysis import Analysis
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.derived.moderation import NumericProbe, conditional_effects, probes_of
 from bayessem.posterior.quantities import Interval
 from bayessem.show.document import Paragraph
 from bayessem.show.frames import grid_for
 from bayessem.show.page import Exhibit, Part, picture_of
+from bayessem.state.analysis import Analysis
 
 MOST_PLOTTED = 9  # effects
 

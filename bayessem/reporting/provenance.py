@@ -9,9 +9,8 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 
-from bayessem.analysis import Analysis
+from bayessem.common.errors import counted, listing
 from bayessem.data.sample import Cases
-from bayessem.errors import counted, listing
 from bayessem.likelihoods.layout import layouts_of
 from bayessem.posterior.draws import Sampling
 from bayessem.posterior.quantities import Interval
@@ -21,9 +20,10 @@ from bayessem.show.document import Bullets, Code, Grid, Paragraph
 from bayessem.show.frames import grid_for, p_value
 from bayessem.show.models import describe_data
 from bayessem.show.page import Exhibit, Part, Picture
-from bayessem.spec.default_priors import ITEM_WIDTH, WIDTH, Assignment
-from bayessem.spec.products import upstream_of
-from bayessem.spec.table import Parameter, Table
+from bayessem.spec.building.products import upstream_of
+from bayessem.spec.description.table import Parameter, Table
+from bayessem.spec.priors.default_priors import ITEM_WIDTH, WIDTH, Assignment
+from bayessem.state.analysis import Analysis
 
 type Diagrammer = Callable[[str | None], str]  # from a group to the SVG of its standardized estimates
 

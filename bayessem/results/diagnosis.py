@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.identification.assumptions import Assumption
 from bayessem.posterior.draws import Convergence
 from bayessem.posterior.identification.ambiguity import Ambiguity

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.identification.argument import verdict_of
 from bayessem.identification.stages import Stage
 from bayessem.show.document import Bullets, Document, Element, Paragraph, Shown

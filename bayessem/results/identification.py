@@ -5,7 +5,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Literal
 
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.identification.argument import argument_for
 from bayessem.identification.causes import Problem, problems_of
 from bayessem.identification.counting import counts_of
@@ -16,8 +16,8 @@ from bayessem.identification.repairs import Repair, repairs_of
 from bayessem.identification.solutions import Solutions, Verdict, solutions_of
 from bayessem.results.explanation import Explanation
 from bayessem.show.document import Bullets, Code, Document, Element, Grid, Paragraph, Shown
+from bayessem.spec.description.table import KINDS
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import KINDS
 
 MOST_FUNCTIONS = 8
 MOST_NAMES = 20

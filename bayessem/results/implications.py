@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from bayessem.errors import counted
+from bayessem.common.errors import counted
 from bayessem.identification.implications import Equality, Implication
 from bayessem.posterior.checking.implications import Moments
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.show.document import Bullets, Document, Paragraph, Shown
 from bayessem.show.frames import grid_for
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 
 MOST_CLAIMS, MOST_ROWS = 30, 10
 

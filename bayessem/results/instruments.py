@@ -7,8 +7,8 @@ from scipy.linalg import subspace_angles
 from bayessem.data.sample import Cases, Sample, SampleMoments
 from bayessem.identification.instruments import Equation, equations_with_instruments
 from bayessem.identification.rules import scenes_of
-from bayessem.spec.partition import with_random_covariates
-from bayessem.spec.table import Table
+from bayessem.spec.description.partition import with_random_covariates
+from bayessem.spec.description.table import Table
 
 WEAK = 10  # Staiger and Stock's rule for F
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.show.document import Bullets, Document, Element, Paragraph, Shown
 from bayessem.show.frames import grid_for
 

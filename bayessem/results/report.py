@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.data.writing import as_path, replacing, write_bytes
-from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.quantities import Interval
 from bayessem.show.apa import Wording, apa_table
 from bayessem.show.document import Bullets, Document, Paragraph, Shown

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.posterior.what_if import Sweep
 from bayessem.show.document import Document, Paragraph, Shown
 from bayessem.show.frames import grid_for
-from bayessem.spec.table import Parameter
+from bayessem.spec.description.table import Parameter
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

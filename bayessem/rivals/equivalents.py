@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bayessem.errors import BayesSEMError, counted, listing, suggest
+from bayessem.common.errors import BayesSEMError, counted, listing, suggest
 from bayessem.identification.drafts import Draft
 from bayessem.identification.finite_field import Dual
 from bayessem.identification.null_space import evaluated
 from bayessem.identification.rules import Scene, is_unconstrained, scenes_of
 from bayessem.rivals.rearranging import MOST_TRIES, Link, Rearranged, Rearranger
 from bayessem.show.document import Document, Grid, Paragraph, Shown
-from bayessem.spec.partition import with_random_covariates
-from bayessem.spec.table import Parameter, Table
+from bayessem.spec.description.partition import with_random_covariates
+from bayessem.spec.description.table import Parameter, Table
 from bayessem.syntax.expressions import names_in
 from bayessem.syntax.scanner import quote
 from bayessem.translate.writing import Plan, row, text_of

@@ -8,16 +8,16 @@ from typing import Literal
 
 import numpy as np
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError, counted, listing
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, counted, listing
 from bayessem.identification.moments import Moment, observable_moments
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.numeric import MomentMap
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.show.document import Document, Paragraph, Shown
-from bayessem.spec.partition import with_random_covariates
+from bayessem.spec.description.partition import with_random_covariates
+from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Table
 
 POINTS, STARTS = 3, 12
 EXACT = 1e-8

@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 from bayessem.identification import finite_field
 from bayessem.identification.rules import Scene, is_unconstrained
-from bayessem.spec.paths import loops_in_order
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.paths import loops_in_order
+from bayessem.spec.description.table import Node, Table
 
 type Link = tuple[str, Literal["→", "↔"], str]
 

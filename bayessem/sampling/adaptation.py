@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.sampling.independent_modes import combined_draws
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.parameterization import coordinates_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.parts import Part
 from bayessem.kernels.skews import LARGEST_SKEW
 from bayessem.sampling.target import Density, Target

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.mixture import MixtureLikelihood
 from bayessem.likelihoods.mixture.ties import Collapse, collapses_at, tied_columns
 from bayessem.sampling.class_starts import ClassStarts
 from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
-from bayessem.spec.class_labels import differing_rows, membership_of
 from bayessem.spec.class_order import with_classes_like
-from bayessem.spec.distributions import Prior
+from bayessem.spec.description.distributions import Prior
+from bayessem.spec.description.values import completed
+from bayessem.spec.priors.class_labels import differing_rows, membership_of
 from bayessem.spec.specification import Specification
-from bayessem.spec.values import completed
 
 CLUSTERINGS = 6  # for each class past the first
 MOST_REARRANGEMENTS = 60  # in one round; the likeliest are taken

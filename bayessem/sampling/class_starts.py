@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 from scipy.special import entr
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import draw_batches
 from bayessem.likelihoods.mixture import MixtureLikelihood
-from bayessem.spec.class_labels import differing_rows, membership_of, reordered, rows_by_class
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.values import completed
+from bayessem.spec.priors.class_labels import differing_rows, membership_of, reordered, rows_by_class
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node, Table
-from bayessem.spec.values import completed
 
 type Labels = NDArray[np.intp]  # each case's class
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Tape
 from bayessem.kernels.threads import single_threaded_blas
@@ -13,11 +13,11 @@ from bayessem.sampling.log_priors import correlation_log_density, log_density
 from bayessem.sampling.optimizer import MapOptimizer
 from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
 from bayessem.sampling.target import Compiled, Density, Target, Whitening
-from bayessem.spec.covariances import covariance_sets
-from bayessem.spec.echelon import in_echelon_form
-from bayessem.spec.moments import as_array
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.table import Table
+from bayessem.spec.priors.echelon import in_echelon_form
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Table
+from bayessem.spec.traversal.moments import as_array
 
 STIFF = 1e-4  # the SD of an inequality's penalty, as a share of its margin's posterior SD
 

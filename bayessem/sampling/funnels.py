@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, with_constant
+from bayessem.spec.description.table import Node
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node
 
 SPARE_CASES = 3
 

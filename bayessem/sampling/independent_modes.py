@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.sampling.target import Density, Target, Whitening
 
 MOVED, RESCALED = 0.5, 0.25  # a coordinate takes part if it moves by so many SDs, or its log SD changes by so much

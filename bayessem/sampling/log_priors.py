@@ -3,7 +3,7 @@
 from typing import Any
 
 from bayessem.kernels.program import Op, apply, log_abs, softplus
-from bayessem.spec.distributions import FAMILIES, Prior
+from bayessem.spec.description.distributions import FAMILIES, Prior
 
 
 def log_density(prior: Prior, x: Any) -> Any:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayessem.arrays import Floats
-from bayessem.spec.paths import loops_of
-from bayessem.spec.table import Table
+from bayessem.common.arrays import Floats
+from bayessem.spec.description.paths import loops_of
+from bayessem.spec.description.table import Table
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,9 @@ from itertools import chain, takewhile
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError
 from bayessem.identification.alternatives import alternatives_to, may_have_alternatives
 from bayessem.identification.moments import observable_moments
 from bayessem.kernels.parts import Part
@@ -19,10 +19,10 @@ from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
 from bayessem.sampling.starts import rival_starts, with_central_means
 from bayessem.sampling.target import Density, Whitening
-from bayessem.spec.class_labels import largest_first
 from bayessem.spec.class_order import with_classes_like
-from bayessem.spec.paths import loops_of
-from bayessem.spec.reflections import Reflection, flipped_rows, reflections
+from bayessem.spec.description.paths import loops_of
+from bayessem.spec.description.reflections import Reflection, flipped_rows, reflections
+from bayessem.spec.priors.class_labels import largest_first
 from bayessem.spec.specification import Specification
 
 MAX_MODES, MAX_VISITS = 8, 40

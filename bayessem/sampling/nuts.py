@@ -12,10 +12,10 @@ from loky import cpu_count
 from numpy.typing import NDArray
 from nutpie.compile_pymc import CompiledPyMCModel
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
+from bayessem.common.progress import progress_bar
 from bayessem.kernels.callback import expand_callback
-from bayessem.progress import progress_bar
 from bayessem.sampling.target import Density, Target
 
 # From nutpie's names to those of ArviZ's schema.

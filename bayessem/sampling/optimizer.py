@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.sampling.target import Density, Target, Whitening
 
 STEP = 1e-3  # of a finite difference, in whitened units

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.sampling.log_priors import log_density
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.parameterization import Parameterization, signable_rows
 from bayessem.sampling.starts import initial_estimates, scaled_by, start_values
-from bayessem.spec.reflections import first_clear_sign, reflections, sign_changes
+from bayessem.spec.description.reflections import first_clear_sign, reflections, sign_changes
+from bayessem.spec.description.table import Inequality, Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Inequality, Table
 from bayessem.syntax.expressions import parse_expression
 
 

@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.program import ON_VALUES, Op, apply, exp, log_abs, softplus, sqrt
 from bayessem.sampling.funnels import Funnel
 from bayessem.sampling.log_priors import correlation_log_density, has_mass_at_zero, log_density
-from bayessem.spec.composite_scales import rows_to_turn
-from bayessem.spec.covariances import CovarianceSet, covariance_sets
-from bayessem.spec.default_priors import WIDTH
-from bayessem.spec.distributions import POWER_OF_SD, Prior
+from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
+from bayessem.spec.description.distributions import POWER_OF_SD, Prior
+from bayessem.spec.description.table import Node
+from bayessem.spec.priors.composite_scales import rows_to_turn
+from bayessem.spec.priors.default_priors import WIDTH
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node
 
 type OfValue = Callable[[Any], Any]
 type Coordinate = Callable[[int, OfValue], Any]  # (row, its value to its coordinate) -> the coordinate

@@ -19,14 +19,14 @@ from pymc.model.transform.optimization import freeze_dims_and_data
 from pytensor.graph import ancestors, graph_replace
 from scipy.optimize import minimize
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError, listing
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.kernels.callback import KERNEL
 from bayessem.kernels.parts import Part
 from bayessem.sampling.orientation import Orientation
-from bayessem.spec.reflections import sign_changes
+from bayessem.spec.description.reflections import sign_changes
+from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Table
 from bayessem.spec.variables import Batch, batches_of
 
 _CONSTRAINTS = {"inequalities", "orientation"}  # the sampler imposes these Potentials itself, and more smoothly

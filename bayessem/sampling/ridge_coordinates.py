@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.program import exp, log_abs
 
 KNOTS = range(-3, 4)

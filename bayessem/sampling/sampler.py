@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError
 from bayessem.kernels.parts import Part
 from bayessem.sampling.adaptation import Adaptation, Difficulty, adaptation_at_modes
 from bayessem.sampling.auxiliary import departure, skewed_parts

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh
 from scipy.special import stdtrit
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.identification.moments import Moment
 from bayessem.identification.numeric import MomentMap
 from bayessem.likelihoods.layout import in_chunks

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 
 NEAR_ZERO = 10.0  # an SD within this many of its own posterior SDs from zero
 SLIGHT = 0.05  # a smaller standardized slope is left out

@@ -10,13 +10,13 @@ from bayessem.data.sample import Sample
 from bayessem.sampling.funnels import funnels_of
 from bayessem.sampling.parameterization import Parameterization, signable_rows
 from bayessem.sampling.target import Whitening
-from bayessem.spec.centres import centres_of
-from bayessem.spec.factor_scales import FactorScale, factor_scales
-from bayessem.spec.linear import Linear
-from bayessem.spec.pilot import pilot_of
+from bayessem.spec.description.linear import Linear
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.units import Scales, unit_of
+from bayessem.spec.priors.centres import centres_of
+from bayessem.spec.priors.factor_scales import FactorScale, factor_scales
+from bayessem.spec.priors.pilot import pilot_of
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node, Table
-from bayessem.spec.units import Scales, unit_of
 
 CLEAR_CORRELATION, CLEAR_MARKER, CLEAR_MODE = 4.0, 6.0, 2.5  # in standard errors
 LEAST_VARIANCE = 0.05  # as a share of the variable's own; the pilot estimate may be negative

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.callback import compiled_kernel, density_callback, user_data
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Op, Tape, apply
 from bayessem.kernels.strips import in_strips
 from bayessem.sampling.parameterization import Parameterization, Transform
-from bayessem.spec.moments import implied_moments
+from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Table
+from bayessem.spec.traversal.moments import implied_moments
 
 _PLAIN_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
 

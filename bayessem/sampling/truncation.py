@@ -6,7 +6,7 @@ SD. So stretching the draws is too little, and their distances from the bound ar
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 
 NEAR = 0.25  # a bound is active if 1% of the draws lie within so many SDs of it
 _DISTANCES = np.geomspace(1e-7, 300, 1500)  # in the likelihood's standard errors, as are the centres

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import polar
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.sampling.target import Density, Target, Whitening
 
 PROBES = 48

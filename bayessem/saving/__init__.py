@@ -14,20 +14,19 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from bayessem.analysis import Analysis, extended
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.files import reading
 from bayessem.data.records import Arrays, sample_from, sample_record
 from bayessem.data.sample import Sample
 from bayessem.data.writing import write_bytes
-from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.extended import ExtendedLikelihood
 from bayessem.posterior.datatree import draws_by_name, read_tree, tree_of
 from bayessem.posterior.draws import Posterior, Sampling
-from bayessem.record import ModelRecord
 from bayessem.saving.migrations import options_from_version_2, text_from_version_2
-from bayessem.spec.build import build_table
-from bayessem.spec.distributions import Prior
-from bayessem.spec.options import Options
+from bayessem.spec.building.build import build_table
+from bayessem.spec.description.distributions import Prior
+from bayessem.spec.description.options import Options
+from bayessem.spec.description.units import Scales
 from bayessem.spec.records import (
     Record,
     fields_from,
@@ -37,7 +36,8 @@ from bayessem.spec.records import (
     scales_from,
     with_saved_priors,
 )
-from bayessem.spec.units import Scales
+from bayessem.state.analysis import Analysis, extended
+from bayessem.state.record import ModelRecord
 from bayessem.syntax.lavaan import read_statements
 
 if TYPE_CHECKING:

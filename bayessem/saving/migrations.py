@@ -15,10 +15,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.identification.drafts import Draft
-from bayessem.spec.options import Options
-from bayessem.spec.table import Parameter
+from bayessem.spec.description.options import Options
+from bayessem.spec.description.table import Parameter
 from bayessem.syntax.scanner import quote
 from bayessem.syntax.statements import Statements
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.plot_data import title_of
 from bayessem.posterior.identification.ridge_path import Walk
 from bayessem.show import colours
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 
 POINTS, BINS = 1000, 32
 MOST_PARAMETERS, MOST_VARIABLES, MOST_BLOCKS = 14, 8, 4

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from bayessem.common.errors import listing
 from bayessem.data.sample import Sample
-from bayessem.errors import listing
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.quantities import Interval
 from bayessem.show.document import Bullets, Document, Grid, Paragraph

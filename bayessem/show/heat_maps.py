@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.quantities import Interval
 from bayessem.show.loadings import by_item_and_factor, excludes_zero
 from bayessem.show.style import PLAIN, figure_with_panels

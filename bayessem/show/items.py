@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.derived.items import TEST
 from bayessem.posterior.quantities import Interval
 from bayessem.show.colours import BLUE, GREY, STATUS_COLOURS

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from bayessem.common.errors import counted, listing
 from bayessem.data.sample import Cases, Sample
-from bayessem.errors import counted, listing
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
-from bayessem.spec.membership import share_name
+from bayessem.spec.description.membership import share_name
+from bayessem.spec.description.table import KINDS, Parameter, Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import KINDS, Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
 
 _HEADINGS = {kind: kind.capitalize() for kind in KINDS} | {

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.derived.effects import link_scale
 from bayessem.posterior.derived.moderation import Probe, regions_in, with_ranges
 from bayessem.posterior.quantities import Interval, worst_status

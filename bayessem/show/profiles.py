@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from bayessem.posterior.quantities import Interval
 from bayessem.show.colours import SERIES
 from bayessem.show.style import PLAIN, figure_with_panels, with_legend
-from bayessem.spec.membership import CLASS
+from bayessem.spec.description.membership import CLASS
 
 ALIKE = 3.0  # the most by which outcomes' SDs may differ, and their means in SDs, to share an axis in their own units
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
 from bayessem.show.frames import figures
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.writing import as_path, replacing
-from bayessem.errors import BayesSEMError
 from bayessem.show.apa import ApaTable
 from bayessem.show.frames import flattened, grid_of, with_readable_header
 from bayessem.show.latex import tabular

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.show.colours import SERIES
 from bayessem.show.style import PLAIN
 

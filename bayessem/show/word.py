@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from bayessem.errors import from_extra
+from bayessem.common.errors import from_extra
 from bayessem.show.apa import ITALIC, ApaTable, column_shares
 from bayessem.show.document import Grid
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayessem.arrays import Floats
-from bayessem.spec.class_labels import Orders, differing_rows, largest_first, reordered
+from bayessem.common.arrays import Floats
+from bayessem.spec.description.values import completed
+from bayessem.spec.priors.class_labels import Orders, differing_rows, largest_first, reordered
 from bayessem.spec.specification import Specification
-from bayessem.spec.values import completed
 
 ROUNDS = 5
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.errors import BayesSEMError, listing
-from bayessem.spec.centres import Centre
-from bayessem.spec.centring import Centring
-from bayessem.spec.default_priors import Assignment
-from bayessem.spec.distributions import Prior, checked
-from bayessem.spec.factor_scales import FactorScale
-from bayessem.spec.linear import Linear
+from bayessem.common.errors import BayesSEMError, listing
+from bayessem.spec.description.distributions import Prior, checked
+from bayessem.spec.description.linear import Linear
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.units import Moments, RowSummary, Scales
+from bayessem.spec.priors.centres import Centre
+from bayessem.spec.priors.centring import Centring
+from bayessem.spec.priors.default_priors import Assignment
+from bayessem.spec.priors.factor_scales import FactorScale
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node, Table
-from bayessem.spec.units import Moments, RowSummary, Scales
 
 type Record = dict[str, Any]
 

@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.spec import echelon
-from bayessem.spec.build import build_table
-from bayessem.spec.centres import Centre, centres_of, origin_shifts
-from bayessem.spec.centring import Centring, centred_pilot, centring_of
-from bayessem.spec.class_labels import exchangeable_classes
-from bayessem.spec.class_priors import class_priors
-from bayessem.spec.default_priors import Assignment, DefaultPriors
-from bayessem.spec.distributions import POWER_OF_SD, Prior
-from bayessem.spec.factor_scales import FactorScale, Scaling, factor_scales
-from bayessem.spec.feasibility import refuse_impossible
-from bayessem.spec.nonlinear import NonLinear
-from bayessem.spec.options import Design, Options
-from bayessem.spec.pilot import Pilot, pilot_of
-from bayessem.spec.priors import assign_priors
-from bayessem.spec.reflections import Reflection, reflections
-from bayessem.spec.spread_origins import with_spread_origins
-from bayessem.spec.table import Node, Table
-from bayessem.spec.units import Scales, unit_of
-from bayessem.spec.values import generic_values
+from bayessem.spec.building.build import build_table
+from bayessem.spec.description.distributions import POWER_OF_SD, Prior
+from bayessem.spec.description.nonlinear import NonLinear
+from bayessem.spec.description.options import Design, Options
+from bayessem.spec.description.reflections import Reflection, reflections
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.units import Scales, unit_of
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.priors import echelon
+from bayessem.spec.priors.assignment import assign_priors
+from bayessem.spec.priors.centres import Centre, centres_of, origin_shifts
+from bayessem.spec.priors.centring import Centring, centred_pilot, centring_of
+from bayessem.spec.priors.class_labels import exchangeable_classes
+from bayessem.spec.priors.class_priors import class_priors
+from bayessem.spec.priors.default_priors import Assignment, DefaultPriors
+from bayessem.spec.priors.factor_scales import FactorScale, Scaling, factor_scales
+from bayessem.spec.priors.feasibility import refuse_impossible
+from bayessem.spec.priors.pilot import Pilot, pilot_of
+from bayessem.spec.priors.spread_origins import with_spread_origins
 from bayessem.syntax.statements import Statements
 
 

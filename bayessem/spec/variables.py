@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from math import isclose
 from typing import Literal
 
-from bayessem.spec.covariances import CovarianceSet, covariance_sets
-from bayessem.spec.distributions import Prior, Scale
+from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
+from bayessem.spec.description.distributions import Prior, Scale
+from bayessem.spec.description.table import KINDS, Kind, Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import KINDS, Kind, Table
 
 DIMENSIONS: dict[Kind, str] = {kind: kind.removesuffix("s") for kind in KINDS}
 _ON_SCALE: dict[Scale | None, str] = {"sd": "sds", "var": "variances", "prec": "precisions"}

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayessem.errors import BayesSEMError, suggest
-from bayessem.model import Model, model_of
+from bayessem.api.model import Model, model_of
+from bayessem.common.errors import BayesSEMError, suggest
 from bayessem.posterior.simulation import group_sizes, true_values
 from bayessem.show.document import Document, Shown
 from bayessem.show.frames import plain_records

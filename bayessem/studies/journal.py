@@ -15,8 +15,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.writing import as_path, write_bytes
-from bayessem.errors import BayesSEMError
 
 FORMAT, VERSION = "bayessem replications", 3  # a change of the default priors needs a new version, too
 DAYS_KEPT = 30  # of an unfinished study that was given no path

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError, listing
-from bayessem.spec.covariances import CovarianceSet, covariance_sets
-from bayessem.spec.distributions import POWER_OF_SD, Prior
-from bayessem.spec.exploratory import uncorrelated
-from bayessem.spec.in_scipy import IN_SCIPY
-from bayessem.spec.moments import as_array
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing
+from bayessem.spec.building.exploratory import uncorrelated
+from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
+from bayessem.spec.description.distributions import POWER_OF_SD, Prior
+from bayessem.spec.priors.in_scipy import IN_SCIPY
 from bayessem.spec.specification import Specification
+from bayessem.spec.traversal.moments import as_array
 
 BATCHES = (8, 256, *[4096] * 100)
 

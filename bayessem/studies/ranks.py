@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
-from bayessem.fitting import sample_posterior
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.relabelling import relabelled
 from bayessem.posterior.simulation import true_values
-from bayessem.record import ModelRecord
 from bayessem.sampling.orientation import orientation_of
-from bayessem.spec.class_labels import differing_rows
-from bayessem.spec.exploratory import factor_rows
-from bayessem.spec.moments import implied_moments
+from bayessem.spec.building.exploratory import factor_rows
+from bayessem.spec.priors.class_labels import differing_rows
+from bayessem.spec.traversal.moments import implied_moments
+from bayessem.state.fitting import sample_posterior
+from bayessem.state.record import ModelRecord
 from bayessem.studies.journal import Record
 from bayessem.studies.prior_draws import prior_draw
 from bayessem.studies.recipes import Recipe

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayessem.errors import BayesSEMError, suggest, whole_number
+from bayessem.common.errors import BayesSEMError, suggest, whole_number
 from bayessem.posterior.simulation import rows_in_clusters
-from bayessem.record import ModelRecord
 from bayessem.show.models import parameter_frame
+from bayessem.state.record import ModelRecord
 from bayessem.studies.runner import Sizes
 
 type Gaps = float | Mapping[str, float] | Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame] | None

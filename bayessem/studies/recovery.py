@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayessem.analysis import Analysis
-from bayessem.arrays import Floats
-from bayessem.fitting import sample_posterior
+from bayessem.common.arrays import Floats
 from bayessem.posterior.matching import at_rotation, matched_to
 from bayessem.posterior.quantities import Interval
-from bayessem.record import ModelRecord
+from bayessem.state.analysis import Analysis
+from bayessem.state.fitting import sample_posterior
+from bayessem.state.record import ModelRecord
 from bayessem.studies.journal import Record
 from bayessem.studies.recipes import Recipe, identity_of
 from bayessem.studies.runner import Outcome, Sizes

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from bayessem.errors import BayesSEMError, BayesSEMWarning, counted, warn, whole_number
-from bayessem.progress import progress_bar
+from bayessem.common.errors import BayesSEMError, BayesSEMWarning, counted, warn, whole_number
+from bayessem.common.progress import progress_bar
 from bayessem.studies.journal import Journal, Record, digest, saved_at, saved_until_done
 from bayessem.studies.workers import check_workers, results_of
 

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError, listing, suggest
-from bayessem.model import Model, model_of
+from bayessem.api.model import Model, model_of
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.simulation import group_sizes, true_values
-from bayessem.record import ModelRecord
 from bayessem.show.document import Document, Shown
 from bayessem.show.frames import plain_records
 from bayessem.show.studies import describe_study
-from bayessem.spec.membership import share_name
-from bayessem.spec.table import Table
+from bayessem.spec.description.membership import share_name
+from bayessem.spec.description.table import Table
+from bayessem.state.record import ModelRecord
 from bayessem.studies.journal import Record
 from bayessem.studies.recipes import Gaps, Recipe
 from bayessem.studies.recovery import Recovery, estimates_of, performance

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.posterior.matching import facing_draws
-from bayessem.spec.exploratory import factor_rows
+from bayessem.spec.building.exploratory import factor_rows
+from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node, Parameter, Table
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import loky
 
-from bayessem.errors import BayesSEMError, whole_number
+from bayessem.common.errors import BayesSEMError, whole_number
 
 QUEUED = 256  # jobs handed to another's executor at once; each carries a copy of the model
 MAX_LOST_IN_A_ROW = 3

@@ -6,8 +6,8 @@ from typing import Literal
 
 import sympy
 
-from bayessem.spec.moments import propagate, reduced_form
-from bayessem.spec.table import Node, Parameter, Table
+from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.spec.traversal.moments import propagate, reduced_form
 from bayessem.symbolic.notation import Expr
 
 type Step = Literal["center", "loadings", "variances"]

@@ -7,7 +7,7 @@ import sympy
 
 from bayessem.show.spelling import Spelling, tex_text
 from bayessem.show.typeset import Heading, Line, cut_short
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.table import Node, Table
 from bayessem.symbolic.notation import ByBlock, Expr, Notation, Symbolic, for_each_block
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import sympy
 
-from bayessem.errors import BayesSEMError, listing
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.identification.equations import determinant
 from bayessem.show.spelling import Spelling, indexed
 from bayessem.show.typeset import Heading, Line
-from bayessem.spec import moments
-from bayessem.spec.paths import loops_of
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.paths import loops_of
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal import moments
 from bayessem.symbolic.matrices import matrix_of, shown_matrix
 from bayessem.symbolic.notation import ByBlock, Expr, Notation, Symbolic, for_each_block
 from bayessem.symbolic.polynomials import LimitError, Ratio, Ring

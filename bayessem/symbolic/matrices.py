@@ -5,10 +5,10 @@ from typing import Any
 
 import sympy
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.show.spelling import Spelling, indexed
 from bayessem.show.typeset import Heading, Line, Sheet, Spellings, cut_short, fits_a_line
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 from bayessem.symbolic.notation import ByBlock, Expr, Notation, Symbolic, for_each_block
 from bayessem.translate.from_matrices import AXES, MEANS
 

@@ -5,10 +5,10 @@ from typing import Literal
 
 import sympy
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.show.spelling import Spelling, named
 from bayessem.show.typeset import Heading, Line, cut_short
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 from bayessem.symbolic.notation import Expr, Notation, Symbolic
 from bayessem.symbolic.surrogates import Lineage, real_values, symbolic_value
 

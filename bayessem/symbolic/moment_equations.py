@@ -17,11 +17,11 @@ from flint import fmpq
 
 from bayessem.identification.moments import Moment
 from bayessem.identification.rules import scenes_of
-from bayessem.spec.moments import implied_moments
-from bayessem.spec.partition import graph_of
-from bayessem.spec.paths import loops_in_order
-from bayessem.spec.table import Node, Table
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.partition import graph_of
+from bayessem.spec.description.paths import loops_in_order
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import implied_moments
 from bayessem.symbolic.notation import Expr, Notation
 from bayessem.symbolic.regressions import Structure, solved_structure
 

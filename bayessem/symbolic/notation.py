@@ -9,8 +9,8 @@ import sympy
 
 from bayessem.show.spelling import Spelling, indexed, named
 from bayessem.show.typeset import Heading, Line, as_latex, as_text
-from bayessem.spec.partition import partition_of, with_random_covariates
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.partition import partition_of, with_random_covariates
+from bayessem.spec.description.table import Node, Table
 
 type Expr = Any  # SymPy is untyped
 

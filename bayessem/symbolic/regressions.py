@@ -8,9 +8,9 @@ from typing import Any
 import sympy
 
 from bayessem.identification.rules import Scene, is_unconstrained
-from bayessem.spec.partition import Graph
-from bayessem.spec.paths import loops_in_order
-from bayessem.spec.table import Node
+from bayessem.spec.description.partition import Graph
+from bayessem.spec.description.paths import loops_in_order
+from bayessem.spec.description.table import Node
 from bayessem.symbolic.notation import Expr, Notation
 
 WRITTEN_OUT = 3  # the most predictors whose determinants are expanded

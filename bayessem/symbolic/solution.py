@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import sympy
 
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.identification.moments import Moment
 from bayessem.show.spelling import Spelling, indexed, tex_text
 from bayessem.show.typeset import Heading, Line, cut_short
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 from bayessem.symbolic.notation import Expr, Notation, Symbolic
 from bayessem.symbolic.regressions import Determinant
 from bayessem.symbolic.solving import Derivation, Step, derive

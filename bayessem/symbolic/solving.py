@@ -10,7 +10,7 @@ from typing import Any
 import sympy
 
 from bayessem.identification.moments import Moment
-from bayessem.spec.table import Node
+from bayessem.spec.description.table import Node
 from bayessem.symbolic.elimination import Elimination
 from bayessem.symbolic.moment_equations import MomentEquations, Quantity
 from bayessem.symbolic.notation import Expr, Notation

@@ -8,16 +8,16 @@ from typing import Any
 
 import sympy
 
-from bayessem.errors import BayesSEMError, counted, listing
+from bayessem.common.errors import BayesSEMError, counted, listing
 from bayessem.identification.drafts import Draft
 from bayessem.identification.moments import observable_moments
 from bayessem.identification.null_space import NullSpace
-from bayessem.spec.build import build_table
-from bayessem.spec.distributions import Prior
-from bayessem.spec.linear import Linear, exact
-from bayessem.spec.options import Options
+from bayessem.spec.building.build import build_table
+from bayessem.spec.description.distributions import Prior
+from bayessem.spec.description.linear import Linear, exact
+from bayessem.spec.description.options import Options
+from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node, Parameter, Table
 from bayessem.symbolic import changes
 from bayessem.symbolic.changes import ONE, ZERO, Leaders, Step
 from bayessem.symbolic.notation import Expr, Notation, rational

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.syntax.scanner import Span, Token, scan
 
 MAX_NESTING = 40

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.syntax.expressions import constant, expression_from
 from bayessem.syntax.lavaan import MAX_RELATIONS
 from bayessem.syntax.scanner import Tokens, scan, span_of

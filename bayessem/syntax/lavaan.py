@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import Literal, cast
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.syntax.composites import with_composites
 from bayessem.syntax.expressions import expression_from
 from bayessem.syntax.levels import LevelHeading, with_empty_levels, with_slopes

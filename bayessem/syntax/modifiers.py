@@ -1,6 +1,6 @@
 """What stands before a `*` or a `?` in a lavaan term."""
 
-from bayessem.errors import listing, suggest
+from bayessem.common.errors import listing, suggest
 from bayessem.syntax.expressions import FUNCTIONS, Call, Expression, Name, Text, constant
 from bayessem.syntax.statements import Modifier, Setting
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import combinations, product
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.syntax.scanner import Span
 
 _LONGEST, _MOST_BRACKETS, _MOST_TERMS = 2_000, 40, 200  # of a formula that gets advice

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 
 MAX_CHARACTERS = 1_000_000
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
 
-from bayessem.errors import BayesSEMError, listing
-from bayessem.spec import limits
-from bayessem.spec.table import Block, Parameter
+from bayessem.common.errors import BayesSEMError, listing
+from bayessem.spec.description import limits
+from bayessem.spec.description.table import Block, Parameter
 from bayessem.syntax.scanner import Span, quote
 from bayessem.translate.writing import Plan, row, text_of
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from bayessem.errors import BayesSEMError, listing, suggest
-from bayessem.spec.defaults import Key
-from bayessem.spec.options import names_in_option
-from bayessem.spec.table import Block, Parameter
+from bayessem.common.errors import BayesSEMError, listing, suggest
+from bayessem.spec.building.defaults import Key
+from bayessem.spec.description.options import names_in_option
+from bayessem.spec.description.table import Block, Parameter
 from bayessem.syntax.lava import parse_lava
 from bayessem.syntax.scanner import Span, TextError, quote
 from bayessem.syntax.statements import Relation

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayessem.errors import BayesSEMError, counted, listing
-from bayessem.spec import limits
-from bayessem.spec.table import Block, Parameter
+from bayessem.common.errors import BayesSEMError, counted, listing
+from bayessem.spec.description import limits
+from bayessem.spec.description.table import Block, Parameter
 from bayessem.translate.writing import Plan, row, text_of
 
 type Entry = float | str

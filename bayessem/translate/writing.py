@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from bayessem.errors import BayesSEMError
-from bayessem.spec.build import build_table
-from bayessem.spec.options import Design, Options
-from bayessem.spec.table import Block, Parameter, kind_of
+from bayessem.common.errors import BayesSEMError
+from bayessem.spec.building.build import build_table
+from bayessem.spec.description.options import Design, Options
+from bayessem.spec.description.table import Block, Parameter, kind_of
 from bayessem.syntax.lavaan import parse
 from bayessem.syntax.scanner import quote
 from bayessem.syntax.statements import Operator

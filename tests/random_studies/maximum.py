@@ -22,7 +22,7 @@ from scipy.optimize import minimize
 
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.survey.design import Survey
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.table import Node, Table
 
 STEP = 0.02  # of differences, in about standard errors
 PROBES = 12  # pairs of opposite points t

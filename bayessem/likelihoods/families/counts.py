@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, gammaln
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import inlined
 from bayessem.kernels.lanes import Lanes, if_less, load8
 from bayessem.kernels.program import log_abs, log_gamma

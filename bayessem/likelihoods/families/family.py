@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 
 FAR = 1e100  # stands for infinity, which would turn a weight of zero into NaN
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import inlined
 from bayessem.kernels.lanes import Lanes, if_less, load8, store
 from bayessem.kernels.special import exp

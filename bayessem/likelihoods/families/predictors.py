@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import inlined
 from bayessem.kernels.lanes import Lanes, load8, store
 

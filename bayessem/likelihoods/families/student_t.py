@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels import program
 from bayessem.kernels.jit import inlined
 from bayessem.kernels.lanes import Lanes, load8

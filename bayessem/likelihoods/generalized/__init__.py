@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases, Sample
-from bayessem.errors import BayesSEMError, listing
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.normal.simulation import simulated
-from bayessem.spec.moments import implied_moments
-from bayessem.spec.table import Table
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.table import Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import implied_moments
 
 if TYPE_CHECKING:
     from bayessem.likelihoods.generalized.structure import Structure

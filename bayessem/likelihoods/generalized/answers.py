@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 
 TERMS = 30  # leaves an error in the scores' correlation of about 1e-4 at r = 0.9
 _FAR = 30.0

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import hadamard
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.kernels.callback import compiled_kernel
 from bayessem.kernels.parts import Part, lower_triangle
@@ -23,7 +23,7 @@ from bayessem.likelihoods.generalized.kernel import (
     conditional,
 )
 from bayessem.likelihoods.generalized.structure import Structure, family_of
-from bayessem.spec.moments import Implied, as_array, implied_moments
+from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
 _TASK = 7  # its place among the sizes
 ROUNDS, DAMPING = 7, 0.7

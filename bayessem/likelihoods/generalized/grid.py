@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
 from bayessem.kernels.lanes import Lanes, if_less, load8, store, summed
 from bayessem.kernels.matrices import add_product

@@ -12,8 +12,8 @@ from bayessem.kernels.parts import Part, part_of
 from bayessem.kernels.program import sqrt
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.generalized.grid import grid
-from bayessem.spec.moments import Implied
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal.moments import Implied
 
 MAX_GRID_ITEMS = 100  # more would let a pattern's probability underflow
 

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtri, roots_hermitenorm, softmax
 from scipy.stats import qmc
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.generalized.batches import Batches, Rule
 from bayessem.likelihoods.generalized.structure import Structure
 from bayessem.likelihoods.layout import central_draw, in_chunks, roots_of
-from bayessem.spec.moments import as_array, implied_moments
+from bayessem.spec.traversal.moments import as_array, implied_moments
 
 # The points on each axis with one dimension and with two, and in all with more.
 type Effort = tuple[int, int, int]

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
 from bayessem.kernels.lanes import Lanes, if_less, load1, load8, root, store, summed
 from bayessem.kernels.special import exp, log, normal_masses, upper_quantile

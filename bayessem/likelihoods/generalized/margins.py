@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.generalized.answers import scores_at, series_at
 from bayessem.likelihoods.layout import Normal, correlations_of
 from bayessem.likelihoods.normal.missing import Completed, MissingPatterns

@@ -8,13 +8,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases
-from bayessem.errors import BayesSEMError, listing
 from bayessem.likelihoods.generalized.structure import Structure, family_of
 from bayessem.likelihoods.interface import ParameterNodes
 from bayessem.likelihoods.normal.joint import Gaussian, joint_of
 from bayessem.likelihoods.normal.nodes import add_chain
-from bayessem.spec.families import Outcome
+from bayessem.spec.description.families import Outcome
 
 
 def add_outcomes(

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import ndtr, ndtri
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.generalized.answers import series_at
 from bayessem.likelihoods.generalized.margins import Margins
 from bayessem.likelihoods.layout import Normal, correlations_of

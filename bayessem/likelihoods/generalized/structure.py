@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases
-from bayessem.errors import BayesSEMError
 from bayessem.kernels.program import log_abs, sqrt
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import Family, Given
 from bayessem.likelihoods.layout import Layout, independent_among
-from bayessem.spec.families import Outcome
-from bayessem.spec.moments import Implied, as_array, implied_moments
-from bayessem.spec.table import Node
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.families import Outcome
+from bayessem.spec.description.table import Node
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import listing
 from bayessem.data.sample import Cases, Sample
-from bayessem.errors import listing
 from bayessem.identification.slopes import moments_with_slopes
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
@@ -19,7 +19,7 @@ from bayessem.likelihoods.generalized import (
 )
 from bayessem.likelihoods.interface import Conditional, ParameterNodes
 from bayessem.likelihoods.layout import Layout
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 
 CLUSTERS_FOR_PARAMETER, SIMULATED_ROWS = 5, 50_000  # for the information: the fewest, and the most in all
 

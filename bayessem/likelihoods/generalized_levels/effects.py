@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, patterns_of, with_constant
 from bayessem.kernels.callback import compiled_kernel
 from bayessem.kernels.parts import Part, part_of
@@ -25,8 +25,8 @@ from bayessem.likelihoods.generalized.integration import rule_of
 from bayessem.likelihoods.generalized.structure import Structure
 from bayessem.likelihoods.generalized_levels.kernel import clustered
 from bayessem.likelihoods.layout import Layout, independent_among
-from bayessem.spec.moments import Implied, as_array, implied_moments
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
 type Objects = NDArray[Any]  # of numbers, or of a tape's values
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, patterns_of
 from bayessem.likelihoods.generalized.batches import Rule
 from bayessem.likelihoods.generalized.integration import RESAMPLED, Effort, central, factor_draws, rule_of, widened
 from bayessem.likelihoods.generalized_levels.effects import ClusterEffects
 from bayessem.likelihoods.layout import Layout, draw_batches, scaled_inverse
-from bayessem.spec.moments import as_array, implied_moments
+from bayessem.spec.traversal.moments import as_array, implied_moments
 
 # For a cluster's effects, and for a case's latent values given these.
 ACCURATE = (31, 15, 512), (21, 9, 32)

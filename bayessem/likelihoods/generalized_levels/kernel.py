@@ -6,7 +6,7 @@ followed by values that are standard normal under the model of level 2. The argu
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.callback import call_kernel
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
 from bayessem.kernels.lanes import load1, load8, store

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import listing
 from bayessem.data.sample import Cases, Sample, with_constant
-from bayessem.errors import listing
 from bayessem.identification.classes import class_moments
 from bayessem.identification.null_space import NullSpace
 from bayessem.kernels.parts import Part
@@ -20,9 +20,9 @@ from bayessem.likelihoods.generalized.discrepancy import ReplicatedDiscrepancy
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout, draw_batches, in_chunks
 from bayessem.likelihoods.normal import NormalLikelihood
-from bayessem.spec.class_labels import membership_of
-from bayessem.spec.membership import CLASS
-from bayessem.spec.table import Table
+from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.table import Table
+from bayessem.spec.priors.class_labels import membership_of
 
 
 @dataclass(frozen=True)

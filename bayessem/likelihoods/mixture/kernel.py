@@ -6,7 +6,7 @@ class: for its terms, and then for its gradient, with each case weighted by its 
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.callback import call_kernel
 from bayessem.kernels.jit import Ints, clear, kernel, leaf
 from bayessem.kernels.lanes import if_less, load1, load8, store, summed

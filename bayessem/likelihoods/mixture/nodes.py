@@ -7,14 +7,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases, with_constant
-from bayessem.errors import BayesSEMError, listing
 from bayessem.likelihoods.generalized.structure import Structure, family_of
 from bayessem.likelihoods.interface import ParameterNodes
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal.joint import joint_of
 from bayessem.likelihoods.normal.nodes import observed_log_density
-from bayessem.spec.class_labels import membership_of
+from bayessem.spec.priors.class_labels import membership_of
 
 
 def add_mixture(parameters: ParameterNodes, layouts: Sequence[Layout], cases: Cases, latent_scores: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, with_constant
 from bayessem.kernels.callback import compiled_kernel
 from bayessem.kernels.parts import Part, part_of
@@ -16,9 +16,9 @@ from bayessem.likelihoods.generalized.structure import Structure
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.mixture.kernel import CASES, ENTRIES, HEADER, mixture
 from bayessem.likelihoods.mixture.statistics import statistics_of
-from bayessem.spec.class_labels import membership_of
-from bayessem.spec.moments import Implied
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
+from bayessem.spec.priors.class_labels import membership_of
+from bayessem.spec.traversal.moments import Implied
 
 type Weights = Callable[[int, Sequence[Any], Sequence[Implied]], list[Any]]  # of one class
 

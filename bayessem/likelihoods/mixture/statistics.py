@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, with_constant
 from bayessem.kernels.program import Op, apply, exp, log_abs, softplus
 from bayessem.likelihoods.generalized.structure import inverse_cholesky
 from bayessem.likelihoods.layout import Layout
-from bayessem.spec.covariances import covariance_sets
-from bayessem.spec.moments import Implied, as_array, implied_moments
-from bayessem.spec.table import Node
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.table import Node
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
 MOST_NUMBERS = 50_000_000  # of the statistics of all cases
 _LEAST = 1e-300  # of a probability

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.table import Node, Table
 
 FEWEST_TIED = 2.5  # cases of a class; fewer are outliers, and no ties
 UNSUPPORTED = 0.5  # the cases' mean square about the tied value, as a share of a variance that only the prior holds up

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample, SampleMoments
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.normal.scatter import scatter_of
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 
 
 class MomentsLikelihood(NormalLikelihood):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import listing
 from bayessem.data.sample import Cases, Sample
-from bayessem.errors import listing
 from bayessem.identification.slopes import moments_with_slopes
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
@@ -17,7 +17,7 @@ from bayessem.likelihoods.interface import Conditional
 from bayessem.likelihoods.layout import Layout, draw_batches, in_chunks
 from bayessem.likelihoods.multilevel.structure import Structure
 from bayessem.likelihoods.two_level import TwoLevelLikelihood
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
 
 if TYPE_CHECKING:
     from bayessem.likelihoods.multilevel.scores import Scores

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, filled
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.discrepancy import INDICES, Discrepancy, Excess, GlobalFit

@@ -11,7 +11,7 @@ them are observed. The pass back replaces `below` by the effects' posterior cova
 precision and the score of the effects' means, with the deviance still in its corner.
 """
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import clear, inlined, leaf
 from bayessem.kernels.lanes import if_less, load8, root, store
 from bayessem.kernels.special import log

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.layout import draw_batches
 from bayessem.likelihoods.multilevel import integration

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import logsumexp, ndtri, roots_hermitenorm
 from scipy.stats import qmc
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.multilevel.statistics import Statistics
-from bayessem.spec.moments import as_array, implied_moments
+from bayessem.spec.traversal.moments import as_array, implied_moments
 
 POINTS = {1: 9, 2: 5, 3: 4}  # of Gauss-Hermite quadrature on each axis, by the number of slopes
 QUASI_RANDOM = 128  # points, for more slopes

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
 from bayessem.kernels.lanes import load1, store
 from bayessem.kernels.matrices import add_product, add_row, dot, padded

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.layout import roots_of
 from bayessem.likelihoods.multilevel.statistics import Statistics
-from bayessem.spec.clusters import Polynomial
-from bayessem.spec.moments import as_array, implied_moments
+from bayessem.spec.traversal.clusters import Polynomial
+from bayessem.spec.traversal.moments import as_array, implied_moments
 
 
 class Scores:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, filled, with_constant
 from bayessem.kernels.callback import compiled_kernel
 from bayessem.kernels.parts import part_of

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, filled
 from bayessem.kernels.program import signed_sqrt
 from bayessem.likelihoods.layout import Layout, independent_among
-from bayessem.spec.clusters import Monomial, Polynomial
-from bayessem.spec.moments import Implied, as_array, implied_moments
-from bayessem.spec.table import Node, Parameter
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.table import Node, Parameter
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.clusters import Monomial, Polynomial
+from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
 type Matrix = list[list[Any]]
 

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import listing
 from bayessem.data.sample import Cases, Root, Sample
-from bayessem.errors import listing
 from bayessem.identification.moments import Moment, observable_moments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
@@ -18,8 +18,8 @@ from bayessem.likelihoods.normal.information import Piece, normal_information
 from bayessem.likelihoods.normal.likelihood_ratio import LikelihoodRatio
 from bayessem.likelihoods.normal.missing import MissingPatterns, complete_deviances
 from bayessem.likelihoods.normal.simulation import simulated
-from bayessem.spec.moments import as_array, implied_moments
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
+from bayessem.spec.traversal.moments import as_array, implied_moments
 
 
 class NormalLikelihood(Likelihood):

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import Layout
-from bayessem.spec.moments import Implied, as_array, implied_moments
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,11 +8,11 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, with_constant
 from bayessem.likelihoods.interface import ParameterNodes
-from bayessem.spec.moments import as_array, implied_moments
-from bayessem.spec.values import generic_values
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import as_array, implied_moments
 
 NEGLIGIBLE = 1e-9
 _APART = ("thresholds", "memberships")

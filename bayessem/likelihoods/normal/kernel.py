@@ -7,7 +7,7 @@ its expectation given the observed ones. That needs only the block of K for a pa
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, kernel, leaf
 from bayessem.kernels.lanes import load1, load4, store
 from bayessem.kernels.matrices import (

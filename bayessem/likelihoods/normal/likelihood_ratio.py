@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, SampleMoments
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.discrepancy import INDICES, Discrepancy, Excess, GlobalFit, with_noise_for_missing

@@ -7,9 +7,9 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import Layout, Normal, correlations_of
-from bayessem.spec.products import upstream_of
+from bayessem.spec.building.products import upstream_of
 
 type Step = Callable[[Normal], tuple[Floats, Normal]]  # returns the current deviances, and the next iterate
 

@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases, filled
-from bayessem.errors import BayesSEMError, listing
 from bayessem.likelihoods.layout import Layout
-from bayessem.spec.covariances import covariance_sets
-from bayessem.spec.moments import as_array, reduced_form
-from bayessem.spec.table import Table
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.table import Table
+from bayessem.spec.traversal.moments import as_array, reduced_form
 
 type Columns = dict[str, Floats]  # each (draw, case)
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Root, root_of
 from bayessem.kernels.parts import Moments, Part, by_column, lower_triangle, part_of
 from bayessem.likelihoods.normal.kernel import normal
-from bayessem.spec.moments import Implied
+from bayessem.spec.traversal.moments import Implied
 
 
 def normal_moments(number: int, names: Sequence[str], covariates: Sequence[str]) -> Moments:

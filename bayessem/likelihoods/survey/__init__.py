@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases, Sample
-from bayessem.errors import BayesSEMError
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
+from bayessem.likelihoods.general import ModeratedLikelihood
 from bayessem.likelihoods.generalized import GeneralizedLikelihood
 from bayessem.likelihoods.interface import Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout
-from bayessem.likelihoods.moderated import ModeratedLikelihood
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.likelihoods.survey.discrepancy import ScaledLikelihoodRatio

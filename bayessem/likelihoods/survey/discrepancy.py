@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 from scipy.stats import chi2
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, patterns_of
 from bayessem.data.surveys import effective_units
 from bayessem.identification.null_space import NullSpace

@@ -9,7 +9,7 @@ unit, and r is the correlation within units of the direction most like it, such 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 
 NEARLY_ALL = 0.995
 

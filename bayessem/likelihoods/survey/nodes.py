@@ -10,8 +10,8 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 from scipy.special import roots_hermitenorm
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases
-from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.layout import Layout
 
 POINTS = {1: 61, 2: 31}  # on each axis of the quadrature, by the number of factors

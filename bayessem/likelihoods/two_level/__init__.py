@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, patterns_of
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
@@ -16,7 +16,7 @@ from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.normal.information import Piece
 from bayessem.likelihoods.two_level.clusters import Clusters
 from bayessem.likelihoods.two_level.likelihood_ratio import TwoLevelRatio
-from bayessem.spec.table import Block, Table
+from bayessem.spec.description.table import Block, Table
 
 
 class TwoLevelLikelihood(NormalLikelihood):

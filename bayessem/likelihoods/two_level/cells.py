@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import root_of, roots_by_pattern
 from bayessem.likelihoods.layout import Normal, roots_of, scaled_inverse
 from bayessem.likelihoods.normal.missing import kinds_of

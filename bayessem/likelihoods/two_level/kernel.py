@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
 from bayessem.kernels.lanes import load1, load4, store
 from bayessem.kernels.matrices import (

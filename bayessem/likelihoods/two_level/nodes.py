@@ -10,9 +10,9 @@ from bayessem.likelihoods.interface import ParameterNodes
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal.joint import Gaussian, joint_of
 from bayessem.likelihoods.normal.nodes import add_chain
-from bayessem.spec.moments import propagate, reduced_form
-from bayessem.spec.paths import descendants_of
-from bayessem.spec.table import Node
+from bayessem.spec.description.paths import descendants_of
+from bayessem.spec.description.table import Node
+from bayessem.spec.traversal.moments import propagate, reduced_form
 
 
 def add_cluster_effects(

@@ -16,7 +16,7 @@ from bayessem.kernels.parts import Part, by_column, lower_triangle, part_of
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal.statistics import normal_moments, normal_part
 from bayessem.likelihoods.two_level.kernel import clusters
-from bayessem.spec.moments import Implied
+from bayessem.spec.traversal.moments import Implied
 
 
 def two_level_parts(layout: Layout, cases: Cases) -> list[Part]:

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases
-from bayessem.errors import BayesSEMError
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, draw_batches, layouts_of, spread_evenly
 from bayessem.likelihoods.projection import products_filled, projection_of
 from bayessem.posterior.datatree import SAMPLE, by_draw
 from bayessem.posterior.draws import MAX_STORED, Posterior
-from bayessem.spec.products import conditioned
+from bayessem.spec.building.products import conditioned
 
 _TERMS_AT_ONCE = 10_000_000
 _REPLICATES_IN_ALL = 20_000_000  # simulated values, above which the draws are thinned

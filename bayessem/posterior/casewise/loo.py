@@ -9,8 +9,8 @@ from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO
 from scipy.special import logsumexp
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.survey.design import Survey

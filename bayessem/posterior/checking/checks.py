@@ -5,9 +5,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, whole_number
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError, whole_number
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.discrepancy import Discrepancy, GlobalFit
 from bayessem.likelihoods.interface import Likelihood
@@ -18,8 +18,8 @@ from bayessem.posterior.checking.modification_indices import modification_indice
 from bayessem.posterior.checking.residuals import Residuals, has_mean_structure, residual_frame, residuals_of
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval
-from bayessem.spec.products import conditioned
-from bayessem.spec.table import Table
+from bayessem.spec.building.products import conditioned
+from bayessem.spec.description.table import Table
 
 CHECKED_DRAWS = 1000  # spread evenly along the chains
 

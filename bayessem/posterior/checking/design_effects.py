@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 
 LEAST_EFFECT = 0.1  # with less, the replicates would spread no farther than the Monte Carlo error of their mean
 

@@ -17,16 +17,16 @@ import pandas as pd
 from scipy.linalg import block_diag
 from scipy.stats import chi2
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import central_draw, scaled_inverse
 from bayessem.likelihoods.projection import projection_of
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.derived.formulas import FOR_SLOPES, Solution
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.families import LOGISTIC_VARIANCE
+from bayessem.spec.description.families import LOGISTIC_VARIANCE
+from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Node, Parameter, Table
 
 LEVEL = 0.02  # for all of one step's tests together
 COLUMNS = ["item", "difference", "se", "bias", "chi2", "df", "p", "rejected"]

@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import invwishart, wishart
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError
 from bayessem.identification.implications import Equality, Implication, Residual, Tetrad
 from bayessem.identification.moments import raw_moment
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.layout import correlations_of, covariate_moments, roots_of, scaled_inverse
-from bayessem.spec.moments import Implied, as_array
-from bayessem.spec.table import Table
+from bayessem.spec.description.table import Table
+from bayessem.spec.traversal.moments import Implied, as_array
 
 DRAWS = 2000
 

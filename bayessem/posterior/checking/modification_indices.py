@@ -11,15 +11,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.identification.null_space import NullSpace
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.discrepancy import Discrepancy, Excess
 from bayessem.likelihoods.layout import Layout, Normal, scaled_inverse
 from bayessem.likelihoods.normal.information import directions
-from bayessem.spec.moments import implied_moments
-from bayessem.spec.omissions import absent_paths, held_rows, released
-from bayessem.spec.table import Table
+from bayessem.spec.description.omissions import absent_paths, held_rows, released
+from bayessem.spec.description.table import Table
+from bayessem.spec.traversal.moments import implied_moments
 
 type Directions = tuple[Floats, Floats, Floats]  # as in `information`: the covariance moves by uv' + vu', means by um'
 

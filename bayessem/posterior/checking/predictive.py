@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.polynomial.hermite_e import hermeval
 from numpy.typing import NDArray
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, suggest
 from bayessem.data.sample import Cases
-from bayessem.errors import BayesSEMError, suggest
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import layouts_of
 from bayessem.likelihoods.projection import projection_of

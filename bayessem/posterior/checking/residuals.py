@@ -15,15 +15,15 @@ from itertools import chain, combinations
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.layout import Layout, Normal, correlations_of
 from bayessem.likelihoods.projection import Projection
 from bayessem.posterior.quantities import Interval, Quantities
-from bayessem.spec.products import upstream_of
-from bayessem.spec.table import Table
+from bayessem.spec.building.products import upstream_of
+from bayessem.spec.description.table import Table
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr, expit, ndtr, roots_hermitenorm, softmax
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
-from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import in_chunks
 from bayessem.posterior.derived.estimates import Derivations
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities, worst_status
-from bayessem.spec.families import ZERO
-from bayessem.spec.membership import CLASS, share_name
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.families import ZERO
+from bayessem.spec.description.membership import CLASS, share_name
+from bayessem.spec.description.table import Node, Table
 
 DRAWS = 500
 _POINTS, _WEIGHTS = roots_hermitenorm(21)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Sample, SampleMoments, with_constant
-from bayessem.errors import BayesSEMError, listing
-from bayessem.spec.dummies import dummies_of
-from bayessem.spec.options import as_label
-from bayessem.spec.table import Table
+from bayessem.spec.building.dummies import dummies_of
+from bayessem.spec.description.options import as_label
+from bayessem.spec.description.table import Table
 
 BY_CHANCE = 0.05  # columns that would never coincide with a greater probability than this are merely rare
 

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.derived import levels
 from bayessem.posterior.derived.dummies import Dummies, Value, categorical_predictors
 from bayessem.posterior.derived.formulas import Solution
-from bayessem.spec.clusters import Polynomial
-from bayessem.spec.linear import exact
-from bayessem.spec.moments import propagate, reduced_form
-from bayessem.spec.paths import descendants_of, is_unstable, loops_of, through_observed_values
-from bayessem.spec.table import Node, Parameter, Table
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.paths import descendants_of, is_unstable, loops_of, through_observed_values
+from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.spec.traversal.clusters import Polynomial
+from bayessem.spec.traversal.moments import propagate, reduced_form
 from bayessem.syntax.composites import is_auxiliary
 
 MOST_ROUTES = 12  # an indirect effect with more routes is given only as their sum

@@ -8,8 +8,8 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.projection import Projection, projection_of
@@ -21,9 +21,9 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.ambiguity import Ambiguity, differing
 from bayessem.posterior.identification.status import VAGUE_VARIANCE, Score, likelihood_errors, weak_among
 from bayessem.posterior.quantities import Estimates, Interval, Quantities, worst_status
-from bayessem.spec.linear import exact
-from bayessem.spec.paths import is_unstable
-from bayessem.spec.table import Node
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.paths import is_unstable
+from bayessem.spec.description.table import Node
 from bayessem.syntax.expressions import Expression
 
 __all__ = ["Derivations", "Estimates"]

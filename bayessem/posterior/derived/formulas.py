@@ -15,16 +15,16 @@ from bayessem.likelihoods.layout import draw_batches
 from bayessem.likelihoods.projection import Projection
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Quantities
-from bayessem.spec.clusters import Cluster
-from bayessem.spec.composite_scales import with_steady_composites
-from bayessem.spec.families import observed_value
-from bayessem.spec.functions import ON_ARRAYS
-from bayessem.spec.linear import exact
-from bayessem.spec.moments import Implied, implied_moments
-from bayessem.spec.paths import reached
-from bayessem.spec.population import Population
-from bayessem.spec.recursion import Recursion
-from bayessem.spec.table import Functions, Node, Number, Parameter, Table
+from bayessem.spec.description.families import observed_value
+from bayessem.spec.description.functions import ON_ARRAYS
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.paths import reached
+from bayessem.spec.description.table import Functions, Node, Number, Parameter, Table
+from bayessem.spec.priors.composite_scales import with_steady_composites
+from bayessem.spec.traversal.clusters import Cluster
+from bayessem.spec.traversal.moments import Implied, implied_moments
+from bayessem.spec.traversal.population import Population
+from bayessem.spec.traversal.recursion import Recursion
 from bayessem.syntax.composites import is_auxiliary
 from bayessem.syntax.expressions import Expression
 from bayessem.syntax.moderation import log_sd

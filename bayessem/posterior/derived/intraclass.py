@@ -19,14 +19,14 @@ from numpy.polynomial.hermite_e import hermegauss
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.posterior.derived.formulas import Solution
-from bayessem.spec.clusters import Cluster, Polynomial
-from bayessem.spec.families import LOGISTIC_VARIANCE, ZERO, Outcome
-from bayessem.spec.linear import exact
-from bayessem.spec.moments import Implied
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.families import LOGISTIC_VARIANCE, ZERO, Outcome
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal.clusters import Cluster, Polynomial
+from bayessem.spec.traversal.moments import Implied
 
 _POINTS, _WEIGHTS = hermegauss(21)
 _WEIGHTS /= _WEIGHTS.sum()

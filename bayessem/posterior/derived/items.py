@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError, listing, suggest
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.quantities import Estimates, Interval, worst_status
-from bayessem.spec.population import exp
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal.population import exp
 from bayessem.syntax.moderation import log_sd
 
 DRAWS = 1000  # for the curves

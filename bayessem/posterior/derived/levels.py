@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.derived.formulas import Solution
-from bayessem.spec.clusters import Polynomial
-from bayessem.spec.linear import exact
-from bayessem.spec.moments import propagate, reduced_form
-from bayessem.spec.table import Node, Parameter, Table
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.spec.traversal.clusters import Polynomial
+from bayessem.spec.traversal.moments import propagate, reduced_form
 
 
 def require_levels(table: Table, purpose: str) -> None:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
 

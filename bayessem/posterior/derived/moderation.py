@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.data.sample import Cases
-from bayessem.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.derived.dummies import Categorical, Dummies, Value
 from bayessem.posterior.derived.effects import Link, check_at, effects, link_scale, links_of, moderator_values
 from bayessem.posterior.derived.estimates import Derivations
 from bayessem.posterior.derived.formulas import ON_DRAWS, Solution
 from bayessem.posterior.derived.levels import cross_level_moderators, slopes_at
 from bayessem.posterior.quantities import Estimates, Interval, Quantities, worst_status
-from bayessem.spec.linear import exact
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.table import Node, Table
 from bayessem.syntax.moderation import coefficient_column
 
 type At = Mapping[str, Value | Sequence[Value]] | None

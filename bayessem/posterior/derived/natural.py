@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, gammaincinv, logit, ndtr, ndtri, softmax, stdtrit
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.posterior.derived.dummies import Dummies, Value
 from bayessem.posterior.derived.formulas import Solution
-from bayessem.spec.families import Outcome
-from bayessem.spec.moments import reduced_form
-from bayessem.spec.options import as_label
-from bayessem.spec.paths import reached
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.families import Outcome
+from bayessem.spec.description.options import as_label
+from bayessem.spec.description.paths import reached
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal.moments import reduced_form
 from bayessem.syntax.moderation import log_sd
 
 DRAWS, POINTS = 500, 2048

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss, hermevander
 from scipy.special import expit, factorial
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.likelihoods.generalized.answers import TERMS, scores_at, series_at
 from bayessem.likelihoods.layout import correlations_of
 from bayessem.posterior.derived.formulas import Solution
-from bayessem.spec.families import LOGISTIC_VARIANCE
-from bayessem.spec.moments import as_array
-from bayessem.spec.table import Node, Table
+from bayessem.spec.description.families import LOGISTIC_VARIANCE
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal.moments import as_array
 
 _BY_QUADRATURE = ("logit", "poisson", "negative_binomial")  # over their linear predictors, which are normal
 _POINTS, _WEIGHTS = hermegauss(TERMS + 2)

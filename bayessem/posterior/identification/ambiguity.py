@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
-from bayessem.errors import listing
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import listing
 from bayessem.identification.alternatives import APART, alternatives_to
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.numeric import MomentMap
@@ -17,8 +17,8 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.identification.status import likelihood_errors
 from bayessem.posterior.relabelling import facing
-from bayessem.spec.paths import is_unstable, loops_of
-from bayessem.spec.reflections import flipped_rows, reflections
+from bayessem.spec.description.paths import is_unstable, loops_of
+from bayessem.spec.description.reflections import flipped_rows, reflections
 from bayessem.spec.specification import Specification
 
 SAME = 1e-6  # a relative difference that is only rounding

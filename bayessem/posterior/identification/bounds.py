@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.numeric import MomentMap
 from bayessem.kernels.threads import single_threaded_blas

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import counted, listing
 from bayessem.data.sample import Sample
-from bayessem.errors import counted, listing
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.products import notes_on_products
-from bayessem.spec.membership import share_name
-from bayessem.spec.moments import implied_moments
-from bayessem.spec.paths import is_unstable, loops_of
+from bayessem.spec.description.membership import share_name
+from bayessem.spec.description.paths import is_unstable, loops_of
+from bayessem.spec.traversal.moments import implied_moments
 
 WEAK_MARKER = 0.3  # a standardized loading, which is also under half of the best
 NEAR_ZERO = 0.1  # the 2.5% point of a variance, in its posterior SDs

@@ -13,8 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
-from bayessem.arrays import Floats
-from bayessem.errors import listing
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import listing
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import scaled_inverse
 from bayessem.posterior.draws import Posterior

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from bayessem.errors import counted, listing
+from bayessem.common.errors import counted, listing
 from bayessem.identification.causes import Problem
 from bayessem.posterior.draws import MAX_R_HAT, MIN_ESS, Convergence
 from bayessem.posterior.identification.cautions import Finding

@@ -7,15 +7,15 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
-from bayessem.errors import BayesSEMError
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.identification.causes import Problem
 from bayessem.identification.null_space import NullSpace
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.bounds import IdentifiedSet
 from bayessem.posterior.identification.evidence import rank_correlations
-from bayessem.spec.membership import CLASS
-from bayessem.spec.table import Table
+from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.table import Table
 
 MOST_PAIRS, MOST_MARGINALS = 6, 12
 OUTLINE_POINTS = 33

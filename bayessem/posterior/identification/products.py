@@ -5,8 +5,8 @@ from itertools import permutations
 
 import numpy as np
 
-from bayessem.errors import listing
-from bayessem.spec.table import Node, Parameter, Table
+from bayessem.common.errors import listing
+from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.syntax.expressions import Expression
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.bounds import IdentifiedSet
-from bayessem.spec.moments import as_array, implied_moments
+from bayessem.spec.traversal.moments import as_array, implied_moments
 
 STEPS = 41
 

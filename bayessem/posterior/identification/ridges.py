@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from scipy.linalg import qr
 from scipy.optimize import nnls
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.identification.null_space import NullSpace, unrelated
 from bayessem.identification.numeric import MomentMap
 from bayessem.kernels.program import ON_VALUES, Tape
-from bayessem.spec.covariances import covariance_sets
+from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.specification import Specification
 from bayessem.syntax.expressions import Expression
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.psis import FEWEST_DRAWS, RELIABLE, smoothed
 from bayessem.posterior.quantities import Interval

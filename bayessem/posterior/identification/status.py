@@ -8,15 +8,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import iqr
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.pilot_fits import separated_rows
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import central_draw
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.exploratory import with_rotation_held
-from bayessem.spec.functions import ON_ARRAYS
+from bayessem.spec.building.exploratory import with_rotation_held
+from bayessem.spec.description.functions import ON_ARRAYS
 
 WEAK_RATIO = 2.5
 TAIL_RATIO, TAIL_SHARE = 4.0, 0.1

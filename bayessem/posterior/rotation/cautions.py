@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from bayessem.common.errors import listing
 from bayessem.data.sample import Sample
-from bayessem.errors import listing
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.rotation.draws import rivals_of

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from bayessem.arrays import Floats
-from bayessem.spec.table import Rotation
+from bayessem.common.arrays import Floats
+from bayessem.spec.description.table import Rotation
 
 type Criterion = Callable[[Floats], tuple[Floats, Floats]]  # each draw's value and its gradient
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.layout import draw_batches, spread_evenly
@@ -15,12 +15,12 @@ from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.rotation.criteria import criterion_of, target_of
 from bayessem.posterior.rotation.optima import optima_of
 from bayessem.posterior.rotation.search import Search
+from bayessem.spec.building.exploratory import by_draw, factor_rows, turned
 from bayessem.spec.class_order import cheapest_orders
-from bayessem.spec.echelon import pilot_loadings
-from bayessem.spec.exploratory import by_draw, factor_rows, turned
+from bayessem.spec.description.table import Rotation, Table
+from bayessem.spec.description.values import completed
+from bayessem.spec.priors.echelon import pilot_loadings
 from bayessem.spec.specification import Specification
-from bayessem.spec.table import Rotation, Table
-from bayessem.spec.values import completed
 
 FOR_CURVATURE = 3000  # draws times dimensions; too few would let the seed sway draws between two optima
 HEYWOOD = 0.99  # the root of a communality

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import ortho_group
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.posterior.rotation.search import Search
 from bayessem.spec.class_order import cheapest_orders
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 from bayessem.posterior.rotation.criteria import Criterion
 
 MOST_STEPS, LONGEST_STEP = 150, 0.3

@@ -7,16 +7,16 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases, Sample
-from bayessem.errors import BayesSEMError
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.posterior.draws import MAX_STORED, Posterior
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.scores.summary import mixture_summary
 from bayessem.posterior.simulation import generator
-from bayessem.spec.table import Block, Table
+from bayessem.spec.description.table import Block, Table
 from bayessem.syntax.composites import is_auxiliary
 
 DRAWS = 500

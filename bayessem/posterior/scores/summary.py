@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bayessem.arrays import Floats
+from bayessem.common.arrays import Floats
 
 NEAR_NORMAL = 0.1  # skewness and excess kurtosis below which Cornish and Fisher's series errs by under 0.01 SD
 

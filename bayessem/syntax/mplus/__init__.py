@@ -5,7 +5,7 @@ Whatever is neither translated nor known to be harmless is named in the advice.
 
 import re
 
-from bayessem.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError
 from bayessem.syntax.mplus.defaults import added_lines, other_defaults
 from bayessem.syntax.mplus.settings import SETTING_COMMANDS, Settings
 from bayessem.syntax.mplus.statements import Translation

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from bayessem.errors import listing
+from bayessem.common.errors import listing
 from bayessem.syntax.mplus.settings import Settings
 from bayessem.syntax.mplus.statements import Translation
 

@@ -1,0 +1,1 @@
+"""What users hold: `Model` and `Fit`, which are thin fronts over the records in `state`."""

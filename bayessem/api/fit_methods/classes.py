@@ -1,0 +1,70 @@
+"""Latent classes."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayessem.posterior.derived import classes
+from bayessem.posterior.quantities import Interval
+from bayessem.state.analysis import Analysis
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class ClassMethods:
+    analysis: Analysis
+
+    def class_probabilities(self, data: Any = None) -> pd.DataFrame:
+        """Return each row's probability of each class, averaged over the posterior, and its likeliest `class`.
+
+        `data` may give other rows, as for `scores`.
+
+        Examples
+        --------
+        >>> fit = bs.fit("x4 + x5 + x6 ~ 1", bs.datasets.holzinger(), classes=2, seed=1)
+        >>> list(fit.class_probabilities())
+        [1, 2, 'class']
+        """
+        classes.require_classes(self.analysis.model.table, "class_probabilities()")
+        if data is None:
+            return self.analysis.class_probabilities.copy()
+        sample = self.analysis.model.rows_to_score(data)
+        return classes.probabilities_of(self.analysis.posterior, self.analysis.likelihood, sample)
+
+    def entropy(self) -> float:
+        """Return the relative entropy: 1 if every row's class is certain, and 0 if all are equally likely.
+
+        Examples
+        --------
+        >>> round(bs.fit("x4 + x5 + x6 ~ 1", bs.datasets.holzinger(), classes=2, seed=1).entropy(), 1)
+        0.7
+        """
+        classes.require_classes(self.analysis.model.table, "entropy()")
+        return classes.entropy_of(classes.by_case(self.analysis.class_probabilities, self.analysis.sample))
+
+    def profiles(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
+        """Return each outcome's mean, or each answer's probability, in each class, with an interval.
+
+        Covariates count as they vary in the whole sample.
+
+        Examples
+        --------
+        >>> fit = bs.fit("x4 + x5 + x6 ~ 1", bs.datasets.holzinger(), classes=2, seed=1)
+        >>> list(fit.profiles().index[:2])
+        ['x4[1]', 'x5[1]']
+        """
+        classes.require_classes(self.analysis.model.table, "profiles()")
+        return classes.profiles_of(self.analysis.derived, Interval(ci_prob, ci_kind))
+
+    def plot_profiles(self, *, ci_prob: float = 0.95, ci_kind: str = "eti") -> "Figure":
+        """Plot `profiles`, with a line for each class. Means in unlike units are standardized.
+
+        Examples
+        --------
+        >>> figure = bs.fit("x4 + x5 + x6 ~ 1", bs.datasets.holzinger(), classes=2, seed=1).plot_profiles()
+        """
+        from bayessem.show.profiles import profiles_figure
+
+        frame = self.profiles(ci_prob, ci_kind)
+        return profiles_figure(frame, classes.mean_shares(self.analysis.posterior), Interval(ci_prob, ci_kind))

@@ -1,0 +1,731 @@
+"""A model: its text, its data and its priors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from bayessem.common.errors import BayesSEMError, seconds, warn, whole_number
+from bayessem.data.columns import SHADOWED
+from bayessem.data.loading import Data, load_sample
+from bayessem.data.published import group_labels
+from bayessem.identification.solutions import TIME_LIMIT
+from bayessem.posterior.simulation import generator, true_values
+from bayessem.results.identification import Identification
+from bayessem.show.document import Document, Shown
+from bayessem.show.models import describe_model, parameter_frame
+from bayessem.spec.description.distributions import Prior
+from bayessem.spec.description.options import read_options
+from bayessem.spec.description.spellings import with_lavaans_keywords
+from bayessem.spec.description.values import values_by_row
+from bayessem.state.record import ModelRecord
+from bayessem.syntax.lavaan import parse
+from bayessem.syntax.scanner import TextError
+from bayessem.translate.from_equations import Translation, are_equations, translate_equations
+from bayessem.translate.from_lava import translate_lava
+from bayessem.translate.from_matrices import MEANS, translate_matrices
+from bayessem.translate.writing import without_defaults
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from bayessem.api.fit import Fit
+    from bayessem.diagrams.diagram import Diagram
+    from bayessem.results.implications import Implications
+    from bayessem.rivals.equivalents import Equivalents
+    from bayessem.rivals.nesting import Nesting
+    from bayessem.state.analysis import Analysis
+    from bayessem.symbolic.equations import Equations
+    from bayessem.symbolic.implied import ImpliedMoments
+    from bayessem.symbolic.matrices import Matrices
+    from bayessem.symbolic.meaning import Meaning
+    from bayessem.symbolic.notation import ByBlock
+    from bayessem.symbolic.solution import Solution
+
+type Names = str | Sequence[str] | None
+
+
+class Model(Shown):
+    """A structural equation model, with the meaning of `lavaan::sem(..., meanstructure = TRUE)`.
+
+    Parameters
+    ----------
+    syntax
+        The model in lavaan's notation, or as equations (see `from_equations`).
+    data
+        A pandas or polars frame, or the path of a CSV, TSV, Excel, SPSS, Stata, R or Parquet file. Without data a
+        model can be printed, identified and simulated from.
+    priors
+        Maps a kind (`loadings`, `regressions`, `intercepts`, `means`, `sds`, `correlations`, `thresholds`), a
+        parameter's name or a label to a prior such as `"normal(0, 1)"`.
+    defaults
+        `"sem"` adds what `lavaan::sem()` adds to the text. Under `"lavaan"`, what is unwritten is zero.
+    std_lv
+        Scales each factor by a variance of 1, and not by its first loading.
+    orthogonal
+        Fixes the factors' unwritten covariances at 0.
+    growth
+        Frees the latent means, and fixes the observed intercepts at 0.
+    fixed_x
+        Conditions on the covariates. Otherwise they are modelled too.
+    effect_coding
+        Makes each factor's loadings average 1, and its indicators' intercepts 0.
+    group
+        The column of groups, or a dict from it to the groups in order.
+    group_equal
+        The kinds of parameter that the groups share, such as `"loadings"`.
+    group_partial
+        The exceptions to these, such as `"f =~ x2"`.
+    wiggle
+        The kinds, or the labels, that are only approximately equal.
+    wiggle_sd
+        The prior SD of their differences, in standardized units.
+    small_variance
+        Frees what the text omits among the indicators, under tight priors around zero: `"loadings"`,
+        `"residual.covariances"`, or `True` for both. A number, or a dict by kind, replaces the standardized SD of 0.1.
+    ordered
+        The ordinal variables: names, `True` for all, or a dict from each name to its categories in order.
+    link
+        Their link: `"probit"`, `"logit"`, or a dict of these by variable.
+    family
+        Maps an outcome to `"poisson"`, `"negative_binomial"`, either with `zero_inflated_` before it, `"student_t"`,
+        `"nominal"`, or `{"nominal": [...]}` with the levels in order. The last level is the reference.
+    censored
+        Maps an outcome to its floor and its ceiling. `None` is an open end.
+    cluster
+        The column of clusters. With no `level:` blocks in the text, they are a survey's, and widen the intervals.
+        For three levels, two columns with the innermost first: `["class", "school"]`.
+    sampling_weights
+        The column of a survey's weights. The posterior is then weighted, and its spread allows for the weights.
+    frequency_weights
+        The column that says how many cases each row stands for. The posterior is that of the rows written out.
+    dummy_code
+        Predictors whose numbers are codes for categories: names, or a dict from each name to its levels. The first
+        level is the reference. Text and unordered Categoricals need no option.
+    classes
+        The number of latent classes. `class ~ x` in the text predicts them.
+    rotation
+        Of `efa()` blocks: `"geomin"`, `"oblimin"`, `"varimax"`, `"target"` or `"bifactor"`. All but varimax let the
+        factors correlate, unless `orthogonal=True`.
+    target
+        For each factor, the items on which it should load. Or a frame of items by factors, with the standardized
+        loadings to aim for, and NaN where any will do.
+    missing
+        `"fiml"` uses every observed value, and `"listwise"` drops incomplete rows.
+    na_values
+        Codes that mean a missing value, such as `[-99, "refused"]`, or a dict of them by column.
+    keep_codes
+        The columns, or `True` for all, in which a far value that looks like such a code is real.
+    names
+        The columns' names, for a file with no header or a matrix with no labels.
+    encoding
+        A text file's code page, where it is neither Unicode nor Windows' western one.
+    sample_cov, sample_sd, sample_mean, n
+        Published moments in place of `data`: covariances with divisor n - 1, or correlations and SDs; means; and the
+        number of cases. The matrix is a frame, a printed triangle as text, or a file.
+
+    Examples
+    --------
+    >>> import bayessem as bs
+    >>> model = bs.Model("visual =~ x1 + x2 + x3", bs.datasets.holzinger())
+    >>> int(model.parameters["free"].sum())
+    9
+    """
+
+    record: ModelRecord
+
+    @with_lavaans_keywords
+    def __init__(
+        self,
+        syntax: str,
+        data: Data | None = None,
+        *,
+        priors: Mapping[str, Any] | None = None,
+        defaults: Literal["sem", "lavaan"] = "sem",
+        std_lv: bool = False,
+        orthogonal: bool = False,
+        growth: bool = False,
+        fixed_x: bool = True,
+        effect_coding: bool = False,
+        group: str | Mapping[str, Sequence[Any]] | None = None,
+        group_equal: Names = None,
+        group_partial: Names = None,
+        wiggle: Names = None,
+        wiggle_sd: float = 0.1,
+        small_variance: Names | bool | float | Mapping[str, float] = None,
+        ordered: Names | bool | Mapping[str, Sequence[Any]] = None,
+        link: Literal["probit", "logit"] | Mapping[str, str] = "probit",
+        family: Mapping[str, str | Mapping[str, Sequence[Any]]] | None = None,
+        censored: Mapping[str, tuple[float | None, float | None]] | None = None,
+        cluster: Names = None,
+        sampling_weights: str | None = None,
+        frequency_weights: str | None = None,
+        dummy_code: Names | Mapping[str, Sequence[Any]] = None,
+        classes: int | None = None,
+        rotation: Literal["geomin", "oblimin", "varimax", "target", "bifactor"] = "geomin",
+        target: Any = None,
+        missing: str = "fiml",
+        na_values: Any = None,
+        keep_codes: Names | bool = None,
+        names: Names = None,
+        encoding: str | None = None,
+        sample_cov: Any = None,
+        sample_sd: Any = None,
+        sample_mean: Any = None,
+        n: Any = None,
+    ) -> None:
+        if not isinstance(syntax, str):
+            raise BayesSEMError(f"The first argument must be the model's text, not {type(syntax).__name__}.")
+        typed = translate_equations(syntax, None) if are_equations(syntax) else None
+        if typed:
+            switches = {"std_lv": std_lv, "orthogonal": orthogonal, "growth": growth, "effect_coding": effect_coding}
+            without_defaults({"defaults": defaults, **switches}, "A model written as equations")
+        statements = parse(typed.text if typed else syntax)
+        has_levels = any(relation.level is not None for relation in statements.relations)
+        options = read_options(
+            {
+                "std_lv": std_lv,
+                "orthogonal": orthogonal,
+                "growth": growth,
+                "fixed_x": fixed_x,
+                "effect_coding": effect_coding,
+            },
+            defaults=defaults,
+            group="group" if group is None and group_labels(sample_cov) else group,
+            group_equal=group_equal,
+            group_partial=group_partial,
+            wiggle=wiggle,
+            wiggle_sd=wiggle_sd,
+            small_variance=small_variance,
+            ordered=ordered,
+            link=link,
+            family=family,
+            censored=censored,
+            cluster=cluster if has_levels else None,
+            sampling_cluster=None if has_levels else cluster,
+            sampling_weights=sampling_weights,
+            frequency_weights=frequency_weights,
+            dummy_code=dummy_code,
+            classes=classes,
+            rotation=rotation,
+            target=target,
+            missing=missing,
+            na_values=na_values,
+            keep_codes=keep_codes,
+            names=names,
+            encoding=encoding,
+        )
+        given = _prior_records(priors)
+        with threadpool_limits(1, "blas"):  # as more threads only spin on tall, narrow matrices
+            sample = load_sample(data, sample_cov, sample_mean, n, statements, options, sample_sd)
+            self.record = ModelRecord.of(statements, options, given, sample).with_strong_first_indicators()
+        if typed:
+            self.record = _from_equations(self.record, typed)
+
+    @classmethod
+    @with_lavaans_keywords
+    def from_equations(cls, text: str, data: Data | None = None, latent: Names = None, **options: Any) -> "Model":
+        """Build a model from equations as Brunner writes them. `Model` reads these too, if one ends in an error.
+
+        Parameters
+        ----------
+        text
+            Equations such as `Y = alpha + gamma*X + epsilon`, and any moments, such as `Cov(e1, e2) = omega12`.
+        latent
+            The latent variables. By default, the predictors in equations whose error is an `e`.
+        **options
+            As for `from_lava`.
+
+        Examples
+        --------
+        >>> print(bs.Model.from_equations("W = X + e1; V = lambda*X + e2; Y = gamma*X + epsilon").syntax)
+        X =~ 1*W + lambda*V
+        Y ~ gamma*X
+        """
+        if not isinstance(text, str):
+            raise BayesSEMError(f"The first argument must be the equations as text, not {type(text).__name__}.")
+        typed = translate_equations(text, latent)
+        model = cls(typed.text, data, **without_defaults(options, "from_equations()"))
+        return model_from(_from_equations(model.record, typed))
+
+    @classmethod
+    @with_lavaans_keywords
+    def from_lava(cls, text: str, data: Data | None = None, latent: Names = None, **options: Any) -> "Model":
+        """Build a model from formulas of the R package lava, with lava's defaults.
+
+        Parameters
+        ----------
+        text
+            Formulas such as `c(Y, E) ~ eta` and `eta[0:1] ~ X`, between commas or on lines of their own.
+        latent
+            The latent variables. Any other name must be a column of the data.
+        **options
+            As for `Model`, but for those that change lavaan's defaults, such as `std_lv`.
+
+        Examples
+        --------
+        >>> print(bs.Model.from_lava("c(Y, E) ~ eta, eta[0:1] ~ X", latent="eta").syntax)
+        eta =~ NA*Y + E
+        eta ~ X
+        eta ~~ 1*eta
+        """
+        if not isinstance(text, str):
+            raise BayesSEMError(f"The first argument must be lava's formulas as text, not {type(text).__name__}.")
+        translation = translate_lava(text, latent)
+        try:
+            model = cls(translation.text, data, **without_defaults(options, "from_lava()"))
+        except TextError as error:
+            raise translation.located(error) from None
+        return model_from(replace(model.record, notes=model.notes + translation.notes))
+
+    @classmethod
+    @with_lavaans_keywords
+    def from_matrices(
+        cls,
+        *,
+        beta: Any = None,
+        gamma: Any = None,
+        lambda_: Any = None,
+        phi_x: Any = None,
+        psi: Any = None,
+        omega: Any = None,
+        alpha: Any = None,
+        nu: Any = None,
+        mu_x: Any = None,
+        x: Names = None,
+        y: Names = None,
+        d: Names = None,
+        data: Data | None = None,
+        **options: Any,
+    ) -> "Model":
+        """Build Brunner's model y = alpha + beta y + Gamma x + epsilon, F = (x, y), d = nu + Lambda F + e.
+
+        A number fixes an entry, a name frees it, and entries with one name are equal.
+
+        Parameters
+        ----------
+        beta, gamma, lambda_
+            Lists of rows, arrays, or frames labelled by variable. Absent paths are zero. With no `lambda_`, d is F.
+        phi_x, psi, omega
+            The covariance matrices of x, epsilon and e, or their diagonals.
+        alpha, nu, mu_x
+            The intercepts and the means of x. With none of the three the model is centred: the observed means are free.
+        x, y, d
+            The variables' names. One that is in both d and F is observed without error.
+        data, **options
+            As for `from_lava`.
+
+        Examples
+        --------
+        >>> model = bs.Model.from_matrices(lambda_=[1, "b"], phi_x=["phi"], omega=["v", "v"], x="eta", d=["Y", "E"])
+        >>> model.identify().identified
+        True
+        """
+        matrices = {"beta": beta, "gamma": gamma, "lambda_": lambda_, "phi_x": phi_x, "psi": psi, "omega": omega}
+        matrices |= {"alpha": alpha, "nu": nu, "mu_x": mu_x}
+        text = translate_matrices(matrices, {"x": x, "y": y, "d": d})
+        model = cls(text, data, **without_defaults(options, "from_matrices()"))
+        return model_from(replace(model.record, centred=all(matrices[key] is None for key in MEANS)))
+
+    @property
+    def syntax(self) -> str:
+        """The model in lavaan's notation. With the same options, it builds the same model.
+
+        Examples
+        --------
+        >>> bs.Model("y ~ x").syntax
+        'y ~ x'
+        """
+        return self.record.statements.text
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the text alone does not show: rows left out, assumptions made, and lavaan's less obvious rules.
+
+        Examples
+        --------
+        >>> bs.Model("x1 ~ grade", bs.datasets.holzinger(), missing="listwise").notes
+        ("Left out 1 row with a missing value (missing='listwise').",)
+        """
+        return self.record.notes
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """One row for each parameter, free or fixed, with its prior.
+
+        Examples
+        --------
+        >>> bs.Model("y ~ x").parameters["name"].tolist()
+        ['y~x', 'y~~y', 'y~1']
+        """
+        return parameter_frame(self.record.spec)
+
+    def loglik(self, values: Mapping[str, float]) -> float:
+        """Return the log-likelihood at these values of the free parameters, conditional on fixed covariates.
+
+        Examples
+        --------
+        >>> round(bs.Model("x1 ~ 1", bs.datasets.holzinger()).loglik({"x1~1": 4.9, "x1~~x1": 1.4}), 1)
+        -473.4
+        """
+        self.record.data("loglik()")
+        self.record.likelihood.require("loglik()", "casewise")
+        return self.record.likelihood.total(np.array(values_by_row(self.record.table, values)))
+
+    def identify(self, time_limit: float = TIME_LIMIT) -> Identification:
+        """Return what such data can determine. The count of solutions gives up after `time_limit` seconds.
+
+        Examples
+        --------
+        >>> bs.Model("f =~ x1 + x2").identify().identified
+        False
+        """
+        return self.record.identification("identify()", seconds(time_limit))
+
+    def implications(self) -> "Implications":
+        """Return what the model claims about the data: vanishing partial correlations, tetrads and other constraints.
+
+        Examples
+        --------
+        >>> bs.Model("f =~ a + b + c + d").implications().table["kind"].tolist()
+        ['tetrad', 'tetrad']
+        """
+        from bayessem.state.claims import implications
+
+        return implications(self.record)
+
+    def instruments(self) -> pd.DataFrame:
+        """Return each equation's model-implied instruments, and how many are `spare`. A marker stands for its factor.
+
+        With data, `r_squared` and `f` give their strength, in the rows that are complete.
+
+        Examples
+        --------
+        >>> bs.Model("x ~ z; y ~ x; x ~~ y").instruments().at["y ~ x", "instruments"]
+        ['z']
+        """
+        from bayessem.results.instruments import instrument_frame
+
+        return instrument_frame(self.record.covariance_table("instruments()"), self.record.sample)
+
+    def equivalents(self, causes: Names = None, most: int = 100) -> "Equivalents":
+        """Return up to `most` models with other arrows that imply exactly the same distributions.
+
+        `causes` names variables that nothing in the model can affect, such as a randomized treatment.
+
+        Examples
+        --------
+        >>> print(bs.Model("m ~ x; y ~ m + x").equivalents(causes="x")[0].syntax)
+        m ~ x + y
+        y ~ x
+        """
+        from bayessem.rivals.equivalents import equivalents_of
+
+        names = [causes] if isinstance(causes, str) else list(causes or ())
+        return equivalents_of(self.record.draft, names, whole_number("most", most, 1))
+
+    def nesting(self, other: "Model | str", time_limit: float = TIME_LIMIT) -> "Nesting":
+        """Return whether this model is nested in another, contains it, or is equivalent to it.
+
+        A text is built with this model's options.
+
+        Examples
+        --------
+        >>> bs.Model("m ~ x; y ~ m").nesting("m ~ y; x ~ m").relation
+        'equivalent'
+        """
+        from bayessem.rivals.nesting import nesting_of
+
+        record = self.record
+        if not isinstance(other, Model | str):
+            raise BayesSEMError(f"nesting() takes another Model or its text, not {type(other).__name__}.")
+        options = replace(record.options, group_labels=record.design.groups, ordered=record.design.categories)
+        options = replace(options, dummy_code=record.design.dummy_coded)
+        second = other.record if isinstance(other, Model) else ModelRecord.of(parse(other), options, {}, None)
+        for own in (record, second):
+            own.covariance_table("nesting()")
+        return nesting_of(record.spec, second.spec, seconds(time_limit))
+
+    def equations(self) -> "Equations | ByBlock[Equations]":
+        """Return an equation for each endogenous variable, and which exogenous variables and errors covary.
+
+        Like the other symbolic results, it is typeset in a notebook and has `latex` and `sympy`. A model with groups
+        or levels gives a mapping of them.
+
+        Examples
+        --------
+        >>> bs.Model("y ~ b*x + a*1").equations().sympy
+        [Eq(y, a + b*x + epsilon_y)]
+        """
+        from bayessem.symbolic.equations import equations_of
+
+        return equations_of(self.record.linear_table("equations()"), self.record.centred)
+
+    def matrices(self) -> "Matrices | ByBlock[Matrices]":
+        """Return the model in Brunner's matrices, which `from_matrices` reads.
+
+        Examples
+        --------
+        >>> bs.Model("f =~ x1 + b*x2").matrices().lambda_.tolist()
+        [[1], [b]]
+        """
+        from bayessem.symbolic.matrices import matrices_of
+
+        return matrices_of(self.record.linear_table("matrices()"), self.record.centred)
+
+    def implied(self, time_limit: float = TIME_LIMIT) -> "ImpliedMoments | ByBlock[ImpliedMoments]":
+        """Return the implied means and covariances as formulas, or raise an error after `time_limit` seconds.
+
+        Examples
+        --------
+        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).implied().sigma[0, 1]
+        a*b
+        """
+        from bayessem.symbolic.implied import implied_of
+
+        return implied_of(self.record.linear_table("implied()"), self.record.centred, seconds(time_limit))
+
+    def solve(self, time_limit: float = TIME_LIMIT) -> "Solution":
+        """Return the parameters in terms of the moments, and the constraints on these, as far as `time_limit` allows.
+
+        Examples
+        --------
+        >>> bs.Model("f =~ x1 + x2 + x3").solve().formulas["f=~x2"]
+        sigma_x2_x3/sigma_x1_x3
+        """
+        from bayessem.symbolic.solution import solution_of
+
+        return solution_of(
+            self.record.linear_table("solve()"),
+            self.record.draft.null_space.moments,
+            self.record.centred,
+            seconds(time_limit),
+        )
+
+    def center(self) -> "Model":
+        """Return the surrogate in which no latent variable has an intercept, and the observed means are free.
+
+        Examples
+        --------
+        >>> bs.Model("f =~ x1 + x2 + x3; f ~ 1").center().identify().identified
+        True
+        """
+        return model_from(self.record.surrogate("center"))
+
+    def rescale(self, by: Literal["loadings", "variances"] = "loadings") -> "Model":
+        """Return the surrogate in which each factor has a first loading of 1, or a (residual) variance of 1.
+
+        Examples
+        --------
+        >>> bs.Model("eta =~ NA*a*Y + b*E").rescale("loadings").meaning().formulas["eta=~E"]
+        b/a
+        """
+        if by not in ("loadings", "variances"):
+            raise BayesSEMError(f"rescale() takes 'loadings' or 'variances', not {by!r}.")
+        return model_from(self.record.surrogate(by))
+
+    def meaning(self) -> "Meaning":
+        """Return what a surrogate's parameters mean in terms of the original model's, and which of those survive.
+
+        Examples
+        --------
+        >>> bs.Model("f =~ x1 + x2; y ~ b*f").rescale("variances").meaning().survivors["y~f"]
+        'sign'
+        """
+        from bayessem.symbolic.meaning import Meaning
+        from bayessem.symbolic.surrogates import Lineage
+
+        table = self.record.table
+        if not table.has_algebra:
+            self.record.linear_table("meaning()")
+        return Meaning(table, self.record.lineage or Lineage.of(table, self.record.options))
+
+    def diagram(self, **options: Any) -> "Diagram":
+        """Return the path diagram, with labels and fixed values, and with what is unidentified marked.
+
+        `Diagram` lists the options, such as `direction`, `labels` and `verdict`.
+
+        Examples
+        --------
+        >>> bs.Model("eta =~ a*Y + b*E").diagram().svg[:4]
+        '<svg'
+        """
+        from bayessem.diagrams.diagram import model_diagram, options_for
+
+        chosen = options_for(self.record.table, options | ({"intercepts": False} if self.record.centred else {}))
+        flat = self.identify().unidentified if chosen.verdict and self.record.has_ridge else []
+        return model_diagram(self.record.table, flat, chosen)
+
+    def to_pymc(self, latent_scores: bool = False) -> Any:
+        """Return a plain PyMC model with the same posterior. `latent_scores` samples the factors, as `scores`.
+
+        Examples
+        --------
+        >>> bs.Model("f =~ x1 + x2 + x3", bs.datasets.holzinger()).to_pymc().coords["loading"]
+        ('f=~x2', 'f=~x3')
+        """
+        return self.record.to_pymc(latent_scores)
+
+    @with_lavaans_keywords
+    def fit(
+        self,
+        draws: int | None = None,
+        chains: int = 4,
+        seed: int | None = None,
+        *,
+        cores: int | None = None,
+        progress: bool | None = None,
+        engine: Literal["kernel", "pymc"] = "kernel",
+        pymc_model: Any = None,
+    ) -> "Fit[Model]":
+        """Sample the posterior.
+
+        Parameters
+        ----------
+        draws
+            Draws in each chain. By default 1,000, and more where convergence needs it, up to 20,000.
+        chains
+            The number of chains.
+        seed
+            The same seed gives the same draws, on any number of cores.
+        cores
+            By default, all of them.
+        progress
+            Whether to show a progress bar. By default it shows in a terminal or a notebook.
+        engine
+            `"pymc"` samples the graph of `to_pymc()` itself. The default is a compiled form of the same density.
+        pymc_model
+            A model that you built on `to_pymc()`, to sample in its place. Your variables get rows in the summary.
+
+        Examples
+        --------
+        >>> bs.Model("x4 ~ x1", bs.datasets.holzinger()).fit(seed=1).converged
+        True
+        """
+        from bayessem.posterior.identification.findings import not_identified
+        from bayessem.state.analysis import Analysis, extended
+        from bayessem.state.fitting import sample_posterior
+
+        record = self.record
+        record.data("fit()")
+        if pymc_model is None and record.has_ridge and record.draft.core.deficiency:
+            warn(not_identified(self.identify().unidentified).text)
+        posterior, seed = sample_posterior(record, draws, chains, seed, cores, progress, engine, pymc_model)
+        return fit_from(
+            self, Analysis(record if pymc_model is None else extended(record), posterior, seed), "unidentified"
+        )
+
+    def attach(self, idata: "xr.DataTree") -> "Fit[Model]":
+        """Return a `Fit` of draws that were sampled from `to_pymc()`. Mirror modes are turned to one orientation.
+
+        Examples
+        --------
+        >>> model = bs.Model("x4 ~ x1", bs.datasets.holzinger())
+        >>> idata = model.fit(seed=1).idata  # or pm.sample(model=model.to_pymc())
+        >>> model.attach(idata).converged
+        True
+        """
+        from bayessem.state.analysis import Analysis
+        from bayessem.state.fitting import attached
+
+        self.record.data("A fit")
+        return fit_from(self, Analysis(self.record, attached(self.record, idata), None))
+
+    def simulate(
+        self,
+        n: Any,
+        values: Mapping[str, float] | None = None,
+        seed: int | None = None,
+        *,
+        cluster_size: int | Sequence[int] | None = None,
+    ) -> pd.DataFrame:
+        """Return `n` complete rows made from the model.
+
+        Parameters
+        ----------
+        n
+            The number of rows in all, or a list or dict with one for each group.
+        values
+            By name or label. The others take their `start()`, or else: loadings and variances 1, regressions and
+            covariances 0.3 (less in an incomplete set), intercepts 0, and thresholds spread evenly.
+        cluster_size
+            By default the data's sizes, or 10. Covariates, too, come from the data, or else are standard normal.
+            With three levels it may be a pair: the rows in a cluster, and the clusters in an outer one (by default 5).
+
+        Examples
+        --------
+        >>> bs.Model("y ~ b*x").simulate(50, {"b": 0.5}, seed=1).shape
+        (50, 2)
+        """
+        return self.record.simulated(true_values(self.record.table, values), n, cluster_size, generator(seed))
+
+    def _document(self) -> Document:
+        return describe_model(self.record.spec, self.record.sample, self.record.notes)
+
+
+def _from_equations(record: ModelRecord, typed: Translation) -> ModelRecord:
+    """An `e` may be a slip for a regression's error, so it alone never hides a column of the data."""
+    for note in (note for note in record.notes if typed.notes and note.startswith(SHADOWED)):
+        raise BayesSEMError(
+            f"An error named e makes its equation's predictors latent, but the data have {note.removeprefix(SHADOWED)} "
+            "For a regression, name the error epsilon. Otherwise use Model.from_equations(latent=[...])."
+        )
+    return replace(record, notes=record.notes + typed.notes, centred=typed.centred)
+
+
+def model_from(record: ModelRecord) -> Model:
+    model = Model.__new__(Model)
+    model.record = record
+    return model
+
+
+def fit_from(model: Model, analysis: "Analysis", told: str = "") -> "Fit[Model]":
+    """Warn of the grave findings, but for the kind that the user was `told` of before sampling."""
+    from bayessem.api.fit import Fit
+
+    if grave := [finding.text for finding in analysis.verdicts if finding.is_grave and finding.kind != told]:
+        warn(" ".join(grave))
+    return Fit(model, analysis)
+
+
+def _prior_records(priors: Mapping[str, Any] | None) -> dict[str, str | Prior]:
+    if priors is not None and not isinstance(priors, Mapping):
+        raise BayesSEMError("priors must be a dict, such as {'loadings': 'normal(0, 1)'}.")
+    records: dict[str, str | Prior] = {str(key): prior for key, prior in (priors or {}).items()}
+    for key in [key for key, prior in records.items() if not isinstance(prior, str)]:
+        from bayessem.pymc_model.priors import record_of
+
+        records[key] = record_of(records[key], key)
+    return records
+
+
+@with_lavaans_keywords
+def fit(
+    syntax: str,
+    data: Data | None = None,
+    *,
+    draws: int | None = None,
+    chains: int = 4,
+    seed: int | None = None,
+    cores: int | None = None,
+    progress: bool | None = None,
+    engine: Literal["kernel", "pymc"] = "kernel",
+    **options: Any,
+) -> "Fit[Model]":
+    """Build a `Model` with these options, and fit it.
+
+    Examples
+    --------
+    >>> bs.fit("f =~ x1 + x2 + x3", bs.datasets.holzinger(), std_lv=True, seed=1).converged
+    True
+    """
+    return Model(syntax, data, **options).fit(draws, chains, seed, cores=cores, progress=progress, engine=engine)
+
+
+def model_of(model: Model | str, options: Mapping[str, Any]) -> Model:
+    if options and isinstance(model, Model):
+        raise BayesSEMError(f"A Model already has its options. Leave out {next(iter(options))}=, or pass the text.")
+    return model if isinstance(model, Model) else Model(model, **options)

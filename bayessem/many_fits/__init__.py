@@ -1,0 +1,1 @@
+"""Functions that run several fits, or compare them."""

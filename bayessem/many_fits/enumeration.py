@@ -1,0 +1,159 @@
+"""How many factors or classes: one fit for each number, and their comparison."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayessem.api.fit import Fit
+from bayessem.api.model import Model
+from bayessem.common.errors import BayesSEMError, BayesSEMWarning, listing, whole_number
+from bayessem.data.loading import Data
+from bayessem.many_fits.comparison import paired_terms
+from bayessem.posterior.derived.classes import mean_shares
+from bayessem.show.document import Bullets, Document, Paragraph, Shown
+from bayessem.show.frames import grid_for
+from bayessem.spec.description.limits import MAX_CLASSES, MAX_ROTATED, refuse_over
+from bayessem.syntax.scanner import quote
+
+CLEAR = 2.0  # standard errors of a difference in elpd
+_DOUBTS = ("not converged", "weak", "empty class", "several modes", "modes left out", "rival rotation")
+
+
+class Enumeration(Shown):
+    """The result of `compare_factors` or `compare_classes`.
+
+    Attributes
+    ----------
+    fits
+        Each fit, by its number of factors or classes. A number that no such data could determine has none.
+    table
+        A row for each fit. `elpd_diff` is its loss against the one that predicts best, with the standard error `dse`.
+    suggested
+        The fewest that predict within two standard errors of the best, among the fits that converged.
+
+    Examples
+    --------
+    >>> found = bs.compare_factors(["x1", "x2", "x3", "x4", "x5", "x6"], bs.datasets.holzinger(), 2, seed=1)
+    >>> found.suggested, list(found.table.index), found.fits[2].converged
+    (2, [1, 2], True)
+    """
+
+    def __init__(self, noun: str, fits: Mapping[int, Fit[Model]], unidentified: Sequence[int]) -> None:
+        self.fits, self._noun, self._unidentified = dict(fits), noun, unidentified
+        terms = np.array(list(paired_terms({str(count): fit for count, fit in fits.items()}).values()))
+        is_usable = np.array([fit.converged for fit in fits.values()])
+        is_usable |= not is_usable.any()
+        losses = terms - terms[np.where(is_usable, terms.sum(axis=1), -np.inf).argmax()]
+        errors = np.sqrt(terms.shape[1] * losses.var(axis=1))
+        columns = {"elpd": terms.sum(axis=1), "elpd_diff": losses.sum(axis=1), "dse": errors}
+        index = pd.Index(list(fits), name=noun)
+        self.table = pd.DataFrame(columns, index).join(pd.DataFrame(map(_figures, fits.values()), index))
+        self.suggested = int(index[is_usable & (-losses.sum(axis=1) <= CLEAR * errors)][0])
+
+    def _document(self) -> Document:
+        notes = [
+            f"With {count}: {finding.statement}"
+            for count, fit in self.fits.items()
+            for finding in (*fit.analysis.verdicts, *fit.analysis.cautions)
+            if finding.kind in _DOUBTS
+        ]
+        if self._unidentified:
+            notes.append(
+                f"No such data could determine {listing(map(str, self._unidentified), last='or')} {self._noun}."
+            )
+        is_last = self.suggested == max(self.fits) and not self._unidentified
+        headline = (
+            f"The fewest {self._noun} that predict new cases within {CLEAR:g} standard errors of the best: "
+            f"{self.suggested}.{' More may predict better still.' * is_last}"
+        )
+        return [Paragraph(headline, strong=True), grid_for(self.table.rename(index=str)), Bullets(notes)]
+
+
+def _figures(fit: Fit[Model]) -> dict[str, Any]:
+    measures = fit.measures()
+    figures = {"parameters": fit.analysis.identification.n_free, "ppp": measures.ppp}
+    if fit.analysis.model.table.classes:
+        figures |= {"entropy": fit.entropy(), "smallest_share": min(mean_shares(fit.analysis.posterior))}
+    else:
+        figures |= measures.table["mean"].reindex(["brmsea", "bcfi", "srmr"]).to_dict()
+    return figures | {"converged": fit.converged}
+
+
+def _enumerated(noun: str, up_to: int, model_with: Callable[[int], Model], sampling: Mapping[str, Any]) -> Enumeration:
+    """The table and its notes say what each fit would warn of."""
+    fits: dict[int, Fit[Model]] = {}
+    for count in range(1, up_to + 1):
+        model = model_with(count)
+        model.record.data(f"compare_{noun}()").with_rows(f"compare_{noun}()")
+        if model.record.has_ridge and fits:
+            break
+        if model.record.has_ridge:
+            raise BayesSEMError(f"The model is not identified even with one of the {noun}. See its identify().")
+        with warnings.catch_warnings(action="ignore", category=BayesSEMWarning):
+            fits[count] = model.fit(**sampling)
+    return Enumeration(noun, fits, range(len(fits) + 1, up_to + 1))
+
+
+def compare_factors(
+    items: Sequence[str],
+    data: Data,
+    up_to: int = 4,
+    *,
+    draws: int | None = None,
+    chains: int = 4,
+    seed: int | None = None,
+    cores: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Enumeration:
+    """Fit 1 to `up_to` exploratory factors, called f1, f2 and so on, and compare them by cross-validation.
+
+    The other arguments are those of `bs.fit`, such as `ordered` and `rotation`.
+
+    Examples
+    --------
+    >>> bs.compare_factors(["x1", "x2", "x3", "x4", "x5", "x6"], bs.datasets.holzinger(), 2, seed=1).suggested
+    2
+    """
+    refuse_over(MAX_ROTATED, whole_number("up_to", up_to, 1), "factors", "Ask for fewer.")
+    if isinstance(items, str) or len(names := list(map(str, items))) < 3:
+        raise BayesSEMError("items must list three or more columns, as in ['x1', 'x2', 'x3'].")
+    letter = next(own for own in ("f", "F", "factor") if not any(f"{own}{k + 1}" in names for k in range(up_to)))
+
+    def model_with(count: int) -> Model:
+        factors = " + ".join(f'efa("e")*{letter}{k + 1}' for k in range(count))
+        return Model(f"{factors} =~ {' + '.join(map(quote, names))}", data, **options)
+
+    sampling = {"draws": draws, "chains": chains, "seed": seed, "cores": cores, "progress": progress}
+    return _enumerated("factors", up_to, model_with, sampling)
+
+
+def compare_classes(
+    syntax: str,
+    data: Data,
+    up_to: int = 4,
+    *,
+    draws: int | None = None,
+    chains: int = 4,
+    seed: int | None = None,
+    cores: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Enumeration:
+    """Fit a model with 1 to `up_to` latent classes, and compare them by cross-validation.
+
+    The other arguments are those of `bs.fit`. `group_partial` frees a parameter in any number of classes.
+
+    Examples
+    --------
+    >>> bs.compare_classes("x4 + x5 + x6 ~ 1", bs.datasets.holzinger(), 2, seed=1).suggested
+    2
+    """
+    refuse_over(MAX_CLASSES, whole_number("up_to", up_to, 1), "classes", "Ask for fewer.")
+    if "classes" in options:
+        raise BayesSEMError("compare_classes() sets classes= itself. Give the largest number as up_to=.")
+    sampling = {"draws": draws, "chains": chains, "seed": seed, "cores": cores, "progress": progress}
+    return _enumerated("classes", up_to, lambda count: Model(syntax, data, classes=count, **options), sampling)

@@ -1,0 +1,1 @@
+"""Statements and options to the parameter table, with lavaan's defaults."""

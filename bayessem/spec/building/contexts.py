@@ -1,0 +1,110 @@
+"""Each block's variables, and how they stand to those of the other levels and groups."""
+
+from collections.abc import Iterator, Sequence
+
+from bayessem.common.errors import BayesSEMError
+from bayessem.spec.building.defaults import Context
+from bayessem.spec.building.moderation import moderated_block
+from bayessem.spec.building.outcomes import roles_with_parts
+from bayessem.spec.building.random_effects import covarying_effects
+from bayessem.spec.building.roles import Roles
+from bayessem.spec.building.sections import Section, blocks_named, sections_of, without_absent
+from bayessem.spec.description.families import Outcomes, by_predictor, observed_value
+from bayessem.spec.description.options import Design, Options
+from bayessem.spec.description.table import Block
+from bayessem.syntax.levels import slope_of
+from bayessem.syntax.statements import Relation
+
+
+def contexts_of(
+    relations: Sequence[Relation], options: Options, design: Design, outcomes: Outcomes
+) -> Iterator[Context]:
+    sections = without_absent(sections_of(relations, blocks_named(design, options), options), design.absent)
+    all_roles = [roles_with_parts(section.relations, outcomes, section.is_between) for section in sections]
+    outcome_of, writes_means = by_predictor(outcomes), any(relation.op == "~1" for relation in relations)
+    earlier = _EarlierGroups()
+    for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
+        levels = [k for k, other in enumerate(sections) if other.position == section.position]
+        lower = [relation for k in levels if k < number for relation in sections[k].relations]
+        higher = [all_roles[k] for k in levels if k > number]
+        split = frozenset(roles.observed) & {name for k in levels if k != number for name in all_roles[k].observed}
+        slopes = frozenset(slope.name for slope in map(slope_of, lower) if slope and slope.name in roles.latents)
+        if section.is_between:
+            _refuse_outcomes_of_one_level(roles, split, outcomes)
+
+        mean_elsewhere = (split | slopes) & {name for other in higher for name in (*other.observed, *other.latents)}
+        for name, level in _written_intercepts([sections[k] for k in levels]).items():
+            mean_elsewhere = mean_elsewhere - {name} if level == section.level else mean_elsewhere | {name}
+
+        outcomes_here = {} if section.is_between else outcome_of
+        no_residual = {name for name, outcome in outcomes_here.items() if not outcome.traits.is_latent_normal}
+        covarying = covarying_effects(section.relations, lower, split - no_residual) if split or slopes else ()
+        yield Context(
+            number=number,
+            block=_block(section, roles, options.fixed_x, design.incomplete | split, no_residual),
+            section=section,
+            roles=roles,
+            options=options,
+            design=design,
+            split=split,
+            writes_means=writes_means,
+            outcomes=outcomes_here,
+            mean_elsewhere=mean_elsewhere,
+            slopes=slopes,
+            covarying=tuple(covarying) if options.defaults == "sem" else (),
+            linked=frozenset() if options.classes else earlier.shared_with(section, roles),
+        )
+        earlier.add(section, roles)
+
+
+def _block(section: Section, roles: Roles, fixed_x: bool, never_fixed: frozenset[str], by_value: set[str]) -> Block:
+    is_conditional = fixed_x and never_fixed.isdisjoint(roles.covariates)
+    covariates, modelled = (roles.covariates, ()) if is_conditional else ((), roles.covariates)
+    observed = tuple(name for name in roles.observed if name not in covariates)
+    values = dict.fromkeys(r.rhs.name for r in section.relations if r.op == "~" and r.rhs.name in by_value)
+    covariates += tuple(map(observed_value, values))
+    block = Block(section.group, section.level, observed, roles.latents, covariates, modelled)
+    return moderated_block(block, section.relations)
+
+
+def _refuse_outcomes_of_one_level(roles: Roles, split: frozenset[str], outcomes: Outcomes) -> None:
+    for name, outcome in by_predictor(outcomes).items():
+        if name in roles.observed and name not in split:
+            raise BayesSEMError(
+                f"'{name}' is {outcome.traits.title}, and only at level 2, which is not supported. "
+                "If it varies within clusters, name it at level 1 too. If not, treat it as a number."
+            )
+
+
+def _written_intercepts(levels: Sequence[Section]) -> dict[str, int | None]:
+    """Return the level of each intercept that is written below parts which are only implied. It stays there."""
+    highest: dict[str, int | None] = {}
+    intercepts: dict[str, int | None] = {}
+    implied: set[str] = set()
+    for section in levels:
+        for relation in section.relations:
+            if relation.is_implied:
+                implied.add(relation.lhs.name)
+                continue
+            highest |= dict.fromkeys((relation.lhs.name, relation.rhs.name), section.level)
+            if relation.op == "~1":
+                intercepts[relation.lhs.name] = section.level
+    return {name: level for name, level in intercepts.items() if name in implied and highest[name] == level}
+
+
+class _EarlierGroups:
+    """The observed variables and the loadings of the groups so far, by level."""
+
+    def __init__(self) -> None:
+        self._observed: set[tuple[int | None, str]] = set()
+        self._loadings: set[tuple[int | None, str, str]] = set()
+
+    def add(self, section: Section, roles: Roles) -> None:
+        self._observed |= {(section.level, name) for name in roles.observed}
+        self._loadings |= {(section.level, r.lhs.name, r.rhs.name) for r in section.relations if r.op == "=~"}
+
+    def shared_with(self, section: Section, roles: Roles) -> frozenset[str]:
+        observed = (name for name in roles.observed if (section.level, name) in self._observed)
+        loadings = (r for r in section.relations if r.op == "=~")
+        factors = (r.lhs.name for r in loadings if (section.level, r.lhs.name, r.rhs.name) in self._loadings)
+        return frozenset((*observed, *factors))

@@ -1,0 +1,101 @@
+"""Which relations belong to which group and level."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from bayessem.common.errors import BayesSEMError, counted, listing
+from bayessem.spec.building.absent import without_items
+from bayessem.spec.building.random_effects import with_random_intercepts
+from bayessem.spec.building.roles import roles_of
+from bayessem.spec.description.options import Design, Options
+from bayessem.syntax.levels import innermost_first
+from bayessem.syntax.statements import Relation
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    group: str | None
+    level: int | None
+    position: int  # of the group
+    shared_by: int  # the number of groups for which these relations were written
+    relations: tuple[Relation, ...]
+
+    @property
+    def is_between(self) -> bool:
+        return self.level in (2, 3)
+
+
+def blocks_named(design: Design, options: Options) -> tuple[str, ...]:
+    """Return the groups' labels, or the classes' numbers, which take the same notation."""
+    return design.groups or tuple(str(number + 1) for number in range(options.classes))
+
+
+def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: Options) -> list[Section]:
+    """Return a section for each group, or one for each of its levels."""
+    headings = _headings(relations, "group")
+    if headings and options.group is None:
+        raise relations[0].lhs.span.error("'group:' blocks need the groups' column. Name it with group=.")
+    if headings and len(headings) != len(groups):
+        raise BayesSEMError(
+            f"The text has {counted(len(headings), 'group block')}, but '{options.group}' has "
+            f"{counted(len(groups), 'group')}: {listing(groups)}. Write one block for each."
+        )
+    if set(headings) == set(groups):
+        headings = list(groups)
+    elif any(
+        heading in groups and heading != group and not heading.isdigit()
+        for heading, group in zip(headings, groups, strict=False)
+    ):
+        raise BayesSEMError(
+            f"The blocks are called {listing(headings)}, but the groups are {listing(groups)}. "
+            "Name every block after its group, or number them."
+        )
+    sections = []
+    for position, group in enumerate(groups or [None]):
+        own = [r for r in relations if not headings or r.group == headings[position]]
+        shared_by = 1 if headings else max(len(groups), 1)
+        sections += [Section(group, level, position, shared_by, part) for level, part in _levels(own, options)]
+    _refuse_mixed_roles(relations, sections)
+    return sections
+
+
+def without_absent(sections: Sequence[Section], absent: Mapping[str, Sequence[str]]) -> list[Section]:
+    """Return the sections without the items that their groups never got."""
+    return [replace(s, relations=without_items(s.relations, absent.get(s.group or "", ()))) for s in sections]
+
+
+def _headings(relations: Sequence[Relation], which: str) -> list[str]:
+    headings = list(dict.fromkeys(getattr(relation, which) for relation in relations))
+    if None in headings and len(headings) > 1:
+        raise relations[0].lhs.span.error(f"this stands above the first '{which}:' line. Move it into a block.")
+    return [] if None in headings else headings
+
+
+def _levels(relations: Sequence[Relation], options: Options) -> list[tuple[int | None, tuple[Relation, ...]]]:
+    headings = _headings(relations, "level")
+    if not headings and options.cluster is None:
+        return [(None, tuple(relations))]
+    if options.cluster is None:
+        raise relations[0].lhs.span.error("'level:' blocks need the clusters' column. Name it with cluster=.")
+    if options.subcluster and len(headings) != 3:
+        raise BayesSEMError(
+            f"With cluster=['{options.subcluster}', '{options.cluster}'] the text needs three blocks, 'level: 1', "
+            f"'level: 2' and 'level: 3'. It has {len(headings)}."
+        )
+    if not options.subcluster and len(headings) != 2:
+        raise BayesSEMError(
+            f"With cluster='{options.cluster}' the text needs two blocks, 'level: 1' for within clusters and "
+            f"'level: 2' for between them. It has {len(headings)}."
+            + " For three levels, name two columns, as in cluster=['class', 'school']."
+            * (len(headings) == 3)
+        )
+    levels = [tuple(r for r in relations if r.level == heading) for heading in innermost_first(headings)]
+    return list(enumerate(with_random_intercepts(levels) if options.defaults == "sem" else levels, 1))
+
+
+def _refuse_mixed_roles(relations: Sequence[Relation], sections: Sequence[Section]) -> None:
+    latents = set(roles_of(relations).latents)
+    for section in sections:
+        for name in latents.intersection(roles_of(section.relations).observed):
+            variable = next(v for r in section.relations for v in (r.lhs, r.rhs) if v.name == name)
+            raise variable.span.error(f"'{name}' is latent in another block, but has no '=~' in this one. Add one.")

@@ -1,0 +1,1 @@
+"""The one description of a model: its parameter table, with its blocks, outcomes and options."""

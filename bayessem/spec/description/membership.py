@@ -1,0 +1,47 @@
+"""The classes' shares where membership has predictors: each one's probability, averaged over the sample."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.spec.description.functions import functions_among
+
+CLASS = "class"
+_ROWS_AT_ONCE = 250
+
+
+def share_name(number: int) -> str:
+    return f"share[{number + 1}]"
+
+
+@dataclass(frozen=True)
+class Membership:
+    """`rows` has each class's coefficients on the columns of `design`, whose distinct rows have these `weights`."""
+
+    rows: Sequence[Sequence[int]]
+    design: Floats
+    weights: Floats
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(share_name, range(len(self.rows))))
+
+    def shares(self, value_of: Callable[[int], Any]) -> dict[str, Any]:
+        """Return nothing in an arithmetic that has no arrays. A share's own definition then stands in."""
+        values = [[np.asarray(v) if isinstance(v, float) else v for v in map(value_of, own)] for own in self.rows[:-1]]
+        if not all(hasattr(value, "ndim") for own in values for value in own):
+            return {}
+        exp = functions_among(own[0] for own in values)["exp"]
+        totals: list[Any] = [0.0] * len(self.rows)
+        for start in range(0, len(self.design), _ROWS_AT_ONCE):
+            design, weights = (array[start : start + _ROWS_AT_ONCE] for array in (self.design, self.weights))
+            logits: list[Any] = [
+                sum(value[..., None] * x for value, x in zip(own, design.T, strict=True)) for own in values
+            ]
+            odds = [*(exp(logit.clip(-300, 300)) for logit in logits), 1.0]
+            scale = weights / sum(odds)
+            totals = [total + (own * scale).sum(axis=-1) for total, own in zip(totals, odds, strict=True)]
+        return dict(zip(self.names, totals, strict=True))

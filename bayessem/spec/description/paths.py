@@ -1,0 +1,56 @@
+"""The graph that a table's paths make: what reaches what, and its feedback loops."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.spec.description.table import Node, Table
+
+
+def reached[T: Hashable](start: T, neighbours: Mapping[T, Iterable[T]]) -> set[T]:
+    """Return all that lies one step or more from `start`."""
+    found, pending = set[T](), [start]
+    while pending:
+        new = set(neighbours[pending.pop()]) - found
+        found |= new
+        pending += new
+    return found
+
+
+def through_observed_values(table: Table) -> Table:
+    """Return the table in which a path from an observed value starts at its variable, so that routes pass through."""
+    if not table.observed_values:
+        return table
+    return replace(table, parameters=tuple(replace(p, by_value=False) for p in table.parameters))
+
+
+def descendants_of(table: Table) -> dict[Node, set[Node]]:
+    children = {node: [path.target for _, path in paths] for node, paths in table.paths_from.items()}
+    return {node: reached(node, children) for node in children}
+
+
+def loops_in_order[T: Hashable](parents: Mapping[T, Iterable[T]]) -> list[list[T]]:
+    """Group the nodes into feedback loops, most of them single nodes, with causes before their effects."""
+    reach = {node: {node} | reached(node, parents) for node in parents}
+    loops: dict[frozenset[T], list[T]] = {}
+    for node in sorted(parents, key=lambda node: len(reach[node])):
+        loops.setdefault(frozenset(reach[node]), []).append(node)
+    return list(loops.values())
+
+
+def loops_of(table: Table) -> list[list[Node]]:
+    """Return the feedback loops."""
+    parents = {node: [path.source for _, path in paths] for node, paths in table.paths_to.items()}
+    return [loop for loop in loops_in_order(parents) if len(loop) > 1]
+
+
+def is_unstable(table: Table, loop: Sequence[Node], values: Sequence[Floats] | Floats) -> Any:
+    """Return, for each draw, whether a shock would grow as it goes round the loop."""
+    paths = np.zeros((*values[0].shape, len(loop), len(loop)))
+    for row, path in table.paths:
+        if path.source in loop and path.target in loop:
+            paths[..., loop.index(path.target), loop.index(path.source)] += values[row]
+    return np.abs(np.linalg.eigvals(paths)).max(axis=-1) >= 1

@@ -1,0 +1,528 @@
+"""The parameter table: the one form to which every notation compiles."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.common.errors import BayesSEMError, suggest
+from bayessem.spec.description.families import Outcome, by_predictor, observed_value
+from bayessem.spec.description.functions import ON_ARRAYS
+from bayessem.spec.description.linear import Linear, exact
+from bayessem.spec.description.membership import Membership
+from bayessem.spec.description.nonlinear import NonLinear
+from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression
+from bayessem.syntax.moderation import coefficient_column, log_sd
+from bayessem.syntax.scanner import Span, quote
+from bayessem.syntax.statements import Operator
+
+type Kind = Literal[
+    "loadings", "regressions", "covariances", "variances", "intercepts", "means", "thresholds", "memberships"
+]
+type Functions = Mapping[str, Callable[..., Any]]
+type Number = Callable[[Any], Any]
+KINDS: tuple[Kind, ...] = get_args(Kind.__value__)
+
+
+def kind_of(lhs: str, op: Operator, rhs: str, latents: Collection[str]) -> Kind:
+    kinds: dict[Operator, Kind] = {
+        "=~": "loadings",
+        "~": "regressions",
+        "~~": "variances" if lhs == rhs else "covariances",
+        "~1": "means" if lhs in latents else "intercepts",
+        "|": "thresholds",
+    }
+    return kinds[op]
+
+
+class Node(NamedTuple):
+    """A variable within one block."""
+
+    block: int
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """The variables of one group at one level. The likelihood is conditional on `covariates`."""
+
+    group: str | None
+    level: int | None
+    observed: tuple[str, ...]
+    latents: tuple[str, ...]
+    covariates: tuple[str, ...]
+    modelled_covariates: tuple[str, ...] = ()  # among `observed`
+    products: tuple[str, ...] = ()  # those that the likelihood computes from their parts
+    spreads: tuple[str, ...] = ()  # the variables whose residual SD has predictors
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The ends of paths that are no variables."""
+        return (*self.products, *map(log_sd, self.spreads))
+
+    @property
+    def suffix(self) -> str:
+        parts = [str(part) for part in (self.group, self.level) if part is not None]
+        return f"[{','.join(parts)}]" if parts else ""
+
+    @property
+    def title(self) -> str:
+        """The group and the level in words."""
+        level = {None: None, 1: "Within clusters", 2: "Between clusters", 3: "Between outer clusters"}[self.level]
+        return ": ".join(filter(None, [self.group, level]))
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """One row of the table."""
+
+    lhs: str
+    op: Operator
+    rhs: str
+    kind: Kind
+    block: int = 0
+    suffix: str = ""
+    fixed: float | None = None  # None: estimated
+    label: str | None = None
+    start: float | None = None
+    prior: str | None = None
+    span: Span | None = None  # None: added by default
+    small: bool = False  # omitted from the text, and freed under a small-variance prior
+    by_value: bool = False  # a regression on an outcome's observed value, and not on its linear predictor
+    slope: str | None = None  # the latent variable of level 2 that is this path's value; the row itself is fixed at 0
+    column: str | None = None  # of the data, whose value in each row multiplies this path
+    correlation: float | None = None  # at which a covariance is held
+    composite: str | None = None  # of which this path is a weight
+    by_class: bool = False  # written with a value or a label for each class, and so not held equal
+
+    @property
+    def stem(self) -> str:
+        return f"{self.composite}<~{self.rhs}" if self.composite else f"{self.lhs}{self.op}{self.rhs}"
+
+    @property
+    def name(self) -> str:
+        return self.stem + self.suffix
+
+    @property
+    def stems(self) -> tuple[str, ...]:
+        """The ways to write this row, as a covariance reads the same both ways."""
+        return (self.stem, f"{self.rhs}~~{self.lhs}") if self.kind == "covariances" else (self.stem,)
+
+    @property
+    def is_path(self) -> bool:
+        return self.kind in ("loadings", "regressions") and self.lhs != self.rhs
+
+    @property
+    def source(self) -> Node:
+        """Where a path starts."""
+        if self.by_value:
+            return Node(self.block, observed_value(self.rhs))
+        name = self.lhs if self.op == "=~" else self.rhs
+        return Node(self.block, f"{name}:{coefficient_column(self.column)}" if self.column else name)
+
+    @property
+    def target(self) -> Node:
+        """Where a path ends, or the variable that any other row is about."""
+        return Node(self.block, self.rhs if self.op == "=~" else self.lhs)
+
+    def error(self, message: str) -> BayesSEMError:
+        return self.span.error(message) if self.span else BayesSEMError(message)
+
+
+@dataclass(frozen=True, slots=True)
+class Inequality:
+    """Holds where `margin` is positive."""
+
+    margin: Expression
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rotation:
+    """An `efa()` block's factors, and then those of the groups or occasions that share its loadings."""
+
+    name: str
+    factors: tuple[tuple[Node, ...], ...]
+    criterion: str
+    is_oblique: bool
+    target: Mapping[str, Mapping[str, float | None]]  # by factor and item; an absent item's is 0, and None is open
+
+    @property
+    def size(self) -> int:
+        return len(self.factors[0])
+
+    @property
+    def dimensions(self) -> int:
+        """The number of directions in which the factors can turn."""
+        return self.size * (self.size - 1) // (1 if self.is_oblique else 2)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a model. `rules` gives each free row that equalities determine in terms of the independent ones."""
+
+    text: str
+    blocks: tuple[Block, ...]
+    parameters: tuple[Parameter, ...]
+    definitions: Mapping[str, Expression] = field(default_factory=dict)  # each uses only earlier ones
+    rules: Mapping[int, Linear] = field(default_factory=dict)
+    inequalities: tuple[Inequality, ...] = ()
+    categories: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    wiggles: tuple[tuple[int, ...], ...] = ()  # rows that are approximately equal across groups
+    has_means: bool = True
+    notes: tuple[str, ...] = ()
+    products: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # such as x:z, with their two parts
+    outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # those that are not plain normal, by column
+    dummy_coded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # predictors' levels, the reference first
+    rotations: tuple[Rotation, ...] = ()
+    classes: int = 0  # if any, each block is a latent class, and the rows of membership come last
+    membership: Membership | None = field(default=None, compare=False)  # the data's, where the classes have predictors
+    spread_origins: Mapping[str, float] = field(default_factory=dict)  # from which far predictors of a log SD count
+
+    @cached_property
+    def outcome_of(self) -> Mapping[str, Outcome]:
+        """The same outcomes, by each of their linear predictors."""
+        return by_predictor(self.outcomes)
+
+    def outcome_at(self, node: Node) -> Outcome | None:
+        """Return the outcome of which this is a linear predictor. Its part between clusters is a plain normal one."""
+        return None if node.block % self.depth else self.outcome_of.get(node.name)
+
+    @cached_property
+    def observed_values(self) -> Mapping[str, str]:
+        """The covariates that hold an outcome's observed value, each with the variable whose column it copies."""
+        return {p.source.name: p.rhs for p in self.parameters if p.by_value}
+
+    @property
+    def is_moderated(self) -> bool:
+        """Whether it has a product with a latent part, `sd()` or `column()`, so that no one normal describes it."""
+        return any(block.terms for block in self.blocks)
+
+    @property
+    def has_algebra(self) -> bool:
+        """Whether the parameters are those of one set of linear equations in each block."""
+        return not (self.slopes or self.depth == 3 or self.classes or self.rotations or self.nonlinear_rows)
+
+    @property
+    def has_dense_loadings(self) -> bool:
+        """Whether every item loads on every factor of a set, so that the loadings read best as a matrix."""
+        return bool(self.rotations) or any(self.parameters[row].op == "=~" for row in self.small_rows)
+
+    @property
+    def has_levels(self) -> bool:
+        """If so, each group's block within clusters is followed by those of the higher levels."""
+        return self.blocks[0].level is not None
+
+    @property
+    def depth(self) -> int:
+        """The number of levels."""
+        return self.blocks[-1].level or 1
+
+    def group_of(self, block: int) -> int:
+        """Return the position of a block's group. All classes are in one."""
+        return 0 if self.classes else block // self.depth
+
+    @cached_property
+    def as_groups(self) -> "Table":
+        """The model if each case's class were known: the same rows, but for those of membership."""
+        rows = tuple(p for p in self.parameters if p.kind != "memberships")
+        rules = {row: rule for row, rule in self.rules.items() if row < len(rows)}
+        return replace(self, parameters=rows, rules=rules, definitions={}, inequalities=(), classes=0, membership=None)
+
+    @cached_property
+    def exploratory(self) -> frozenset[Node]:
+        """The factors that are rotated."""
+        return frozenset(node for rotation in self.rotations for factors in rotation.factors for node in factors)
+
+    def depends_on_rotation(self, expression: Expression) -> bool:
+        return any(map(self.is_rotated, self.uses(expression)[0]))
+
+    def is_rotated(self, row: int) -> bool:
+        parameter = self.parameters[row]
+        return row not in self.constants and not self.exploratory.isdisjoint((parameter.source, parameter.target))
+
+    def at_all_levels(self, node: Node) -> list[Node]:
+        """Return the variable of this name at each level of the node's group that has it."""
+        numbers = (k for k in range(len(self.blocks)) if k // self.depth == node.block // self.depth)
+        return [Node(k, node.name) for k in numbers if Node(k, node.name) in self.paths_to]
+
+    def parts_of(self, node: Node) -> list[Node]:
+        """Return the parts, from the lowest level up, that sum to an observed variable or to a random slope."""
+        first = node.block - node.block % self.depth
+        nodes = (Node(k, node.name) for k in range(first, first + self.depth))
+        parts = [own for own in nodes if own.name in self.blocks[own.block].observed or own in self.slope_nodes]
+        return parts if node in parts else [node]
+
+    def below(self, node: Node) -> list[Node]:
+        return [part for part in self.parts_of(node) if part.block < node.block]
+
+    def random_effects(self, block: int) -> tuple[str, ...]:
+        """Return the random intercepts and the random slopes among a block's variables."""
+        nodes = (Node(block, name) for name in (*self.blocks[block].observed, *self.blocks[block].latents))
+        return tuple(node.name for node in nodes if self.below(node) or node in self.slope_nodes)
+
+    @cached_property
+    def slopes(self) -> tuple[tuple[int, Parameter], ...]:
+        """The paths whose values vary between clusters. They are not among `paths`."""
+        return tuple((row, p) for row, p in enumerate(self.parameters) if p.slope)
+
+    @cached_property
+    def slope_nodes(self) -> frozenset[Node]:
+        """The random slopes as variables, at each level that has them."""
+        nodes = (Node(p.block + up, str(p.slope)) for _, p in self.slopes for up in range(1, self.depth))
+        return frozenset(node for node in nodes if node.name in self.blocks[node.block].latents)
+
+    @cached_property
+    def given_slopes(self) -> "Table":
+        """The model of one cluster: the same rows, with each random slope's path as a free one."""
+        rows = (replace(p, fixed=None, slope=None) if p.slope else p for p in self.parameters)
+        return replace(self, parameters=tuple(rows)) if self.slopes else self
+
+    @cached_property
+    def free(self) -> tuple[int, ...]:
+        return tuple(row for row, parameter in enumerate(self.parameters) if parameter.fixed is None)
+
+    @cached_property
+    def independent(self) -> tuple[int, ...]:
+        return tuple(row for row in self.free if row not in self.rules)
+
+    @cached_property
+    def small_rows(self) -> tuple[int, ...]:
+        return tuple(row for row, parameter in enumerate(self.parameters) if parameter.small)
+
+    @property
+    def core(self) -> "Table":
+        """The model that the text describes, with the same rows: those under small-variance priors are fixed at 0."""
+        return self._without_small_rows if self.small_rows else self
+
+    @cached_property
+    def _without_small_rows(self) -> "Table":
+        return self.with_zeros(self.small_rows)
+
+    def with_zeros(self, fixed: Iterable[int]) -> "Table":
+        """Return the table with these rows fixed at 0."""
+        zeros = dict.fromkeys(fixed, Linear())
+        parameters = (
+            replace(p, fixed=0.0, small=False) if row in zeros else p for row, p in enumerate(self.parameters)
+        )
+        return replace(
+            self,
+            parameters=tuple(parameters),
+            rules={row: rule.substitute(zeros) for row, rule in self.rules.items() if row not in zeros},
+            wiggles=tuple(rows for rows in self.wiggles if zeros.keys().isdisjoint(rows)),
+        )
+
+    @cached_property
+    def forms(self) -> tuple[Linear, ...]:
+        """Every row as a function of the independent ones."""
+        return tuple(
+            self.rules.get(row, Linear.of(row)) if parameter.fixed is None else Linear.number(parameter.fixed)
+            for row, parameter in enumerate(self.parameters)
+        )
+
+    @cached_property
+    def bounded_rows(self) -> frozenset[int]:
+        """The rows that an inequality uses."""
+        return frozenset(row for inequality in self.inequalities for row in self.uses(inequality.margin)[0])
+
+    @cached_property
+    def nonlinear_rows(self) -> frozenset[int]:
+        return frozenset(row for row, rule in self.rules.items() if isinstance(rule, NonLinear))
+
+    @property
+    def relaxed(self) -> "Table":
+        """The model without its non-linear equalities."""
+        rules = {row: rule for row, rule in self.rules.items() if row not in self.nonlinear_rows}
+        return replace(self, rules=rules) if self.nonlinear_rows else self
+
+    def jacobian_at(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return the (row, independent row) derivatives at one set of values, or by draw at (row, draw) values.
+
+        Where all equalities are linear, there is no axis of draws.
+        """
+        if not self.nonlinear_rows:
+            return self.jacobian
+        found = np.tile(self.jacobian, (*values.shape[1:], 1, 1))
+        for row in self.nonlinear_rows:
+            for term in self.rules[row].terms:
+                step = np.zeros_like(values)
+                step[term] = 1e-6 * np.abs(values[term]) + 1e-100
+                up, down = (self.rules[row].at(moved.__getitem__) for moved in (values + step, values - step))
+                found[..., row, self.independent.index(term)] = (up - down) / (2 * step[term])
+        return found
+
+    @cached_property
+    def jacobian(self) -> NDArray[np.float64]:
+        """Every row's weights on the independent ones. For `nonlinear_rows` only the pattern holds."""
+        places = {row: place for place, row in enumerate(self.independent)}
+        weights = np.zeros((len(self.forms), len(places)))
+        for line, form in zip(weights, self.forms, strict=True):
+            line[[places[row] for row in form.terms]] = list(form.terms.values())
+        return weights
+
+    @cached_property
+    def constants(self) -> Mapping[int, float]:
+        """The rows that cannot vary, whether fixed outright or by an equality."""
+        return {row: float(form.constant) for row, form in enumerate(self.forms) if not form.terms}
+
+    @cached_property
+    def copies(self) -> Mapping[int, list[int]]:
+        """For each independent row, all rows that equal it, itself first."""
+        copies = {row: [row] for row in self.independent}
+        for row, rule in self.rules.items():
+            if rule.copied_row is not None:
+                copies[rule.copied_row].append(row)
+        return copies
+
+    @cached_property
+    def rows_by_name(self) -> Mapping[str, int]:
+        """Rows by their names and labels."""
+        rows = {p.label: row for row, p in reversed(list(enumerate(self.parameters))) if p.label}
+        return rows | {stem + p.suffix: row for row, p in enumerate(self.parameters) for stem in p.stems}
+
+    @cached_property
+    def variance_rows(self) -> Mapping[Node, int]:
+        return {parameter.target: row for row, parameter in self.of_kind("variances")}
+
+    @cached_property
+    def intercept_rows(self) -> Mapping[Node, int]:
+        return {parameter.target: row for row, parameter in self.of_kind("intercepts", "means")}
+
+    @cached_property
+    def threshold_rows(self) -> Mapping[Node, list[int]]:
+        rows: dict[Node, list[int]] = {}
+        for row, parameter in sorted(self.of_kind("thresholds"), key=lambda item: int(item[1].rhs[1:])):
+            rows.setdefault(parameter.target, []).append(row)
+        return rows
+
+    @cached_property
+    def paths(self) -> tuple[tuple[int, Parameter], ...]:
+        """The loadings and regressions that are not held at zero."""
+        return tuple((row, p) for row, p in enumerate(self.parameters) if p.is_path and self.constants.get(row) != 0)
+
+    @cached_property
+    def paths_from(self) -> Mapping[Node, list[tuple[int, Parameter]]]:
+        return self._paths_by(lambda path: path.source)
+
+    @cached_property
+    def paths_to(self) -> Mapping[Node, list[tuple[int, Parameter]]]:
+        return self._paths_by(lambda path: path.target)
+
+    def _paths_by(self, end: Callable[[Parameter], Node]) -> dict[Node, list[tuple[int, Parameter]]]:
+        names = ((*b.observed, *b.latents, *b.covariates, *b.terms) for b in self.blocks)
+        nodes = (Node(k, name) for k, own in enumerate(names) for name in own)
+        paths: dict[Node, list[tuple[int, Parameter]]] = {node: [] for node in nodes}
+        for row, path in self.paths:
+            paths[end(path)].append((row, path))
+        return paths
+
+    def equal_to(self, row: int) -> list[int]:
+        """Return the rows that are one parameter with this one, itself included."""
+        lead = self.forms[row].copied_row
+        return [row] if lead is None else self.copies[lead]
+
+    @cached_property
+    def latents(self) -> tuple[Node, ...]:
+        return tuple(Node(number, name) for number, block in enumerate(self.blocks) for name in block.latents)
+
+    def of_kind(self, *kinds: Kind) -> Iterator[tuple[int, Parameter]]:
+        return ((row, parameter) for row, parameter in enumerate(self.parameters) if parameter.kind in kinds)
+
+    def complete(self, independent: Mapping[int, Any], number: Number = float) -> list[Any]:
+        """Return the value of every row, given those of the independent ones."""
+        return [form.at(independent.__getitem__, number) for form in self.forms]
+
+    def correlation(self, row: int, values: Any) -> Any:
+        """Return a covariance's correlation, given all rows' values."""
+        parameter = self.parameters[row]
+        first, second = (
+            values[self.variance_rows[Node(parameter.block, name)]] for name in (parameter.lhs, parameter.rhs)
+        )
+        return values[row] / (first * second) ** 0.5
+
+    def name_of(self, node: Node) -> str:
+        """Return a variable's name with its group and level."""
+        return node.name + self.blocks[node.block].suffix
+
+    def spelled(self, row: int) -> str:
+        """Return how an expression refers to a row."""
+        label = self.parameters[row].label
+        return quote(label if label and label.isidentifier() else self.parameters[row].name)
+
+    def find(self, name: str) -> int | None:
+        """Return the row with this name or label. Spaces around the operator do not matter."""
+        rows = self.rows_by_name
+        if name in rows:
+            return rows[name]
+        return next((row for key, row in rows.items() if key.replace(" ", "") == name.replace(" ", "")), None)
+
+    def uses(self, expression: Expression) -> tuple[set[int], list[str]]:
+        """Return the rows and, in order, the definitions on which an expression rests."""
+        rows: set[int] = set()
+        defined: set[str] = set()
+        pending = [expression]
+        while pending:
+            for name in names_in(pending.pop()):
+                if name.name in self.rows_by_name:
+                    rows.add(self.rows_by_name[name.name])
+                elif name.name not in self.definitions:
+                    known = [*self.rows_by_name, *self.definitions]
+                    advice = suggest(name.name, known) or f" To label a parameter, write {name.name}*x."
+                    raise name.span.error(f"'{name.name}' is not a label, a := name or a parameter.{advice}")
+                elif name.name not in defined:
+                    defined.add(name.name)
+                    pending.append(self.definitions[name.name])
+        return rows, [name for name in self.definitions if name in defined]
+
+    def expression(self, text: str) -> Expression:
+        """Read a parameter's name, a label, a definition's name or arithmetic over these."""
+        if not isinstance(text, str):
+            raise BayesSEMError(f"Give a parameter's name, a label or an expression as text, not {text!r}.")
+        if (row := self.find(text)) is not None or text in self.definitions:
+            return Name(text if row is None else self.parameters[row].name, Span(text, 0, len(text)))
+        if "`" not in text and ("~" in text or "|" in text):
+            advice = suggest(text, self.rows_by_name) or " Within arithmetic, put such a name in `back-quotes`."
+            raise BayesSEMError(f"'{text}' is not a parameter of this model.{advice}")
+        return parse_expression(text)
+
+    def evaluate_definitions(
+        self, value_of: Callable[[int], Any], functions: Functions, number: Number, names: Iterable[str] | None = None
+    ) -> dict[str, Any]:
+        defined: dict[str, Any] = {}
+        shares: dict[str, Any] | None = None
+        for name in self.definitions if names is None else names:
+            if self.membership and name in self.membership.names and shares is None:
+                shares = self.membership.shares(value_of)
+            if shares and name in shares:
+                defined[name] = shares[name]
+            else:
+                defined[name] = self._evaluate(self.definitions[name], defined, value_of, functions, number)
+        return defined
+
+    def evaluate(
+        self, expression: Expression, value_of: Callable[[int], Any], functions: Functions, number: Number = float
+    ) -> Any:
+        """Evaluate an expression in any arithmetic, into which `number` converts a fraction."""
+        defined = self.evaluate_definitions(value_of, functions, number, self.uses(expression)[1])
+        return self._evaluate(expression, defined, value_of, functions, number)
+
+    def on_arrays(self, expression: Expression, values: Any) -> Any:
+        """Evaluate an expression in floating point, given every row's number or array. An undefined value is NaN."""
+        with np.errstate(all="ignore"):
+            return self.evaluate(expression, values.__getitem__, ON_ARRAYS, np.float64)
+
+    def _evaluate(
+        self,
+        expression: Expression,
+        defined: Mapping[str, Any],
+        value_of: Callable[[int], Any],
+        functions: Functions,
+        number: Number,
+    ) -> Any:
+        def lookup(name: str) -> Any:
+            return defined[name] if name in defined else value_of(self.rows_by_name[name])
+
+        return evaluate(expression, lookup, functions, lambda value: number(exact(value)))

@@ -1,0 +1,101 @@
+"""Where each variable's mean lies, so that priors on intercepts follow the data's origin.
+
+An intercept is a mean minus what the predictors contribute to it. Its default prior is on that mean, with the
+predictors at their centres. A plain normal would be wildly wrong for a predictor such as the year of birth.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bayessem.spec.description.reflections import reflections
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.priors.factor_scales import FactorScale
+from bayessem.spec.priors.pilot import Pilot
+from bayessem.spec.traversal.moments import propagate, reduced_form
+
+
+@dataclass(frozen=True, slots=True)
+class Centre:
+    """A variable's mean is near `value`, plus `sign` times the mean of `reference`, give or take `spread`."""
+
+    value: float
+    spread: float
+    reference: Node | None = None
+    sign: float = 1
+
+
+def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -> dict[Node, Centre]:
+    """Return the centre of each covariate, and of each variable whose intercept can vary."""
+    centres = {}
+    for number, own in enumerate(pilot.observed):
+        for name, mean in zip(own.names, own.mean.tolist(), strict=True):
+            node = Node(number, name)
+            if table.intercept_rows.get(node) not in table.constants:
+                split = table.below(node)
+                reference = split[0] if split else _counterpart(table, node) if name in table.categories else None
+                centres[node] = Centre(mean, pilot.units[node], reference, -1 if split else 1)
+    reflecting = {node for reflection in reflections(table) for node in reflection}
+    conventional = {node for scale in scales for node in scale.factors}
+    for node in (n for n in table.latents if table.has_means and table.intercept_rows[n] not in table.constants):
+        reference = _counterpart(table, node)
+        value, spread = pilot.means[node] - (pilot.means[reference] if reference else 0.0), pilot.units[node]
+        # The prior must not favour one sign of the factor.
+        if node in reflecting or (reference and node in conventional) or abs(value) < 1e-3 * spread:
+            value, spread = 0.0, spread + abs(value)
+        centres[node] = Centre(value, spread, reference)
+    for node in (Node(number, name) for number, block in enumerate(table.blocks) for name in block.products):
+        given = table.blocks[node.block].covariates
+        first, second = sorted(
+            (Node(node.block, part) for part in table.products[node.name]), key=lambda n: n.name in given
+        )
+        if second.name in given and first.name not in given:
+            centres[node] = Centre(0.0, pilot.units[node], first, float(pilot.means[second]))
+        else:
+            centres[node] = Centre(0.0 if reflecting & {first, second} else float(pilot.means[node]), pilot.units[node])
+    return centres if table.has_means else {}
+
+
+def _counterpart(table: Table, node: Node) -> Node | None:
+    """Return the variable with a fixed origin from which this one's mean is a difference."""
+    first_group = Node(node.block % table.depth, node.name)
+    indicators = {path.target for _, path in table.paths_from[node]}
+    twins = {table.parameters[row].target for own in indicators for row in table.equal_to(table.intercept_rows[own])}
+    occasions = [
+        path.source for twin in sorted(twins - indicators) for _, path in table.paths_to[twin] if path.op == "=~"
+    ]
+    return next((n for n in (first_group, *occasions) if table.intercept_rows.get(n) in table.constants), None)
+
+
+def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callable[[int], Any]) -> dict[int, Any]:
+    """Return what to subtract from each intercept and threshold to get the quantity that is near its centre.
+
+    The shifts depend on the paths alone. Those that are always zero are left out.
+    """
+    if not table.has_means:
+        return {}
+    parents: dict[Node, dict[Node, Any]] = {node: {} for node in (*table.intercept_rows, *centres)}
+    for row, path in (item for item in table.paths if item[1].target in parents):  # which a log SD is not
+        parents[path.target][path.source] = value_of(row) + parents[path.target].get(path.source, 0)
+    references = {node: {c.reference: c.sign} if c.reference else {} for node, c in centres.items()}
+    references = {node: own | dict.fromkeys(table.below(node), -1) for node, own in references.items()}
+    own = {
+        node: centres[node].value if node in centres else table.constants[table.intercept_rows[node]]
+        for node in parents
+    }
+    means = propagate(reduced_form(parents | references), {n: {None: v} if v else {} for n, v in own.items()})
+
+    def total(weights: Mapping[Node, Any], sign: int) -> list[Any]:
+        return [sign * weight * means[node][None] for node, weight in weights.items() if means[node]]
+
+    terms = {
+        row: total(references[node], 1) + total(parents[node], -1)
+        for node, row in table.intercept_rows.items()
+        if node in centres
+    }
+    terms |= {
+        row: total(dict.fromkeys(table.parts_of(node), 1), 1)
+        for node, rows in table.threshold_rows.items()
+        for row in rows
+    }
+    return {row: sum(parts[1:], parts[0]) for row, parts in terms.items() if parts}

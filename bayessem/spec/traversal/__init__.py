@@ -1,0 +1,1 @@
+"""What a table implies, in any arithmetic: its variables in causal order, and their moments."""

@@ -1,0 +1,194 @@
+"""The one traversal of a block, in any arithmetic.
+
+Each variable, in causal order, is
+
+    value = mean + exp(log_sd) * (shared + innovation).
+
+`mean` is its intercept plus its paths. The innovations are independent normals, and `shared` is the regression of its
+residual on earlier innovations, which is a row of the LDL factorization of the residuals' covariance matrix. A feedback
+loop is solved first, which leaves its variables with correlated residuals.
+
+With levels, a block's variables are their parts at that level. The block takes some values from the level above: the
+higher parts of its observed variables, and its random slopes. It adds its own parts to those, and hands them down.
+
+The simulator, the PyMC model, the general evaluator and the moments differ only in how they `settle` each variable.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import mul
+from typing import Any, NamedTuple
+
+from bayessem.spec.building.moderation import causes_in
+from bayessem.spec.description.linear import exact
+from bayessem.spec.description.paths import loops_in_order
+from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.spec.traversal.moments import Sparse, reduced_form
+from bayessem.syntax.moderation import log_sd
+
+
+class Step(NamedTuple):
+    """One variable's distribution, given the earlier ones."""
+
+    name: str
+    mean: Any
+    log_sd: Any | None  # None where the residual SD is not moderated
+    shared: Any
+    variance: Any | None  # the innovation's; None where it is fixed at 0
+    above: Any  # the sum of its parts at higher levels, which an observation of it includes
+
+
+class _Residual(NamedTuple):
+    """A variable's residual, once any feedback loop is solved."""
+
+    mix: Sparse  # its weights on the residuals of the table
+    regression: Sparse  # its weights on earlier innovations
+    variance: Any  # of its own innovation
+
+
+type Settle = Callable[[Step], tuple[Any, Any]]  # returns the variable's value and its innovation
+
+
+@dataclass(frozen=True)
+class Recursion:
+    table: Table
+    number: int  # of the block
+
+    @cached_property
+    def causes(self) -> dict[str, list[str]]:
+        causes = causes_in(self.table, self.number)
+        for path in self._slopes:
+            causes[path.target.name].append(path.source.name)
+        return causes
+
+    @cached_property
+    def _slopes(self) -> list[Parameter]:
+        return [path for _, path in self.table.slopes if path.block == self.number]
+
+    @cached_property
+    def _loops(self) -> list[list[str]]:
+        covariates = self.table.blocks[self.number].covariates
+        return [loop for loop in loops_in_order(self.causes) if loop[0] not in covariates]
+
+    @cached_property
+    def _covariances(self) -> dict[tuple[str, str], int]:
+        """The rows of the residuals' variances and covariances that are not zero, by both orders of the pair."""
+        rows = {}
+        for row, parameter in self.table.of_kind("variances", "covariances"):
+            if parameter.block == self.number and self.table.constants.get(row) != 0:
+                rows[parameter.lhs, parameter.rhs] = rows[parameter.rhs, parameter.lhs] = row
+        return rows
+
+    @cached_property
+    def linked(self) -> set[str]:
+        """The variables that affect another, or whose residuals covary."""
+        causes = {cause for names in self.causes.values() for cause in names}
+        return causes | {first for first, second in self._covariances if first != second}
+
+    def has_residual(self, name: str) -> bool:
+        return (name, name) in self._covariances
+
+    @cached_property
+    def below(self) -> "Recursion | None":
+        """The traversal of the next level down."""
+        return Recursion(self.table, self.number - 1) if self.number % self.table.depth else None
+
+    @cached_property
+    def from_above(self) -> tuple[str, ...]:
+        """The names of the values that this block takes from the next level up, for itself or to hand down."""
+        table = self.table
+        higher = range(self.number + 1, self.number - self.number % table.depth + table.depth)
+        random_effects = {name for number in higher for name in table.random_effects(number)}
+        needed = [*table.blocks[self.number].observed, *(str(path.slope) for path in self._slopes), *self.to_below]
+        return tuple(name for name in dict.fromkeys(needed) if name in random_effects)
+
+    @property
+    def to_below(self) -> tuple[str, ...]:
+        return self.below.from_above if self.below else ()
+
+    def handed_down(self, known: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+        """Return what the next level down takes from above, given the result of `run`."""
+        parts_here = self.table.random_effects(self.number)
+        return {name: (known[name] if name in parts_here else 0) + above.get(name, 0) for name in self.to_below}
+
+    def run(
+        self, values: Any, covariates: Mapping[str, Any], one: Any, settle: Settle, above: Mapping[str, Any] = {}
+    ) -> dict[str, Any]:
+        """Return the value of each variable, product and log SD, in the arithmetic of `one`.
+
+        `values` holds each row of the table, and `above` each name of `from_above`.
+        """
+        table, known = self.table, dict(covariates)
+        innovations: dict[str, Any] = {}
+        earlier: dict[str, _Residual] = {}
+        for loop in self._loops:
+            first = loop[0]
+            if first in table.blocks[self.number].products:
+                known[first] = reduce(mul, (known[part] for part in table.products[first]))
+                continue
+            inputs = {name: self._input(name, loop, values, known, above, one) for name in loop}
+            if Node(self.number, first) not in table.variance_rows:  # a log SD
+                known[first] = inputs[first]
+                continue
+            for name, (_, mix) in reduced_form(self._paths_within(loop, values)).items():
+                regression, variance = self._regression(values, mix, earlier)
+                mean = sum((inputs[other] * weight for other, weight in mix.items()), one * 0)
+                shared = sum((innovations[other] * weight for other, weight in regression.items()), one * 0)
+                step = Step(name, mean, known.get(log_sd(name)), shared, variance, above.get(name, one * 0))
+                known[name], innovations[name] = settle(step)
+                if variance is not None:
+                    earlier[name] = _Residual(mix, regression, variance)
+        return known
+
+    def _input(
+        self, name: str, loop: list[str], values: Any, known: Mapping[str, Any], above: Mapping[str, Any], one: Any
+    ) -> Any:
+        """Return a variable's intercept plus its paths from outside its loop."""
+        table, node = self.table, Node(self.number, name)
+        intercept_row = table.intercept_rows.get(node)
+        total = one * (0 if intercept_row is None else values[intercept_row])
+        for row, path in table.paths_to[node]:
+            source = path.source.name
+            if source in loop:
+                continue
+            if node not in table.variance_rows and source in table.spread_origins:
+                numerator, denominator = exact(table.spread_origins[source]).as_integer_ratio()
+                distance = known[source] * denominator - one * numerator  # whole numbers suit every arithmetic
+                total = total + distance * (values[row] / denominator)
+            else:
+                total = total + known[source] * values[row]
+        for path in self._slopes:
+            if path.target == node:
+                whole_predictor = known[path.source.name] + above.get(path.source.name, one * 0)
+                total = total + whole_predictor * above[str(path.slope)]
+        return total
+
+    def _paths_within(self, loop: list[str], values: Any) -> dict[str, Sparse]:
+        inside: dict[str, Sparse] = {name: {} for name in loop}
+        for name in loop:
+            for row, path in self.table.paths_to[Node(self.number, name)]:
+                if path.source.name in loop:
+                    inside[name][path.source.name] = values[row] + inside[name].get(path.source.name, 0)
+        return inside
+
+    def _regression(self, values: Any, mix: Sparse, earlier: Mapping[str, _Residual]) -> tuple[Sparse, Any | None]:
+        """Return one more row of the residuals' LDL factorization: its weights, and its diagonal."""
+
+        def covariance_terms(other: Sparse) -> list[Any]:
+            pairs = ((a, b) for a in mix for b in other if (a, b) in self._covariances)
+            return [values[self._covariances[a, b]] * (mix[a] * other[b]) for a, b in pairs]
+
+        variance_terms = covariance_terms(mix)
+        if not variance_terms:
+            return {}, None
+        weights: Sparse = {}
+        for name, residual in earlier.items():
+            terms = covariance_terms(residual.mix)
+            for other, weight in residual.regression.items():
+                if other in weights:
+                    terms.append(-weights[other] * weight * earlier[other].variance)
+            if terms:
+                weights[name] = sum(terms) / residual.variance
+        explained = sum(weight * weight * earlier[name].variance for name, weight in weights.items())
+        return weights, sum(variance_terms) - explained

@@ -1,0 +1,72 @@
+"""A model's testable claims, and their size in its data."""
+
+from dataclasses import replace
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from bayessem.common.errors import BayesSEMError, warn
+from bayessem.identification.implications import MOST_VARIABLES, implications_of
+from bayessem.kernels.threads import single_threaded_blas
+from bayessem.posterior.checking.checks import Checks
+from bayessem.posterior.checking.implications import DRAWS, Moments, conjugate_draws, moments_of, polychoric_draws
+from bayessem.posterior.quantities import Interval
+from bayessem.results.implications import Implications
+from bayessem.spec.traversal.moments import implied_moments
+from bayessem.state.fitting import sample_posterior
+from bayessem.state.record import ModelRecord
+from bayessem.syntax.lavaan import parse
+from bayessem.translate.writing import PLAIN_DEFAULTS, Plan, row, text_of
+
+FEW_ITEMS = 2  # ordinal ones, up to which the saturated model is quick to fit
+
+
+@single_threaded_blas()
+def implications(record: ModelRecord, fitted: tuple[Checks, Interval] | None = None) -> Implications:
+    """With a fit's checks, each claim gets its size in the data."""
+    table = record.covariance_table("implications()")
+    if (count := max(len(block.observed) + len(block.covariates) for block in table.blocks)) > MOST_VARIABLES:
+        raise BayesSEMError(
+            f"The model has {count} observed variables, and the limit of implications() is {MOST_VARIABLES}. "
+            "Ask it of a part, or use residuals()."
+        )
+    null_space = record.draft.core.null_space
+    claims, independent = implications_of(null_space)
+    saturated = (_saturated_moments(record, fitted[0]), fitted[1]) if fitted and claims else None
+    return Implications(null_space.table, claims, independent, null_space.degrees_of_freedom, saturated)
+
+
+def _saturated_moments(record: ModelRecord, checks: Checks) -> Moments:
+    table, sample = record.table, record.data("implications()")
+    rng = np.random.default_rng(checks.seed)
+    if implied := conjugate_draws(table, sample, rng):
+        return moments_of(table, sample, implied, DRAWS)
+    if len(table.categories) > FEW_ITEMS and not (table.has_levels or sample.is_survey) and checks.has_reference:
+        return moments_of(table, sample, polychoric_draws(checks.by_group, rng), DRAWS)
+    posterior, _ = sample_posterior(_saturated(record), draws=DRAWS // 4, seed=checks.seed)
+    if posterior.convergence.r_hat > 1.05:
+        warn(
+            f"The saturated model did not converge (R-hat {posterior.convergence.r_hat:.2f}), so these sizes are rough."
+        )
+    return moments_of(table, sample, implied_moments(posterior.spec.table, list(posterior.flat)), DRAWS)
+
+
+def _saturated(record: ModelRecord) -> ModelRecord:
+    plain: dict[str, Any] = PLAIN_DEFAULTS | {
+        "group_equal": (),
+        "group_partial": (),
+        "wiggle": (),
+        "small_variance": {},
+    }
+    table, options, rows = record.table, replace(record.options, **plain), []
+    for number, block in enumerate(table.blocks):
+        own = [row(a, "~", x, ()) for a in block.observed for x in block.covariates]
+        for a, b in combinations_with_replacement(block.observed, 2):
+            own.append(
+                row(a, "~~", b, (), 1.0 if a == b and a in table.categories and block.level in (None, 1) else None)
+            )
+        rows += [replace(p, block=number) for p in own]
+    blocks = [replace(block, latents=(), modelled_covariates=()) for block in table.blocks]
+    text = text_of(Plan(blocks, rows, products=frozenset(table.products)), options, record.design)
+    return ModelRecord.of(parse(text), options, {}, record.sample)

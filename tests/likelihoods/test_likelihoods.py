@@ -1,0 +1,338 @@
+"""What holds of every likelihood. A new likelihood or family only adds its small models to `EXAMPLES`."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from families import CLUSTERED_MODELS, FAMILY_MODELS, clustered_model, family_model
+from helpers import CASES, build, data, short_fit, with_missing
+from levels import LEVEL_MODELS, level_model
+from mixtures import MIXTURES, mixture_model
+from moderated import MODERATED_MODELS, moderated_model
+from pymc.model.transform.conditioning import remove_value_transforms
+from pytensor.graph import graph_replace, vectorize_graph
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal, norm, qmc
+
+import bayessem as bs
+from bayessem.data.sample import Cases
+from bayessem.likelihoods.choice import LIKELIHOODS
+from bayessem.posterior.datatree import parameter_group
+from bayessem.posterior.draws import Posterior
+from bayessem.pymc_model.definition import pymc_model_of
+from bayessem.sampling import evaluation
+from bayessem.sampling.parameterization import Parameterization, coordinates_of
+from bayessem.sampling.starts import initial_estimates, parameterization_for
+from bayessem.sampling.target import Density, Target, Whitening
+from bayessem.spec.priors.echelon import in_echelon_form
+from bayessem.spec.variables import batches_of
+
+LEVELS = "level: 1\nfw =~ y1 + y2 + y3\ny4 ~ fw + x1\nlevel: 2\nfb =~ y1 + y2 + y3\nw2 ~ fb + w1"
+ODD_PRIORS = {
+    "loadings": "student_t(4, 0.5, 2)",
+    "regressions": "uniform(-3, 3)",
+    "intercepts": "logistic(3, 4)",
+    "sds": "cauchy(0, 2)",
+    "y1~~y1": "gamma(2, 1)[prec]",
+    "y3~~y3": "inv_gamma(2, 1)[var]",
+    "y1~~y5": "beta(4, 2)",
+    "y2~~y4": "beta(3, 2)",
+}
+
+
+def incomplete_levels():
+    rows = with_missing(data("twolevel").head(300), ["y1", "y2", "y3", "y4"], 0.06)
+    return rows.assign(w2=rows["w2"].mask(rows["cluster"] % 7 == 0), y2=rows["y2"].mask(rows["cluster"] == 3))
+
+
+def items(*incomplete):
+    return with_missing(data("items").head(150), list(incomplete))
+
+
+def published():
+    rows = data("holzinger")[["x1", "x4", "x5", "x6"]]
+    return bs.Model("f =~ x4 + x5 + x6\nf ~ x1", sample_cov=rows.cov(), sample_mean=rows.mean(), n=60)
+
+
+NAMED = ["sem_democracy", "cfa_effect_coding", "cfa_second_order", "constraint_linear", "label_shared_with_marker"]
+NAMED += ["sem_mimic", "path_feedback_loop", "zero_residual_variance", "modifier_numbers", "growth_covariates"]
+NAMED += ["groups_structure_equal", "missing_cfa", "missing_mediation"]
+EXAMPLES = {name: lambda name=name: build(CASES[name]) for name in NAMED} | {
+    "odd_priors": lambda: build(CASES["sem_democracy"], priors=ODD_PRIORS),
+    "lkj": lambda: build(CASES["cfa_three_factors"], priors={"correlations": "lkj(3)"}),
+    "product": lambda: bs.Model("x1 ~ x4 + ageyr + x4:ageyr", data("holzinger")),
+    "wiggle": lambda: bs.Model("c1 + c2 ~ x1", items(), group="site", wiggle="regressions"),
+    "weak_marker": lambda: bs.Model("f =~ x7 + x4 + x5 + x6\nf ~ x1", data("holzinger")),
+    "two_rows": lambda: bs.Model("x1 ~ x2 + x3", data("holzinger").head(2)),
+    "published": published,
+    "levels": lambda: bs.Model(LEVELS, data("twolevel").head(300), cluster="cluster"),
+    "incomplete_levels": lambda: bs.Model(LEVELS, incomplete_levels(), cluster="cluster"),
+    "ordinal": lambda: bs.Model(CASES["ordinal_thresholds"]["syntax"], items("o1"), ordered=True),
+    "tied_thresholds": lambda: bs.Model(
+        "f =~ o1 + o3 + o4\no1 | h*t2\no3 | t1 + h*t2\no4 | -0.5*t1", items(), ordered=True
+    ),
+    "wiggled_thresholds": lambda: bs.Model(
+        "f =~ o1 + o3 + o4", items(), ordered=True, group="arm", wiggle=["loadings", "thresholds"]
+    ),
+    "ordinal_regression": lambda: bs.Model("f =~ b1 + b2 + o3\ng =~ o1 + o2\ng ~ f", items("b1", "o2"), ordered=True),
+    "ordinal_groups": lambda: bs.Model(
+        "f =~ o1 + o3 + c1\ng =~ o4 + b1 + o3", items("o3"), ordered=["o1", "o3", "o4", "b1"], group="arm"
+    ),
+    "ordinal_mixed": lambda: bs.Model(
+        "f =~ c1 + c2 + b1 + o1\nf ~ x1\nb1 ~~ o1", items("c1", "o1", "b1"), ordered=["b1", "o1"]
+    ),
+}
+EXAMPLES |= {name: lambda name=name: level_model(name) for name in LEVEL_MODELS}
+EXAMPLES |= {name: lambda name=name: clustered_model(name) for name in CLUSTERED_MODELS}
+EXAMPLES |= {name: lambda name=name: family_model(name, 60) for name in FAMILY_MODELS}
+EXAMPLES |= {name: lambda name=name: moderated_model(name, 60) for name in MODERATED_MODELS}
+EXAMPLES |= {name: lambda name=name: mixture_model(name, 60) for name in MIXTURES}
+EXAMPLES |= {
+    "exploratory": lambda: bs.Model(
+        'efa("e")*f + efa("e")*g =~ x1 + x2 + x3 + x4 + x5 + x6\nf + g ~ ageyr', data("holzinger")
+    ),
+    "composites": lambda: bs.Model("c <~ x1 + x2\nd <~ x6 + x7\nd ~ c", data("holzinger")),
+    "formulas": lambda: bs.Model(
+        "x4 ~~ v*x4 + a*x5 + b*x6\nx5 ~~ cor(0.6)*x6 + r*x7\nx7 ~~ w*x7\nx6 ~~ u*x7\nb == a^2/v\nw == exp(v) / 3",
+        data("holzinger"),
+        priors={"r": "uniform(-0.2, 0.5)", "u": "normal(0.2, 0.3)"},
+    ),
+}
+QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build
+SLOW = MODERATED_MODELS.keys() - {"latent_interaction", "moderated_item"}
+SLOW |= LEVEL_MODELS.keys() - {"slopes_in_a_chain", "three_levels"}
+every_example = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXAMPLES]
+)
+# Importance sampling is too coarse for its 29 skewed dimensions, so test_multilevel.py checks its graph at a point.
+# So it is for a mixture's scores, which have a mode for each class. test_classes.py integrates those on a grid.
+GRAPHS = [name for name in EXAMPLES if name not in ("latent_slopes_in_a_chain", "factor_mixture")]
+every_graph = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in GRAPHS]
+)
+
+
+@cache
+def example(name):
+    """Return the model's record, three (row, draw) sets of plausible values, and the same as PyMC's variables."""
+    fit = short_fit(EXAMPLES[name]())
+    draws = fit.analysis.posterior.flat
+    deviations = (draws - np.median(draws, axis=1, keepdims=True)) / (draws.std(axis=1, keepdims=True) + 1e-300)
+    # Far in a weak posterior's tail, as at a logit's loading of 12, the sampler's quadrature is less accurate.
+    distinct = np.unique(draws, axis=1, return_index=True)[1]
+    typical = distinct[np.argsort(np.abs(deviations[:, distinct]).max(axis=0))[:3]]
+    record, values = fit.model.record.unrotated, draws[:, None, typical]
+    if fit.model.record.table.rotations:
+        values = in_echelon_form(fit.model.record.table, record.spec.pilot, values)
+    return record, values[:, 0], parameter_group(Posterior(record.spec, values, {})).isel(chain=0)
+
+
+def few_units(likelihood):
+    """Keep each group's first case or cluster and its first two with missing values, whose integral is small."""
+    groups = [
+        cases.subset([0, *np.unique(cases.codes[np.isnan(cases.values).any(axis=1)])[:2], 1][:3])
+        for cases in likelihood.data.cases
+    ]
+    return replace(likelihood, sample=replace(likelihood.data, groups=tuple(groups)))
+
+
+def unwhitened(density):
+    return Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
+
+
+def integrated(log_density, size, count=2**10):
+    """Importance sampling from the Laplace approximation, which is exact for a normal. `log_density` takes rows.
+
+    Return the log integral, the points and their weights.
+    """
+    steps = 1e-3 * np.eye(size)
+
+    def gradients(points):
+        ends = log_density((points[:, None] + np.vstack([steps, -steps])).reshape(-1, size)).reshape(-1, 2, size)
+        return (ends[:, 0] - ends[:, 1]) / 2e-3
+
+    if not size:
+        return log_density(np.zeros((1, 0)))[0], np.zeros((1, 0)), np.ones(1)
+    mode = minimize(
+        lambda u: -log_density(u[None])[0], np.zeros(size), jac=lambda u: -gradients(u[None])[0], tol=1e-3
+    ).x
+    root = np.linalg.cholesky(np.linalg.inv((gradients(mode[None]) - gradients(mode + steps)) / 1e-3))
+    z = norm.ppf(qmc.Sobol(size, seed=0).random(count))
+    z = np.vstack([z, -z])
+
+    def weighted(centre, root):
+        points = centre + z @ root.T
+        return points, log_density(points) - norm.logpdf(z).sum(axis=1) + np.log(np.diag(root)).sum()
+
+    points, terms = weighted(mode, root)
+    for _ in range(3 * (np.ptp(softmax(terms)) * len(z) > 0.3)):  # a skewed density has other moments than its mode's
+        cov = np.atleast_2d(np.cov(points.T, aweights=softmax(terms)))
+        points, terms = weighted(softmax(terms) @ points, 1.1 * np.linalg.cholesky(cov))
+    return logsumexp(terms) - np.log(len(z)), points, softmax(terms)
+
+
+class Graph:
+    """A PyMC model's terms, given the parameters and rows of values for whatever else it samples."""
+
+    def __init__(self, spec, likelihood, latent_scores):
+        self.names = [batch.name for batch in batches_of(spec)]
+        model = pymc_model_of(spec, likelihood, latent_scores, ())
+        self.model = model = remove_value_transforms(model, [model[name] for name in self.names])
+        parameters = [model[name] for name in self.names]
+        self._inputs = [model.rvs_to_values[variable] for variable in parameters]
+        self._point, self._parts, self.size = pt.vector(), {}, 0
+        start = model.initial_point() if len(model.value_vars) > len(parameters) else {}
+        for value in (value for value in model.value_vars if value not in self._inputs):
+            shape, first = start[value.name].shape, self.size
+            self.size += start[value.name].size
+            self._parts[value] = value.type.filter_variable(self._point[first : self.size].reshape(shape))
+        self.log_prior = self.function(model.logp([*parameters, *model.potentials]))
+        self.log_likelihood = self.function(model.logp([v for v in model.basic_RVs if v not in parameters]))
+
+    def function(self, output):
+        rows = pt.matrix()
+        output = vectorize_graph(graph_replace(output, self._parts, strict=False), {self._point: rows})
+        function = pytensor.function([*self._inputs, rows], output, on_unused_input="ignore")
+        return lambda draw, points: np.atleast_1d(function(*(draw[name].to_numpy() for name in self.names), points))
+
+    def integral(self, draw):
+        return integrated(lambda points: self.log_likelihood(draw, points), self.size)
+
+
+@pytest.fixture(autouse=True)
+def without_compiling():
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield
+
+
+def test_every_likelihood_has_an_example():
+    assert {type(make().record.likelihood) for make in EXAMPLES.values()} == set(LIKELIHOODS)
+
+
+@every_example
+def test_the_kernels_gradient_matches_finite_differences(name):
+    (record, draws, _), rng = example(name), np.random.default_rng(0)
+    spec, parts = record.spec, record.likelihood.kernel_parts(draws[:, 0])
+    for parameterization in (Parameterization(), parameterization_for(spec, initial_estimates(spec), record.sample)):
+        target = unwhitened(density := Density(spec, parts, parameterization))
+        for values in draws.T:
+            point = np.append(coordinates_of(spec, parameterization, values), rng.normal(size=density.auxiliary))
+            steps = 1e-6 * np.eye(min(len(point), density.size + 20), len(point))
+            numeric = (target.evaluate(point + steps)[0] - target.evaluate(point - steps)[0]) / 2e-6
+            assert np.isfinite(numeric).all()
+            np.testing.assert_allclose(target.evaluate(point[None])[1][0, : len(steps)], numeric, rtol=1e-4, atol=2e-3)
+
+
+@every_example
+def test_the_kernel_is_the_prior_times_the_casewise_terms_and_the_jacobian(name):
+    """Up to a constant, and once any auxiliary coordinates are integrated out."""
+    record, draws, _ = example(name)
+    spec, likelihood = record.spec, record.likelihood
+    likelihood = likelihood if likelihood.has_marginal_kernel else few_units(likelihood)
+    parts = likelihood.kernel_parts(draws[:, 0])
+    for parameterization in (Parameterization(), parameterization_for(spec, initial_estimates(spec), record.sample)):
+        target, rests = unwhitened(density := Density(spec, parts, parameterization)), []
+        for point in coordinates_of(spec, parameterization, draws).T:
+            values = density.values.run(point)
+            prior = sum(evaluation.log_priors(spec, values[:, None]).values())[0]
+
+            def log_density(auxiliary, point=point, target=target):
+                return target.evaluate(np.hstack([np.tile(point, (len(auxiliary), 1)), auxiliary]))[0]
+
+            ends = (density.values.run((point + step * np.eye(len(point))).T) for step in (1e-6, -1e-6))
+            up, down = (np.array(list(spec.prior_quantities(end).values())) for end in ends)
+            expected = prior + likelihood.total(values) + np.linalg.slogdet(up - down)[1]
+            rests.append(integrated(log_density, density.auxiliary, 2**13)[0] - expected)
+        assert np.ptp(rests) < (0.03 if density.auxiliary else 2e-3)
+
+
+@every_graph
+def test_the_pymc_model_has_the_same_priors_and_casewise_terms(name):
+    record, draws, posterior = example(name)
+    likelihood = few_units(record.likelihood)
+    graph, priors = Graph(record.spec, likelihood, False), []
+    assert {*graph.names, *(v.name for v in graph.model.deterministics if "_" not in v.name)} - {*posterior} <= {
+        "scores",
+        "observed",
+        "exact",
+    }
+    for place, values in enumerate(draws.T):
+        draw = posterior.isel(draw=place)
+        assert graph.integral(draw)[0] == pytest.approx(likelihood.total(values), abs=1e-6 if not graph.size else 0.02)
+        factors = (draw[name].to_numpy() for name in graph.names if name.startswith("correlation_factor"))
+        jacobian = sum(np.log(np.diag(factor)) @ np.arange(len(factor))[::-1] for factor in factors)
+        priors.append(graph.log_prior(draw, np.zeros((1, graph.size)))[0] - jacobian)  # PyMC's LKJ is of the factor
+    assert np.ptp(priors - sum(evaluation.log_priors(record.spec, draws).values())) < 1e-6
+
+
+@every_graph
+def test_scores_are_the_posterior_of_the_pymc_models_latent_variables(name):
+    record, draws, posterior = example(name)
+    if not record.table.latents or record.table.classes:
+        pytest.skip("no latent variable, or no scores in the graph")
+    likelihood, draw = few_units(record.likelihood), posterior.isel(draw=0)
+    graph, values = Graph(record.spec, likelihood, True), np.tile(draws[:, :1], 1 if likelihood.is_exact else 4000)
+    if not graph.size:
+        pytest.skip("the data determine the latent variables")
+    (integral, points, weights), model = graph.integral(draw), graph.model
+    assert integral == pytest.approx(likelihood.total(draws[:, 0]), abs=0.02)
+    for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
+        found = list(likelihood.conditionals(layout, cases, values, np.random.default_rng(0)))
+        assert {block.level for block, *_ in found} == {block.level for block in layout.blocks if block.latents}
+        for block, rows, means, variances in found:
+            node = "outer_" * (block.level == 3) + "cluster_" * (block.level in (2, 3)) + "scores" + layout.node_suffix
+            columns = list(map(model.coords[model.named_vars_to_dims[node][1]].index, block.latents))
+            scores = graph.function(model.replace_rvs_by_values([model[node]])[0])(draw, points)[:, rows][..., columns]
+            mean = np.average(scores, 0, weights)
+            sd = np.sqrt(np.average((scores - mean) ** 2, 0, weights))
+            ours = np.sqrt(np.maximum(means.var(axis=0) + variances.mean(axis=0), 0))
+            error = 1e-5 + sd * (0.02 if likelihood.is_exact else 0.1)
+            assert (np.abs([means.mean(axis=0) - mean, ours - sd]) < error).all()
+
+
+@every_example
+def test_simulated_data_follow_the_likelihood(name):
+    """For data made under one set of values, the likelihood ratio of any other set has the mean 1."""
+    (record, draws, _), rng = example(name), np.random.default_rng(0)
+    table, likelihood, values, excess = record.table, record.likelihood, draws[:, 0], []
+    moves = np.eye(len(table.independent), len(table.independent) + 1, 1)
+    moved = {row: values[row] * (1 + 1e-3 * move) for row, move in zip(table.independent, moves, strict=True)}
+    others = np.array(np.broadcast_arrays(*table.complete(moved)))
+    for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
+        units = cases.codes.max() + 1
+        copies = 1 + 1000 // units
+        made = np.tile(cases.values, (copies, 1))
+        replicates = likelihood.replicates(layout, cases, np.tile(values[:, None], copies), rng)
+        made[:, list(map(cases.columns.index, layout.names))] = np.vstack(replicates)
+        for copy, source in (item for item in table.observed_values.items() if item[0] in layout.covariates):
+            made[:, cases.columns.index(copy)] = made[:, cases.columns.index(source)]
+        codes = np.concatenate([cases.codes + units * copy for copy in range(copies)])
+        clusters = None if cases.clusters is None else pd.Categorical(codes)
+        inner = np.concatenate([cases.at_level(2).codes + cases.n * copy for copy in range(copies)])
+        inner = None if cases.subclusters is None else pd.Categorical(inner)
+        made = Cases(cases.columns, made, pd.RangeIndex(len(made)), clusters, subclusters=inner)
+        terms = likelihood.casewise(layout, made, others)
+        excess.append(np.expm1(terms[1:] - terms[0]))
+    excess = np.hstack(excess)
+    assert (np.abs(excess.sum(axis=1)) <= 4.5 * np.linalg.norm(excess, axis=1)).all()
+
+
+def test_two_level_likelihood_is_that_of_each_whole_cluster():
+    rows = incomplete_levels().head(120)
+    model = bs.Model(
+        "level: 1\ny1 ~~ w*y2\ny1 ~~ 2*y1\ny2 ~~ 3*y2\nlevel: 2\ny1 ~~ 1*y1 + b*y2\ny2 ~~ 0.5*y2",
+        rows,
+        cluster="cluster",
+    )
+    expected = 0.0
+    for _, own in rows.groupby("cluster"):
+        values, ones = own[["y1", "y2"]].to_numpy().ravel(), np.ones((len(own), len(own)))
+        cov = np.kron(np.eye(len(own)), [[2, 0.7], [0.7, 3]]) + np.kron(ones, [[1, 0.2], [0.2, 0.5]])
+        seen = ~np.isnan(values)
+        expected += multivariate_normal(np.tile([0.1, -0.2], len(own))[seen], cov[seen][:, seen]).logpdf(values[seen])
+    assert model.loglik({"w": 0.7, "b": 0.2, "y1~1[2]": 0.1, "y2~1[2]": -0.2}) == pytest.approx(expected)

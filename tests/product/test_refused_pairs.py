@@ -1,0 +1,178 @@
+"""Each pair of features in the manual's table is refused by name."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+import pytest
+from helpers import short_fit
+
+import bayessem as bs
+
+FACTOR = "f =~ x1 + x2 + x3"
+THREE = f"{FACTOR}\ng =~ x4 + x5 + x6\nh =~ x7 + x8 + x9"
+BLOCK = 'efa("e")*f + efa("e")*g =~ x1 + x2 + x3 + x4 + x5'
+SLOPE = 'y ~ rv("s")*x'
+SQUARE = f"{FACTOR}\nx4 ~ f + f:f"
+LEVELS = "level: 1\n x1 ~ x2\nlevel: 2\n x1 ~~ x1"
+ROWS = bs.datasets.holzinger()
+ITEMS = ROWS.assign(**(ROWS.filter(regex="^x") // 3))
+WEIGHTS, CLUSTERS = {"sampling_weights": "ageyr"}, {"cluster": "agemo"}
+
+
+def published(text=FACTOR, **options):
+    return bs.Model(text, sample_cov=ROWS[["x1", "x2", "x3"]].cov(), n=301, **options)
+
+
+def nested(*levels, **options):
+    text = "\n".join(f"level: {number}\n{own}" for number, own in enumerate(levels, 1))
+    return bs.Model(text, cluster=["class", "school"][: len(levels) - 1], **options)
+
+
+def small_fit(model):
+    return short_fit(bs.Model(model.syntax, model.simulate(100, seed=1), **model.record.keywords))
+
+
+@cache
+def survey_fit(ordered=None):
+    return bs.fit("x1 ~ x2", ITEMS, ordered=ordered, seed=1, **CLUSTERS)
+
+
+# The start of a row's first cell, then ways to meet that pair, each with the words that its error must hold.
+ATTEMPTS = {
+    "`ordered`, `family` or `censored` with three": [
+        (lambda: nested("y ~ x", "y ~~ y", "y ~~ y", ordered="y"), "Three levels.*normal"),
+        (lambda: nested("y ~ x", "y ~~ y", "y ~~ y", family={"y": "poisson"}), "Three levels.*normal"),
+    ],
+    "An outcome that is not normal, and only": [(lambda: nested("y ~ x", "u ~ y", ordered="u"), "only at level 2")],
+    "An outcome that is not normal, with a random slope": [
+        (lambda: nested(f'{FACTOR}; y ~ rv("s")*f', "y ~~ s", ordered="y"), "rv")
+    ],
+    "An outcome that is not normal, with `level:`": [
+        (lambda: small_fit(nested("f =~ a + b + y", "a ~~ a", ordered="y")).item_parameters(), "level"),
+        (lambda: small_fit(nested("y ~ x", "y ~~ y", ordered="y")).effects("x", "y"), "level"),
+    ],
+    "[Random slopes or three levels]": [
+        (lambda: small_fit(nested(SLOPE, "y ~~ s")).residuals(), "multilevel"),
+        (lambda: nested(SLOPE, "y ~~ s").equations(), "equations"),
+    ],
+    "A random slope at level 2": [
+        (lambda: nested("y ~ x", 'y ~ rv("s")*w'), "only at level 1"),
+        (lambda: nested(f"{SLOPE}; x ~ y + v", "y ~~ y"), "feedback loop"),
+    ],
+    "A random slope of a factor": [
+        (lambda: nested(f'{FACTOR}; y ~ rv("s")*f', "y ~~ y", "y ~~ y"), "latent predictor")
+    ],
+    "`ordered` with `effect_coding`": [
+        (lambda: bs.Model(FACTOR, ordered=True, effect_coding=True), "effect_coding.*ordered")
+    ],
+    "`ordered` naming a covariate": [(lambda: bs.Model("x1 ~ x2", ordered="x2"), "ordered.*only a predictor")],
+    "`sample_cov` with `ordered` or `cluster`": [
+        (lambda: published(ordered=True), "sample_cov.*ordered"),
+        (lambda: published(**CLUSTERS), "sample_cov.*cluster"),
+    ],
+    "`sample_cov` with casewise": [
+        (lambda: published().fit(seed=1).loo(), "loo.*sample_cov"),
+        (lambda: published().fit(seed=1).add_groups("posterior_predictive"), "predictive.*sample_cov"),
+    ],
+    "`sample_cov` without `sample_mean`": [
+        (lambda: published(growth=True), "growth.*sample_mean"),
+        (lambda: published(f"{FACTOR}\nx1 ~ 1"), "sample_mean"),
+    ],
+    "`sample_cov` with `sampling_weights`": [(lambda: published(**WEIGHTS), "sample_cov.*sampling_weights")],
+    "A [moderated model]": [(lambda: published("x1 ~ x2\nsd(x1) ~ x2"), "sample_cov")],
+    "A moderated model with `level:`": [
+        (lambda: bs.Model(LEVELS.replace("x2", "x2; sd(x1) ~ x2"), **CLUSTERS), "sd.*levels")
+    ],
+    "A moderated model with a probit": [(lambda: bs.Model(f"{SQUARE}\nx1 ~~ x2", ordered="x1"), "latent response")],
+    "A moderated model with a residual": [(lambda: bs.Model(f"{SQUARE}\nx4 ~ x5\nx4 ~~ 0*x4"), "fixed at 0")],
+    "A moderated model with `residuals()`": [
+        (lambda: bs.fit("x1 ~ x2\nsd(x1) ~ x2", ROWS, seed=1).residuals(), "predictive_check"),
+        (lambda: bs.Model(SQUARE).equations(), "equations"),
+        (lambda: bs.Model(SQUARE).rescale("variances"), "rescale"),
+        (lambda: bs.Model("y ~ x\nsd(y) ~ x").center(), "center"),
+    ],
+    "A product or `sd()` within": [(lambda: bs.Model(f"{SQUARE}\nf ~ x4"), "feedback loop")],
+    "A product or `sd()` that uses": [(lambda: bs.Model("k ~ x\ny ~ x\nsd(y) ~ k", ordered="k"), "not normal|probit")],
+    "`sd()` of a count": [(lambda: bs.Model("y ~ x\nsd(y) ~ x", family={"y": "poisson"}), "no residual SD")],
+    "`sd()` predicted by": [(lambda: bs.Model(f"{SQUARE}\ny ~ f\nsd(y) ~ x4"), "itself moderated")],
+    "`sampling_weights` with `level:`": [
+        (lambda: bs.Model(LEVELS, ROWS, **WEIGHTS, **CLUSTERS), "sampling_weights.*level")
+    ],
+    "`sampling_weights` with `to_pymc(latent_scores=True)`": [
+        (lambda: bs.Model(FACTOR, ROWS, **WEIGHTS).to_pymc(latent_scores=True), "latent_scores.*sampling_weights")
+    ],
+    "`sampling_weights` with `to_pymc()`": [
+        (lambda: bs.Model(SQUARE, ROWS, **WEIGHTS).to_pymc(), "to_pymc.*sampling_weights.*product"),
+        (lambda: bs.Model(THREE, ITEMS, ordered=True, **WEIGHTS).to_pymc(), "sampling_weights, to_pymc"),
+        (lambda: bs.Model("x1 ~~ x2", ITEMS, ordered=True, **WEIGHTS).to_pymc(), "sampling_weights, to_pymc"),
+    ],
+    "A [survey](surveys.md) with `pymc_model`": [
+        (lambda: (own := survey_fit().model).fit(pymc_model=own.to_pymc()), "pymc_model.*survey")
+    ],
+    "A survey with the `log_likelihood`": [
+        (lambda: survey_fit().add_groups("log_likelihood"), "log_likelihood.*survey")
+    ],
+    "A survey with `residuals()`": [
+        (lambda: survey_fit("x1").residuals(), "not normal.*survey"),
+        (lambda: survey_fit("x1").omitted_paths(), "not normal.*survey"),
+    ],
+    "A survey with products": [
+        (lambda: bs.fit(f"{THREE}\nsex ~ f + g + h + f:f + g:g + h:h", ROWS, **WEIGHTS), "survey.*quadrature")
+    ],
+    "[`classes`]": [
+        (lambda: bs.Model(FACTOR, classes=2, group="g"), "classes=.*group="),
+        (lambda: bs.Model(FACTOR, ROWS, classes=2, **WEIGHTS), "classes=.*sampling_weights"),
+        (lambda: bs.Model(FACTOR, ROWS, classes=2, **CLUSTERS), "classes=.*cluster="),
+        (lambda: published(classes=2), "classes=.*sample_cov"),
+    ],
+    "`classes` with `efa()`": [
+        (lambda: bs.Model(BLOCK, classes=2), "classes=.*efa"),
+        (lambda: bs.Model(SQUARE, classes=2), "classes=.*latent product"),
+    ],
+    "`classes` with fit indices": [(lambda: small_fit(bs.Model("x ~ 1", classes=2)).residuals(), "latent classes")],
+    "`classes` with `to_pymc()`": [
+        (lambda: bs.Model(FACTOR, ROWS, classes=2).to_pymc(latent_scores=True), "latent_scores.*classes"),
+        (lambda: bs.Model("x1 ~~ x2", ITEMS, classes=2, ordered=True).to_pymc(), "classes=, to_pymc"),
+    ],
+    "[`efa()`]": [
+        (lambda: bs.Model(f"{BLOCK}; y ~ f + g + f:g"), "efa.*product"),
+        (lambda: bs.Model(f"{BLOCK}; h =~ a + b + c", small_variance="loadings"), "efa.*small_variance"),
+        (lambda: bs.Model(BLOCK, ROWS).fit(pymc_model=object()), "pymc_model.*efa"),
+    ],
+    "[`what_if()`]": [
+        (lambda: small_fit(bs.Model(SQUARE)).what_if("f ~~ x4", "x4~f"), "what_if.*latent product"),
+        (
+            lambda: small_fit(bs.Model("m ~ x; y ~ m", family={"y": "poisson"})).what_if("m~~y", "y~m"),
+            "no normal resid",
+        ),
+    ],
+    "`implications()`": [
+        (lambda: bs.Model(BLOCK).implications(), "implications.*efa"),
+        (lambda: bs.Model("m ~ x; y ~ m + w + m:w").instruments(), "instruments.*product"),
+    ],
+    "`equivalents()`": [(lambda: bs.Model(FACTOR, group="g").equivalents(), "equivalents.*groups")],
+    "`bayes_factor()`": [(lambda: survey_fit().bayes_factor("x1~x2"), "bayes_factor.*survey")],
+    "`classes`, `efa()`, a non-linear": [
+        (lambda: bs.Model(BLOCK).equations(), "equations.*efa"),
+        (lambda: bs.Model("x ~~ cor(0.3)*y").rescale(), "rescale.*cor"),
+    ],
+}
+
+
+def listed_pairs():
+    page = (Path(__file__).parents[2] / "docs" / "designs.md").read_text("utf-8")
+    return re.findall(r"^\| (.+?) \|", page.partition("## What is refused")[2], re.MULTILINE)[1:]
+
+
+def test_the_table_and_the_attempts_match():
+    pairs = listed_pairs()
+    assert [pair for pair in pairs if not pair.startswith(tuple(ATTEMPTS))] == []
+    assert [start for start in ATTEMPTS if not any(pair.startswith(start) for pair in pairs)] == []
+
+
+@pytest.mark.parametrize("pair", ATTEMPTS)
+def test_a_listed_pair_is_refused_by_name(pair):
+    for attempt, words in ATTEMPTS[pair]:
+        with pytest.raises(bs.BayesSEMError, match=words):
+            attempt()
