@@ -15,7 +15,7 @@ class Canvas:
     def __init__(self, boxes: Iterable[Box]) -> None:
         centres = np.array([box.centre for box in boxes])
         self._low = complex(centres.real.min(), centres.imag.min()) - _MARGIN * (1 + 1j)
-        shape = [int((np.ptp(own) + 2 * _MARGIN) / CELL) for own in (centres.real, centres.imag)]
+        shape = [int((np.ptp(coordinates) + 2 * _MARGIN) / CELL) for coordinates in (centres.real, centres.imag)]
         self._lines, self._solid = np.zeros(shape, dtype=np.int16), np.zeros(shape, dtype=bool)
 
     def _cells(self, points: Points) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -73,11 +73,9 @@ def as_dot(drawing: Drawing) -> str:
     for arrow in drawing.arrows:
         style = {key: value for key, value in _edge(arrow).items() if key != "pos"}
         style |= {"label": _literal(arrow.label), "fontname": _FONT, "fontsize": 9}
-        graph.add_edge(
-            names[arrow.source],
-            names[arrow.target],
-            **(style | {"dir": "both"} if arrow.source == arrow.target else style),
-        )
+        if arrow.source == arrow.target:
+            style["dir"] = "both"
+        graph.add_edge(names[arrow.source], names[arrow.target], **style)
     return str(graph.string())
 
 
@@ -110,11 +108,13 @@ def _edge(arrow: Arrow) -> dict[str, Any]:
     """Graphviz draws a head from the end of a curve to a given tip."""
     t = np.linspace(0, 1, 400)
     points = arrow.curve.at(t)
-    clear = (np.abs(points - points[-1]) >= HEAD * (arrow.heads > 0)) & (
-        np.abs(points - points[0]) >= HEAD * (arrow.heads > 1)
-    )
+    ends = {"s": points[0], "e": points[-1]}  # Graphviz's letters for the start and the end
+    heads = {end: ends[end] for end in ("", "e", "se")[arrow.heads]}
+    clear = np.ones(len(t), dtype=bool)
+    for tip in heads.values():
+        clear &= np.abs(points - tip) >= HEAD
     shaft: Curve = arrow.curve.part(t[clear][0], t[clear][-1]) if clear.sum() > 1 else arrow.curve
-    tips = [f"s,{_point(points[0])}"] * (arrow.heads > 1) + [f"e,{_point(points[-1])}"] * (arrow.heads > 0)
+    tips = [f"{end},{_point(tip)}" for end, tip in heads.items()]
     return {
         "pos": " ".join([*tips, *map(_point, shaft.controls)]),
         "dir": ("none", "forward", "both")[arrow.heads],

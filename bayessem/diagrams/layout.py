@@ -6,6 +6,7 @@ takes the one that covers least.
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,22 @@ FAINT = "#B8B8B8"
 _OUTLINES: dict[str, Outline] = {"ordinal": "rounded", "composite": "hexagon", "product": "dot"}
 _COMPASS = [1j**turn for turn in (1, 3, 0, 2, 0.5, 1.5, 3.5, 2.5)]
 _BENDS = [side * bend for bend in (14, 28, 45, 65, 90, 120, 160, 210, 270) for side in (-1, 1)]
+
+
+class _Route(NamedTuple):
+    """A curve that an arrow could take, with its cost before what it crosses is counted."""
+
+    curve: Curve
+    cost: float
+
+
+class _Spot(NamedTuple):
+    """A place that a label could take. `way` leads there from a variable."""
+
+    cost: float
+    box: Box
+    lines: tuple[str, ...]
+    way: complex = 0j
 
 
 def drawing_of(panel: Panel, options: DiagramOptions) -> Drawing:
@@ -68,46 +85,60 @@ class _Layout:
             side
             for link in panel.paths
             if link.kind == "loading" and (side := self._sides.get(link.target))
-            if ((self._boxes[link.source].centre - self._boxes[link.target].centre) / side).real > 0
+            if (-self._chord(link) / side).real > 0
         }
         self._canvas = Canvas(self._boxes.values())
         self._errors: dict[str, complex] = {}  # where the covariances of an indicator's error start
-        for name, own in self._variables.items():
-            outline, colour = _OUTLINES.get(own.form, "plain"), _colour(own.intercept)
-            self._add(Shape(self._boxes[name], _lines(own), _size(own), outline, colour, (panel.title, name)))
-        curves = [self._path(link) for link in panel.paths]
-        for variable in sorted(panel.variables, key=lambda own: own.name not in self._sides):
+        self._draw()
+
+    def _draw(self) -> None:
+        """Draw first what has least choice of place: variables, paths, errors, covariances, and the paths' labels."""
+        panel = self._panel
+        for name, variable in self._variables.items():
+            outline, colour = _OUTLINES.get(variable.form, "plain"), _colour(variable.intercept)
+            self._add(Shape(self._boxes[name], _lines(variable), _size(variable), outline, colour, (panel.title, name)))
+        paths = [(link, self._path(link)) for link in panel.paths]
+        for variable in sorted(panel.variables, key=lambda variable: variable.name not in self._sides):
             self._add_variance(variable)
-        for link in sorted(
-            panel.covariances, key=lambda own: abs(self._boxes[own.source].centre - self._boxes[own.target].centre)
-        ):
+        for link in sorted(panel.covariances, key=lambda link: abs(self._chord(link))):
             self._label(link.mark, self._covariance(link), [True, False], 0.5)
-        for link, curve in sorted(zip(panel.paths, curves, strict=True), key=lambda pair: abs(pair[1].chord)):
+        for link, curve in sorted(paths, key=lambda path: abs(path[1].chord)):
             side = self._sides.get(link.source if link.kind == "weight" else link.target)
-            near = 0.5 if side is None else 0.35 if link.kind == "weight" else 0.65
-            self._label(link.mark, curve, [False, True] if side and side.real else [True, False], near)
+            towards_indicator = 0.35 if link.kind == "weight" else 0.65
+            stackings = [False, True] if side and side.real else [True, False]
+            self._label(link.mark, curve, stackings, 0.5 if side is None else towards_indicator)
         if panel.title:
             self.drawing.caption([panel.title], 13, side=1)
 
+    def _chord(self, link: Link) -> complex:
+        return self._boxes[link.target].centre - self._boxes[link.source].centre
+
     def _placed(self, options: DiagramOptions) -> tuple[dict[str, Box], dict[str, complex]]:
         """Positions count from the lower left of the automatic layout. A factor takes its indicators along."""
-        halves, indicators = {name: _half(own) for name, own in self._variables.items()}, self._panel.indicators
+        halves, indicators = (
+            {name: _half(variable) for name, variable in self._variables.items()},
+            self._panel.indicators,
+        )
         widest = max((halves[name].real for name in indicators), default=0)
         halves |= {name: complex(widest, halves[name].imag) for name in indicators}
-        found = placement_of(self._panel, halves, options.direction)
-        low = complex(min(z.real for z in found.centres.values()), min(z.imag for z in found.centres.values()))
-        centres = {name: z - low for name, z in found.centres.items()}
+        placement = placement_of(self._panel, halves, options.direction)
+        low = complex(min(z.real for z in placement.centres.values()), min(z.imag for z in placement.centres.values()))
+        centres = {name: z - low for name, z in placement.centres.items()}
         moves = {n: complex(*at) * POINTS_PER_INCH - centres[n] for n, at in options.positions.items() if n in centres}
-        centres = {name: z + moves.get(name, moves.get(found.owners.get(name, ""), 0)) for name, z in centres.items()}
+        centres = {
+            name: z + moves.get(name, moves.get(placement.owners.get(name, ""), 0)) for name, z in centres.items()
+        }
         for a, b in combinations(dict.fromkeys([*moves, *centres]), 2) if moves else ():
             apart, reach = centres[a] - centres[b], halves[a] + halves[b]
             if abs(apart.real) < reach.real and abs(apart.imag) < reach.imag:
                 raise BayesSEMError(f"These positions put '{a}' on top of '{b}'. Move one, or give both a position.")
         self.drawing.positions = {n: (z.real / POINTS_PER_INCH, z.imag / POINTS_PER_INCH) for n, z in centres.items()}
-        sides = dict(found.sides)
-        for name in (name for name in sides if name in moves and name in found.owners):
-            sides[name] = 1j ** round(2 * np.angle(centres[name] - centres[found.owners[name]]) / np.pi)
-        is_round = {name: own.form in ("latent", "product", "composite") for name, own in self._variables.items()}
+        sides = dict(placement.sides)
+        for name in (name for name in sides if name in moves and name in placement.owners):
+            sides[name] = 1j ** round(2 * np.angle(centres[name] - centres[placement.owners[name]]) / np.pi)
+        is_round = {
+            name: variable.form in ("latent", "product", "composite") for name, variable in self._variables.items()
+        }
         return {name: Box(centres[name], half, is_round[name]) for name, half in halves.items()}, sides
 
     def _add(self, shape: Shape) -> None:
@@ -125,10 +156,10 @@ class _Layout:
         if lines:
             self._add(Shape(Box(centre, text_size(lines, LABEL_SIZE)), lines, LABEL_SIZE, "none", _colour(mark)))
 
-    def _clearest(self, link: Link, curves: Sequence[tuple[Curve, float]], crossing: float) -> Curve:
-        """Return the curve that passes through least. Each comes with a cost of its own, and the cheap ones first."""
-        ends, best, lowest = (self._boxes[link.source], self._boxes[link.target]), curves[0][0], np.inf
-        for curve, cost in curves:
+    def _clearest(self, link: Link, routes: Sequence[_Route], crossing: float) -> Curve:
+        """Return the curve that passes through least. The routes that are cheap in themselves come first."""
+        ends, best, lowest = (self._boxes[link.source], self._boxes[link.target]), routes[0].curve, np.inf
+        for curve, cost in routes:
             if cost >= lowest:
                 break
             solid, lines = self._canvas.under_curve(curve, ends)
@@ -147,7 +178,7 @@ class _Layout:
         is_mutual = any((other.target, other.source) == (link.source, link.target) for other in self._panel.paths)
         room = 12 + text_size(link.mark.lines(True), LABEL_SIZE).real
         bends = [room + more for more in (0, 20, 40)] if is_mutual else [0, *_BENDS]
-        curve = self._clearest(link, [(Curve.bent(start, end, bend), abs(bend) / 2) for bend in bends], 0.02)
+        curve = self._clearest(link, [_Route(Curve.bent(start, end, bend), abs(bend) / 2) for bend in bends], 0.02)
         return self._arrow(curve, link.mark, int(link.kind != "part"), (link.source, link.target))
 
     def _add_variance(self, variable: Variable) -> None:
@@ -157,28 +188,37 @@ class _Layout:
         if not mark:
             return
 
-        def tried(way: complex, stacked: bool) -> tuple[float, complex, bool, Box]:
+        def tried(way: complex, stacked: bool) -> _Spot:
             half = text_size(mark.lines(stacked), LABEL_SIZE)
             text = Box(_edge(Box(_edge(box, way) + way * (STUB + 1), half + 0.1 + 0.1j), way), half)
             width = 3 if variable.is_endogenous else 9
             arrow = Box(_edge(box, way) + way * (STUB + width + 4) / 2, width * (1 + 1j))
             (solid, lines), (_, beside) = self._canvas.under_box(text), self._canvas.under_box(arrow)
             is_flat = bool(side and side.real)
-            return 40 * solid + 6 * (lines + beside) + 2 * (stacked == is_flat), way, stacked, text
+            return _Spot(40 * solid + 6 * (lines + beside) + 2 * (stacked == is_flat), text, mark.lines(stacked), way)
 
-        is_low = box.centre.imag < np.mean([own.centre.imag for own in self._boxes.values()]) - 10
-        ways = [way.conjugate() for way in _COMPASS] if is_low and not side else _COMPASS
-        if side:  # between two factors, all errors keep to the top, so that it is clear whose each is
-            ways = [side, *ways] if side not in self._faced else [1j] if side.real else ways
-        choices = [tried(way, stacked) for way in ways for stacked in (True, False)]
-        _, way, stacked, text = choices[int(np.argmin([own[0] + place for place, own in enumerate(choices)]))]
-        edge = _edge(box, way)
-        loop = Curve((edge + 7j * way, edge + (22 + 18j) * way, edge + (22 - 18j) * way, edge - 7j * way))
-        curve = Curve.bent(edge + way * STUB, edge + way, 0) if variable.is_endogenous else loop
-        self._arrow(curve, mark, 1 if variable.is_endogenous else 2, (name, name))
-        self._text(mark, mark.lines(stacked), text.centre)
+        spots = [tried(way, stacked) for way in self._ways_out(name) for stacked in (True, False)]
+        best = spots[int(np.argmin([spot.cost + rank for rank, spot in enumerate(spots)]))]
+        way, edge = best.way, _edge(box, best.way)
+        if variable.is_endogenous:
+            self._arrow(Curve.bent(edge + way * STUB, edge + way, 0), mark, 1, (name, name))
+        else:
+            loop = Curve((edge + 7j * way, edge + (22 + 18j) * way, edge + (22 - 18j) * way, edge - 7j * way))
+            self._arrow(loop, mark, 2, (name, name))
+        self._text(mark, best.lines, best.box.centre)
         if way == side:
-            self._errors[name] = _edge(text, way) + 3 * way if mark.lines(stacked) else edge + way * (STUB + 2)
+            self._errors[name] = _edge(best.box, way) + 3 * way if best.lines else edge + way * (STUB + 2)
+
+    def _ways_out(self, name: str) -> list[complex]:
+        """Return the directions in which a variable's error could stand, the best first."""
+        side = self._sides.get(name)
+        if not side:
+            is_low = self._boxes[name].centre.imag < np.mean([box.centre.imag for box in self._boxes.values()]) - 10
+            return [way.conjugate() for way in _COMPASS] if is_low else _COMPASS
+        if side not in self._faced:
+            return [side, *_COMPASS]
+        # Between two factors, all errors keep to the top, so that it is clear whose each is.
+        return [1j] if side.real else _COMPASS
 
     def _covariance(self, link: Link) -> Curve:
         """Try arches on either side, and flat arcs. Errors that face one way are joined beyond their labels."""
@@ -188,24 +228,24 @@ class _Layout:
         half = text_size(link.mark.lines(True), LABEL_SIZE)
         normal = 1j * (boxes[1].centre - boxes[0].centre) / abs(boxes[1].centre - boxes[0].centre)
         ways = [sides[0]] if sides[0] and sides[0] == sides[1] else [normal, -normal]
-        curves = []
+        routes = []
         for way in ways:
             a, b = (self._errors.get(name, _edge(box, way) + way) for name, box in zip(names, boxes, strict=True))
             room = abs(way.real) * half.real + abs(way.imag) * half.imag
             for reach in (14 + room + 0.04 * abs(a - b) + lane * (8 + 0.6 * room) for lane in range(14)):
                 level = max((a / way).real, (b / way).real) + 4 / 3 * reach
-                curves.append(
-                    (Curve((a, a + way * (level - (a / way).real), b + way * (level - (b / way).real), b)), reach / 4)
-                )
+                arch = Curve((a, a + way * (level - (a / way).real), b + way * (level - (b / way).real), b))
+                routes.append(_Route(arch, reach / 4))
         if len(ways) > 1:
-            curves += [(Curve.bent(start, end, bend), 12 + abs(bend) / 4) for bend in _BENDS]
+            routes += [_Route(Curve.bent(start, end, bend), 12 + abs(bend) / 4) for bend in _BENDS]
 
-        def cost(curve: Curve) -> float:
+        def cost_of_label(curve: Curve) -> float:
             solid, lines = self._canvas.under_box(Box(complex(curve.at(np.array([0.5]))[0]), half + 2 + 2j))
-            return min(3 * solid + 2 * lines, 60) * bool(half.imag)
+            return min(3 * solid + 2 * lines, 60) if half.imag else 0
 
-        choices = sorted(((curve, own + cost(curve)) for curve, own in curves), key=lambda pair: pair[1])
-        return self._arrow(self._clearest(link, choices, 1.5), link.mark, 2, names)
+        routes = [_Route(curve, cost + cost_of_label(curve)) for curve, cost in routes]
+        routes.sort(key=lambda route: route.cost)
+        return self._arrow(self._clearest(link, routes, 1.5), link.mark, 2, names)
 
     def _label(self, mark: Mark, curve: Curve, stackings: list[bool], near: float) -> None:
         """Put a label on its curve, where it covers no text, no arrowhead and fewest other curves."""
@@ -213,21 +253,15 @@ class _Layout:
             return
         self._canvas.trace(curve, -1)
         shares, heads = np.linspace(0.12, 0.88, 39), np.array(curve.controls[::3])
-        choices: list[tuple[float, int, tuple[str, ...], complex]] = []
-        for place, lines in enumerate(dict.fromkeys(map(mark.lines, stackings))):
-            for share, spot in zip(shares, curve.at(shares), strict=True):
-                box = Box(spot, text_size(lines, LABEL_SIZE))
-                solid, others = self._canvas.under_box(box)
-                nearby = self._canvas.under_box(Box(spot, box.half + 6 + 6j))[1]
+        spots = []
+        for rank, lines in enumerate(dict.fromkeys(map(mark.lines, stackings))):
+            for share, centre in zip(shares, curve.at(shares), strict=True):
+                box = Box(centre, text_size(lines, LABEL_SIZE))
+                solid, crossed = self._canvas.under_box(box)
+                _, nearby = self._canvas.under_box(Box(centre, box.half + 6 + 6j))
                 covered = solid + 5 * int(box.holds(heads, 8).sum())
-                cost = (
-                    10 * covered
-                    + 60 * (covered > 0)
-                    + 2 * others
-                    + 15 * (others > 0)
-                    + nearby / 2
-                    + 25 * abs(share - near)
-                )
-                choices.append((cost + 6 * place, len(choices), lines, spot))
+                overlap = 10 * covered + 60 * (covered > 0) + 2 * crossed + 15 * (crossed > 0)
+                spots.append(_Spot(overlap + nearby / 2 + 25 * abs(share - near) + 6 * rank, box, lines))
         self._canvas.trace(curve)
-        self._text(mark, *min(choices)[2:])
+        best = min(spots, key=lambda spot: spot.cost)
+        self._text(mark, best.lines, best.box.centre)

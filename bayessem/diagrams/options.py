@@ -29,7 +29,7 @@ class DiagramOptions:
 
 
 def read_options(given: Mapping[str, Any], variables: Collection[str], labels: Collection[str]) -> DiagramOptions:
-    known = [own.name for own in fields(DiagramOptions)]
+    known = [option_field.name for option_field in fields(DiagramOptions)]
     for name in (name for name in given if name not in known):
         raise BayesSEMError(f"diagram() has no option {name}=.{suggest(name, known)} It has {listing(known, 20)}.")
     options = DiagramOptions(**{name: value for name, value in given.items() if value is not None})

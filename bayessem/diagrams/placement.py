@@ -5,14 +5,16 @@ for the left, 1j for above and -1j for below.
 """
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from bayessem.diagrams.content import Panel
+from bayessem.diagrams.content import Mark, Panel
 from bayessem.diagrams.geometry import LABEL_SIZE, STUB, text_size
 from bayessem.diagrams.graphviz import positions
 from bayessem.diagrams.options import Direction
@@ -31,11 +33,21 @@ class Placement:
     owners: dict[str, str]
 
 
+class _GrowthCurve(NamedTuple):
+    factors: list[str]
+    waves: list[str]
+
+
 def placement_of(panel: Panel, halves: Mapping[str, complex], direction: Direction) -> Placement:
     placer = _Placer(panel, halves, is_turned=direction in ("up", "down"))
     across, up = _TURNS[direction]
-    centres, sides = ({name: z.real * across + z.imag * up for name, z in own.items()} for own in placer.placed())
-    return Placement(centres, sides, {name: factor for factor, own in placer.own.items() for name in own})
+
+    def turned(points: Mapping[str, complex]) -> dict[str, complex]:
+        return {name: point.real * across + point.imag * up for name, point in points.items()}
+
+    centres, sides = placer.placed()
+    owners = {name: factor for factor, indicators in placer.owned.items() for name in indicators}
+    return Placement(turned(centres), turned(sides), owners)
 
 
 def _stem(name: str) -> str:
@@ -46,12 +58,20 @@ def _stem(name: str) -> str:
 def _spread(wanted: Sequence[float], gap: float) -> list[float]:
     """Return the nearest places that are `gap` apart. Of equal wishes, the first is highest."""
     order, steps = np.argsort(-np.array(wanted), kind="stable"), gap * np.arange(len(wanted))
-    found = np.empty(len(wanted))
-    found[order] = isotonic_regression(np.array(wanted)[order] + steps, increasing=False).x - steps
-    return found.tolist()
+    places = np.empty(len(wanted))
+    places[order] = isotonic_regression(np.array(wanted)[order] + steps, increasing=False).x - steps
+    return places.tolist()
+
+
+def _largest_label(marks: Sequence[Mark], stacked: bool) -> complex:
+    """Return the greatest width and the greatest height."""
+    sizes = [2 * text_size(mark.lines(stacked), LABEL_SIZE) for mark in marks] or [0j]
+    return complex(max(size.real for size in sizes), max(size.imag for size in sizes))
 
 
 class _Placer:
+    """`owned` has the indicators that stand beside each factor. The `core` is all but the indicators."""
+
     def __init__(self, panel: Panel, halves: Mapping[str, complex], is_turned: bool) -> None:
         self._panel, self._halves, self._is_turned, self._measures = panel, halves, is_turned, panel.measures
         self._indicators = set(panel.indicators)
@@ -62,52 +82,46 @@ class _Placer:
         for link in (link for link in panel.paths if link.kind != "weight" or link.source not in self._indicators):
             self._children[link.source].append(link.target)
             self._parents[link.target].append(link.source)
-        marks = [*(link.mark for link in panel.paths), *(own.variance for own in panel.variables if own.variance)]
-        sizes = [
-            [2 * text_size(mark.lines(stacked), LABEL_SIZE) for mark in marks] or [0j] for stacked in (False, True)
-        ]
-        self._flat, self._stacked = (complex(max(z.real for z in own), max(z.imag for z in own)) for own in sizes)
-        self._has_variance = {own.name for own in panel.variables if own.variance}
+        marks = [*(link.mark for link in panel.paths), *(v.variance for v in panel.variables if v.variance)]
+        self._flat, self._stacked = _largest_label(marks, stacked=False), _largest_label(marks, stacked=True)
+        self._has_variance = {variable.name for variable in panel.variables if variable.variance}
         self._curves = self._growth_curves()
-        self.own, self._outer = self._owners()
+        self.owned, self._outer = self._owners()
 
-    def _growth_curves(self) -> list[tuple[list[str], list[str]]]:
-        """Return each curve's factors and its waves."""
-        fixed = {
-            factor: sum(
-                link.mark.is_fixed for link in self._panel.paths if link.source == factor and link.kind == "loading"
-            )
-            for factor in self._measures
-        }
-        curves: list[tuple[list[str], list[str]]] = []
+    def _growth_curves(self) -> list[_GrowthCurve]:
+        """A curve has three waves or more, a factor with fixed loadings on all, and another that spans most."""
+        fixed = Counter(link.source for link in self._panel.paths if link.kind == "loading" and link.mark.is_fixed)
+        curves: list[_GrowthCurve] = []
         for factor, waves in self._measures.items():
-            family = [f for f, own in self._measures.items() if set(own) <= set(waves) and len(own) > 1 and fixed[f]]
-            is_new = all(factor not in factors for factors, _ in curves)
-            if (
-                is_new
-                and fixed[factor] == len(waves) > 2
-                and sum(len(self._measures[f]) >= len(waves) - 2 for f in family) > 1
-            ):
-                curves.append((family, waves))
+            family = [
+                other
+                for other, indicators in self._measures.items()
+                if set(indicators) <= set(waves) and len(indicators) > 1 and fixed[other]
+            ]
+            is_new = all(factor not in curve.factors for curve in curves)
+            spanning = sum(len(self._measures[other]) >= len(waves) - 2 for other in family)
+            if is_new and fixed[factor] == len(waves) > 2 and spanning > 1:
+                curves.append(_GrowthCurve(family, waves))
         return curves
 
     def _owners(self) -> tuple[dict[str, list[str]], list[str]]:
         """A factor whose indicators all belong to others, such as a method's, goes on their far side."""
-        sets = {factor: self._indicators.intersection(own) for factor, own in self._measures.items()}
+        sets = {factor: self._indicators.intersection(names) for factor, names in self._measures.items()}
         is_cause = {factor: not self._indicators.issuperset(self._children[factor]) for factor in sets}
         is_linked = {f: is_cause[f] or any(p in sets for p in self._parents[f]) for f in sets}
-        own: dict[str, list[str]] = {}
+        owned: dict[str, list[str]] = {}
         outer, taken = [], set[str]()
-        for factor in sorted(sets, key=lambda f: (not is_linked[f], not any(o < sets[f] for o in sets.values() if o))):
+        is_general = {f: any(other < sets[f] for other in sets.values() if other) for f in sets}
+        for factor in sorted(sets, key=lambda f: (not is_linked[f], not is_general[f])):
             if fresh := [name for name in self._measures[factor] if name in sets[factor] - taken]:
-                own[factor] = fresh
+                owned[factor] = fresh
                 taken.update(fresh)
-            elif sets[factor] and not is_cause[factor] and all(sets[factor] != sets[other] for other in own):
+            elif sets[factor] and not is_cause[factor] and all(sets[factor] != sets[other] for other in owned):
                 outer.append(factor)
-        for names in own.values():
+        for names in owned.values():
             names.sort(key=lambda name: min((k for k, f in enumerate(outer) if name in sets[f]), default=-1))
         growing = {factor for factors, _ in self._curves for factor in factors}
-        return {f: own[f] for f in sets if f in own and f not in growing}, [f for f in outer if f not in growing]
+        return {f: owned[f] for f in sets if f in owned and f not in growing}, [f for f in outer if f not in growing]
 
     def _is_row(self, side: complex) -> bool:
         """Whether variables that face this side stand next to each other on the page, and not above each other."""
@@ -122,10 +136,11 @@ class _Placer:
             is_between = name in self._has_variance and bool(self._outer)
             room = 2 * half.imag + (STUB + self._flat.imag + 12 if is_between else 7 * max(crowd, 1))
         else:
-            room = 2 * half.imag + max(
-                18 + 2 * self._stacked.imag, (18 + STUB + self._stacked.imag) * (name in self._has_variance)
-            )
-        return max(room, sum(self._span(own, side) for own in self.own.get(name, ())) + 10 * (name in self.own))
+            for_error = 18 + STUB + self._stacked.imag if name in self._has_variance else 0
+            room = 2 * half.imag + max(18 + 2 * self._stacked.imag, for_error)
+        return max(
+            room, sum(self._span(indicator, side) for indicator in self.owned.get(name, ())) + 10 * (name in self.owned)
+        )
 
     def _reach(self, ends: Sequence[str], side: complex, width: float) -> float:
         """Return the distance between two lines of variables, with room for the labels of arrows that fan out."""
@@ -144,15 +159,15 @@ class _Placer:
         self._centres[name] = centre
         if name in self._indicators:
             self._sides[name] = side
-        if own := self.own.get(name):
-            self._line(own, centre + side * self._reach(own, side, self._span(name, side)), side)
+        if indicators := self.owned.get(name):
+            self._line(indicators, centre + side * self._reach(indicators, side, self._span(name, side)), side)
 
     def placed(self) -> tuple[dict[str, complex], dict[str, complex]]:
         core = [name for name in self._halves if name not in self._indicators and name not in self._outer]
         stems = {_stem(b) for a in core for b in self._children[a] if b in core and _stem(a) == _stem(b)}
         if self._curves:
             self._as_growth_curves(core)
-        elif any(child in core for f in self.own for child in self._children[f]) or self._is_panel(core, stems):
+        elif any(child in core for f in self.owned for child in self._children[f]) or self._is_panel(core, stems):
             self._in_lanes(core, stems)
         elif self._indicators:
             self._as_factor_model(core)
@@ -188,7 +203,8 @@ class _Placer:
 
     def _as_factor_model(self, core: Sequence[str]) -> None:
         """The indicators in one column, their factors beside it, and the causes of these further back."""
-        column, own, self.own = [name for names in self.own.values() for name in names], self.own, {}
+        column = [name for names in self.owned.values() for name in names]
+        owned, self.owned = self.owned, {}  # so that no factor places its indicators again
         self._line(column, 0j, 1)
         height, x, last = sum(self._span(name, 1) for name in column), 0.0, column
         factors = [name for name in core if self._indicators.intersection(self._measures.get(name, ()))]
@@ -199,26 +215,25 @@ class _Placer:
             gap = max(*(self._span(name, 1) for name in rank), 0.6 * height / len(rank))
             x, last = x - self._reach(last, 1, height / len(rank)), rank
             self._centres |= {name: complex(x, y) for name, y in zip(rank, _spread(wanted, gap), strict=True)}
-        self.own = own
+        self.owned = owned
 
     def _as_growth_curves(self, core: Sequence[str]) -> None:
         """Time runs along the top, and a second process mirrors the first, wave under wave."""
-        waves = [name for _, own in self._curves for name in own]
+        waves = [name for curve in self._curves for name in curve.waves]
         pitch, between = max(self._span(name, 1j) for name in waves) + 10, 50 + 1.5 * self._stacked.imag
         ends = [0.0, 0.0]
-        for place, (factors, own) in enumerate(self._curves):
+        for place, (factors, its_waves) in enumerate(self._curves):
             side, step = 1j * (-1) ** place, max(self._span(name, 1j) for name in factors) + 40
-            width = max(pitch * len(own), step * len(factors))
+            width = max(pitch * len(its_waves), step * len(factors))
             middle, ends[place % 2] = ends[place % 2] + width / 2, ends[place % 2] + width + 30
-            for names, level in ((factors, between), (own, between + 15 + self._reach(own, side, width))):
+            for names, level in ((factors, between), (its_waves, between + 15 + self._reach(its_waves, side, width))):
                 for k, name in enumerate(names):
                     self._put(name, middle + width * ((k + 0.5) / len(names) - 0.5) + side * level, side)
         rest = [name for name in core if name not in self._centres]
         self._outer += [name for name in rest if len(set(self._children[name]) & set(waves) & self._indicators) == 1]
         later = {name for factors, _ in self._curves for f in factors for name in reached(f, self._children)}
-        causes, effects = (
-            [n for n in rest if n not in self._outer and (n in later) == is_late] for is_late in (False, True)
-        )
+        causes = [name for name in rest if name not in self._outer and name not in later]
+        effects = [name for name in rest if name not in self._outer and name in later]
         is_single, step = len(self._curves) == 1, 80 + self._stacked.real
         for place, rank in enumerate(self._ranks(effects)):
             self._line(rank, max(ends) + step * (place + 0.6) - 0.5j * between * is_single, 1)
@@ -230,64 +245,60 @@ class _Placer:
         """Causal order runs across. Factors keep to the top and the bottom, with their indicators outside."""
         ranks = self._ranks(core)
         series = [stem for stem in dict.fromkeys(map(_stem, core)) if stem in stems]
-        count = max([2, *(len(rank) for rank in ranks if sum(name in self.own for name in rank) < 3)])
-        step = (
-            75
-            + 1.3 * self._stacked.real
-            + 2 * max(self._halves[name].real for name in core) * (not self._is_turned) / 2
-        )
+        lane_count = max([2, *(len(rank) for rank in ranks if sum(name in self.owned for name in rank) < 3)])
+        widest = 0 if self._is_turned else max(self._halves[name].real for name in core)
+        step = 75 + 1.3 * self._stacked.real + widest
         gap = max(2 * self._halves[name].imag + 45 + self._stacked.imag for name in core)
         height = max(
-            (count - 1) * (max(gap, self._stacked.real + 40) if self._is_turned else gap), 90 + 2 * self._stacked.imag
+            (lane_count - 1) * (max(gap, self._stacked.real + 40) if self._is_turned else gap),
+            90 + 2 * self._stacked.imag,
         )
         is_chain = all(len(rank) == 1 and sum(p in core for p in self._parents[rank[0]]) < 2 for rank in ranks)
-        is_chain = is_chain and sum(len(self.own.get(name, ())) for name in core) <= MOST_IN_A_ROW
-        x, ends = -step, {0: -np.inf, count - 1: -np.inf}
-        slots: dict[str, float] = {}
+        is_chain = is_chain and sum(len(self.owned.get(name, ())) for name in core) <= MOST_IN_A_ROW
+        x, ends = -step, {0: -np.inf, lane_count - 1: -np.inf}
+        lanes: dict[str, float] = {}
         for place, rank in enumerate(ranks):
-            is_joint_outcome = len(rank) == 1 and not series and sum(name in self.own for name in ranks[0]) > 1
-            if (sum(name in self.own for name in rank) > 2 or is_joint_outcome) and place in (0, len(ranks) - 1):
+            is_joint_outcome = len(rank) == 1 and not series and sum(name in self.owned for name in ranks[0]) > 1
+            if (sum(name in self.owned for name in rank) > 2 or is_joint_outcome) and place in (0, len(ranks) - 1):
                 x = x + step + 20 if place else 0.0
                 self._line(rank, complex(x, -height / 2), 1 if place else -1)
                 ends, x = dict.fromkeys(ends, x + 50), x + 50
                 continue
-            factors, others = (
-                [name for name in rank if (name in self.own) == is_factor] for is_factor in (True, False)
-            )
+            factors = [name for name in rank if name in self.owned]
+            others = [name for name in rank if name not in self.owned]
             for start in range(0, max(len(factors), 1), 2):
-                own = self._slots(
-                    factors[start : start + 2], others * (not start), count, series, slots, ends, is_chain
-                )
-                halves = {own[name]: self._span(name, 1j) / 2 for name in own if name in self.own}
-                x = max([x + step, *(ends[int(slot)] + half for slot, half in halves.items())])
-                ends |= {int(slot): x + half for slot, half in halves.items()}
-                slots |= own
-                for name, slot in own.items():
-                    self._put(name, complex(x, -height * slot / (count - 1)), -1j if slot else 1j)
+                pair, beside = factors[start : start + 2], [] if start else others
+                column = self._lanes(pair, beside, lane_count, series, lanes, ends, is_chain)
+                halves = {column[name]: self._span(name, 1j) / 2 for name in column if name in self.owned}
+                x = max([x + step, *(ends[int(lane)] + half for lane, half in halves.items())])
+                ends |= {int(lane): x + half for lane, half in halves.items()}
+                lanes |= column
+                for name, lane in column.items():
+                    self._put(name, complex(x, -height * lane / (lane_count - 1)), -1j if lane else 1j)
 
-    def _slots(
+    def _lanes(
         self,
         factors: Sequence[str],
         others: Sequence[str],
-        count: int,
+        lane_count: int,
         series: Sequence[str],
         earlier: Mapping[str, float],
         ends: Mapping[int, float],
         is_chain: bool,
     ) -> dict[str, float]:
         """Return each variable's lane, from 0 at the top. A series keeps its lane, and others take the emptier one."""
-        found: dict[str, float] = {}
+        lanes: dict[str, float] = {}
         for name in factors:
-            same = [slot for other, slot in earlier.items() if _stem(other) == _stem(name) in series and slot in ends]
+            same = [lane for other, lane in earlier.items() if _stem(other) == _stem(name) in series and lane in ends]
             first = [0] if is_chain or len(factors) > 1 or _stem(name) in series[:1] else []
-            wishes = [*same[-1:], *first, *sorted(ends, key=lambda slot: (ends[slot], -slot))]
-            found[name] = next(slot for slot in wishes if slot not in found.values())
-        free = [slot for slot in range(count) if slot not in found.values()]
+            wishes = [*same[-1:], *first, *sorted(ends, key=lambda lane: (ends[lane], -lane))]
+            lanes[name] = next(lane for lane in wishes if lane not in lanes.values())
+        free = [lane for lane in range(lane_count) if lane not in lanes.values()]
         names = sorted(others, key=lambda name: series.index(_stem(name)) if _stem(name) in series else len(series))
-        if not factors and len(names) < count:
-            shift = 0 if is_chain else (count - len(names)) / 2
+        if not factors and len(names) < lane_count:
+            shift = 0 if is_chain else (lane_count - len(names)) / 2
             return {name: place + shift for place, name in enumerate(names)}
-        return found | dict(zip(names, [*free, *range(count, count + len(names))], strict=False))
+        return lanes | dict(zip(names, [*free, *range(lane_count, lane_count + len(names))], strict=False))
 
     def _add_outer(self) -> None:
         by_side: dict[complex, dict[str, list[str]]] = {}
@@ -295,13 +306,15 @@ class _Placer:
             ends = [c for c in self._measures.get(name, self._children[name]) if c in self._centres]
             side = self._sides.get(ends[0], 1j)
             by_side.setdefault(side, {})[name] = [end for end in ends if self._sides.get(end, 1j) == side]
-        for side, own in by_side.items():
-            ends = list(dict.fromkeys(end for names in own.values() for end in names))
+        for side, targets in by_side.items():
+            ends = list(dict.fromkeys(end for names in targets.values() for end in names))
             along = 1 if side.imag else 1j
             places = {end: (self._centres[end] / along).real for end in ends}
             width = max(places.values()) - min(places.values())
             level = max((self._centres[end] / side).real for end in ends)
-            reach = self._reach(list(own), side, width / len(own) * (1 + (not self._is_row(side))))
-            gap = max(*(self._span(name, side) for name in own), 0.9 * width / len(own))
-            wanted = _spread([mean(places[end] for end in names) for names in own.values()], gap)
-            self._centres |= {name: side * (level + reach) + along * at for name, at in zip(own, wanted, strict=True)}
+            reach = self._reach(list(targets), side, width / len(targets) * (1 + (not self._is_row(side))))
+            gap = max(*(self._span(name, side) for name in targets), 0.9 * width / len(targets))
+            wanted = _spread([mean(places[end] for end in names) for names in targets.values()], gap)
+            self._centres |= {
+                name: side * (level + reach) + along * at for name, at in zip(targets, wanted, strict=True)
+            }

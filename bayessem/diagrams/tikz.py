@@ -23,7 +23,10 @@ def _colour(code: str) -> str:
 
 def _arrow(arrow: Arrow) -> str:
     style = [("-", "->", "<->")[arrow.heads], f"draw={_colour(arrow.colour)}"]
-    style += ["dashed"] * arrow.is_dashed + ["very thick"] * arrow.is_heavy
+    if arrow.is_dashed:
+        style.append("dashed")
+    if arrow.is_heavy:
+        style.append("very thick")
     start, first, second, end = map(_point, arrow.curve.controls)
     return rf"\draw[{', '.join(style)}] {start} .. controls {first} and {second} .. {end};"
 
@@ -37,10 +40,12 @@ def _shape(shape: Shape) -> Iterator[str]:
         fill = "black" if shape.outline == "dot" else "white"
         yield rf"\draw[fill={fill}] {_point(centre)} ellipse ({half.real:.1f} and {half.imag:.1f});"
     elif shape.outline != "none":
-        corners_are = ", rounded corners" * (shape.outline == "rounded")
+        corners_are = ", rounded corners" if shape.outline == "rounded" else ""
         yield rf"\draw[fill=white{corners_are}] {_point(centre - half)} rectangle {_point(centre + half)};"
     if shape.lines:
         font = rf"font=\fontsize{{{shape.size:g}}}{{{1.15 * shape.size:.1f}}}\selectfont"
-        style = f"{font}, text={_colour(shape.colour)}" + ", fill=white" * (shape.outline == "none")
+        style = f"{font}, text={_colour(shape.colour)}"
+        if shape.outline == "none":
+            style += ", fill=white"
         text = r" \\ ".join(latex_escaped(" ".join(line.split())) for line in shape.lines)
         yield rf"\node[{style}] at {_point(centre)} {{{text}}};"

@@ -17,9 +17,9 @@ ONE, ZERO = sympy.Integer(1), sympy.Integer(0)
 
 def origins_of(table: Table, values: Sequence[Expr]) -> dict[Node, Expr]:
     """Return what the latent intercepts add to each latent variable."""
-    latents = set(table.latents)
+    latents, intercepts = set(table.latents), {node: values[row] for node, row in table.intercept_rows.items()}
     paths = {n: {p.source: values[row] for row, p in table.paths_to[n] if p.source in latents} for n in table.latents}
-    totals = propagate(reduced_form(paths), {node: {None: values[table.intercept_rows[node]]} for node in paths})
+    totals = propagate(reduced_form(paths), {node: {None: intercepts.get(node, ZERO)} for node in paths})
     return {node: total[None] for node, total in totals.items()}
 
 
@@ -27,10 +27,11 @@ def centred(table: Table, values: Sequence[Expr]) -> tuple[list[Expr], list[int]
     """Move the latent intercepts to the observed variables. Return all values, and the parameters that are now free."""
     origins, freed = origins_of(table, values), []
     result = [ZERO if p.op == "~1" else value for p, value in zip(table.parameters, values, strict=True)]
-    for node, row in (item for item in table.intercept_rows.items() if item[0] not in origins):
+    for node, row in table.intercept_rows.items():
+        if node in origins:
+            continue
         total = values[row] + sum(values[path] * origins.get(p.source, 0) for path, p in table.paths_to[node])
-        upper = Node(node.block + 1, node.name)
-        holder = table.intercept_rows.get(upper, row) if table.blocks[node.block].level == 1 else row
+        holder = table.intercept_rows[table.parts_of(node)[-1]]  # the intercept at the variable's highest level
         for cut in table.threshold_rows.get(node, ()):
             result[cut] = values[cut] - total
         if node not in table.threshold_rows:
@@ -46,26 +47,26 @@ def units_of(table: Table, values: Sequence[Expr], step: Step, leaders: Leaders)
     def unit(node: Node) -> Expr:
         if node in leaders and node not in units:
             units[node] = ONE  # ends a cycle of loadings
-            units[node] = own_unit(node) if leaders[node] == node else unit(leaders[node])
+            units[node] = leaders_unit(node) if leaders[node] == node else unit(leaders[node])
         return units.get(node, ONE)
 
-    def own_unit(node: Node) -> Expr:
+    def leaders_unit(node: Node) -> Expr:
         if step == "variances":
             variance = values[table.variance_rows[node]]
             return ONE if variance == 0 else 1 / sympy.sqrt(variance)
-        loadings = [(row, p) for row, p in table.paths_from[node] if p.op == "=~"]
-        marker = min(loadings, key=lambda loading: loading[0] not in table.constants, default=None)
-        return values[marker[0]] * unit(marker[1].target) if marker else ONE
+        loadings = [row for row, p in table.paths_from[node] if p.op == "=~"]
+        marker = min(loadings, key=lambda row: row not in table.constants, default=None)
+        return ONE if marker is None else values[marker] * unit(table.parameters[marker].target)
 
     return {node: unit(node) for node in table.latents}
 
 
 def rescaled(table: Table, values: Sequence[Expr], units: Mapping[Node, Expr]) -> list[Expr]:
     def factor(p: Parameter) -> Expr:
-        own = units.get(p.target, ONE)
+        target_unit = units.get(p.target, ONE)
         if p.op == "~~":
-            return own * units.get(Node(p.block, p.rhs), ONE)
-        return own / units.get(p.source, ONE) if p.is_path else own
+            return target_unit * units.get(Node(p.block, p.rhs), ONE)
+        return target_unit / units.get(p.source, ONE) if p.is_path else target_unit
 
     return [factor(p) * value for p, value in zip(table.parameters, values, strict=True)]
 

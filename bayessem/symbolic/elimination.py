@@ -32,13 +32,13 @@ class Elimination:
         self._ring, self._point, self._preference = ring, point, preference
         self.open = set(preference)
         self.equations: list[Equation] = []
-        self._found: list[tuple[int, Polynomial]] = []  # each in terms of those before it
+        self._solved: list[tuple[int, Polynomial]] = []  # each in terms of those before it
         self._deferred: list[tuple[int, Polynomial]] = []  # each in terms of those after it
 
     @property
     def pivots(self) -> list[tuple[int, Polynomial]]:
         """Each solved unknown with its equation, which holds only earlier ones and those still `open`."""
-        return [*self._found, *reversed(self._deferred)]
+        return [*self._solved, *reversed(self._deferred)]
 
     def add(self, polynomial: Polynomial, order: int) -> None:
         if polynomial != 0:
@@ -54,12 +54,12 @@ class Elimination:
         return next((factor for factor in factors[:-1] if self.is_zero(factor)), factors[-1])
 
     def remainder(self, polynomial: Polynomial, divisor: Polynomial, x: int) -> Polynomial:
-        """Return a multiple of `polynomial` in which `divisor` has lowered the degree in x below its own."""
+        """Return a multiple of `polynomial` in which `divisor` has lowered the degree in x below the divisor's."""
         ring = self._ring
         *lower, lead = ring.coefficients(divisor, x)
-        while len(own := ring.coefficients(polynomial, x)) > len(lower):
-            shift = ring.variable(x) ** (len(own) - 1 - len(lower))
-            polynomial = ring.checked(lead * polynomial - own[-1] * shift * divisor)
+        while len(coefficients := ring.coefficients(polynomial, x)) > len(lower):
+            shift = ring.variable(x) ** (len(coefficients) - 1 - len(lower))
+            polynomial = ring.checked(lead * polynomial - coefficients[-1] * shift * divisor)
         return polynomial
 
     def run(self) -> None:
@@ -72,19 +72,19 @@ class Elimination:
             if not (is_last and equation.degrees[x] == 1):
                 equation = self._eliminated(equation, x, is_last)
             self.equations.remove(equation)
-            (self._found if is_last else self._deferred).append((x, equation.polynomial))
+            (self._solved if is_last else self._deferred).append((x, equation.polynomial))
             self.open.remove(x)
 
     def _choice(self) -> tuple[Equation, int] | None:
         self._ring.checked(self._ring.one)
-        unknowns = {e: own for e in self.equations if (own := self.open.intersection(e.degrees))}
-        uses = Counter(x for own in unknowns.values() for x in own)
+        unknowns = {e: open_ones for e in self.equations if (open_ones := self.open.intersection(e.degrees))}
+        uses = Counter(x for open_ones in unknowns.values() for x in open_ones)
 
         def cost(choice: tuple[Equation, int]) -> tuple[int, ...]:
             e, x = choice
             return e.degrees[x], uses[x] > 1, e.order, len(unknowns[e]) > 1, self._preference[x], len(e.polynomial), x
 
-        return min(((e, x) for e, own in unknowns.items() for x in own), key=cost, default=None)
+        return min(((e, x) for e, open_ones in unknowns.items() for x in open_ones), key=cost, default=None)
 
     def _divides(self, equation: Equation, x: int) -> bool:
         """Whether the leading coefficient may divide. If the model makes it zero, its term is dropped."""

@@ -8,7 +8,7 @@ import sympy
 from bayessem.show.spelling import Spelling, tex_text
 from bayessem.show.typeset import Heading, Line, cut_short
 from bayessem.spec.description.table import Node, Table
-from bayessem.symbolic.notation import ByBlock, Expr, Notation, Symbolic, for_each_block
+from bayessem.symbolic.notation import ByBlock, Expr, Notation, Role, Symbolic, for_each_block
 
 
 class Equations(Symbolic):
@@ -59,17 +59,22 @@ class Equations(Symbolic):
         yield Heading("Equations, with every variable measured from its mean" if self._centred else "Equations")
         lines = [Line(notation.response(name), "=", *_sum(terms)) for name, terms in self._terms.items()]
         yield from cut_short(lines, "sympy") if lines else ["There are none, as every variable is exogenous."]
-        for node, rows in (item for item in table.threshold_rows.items() if item[0].block == self._block):
+        for node, rows in table.threshold_rows.items():
+            if node.block != self._block:
+                continue
             answer = Spelling("rises by one category at", tex_text(" rises by one category at "))
             cuts = [piece for row in rows for piece in (",", notation.values[row])][1:]
             yield Line(notation.variable(node.name), answer, notation.response(node.name), "=", *cuts)
         yield Heading("Exogenous variables and errors")
         nodes = [node for node, row in table.variance_rows.items() if node.block == self._block]
-        for node in sorted(nodes, key=notation.place):
-            own, variance = notation.disturbance(node), notation.values[table.variance_rows[node]]
-            has_mean = notation.place(node) == 0 and not self._centred
-            mean = (",", self._call("E", own), "=", notation.values[table.intercept_rows[node]]) if has_mean else ()
-            yield from [Line(self._call("Var", own), "=", variance, *mean)] * bool(variance != 0 or has_mean)
+        for node in sorted(nodes, key=notation.role):
+            variable, variance = notation.disturbance(node), notation.values[table.variance_rows[node]]
+            has_mean = notation.role(node) is Role.EXOGENOUS and not self._centred
+            mean = (
+                (",", self._call("E", variable), "=", notation.values[table.intercept_rows[node]]) if has_mean else ()
+            )
+            if variance != 0 or has_mean:
+                yield Line(self._call("Var", variable), "=", variance, *mean)
         yield "These covary, and no others do:" if self.covariances else "No two of them covary."
         yield from cut_short(
             [Line(self._call("Cov", *pair), "=", v) for pair, v in self.covariances.items()], "covariances"
@@ -91,7 +96,12 @@ def _sum(terms: list[tuple[Expr, Expr]]) -> list[Any]:
     for weight, variable in terms:
         is_negative = weight.is_number and weight < 0
         size = -weight if is_negative else weight
-        factors = [["(", size, ")"] if size.is_Add else [size]] * bool(size != 1 or variable == 1)
-        factors += [[variable]] * bool(variable != 1)
-        pieces += ["-" if is_negative else "+", *[piece for factor in factors for piece in ("·", *factor)][1:]]
+        coefficient = ["(", size, ")"] if size.is_Add else [size]
+        pieces.append("-" if is_negative else "+")
+        if variable == 1:
+            pieces += coefficient
+        elif size == 1:
+            pieces.append(variable)
+        else:
+            pieces += [*coefficient, "·", variable]
     return pieces[1:] if pieces[:1] == ["+"] else pieces or [sympy.Integer(0)]

@@ -107,10 +107,13 @@ def implied_of(table: Table, centred: bool, time_limit: float) -> ImpliedMoments
     table, ring = notation.table, Ring(list(notation.leads.values()), time_limit)
     try:
         values = table.complete({row: ring.of(symbol) for row, symbol in notation.leads.items()}, ring.number)
-        holes = [ring.one] * len(table.blocks)
+        polynomials = [ring.one] * len(table.blocks)
         for loop in loops_of(table):
-            holes[loop[0].block] *= determinant([[_weight(notation, ring, values, a, b) for b in loop] for a in loop])
-        implied, determinants = moments.implied_moments(table, values), [ring.factored(h, ring.one) for h in holes]
+            polynomials[loop[0].block] *= determinant(
+                [[_weight(notation, ring, values, a, b) for b in loop] for a in loop]
+            )
+        implied = moments.implied_moments(table, values)
+        determinants = [ring.factored(polynomial, ring.one) for polynomial in polynomials]
         return for_each_block(notation, lambda k: ImpliedMoments(notation, k, centred, implied[k], determinants[k]))
     except LimitError as limit:
         raise BayesSEMError(
@@ -121,5 +124,5 @@ def implied_of(table: Table, centred: bool, time_limit: float) -> ImpliedMoments
 
 def _weight(notation: Notation, ring: Ring, values: Sequence[Ratio], target: Node, source: Node) -> Any:
     """Return an entry of I - beta."""
-    paths = (values[row].above for row, p in notation.table.paths_to[target] if p.source == source)
+    paths = (values[row].numerator for row, p in notation.table.paths_to[target] if p.source == source)
     return ring.one * int(target == source) - sum(paths, 0 * ring.one)

@@ -9,7 +9,7 @@ from bayessem.common.errors import listing
 from bayessem.show.spelling import Spelling, indexed
 from bayessem.show.typeset import Heading, Line, Sheet, Spellings, cut_short, fits_a_line
 from bayessem.spec.description.table import Table
-from bayessem.symbolic.notation import ByBlock, Expr, Notation, Symbolic, for_each_block
+from bayessem.symbolic.notation import ByBlock, Expr, Notation, Role, Symbolic, for_each_block
 from bayessem.translate.from_matrices import AXES, MEANS
 
 _FORM = Spelling(
@@ -57,16 +57,18 @@ class Matrices(Symbolic):
         cells: dict[str, dict[tuple[str, str], Expr]] = {key: {} for key in AXES}
         cells["lambda_"] = {(name, name): 1 for name in partition.factors}
         for row, p in enumerate(table.parameters):
-            place, value = notation.place(p.target) if p.block == block else None, notation.values[row]
-            if place is None or value == 0:
+            value = notation.values[row]
+            if p.block != block or value == 0:
                 continue
+            role = notation.role(p.target)
             if p.is_path:
-                own = cells["lambda_" if place == 2 else "beta" if notation.place(p.source) else "gamma"]
-                own[p.target.name, p.source.name] = value + own.get((p.target.name, p.source.name), 0)
+                structural = "gamma" if notation.role(p.source) is Role.EXOGENOUS else "beta"
+                paths = cells["lambda_" if role is Role.INDICATOR else structural]
+                paths[p.target.name, p.source.name] = value + paths.get((p.target.name, p.source.name), 0)
             elif p.op == "~~":
-                cells[("phi_x", "psi", "omega")[place]] |= {(p.lhs, p.rhs): value, (p.rhs, p.lhs): value}
+                cells[("phi_x", "psi", "omega")[role]] |= {(p.lhs, p.rhs): value, (p.rhs, p.lhs): value}
             elif p.op == "~1" and not self._centred:
-                cells[MEANS[place]][p.lhs, ""] = value
+                cells[MEANS[role]][p.lhs, ""] = value
 
         def matrix(key: str) -> Any:
             rows, columns = (self._axes[axis] for axis in AXES[key])

@@ -73,8 +73,10 @@ class Meaning(Symbolic):
             yield Heading("The new parameters, in terms of the original ones")
             yield from cut_short([Line(self._spelled(n).primed(), "=", self.formulas[n]) for n in changed], "formulas")
         yield Heading("What survives")
-        signs = f", if {listing(sympy.sstr(self._texts(a)) for a in self.assuming)}" if self.assuming else ""
-        signs += (" is positive" if len(self.assuming) == 1 else " are positive") * bool(signs)
+        signs = ""
+        if self.assuming:
+            verb = "is" if len(self.assuming) == 1 else "are"
+            signs = f", if {listing(sympy.sstr(self._texts(factor)) for factor in self.assuming)} {verb} positive"
         for kind, proviso in (("value", ""), ("sign", signs)):
             if names := [self._spelled(name).text for name in leads if self.survivors.get(name) == kind]:
                 yield f"The {kind} of {listing(names, 20)}{proviso}."

@@ -57,11 +57,11 @@ class MomentEquations:
 
     def __init__(self, notation: Notation, offered: Sequence[Moment], centred: bool) -> None:
         self._notation, self._table, self._values = notation, notation.table, notation.values
-        self._covariates = {p.target for p in self._table.parameters[notation.own_rows :]}
+        self._covariates = {p.target for p in self._table.parameters[notation.model_rows :]}
         self._together = {(m.node.block, frozenset((m.node.name, m.other))) for m in offered if m.kind == "covariance"}
         self.observable: dict[Expr, Quantity] = {}
         self.auxiliary: dict[Expr, Quantity] = {}
-        self._spread = {
+        self._disturbance_covariances = {
             (p.block, frozenset((p.lhs, p.rhs))): self._values[row]
             for row, p in self._table.of_kind("variances", "covariances")
         }
@@ -74,18 +74,22 @@ class MomentEquations:
 
     def structures(self) -> dict[int, Structure]:
         """Return the blocks whose structural equations have a teacher's formulas."""
-        found = {}
+        structures = {}
         for scene in scenes_of(self._table):
             graph = scene.graph.among(set(self._notation.partitions[scene.number].factors))
-            found[scene.number] = solved_structure(self._notation, scene, graph, partial(self._within_f, scene.number))
-        return {number: own for number, own in found.items() if own}
+            structures[scene.number] = solved_structure(
+                self._notation, scene, graph, partial(self._within_f, scene.number)
+            )
+        return {number: structure for number, structure in structures.items() if structure}
 
     def written(self, solved: Collection[int] = ()) -> Iterator[tuple[int, Expr]]:
         """The structure of the `solved` blocks is left out."""
         for number in range(len(self._table.blocks)):
             yield from self._measurement(number)
-            yield from self._structure(number) if number not in solved else ()
-            yield from self._means(number) if self._has_means else ()
+            if number not in solved:
+                yield from self._structure(number)
+            if self._has_means:
+                yield from self._means(number)
 
     def _symbol(self, letter: str, quantity: Quantity, names: Sequence[str], observable: bool) -> Expr:
         symbol = self._notation.letter(letter, names, quantity.node.block)
@@ -96,7 +100,7 @@ class MomentEquations:
         is_ordinal = node in self._table.threshold_rows
         return self._symbol("s", Quantity("sd", node), [node.name], False) if is_ordinal else sympy.Integer(1)
 
-    def _seen(self, number: int, a: str, b: str) -> Expr | None:
+    def _observable_covariance(self, number: int, a: str, b: str) -> Expr | None:
         """Return a covariance in terms of what is observable, if anything is."""
         observed = self._table.blocks[number].observed
         if a not in observed or b not in observed:
@@ -112,15 +116,15 @@ class MomentEquations:
 
     def _within_f(self, number: int, a: str, b: str) -> Expr:
         partition = self._notation.partitions[number]
-        if (seen := self._seen(number, a, b)) is not None:
+        if (seen := self._observable_covariance(number, a, b)) is not None:
             return seen
         if (a in partition.x and b in partition.x) or b not in self._generic[number].cov[a]:
-            return self._given(number, a, b)
+            return self._of_disturbances(number, a, b)
         first, second = sorted((a, b), key=partition.factors.index)
         return self._symbol("Phi", Quantity("covariance", Node(number, first), second), [first, second], False)
 
-    def _given(self, number: int, a: str, b: str) -> Expr:
-        return self._spread.get((number, frozenset((a, b))), 0)
+    def _of_disturbances(self, number: int, a: str, b: str) -> Expr:
+        return self._disturbance_covariances.get((number, frozenset((a, b))), 0)
 
     def _weights(self, node: Node) -> list[tuple[Expr, str]]:
         return [(self._values[row], p.source.name) for row, p in self._table.paths_to[node]]
@@ -134,9 +138,9 @@ class MomentEquations:
         factors = set(partition.factors)
         rows = {name: [(1, name)] if name in factors else self._weights(Node(number, name)) for name in partition.d}
         for a, b in combinations_with_replacement(partition.d, 2):
-            if not {a, b} <= factors and (seen := self._seen(number, a, b)) is not None:
+            if not {a, b} <= factors and (seen := self._observable_covariance(number, a, b)) is not None:
                 order = WITHIN_FACTOR if {f for _, f in rows[a]} == {f for _, f in rows[b]} else BETWEEN_FACTORS
-                yield order, self._combined(number, rows[a], rows[b]) + self._given(number, a, b) - seen
+                yield order, self._combined(number, rows[a], rows[b]) + self._of_disturbances(number, a, b) - seen
 
     def _structure(self, number: int) -> Iterator[tuple[int, Expr]]:
         """A disturbance has no covariance with what it cannot reach, and the given one with other disturbances."""
@@ -147,7 +151,7 @@ class MomentEquations:
             reached = graph.downstream([later, *graph.partners[later]])
             for earlier in names[: place + 1]:
                 other = rows[earlier] if earlier in reached else [(1, earlier)]
-                equation = self._combined(number, rows[later], other) - self._given(number, later, earlier)
+                equation = self._combined(number, rows[later], other) - self._of_disturbances(number, later, earlier)
                 if equation != 0 and self._within_f(number, later, earlier) != 0:  # else it repeats others
                     yield STRUCTURE if graph.parents[later] else WITHIN_FACTOR, equation
 
@@ -161,14 +165,13 @@ class MomentEquations:
         return self._symbol("M", Quantity("mean", node), [node.name], False)
 
     def _other_level(self, node: Node) -> Node | None:
-        level = self._table.blocks[node.block].level
-        other = node.block + (1 if level == 1 else -1)
-        is_split = level and all(node.name in self._table.blocks[k].observed for k in (node.block, other))
-        return Node(other, node.name) if is_split else None
+        return next((part for part in self._table.parts_of(node) if part != node), None)
 
     def _means(self, number: int) -> Iterator[tuple[int, Expr]]:
         table = self._table
-        for node, row in (item for item in table.intercept_rows.items() if item[0].block == number):
+        for node, row in table.intercept_rows.items():
+            if node.block != number:
+                continue
             predicted = self._values[row] + sum(w * self._mean(Node(number, name)) for w, name in self._weights(node))
             if self._mean(node) not in (predicted, 0):
                 yield MEANS, predicted - self._mean(node)
@@ -186,9 +189,9 @@ class MomentEquations:
         implied = implied_moments(self._table, values)
 
         def sd(node: Node) -> Any:
-            return (
-                sd_of(node, implied[node.block].cov[node.name][node.name]) if node in self._table.threshold_rows else 1
-            )
+            if node not in self._table.threshold_rows:
+                return 1
+            return sd_of(node, implied[node.block].cov[node.name][node.name])
 
         def value(quantity: Quantity, standardized: bool) -> Any:
             block, name = node = quantity.node
@@ -203,9 +206,9 @@ class MomentEquations:
                     return (values[quantity.row] - mean) / sd(node)
             return sd(node) if quantity.kind == "sd" else mean
 
-        found = {symbol: value(quantity, True) for symbol, quantity in self.observable.items()}
-        found |= {symbol: value(quantity, False) for symbol, quantity in self.auxiliary.items()}
-        return found | {symbol: values[row] for row, symbol in self._notation.leads.items()}
+        meanings = {symbol: value(quantity, True) for symbol, quantity in self.observable.items()}
+        meanings |= {symbol: value(quantity, False) for symbol, quantity in self.auxiliary.items()}
+        return meanings | {symbol: values[row] for row, symbol in self._notation.leads.items()}
 
     def generic_point(self) -> dict[Expr, Any]:
         """Return values at which a polynomial is zero only if the model makes it so."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import IntEnum
 from fractions import Fraction
 from typing import Any
 
@@ -15,18 +16,29 @@ from bayessem.spec.description.table import Node, Table
 type Expr = Any  # SymPy is untyped
 
 
+class Role(IntEnum):
+    """What a variable is in Brunner's matrices. These index the letters of its parameters."""
+
+    EXOGENOUS = 0  # an x
+    ENDOGENOUS = 1  # a y
+    INDICATOR = 2
+
+
+_SPREAD_LETTERS, _INTERCEPT_LETTERS = ("phi", "psi", "omega"), ("mu", "alpha", "nu")
+
+
 def rational(value: Fraction) -> Expr:
     return sympy.Rational(value.numerator, value.denominator)
 
 
 class Notation:
-    """`table` treats covariates as random, as the textbooks do. Its first `own_rows` rows are the model's own.
+    """`table` treats covariates as random, as the textbooks do. Its first `model_rows` rows are the model's.
 
     A parameter's symbol is its label, or else Brunner's letter with its variables, such as `lambda_x2_visual`.
     """
 
     def __init__(self, table: Table) -> None:
-        self.table, self.own_rows = with_random_covariates(table), len(table.parameters)
+        self.table, self.model_rows = with_random_covariates(table), len(table.parameters)
         self.partitions = [partition_of(self.table, number) for number in range(len(table.blocks))]
         self.spellings: dict[Expr, Spelling] = {}
         self._made: dict[Any, Expr] = {}
@@ -36,7 +48,7 @@ class Notation:
         self.values: list[Expr] = self.table.complete(self.leads, rational)
 
     def symbol(self, key: Any, name: str, spelling: Spelling) -> Expr:
-        """Return the one symbol for `key`. Its name gains underscores until it is its own."""
+        """Return the one symbol for `key`. Its name gains underscores until it is unique."""
         if key not in self._made:
             while sympy.Symbol(name) in self.spellings:
                 name += "_"
@@ -63,17 +75,16 @@ class Notation:
 
     def disturbance(self, node: Node) -> Expr:
         """Return an x itself, the epsilon of a y, or the e of an indicator."""
-        place = self.place(node)
-        return (
-            self.response(node.name)
-            if place == 0
-            else self.letter(("epsilon", "e")[place - 1], [node.name], node.block)
-        )
+        role = self.role(node)
+        if role is Role.EXOGENOUS:
+            return self.response(node.name)
+        return self.letter("epsilon" if role is Role.ENDOGENOUS else "e", [node.name], node.block)
 
-    def place(self, node: Node) -> int:
-        """Return 0 for an x, 1 for a y and 2 for an indicator."""
+    def role(self, node: Node) -> Role:
         partition = self.partitions[node.block]
-        return 0 if node.name in partition.x else 1 if node.name in partition.y else 2
+        if node.name in partition.x:
+            return Role.EXOGENOUS
+        return Role.ENDOGENOUS if node.name in partition.y else Role.INDICATOR
 
     def _label(self, lead: int) -> str | None:
         labels = (self.table.parameters[row].label for row in self.table.copies[lead])
@@ -81,16 +92,21 @@ class Notation:
 
     def _lettered(self, row: int) -> Expr:
         p = self.table.parameters[row]
-        place = self.place(p.target)
-        if p.is_path:
-            letter = "lambda" if place == 2 else "gamma" if self.place(p.source) == 0 else "beta"
+        role = self.role(p.target)
+        if p.is_path and role is Role.INDICATOR:
+            letter, names = "lambda", [p.target.name, p.source.name]
+        elif p.is_path:
+            letter = "gamma" if self.role(p.source) is Role.EXOGENOUS else "beta"
             names = [p.target.name, p.source.name]
         elif p.op == "~~":
-            letter, names = ("phi", "psi", "omega")[place], list(dict.fromkeys([p.lhs, p.rhs]))
+            letter, names = _SPREAD_LETTERS[role], list(dict.fromkeys([p.lhs, p.rhs]))
+        elif p.op == "|":
+            letter, names = "tau", [p.lhs, p.rhs.removeprefix("t")]
         else:
-            letter, names = ("tau", [p.lhs, p.rhs[1:]]) if p.op == "|" else (("mu", "alpha", "nu")[place], [p.lhs])
-        is_second = (letter, *names, p.block) in self._made  # a regression beside a loading
-        return self.letter(letter, names + ["2"] * is_second, p.block)
+            letter, names = _INTERCEPT_LETTERS[role], [p.lhs]
+        if (letter, *names, p.block) in self._made:  # a regression beside a loading
+            names.append("2")
+        return self.letter(letter, names, p.block)
 
 
 class Symbolic(ABC):
@@ -137,7 +153,8 @@ class ByBlock[T: Symbolic](Symbolic, Mapping[str, T]):
 
     def __init__(self, notation: Notation, results: Sequence[T]) -> None:
         super().__init__(notation)
-        self._results = {block.suffix[1:-1]: own for block, own in zip(notation.table.blocks, results, strict=True)}
+        keys = (block.suffix[1:-1] for block in notation.table.blocks)
+        self._results = dict(zip(keys, results, strict=True))
 
     def __getitem__(self, key: str | int) -> T:
         return self._results[str(key)]

@@ -59,14 +59,15 @@ class Ring:
 
     def coefficients(self, polynomial: Polynomial, place: int) -> list[Polynomial]:
         """Return the coefficients of one symbol's powers, from the constant up."""
-        found, variable = [], self.variable(place)
+        coefficients, variable = [], self.variable(place)
         while polynomial != 0:
             polynomial, constant = divmod(polynomial, variable)
-            found.append(constant)
-        return found
+            coefficients.append(constant)
+        return coefficients
 
     def factors(self, polynomial: Polynomial) -> list[Polynomial]:
-        return [factor for factor, _ in self._factorization(polynomial)[1]]
+        _, factors = self._factorization(polynomial)
+        return [factor for factor, _ in factors]
 
     def _factorization(self, polynomial: Polynomial) -> tuple[Any, list[tuple[Polynomial, int]]]:
         """FLINT's time grows with the symbols of the ring, used or not, so factor in a ring of the used ones."""
@@ -76,18 +77,16 @@ class Ring:
         return content, [(factor.project_to_context(self._context, used), power) for factor, power in factors]
 
     def expanded(self, polynomial: Polynomial) -> Expr:
-        used = self.degrees(polynomial)
-        return sympy.Add(
-            *(
-                sympy.Mul(sympy.Rational(int(w.p), int(w.q)), *(self.symbols[k] ** int(powers[k]) for k in used))
-                for powers, w in polynomial.terms()
-            )
-        )
+        used, terms = self.degrees(polynomial), []
+        for powers, weight in polynomial.terms():
+            factors = (self.symbols[place] ** int(powers[place]) for place in used)
+            terms.append(sympy.Mul(_rational(weight), *factors))
+        return sympy.Add(*terms)
 
-    def factored(self, above: Polynomial, below: Polynomial) -> Expr:
+    def factored(self, numerator: Polynomial, denominator: Polynomial) -> Expr:
         """Return a ratio in lowest terms, with each sum's sign chosen so that it reads naturally."""
-        common, scale, parts = self.checked(above).gcd(self.checked(below)), fmpq(1), []
-        for polynomial, side in ((above / common, 1), (below / common, -1)):
+        common, scale, parts = self.checked(numerator).gcd(self.checked(denominator)), fmpq(1), []
+        for polynomial, side in ((numerator / common, 1), (denominator / common, -1)):
             content, factors = self._factorization(polynomial)
             scale *= content**side
             for factor, power in factors:
@@ -97,36 +96,43 @@ class Ring:
                 sign = -1 if (weights[-1] < 0 if has_constant else lean < 0) else 1
                 scale *= sign**power
                 parts.append((factor * sign, int(power) * side))
-        odd = [k for k, (factor, power) in enumerate(parts) if power % 2 and min(factor.coeffs()) < 0]
-        if scale < 0 and odd:
-            parts[odd[0]], scale = (-parts[odd[0]][0], parts[odd[0]][1]), -scale
-        weight = sympy.Rational(int(scale.p), int(scale.q))
-        return sympy.Mul(weight, *(self.expanded(factor) ** power for factor, power in parts))
+        for place, (factor, power) in enumerate(parts):
+            if scale < 0 and power % 2 and min(factor.coeffs()) < 0:  # a difference takes up the minus sign
+                parts[place], scale = (-factor, power), -scale
+        return sympy.Mul(_rational(scale), *(self.expanded(factor) ** power for factor, power in parts))
+
+
+def _rational(number: Any) -> Expr:
+    return sympy.Rational(int(number.p), int(number.q))
 
 
 class Ratio:
     """A ratio of polynomials in lowest terms, with the arithmetic that the implied moments need."""
 
-    __slots__ = ("above", "below", "ring")
+    __slots__ = ("denominator", "numerator", "ring")
 
-    def __init__(self, ring: Ring, above: Polynomial, below: Polynomial) -> None:
-        self.ring, self.above, self.below = ring, ring.checked(above), ring.checked(below)
-        if not below.is_one():
-            common = above.gcd(below)
-            self.above, self.below = above / common, below / common
+    def __init__(self, ring: Ring, numerator: Polynomial, denominator: Polynomial) -> None:
+        self.ring, self.numerator, self.denominator = ring, ring.checked(numerator), ring.checked(denominator)
+        if not denominator.is_one():
+            common = numerator.gcd(denominator)
+            self.numerator, self.denominator = numerator / common, denominator / common
 
     def _like(self, other: Any) -> "Ratio":
         return other if isinstance(other, Ratio) else self.ring.number(other)
 
     def __add__(self, other: Any) -> "Ratio":
         other = self._like(other)
-        if self.below == other.below:
-            return Ratio(self.ring, self.above + other.above, self.below)
-        return Ratio(self.ring, self.above * other.below + other.above * self.below, self.below * other.below)
+        if self.denominator == other.denominator:
+            return Ratio(self.ring, self.numerator + other.numerator, self.denominator)
+        return Ratio(
+            self.ring,
+            self.numerator * other.denominator + other.numerator * self.denominator,
+            self.denominator * other.denominator,
+        )
 
     def __mul__(self, other: Any) -> "Ratio":
         other = self._like(other)
-        return Ratio(self.ring, self.above * other.above, self.below * other.below)
+        return Ratio(self.ring, self.numerator * other.numerator, self.denominator * other.denominator)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -138,10 +144,10 @@ class Ratio:
         return self * -1 + other
 
     def __rtruediv__(self, other: Any) -> "Ratio":
-        return Ratio(self.ring, self.below, self.above) * other
+        return Ratio(self.ring, self.denominator, self.numerator) * other
 
     def __truediv__(self, other: Any) -> "Ratio":
         return self * (1 / self._like(other))
 
     def to_sympy(self) -> Expr:
-        return self.ring.factored(self.above, self.below)
+        return self.ring.factored(self.numerator, self.denominator)

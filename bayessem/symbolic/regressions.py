@@ -41,10 +41,10 @@ class Regression:
 
 @dataclass(frozen=True, slots=True)
 class Structure:
-    """`spread` gives each variance and covariance of the disturbances, and each of `constraints` is zero."""
+    """`covariances` gives each variance and covariance of the disturbances, and each of `constraints` is zero."""
 
     regressions: list[Regression]
-    spread: dict[Expr, Expr]
+    covariances: dict[Expr, Expr]
     constraints: list[Expr]
 
 
@@ -53,47 +53,48 @@ def solved_structure(
 ) -> Structure | None:
     """Return nothing unless all parameters are free, and each equation has instruments of its own."""
     table, names = scene.table, [name for loop in loops_in_order(graph.parents) for name in loop]
-    spread = {(a, b): row for a in names for b, row in graph.partners[a].items()}
-    spread |= {(a, a): table.variance_rows[Node(scene.number, a)] for a in names}
-    rows = [*(row for own in graph.parents.values() for row in own.values()), *spread.values()]
-    if not any(graph.parents.values()) or not all(is_unconstrained(table, row) for row in rows):
+    covariance_rows = {(a, b): row for a in names for b, row in graph.partners[a].items()}
+    covariance_rows |= {(a, a): table.variance_rows[Node(scene.number, a)] for a in names}
+    path_rows = [row for parents in graph.parents.values() for row in parents.values()]
+    if not path_rows or not all(is_unconstrained(table, row) for row in (*path_rows, *covariance_rows.values())):
         return None
     unreached = {a: set(names) - graph.downstream([a, *graph.partners[a]]) for a in names}
-    regressions = [_regression(notation, scene, graph, a, unreached[a], cov) for a in names if graph.parents[a]]
-    used = [frozenset((own.outcome, z)) for own in regressions if own for z in own.instruments]
-    if None in regressions or len(set(used)) < len(used):
+    attempts = [_regression(notation, scene, graph, a, unreached[a], cov) for a in names if graph.parents[a]]
+    regressions = [regression for regression in attempts if regression]
+    used = [frozenset((regression.outcome, z)) for regression in regressions for z in regression.instruments]
+    if len(regressions) < len(attempts) or len(set(used)) < len(used):
         return None
 
     def residual(name: str) -> list[tuple[Expr, str]]:
         return [(1, name), *((-notation.values[row], parent) for parent, row in graph.parents[name].items())]
 
-    found = Structure(list(filter(None, regressions)), {}, [])
-    for earlier, later in (pair for pair in combinations_with_replacement(names, 2) if frozenset(pair) not in used):
+    structure = Structure(regressions, {}, [])
+    for earlier, later in combinations_with_replacement(names, 2):
+        if frozenset((earlier, later)) in used:
+            continue
         is_apart = graph.parents[earlier].keys() <= unreached[later]
         other = [(1, earlier)] if is_apart else residual(earlier)
         total = sympy.Add(*(v * w * cov(a, b) for v, a in residual(later) for w, b in other))
-        if (later, earlier) in spread:
-            found.spread[notation.values[spread[later, earlier]]] = total
+        if (later, earlier) in covariance_rows:
+            structure.covariances[notation.values[covariance_rows[later, earlier]]] = total
         elif cov(later, earlier) != 0:  # else the measurement model has this constraint
-            found.constraints.append(total)
-    return found
+            structure.constraints.append(total)
+    return structure
 
 
 def _regression(
     notation: Notation, scene: Scene, graph: Graph, name: str, valid: set[str], cov: Callable[[str, str], Expr]
 ) -> Regression | None:
     predictors = list(graph.parents[name])
-    offers = [
-        z
-        for z in dict.fromkeys([*predictors, *sorted(graph.parents, key=lambda z: bool(graph.parents[z]))])
-        if z in valid
-    ]
+    exogenous_first = sorted(graph.parents, key=lambda z: bool(graph.parents[z]))
+    offers = [z for z in dict.fromkeys([*predictors, *exogenous_first]) if z in valid]
     instruments = scene.instruments_among(offers, predictors)
     if len(instruments) < len(predictors):
         return None
     divisor, *numerators = _determinants([[cov(z, x) for x in (*predictors, name)] for z in instruments])
     slopes = [notation.values[row] for row in graph.parents[name].values()]
-    return Regression(name, predictors, instruments, slopes, [own / divisor for own in numerators], divisor)
+    formulas = [numerator / divisor for numerator in numerators]
+    return Regression(name, predictors, instruments, slopes, formulas, divisor)
 
 
 def _determinants(rows: Sequence[Sequence[Expr]]) -> Iterator[Expr]:

@@ -55,19 +55,22 @@ class Solution(Symbolic):
 
     def __init__(self, notation: Notation, derivation: Derivation) -> None:
         super().__init__(notation)
-        self._found, table = derivation, notation.table
+        self._derivation, table = derivation, notation.table
         self.limit, self.arbitrary = derivation.limit, derivation.arbitrary
         self.moments = {quantity.name_in(table): symbol for symbol, quantity in derivation.observable.items()}
         self.signs: list[Expr] = []
         solved: dict[Expr, Expr] = {}
         for step in (step for step in derivation.steps if step.implicit is None):
+            formula = step.centre
             if step.radius != 0:
-                self.signs.append(notation.symbol(("sign", step.symbol), f"sign_{step.symbol}", indexed("pm")))
-            solved[step.symbol] = (step.centre + step.radius * (self.signs or [0])[-1]).xreplace(solved)
+                sign = notation.symbol(("sign", step.symbol), f"sign_{step.symbol}", indexed("pm"))
+                self.signs.append(sign)
+                formula += step.radius * sign
+            solved[step.symbol] = formula.xreplace(solved)
         self.formulas = self.sympy = {
             table.parameters[row].name: notation.values[row].xreplace(solved)
             for row in table.free
-            if row < notation.own_rows and notation.values[row].free_symbols <= {*solved, *self.arbitrary}
+            if row < notation.model_rows and notation.values[row].free_symbols <= {*solved, *self.arbitrary}
         }
         self.conditions = [sympy.Ne(condition, 0, evaluate=False) for condition in derivation.conditions]
         self.constraints = [
@@ -76,7 +79,7 @@ class Solution(Symbolic):
         ]
 
     def sheet(self) -> Iterator[str | Heading | Line]:
-        found, steps = self._found, self._needed_steps()
+        derivation, steps = self._derivation, self._needed_steps()
         if self.limit:
             yield Heading(f"The work stopped at {self.limit}.")
             more = " time_limit= allows more time." if "time" in self.limit else ""
@@ -89,34 +92,34 @@ class Solution(Symbolic):
             yield Heading("The parameters in terms of the moments")
             letters = set(map(self._notation.letter_of, sympy.Tuple(*self._formulas(steps)).free_symbols))
             legend = [text for letter, text in _LEGEND.items() if letter in letters]
-            yield from [f"Here {listing(legend)}."] * bool(legend)
+            if legend:
+                yield f"Here {listing(legend)}."
             yield from cut_short([line for step in steps for line in _lines(step)], "formulas")
         if self.signs:
             yield "Either sign of a root gives the same moments, so the data cannot choose between them."
         if self.conditions:
             yield Heading("Provided that")
-            yield from cut_short(
-                [Line(_DIVISOR if own.has(Determinant) else own, "≠", sympy.Integer(0)) for own in found.conditions],
-                "conditions",
-            )
+            divisors = (_DIVISOR if divisor.has(Determinant) else divisor for divisor in derivation.conditions)
+            yield from cut_short([Line(divisor, "≠", sympy.Integer(0)) for divisor in divisors], "conditions")
         if self.constraints:
             yield Heading(f"The model puts {counted(len(self.constraints), 'constraint')} on the moments")
-            lines = [Line(left, "=", right) for left, right in map(_sides, found.constraints)]
+            lines = [Line(left, "=", right) for left, right in map(_sides, derivation.constraints)]
             yield from cut_short(lines, "constraints")
         elif not self.limit:
             yield "No equation is left over, so the model puts no equality constraint on the moments."
 
     def _formulas(self, steps: list[Step]) -> list[Expr]:
-        return [*(step.whole for step in steps), *self._found.constraints, *self._found.conditions]
+        return [*(step.whole for step in steps), *self._derivation.constraints, *self._derivation.conditions]
 
     def _needed_steps(self) -> list[Step]:
         """Keep the model's own parameters, and whatever else a formula still refers to."""
         notation = self._notation
-        needed = {symbol for row, symbol in notation.leads.items() if row < notation.own_rows}
-        needed.update(symbol for zero in self._found.constraints for symbol in zero.free_symbols)
-        for step in reversed(self._found.steps):
-            needed |= step.whole.free_symbols if step.symbol in needed else set()
-        return [step for step in self._found.steps if step.symbol in needed]
+        needed = {symbol for row, symbol in notation.leads.items() if row < notation.model_rows}
+        needed.update(symbol for zero in self._derivation.constraints for symbol in zero.free_symbols)
+        for step in reversed(self._derivation.steps):
+            if step.symbol in needed:
+                needed |= step.whole.free_symbols
+        return [step for step in self._derivation.steps if step.symbol in needed]
 
 
 def solution_of(table: Table, offered: Sequence[Moment], centred: bool, time_limit: float) -> Solution:
@@ -126,21 +129,27 @@ def solution_of(table: Table, offered: Sequence[Moment], centred: bool, time_lim
 
 def _lines(step: Step) -> Iterator[Line]:
     """The slopes of an equation with several predictors come together, with the first."""
-    if not (own := step.regression) or len(own.slopes) == 1:
+    regression = step.regression
+    if not regression or len(regression.slopes) == 1:
         yield _line(step)
-    elif step.symbol == own.slopes[0]:
-        z = "x" if own.is_least_squares else "z"
+    elif step.symbol == regression.slopes[0]:
+        z = "x" if regression.is_least_squares else "z"
         formula = Spelling(f"Σ{z}x⁻¹ Σ{z}y", rf"\Sigma_{{{z}x}}^{{-1}} \Sigma_{{{z}y}}")
-        sets = {"y": [own.outcome], "x": own.predictors, "z": own.instruments}
+        sets = {"y": [regression.outcome], "x": regression.predictors, "z": regression.instruments}
         where = "; ".join(f"{key} = {', '.join(sets[key])}" for key in dict.fromkeys(("y", "x", z)))
-        yield Line(sympy.Matrix(own.slopes), "=", formula, ",", Spelling(f"with {where}", tex_text(f"with {where}")))
+        yield Line(
+            sympy.Matrix(regression.slopes), "=", formula, ",", Spelling(f"with {where}", tex_text(f"with {where}"))
+        )
 
 
 def _line(step: Step) -> Line:
     if step.implicit is not None:
         return Line(step.symbol, ":", step.implicit, "=", sympy.Integer(0))
-    centre = [step.centre] if step.centre != 0 or step.radius == 0 else []
-    return Line(step.symbol, "=", *centre, *(("±", step.radius) if step.radius != 0 else ()))
+    if step.radius == 0:
+        return Line(step.symbol, "=", step.centre)
+    if step.centre == 0:
+        return Line(step.symbol, "=", "±", step.radius)
+    return Line(step.symbol, "=", step.centre, "±", step.radius)
 
 
 def _sides(zero: Expr) -> tuple[Expr, Expr]:

@@ -57,22 +57,25 @@ def derive(notation: Notation, offered: Sequence[Moment], centred: bool, time_li
     system, started = MomentEquations(notation, offered, centred), time.monotonic()
     if structures := system.structures():
         rest = _Solver(notation, system, time_limit / 2, structures).derivation()
-        if not (rest.limit or rest.arbitrary) and (found := _with_structures(rest, list(structures.values()))):
-            return found
-    left = max(time_limit - (time.monotonic() - started), time_limit / 2)
-    return _Solver(notation, MomentEquations(notation, offered, centred), left, {}).derivation()
+        if not (rest.limit or rest.arbitrary) and (whole := _with_structures(rest, list(structures.values()))):
+            return whole
+    time_left = max(time_limit - (time.monotonic() - started), time_limit / 2)
+    return _Solver(notation, MomentEquations(notation, offered, centred), time_left, {}).derivation()
 
 
 def _with_structures(rest: Derivation, structures: Sequence[Structure]) -> Derivation | None:
     """Add the structural formulas, each after those that it uses. Return nothing if the rest does not give Phi."""
-    regressions = [own for structure in structures for own in structure.regressions]
+    regressions = [regression for structure in structures for regression in structure.regressions]
     pending = [
-        Step(*pair, regression=own) for own in regressions for pair in zip(own.slopes, own.formulas, strict=True)
+        Step(slope, formula, regression=regression)
+        for regression in regressions
+        for slope, formula in zip(regression.slopes, regression.formulas, strict=True)
     ]
-    pending += [Step(*pair) for structure in structures for pair in structure.spread.items() if pair[0] != pair[1]]
+    for structure in structures:
+        pending += [Step(symbol, formula) for symbol, formula in structure.covariances.items() if symbol != formula]
     needs = {step: step.whole.free_symbols - {step.symbol} for step in (*rest.steps, *pending)}
     steps, known = list[Step](), set(rest.observable)
-    while step := next((step for step, own in needs.items() if own <= known), None):
+    while step := next((step for step, symbols in needs.items() if symbols <= known), None):
         steps.append(step)
         known.add(step.symbol)
         del needs[step]
@@ -80,7 +83,8 @@ def _with_structures(rest: Derivation, structures: Sequence[Structure]) -> Deriv
     if needs or not all(zero.free_symbols <= known for zero in constraints):
         return None
     slopes = {step.symbol: step.centre for step in pending if step.regression and not step.centre.has(Determinant)}
-    conditions = [*rest.conditions, *(own.divisor for own in regressions if not own.is_least_squares)]
+    divisors = (regression.divisor for regression in regressions if not regression.is_least_squares)
+    conditions = [*rest.conditions, *divisors]
     constraints = [*rest.constraints, *(_without_slopes(zero, slopes) for zero in constraints)]
     return Derivation(rest.observable, steps, list(dict.fromkeys(conditions)), constraints)
 
@@ -103,8 +107,10 @@ class _Solver:
         self._notation, self._system = notation, system
         self._equations = list(system.written(structures))
         table, used = notation.table, set().union(*(equation.free_symbols for _, equation in self._equations))
-        known = {slope for own in structures.values() for regression in own.regressions for slope in regression.slopes}
-        known |= {symbol for own in structures.values() for symbol, formula in own.spread.items() if symbol != formula}
+        known: set[Expr] = set()
+        for structure in structures.values():
+            known.update(slope for regression in structure.regressions for slope in regression.slopes)
+            known.update(symbol for symbol, formula in structure.covariances.items() if symbol != formula)
         kinds: dict[Expr, str] = {
             s: table.parameters[row].kind
             for row, s in notation.leads.items()
@@ -114,50 +120,51 @@ class _Solver:
         ranks = {symbol: _PREFERENCE.index(kind) for symbol, kind in kinds.items()}
         self._ring = ring = Ring([*notation.leads.values(), *system.auxiliary, *system.observable], time_limit)
         point = system.generic_point()
-        self._work = Elimination(ring, [point[s] for s in ring.symbols], {ring.place(s): k for s, k in ranks.items()})
+        self._elimination = Elimination(
+            ring, [point[s] for s in ring.symbols], {ring.place(s): k for s, k in ranks.items()}
+        )
         kinds |= {symbol: quantity.kind_of_parameter for symbol, quantity in system.observable.items()}
         self._positive = {ring.place(symbol) for symbol, kind in kinds.items() if kind in ("variances", "sds")}
         self._intercepts = {ring.place(symbol) for symbol in ranks if kinds[symbol] in ("intercepts", "thresholds")}
         self._explicit: dict[int, Polynomial] = {}  # the short equations, in the moments and the roots alone
 
     def derivation(self) -> Derivation:
-        ring, work, found = self._ring, self._work, Derivation(self._system.observable)
+        ring, elimination, derivation = self._ring, self._elimination, Derivation(self._system.observable)
         ring.allow(0.7)  # the rest of the time is for writing down what was found
         try:
             for order, equation in self._equations:
-                work.add(self._polynomial(equation), order)
-            work.run()
+                elimination.add(self._polynomial(equation), order)
+            elimination.run()
         except LimitError as limit:
-            found.limit = str(limit)
+            derivation.limit = str(limit)
         ring.allow(1.0)
-        unsolved, divisors = set(work.open) if found.limit else set(), []
+        unsolved, divisors = set(elimination.open) if derivation.limit else set(), []
         try:
-            for x, polynomial in work.pivots:
+            for x, polynomial in elimination.pivots:
                 if unsolved.intersection(ring.degrees(polynomial)):
                     unsolved.add(x)
                     continue
                 is_intercept = x in self._intercepts  # which reads best in terms of the slopes
-                coefficients = ring.coefficients(
-                    polynomial if is_intercept else self._shortened(polynomial, SHORT, x), x
-                )
+                equation = polynomial if is_intercept else self._shortened(polynomial, SHORT, x)
+                coefficients = ring.coefficients(equation, x)
                 divisors += ring.factors(coefficients[-1])
-                found.steps.append(self._step(x, coefficients))
-            if not found.limit:
-                found.arbitrary = [ring.symbols[x] for x in sorted(work.open)]
-                found.constraints = [
-                    ring.expanded(self._shortened(e.polynomial, SHORT_CONSTRAINT)) for e in work.equations
+                derivation.steps.append(self._step(x, coefficients))
+            if not derivation.limit:
+                derivation.arbitrary = [ring.symbols[x] for x in sorted(elimination.open)]
+                derivation.constraints = [
+                    ring.expanded(self._shortened(e.polynomial, SHORT_CONSTRAINT)) for e in elimination.equations
                 ]
         except LimitError as limit:
-            found.limit = str(limit)
-        found.conditions = list(dict.fromkeys(self._conditions(divisors)))
-        return found
+            derivation.limit = str(limit)
+        derivation.conditions = list(dict.fromkeys(self._conditions(divisors)))
+        return derivation
 
     def _polynomial(self, expression: Expr) -> Polynomial:
         ring = self._ring
         if expression.is_Symbol:
-            return ring.of(expression).above
+            return ring.of(expression).numerator
         if expression.is_Rational:
-            return ring.number(expression).above
+            return ring.number(expression).numerator
         if expression.is_Pow:
             return self._polynomial(expression.base) ** int(expression.exp)
         return (sum if expression.is_Add else prod)(map(self._polynomial, expression.args))
@@ -167,8 +174,8 @@ class _Solver:
         result = polynomial
         for y in reversed(self._explicit):
             if len(result) <= 20 * most and result.degrees()[y] >= self._explicit[y].degrees()[y]:
-                rest = self._work.remainder(result, self._explicit[y], y)
-                result = self._work.essence(rest) if rest != 0 else result
+                rest = self._elimination.remainder(result, self._explicit[y], y)
+                result = self._elimination.essence(rest) if rest != 0 else result
         if len(result) > most or (x is not None and result.degrees()[x] < 1):
             result = polynomial
         if x is not None and len(result) <= most:
@@ -183,9 +190,9 @@ class _Solver:
             return Step(symbol, implicit=sum(ring.expanded(c) * symbol**k for k, c in enumerate(coefficients)))
         c, b, a = coefficients
         radius = sympy.sqrt(ring.factored(b * b - 4 * a * c, 4 * a * a))
-        return (
-            Step(symbol, radius) if b == 0 and x in self._positive else Step(symbol, ring.factored(-b, 2 * a), radius)
-        )
+        if b == 0 and x in self._positive:
+            return Step(symbol, radius)
+        return Step(symbol, ring.factored(-b, 2 * a), radius)
 
     def _conditions(self, divisors: Sequence[Polynomial]) -> Iterator[Expr]:
         """Yield what must not be zero, in terms of the parameters where that is short."""
@@ -196,7 +203,7 @@ class _Solver:
 
         def sd_of(node: Node, variance: Ratio) -> Ratio:
             sd = ring.of(self._system.sd(node))
-            squares[ring.place(self._system.sd(node))] = (sd * sd - variance).above
+            squares[ring.place(self._system.sd(node))] = (sd * sd - variance).numerator
             return sd
 
         factors = {name: factor for name, factor in factors.items() if not self._is_positive(factor)}
@@ -208,11 +215,11 @@ class _Solver:
         for factor in factors.values():
             parts = [factor]
             with suppress(LimitError):
-                composed = self._composed(factor, meanings).above if meanings else factor
+                composed = self._composed(factor, meanings).numerator if meanings else factor
                 for x, square in squares.items():
-                    composed = self._work.remainder(composed, square, x)
-                own = ring.factors(composed)
-                parts = own if max(map(len, own), default=0) <= SHORT // 2 else parts
+                    composed = self._elimination.remainder(composed, square, x)
+                in_parameters = ring.factors(composed)
+                parts = in_parameters if max(map(len, in_parameters), default=0) <= SHORT // 2 else parts
             yield from (ring.expanded(part) for part in parts if not self._is_positive(part))
 
     def _composed(self, polynomial: Polynomial, meanings: Mapping[Expr, Any]) -> Ratio:
@@ -227,5 +234,5 @@ class _Solver:
         """Whether it is a sum of variances, each perhaps times a square."""
         signed = [k for k in self._ring.degrees(polynomial) if k not in self._positive]
         powers = [[monomial[k] for k in signed] for monomial in polynomial.monoms()]
-        squares = not any(power % 2 for own in powers for power in own)
+        squares = not any(power % 2 for exponents in powers for power in exponents)
         return min(polynomial.coeffs()) > 0 and squares and not all(map(any, powers))

@@ -58,10 +58,10 @@ class Lineage:
 
     def after(self, table: Table, step: Step, leaders: Leaders) -> "Lineage":
         values, units, origins = self.values_for(table), dict(self.units), dict(self.origins)
-        if step == "center" and table.has_means:
+        if step == "center":
             origins = {node: origins[node] + by / units[node] for node, by in changes.origins_of(table, values).items()}
             values = changes.centred(table, values)[0]
-        elif step != "center":
+        else:
             factors = changes.units_of(table, values, step, leaders)
             units = {node: unit * factors[node] for node, unit in units.items()}
             values = changes.rescaled(table, values, factors)
@@ -104,11 +104,11 @@ def surrogate_of(spec: Specification, draft: Draft, lineage: Lineage | None, ste
         raise BayesSEMError(f"{call} cannot carry over wiggle= or small_variance=. Build the model without them.")
     plain: dict[str, Any] = PLAIN_DEFAULTS | {"group_equal": (), "group_partial": ()}
     options = replace(draft.options, **plain, group_labels=draft.design.groups, ordered=draft.design.categories)
-    own, rank = Lineage.of(table, draft.options), _rank(table)
-    before = own.values_for(table)
-    freed = changes.centred(table, before)[1] if step == "center" and table.has_means else []
+    present, rank = Lineage.of(table, draft.options), _rank(table)
+    before = present.values_for(table)
+    freed = changes.centred(table, before)[1] if step == "center" else []
     for leaders in changes.ways_to_share(table):
-        after = own.after(table, step, leaders).values_for(table)
+        after = present.after(table, step, leaders).values_for(table)
         changed = {row for row in table.free if after[row] != before[row]}
         lines = [f"{quote(name)} := {formula.span.text}" for name, formula in table.definitions.items()]
         lines += _inequalities(table, before, after, call)
@@ -119,29 +119,37 @@ def surrogate_of(spec: Specification, draft: Draft, lineage: Lineage | None, ste
         if (gained := _rank(result) - rank) == 0 or step == "center":
             priors, lost = _priors(spec, result, changed)
             notes = tuple(_notes(table, leaders, gained, lost))
-            return Surrogate(statements, options, priors, (lineage or own).after(table, step, leaders), notes)
+            return Surrogate(statements, options, priors, (lineage or present).after(table, step, leaders), notes)
     raise BayesSEMError(
         f"{call} would turn this model's fixed values and equalities into non-linear constraints, which are not "
         "supported. Remove those that link a latent variable to another, or keep the present scaling."
     )
 
 
+def _terms(value: Expr) -> Iterator[tuple[Fraction, Expr]]:
+    """Yield each term of a sum as a number and a monomial."""
+    for term in sympy.Add.make_args(sympy.expand_mul(value, deep=False)):
+        weight, monomial = term.as_independent(*term.free_symbols, as_Add=False) if term.free_symbols else (term, ONE)
+        yield Fraction(int(weight.p), int(weight.q)) if weight.is_Rational else exact(float(weight)), monomial
+
+
 def _relations(values: Sequence[Expr], freed: Collection[int]) -> Iterator[Linear]:
-    """Yield each parameter as a linear function of earlier ones, or as itself where it is no such function."""
+    """Yield each parameter as a linear function of earlier ones, or as itself where it is no such function.
+
+    This is Gaussian elimination, with each monomial of the values as one coordinate.
+    """
     monomials: dict[Expr, int] = {}
     pivots: dict[int, tuple[Linear, Linear]] = {}  # a sum of monomials, and the same in terms of rows
     for row, value in enumerate(values):
         rest, known = Linear(), Linear()
-        for term in sympy.Add.make_args(sympy.expand_mul(value, deep=False)) if row not in freed else ():
-            weight, monomial = (
-                term.as_independent(*term.free_symbols, as_Add=False) if term.free_symbols else (term, ONE)
-            )
-            size = Fraction(int(weight.p), int(weight.q)) if weight.is_Rational else exact(float(weight))
-            rest += (
-                Linear({}, size) if monomial == 1 else Linear({monomials.setdefault(monomial, len(monomials)): size})
-            )
+        for weight, monomial in () if row in freed else _terms(value):
+            if monomial == 1:
+                rest += Linear({}, weight)
+            else:
+                rest += Linear({monomials.setdefault(monomial, len(monomials)): weight})
         while shared := rest.terms.keys() & pivots.keys():
-            vector, meaning = pivots[key := max(shared)]
+            key = max(shared)
+            vector, meaning = pivots[key]
             share = rest.terms[key] / vector.terms[key]
             rest, known = rest - vector.times(share), known + meaning.times(share)
         if rest.terms:
@@ -173,7 +181,9 @@ def _constrained(
     for row, form in enumerate(forms):
         if form.terms and form.copied_row is None:
             terms = [f"{weight}*{label(term)}".removeprefix("1*") for term, weight in form.terms.items()]
-            right = " + ".join([*terms, *[str(form.constant)] * bool(form.constant)]).replace("+ -", "- ")
+            if form.constant:
+                terms.append(str(form.constant))
+            right = " + ".join(terms).replace("+ -", "- ")
             equalities.append(f"{label(row)} == {right}")
         elif leads[row] != row:
             label(leads[row])
@@ -208,12 +218,12 @@ def _priors(spec: Specification, result: Table, changed: Collection[int]) -> tup
     """Return the user's priors on what keeps its meaning, and the names of the parameters that lose theirs."""
     kept: dict[str, str | Prior] = {}
     lost = []
-    for row, given in (item for item in spec.priors.items() if item[1] != spec.defaults[item[0]]):
+    for row, given in spec.priors.items():
+        if given == spec.defaults[row]:
+            continue
         p = spec.table.parameters[row]
-        same_correlation = p.kind == "covariances" and given.prior.is_symmetric
-        if (row not in changed or same_correlation) and result.forms[
-            result.rows_by_name[p.name]
-        ].copied_row is not None:
+        same_meaning = row not in changed or (p.kind == "covariances" and given.prior.is_symmetric)
+        if same_meaning and result.forms[result.rows_by_name[p.name]].copied_row is not None:
             kept[p.name] = given.prior
         else:
             lost.append(p.name)
