@@ -92,6 +92,7 @@ nav:
       - api.md
       - mathematics.md
       - methods.md
+      - results.md
       - limits.md
       - speed.md
       - calibration.md

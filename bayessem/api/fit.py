@@ -22,7 +22,6 @@ from bayessem.posterior.checking.predictive import histograms_of, predictive_fra
 from bayessem.posterior.claims import probability_of
 from bayessem.posterior.datatree import tree_of
 from bayessem.posterior.derived.effects import links_of
-from bayessem.posterior.derived.levels import require_levels
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.effective_prior import effective_prior
 from bayessem.posterior.identification import plot_data
@@ -70,8 +69,9 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
     def __init__(self, model: M, analysis: Analysis) -> None:
         self.model, self.analysis, self.seed = model, analysis, analysis.given_seed
 
-    def _with(self, purpose: str, *features: Feature) -> Analysis:
-        self.analysis.likelihood.require(purpose, *features)
+    def _with(self, result: str, *features: Feature) -> Analysis:
+        self.analysis.model.require(result)
+        self.analysis.likelihood.require(result, *features)
         return self.analysis
 
     @property
@@ -229,8 +229,8 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         """
         from bayessem.posterior.scores.frame import scores_of
 
-        analysis = self._with("scores()", "conditionals")
-        sample = analysis.sample if data is None else analysis.model.rows_to_score(data)
+        analysis, sample = self.analysis, self.analysis.sample_to_score("scores()", data)
+        analysis.likelihood.require("scores()", "conditionals")
         return scores_of(
             analysis.posterior, analysis.likelihood, sample, ci_prob, self.analysis.seed if seed is None else seed
         )
@@ -248,8 +248,8 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         """
         from bayessem.posterior.scores.frame import plausible_values_of
 
-        analysis = self._with("plausible_values()", "joint_draws")
-        sample = analysis.sample if data is None else analysis.model.rows_to_score(data)
+        analysis, sample = self.analysis, self.analysis.sample_to_score("plausible_values()", data)
+        analysis.likelihood.require("plausible_values()", "joint_draws")
         return plausible_values_of(
             analysis.posterior, analysis.likelihood, sample, sets, analysis.seed if seed is None else seed
         )
@@ -267,7 +267,7 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         >>> print(bs.fit(text, rows, cluster="class", seed=1).icc().at["y[2]", "mean"].round(1))
         0.5
         """
-        return self.analysis.derived.intraclass_correlations.summary(Interval(ci_prob, ci_kind))
+        return self._with("icc()").derived.intraclass_correlations.summary(Interval(ci_prob, ci_kind))
 
     def cluster_effects(
         self, data: Any = None, *, level: int = 2, ci_prob: float = 0.95, seed: int | None = None
@@ -286,9 +286,7 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         """
         from bayessem.posterior.scores.frame import cluster_effects_of
 
-        require_levels(self.analysis.model.table, "cluster_effects()")
-        analysis = self._with("cluster_effects()", "cluster_effects")
-        sample = analysis.sample if data is None else analysis.model.rows_to_score(data)
+        analysis, sample = self.analysis, self.analysis.sample_to_score("cluster_effects()", data)
         seed = analysis.seed if seed is None else seed
         return cluster_effects_of(analysis.posterior, analysis.likelihood, sample, level, ci_prob, seed)
 
@@ -338,7 +336,7 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         >>> round(bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).loo().elpd, -1)
         -450.0
         """
-        return self.analysis.validation.result
+        return self._with("loo()").validation.result
 
     def predictive_check(self, *, prior: bool = False, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
         """Return each outcome's moments, or its categories' shares, in the data and in 200 replicates.
@@ -450,11 +448,13 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         >>> "log_prior" in bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).add_groups("log_prior").children
         True
         """
-        idata = self.idata
         for name in (name for name in names if name not in _GROUPS):
             raise BayesSEMError(
                 f"There is no group '{name}'.{suggest(str(name), _GROUPS)} The groups are {listing(_GROUPS)}."
             )
+        for name in names:
+            self.analysis.model.require(f"add_groups('{name}')")
+        idata = self.idata
         pair = ["log_likelihood", "posterior_predictive"]
         pair *= {*pair} <= {*names, *idata.children} and not {*pair}.isdisjoint(names)
         for name in (*names, *pair):
@@ -512,7 +512,7 @@ class Fit[M](AssumptionMethods, ModerationMethods, ItemMethods, LoadingMethods, 
         >>> bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).simulate(seed=1).shape
         (301, 2)
         """
-        self._with("fit.simulate()", "simulate")
+        self._with("simulate()", "simulate")
         rng = generator(seed)
         values = self.analysis.posterior.flat
         sizes = self.analysis.sample.sizes

@@ -409,7 +409,7 @@ class Model(Shown):
         """
         from bayessem.results.instruments import instrument_frame
 
-        return instrument_frame(self.record.covariance_table("instruments()"), self.record.sample)
+        return instrument_frame(self.record.table_for("instruments()").core, self.record.sample)
 
     def equivalents(self, causes: Names = None, most: int = 100) -> "Equivalents":
         """Return up to `most` models with other arrows that imply exactly the same distributions.
@@ -424,6 +424,7 @@ class Model(Shown):
         """
         from bayessem.rivals.equivalents import equivalents_of
 
+        self.record.require("equivalents()")
         names = [causes] if isinstance(causes, str) else list(causes or ())
         return equivalents_of(self.record.draft, names, whole_number("most", most, 1))
 
@@ -445,8 +446,8 @@ class Model(Shown):
         options = replace(record.options, group_labels=record.design.groups, ordered=record.design.categories)
         options = replace(options, dummy_code=record.design.dummy_coded)
         second = other.record if isinstance(other, Model) else ModelRecord.of(parse(other), options, {}, None)
-        for own in (record, second):
-            own.covariance_table("nesting()")
+        record.require("nesting()")
+        second.require("nesting()")
         return nesting_of(record.spec, second.spec, seconds(time_limit))
 
     def equations(self) -> "Equations | ByBlock[Equations]":
@@ -462,7 +463,7 @@ class Model(Shown):
         """
         from bayessem.symbolic.equations import equations_of
 
-        return equations_of(self.record.linear_table("equations()"), self.record.centred)
+        return equations_of(self.record.table_for("equations()"), self.record.centred)
 
     def matrices(self) -> "Matrices | ByBlock[Matrices]":
         """Return the model in Brunner's matrices, which `from_matrices` reads.
@@ -474,7 +475,7 @@ class Model(Shown):
         """
         from bayessem.symbolic.matrices import matrices_of
 
-        return matrices_of(self.record.linear_table("matrices()"), self.record.centred)
+        return matrices_of(self.record.table_for("matrices()"), self.record.centred)
 
     def implied(self, time_limit: float = TIME_LIMIT) -> "ImpliedMoments | ByBlock[ImpliedMoments]":
         """Return the implied means and covariances as formulas, or raise an error after `time_limit` seconds.
@@ -486,7 +487,7 @@ class Model(Shown):
         """
         from bayessem.symbolic.implied import implied_of
 
-        return implied_of(self.record.linear_table("implied()"), self.record.centred, seconds(time_limit))
+        return implied_of(self.record.table_for("implied()"), self.record.centred, seconds(time_limit))
 
     def solve(self, time_limit: float = TIME_LIMIT) -> "Solution":
         """Return the parameters in terms of the moments, and the constraints on these, as far as `time_limit` allows.
@@ -499,7 +500,7 @@ class Model(Shown):
         from bayessem.symbolic.solution import solution_of
 
         return solution_of(
-            self.record.linear_table("solve()"),
+            self.record.table_for("solve()"),
             self.record.draft.null_space.moments,
             self.record.centred,
             seconds(time_limit),
@@ -538,9 +539,7 @@ class Model(Shown):
         from bayessem.symbolic.meaning import Meaning
         from bayessem.symbolic.surrogates import Lineage
 
-        table = self.record.table
-        if not table.has_algebra:
-            self.record.linear_table("meaning()")
+        table = self.record.table_for("meaning()")
         return Meaning(table, self.record.lineage or Lineage.of(table, self.record.options))
 
     def diagram(self, **options: Any) -> "Diagram":
@@ -611,6 +610,8 @@ class Model(Shown):
 
         record = self.record
         record.data("fit()")
+        if pymc_model is not None:
+            record.require("fit(pymc_model=...)")
         if pymc_model is None and record.has_ridge and record.draft.core.deficiency:
             warn(not_identified(self.identify().unidentified).text)
         posterior, seed = sample_posterior(record, draws, chains, seed, cores, progress, engine, pymc_model)

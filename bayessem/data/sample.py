@@ -155,6 +155,10 @@ class Sample:
         return any(isinstance(g, Cases) and not (g.weights is None and g.psus is None) for g in self.groups)
 
     @property
+    def is_weighted(self) -> bool:
+        return any(isinstance(group, Cases) and group.weights is not None for group in self.groups)
+
+    @property
     def has_rows(self) -> bool:
         return self.source is not None or isinstance(self.groups[0], Cases)
 

@@ -86,7 +86,6 @@ class Equivalents(Shown, list[Equivalent]):
 
 def equivalents_of(draft: Draft, causes: Sequence[str], most: int) -> Equivalents:
     table = draft.table
-    _refuse_unsupported(table)
     scene = next(scenes_of(with_random_covariates(table)))
     for name in (name for name in causes if name not in scene.graph.parents):
         advice = suggest(name, scene.graph.parents) or " Name one that is."
@@ -99,19 +98,6 @@ def equivalents_of(draft: Draft, causes: Sequence[str], most: int) -> Equivalent
     limit = f"{most:,} models, which most= raises" if len(found) == most else f"{MOST_TRIES:,} tries, the limit"
     claims = [*(p.label or p.name for p in paths), *table.definitions]
     return Equivalents(models, list(dict.fromkeys(claims)), directions, limit if search.is_cut else None)
-
-
-def _refuse_unsupported(table: Table) -> None:
-    obstacles = {
-        "groups or levels": len(table.blocks) > 1 and not table.classes,
-        "classes=, efa() blocks or a non-linear equality": not table.has_algebra,
-        "products, sd() or column()": bool(table.products or table.is_moderated),
-        "a mediator that is not normal": bool(table.observed_values),
-        "composites": any(path.composite for _, path in table.paths),
-        "small_variance=": bool(table.small_rows),
-    }
-    for what in (what for what, applies in obstacles.items() if applies):
-        raise BayesSEMError(f"equivalents() is not supported with {what}. Ask it of the model without that.")
 
 
 def _equivalent(draft: Draft, scene: Scene, first: Sequence[Link], other: Rearranged) -> Equivalent:

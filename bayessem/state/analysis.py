@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayessem.common.arrays import Floats
+from bayessem.data.loading import Data
 from bayessem.data.sample import Sample
 from bayessem.identification.alternatives import is_proven_unique, may_have_alternatives
 from bayessem.identification.assumptions import Assumption, untestable_assumptions
@@ -41,6 +42,7 @@ from bayessem.results.identification import Identification
 from bayessem.results.measures import Measures
 from bayessem.sampling import evaluation
 from bayessem.sampling.orientation import as_stated
+from bayessem.spec.applicability import Request, require
 from bayessem.spec.class_order import with_classes_like
 from bayessem.state.fitting import sample_prior, unrotated
 from bayessem.state.record import ModelRecord
@@ -195,6 +197,12 @@ class Analysis:
     @cached_property
     def class_probabilities(self) -> pd.DataFrame:
         return probabilities_of(self.posterior, self.likelihood, self.sample)
+
+    def sample_to_score(self, result: str, data: Data | None) -> Sample:
+        """Return other rows, or by default those that were fitted, if a result about each row applies to them."""
+        sample = self.sample if data is None else self.model.rows_to_score(data)
+        require(result, Request(self.model.table, sample, self.model.is_extended))
+        return sample
 
     def summary(self, interval: Interval, standardized: bool = False) -> pd.DataFrame:
         estimates = self.derived.standardized if standardized else Estimates(self.posterior.quantities, self.status)

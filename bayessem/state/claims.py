@@ -25,7 +25,7 @@ FEW_ITEMS = 2  # ordinal ones, up to which the saturated model is quick to fit
 @single_threaded_blas()
 def implications(record: ModelRecord, fitted: tuple[Checks, Interval] | None = None) -> Implications:
     """With a fit's checks, each claim gets its size in the data."""
-    table = record.covariance_table("implications()")
+    table = record.table_for("implications()").core
     if (count := max(len(block.observed) + len(block.covariates) for block in table.blocks)) > MOST_VARIABLES:
         raise BayesSEMError(
             f"The model has {count} observed variables, and the limit of implications() is {MOST_VARIABLES}. "

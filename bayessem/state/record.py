@@ -1,6 +1,6 @@
 """All that a `Model` is, as one frozen record."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -16,11 +16,13 @@ from bayessem.data.sample import Sample, with_constant
 from bayessem.identification.drafts import Draft
 from bayessem.identification.solutions import TIME_LIMIT
 from bayessem.likelihoods.choice import likelihood_for
+from bayessem.likelihoods.extended import ExtendedLikelihood
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.simulation import group_sizes, simulate_frame
 from bayessem.results.identification import Identification
+from bayessem.spec import applicability
+from bayessem.spec.applicability import Request
 from bayessem.spec.building.design import design_without_data
-from bayessem.spec.building.products import upstream_of
 from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.membership import Membership
 from bayessem.spec.description.options import EVERY_COLUMN, Design, Options, keywords_of
@@ -127,50 +129,39 @@ class ModelRecord:
         self.likelihood.require(purpose, "moments")
         return Identification(self.spec, self.draft, time_limit)
 
-    def linear_table(self, purpose: str) -> Table:
-        """Return the table, if each outcome or its latent response is normal, as the textbooks' algebra assumes."""
-        if self.table.slopes or self.table.depth == 3:
-            raise BayesSEMError(f"{purpose} is not supported with random slopes or three levels. Use identify().")
-        if self.table.classes or self.table.rotations or self.table.nonlinear_rows:
-            raise BayesSEMError(
-                f"{purpose} is not supported with classes=, efa() blocks, a non-linear equality or cor(). "
-                "Use identify(), or build the model without them."
-            )
-        if self.table.is_moderated:
-            raise BayesSEMError(
-                f"{purpose} is the algebra of linear models, and does not apply to {self.likelihood.title}. "
-                "Use identify(), or build the model without those terms."
-            )
-        for name, outcome in self.table.outcomes.items():
-            if not outcome.traits.is_latent_normal:
-                raise BayesSEMError(
-                    f"{purpose} is the algebra of normal variables, and does not apply to '{name}', which is "
-                    f"{outcome.traits.title}. Use identify(), or build the model without that family or link."
-                )
-        return self.table
+    @property
+    def is_extended(self) -> bool:
+        return isinstance(self.likelihood, ExtendedLikelihood)
 
-    def covariance_table(self, purpose: str) -> Table:
-        """Return the table of what the text states, if that is a model of means and covariances alone."""
-        if upstream_of(self.linear_table(purpose)) or self.table.observed_values:
-            raise BayesSEMError(
-                f"{purpose} is not supported where a product has an outcome as a part, or a mediator acts by its "
-                "observed value. Ask it of the model without that."
-            )
-        return self.table.core
+    def refusal(self, result: str) -> str | None:
+        """Return why a result does not apply to this model, or None if it does."""
+        return applicability.refusal(result, Request(self.table, self.sample, self.is_extended))
+
+    def allows(self, result: str) -> bool:
+        return self.refusal(result) is None
+
+    def require(self, result: str, rows: Collection[int] = ()) -> None:
+        """Refuse a result that does not apply to this model, or to these rows of it."""
+        applicability.require(result, Request(self.table, self.sample, self.is_extended, rows))
+
+    def table_for(self, result: str) -> Table:
+        self.require(result)
+        return self.table
 
     def to_pymc(self, latent_scores: bool) -> Any:
         from bayessem.pymc_model.definition import pymc_model_of
         from bayessem.sampling.orientation import orientation_of
 
         self.data("to_pymc()")
+        if latent_scores:
+            self.require("to_pymc(latent_scores=True)")
         spec, likelihood = self.unrotated.spec, self.unrotated.likelihood
         return pymc_model_of(spec, likelihood, latent_scores, orientation_of(spec, likelihood).sides)
 
     def surrogate(self, step: "Step") -> "ModelRecord":
         from bayessem.symbolic.surrogates import surrogate_of
 
-        if self.table.is_moderated or not self.table.has_algebra:
-            self.linear_table("center()" if step == "center" else "rescale()")
+        self.require("center()" if step == "center" else "rescale()")
         made = surrogate_of(self.spec, self.draft, self.lineage, step)
         other = self.of(made.statements, made.options, made.priors, self.sample)
         return replace(
@@ -191,8 +182,7 @@ class ModelRecord:
         return replace(other, lineage=self.lineage, centred=self.centred)
 
     def in_rotation(self, rotation: str, target: Any, orthogonal: bool | None) -> "ModelRecord":
-        if not self.table.rotations:
-            raise BayesSEMError("rotate() needs exploratory factors. Write an efa() block.")
+        self.require("rotate()")
         options = replace(self.options, **read_rotation(rotation, target))
         options = replace(options, orthogonal=options.orthogonal if orthogonal is None else bool(orthogonal))
         other = self.of(self.statements, options, self.priors, self.sample, self.spec.scales)

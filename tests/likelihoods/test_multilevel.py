@@ -288,7 +288,7 @@ def test_small_variance_priors_let_a_slope_reach_further_indicators():
 @pytest.mark.parametrize("method", ["equations", "center", "rescale", "meaning"])
 def test_the_algebra_is_refused_by_name(levels, method):
     model = bs.Model(text_of(levels), cluster=["class", "school"][: len(levels) - 1])
-    with pytest.raises(bs.BayesSEMError, match=f"{method}.. is not supported with random slopes or three levels"):
+    with pytest.raises(bs.BayesSEMError, match=f"{method}.. is not supported with (random slopes|three levels)"):
         getattr(model, method)()
 
 

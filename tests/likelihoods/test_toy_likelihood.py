@@ -86,9 +86,7 @@ def test_its_priors_and_posteriors_are_plotted_as_unassessed(fit):
     assert [panel.get_title() for panel in fit.plot_identification().axes] == ["unassessed"] * 3
 
 
-@pytest.mark.parametrize(
-    "name", ["measures", "residuals", "omitted_paths", "scores", "diagnose", "bounds", "plot_ridge"]
-)
+@pytest.mark.parametrize("name", ["measures", "residuals", "omitted_paths", "diagnose", "bounds", "plot_ridge"])
 def test_the_rest_is_refused_by_name(fit, name):
     with pytest.raises(bs.BayesSEMError, match=rf"{name}\(\) needs .* for a robust regression"):
         getattr(fit, name)(*["b"] * (name == "bounds"))

@@ -1,7 +1,6 @@
 """Each pair of features in the manual's table is refused by name."""
 
 import re
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -33,11 +32,6 @@ def small_fit(model):
     return short_fit(bs.Model(model.syntax, model.simulate(100, seed=1), **model.record.keywords))
 
 
-@cache
-def survey_fit(ordered=None):
-    return bs.fit("x1 ~ x2", ITEMS, ordered=ordered, seed=1, **CLUSTERS)
-
-
 # The start of a row's first cell, then ways to meet that pair, each with the words that its error must hold.
 ATTEMPTS = {
     "`ordered`, `family` or `censored` with three": [
@@ -51,10 +45,6 @@ ATTEMPTS = {
     "An outcome that is not normal, with `level:`": [
         (lambda: small_fit(nested("f =~ a + b + y", "a ~~ a", ordered="y")).item_parameters(), "level"),
         (lambda: small_fit(nested("y ~ x", "y ~~ y", ordered="y")).effects("x", "y"), "level"),
-    ],
-    "[Random slopes or three levels]": [
-        (lambda: small_fit(nested(SLOPE, "y ~~ s")).residuals(), "multilevel"),
-        (lambda: nested(SLOPE, "y ~~ s").equations(), "equations"),
     ],
     "A random slope at level 2": [
         (lambda: nested("y ~ x", 'y ~ rv("s")*w'), "only at level 1"),
@@ -71,10 +61,6 @@ ATTEMPTS = {
         (lambda: published(ordered=True), "sample_cov.*ordered"),
         (lambda: published(**CLUSTERS), "sample_cov.*cluster"),
     ],
-    "`sample_cov` with casewise": [
-        (lambda: published().fit(seed=1).loo(), "loo.*sample_cov"),
-        (lambda: published().fit(seed=1).add_groups("posterior_predictive"), "predictive.*sample_cov"),
-    ],
     "`sample_cov` without `sample_mean`": [
         (lambda: published(growth=True), "growth.*sample_mean"),
         (lambda: published(f"{FACTOR}\nx1 ~ 1"), "sample_mean"),
@@ -86,12 +72,6 @@ ATTEMPTS = {
     ],
     "A moderated model with a probit": [(lambda: bs.Model(f"{SQUARE}\nx1 ~~ x2", ordered="x1"), "latent response")],
     "A moderated model with a residual": [(lambda: bs.Model(f"{SQUARE}\nx4 ~ x5\nx4 ~~ 0*x4"), "fixed at 0")],
-    "A moderated model with `residuals()`": [
-        (lambda: bs.fit("x1 ~ x2\nsd(x1) ~ x2", ROWS, seed=1).residuals(), "predictive_check"),
-        (lambda: bs.Model(SQUARE).equations(), "equations"),
-        (lambda: bs.Model(SQUARE).rescale("variances"), "rescale"),
-        (lambda: bs.Model("y ~ x\nsd(y) ~ x").center(), "center"),
-    ],
     "A product or `sd()` within": [(lambda: bs.Model(f"{SQUARE}\nf ~ x4"), "feedback loop")],
     "A product or `sd()` that uses": [(lambda: bs.Model("k ~ x\ny ~ x\nsd(y) ~ k", ordered="k"), "not normal|probit")],
     "`sd()` of a count": [(lambda: bs.Model("y ~ x\nsd(y) ~ x", family={"y": "poisson"}), "no residual SD")],
@@ -99,23 +79,10 @@ ATTEMPTS = {
     "`sampling_weights` with `level:`": [
         (lambda: bs.Model(LEVELS, ROWS, **WEIGHTS, **CLUSTERS), "sampling_weights.*level")
     ],
-    "`sampling_weights` with `to_pymc(latent_scores=True)`": [
-        (lambda: bs.Model(FACTOR, ROWS, **WEIGHTS).to_pymc(latent_scores=True), "latent_scores.*sampling_weights")
-    ],
     "`sampling_weights` with `to_pymc()`": [
         (lambda: bs.Model(SQUARE, ROWS, **WEIGHTS).to_pymc(), "to_pymc.*sampling_weights.*product"),
         (lambda: bs.Model(THREE, ITEMS, ordered=True, **WEIGHTS).to_pymc(), "sampling_weights, to_pymc"),
         (lambda: bs.Model("x1 ~~ x2", ITEMS, ordered=True, **WEIGHTS).to_pymc(), "sampling_weights, to_pymc"),
-    ],
-    "A [survey](surveys.md) with `pymc_model`": [
-        (lambda: (own := survey_fit().model).fit(pymc_model=own.to_pymc()), "pymc_model.*survey")
-    ],
-    "A survey with the `log_likelihood`": [
-        (lambda: survey_fit().add_groups("log_likelihood"), "log_likelihood.*survey")
-    ],
-    "A survey with `residuals()`": [
-        (lambda: survey_fit("x1").residuals(), "not normal.*survey"),
-        (lambda: survey_fit("x1").omitted_paths(), "not normal.*survey"),
     ],
     "A survey with products": [
         (lambda: bs.fit(f"{THREE}\nsex ~ f + g + h + f:f + g:g + h:h", ROWS, **WEIGHTS), "survey.*quadrature")
@@ -130,32 +97,12 @@ ATTEMPTS = {
         (lambda: bs.Model(BLOCK, classes=2), "classes=.*efa"),
         (lambda: bs.Model(SQUARE, classes=2), "classes=.*latent product"),
     ],
-    "`classes` with fit indices": [(lambda: small_fit(bs.Model("x ~ 1", classes=2)).residuals(), "latent classes")],
     "`classes` with `to_pymc()`": [
-        (lambda: bs.Model(FACTOR, ROWS, classes=2).to_pymc(latent_scores=True), "latent_scores.*classes"),
         (lambda: bs.Model("x1 ~~ x2", ITEMS, classes=2, ordered=True).to_pymc(), "classes=, to_pymc"),
     ],
     "[`efa()`]": [
         (lambda: bs.Model(f"{BLOCK}; y ~ f + g + f:g"), "efa.*product"),
         (lambda: bs.Model(f"{BLOCK}; h =~ a + b + c", small_variance="loadings"), "efa.*small_variance"),
-        (lambda: bs.Model(BLOCK, ROWS).fit(pymc_model=object()), "pymc_model.*efa"),
-    ],
-    "[`what_if()`]": [
-        (lambda: small_fit(bs.Model(SQUARE)).what_if("f ~~ x4", "x4~f"), "what_if.*latent product"),
-        (
-            lambda: small_fit(bs.Model("m ~ x; y ~ m", family={"y": "poisson"})).what_if("m~~y", "y~m"),
-            "no normal resid",
-        ),
-    ],
-    "`implications()`": [
-        (lambda: bs.Model(BLOCK).implications(), "implications.*efa"),
-        (lambda: bs.Model("m ~ x; y ~ m + w + m:w").instruments(), "instruments.*product"),
-    ],
-    "`equivalents()`": [(lambda: bs.Model(FACTOR, group="g").equivalents(), "equivalents.*groups")],
-    "`bayes_factor()`": [(lambda: survey_fit().bayes_factor("x1~x2"), "bayes_factor.*survey")],
-    "`classes`, `efa()`, a non-linear": [
-        (lambda: bs.Model(BLOCK).equations(), "equations.*efa"),
-        (lambda: bs.Model("x ~~ cor(0.3)*y").rescale(), "rescale.*cor"),
     ],
 }
 

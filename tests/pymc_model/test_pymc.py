@@ -137,7 +137,7 @@ def test_added_variables_reach_every_result_that_holds(extended_fit, tmp_path):
             "b[slope]" in text for text in (str(fit), str(fit.to_dict()), (tmp_path / "report.html").read_text("utf-8"))
         )
         for name, arguments in REFUSED.items():
-            with pytest.raises(bs.BayesSEMError, match=rf"({name}\(\)|group) needs .* extended in PyMC"):
+            with pytest.raises(bs.BayesSEMError, match=r"\) is not supported with a model that was extended in PyMC"):
                 getattr(fit, name)(*arguments)
 
 

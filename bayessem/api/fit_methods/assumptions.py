@@ -56,13 +56,8 @@ class AssumptionMethods:
         [0.3, 0.2]
         """
         analysis, interval = self.analysis, Interval(ci_prob, ci_kind)
+        table = analysis.model.table_for("what_if()")
         analysis.likelihood.require("what_if()", "moments")
-        table = analysis.model.table
-        if table.classes or table.rotations or table.is_moderated:
-            raise BayesSEMError(
-                "what_if() is not supported with classes=, efa() blocks, a latent product, sd() or column(). Fix the "
-                "parameter at a few values, such as with cor(0.3)*y, and fit each."
-            )
         chosen, expression = assumption_named(analysis.model.draft, assumption), table.expression(quantity)
         table.uses(expression)
         parameter = chosen.parameter
@@ -94,17 +89,13 @@ class AssumptionMethods:
         >>> fit.bayes_factor("b").bf10 > 1000
         True
         """
-        analysis, table = self.analysis, self.analysis.model.table
-        analysis.likelihood.require("bayes_factor()", "priors")
+        analysis, table = self.analysis, self.analysis.model.table_for("bayes_factor()")
         if not isinstance(value, Real):
             raise BayesSEMError(f"The value to test must be a number, not {value!r}.")
         table.uses(table.expression(name))
         if (found := table.find(name)) is None or (row := table.forms[found].copied_row) is None:
             raise BayesSEMError(f"'{name}' has no prior of its own. Name a free parameter, or use probability().")
-        if analysis.sample.is_survey or table.classes or table.is_rotated(row):
-            raise BayesSEMError(
-                "bayes_factor() is not supported with a survey, classes or rotation. Use probability()."
-            )
+        analysis.model.require("bayes_factor()", rows=[row])
         if (status := analysis.status_of(name)) in ("unidentified", "ambiguous"):
             raise BayesSEMError(f"{name} is {status}, so the priors would decide its Bayes factor. See identify().")
         ratio = density_ratio(analysis.posterior, row, float(value))
@@ -118,6 +109,7 @@ class AssumptionMethods:
         >>> bs.fit("x4 ~ x1; x5 ~ x4; x2 ~ x5", bs.datasets.holzinger(), seed=1).implications().table.index[0]
         'x2 and x1 are uncorrelated, given x5'
         """
+        self.analysis.model.require("implications()")
         self.analysis.likelihood.require("implications()", "moments")
         return implications(self.analysis.model, (self.analysis.checks, Interval(ci_prob, ci_kind)))
 

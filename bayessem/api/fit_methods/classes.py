@@ -26,7 +26,7 @@ class ClassMethods:
         >>> list(fit.class_probabilities())
         [1, 2, 'class']
         """
-        classes.require_classes(self.analysis.model.table, "class_probabilities()")
+        self.analysis.model.require("class_probabilities()")
         if data is None:
             return self.analysis.class_probabilities.copy()
         sample = self.analysis.model.rows_to_score(data)
@@ -40,7 +40,7 @@ class ClassMethods:
         >>> round(bs.fit("x4 + x5 + x6 ~ 1", bs.datasets.holzinger(), classes=2, seed=1).entropy(), 1)
         0.7
         """
-        classes.require_classes(self.analysis.model.table, "entropy()")
+        self.analysis.model.require("entropy()")
         return classes.entropy_of(classes.by_case(self.analysis.class_probabilities, self.analysis.sample))
 
     def profiles(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
@@ -54,7 +54,7 @@ class ClassMethods:
         >>> list(fit.profiles().index[:2])
         ['x4[1]', 'x5[1]']
         """
-        classes.require_classes(self.analysis.model.table, "profiles()")
+        self.analysis.model.require("profiles()")
         return classes.profiles_of(self.analysis.derived, Interval(ci_prob, ci_kind))
 
     def plot_profiles(self, *, ci_prob: float = 0.95, ci_kind: str = "eti") -> "Figure":

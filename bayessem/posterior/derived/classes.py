@@ -8,7 +8,6 @@ import pandas as pd
 from scipy.special import entr, expit, ndtr, roots_hermitenorm, softmax
 
 from bayessem.common.arrays import Floats
-from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import in_chunks
@@ -18,15 +17,10 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities, worst_status
 from bayessem.spec.description.families import ZERO
 from bayessem.spec.description.membership import CLASS, share_name
-from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.table import Node
 
 DRAWS = 500
 _POINTS, _WEIGHTS = roots_hermitenorm(21)
-
-
-def require_classes(table: Table, purpose: str) -> None:
-    if not table.classes:
-        raise BayesSEMError(f"{purpose} needs latent classes. Build the model with classes=2 or more.")
 
 
 def mean_shares(posterior: Posterior) -> list[float]:

@@ -13,7 +13,7 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.projection import Projection, projection_of
-from bayessem.posterior.derived import effects, formulas, intraclass, items, levels, natural, reliability
+from bayessem.posterior.derived import effects, formulas, intraclass, items, natural, reliability
 from bayessem.posterior.derived.dummies import Dummies, Value, dummies_in
 from bayessem.posterior.derived.effects import Link
 from bayessem.posterior.derived.formulas import Formula, Solution
@@ -89,7 +89,6 @@ class Derivations:
     @cached_property
     def intraclass_correlations(self) -> Estimates:
         table = self.posterior.spec.table
-        levels.require_levels(table, "icc()")
         moved = intraclass.moved_covariances(self.projection.table, self.likelihood.data.cases)
         found = self.estimates(partial(intraclass.intraclass_correlations, moved), None)
         return replace(found, labels={"scale": intraclass.scales(table)})

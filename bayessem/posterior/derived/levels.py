@@ -4,20 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.spec.description.linear import exact
 from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.traversal.clusters import Polynomial
 from bayessem.spec.traversal.moments import propagate, reduced_form
-
-
-def require_levels(table: Table, purpose: str) -> None:
-    if not any(map(table.random_effects, range(len(table.blocks)))):
-        raise BayesSEMError(
-            f"{purpose} needs a variable with a part between clusters. Name it in both 'level:' blocks, as in "
-            "'y ~~ y' at level 2."
-        )
 
 
 def cross_level_moderators(table: Table) -> list[Node]:

@@ -1,0 +1,171 @@
+"""The table of which results apply to which models. A result applies unless a rule here rules it out.
+
+`python scripts/results_page.py` writes the manual's page from this table.
+"""
+
+from dataclasses import dataclass
+
+from bayessem.spec.applicability import traits
+from bayessem.spec.applicability.traits import Trait
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """None of these `results` applies to a model that has any of these `traits`."""
+
+    results: tuple[str, ...]
+    traits: tuple[Trait, ...]
+    reason: str
+    instead: str
+
+
+_SURROGATES = ("center()", "rescale()", "meaning()")
+_CLAIMS = ("implications()", "instruments()", "nesting()")
+_ALGEBRA = ("equations()", "matrices()", "implied()", "solve()", *_CLAIMS)
+_MISFIT = ("residuals()", "omitted_paths()")
+_CASEWISE = ("loo()", "add_groups('log_likelihood')")
+_REPLICATES = ("plot_predictive()", "add_groups('posterior_predictive')", "add_groups('prior_predictive')")
+_SCORES = ("scores()", "plausible_values()")
+_OF_CLASSES = ("class_probabilities()", "entropy()", "profiles()")
+_OF_CLUSTERS = ("icc()", "cluster_effects()")
+
+_FROM_THE_LIKELIHOOD = (
+    *("measures()", *_MISFIT, *_CASEWISE, "predictive_check()", *_REPLICATES, "simulate()"),
+    *(*_SCORES, "cluster_effects()", *_OF_CLASSES, "diagnose()", "bounds()", "plot_ridge()", "what_if()"),
+    "implications()",
+)
+_FROM_THE_PRIORS = (
+    *("effective_prior()", "sensitivity()", "bayes_factor()", "plot_identification()"),
+    *("add_groups('prior')", "add_groups('log_prior')"),
+)
+
+RULES = (
+    Rule(
+        _SCORES,
+        (traits.NO_LATENTS,),
+        "There is nothing to score.",
+        "Write a factor with `=~`.",
+    ),
+    Rule(
+        _OF_CLASSES,
+        (traits.NO_CLASSES,),
+        "It describes the classes.",
+        "Build the model with `classes=2` or more.",
+    ),
+    Rule(
+        ("rotate()",),
+        (traits.NO_ROTATION,),
+        "The text fixes the orientation of other factors.",
+        "Write an `efa()` block.",
+    ),
+    Rule(
+        _OF_CLUSTERS,
+        (traits.NO_RANDOM_EFFECTS,),
+        "It describes how the clusters differ.",
+        "Name a variable in both `level:` blocks, as in `y ~~ y` at level 2.",
+    ),
+    Rule(
+        (*_CASEWISE, *_REPLICATES),
+        (traits.PUBLISHED_MOMENTS,),
+        "Published moments have no cases.",
+        "Fit the rows, or use `measures()` and `predictive_check()`.",
+    ),
+    Rule(
+        _SCORES,
+        (traits.PUBLISHED_MOMENTS,),
+        "Published moments have no cases to score.",
+        "Give some rows, as in `fit.scores(data)`.",
+    ),
+    Rule(
+        _MISFIT,
+        (traits.CLASSES, traits.MODERATION, traits.RANDOM_COEFFICIENTS),
+        "No one covariance matrix describes the data, so there is no unrestricted model to set the fit against.",
+        "Use `predictive_check()`, the p-value of `measures()`, or `compare()`.",
+    ),
+    Rule(
+        _MISFIT,
+        (traits.OTHER_FAMILIES, traits.DISCRETE_MEDIATORS, traits.CATEGORIES_WITH_LEVELS, traits.THREE_LEVELS),
+        "The unrestricted moments are estimated for normal outcomes at up to two levels, and ordinal ones at one.",
+        "Use `predictive_check()`, the p-value of `measures()`, or `compare()`.",
+    ),
+    Rule(
+        _MISFIT,
+        (traits.SURVEY_OF_CATEGORIES,),
+        "Only for normal outcomes does the measure of misfit allow for the design.",
+        "Use `predictive_check()`.",
+    ),
+    Rule(
+        ("add_groups('log_likelihood')",),
+        (traits.SURVEY,),
+        "ArviZ would take the rescaled draws for an ordinary posterior.",
+        "Use `loo()` or `compare()`.",
+    ),
+    Rule(
+        ("bayes_factor()",),
+        (traits.SURVEY,),
+        "A pseudo-posterior has no marginal likelihood.",
+        "Use `probability()`.",
+    ),
+    Rule(
+        ("bayes_factor()",),
+        (traits.CLASSES, traits.ROTATED_PARAMETER),
+        "The draws are relabelled or rotated, so the stated prior is not that of the reported parameter.",
+        "Use `probability()`.",
+    ),
+    Rule(
+        ("what_if()",),
+        (traits.CLASSES, traits.ROTATION, traits.MODERATION),
+        "It moves each draw along the models with the same means and covariances, which do not determine this one.",
+        "Fix the parameter at a few values, such as with `cor(0.3)*y`, and fit each.",
+    ),
+    Rule(
+        (*_ALGEBRA, *_SURROGATES, "equivalents()"),
+        (traits.RANDOM_COEFFICIENTS, traits.THREE_LEVELS, traits.MODERATION, traits.CLASSES),
+        "It is the algebra of one set of linear equations with constant coefficients.",
+        "Use `identify()`, or ask it of the model without that.",
+    ),
+    Rule(
+        (*_ALGEBRA, *_SURROGATES, "equivalents()"),
+        (traits.ROTATION, traits.NONLINEAR_EQUALITIES),
+        "It needs linear restrictions on the parameters, which a rotation's criterion or such an equality is not.",
+        "Use `identify()`, or ask it of the model without that.",
+    ),
+    Rule(
+        _ALGEBRA,
+        (traits.NO_NORMAL_RESPONSE,),
+        "It is the algebra of normal variables, and such an outcome has no normal latent response.",
+        "Use `identify()`, or the probit link.",
+    ),
+    Rule(
+        (*_CLAIMS, "equivalents()"),
+        (traits.PRODUCTS_OF_OUTCOMES, traits.DISCRETE_MEDIATORS),
+        "It reasons from covariances, and such a model says more than they do.",
+        "Ask it of the model without that.",
+    ),
+    Rule(
+        ("equivalents()",),
+        (traits.GROUPS, traits.LEVELS, traits.PRODUCTS, traits.COMPOSITES, traits.SMALL_VARIANCES),
+        "It turns the arrows of one graph, which keeps the distribution only where nothing else ties the parameters.",
+        "Ask it of the model without that.",
+    ),
+    Rule(
+        ("to_pymc(latent_scores=True)",),
+        (traits.WEIGHTS, traits.FACTORS_IN_CLASSES),
+        "A weight or a class's share applies to a case's likelihood with the factors integrated out.",
+        "Leave it out, and use `fit.scores()`.",
+    ),
+    Rule(
+        ("fit(pymc_model=...)",),
+        (traits.SURVEY, traits.ROTATION),
+        "The draws are rescaled or rotated after sampling, and what was added could not follow.",
+        "Fit the model as it is written, or sample yours with PyMC.",
+    ),
+    Rule(
+        (*_FROM_THE_LIKELIHOOD, *_FROM_THE_PRIORS),
+        (traits.EXTENDED,),
+        "The additions may change the likelihood and the priors in any way.",
+        "The draws are in `fit.idata`, for PyMC's and ArviZ's own functions.",
+    ),
+)
+
+RESULTS = frozenset(result for rule in RULES for result in rule.results)

@@ -1,0 +1,104 @@
+"""The traits of a model or its data that can rule a result out."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Protocol
+
+from bayessem.spec.building.products import upstream_of
+from bayessem.spec.description.table import Table
+
+
+class Data(Protocol):
+    """What the traits ask of a sample."""
+
+    @property
+    def has_rows(self) -> bool: ...
+
+    @property
+    def is_survey(self) -> bool: ...
+
+    @property
+    def is_weighted(self) -> bool: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """That of which a result is asked."""
+
+    table: Table
+    sample: Data | None = None
+    is_extended: bool = False  # whether the draws are from a PyMC model that a user added to
+    rows: Collection[int] = ()  # the parameters that the user named
+
+
+@dataclass(frozen=True, slots=True)
+class Trait:
+    """`title` names a feature. If the trait `is_lack`, it holds of the models that do not have that feature."""
+
+    title: str
+    holds: Callable[[Request], object]
+    is_lack: bool = False
+
+
+def _of_model(title: str, holds: Callable[[Table], object]) -> Trait:
+    return Trait(title, lambda request: holds(request.table))
+
+
+def _of_data(title: str, holds: Callable[[Data], object]) -> Trait:
+    return Trait(title, lambda request: request.sample and holds(request.sample))
+
+
+def _lack_of(title: str, is_present: Callable[[Table], object]) -> Trait:
+    return Trait(title, lambda request: not is_present(request.table), is_lack=True)
+
+
+def _has_random_effects(table: Table) -> bool:
+    return any(table.random_effects(block) for block in range(len(table.blocks)))
+
+
+def _has_no_normal_response(table: Table) -> bool:
+    return not all(outcome.traits.is_latent_normal for outcome in table.outcomes.values())
+
+
+def _has_no_polychoric_model(table: Table) -> bool:
+    return table.outcomes.keys() != table.categories.keys()
+
+
+def _is_survey_of_categories(request: Request) -> bool:
+    return bool(request.sample and request.sample.is_survey and request.table.categories)
+
+
+def _names_a_rotated_parameter(request: Request) -> bool:
+    return any(map(request.table.is_rotated, request.rows))
+
+
+NO_LATENTS = _lack_of("a latent variable", lambda table: table.latents)
+NO_CLASSES = _lack_of("latent classes", lambda table: table.classes)
+NO_ROTATION = _lack_of("exploratory factors", lambda table: table.rotations)
+NO_RANDOM_EFFECTS = _lack_of("a variable with a part between clusters", _has_random_effects)
+
+PUBLISHED_MOMENTS = _of_data("`sample_cov`", lambda sample: not sample.has_rows)
+SURVEY = _of_data("a survey's weights or clusters", lambda sample: sample.is_survey)
+WEIGHTS = _of_data("`sampling_weights`", lambda sample: sample.is_weighted)
+SURVEY_OF_CATEGORIES = Trait("ordinal outcomes in a survey", _is_survey_of_categories)
+
+GROUPS = _of_model("groups", lambda table: table.group_of(len(table.blocks) - 1) > 0)
+LEVELS = _of_model("levels", lambda table: table.has_levels)
+THREE_LEVELS = _of_model("three levels", lambda table: table.depth == 3)
+RANDOM_COEFFICIENTS = _of_model("random slopes or variances", lambda table: table.slopes)
+CATEGORIES_WITH_LEVELS = _of_model("ordinal outcomes and levels", lambda table: table.has_levels and table.categories)
+CLASSES = _of_model("latent classes", lambda table: table.classes)
+FACTORS_IN_CLASSES = _of_model("factors within latent classes", lambda table: table.classes and table.latents)
+ROTATION = _of_model("`efa()` blocks", lambda table: table.rotations)
+MODERATION = _of_model("a latent product, `sd()` or `column()`", lambda table: table.is_moderated)
+PRODUCTS = _of_model("products", lambda table: table.products)
+PRODUCTS_OF_OUTCOMES = _of_model("a product that has an outcome as a part", upstream_of)
+NONLINEAR_EQUALITIES = _of_model("a non-linear equality or `cor()`", lambda table: table.nonlinear_rows)
+COMPOSITES = _of_model("composites", lambda table: any(path.composite for _, path in table.paths))
+SMALL_VARIANCES = _of_model("`small_variance`", lambda table: table.small_rows)
+NO_NORMAL_RESPONSE = _of_model("a logit, count, nominal or Student t outcome", _has_no_normal_response)
+OTHER_FAMILIES = _of_model("a count, nominal, censored or Student t outcome", _has_no_polychoric_model)
+DISCRETE_MEDIATORS = _of_model("a mediator that acts by its observed value", lambda table: table.observed_values)
+
+ROTATED_PARAMETER = Trait("a parameter that depends on the rotation", _names_a_rotated_parameter)
+EXTENDED = Trait("a model that was extended in PyMC", lambda request: request.is_extended)
