@@ -1,13 +1,13 @@
-"""Data made up from a model."""
+"""A data frame made up from a model: its true values, its design, and the simulator's draws as a user's columns."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, whole_number
@@ -15,6 +15,7 @@ from bayessem.data.dummies import as_categories
 from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.simulation import as_data, coefficient_columns
 from bayessem.spec.building.dummies import dummies_of
 from bayessem.spec.building.products import refuse_unsupported_products, upstream_of
 from bayessem.spec.description.covariances import covariance_sets
@@ -24,6 +25,12 @@ from bayessem.spec.description.values import values_by_row
 
 CLUSTER_SIZES = 10, 5  # the rows in a cluster, and the clusters in an outer one
 MAX_CELLS = 500_000_000
+_PLAIN_VALUES = {"loadings": 1.0, "regressions": 0.3, "variances": 1.0}  # and 0 for the other kinds
+
+
+class _NewRows(NamedTuple):
+    lenders: NDArray[np.intp]  # for each new row, the row of the data that lends it its covariates
+    clusters: list[NDArray[np.intp]]  # each new row's cluster, from the lowest level up
 
 
 def generator(seed: int | None) -> np.random.Generator:
@@ -32,25 +39,18 @@ def generator(seed: int | None) -> np.random.Generator:
 
 def plain_values(table: Table) -> dict[int, float]:
     """Return the values used where none is given: `start()`, or else round numbers that make a valid model."""
-    values = {
-        row: {"loadings": 1.0, "regressions": 0.3, "variances": 1.0}.get(table.parameters[row].kind, 0.0)
-        for row in table.independent
-    }
+    values = {row: _PLAIN_VALUES.get(table.parameters[row].kind, 0.0) for row in table.independent}
     for members in covariance_sets(table):
-        values |= {
-            row: 0.3 if members.is_complete else 0.6 / len(members.nodes)
-            for row in members.cells.values()
-            if row in values
-        }
+        covariance = 0.3 if members.is_complete else 0.6 / len(members.nodes)
+        values |= {row: covariance for row in members.cells.values() if row in values}
     for rows in table.threshold_rows.values():
         cuts = [NormalDist(0, 1.5).inv_cdf((k + 1) / (len(rows) + 1)) for k in range(len(rows))]
         values |= {row: cut for row, cut in zip(rows, cuts, strict=True) if row in values}
-    return values | {
-        lead: start
-        for lead, rows in table.copies.items()
-        for row in rows
-        if (start := table.parameters[row].start) is not None
-    }
+    for lead, rows in table.copies.items():
+        for row in rows:
+            if (start := table.parameters[row].start) is not None:
+                values[lead] = start
+    return values
 
 
 def true_values(table: Table, given: Mapping[str, float] | None = None) -> list[float]:
@@ -61,16 +61,28 @@ def true_values(table: Table, given: Mapping[str, float] | None = None) -> list[
 def group_sizes(n: Any, groups: Sequence[str], sample: Sample | None) -> list[int]:
     """Share a total among the groups as the data do, or read one size for each."""
     if groups and isinstance(n, Mapping | list | tuple):
-        given = (
-            {str(key): size for key, size in n.items()}
-            if isinstance(n, Mapping)
-            else dict(zip(groups, n, strict=False))
-        )
+        if isinstance(n, Mapping):
+            given = {str(group): size for group, size in n.items()}
+        else:
+            given = dict(zip(groups, n, strict=False))
         if set(given) != set(groups) or len(n) != len(groups):
             raise BayesSEMError(f"n needs one size for each of the groups {listing(groups)}, or one total.")
         return [whole_number("n", given[group], 1) for group in groups]
-    shares = np.cumsum([0, *(sample.sizes if sample else [1] * max(len(groups), 1))])
-    return np.diff(np.round(shares / shares[-1] * whole_number("n", n, max(len(groups), 1)))).astype(int).tolist()
+    count = max(len(groups), 1)
+    cumulative = np.cumsum([0, *(sample.sizes if sample else [1] * count)])
+    return np.diff(np.round(cumulative / cumulative[-1] * whole_number("n", n, count))).astype(int).tolist()
+
+
+def rows_in_clusters(cluster_size: Any, depth: int) -> list[int]:
+    """Return the number of rows in a cluster of each level above the first."""
+    if cluster_size is None:
+        given = []
+    else:
+        given = list(cluster_size) if isinstance(cluster_size, list | tuple) else [cluster_size]
+    if len(given) >= max(depth, 2):
+        raise BayesSEMError(f"cluster_size takes one number, or two for three levels, not {cluster_size!r}.")
+    sizes = [*(whole_number("cluster_size", size, 1) for size in given), *CLUSTER_SIZES[len(given) :]]
+    return np.cumprod(sizes[: depth - 1], dtype=int).tolist()
 
 
 def simulate_frame(
@@ -81,84 +93,90 @@ def simulate_frame(
     cluster_size: Any,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
+    """Return rows of these `sizes` by group. What the model does not describe is borrowed from its data, if any."""
     table, sample = likelihood.table, likelihood.sample
-    likelihood.require("simulate()", "simulate")
-    if sum(sizes) * len(table.variance_rows) / len(sizes) > MAX_CELLS:
-        raise BayesSEMError(f"So many rows would hold over {MAX_CELLS:,} values, the limit. Simulate fewer at a time.")
-    if cluster_size is not None and not (table.has_levels or options.sampling_cluster):
+    cluster_columns = list(filter(None, [options.subcluster, options.cluster, options.sampling_cluster]))
+    weight_columns = list(filter(None, [options.sampling_weights]))
+    covariates = [name for block in table.blocks for name in block.covariates]
+    _refuse_unsupported(table, sample, sizes)
+    if cluster_size is not None and not cluster_columns:
         raise BayesSEMError("cluster_size needs a model with cluster=. Leave it out.")
-    refuse_unsupported_products(table)
-    known = {node.name for node in table.paths_to}
-    for name in upstream_of(table) if sample else ():
-        for part in set(table.products[name]) - known:
-            raise BayesSEMError(f"Simulating {name} needs '{part}', which the model lacks. Add the term 0*{part}.")
-    frames, so_far = [], Counter[str]()
-    borrows = table.has_levels or any(block.covariates for block in table.blocks) or (sample and sample.is_survey)
+    borrowed_columns = [*covariates, *cluster_columns, *weight_columns]
+    frames, clusters_so_far = [], Counter[str]()
     for layout, size in zip(likelihood.layouts, sizes, strict=True):
-        cases = _new_cases(
-            layout, sample.cases[layout.position] if sample and borrows else None, size, cluster_size, rng
-        )
+        lender = sample.cases[layout.position] if sample and borrowed_columns else None
+        rows = _new_rows(lender, size, cluster_size, max(table.depth, 2), rng)
+        cases = _new_cases(layout, lender, rows, rng)
         drawn = likelihood.simulate(layout, cases, np.array(values)[:, None], rng)
-        columns = {name: column[0] for name, column in drawn.items()}
-        made = [name for name, factors in table.products.items() if set(factors) <= set(columns)]
-        frame = pd.DataFrame(likelihood.as_data({name: own for name, own in columns.items() if name not in made}))
+        frame = pd.DataFrame(as_data(table, {name: column[0] for name, column in drawn.items()}))
         if options.group:
             frame[options.group] = layout.blocks[0].group
-        for level, column in enumerate(filter(None, (options.subcluster, options.cluster)), 2):
-            frame[column] = cases.at_level(level).codes + so_far[column] + 1
-            so_far[column] = int(frame[column].max())
-        if options.sampling_weights and options.sampling_weights not in frame:
-            frame[options.sampling_weights] = cases.counts
-        if (column := options.sampling_cluster or "") and cases.psus is not None:
-            frame[column] = cases.psus.codes.astype(int) + so_far[column] + 1
-            so_far[column] = int(frame[column].max())
+        frame = frame.assign(**{column: cases.counts for column in weight_columns if column not in frame})
+        for column, codes in zip(cluster_columns, rows.clusters, strict=False):
+            frame[column] = codes + clusters_so_far[column] + 1
+            clusters_so_far[column] = int(frame[column].max())
         frames.append(frame)
     frequencies = {options.frequency_weights: 1} if options.frequency_weights else {}
     return as_categories(pd.concat(frames, ignore_index=True), table.dummy_coded).assign(**frequencies)
 
 
-def _new_cases(layout: Layout, cases: Cases | None, n: int, cluster_size: Any, rng: np.random.Generator) -> Cases:
-    """Return the covariates and the clusters of n new cases. With no data, covariates are standard normal."""
-    lender = replace(cases, clusters=cases.psus) if cases and cases.psus is not None else cases
-    rows, *codes = _resampled(lender, n, cluster_size, max(layout.table.depth, 2), rng)
-    outer, inner = (*map(pd.Categorical, reversed(codes)), None)[:2]
-    design: dict[str, Any] = {"clusters" if layout.table.has_levels else "psus": outer, "subclusters": inner}
-    if cases is not None:
-        weights = None if cases.weights is None else cases.weights[rows]
-        return Cases(cases.columns, cases.values[rows], pd.RangeIndex(n), weights=weights, **design)
-    parts = (part for name in (*layout.names, *layout.covariates) for part in layout.table.products.get(name, ()))
-    names = tuple(dict.fromkeys([*layout.covariates, *(part for part in parts if part not in layout.names)]))
-    return Cases(names, _made_up(names, layout.table, n, rng), pd.RangeIndex(n), **design)
+def _refuse_unsupported(table: Table, sample: Sample | None, sizes: Sequence[int]) -> None:
+    if sum(sizes) * len(table.variance_rows) / len(sizes) > MAX_CELLS:
+        raise BayesSEMError(f"So many rows would hold over {MAX_CELLS:,} values, the limit. Simulate fewer at a time.")
+    refuse_unsupported_products(table)
+    variables = {node.name for node in table.paths_to}
+    for name in upstream_of(table) if sample else ():
+        for part in set(table.products[name]) - variables:
+            raise BayesSEMError(f"Simulating {name} needs '{part}', which the model lacks. Add the term 0*{part}.")
 
 
-def _made_up(names: Sequence[str], table: Table, n: int, rng: np.random.Generator) -> Floats:
-    """Return standard normal covariates. A categorical one's levels are equally likely."""
-    values = rng.normal(size=(len(names), n))
+def _new_rows(data: Cases | None, n: int, cluster_size: Any, depth: int, rng: np.random.Generator) -> _NewRows:
+    """Resample the data's whole clusters if they are to keep their sizes, and otherwise its rows."""
+    clusters = [] if data is None or cluster_size is not None else _cluster_codes(data)
+    if not clusters:
+        lenders = np.arange(n) if data is None or data.n == n else rng.integers(data.n, size=n)
+        return _NewRows(lenders, [np.arange(n) // size for size in rows_in_clusters(cluster_size, depth)])
+    *inner_levels, outermost = clusters
+    rows_in_data = len(outermost)
+    if n == rows_in_data:
+        return _NewRows(np.arange(n), clusters)
+    members = np.split(np.argsort(outermost, kind="stable"), np.cumsum(np.bincount(outermost))[:-1])
+    picked = [members[cluster] for _ in range(n // rows_in_data + 1) for cluster in rng.permutation(len(members))]
+    lenders = np.concatenate(picked)[:n]
+    outer = np.repeat(np.arange(len(picked)), list(map(len, picked)))[:n]
+    inner = [pd.factorize(outer * rows_in_data + codes[lenders])[0] for codes in inner_levels]
+    return _NewRows(lenders, [*inner, outer])
+
+
+def _cluster_codes(data: Cases) -> list[NDArray[np.intp]]:
+    """Return each row's cluster, in the model or in a survey's design, from the lowest level up."""
+    nestings = data.subclusters, data.clusters, data.psus
+    return [clusters.codes.astype(np.intp) for clusters in nestings if clusters is not None]
+
+
+def _new_cases(layout: Layout, data: Cases | None, rows: _NewRows, rng: np.random.Generator) -> Cases:
+    """Return the new rows' covariates, weights and clusters."""
+    index = pd.RangeIndex(len(rows.lenders))
+    from_the_top = reversed(rows.clusters[: layout.table.depth - 1])
+    nesting: dict[str, Any] = dict(zip(("clusters", "subclusters"), map(pd.Categorical, from_the_top), strict=False))
+    if data is None:
+        covariates = _made_up_covariates(layout, len(index), rng)
+        return Cases(tuple(covariates), np.reshape([*covariates.values()], (-1, len(index))).T, index, **nesting)
+    weights = None if data.weights is None else data.weights[rows.lenders]
+    return Cases(data.columns, data.values[rows.lenders], index, weights=weights, **nesting)
+
+
+def _made_up_covariates(layout: Layout, n: int, rng: np.random.Generator) -> dict[str, Floats]:
+    """Return standard normal covariates and parts of products. A categorical one's levels are equally likely."""
+    table = layout.table
+    parts = [part for name in (*layout.names, *layout.covariates) for part in table.products.get(name, ())]
+    names = list(dict.fromkeys([*layout.covariates, *(part for part in parts if part not in layout.names)]))
+    covariates = dict(zip(names, rng.normal(size=(len(names), n)), strict=True))
     labels = {column: rng.choice(levels, n) for column, levels in table.dummy_coded.items()}
     for name, (column, level) in dummies_of(table.dummy_coded).items():
-        if name in names:
-            values[names.index(name)] = labels[column] == level
-    return values.T
-
-
-def rows_in_clusters(cluster_size: Any, depth: int) -> list[int]:
-    """Return the number of rows in a cluster of each level above the first."""
-    given = [] if cluster_size is None else cluster_size if isinstance(cluster_size, list | tuple) else [cluster_size]
-    if len(given) >= max(depth, 2):
-        raise BayesSEMError(f"cluster_size takes one number, or two for three levels, not {cluster_size!r}.")
-    sizes = [*(whole_number("cluster_size", size, 1) for size in given), *CLUSTER_SIZES[len(given) :]]
-    return np.cumprod(sizes[: depth - 1], dtype=int).tolist()
-
-
-def _resampled(cases: Cases | None, n: int, cluster_size: Any, depth: int, rng: np.random.Generator) -> list[Any]:
-    """Return the data's row that lends each new row its covariates, and each new row's cluster at each level."""
-    if cases is None or cases.clusters is None or cluster_size is not None:
-        rows = np.arange(n) if cases is None or cases.n == n else rng.integers(cases.n, size=n)
-        return [rows, *(np.arange(n) // size for size in rows_in_clusters(cluster_size, depth))]
-    codes, inner = cases.codes, [cases.at_level(2).codes] * (depth == 3)
-    if n == cases.n:
-        return [np.arange(n), *inner, codes]
-    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    picked = [members[cluster] for _ in range(n // cases.n + 1) for cluster in rng.permutation(len(members))]
-    rows, outer = np.concatenate(picked)[:n], np.repeat(np.arange(len(picked)), list(map(len, picked)))[:n]
-    return [rows, *(pd.factorize(outer * cases.n + own[rows])[0] for own in inner), outer]
+        if name in covariates:
+            covariates[name] = (labels[column] == level).astype(float)
+    for name, column in coefficient_columns(table).items():
+        if column in covariates:
+            covariates[name] = covariates[column]
+    return covariates

@@ -21,7 +21,7 @@ from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal import NormalLikelihood
-from bayessem.likelihoods.normal.simulation import simulated
+from bayessem.likelihoods.simulation import simulated
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import implied_moments
@@ -66,44 +66,7 @@ class GeneralizedLikelihood(Likelihood):
         return casewise(structure_of(layout), cases, values)
 
     def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
-        """Each pass uses the same random numbers, and settles one more mediator that acts by its observed value."""
-        from bayessem.likelihoods.generalized.structure import family_of
-
-        table, structure, normal, seed = self.table, structure_of(layout), values.copy(), int(rng.integers(2**63))
-        for outcome in structure.outcomes:
-            node = structure.node(outcome.predictors[0])
-            normal[table.variance_rows[node]] *= family_of(outcome).bounds is not None
-            if (np.diff(cuts := values[table.threshold_rows.get(node, []), 0]) <= 0).any():
-                raise BayesSEMError(
-                    f"The thresholds of '{node.name}' are {listing(f'{cut:g}' for cut in cuts)}. Give rising values."
-                )
-        copies = {name: source for name, source in table.observed_values.items() if name in layout.covariates}
-        replaced: dict[str, Floats] = {}
-        for _ in range(len(copies) + 1):
-            columns = simulated(layout, cases, normal, np.random.default_rng(seed), replaced)
-            for number, outcome in enumerate(structure.outcomes):
-                given = structure.given(outcome, values[..., None], [columns[name] for name in outcome.predictors])
-                drawn = family_of(outcome).draw(given, np.random.default_rng([seed, number]))
-                columns |= dict(zip(outcome.predictors, drawn, strict=True))
-            replaced = {name: columns[source] for name, source in copies.items()}
-        return columns
-
-    def as_data(self, columns: dict[str, Floats]) -> dict[str, Any]:
-        found: dict[str, Any] = {name: own for name, own in columns.items() if name not in self.table.observed_values}
-        for name, outcome in (item for item in self.table.outcomes.items() if item[1].predictors[0] in columns):
-            if outcome.levels and name not in outcome.predictors:
-                indicators = np.array([columns[own] for own in outcome.predictors])
-                found[name] = np.array(outcome.levels)[np.vstack([indicators, 1 - indicators.sum(0)]).argmax(axis=0)]
-            elif name in self.table.categories:
-                answers = pd.Categorical.from_codes(
-                    columns[name].astype(int), self.table.categories[name], ordered=True
-                )
-                is_plain = answers.categories.is_monotonic_increasing and pd.api.types.is_numeric_dtype(
-                    answers.categories
-                )
-                found[name] = np.asarray(answers) if is_plain else answers
-            found = {key: own for key, own in found.items() if key == name or key not in outcome.predictors}
-        return found
+        return simulated(layout, cases, values, rng)
 
     def conditionals(
         self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator

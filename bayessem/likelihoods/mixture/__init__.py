@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import listing
-from bayessem.data.sample import Cases, Sample, with_constant
+from bayessem.data.sample import Cases, Sample
 from bayessem.identification.classes import class_moments
 from bayessem.identification.null_space import NullSpace
 from bayessem.kernels.parts import Part
@@ -20,7 +20,7 @@ from bayessem.likelihoods.generalized.discrepancy import ReplicatedDiscrepancy
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout, draw_batches, in_chunks
 from bayessem.likelihoods.normal import NormalLikelihood
-from bayessem.spec.description.membership import CLASS
+from bayessem.likelihoods.simulation import class_at, log_class_shares
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
 
@@ -61,20 +61,14 @@ class MixtureLikelihood(GeneralizedLikelihood):
 
         add_mixture(parameters, self.within.layouts, cases, latent_scores)
 
-    def _log_shares(self, cases: Cases, values: Floats) -> Floats:
-        """Return (draw, case, class) log probabilities given the predictors alone. One case may stand for all."""
-        rows, predictors = membership_of(self.table)
-        design = with_constant(cases.take(predictors))
-        return np.asarray(log_softmax(design[: None if predictors else 1] @ values[rows].T, axis=2))
-
     def log_joint(self, cases: Cases, values: Floats) -> Floats:
         """Return the (draw, case, class) log-densities of each case and its being in each class."""
         from bayessem.likelihoods.mixture.statistics import statistics_of
 
         if statistics := statistics_of(self.within.layouts, cases):
-            return self._log_shares(cases, values) + statistics.log_densities(values)
+            return log_class_shares(self.table, cases, values) + statistics.log_densities(values)
         terms = [self.within.casewise(layout, cases, values) for layout in self.within.layouts]
-        return self._log_shares(cases, values) + np.stack(terms, axis=2)
+        return log_class_shares(self.table, cases, values) + np.stack(terms, axis=2)
 
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
         distinct, kinds = cases.distinct()
@@ -84,14 +78,6 @@ class MixtureLikelihood(GeneralizedLikelihood):
     def class_probabilities(self, cases: Cases, values: Floats) -> Floats:
         return np.asarray(softmax(self.log_joint(cases, values), axis=2))
 
-    def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
-        drawn = _chosen(np.exp(self._log_shares(cases, values)), rng.random((values.shape[1], cases.n)))
-        columns: dict[str, Floats] = {}
-        for number, own in enumerate(self.within.layouts):
-            made = self.within.simulate(own, cases, values, rng)
-            columns = {name: np.where(drawn == number, column, columns.get(name, 0.0)) for name, column in made.items()}
-        return columns | {CLASS: drawn + 1}
-
     def conditionals(
         self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
     ) -> Iterator[Conditional]:
@@ -100,7 +86,7 @@ class MixtureLikelihood(GeneralizedLikelihood):
         levels = (rng.permutation(draws)[:, None] + 0.5) / draws
         for rows in in_chunks(np.arange(cases.n), 4 * draws * len(layout.blocks[0].latents)):
             some, means, variances = cases.subset(rows), np.zeros(()), np.zeros(())
-            drawn = _chosen(self.class_probabilities(some, values), levels)[..., None]
+            drawn = class_at(self.class_probabilities(some, values), levels)[..., None]
             for number, own in enumerate(self.within.layouts):
                 pieces = list(self.within.conditionals(own, some, values, np.random.default_rng(seed)))
                 centres = np.concatenate([piece.means for piece in pieces], axis=1)
@@ -110,7 +96,7 @@ class MixtureLikelihood(GeneralizedLikelihood):
             yield Conditional(layout.blocks[0], rows, means, variances)
 
     def joint_draws(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Floats:
-        drawn = _chosen(self.class_probabilities(cases, values), rng.random((values.shape[1], cases.n)))
+        drawn = class_at(self.class_probabilities(cases, values), rng.random((values.shape[1], cases.n)))
         factors = np.array([self.within.joint_draws(own, cases, values, rng) for own in self.within.layouts])
         return np.take_along_axis(factors, drawn[None, ..., None], axis=0)[0]
 
@@ -137,8 +123,3 @@ class MixtureLikelihood(GeneralizedLikelihood):
 
     def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
         return MixtureDiscrepancy(layout, sample.cases[0].n, values, sample.cases[0], self.replicates)
-
-
-def _chosen(probabilities: Floats, levels: Floats) -> Any:
-    """Return the class in whose share of the unit interval each level falls."""
-    return (probabilities.cumsum(axis=2)[..., :-1] < levels[..., None]).sum(axis=2)

@@ -17,7 +17,7 @@ from bayessem.likelihoods.layout import Layout, in_chunks, roots_of
 from bayessem.likelihoods.normal.information import Piece, normal_information
 from bayessem.likelihoods.normal.likelihood_ratio import LikelihoodRatio
 from bayessem.likelihoods.normal.missing import MissingPatterns, complete_deviances
-from bayessem.likelihoods.normal.simulation import simulated
+from bayessem.likelihoods.simulation import simulated
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.moments import as_array, implied_moments
 

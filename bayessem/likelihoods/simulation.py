@@ -1,0 +1,294 @@
+"""The one simulator: ancestral sampling from a model's description, for many sets of parameters at once.
+
+Each case draws its class. Then the levels are drawn from the top down, and within a level each variable in causal
+order, as `spec/traversal/recursion.py` lays out:
+
+    part = mean + exp(log_sd) * (shared + innovation),   innovation ~ Normal(0, variance).
+
+A normal outcome is the sum of its parts at all levels. For any other, that sum is the linear predictor or the latent
+response, from which its family draws the observation.
+
+Some predictors are functions of the observations: a mediator that acts by its value, and a product of observed
+variables. The traversal takes these as given, so it is repeated with the same random numbers until they are settled.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import log_softmax
+
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError, listing
+from bayessem.data.sample import Cases, filled, with_constant
+from bayessem.likelihoods.families.family import Given
+from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.families import Outcome
+from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.table import Block, Node, Table
+from bayessem.spec.priors.class_labels import membership_of
+from bayessem.spec.traversal.moments import as_array
+from bayessem.spec.traversal.recursion import Recursion, Step
+from bayessem.syntax.moderation import coefficient_column
+
+type Columns = dict[str, Floats]  # by variable; each broadcasts to (draw, case), or to (draw, unit) within a level
+
+# The traversal divides by variances. These keep a variance of 0, or a correlation of 1, from giving 0 / 0.
+_LEAST_VARIANCE = 1e-200
+_INFLATION = 1 + 1e-14
+
+
+def simulated(
+    layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator, given: Mapping[str, Floats] = {}
+) -> Columns:
+    """Return a group's outcomes and covariates, each as (draw, case), at (row of the table, draw) values.
+
+    The covariates and the clusters are those of `cases`. The variables in `given`, as (draw, case), are held at those
+    values and not drawn.
+    """
+    table = layout.table
+    if not table.classes:
+        return _Simulation(layout, cases, values, rng).columns(given)
+    shares = np.exp(log_class_shares(table, cases, values))
+    classes = class_at(shares, rng.random((values.shape[1], cases.n)))
+    columns: Columns = {}
+    for number, class_layout in enumerate(layouts_of(table.as_groups)):
+        for name, column in simulated(class_layout, cases, values, rng, given).items():
+            columns[name] = np.where(classes == number, column, columns.get(name, 0.0))
+    return columns | {CLASS: classes + 1}
+
+
+def as_data(table: Table, columns: Mapping[str, Floats]) -> dict[str, Any]:
+    """Return one draw of `simulated` as the columns that a user would have."""
+    coefficients = coefficient_columns(table)
+    products = [name for name, parts in table.products.items() if columns.keys() >= {*parts}]
+    internal = {*coefficients, *products, *table.observed_values}
+    data: dict[str, Any] = {column: columns[name] for name, column in coefficients.items() if name in columns}
+    data |= {name: column for name, column in columns.items() if name not in internal}
+    for name, outcome in table.outcomes.items():
+        if outcome.predictors[0] not in columns:
+            continue
+        if outcome.traits.values == "nominal":
+            indicators = np.array([columns[predictor] for predictor in outcome.predictors])
+            data[name] = np.array(outcome.levels)[np.vstack([indicators, 1 - indicators.sum(axis=0)]).argmax(axis=0)]
+        elif name in table.categories:
+            answers = pd.Categorical.from_codes(columns[name].astype(int), table.categories[name], ordered=True)
+            are_numbers = pd.api.types.is_numeric_dtype(answers.categories)
+            data[name] = np.asarray(answers) if are_numbers and answers.categories.is_monotonic_increasing else answers
+        for predictor in set(outcome.predictors) - {name}:
+            del data[predictor]
+    return data
+
+
+def coefficient_columns(table: Table) -> dict[str, str]:
+    """Return the covariates that hold a path's coefficients, each with its column in the data."""
+    return {coefficient_column(path.column): path.column for path in table.parameters if path.column}
+
+
+def log_class_shares(table: Table, cases: Cases, values: Floats) -> Floats:
+    """Return (draw, case, class) log probabilities given the predictors alone. With none, one case stands for all."""
+    rows, predictors = membership_of(table)
+    design = with_constant(cases.take(predictors))
+    return np.asarray(log_softmax((design if predictors else design[:1]) @ values[rows].T, axis=2))
+
+
+def class_at(probabilities: Floats, quantiles: Floats) -> NDArray[Any]:
+    """Return the class in whose share of the unit interval each quantile falls."""
+    return np.asarray((probabilities.cumsum(axis=2)[..., :-1] < quantiles[..., None]).sum(axis=2))
+
+
+def outcomes_at(table: Table, block: int) -> dict[str, Outcome]:
+    """Return the outcomes that are not plain normal and are observed at this block's level, by column."""
+    observed = table.blocks[block].observed
+    return {
+        column: outcome
+        for column, outcome in table.outcomes.items()
+        if outcome.predictors[0] in observed and table.outcome_at(Node(block, outcome.predictors[0]))
+    }
+
+
+def family_parameters(table: Table, block: int, outcome: Outcome, values: Any, predictors: Sequence[Any]) -> Given:
+    """Return what an outcome's family needs, in the arithmetic of `values`."""
+    node = Node(block, outcome.predictors[0])
+    thresholds = [values[row] for row in table.threshold_rows.get(node, ())]
+    return Given(predictors, values[table.variance_rows[node]], thresholds, outcome.limits)
+
+
+@dataclass(frozen=True)
+class _Level:
+    """A block, with its units and their random numbers."""
+
+    recursion: Recursion
+    units: Cases  # the rows, with this level's units as their clusters
+    noise: Columns  # standard normal, for each variable
+
+    @cached_property
+    def first_rows(self) -> Any:
+        """An index that picks one row of each unit."""
+        return slice(None) if self.units.clusters is None else self.units.first_rows
+
+    @cached_property
+    def unit_of_row(self) -> Any:
+        """An index that repeats each unit's value in its rows."""
+        return slice(None) if self.units.clusters is None else self.units.codes
+
+    def by_unit(self, columns: Mapping[str, Floats]) -> Columns:
+        return {name: column[..., self.first_rows] for name, column in columns.items()}
+
+
+class _Simulation:
+    """One group in one class. All random numbers are fixed at the start, so that every pass uses the same."""
+
+    def __init__(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> None:
+        table = layout.table
+        _refuse_impossible(table, layout.numbers, values)
+        self.layout, self.table, self.cases, self.draws = layout, table, cases, values.shape[1]
+        self.values = values[..., None].astype(float)
+        variance_rows = list(table.variance_rows.values())
+        self.values[variance_rows] = self.values[variance_rows] * _INFLATION + _LEAST_VARIANCE
+        self.levels = []  # from the lowest up
+        for number, block in zip(layout.numbers, layout.blocks, strict=True):
+            units = cases.at_level(block.level)
+            names = [node.name for node in table.variance_rows if node.block == number]
+            noise = rng.normal(size=(len(names), self.draws, units.codes.max(initial=-1) + 1))
+            self.levels.append(_Level(Recursion(table, number), units, dict(zip(names, noise, strict=True))))
+        # A family may use more random numbers for one mean than for another, so each outcome has a stream of its own.
+        self.seeds = dict(zip(table.outcomes, rng.integers(2**63, size=len(table.outcomes)).tolist(), strict=True))
+
+    def columns(self, given: Mapping[str, Floats]) -> Columns:
+        layout, table = self.layout, self.table
+        inputs = self._covariates()
+        names = [*(name for block in layout.blocks for name in (*block.observed, *block.covariates)), *inputs]
+        mediators = {copy: source for copy, source in table.observed_values.items() if copy in inputs}
+        products = {name: parts for name, parts in table.products.items() if {name, *parts} <= {*names}}
+        inputs |= {copy: np.zeros(self.cases.n) for copy in mediators}
+        for _ in range(len(mediators) + len(products) + 1):  # each pass settles at least one more
+            columns = self._one_pass(inputs | dict(given))
+            derived = {copy: columns[source] for copy, source in mediators.items()}
+            derived |= {name: reduce(np.multiply, map(columns.__getitem__, parts)) for name, parts in products.items()}
+            if all((columns[name] == column).all() for name, column in derived.items()):
+                break
+            inputs |= derived
+        return {name: np.broadcast_to(columns[name], (self.draws, self.cases.n)) for name in names}
+
+    def _covariates(self) -> Columns:
+        """Return what the model takes from the data. At a higher level, a unit's first row speaks for it."""
+        covariates: Columns = {}
+        for level in self.levels:
+            block = self.table.blocks[level.recursion.number]
+            in_rows = dict(zip(block.covariates, self.cases.take(block.covariates).T, strict=True))
+            in_rows |= _parts_outside_model(self.layout, block, self.cases)
+            for name, column in level.by_unit(in_rows).items():
+                covariates.setdefault(name, column[level.unit_of_row])
+        return covariates
+
+    def _one_pass(self, inputs: Columns) -> Columns:
+        """Return the inputs, and the other observed variables in each row."""
+        columns: Columns = {}
+        above: Columns = {}
+        remainders = dict(inputs)
+        for level in reversed(self.levels):
+            block = self.table.blocks[level.recursion.number]
+            held = {name: inputs[name] for name in block.latents if name in inputs}
+            for name in filter(inputs.__contains__, block.observed):
+                held[name] = _part_at(level, remainders[name])
+                remainders[name] = remainders[name] - held[name]
+            covariates = level.by_unit({name: inputs[name] for name in block.covariates})
+            observations, handed_down = self._draw_level(level, covariates, level.by_unit(held), level.by_unit(above))
+            columns |= {name: column[..., level.unit_of_row] for name, column in observations.items()}
+            above = {name: column[..., level.unit_of_row] for name, column in handed_down.items()}
+        return columns | inputs
+
+    def _draw_level(self, level: _Level, covariates: Columns, held: Columns, above: Columns) -> tuple[Columns, Columns]:
+        """Return the units' observed variables, and what they hand down to the next level."""
+        table, number = self.table, level.recursion.number
+        steps: dict[str, Step] = {}
+
+        def settle(step: Step) -> tuple[Floats, Any]:
+            steps[step.name], noise = step, level.noise[step.name]
+            outcome = table.outcome_at(Node(number, step.name))
+            if step.variance is None or (outcome and not outcome.traits.is_latent_normal):
+                return held.get(step.name, np.broadcast_to(step.mean, noise.shape)), 0.0
+            innovation = noise * np.sqrt(np.maximum(step.variance - _LEAST_VARIANCE, 0))
+            residual = step.shared + innovation
+            if step.log_sd is not None:
+                residual = residual * np.exp(step.log_sd)
+            return held.get(step.name, step.mean + residual), innovation
+
+        try:
+            with np.errstate(divide="raise"):
+                known = level.recursion.run(self.values, covariates, 1.0, settle, above)
+        except FloatingPointError:
+            raise BayesSEMError(
+                "At these values a feedback loop's paths multiply to 1, so it has no solution. Change one."
+            ) from None
+        observed = table.blocks[number].observed
+        totals = {name: known[name] + above[name] if name in above else known[name] for name in observed}
+        for column, outcome in outcomes_at(table, number).items():
+            totals |= self._draw_outcome(column, number, totals, steps[outcome.predictors[0]].log_sd)
+        return totals, level.recursion.handed_down(known, above)
+
+    def _draw_outcome(self, column: str, block: int, totals: Columns, log_sd: Floats | None) -> Columns:
+        from bayessem.likelihoods.families.dispatch import FAMILIES  # which imports numba
+
+        outcome = self.table.outcomes[column]
+        predictors = [totals[name] for name in outcome.predictors]
+        parameters = family_parameters(self.table, block, outcome, self.values, predictors)
+        if log_sd is not None:
+            parameters = parameters._replace(variance=parameters.variance * np.exp(2 * log_sd))
+        drawn = FAMILIES[outcome.family].draw(parameters, np.random.default_rng(self.seeds[column]))
+        return dict(zip(outcome.predictors, drawn, strict=True))
+
+
+def _part_at(level: _Level, column: Floats) -> Floats:
+    """Return, in each row, the mean of its unit."""
+    if level.units.clusters is None:
+        return column
+    return level.units.cluster_means(np.atleast_2d(column).T).T[:, level.unit_of_row]
+
+
+def _parts_outside_model(layout: Layout, block: Block, cases: Cases) -> Columns:
+    """Return the products' parts that the model lacks: from a column, or else from the product and its other parts."""
+    in_model = [*layout.names, *layout.covariates]
+    outside = {}
+    for name in (*block.observed, *block.covariates):
+        parts = layout.table.products.get(name, ())
+        in_data = [part for part in parts if part in cases.columns]
+        for part in (part for part in parts if part not in in_model):
+            if part in in_data:
+                outside[part] = cases.take([part])[:, 0]
+            elif name in layout.names and len(in_data) == len(parts) - 1:
+                divisor = cases.take(in_data).prod(axis=1, keepdims=True)
+                outside[part] = filled(cases.take([name]) / np.where(divisor == 0, np.nan, divisor))[:, 0]
+    return outside
+
+
+def _refuse_impossible(table: Table, blocks: Sequence[int], values: Floats) -> None:
+    """Refuse values at which these blocks have no distribution."""
+    for node, row in table.variance_rows.items():
+        if node.block in blocks and values[row].min() < 0:
+            name = table.parameters[row].name
+            raise BayesSEMError(f"{name} is {values[row].min():g}. Give a variance of 0 or more.")
+    for node, rows in table.threshold_rows.items():
+        cuts = values[rows, 0]
+        if node.block in blocks and (np.diff(cuts) <= 0).any():
+            raise BayesSEMError(
+                f"The thresholds of '{node.name}' are {listing(f'{cut:g}' for cut in cuts)}. Give rising values."
+            )
+    for members in covariance_sets(table):
+        if members.nodes[0].block not in blocks:
+            continue
+        cells = members.matrix(lambda node: values[table.variance_rows[node]], values.__getitem__, 0.0)
+        cov = as_array(cells, values.shape[1:])
+        sds = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))[..., None]
+        sds = np.where(sds > 0, sds, 1.0)
+        if np.linalg.eigvalsh(cov / sds / sds.mT).min() < -1e-9:
+            raise BayesSEMError(
+                "No variables can have the covariances given among "
+                f"{listing(node.name for node in members.nodes)}. Make them smaller."
+            )
