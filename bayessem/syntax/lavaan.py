@@ -201,6 +201,9 @@ def _relation(lhs: Variable, op: Operator, modifiers: tuple[Modifier, ...], targ
         if op == "=~" and number == 0:
             return Relation(lhs, op, lhs, zero)
         raise span.error(f"a variable belongs here, not {span.text}. To fix a value, write {span.text}*name.")
+    is_random = any(modifier.setting == "slope" for modifier in modifiers)
+    if is_random and [token.text for token in (*target[:2], target[-1])] == ["whole", "(", ")"] and target[2:-1]:
+        return replace(_relation(lhs, op, modifiers, target[2:-1]), whole=True)
     rhs = _variable(target)
     if op == "|" and not re.fullmatch(r"t[1-9][0-9]{0,3}", rhs.name):
         raise span.error(f"thresholds are called t1, t2 and so on, not '{rhs.name}'.")

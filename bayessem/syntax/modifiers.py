@@ -36,7 +36,7 @@ def read_modifiers(expression: Expression, setting: Setting | None = None) -> li
         case Call("rv", [Name(word) | Text(word)]) if word:
             return [Modifier("slope", (word,), span)]
         case Call("rv"):
-            raise span.error('rv() takes one name for the random slope, as in rv("s")*x.')
+            raise span.error('rv() takes one name for the random slope or variance, as in rv("s")*x.')
     if isinstance(expression, Call) and expression.function in _SETTINGS:
         setting, items = _SETTINGS[expression.function], list(expression.arguments)
     if len(items) == 1 and isinstance(items[0], Call) and items[0].function == "c":

@@ -49,6 +49,7 @@ class Relation:
     level: str | None = None
     composite: str | None = None  # of which this is a weight, written with `<~`
     is_implied: bool = False  # not in the text: it only gives its variable a part at this level
+    whole: bool = False  # for `rv("s")*whole(x)`
 
 
 @dataclass(frozen=True, slots=True)

@@ -117,8 +117,6 @@ def _refuse_unsupported(statements: Statements, options: Options, design: Design
         limits.refuse_over(limits.MAX_CATEGORIES, len(categories), f"categories of '{name}'", "Treat it as a number.")
     if not roles_of(statements.relations).observed:
         raise BayesSEMError("The model has no observed variable. Give a factor indicators, as in 'f =~ x1 + x2 + x3'.")
-    if options.subcluster and (design.categories or options.family or options.censored):
-        raise BayesSEMError("Three levels are supported only where all outcomes are normal. Fit two levels.")
     if design.categories and options.effect_coding:
         raise BayesSEMError("effect_coding is not supported with ordered variables. Use a marker, or std_lv=True.")
     if options.growth and not design.has_means:

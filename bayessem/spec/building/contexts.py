@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building.defaults import Context
 from bayessem.spec.building.moderation import moderated_block
 from bayessem.spec.building.outcomes import roles_with_parts
 from bayessem.spec.building.random_effects import covarying_effects
-from bayessem.spec.building.roles import Roles
+from bayessem.spec.building.roles import Roles, roles_of
 from bayessem.spec.building.sections import Section, blocks_named, sections_of, without_absent
 from bayessem.spec.description.families import Outcomes, by_predictor, observed_value
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.table import Block
-from bayessem.syntax.levels import slope_of
+from bayessem.syntax.levels import random_effect_of
 from bayessem.syntax.statements import Relation
 
 
@@ -20,23 +19,23 @@ def contexts_of(
     relations: Sequence[Relation], options: Options, design: Design, outcomes: Outcomes
 ) -> Iterator[Context]:
     sections = without_absent(sections_of(relations, blocks_named(design, options), options), design.absent)
-    all_roles = [roles_with_parts(section.relations, outcomes, section.is_between) for section in sections]
-    outcome_of, writes_means = by_predictor(outcomes), any(relation.op == "~1" for relation in relations)
+    measured = list(_outcomes_by_section(sections, outcomes))
+    all_roles = [roles_with_parts(s.relations, here, False) for s, here in zip(sections, measured, strict=True)]
+    writes_means = any(relation.op == "~1" for relation in relations)
     earlier = _EarlierGroups()
     for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
         levels = [k for k, other in enumerate(sections) if other.position == section.position]
         lower = [relation for k in levels if k < number for relation in sections[k].relations]
         higher = [all_roles[k] for k in levels if k > number]
         split = frozenset(roles.observed) & {name for k in levels if k != number for name in all_roles[k].observed}
-        slopes = frozenset(slope.name for slope in map(slope_of, lower) if slope and slope.name in roles.latents)
-        if section.is_between:
-            _refuse_outcomes_of_one_level(roles, split, outcomes)
+        slopes = frozenset(slope.name for slope in map(random_effect_of, lower) if slope and slope.name in roles.latents)
 
-        mean_elsewhere = (split | slopes) & {name for other in higher for name in (*other.observed, *other.latents)}
+        above = (split | slopes) & {name for other in higher for name in (*other.observed, *other.latents)}
+        mean_elsewhere = above
         for name, level in _written_intercepts([sections[k] for k in levels]).items():
             mean_elsewhere = mean_elsewhere - {name} if level == section.level else mean_elsewhere | {name}
 
-        outcomes_here = {} if section.is_between else outcome_of
+        outcomes_here = by_predictor(measured[number])
         no_residual = {name for name, outcome in outcomes_here.items() if not outcome.traits.is_latent_normal}
         covarying = covarying_effects(section.relations, lower, split - no_residual) if split or slopes else ()
         yield Context(
@@ -47,10 +46,12 @@ def contexts_of(
             options=options,
             design=design,
             split=split,
+            above=above,
             writes_means=writes_means,
             outcomes=outcomes_here,
             mean_elsewhere=mean_elsewhere,
             slopes=slopes,
+            unit_variances=_unit_variances(lower, outcomes, options),
             covarying=tuple(covarying) if options.defaults == "sem" else (),
             linked=frozenset() if options.classes else earlier.shared_with(section, roles),
         )
@@ -67,13 +68,24 @@ def _block(section: Section, roles: Roles, fixed_x: bool, never_fixed: frozenset
     return moderated_block(block, section.relations)
 
 
-def _refuse_outcomes_of_one_level(roles: Roles, split: frozenset[str], outcomes: Outcomes) -> None:
-    for name, outcome in by_predictor(outcomes).items():
-        if name in roles.observed and name not in split:
-            raise BayesSEMError(
-                f"'{name}' is {outcome.traits.title}, and only at level 2, which is not supported. "
-                "If it varies within clusters, name it at level 1 too. If not, treat it as a number."
-            )
+def _outcomes_by_section(sections: Sequence[Section], outcomes: Outcomes) -> Iterator[Outcomes]:
+    """Yield the outcomes that no lower level of each section's group has. The others' parts there are normal."""
+    for number, section in enumerate(sections):
+        lower = (other for other in sections[:number] if other.position == section.position)
+        below = {name for other in lower for name in roles_of(other.relations).observed}
+        yield {column: outcome for column, outcome in outcomes.items() if below.isdisjoint(outcome.predictors)}
+
+
+def _unit_variances(lower: Sequence[Relation], outcomes: Outcomes, options: Options) -> frozenset[str]:
+    """Return the random log variances whose mean is 0 by default, since their variance sets a scale.
+
+    Such are those of an ordinal outcome's latent response, and of a factor under `std_lv`.
+    """
+    scaled = {column for column, outcome in outcomes.items() if outcome.traits.values == "ordinal"}
+    if options.std_lv:
+        scaled |= {r.lhs.name for r in lower if r.op == "=~" and r.lhs.name != r.rhs.name}
+    variances = (r for r in lower if r.op == "~~" and r.lhs.name in scaled)
+    return frozenset(effect.name for effect in map(random_effect_of, variances) if effect)
 
 
 def _written_intercepts(levels: Sequence[Section]) -> dict[str, int | None]:

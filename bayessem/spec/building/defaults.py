@@ -31,10 +31,12 @@ class Context:
     options: Options
     design: Design
     split: frozenset[str]  # variables with a part at another level
+    above: frozenset[str]  # those with a part at a higher level
     writes_means: bool  # whether any block of the text has a `~ 1`
     outcomes: Mapping[str, Outcome]  # by linear predictor
     mean_elsewhere: frozenset[str]  # variables and random slopes whose mean is at another level
-    slopes: frozenset[str]
+    slopes: frozenset[str]  # with the random log variances
+    unit_variances: frozenset[str]  # the random log variances whose mean is 0
     covarying: Sequence[tuple[str, str]]  # the random effects that covary by default
     linked: frozenset[str]  # variables that an earlier group has too; a factor must share an indicator
 
@@ -90,10 +92,16 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
             fixed = settings["start"]
         details: dict[str, Any] = {name: settings.get(name) for name in ("label", "start", "prior", "column", "slope")}
         if details["slope"] and len(settings) > 1:
-            raise row.error(f"{row.stem} is a random slope, so it cannot be fixed, labelled or given a prior as well.")
-        fixed = 0.0 if details["slope"] else fixed
-        refuse_impossible_row(row := replace(row, fixed=fixed, **details), context.outcomes)
+            kind = "variance" if row.op == "~~" else "slope"
+            raise row.error(f"{row.stem} is a random {kind}, so it cannot be fixed, labelled or given a prior as well.")
         outcome = context.outcomes.get(row.lhs)
+        if details["slope"] and row.op == "~~":
+            details["log_variance"], details["slope"] = details["slope"], None
+            fixed = (outcome and outcome.fixed_variance(row.lhs)) or 1.0
+        elif details["slope"]:
+            details["whole"] = any(relation.whole for relation in (first, *repeats)) and _has_higher_part(context, row)
+            fixed = 0.0
+        refuse_impossible_row(row := replace(row, fixed=fixed, **details), context.outcomes)
         if row.kind == "variances" and outcome and outcome.traits.variance:
             row = replace(row, fixed=outcome.traits.variance)  # the text has it rounded
         yield replace(row, by_value=row.op == "~" and observed_value(row.rhs) in context.block.covariates), settings
@@ -104,16 +112,21 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
         yield replace(row, fixed=by_kind[key] if key in by_kind else _added_value(context, row, sole)), {}
 
 
+def _has_higher_part(context: Context, path: Parameter) -> bool:
+    """Whether `whole()` adds anything to this predictor. An outcome's observed value is whole as it stands."""
+    return path.rhs in context.above and observed_value(path.rhs) not in context.block.covariates
+
+
 def _only_names(context: Context, relation: Relation) -> bool:
     """Whether a relation only puts its variable in the block.
 
-    So does `y ~~ y` as the sole mention at level 1 of an outcome whose family sets its variance.
+    So does `y ~~ y` as the sole mention, at its lowest level, of an outcome whose family sets its variance.
     """
     if relation.is_implied:
         return True
     name, outcome = relation.lhs.name, context.outcomes.get(relation.lhs.name)
     is_bare = relation.op == "~~" and relation.rhs.name == name and not relation.modifiers
-    if not (is_bare and outcome and context.block.level == 1):
+    if not (is_bare and outcome and context.block.level):
         return False
     is_sole = all(r is relation or name not in (r.lhs.name, r.rhs.name) for r in context.section.relations)
     return is_sole and (outcome.family == "probit" or outcome.fixed_variance(name) is not None)
@@ -149,8 +162,8 @@ def _refuse_misplaced(context: Context, row: Parameter) -> None:
         raise row.error(f"{row.name} needs the means. Give sample_mean, or remove the intercept.")
     if row.op != "|":
         return
-    if context.section.is_between:
-        raise row.error(f"a threshold is the same in all clusters. Write {row.stem} at level 1.")
+    if row.lhs in context.design.categories and row.lhs not in context.outcomes:
+        raise row.error(f"a threshold is the same in all clusters. Write {row.stem} at the lowest level of {row.lhs}.")
     if row.lhs not in context.design.categories:
         raise row.error(
             f"'{row.lhs}' has a threshold, so it must be an observed, ordinal variable. Add it to ordered=."
@@ -193,7 +206,7 @@ def _written_value(context: Context, row: Parameter, markers: dict[str, str]) ->
 
 def _added(context: Context) -> Iterator[Key]:
     block, roles = context.block, context.roles
-    for name in () if context.section.is_between else block.observed:
+    for name in (name for name in block.observed if name in context.outcomes):
         yield from ((name, "|", f"t{k}") for k in range(1, len(context.design.categories.get(name, ()))))
     yield from ((name, "~~", name) for name in (*block.observed, *block.latents))
     covarying = (roles.exogenous_latents, roles.terminal_outcomes) if context.automatic else ()
@@ -229,7 +242,7 @@ def _added_value(context: Context, row: Parameter, sole_indicators: set[str]) ->
 
     match row.kind:
         case "variances" | "means" if row.lhs in context.slopes:
-            return 0.0 if row.kind == "means" and row.lhs in context.mean_elsewhere else None
+            return 0.0 if row.kind == "means" and row.lhs in context.mean_elsewhere | context.unit_variances else None
         case "variances" if outcome and outcome.family == "probit":
             return None if categories > 2 and equal("thresholds") else 1.0
         case "variances" if outcome:

@@ -28,7 +28,7 @@ def effects_coded(
         return True
 
     for number, block in enumerate(blocks):
-        for latent in (name for name in block.latents if name not in {row.slope for row in rows}):
+        for latent in (name for name in block.latents if name not in {row.slope or row.log_variance for row in rows}):
             loadings = [
                 n for n, row in enumerate(rows) if row.op == "=~" and row.source == (number, latent) and not row.small
             ]

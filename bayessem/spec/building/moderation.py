@@ -11,6 +11,7 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.spec.description.paths import loops_in_order
 from bayessem.spec.description.table import Block, Node, Parameter, Table
 from bayessem.spec.description.units import Scales
+from bayessem.syntax.levels import random_effect_of
 from bayessem.syntax.moderation import coefficient_column, columns_in, log_sd
 from bayessem.syntax.statements import Relation
 
@@ -33,11 +34,13 @@ def moderated_block(block: Block, relations: Sequence[Relation]) -> Block:
             raise span.error(
                 f"'{name}' is modelled, and column() takes fixed values. Use a product with it, as f:{name}."
             )
+    with_predictors = [r.lhs.spread_of.name for r in relations if r.lhs.spread_of]
+    random = [r.lhs.name for r in relations if r.op == "~~" and random_effect_of(r)]
     return replace(
         block,
         covariates=(*block.covariates, *columns),
         products=tuple(computed_products(relations)),
-        spreads=tuple(dict.fromkeys(r.lhs.spread_of.name for r in relations if r.lhs.spread_of)),
+        spreads=tuple(dict.fromkeys([*with_predictors, *random])),
     )
 
 
@@ -46,18 +49,17 @@ def causes_in(table: Table, number: int) -> dict[str, list[str]]:
     block = table.blocks[number]
     causes = {n.name: [p.source.name for _, p in paths] for n, paths in table.paths_to.items() if n.block == number}
     causes |= {name: list(table.products[name]) for name in block.products}
+    for _, path in table.slopes:
+        if path.block == number:
+            causes[path.target.name].append(path.source.name)
     return causes | {name: [*causes[name], log_sd(name)] for name in block.spreads}
 
 
 def refuse_unsupported_moderation(table: Table) -> None:
-    if table.has_levels:
-        raise BayesSEMError(
-            "Latent products, sd() and column() are not supported with levels. Use a random slope, or fit one level."
-        )
     for number, block in enumerate(table.blocks):
         causes = causes_in(table, number)
         for name in (*block.products, *map(log_sd, block.spreads)):
-            for part in (own for own in causes[name] if own not in causes or own in table.outcome_of):
+            for part in (own for own in causes[name] if own not in causes or table.outcome_at(Node(number, own))):
                 raise BayesSEMError(
                     f"{name} would use the recorded values of '{part}', which is not normal, while its paths do not. "
                     f"Treat '{part}' as a number, or add a copy of it to the data."
@@ -73,7 +75,7 @@ def refuse_unsupported_moderation(table: Table) -> None:
                     )
         for name in block.spreads:
             _refuse_spread(table, Node(number, name))
-        for name in (name for name in block.observed if name in table.outcome_of):
+        for name in block.observed:
             _refuse_response(table, Node(number, name))
         exact_indicators(table, number)
 
@@ -85,6 +87,8 @@ def exact_indicators(table: Table, number: int) -> dict[str, str]:
         node.name for node, row in table.variance_rows.items() if node.block == number and table.constants.get(row) == 0
     }
     for name in (name for name in block.observed if name in constant and name not in table.outcome_of):
+        if table.below(Node(number, name)):  # a cluster's part is not observed
+            continue
         factor, *others = [path.source.name for _, path in table.paths_to[Node(number, name)]] or [""]
         if others or factor in found or factor in constant or factor not in block.latents:
             raise BayesSEMError(
@@ -96,21 +100,17 @@ def exact_indicators(table: Table, number: int) -> dict[str, str]:
 
 
 def _refuse_response(table: Table, node: Node) -> None:
-    name, traits = node.name, table.outcome_of[node.name].traits
-    pairs = (p for row, p in table.of_kind("covariances") if p.block == node.block and table.constants.get(row) != 0)
-    if table.paths_from[node] or any(name in (p.lhs, p.rhs) for p in pairs):
+    outcome = table.outcome_at(node)
+    if outcome and outcome.traits.is_latent_normal and table.constants.get(table.variance_rows[node]) == 0:
         raise BayesSEMError(
-            f"'{name}' is {traits.title}. In {MODERATED}, its latent response can neither predict nor covary. "
-            "Treat it as a number, or fix its covariances at 0 and let the variables share a factor."
+            f"'{node.name}' is {outcome.traits.title}, and in {MODERATED} needs a residual variance. Fix it at 1."
         )
-    if traits.is_latent_normal and table.constants.get(table.variance_rows[node]) == 0:
-        raise BayesSEMError(f"'{name}' is {traits.title}, and in {MODERATED} needs a residual variance. Fix it at 1.")
 
 
 def _refuse_spread(table: Table, node: Node) -> None:
-    name, outcome = node.name, table.outcome_of.get(node.name)
+    name, outcome = node.name, table.outcome_at(node)
     if outcome and outcome.traits.values in ("count", "nominal"):
-        raise BayesSEMError(f"'{name}' is {outcome.traits.title}, and has no residual SD. Remove {log_sd(name)}.")
+        raise BayesSEMError(f"'{name}' is {outcome.traits.title}, and has no residual SD. Remove its sd() or rv().")
     if table.constants.get(table.variance_rows[node]) == 0:
         raise BayesSEMError(f"{name}~~{name} is fixed at 0, so {log_sd(name)} has no effect. Free it, or remove that.")
 
@@ -132,7 +132,7 @@ def linear_part(table: Table, scales: Scales) -> Table:
     rows = [row for row, p in enumerate(table.parameters) if is_moderating(table, p) and row not in fixed]
     parameters = list((table := table.with_zeros(rows)).parameters)
     for row in rows:
-        name = table.blocks[parameters[row].block].observed[0]
+        name = next(node.name for node in table.variance_rows if node.block == parameters[row].block)
         parameters[row] = Parameter(name, "=~", name, "loadings", parameters[row].block, fixed=0.0)
     for row, (factor, name) in fixed.items():
         p, (mean, sd) = parameters[row], sizes[name]

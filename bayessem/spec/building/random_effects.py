@@ -9,7 +9,7 @@ from itertools import combinations
 
 from bayessem.spec.building.products import dependents, products_in
 from bayessem.spec.building.roles import roles_of
-from bayessem.syntax.levels import implied_variance, slope_of
+from bayessem.syntax.levels import implied_variance, random_effect_of
 from bayessem.syntax.statements import Relation
 
 type Level = tuple[Relation, ...]
@@ -33,7 +33,7 @@ def _lacking_intercepts(lower: Sequence[Relation], upper: Sequence[Relation]) ->
     """
     below, above = roles_of(lower), roles_of(upper)
     named = {*above.observed, *above.latents}
-    outcomes = {r.lhs.name for r in lower if r.op == "~" and (slope := slope_of(r)) and slope.name in above.latents}
+    outcomes = {r.lhs.name for r in lower if r.op != "=~" and (slope := random_effect_of(r)) and slope.name in above.latents}
     needed: set[str] = set()
     for outcome, later in dependents(lower, outcomes - named).items():
         if outcome in below.observed or named.isdisjoint(later):
@@ -51,7 +51,7 @@ def covarying_effects(
     """
     roles = roles_of(relations)
     variables = (*roles.observed, *roles.latents)
-    random_paths = [(slope.name, r) for r in lower if (slope := slope_of(r)) and slope.name in roles.latents]
+    random_paths = [(slope.name, r) for r in lower if (slope := random_effect_of(r)) and slope.name in roles.latents]
     slopes = {name for name, _ in random_paths}
     outcomes = {(r.rhs if r.op == "=~" else r.lhs).name for _, r in random_paths}
     implied = {r.lhs.name for r in relations if r.is_implied}

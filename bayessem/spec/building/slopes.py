@@ -8,18 +8,13 @@ from bayessem.spec.description.table import Table
 
 
 def refuse_unsupported_slopes(table: Table) -> None:
+    """A normal slope takes every value, and so in some clusters one at which a feedback loop has no solution."""
     later = descendants_of(table.given_slopes) if table.slopes else {}
-    for _, p in table.slopes:
-        if table.outcomes and p.source.name not in set(table.blocks[p.block].covariates) - {*table.observed_values}:
-            raise p.error(
-                f"where an outcome is not normal, a random slope is supported only for a covariate, and '{p.rhs}' is "
-                "modelled. Remove rv(), or use a predictor that is complete and only at level 1."
-            )
-        if p.source in later[p.target]:
-            raise p.error("a random slope in a feedback loop is not supported. Remove rv(), or a path of the loop.")
-        if table.depth == 3 and p.source in table.latents:
-            raise p.error(
-                "a random slope of a latent predictor is not supported with three levels. Fit two, or remove rv()."
+    for _, path in table.slopes:
+        if path.source in later[path.target]:
+            raise path.error(
+                "a random slope in a feedback loop would make the loop unstable in some clusters. "
+                "Remove rv(), or a path of the loop."
             )
 
 
@@ -28,13 +23,19 @@ def notes_on_slopes(table: Table) -> list[str]:
 
 
 def _notes(table: Table) -> Iterator[str]:
-    for _, p in table.slopes:
-        if len(table.parts_of(p.source)) > 1:
+    for _, path in table.slopes:
+        name, level = path.source.name, (table.blocks[path.block].level or 1) + 1
+        if path.whole:
             yield (
-                f"The random slope {p.slope} multiplies the whole of '{p.source.name}', not only its part within "
-                f"clusters. So a path from '{p.source.name}' at level 2 is what its cluster part adds to that slope."
+                f"The random slope {path.slope} multiplies the whole of '{name}', not only its part within "
+                f"clusters. So a path from '{name}' at level {level} is what its cluster part adds to that slope."
+            )
+        elif table.parts_of(path.source)[-1] != path.source:
+            yield (
+                f"The random slope {path.slope} multiplies the latent part of '{name}' within clusters. "
+                f"For the whole of it, write whole({name})."
             )
     covariances = (p for _, p in table.of_kind("covariances") if p.span is None and p.fixed is None)
-    added = [f"{p.lhs} ~~ {p.rhs}" for p in covariances if not table.slope_nodes.isdisjoint((p.source, p.target))]
+    added = [f"{p.lhs} ~~ {p.rhs}" for p in covariances if not table.rv_nodes.isdisjoint((p.source, p.target))]
     if added:
         yield f"Random effects covary, unless you fix that at 0. Added: {listing(dict.fromkeys(added))}."

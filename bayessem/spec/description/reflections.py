@@ -45,7 +45,8 @@ def reflections(
     conditions += [carriers[rows[0]] ^ carriers[row] for rows in table.wiggles for row in rows]
     bits = {node: 1 << place for place, node in enumerate(nodes)}
     for row, p in table.slopes:  # a random slope turns when its path does
-        conditions += [carriers[row] ^ bits.get(own, 0) for own in table.parts_of(Node(p.block + 1, str(p.slope)))]
+        conditions += [carriers[row] ^ bits.get(part, 0) for part in table.rv_parts(p)]
+    conditions += [bits.get(node, 0) for node in table.log_variance_nodes]
     basis = [1 << place for place in range(len(nodes))]
     for condition in sorted(set(conditions)):
         basis = _without(basis, [mask for mask in basis if (mask & condition).bit_count() % 2])

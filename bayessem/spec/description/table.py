@@ -56,7 +56,7 @@ class Block:
     covariates: tuple[str, ...]
     modelled_covariates: tuple[str, ...] = ()  # among `observed`
     products: tuple[str, ...] = ()  # those that the likelihood computes from their parts
-    spreads: tuple[str, ...] = ()  # the variables whose residual SD has predictors
+    spreads: tuple[str, ...] = ()  # the variables whose residual SD has predictors, or is random
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -92,7 +92,9 @@ class Parameter:
     span: Span | None = None  # None: added by default
     small: bool = False  # omitted from the text, and freed under a small-variance prior
     by_value: bool = False  # a regression on an outcome's observed value, and not on its linear predictor
-    slope: str | None = None  # the latent variable of level 2 that is this path's value; the row itself is fixed at 0
+    slope: str | None = None  # the latent variable, one level up, that is this path's value; the row is fixed at 0
+    whole: bool = False  # whether the slope multiplies its predictor's parts at the higher levels too
+    log_variance: str | None = None  # the latent variable, one level up, whose exponential multiplies this variance
     column: str | None = None  # of the data, whose value in each row multiplies this path
     correlation: float | None = None  # at which a covariance is held
     composite: str | None = None  # of which this path is a weight
@@ -188,8 +190,12 @@ class Table:
         return by_predictor(self.outcomes)
 
     def outcome_at(self, node: Node) -> Outcome | None:
-        """Return the outcome of which this is a linear predictor. Its part between clusters is a plain normal one."""
-        return None if node.block % self.depth else self.outcome_of.get(node.name)
+        """Return the outcome of which this is a linear predictor, at the lowest level that has it.
+
+        Its parts at higher levels are plain normal variables.
+        """
+        outcome = self.outcome_of.get(node.name)
+        return None if outcome is None or self.below(node) else outcome
 
     @cached_property
     def observed_values(self) -> Mapping[str, str]:
@@ -198,7 +204,7 @@ class Table:
 
     @property
     def is_moderated(self) -> bool:
-        """Whether it has a product with a latent part, `sd()` or `column()`, so that no one normal describes it."""
+        """Whether it has a product with a latent part, `sd()`, `column()` or a random variance."""
         return any(block.terms for block in self.blocks)
 
     @property
@@ -250,19 +256,19 @@ class Table:
         return [Node(k, node.name) for k in numbers if Node(k, node.name) in self.paths_to]
 
     def parts_of(self, node: Node) -> list[Node]:
-        """Return the parts, from the lowest level up, that sum to an observed variable or to a random slope."""
+        """Return the parts, from the lowest level up, that sum to an observed variable or to an `rv()`."""
         first = node.block - node.block % self.depth
         nodes = (Node(k, node.name) for k in range(first, first + self.depth))
-        parts = [own for own in nodes if own.name in self.blocks[own.block].observed or own in self.slope_nodes]
+        parts = [own for own in nodes if own.name in self.blocks[own.block].observed or own in self.rv_nodes]
         return parts if node in parts else [node]
 
     def below(self, node: Node) -> list[Node]:
         return [part for part in self.parts_of(node) if part.block < node.block]
 
     def random_effects(self, block: int) -> tuple[str, ...]:
-        """Return the random intercepts and the random slopes among a block's variables."""
+        """Return the random intercepts, slopes and log variances among a block's variables."""
         nodes = (Node(block, name) for name in (*self.blocks[block].observed, *self.blocks[block].latents))
-        return tuple(node.name for node in nodes if self.below(node) or node in self.slope_nodes)
+        return tuple(node.name for node in nodes if self.below(node) or node in self.rv_nodes)
 
     @cached_property
     def slopes(self) -> tuple[tuple[int, Parameter], ...]:
@@ -272,13 +278,38 @@ class Table:
     @cached_property
     def slope_nodes(self) -> frozenset[Node]:
         """The random slopes as variables, at each level that has them."""
-        nodes = (Node(p.block + up, str(p.slope)) for _, p in self.slopes for up in range(1, self.depth))
-        return frozenset(node for node in nodes if node.name in self.blocks[node.block].latents)
+        return frozenset(part for _, path in self.slopes for part in self.rv_parts(path))
+
+    @cached_property
+    def random_variances(self) -> tuple[tuple[int, Parameter], ...]:
+        """The variances that vary between clusters."""
+        return tuple((row, p) for row, p in enumerate(self.parameters) if p.log_variance)
+
+    @cached_property
+    def log_variance_nodes(self) -> frozenset[Node]:
+        """The random log variances as variables, at each level that has them."""
+        return frozenset(part for _, variance in self.random_variances for part in self.rv_parts(variance))
+
+    @cached_property
+    def rv_nodes(self) -> frozenset[Node]:
+        """The variables that `rv()` names."""
+        return self.slope_nodes | self.log_variance_nodes
+
+    def rv_parts(self, parameter: Parameter) -> list[Node]:
+        """Return the parts, from the lowest level up, that sum to a row's random slope or log variance."""
+        name = parameter.slope or parameter.log_variance
+        higher = range(parameter.block + 1, (parameter.block // self.depth + 1) * self.depth)
+        return [Node(number, name) for number in higher if name and name in self.blocks[number].latents]
+
+    def multiplied_parts(self, path: Parameter) -> list[Node]:
+        """Return the parts of its predictor that a path multiplies: that of its level, and with `whole` those above."""
+        higher = [part for part in self.parts_of(path.source) if part.block > path.block]
+        return [path.source, *higher] if path.whole else [path.source]
 
     @cached_property
     def given_slopes(self) -> "Table":
         """The model of one cluster: the same rows, with each random slope's path as a free one."""
-        rows = (replace(p, fixed=None, slope=None) if p.slope else p for p in self.parameters)
+        rows = (replace(p, fixed=None, slope=None, whole=False) if p.slope else p for p in self.parameters)
         return replace(self, parameters=tuple(rows)) if self.slopes else self
 
     @cached_property

@@ -73,9 +73,9 @@ def _times(weights: Mapping[Node, Fraction], sign: int) -> dict[Node, Fraction]:
 def _means_of_random_slopes(table: Table, pilot: Pilot) -> Means:
     means: dict[Node, dict[Node, Fraction]] = {}
     for _, path in table.slopes:
-        mean = mean_of_predictor(table, pilot, path.source)
-        for intercept in table.parts_of(path.target)[1:] if abs(mean) > NEGLIGIBLE * pilot.sds[path.source] else ():
-            if (slope := intercept._replace(name=str(path.slope))) in table.slope_nodes:
+        mean = mean_of_predictor(table, pilot, path)
+        for intercept in table.parts_of(path.target) if abs(mean) > NEGLIGIBLE * pilot.sds[path.source] else ():
+            if (slope := intercept._replace(name=str(path.slope))) in table.rv_parts(path):
                 means.setdefault(intercept, {})[slope] = exact(mean)
     return means
 

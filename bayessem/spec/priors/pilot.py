@@ -18,7 +18,7 @@ from bayessem.spec.building.moderation import LOG_SD_UNIT, linear_part, with_ter
 from bayessem.spec.description.families import LOGISTIC_VARIANCE
 from bayessem.spec.description.membership import CLASS
 from bayessem.spec.description.paths import descendants_of, loops_in_order
-from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.description.units import Moments, Scales, unit_of, units_of
 from bayessem.spec.priors.factor_scales import FactorScale
 from bayessem.spec.priors.links import effect_of_a_step, step_of
@@ -29,6 +29,8 @@ WORK = 3e10  # the operations in all steps; a model too large for the fewest has
 PENALTY = 0.25  # the precision of a standardized parameter around its start
 ROWS_FOR_ITEM = 40  # an item's residual is at least this many rows' share of its variance
 SLOPE_SPREAD = 0.15  # a random slope's typical SD, in standardized units
+LOG_VARIANCE_UNIT, LOG_VARIANCE_SPREAD = 1.0, 0.5  # a large and a typical SD of a random log variance
+LEAST_RESIDUAL = 0.02  # the share of its variable's variance below which a random variance's prior is not centred
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,12 +177,12 @@ def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale], t
         return replace(pilot, values=values, units={**pilot.units, **units}, sds={**pilot.sds, **units})
     if table.rotations:
         return pilot_of(uncorrelated(table), scales, conventions, 1e-4)  # as it decides between rotations
+    if table.rv_nodes:
+        pilot = pilot_of(_without_random_effects(table), scales, conventions)
+        pilot = _with_slopes(table, scales, _with_log_variances(table, pilot))
+        return _with_moderation(table, scales, pilot) if table.is_moderated else pilot
     if table.is_moderated:
         return _with_moderation(table, scales, pilot_of(linear_part(table, scales), scales, conventions))
-    if table.slopes:
-        own = (row for row, p in enumerate(table.parameters) if {p.source, p.target} & table.slope_nodes)
-        fixed = table.given_slopes.with_zeros([row for row in own if table.parameters[row].kind != "variances"])
-        return _with_slopes(table, scales, pilot_of(fixed, scales, conventions))
     observed = [scales.of_block(table, number) for number in range(len(table.blocks))]
     rough = units_of(table, scales)
     if scales.blocks and FEWEST_STEPS * len(table.independent) ** 3 <= WORK:
@@ -212,9 +214,37 @@ def _with_moderation(table: Table, scales: Scales, pilot: Pilot) -> Pilot:
     )
 
 
-def mean_of_predictor(table: Table, pilot: Pilot, node: Node) -> float:
+def _without_random_effects(table: Table) -> Table:
+    """Return the same rows, with each slope and each variance alike in all clusters."""
+    parameters = list(table.given_slopes.parameters)
+    for row, variance in table.random_variances:
+        means = [table.constants.get(table.intercept_rows[part]) for part in table.rv_parts(variance)]
+        fixed = None if None in means else (variance.fixed or 1.0) * float(np.exp(np.sum(means)))
+        parameters[row] = replace(variance, fixed=fixed, log_variance=None)
+    of_effects = [row for row, p in enumerate(parameters) if {p.source, p.target} & table.rv_nodes]
+    alike = replace(table, parameters=tuple(parameters))
+    return alike.with_zeros([row for row in of_effects if parameters[row].kind != "variances"])
+
+
+def _with_log_variances(table: Table, pilot: Pilot) -> Pilot:
+    """Centre each random log variance on the log of a `pilot`'s variance, so that it follows its variable's unit."""
+    values, means, units, sds = list(pilot.values), dict(pilot.means), dict(pilot.units), dict(pilot.sds)
+    for row, variance in table.random_variances:
+        total = pilot.sds[variance.target] ** 2
+        estimate = max(pilot.values[row], LEAST_RESIDUAL * total) if pilot.is_fitted else total / 2
+        parts = table.rv_parts(variance)
+        for part in parts:
+            units[part], sds[part] = LOG_VARIANCE_UNIT, LOG_VARIANCE_SPREAD
+            values[table.variance_rows[part]] = LOG_VARIANCE_SPREAD**2
+        intercept = table.intercept_rows[parts[-1]]
+        mean = table.constants.get(intercept, float(np.log(estimate / (variance.fixed or 1.0))))
+        values[intercept] = means[parts[-1]] = mean
+    return replace(pilot, values=values, means=means, units=units, sds=sds)
+
+
+def mean_of_predictor(table: Table, pilot: Pilot, path: Parameter) -> float:
     """Return the mean of what a random slope multiplies."""
-    parts = (pilot.observed[part.block].of([part.name]) for part in table.parts_of(node))
+    parts = (pilot.observed[part.block].of([part.name]) for part in table.multiplied_parts(path))
     return sum(float(np.nan_to_num(part.mean[0])) for part in parts)
 
 
@@ -223,25 +253,31 @@ def _with_slopes(table: Table, scales: Scales, pilot: Pilot) -> Pilot:
 
     A random intercept is the value where the slope's predictor is 0, so it varies more, the further out that lies.
     """
+    for number in sorted({path.block for _, path in table.slopes}):  # a slope of level 1 may have one of level 2
+        pilot = _with_slopes_of_block(table, scales, pilot, number)
+    return pilot
+
+
+def _with_slopes_of_block(table: Table, scales: Scales, pilot: Pilot, number: int) -> Pilot:
     values, units, sds = list(pilot.values), dict(pilot.units), dict(pilot.sds)
-    later, sizes = descendants_of(table.given_slopes), dict.fromkeys(table.slope_nodes, 0.0)
-    for row, p in table.slopes:
+    later, sizes = descendants_of(table.given_slopes), dict[Node, float]()
+    for row, p in ((row, p) for row, p in table.slopes if p.block == number):
         others = [path.source.name for _, path in table.given_slopes.paths_to[p.target]]
         moments, place = pilot.correlations[p.block].of(others), others.index(p.source.name)
         spreads = np.array([sd or 1.0 for sd in moments.sds])
         precision = np.linalg.pinv(moments.cov / np.outer(spreads, spreads), 1e-13, hermitian=True)[place, place]
         spread = pilot.sds[p.source] / max(float(precision), 1.0) ** 0.5
-        centre = mean_of_predictor(table, pilot, p.source)
+        centre = mean_of_predictor(table, pilot, p)
         for outcome in {p.target, *later[p.target]}:
-            for part in table.parts_of(outcome)[1:]:
+            for part in (part for part in table.parts_of(outcome) if part.block > number):
                 units[part] = float(np.hypot(units[part], pilot.units[outcome] * centre / spread))
         rows, effect = scales.rows_of(table, p.block), effect_of_a_step(table, p.target, pilot.units[p.target])
         size = max(pilot.units[p.target] / spread, abs(values[row]))
         if effect is not None and p.source.name in rows.steps:
             size = max(effect / step_of(table, p.source, rows, pilot.sds) * pilot.sds[p.source] / spread, rows.reach(p))
             values[row] = float(np.clip(values[row], -size, size))
-        for part in table.parts_of(Node(p.block + 1, str(p.slope))):
-            sizes[part] = max(sizes[part], size)
+        for part in table.rv_parts(p):
+            sizes[part] = max(sizes.get(part, 0.0), size)
         values[table.intercept_rows[part]], values[row] = values[row], 0.0
     for node, size in sizes.items():
         units[node], sds[node] = size, SLOPE_SPREAD * size

@@ -9,7 +9,8 @@ residual on earlier innovations, which is a row of the LDL factorization of the 
 loop is solved first, which leaves its variables with correlated residuals.
 
 With levels, a block's variables are their parts at that level. The block takes some values from the level above: the
-higher parts of its observed variables, and its random slopes. It adds its own parts to those, and hands them down.
+higher parts of its observed variables, its random slopes, and its random log variances, half of which go to `log_sd`.
+It adds its own parts to those, and hands them down.
 
 The simulator, the PyMC model, the general evaluator and the moments differ only in how they `settle` each variable.
 """
@@ -57,14 +58,16 @@ class Recursion:
 
     @cached_property
     def causes(self) -> dict[str, list[str]]:
-        causes = causes_in(self.table, self.number)
-        for path in self._slopes:
-            causes[path.target.name].append(path.source.name)
-        return causes
+        return causes_in(self.table, self.number)
 
     @cached_property
     def _slopes(self) -> list[Parameter]:
         return [path for _, path in self.table.slopes if path.block == self.number]
+
+    @cached_property
+    def _random_variances(self) -> dict[str, Parameter]:
+        """By the name of the log SD that each one moves."""
+        return {log_sd(p.lhs): p for _, p in self.table.random_variances if p.block == self.number}
 
     @cached_property
     def _loops(self) -> list[list[str]]:
@@ -100,7 +103,9 @@ class Recursion:
         table = self.table
         higher = range(self.number + 1, self.number - self.number % table.depth + table.depth)
         random_effects = {name for number in higher for name in table.random_effects(number)}
-        needed = [*table.blocks[self.number].observed, *(str(path.slope) for path in self._slopes), *self.to_below]
+        slopes = [path.slope for path in self._slopes if path.slope]
+        log_variances = [p.log_variance for p in self._random_variances.values() if p.log_variance]
+        needed = [*table.blocks[self.number].observed, *slopes, *log_variances, *self.to_below]
         return tuple(name for name in dict.fromkeys(needed) if name in random_effects)
 
     @property
@@ -160,8 +165,13 @@ class Recursion:
                 total = total + known[source] * values[row]
         for path in self._slopes:
             if path.target == node:
-                whole_predictor = known[path.source.name] + above.get(path.source.name, one * 0)
-                total = total + whole_predictor * above[str(path.slope)]
+                predictor = known[path.source.name]
+                if path.whole:
+                    predictor = predictor + above[path.source.name]
+                total = total + predictor * above[str(path.slope)]
+        if variance := self._random_variances.get(name):
+            half = (values[table.variance_rows[variance.target]] * 0 + 1) / 2  # in the arithmetic of the values
+            total = total + above[str(variance.log_variance)] * half
         return total
 
     def _paths_within(self, loop: list[str], values: Any) -> dict[str, Sparse]:
