@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from bayessem.identification.moments import Moment
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.survey.design import Survey
+from bayessem.likelihoods.units import Units
 from bayessem.spec.building.exploratory import with_rotation_held
 from bayessem.spec.description.table import Block, Table
 
@@ -76,7 +78,6 @@ class Likelihood(ABC):
     table: Table
     sample: Sample | None
 
-    unit: ClassVar[str] = "case"  # what is independent, and so what cross-validation leaves out
     is_exact: ClassVar[bool] = True  # whether `casewise` is a closed form, and so cheap
     auxiliary: ClassVar[str] = "responses"  # what a kernel samples beside the parameters, by its name in PyMC
     title: ClassVar[str] = "this kind of model"
@@ -172,6 +173,23 @@ class Likelihood(ABC):
     def data(self) -> Sample:
         assert self.sample is not None
         return self.sample
+
+    def with_data(self, sample: Sample) -> Self:
+        return replace(self, sample=sample)
+
+    @cached_property
+    def units(self) -> Units:
+        return Units.of(self.data.cases)
+
+    @property
+    def unit(self) -> str:
+        """What is independent, and so what cross-validation leaves out."""
+        is_clustered = self.table.has_levels or (self.data.is_survey and self.units.dimension == "cluster")
+        return "cluster" if is_clustered else "case"
+
+    @cached_property
+    def survey(self) -> Survey | None:
+        return Survey(self) if self.sample and self.sample.is_survey else None
 
     def total(self, values: Floats) -> float:
         return float(self.totals(values[:, None])[0])

@@ -13,7 +13,6 @@ from bayessem.api.fit import Fit
 from bayessem.api.model import Model
 from bayessem.common.errors import BayesSEMError, BayesSEMWarning, counted, listing
 from bayessem.likelihoods.layout import Layout, layouts_of
-from bayessem.likelihoods.survey.design import Survey
 from bayessem.spec.building.products import conditioned
 
 
@@ -95,11 +94,12 @@ def _cases(fit: Fit[Model]) -> tuple[NDArray[np.uint64], NDArray[np.intp]]:
         np.add.at(own, cases.codes, pd.util.hash_pandas_object(rows.fillna(np.inf), index=False).to_numpy())
         hashes.append(own)
         labels.append(pd.util.hash_pandas_object(cases.index[cases.first_rows]).to_numpy())
-    if isinstance(survey := fit.analysis.likelihood, Survey) and (clusters := survey.units[1]) is not None:
-        np.add.at(own := np.zeros(len(clusters), np.uint64), np.concatenate(survey.units[0]), np.concatenate(hashes))
-        hashes, labels = [own], [pd.util.hash_pandas_object(clusters).to_numpy()]
-    order = np.lexsort([np.concatenate(labels), np.concatenate(hashes)])
-    return np.concatenate(hashes)[order], order
+    units = fit.analysis.likelihood.units
+    unit_hashes, unit_labels = np.zeros((2, len(units.labels)), np.uint64)
+    np.add.at(unit_hashes, units.all_codes, np.concatenate(hashes))
+    np.add.at(unit_labels, units.all_codes, np.concatenate(labels))
+    order = np.lexsort([unit_labels, unit_hashes])
+    return unit_hashes[order], order
 
 
 def _difference(one: Fit[Model], other: Fit[Model], first: NDArray[np.uint64], second: NDArray[np.uint64]) -> str:

@@ -24,6 +24,7 @@ from scipy.special import stdtrit
 from bayessem.common.arrays import Floats
 from bayessem.identification.moments import Moment
 from bayessem.identification.numeric import MomentMap
+from bayessem.likelihoods.choice import likelihood_for
 from bayessem.likelihoods.layout import in_chunks
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
@@ -165,7 +166,7 @@ class _Sandwich:
         least, most = np.linalg.eigvalsh(curvatures.h)[[0, -1]]
         noise = (1 + np.sqrt(len(points) / points.shape[1])) ** 2  # of the largest eigenvalue of a sample covariance
         is_normal = least > SADDLE and most < MOST_CURVATURE * noise and modes == 1 and not self._bounded_paths
-        if not is_normal and self.survey.gives("moments"):
+        if not is_normal:
             return self._moved_by_moments(points, stretches, modes)
         shifts = _shifts(curvatures, np.linalg.solve(root, points - centre), stretches)
         return self._truncated(points, self._within_bounds(points, root @ shifts), centre, root, curvatures)
@@ -220,7 +221,7 @@ class _Sandwich:
 
     @cached_property
     def _observable(self) -> Sequence[Moment]:
-        return self.survey.moments(self.spec.table, self.survey.data)
+        return likelihood_for(self.spec.table, self.survey.data).moments(self.spec.table, self.survey.data)
 
     def _moments(self, points: Floats) -> Floats:
         values = self.values(points)

@@ -54,7 +54,7 @@ def sample_posterior(
         raise BayesSEMError(
             f"These draws would hold over {MAX_STORED:,} numbers, the limit. Ask for fewer draws or chains."
         )
-    if pymc_model is not None and isinstance(likelihood, Survey):
+    if pymc_model is not None and likelihood.survey:
         raise BayesSEMError(
             "pymc_model= is not supported with a survey's sampling_weights or cluster, as the intervals of what was "
             "added could not be corrected. Fit the model as it is written, or sample yours with PyMC."
@@ -99,7 +99,8 @@ def sample_posterior(
 
 def _adjusted(record: ModelRecord, posterior: Posterior, oriented: Specification, cores: int | None = 1) -> Posterior:
     """Give a survey's draws the centre and the spread that its design implies. The record is unrotated."""
-    if not isinstance(survey := record.likelihood, Survey):
+    survey = record.likelihood.survey
+    if not survey:
         return posterior
     with single_threaded_blas():
         source = posterior
@@ -118,7 +119,7 @@ def _sampled_again(record: ModelRecord, survey: Survey, like: Posterior, cores: 
     sampler = Sampler(
         spec,
         survey.data,
-        survey.kernel_parts,
+        survey.likelihood.kernel_parts,
         start=orientation.start,
         has_ridge=_has_ridge(record),
         draws=draws,

@@ -21,7 +21,6 @@ import pandas as pd
 from scipy.optimize import minimize
 
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.survey.design import Survey
 from bayessem.spec.description.table import Node, Table
 
 STEP = 0.02  # of differences, in about standard errors
@@ -199,7 +198,7 @@ def maximum_near(likelihood: Likelihood, draws: np.ndarray, rng: np.random.Gener
     The skew and the miss are the mean and the root mean square of d, in standard errors. The posterior's (parameter,
     draw) draws give the search its start and the size of its steps, on which its result does not depend.
     """
-    table, is_survey = likelihood.table, isinstance(likelihood, Survey)
+    table, is_survey = likelihood.table, likelihood.survey is not None
     maximum = Surface(likelihood, draws.mean(axis=1), whitening_axes(draws, np.full(len(draws), True))).climbed().centre
     found = pd.DataFrame({"estimate": maximum}, [table.parameters[row].name for row in table.independent])
     are_inside = partial(Coordinates(table).are_inside, maximum)

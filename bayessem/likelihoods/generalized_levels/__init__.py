@@ -27,7 +27,6 @@ CLUSTERS_FOR_PARAMETER, SIMULATED_ROWS = 5, 50_000  # for the information: the f
 class GeneralizedLevelsLikelihood(GeneralizedLikelihood):
     """The clusters' effects are sampled. Given these, the cases are treated as at one level."""
 
-    unit = "cluster"
     title = "a two-level model of outcomes that are not normal"
     moments = staticmethod(moments_with_slopes)
 

@@ -1,76 +1,81 @@
 """What a survey's weights and clusters add to any likelihood of single cases."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Sample
+from bayessem.data.sample import Cases, Sample
 from bayessem.data.surveys import effective_units
 from bayessem.kernels.parts import Part
-from bayessem.likelihoods.discrepancy import Discrepancy
-from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, central_draw, in_chunks, scaled_inverse
-from bayessem.likelihoods.survey.discrepancy import NoDiscrepancy
 from bayessem.likelihoods.survey.lone_units import unseen_variance
+from bayessem.likelihoods.units import Units
+from bayessem.spec.description.table import Table
 
 LEAST_WEIGHT = 1 / 3  # a posterior that rests on lighter cases is over three times as skewed as their number warrants
 MOST_CASES = 2**30  # that the weights may sum to, as the kernels count them in 32 bits
 
 
-class Survey(Likelihood):
-    """A unit is what was sampled independently: a cluster, which may span groups, or else a case."""
+class CaseLikelihood(Protocol):
+    """What a survey needs of `Likelihood`."""
 
     @property
-    def unit(self) -> str:  # type: ignore[override]
-        return "case" if self.data.cases[0].psus is None else "cluster"
+    def table(self) -> Table: ...
+    @property
+    def data(self) -> Sample: ...
+    @property
+    def layouts(self) -> list[Layout]: ...
+    @property
+    def units(self) -> Units: ...
+    @property
+    def has_marginal_kernel(self) -> bool: ...
+    def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats: ...
+    def kernel_parts(self, near: Floats) -> list[Part]: ...
+    def with_data(self, sample: Sample) -> Self: ...
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A unit is what was sampled independently: a cluster, which may span groups, or else a case."""
+
+    likelihood: CaseLikelihood
+
+    @property
+    def data(self) -> Sample:
+        return self.likelihood.data
+
+    @property
+    def units(self) -> Units:
+        return self.likelihood.units
 
     @property
     def is_weighted(self) -> bool:
         return self.data.cases[0].weights is not None
 
     def describe(self) -> list[str]:
-        design = " and ".join(["the weights"] * self.is_weighted + ["the clusters"] * (self.unit == "cluster"))
-        return [
-            *super().describe(),  # type: ignore[safe-super]
-            *["Each case's log-likelihood was multiplied by its sampling weight, scaled to a mean of 1."]
-            * self.is_weighted,
-            f"To allow for {design}, the draws were rescaled by the sandwich matrix (Williams and Savitsky 2021), "
-            "which makes this a pseudo-posterior.",
-        ]
-
-    def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
-        """A likelihood's own measure of misfit takes the cases for independent and equal."""
-        return NoDiscrepancy(layout, sample.sizes[layout.position], values)
+        sentences, design = [], []
+        if self.is_weighted:
+            sentences.append("Each case's log-likelihood was multiplied by its sampling weight, scaled to a mean of 1.")
+            design.append("the weights")
+        if self.units.dimension == "cluster":
+            design.append("the clusters")
+        sentences.append(
+            f"To allow for {' and '.join(design)}, the draws were rescaled by the sandwich matrix "
+            "(Williams and Savitsky 2021), which makes this a pseudo-posterior."
+        )
+        return sentences
 
     def marginal_parts(self, near: Floats) -> list[Part]:
-        """Return the compiled likelihood with no latent value sampled beside the parameters."""
-        return self.kernel_parts(near)
+        """Return the compiled likelihood with no latent value sampled beside the parameters.
 
-    @cached_property
-    def units(self) -> tuple[list[NDArray[np.intp]], pd.Index | None]:
-        """Each group's cases' units, numbered from 0 over all groups, and the labels of any clusters."""
-        groups = self.data.cases
-        codes, labels = np.arange(sum(self.data.sizes)), None
-        if groups[0].psus is not None:
-            codes, labels = pd.factorize(pd.Index(np.concatenate([np.asarray(cases.psus) for cases in groups])))
-        return np.split(codes, np.cumsum(self.data.sizes)[:-1]), labels
-
-    @cached_property
-    def _weights(self) -> Floats:
-        return np.concatenate([cases.counts for cases in self.data.cases])
-
-    @cached_property
-    def summing(self) -> csr_array:
-        """The (case, unit) matrix of the weights, which turns the terms of all groups' cases into those of units."""
-        codes = np.concatenate(self.units[0])
-        return csr_array((self._weights, (np.arange(len(codes)), codes)))
+        Weighted cases always have their latent values integrated out, so weights of 1 bring that about.
+        """
+        survey = self if self.likelihood.has_marginal_kernel else self.with_weights_times(1)
+        return survey.likelihood.kernel_parts(near)
 
     @cached_property
     def degrees(self) -> float:
@@ -92,22 +97,23 @@ class Survey(Likelihood):
         rises = [np.nan_to_num(group) for group in self._rises(above, below)]
         by_unit, by_case = self._by_unit(rises), np.vstack(rises)
         seen = by_unit.T @ by_unit
-        unseen = unseen_variance(by_case, self._weights, np.concatenate(self.units[0]), curvature, seen)
-        return seen + unseen, by_case.T * self._weights @ by_case
+        unseen = unseen_variance(by_case, self.units.weights, self.units.all_codes, curvature, seen)
+        return seen + unseen, by_case.T * self.units.weights @ by_case
 
     def _by_unit(self, rises_by_group: Iterable[Floats]) -> Floats:
         centred = []
         for cases, rises in zip(self.data.cases, rises_by_group, strict=True):
             units = effective_units(cases)
             centred.append((rises - np.average(rises, 0, cases.counts)) * np.sqrt(units / max(units - 1, 1)))
-        return np.asarray(self.summing.T @ np.vstack(centred))
+        return np.asarray(self.units.summing.T @ np.vstack(centred))
 
     def _rises(self, above: Floats, below: Floats) -> Iterator[Floats]:
         """Yield each group's unweighted (case, step) rises in log-likelihood."""
         values, steps = np.hstack([above, below]), above.shape[1]
-        for layout, cases in zip(self.layouts, self.data.cases, strict=True):
+        for layout, cases in zip(self.likelihood.layouts, self.data.cases, strict=True):
             pieces = (
-                self.casewise(layout, cases.subset(rows), values) for rows in in_chunks(np.arange(cases.n), steps)
+                self.likelihood.casewise(layout, cases.subset(rows), values)
+                for rows in in_chunks(np.arange(cases.n), steps)
             )
             yield np.hstack([terms[:steps] - terms[steps:] for terms in pieces]).T
 
@@ -117,11 +123,15 @@ class Survey(Likelihood):
         With s a case's score and w its weight, the direction a rests on cases with the mean weight
         sum(w² (a's)²) / sum(w (a's)²). The factor is the reciprocal of the least such mean, or 1 if that is not small.
         """
-        weights = self._weights
+        weights = self.units.weights
         if weights.min() > LEAST_WEIGHT:
             return 1
         centre = central_draw(draws)
-        steps = 1e-4 * draws[list(self.table.independent)].std(axis=1) * self.table.jacobian_at(centre[:, 0])
+        steps = (
+            1e-4
+            * draws[list(self.likelihood.table.independent)].std(axis=1)
+            * self.likelihood.table.jacobian_at(centre[:, 0])
+        )
         scores = np.nan_to_num(np.vstack(list(self._rises(centre + steps, centre - steps))))
         information, variance = (scores.T * weights**power @ scores for power in (1, 2))
         scale = np.linalg.eigvals(scaled_inverse(variance, 1e-9) @ information).real.max()
@@ -129,4 +139,4 @@ class Survey(Likelihood):
 
     def with_weights_times(self, scale: int) -> Self:
         groups = tuple(replace(cases, weights=scale * cases.counts) for cases in self.data.cases)
-        return replace(self, sample=replace(self.data, groups=groups))
+        return replace(self, likelihood=self.likelihood.with_data(replace(self.data, groups=groups)))

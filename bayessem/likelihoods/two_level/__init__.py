@@ -20,8 +20,6 @@ from bayessem.spec.description.table import Block, Table
 
 
 class TwoLevelLikelihood(NormalLikelihood):
-    unit = "cluster"
-
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:
         return table.depth == 2 and not (table.outcomes or table.slopes)

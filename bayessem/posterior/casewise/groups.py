@@ -1,6 +1,6 @@
 """The groups of a DataTree that grow with the cases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, draw_batches, layouts_of, spread_evenly
 from bayessem.likelihoods.projection import products_filled, projection_of
+from bayessem.likelihoods.units import joined_labels
 from bayessem.posterior.datatree import SAMPLE, by_draw
 from bayessem.posterior.draws import MAX_STORED, Posterior
 from bayessem.spec.building.products import conditioned
@@ -20,17 +21,6 @@ from bayessem.spec.building.products import conditioned
 _TERMS_AT_ONCE = 10_000_000
 _REPLICATES_IN_ALL = 20_000_000  # simulated values, above which the draws are thinned
 _FEWEST_DRAWS = 400
-
-
-def _labels(indexes: list[Any]) -> Any:
-    joined = indexes[0].append(indexes[1:])
-    return joined.to_numpy() if joined.is_unique and joined.nlevels == 1 else np.arange(len(joined))
-
-
-def unit_labels(groups: Sequence[Cases]) -> dict[str, Any]:
-    """Return the dimension that has a term for each row or cluster, and its labels."""
-    labels = _labels([cases.index if cases.clusters is None else cases.clusters.categories for cases in groups])
-    return {"row" if groups[0].clusters is None else "cluster": labels}
 
 
 def terms_in_pieces(posterior: Posterior, likelihood: Likelihood, purpose: str) -> Iterator[Floats]:
@@ -59,7 +49,8 @@ def log_likelihood_group(posterior: Posterior, likelihood: Likelihood) -> xr.Dat
             f"{purpose} is not supported with a survey's sampling_weights or cluster, as ArviZ would take the rescaled "
             "draws for an ordinary posterior. Use fit.loo() or compare()."
         )
-    ((dim, labels),) = unit_labels(likelihood.data.with_rows(purpose).cases).items()
+    likelihood.data.with_rows(purpose)
+    dim, labels = likelihood.units.dimension, likelihood.units.labels.to_numpy()
     _refuse_too_many(len(labels) * posterior.values[0].size, "log_likelihood")
     terms, done = np.empty((posterior.values[0].size, len(labels))), 0
     for piece in terms_in_pieces(posterior, likelihood, purpose):
@@ -105,7 +96,10 @@ def predictive_groups(
     """
     likelihood.require("A predictive group", "simulate")
     outcomes, groups = list(_outcomes(likelihood)), likelihood.data.cases
-    projection, labels = projection_of(likelihood.table, likelihood.data), _labels([cases.index for cases in groups])
+    projection, labels = (
+        projection_of(likelihood.table, likelihood.data),
+        joined_labels([cases.index for cases in groups]).to_numpy(),
+    )
     size, (chains, length) = len(labels) * len(outcomes), posterior.values.shape[1:]
     wanted = length if every_draw else max(max(_REPLICATES_IN_ALL // size, _FEWEST_DRAWS) // chains, 1)
     kept = spread_evenly(np.arange(length), wanted)
@@ -139,7 +133,7 @@ def with_terms_by_outcome(group: xr.Dataset, likelihood: Likelihood) -> xr.Datas
     offsets = np.cumsum([0, *(cases.codes.max() + 1 for cases in groups)])
     units = np.concatenate([cases.codes + offset for cases, offset in zip(groups, offsets, strict=False)])
     by_row = terms if groups[0].clusters is None else terms[..., units]
-    labels = _labels([cases.index for cases in groups])
+    labels = joined_labels([cases.index for cases in groups]).to_numpy()
     coords: dict[str, Any] = {}
     for _, key, rows, _ in _outcomes(likelihood):
         coords |= {key: ((*SAMPLE, f"{key}_row"), by_row[..., rows]), f"{key}_row": labels[rows]}

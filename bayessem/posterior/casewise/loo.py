@@ -1,26 +1,35 @@
-"""Leave-one-out cross-validation by Pareto-smoothed importance sampling, a batch of cases at a time."""
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry 2017).
 
+Leaving out the unit u reweights the draw s by r[u, s] = exp(-sum of w[i] * l[i, s] over the unit's terms i), where l is
+a term's log-likelihood and w its weight. With these ratios smoothed and normalized,
+
+    elpd[u] = sum over i of w[i] * log(sum over s of r[u, s] * exp(l[i, s])).
+
+Except in a survey, each unit has one term, with the weight 1.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.survey.design import Survey
-from bayessem.posterior.casewise.groups import terms_in_pieces, unit_labels
-from bayessem.posterior.casewise.surveys import left_out_units
+from bayessem.posterior.casewise.groups import terms_in_pieces
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.psis import FEWEST_DRAWS, RELIABLE, smoothed
 
 ENOUGH_DRAWS = 1000
-_CASES_AT_ONCE = 100  # keeps the arrays in the processor's cache
+_TERMS_AT_ONCE = 100  # keeps the arrays in the processor's cache
 _TERMS_IN_ALL = 2_000_000  # over all cases, above which the draws are thinned
 
 
@@ -40,28 +49,49 @@ def cross_validated(posterior: Posterior, likelihood: Likelihood) -> Validation:
     sample = likelihood.data.with_rows("loo()")
     if posterior.values[0].size < FEWEST_DRAWS:
         raise BayesSEMError(f"loo() needs {FEWEST_DRAWS} or more draws in all. Fit with more.")
-    ((dim, labels),) = unit_labels(sample.cases).items()
-    used = posterior.as_sampled.fewer(max(likelihood.is_exact * _TERMS_IN_ALL // sum(sample.sizes), ENOUGH_DRAWS))
-    count = used.values[0].size
-    efficiency = min(float(posterior.diagnostics["ess_bulk"].fillna(count).mean()) / count, 1.0)
-    totals, pieces = np.zeros(count), []
-    if isinstance(likelihood, Survey):
-        found, totals = left_out_units(terms_in_pieces(used, likelihood, "loo()"), likelihood, efficiency)
-        pieces = [list(found)]
-        dim, labels = (dim, labels) if likelihood.units[1] is None else ("cluster", likelihood.units[1].to_numpy())
-    else:
-        for terms in terms_in_pieces(used, likelihood, "loo()"):
-            totals += terms.sum(axis=1)
-            runs = np.array_split(terms.T, 1 + terms.shape[1] // _CASES_AT_ONCE)
-            pieces += [_left_out(np.ascontiguousarray(run), efficiency) for run in runs]
-    elpd, fitted, shapes = (xr.DataArray(values, {dim: labels}, [dim]) for values in np.hstack(pieces))
-    return Validation(_result(elpd, fitted, shapes, count), used, totals.reshape(used.values.shape[1:]))
+    affordable = _TERMS_IN_ALL // sum(sample.sizes) if likelihood.is_exact else 0
+    used = posterior.as_sampled.fewer(max(affordable, ENOUGH_DRAWS))
+    draws, units = used.values[0].size, likelihood.units
+    efficiency = min(float(posterior.diagnostics["ess_bulk"].fillna(draws).mean()) / draws, 1.0)
+    totals, left_out = np.zeros(draws), []
+    for places, terms in _whole_units(terms_in_pieces(used, likelihood, "loo()"), units.all_codes):
+        codes, weights = units.all_codes[places], units.weights[places]
+        totals += weights @ terms
+        left_out.append(_left_out(terms, codes - codes[0], weights, efficiency))
+    coords = {units.dimension: units.labels.to_numpy()}
+    elpd, fitted, shapes = (xr.DataArray(figure, coords, [units.dimension]) for figure in np.hstack(left_out))
+    return Validation(_result(elpd, fitted, shapes, draws), used, totals.reshape(used.values.shape[1:]))
 
 
-def _left_out(terms: Floats, efficiency: float) -> list[Floats]:
-    """Return each case's log predictive density when it is left out and when it is not, and its Pareto shape."""
-    log_weights, k = smoothed(-terms, efficiency)
-    return [logsumexp(log_weights + terms, axis=1), logsumexp(terms, axis=1) - np.log(terms.shape[1]), k]
+def _whole_units(pieces: Iterable[Floats], codes: NDArray[np.intp]) -> Iterator[tuple[slice, Floats]]:
+    """Cut and join the (draw, term) pieces into short runs that split no unit. Yield each as (term, draw)."""
+    last_so_far, first_to_come = np.maximum.accumulate(codes), np.minimum.accumulate(codes[::-1])[::-1]
+    ends_a_run = np.append(last_so_far[:-1] < first_to_come[1:], True)
+    held, start, end = [], 0, 0
+    for piece in pieces:
+        for terms in np.array_split(piece.T, 1 + piece.shape[1] // _TERMS_AT_ONCE):
+            held.append(terms)
+            end += len(terms)
+            if ends_a_run[end - 1]:
+                yield slice(start, end), np.ascontiguousarray(np.vstack(held))
+                held, start = [], end
+
+
+class _LeftOut(NamedTuple):
+    """Each unit's log predictive density when it is left out and when it is not, and its Pareto k."""
+
+    elpd: Floats
+    fitted: Floats
+    shapes: Floats
+
+
+def _left_out(terms: Floats, codes: NDArray[np.intp], weights: Floats, efficiency: float) -> _LeftOut:
+    """`terms` is (term, draw), and `codes` holds each term's unit, from 0."""
+    summing = csr_array((weights, (codes, np.arange(len(codes)))))
+    log_ratios, shapes = smoothed(-(summing @ terms), efficiency)
+    elpd = logsumexp(log_ratios[codes] + terms, axis=1)
+    fitted = logsumexp(terms, axis=1) - np.log(terms.shape[1])
+    return _LeftOut(summing @ elpd, summing @ fitted, shapes)
 
 
 def _result(elpd: xr.DataArray, fitted: xr.DataArray, shapes: xr.DataArray, draws: int) -> Any:

@@ -21,7 +21,6 @@ from bayessem.common.arrays import Floats
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import central_draw, scaled_inverse
 from bayessem.likelihoods.projection import projection_of
-from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.derived.formulas import FOR_SLOPES, Solution
 from bayessem.posterior.draws import Posterior
 from bayessem.spec.description.families import LOGISTIC_VARIANCE
@@ -207,7 +206,7 @@ class _Scores:
         (gradient, information, scatter), count = self._derivatives, len(self._rows)
         score = (gradient + information[:, :count] @ self.offsets[self._rows, 0]) @ directions  # as at no offsets
         # Skewed items scatter more than the model says. Less is only chance, unless a survey's design explains it.
-        least = 1e-12 if isinstance(self.likelihood, Survey) else 1.0
+        least = 1e-12 if self.likelihood.survey else 1.0
         spreads, axes = np.linalg.eigh(directions.T @ scatter @ directions)
         variance = axes * spreads.clip(least) @ axes.T
         differences, weights = changes @ score, precisions / precisions.sum()
@@ -250,8 +249,8 @@ def _derivatives_at(likelihood: Likelihood, point: Floats) -> _Derivatives:
         gradient[moved] = scores @ counts
         scatter[np.ix_(moved, moved)] += np.cov(scores, aweights=counts) * counts.sum()
         units += len(counts)
-    if isinstance(likelihood, Survey):
-        by_unit = likelihood.unit_scores(point + steps, point - steps) / (2 * sizes + 1e-300)
+    if likelihood.survey:
+        by_unit = likelihood.survey.unit_scores(point + steps, point - steps) / (2 * sizes + 1e-300)
         scatter, units = by_unit.T @ by_unit, len(by_unit)
     scatter += np.outer(gradient, gradient) / units  # about 0, as the equalities would have it
     return _Derivatives(gradient, information, scatter if likelihood.data.has_rows else information)

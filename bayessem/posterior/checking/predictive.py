@@ -16,7 +16,6 @@ from bayessem.data.sample import Cases
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import layouts_of
 from bayessem.likelihoods.projection import projection_of
-from bayessem.likelihoods.survey.design import Survey
 from bayessem.posterior.checking.design_effects import Sampled
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
@@ -68,7 +67,7 @@ def replicates_of(source: Posterior, likelihood: Likelihood, seed: int, needs_ca
         cases = _some(
             replace(group, index=pd.RangeIndex(group.n)), _MOST_CELLS / len(layout.names) / sum(sample.sizes), rng
         )
-        units = likelihood.units[0][layout.position][cases.index] if isinstance(likelihood, Survey) else None
+        units = likelihood.units.codes[layout.position][cases.index] if likelihood.survey else None
         sets = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
         for name, own in zip(layout.names, np.moveaxis(sets, 2, 0), strict=True):
             seen, categories = ~np.isnan(own[0]), tuple(map(str, layout.table.categories.get(name, ())))

@@ -109,8 +109,8 @@ def _variances(
         names, gradients, responses = _responses(posterior, information, values[:, start : start + step], formula)
         batches.append((gradients * responses).sum(axis=2))
     variances = np.vstack(batches)
-    if isinstance(likelihood, Survey):
-        variances *= _design_effects(posterior, likelihood, information, formula)
+    if likelihood.survey:
+        variances *= _design_effects(posterior, likelihood.survey, information, formula)
     return pd.DataFrame(variances, columns=names)
 
 
