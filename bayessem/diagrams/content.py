@@ -124,7 +124,7 @@ def panel_of(table: Table, number: int, marks: Mapping[int, Mark], options: Diag
 
 def _is_latent_product(table: Table, node: Node) -> bool:
     parts = set(table.products.get(node.name, ()))
-    return len(parts) == 2 and not parts.isdisjoint(table.blocks[node.block].latents)
+    return len(parts) > 1 and not parts.isdisjoint(table.blocks[node.block].latents)
 
 
 def _form(table: Table, node: Node) -> Form:
@@ -146,7 +146,7 @@ def _paths(table: Table, number: int, marks: Mapping[int, Mark]) -> Iterator[Lin
         elif (p.lhs, p.rhs) not in weights:
             yield Link(p.source.name, p.target.name, marks[row], "loading" if p.op == "=~" else "regression")
     for name in (name for name in table.blocks[number].products if _is_latent_product(table, Node(number, name))):
-        yield from (Link(part, name, Mark(), "part") for part in table.products[name])
+        yield from (Link(part, name, Mark(), "part") for part in dict.fromkeys(table.products[name]))
 
 
 def with_classes(panel: Panel, table: Table, marks: Mapping[int, Mark], shares: Sequence[str]) -> Panel:

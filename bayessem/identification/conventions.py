@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from bayessem.identification import finite_field
 from bayessem.identification.null_space import Direction, NullSpace
+from bayessem.spec.description.products import each_with_others
 from bayessem.spec.description.table import Node, Table
 
 _KINDS: tuple[Literal["scale", "origin"], ...] = ("scale", "origin")
@@ -98,9 +99,11 @@ def _main_effects(table: Table) -> Iterator[tuple[int, Node, int | None]]:
     """Yield each moderating path, a variable that it multiplies, and any path that takes up a shift of that."""
     for row, path in table.paths:
         if path.source.name in table.blocks[path.block].products:
-            parts = table.products[path.source.name]
-            for part, other in zip(parts, parts[::-1], strict=True):
-                mains = (own for own, p in table.paths_to[path.target] if p.source.name == other)
-                yield row, Node(path.block, part), next(mains, None)
+            terms = {
+                tuple(sorted(table.products.get(p.source.name, [p.source.name]))): term_row
+                for term_row, p in table.paths_to[path.target]
+            }
+            for part, others in each_with_others(table.products[path.source.name]):
+                yield row, Node(path.block, part), terms.get(tuple(sorted(others)))
         elif path.target not in table.variance_rows:
             yield row, path.source, None

@@ -72,7 +72,7 @@ def _regression(table: Table, sample: Sample, number: int, names: Sequence[str])
         parts = [names.index(part) for part in table.products[names[-1]] if part in names]
         # A part's slope is about the other part's mean, which may differ in the complete rows.
         whole, kept = (np.average(filled(values), axis=0, weights=own)[parts] for own in (counts, used))
-        if len(parts) == 2:
+        if len(parts) == len(table.products[names[-1]]) == 2:
             np.add.at(shifts, np.add(parts, 1), (whole - kept)[::-1])
             shifts[0] = kept.prod() - whole.prod()
     lengths = np.maximum(np.linalg.norm(rows[:, :-1], axis=0), np.finfo(float).tiny)

@@ -21,6 +21,7 @@ from bayessem.syntax.statements import Constraint, Definition, Modifier, Operato
 MAX_RELATIONS = 50_000
 
 _COMPARISONS: dict[str, Literal["==", "<", ">"]] = {"==": "==", "<": "<", "<=": "<", ">": ">", ">=": ">"}
+MAX_PARTS = 6  # of a product
 _REFUSED = {
     "~=": "'~=' is not an operator. Write '=~' for 'is measured by'.",
     "=": "'=' is not an operator. Write '=~' for indicators, '~' for predictors, ':=' to define or '==' to constrain.",
@@ -232,10 +233,10 @@ def _variable(tokens: Tokens) -> Variable:
         spread_of = Variable(inside, span_of(tokens[2:-1])) if tokens[0].text == "sd" else None
         return Variable(f"{tokens[0].text}({inside})", span_of(tokens), spread_of=spread_of)
     pieces = [piece for piece, _ in _split(tokens, ":")]
-    if len(pieces) == 2 and any(map(_is_part, pieces)):  # a level of a categorical predictor, in a product
-        first, second = map(_variable, pieces)
-        if not (first.spread_of or second.spread_of):
-            return Variable(f"{first.name}:{second.name}", span_of(tokens), (first, second))
+    if len(pieces) > 1 and any(map(_is_part, pieces)):  # a level of a categorical predictor, in a product
+        parts = tuple(map(_variable, pieces))
+        if not any(part.spread_of for part in parts):
+            return _product(parts, span_of(tokens))
     if len(tokens) == 3 and tokens[1].is_symbol("-", ":") and _is_range(*tokens):
         raise span_of(tokens).error(range_advice(tokens[0].text, tokens[2].text))
     for token in tokens:
@@ -253,7 +254,10 @@ def _variable(tokens: Tokens) -> Variable:
         if factor.kind != "name" or factor.span.text == ".":
             raise factor.span.error(f"a variable's name belongs here. Write an unusual one as `{factor.text}`.")
     variables = tuple(Variable(factor.text, factor.span) for factor in factors)
-    if len(variables) > 2:
-        raise span_of(tokens).error("a product has two variables at most. Add this one to the data as a column.")
-    name = ":".join(variable.name for variable in variables)
-    return Variable(name, span_of(tokens), variables) if len(variables) == 2 else variables[0]
+    return _product(variables, span_of(tokens)) if len(variables) > 1 else variables[0]
+
+
+def _product(parts: tuple[Variable, ...], span: Span) -> Variable:
+    if len(parts) > MAX_PARTS:
+        raise span.error(f"a product has {MAX_PARTS} parts at most. Add this one to the data as a column.")
+    return Variable(":".join(part.name for part in parts), span, parts)

@@ -65,7 +65,7 @@ def refuse_ranges(relations: Sequence[Relation]) -> None:
     """`q1:q4` is a product. Refuse it where the rest of the text shows that a range was more likely meant."""
     plain = {variable.name for r in relations for variable in (r.lhs, r.rhs)}
     loadings = [(r.lhs.name, r.rhs.name) for r in relations if r.op == "=~"]
-    for relation, variable in ((r, v) for r in relations for v in (r.lhs, r.rhs) if v.factors):
+    for relation, variable in ((r, v) for r in relations for v in (r.lhs, r.rhs) if len(v.factors) == 2):
         first, last = (part.name for part in variable.factors)
         length = len(numbered_range(first, last)) if last != first and not last.isdigit() else 0
         if relation.op == "=~":  # a product indicator joins the indicators of two factors, and does not stand alone

@@ -56,16 +56,16 @@ class _Formula:
         bound = re.fullmatch(r"(?:c|mv)bind\((.*)\)", response)
         parts = _split(bound[1], ",") if bound else _split(response, "+")
         is_binomial = bool(bound) and any(len(_split(part, "-")) > 1 for part in parts)
-        outcomes = ["y"] if is_binomial else [self._written(term) for part in parts for term in self._terms(part)]
+        outcomes = ["y"] if is_binomial else [_written(term) for part in parts for term in self._terms(part)]
         terms = self._terms(right)
         self.is_r |= bool(bound)
         if response.startswith("cbind("):
-            self._cbind(outcomes, [self._written(term) for term in terms if term], is_binomial)
+            self._cbind(outcomes, [_written(term) for term in terms if term], is_binomial)
         if (_NO_INTERCEPT,) in terms:
             self.steps.append("0*1 fixes the intercept at 0. With a categorical predictor, leave it out.")
         if self.random:
             return self._levels(outcomes, terms)
-        return [f"{' + '.join(outcomes)} ~ {' + '.join(self._written(term) for term in terms if term) or 1}"]
+        return [f"{' + '.join(outcomes)} ~ {' + '.join(_written(term) for term in terms if term) or 1}"]
 
     def _addition(self, addition: str, response: str) -> None:
         """brms puts facts about the response after a bar."""
@@ -144,11 +144,13 @@ class _Formula:
                 )
                 return [(name,)]
             case "offset":
-                return [(f"1*{self._written(term)}",) for term in self._crossed(first)]
+                return [(f"1*{_written(term)}",) for term in self._crossed(first)]
             case "mi":
                 return self._crossed(first)
-            case "I" if square := re.fullmatch(rf"({_NAME}) ?(?:(?:\^|\*\*) ?2|\* ?({_NAME}))", first):
-                return [(square[1], square[2] or square[1])]
+            case "I" if power := re.fullmatch(rf"({_NAME}) ?(?:\^|\*\*) ?([2-4])", first):
+                return [(power[1],) * int(power[2])]
+            case "I" if re.fullmatch(rf"{_NAME}(?: ?\* ?{_NAME})+", first):
+                return [tuple(_split(first, "*"))]
             case "I":
                 return [self._new_column(f"new_{stem}", values)]
             case "poly" if degree := re.match(r"(?:degree=)?(\d)(?!\d)", rest):
@@ -171,11 +173,6 @@ class _Formula:
         self.steps.append(f"Add this to the data as a column: data[{name!r}] = {values}")
         return (name,)
 
-    def _written(self, term: Term) -> str:
-        if len(term) > 2:  # a product has two variables at most
-            term = self._new_column("_".join(term), " * ".join(f"data[{name!r}]" for name in term))
-        return ":".join(term)
-
     def _random_effects(self, text: str) -> list[Term]:
         """Keep `x | a`, `x || a` or `x | a/b` for `_levels`. They add no fixed term."""
         inside, *_, grouping = _split(text, "|")
@@ -197,10 +194,10 @@ class _Formula:
 
         clusters = list(self.random)[::-1]  # R names the outermost first
         slopes = list(dict.fromkeys(e for sets in self.random.values() for effects in sets for e in effects if e))
-        fixed = [self._written(term) for term in terms if term and term not in (*slopes, (_NO_INTERCEPT,))]
+        fixed = [_written(term) for term in terms if term and term not in (*slopes, (_NO_INTERCEPT,))]
         lines = ["level: 1"]
         for y in outcomes:
-            paths = [*(f'rv("{name_of(y, slope)}")*{self._written(slope)}' for slope in slopes), *fixed]
+            paths = [*(f'rv("{name_of(y, slope)}")*{_written(slope)}' for slope in slopes), *fixed]
             lines.append(f"  {y} ~ {' + '.join(paths)}" if paths else f"  {y} ~~ {y}")
         for level, cluster in enumerate(clusters, 2):
             lines.append(f"level: {level}")
@@ -226,6 +223,10 @@ class _Formula:
         if fixed:
             self.steps.append("Move a predictor that is constant within each cluster to that cluster's level.")
         return lines
+
+
+def _written(term: Term) -> str:
+    return ":".join(term)
 
 
 def _binomial_advice(outcome: str) -> str:

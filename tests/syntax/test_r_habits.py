@@ -37,7 +37,7 @@ def advised(formula):
         ("y ~ I(x^2 / 100)", "y ~ new_x_2_100", "data['new_x_2_100'] = data.eval('x**2 / 100')"),
         ("log(y) ~ sqrt(x + 1)", "log_y ~ sqrt_x_1", "data['log_y'] = np.log(data['y'])"),
         ("y ~ scale(x, scale = FALSE)", "y ~ centred_x", "data['x'] - data['x'].mean()"),
-        ("y ~ poly(x, 3)", "y ~ x + x:x + x_x_x", "data['x'] * data['x'] * data['x']"),
+        ("y ~ poly(x, 3)", "y ~ x + x:x + x:x:x", "raw, not orthogonal"),
         ("y ~ x + offset(log(t))", "y ~ x + 1*log_t", "np.log(data['t'])"),
         ("y ~ (a + b + d)^2 - b:d", "y ~ a + b + d + a:b + a:d", ""),
         ("y ~ a/b", "y ~ a + a:b", ""),

@@ -19,6 +19,7 @@ from bayessem.posterior.derived.dummies import Dummies, Value, categorical_predi
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.spec.description.linear import exact
 from bayessem.spec.description.paths import descendants_of, is_unstable, loops_of, through_observed_values
+from bayessem.spec.description.products import each_with_others
 from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.traversal.clusters import Polynomial
 from bayessem.spec.traversal.moments import propagate, reduced_form
@@ -43,19 +44,19 @@ class Link:
     is_linear: bool  # whether products of coefficients are the effects on the outcome's own scale
 
 
-def _moderated_paths(table: Table) -> Iterator[tuple[Parameter, int, Node]]:
-    """Yield each path from a part of a product, with the row of the product's coefficient and the other part."""
+def _moderated_paths(table: Table) -> Iterator[tuple[Parameter, int, list[Node]]]:
+    """Yield each path from a part of a product, with the row of the product's coefficient and the other parts."""
     for row, path in table.given_slopes.paths:
         parts = table.products.get(path.source.name, ())
         if path.column:  # which only moderates
-            yield replace(path, column=None), row, Node(path.block, parts[1])
-        for part, other in () if path.column else zip(parts, parts[::-1], strict=True):
+            yield replace(path, column=None), row, [Node(path.block, parts[1])]
+        for part, others in () if path.column else each_with_others(parts):
             for source in table.at_all_levels(Node(path.block, part)):
                 own = replace(path, rhs=part, block=source.block)
                 # A product at both levels has a coefficient of its own at each.
                 is_elsewhere = source.block != path.block and Node(source.block, path.rhs) in table.paths_to
                 if own.target in table.paths_to and not is_elsewhere:
-                    yield own, row, Node(path.block, other)
+                    yield own, row, [Node(path.block, other) for other in others]
 
 
 def _linearized(table: Table) -> Table:
@@ -179,7 +180,8 @@ def check_at(table: Table, at: Any, dummies: Dummies, covariates: Collection[str
 def moderator_values(solution: Solution, at: Mapping[str, float]) -> dict[Node, float]:
     """Return each moderator's value: the one given, or else its mean in its group. An unknown mean is NaN."""
     table, values = solution.table, {}
-    for node in (*(node for *_, node in _moderated_paths(table)), *levels.cross_level_moderators(table)):
+    in_products = [node for _, _, others in _moderated_paths(table) for node in others]
+    for node in (*in_products, *levels.cross_level_moderators(table)):
         nodes = table.at_all_levels(node) if table.has_means else []
         values[node] = float(at.get(node.name, np.mean(sum(map(solution.mean, nodes))) if nodes else nan))
     return values
@@ -209,12 +211,13 @@ def effects(
     table, values, arithmetic = _linearized(solution.table), list(solution.values), solution.arithmetic
     if slopes := levels.slopes_at(solution, moderators):
         values = [slopes.get(row, Polynomial.of(value)) for row, value in enumerate(values)]
-    for path, row, node in _moderated_paths(solution.table):
+    for path, row, others in _moderated_paths(solution.table):
+        multiplier = prod(moderators[node] for node in others)
         # An effect that crosses levels would go on along the paths of the product's level, not those of its own.
-        is_known = isfinite(moderators[node]) and (
-            path.block == node.block or not any(table.paths_from[end] for end in table.at_all_levels(path.target))
+        is_known = isfinite(multiplier) and (
+            path.block == others[0].block or not any(table.paths_from[end] for end in table.at_all_levels(path.target))
         )
-        values.append(values[row] * (arithmetic.number(exact(moderators[node])) if is_known else arithmetic.undefined))
+        values.append(values[row] * (arithmetic.number(exact(multiplier)) if is_known else arithmetic.undefined))
     values += [0] * (len(table.parameters) - len(values))  # `carried` adds these paths' effects
     paths: dict[Node, dict[Node, Any]] = {node: {} for node in table.paths_to}
     for row, path in table.paths:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -197,10 +198,8 @@ class Solution:
         if outcome not in self._sds and outcome not in self.table.slope_nodes:
             return self.arithmetic.undefined
         if predictor and predictor.name in self.table.products:
-            first, second = (
-                self.total_sd(predictor._replace(name=part)) for part in self.table.products[predictor.name]
-            )
-            return value / self._unit(outcome) * first * second
+            sds = (self.total_sd(predictor._replace(name=part)) for part in self.table.products[predictor.name])
+            return prod(sds, start=value / self._unit(outcome))
         return value / self._unit(outcome) * (self._sds.get(self._as_predictor(predictor), 0) if predictor else 1)
 
     def _as_predictor(self, node: Node) -> Node:
@@ -289,7 +288,7 @@ def mixes_units(table: Table, expression: Expression) -> bool:
         return False
     rng = np.random.default_rng(0)
     units = defaultdict[str, float](lambda: rng.uniform(1, 2), {"": 1.0})
-    units |= {name: units[first] * units[second] for name, (first, second) in table.products.items()}
+    units |= {name: prod(units[part] for part in parts) for name, parts in table.products.items()}
     units |= {str(p.slope): units[p.target.name] / units[p.source.name] for _, p in reversed(table.slopes)}
     factors = [
         units[p.target.name] / units[p.source.name] if p.is_path else units[p.lhs] * units[p.rhs]

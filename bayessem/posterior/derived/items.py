@@ -6,6 +6,7 @@ SDs from its mean. The item's other predictors, and any moderators, are held at 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.quantities import Estimates, Interval, worst_status
+from bayessem.spec.description.products import multipliers_of
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.population import exp
 from bayessem.syntax.moderation import log_sd
@@ -93,10 +95,10 @@ def parameters(items: Sequence[Item], solution: Solution) -> dict[str, Any]:
         centre, loading = solution.mean(item.node), 0
         for row, path in table.paths_to[item.node]:
             if parts := table.products.get(path.source.name) if table.is_moderated else ():
-                first, second = (solution.mean(item.node._replace(name=part)) for part in parts)
-                centre = centre + values[row] * (first * second - solution.mean(path.source))
-                for part, other in zip(parts, (second, first), strict=True):
-                    loading = values[row] * other + loading if part == item.factor.name else loading
+                means = {part: solution.mean(item.node._replace(name=part)) for part in parts}
+                centre = centre + values[row] * (prod(means[part] for part in parts) - solution.mean(path.source))
+                for others in multipliers_of([item.factor.name], parts):
+                    loading = values[row] * prod(means[other] for other in others) + loading
             elif path.op == "=~":
                 centre = centre + values[row] * (
                     solution.mean(_reference(table, path.source)) - solution.mean(path.source)

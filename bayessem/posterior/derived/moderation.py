@@ -1,19 +1,21 @@
 """Effects across a moderator's values: conditional effects, their change per unit, simple slopes and regions.
 
-An effect is a polynomial in each moderator, of degree 2 if that moderates two stages. So a central difference gives its
-exact derivative, and the midpoint rule its exact integral.
+An effect is a polynomial in each moderator. So a central difference of high enough order gives its exact derivative,
+and a Gauss-Legendre rule its exact integral.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property, partial
 from itertools import groupby, pairwise
-from math import floor, isfinite, log10, prod
+from math import comb, floor, isfinite, log10, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial.legendre import leggauss
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, suggest
@@ -191,7 +193,10 @@ class Probe(ABC):
             return effects(own[:1], False, held, solution)[f"{own[0].name}: total"] if own else 0.0
 
         def moved(name: str, held: Mapping[Node, float], start: float, end: float) -> Any:
-            change = total(name, _with(held, {name: (start + end) / 2})) * (end - start)
+            nodes, weights = leggauss(_highest_power(table, name) // 2 + 1)
+            points = (start + end) / 2 + nodes * (end - start) / 2
+            slopes = [total(name, _with(held, {name: point})) for point in points.tolist()]
+            change = sum(weight * slope for weight, slope in zip(weights, slopes, strict=True)) * (end - start) / 2
             before, after = (_with(held, {name: value}) for value in (start, end))
             old, new = slopes_at(solution, before), slopes_at(solution, after)
             for row, p in (item for item in table.slopes if item[1].block == link.outcome.block):
@@ -263,17 +268,20 @@ class NumericProbe(Probe):
     def changes(self, in_sds: bool, solution: Solution) -> dict[str, dict[str, Any]]:
         """Return the effects' derivatives, at the moderator's mean."""
         step, number = (max(self.values) - min(self.values)) / 4 or 0.5, solution.arithmetic.number
-        low, high = self._centre - step, self._centre + step
-        before, after = (self._effects(value, solution, in_sds) for value in (low, high))
         unit = solution.total_sd(self.link.source._replace(name=self.moderator)) if in_sds else number(1)
-        slopes = {effect: (after[effect] - before[effect]) * unit / number(exact(high - low)) for effect in before}
+        slopes: dict[str, Any] = {}
+        for distance, weight in _central_difference(_highest_power(solution.table, self.moderator)):
+            low, high = self._centre - distance * step, self._centre + distance * step
+            before, after = (self._effects(value, solution, in_sds) for value in (low, high))
+            for effect in before:
+                slope = (after[effect] - before[effect]) * unit * number(weight / exact(high - low))
+                slopes[effect] = slope + slopes.get(effect, 0)
         return {f"per {'SD' if in_sds else 'unit'} of {self.moderator}": slopes}
 
     def _meaning_of_change(self, effect: str) -> str:
-        first, middle, last = (
-            self._effects(x, self._solution)[effect] for x in np.linspace(*self.reach(self.moderator), 3)
-        )
-        is_straight = np.allclose(first + last, 2 * middle, equal_nan=True)
+        grid = np.linspace(*self.reach(self.moderator), 4)  # three points would miss a cubic that turns at the middle
+        curve = np.array([self._effects(x, self._solution)[effect] for x in grid])
+        is_straight = np.allclose(curve[:-2] + curve[2:], 2 * curve[1:-1], equal_nan=True)
         return _INDEX.get(self._kind(effect), "") if is_straight else f"only at {self.condition(self._centre)}"
 
     def curves(self, interval: Interval) -> dict[str, pd.DataFrame]:
@@ -314,6 +322,20 @@ class CategoricalProbe(Probe):
         return _INDEX.get(self._kind(effect), "difference")
 
 
+def _highest_power(table: Table, name: str) -> int:
+    """Return a bound on the degree of any effect in this moderator. A route enters each variable once."""
+    return sum(
+        max((table.products.get(path.source.name, ()).count(name) for _, path in paths), default=0)
+        for paths in table.paths_to.values()
+    )
+
+
+def _central_difference(degree: int) -> list[tuple[int, Fraction]]:
+    """Return the half-widths and weights of difference quotients whose sum is exact for a polynomial of this degree."""
+    n = max((degree + 1) // 2, 1)
+    return [(k, Fraction(2 * (-1) ** (k + 1) * comb(2 * n, n + k), comb(2 * n, n))) for k in range(1, n + 1)]
+
+
 def _has_paths(table: Table, name: str) -> bool:
     return any(
         name in (path.source.name, *table.products.get(path.source.name, ())) for _, path in table.given_slopes.paths
@@ -336,7 +358,7 @@ def probes_of(
     moderator: str | None = None,
     at: At = None,
 ) -> list[Probe]:
-    """With neither a source nor a moderator named, the moderators are the second parts of the products."""
+    """With neither a source nor a moderator named, the moderators are the later parts of the products."""
     table = derived.posterior.spec.table
     columns = {coefficient_column(p.column) for p in table.parameters if p.column}
     products = [parts for parts in table.products.values() if parts[1] not in columns]

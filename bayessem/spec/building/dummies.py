@@ -1,5 +1,6 @@
 """Categorical predictors. `y ~ arm` stands for a 0/1 predictor `arm(level)` for each level but the first."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -82,8 +83,9 @@ def _coded(relation: Relation, levels: Levels) -> Iterator[Relation]:
             )
     term = relation.rhs
     choices = [_dummies_for(part, levels) for part in term.factors or (term,)]
-    if len(choices) == 2 and term.factors[0].name == term.factors[1].name and term.factors[0].name in levels:
-        raise term.span.error(f"'{term.factors[0].name}' is categorical, so it has no square. Remove this term.")
+    for name, count in Counter(part.name for part in term.factors).items():
+        if count > 1 and name in levels:
+            raise term.span.error(f"'{name}' is categorical, so it has no square. Remove this term.")
     terms = [
         replace(term, name=":".join(part.name for part in parts), factors=parts) if term.factors else parts[0]
         for parts in product(*choices)

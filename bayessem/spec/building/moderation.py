@@ -6,6 +6,7 @@ None of them has a variance or an intercept. A product is a source of paths and 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.description.paths import loops_in_order
@@ -125,7 +126,8 @@ def linear_part(table: Table, scales: Scales) -> Table:
     for row, path in (item for item in table.paths if item[0] in table.constants):
         block = table.blocks[path.block]
         parts = sorted(table.products.get(path.source.name, ()), key=lambda name: name not in block.latents)
-        if parts and parts[0] in block.latents and parts[1] in block.covariates and path.target in table.variance_rows:
+        is_factor_by_covariate = len(parts) == 2 and parts[0] in block.latents and parts[1] in block.covariates
+        if is_factor_by_covariate and path.target in table.variance_rows:
             fixed[row] = parts[0], parts[1]
     sizes = {name: (scales.means.get(name, 0.0), scales.sds.get(name, 1.0)) for _, name in fixed.values()}
     placed = {factor for factor, name in fixed.values() if abs(sizes[name][0]) > sizes[name][1]}
@@ -161,6 +163,5 @@ def with_terms(
         found |= {Node(number, name): columns[name] for name in block.covariates if name in columns}
         found |= {Node(number, log_sd(name)): log_sds for name in block.spreads}
         for name in block.products:
-            first, second = (found.get(Node(number, part), 0.0) for part in table.products[name])
-            found[Node(number, name)] = first * second
+            found[Node(number, name)] = prod(found.get(Node(number, part), 0.0) for part in table.products[name])
     return found

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import xor
 
 import numpy as np
 
@@ -17,8 +19,7 @@ def _carriers(table: Table, nodes: Sequence[Node]) -> list[int]:
     """For each row, a bit for each of these variables whose sign it carries."""
     bits = {node: 1 << place for place, node in enumerate(nodes)}
     for number, name in ((number, name) for number, block in enumerate(table.blocks) for name in block.products):
-        first, second = (bits.get(Node(number, part), 0) for part in table.products[name])
-        bits[Node(number, name)] = first ^ second
+        bits[Node(number, name)] = reduce(xor, (bits.get(Node(number, part), 0) for part in table.products[name]))
     return [bits.get(p.target, 0) ^ bits.get(p.source, 0) * (p.op != "|") for p in table.parameters]
 
 

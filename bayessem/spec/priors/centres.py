@@ -6,6 +6,7 @@ predictors at their centres. A plain normal would be wildly wrong for a predicto
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from bayessem.spec.description.reflections import reflections
@@ -45,14 +46,13 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
             value, spread = 0.0, spread + abs(value)
         centres[node] = Centre(value, spread, reference)
     for node in (Node(number, name) for number, block in enumerate(table.blocks) for name in block.products):
-        given = table.blocks[node.block].covariates
-        first, second = sorted(
-            (Node(node.block, part) for part in table.products[node.name]), key=lambda n: n.name in given
-        )
-        if second.name in given and first.name not in given:
-            centres[node] = Centre(0.0, pilot.units[node], first, float(pilot.means[second]))
+        parts = [Node(node.block, part) for part in table.products[node.name]]
+        modelled = [part for part in parts if part.name not in table.blocks[node.block].covariates]
+        if len(modelled) == 1:
+            multiplier = prod(float(pilot.means[part]) for part in parts if part not in modelled)
+            centres[node] = Centre(0.0, pilot.units[node], modelled[0], multiplier)
         else:
-            centres[node] = Centre(0.0 if reflecting & {first, second} else float(pilot.means[node]), pilot.units[node])
+            centres[node] = Centre(float(pilot.means[node]) if reflecting.isdisjoint(parts) else 0.0, pilot.units[node])
     return centres if table.has_means else {}
 
 

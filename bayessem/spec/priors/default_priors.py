@@ -9,12 +9,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from math import prod
 
 import numpy as np
 
 from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.linear import Linear, exact
 from bayessem.spec.description.paths import loops_in_order
+from bayessem.spec.description.products import multipliers_of
 from bayessem.spec.description.reflections import reflections
 from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.description.units import Moments, Scales, unit_of
@@ -158,9 +160,9 @@ class DefaultPriors:
         own = np.array([sd or 1.0 for sd in observed.of(names).sds])
         centring = np.diag(own)
         for place, name in enumerate(names):
-            for factor, other in zip(self._products.get(name, ()), self._products.get(name, ())[::-1], strict=True):
-                if factor in names:
-                    centring[place, names.index(factor)] -= self._mean(observed, other) * own[names.index(factor)]
+            for lower, term in enumerate(names) if name in self._products else ():
+                for others in multipliers_of(self._parts(term), self._parts(name)):
+                    centring[place, lower] += prod(-self._mean(observed, other) for other in others) * own[lower]
         cov = centring @ (moments.cov / np.outer(sds, sds)) @ centring.T
         sds = np.sqrt(np.where(np.diag(cov) > 0, np.diag(cov), own**2))
         # Directions with no variance at all are not identified, and their prior keeps the ordinary size.
@@ -171,19 +173,21 @@ class DefaultPriors:
     def _mean(observed: Moments, name: str) -> float:
         return float(np.nan_to_num(observed.of([name]).mean[0]))
 
+    def _parts(self, term: str) -> tuple[str, ...]:
+        return self._products.get(term, (term,))
+
     def _moderation(self, path: Parameter) -> Linear:
-        """Return a main effect minus the same effect at its moderators' means."""
-        table, offset = self._table, Linear()
+        """Return a term's coefficient minus the same at the means of its moderators, which multiply it in products."""
+        table, offset, term = self._table, Linear(), self._parts(path.source.name)
         for row, other in table.paths_to[path.target] if path.op == "~" or table.is_moderated else ():
-            parts = self._products.get(other.rhs, ())
             if (
                 row not in table.constants
                 and row not in table.nonlinear_rows
-                and all(table.parameters[t].rhs in self._products for t in table.forms[row].terms)
+                and all(len(self._parts(table.parameters[t].rhs)) > len(term) for t in table.forms[row].terms)
             ):
-                for factor, moderator in zip(parts, parts[::-1], strict=True):
-                    if factor == path.source.name:
-                        offset -= table.forms[row].times(exact(self._centre(Node(path.block, moderator))))
+                for moderators in multipliers_of(term, self._parts(other.rhs)):
+                    at_means = prod(self._centre(Node(path.block, moderator)) for moderator in moderators)
+                    offset -= table.forms[row].times(exact(at_means))
         return offset
 
     def _centre(self, node: Node) -> float:
