@@ -28,7 +28,7 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
                 p.composite or p.lhs,
                 "<~" if p.composite else p.op,
                 p.rhs,
-                table.blocks[p.block].group,
+                table.blocks[p.block].population,
                 table.blocks[p.block].level,
             ),
             *(

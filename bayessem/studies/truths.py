@@ -61,11 +61,11 @@ class Truth:
     def _counterpart(self, parameter: Parameter, fitted: Table) -> float:
         """Match by name, then by label. A path or covariance that the true model leaves out is zero."""
         rows, level = self.table.rows_by_name, fitted.blocks[parameter.block].level
-        group = fitted.blocks[parameter.block].group
+        group = fitted.blocks[parameter.block].population
         if self._has_other_classes(fitted):
             return self._in_every_class(parameter)
         # A true model without groups holds for each group. One with groups says nothing of a pooled parameter.
-        blocks = [b for b in self.table.blocks if b.level == level and b.group in (None, group)]
+        blocks = [b for b in self.table.blocks if b.level == level and b.population in (None, group)]
         for name in (*(parameter.stem + block.suffix for block in blocks), parameter.label):
             if name and name in rows:
                 return self.values[rows[name]]

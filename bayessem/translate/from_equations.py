@@ -137,7 +137,7 @@ def translate_equations(text: str, latent: str | Sequence[str] | None) -> Transl
     for name in (name for name in latents if name not in names):
         raise BayesSEMError(f"latent= names '{name}', which is in no equation. The variables are {listing(names)}.")
     centred = not system.intercepts and all(len(key) == 2 for key in system.moments)
-    block = Block(None, None, tuple(name for name in names if name not in latents), tuple(latents), ())
+    block = Block(tuple(name for name in names if name not in latents), tuple(latents), ())
     rows = list(_parameters(system, names, latents, measures, centred))
     note = f"Taken as latent, since an equation with an error e measures each: {listing(map(quote, latents))}. "
     notes = [note + "Model.from_equations(latent=) says otherwise."] * (latent is None and bool(latents))

@@ -41,7 +41,7 @@ def translate_lava(formulas: str, latent: object) -> Translation:
     settings = {(name, op, name * (op == "~~")): None for name in modelled for op in ("~~", "~1")} | settings
     overridden = [label for name in latents for label in _add_defaults(settings, name, modelled, latents)]
     observed = tuple(name for name in modelled if name not in latents)
-    block = Block(None, None, observed, tuple(latents), tuple(name for name in names if name not in modelled))
+    block = Block(observed, tuple(latents), tuple(name for name in names if name not in modelled))
     note = f"As in lava, a default fixes {listing(overridden)}, which that label then no longer ties."
     return Translation(
         text_of(Plan([block], list(_parameters(settings, latents)))),

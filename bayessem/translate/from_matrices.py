@@ -54,7 +54,7 @@ def translate_matrices(matrices: Mapping[str, Any], names: Mapping[str, Sequence
             )
     latents = tuple(name for name in axes["F"] if name not in direct)
     rows = _parameters(cells, axes, latents, centred=not given.keys() & set(MEANS))
-    return text_of(Plan([Block(None, None, tuple(axes["d"]), latents, ())], list(rows)))
+    return text_of(Plan([Block(tuple(axes["d"]), latents, ())], list(rows)))
 
 
 def _axes(given: Mapping[str, Any], names: Mapping[str, Sequence[str] | None]) -> dict[str, list[str]]:

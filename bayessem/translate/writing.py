@@ -98,9 +98,9 @@ def _text(plan: Plan, parameters: Sequence[Parameter], markers: set[tuple[int, s
 
     lines = []
     for number, block in enumerate(plan.blocks):
-        if block.group is not None and block.level in (None, 1):
+        if block.population is not None and block.level in (None, 1):
             lines.append(
-                f"group: {number // (plan.blocks[-1].level or 1) + 1 if _is_awkward(plan) else quote(block.group)}"
+                f"group: {number // (plan.blocks[-1].level or 1) + 1 if _is_awkward(plan) else quote(block.population)}"
             )
         lines += [f"level: {block.level}"] * (block.level is not None)
         own = [p for p in parameters if p.block == number]
@@ -115,7 +115,7 @@ def _text(plan: Plan, parameters: Sequence[Parameter], markers: set[tuple[int, s
 
 def _is_awkward(plan: Plan) -> bool:
     """Whether some group's name cannot be quoted, so that the blocks go by number."""
-    return any(set(block.group or "") & set("`\n\r") for block in plan.blocks)
+    return any(set(block.population or "") & set("`\n\r") for block in plan.blocks)
 
 
 def _number(value: float) -> str:

@@ -8,9 +8,9 @@ from bayessem.spec.building.outcomes import roles_with_parts
 from bayessem.spec.building.random_effects import covarying_effects
 from bayessem.spec.building.roles import Roles, roles_of
 from bayessem.spec.building.sections import Section, blocks_named, sections_of, without_absent
+from bayessem.spec.description.blocks import Block, nested_units
 from bayessem.spec.description.families import Outcomes, by_predictor, observed_value
 from bayessem.spec.description.options import Design, Options
-from bayessem.spec.description.table import Block
 from bayessem.syntax.levels import random_effect_of
 from bayessem.syntax.statements import Relation
 
@@ -28,7 +28,9 @@ def contexts_of(
         lower = [relation for k in levels if k < number for relation in sections[k].relations]
         higher = [all_roles[k] for k in levels if k > number]
         split = frozenset(roles.observed) & {name for k in levels if k != number for name in all_roles[k].observed}
-        slopes = frozenset(slope.name for slope in map(random_effect_of, lower) if slope and slope.name in roles.latents)
+        slopes = frozenset(
+            slope.name for slope in map(random_effect_of, lower) if slope and slope.name in roles.latents
+        )
 
         above = (split | slopes) & {name for other in higher for name in (*other.observed, *other.latents)}
         mean_elsewhere = above
@@ -40,7 +42,7 @@ def contexts_of(
         covarying = covarying_effects(section.relations, lower, split - no_residual) if split or slopes else ()
         yield Context(
             number=number,
-            block=_block(section, roles, options.fixed_x, design.incomplete | split, no_residual),
+            block=_block(section, roles, options, design.incomplete | split, no_residual),
             section=section,
             roles=roles,
             options=options,
@@ -58,13 +60,22 @@ def contexts_of(
         earlier.add(section, roles)
 
 
-def _block(section: Section, roles: Roles, fixed_x: bool, never_fixed: frozenset[str], by_value: set[str]) -> Block:
-    is_conditional = fixed_x and never_fixed.isdisjoint(roles.covariates)
+def _block(section: Section, roles: Roles, options: Options, never_fixed: frozenset[str], by_value: set[str]) -> Block:
+    is_conditional = options.fixed_x and never_fixed.isdisjoint(roles.covariates)
     covariates, modelled = (roles.covariates, ()) if is_conditional else ((), roles.covariates)
     observed = tuple(name for name in roles.observed if name not in covariates)
     values = dict.fromkeys(r.rhs.name for r in section.relations if r.op == "~" and r.rhs.name in by_value)
     covariates += tuple(map(observed_value, values))
-    block = Block(section.group, section.level, observed, roles.latents, covariates, modelled)
+    units = nested_units([column for column in (options.subcluster, options.cluster) if column])
+    block = Block(
+        observed,
+        roles.latents,
+        covariates,
+        modelled,
+        group=None if options.classes else section.group,
+        latent_class=section.position + 1 if options.classes else None,
+        unit=next(unit for unit in units if unit.level == section.level),
+    )
     return moderated_block(block, section.relations)
 
 

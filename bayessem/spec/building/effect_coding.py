@@ -19,7 +19,7 @@ def effects_coded(
     intercepts = {(row.block, row.lhs): number for number, row in enumerate(rows) if row.op == "~1"}
 
     def follows_first(kind: str, block: Block) -> bool:
-        return kind in (*options.group_equal, *options.wiggle) and block.group != blocks[0].group
+        return kind in (*options.group_equal, *options.wiggle) and block.population != blocks[0].population
 
     def constrain(members: list[int], total: float) -> bool:
         if any(rows[member].fixed is not None for member in members):

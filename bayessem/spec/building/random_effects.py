@@ -33,7 +33,9 @@ def _lacking_intercepts(lower: Sequence[Relation], upper: Sequence[Relation]) ->
     """
     below, above = roles_of(lower), roles_of(upper)
     named = {*above.observed, *above.latents}
-    outcomes = {r.lhs.name for r in lower if r.op != "=~" and (slope := random_effect_of(r)) and slope.name in above.latents}
+    outcomes = {
+        r.lhs.name for r in lower if r.op != "=~" and (slope := random_effect_of(r)) and slope.name in above.latents
+    }
     needed: set[str] = set()
     for outcome, later in dependents(lower, outcomes - named).items():
         if outcome in below.observed or named.isdisjoint(later):

@@ -69,11 +69,11 @@ def squeezed(text: str) -> str:
 
 
 def _by_label(rows: Sequence[Parameter], blocks: Sequence[Block]) -> list[list[int]]:
-    groups = list(dict.fromkeys(block.group for block in blocks))
+    groups = list(dict.fromkeys(block.population for block in blocks))
     names: dict[str, int] = {}
     for number, row in enumerate(rows):
         block = blocks[row.block]
-        lavaan_suffix = (f".g{groups.index(block.group) + 1}" if block.group != groups[0] else "") + (
+        lavaan_suffix = (f".g{groups.index(block.population) + 1}" if block.population != groups[0] else "") + (
             f".l{block.level}" if block.level in (2, 3) else ""
         )
         names |= {squeezed(stem + end): number for stem in row.stems for end in (row.suffix, lavaan_suffix)}

@@ -71,7 +71,7 @@ def held_rows(table: Table) -> dict[int, str]:
     held = {row: "equality" for rows in ties for row in (rows if len(rows) > 2 else rows[1:])}
     first = {(p.stem, p.fixed) for _, p in table.paths if table.group_of(p.block) == 0}
     for row, path in ((r, p) for r, p in table.paths if r in table.constants and not is_auxiliary(p.rhs)):
-        if table.blocks[0].group is None or (path.stem, path.fixed) not in first:
+        if table.blocks[0].population is None or (path.stem, path.fixed) not in first:
             held[row] = "fixed value"
         elif table.group_of(path.block) > 0:
             held[row] = "equality"

@@ -1,165 +1,28 @@
 """The parameter table: the one form to which every notation compiles."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.errors import BayesSEMError, suggest
-from bayessem.spec.description.families import Outcome, by_predictor, observed_value
+from bayessem.spec.description.blocks import Block, Node
+from bayessem.spec.description.families import Outcome, by_predictor
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.linear import Linear, exact
 from bayessem.spec.description.membership import Membership
 from bayessem.spec.description.nonlinear import NonLinear
+from bayessem.spec.description.parameters import KINDS, Inequality, Kind, Parameter, Rotation, kind_of
 from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression
-from bayessem.syntax.moderation import coefficient_column, log_sd
 from bayessem.syntax.scanner import Span, quote
-from bayessem.syntax.statements import Operator
 
-type Kind = Literal[
-    "loadings", "regressions", "covariances", "variances", "intercepts", "means", "thresholds", "memberships"
-]
+__all__ = ["KINDS", "Block", "Inequality", "Kind", "Node", "Parameter", "Rotation", "Table", "kind_of"]
+
 type Functions = Mapping[str, Callable[..., Any]]
 type Number = Callable[[Any], Any]
-KINDS: tuple[Kind, ...] = get_args(Kind.__value__)
-
-
-def kind_of(lhs: str, op: Operator, rhs: str, latents: Collection[str]) -> Kind:
-    kinds: dict[Operator, Kind] = {
-        "=~": "loadings",
-        "~": "regressions",
-        "~~": "variances" if lhs == rhs else "covariances",
-        "~1": "means" if lhs in latents else "intercepts",
-        "|": "thresholds",
-    }
-    return kinds[op]
-
-
-class Node(NamedTuple):
-    """A variable within one block."""
-
-    block: int
-    name: str
-
-
-@dataclass(frozen=True, slots=True)
-class Block:
-    """The variables of one group at one level. The likelihood is conditional on `covariates`."""
-
-    group: str | None
-    level: int | None
-    observed: tuple[str, ...]
-    latents: tuple[str, ...]
-    covariates: tuple[str, ...]
-    modelled_covariates: tuple[str, ...] = ()  # among `observed`
-    products: tuple[str, ...] = ()  # those that the likelihood computes from their parts
-    spreads: tuple[str, ...] = ()  # the variables whose residual SD has predictors, or is random
-
-    @property
-    def terms(self) -> tuple[str, ...]:
-        """The ends of paths that are no variables."""
-        return (*self.products, *map(log_sd, self.spreads))
-
-    @property
-    def suffix(self) -> str:
-        parts = [str(part) for part in (self.group, self.level) if part is not None]
-        return f"[{','.join(parts)}]" if parts else ""
-
-    @property
-    def title(self) -> str:
-        """The group and the level in words."""
-        level = {None: None, 1: "Within clusters", 2: "Between clusters", 3: "Between outer clusters"}[self.level]
-        return ": ".join(filter(None, [self.group, level]))
-
-
-@dataclass(frozen=True, slots=True)
-class Parameter:
-    """One row of the table."""
-
-    lhs: str
-    op: Operator
-    rhs: str
-    kind: Kind
-    block: int = 0
-    suffix: str = ""
-    fixed: float | None = None  # None: estimated
-    label: str | None = None
-    start: float | None = None
-    prior: str | None = None
-    span: Span | None = None  # None: added by default
-    small: bool = False  # omitted from the text, and freed under a small-variance prior
-    by_value: bool = False  # a regression on an outcome's observed value, and not on its linear predictor
-    slope: str | None = None  # the latent variable, one level up, that is this path's value; the row is fixed at 0
-    whole: bool = False  # whether the slope multiplies its predictor's parts at the higher levels too
-    log_variance: str | None = None  # the latent variable, one level up, whose exponential multiplies this variance
-    column: str | None = None  # of the data, whose value in each row multiplies this path
-    correlation: float | None = None  # at which a covariance is held
-    composite: str | None = None  # of which this path is a weight
-    by_class: bool = False  # written with a value or a label for each class, and so not held equal
-
-    @property
-    def stem(self) -> str:
-        return f"{self.composite}<~{self.rhs}" if self.composite else f"{self.lhs}{self.op}{self.rhs}"
-
-    @property
-    def name(self) -> str:
-        return self.stem + self.suffix
-
-    @property
-    def stems(self) -> tuple[str, ...]:
-        """The ways to write this row, as a covariance reads the same both ways."""
-        return (self.stem, f"{self.rhs}~~{self.lhs}") if self.kind == "covariances" else (self.stem,)
-
-    @property
-    def is_path(self) -> bool:
-        return self.kind in ("loadings", "regressions") and self.lhs != self.rhs
-
-    @property
-    def source(self) -> Node:
-        """Where a path starts."""
-        if self.by_value:
-            return Node(self.block, observed_value(self.rhs))
-        name = self.lhs if self.op == "=~" else self.rhs
-        return Node(self.block, f"{name}:{coefficient_column(self.column)}" if self.column else name)
-
-    @property
-    def target(self) -> Node:
-        """Where a path ends, or the variable that any other row is about."""
-        return Node(self.block, self.rhs if self.op == "=~" else self.lhs)
-
-    def error(self, message: str) -> BayesSEMError:
-        return self.span.error(message) if self.span else BayesSEMError(message)
-
-
-@dataclass(frozen=True, slots=True)
-class Inequality:
-    """Holds where `margin` is positive."""
-
-    margin: Expression
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
-class Rotation:
-    """An `efa()` block's factors, and then those of the groups or occasions that share its loadings."""
-
-    name: str
-    factors: tuple[tuple[Node, ...], ...]
-    criterion: str
-    is_oblique: bool
-    target: Mapping[str, Mapping[str, float | None]]  # by factor and item; an absent item's is 0, and None is open
-
-    @property
-    def size(self) -> int:
-        return len(self.factors[0])
-
-    @property
-    def dimensions(self) -> int:
-        """The number of directions in which the factors can turn."""
-        return self.size * (self.size - 1) // (1 if self.is_oblique else 2)
 
 
 @dataclass(frozen=True)
@@ -208,35 +71,82 @@ class Table:
         return any(block.terms for block in self.blocks)
 
     @property
-    def has_algebra(self) -> bool:
-        """Whether the parameters are those of one set of linear equations in each block."""
-        return not (self.slopes or self.depth == 3 or self.classes or self.rotations or self.nonlinear_rows)
-
-    @property
     def has_dense_loadings(self) -> bool:
         """Whether every item loads on every factor of a set, so that the loadings read best as a matrix."""
         return bool(self.rotations) or any(self.parameters[row].op == "=~" for row in self.small_rows)
 
+    # Blocks by their coordinates. A block's `number` is its place in `blocks`.
+
     @property
     def has_levels(self) -> bool:
-        """If so, each group's block within clusters is followed by those of the higher levels."""
         return self.blocks[0].level is not None
 
     @property
     def depth(self) -> int:
         """The number of levels."""
-        return self.blocks[-1].level or 1
+        return len(self.levels_of(0))
+
+    @cached_property
+    def groups(self) -> tuple[str | None, ...]:
+        """The groups' labels. A model without groups has one, which is None."""
+        return tuple(dict.fromkeys(block.group for block in self.blocks))
 
     def group_of(self, block: int) -> int:
         """Return the position of a block's group. All classes are in one."""
-        return 0 if self.classes else block // self.depth
+        return self.groups.index(self.blocks[block].group)
+
+    def blocks_of_group(self, position: int) -> list[int]:
+        """Return a group's blocks: its levels from the lowest up, or its classes."""
+        return [number for number, block in enumerate(self.blocks) if block.group == self.groups[position]]
+
+    def block_at(self, group: int, level: int) -> int:
+        """Return the block of the group at this position, at a level that counts from 1."""
+        return self.levels_of(self.blocks_of_group(group)[0])[level - 1]
+
+    @cached_property
+    def lowest_blocks(self) -> tuple[int, ...]:
+        """The block of the rows, in each group and class."""
+        return tuple(number for number, levels in enumerate(self._levels) if number == levels[0])
+
+    def levels_of(self, block: int) -> tuple[int, ...]:
+        """Return the blocks of this one's group and class, from the lowest level up."""
+        return self._levels[block]
+
+    def blocks_above(self, block: int) -> tuple[int, ...]:
+        """Return the blocks of the units in which this one's lie, from the nearest up."""
+        levels = self.levels_of(block)
+        return levels[levels.index(block) + 1 :]
+
+    def block_above(self, block: int) -> int | None:
+        return next(iter(self.blocks_above(block)), None)
+
+    def block_below(self, block: int) -> int | None:
+        return next((number for number in self.levels_of(block) if self.block_above(number) == block), None)
+
+    @cached_property
+    def _levels(self) -> list[tuple[int, ...]]:
+        numbers = {(block.group, block.latent_class, block.unit): number for number, block in enumerate(self.blocks)}
+        levels: dict[int, tuple[int, ...]] = {}
+        for number, block in enumerate(self.blocks):  # a unit comes before its parent
+            if number not in levels:
+                chain = tuple(numbers[block.group, block.latent_class, unit] for unit in block.unit.and_ancestors)
+                levels |= dict.fromkeys(chain, chain)
+        return [levels[number] for number in range(len(self.blocks))]
 
     @cached_property
     def as_groups(self) -> "Table":
         """The model if each case's class were known: the same rows, but for those of membership."""
         rows = tuple(p for p in self.parameters if p.kind != "memberships")
-        rules = {row: rule for row, rule in self.rules.items() if row < len(rows)}
-        return replace(self, parameters=rows, rules=rules, definitions={}, inequalities=(), classes=0, membership=None)
+        return replace(
+            self,
+            blocks=tuple(replace(block, group=block.population, latent_class=None) for block in self.blocks),
+            parameters=rows,
+            rules={row: rule for row, rule in self.rules.items() if row < len(rows)},
+            definitions={},
+            inequalities=(),
+            classes=0,
+            membership=None,
+        )
 
     @cached_property
     def exploratory(self) -> frozenset[Node]:
@@ -252,18 +162,20 @@ class Table:
 
     def at_all_levels(self, node: Node) -> list[Node]:
         """Return the variable of this name at each level of the node's group that has it."""
-        numbers = (k for k in range(len(self.blocks)) if k // self.depth == node.block // self.depth)
-        return [Node(k, node.name) for k in numbers if Node(k, node.name) in self.paths_to]
+        nodes = (Node(number, node.name) for number in self.levels_of(node.block))
+        return [other for other in nodes if other in self.paths_to]
 
     def parts_of(self, node: Node) -> list[Node]:
         """Return the parts, from the lowest level up, that sum to an observed variable or to an `rv()`."""
-        first = node.block - node.block % self.depth
-        nodes = (Node(k, node.name) for k in range(first, first + self.depth))
-        parts = [own for own in nodes if own.name in self.blocks[own.block].observed or own in self.rv_nodes]
+        nodes = (Node(number, node.name) for number in self.levels_of(node.block))
+        parts = [part for part in nodes if part.name in self.blocks[part.block].observed or part in self.rv_nodes]
         return parts if node in parts else [node]
 
     def below(self, node: Node) -> list[Node]:
-        return [part for part in self.parts_of(node) if part.block < node.block]
+        return [part for part in self.parts_of(node) if node.block in self.blocks_above(part.block)]
+
+    def above(self, node: Node) -> list[Node]:
+        return [part for part in self.parts_of(node) if part.block in self.blocks_above(node.block)]
 
     def random_effects(self, block: int) -> tuple[str, ...]:
         """Return the random intercepts, slopes and log variances among a block's variables."""
@@ -298,13 +210,12 @@ class Table:
     def rv_parts(self, parameter: Parameter) -> list[Node]:
         """Return the parts, from the lowest level up, that sum to a row's random slope or log variance."""
         name = parameter.slope or parameter.log_variance
-        higher = range(parameter.block + 1, (parameter.block // self.depth + 1) * self.depth)
+        higher = self.blocks_above(parameter.block)
         return [Node(number, name) for number in higher if name and name in self.blocks[number].latents]
 
     def multiplied_parts(self, path: Parameter) -> list[Node]:
         """Return the parts of its predictor that a path multiplies: that of its level, and with `whole` those above."""
-        higher = [part for part in self.parts_of(path.source) if part.block > path.block]
-        return [path.source, *higher] if path.whole else [path.source]
+        return [path.source, *self.above(path.source)] if path.whole else [path.source]
 
     @cached_property
     def given_slopes(self) -> "Table":

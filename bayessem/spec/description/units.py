@@ -72,7 +72,7 @@ class Scales:
         is_known = np.isin(names, self.order) & ~np.isnan(own.mean)
         mean, cov = np.where(is_known, own.mean, [self.means.get(name, 0.0) for name in names]), own.cov
         split = np.zeros(len(names), dtype=bool)
-        if higher := range(number + 1, (table.group_of(number) + 1) * table.depth):
+        if higher := table.blocks_above(number):
             split = np.isin(names, [name for k in higher for name in table.blocks[k].observed])
             whole = np.isin(names, block.observed) & ~split
             mean = np.where(split, 0.0, mean)

@@ -95,13 +95,14 @@ class Recursion:
     @cached_property
     def below(self) -> "Recursion | None":
         """The traversal of the next level down."""
-        return Recursion(self.table, self.number - 1) if self.number % self.table.depth else None
+        number = self.table.block_below(self.number)
+        return None if number is None else Recursion(self.table, number)
 
     @cached_property
     def from_above(self) -> tuple[str, ...]:
         """The names of the values that this block takes from the next level up, for itself or to hand down."""
         table = self.table
-        higher = range(self.number + 1, self.number - self.number % table.depth + table.depth)
+        higher = table.blocks_above(self.number)
         random_effects = {name for number in higher for name in table.random_effects(number)}
         slopes = [path.slope for path in self._slopes if path.slope]
         log_variances = [p.log_variance for p in self._random_variances.values() if p.log_variance]

@@ -1,0 +1,83 @@
+"""Where a variable lives: in a block, whose coordinates are a group, a latent class and a unit."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bayessem.syntax.moderation import log_sd
+
+_LEVEL_TITLES = {1: "Within clusters", 2: "Between clusters", 3: "Between outer clusters"}
+
+
+class Node(NamedTuple):
+    """A variable within one block."""
+
+    block: int
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """The kind of thing that has one value of each of a block's variables: a row, or a cluster of rows."""
+
+    name: str  # the column that labels the clusters
+    level: int | None = None  # the number of its `level:` block, in a text that has them
+    parent: "Unit | None" = None  # each of these lies within one of those
+
+    @property
+    def and_ancestors(self) -> list["Unit"]:
+        """This unit, its parent, and so on up."""
+        return [self, *self.parent.and_ancestors] if self.parent else [self]
+
+
+ROW = Unit("row")
+
+
+def nested_units(cluster_columns: list[str]) -> list[Unit]:
+    """Return the rows and then each kind of cluster, given the clusters' columns from the innermost out."""
+    if not cluster_columns:
+        return [ROW]
+    parent = None
+    for level, column in reversed(list(enumerate(cluster_columns, 2))):
+        parent = Unit(column, level, parent)
+    return Unit(ROW.name, 1, parent).and_ancestors
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """The variables of one unit, in one group and one class. The likelihood is conditional on `covariates`."""
+
+    observed: tuple[str, ...]
+    latents: tuple[str, ...]
+    covariates: tuple[str, ...] = ()
+    modelled_covariates: tuple[str, ...] = ()  # among `observed`
+    products: tuple[str, ...] = ()  # those that the likelihood computes from their parts
+    spreads: tuple[str, ...] = ()  # the variables whose residual SD has predictors, or is random
+    group: str | None = None  # its label in the data
+    latent_class: int | None = None  # counted from 1
+    unit: Unit = ROW
+
+    @property
+    def level(self) -> int | None:
+        return self.unit.level
+
+    @property
+    def population(self) -> str | None:
+        """The label of the group or the class. The text gives values to both alike, as in `c(a1, a2)*x`."""
+        labels = [str(label) for label in (self.group, self.latent_class) if label is not None]
+        return ",".join(labels) if labels else None
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The ends of paths that are no variables."""
+        return (*self.products, *map(log_sd, self.spreads))
+
+    @property
+    def suffix(self) -> str:
+        """What follows the name of each of its parameters: `[group,class,level]`, of those that it has."""
+        parts = [str(part) for part in (self.population, self.level) if part is not None]
+        return f"[{','.join(parts)}]" if parts else ""
+
+    @property
+    def title(self) -> str:
+        """The coordinates in words."""
+        return ": ".join(filter(None, [self.population, _LEVEL_TITLES.get(self.level or 0)]))

@@ -1,0 +1,116 @@
+"""The rows of the parameter table, and the statements that go with them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from bayessem.common.errors import BayesSEMError
+from bayessem.spec.description.blocks import Node
+from bayessem.spec.description.families import observed_value
+from bayessem.syntax.expressions import Expression
+from bayessem.syntax.moderation import coefficient_column
+from bayessem.syntax.scanner import Span
+from bayessem.syntax.statements import Operator
+
+type Kind = Literal[
+    "loadings", "regressions", "covariances", "variances", "intercepts", "means", "thresholds", "memberships"
+]
+KINDS: tuple[Kind, ...] = get_args(Kind.__value__)
+
+
+def kind_of(lhs: str, op: Operator, rhs: str, latents: Collection[str]) -> Kind:
+    kinds: dict[Operator, Kind] = {
+        "=~": "loadings",
+        "~": "regressions",
+        "~~": "variances" if lhs == rhs else "covariances",
+        "~1": "means" if lhs in latents else "intercepts",
+        "|": "thresholds",
+    }
+    return kinds[op]
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """One row of the table."""
+
+    lhs: str
+    op: Operator
+    rhs: str
+    kind: Kind
+    block: int = 0
+    suffix: str = ""
+    fixed: float | None = None  # None: estimated
+    label: str | None = None
+    start: float | None = None
+    prior: str | None = None
+    span: Span | None = None  # None: added by default
+    small: bool = False  # omitted from the text, and freed under a small-variance prior
+    by_value: bool = False  # a regression on an outcome's observed value, and not on its linear predictor
+    slope: str | None = None  # the latent variable, one level up, that is this path's value; the row is fixed at 0
+    whole: bool = False  # whether the slope multiplies its predictor's parts at the higher levels too
+    log_variance: str | None = None  # the latent variable, one level up, whose exponential multiplies this variance
+    column: str | None = None  # of the data, whose value in each row multiplies this path
+    correlation: float | None = None  # at which a covariance is held
+    composite: str | None = None  # of which this path is a weight
+    by_class: bool = False  # written with a value or a label for each class, and so not held equal
+
+    @property
+    def stem(self) -> str:
+        return f"{self.composite}<~{self.rhs}" if self.composite else f"{self.lhs}{self.op}{self.rhs}"
+
+    @property
+    def name(self) -> str:
+        return self.stem + self.suffix
+
+    @property
+    def stems(self) -> tuple[str, ...]:
+        """The ways to write this row, as a covariance reads the same both ways."""
+        return (self.stem, f"{self.rhs}~~{self.lhs}") if self.kind == "covariances" else (self.stem,)
+
+    @property
+    def is_path(self) -> bool:
+        return self.kind in ("loadings", "regressions") and self.lhs != self.rhs
+
+    @property
+    def source(self) -> Node:
+        """Where a path starts."""
+        if self.by_value:
+            return Node(self.block, observed_value(self.rhs))
+        name = self.lhs if self.op == "=~" else self.rhs
+        return Node(self.block, f"{name}:{coefficient_column(self.column)}" if self.column else name)
+
+    @property
+    def target(self) -> Node:
+        """Where a path ends, or the variable that any other row is about."""
+        return Node(self.block, self.rhs if self.op == "=~" else self.lhs)
+
+    def error(self, message: str) -> BayesSEMError:
+        return self.span.error(message) if self.span else BayesSEMError(message)
+
+
+@dataclass(frozen=True, slots=True)
+class Inequality:
+    """Holds where `margin` is positive."""
+
+    margin: Expression
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rotation:
+    """An `efa()` block's factors, and then those of the groups or occasions that share its loadings."""
+
+    name: str
+    factors: tuple[tuple[Node, ...], ...]
+    criterion: str
+    is_oblique: bool
+    target: Mapping[str, Mapping[str, float | None]]  # by factor and item; an absent item's is 0, and None is open
+
+    @property
+    def size(self) -> int:
+        return len(self.factors[0])
+
+    @property
+    def dimensions(self) -> int:
+        """The number of directions in which the factors can turn."""
+        return self.size * (self.size - 1) // (1 if self.is_oblique else 2)
