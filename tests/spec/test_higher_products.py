@@ -73,7 +73,7 @@ def test_simulated_rows_follow_a_product_with_an_outcome_for_a_part():
 
 def test_a_categorical_predictor_has_no_square_within_a_product():
     rows = three_way_rows().assign(arm=["a", "b"] * 200)
-    assert "y~x:arm(b):w" in bs.Model("y ~ x + w + arm + x:arm:w", rows).parameters.index
+    assert "y~x:arm(b):w" in bs.Model("y ~ x + w + arm + x:arm:w", rows).parameters["name"].tolist()
     with pytest.raises(bs.BayesSEMError, match="no square"):
         bs.Model("y ~ arm:x:arm", rows)
 
