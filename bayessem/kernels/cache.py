@@ -22,6 +22,8 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from bayessem.kernels.folders import cache_folders
 
+_IMPORT = re.compile(r"^from (bayessem\.likelihoods\S*) import (\([^)]*\)|.*)", re.MULTILINE)
+
 
 def cached_cfunc(function: Callable[..., Any], signature: Any, name: str, module: str = __name__) -> Any:
     """Return the compiled function, cached in the first writable folder. With none, each process compiles it.
@@ -38,15 +40,16 @@ def cached_cfunc(function: Callable[..., Any], signature: Any, name: str, module
 def _cached_in(folder: Path, function: Callable[..., Any], signature: Any) -> Any:
     recorded = folder.with_suffix(".sha256")
     with global_compiler_lock, FileLock(folder.with_suffix(".lock")):
-        if folder.exists() and not (recorded.exists() and recorded.read_bytes() == _checksum(folder)):
+        is_intact = recorded.exists() and recorded.read_bytes() == _checksum(folder)
+        if folder.exists() and not is_intact:
             shutil.rmtree(folder)
         if not folder.exists():
             _announce()
-        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
             compiled = numba.cfunc(signature, cache=True, error_model="numpy")(function)
         finally:
-            numba.config.CACHE_DIR = usual
+            numba.config.CACHE_DIR = usual_folder
         if not compiled.cache_hits:
             recorded.write_bytes(_checksum(folder))
         return compiled
@@ -63,16 +66,19 @@ def _checksum(folder: Path) -> bytes:
 
 @cache
 def _fingerprint(module: str) -> str:
+    """Return a hash of all that the machine code depends on."""
     sources = [*sorted(Path(__file__).parent.glob("*.py")), *_likelihood_sources(module)]
-    versions = [sys.version, *map(version, ("numba", "numpy", "scipy"))]
-    return hashlib.sha256(b"".join([*map(Path.read_bytes, sources), *map(str.encode, versions)])).hexdigest()[:16]
+    settings = [sys.version, *map(version, ("numba", "numpy", "scipy")), f"checked: {numba.config.BOUNDSCHECK}"]
+    return hashlib.sha256(b"".join([*map(Path.read_bytes, sources), *map(str.encode, settings)])).hexdigest()[:16]
 
 
 def _likelihood_sources(module: str) -> list[Path]:
     """Return the file of a module, and those of `likelihoods` that it imports, directly or not."""
     modules, sources = [module], []
-    for name in modules:
-        sources.append(Path(str(import_module(name).__file__)))
-        imported = re.findall(r"^from (bayessem\.likelihoods\S*) import", sources[-1].read_text("utf-8"), re.MULTILINE)
-        modules += [other for other in dict.fromkeys(imported) if other not in modules]
+    for name in modules:  # which grows as it is read
+        source = Path(str(import_module(name).__file__))
+        sources.append(source)
+        for package, names in _IMPORT.findall(source.read_text("utf-8")):
+            submodules = [f"{package}.{word}" for word in re.findall(r"\w+", names)]
+            modules += [other for other in [package, *submodules] if other in sys.modules and other not in modules]
     return sources

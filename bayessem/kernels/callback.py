@@ -1,149 +1,200 @@
 """The C functions that nutpie calls for the log-density and its gradient.
 
-NUTS samples whitened coordinates z, and the model is evaluated at x = centre + z W. With several modes, each has its
-own centre and W, and the density of z is the sum over the modes. Assigning each draw to a mode, with probability
-proportional to that mode's term, gives the exact posterior, though no chain ever crosses between the modes.
-With independent modes, each later whitening differs from the first in one choice, such as one group's sign, and the
-sum over all combinations of the choices is a product with one factor for each.
+NUTS samples whitened coordinates z, and the model's density p is evaluated at x = centre + z W. With several modes,
+each has its own centre and W, and the density of z is the sum of their terms:
+
+    q(z) = sum over the modes m of t_m(z),    where t_m(z) = p(centre_m + z W_m) |det W_m|.
+
+Assigning each draw to a mode, with probability proportional to its term, gives the exact posterior, though no chain
+ever crosses between the modes. With independent modes, each later whitening differs from the first in one choice, such
+as one group's sign. The sum over all combinations of the choices is then a product:
+
+    q(z) = t_0(z) * product over the later modes m of (1 + t_m(z) / t_0(z)).
 """
 
+import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cache
-from types import FunctionType
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import carray, types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from bayessem.common.arrays import Floats
+from bayessem.kernels import calls
 from bayessem.kernels.cache import cached_cfunc
+from bayessem.kernels.calls import call_at
 from bayessem.kernels.interpreter import backward, forward
-from bayessem.kernels.jit import clear
-from bayessem.kernels.jit import kernel as jitted
-from bayessem.kernels.parts import Kernel
+from bayessem.kernels.jit import clear, kernel
+from bayessem.kernels.layouts import read_record
+from bayessem.kernels.parts import Part
+from bayessem.kernels.program import Program
 from bayessem.kernels.skews import skew, unskew
 from bayessem.kernels.strips import WIDTH, transform
 
 _DOUBLES = types.CPointer(types.double)
 _DENSITY = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.CPointer(types.int64))
 _EXPAND = types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)
-KERNEL = types.double(_DOUBLES, _DOUBLES, types.CPointer(types.int32), _DOUBLES, _DOUBLES, _DOUBLES)
-_LONG = 2**40
 _RECOVERABLE = 4  # nutpie counts a positive code as a divergence
 
 
-def user_data(arrays: list[Any], modes: int, whitened: int, independent: bool) -> Any:
-    """Return the callback's header: each array's address and length, and then the other arguments.
+class PartEntry(NamedTuple):
+    """A row of the directory of parts: where a part's kernel is, and where its arguments are."""
 
-    The arrays are the program's constants, code and outputs, the parts' directory, their skews, and the whitenings.
-    """
-    places = (item for array in arrays for item in (array.ctypes.data, len(array)))
-    return np.array([*places, modes, whitened, independent])
+    kernel_address: int
+    moments_start: int  # among the program's outputs
+    moments_end: int
+    sizes_address: int
+    sizes_length: int
+    data_address: int
+    data_length: int
+    auxiliary_start: int  # among the auxiliary coordinates
+    auxiliary_end: int
+
+
+class _Header(NamedTuple):
+    """All that the callback knows of a model. nutpie passes it on as the user's data."""
+
+    constants_address: int
+    constants_length: int
+    code_address: int
+    instructions: int
+    outputs_address: int
+    outputs_length: int
+    directory_address: int
+    parts: int
+    skews_address: int
+    skews_length: int
+    whitenings_address: int  # for each mode: log |det W|, and the strips of centre + z W and of a gradient times W'
+    whitenings_length: int
+    modes: int
+    parameters: int  # the coordinates that are whitened, which the auxiliary ones follow
+    has_independent_modes: int
+
+
+_HEADER_LENGTH, _ENTRY_LENGTH = len(_Header._fields), len(PartEntry._fields)
+
+
+def part_entry(part: Part, moments: range, auxiliary_start: int) -> PartEntry:
+    graph: Any = part.kernel
+    return PartEntry(
+        graph.address if part.is_pymc_graph else calls.address_of(part.kernel),
+        moments.start,
+        moments.stop,
+        *_extent(part.sizes),
+        *_extent(part.data),
+        auxiliary_start,
+        auxiliary_start + part.auxiliary,
+    )
+
+
+def user_data(
+    program: Program, directory: Any, skews: Floats, whitenings: Floats, modes: int, independent: bool
+) -> Any:
+    """Return the callback's header. It holds the arrays' addresses, so the caller must keep the arrays."""
+    header = _Header(
+        *_extent(program.constants),
+        *_extent(program.code),
+        *_extent(program.outputs),
+        *_extent(directory),
+        *_extent(skews),
+        *_extent(whitenings),
+        modes,
+        program.inputs,
+        independent,
+    )
+    return np.array(header, dtype=np.int64)
+
+
+def _extent(array: Any) -> tuple[int, int]:
+    return array.ctypes.data, len(array)
 
 
 @intrinsic
-def _pointer(context: Any, address: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], target.get_value_type(types.voidptr))
+def _pointer(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(address), generate
 
 
-@intrinsic
-def call_kernel(context: Any, addresses: Any) -> Any:
-    """Call the kernel at the first address, with the others as its arguments."""
+@kernel
+def _model_density(position: Floats, gradient: Floats, header: _Header) -> float:
+    """Return log p and fill in its gradient. The program's outputs are the log prior and then the parts' moments."""
+    constants = carray(_pointer(header.constants_address), header.constants_length, np.float64)
+    code = carray(_pointer(header.code_address), (header.instructions, 4), np.uint32)
+    output_registers = carray(_pointer(header.outputs_address), header.outputs_length, np.uint32)
+    directory = carray(_pointer(header.directory_address), (header.parts, _ENTRY_LENGTH), np.int64)
+    parameters, u, by_u = position[: header.parameters], position[header.parameters :], gradient[header.parameters :]
 
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, *rest = cgutils.unpack_tuple(builder, arguments[0])
-        pointers = [builder.inttoptr(argument, cgutils.voidptr_t) for argument in rest]
-        kind = ir.FunctionType(ir.DoubleType(), [cgutils.voidptr_t] * len(pointers))
-        return builder.call(builder.inttoptr(address, kind.as_pointer()), pointers)
-
-    return types.double(addresses), generate
-
-
-@cache
-def compiled_kernel(kernel: Kernel) -> Any:
-    return cached_cfunc(c_interface(kernel), KERNEL, kernel.__name__, kernel.__module__)
-
-
-def c_interface(kernel: Kernel) -> Callable[..., float]:
-    """Wrap a kernel to take pointers. In a closure, its random identifier would make numba's cache miss every time."""
-    return FunctionType(_with_pointers.__code__, globals() | {"_KERNEL": kernel})
-
-
-_KERNEL: Kernel
-
-
-def _with_pointers(moments: Any, gradient: Any, sizes: Any, data: Any, u: Any, by_u: Any) -> float:
-    """A kernel reads its arrays' lengths from `sizes`, so the views here are unbounded."""
-    first = carray(moments, _LONG), carray(gradient, _LONG), carray(sizes, _LONG)
-    return _KERNEL(*first, carray(data, _LONG), carray(u, _LONG), carray(by_u, _LONG))  # noqa: F821
+    outputs, registers = forward(parameters, constants, code, output_registers)
+    by_outputs, log_likelihood = np.empty(len(outputs)), 0.0
+    clear(by_outputs)
+    by_outputs[0] = 1.0
+    for number in range(header.parts):
+        part = read_record(PartEntry, directory[number])
+        log_likelihood += call_at(
+            part.kernel_address,
+            outputs[part.moments_start : part.moments_end],
+            by_outputs[part.moments_start : part.moments_end],
+            carray(_pointer(part.sizes_address), part.sizes_length, np.int32),
+            carray(_pointer(part.data_address), part.data_length, np.float64),
+            u[part.auxiliary_start : part.auxiliary_end],
+            by_u[part.auxiliary_start : part.auxiliary_end],
+        )
+    by_parameters = backward(parameters, registers, code, output_registers, by_outputs)
+    for j in range(header.parameters):
+        gradient[j] = by_parameters[j]
+    return outputs[0] + log_likelihood
 
 
-@jitted
-def _model_density(position: Any, gradient: Any, header: Any) -> float:
-    """Return the log-density and fill in its gradient. The program gives the log prior and then the parts' moments."""
-    constants = carray(_pointer(header[0]), header[1], np.float64)
-    code = carray(_pointer(header[2]), (header[3], 4), np.uint32)
-    outputs = carray(_pointer(header[4]), header[5], np.uint32)
-    directory, size = carray(_pointer(header[6]), (header[7], 5), np.int64), header[13]
-    moments, registers = forward(position[:size], constants, code, outputs)
-    by_moments, total = np.empty(len(moments)), 0.0
-    clear(by_moments)
-    by_moments[0] = 1.0
-    first, by_first = np.int64(moments.ctypes.data), np.int64(by_moments.ctypes.data)
-    rest, by_rest = np.int64(position.ctypes.data) + 8 * size, np.int64(gradient.ctypes.data) + 8 * size
-    for part in range(len(directory)):
-        at, u = 8 * directory[part, 1], 8 * directory[part, 4]
-        sizes, data = directory[part, 2], directory[part, 3]
-        total += call_kernel((directory[part, 0], first + at, by_first + at, sizes, data, rest + u, by_rest + u))
-    # numba frees an array after its last mention, and the kernels above hold only the address of `moments`.
-    by_position = backward(position[:size], registers, code, outputs, by_moments[: len(moments)])
-    for j in range(size):
-        gradient[j] = by_position[j]
-    return moments[0] + total
+@kernel
+def _mode_term(z: Floats, whitening: Floats, header: _Header, by_z: Floats, by_x: Floats) -> tuple[float, Floats]:
+    """Return log t_m(z) and the later modes' whitenings, and fill in the gradient `by_z`."""
+    skews, first = carray(_pointer(header.skews_address), header.skews_length, np.float64), header.parameters
+    log_volume, x = whitening[0], by_z  # x is not needed once its gradient is known
+    transposed = whitening[1 + transform(x, z, whitening[1:], first) :]
+    skew(x[first:], z[first:], skews)
+    log_density = _model_density(x, by_x, header) + unskew(by_x[first:], z[first:], skews)
+    return log_density + log_volume, transposed[transform(by_z, by_x, transposed, first) :]
 
 
 @cache
 def density_callback() -> Any:
-    """Return the log-density of z and its gradient. It serves every model."""
+    """Return the function that gives log q(z) and its gradient. It serves every model."""
 
-    def density(dimension: Any, z_at: Any, gradient_at: Any, result_at: Any, header: Any) -> int:
-        size, count, whitened, independent = np.int64(dimension), header[12], header[13], header[14]
+    def density(dimension: Any, z_at: Any, gradient_at: Any, result_at: Any, header_at: Any) -> int:
+        header, size = read_record(_Header, carray(header_at, _HEADER_LENGTH)), np.int64(dimension)
         z, gradient = carray(z_at, size), carray(gradient_at, size)
-        skews = carray(_pointer(header[8]), header[9], np.float64)
-        modes, by_x = carray(_pointer(header[10]), header[11], np.float64), np.empty(size)
-        position, total = np.empty(size + WIDTH), -math.inf
-        first, first_gradient = -math.inf, np.empty(size) if independent else position
+        whitenings = carray(_pointer(header.whitenings_address), header.whitenings_length, np.float64)
+        term_gradient, by_x = np.empty(size + WIDTH), np.empty(size)
+        first_term, first_gradient = -math.inf, np.empty(size) if header.has_independent_modes else term_gradient
+        total = -math.inf
         clear(gradient)
-        for mode in range(count):
-            back = modes[1 + transform(position, z, modes[1:], whitened) :]
-            skew(position[whitened:], z[whitened:], skews)
-            value = _model_density(position, by_x, header) + unskew(by_x[whitened:], z[whitened:], skews)
-            term, modes = value + modes[0], back[transform(position, by_x, back, whitened) :]
-            if independent and mode:
-                if math.isfinite(term - first):
-                    share = 1 / (1 + math.exp(first - term))
-                    total += term - first - math.log(share) if term > first else -math.log1p(-share)
+        for mode in range(header.modes):
+            term, whitenings = _mode_term(z, whitenings, header, term_gradient, by_x)
+            if header.has_independent_modes and mode:
+                if math.isfinite(term - first_term):  # multiply by 1 + t_m / t_0
+                    share = 1 / (1 + math.exp(first_term - term))
+                    total += term - first_term - math.log(share) if term > first_term else -math.log1p(-share)
                     for j in range(size):
-                        gradient[j] += share * (position[j] - first_gradient[j])
-            elif math.isfinite(term):
+                        gradient[j] += share * (term_gradient[j] - first_gradient[j])
+            elif math.isfinite(term):  # add t_m
                 share, rest = 1 / (1 + math.exp(total - term)), 1 / (1 + math.exp(term - total))
                 total = term - math.log(share) if term > total else total - math.log(rest)
                 for j in range(size):
-                    gradient[j] = rest * gradient[j] + share * position[j]
-                if independent:
-                    first = term
+                    gradient[j] = rest * gradient[j] + share * term_gradient[j]
+                if header.has_independent_modes:
+                    first_term = term
                     for j in range(size):
-                        first_gradient[j] = position[j]
-        result_at[0], finite = total, math.isfinite(total)
+                        first_gradient[j] = term_gradient[j]
+        result_at[0], is_finite = total, math.isfinite(total)
         for j in range(size):
-            finite &= math.isfinite(gradient[j])
-        return 0 if finite else _RECOVERABLE
+            is_finite &= math.isfinite(gradient[j])
+        return 0 if is_finite else _RECOVERABLE
 
     return cached_cfunc(density, _DENSITY, "density")
 
@@ -158,3 +209,15 @@ def expand_callback() -> Any:
         return 0
 
     return cached_cfunc(expand, _EXPAND, "expand")
+
+
+@cache
+def compiled_kernel(function: Any) -> Any:
+    """The kernel behind an interface of six pointers, for callers that do not give the lengths."""
+    with_lengths = calls._C_FUNCTION(calls.address_of(function))  # noqa: SLF001
+
+    def unbounded(*pointers: Sequence[int]) -> float:
+        return with_lengths(*(number for pointer in pointers for number in (pointer, 2**40)))
+
+    wrapper = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 6)(unbounded)
+    return SimpleNamespace(address=ctypes.cast(wrapper, ctypes.c_void_p).value, wrapper=wrapper)

@@ -11,7 +11,10 @@ from platformdirs import user_cache_dir
 
 def cache_folders(chosen: str = "") -> Iterator[Path]:
     """Yield the writable cache folders in order: the chosen one, the user's own, and a private temporary one."""
-    for folder in [*([Path(chosen, "bayessem").absolute()] if chosen else []), Path(user_cache_dir("bayessem"))]:
+    candidates = [Path(user_cache_dir("bayessem"))]
+    if chosen:
+        candidates.insert(0, Path(chosen, "bayessem").absolute())
+    for folder in candidates:
         if folder.is_absolute() and _is_writable(folder):  # it is not absolute where there is no home
             yield folder
     yield from _private_folder()
@@ -19,10 +22,14 @@ def cache_folders(chosen: str = "") -> Iterator[Path]:
 
 def stand_in_for_home() -> None:
     """Without a home to write to, PyTensor fails and Matplotlib warns. Both read the environment when imported."""
-    if os.access(os.path.expanduser("~"), os.W_OK) or not (folder := next(cache_folders(), None)):
+    if os.access(os.path.expanduser("~"), os.W_OK):
+        return
+    folder = next(cache_folders(), None)
+    if folder is None:
         return
     os.environ.setdefault("MPLCONFIGDIR", str(folder / "matplotlib"))
-    if "compiledir" not in (flags := os.environ.get("PYTENSOR_FLAGS", "")):
+    flags = os.environ.get("PYTENSOR_FLAGS", "")
+    if "compiledir" not in flags:
         os.environ["PYTENSOR_FLAGS"] = f"{flags},base_compiledir='{folder.as_posix()}/pytensor'"
 
 

@@ -1,4 +1,9 @@
-"""Evaluates a recorded program, and its gradient by reverse-mode automatic differentiation."""
+"""Evaluates a recorded program, and its gradient by reverse-mode automatic differentiation.
+
+The forward pass fills each instruction's register: r = a b + c, or r = f(a). The backward pass goes through them in
+reverse, and adds to each operand's adjoint the result's adjoint times dr / d(operand). An adjoint is the derivative of
+the weighted outputs by a register (Griewank and Walther, Evaluating Derivatives).
+"""
 
 import math
 
@@ -10,11 +15,12 @@ from bayessem.kernels.jit import clear, kernel, leaf
 from bayessem.kernels.program import Op
 
 type Codes = NDArray[np.uint32]
+_OP, _A, _B, _C = range(4)  # the columns of the code
 
 
 @leaf
 def _digamma(x: float) -> float:
-    """By its asymptotic series, for positive x. Code that calls SciPy's cannot be cached."""
+    """By recurrence and an asymptotic series, for positive x. Code that calls SciPy's cannot be cached."""
     total = 0.0
     while 0 < x < 10:
         total, x = total - 1 / x, x + 1
@@ -42,7 +48,7 @@ def _unary(op: int, x: float) -> float:
         return (x + abs(x)) / 2 + math.log1p(math.exp(-abs(x)))
     if op == Op.LOG_GAMMA.value:
         return math.lgamma(x)
-    return 0.5 * math.erfc(-x / math.sqrt(2.0))
+    return 0.5 * math.erfc(-x / math.sqrt(2.0))  # NORMAL_CDF
 
 
 @leaf
@@ -65,24 +71,24 @@ def _derivative(op: int, x: float, result: float) -> float:
         return math.exp(x - result)
     if op == Op.LOG_GAMMA.value:
         return _digamma(x)
-    return math.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+    return math.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)  # NORMAL_CDF
 
 
 @kernel
 def forward(position: Floats, constants: Floats, code: Codes, outputs: Codes) -> tuple[Floats, Floats]:
     """Return the outputs, and all registers."""
-    first = len(position) + len(constants)
-    registers, results = np.empty(first + len(code)), np.empty(len(outputs))
+    first_result = len(position) + len(constants)
+    registers, results = np.empty(first_result + len(code)), np.empty(len(outputs))
     for j in range(len(position)):
         registers[j] = position[j]
-    stored, computed = registers[len(position) :], registers[first:]
+    stored, computed = registers[len(position) :], registers[first_result:]
     for j in range(len(constants)):
         stored[j] = constants[j]
     for j in range(len(code)):
-        if code[j, 0] == 0:
-            computed[j] = registers[code[j, 1]] * registers[code[j, 2]] + registers[code[j, 3]]
+        if code[j, _OP] == Op.MULTIPLY_ADD.value:
+            computed[j] = registers[code[j, _A]] * registers[code[j, _B]] + registers[code[j, _C]]
         else:
-            computed[j] = _unary(code[j, 0], registers[code[j, 1]])
+            computed[j] = _unary(code[j, _OP], registers[code[j, _A]])
     for j in range(len(outputs)):
         results[j] = registers[outputs[j]]
     return results, registers
@@ -95,14 +101,14 @@ def backward(position: Floats, registers: Floats, code: Codes, outputs: Codes, w
     clear(adjoints)
     for j in range(len(outputs)):
         adjoints[outputs[j]] += weights[j]
-    first = np.uint64(len(registers) - len(code))
+    first_result = np.uint64(len(registers) - len(code))
     for step in range(len(code)):
         at = np.uint64(len(code) - 1 - step)  # an unsigned index needs no test for counting from the end
-        adjoint, a = adjoints[first + at], code[at, 1]
-        if code[at, 0] == 0:
-            adjoints[a] += adjoint * registers[code[at, 2]]
-            adjoints[code[at, 2]] += adjoint * registers[a]
-            adjoints[code[at, 3]] += adjoint
+        adjoint, a = adjoints[first_result + at], code[at, _A]
+        if code[at, _OP] == Op.MULTIPLY_ADD.value:
+            adjoints[a] += adjoint * registers[code[at, _B]]
+            adjoints[code[at, _B]] += adjoint * registers[a]
+            adjoints[code[at, _C]] += adjoint
         else:
-            adjoints[a] += adjoint * _derivative(code[at, 0], registers[a], registers[first + at])
+            adjoints[a] += adjoint * _derivative(code[at, _OP], registers[a], registers[first_result + at])
     return adjoints[: len(position)]

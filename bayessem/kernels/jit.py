@@ -1,14 +1,15 @@
-"""Compiler settings.
+"""Compiler settings, for functions that only other compiled code calls.
 
+Each is compiled when a caller first needs it, for that caller's types. A signature would compile it on import, even
+where the cache holds the finished kernel. `register_jitable` also spares a fresh compile for each constant argument.
 There is no fast-math: reordered sums would let a fresh and a cached compile give different draws for one seed.
 """
 
 from collections.abc import Callable
 from typing import Any, cast
 
-import numba
 import numpy as np
-from numba import types
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
@@ -16,29 +17,18 @@ from bayessem.common.arrays import Floats
 type Ints = NDArray[np.int32]
 
 
-def _widened(kind: Any) -> Any:
-    if isinstance(kind, types.Tuple | types.UniTuple):
-        return types.Tuple([_widened(part) for part in kind])
-    return types.int64 if isinstance(kind, types.Integer) else types.unliteral(kind)
-
-
 def _jit[F: Callable[..., Any]](function: F, **options: bool) -> F:
-    """Compile with widened argument types, or numba would compile again for each constant and each size of integer."""
-    compiled = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
-    template = compiled.get_call_template
-    compiled.get_call_template = lambda arguments, keywords: template(
-        tuple(map(_widened, arguments)), {name: _widened(kind) for name, kind in keywords.items()}
-    )
-    return cast(F, compiled)
+    register = register_jitable(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+    return cast(F, register(function))
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
-    """Compile a function that only other compiled code calls."""
-    return _jit(function)
+    """For a function that may allocate arrays."""
+    return _jit(function, _nrt=True)
 
 
 def leaf[F: Callable[..., Any]](function: F) -> F:
-    """As `kernel`, for a function that allocates nothing and so needs no reference counting."""
+    """For a function that allocates nothing, and so needs no reference counting."""
     return _jit(function, _nrt=False)
 
 

@@ -1,7 +1,8 @@
 """SIMD vectors for numba: several floats, one in each lane, on which one instruction works at once.
 
 The compiler seldom vectorizes loops as short as ours. `load4`, `load8` and `load16` read consecutive entries, and
-check no bounds. Arithmetic is elementwise, and a float is broadcast to every lane.
+`store` writes them. Like numba's own indexing, they check bounds only under NUMBA_BOUNDSCHECK=1.
+Arithmetic is elementwise, and a float is broadcast to every lane.
 """
 
 import operator
@@ -40,13 +41,13 @@ def _in_each_lane(instructions: Callable[..., Any]) -> Callable[..., Any]:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         count = signature.return_type.count
-        empty, first = ir.VectorType(_DOUBLE, count)(ir.Undefined), ir.VectorType(_PLACE, count)(None)
+        empty, all_from_first = ir.VectorType(_DOUBLE, count)(ir.Undefined), ir.VectorType(_PLACE, count)(None)
 
         def spread(value: Any, kind: Any) -> Any:
             if isinstance(kind, _LanesType):
                 return value
-            one = builder.insert_element(empty, context.cast(builder, value, kind, types.float64), _PLACE(0))
-            return builder.shuffle_vector(one, empty, first)
+            number = context.cast(builder, value, kind, types.float64)
+            return builder.shuffle_vector(builder.insert_element(empty, number, _PLACE(0)), empty, all_from_first)
 
         return instructions(builder, *map(spread, arguments, signature.args))
 
@@ -54,6 +55,7 @@ def _in_each_lane(instructions: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _define(operation: Any, instruction: str) -> None:
+    """Teach numba an arithmetic operator on lanes."""
     type_callable(operation)(lambda _: lambda left, right: _lanes_among([left, right]))
     generate = _in_each_lane(lambda builder, *sides: getattr(builder, instruction)(*sides, flags=_FUSED))
     for sides in ((_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)):
@@ -65,16 +67,26 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define(getattr(operator, f"i{_name}"), _instruction)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.bitcast(builder.gep(array.data, [arguments[1]]), context.get_value_type(kind).as_pointer())
+def address_in(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: int) -> Any:
+    """Emit the address of an array's entry `at`. If bounds are checked, `count` entries from there must exist."""
+    fields = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck:
+        for index in (at, builder.add(at, at.type(count - 1))):
+            cgutils.do_boundscheck(context, builder, index, fields.nitems)
+    return builder.gep(fields.data, [at])
+
+
+def _lanes_address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+    (array, at, *_), count = arguments, kind.count if isinstance(kind, _LanesType) else 1
+    address = address_in(context, builder, signature.args[0], array, at, count)
+    return builder.bitcast(address, context.get_value_type(kind).as_pointer())
 
 
 def _loader(result: Any) -> Any:
     @intrinsic
     def load(_: Any, array: Any, at: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.load(_address(context, builder, signature, arguments, result), align=8)
+            return builder.load(_lanes_address(context, builder, signature, arguments, result), align=8)
 
         return result(array, types.intp), generate
 
@@ -87,16 +99,19 @@ load1, load4, load8, load16 = map(_loader, (types.float64, _LanesType(4), _Lanes
 @intrinsic
 def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments, lanes), align=8)
+        builder.store(arguments[2], _lanes_address(context, builder, signature, arguments, lanes), align=8)
 
     return types.void(array, types.intp, lanes), generate
 
 
 @intrinsic
 def summed(_: Any, lanes: Any) -> Any:
+    """The sum of the lanes, added in pairs."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         terms = [builder.extract_element(arguments[0], _PLACE(lane)) for lane in range(lanes.count)]
-        while half := len(terms) // 2:
+        while len(terms) > 1:
+            half = len(terms) // 2
             terms = list(map(builder.fadd, terms[:half], terms[half:]))
         return terms[0]
 
@@ -112,6 +127,8 @@ def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 
 def _built_in(name: str) -> Any:
+    """Return LLVM's function of this name, applied to each lane."""
+
     def call(builder: Any, x: Any) -> Any:
         kind = ir.FunctionType(x.type, [x.type])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{len(x.type)}f64"), [x])
@@ -124,7 +141,7 @@ root, magnitude, rounded = map(_built_in, ("sqrt", "fabs", "rint"))
 
 @intrinsic
 def power_of_two(_: Any, exponent: Any) -> Any:
-    """The exponents are whole, and within a float's range."""
+    """Build 2^exponent from its bits. The exponents are whole, and within a float's range."""
 
     def assemble(builder: Any, x: Any) -> Any:
         bits = ir.VectorType(_BITS, len(x.type))

@@ -16,6 +16,7 @@ type Shape = tuple[int, int, int]  # of a product: its rows, the terms in each e
 
 @inlined
 def padded(size: int) -> int:
+    """Round up to a multiple of four."""
     return (size + 3) & -4
 
 
@@ -70,12 +71,13 @@ def add_product(
 
     The strides lead to the next row and column of `left`, so it can be transposed.
     """
-    width = shape[2]
+    _, _, width = shape
     for column in range(0, width, 8):
+        first_row = column if lower else 0
         if column + 8 <= width:
-            _add_wide_strip(total, left, right, shape, strides, column * lower, column)
+            _add_wide_strip(total, left, right, shape, strides, first_row, column)
         else:
-            _add_narrow_strip(total, left, right, shape, strides, column * lower, column)
+            _add_narrow_strip(total, left, right, shape, strides, first_row, column)
 
 
 @leaf
@@ -95,7 +97,8 @@ def invert(matrix: Floats, size: int, width: int) -> float:
             if not 1e-100 < product < 1e100:
                 log_determinant, product = log_determinant + math.log(product), 1.0
             _eliminate(matrix, k, 1 / pivot, first, end, width)
-        pivots = first * width, min(first + 1, end - 1) * width, min(first + 2, end - 1) * width, (end - 1) * width
+        row_a, row_b = first * width, min(first + 1, end - 1) * width  # the pivots' rows, of which the last may repeat
+        row_c, row_d = min(first + 2, end - 1) * width, (end - 1) * width
         for i in range(size):
             if not first <= i < end:
                 at = i * width + first
@@ -103,9 +106,9 @@ def invert(matrix: Floats, size: int, width: int) -> float:
                 store(matrix, at, 0.0 * load4(matrix, at))
                 for four in range(width >> 2):
                     j = 4 * four
-                    line = load4(matrix, i * width + j) - a * load4(matrix, pivots[0] + j)
-                    line = line - b * load4(matrix, pivots[1] + j) - c * load4(matrix, pivots[2] + j)
-                    store(matrix, i * width + j, line - d * load4(matrix, pivots[3] + j))
+                    line = load4(matrix, i * width + j) - a * load4(matrix, row_a + j)
+                    line = line - b * load4(matrix, row_b + j) - c * load4(matrix, row_c + j)
+                    store(matrix, i * width + j, line - d * load4(matrix, row_d + j))
     return log_determinant + math.log(product)
 
 
@@ -132,6 +135,7 @@ def pad(matrix: Floats, plain: Floats, rows: int, columns: int, width: int) -> N
 
 @leaf
 def add_unpadded(plain: Floats, weight: float, matrix: Floats, rows: int, columns: int, width: int) -> None:
+    """Add a multiple of a matrix to one that has no padding."""
     for i in range(rows):
         for j in range(columns):
             plain[i * columns + j] += weight * load1(matrix, i * width + j)

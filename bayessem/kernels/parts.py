@@ -17,8 +17,9 @@ type Kernel = Callable[[Floats, Floats, NDArray[np.int32], Floats, Floats, Float
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """`moments` picks the kernel's arguments from the parameters' values and the implied moments.
+    """One call of a kernel. `moments` picks its inputs from the parameters' values and the implied moments.
 
+    `sizes` holds its fixed integers, starting with a header (see `layouts.py`), and `data` its fixed floats.
     `auxiliary` counts the latent variables that are sampled beside the parameters, such as each case's scores.
     """
 
@@ -36,6 +37,8 @@ class Part:
 def part_of(
     kernel: Kernel, moments: Moments, sizes: Sequence[ArrayLike], data: Sequence[ArrayLike], auxiliary: int = 0
 ) -> Part:
+    """Return the part whose sizes and data are these pieces, flattened and joined."""
+
     def joined(pieces: Sequence[ArrayLike]) -> NDArray[Any]:
         return np.concatenate([np.empty(0, dtype=np.int32), *map(np.ravel, pieces)])
 

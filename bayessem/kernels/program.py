@@ -16,8 +16,12 @@ from numpy.typing import NDArray
 from bayessem.common.arrays import Floats
 from bayessem.spec.description.functions import ON_ARRAYS, functions_for
 
+type Instruction = tuple[int, int, int, int]  # an operation, and the registers of its operands a, b and c
+
 
 class Op(IntEnum):
+    """MULTIPLY_ADD is a b + c. The others are functions of a."""
+
     MULTIPLY_ADD = 0
     RECIPROCAL = 1
     EXP = 2
@@ -31,6 +35,7 @@ class Op(IntEnum):
     LOG_GAMMA = 10
 
 
+_MULTIPLY_ADD = int(Op.MULTIPLY_ADD)
 _UNARY: dict[int, Callable[[Any], Any]] = {
     Op.RECIPROCAL: lambda x: np.divide(1.0, x),
     Op.EXP: np.exp,
@@ -56,10 +61,14 @@ class Program:
 
     def run(self, points: Floats) -> Floats:
         """Return the outputs at many points. Both have the variables on their first axis."""
-        registers: list[Any] = [*points, *[0.0] * (self.inputs - len(points)), *self.constants]
+        unused_inputs = [0.0] * (self.inputs - len(points))
+        registers: list[Any] = [*points, *unused_inputs, *self.constants]
         with np.errstate(all="ignore"):
             for op, a, b, c in self.code.tolist():
-                registers.append(_UNARY[op](registers[a]) if op else registers[a] * registers[b] + registers[c])
+                if op == Op.MULTIPLY_ADD:
+                    registers.append(registers[a] * registers[b] + registers[c])
+                else:
+                    registers.append(_UNARY[op](registers[a]))
         results = np.empty((len(self.outputs), *points.shape[1:]))
         for place, register in enumerate(self.outputs):
             results[place] = registers[register]
@@ -70,42 +79,48 @@ class Tape:
     """Records operations. Registers are numbered as they arise, and put in order by `program`."""
 
     def __init__(self) -> None:
-        self._entries: list[tuple[int, int, int, int] | float | None] = []
-        self._known: dict[tuple[int, int, int, int] | float, int] = {}
+        self._entries: list[Instruction | float | None] = []  # for each register; None stands for an input
+        self._known: dict[Instruction | float, int] = {}
 
     def input(self) -> "Value":
         self._entries.append(None)
         return Value(self, len(self._entries) - 1)
 
-    def register(self, item: "Value | float | tuple[int, int, int, int]") -> int:
-        if isinstance(item, Value):
-            return item.register
-        if item not in self._known:
-            self._known[item] = len(self._entries)
-            self._entries.append(item if isinstance(item, tuple) else float(item))
-        return self._known[item]
+    def register(self, entry: "Value | float | Instruction") -> int:
+        """Return the register of a value, a constant or an instruction. Equal ones share it."""
+        if isinstance(entry, Value):
+            return entry.register
+        if entry not in self._known:
+            self._known[entry] = len(self._entries)
+            self._entries.append(entry if isinstance(entry, tuple) else float(entry))
+        return self._known[entry]
 
     def base_of(self, register: int) -> int | None:
         """Return the register whose square this one is, if any."""
         entry = self._entries[register]
-        is_square = isinstance(entry, tuple) and entry == (Op.MULTIPLY_ADD, entry[1], entry[1], self._known.get(0.0))
-        return entry[1] if isinstance(entry, tuple) and is_square else None
+        if not isinstance(entry, tuple):
+            return None
+        op, a, b, c = entry
+        return a if op == Op.MULTIPLY_ADD and a == b and c == self._known.get(0.0) else None
 
     def program(self, outputs: Sequence["Value | float"]) -> Program:
         """Return the instructions that these outputs need."""
         results = [self.register(output) for output in outputs]
         needed = set(results)
         for number in reversed(range(len(self._entries))):
-            if number in needed and isinstance(entry := self._entries[number], tuple):
-                needed.update(entry[1:])
+            entry = self._entries[number]
+            if number in needed and isinstance(entry, tuple):
+                _, *operands = entry
+                needed.update(operands)
         inputs = [number for number, entry in enumerate(self._entries) if entry is None]
         constants = [number for number in sorted(needed) if isinstance(self._entries[number], float)]
         steps = [number for number in sorted(needed) if isinstance(self._entries[number], tuple)]
-        place = np.zeros(len(self._entries), dtype=np.uint32)
-        place[inputs + constants + steps] = np.arange(len(inputs) + len(constants) + len(steps))
+        renumbered = np.zeros(len(self._entries), dtype=np.uint32)
+        renumbered[inputs + constants + steps] = np.arange(len(inputs) + len(constants) + len(steps))
         code = np.array([self._entries[number] for number in steps], dtype=np.uint32).reshape(-1, 4)
-        code[:, 1:] = place[code[:, 1:]]
-        return Program(len(inputs), np.array([self._entries[n] for n in constants], dtype=float), code, place[results])
+        code[:, 1:] = renumbered[code[:, 1:]]
+        constant_values = np.array([self._entries[number] for number in constants], dtype=float)
+        return Program(len(inputs), constant_values, code, renumbered[results])
 
 
 class Value:
@@ -126,7 +141,7 @@ class Value:
     def _plus(self, other: "Value | float") -> "Value":
         first, second = self._factors or (self, 1.0)
         register = self.tape.register
-        return Value(self.tape, register((0, first.register, register(second), register(other))))
+        return Value(self.tape, register((_MULTIPLY_ADD, first.register, register(second), register(other))))
 
     def __add__(self, other: Any) -> Any:
         if isinstance(other, Value):
@@ -136,8 +151,10 @@ class Value:
     def __mul__(self, other: Any) -> Any:
         if isinstance(other, Value):
             return Value(self.tape, factors=(Value(self.tape, self.register), Value(self.tape, other.register)))
-        if self._factors and not isinstance(self._factors[1], Value):
-            return self._factors[0] * (self._factors[1] * other)
+        if self._factors:
+            first, second = self._factors
+            if not isinstance(second, Value):
+                return first * (second * other)
         if other in (0, 1):
             return self if other else 0.0
         return Value(self.tape, factors=(Value(self.tape, self.register), other))
@@ -158,7 +175,9 @@ class Value:
         return self * apply(Op.RECIPROCAL, other)
 
     def __pow__(self, exponent: float) -> Any:
-        return self if exponent == 1 else sqrt(self) if exponent == 0.5 else _power(self, exponent)
+        if exponent == 1:
+            return self
+        return sqrt(self) if exponent == 0.5 else _power(self, exponent)
 
     def __abs__(self) -> Any:
         return apply(Op.ABS, self)
@@ -175,6 +194,7 @@ class Value:
 
 
 def apply(op: Op, x: Any) -> Any:
+    """Record a function of a value on a tape, or compute it for a number or an array."""
     if isinstance(x, Value):
         return Value(x.tape, x.tape.register((int(op), x.register, x.register, x.register)))
     return _UNARY[op](x)

@@ -1,6 +1,10 @@
 """The exponential, the logarithm, and the normal distribution function and its inverse, on SIMD vectors.
 
-Each is a polynomial that keeps its relative accuracy far into the tails.
+Each is a polynomial that keeps its relative accuracy far into the tails:
+
+    exp x = 2^k exp(x - k log 2),    by Taylor's series, for the whole k nearest to x / log 2;
+    log x = k log 2 + 2 artanh((x - 2^k) / (x + 2^k)),    by the series of artanh, for the 2^k nearest to x;
+    1 - Phi(x) = phi(x) R(x),    where Mills' ratio R is interpolated at Chebyshev points in t = 1 / (x + 4).
 """
 
 import math
@@ -18,6 +22,7 @@ _LOG_TWO, _ROOT_TWO, _PEAK = math.log(2), math.sqrt(2), 1 / math.sqrt(2 * math.p
 
 
 def _tail_ratio(t: Floats) -> Floats:
+    """Mills' ratio over t."""
     return erfcx((1 / t - _KNEE) / _ROOT_TWO) / (2 * _PEAK * t)
 
 
@@ -35,6 +40,18 @@ def exp(x: Lanes) -> Lanes:
 
 
 @inlined
+def bounded_exp(x: Lanes) -> Lanes:
+    """For any x, which is first moved to within 700 of zero."""
+    return exp(if_less(x, -700.0, -700.0, if_less(700.0, x, 700.0, x)))
+
+
+@inlined
+def share_from_log(negative: Lanes) -> Lanes:
+    """The exponential of a log probability, which is exactly zero where it would underflow."""
+    return if_less(negative, -700.0, 0.0, exp(if_less(negative, -700.0, -700.0, negative)))
+
+
+@inlined
 def log(x: Lanes) -> Lanes:
     """NaN at zero and below."""
     doublings = exponent_of(x * _ROOT_TWO)
@@ -46,8 +63,9 @@ def log(x: Lanes) -> Lanes:
 @inlined
 def normal_masses(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Return the standard normal's probabilities below and above x, and its density there."""
-    size = if_less(_FARTHEST, magnitude(x), _FARTHEST, magnitude(x))
-    density, t = if_less(size, _FARTHEST, _PEAK, 0.0) * exp(-0.5 * size * size), 1.0 / (size + _KNEE)
+    distance = if_less(_FARTHEST, magnitude(x), _FARTHEST, magnitude(x))
+    density = if_less(distance, _FARTHEST, _PEAK, 0.0) * exp(-0.5 * distance * distance)
+    t = 1.0 / (distance + _KNEE)
     tail = density * t * _tail_series(t)
     return if_less(x, 0.0, tail, 1.0 - tail), if_less(x, 0.0, 1.0 - tail, tail), density
 

@@ -14,13 +14,12 @@ def in_strips(offset: Floats, matrix: Floats) -> Floats:
 
     A strip holds its part of the offset, the number of its nonzero rows, and each such row after its index.
     """
-    count = -(-len(offset) // WIDTH)
-    lines = np.zeros((len(matrix) + 1, count * WIDTH))
-    lines[0, : len(offset)], lines[1:, : len(offset)] = offset, matrix
+    padded = np.pad(np.vstack([offset, matrix]), [(0, 0), (0, -len(offset) % WIDTH)])
     pieces = []
-    for strip in np.hsplit(lines, count):
-        places = np.flatnonzero(strip[1:].any(axis=1))
-        pieces += [strip[0], [len(places)], np.column_stack([places, strip[1 + places]]).ravel()]
+    for strip in np.hsplit(padded, padded.shape[1] // WIDTH):
+        strip_offset, rows = strip[0], strip[1:]
+        nonzero = np.flatnonzero(rows.any(axis=1))
+        pieces += [strip_offset, [len(nonzero)], np.column_stack([nonzero, rows[nonzero]]).ravel()]
     return np.concatenate(pieces)
 
 

@@ -21,7 +21,7 @@ from scipy.optimize import minimize
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing
-from bayessem.kernels.callback import KERNEL
+from bayessem.kernels.calls import SIGNATURE
 from bayessem.kernels.parts import Part
 from bayessem.sampling.orientation import Orientation
 from bayessem.spec.description.reflections import sign_changes
@@ -120,7 +120,7 @@ class GraphDensity:
             curvatures = np.nan_to_num(np.std(gradients, axis=0)) / scales
             scales = 1 / np.sqrt(np.where(curvatures > 0, curvatures, 1.0))
         self._centre, self._scales = centre, scales
-        sizes, data = np.array([len(quantities), len(centre)], dtype=np.int32), np.append(centre, scales)
+        sizes, data = np.empty(0, dtype=np.int32), np.append(centre, scales)
         return [
             Part(self._kernel, lambda values, _: self._quantities(values), sizes, data, len(centre), is_pymc_graph=True)
         ]
@@ -193,21 +193,35 @@ def _value_of(batch: Batch, quantities: Any) -> tuple[Any, Any]:
 def _kernel_of(function: Any) -> Any:
     """A single C function, as numba would optimize the whole graph again for each layer around it."""
 
-    @numba.cfunc(KERNEL, error_model="numpy")
-    def kernel(moments: Any, gradient: Any, sizes: Any, data: Any, u: Any, by_u: Any) -> float:
-        quantities, others = np.empty(sizes[0]), np.empty(sizes[1])
-        for j in range(sizes[0]):
+    @numba.cfunc(SIGNATURE, error_model="numpy")
+    def kernel(
+        moments: Any,
+        parameters: int,
+        gradient: Any,
+        _gradient_length: int,
+        _sizes: Any,
+        _sizes_length: int,
+        data: Any,
+        _data_length: int,
+        u: Any,
+        auxiliary: int,
+        by_u: Any,
+        _by_u_length: int,
+    ) -> float:
+        """The data are the auxiliary coordinates' centres, and then their scales."""
+        quantities, others = np.empty(parameters), np.empty(auxiliary)
+        for j in range(parameters):
             quantities[j] = moments[j]
-        for j in range(sizes[1]):
-            others[j] = data[j] + data[sizes[1] + j] * u[j]
+        for j in range(auxiliary):
+            others[j] = data[j] + data[auxiliary + j] * u[j]
         try:
             value, by_quantities, by_others = function(quantities, others)
         except Exception:  # such as a matrix that is not positive definite
             return np.nan
-        for j in range(sizes[0]):
+        for j in range(parameters):
             gradient[j] += by_quantities[j]
-        for j in range(sizes[1]):
-            by_u[j] = by_others[j] * data[sizes[1] + j]
+        for j in range(auxiliary):
+            by_u[j] = by_others[j] * data[auxiliary + j]
         return value.item()
 
     return kernel

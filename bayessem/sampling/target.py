@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.kernels.callback import compiled_kernel, density_callback, user_data
+from bayessem.kernels.callback import density_callback, part_entry, user_data
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Op, Tape, apply
 from bayessem.kernels.strips import in_strips
@@ -27,20 +27,17 @@ class Compiled:
         implied, outputs, directory = implied_moments(table, values), [log_prior], []
         self.parts, self.size, self.auxiliary = parts, len(table.independent), 0
         for part in parts:
-            kernel: Any = part.kernel if part.is_pymc_graph else compiled_kernel(part.kernel)
-            directory.append(
-                [kernel.address, len(outputs), part.sizes.ctypes.data, part.data.ctypes.data, self.auxiliary]
-            )
+            start = len(outputs)
             outputs += part.moments(values, implied)
+            directory.append(part_entry(part, range(start, len(outputs)), self.auxiliary))
             self.auxiliary += part.auxiliary
-        program = tape.program(outputs)
-        self.arrays = [program.constants, program.code, program.outputs, np.array(directory, dtype=np.int64)]
-        self.arrays.append(np.concatenate([[], *(np.broadcast_to(part.skews, part.auxiliary) for part in parts)]))
+        self.program, self.directory = tape.program(outputs), np.array(directory, dtype=np.int64)
+        self.skews = np.concatenate([[], *(np.broadcast_to(part.skews, part.auxiliary) for part in parts)])
         # Roughly the operations in one gradient.
         self.cost = (
             1000
             + self.size**2
-            + 10 * len(program.code)
+            + 10 * len(self.program.code)
             + sum(p.cost or 20 * (len(p.data) + len(p.sizes)) for p in parts)
         )
         self.callback = density_callback()
@@ -111,7 +108,9 @@ class Target[D: Compiled]:
             for volume, whitening in zip(volumes, whitenings, strict=True)
         ]
         self._modes = np.concatenate([piece for mode in pieces for piece in mode])
-        self.header = user_data([*density.arrays, self._modes], len(whitenings), density.size, independent)
+        self.header = user_data(
+            density.program, density.directory, density.skews, self._modes, len(whitenings), independent
+        )
         self.dimension = density.size + density.auxiliary
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:

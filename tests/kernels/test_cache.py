@@ -12,7 +12,7 @@ import pytest
 from helpers import ABILITIES
 
 from bayessem.kernels import cache, folders
-from bayessem.kernels.callback import compiled_kernel
+from bayessem.kernels.calls import compiled_kernel
 from bayessem.likelihoods.normal.kernel import normal
 
 
@@ -57,9 +57,14 @@ def test_code_from_another_version_is_not_run(folder, monkeypatch):
     assert [compiled(), compiled()] == [False, True]
 
 
+def test_a_kernels_fingerprint_covers_the_families_that_it_calls():
+    sources = cache._likelihood_sources("bayessem.likelihoods.generalized.kernel")
+    assert {"dispatch.py", "counts.py", "ordinal.py"} <= {source.name for source in sources}
+
+
 def test_another_process_finds_a_kernel():
     compiled_kernel(normal)
-    code = "import test_cache as own; assert own.compiled_kernel(own.normal).cache_hits"
+    code = "from test_cache import compiled_kernel, normal; assert compiled_kernel(normal).cache_hits"
     path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": path}, check=True)
 

@@ -1,4 +1,13 @@
-"""Poisson and negative binomial counts under the log link, each with or without extra zeros."""
+"""Poisson and negative binomial counts under the log link, each with or without extra zeros.
+
+With the linear predictor eta, the mean m = exp(eta) and the dispersion d, the log probability of a count y is
+
+    Poisson:              y eta - m - log y!
+    negative binomial:    y eta - (y + 1/d) log(1 + d m) + log Gamma(y + 1/d) - log Gamma(1/d) + y log d - log y!
+
+so that the variance is m + d m². The terms without eta are computed once for each distinct count. A second predictor is
+the log odds of an extra zero, whose probability p gives P(0) = p + (1 - p) f(0), and else P(y) = (1 - p) f(y).
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,23 +29,25 @@ _LARGEST_LOG_MEAN = 35.0  # keeps a draw within the integers
 
 
 @inlined
-def _poisson(own: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
+def _poisson(predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
     """The second parameter is the term that depends on the count alone."""
-    (count, seen), predictor = observation(own, at), load8(own.value, at)
+    count, seen = observation(predictors, at)
+    predictor = load8(predictors.value, at)
     mean = seen * _exp(predictor)
-    set_derivatives(own, at, count - mean, 0.0 * mean, seen)
-    return 0.0 * mean + 1.0, count * predictor - mean + load8(own.second, at)
+    set_derivatives(predictors, at, count - mean, 0.0 * mean, seen)
+    return 0.0 * mean + 1.0, count * predictor - mean + load8(predictors.second, at)
 
 
 @inlined
-def _negative_binomial(own: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
+def _negative_binomial(predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
     """The first parameter is the dispersion."""
-    (count, seen), predictor, dispersion = observation(own, at), load8(own.value, at), load8(own.first, at)
+    count, seen = observation(predictors, at)
+    predictor, dispersion = load8(predictors.value, at), load8(predictors.first, at)
     mean, size = seen * _exp(predictor), 1.0 / dispersion
     inflation = 1.0 + dispersion * mean
     by_dispersion = log(inflation) * size * size - (count + size) * mean / inflation
-    set_derivatives(own, at, (count - mean) / inflation, by_dispersion, seen)
-    return 0.0 * mean + 1.0, count * predictor - (count + size) * log(inflation) + load8(own.second, at)
+    set_derivatives(predictors, at, (count - mean) / inflation, by_dispersion, seen)
+    return 0.0 * mean + 1.0, count * predictor - (count + size) * log(inflation) + load8(predictors.second, at)
 
 
 @inlined
@@ -46,15 +57,16 @@ def _exp(x: Lanes) -> Lanes:
 
 def _with_extra_zeros(counted: Callable[..., Any]) -> Callable[..., Any]:
     @inlined
-    def log_density(own: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
-        (count, seen), (_, term) = observation(own, at), counted(own, at, width)
-        extra, rest, _ = logistic_masses(load8(own.value, at + 8))
+    def log_density(predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
+        count, seen = observation(predictors, at)
+        _, term = counted(predictors, at, width)
+        extra, rest, _ = logistic_masses(load8(predictors.value, at + 8))
         from_count = if_less(count, 0.5, rest * _exp(term), rest)
         mass = if_less(count, 0.5, extra + from_count, from_count)
         share = from_count / mass
-        by_value, by_first = share * load8(own.by_value, at), share * load8(own.by_first, at)
-        set_derivatives(own, at, by_value, by_first, share * seen)
-        set_derivatives(own, at + 8, rest - share, 0.0 * mass, 0.0 * mass)
+        by_value, by_first = share * load8(predictors.by_value, at), share * load8(predictors.by_first, at)
+        set_derivatives(predictors, at, by_value, by_first, share * seen)
+        set_derivatives(predictors, at + 8, rest - share, 0.0 * mass, 0.0 * mass)
         return mass, if_less(count, 0.5, 0.0, term)
 
     return log_density
@@ -65,23 +77,34 @@ def _coded(dispersed: bool, columns: Floats, given: Given) -> list[Coding]:
     distinct, which = np.unique(counts, return_inverse=True)
 
     def parameters(given: Given) -> list[Any]:
+        """The dispersion, and each distinct count's term."""
         terms, dispersion = (-gammaln(distinct + 1)).tolist(), given.variance + LEAST_DISPERSION
         if dispersed:
             size, logarithm = 1 / dispersion, log_abs(dispersion)
             rising = (log_gamma(size + count) - log_gamma(size) + count * logarithm for count in distinct.tolist())
-            terms = [own + term for own, term in zip(rising, terms, strict=True)]
+            terms = [log_rising + term for log_rising, term in zip(rising, terms, strict=True)]
         return [dispersion, *terms]
 
-    precision = seen * (counts + 0.5) / (1 + dispersed * 0.3 * counts)
-    own = Coding(parameters, 0, np.where(seen, which + 1, -1), counts, seen, precision, np.log(counts + 0.5))
-    return [own, Coding(precision=0.1 * seen)][: columns.shape[1]]
+    typical_dispersion = 0.3 if dispersed else 0.0
+    of_count = Coding(
+        parameters,
+        first=0,
+        second=np.where(seen, which + 1, -1),
+        value=counts,
+        mark=seen,
+        precision=seen * (counts + 0.5) / (1 + typical_dispersion * counts),
+        centre=np.log(counts + 0.5),
+    )
+    has_extra_zeros = columns.shape[1] > 1
+    return [of_count, Coding(precision=0.1 * seen)] if has_extra_zeros else [of_count]
 
 
 def _distribution(dispersed: bool, name: str, given: Given, columns: Floats) -> Any:
     import pymc as pm
 
     arguments = {"mu": pm.math.exp(given.predictors[0]), "observed": columns[:, 0].astype(int)}
-    arguments |= {"alpha": 1 / (given.variance + LEAST_DISPERSION)} if dispersed else {}
+    if dispersed:
+        arguments["alpha"] = 1 / (given.variance + LEAST_DISPERSION)
     if len(given.predictors) == 1:
         return (pm.NegativeBinomial if dispersed else pm.Poisson)(name, **arguments)
     kind = pm.ZeroInflatedNegativeBinomial if dispersed else pm.ZeroInflatedPoisson
@@ -102,9 +125,9 @@ def _family(description: str, log_density: Callable[..., Any], dispersed: bool) 
     return Family(f"{description}, with a log link", log_density, coded, distribution, draw)
 
 
-POISSON = _family("Poisson", _poisson, False)
-NEGATIVE_BINOMIAL = _family("negative binomial", _negative_binomial, True)
-ZERO_INFLATED_POISSON = _family("zero-inflated Poisson", _with_extra_zeros(_poisson), False)
+POISSON = _family("Poisson", _poisson, dispersed=False)
+NEGATIVE_BINOMIAL = _family("negative binomial", _negative_binomial, dispersed=True)
+ZERO_INFLATED_POISSON = _family("zero-inflated Poisson", _with_extra_zeros(_poisson), dispersed=False)
 ZERO_INFLATED_NEGATIVE_BINOMIAL = _family(
-    "zero-inflated negative binomial", _with_extra_zeros(_negative_binomial), True
+    "zero-inflated negative binomial", _with_extra_zeros(_negative_binomial), dispersed=True
 )

@@ -26,12 +26,12 @@ def _one_of(functions: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
     """Compiled code cannot index a list of functions, so this makes a chain of branches."""
     first = functions[0]
     if len(functions) == 1:
-        return inlined(lambda _, own, at, width: first(own, at, width))
+        return inlined(lambda _, predictors, at, width: first(predictors, at, width))
     others = _one_of(functions[1:])
 
     @inlined
-    def chosen(family: int, own: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
-        return others(family - 1, own, at, width) if family else first(own, at, width)
+    def chosen(family: int, predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
+        return others(family - 1, predictors, at, width) if family else first(predictors, at, width)
 
     return chosen
 

@@ -1,4 +1,9 @@
-"""Unordered categories, by a multinomial logit. Each but the last has a predictor and a column of 0 and 1."""
+"""Unordered categories, by a multinomial logit. Each but the last has a predictor and a column of 0 and 1.
+
+    P(category k) = exp(eta_k) / (1 + sum over j of exp(eta_j)),    with eta = 0 for the last category.
+
+The highest predictor is taken from all of them first, so that no exponential overflows.
+"""
 
 from typing import Any
 
@@ -13,20 +18,22 @@ from bayessem.likelihoods.families.predictors import Predictors, observation, se
 
 
 @inlined
-def _log_density(own: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
-    _, seen = observation(own, at)
+def _log_density(predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
+    _, seen = observation(predictors, at)
     highest = chosen = 0.0 * seen
     for place in range(at, at + 8 * width, 8):
-        predictor = load8(own.value, place)
+        predictor = load8(predictors.value, place)
         highest = if_less(highest, predictor, predictor, highest)
-        chosen += predictor * observation(own, place)[0]
+        is_chosen, _ = observation(predictors, place)
+        chosen += predictor * is_chosen
     total = _exp(0.0 - highest)
     for place in range(at, at + 8 * width, 8):
-        store(own.by_value, place, _exp(load8(own.value, place) - highest))
-        total += load8(own.by_value, place)
+        store(predictors.by_value, place, _exp(load8(predictors.value, place) - highest))
+        total += load8(predictors.by_value, place)
     for place in range(at, at + 8 * width, 8):
-        by_value = observation(own, place)[0] - seen * load8(own.by_value, place) / total
-        set_derivatives(own, place, by_value, 0.0 * seen, 0.0 * seen)
+        is_chosen, _ = observation(predictors, place)
+        by_value = is_chosen - seen * load8(predictors.by_value, place) / total
+        set_derivatives(predictors, place, by_value, 0.0 * seen, 0.0 * seen)
     return if_less(seen, 0.5, 1.0, 1.0 / total), chosen - seen * highest
 
 
@@ -45,9 +52,8 @@ def _distribution(name: str, given: Given, columns: Floats) -> Any:
     import pytensor.tensor as pt
 
     logits = pt.stack([*given.predictors, pt.zeros_like(given.predictors[0])], axis=-1)
-    return pm.Categorical(
-        name, logit_p=logits, observed=np.column_stack([columns, 1 - columns.sum(axis=1)]).argmax(axis=1)
-    )
+    categories = np.column_stack([columns, 1 - columns.sum(axis=1)]).argmax(axis=1)
+    return pm.Categorical(name, logit_p=logits, observed=categories)
 
 
 def _draw(given: Given, rng: np.random.Generator) -> list[Floats]:

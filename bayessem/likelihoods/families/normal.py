@@ -1,4 +1,8 @@
-"""Normal outcomes, which may be censored at a floor, a ceiling or both."""
+"""Normal outcomes, which may be censored at a floor, a ceiling or both.
+
+With z = (y - mean) / SD, an exact value has the density phi(z) / SD. One at the floor has the probability Phi(z), and
+one at the ceiling Phi(-z): the Tobit model. The kernel's predictor is mean / SD.
+"""
 
 import math
 from dataclasses import replace
@@ -14,34 +18,34 @@ from bayessem.kernels.special import normal_masses
 from bayessem.likelihoods.families.family import FAR, Coding, Family, Given
 from bayessem.likelihoods.families.predictors import Predictors, observation, set_derivatives
 
-EXACT, AT_FLOOR, AT_CEILING = 1.0, 2.0, 3.0
+EXACT, AT_FLOOR, AT_CEILING = 1.0, 2.0, 3.0  # the marks of values that are not missing
 
 
 @inlined
-def _normal(own: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
+def _normal(predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
     """The parameters are one over the SD, and the log-density's constant."""
-    value, mark = observation(own, at)
+    value, mark = observation(predictors, at)
     seen = if_less(magnitude(mark - EXACT), 0.5, 1.0, 0.0)
-    z = seen * (value * load8(own.first, at) - load8(own.value, at))
-    set_derivatives(own, at, z, 0.0 - z * value, seen)
-    return 0.0 * z + 1.0, seen * load8(own.second, at) - 0.5 * z * z
+    z = seen * (value * load8(predictors.first, at) - load8(predictors.value, at))
+    set_derivatives(predictors, at, z, 0.0 - z * value, seen)
+    return 0.0 * z + 1.0, seen * load8(predictors.second, at) - 0.5 * z * z
 
 
 @inlined
-def _censored(own: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
-    _, term = _normal(own, at, width)
-    value, mark = observation(own, at)
+def _censored(predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
+    _, term = _normal(predictors, at, width)
+    value, mark = observation(predictors, at)
     side = if_less(mark, AT_CEILING, 1.0, -1.0)
-    mass, _, density = normal_masses(
-        if_less(mark, AT_FLOOR, FAR, side * (value * load8(own.first, at) - load8(own.value, at)))
-    )
-    by_z = side * density / mass - load8(own.by_value, at)
-    set_derivatives(own, at, 0.0 - by_z, by_z * value, load8(own.by_second, at))
+    z = value * load8(predictors.first, at) - load8(predictors.value, at)
+    mass, _, density = normal_masses(if_less(mark, AT_FLOOR, FAR, side * z))
+    by_z = side * density / mass - load8(predictors.by_value, at)
+    set_derivatives(predictors, at, 0.0 - by_z, by_z * value, load8(predictors.by_second, at))
     return mass, term
 
 
 def _marks(values: Floats, limits: tuple[float, float]) -> Floats:
-    return np.select([np.isnan(values), values <= limits[0], values >= limits[1]], [0.0, AT_FLOOR, AT_CEILING], EXACT)
+    floor, ceiling = limits
+    return np.select([np.isnan(values), values <= floor, values >= ceiling], [0.0, AT_FLOOR, AT_CEILING], EXACT)
 
 
 def _coded(columns: Floats, given: Given) -> list[Coding]:
@@ -49,14 +53,15 @@ def _coded(columns: Floats, given: Given) -> list[Coding]:
         return [given.variance**-0.5, -0.5 * log_abs(given.variance * (2 * math.pi))]
 
     values, marks = np.nan_to_num(columns[:, 0]), _marks(columns[:, 0], given.limits)
-    return [Coding(parameters, 0, 1, values, marks, np.sign(marks), weights=(values, 0.0))]
+    return [
+        Coding(parameters, first=0, second=1, value=values, mark=marks, precision=np.sign(marks), weights=(values, 0.0))
+    ]
 
 
 def _bounds(columns: Floats, given: Given) -> Coding:
     values, marks = columns[:, 0], _marks(columns[:, 0], given.limits)
-    low, high = (
-        np.where(np.isin(marks, (0.0, mark)), end, values) for mark, end in ((AT_FLOOR, -FAR), (AT_CEILING, FAR))
-    )
+    low = np.where(np.isin(marks, (0.0, AT_FLOOR)), -FAR, values)
+    high = np.where(np.isin(marks, (0.0, AT_CEILING)), FAR, values)
     return Coding(value=low, mark=high)
 
 
@@ -74,8 +79,8 @@ NORMAL = Family(
     _normal,
     _coded,
     _distribution,
-    lambda given, _: [np.clip(given.predictors[0], *given.limits)],
-    lambda variance: variance**-0.5,
-    _bounds,
+    draw=lambda given, _: [np.clip(given.predictors[0], *given.limits)],  # the predictor includes the residual
+    scale=lambda variance: variance**-0.5,
+    bounds=_bounds,
 )
 CENSORED = replace(NORMAL, description="censored normal", log_density=_censored)

@@ -1,4 +1,10 @@
-"""Binary and ordinal items: a latent response, normal or logistic, cut at thresholds."""
+"""Binary and ordinal items: a latent response, normal or logistic, cut at thresholds.
+
+    P(category k) = F((t_(k+1) - eta) / s) - F((t_k - eta) / s),
+
+for the thresholds t between minus and plus infinity, the linear predictor eta and the residual's scale s. This is the
+graded response model. An observation's two parameters are its two thresholds over s.
+"""
 
 import math
 from collections.abc import Callable
@@ -19,28 +25,31 @@ LOGISTIC_VARIANCE = math.pi**2 / 3
 
 def _log_density_with(masses: Callable[..., Any]) -> Callable[..., Any]:
     @inlined
-    def log_density(own: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
-        low = load8(own.first, at) - load8(own.value, at)
+    def log_density(predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
+        low = load8(predictors.first, at) - load8(predictors.value, at)
         below_low, above_low, at_low = masses(low)
-        below_high, above_high, at_high = masses(load8(own.second, at) - load8(own.value, at))
+        below_high, above_high, at_high = masses(load8(predictors.second, at) - load8(predictors.value, at))
         mass = if_less(low, 0.0, below_high - below_low, above_low - above_high)  # the smaller tails have the digits
         reciprocal = 1.0 / mass
-        set_derivatives(own, at, (at_low - at_high) * reciprocal, 0.0 - at_low * reciprocal, at_high * reciprocal)
+        set_derivatives(
+            predictors, at, (at_low - at_high) * reciprocal, 0.0 - at_low * reciprocal, at_high * reciprocal
+        )
         return mass, 0.0 * mass
 
     return log_density
 
 
 def _between_thresholds(scale: Callable[[Any], Any], precision: float, columns: Floats, given: Given) -> Coding:
+    """A missing answer lies between the two infinities. An approximation starts amid the answer's finite ends."""
     seen, answers, last = ~np.isnan(columns[:, 0]), np.nan_to_num(columns[:, 0]).astype(int), len(given.thresholds)
-    upper = np.where(answers == 0, 1.0, np.where(answers == last, 0.0, 0.5)) * seen
+    upper_weight = np.select([answers == 0, answers == last], [1.0, 0.0], 0.5) * seen
 
     def ends(given: Given) -> list[Any]:
         factor = scale(given.variance)
         return [-FAR, *(threshold * factor for threshold in given.thresholds), FAR]
 
     second = np.where(seen, answers + 1, last + 1)
-    return Coding(ends, answers, second, precision=precision * seen, weights=(seen - upper, upper))
+    return Coding(ends, answers, second, precision=precision * seen, weights=(seen - upper_weight, upper_weight))
 
 
 def _distribution(link: str, name: str, given: Given, columns: Floats) -> Any:
@@ -70,15 +79,15 @@ PROBIT = Family(
     _log_density_with(normal_masses),
     lambda columns, given: [_between_thresholds(_probit_scale, 0.6, columns, given)],
     partial(_distribution, "probit"),
-    lambda given, _: _answers(given.predictors[0], given),
-    _probit_scale,
-    partial(_between_thresholds, lambda _: 1.0, 0.0),
+    draw=lambda given, _: _answers(given.predictors[0], given),  # the predictor includes the residual
+    scale=_probit_scale,
+    bounds=partial(_between_thresholds, lambda _: 1.0, 0.0),
 )
 LOGIT = Family(
     "ordinal, with a logit link",
     _log_density_with(logistic_masses),
     lambda columns, given: [_between_thresholds(_logit_scale, 0.2, columns, given)],
     partial(_distribution, "logit"),
-    lambda given, rng: _answers(rng.logistic(given.predictors[0], 1 / _logit_scale(given.variance)), given),
-    _logit_scale,
+    draw=lambda given, rng: _answers(rng.logistic(given.predictors[0], 1 / _logit_scale(given.variance)), given),
+    scale=_logit_scale,
 )

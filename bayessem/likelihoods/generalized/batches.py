@@ -9,7 +9,7 @@ from scipy.linalg import hadamard
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
-from bayessem.kernels.callback import compiled_kernel
+from bayessem.kernels.calls import call
 from bayessem.kernels.parts import Part, lower_triangle
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import Coding
@@ -215,7 +215,7 @@ class Batches:
 
         def run(moments: Floats) -> Floats:
             found = np.empty((self.length // CASES, *shape, CASES))
-            _call(moments, found, sizes, self._data, u, u)
+            call(conditional, np.ascontiguousarray(moments), found, sizes, self._data, u, u)
             return np.moveaxis(found, 0, -2).reshape(*shape, -1)
 
         return run
@@ -223,7 +223,7 @@ class Batches:
     def by_offsets(self, part: Part, moments: Floats) -> Floats:
         """Return the (predictor, case) derivatives of an `integrated` part."""
         gradient = np.zeros(len(moments))
-        _call(moments, gradient, part.sizes, part.data, gradient, gradient)
+        call(conditional, np.ascontiguousarray(moments), gradient, part.sizes, part.data, gradient, gradient)
         return np.nan_to_num(gradient[-len(self.names) * self.length :].reshape(len(self.names), -1)[:, : self.n])
 
     def case_terms(self, rule: Rule) -> Callable[[Floats], Floats]:
@@ -244,11 +244,6 @@ class Batches:
         lines = self._runner(EACH_POINT, rule, len(rule.points), ends[-1])(moments).swapaxes(0, 1)
         log_weights, *rest = np.split(lines[..., : cases or self.n], ends[:-1])
         return Points(log_weights[0], *rest)
-
-
-def _call(*arrays: NDArray[Any]) -> None:
-    function, contiguous = compiled_kernel(conditional).ctypes, list(map(np.ascontiguousarray, arrays))
-    function(*(array.ctypes.data_as(kind) for array, kind in zip(contiguous, function.argtypes, strict=True)))
 
 
 def by_batch(lines: Any) -> Any:

@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, patterns_of, with_constant
-from bayessem.kernels.callback import compiled_kernel
+from bayessem.kernels.calls import address_of
 from bayessem.kernels.parts import Part, part_of
 from bayessem.kernels.program import Program, Tape, log_abs, signed_sqrt, sqrt
 from bayessem.likelihoods.generalized.batches import Batches, Rule
@@ -217,7 +217,7 @@ class ClusterEffects:
         header = [clusters, features, self.size, effects, rows, len(self._pairs)]
         header += [batches.moment_count, len(batches.names), batches.length]
         sizes: list[Any] = [header, self.classes, self._pairs, np.pad(self.codes, filler)]
-        address = compiled_kernel(inner.kernel).address
+        address = address_of(inner.kernel)
         data: list[Any] = [[address], self.features, np.pad(self.multipliers.T, [(0, 0), filler])]
         auxiliary = clusters * self.size + inner.auxiliary
         found = part_of(clustered, self.moments, [*sizes, inner.sizes], [*data, inner.data], auxiliary)

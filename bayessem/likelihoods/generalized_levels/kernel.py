@@ -7,7 +7,7 @@ followed by values that are standard normal under the model of level 2. The argu
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.kernels.callback import call_kernel
+from bayessem.kernels.calls import call_at
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
 from bayessem.kernels.lanes import load1, load8, store
 
@@ -44,15 +44,10 @@ def clustered(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, u: F
     for k in range(pairs):
         _add(inner[shared + pair_table[2 * k] * length :], moments[shared + k], spread[pair_table[2 * k + 1]])
     first = clusters * sampled
-    arrays = (
-        inner.ctypes.data,
-        by_inner.ctypes.data,
-        codes[length:].ctypes.data,
-        multipliers[effects * length :].ctypes.data,
-    )
-    total += call_kernel((np.uint64(data[0]), *arrays, u[first:].ctypes.data, by_u[first:].ctypes.data))
+    inner_sizes, inner_data = codes[length:], multipliers[effects * length :]
+    total += call_at(np.uint64(data[0]), inner, by_inner, inner_sizes, inner_data, u[first:], by_u[first:])
 
-    for k in range(len(inner[:shared])):  # numba frees an array after its last mention
+    for k in range(shared):
         gradient[k] += by_inner[k]
     for k in range(pairs):
         by_offsets, effect = by_inner[shared + pair_table[2 * k] * length :], pair_table[2 * k + 1]

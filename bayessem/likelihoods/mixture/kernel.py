@@ -7,7 +7,7 @@ class: for its terms, and then for its gradient, with each case weighted by its 
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.kernels.callback import call_kernel
+from bayessem.kernels.calls import call_at
 from bayessem.kernels.jit import Ints, clear, kernel, leaf
 from bayessem.kernels.lanes import if_less, load1, load8, store, summed
 from bayessem.kernels.special import exp, log
@@ -28,9 +28,9 @@ def mixture(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, _u: Fl
     clear(by_weights)
     for k in range(sizes[3]):
         own = sizes[HEADER + ENTRIES * k :]
-        rule = data[own[3] + np.int64(own[5]) * sizes[2] :].ctypes.data
-        found, given = terms[k * length :].ctypes.data, data[own[3] :].ctypes.data
-        call_kernel((address, moments[own[0] :].ctypes.data, found, sizes[own[1] :].ctypes.data, given, rule, rule))
+        rule = data[own[3] + np.int64(own[5]) * sizes[2] :]
+        found, given = terms[k * length :], data[own[3] :]
+        call_at(address, moments[own[0] :], found, sizes[own[1] :], given, rule, rule)
     total = _sum_over_classes(moments, by_weights, sizes, data[1:], terms)
     for j in range(weights):
         gradient[j] += summed(load8(by_weights, CASES * j))
@@ -39,9 +39,8 @@ def mixture(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, _u: Fl
         weighted = data[own[3] : own[3] + own[4]].copy()  # as chains share the data
         for batch in range(sizes[2]):
             store(weighted, batch * own[5], load8(terms, k * length + CASES * batch))
-        found, given = gradient[own[0] :].ctypes.data, weighted.ctypes.data
-        call_kernel((address, moments[own[0] :].ctypes.data, found, sizes[own[2] :].ctypes.data, given, given, given))
-        total += 0.0 * weighted[0]  # numba frees an array after its last mention
+        found, given = gradient[own[0] :], weighted
+        call_at(address, moments[own[0] :], found, sizes[own[2] :], given, given, given)
     return total
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, with_constant
-from bayessem.kernels.callback import compiled_kernel
+from bayessem.kernels.calls import address_of
 from bayessem.kernels.parts import Part, part_of
 from bayessem.likelihoods.generalized.batches import Batches, by_batch
 from bayessem.likelihoods.generalized.integration import affordable_rule
@@ -61,7 +61,7 @@ def _part(
 
     lines = np.pad(np.vstack([counts, statistics.T]), [(0, 0), (0, -len(counts) % CASES)])
     sizes: list[Any] = [[statistics.shape[1], classes, lines.shape[1] // CASES, len(inner)]]
-    data: list[Any] = [[compiled_kernel(inner[0][1].kernel).address if inner else 0], by_batch(lines)]
+    data: list[Any] = [[address_of(inner[0][1].kernel) if inner else 0], by_batch(lines)]
     moments_at, sizes_at, data_at = classes * statistics.shape[1], HEADER + ENTRIES * len(inner), 1 + lines.size
     for batches, part in inner:
         sizes[0] += [moments_at, sizes_at, sizes_at + len(part.sizes), data_at, len(part.data), batches.batch_size]

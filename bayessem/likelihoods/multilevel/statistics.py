@@ -1,6 +1,5 @@
 """A group's clusters as the kernel's data, and calls of the kernel at many draws."""
 
-import ctypes
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,14 +9,12 @@ from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, filled, with_constant
-from bayessem.kernels.callback import compiled_kernel
+from bayessem.kernels.calls import call
 from bayessem.kernels.parts import part_of
 from bayessem.likelihoods.multilevel.effects import LANES
 from bayessem.likelihoods.multilevel.kernel import BY_CLUSTER, DEVIANCES, GRADIENT, multilevel
 from bayessem.likelihoods.multilevel.structure import Structure
 from bayessem.likelihoods.normal.missing import kinds_of
-
-_CALL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 6)
 
 
 class Statistics:
@@ -107,17 +104,10 @@ class Statistics:
         return found
 
     def _calls(self, task: int, stride: int, moments: Floats, gradient: Floats, u: Floats | None) -> Any:
-        call, sizes, results = (
-            _CALL(compiled_kernel(multilevel).address),
-            self.part.sizes.copy(),
-            np.empty(self._length),
-        )
+        sizes, results = self.part.sizes.copy(), np.empty(self._length)
         sizes[:2] = task, stride
         moments = np.ascontiguousarray(moments)
         u = np.ascontiguousarray(np.broadcast_to(0.0 if u is None else u, (len(moments), *self.by_u.shape)))
-        first, by_first, *fixed, own, by_own = (
-            a.ctypes.data for a in (moments, gradient, sizes, self.part.data, u, results)
-        )
         for draw in range(len(moments)):
-            call(first + 8 * draw * moments.shape[1], by_first, *fixed, own + 8 * draw * self.by_u.size, by_own)
+            call(multilevel, moments[draw], gradient, sizes, self.part.data, u[draw], results)
             yield results
