@@ -58,9 +58,9 @@ class Parameters:
             self._store([row], pt.stack([self.value(row) * pt.exp(2 * spec.priors[row].offset.at(self.value))]))
         if spec.centring.stated:
             self._undo_centring()
-        self._name("variances", "loadings", "regressions")
+        self._name("loadings", "regressions")
         self._shifts = spec.shifts(self.value)
-        self._name("means", "intercepts", "thresholds", "memberships")
+        self._name("means", "intercepts", "thresholds", "memberships", "variances")  # one may follow from a mean
         if powers := {row: entry.power for row, entry in spec.priors.items() if entry.power}:
             pm.Potential("echelon_jacobian", pt.log(pt.abs(self.vector(list(powers)))) @ np.array([*powers.values()]))
         self._covariances()

@@ -144,7 +144,7 @@ def specify(
     with_rows: Callable[[Table, Scales], Scales] | None = None,
 ) -> Specification:
     """`with_rows` adds to the scales what the data's rows show under this model."""
-    table = build_table(statements, options, design, priors.keys())
+    table = build_table(statements, options, design, priors.keys(), scales.means)
     scales = with_rows(table, scales) if with_rows else scales
     table = with_spread_origins(table, scales)
     products, conventions = table.products, factor_scales(table.core)

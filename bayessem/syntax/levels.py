@@ -91,6 +91,12 @@ def _declarations(relations: Sequence[Relation]) -> Iterator[tuple[Relation, Rel
                 raise effect.span.error(
                     f"'{effect.name}' already names a {_kind(first)} at level {first.level}. Give this one a new name."
                 )
+    factors = {r.lhs.name for r in relations if r.op == "=~"}
+    for relation in relations:
+        if relation.whole and relation.rhs.name in factors:
+            raise relation.rhs.span.error(
+                f"whole() sums the parts of an observed variable, and '{relation.rhs.name}' is latent. Write it alone."
+            )
     for effect, introduction in introductions.values():
         _refuse_misused(effect.name, introduction, relations, headings)
     for lower, heading in pairwise(headings):

@@ -1,6 +1,6 @@
 """Statements and options to the parameter table."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice, pairwise
 from typing import Any
@@ -15,6 +15,7 @@ from bayessem.spec.building.growth import without_repeated_means
 from bayessem.spec.building.moderation import computed_products, refuse_unsupported_moderation
 from bayessem.spec.building.outcomes import by_column, by_linear_predictor, outcomes_of, predicting_by_value
 from bayessem.spec.building.products import products_in
+from bayessem.spec.building.random_variances import with_mean_log_variances
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.building.slopes import notes_on_slopes, refuse_unsupported_slopes
 from bayessem.spec.building.small_variance import omitted_rows, settled, small_variance_notes
@@ -28,8 +29,17 @@ from bayessem.syntax.moderation import with_computed
 from bayessem.syntax.statements import Relation, Statements
 
 
-def build_table(statements: Statements, options: Options, design: Design, prior_keys: Collection[str] = ()) -> Table:
-    """Compile a model. Parameters named in `prior_keys` are the last that an equality is solved for."""
+def build_table(
+    statements: Statements,
+    options: Options,
+    design: Design,
+    prior_keys: Collection[str] = (),
+    means: Mapping[str, float] = {},
+) -> Table:
+    """Compile a model. Parameters named in `prior_keys` are the last that an equality is solved for.
+
+    The columns' `means` say where the covariance of a residual with a random variance is stated.
+    """
     statements = dummy_coded(statements, design.dummy_coded)
     statements = with_computed(statements) if design.computes_products else statements
     columns = by_column(statements, options).relations
@@ -53,6 +63,7 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
     table = replace(
         table, outcomes=outcomes, dummy_coded=design.dummy_coded, rotations=rotations, classes=options.classes
     )
+    table = replace(table, products={**products_in(statements.relations), **computed_products(statements.relations)})
     table = constraints.with_definitions(table, [*classes.share_definitions(table), *statements.definitions])
 
     equal = [(table.forms[a] - table.forms[b], parameters[b].error) for tie in ties for a, b in pairwise(tie)]
@@ -60,7 +71,8 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
     with_priors = {row for row, p in enumerate(parameters) if p.prior or {p.label, p.stem, p.name} & set(prior_keys)}
     with_priors.update(row for tie in ties if with_priors.intersection(tie) for row in tie)
     formulas = list(constraints.nonlinear_equalities(table, statements.constraints))
-    table = constraints.with_formulas(constraints.solved(table, equations, with_priors), formulas)
+    table = with_mean_log_variances(constraints.solved(table, equations, with_priors), means)
+    table = constraints.with_formulas(table, formulas)
     refuse_unsupported_slopes(table)
     limits.refuse_over(limits.MAX_FREE, len(table.independent), "free parameters", "Fix some, or make them equal.")
 
@@ -85,7 +97,6 @@ def build_table(statements: Statements, options: Options, design: Design, prior_
             *small_variance_notes(table, options),
             *notes_on_slopes(table),
         ),
-        products={**products_in(statements.relations), **computed_products(statements.relations)},
     )
     if table.is_moderated:
         refuse_unsupported_moderation(table)

@@ -31,7 +31,8 @@ _RANK = {
 }
 # The kinds from which a row may follow by a formula: those whose values and priors never need it first.
 _FIRST: tuple[str, ...] = ("variances", "loadings", "regressions")
-_MAY_FOLLOW: dict[str, tuple[str, ...]] = dict.fromkeys(_FIRST, _FIRST) | {"covariances": (*_FIRST, "covariances")}
+_MAY_FOLLOW: dict[str, tuple[str, ...]] = dict.fromkeys(_FIRST, _FIRST)
+_MAY_FOLLOW |= {"covariances": (*_FIRST, "means", "covariances")}  # a random variance follows from a mean
 _MAY_FOLLOW |= dict.fromkeys(("means", "intercepts"), (*_FIRST, "means", "intercepts"))
 
 
@@ -130,7 +131,7 @@ def _rule_for(table: Table, label: Expression, formula: Expression) -> tuple[int
 
 
 def _refuse_out_of_order(table: Table, equality: Constraint) -> None:
-    for row in table.nonlinear_rows:
+    for row in table.nonlinear_rows - table.mean_log_variances.keys():
         own = table.parameters[row]
         for other in (table.parameters[term] for term in table.rules[row].terms):
             if other.kind not in _MAY_FOLLOW.get(own.kind, ()):

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from bayessem.common.errors import listing
+from bayessem.spec.description.equations import operands_of_product
 from bayessem.spec.description.paths import descendants_of
-from bayessem.spec.description.table import Table
+from bayessem.spec.description.table import Node, Table
 
 
 def refuse_unsupported_slopes(table: Table) -> None:
@@ -30,11 +31,17 @@ def _notes(table: Table) -> Iterator[str]:
                 f"The random slope {path.slope} multiplies the whole of '{name}', not only its part within "
                 f"clusters. So a path from '{name}' at level {level} is what its cluster part adds to that slope."
             )
-        elif table.parts_of(path.source)[-1] != path.source:
+        elif table.above(path.source):
             yield (
                 f"The random slope {path.slope} multiplies the latent part of '{name}' within clusters. "
                 f"For the whole of it, write whole({name})."
             )
+    for number, block in enumerate(table.blocks):
+        for product in block.products:
+            operands = operands_of_product(table, Node(number, product))
+            parts = [o.name for o in operands if not o.above and len(table.parts_of(Node(number, o.name))) > 1]
+            if parts:
+                yield f"At level {block.level}, {product} multiplies only that level's part of {listing(parts)}."
     covariances = (p for _, p in table.of_kind("covariances") if p.span is None and p.fixed is None)
     added = [f"{p.lhs} ~~ {p.rhs}" for p in covariances if not table.rv_nodes.isdisjoint((p.source, p.target))]
     if added:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +47,8 @@ class Table:
     classes: int = 0  # if any, each block is a latent class, and the rows of membership come last
     membership: Membership | None = field(default=None, compare=False)  # the data's, where the classes have predictors
     spread_origins: Mapping[str, float] = field(default_factory=dict)  # from which far predictors of a log SD count
+    # For the row of each random variance whose residual covaries: the weights of the rows that sum to its logarithm.
+    mean_log_variances: Mapping[int, Mapping[int, Fraction]] = field(default_factory=dict)
 
     @cached_property
     def outcome_of(self) -> Mapping[str, Outcome]:

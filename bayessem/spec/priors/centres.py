@@ -58,7 +58,7 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
 
 def _counterpart(table: Table, node: Node) -> Node | None:
     """Return the variable with a fixed origin from which this one's mean is a difference."""
-    first_group = Node(node.block % table.depth, node.name)
+    first_group = Node(table.block_at(0, table.blocks[node.block].level or 1), node.name)
     indicators = {path.target for _, path in table.paths_from[node]}
     twins = {table.parameters[row].target for own in indicators for row in table.equal_to(table.intercept_rows[own])}
     occasions = [

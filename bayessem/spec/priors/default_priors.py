@@ -7,6 +7,7 @@ estimate's distance from the prior's centre.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 from itertools import chain
 from math import prod
@@ -139,7 +140,8 @@ class DefaultPriors:
             centre = self._centres[parameter.target].value * (parameter.target not in lengths)
             unit += abs(value - self._shifts.get(lead, 0.0) - centre) * self._pilot.is_fitted
         unit = max(unit, *(self._data.rows_of(table, p.block).levels.get(p.lhs, 0.0) for p in alike.values()))
-        return Assignment(Prior("normal", (centre, WIDTH * unit / length)), unit, centred=True)
+        offset = self._log_variance_offset(parameter.target)
+        return Assignment(Prior("normal", (centre, WIDTH * unit / length)), unit, offset, centred=True)
 
     def _inflations_at(self, outcome: Node, among: Collection[str] | None = None) -> dict[int, float]:
         """Return each predictor's SD over its SD given the others, or given those that are `among` some."""
@@ -210,6 +212,13 @@ class DefaultPriors:
                 distance = self._centre(path.source) - table.spread_origins.get(path.source.name, 0.0)
                 offset -= table.forms[row].times(exact(distance))
         return offset if offset.terms else Linear()
+
+    def _log_variance_offset(self, node: Node) -> Linear:
+        """Return the same for the mean of a random log variance, which is twice a log SD."""
+        for _, variance in self._table.random_variances:
+            if node in self._table.rv_parts(variance):
+                return self._spread_offset(variance.target).times(Fraction(2))
+        return Linear()
 
     def _inputs(self, scale: FactorScale) -> list[int]:
         """Return the rows, but for the first variance, that grow with a scale.

@@ -17,9 +17,11 @@ LONGEST_WAY = 60.0  # in log SD from the mean to 0, at the least that the slope 
 
 def with_spread_origins(table: Table, scales: Scales) -> Table:
     origins = {}
-    for _, path in table.paths:
+    for row, path in table.given_slopes.paths:
         name = path.source.name
         if path.target in table.variance_rows or name not in scales.order:
+            continue
+        if table.above(path.source) and not table.parameters[row].whole:  # a part within clusters has the mean 0
             continue
         distance, slope = abs(scales.means[name]), scales.rows_of(table, path.block).reach(path)
         if distance > FAR * scales.sds[name] or distance * slope > LONGEST_WAY:

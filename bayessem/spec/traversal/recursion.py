@@ -4,7 +4,7 @@ Each variable, in causal order, is
 
     value = mean + exp(log_sd) * (shared + innovation).
 
-`mean` is its intercept plus its paths. The innovations are independent normals, and `shared` is the regression of its
+`mean` is its equation. The innovations are independent normals, and `shared` is the regression of its
 residual on earlier innovations, which is a row of the LDL factorization of the residuals' covariance matrix. A feedback
 loop is solved first, which leaves its variables with correlated residuals.
 
@@ -17,14 +17,15 @@ The simulator, the PyMC model, the general evaluator and the moments differ only
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property, reduce
-from operator import mul
+from operator import add, mul
 from typing import Any, NamedTuple
 
 from bayessem.spec.building.moderation import causes_in
-from bayessem.spec.description.linear import exact
+from bayessem.spec.description.equations import Operand, Summand, summands_of
 from bayessem.spec.description.paths import loops_in_order
-from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import Sparse, reduced_form
 from bayessem.syntax.moderation import log_sd
 
@@ -61,13 +62,9 @@ class Recursion:
         return causes_in(self.table, self.number)
 
     @cached_property
-    def _slopes(self) -> list[Parameter]:
-        return [path for _, path in self.table.slopes if path.block == self.number]
-
-    @cached_property
-    def _random_variances(self) -> dict[str, Parameter]:
-        """By the name of the log SD that each one moves."""
-        return {log_sd(p.lhs): p for _, p in self.table.random_variances if p.block == self.number}
+    def equations(self) -> dict[str, list[Summand]]:
+        """That of each variable, product and log SD."""
+        return {name: summands_of(self.table, Node(self.number, name)) for loop in self._loops for name in loop}
 
     @cached_property
     def _loops(self) -> list[list[str]]:
@@ -104,9 +101,9 @@ class Recursion:
         table = self.table
         higher = table.blocks_above(self.number)
         random_effects = {name for number in higher for name in table.random_effects(number)}
-        slopes = [path.slope for path in self._slopes if path.slope]
-        log_variances = [p.log_variance for p in self._random_variances.values() if p.log_variance]
-        needed = [*table.blocks[self.number].observed, *slopes, *log_variances, *self.to_below]
+        summands = [summand for equation in self.equations.values() for summand in equation]
+        operands = [operand.name for summand in summands for operand in summand.operands if operand.above]
+        needed = [*table.blocks[self.number].observed, *operands, *self.to_below]
         return tuple(name for name in dict.fromkeys(needed) if name in random_effects)
 
     @property
@@ -130,11 +127,8 @@ class Recursion:
         earlier: dict[str, _Residual] = {}
         for loop in self._loops:
             first = loop[0]
-            if first in table.blocks[self.number].products:
-                known[first] = reduce(mul, (known[part] for part in table.products[first]))
-                continue
             inputs = {name: self._input(name, loop, values, known, above, one) for name in loop}
-            if Node(self.number, first) not in table.variance_rows:  # a log SD
+            if Node(self.number, first) not in table.variance_rows:  # a product or a log SD
                 known[first] = inputs[first]
                 continue
             for name, (_, mix) in reduced_form(self._paths_within(loop, values)).items():
@@ -150,30 +144,29 @@ class Recursion:
     def _input(
         self, name: str, loop: list[str], values: Any, known: Mapping[str, Any], above: Mapping[str, Any], one: Any
     ) -> Any:
-        """Return a variable's intercept plus its paths from outside its loop."""
-        table, node = self.table, Node(self.number, name)
-        intercept_row = table.intercept_rows.get(node)
-        total = one * (0 if intercept_row is None else values[intercept_row])
-        for row, path in table.paths_to[node]:
-            source = path.source.name
-            if source in loop:
+        """Return the value of an equation, without the paths from within its feedback loop."""
+
+        def value_of(operand: Operand) -> Any:
+            value = known[operand.name] if operand.here else above[operand.name]
+            if operand.here and operand.above:
+                value = value + above[operand.name]
+            return value - one * number(operand.origin) if operand.origin else value
+
+        def number(fraction: Fraction) -> Any:
+            """Every arithmetic can multiply and divide its parameters by whole numbers."""
+            return (values[0] * 0 + fraction.numerator) / fraction.denominator
+
+        addends = []
+        for summand in self.equations[name]:
+            if any(operand.here and operand.name in loop for operand in summand.operands):
                 continue
-            if node not in table.variance_rows and source in table.spread_origins:
-                numerator, denominator = exact(table.spread_origins[source]).as_integer_ratio()
-                distance = known[source] * denominator - one * numerator  # whole numbers suit every arithmetic
-                total = total + distance * (values[row] / denominator)
-            else:
-                total = total + known[source] * values[row]
-        for path in self._slopes:
-            if path.target == node:
-                predictor = known[path.source.name]
-                if path.whole:
-                    predictor = predictor + above[path.source.name]
-                total = total + predictor * above[str(path.slope)]
-        if variance := self._random_variances.get(name):
-            half = (values[table.variance_rows[variance.target]] * 0 + 1) / 2  # in the arithmetic of the values
-            total = total + above[str(variance.log_variance)] * half
-        return total
+            multiplied = [value_of(operand) for operand in summand.operands] or [one]
+            if summand.row is not None:
+                multiplied.append(values[summand.row])
+            if summand.weight != 1:
+                multiplied.append(number(summand.weight))
+            addends.append(reduce(mul, multiplied))
+        return reduce(add, addends) if addends else one * 0
 
     def _paths_within(self, loop: list[str], values: Any) -> dict[str, Sparse]:
         inside: dict[str, Sparse] = {name: {} for name in loop}
