@@ -83,4 +83,5 @@ def _term(relation: Relation) -> str:
         else m.span.text
         for m in relation.modifiers
     }
-    return "*".join([*prefixes.values(), "1" if relation.op == "~1" else spell(relation.rhs)])
+    variable = "1" if relation.op == "~1" else spell(relation.rhs)
+    return "*".join([*prefixes.values(), f"whole({variable})" if relation.whole else variable])

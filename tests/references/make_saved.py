@@ -1,6 +1,7 @@
 """Saves a small fit of every kind of model, with what it meant to the release that saved it.
 
-Run it once under a release that brings a new format: `python make_saved.py saved/version_N`.
+Run it once under a release that brings a new format: `python make_saved.py saved/version_N`. Names of
+models after the folder choose only those.
 """
 
 import json
@@ -55,6 +56,7 @@ MODELS = {
         {**IN_CLUSTERS, "ordered": "u1", "link": "logit"},
     ),
     "two_slopes": ('level: 1\n m ~ rv("a")*x\n y ~ rv("b")*m + x\nlevel: 2\n m ~~ y', IN_CLUSTERS),
+    "slope_of_a_gappy_mediator": ('level: 1\n gappy ~ rv("a")*x\n y ~ rv("b")*gappy\nlevel: 2\n y ~ z', IN_CLUSTERS),
     "three_levels": (SLOPE + "y ~~ y\nlevel: 3\n y ~~ y\n s ~~ s", {"cluster": ["c", "outer"]}),
     "growth_at_two_levels": (GROWTH, {**IN_CLUSTERS, "growth": True}),
     "count_at_two_levels": (
@@ -137,10 +139,11 @@ def meaning_of(fit):
     }
 
 
-def main(folder):
+def main(folder, names):
     warnings.simplefilter("ignore", bs.BayesSEMWarning)
     rows, meanings = made_up_rows(), {}
-    for name, (text, options) in MODELS.items():
+    for name in names or MODELS:
+        text, options = MODELS[name]
         fit = bs.fit(text, rows, draws=20, chains=2, seed=1, cores=1, **options)
         fit.save(folder / f"{name}.nc")
         meanings[name] = meaning_of(fit)
@@ -152,4 +155,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

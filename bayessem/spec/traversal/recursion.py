@@ -113,7 +113,7 @@ class Recursion:
     def handed_down(self, known: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
         """Return what the next level down takes from above, given the result of `run`."""
         parts_here = self.table.random_effects(self.number)
-        return {name: (known[name] if name in parts_here else 0) + above.get(name, 0) for name in self.to_below}
+        return {name: known[name] + above.get(name, 0) if name in parts_here else above[name] for name in self.to_below}
 
     def run(
         self, values: Any, covariates: Mapping[str, Any], one: Any, settle: Settle, above: Mapping[str, Any] = {}
