@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from bayessem.common.errors import counted, listing
 from bayessem.identification import finite_field
 from bayessem.identification.counting import counts_of
+from bayessem.identification.evaluation import moment_values
 from bayessem.identification.measurement import Measurement
-from bayessem.identification.moments import Moment, moment_values, observable_moments
+from bayessem.identification.moments import Moment, observable_moments
 from bayessem.identification.null_space import duals_along, random_point
 from bayessem.identification.rules import Step, is_unconstrained, scenes_of
 from bayessem.identification.stages import FIRST_STAGE, Stage, stages_of

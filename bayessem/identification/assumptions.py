@@ -10,8 +10,9 @@ from functools import cached_property
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.identification import finite_field
 from bayessem.identification.drafts import Draft
+from bayessem.identification.evaluation import moment_values
 from bayessem.identification.finite_field import ZERO, Dual
-from bayessem.identification.moments import moment_values, observable_moments
+from bayessem.identification.moments import observable_moments
 from bayessem.identification.null_space import NullSpace, duals_along
 from bayessem.identification.shapes import with_shapes
 from bayessem.spec.building.dummies import dummies_of

@@ -10,8 +10,7 @@ from bayessem.common.errors import counted, listing
 from bayessem.identification import finite_field
 from bayessem.identification.conventions import Convention, open_conventions
 from bayessem.identification.counting import counts_of
-from bayessem.identification.moderated import moderated_moments
-from bayessem.identification.moments import observable_moments
+from bayessem.identification.determined import determined_moments
 from bayessem.identification.null_space import Direction, NullSpace, combinations, duals_along, unrelated
 from bayessem.identification.patterns import Patterns, lacks_variance
 from bayessem.spec.description.paths import loops_of
@@ -167,7 +166,7 @@ def _small_variances(null_space: NullSpace, moving: Sequence[Parameter]) -> Iter
 def _lack_of_data(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Finding]:
     if (table := null_space.table).classes:
         return
-    complete = moderated_moments(table, None) if table.is_moderated else observable_moments(table)
+    complete = determined_moments(table, None)
     if (len(complete) <= len(null_space.moments) and not table.is_moderated) or any(m.plus for m in null_space.moments):
         return
     if {table.parameters[row].name for row in NullSpace(table, complete).moving()} >= {p.name for p in moving}:

@@ -10,7 +10,8 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
-from bayessem.identification.moments import Moment, logistic_nodes, moment_values
+from bayessem.identification.evaluation import moment_values
+from bayessem.identification.moments import Moment, logistic_nodes
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Node, Table

@@ -11,6 +11,7 @@ from fractions import Fraction
 from itertools import combinations_with_replacement
 from typing import Any
 
+from bayessem.identification.moments import Moment
 from bayessem.spec.description.families import LOGISTIC_VARIANCE, ZERO, Outcome
 from bayessem.spec.description.functions import functions_among
 from bayessem.spec.description.linear import exact
@@ -19,15 +20,13 @@ from bayessem.spec.description.values import generic_values
 from bayessem.spec.priors.class_labels import membership_of
 from bayessem.spec.traversal.moments import implied_moments
 
-# A seed, each observed variable's typical SD, and each covariate's value.
-type Pattern = tuple[int | None, Mapping[str | None, float], Mapping[str | None, float]]
-
 
 def pattern_values(
-    table: Table, patterns: Sequence[Pattern], values: Sequence[Any], root: Callable[[Any], Any], number: Number
+    table: Table, patterns: Sequence[Moment], values: Sequence[Any], root: Callable[[Any], Any], number: Number
 ) -> Iterator[Any]:
     classes, known = _Classes(table, values, root, number), dict[Any, Any]()
-    for seed, sds, at in patterns:
+    for pattern in patterns:
+        seed, sds, at = pattern.row, dict(pattern.design), dict(pattern.at)
         if (key := (tuple(sds), tuple(at.items()))) not in known:
             known[key] = classes.at(sds, at)
         odds, by_class = known[key]

@@ -14,7 +14,8 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample, with_constant
-from bayessem.identification.moments import Moment, moment_values, observable_moments, span_of_rows
+from bayessem.identification.evaluation import moment_values
+from bayessem.identification.moments import Moment, observable_moments, span_of_rows
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.families import ZERO
 from bayessem.spec.description.membership import CLASS

@@ -6,10 +6,10 @@ from math import lcm
 from typing import Any
 
 from bayessem.identification import finite_field
-from bayessem.identification.coefficients import with_coefficients
 from bayessem.identification.formulas import Formula, product_text
-from bayessem.identification.moments import raw_moment
+from bayessem.identification.moments import observable_moments, raw_moment
 from bayessem.identification.null_space import NullSpace, duals_along, evaluated, unrelated
+from bayessem.spec.traversal.moments import implied_moments
 from bayessem.syntax.expressions import parse_expression
 
 LONGEST = 160  # characters; a longer formula explains nothing
@@ -71,7 +71,10 @@ def _moments(null_space: NullSpace, rows: Sequence[int]) -> Iterator[str]:
     if table.nonlinear_rows or table.classes:
         return
     values = table.complete({row: Formula.of(table.spelled(row)) for row in table.independent}, Formula.of)
-    implied = with_coefficients(table, values)
+    for row, path in table.slopes:  # the model of a typical cluster
+        values[row] = sum(values[table.intercept_rows[part]] for part in table.rv_parts(path))
+    implied = implied_moments(table.given_slopes, values)
+    linear = [moment for moment in null_space.moments if not moment.witness] or observable_moments(table)
     latent = [
         own.cov[a].get(b, 0)
         for block, own in zip(table.blocks, implied, strict=True)
@@ -79,5 +82,5 @@ def _moments(null_space: NullSpace, rows: Sequence[int]) -> Iterator[str]:
         for b in block.latents
     ]
     known = {table.spelled(row) for row in table.independent if row not in rows}
-    for moment in (*latent, *(raw_moment(table, moment, values, implied, Formula.of) for moment in null_space.moments)):
+    for moment in (*latent, *(raw_moment(table, moment, values, implied, Formula.of) for moment in linear)):
         yield str(Formula.of(moment).essence(known))

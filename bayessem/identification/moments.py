@@ -1,37 +1,54 @@
-"""The moments that a design offers. Whatever no function of them determines is unidentified."""
+"""The moments that a design offers. Whatever no function of them determines is unidentified.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+This module has the record of a moment, and those of a linear model: in each block, every observed variable's mean, its
+slopes on the covariates, and its covariances given them. `determined.py` chooses the moments of any model.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, root_of, with_constant
-from bayessem.identification.class_patterns import pattern_values
-from bayessem.identification.coefficients import with_coefficients
 from bayessem.spec.building.exploratory import factor_rows
 from bayessem.spec.building.products import upstream_of
-from bayessem.spec.description.families import LOG_DF, LOGISTIC_VARIANCE
+from bayessem.spec.description.families import LOG_DF
 from bayessem.spec.description.linear import exact
 from bayessem.spec.description.paths import descendants_of
 from bayessem.spec.description.table import Node, Number, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import Implied, implied_moments
-from bayessem.spec.traversal.population import Population
-from bayessem.spec.traversal.recursion import Recursion
 
 type DesignRow = tuple[tuple[str | None, float], ...]  # each covariate's value; None stands for the constant
 
 
-class Moment(NamedTuple):
-    """A covariance with `other`, or the mean at a `design` row, which a threshold's `row` is measured from.
+class Witness(NamedTuple):
+    """Two cases at these rows of the covariates, which share their units from the block `shared` up.
 
-    A covariance with a `row` is the residual's variance alone. `plus` holds other moments, with their weights,
-    that the data do not tell apart from this one. A moderated model's moments are those `at` a row of covariates,
-    and its third and fourth cumulants are of the sum of variables whose weights are in `design`.
-    A `pattern` is as `class_patterns.py` describes. `rows` and `rotation` are sums of the rows in `weights`: the first
-    of what the data determine, and the second of loadings, which stands for a condition that a rotation sets.
+    If that is the lowest block, they are one case.
+    """
+
+    first: DesignRow
+    second: DesignRow
+    shared: int
+
+
+class Moment(NamedTuple):
+    """One number that the data determine. Its `kind` says which fields it uses.
+
+    | Kind | In a linear model | With a `witness` |
+    |---|---|---|
+    | mean | The mean at the `design` row. With a `row`, that threshold less the mean. | The same, in the first case |
+    | slope | The change in the mean along `design` | The first case's mean less the second's |
+    | covariance | That with `other`. With a `row`, the residual's variance alone. | `other` is in the second case. |
+    | third, fourth | | A joint cumulant of two sums of variables, with the weights `design` and `other_design` |
+    | pattern | As in `class_patterns.py`, at the covariates `at`, with the seed `row` | |
+    | rows | The sum of the table's rows with these `weights` | |
+    | rotation | Such a sum of loadings, which stands for a condition that a rotation sets | |
+
+    `plus` holds other moments, with their weights, that the data do not tell apart from this one.
     """
 
     kind: Literal["mean", "slope", "covariance", "third", "fourth", "pattern", "rows", "rotation"]
@@ -42,42 +59,72 @@ class Moment(NamedTuple):
     plus: tuple[tuple[float, "Moment"], ...] = ()
     at: DesignRow = ()
     weights: tuple[tuple[int, float], ...] = ()
+    witness: Witness | None = None
+    other_design: DesignRow = ()
 
 
 def observable_moments(table: Table, sample: Sample | None = None) -> list[Moment]:
-    """With no sample, assume plenty of complete rows. A product has no moments with the variables that precede it."""
+    """Return the moments of a linear model. With no sample, assume plenty of complete rows."""
     moments: list[Moment] = []
-    omitted = {frozenset((product, name)) for product, earlier in upstream_of(table).items() for name in earlier}
-    later = descendants_of(table) if table.observed_values else {}
-    shapes = {n for n, outcome in table.outcome_of.items() if outcome.traits.part == LOG_DF and n not in outcome.own}
-    omitted |= {frozenset((name, node.name)) for name in shapes for node in table.paths_to}
+    unrelated = _pairs_without_moments(table)
     for number, block in enumerate(table.blocks):
-        group = sample.groups[table.group_of(number)] if sample else None
         names = block.observed
-        covariates = {name: [key for key in block.covariates if {name, key} not in omitted] for name in names}
-        for key in table.observed_values.keys() & block.covariates:  # a value bears only on what follows it
-            for name in (name for name in names if Node(number, name) not in later[Node(number, key)]):
-                covariates[name] = [other for other in covariates[name] if other != key]
-        designs: dict[str, list[DesignRow]] = {n: [((key, 1.0),) for key in (None, *covariates[n])] for n in names}
+        covariates = _covariates_of_each(table, number, unrelated)
+        designs: dict[str, list[DesignRow]] = {
+            name: [((key, 1.0),) for key in (None, *covariates[name])] for name in names
+        }
         together = np.ones((len(names), len(names)), dtype=bool)
-        if isinstance(group, Cases):
-            together = _covered(table, number, group, covariates, designs)
+        if sample and isinstance(group := sample.groups[table.group_of(number)], Cases):
+            designs, together = _covered(table, number, group, covariates, designs)
         for i, name in enumerate(names):
             node = Node(number, name)
             first, *slopes = designs[name]
-            if table.has_means and node == table.parts_of(node)[-1]:
-                cuts = table.threshold_rows.get(table.parts_of(node)[0], [None])
-                moments += [Moment("mean", node, design=first, row=row) for row in cuts]
+            moments += [Moment("mean", node, design=first, row=row) for row in _rows_of_means(table, node)]
             moments += [Moment("slope", node, design=design) for design in slopes]
-            others = [names[j] for j in range(i + 1) if together[i, j] and {name, names[j]} not in omitted]
-            if outcome := table.outcome_at(node):
-                if outcome.levels or name not in outcome.own:  # categories show no variance
-                    others = [other for other in others if other not in (outcome.own if outcome.levels else [name])]
-                elif outcome.traits.variance is None and not outcome.traits.is_latent_normal and name in others:
-                    # A dispersion or a t scale shapes the distribution otherwise than a normal factor does.
-                    moments.append(Moment("covariance", node, name, row=table.variance_rows[node]))
-            moments += [Moment("covariance", node, other) for other in others]
+            others = [names[j] for j in range(i + 1) if together[i, j] and {name, names[j]} not in unrelated]
+            moments += _covariances(table, node, others)
     return [*moments, *_rotations(table)]
+
+
+def _pairs_without_moments(table: Table) -> set[frozenset[str]]:
+    """A product has no moments with the variables that precede it, and Student's degrees of freedom have none."""
+    pairs = {frozenset((product, name)) for product, earlier in upstream_of(table).items() for name in earlier}
+    for outcome in table.outcomes.values():
+        if outcome.traits.part == LOG_DF:
+            pairs |= {frozenset((outcome.predictors[-1], node.name)) for node in table.paths_to}
+    return pairs
+
+
+def _covariates_of_each(table: Table, number: int, unrelated: set[frozenset[str]]) -> dict[str, list[str]]:
+    """Return the covariates of each observed variable. An outcome's value bears only on what follows it."""
+    block = table.blocks[number]
+    covariates = {name: [key for key in block.covariates if {name, key} not in unrelated] for name in block.observed}
+    for key in table.observed_values.keys() & block.covariates:
+        later = descendants_of(table.given_slopes)[Node(number, key)]
+        for name in block.observed:
+            if Node(number, name) not in later:
+                covariates[name] = [other for other in covariates[name] if other != key]
+    return covariates
+
+
+def _rows_of_means(table: Table, node: Node) -> Sequence[int | None]:
+    """A variable has its mean at its highest level. An ordinal one has its thresholds' rows in place of it."""
+    lowest, highest = table.parts_of(node)[0], table.parts_of(node)[-1]
+    return table.threshold_rows.get(lowest, [None]) if table.has_means and node == highest else []
+
+
+def _covariances(table: Table, node: Node, others: Sequence[str]) -> Iterator[Moment]:
+    """Yield a variable's covariances with these others, so far as its family shows them."""
+    name, outcome = node.name, table.outcome_at(node)
+    hidden: Sequence[str] = ()
+    if outcome and outcome.levels:  # categories show no variance
+        hidden = outcome.own
+    elif outcome and name not in outcome.own:
+        hidden = [name]
+    elif outcome and outcome.traits.variance is None and not outcome.traits.is_latent_normal and name in others:
+        # A dispersion or a t scale shapes the distribution otherwise than a normal factor does.
+        yield Moment("covariance", node, name, row=table.variance_rows[node])
+    yield from (Moment("covariance", node, other) for other in others if other not in hidden)
 
 
 def _rotations(table: Table) -> Iterator[Moment]:
@@ -90,30 +137,35 @@ def _rotations(table: Table) -> Iterator[Moment]:
 
 
 def _covered(
-    table: Table, number: int, cases: Cases, covariates: Mapping[str, list[str]], designs: dict[str, list[DesignRow]]
-) -> NDArray[np.bool_]:
-    """Return which pairs have a covariance to offer, and narrow the `designs` of variables with too few rows."""
+    table: Table,
+    number: int,
+    cases: Cases,
+    covariates: Mapping[str, list[str]],
+    full_designs: Mapping[str, list[DesignRow]],
+) -> tuple[dict[str, list[DesignRow]], NDArray[np.bool_]]:
+    """Return the design rows that the data span for each variable, and which pairs have a covariance to offer."""
     block = table.blocks[number]
     seen, design = ~np.isnan(cases.take(block.observed)), with_constant(cases.take(block.covariates))
-    if block.level in (2, 3):
-        units = cases.at_level(block.level)
+    if (units := cases.at_level(block.level)).clusters is not None:
         seen, design = units.cluster_means(seen) > 0, design[units.first_rows]
-    spare, spans = seen.sum(axis=0), {}
+    is_known = ~np.isnan(design)
+    spare_rows, designs, spans = seen.sum(axis=0), {}, {}
     for place, name in enumerate(block.observed):
         columns = [0, *(1 + block.covariates.index(covariate) for covariate in covariates[name])]
-        key = b"" if seen[:, place].all() else seen[:, place].tobytes(), *columns
+        usable = seen[:, place] if is_known.all() else seen[:, place] & is_known[:, columns].all(axis=1)
+        key = b"" if usable.all() else usable.tobytes(), *columns
         if key not in spans:
-            spans[key] = span_of_rows(design[seen[:, place]][:, columns], covariates[name]) or designs[name]
+            spans[key] = span_of_rows(design[usable][:, columns], covariates[name]) or full_designs[name]
         designs[name] = spans[key]
-        if spare[place] <= len(designs[name]):  # the means may use up every row
-            spare[place] -= min(len(designs[name]), _free_weights(table, Node(number, name)))
-    shared = np.ones((seen.shape[1],) * 2) if seen.all() else seen.T.astype(np.float32) @ seen
-    return (shared > 0) & np.outer(spare > 0, spare > 0)
+        if spare_rows[place] <= len(designs[name]):  # the means may use up every row
+            spare_rows[place] -= min(len(designs[name]), _free_weights(table, Node(number, name)))
+    shared_rows = np.ones((seen.shape[1],) * 2) if seen.all() else seen.T.astype(np.float32) @ seen
+    return designs, (shared_rows > 0) & np.outer(spare_rows > 0, spare_rows > 0)
 
 
-def span_of_rows(design: NDArray[np.float64], covariates: Sequence[str]) -> list[DesignRow]:
+def span_of_rows(design: Floats, covariates: Sequence[str]) -> list[DesignRow]:
     """Return the first row, and differences from it that span the others. Return nothing if they span everything."""
-    if not covariates:
+    if not covariates or not len(design):
         return []
     from scipy.linalg import qr
 
@@ -128,83 +180,33 @@ def span_of_rows(design: NDArray[np.float64], covariates: Sequence[str]) -> list
 
 
 def _free_weights(table: Table, node: Node) -> int:
+    """Return how many of a variable's intercept and slopes vary with the parameters."""
     one, other = (implied_moments(table, generic_values(table, seed))[node.block].mean[node.name] for seed in (0, 1))
     return sum(one[key] != other[key] for key in one)
 
 
 def logistic_nodes(table: Table) -> list[Node]:
-    return [node for node in table.variance_rows if (own := table.outcome_at(node)) and own.is_logistic(node.name)]
+    """Return the linear predictors that are log odds."""
+    outcomes = {node: table.outcome_at(node) for node in table.variance_rows}
+    return [node for node, outcome in outcomes.items() if outcome and outcome.is_logistic(node.name)]
 
 
 def scaled_node(table: Table, block: int, name: str) -> Node:
-    """Return the variable of level 1 in whose SD a categorical outcome shows this variable, or this coefficient."""
-    return Node(block - block % table.depth, name.partition("~")[0])
-
-
-def moment_values(
-    table: Table, moments: Sequence[Moment], values: Sequence[Any], root: Callable[[Any], Any], number: Number = float
-) -> Iterator[Any]:
-    """Return the moments in any arithmetic. A categorical variable's are divided by the `root` of its variance."""
-    if table.is_moderated:
-        return _moderated_values(table, moments, values, root, number)
-    if moments and moments[0].kind == "pattern":
-        return pattern_values(table, [(m.row, dict(m.design), dict(m.at)) for m in moments], values, root, number)
-    implied = with_coefficients(table, values)
-    weights = {node: 1 / root(implied[node.block].cov[node.name].get(node.name, 0)) for node in table.threshold_rows}
-    noise = number(exact(LOGISTIC_VARIANCE))
-    logits = [node for node in logistic_nodes(table) if node not in weights]
-    weights |= {node: 1 / root(implied[node.block].cov[node.name].get(node.name, 0) + noise) for node in logits}
-
-    def value_of(moment: Moment) -> Any:
-        is_noise = moment.kind == "covariance" and moment.row is not None and moment.node in logits
-        value = noise if is_noise else raw_moment(table, moment, values, implied, number)
-        for name in (moment.node.name, moment.other) if weights else ():
-            value = value * weights.get(scaled_node(table, moment.node.block, name), 1)
-        return sum((number(exact(weight)) * value_of(other) for weight, other in moment.plus), value)
-
-    return map(value_of, moments)
-
-
-def _moderated_values(
-    table: Table, moments: Sequence[Moment], values: Sequence[Any], root: Callable[[Any], Any], number: Number
-) -> Iterator[Any]:
-    recursions, logits = [Recursion(table, block) for block in range(len(table.blocks))], logistic_nodes(table)
-
-    @cache
-    def population_at(block: int, at: DesignRow) -> Population:
-        return Population(recursions[block], values, {str(name): np.array([x]) for name, x in at}, number)
-
-    @cache
-    def weight(node: Node, at: DesignRow) -> Any:
-        if node not in table.threshold_rows and node not in logits:
-            return 1
-        noise = 0 if node in table.threshold_rows else number(exact(LOGISTIC_VARIANCE))
-        return 1 / root(sum(population_at(node.block, at).covariance_terms(node.name, node.name), noise))
-
-    for kind, node, other, design, row, _, at, weights in moments:
-        if weights:
-            yield sum(number(exact(weight)) * values[own] for own, weight in weights)
-            continue
-        population = population_at(node.block, at)
-        if kind == "mean":
-            mean = population.mean(node.name)
-            yield (mean if row is None else values[row] - mean) * weight(node, at)
-        elif kind == "covariance":
-            value = sum(population.covariance_terms(node.name, other)) if row is None else values[row]
-            yield value * weight(node, at) * weight(node._replace(name=other), at)
-        else:
-            shares = {str(name): number(exact(w)) * weight(Node(node.block, str(name)), at) for name, w in design}
-            yield population.cumulant(shares, 3 if kind == "third" else 4)
+    """Return an observed variable's lowest part in a block's group. Categories show the variable in that part's SD."""
+    parts = (node for node in table.at_all_levels(Node(block, name)) if name in table.blocks[node.block].observed)
+    return next(parts, Node(block, name))
 
 
 def raw_moment(table: Table, moment: Moment, values: Sequence[Any], implied: Sequence[Implied], number: Number) -> Any:
+    """Return a linear model's moment, with no scaling of categorical variables."""
     block, name = moment.node
     if moment.weights:
         return sum(number(exact(weight)) * values[row] for row, weight in moment.weights)
     if moment.kind == "covariance":
         return implied[block].cov[name].get(moment.other, 0) if moment.row is None else values[moment.row]
     mean = implied[block].mean[name]
-    total = sum(mean[key] if w == 1 else number(exact(w)) * mean[key] for key, w in moment.design if key in mean)
-    for part in table.below(moment.node) if moment.kind == "mean" else ():
-        total = total + implied[part.block].mean[name].get(None, 0)
+    total = sum(mean[key] if x == 1 else number(exact(x)) * mean[key] for key, x in moment.design if key in mean)
+    if moment.kind == "mean":
+        for part in table.below(moment.node):
+            total = total + implied[part.block].mean[name].get(None, 0)
     return total if moment.row is None else values[moment.row] - total

@@ -4,18 +4,23 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from flint import nmod_poly
 
 from bayessem.identification import finite_field
+from bayessem.identification.evaluation import moment_values
 from bayessem.identification.finite_field import PRIME, ZERO, Dual, Functions
-from bayessem.identification.moments import Moment, moment_values
+from bayessem.identification.moments import Moment
 from bayessem.spec.description.table import Table
 from bayessem.syntax.expressions import Expression
 
 type Point = Mapping[int, Any]  # by independent row
 type Direction = Mapping[int, Any]  # by independent row, without zeros
+
+# How the moments' rank relates to that of the data's whole distribution. It is proved equal, or the moments were chosen
+# to match a numerical rank, or it bounds that rank.
+type Method = Literal["exact", "numerical", "lower bound", "upper bound"]
 
 POINTS_FOR_ROOTS = 2000
 
@@ -76,12 +81,16 @@ class NullSpace:
     table: Table
     moments: Sequence[Moment]
     seed: int = 0
-    is_exact: bool = True  # if not, the moments were chosen to have the rank that the responses' distribution has
-    rests_on_shape: bool = False  # whether that is more than their means and covariances give
+    method: Method = "exact"
+    rests_on_shape: bool = False  # whether the rank is more than means and covariances give
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """FLINT's numbers cannot be pickled, so a copy works them out again."""
-        return NullSpace, (self.table, self.moments, self.seed, self.is_exact, self.rests_on_shape)
+        return NullSpace, (self.table, self.moments, self.seed, self.method, self.rests_on_shape)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.method == "exact"
 
     @cached_property
     def point(self) -> Point:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.identification.coefficients import coefficient_units
-from bayessem.identification.moments import Moment, moment_values
+from bayessem.identification.evaluation import moment_values
+from bayessem.identification.moments import Moment, scaled_node
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.table import Node
@@ -27,17 +27,15 @@ class MomentMap:
         self.spec, self.rows, self._moments = spec, rows, moments
         self._base = {row: base[row] for row in spec.table.independent}
         self.units = np.array([spec.unit(row) for row in rows])
-        self._units = {**spec.units, **dict(coefficient_units(spec.table, spec.units))}
         self._sizes = np.array([self._size(moment) for moment in moments])
         self._sets = covariance_sets(spec.table)
 
     def _size(self, moment: Moment) -> float:
         def unit(name: str | None) -> float:
-            return (
-                1.0
-                if name is None or name in self.spec.table.categories
-                else self._units[Node(moment.node.block, name)]
-            )
+            if name is None or name in self.spec.table.categories:
+                return 1.0
+            node = Node(moment.node.block, name)
+            return self.spec.units[scaled_node(self.spec.table, *node) if moment.witness else node]
 
         if moment.weights:
             return sum(abs(weight) * self.spec.unit(row) for row, weight in moment.weights)
@@ -45,6 +43,8 @@ class MomentMap:
             return 1.0
         if moment.kind == "covariance":
             return unit(moment.node.name) * unit(moment.other)
+        if moment.witness:
+            return unit(moment.node.name)
         return unit(moment.node.name) * sum(abs(weight) / unit(key) for key, weight in moment.design)
 
     def point(self, values: Floats) -> Floats:

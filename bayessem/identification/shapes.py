@@ -12,8 +12,10 @@ from dataclasses import replace
 
 from bayessem.data.sample import Sample
 from bayessem.identification.cells import numerical_null_space, small_tables
+from bayessem.identification.evaluation import unseen_variances
+from bayessem.identification.features import Features
 from bayessem.identification.moments import Moment, logistic_nodes, observable_moments
-from bayessem.identification.null_space import NullSpace
+from bayessem.identification.null_space import Method, NullSpace
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.paths import descendants_of
 from bayessem.spec.description.table import Node, Table
@@ -25,11 +27,10 @@ def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
     """Return a null space whose moments have the rank that the whole distribution has."""
     table = base.table
     if table.classes:  # categories show factors within the classes only in part
-        return replace(base, is_exact=not (table.latents and any(own.levels for own in table.outcomes.values())))
-    if table.is_moderated:  # a few cumulants bound the rank from below, and categories show them only in part
-        is_skewed = any(moment.kind == "third" for moment in base.moments)
-        families = {outcome.family for outcome in table.outcomes.values()} - {"censored", "" if is_skewed else "probit"}
-        return replace(base, is_exact=False) if families or (is_skewed and base.directions) else base
+        is_exact = not (table.latents and any(own.levels for own in table.outcomes.values()))
+        return base if is_exact else replace(base, method="upper bound")
+    if any(moment.witness for moment in base.moments):
+        return replace(base, method=_method_of_witnesses(base))
     if all(outcome.traits.is_latent_normal for outcome in table.outcomes.values()):
         return base
     linear = _with_linear_mediators(table)
@@ -48,7 +49,21 @@ def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
                 moments = list(_merged(moments, *pair))
         open_variances = [[m for m in variances if m.node in cells.nodes] for cells in small]
         moments = _matched(table, moments, open_variances, deficiency, moving)
-    return NullSpace(table, moments, is_exact=False, rests_on_shape=_deficiency(table, moments) < most)
+    method: Method = "numerical" if inside.issuperset(nodes) else "upper bound"
+    return NullSpace(table, moments, method=method, rests_on_shape=_deficiency(table, moments) < most)
+
+
+def _method_of_witnesses(base: NullSpace) -> Method:
+    """Return how the rank of a witness design's moments relates to that of the whole distribution.
+
+    Higher cumulants, or the shape of a logit, might close what they leave open. And categories show the moments of a
+    latent response only if it is normal.
+    """
+    table = base.table
+    is_curved = any(Features(table, block).is_curved for block in table.lowest_blocks)
+    if any(_confounded(table, _with_linear_mediators(table.given_slopes))) or (is_curved and unseen_variances(table)):
+        return "upper bound"
+    return "lower bound" if base.directions and (is_curved or variances_of_logits(table.given_slopes)) else "exact"
 
 
 def _matched(

@@ -60,10 +60,11 @@ class Explanation(Shown):
             exact = f"the model is not identified, with {flat} among {listing(self._unidentified)}"
         else:
             exact = "every parameter is locally identified"
+        kind = f"{self._method} on the rank" if "bound" in self._method else f"{self._method} rank"
         rules = {
             True: "By these rules the model is identified, at all but exceptional values.",
             False: "By these rules the model is not identified.",
-            None: f"No rule settles this model, so the verdict rests on the {self._method} rank alone.",
+            None: f"No rule settles this model, so the verdict rests on the {kind} alone.",
         }[self.verdict]
-        rank = "exact rank of the moments' Jacobian" if self._method == "exact" else "numerical rank"
+        rank = "exact rank of the moments' Jacobian" if self._method == "exact" else kind
         return f"{rules} The {rank} shows that {exact}."

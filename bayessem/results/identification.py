@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from typing import Literal
 
 from bayessem.common.errors import counted, listing
 from bayessem.identification.argument import argument_for
@@ -36,6 +35,14 @@ _SOLUTIONS = {
         "Whether a second, distant solution exists is unknown: neither a proof nor an example was found in time."
     ),
 }
+_METHODS = {
+    "numerical": "The rank is numerical, not exact, as means and covariances only bound it here. It is that of the "
+    "response patterns' probabilities.",
+    "lower bound": "The rank is a lower bound. The finer shape of the distribution might determine more, but only "
+    "faintly, and only if that shape is just as the model assumes.",
+    "upper bound": "The rank is an upper bound. It takes the categorical answers to show the moments of their linear "
+    "predictors, and they may show less. If so, a fit gives the status weak.",
+}
 
 
 class Identification(Shown):
@@ -57,7 +64,8 @@ class Identification(Shown):
     unidentified
         The names of the parameters that no such data could determine.
     method
-        `exact`, or `numerical` where moments only bound the rank, as they may for logits and observed mediators.
+        How the rank is known: `exact`, `numerical`, or as a `lower bound` or an `upper bound`. With a lower bound the
+        deficiency may be smaller than it says, and with an upper bound larger.
     rests_on_shape
         Whether some parameter is identified only by the shape of a distribution, which is faint evidence.
     rotated
@@ -84,7 +92,7 @@ class Identification(Shown):
         self.n_free, self.n_moments = self.counts.parameters, self.counts.moments
         self.identified, self.deficiency = not draft.deficiency, draft.deficiency
         self.unidentified = [table.parameters[row].name for row in null_space.moving()]
-        self.method: Literal["exact", "numerical"] = "exact" if null_space.is_exact else "numerical"
+        self.method = null_space.method
         self.rests_on_shape = null_space.rests_on_shape
         self.rotated = list(dict.fromkeys(n.name for own in table.rotations if own.size > 1 for n in own.factors[0]))
 
@@ -263,20 +271,15 @@ def describe_method(found: Identification) -> Iterator[Element]:
     if found.counts.basis in ("cells", "classes"):
         yield Paragraph(
             "The order of the classes is a choice, and is left out of the verdict. "
-            + "With factors behind categorical outcomes, the rank is only an upper bound. " * (found.method != "exact")
-            + "A class that is small, or much like another, shows only after a fit, as the status weak."
+            "A class that is small, or much like another, shows only after a fit, as the status weak."
         )
-    elif found.counts.basis == "cumulants":
+    if found.counts.basis == "cumulants":
         yield Paragraph(
-            f"The rank is {found.method}. It is that of the means and covariances at several rows of the covariates "
-            "and, with latent products, of third and fourth cumulants. No counting rule applies."
+            "The rank is that of the means and covariances of a few cases, at several rows of the covariates, and of "
+            "third and fourth cumulants where the variables are not normal. No counting rule applies."
         )
-    elif found.method != "exact":
-        yield Paragraph(
-            "The rank is numerical, not exact, as means and covariances only bound it here. It is that of the response "
-            "patterns' probabilities. Where the patterns are many, they are taken to show every moment of the linear "
-            "predictors."
-        )
+    if found.method != "exact":
+        yield Paragraph(_METHODS[found.method])
     if found.rests_on_shape:
         yield Paragraph(
             "With probit items and linear mediators, more would be unidentified. That part rests on the assumed shape "
@@ -297,7 +300,7 @@ def _counting(found: Identification) -> Iterator[Element]:
     rank = f"finds {counted(found.deficiency, 'direction')}" if found.deficiency else "finds no direction"
     yield Paragraph(
         f"The rule asks for no more parameters than moments. {outcome}. The rule is necessary, not sufficient. "
-        f"The {found.method} test {rank} in which the parameters can move while the moments stand still."
+        f"The rank test {rank} in which the parameters can move while the moments stand still."
     )
 
 

@@ -15,7 +15,8 @@ import pandas as pd
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases, Sample
-from bayessem.identification.moderated import generic_population, moderated_moments
+from bayessem.identification.determined import determined_moments
+from bayessem.identification.features import Features
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.general.structure import Structure
@@ -35,12 +36,12 @@ class ModeratedLikelihood(Likelihood):
 
     is_exact = False
     title = MODERATED
-    moments = staticmethod(moderated_moments)
+    moments = staticmethod(determined_moments)
 
     def __init__(self, table: Table, sample: Sample | None) -> None:
         super().__init__(table, sample)
         for number in range(len(table.blocks)):
-            generic_population(table, number)  # which refuses a log SD whose moments are unknown
+            Features(table, number)  # which refuses a log SD whose moments are unknown
 
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:

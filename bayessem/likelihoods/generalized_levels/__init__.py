@@ -8,7 +8,7 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import listing
 from bayessem.data.sample import Cases, Sample
-from bayessem.identification.slopes import moments_with_slopes
+from bayessem.identification.determined import determined_moments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.generalized import (
@@ -28,7 +28,7 @@ class GeneralizedLevelsLikelihood(GeneralizedLikelihood):
     """The clusters' effects are sampled. Given these, the cases are treated as at one level."""
 
     title = "a two-level model of outcomes that are not normal"
-    moments = staticmethod(moments_with_slopes)
+    moments = staticmethod(determined_moments)
 
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import listing
 from bayessem.data.sample import Cases, Sample
-from bayessem.identification.slopes import moments_with_slopes
+from bayessem.identification.determined import determined_moments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.interface import Conditional
@@ -28,7 +28,7 @@ class MultilevelLikelihood(TwoLevelLikelihood):
     """The random effects are all integrated out. One kernel serves sampling, the casewise terms and the scores."""
 
     title = "a model with random slopes or three levels"
-    moments = staticmethod(moments_with_slopes)
+    moments = staticmethod(determined_moments)
 
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:

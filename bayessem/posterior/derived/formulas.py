@@ -23,9 +23,9 @@ from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Functions, Node, Number, Parameter, Table
 from bayessem.spec.priors.composite_scales import with_steady_composites
 from bayessem.spec.traversal.clusters import Cluster
+from bayessem.spec.traversal.expectations import Expectations
 from bayessem.spec.traversal.moments import Implied, implied_moments
-from bayessem.spec.traversal.population import Population
-from bayessem.spec.traversal.recursion import Recursion
+from bayessem.spec.traversal.population import Population, traversals_of
 from bayessem.syntax.composites import is_auxiliary
 from bayessem.syntax.expressions import Expression
 from bayessem.syntax.moderation import log_sd
@@ -90,11 +90,10 @@ class Solution:
         """A moderated model's blocks."""
         return [
             Population(
-                Recursion(self.table, number),
+                traversals_of(self.table, number),
                 self._with_true_variances,
-                {name: cases.take([name])[:, 0] for name in self.table.blocks[number].covariates},
-                self.arithmetic.number,
-                cases.weights,
+                {Node(number, name): cases.take([name])[:, 0] for name in self.table.blocks[number].covariates},
+                Expectations(self.arithmetic.number, {number: cases.weights}),
             )
             for number, cases in enumerate(self.projection.cases)
         ]
@@ -148,7 +147,7 @@ class Solution:
     def _terms(self, number: int, first: str, second: str) -> list[Any]:
         """Return the parts of a covariance: the one given the covariates, and those that come through them."""
         if self._populations:
-            return self._populations[number].covariance_terms(first, second)
+            return self._populations[number].covariance_terms(number, first, second)
         implied, names = self._moments(number), self.projection.table.blocks[number].covariates
         left, right = ({name: 1} if name in names else implied.mean[name] for name in (first, second))
         given = [implied.cov[first][second]] if second in implied.cov.get(first, ()) else []
@@ -166,7 +165,7 @@ class Solution:
     def mean(self, node: Node) -> Any:
         """Return a variable's mean at one level."""
         if self._populations:
-            return self._populations[node.block].mean(node.name)
+            return self._populations[node.block].mean(node)
         number, projection = node.block, self.projection
         means = {None: 1.0} | dict(
             zip(projection.table.blocks[number].covariates, projection.means[number], strict=True)
@@ -218,7 +217,7 @@ class Solution:
             return self.arithmetic.undefined
         if node.name in self.table.products and not self.table.paths_to[node]:
             return self.arithmetic.number(1)
-        growth = self._populations[node.block].mean_square_of_scale(node.name) if self._populations else 1
+        growth = self._populations[node.block].mean_square_of_scale(node) if self._populations else 1
         return self._with_true_variances[self.table.variance_rows[node]] * growth / self.variances[node]
 
     def standardized(self, row: int) -> Any:

@@ -20,7 +20,7 @@ from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.quantities import Estimates, Interval, worst_status
 from bayessem.spec.description.products import multipliers_of
 from bayessem.spec.description.table import Node, Table
-from bayessem.spec.traversal.population import exp
+from bayessem.spec.traversal.expectations import exp
 from bayessem.syntax.moderation import log_sd
 
 DRAWS = 1000  # for the curves

@@ -1,0 +1,39 @@
+"""From any model and its data to the moments that they determine, and to the directions in which these stand still."""
+
+from bayessem.data.sample import Sample
+from bayessem.identification.classes import class_moments
+from bayessem.identification.features import Features
+from bayessem.identification.moments import Moment, observable_moments
+from bayessem.identification.null_space import NullSpace
+from bayessem.identification.shapes import with_shapes
+from bayessem.identification.witnesses import witness_moments
+from bayessem.spec.description.table import Table
+from bayessem.spec.traversal.population import UnknownMomentsError
+
+
+def determined_moments(table: Table, sample: Sample | None) -> list[Moment]:
+    """Return what such data determine. With no sample, assume plenty of complete rows.
+
+    This raises an `UnknownMomentsError` unless the model `has_moments`.
+    """
+    if table.classes:
+        return class_moments(table, sample)
+    if table.is_moderated or table.slopes:
+        return witness_moments(table, sample)
+    return observable_moments(table, sample)
+
+
+def null_space_of(table: Table, sample: Sample | None) -> NullSpace:
+    return with_shapes(NullSpace(table, determined_moments(table, sample)), sample)
+
+
+def has_moments(table: Table) -> bool:
+    """Whether every log SD is normal given the covariates. If not, identification is `unassessed`."""
+    if not table.is_moderated:
+        return True
+    try:
+        for block in table.lowest_blocks:
+            Features(table, block)
+    except UnknownMomentsError:
+        return False
+    return True

@@ -1,0 +1,174 @@
+"""A few rows of the data, or pairs of rows, at which some features span all that they span in the whole sample.
+
+They are the pivots of a QR decomposition with column pivoting. With no data, a small balanced design stands in.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases, filled
+from bayessem.identification.features import Feature, PairFeature
+from bayessem.identification.moments import DesignRow, Witness
+from bayessem.spec.description.table import Table
+
+type Mask = NDArray[np.bool_]
+type Places = NDArray[np.intp]
+
+TOLERANCE = 1e-9  # of a pivot, among rows of length 1
+UNITS_IN_A_UNIT = 3  # in the made-up design
+
+
+class RowPair(NamedTuple):
+    """Two rows, and the lowest block of which they share a unit."""
+
+    first: int
+    second: int
+    shared: int
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One group's rows. `units` holds each row's unit in each block, from the lowest up."""
+
+    covariates: dict[str, Floats]
+    seen: dict[str, Mask]  # by observed variable
+    units: dict[int, Places]
+    _spans: dict[object, list[RowPair]] = field(default_factory=dict)
+    _columns: dict[Feature, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: Table, blocks: Sequence[int], cases: Cases) -> "Rows":
+        variables = [table.blocks[number] for number in blocks]
+        covariates = {name: cases.take([name])[:, 0] for block in variables for name in block.covariates}
+        seen = {name: ~np.isnan(cases.take([name])[:, 0]) for block in variables for name in block.observed}
+        return cls(covariates, seen, {number: cases.at_level(table.blocks[number].level).codes for number in blocks})
+
+    @classmethod
+    def made_up(cls, table: Table, blocks: Sequence[int]) -> "Rows":
+        """Complete rows of continuous covariates, each of which varies at the highest level that has it."""
+        homes = {name: number for number in blocks for name in table.blocks[number].covariates}
+        count = (4 * len(homes) + 40) * UNITS_IN_A_UNIT ** (len(blocks) - 1)
+        units = {number: np.arange(count) // UNITS_IN_A_UNIT**height for height, number in enumerate(blocks)}
+        draws = np.random.default_rng(0).normal(size=(len(homes), count)).round(2)
+        covariates = {name: column[units[home]] for (name, home), column in zip(homes.items(), draws, strict=True)}
+        return cls(covariates, {name: np.ones(count, bool) for k in blocks for name in table.blocks[k].observed}, units)
+
+    @cached_property
+    def _everywhere(self) -> Mask:
+        return np.ones(len(next(iter(self.units.values()))), dtype=bool)
+
+    @cached_property
+    def _complete(self) -> Mask:
+        return self._known(self.covariates) & np.all(list(self.seen.values()), axis=0)
+
+    def _known(self, covariates: Collection[str]) -> Mask:
+        return np.all([self._everywhere, *(~np.isnan(self.covariates[name]) for name in covariates)], axis=0)
+
+    @cached_property
+    def _filled(self) -> dict[str, Floats]:
+        return {name: filled(column[:, None])[:, 0] for name, column in self.covariates.items()}
+
+    def design_row(self, row: int) -> DesignRow:
+        """A covariate that is missing here bears on none of the moments at this row, so any value will do."""
+        return tuple((name, float(column[row])) for name, column in self._filled.items())
+
+    def witness(self, pair: RowPair) -> Witness:
+        return Witness(self.design_row(pair.first), self.design_row(pair.second), pair.shared)
+
+    def for_mean(self, name: str, features: Collection[Feature]) -> list[int]:
+        """Return rows that show all that the data show of a variable's mean."""
+        lowest, *higher = self.units
+        products = frozenset(PairFeature(lowest, feature) for feature in features)
+        return [pair.first for pair in self.for_covariance(name, name, products, frozenset(higher))]
+
+    def for_covariance(
+        self, first: str, second: str, features: frozenset[PairFeature], hidden: frozenset[int]
+    ) -> list[RowPair]:
+        """Return pairs that show all that the data show of a covariance. None has its lowest shared unit in `hidden`.
+
+        Where complete rows show as much as all rows would, they serve for every variable alike.
+        """
+
+        def span(left: Mask, right: Mask) -> list[RowPair]:
+            key = features, hidden, first == second, left.tobytes(), right.tobytes()
+            if key not in self._spans:
+                self._spans[key] = self._spanning_pairs(features, hidden, first == second, left, right)
+            return self._spans[key]
+
+        complete = span(self._complete, self._complete)
+        if len(complete) == len(span(self._everywhere, self._everywhere)):
+            return complete
+        on_left = {name for feature in features for name in (*feature.first.covariates, *feature.first.curve)}
+        on_right = {name for feature in features for name in (*feature.second.covariates, *feature.second.curve)}
+        return span(self.seen[first] & self._known(on_left), self.seen[second] & self._known(on_right))
+
+    def _spanning_pairs(
+        self, features: Collection[PairFeature], hidden: Collection[int], is_symmetric: bool, left: Mask, right: Mask
+    ) -> list[RowPair]:
+        from scipy.linalg import qr
+
+        reach = max(feature.block for feature in features)
+        blocks = [block for block in self.units if block <= reach and block not in hidden]
+        if not blocks:
+            return []
+        first, second = np.hstack([self._candidates(block, left, right) for block in blocks])
+        shared = np.zeros_like(first)
+        for block, units in reversed(self.units.items()):
+            shared[units[first] == units[second]] = block
+        allowed = np.isin(shared, blocks)
+        first, second, shared = first[allowed], second[allowed], shared[allowed]
+        if not len(first):
+            return []
+        columns = []
+        for feature in sorted(features):
+            of_first, of_second = self._column(feature.first), self._column(feature.second)
+            products = of_first[first] * of_second[second]
+            if is_symmetric and reach != min(self.units):
+                products = products + of_first[second] * of_second[first]
+            columns.append(products * (shared <= feature.block))
+        lengths = np.maximum(np.linalg.norm(columns, axis=0), np.finfo(float).tiny)
+        # Among equals, the pivots are the rows with the most variables.
+        fullness = (2 + self._shares_seen[first] + self._shares_seen[second]) / 4
+        triangle, order = qr(np.array(columns) * (fullness / lengths), mode="r", pivoting=True)
+        pivots = order[: int((np.abs(np.diag(triangle)) > TOLERANCE).sum())]
+        return [RowPair(int(first[k]), int(second[k]), int(shared[k])) for k in pivots]
+
+    @cached_property
+    def _shares_seen(self) -> Floats:
+        return np.asarray(np.mean(list(self.seen.values()), axis=0))
+
+    def _candidates(self, block: int, left: Mask, right: Mask) -> Places:
+        """Pair each row in `left` with a few rows in `right` from its unit: its neighbours, and two at random."""
+        if block == min(self.units):
+            return np.tile(np.flatnonzero(left & right), (2, 1))
+        order = np.lexsort(list(self.units.values()))
+        partners, units = order[right[order]], self.units[block]
+        sizes = np.bincount(units[partners], minlength=units.max() + 1)
+        places = np.flatnonzero(left[order] & (sizes[units[order]] > 0))
+        rows, before = order[places], (np.cumsum(right[order]) - right[order])[places]
+        starts = np.zeros_like(sizes)
+        present, firsts = np.unique(units[partners], return_index=True)
+        starts[present] = firsts
+        start, size = starts[units[rows]], sizes[units[rows]]
+        steps = [-1, 0, 1, 2, *np.random.default_rng(0).integers(size, size=(2, len(rows)))]
+        return np.hstack([[rows, partners[start + (before - start + step) % size]] for step in steps])
+
+    def _column(self, feature: Feature) -> Floats:
+        """Return a feature at every row, with the covariates standardized."""
+        if feature not in self._columns:
+            column = np.prod([self._everywhere, *map(self._standardized, feature.covariates)], axis=0, dtype=float)
+            slopes = np.random.default_rng(0).uniform(0.5, 1, len(feature.curve)) / max(len(feature.curve), 1) ** 0.5
+            for name, slope in zip(feature.curve, slopes, strict=True):
+                column = column * np.exp(slope * np.arctan(self._standardized(name)))
+            self._columns[feature] = column
+        return self._columns[feature]
+
+    def _standardized(self, name: str) -> Floats:
+        column = self._filled[name]
+        return (column - column.mean()) / column.std() if np.ptp(column) else 0 * column

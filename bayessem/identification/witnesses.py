@@ -1,0 +1,116 @@
+"""The moments of a model whose coefficients or SDs vary: by products, `sd()`, `column()` or `rv()`.
+
+No one normal distribution describes all its cases. So its moments are those of a small witness design: the means of a
+few cases, and the covariances within a case and between two cases of one cluster. `features.py` says how each depends
+on the covariates, and `witness_rows.py` finds rows of the data that show all of that.
+
+If the variables are jointly normal given the covariates, these moments are all that there is. Otherwise third and
+fourth cumulants of random sums of the variables join them, for as long as they raise the rank. The rank is then a lower
+bound, since cumulants of a higher order might raise it further.
+"""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations_with_replacement, cycle, islice
+
+from bayessem.data.sample import Sample
+from bayessem.identification.evaluation import unseen_variances
+from bayessem.identification.features import Feature, Features, PairFeature
+from bayessem.identification.moments import DesignRow, Moment, observable_moments, scaled_node
+from bayessem.identification.null_space import NullSpace
+from bayessem.identification.witness_rows import RowPair, Rows
+from bayessem.spec.description.table import Node, Table
+
+SPARE_CUMULANTS = 2  # of each order, beyond the deficiency
+MOST_PAIRS = 12  # of cases, that a round of cumulants visits just to have seen them
+
+
+def witness_moments(table: Table, sample: Sample | None) -> list[Moment]:
+    linear = observable_moments(table, sample)
+    groups = [_Group(table, block, sample, linear) for block in table.lowest_blocks]
+    moments = [moment for group in groups for moment in (*group.means(), *group.covariances())]
+    moments += [moment for moment in linear if moment.kind == "rotation"]
+    curved = [group for group in groups if group.features.is_curved]
+    return _with_cumulants(table, moments, curved) if curved else moments
+
+
+def _with_cumulants(table: Table, moments: list[Moment], groups: Sequence["_Group"]) -> list[Moment]:
+    """Those between the cases of a cluster come first, since they are the stronger evidence, and cost less."""
+    rng, deficiency = random.Random(0), len(NullSpace(table, moments).directions)
+    for height in reversed(range(len(groups[0].blocks))):
+        while deficiency:
+            added = [moment for group in groups for moment in group.cumulants(height, deficiency, rng)]
+            left = len(NullSpace(table, [*moments, *added]).directions) if added else deficiency
+            if left == deficiency:
+                break
+            moments, deficiency = [*moments, *added], left
+    return moments
+
+
+class _Group:
+    """`linear` holds the moments that the table would have as a linear model, which say what each family shows."""
+
+    def __init__(self, table: Table, block: int, sample: Sample | None, linear: Sequence[Moment]) -> None:
+        group = table.group_of(block)
+        scaled = {node.name for node in unseen_variances(table) if table.group_of(node.block) == group}
+        self.table, self.features = table, Features(table, block, scaled)
+        self.blocks = self.features.blocks
+        self._linear = [moment for moment in linear if moment.node.block in self.blocks]
+        self._rows = Rows.of(table, self.blocks, sample.cases[group]) if sample else Rows.made_up(table, self.blocks)
+        self._nodes = {name: scaled_node(table, block, name) for name in self._rows.seen}
+        self._sds: Mapping[str, float] = sample.scales.sds if sample else {}
+        self._pairs: dict[RowPair, None] = {}  # those of the covariances, in order
+
+    def means(self) -> Iterator[Moment]:
+        """Yield each variable's mean at one row, and its differences from the means at other rows."""
+        for name, node in self._nodes.items():
+            linear = [m for m in self._linear if m.node.name == name and m.kind in ("mean", "slope")]
+            features = self.features.of_mean(name) | {Feature((key,)) for m in linear for key, _ in m.design if key}
+            thresholds = [moment.row for moment in linear if moment.kind == "mean"]
+            rows = self._rows.for_mean(name, features)
+            # A second threshold shows the SD of the latent response at each row.
+            moving_thresholds = thresholds[:2] if self.features.of_scale(name) else thresholds[:1]
+            for row in rows:
+                witness = self._rows.witness(RowPair(row, rows[0], self.blocks[0]))
+                if row == rows[0]:
+                    yield from (Moment("mean", node, row=threshold, witness=witness) for threshold in thresholds)
+                else:
+                    yield from (Moment("slope", node, row=cut, witness=witness) for cut in moving_thresholds or [None])
+
+    def covariances(self) -> Iterator[Moment]:
+        covariances = [moment for moment in self._linear if moment.kind == "covariance"]
+        offered = {(m.node.block, frozenset((m.node.name, m.other))) for m in covariances if m.row is None}
+        residuals = {moment.node.name: moment for moment in covariances if moment.row is not None}
+        for other, name in combinations_with_replacement(self._nodes, 2):
+            node, common = self._nodes[name], self._blocks_with_both(name, other)
+            shown = {block for block in common if (block, frozenset((name, other))) in offered}
+            features = self.features.of_covariance(name, other) | set(map(PairFeature, shown))
+            # Sharing a unit below a variable's lowest level is the same, for it, as sharing one at that level.
+            lowest = max(node.block, self._nodes[other].block)
+            hidden = frozenset(block for block in self.blocks if max(block, lowest) in common - shown)
+            pairs = self._rows.for_covariance(name, other, frozenset(features), hidden) if features else []
+            self._pairs |= dict.fromkeys(pairs)
+            for pair in pairs:
+                witness = self._rows.witness(pair)
+                yield Moment("covariance", node, other, witness=witness)
+                if name == other and name in residuals and pair.shared <= lowest:
+                    yield residuals[name]._replace(witness=witness)
+
+    def _blocks_with_both(self, name: str, other: str) -> set[int]:
+        return {block for block in self.blocks if {name, other} <= set(self.table.blocks[block].observed)}
+
+    def cumulants(self, height: int, deficiency: int, rng: random.Random) -> Iterator[Moment]:
+        """Yield cumulants of pairs of cases whose lowest shared unit is this many levels up, or at 0 of cases."""
+        pairs = [pair for pair in self._pairs if pair.shared == self.blocks[height]]
+        count = max(deficiency + SPARE_CUMULANTS, min(len(pairs), MOST_PAIRS))
+        for pair in islice(cycle(rng.sample(pairs, len(pairs))), count):
+            first, second = self._random_sum(pair.first, rng), self._random_sum(pair.second, rng)
+            node, witness = Node(self.blocks[0], str(first[0][0])), self._rows.witness(pair)
+            for kind in ("third", "fourth"):
+                yield Moment(kind, node, design=first, other_design=second, witness=witness)
+
+    def _random_sum(self, row: int, rng: random.Random) -> DesignRow:
+        """Return weights on the variables that a row has, such that their sum is of about unit size."""
+        names = [name for name, is_seen in self._rows.seen.items() if is_seen[row]]
+        sds = {**self._sds, **dict.fromkeys(self.table.outcome_of, 1.0)}
+        return tuple((name, rng.uniform(-1, 2) / (len(names) * sds.get(name, 1.0))) for name in names)
