@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.writing import as_path, write_bytes
 
-FORMAT, VERSION = "bayessem replications", 3  # a change of the default priors needs a new version, too
+FORMAT, VERSION = "bayessem replications", 4  # a change of the default priors needs a new version, too
 DAYS_KEPT = 30  # of an unfinished study that was given no path
 _LONGEST_HEADER = 10_000_000
 

@@ -154,3 +154,10 @@ def test_groups_share_their_measurement_model():
     lines, options, _ = advice("f BY x4-x6;", "GROUPING = sex (1 = boys 2 = girls);")
     # Two loadings and three intercepts in all, four variances in each group, and the later group's factor mean.
     assert bs.Model("\n".join(lines), PUPILS, **options).identify().n_free == 2 + 3 + 2 * 4 + 1
+
+
+@pytest.mark.parametrize(("estimator", "predictor"), [("", "whole(x)"), ("ESTIMATOR = BAYES;", "x")])
+def test_what_a_random_slope_multiplies_follows_the_estimator(estimator, predictor):
+    model = "%WITHIN% s | y ON x; v | y; %BETWEEN% y ON x;"
+    lines, _, _ = advice(model, "CLUSTER = c;", f"TYPE = TWOLEVEL RANDOM; {estimator}")
+    assert {f'y ~ rv("s")*{predictor}', 'y ~~ rv("v")*y'} <= set(lines)

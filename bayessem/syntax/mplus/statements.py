@@ -61,8 +61,17 @@ class Translation:
             if isinstance(first, str):
                 yield first
             else:
-                right = " + ".join(term.modifiers + term.right for term in (first, *others) if isinstance(term, Term))
+                right = " + ".join(self._right_side(term) for term in (first, *others) if isinstance(term, Term))
                 yield f"{first.left} {first.operator} {right}{'  # growth' if first.is_growth else ''}"
+
+    def _right_side(self, term: Term) -> str:
+        """Under maximum likelihood, Mplus's random slope multiplies the whole of a predictor that is at two levels."""
+        is_slope = term.operator == "~" and term.modifiers.startswith("rv(")
+        if is_slope and self._settings.words.get("ESTIMATOR") != "BAYES":
+            above = {name for other in self.terms if other.level > term.level for name in (other.left, other.right)}
+            if term.right in above - {other.left for other in self.terms if other.operator == "=~"}:
+                return f"{term.modifiers}whole({term.right})"
+        return term.modifiers + term.right
 
     def options(self) -> dict[str, Any]:
         options: dict[str, Any] = {}
@@ -152,6 +161,9 @@ class Translation:
         if slope := re.fullmatch(r"(\w+) ?\| ?(\w+) (ON|BY) (\w+)", words, re.IGNORECASE):
             self.slopes.append(slope[1])
             terms = [Term(slope[2], _OPERATORS[slope[3].upper()], slope[4], f'rv("{slope[1]}")*')]
+        elif self.has_levels and (variance := re.fullmatch(r"(\w+) ?\| ?(\w+)", words)):
+            self.slopes.append(variance[1])
+            terms = [Term(variance[2], "~~", variance[2], f'rv("{variance[1]}")*')]
         elif re.search(r"(?i)\b(XWITH|AT)\b", words):
             raise NotUnderstoodError
         elif "|" in words:
