@@ -1,34 +1,29 @@
-"""Models with a product that has a latent part, a moderated residual SD, or a column of coefficients.
-
-Each case has a distribution of its own. `integrand.py` records its log-density, with all that is normal integrated out,
-and `kernel.py` runs that record. One or two dimensions that are left take quadrature, and more are sampled.
-"""
+"""The general evaluator, which computes the likelihood of any model. Start at `evaluator.py`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases, Sample
 from bayessem.identification.determined import determined_moments
-from bayessem.identification.features import Features
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
-from bayessem.likelihoods.general.structure import Structure
 from bayessem.likelihoods.generalized import MAX_SAMPLED, GeneralizedLikelihood
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
-from bayessem.likelihoods.layout import Layout, in_chunks
-from bayessem.spec.building.moderation import MODERATED, is_moderating
+from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.simulation import coefficient_columns, simulated
+from bayessem.spec.building.moderation import MODERATED
 from bayessem.spec.description.table import Table
-from bayessem.syntax.moderation import coefficient_column
+from bayessem.spec.traversal.recursion import Recursion
 
 if TYPE_CHECKING:
-    from bayessem.likelihoods.general.integration import Pattern
+    from bayessem.likelihoods.general.evaluator import Evaluator
+    from bayessem.likelihoods.general.latent_values import LatentValues
 
 
 class ModeratedLikelihood(Likelihood):
@@ -38,55 +33,41 @@ class ModeratedLikelihood(Likelihood):
     title = MODERATED
     moments = staticmethod(determined_moments)
 
-    def __init__(self, table: Table, sample: Sample | None) -> None:
-        super().__init__(table, sample)
-        for number in range(len(table.blocks)):
-            Features(table, number)  # which refuses a log SD whose moments are unknown
-
     @staticmethod
     def applies(table: Table, sample: Sample | None) -> bool:
-        return table.is_moderated
-
-    @cached_property
-    def _families(self) -> GeneralizedLikelihood:
-        return GeneralizedLikelihood(self.table, self.sample)
-
-    @cached_property
-    def _columns(self) -> dict[str, str]:
-        return {coefficient_column(p.column): p.column for p in self.table.parameters if p.column}
+        return table.is_moderated or (table.depth == 3 and bool(table.outcomes))
 
     def describe(self) -> list[str]:
-        blocks, table = self.table.blocks, self.table
-        sentences = self._families.describe() if table.outcomes else ["The residuals were normal."]
-        if products := [name for name, parts in table.products.items() if parts[1] not in self._columns]:
+        blocks, table, columns = self.table.blocks, self.table, coefficient_columns(self.table)
+        sentences = ["The residuals were normal."]
+        if table.outcomes:
+            sentences = GeneralizedLikelihood(table, self.sample).describe()
+        if products := [name for name, parts in table.products.items() if parts[1] not in columns]:
             sentences.append(f"The predictors included products of uncentred variables: {listing(products)}.")
-        if self._columns:
-            sentences.append(f"Each case had its own coefficients, from {listing(self._columns.values())}.")
+        if columns:
+            sentences.append(f"Each case had its own coefficients, from {listing(columns.values())}.")
         if spreads := list(dict.fromkeys(name for block in blocks for name in block.spreads)):
             sentences.append(f"The log residual SD was linear in its predictors for {listing(spreads)}.")
-        if any(pattern.program.dimensions and not pattern.is_sampled for own in self._patterns for pattern in own):
+        if self.has_marginal_kernel and not all(evaluator.is_exact for evaluator in self._evaluators):
             sentences.append("Latent values with no closed form were integrated out by adaptive quadrature.")
         return sentences
 
     def add_nodes(self, parameters: ParameterNodes, layout: Layout, cases: Cases, latent_scores: bool) -> None:
         from bayessem.likelihoods.general.nodes import add_variables
+        from bayessem.likelihoods.general.structure import Structure
 
         add_variables(parameters, Structure(layout), cases)
 
     @cached_property
-    def _patterns(self) -> list[list["Pattern"]]:
-        return [_patterns_of(layout, cases) for layout, cases in zip(self.layouts, self.data.cases, strict=True)]
+    def _evaluators(self) -> list["Evaluator"]:
+        return list(map(_evaluator, self.layouts, self.data.cases))
 
     @property
     def has_marginal_kernel(self) -> bool:
-        return not any(pattern.is_sampled for own in self._patterns for pattern in own)
+        return all(evaluator.is_marginal for evaluator in self._evaluators)
 
     def kernel_parts(self, near: Floats) -> list[Part]:
-        table, paths = self.table, [(row, path) for row, path in self.table.paths if path.fixed is None]
-        moderating = [row for row, path in paths if is_moderating(table, path)]
-        steepening = [row for row, path in paths if path.target.name in table.outcome_of and row not in moderating]
-        steepening += [row for node in table.latents if (row := table.variance_rows[node]) in table.free]
-        parts = [pattern.part(near, moderating, steepening) for own in self._patterns for pattern in own]
+        parts = [part for evaluator in self._evaluators for part in evaluator.parts(near)]
         if (count := sum(part.auxiliary for part in parts)) > MAX_SAMPLED:
             raise BayesSEMError(
                 f"This model samples {count:,} latent values, and the limit is {MAX_SAMPLED:,}. Fit fewer rows."
@@ -94,98 +75,71 @@ class ModeratedLikelihood(Likelihood):
         return parts
 
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
-        terms = np.empty((values.shape[1], cases.n))
-        for pattern in _patterns_of(layout, cases):
-            terms[:, pattern.rows] = pattern.terms(values)
-        return terms
+        return _evaluator(layout, cases).log_likelihoods(values)
 
     def information(self, layout: Layout, rows: list[int], values: Floats) -> Floats:
-        """The outer product of the cases' gradients. Too few cases would understate it, so more are simulated then."""
+        """The outer product of the units' scores. Too few units would understate it, so more are simulated then."""
+        from bayessem.likelihoods.multilevel.information import copied
+
         cases, fewest = self.data.cases[layout.position], GeneralizedLikelihood.cases_for_information[0] * len(rows)
-        if cases.n >= fewest:
-            return np.sum([p.outer_products(values, rows) for p in self._patterns[layout.position]], axis=0)
-        copies = -(-fewest // cases.n)
-        many = Cases(cases.columns, np.tile(cases.values, (copies, 1)), pd.RangeIndex(copies * cases.n))
-        made = _filled(many, self.simulate(layout, many, values, np.random.default_rng(0)), ~np.isnan(many.values))
-        pairs = zip(values.T, (_patterns_of(layout, own) for own in made), strict=True)
-        return np.array([sum(p.outer_products(draw[:, None], rows)[0] for p in own) / copies for draw, own in pairs])
+        if (copies := -(-fewest // len(cases.first_rows))) == 1:
+            scores = self._evaluators[layout.position].scores(values, rows)
+            return scores.mT * cases.counts[cases.first_rows] @ scores
+        many = copied(cases, copies)
+        made = _filled(many, simulated(layout, many, values, np.random.default_rng(0)), ~np.isnan(many.values))
+        scores = np.vstack([_evaluator(layout, made[k]).scores(draw[:, None], rows) for k, draw in enumerate(values.T)])
+        return scores.mT @ scores / copies
 
     def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
-        """Each pass uses the same random numbers, and settles one more mediator that acts by its observed value."""
-        from bayessem.likelihoods.general.simulation import simulated
-
-        given, seed = {name: cases.take([name])[:, 0] for name in layout.covariates}, int(rng.integers(2**63))
-        if self.sample is None:
-            given |= {key: given[name] for key, name in self._columns.items() if name in given}
-        copies = {name: source for name, source in self.table.observed_values.items() if name in given}
-        for _ in range(len(copies) + 1):
-            columns = simulated(Structure(layout), values, given, cases.n, seed)
-            given |= {name: columns[source] for name, source in copies.items()}
-        return columns
+        return simulated(layout, cases, values, rng)
 
     def _completed(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> list[Cases]:
         """Return the cases with their missing values drawn from the posterior, once for each draw."""
-        from bayessem.likelihoods.general.simulation import simulated
-
-        structure, given = Structure(layout), {name: cases.take([name])[:, 0] for name in layout.covariates}
-        if names := [*layout.blocks[0].latents, *structure.needed]:
-            given |= dict(zip(names, np.moveaxis(_drawn(layout, cases, names, values, rng), 2, 0), strict=True))
-        return _filled(
-            cases, simulated(structure, values, given, cases.n, int(rng.integers(2**63))), np.isnan(cases.values)
-        )
+        linked = Recursion(self.table, layout.numbers[0]).linked - {*self.table.outcome_of}
+        names = [*layout.blocks[0].latents, *(name for name in layout.names if name in linked)]
+        (drawn,) = _latent_values(layout, cases, [names], values, rng)
+        given = dict(zip(names, np.moveaxis(drawn.draws, 2, 0), strict=True))
+        return _filled(cases, simulated(layout, cases, values, rng, given), np.isnan(cases.values))
 
     def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
         from bayessem.likelihoods.general.discrepancy import ModeratedDiscrepancy
+        from bayessem.likelihoods.multilevel.discrepancy import LevelDiscrepancy
 
         cases = sample.cases[layout.position]
+        if self.table.has_levels:
+            return LevelDiscrepancy(layout, cases.n, values, cases, self.replicates)
         return ModeratedDiscrepancy(layout, cases.n, values, cases, self.replicates, self._completed)
-
-    def as_data(self, columns: dict[str, Floats]) -> dict[str, Any]:
-        found = self._families.as_data({name: own for name, own in columns.items() if name not in self._columns})
-        return {name: columns[key] for key, name in self._columns.items() if key in columns} | found
 
     def conditionals(
         self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
     ) -> Iterator[Conditional]:
-        """The components are at drawn nodes, and are moved so that their mixture has the exact mean and variance."""
-        for rows, found in _outputs(layout, cases, layout.blocks[0].latents, values, rng):
-            (mean, square, variance, _), (means, _, variances, _) = np.moveaxis(found, (2, 4), (0, 1))
-            mean, variance = mean.mean(axis=0), variance.mean(axis=0)
-            stretch = np.sqrt((square.mean(axis=0) - mean**2).clip(0) / means.var(axis=0).clip(1e-300))
-            means = mean + (means - means.mean(axis=0)) * stretch.clip(max=2)
-            yield Conditional(
-                layout.blocks[0], rows, means, variances * (variance / variances.mean(axis=0).clip(1e-300))
-            )
+        by_level = _latent_values(layout, cases, [block.latents for block in layout.blocks], values, rng)
+        for block, (means, variances, _) in zip(layout.blocks, by_level, strict=True):
+            if block.latents:
+                yield Conditional(block, np.arange(means.shape[1]), means, variances)
 
     def joint_draws(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Floats:
-        return _drawn(layout, cases, layout.blocks[0].latents, values, rng)
+        by_level = _latent_values(layout, cases, [block.latents for block in layout.blocks], values, rng)
+        codes = (cases.at_level(block.level).codes for block in layout.blocks)
+        return np.concatenate([level.draws[:, units] for level, units in zip(by_level, codes, strict=True)], axis=2)
 
 
-def _patterns_of(layout: Layout, cases: Cases, outputs: Sequence[str] = ()) -> list["Pattern"]:
-    from bayessem.likelihoods.general.integration import patterns
+def _evaluator(layout: Layout, cases: Cases) -> "Evaluator":
+    from bayessem.likelihoods.general.evaluator import Evaluator
 
-    return list(patterns(Structure(layout), cases, outputs))
-
-
-def _outputs(
-    layout: Layout, cases: Cases, names: Sequence[str], values: Floats, rng: np.random.Generator
-) -> Iterator[tuple[Any, Floats]]:
-    for rows in in_chunks(np.arange(cases.n), 2 * values.shape[1] * len(names)):
-        for pattern in _patterns_of(layout, cases.subset(rows), names):
-            yield rows[pattern.rows], pattern.outputs(values, rng)
+    return Evaluator(layout, cases)
 
 
-def _drawn(layout: Layout, cases: Cases, names: Sequence[str], values: Floats, rng: np.random.Generator) -> Floats:
-    """Return (draw, case, variable) values from the variables' joint posterior."""
-    drawn = np.empty((values.shape[1], cases.n, len(names)))
-    for rows, found in _outputs(layout, cases, names, values, rng):
-        drawn[:, rows] = found[:, :, 1, :, 3]
-    return drawn
+def _latent_values(
+    layout: Layout, cases: Cases, names: Sequence[Sequence[str]], values: Floats, rng: np.random.Generator
+) -> list["LatentValues"]:
+    from bayessem.likelihoods.general.integrand import Wanted
+
+    return _evaluator(layout, cases).latent_values(values, list(map(Wanted, names)), rng)
 
 
 def _filled(cases: Cases, columns: Mapping[str, Floats], cells: Floats) -> list[Cases]:
     """Return, for each draw, the cases with the simulated values in these cells."""
-    made = np.broadcast_arrays(
-        *(columns.get(name, own) for name, own in zip(cases.columns, cases.values.T, strict=True))
-    )
-    return [replace(cases, values=own) for own in np.where(cells, np.stack(made, axis=-1), cases.values)]
+    pairs = zip(cases.columns, cases.values.T, strict=True)
+    made = np.stack(np.broadcast_arrays(*(columns.get(name, recorded) for name, recorded in pairs)), axis=-1)
+    return [replace(cases, values=values) for values in np.where(cells, made, cases.values)]

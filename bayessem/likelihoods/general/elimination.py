@@ -1,17 +1,23 @@
-"""Integrates a case's unknown values out of its normal factors, one at a time and in any arithmetic.
+"""Gaussian elimination of a unit's unknown values, one at a time and in any arithmetic.
 
-A factor is exp(-weight * form² / 2), where the form is a polynomial in the unknowns. Eliminating an unknown that enters
-linearly is a Givens rotation without square roots (Gentleman, 1973). It leaves one `pivot`, which gives the unknown's
-distribution given those that remain.
+A factor is exp(-w r² / 2), for a weight w and a form r that is a polynomial in the unknowns. Two factors that are
+linear in an unknown u are rewritten as one with u and one without:
+
+    w (u + s)² + v (a u + t)² = (w + v a²) (u + s + (t - a s) v a / (w + v a²))² + (t - a s)² v w / (w + v a²).
+
+This is a Givens rotation without square roots (Gentleman 1973). The one factor that is left with u is its pivot. It
+gives the normal distribution of u, given the unknowns that remain.
 """
 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import reduce
+from operator import mul
 from typing import Any, NamedTuple
 
 from bayessem.kernels.program import log_abs, sqrt
-from bayessem.spec.traversal.polynomials import Monomial, Polynomial
+from bayessem.spec.traversal.polynomials import ONE, Monomial, Polynomial
 
 TINY = 1e-100  # is added to a pivot's weight, which missing values can leave at 0
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -22,27 +28,8 @@ class Factor(NamedTuple):
     weight: Any
     name: str = ""  # the variable whose equation this is; a pivot's form has the coefficient 1 on it
 
-
-def _pivot(name: str, factors: Sequence[Factor]) -> tuple[Factor, list[Factor]]:
-    key, rest = (name,), [factor for factor in factors if (name,) not in factor.form.terms]
-    own = [factor for factor in factors if key in factor.form.terms]
-    own.sort(key=lambda factor: (not isinstance(factor.form.terms[key], int | float), factor.name != name))
-    shift, weight = Polynomial(), TINY
-    if len(pure := [factor for factor in own if factor.form.symbols == [name]]) > 1:
-        # Merged first, many indicators leave a single factor that has other unknowns.
-        weight = sum((f.form.terms[key] * f.form.terms[key] * f.weight for f in pure), weight)
-        shift += sum(f.form.terms[key] * f.weight * f.form.constant for f in pure) / weight
-        rest += [Factor(f.form.without(key) - shift * f.form.terms[key], f.weight) for f in pure]
-        own = [factor for factor in own if factor.form.symbols != [name]]
-    elif own and isinstance(slope := own[0].form.terms[key], int | float):
-        shift, weight = own[0].form.without(key) * (1 / slope), own[0].weight * slope**2 + TINY
-        own = own[1:]
-    for form, other, source in own:
-        slope = form.terms[key]
-        left, total = form.without(key) - shift * slope, slope * other * slope + weight
-        rest.append(Factor(left, other * weight / total, source))
-        shift, weight = shift + left * (slope * other / total), total
-    return Factor(shift + Polynomial.of(name), weight, name), rest
+    def at(self, values: Mapping[str, Any]) -> "Factor":
+        return self._replace(form=self.form.at(values))
 
 
 def eliminated(names: Iterable[str], factors: Sequence[Factor]) -> tuple[list[Factor], list[Factor]]:
@@ -54,6 +41,36 @@ def eliminated(names: Iterable[str], factors: Sequence[Factor]) -> tuple[list[Fa
     return pivots, rest
 
 
+def _pivot(name: str, factors: Sequence[Factor]) -> tuple[Factor, list[Factor]]:
+    unknown = (name,)
+
+    def has_constant_slope(factor: Factor) -> bool:
+        return isinstance(factor.form.terms[unknown], int | float)
+
+    rest = [factor for factor in factors if unknown not in factor.form.terms]
+    involved = [factor for factor in factors if unknown in factor.form.terms]
+    involved.sort(key=lambda factor: (not has_constant_slope(factor), factor.name != name))
+    alone = [factor for factor in involved if factor.form.symbols == [name]]
+    shift, weight = Polynomial(), TINY
+    if len(alone) > 1:
+        # Merged first, many indicators leave a single factor that has other unknowns.
+        slopes = [(factor.form.terms[unknown], factor) for factor in alone]
+        weight = sum((slope * slope * factor.weight for slope, factor in slopes), weight)
+        shift += sum(slope * factor.weight * factor.form.constant for slope, factor in slopes) / weight
+        rest += [Factor(factor.form.without(unknown) - shift * slope, factor.weight) for slope, factor in slopes]
+        involved = [factor for factor in involved if factor.form.symbols != [name]]
+    elif involved and has_constant_slope(involved[0]):
+        first = involved.pop(0)
+        slope = first.form.terms[unknown]
+        shift, weight = first.form.without(unknown) * (1 / slope), first.weight * slope**2 + TINY
+    for factor in involved:
+        slope = factor.form.terms[unknown]
+        remainder, total = factor.form.without(unknown) - shift * slope, slope * factor.weight * slope + weight
+        rest.append(Factor(remainder, factor.weight * weight / total, factor.name))
+        shift, weight = shift + remainder * (slope * factor.weight / total), total
+    return Factor(shift + Polynomial.of(name), weight, name), rest
+
+
 def log_volume(pivots: Iterable[Factor]) -> Any:
     """Return the log of the pivots' integral."""
     weights = [pivot.weight for pivot in pivots]
@@ -62,41 +79,45 @@ def log_volume(pivots: Iterable[Factor]) -> Any:
 
 def log_value(factors: Iterable[Factor], total: Any = 0.0) -> Any:
     """Add the log of factors that have no unknowns."""
-    return sum((f.weight * -0.5 * f.form.constant * f.form.constant for f in factors), total)
+    return sum((factor.weight * -0.5 * factor.form.constant * factor.form.constant for factor in factors), total)
 
 
-def solved(pivots: Sequence[Factor], deviations: Mapping[str, Any] = {}) -> dict[str, Any]:
-    """Return the unknowns' values: at their mode, or so many conditional SDs from it."""
+def conditional_mean(pivot: Factor, values: Mapping[str, Any]) -> Any:
+    return pivot.form.without((pivot.name,)).at(values).constant * -1.0
+
+
+def mode(pivots: Sequence[Factor]) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for form, weight, name in reversed(pivots):
-        values[name] = form.without((name,)).at(values).constant * -1.0
-        if name in deviations:
-            values[name] = deviations[name] * (1 / sqrt(weight)) + values[name]
+    for pivot in reversed(pivots):
+        values[pivot.name] = conditional_mean(pivot, values)
     return values
 
 
 def as_normal(pivots: Sequence[Factor], forms: Iterable[Polynomial]) -> list[Polynomial]:
     """Return linear forms of the unknowns as forms of independent standard normals, which have the same names."""
-    found: dict[str, Polynomial] = {}
-
-    def expanded(form: Polynomial) -> Polynomial:
-        return (
-            sum((found[key[0]] * value for key, value in form.without(()).terms.items()), Polynomial()) + form.constant
-        )
-
+    standardized: dict[str, Polynomial] = {}
     for form, weight, name in reversed(pivots):
-        found[name] = Polynomial.of(name) * (1 / sqrt(weight)) - expanded(form.without((name,)))
-    return list(map(expanded, forms))
+        standardized[name] = Polynomial.of(name) * (1 / sqrt(weight)) - substituted(form.without((name,)), standardized)
+    return [substituted(form, standardized) for form in forms]
+
+
+def substituted(form: Polynomial, replacements: Mapping[str, Polynomial]) -> Polynomial:
+    """Return a form with other forms in place of some of its symbols."""
+    terms: list[tuple[Monomial, Any]] = []
+    for monomial, coefficient in form.terms.items():
+        factors = [replacements[symbol] if symbol in replacements else Polynomial.of(symbol) for symbol in monomial]
+        terms += (reduce(mul, factors or [ONE]) * coefficient).terms.items()
+    return Polynomial(terms)
 
 
 def tangent(form: Polynomial, point: Mapping[str, Any]) -> Polynomial:
-    """Return the linear form that touches it at a point."""
+    """Return the linear form that touches a polynomial at a point."""
     line = Polynomial()
-    for monomial, value in form.terms.items():
+    for monomial, coefficient in form.terms.items():
         if len(monomial) > 1:
-            line += Polynomial([(monomial, value)]).at(point) * (1 - len(monomial))
+            line += Polynomial([(monomial, coefficient)]).at(point) * (1 - len(monomial))
         for place in range(max(len(monomial), 1)):
-            others = Polynomial([(monomial[:place] + monomial[place + 1 :], value)]).at(point)
+            others = Polynomial([(monomial[:place] + monomial[place + 1 :], coefficient)]).at(point)
             line += Polynomial.of(*monomial[place : place + 1]) * others.constant
     return line
 
@@ -104,8 +125,11 @@ def tangent(form: Polynomial, point: Mapping[str, Any]) -> Polynomial:
 def cover(monomials: Collection[Monomial], given: Sequence[str], order: Sequence[str]) -> list[str]:
     """Return the `given` symbols and a few more, given which no monomial has a degree above 1."""
     chosen = list(given)
-    while left := [own for monomial in monomials if len(own := [s for s in monomial if s not in chosen]) > 1]:
-        counts = Counter(symbol for own in left for symbol in own)
-        squared = {symbol for own in left for symbol in own if own.count(symbol) > 1}
-        chosen.append(max(counts, key=lambda s: (s in squared, counts[s], -order.index(s))))
-    return chosen
+    while True:
+        remaining = ([symbol for symbol in monomial if symbol not in chosen] for monomial in monomials)
+        curved = [symbols for symbols in remaining if len(symbols) > 1]
+        if not curved:
+            return chosen
+        counts = Counter(symbol for symbols in curved for symbol in symbols)
+        squared = {symbol for symbols in curved for symbol in symbols if symbols.count(symbol) > 1}
+        chosen.append(max(counts, key=lambda symbol: (symbol in squared, counts[symbol], -order.index(symbol))))

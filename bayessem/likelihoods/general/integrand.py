@@ -1,177 +1,210 @@
-"""The log-density of a case's data and of the few unknown values that cannot be integrated out exactly.
+"""The log-density of a unit's data and of the few unknowns that cannot be integrated out exactly.
 
-The unknowns are the latent variables, and the missing values on which others depend. Given one part of each product,
-any predictor of a log SD, and the causes of the outcomes that are not normal, the rest are normal. The given ones are
-written as m + Cz, for a mode m and a Cholesky factor C that follow the parameters, so that z is nearly standard normal.
+Given one part of each product, the predictors of each log SD, the causes of the outcomes that are not normal, and what
+is handed down, the other unknowns are normal, and are eliminated. The given ones are written as
+
+    u = m + Cz,
+
+where m and CC' are the mean and the covariance of a normal approximation that follows the parameters. So the
+integrand, which includes det C, is near a standard normal density in z. A rough approximation costs nodes or sampling
+steps, and changes no integral. This is adaptive quadrature (Naylor and Smith 1982; Liu and Pierce 1994).
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases
 from bayessem.kernels.program import exp, log_abs, sqrt
-from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.general.elimination import (
     LOG_TWO_PI,
     Factor,
     as_normal,
+    conditional_mean,
     cover,
     eliminated,
     log_value,
     log_volume,
-    solved,
+    mode,
     tangent,
 )
-from bayessem.likelihoods.general.program import CaseProgram, Recorder
-from bayessem.likelihoods.general.structure import Structure
+from bayessem.likelihoods.general.equations import Equations
+from bayessem.likelihoods.general.program import Input, Program
+from bayessem.likelihoods.general.recorder import Recorder
+from bayessem.likelihoods.general.variables import Variables
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.traversal.polynomials import ONE, Polynomial
-from bayessem.spec.traversal.recursion import Step
-from bayessem.syntax.moderation import log_sd
+
+# Gives the rows (R, y) of the normal approximation exp(-|Re - y|² / 2) to the children's likelihood of the handed e.
+type Below = Callable[[Recorder], list[tuple[list[Any], Any]]]
 
 
-class _Response:
-    """An outcome that is not normal. `known` holds the value of each unknown and of one over each moderated SD."""
+class Wanted(NamedTuple):
+    """Variables of one level whose posterior is asked for."""
 
-    def __init__(
-        self, recorder: Recorder, structure: Structure, outcome: Outcome, forms: Mapping[str, Polynomial], data: Floats
-    ) -> None:
-        self._recorder, self._family = recorder, FAMILIES[outcome.family]
-        self._number, self.forms = list(FAMILIES).index(outcome.family), [forms[name] for name in outcome.predictors]
-        self._given = structure.given(outcome, recorder.values, [form.constant for form in self.forms])
-        self._codings = self._family.coded(data, self._given)
-        self._log_sd = forms.get(log_sd(outcome.predictors[0]), Polynomial())
+    names: Sequence[str] = ()
+    are_whole: bool = False  # whether each has its parts at higher levels added
 
-    def _operands(self, known: Mapping[str, Any]) -> tuple[list[Polynomial], list[list[Any]]]:
-        """Return each scaled linear predictor, and its other operands."""
-        column, growth = self._recorder.column, exp(self._log_sd.at(known).constant * 2.0)
-        given = self._given._replace(variance=self._given.variance * growth)
-        operands = []
-        for coding in self._codings:
-            parameters = coding.parameters(given)
-            picked = (
-                sum(column(np.equal(own, k)) * parameters[k] for k in np.unique(own) if k >= 0)
-                for own in (coding.first, coding.second)
-            )
-            operands.append([*picked, column(coding.value), column(coding.mark)])
-        return [self.forms[0] * self._family.scale(given.variance), *self.forms[1:]], operands
 
-    def log_density(self, known: Mapping[str, Any], moved: int = 0, step: Any = 0.0) -> Any:
-        forms, operands = self._operands(known)
-        values = [form.at(known).constant + step * float(k == moved) for k, form in enumerate(forms)]
-        return self._recorder.family(
-            self._number, [x for v, own in zip(values, operands, strict=True) for x in (v, *own)]
-        )
+class Roles(NamedTuple):
+    """The unknowns, in the order of their elimination."""
 
-    def approximation(self, known: Mapping[str, Any], is_first: bool) -> list[Factor]:
-        """Return normal factors like it: first the family's own, and then one from differences around `known`."""
-        column, factors = self._recorder.column, []
-        for k, (form, operands, coding) in enumerate(zip(*self._operands(known), self._codings, strict=True)):
-            if not form.symbols:
-                continue
-            weight = column(coding.precision)
-            if is_first:
-                centre = sum(column(w) * own for w, own in zip(coding.weights, operands, strict=False))
-                centre += column(coding.centre)
-            else:
-                step = 0.5 / np.sqrt(np.maximum(coding.precision, 0.1))
-                low, high = (self.log_density(known, k, column(sign * step)) for sign in (-1, 1))
-                curvature = (self.log_density(known) * 2.0 - low - high) * column(step**-2)
-                weight = sqrt(curvature * curvature + column(1e-20 + np.square(coding.precision) / 400))
-                centre = form.at(known).constant + (high - low) * column(0.5 / step) / weight
-            factors.append(Factor(tangent(form, known) - centre, weight))
-        return factors
+    early: list[str]  # linear throughout
+    later: list[str]  # linear once the others are given
+    bounded: list[str]
+    smooth: list[str]
+
+    @property
+    def kept(self) -> list[str]:
+        """Those that the early eliminations leave."""
+        return [*self.later, *self.bounded, *self.smooth]
+
+
+class _Reduced(NamedTuple):
+    """The equations, once the early unknowns are eliminated."""
+
+    early: list[Factor]  # their pivots
+    linear: list[Factor]  # the other unknowns' pivots, from the factors that are linear
+    curved: list[Factor]
+    log_constant: Any
 
 
 class Integrand:
-    """For cases that lack the same of the variables on which others depend."""
+    """For units that `Equations` can treat alike."""
 
-    def __init__(self, structure: Structure, cases: Cases) -> None:
-        self._structure, self._cases = structure, cases
-        self._recorder = recorder = Recorder(structure.table, cases.n)
-        self._unknowns: list[str] = []
-        self._factors: list[Factor] = []
-        self._log_sds: dict[str, Polynomial] = {}  # those with unknowns, by the symbol for one over the SD
-        self._rest = Polynomial()  # what the log-density has beside the factors and the responses
-        covariates = {name: ONE * recorder.column(cases.take([name])[:, 0]) for name in structure.layout.covariates}
-        self._forms = structure.recursion.run(recorder.values, covariates, ONE, self._settle)
-        self._responses = [
-            _Response(recorder, structure, outcome, self._forms, cases.take(outcome.predictors))
-            for outcome in structure.outcomes
-        ]
+    def __init__(self, variables: Variables, units: Cases, summed: Mapping[Outcome, Floats], wanted: Wanted) -> None:
+        self._variables, self._units, self._summed, self._wanted_names = variables, units, summed, wanted.names
+        self._recorder = recorder = Recorder(variables.table, units.n)
+        self._above = {name: ONE * recorder.input(Input.ABOVE) for name in variables.recursion.from_above}
+        self._equations = equations = Equations(recorder, variables, units, self._above, summed, wanted.names)
+        self._wanted = [equations.whole(name) if wanted.are_whole else equations.forms[name] for name in wanted.names]
+        self.roles = self._roles()
 
-    def _settle(self, step: Step) -> tuple[Polynomial, Polynomial]:
-        structure, recorder, name = self._structure, self._recorder, step.name
-        if step.variance is None or name in structure.table.outcome_of:
-            return step.mean, Polynomial()
-        source, seen, is_unknown = structure.exact.get(name, name), 1.0, True
-        if source in structure.layout.names:
-            data = self._cases.take([source])[:, 0]
-            absent, value = np.isnan(data), ONE * recorder.column(np.nan_to_num(data))
-            is_unknown = bool(absent.all()) and source in structure.needed
-            seen = 1.0 if is_unknown else recorder.column(~absent)
-        if is_unknown:
-            value = Polynomial.of(name)
-            self._unknowns.append(name)
-        elif source != name:
-            intercept, loading = structure.measurement(source, recorder.values)
-            value, self._rest = (value - intercept) * (1 / loading), self._rest - log_abs(loading)
-        residual = value - step.mean
-        if step.log_sd is not None:
-            self._rest -= step.log_sd * seen
-            self._log_sds |= {log_sd(name): step.log_sd} if step.log_sd.symbols else {}
-            residual *= Polynomial.of(log_sd(name)) if step.log_sd.symbols else exp(step.log_sd.constant * -1.0)
-        self._rest += (log_abs(step.variance) + LOG_TWO_PI) * -0.5 * seen
-        self._factors.append(Factor(residual - step.shared, 1 / step.variance * seen, name))
-        return value, self._factors[-1].form
-
-    def _scales(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {symbol: exp(form.at(values).constant * -1.0) for symbol, form in self._log_sds.items()}
-
-    def _is_curved(self, form: Polynomial) -> bool:
-        return any(len(monomial) > 1 or self._log_sds.keys() & set(monomial) for monomial in form.terms)
-
-    def program(self, wanted: Sequence[str] = ()) -> CaseProgram:
-        """The outputs are each wanted variable's mean, its square, its variance and a draw, given the node."""
-        latents = [self._forms[name] for name in wanted]
-        forms = [*(factor.form for factor in self._factors), *latents]
+    def _roles(self) -> Roles:
+        equations = self._equations
+        forms = [*(factor.form for factor in equations.factors), *self._wanted]
         products = list(dict.fromkeys(monomial for form in forms for monomial in form.terms if len(monomial) > 1))
-        others = [*self._log_sds.values(), *(form for response in self._responses for form in response.forms)]
-        chosen = cover(products, [*self._log_sds, *(s for form in others for s in form.symbols)], self._unknowns)
-        backwards = self._unknowns[::-1]
-        given = [name for name in backwards if name in chosen]
-        later = [name for name in backwards if name not in chosen and any(name in own for own in products)]
-        early, factors = eliminated((name for name in backwards if name not in (*given, *later)), self._factors)
-        curved = [factor for factor in factors if self._is_curved(factor.form)]
-        linear, constants = eliminated([*later, *given], [f for f in factors if not self._is_curved(f.form)])
-        constants = log_value(constants, log_volume(early))
-        proposal = self._approximation([*later, *given], linear, curved)[len(later) :]
-        node = solved(proposal, {name: self._recorder.coordinate() for name in given})
-        node |= self._scales(node)
-        pivots, left = eliminated(later, [f._replace(form=f.form.at(node)) for f in (*linear, *curved)])
-        total = constants + log_volume(proposal) - 0.5 * LOG_TWO_PI * len(given) + self._rest.at(node).constant
-        total = sum((r.log_density(node) for r in self._responses), log_value(left, total + log_volume(pivots)))
-        outputs: list[Any] = []
-        if wanted:
-            pivots = [*(pivot._replace(form=pivot.form.at(node)) for pivot in early), *pivots]
-            randoms = {pivot.name: self._recorder.random() for pivot in pivots}
-            for form in as_normal(pivots, (form.at(node) for form in latents)):
-                variance = sum(weight * weight for weight in form.without(()).terms.values())
-                outputs += [form.constant, form.constant * form.constant, variance, form.at(randoms).constant]
-        return self._recorder.compiled(total, outputs)
+        needed = [*equations.log_sds, *equations.bounded, *self._symbols_beside_factors()]
+        given, backwards = cover(products, needed, equations.unknowns), equations.unknowns[::-1]
+        in_products = {symbol for monomial in products for symbol in monomial}
+        return Roles(
+            early=[name for name in backwards if name not in given and name not in in_products],
+            later=[name for name in backwards if name not in given and name in in_products],
+            bounded=[name for name in backwards if name in equations.bounded],
+            smooth=[name for name in backwards if name in given and name not in equations.bounded],
+        )
 
-    def _approximation(self, names: list[str], linear: list[Factor], curved: list[Factor]) -> list[Factor]:
-        """Return the pivots of a normal approximation, after Gauss-Newton steps from the linear factors' mode."""
-        pivots, responses = linear, [r for r in self._responses if any(form.symbols for form in r.forms)]
-        for number in range(1 + bool(responses) + any(factor.name in names for factor in curved) if names else 0):
-            point = solved(pivots)
-            scales = self._scales(point)
-            factors = [f._replace(form=tangent(f.form.at(scales), point)) for f in curved]
-            factors += [f for response in responses for f in response.approximation(point, number == 0)]
-            is_adaptive = self._recorder.is_adaptive
-            factors = [f if f.name in names else f._replace(weight=f.weight * is_adaptive) for f in factors]
-            pivots = eliminated(names, [*linear, *factors])[0]
-        return pivots
+    def _symbols_beside_factors(self) -> list[str]:
+        equations = self._equations
+        predictors = [form for response in equations.responses for form in response.forms]
+        forms = [*equations.log_sds.values(), *predictors, *equations.handed]
+        return [symbol for form in forms for symbol in form.symbols]
+
+    def program(self, below: Below | None = None) -> Program:
+        """The outputs are the handed values, and then each wanted variable's mean, squared mean, variance and draw."""
+        equations, recorder = self._equations, self._recorder
+        reduced = self._reduced(equations)
+        if below and self._summed:
+            # The children are evaluated once, so the handed values must be the same in all terms of the sum.
+            typical = {outcome: columns[[len(columns) // 2]] for outcome, columns in self._summed.items()}
+            guide = Equations(recorder, self._variables, self._units, self._above, typical, self._wanted_names)
+            node, log_jacobian = self._node(self._proposal(guide, self._reduced(guide), below), has_nodes=False)
+        else:
+            node, log_jacobian = self._node(self._proposal(equations, reduced, below), has_nodes=below is None)
+        node |= _reciprocal_sds(equations, node)
+
+        later, left = eliminated(self.roles.later, [factor.at(node) for factor in (*reduced.linear, *reduced.curved)])
+        total = reduced.log_constant + log_jacobian + equations.rest.at(node).constant + log_volume(later)
+        total = sum((response.log_density(node) for response in equations.responses), log_value(left, total))
+        handed = [form.at(node).constant for form in equations.handed]
+        total = sum((recorder.input(Input.SEED) * value for value in handed), total)
+        if self._summed and any(map(recorder.varies_by_node, handed)):
+            raise BayesSEMError(
+                "A mediator of a higher level is missing, and a random effect that it predicts has no residual "
+                "variance. Free that variance, or leave those clusters out."
+            )
+        return recorder.compiled(total, handed, self._posteriors(node, reduced.early, later))
+
+    def _reduced(self, equations: Equations) -> _Reduced:
+        def is_curved(factor: Factor) -> bool:
+            has_product = any(len(monomial) > 1 for monomial in factor.form.terms)
+            return has_product or not equations.log_sds.keys().isdisjoint(factor.form.symbols)
+
+        early, factors = eliminated(self.roles.early, equations.factors)
+        linear, constants = eliminated(self.roles.kept, [factor for factor in factors if not is_curved(factor)])
+        return _Reduced(early, linear, list(filter(is_curved, factors)), log_value(constants, log_volume(early)))
+
+    def _proposal(self, equations: Equations, reduced: _Reduced, below: Below | None) -> list[Factor]:
+        """Return the pivots of the bounded and the smooth unknowns, after Gauss-Newton steps from the linear mode.
+
+        A bounded one's pivot is its distribution before its own and the later truncations.
+        """
+        roles, pivots, factors = self.roles, reduced.linear, reduced.linear
+        children = [] if below is None else _children(below(self._recorder), equations.handed)
+        responses = [response for response in equations.responses if any(form.symbols for form in response.forms)]
+        answers = [bounded.approximation for bounded in equations.bounded.values()]
+        steps = 1 + bool(responses) + any(factor.name in roles.kept for factor in reduced.curved)
+        for step in range(steps if roles.kept else 0):
+            point = mode(pivots)
+            scales = _reciprocal_sds(equations, point)
+            lines = [f._replace(form=tangent(f.form.at(scales), point)) for f in (*reduced.curved, *children)]
+            lines += [factor for response in responses for factor in response.approximation(point, step == 0)]
+            factors = [*reduced.linear, *map(self._if_adaptive, lines)]
+            pivots = eliminated(roles.kept, [*factors, *map(self._if_adaptive, answers)])[0]
+        untruncated = eliminated([*roles.later, *roles.bounded], factors)[0] if roles.bounded else []
+        return [*untruncated[len(roles.later) :], *pivots[len(roles.later) + len(roles.bounded) :]]
+
+    def _if_adaptive(self, factor: Factor) -> Factor:
+        """A rule that is not adaptive is centred by the unknowns' own equations alone."""
+        if factor.name in self.roles.kept:
+            return factor
+        return factor._replace(weight=factor.weight * self._recorder.is_adaptive)
+
+    def _node(self, pivots: Sequence[Factor], has_nodes: bool) -> tuple[dict[str, Any], Any]:
+        """Return the given unknowns as functions of the coordinates, and the log Jacobian of that map."""
+        recorder, node, log_jacobian = self._recorder, dict[str, Any](), 0.0
+        for pivot in reversed(pivots):
+            mean, root_precision = conditional_mean(pivot, node), sqrt(pivot.weight)
+            if pivot.name not in self._equations.bounded:
+                variance_row = self._variables.table.variance_rows.get(self._variables.node(pivot.name))
+                deviation = recorder.coordinate(has_nodes, variance_row)
+            else:
+                is_exact = pivot is pivots[0] and self._is_only_linear(pivot.name)
+                z = 0.0 if is_exact else recorder.coordinate(has_nodes)
+                deviation, log_slope = self._equations.bounded[pivot.name].standardized(mean, root_precision, z)
+                log_jacobian = log_jacobian + log_slope + 0.5 * LOG_TWO_PI * is_exact
+            node[pivot.name] = deviation * (1 / root_precision) + mean
+            log_jacobian = log_jacobian + log_abs(pivot.weight) * -0.5
+        return node, log_jacobian
+
+    def _is_only_linear(self, name: str) -> bool:
+        """If so, the last bounded unknown needs no coordinate: its integral is the probability between its ends."""
+        has_curves = bool(self.roles.later or self._equations.log_sds) or any(
+            len(monomial) > 1 for factor in self._equations.factors for monomial in factor.form.terms
+        )
+        is_typical = bool(self._summed and self._equations.handed)
+        return not (has_curves or is_typical or self._wanted or name in self._symbols_beside_factors())
+
+    def _posteriors(self, node: Mapping[str, Any], early: Sequence[Factor], later: Sequence[Factor]) -> list[Any]:
+        if not self._wanted:
+            return []
+        pivots = [*(pivot.at(node) for pivot in early), *later]
+        randoms = {pivot.name: self._recorder.input(Input.RANDOM) for pivot in pivots}
+        outputs = []
+        for form in as_normal(pivots, (form.at(node) for form in self._wanted)):
+            variance = sum(weight * weight for weight in form.without(()).terms.values())
+            outputs += [form.constant, form.constant * form.constant, variance, form.at(randoms).constant]
+        return outputs
+
+
+def _reciprocal_sds(equations: Equations, point: Mapping[str, Any]) -> dict[str, Any]:
+    return {symbol: exp(form.at(point).constant * -1.0) for symbol, form in equations.log_sds.items()}
+
+
+def _children(rows: Sequence[tuple[list[Any], Any]], handed: Sequence[Polynomial]) -> list[Factor]:
+    factors = []
+    for weights, observation in rows:
+        terms = (form * weight for form, weight in zip(handed, weights, strict=True))
+        factors.append(Factor(sum(terms, Polynomial()) - observation, 1.0))
+    return factors

@@ -1,127 +1,118 @@
-"""Chooses each case's quadrature rule, and evaluates the kernel for cases and draws."""
+"""Chooses each quadrature rule by its measured error: the cheapest that comes close enough to a finer one."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Cases, patterns_of
-from bayessem.kernels.parts import Part
-from bayessem.likelihoods.general import kernel, rules
-from bayessem.likelihoods.general.integrand import Integrand
-from bayessem.likelihoods.general.program import CaseProgram, each_case
+from bayessem.likelihoods.general import rules
+from bayessem.likelihoods.general.kernel import WIDTH, Task
+from bayessem.likelihoods.general.level import Level, Runner
+from bayessem.likelihoods.general.nesting import Nesting, Rules
+from bayessem.likelihoods.general.patterns import Pattern
+from bayessem.likelihoods.general.program import Input, Plan
 from bayessem.likelihoods.general.rules import Rule
-from bayessem.likelihoods.general.structure import Structure
-from bayessem.likelihoods.layout import spread_evenly
 
 TOLERANCES = {1: 1e-4, 2: 1e-3}  # by dimensions: on a case's log-likelihood, at the values for which its rule is chosen
-PROBES, PROBE_DISTANCE = 3, 3.0  # how many sets of values these are, and how many standard errors from the mode
 FEW_CASES = 300  # with fewer the posterior is wide, and finer rules cost little
-MOST_RESPONSES = 2  # with more outcomes that are not normal, sampling two dimensions is faster than quadrature
+CLUSTER_TOLERANCE, FOR_MANY_DRAWS = 1e-4, 0.01  # on a cluster's log-likelihood
+MANY_DRAWS = 50
+PASSES = 300_000  # over the data, for all draws and nodes of the upper levels: about two fits
+MOST_NODES = 3_000  # of the upper levels, for one draw
 
-type Rows = NDArray[np.intp]
+# For the upper levels, from coarse to fine: Gauss-Hermite points on each axis, or Sobol points past three dimensions.
+_AXIS_POINTS, _SOBOL_POINTS = (3, 5, 7, 11, 21, 41), (16, 32, 128, 512, 2048, 8192)
 
 
-@dataclass(frozen=True)
-class Pattern:
-    """The cases that one program serves."""
+class Measured[T](NamedTuple):
+    choice: T
+    error: float  # the largest on any unit's log-likelihood
 
-    rows: Rows
-    program: CaseProgram
-    weights: Floats
-    is_sampled: bool
-    strictness: float  # multiplies the tolerance
 
-    def _with(self, mode: int, rule: Rule) -> Part:
-        return self.program.part(mode, np.arange(len(self.rows)), [rule] * -(-len(self.rows) // kernel.WIDTH))
+def rough_rule(dimensions: int) -> Rule:
+    """Serves to find modes. Its single node is Laplace's approximation."""
+    return rules.gauss_hermite(dimensions, 3) if dimensions in (1, 2) else rules.single_node(dimensions)
 
-    def _rules(self, parameters: Floats) -> tuple[Rows, list[Rule]]:
-        """Return the cases in the order of their difficulty, and the cheapest rule that suits each 32 of them."""
-        n, dimensions = len(self.rows), self.program.dimensions
-        if dimensions not in (1, 2):
-            rule = rules.gauss_hermite(dimensions, 5) if dimensions < 4 else rules.sobol(dimensions)
-            return np.arange(n), [rule] * -(-n // kernel.WIDTH)
-        ladder = rules.ladder(dimensions)
-        parts = (self._with(kernel.TERMS, rule) for rule in (*ladder, ladder[-1].shifted))
-        *terms, shifted = (each_case(part, parameters)[..., 0] for part in parts)
-        adaptive, fine = terms[max(k for k, rule in enumerate(ladder) if rule.is_adaptive)], terms[-1]
-        # The grid is right where a shift changes it little, unless an outlier's mass lies beyond its edge.
+
+def runner_for_cases(level: Level, probes: Floats, above: Floats | None) -> Measured[Runner]:
+    """Return the lowest level under rules that suit these (row, probe) values."""
+    plans = [plan_for(level, pattern, probes, above) for pattern in level.patterns]
+    return Measured(Runner(level, [plan for plan, _ in plans]), max(error for _, error in plans))
+
+
+def plan_for(level: Level, pattern: Pattern, probes: Floats, above: Floats | None) -> Measured[Plan]:
+    """Order the cases by their difficulty, and give each 32 of them the cheapest rule that suits them."""
+    n, dimensions = len(pattern.units), pattern.program.dimensions
+    if not dimensions:
+        return Measured(Plan.with_one_rule(n, rules.single_node(0)), 0.0)
+    terms_under = _terms(level, pattern, probes, above)
+    if dimensions > 2:
+        rule = rules.gauss_hermite(dimensions, 5) if dimensions < 4 else rules.sobol(dimensions)
+        finer = rules.gauss_hermite(dimensions, 7) if dimensions < 4 else rules.sobol(dimensions, 512)
+        error = np.nan_to_num(np.abs(terms_under(rule) - terms_under(finer))).max()
+        return Measured(Plan.with_one_rule(n, rule), float(error))
+
+    ladder = rules.ladder(dimensions)
+    terms = [terms_under(rule) for rule in ladder]
+    adaptive, fine = terms[max(k for k, rule in enumerate(ladder) if rule.is_adaptive)], terms[-1]
+    # The grid is right where a shift changes it little, unless an outlier's mass lies beyond its edge.
+    with np.errstate(invalid="ignore"):
+        excess, change = fine - adaptive, np.abs(fine - terms_under(ladder[-1].shifted))
+        is_right = (excess > 2 * change) | ((-excess > 20 * change) & (-excess < 0.05))
+        errors = np.nan_to_num(np.abs(terms - np.where(is_right, fine, adaptive))).max(axis=1)
+    tolerance = TOLERANCES[dimensions] * float(np.clip(level.units.n / FEW_CASES, 0.1, 1.0)) ** 2
+    order = np.argsort(errors.clip(tolerance).argmin(axis=0), kind="stable")
+    worst = np.maximum.reduceat(errors[:, order], np.arange(0, n, WIDTH), axis=1)
+    best = worst.clip(tolerance).argmin(axis=0)
+    doubt = np.nan_to_num(np.minimum(change, np.abs(excess))).max()  # of the finest answer itself
+    error = max(worst[best, np.arange(len(best))].max(), doubt)
+    return Measured(Plan(order, [ladder[k] for k in best]), float(error))
+
+
+def _terms(level: Level, pattern: Pattern, probes: Floats, above: Floats | None) -> Callable[[Rule], Floats]:
+    """Return the function from a rule to a pattern's (probe, case) log-likelihoods."""
+    units, program = pattern
+    parameters, count = program.at(probes), len(program.inputs[Input.ABOVE])
+    state = np.tile(np.append([] if above is None else above, 0.0), (len(parameters), 1))
+    addresses = {Input.ABOVE: count * level.parents[units, None] + np.arange(count)}
+
+    def terms_under(rule: Rule) -> Floats:
+        terms = np.zeros((len(parameters), len(units)))
+        call = program.call(Task.VALUES, Plan.with_one_rule(len(units), rule), addresses, np.arange(len(units)))
+        call.run(parameters, state, terms)
+        return terms
+
+    return terms_under
+
+
+def rules_for_clusters(at_probes: Nesting, draws: int) -> Measured[Rules]:
+    """Return the upper levels' rules: the first that is close to the next, or the last that so many draws afford."""
+    tolerance = FOR_MANY_DRAWS if draws > MANY_DRAWS else CLUSTER_TOLERANCE
+    affordable = min(PASSES // draws, MOST_NODES)
+    dimensions = [runner.level.most(Input.SHIFT) for runner in at_probes.runners]
+    chosen = cluster_rules(dimensions, 0)
+    terms = at_probes.log_likelihoods(at_probes.top, None, chosen)
+    for rung in range(1, len(_AXIS_POINTS)):
+        finer = cluster_rules(dimensions, rung)
+        finer_terms = at_probes.log_likelihoods(at_probes.top, None, finer)
         with np.errstate(invalid="ignore"):
-            excess, change = fine - adaptive, np.abs(fine - shifted)
-            is_right = (excess > 2 * change) | ((-excess > 20 * change) & (-excess < 0.05))
-            errors = np.abs(terms - np.where(is_right, fine, adaptive))
-        errors = np.nan_to_num(errors).max(axis=1).clip(TOLERANCES[dimensions] * self.strictness)
-        order = np.argsort(errors.argmin(axis=0), kind="stable")
-        worst = np.maximum.reduceat(errors[:, order], np.arange(0, n, kernel.WIDTH), axis=1)
-        return order, [ladder[best] for best in worst.argmin(axis=0)]
-
-    def _gradients(self, values: Floats, rows: Sequence[int], order: Rows, chosen: Sequence[Rule]) -> Floats:
-        """Return the (case, row) gradients at one set of values."""
-        steps = 1e-6 * np.maximum(np.abs(values[rows]), 1e-3 * np.abs(values[rows]).min() + 1e-9)
-        moves = np.eye(len(values))[:, rows] * steps
-        here, up, down = (self.program.at(values[:, None] + own) for own in (0.0, moves, -moves))
-        found = each_case(self.program.part(kernel.GRADIENTS, order, chosen), here, here.shape[1])[0]
-        return found @ (up - down).T / (2 * steps)
-
-    def outer_products(self, values: Floats, rows: Sequence[int]) -> Floats:
-        """Return the (draw, row, row) sums over the cases."""
-        order, chosen = self._rules(self.program.at(spread_evenly(values, 1)))
-        gradients = (self._gradients(own, rows, order, chosen) for own in values.T)
-        return np.array([(own.T * self.weights[order]) @ own for own in gradients])
-
-    def terms(self, values: Floats) -> Floats:
-        """Return the (draw, case) log-likelihoods."""
-        parameters, found = self.program.at(values), np.empty((values.shape[1], len(self.rows)))
-        order, chosen = self._rules(spread_evenly(parameters.T, PROBES).T.copy())
-        found[:, order] = each_case(self.program.part(kernel.TERMS, order, chosen), parameters)[..., 0]
-        return found
-
-    def part(self, near: Floats, moderating: Sequence[int], steepening: Sequence[int]) -> Part:
-        """Return the sampler's kernel, whose rules also suit the posterior's less normal ends.
-
-        These have the `moderating` parameters on either side of `near`, and the `steepening` ones further from zero.
-        """
-        dimensions, order = self.program.dimensions, np.arange(len(self.rows))
-        chosen = [rules.single_node(dimensions)] * -(-len(order) // kernel.WIDTH)
-        if self.is_sampled:
-            return replace(self.program.part(kernel.SAMPLED, order, chosen), auxiliary=dimensions * len(order))
-        probes = np.tile(near[:, None], PROBES)
-        if dimensions in (1, 2) and (rows := [*moderating, *steepening]):
-            gradients = self._gradients(near, rows, order, [rules.ladder(dimensions)[0]] * len(chosen))
-            errors = np.nan_to_num(1 / np.linalg.norm(gradients, axis=0).clip(1e-300) * gradients.any(axis=0))
-            moves = np.outer(errors, np.linspace(-PROBE_DISTANCE, PROBE_DISTANCE, PROBES))
-            moves[len(moderating) :] = np.copysign(moves[len(moderating) :], near[list(steepening), None])
-            probes[rows] += moves
-        part = self.program.part(kernel.INTEGRATED, *self._rules(self.program.at(probes)), self.weights)
-        return replace(part, is_tuned=bool(dimensions))
-
-    def outputs(self, values: Floats, rng: np.random.Generator) -> Floats:
-        """Return the outputs' posterior means and one draw of them, as (draw, case, mean or draw, variable, output).
-
-        An even grid with a random shift gives draws that lie on no lattice.
-        """
-        parameters, dimensions = self.program.at(values), self.program.dimensions
-        order, chosen = self._rules(spread_evenly(parameters.T, PROBES).T.copy())
-        if dimensions > 2:
-            chosen = [rules.sobol(dimensions)] * len(chosen)
-        elif dimensions:
-            coarse, fine = rules.grid(dimensions, 0.9, 5.0), rules.grid(dimensions, 0.5, 8.0)
-            chosen = [own if own.spacing else coarse if len(own.nodes) <= 7**dimensions else fine for own in chosen]
-        shape, (randoms, outputs) = (len(parameters), len(order)), self.program.sizes[[5, 12]].tolist()
-        spacings = np.repeat([rule.spacing for rule in chosen], kernel.WIDTH)[: len(order), None]
-        shifts = rng.uniform(-0.5, 0.5, (*shape, dimensions)) * spacings
-        u = np.concatenate([shifts, rng.normal(size=(*shape, randoms)), rng.random((*shape, 1))], axis=2)
-        found = np.empty((*shape, 2 * outputs))
-        found[:, order] = each_case(self.program.part(kernel.OUTPUTS, order, chosen), parameters, 2 * outputs, u)
-        return found.reshape(*shape, 2, -1, 4)
+            error = float(np.nan_to_num(np.abs(finer_terms - terms)).max())
+        if error < tolerance or node_count(finer) > affordable:
+            break
+        chosen, terms = finer, finer_terms
+    return Measured(chosen, error)
 
 
-def patterns(structure: Structure, cases: Cases, outputs: Sequence[str] = ()) -> Iterator[Pattern]:
-    for _, rows in patterns_of(np.isnan(cases.take(structure.needed))):
-        own = Cases(cases.columns, cases.values[rows], cases.index[rows])
-        program = Integrand(structure, own).program(outputs)
-        strictness = float(np.clip(cases.n / FEW_CASES, 0.1, 1.0)) ** 2
-        most = 2 if len(structure.outcomes) <= MOST_RESPONSES else 1
-        yield Pattern(rows, program, cases.counts[rows], program.dimensions > most, strictness)
+def cluster_rules(dimensions: Sequence[int], rung: int) -> Rules:
+    """`dimensions` has an entry for every level. An upper level with none needs no rule."""
+    return {
+        k: rules.gauss_hermite(count, _AXIS_POINTS[rung]) if count <= 3 else rules.sobol(count, _SOBOL_POINTS[rung])
+        for k, count in enumerate(dimensions)
+        if k and count
+    }
+
+
+def node_count(chosen: Rules) -> int:
+    return prod(len(rule.nodes) for rule in chosen.values())

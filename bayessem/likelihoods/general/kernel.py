@@ -1,9 +1,17 @@
-"""Runs one case's recorded log-density for 32 cases at a time, and sums it over the nodes of a quadrature rule.
+"""Runs the recorded log-density f of a unit, for 32 units at a time, and sums it over the nodes z of a rule:
 
-Each register holds one number for each of these cases. The registers are the parameters, the data's columns, the node's
-coordinates, any random numbers, and then the results of the instructions. The first instructions run once for each
-case, and the others once for each node. `program.py` makes them.
+    log L = log Σ w(z) exp f(z),        ∇ log L = Σ w(z) exp f(z) ∇f(z) / L.
+
+The gradient comes from a reverse pass over the instructions (Griewank and Walther 2008). Each register holds one number
+for each of the 32 units. The registers are the parameters, the data's columns, the inputs, the node's coordinates, and
+then the instructions' results. The first instructions run once for each unit, and the others once for each node.
+
+`state` holds the inputs, which differ by unit and by call: values from other levels, sampled coordinates and random
+numbers. `program.py` lays out `sizes` and `data`.
 """
+
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,23 +19,326 @@ from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, inlined, leaf
 from bayessem.kernels.jit import kernel as jitted
 from bayessem.kernels.lanes import Lanes, if_less, load8, load16, magnitude, root, store, summed
+from bayessem.kernels.layouts import read_record
 from bayessem.kernels.program import Op
-from bayessem.kernels.special import exp, log
+from bayessem.kernels.special import bounded_exp, log, normal_masses, upper_quantile
 from bayessem.likelihoods.families.dispatch import log_density
 from bayessem.likelihoods.families.predictors import Predictors
 
-WIDTH = 32
-HEADER, INSTRUCTION, ARGUMENTS = 16, 6, 5  # the lengths of each; the last is for one linear predictor
-FAMILY = 100
-# INTEGRATED and SAMPLED give the total and its gradient. The others write a row for each case into `by_u`.
-INTEGRATED, SAMPLED, GRADIENTS, TERMS, OUTPUTS = range(5)
-_MULTIPLY_ADD, _RECIPROCAL, _EXP, _LOG_ABS = map(int, (Op.MULTIPLY_ADD, Op.RECIPROCAL, Op.EXP, Op.LOG_ABS))
-_LEAST_MASS, _HEADROOM = 1e-290, 100.0
+WIDTH = 32  # units in a block
 
 
-@inlined
-def _exp(x: Lanes) -> Lanes:
-    return exp(if_less(x, -700.0, -700.0, if_less(700.0, x, 700.0, x)))
+class Task(IntEnum):
+    """What a call adds to `written`. Every task returns the sum of the units' weighted log-likelihoods."""
+
+    TOTAL = 0  # the sum's derivatives by the inputs, at their addresses; those by the parameters go to `gradient`
+    VALUES = 1  # to each unit's target row: its log-likelihood, and the reported registers
+    GRADIENTS = 2  # the same, with the derivatives by the reported registers
+    POSTERIOR = 3  # the same, with the reported registers' means over the nodes, and then their values at a drawn node
+
+
+class Header(NamedTuple):
+    """The start of `sizes`. A field that ends in `_at` is where a list starts in `sizes`."""
+
+    task: int
+    units: int
+    parameters: int
+    columns: int
+    coordinates: int
+    first_coordinate: int
+    registers: int
+    unit_steps: int  # the instructions that run once for each unit
+    steps: int
+    result: int
+    uniform: int  # the input that draws a node
+    predictors: int  # the most that any family has here
+    shared: int  # the registers from before the nodes that the nodes' derivatives reach
+    shared_at: int
+    reported: int
+    reported_at: int
+    inputs: int  # those that this call reads; the others are 0
+    differentiated: int  # the first so many of them
+    inputs_at: int
+    addresses_at: int  # of each unit's inputs in `state`
+    targets_at: int
+    rules_at: int  # for each block: where its nodes start in `data`, and their number
+    code_at: int
+
+
+# An instruction is (operation, result, a, b, c, which operands need derivatives).
+# A function's is (FUNCTION, result, its number, where its operands are listed, its number of predictors, 0).
+INSTRUCTION = 6
+FUNCTION = 100
+TRUNCATED_NORMAL = -1  # the other functions are the families' log-densities
+OPERANDS, DERIVATIVES = 5, 3  # of a function, for each predictor
+OPERATIONS = (Op.MULTIPLY_ADD, Op.RECIPROCAL, Op.EXP, Op.LOG_ABS, Op.SQRT)
+
+_MULTIPLY_ADD, _RECIPROCAL, _EXP, _LOG_ABS, _SQRT = map(int, OPERATIONS)
+_TOTAL, _VALUES, _GRADIENTS, _POSTERIOR = map(int, Task)
+_LEAST_MASS = 1e-290
+_HEADROOM = 100.0  # by which a node's term may exceed the one that the sum is scaled by
+
+
+@jitted
+def unit_densities(
+    parameters: Floats, gradient: Floats, sizes: Ints, data: Floats, state: Floats, written: Floats
+) -> float:
+    header = read_record(Header, sizes)
+    task, units, columns = header.task, header.units, header.columns
+    first_column, length = WIDTH * header.parameters, WIDTH * header.registers
+    code, rules = sizes[header.code_at :], sizes[header.rules_at :]
+    shared = sizes[header.shared_at :][: header.shared]
+    values, by, by_node = np.zeros(length), np.zeros(length), np.zeros(length)
+    terms, mass = np.zeros(WIDTH), np.zeros(WIDTH)
+    posterior = np.zeros(2 * WIDTH * header.reported)
+    spare = np.zeros((7, 16 * header.predictors))
+    predictors = Predictors(spare[0], spare[1], spare[2], spare[3], spare[4], spare[5], spare[6])
+    is_differentiated, total = task in (_TOTAL, _GRADIENTS), 0.0
+
+    for k in range(header.parameters):
+        _fill(values, WIDTH * k, parameters[k])
+    for block in range((units + WIDTH - 1) // WIDTH):
+        first, count = WIDTH * block, min(WIDTH, units - WIDTH * block)
+        weights = data[WIDTH * (columns + 1) * block :]  # the block's columns follow them
+        nodes, node_count = data[rules[2 * block] :], rules[2 * block + 1]
+        for at in range(0, WIDTH * columns, 16):
+            store(values, first_column + at, load16(weights, WIDTH + at))
+        _gather(values, sizes, state, first, count)
+        _forward(values, code, 0, header.unit_steps, predictors)
+
+        for node in range(node_count):
+            log_weight = _at_node(values, sizes, nodes, node, predictors)
+            _add_node(values, by_node, header.result, shared, log_weight, node == 0, terms, mass)
+            if is_differentiated:
+                _backward(values, by_node, code, header.unit_steps, header.steps)
+        for half in range(0, WIDTH, 16):
+            _add(terms, half, log(load16(mass, half)))
+            total += summed(load16(terms, half) * load16(weights, half))
+            share = load16(weights, half) / load16(mass, half)
+            for register in shared:
+                _add(by, register + half, load16(by_node, register + half) * share)
+        for register in shared:
+            _fill(by_node, register, 0.0)
+        if is_differentiated:
+            _backward(values, by, code, 0, header.unit_steps)
+
+        if task == _TOTAL:
+            _scatter(by, sizes, written, first, count)
+        elif task == _POSTERIOR:
+            _summarize(values, sizes, nodes, node_count, terms, posterior, predictors)
+            _write_posterior(posterior, terms, sizes, written, first, count)
+        else:
+            _write(by if task == _GRADIENTS else values, task == _GRADIENTS, terms, sizes, written, first, count)
+    if task == _TOTAL:
+        for k in range(header.parameters):
+            gradient[k] += summed(load16(by, WIDTH * k) + load16(by, WIDTH * k + 16))
+    return total
+
+
+@leaf
+def _gather(values: Floats, sizes: Ints, state: Floats, first: int, count: int) -> None:
+    """Read a block's inputs. Spare lanes repeat the last unit."""
+    header = read_record(Header, sizes)
+    inputs, addresses = header.inputs, sizes[header.addresses_at :]
+    for k in range(inputs):
+        register = sizes[header.inputs_at + k]
+        for lane in range(WIDTH):
+            values[register + lane] = state[addresses[inputs * (first + min(lane, count - 1)) + k]]
+
+
+@leaf
+def _scatter(by: Floats, sizes: Ints, by_state: Floats, first: int, count: int) -> None:
+    header = read_record(Header, sizes)
+    inputs, addresses = header.inputs, sizes[header.addresses_at :]
+    for k in range(header.differentiated):
+        register = sizes[header.inputs_at + k]
+        for lane in range(count):
+            by_state[addresses[inputs * (first + lane) + k]] += by[register + lane]
+        _fill(by, register, 0.0)
+
+
+@leaf
+def _at_node(values: Floats, sizes: Ints, nodes: Floats, node: int, predictors: Predictors) -> float:
+    """Run the instructions of one node, and return its log weight."""
+    header = read_record(Header, sizes)
+    at = (1 + header.coordinates) * node
+    for k in range(header.coordinates):
+        _fill(values, header.first_coordinate + WIDTH * k, nodes[at + 1 + k])
+    _forward(values, sizes[header.code_at :], header.unit_steps, header.steps, predictors)
+    return nodes[at]
+
+
+@leaf
+def _add_node(
+    values: Floats,
+    by_node: Floats,
+    result: int,
+    shared: Ints,
+    log_weight: float,
+    is_first: bool,
+    scales: Floats,
+    mass: Floats,
+) -> None:
+    """Add a node's term to the sum, which is exp(scales) * mass, and start its reverse pass."""
+    for half in range(0, WIDTH, 16):
+        term, scale = load16(values, result + half) + log_weight, load16(scales, half)
+        if is_first:
+            store(scales, half, term)
+            store(mass, half, if_less(term, term, 0.0, 0.0))
+        elif summed(if_less(scale + _HEADROOM, term, 1.0, 0.0)):
+            store(scales, half, if_less(scale, term, term, scale))
+            shrinkage = bounded_exp(scale - load16(scales, half))
+            store(mass, half, load16(mass, half) * shrinkage)
+            for register in shared:
+                store(by_node, register + half, load16(by_node, register + half) * shrinkage)
+        weight = bounded_exp(term - load16(scales, half))
+        _add(mass, half, weight)
+        _add(by_node, result + half, weight)
+
+
+@leaf
+def _summarize(
+    values: Floats, sizes: Ints, nodes: Floats, count: int, terms: Floats, posterior: Floats, predictors: Predictors
+) -> None:
+    """Fill `posterior` with the reported registers' means, and then their values at a node drawn by its probability."""
+    header = read_record(Header, sizes)
+    reported = sizes[header.reported_at :][: header.reported]
+    drawn, uniform = posterior[WIDTH * len(reported) :], header.uniform
+    for k in range(len(reported)):
+        _fill(posterior, WIDTH * k, 0.0)
+    for node in range(count):
+        log_weight = _at_node(values, sizes, nodes, node, predictors)
+        for half in range(0, WIDTH, 16):
+            probability = bounded_exp(load16(values, header.result + half) + log_weight - load16(terms, half))
+            for k in range(len(reported)):
+                at, value = WIDTH * k + half, load16(values, reported[k] + half)
+                _add(posterior, at, probability * value)
+                store(drawn, at, if_less(load16(values, uniform + half), 0.0, load16(drawn, at), value))
+            _add(values, uniform + half, 0.0 - probability)
+
+
+@leaf
+def _write(
+    registers: Floats, clears: bool, terms: Floats, sizes: Ints, written: Floats, first: int, count: int
+) -> None:
+    header = read_record(Header, sizes)
+    reported = sizes[header.reported_at :][: header.reported]
+    for lane in range(count):
+        row = (1 + len(reported)) * sizes[header.targets_at + first + lane]
+        written[row] += terms[lane]
+        for k in range(len(reported)):
+            written[row + 1 + k] += registers[reported[k] + lane]
+    for k in range(len(reported) if clears else 0):
+        _fill(registers, reported[k], 0.0)
+
+
+@leaf
+def _write_posterior(posterior: Floats, terms: Floats, sizes: Ints, written: Floats, first: int, count: int) -> None:
+    header = read_record(Header, sizes)
+    numbers = 2 * header.reported
+    for lane in range(count):
+        row = (1 + numbers) * sizes[header.targets_at + first + lane]
+        written[row] += terms[lane]
+        for k in range(numbers):
+            written[row + 1 + k] += posterior[WIDTH * k + lane]
+
+
+@leaf
+def _forward(values: Floats, code: Ints, first: int, last: int, predictors: Predictors) -> None:
+    for i in range(INSTRUCTION * first, INSTRUCTION * last, INSTRUCTION):
+        operation, result, a, b, c = code[i], code[i + 1], code[i + 2], code[i + 3], code[i + 4]
+        if operation == _MULTIPLY_ADD:
+            store(values, result, load16(values, a) * load16(values, b) + load16(values, c))
+            store(values, result + 16, load16(values, a + 16) * load16(values, b + 16) + load16(values, c + 16))
+        elif operation == FUNCTION and a == TRUNCATED_NORMAL:
+            _truncated_normal(values, result, code[b:])
+        elif operation == FUNCTION:
+            _family(values, result, a, code[b:], c, predictors)
+        else:
+            for half in range(0, WIDTH, 16):
+                x = load16(values, a + half)
+                if operation == _RECIPROCAL:
+                    store(values, result + half, 1.0 / x)
+                elif operation == _EXP:
+                    store(values, result + half, bounded_exp(x))
+                elif operation == _LOG_ABS:
+                    store(values, result + half, log(magnitude(x)))
+                elif operation == _SQRT:
+                    store(values, result + half, root(x))
+
+
+@leaf
+def _backward(values: Floats, by: Floats, code: Ints, first: int, last: int) -> None:
+    """Pass each result's derivative on to those operands that need one, and clear it."""
+    for i in range(INSTRUCTION * (last - 1), INSTRUCTION * first - 1, -INSTRUCTION):
+        operation, result, a, b, c, needs = code[i], code[i + 1], code[i + 2], code[i + 3], code[i + 4], code[i + 5]
+        low, high = load16(by, result), load16(by, result + 16)
+        _fill(by, result, 0.0)
+        if operation == _MULTIPLY_ADD:
+            if needs & 1:
+                _add(by, a, low * load16(values, b))
+                _add(by, a + 16, high * load16(values, b + 16))
+            if needs & 2:
+                _add(by, b, low * load16(values, a))
+                _add(by, b + 16, high * load16(values, a + 16))
+            if needs & 4:
+                _add(by, c, low)
+                _add(by, c + 16, high)
+        elif operation == FUNCTION:
+            for k in range(DERIVATIVES * c):
+                operand, derivative = (
+                    code[b + OPERANDS * (k // DERIVATIVES) + k % DERIVATIVES],
+                    result + WIDTH * (k + 1),
+                )
+                _add(by, operand, low * load16(values, derivative))
+                _add(by, operand + 16, high * load16(values, derivative + 16))
+        elif needs:
+            for half in range(0, WIDTH, 16):
+                y, by_y = load16(values, result + half), high if half else low
+                if operation == _RECIPROCAL:
+                    _add(by, a + half, 0.0 - by_y * y * y)
+                elif operation == _EXP:
+                    _add(by, a + half, by_y * y)
+                elif operation == _LOG_ABS:
+                    _add(by, a + half, by_y / load16(values, a + half))
+                elif operation == _SQRT:
+                    _add(by, a + half, by_y / (y + y))
+
+
+@leaf
+def _family(values: Floats, result: int, family: int, operands: Ints, count: int, predictors: Predictors) -> None:
+    """A log-density. The registers after the result keep its derivatives. A probability that underflows has none."""
+    for lane in range(0, WIDTH, 8):
+        for k in range(count):
+            store(predictors.value, 8 * k, load8(values, operands[OPERANDS * k] + lane))
+            store(predictors.first, 8 * k, load8(values, operands[OPERANDS * k + 1] + lane))
+            store(predictors.second, 8 * k, load8(values, operands[OPERANDS * k + 2] + lane))
+            store(predictors.data, 16 * k, load8(values, operands[OPERANDS * k + 3] + lane))
+            store(predictors.data, 16 * k + 8, load8(values, operands[OPERANDS * k + 4] + lane))
+        mass, term = log_density(family, predictors, 0, count)
+        store(values, result + lane, log(if_less(mass, _LEAST_MASS, _LEAST_MASS, mass)) + term)
+        for k in range(count):
+            at = result + lane + WIDTH * (DERIVATIVES * k + 1)
+            store(values, at, if_less(mass, _LEAST_MASS, 0.0, load8(predictors.by_value, 8 * k)))
+            store(values, at + WIDTH, if_less(mass, _LEAST_MASS, 0.0, load8(predictors.by_first, 8 * k)))
+            store(values, at + 2 * WIDTH, if_less(mass, _LEAST_MASS, 0.0, load8(predictors.by_second, 8 * k)))
+
+
+@leaf
+def _truncated_normal(values: Floats, result: int, operands: Ints) -> None:
+    """The x for which Φ(x) = Φ(low) (1 - Φ(z)) + Φ(high) Φ(z), and its derivatives by low, high and z."""
+    for lane in range(0, WIDTH, 8):
+        below_low, above_low, at_low = normal_masses(load8(values, operands[0] + lane))
+        below_high, above_high, at_high = normal_masses(load8(values, operands[1] + lane))
+        share, rest, at_z = normal_masses(load8(values, operands[2] + lane))
+        below, above = below_low * rest + below_high * share, above_low * rest + above_high * share
+        tail = if_less(below, above, below, above)  # the smaller one has the digits
+        distance, at_x = upper_quantile(if_less(tail, _LEAST_MASS, _LEAST_MASS, tail))
+        mass = if_less(below_low, 0.5, below_high - below_low, above_low - above_high)
+        store(values, result + lane, if_less(below, above, 0.0 - distance, distance))
+        store(values, result + WIDTH + lane, at_low * rest / at_x)
+        store(values, result + 2 * WIDTH + lane, at_high * share / at_x)
+        store(values, result + 3 * WIDTH + lane, at_z * mass / at_x)
 
 
 @inlined
@@ -39,169 +350,3 @@ def _add(array: Floats, at: int, lanes: Lanes) -> None:
 def _fill(array: Floats, at: int, value: float) -> None:
     for lane in range(WIDTH):
         array[at + lane] = value
-
-
-@leaf
-def _family(values: Floats, to: int, family: int, arguments: Ints, width: int, own: Predictors) -> None:
-    """The registers after the result keep its derivatives. A probability that underflows has none."""
-    for lane in range(0, WIDTH, 8):
-        for k in range(width):
-            store(own.value, 8 * k, load8(values, arguments[ARGUMENTS * k] + lane))
-            store(own.first, 8 * k, load8(values, arguments[ARGUMENTS * k + 1] + lane))
-            store(own.second, 8 * k, load8(values, arguments[ARGUMENTS * k + 2] + lane))
-            store(own.data, 16 * k, load8(values, arguments[ARGUMENTS * k + 3] + lane))
-            store(own.data, 16 * k + 8, load8(values, arguments[ARGUMENTS * k + 4] + lane))
-        mass, term = log_density(family, own, 0, width)
-        store(values, to + lane, log(if_less(mass, _LEAST_MASS, _LEAST_MASS, mass)) + term)
-        for k in range(width):
-            at = to + lane + WIDTH * (3 * k + 1)
-            store(values, at, if_less(mass, _LEAST_MASS, 0.0, load8(own.by_value, 8 * k)))
-            store(values, at + WIDTH, if_less(mass, _LEAST_MASS, 0.0, load8(own.by_first, 8 * k)))
-            store(values, at + 2 * WIDTH, if_less(mass, _LEAST_MASS, 0.0, load8(own.by_second, 8 * k)))
-
-
-@leaf
-def _forward(values: Floats, code: Ints, first: int, last: int, own: Predictors) -> None:
-    for i in range(INSTRUCTION * first, INSTRUCTION * last, INSTRUCTION):
-        op, to, a, b, c = code[i], code[i + 1], code[i + 2], code[i + 3], code[i + 4]
-        if op == _MULTIPLY_ADD:
-            store(values, to, load16(values, a) * load16(values, b) + load16(values, c))
-            store(values, to + 16, load16(values, a + 16) * load16(values, b + 16) + load16(values, c + 16))
-        elif op == FAMILY:
-            _family(values, to, a, code[b:], c, own)
-        else:
-            for half in range(0, WIDTH, 16):
-                x = load16(values, a + half)
-                if op == _RECIPROCAL:
-                    store(values, to + half, 1.0 / x)
-                elif op == _EXP:
-                    store(values, to + half, _exp(x))
-                else:
-                    store(values, to + half, log(magnitude(x)) if op == _LOG_ABS else root(x))
-
-
-@leaf
-def _backward(values: Floats, by: Floats, code: Ints, first: int, last: int) -> None:
-    """Pass each result's derivative on to those operands that need one, and clear it."""
-    for i in range(INSTRUCTION * (last - 1), INSTRUCTION * first - 1, -INSTRUCTION):
-        op, to, a, b, c, needs = code[i], code[i + 1], code[i + 2], code[i + 3], code[i + 4], code[i + 5]
-        low, high = load16(by, to), load16(by, to + 16)
-        _fill(by, to, 0.0)
-        if op == _MULTIPLY_ADD:
-            if needs & 1:
-                _add(by, a, low * load16(values, b))
-                _add(by, a + 16, high * load16(values, b + 16))
-            if needs & 2:
-                _add(by, b, low * load16(values, a))
-                _add(by, b + 16, high * load16(values, a + 16))
-            if needs & 4:
-                _add(by, c, low)
-                _add(by, c + 16, high)
-        elif op == FAMILY:
-            for k in range(3 * c):
-                operand, at = code[b + ARGUMENTS * (k // 3) + k % 3], to + WIDTH * (k + 1)
-                _add(by, operand, low * load16(values, at))
-                _add(by, operand + 16, high * load16(values, at + 16))
-        elif needs:
-            for half in range(0, WIDTH, 16):
-                y, own = load16(values, to + half), high if half else low
-                if op == _RECIPROCAL:
-                    _add(by, a + half, 0.0 - own * y * y)
-                elif op == _EXP:
-                    _add(by, a + half, own * y)
-                else:
-                    _add(by, a + half, own / (load16(values, a + half) if op == _LOG_ABS else y + y))
-
-
-@leaf
-def _at_node(values: Floats, code: Ints, sizes: Ints, node: Floats, shifts: Floats, own: Predictors) -> None:
-    dimensions, first = sizes[4], WIDTH * (sizes[2] + sizes[3])
-    for at in range(0, WIDTH * dimensions, 16):
-        store(values, first + at, load16(shifts, at) + node[1 + at // WIDTH])
-    _forward(values, code, sizes[7], sizes[8], own)
-
-
-@jitted
-def moderated(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, u: Floats, by_u: Floats) -> float:
-    """`u` has a row for each case: a shift of the nodes, and for OUTPUTS the random numbers and a uniform one."""
-    mode, n, parameters, columns, dimensions, randoms = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5]
-    once, length, result, width = sizes[7], sizes[8], sizes[9], sizes[10]
-    shared = sizes[HEADER : HEADER + sizes[11]]  # the registers from before the nodes that need the nodes' derivatives
-    outputs = sizes[HEADER + len(shared) : HEADER + len(shared) + sizes[12]]
-    code, rules = sizes[HEADER + len(shared) + len(outputs) :], sizes[sizes[13] :]
-    values, by, by_node = np.zeros(WIDTH * sizes[6]), np.zeros(WIDTH * sizes[6]), np.zeros(WIDTH * sizes[6])
-    shifts, top, mass, sums = np.zeros(WIDTH * dimensions), np.zeros(WIDTH), np.zeros(WIDTH), np.zeros(WIDTH)
-    means, picks, spare = np.zeros(WIDTH * len(outputs)), np.zeros(WIDTH * len(outputs)), np.zeros((7, 16 * width))
-    own = Predictors(spare[0], spare[1], spare[2], spare[3], spare[4], spare[5], spare[6])
-    first_node, total = WIDTH * (parameters + columns), 0.0
-    stride = dimensions + (randoms + 1) * (mode == OUTPUTS)
-    for k in range(parameters):
-        _fill(values, WIDTH * k, moments[k])
-    for block in range((n + WIDTH - 1) // WIDTH):
-        row, rows = WIDTH * block, data[WIDTH * (columns + 1) * block :]  # the cases' weights come first
-        count, nodes = min(WIDTH, n - row), data[rules[2 * block] :]
-        for at in range(0, WIDTH * columns, 16):
-            store(values, WIDTH * parameters + at, load16(rows, WIDTH + at))
-        for lane in range(count if mode in (SAMPLED, OUTPUTS) else 0):
-            for k in range(dimensions):
-                shifts[WIDTH * k + lane] = u[stride * (row + lane) + k]
-            for k in range(dimensions, stride - 1):
-                values[first_node + WIDTH * k + lane] = u[stride * (row + lane) + k]
-        _forward(values, code, 0, once, own)
-        for node in range(rules[2 * block + 1]):
-            _at_node(values, code, sizes, nodes[(dimensions + 1) * node :], shifts, own)
-            for half in range(0, WIDTH, 16):
-                term, highest = load16(values, result + half) + nodes[(dimensions + 1) * node], load16(top, half)
-                if node == 0:
-                    store(top, half, term)
-                    store(mass, half, if_less(term, term, 0.0, 0.0))
-                elif summed(if_less(highest + _HEADROOM, term, 1.0, 0.0)):
-                    store(top, half, if_less(highest, term, term, highest))
-                    shrink = _exp(highest - load16(top, half))
-                    store(mass, half, load16(mass, half) * shrink)
-                    for register in shared:
-                        store(by_node, register + half, load16(by_node, register + half) * shrink)
-                weight = _exp(term - load16(top, half))
-                _add(mass, half, weight)
-                _add(by_node, result + half, weight)
-            if mode <= GRADIENTS:
-                _backward(values, by_node, code, once, length)
-        for half in range(0, WIDTH, 16):
-            store(top, half, load16(top, half) + log(load16(mass, half)))
-            total += summed(load16(top, half) * load16(rows, half))
-            share = load16(rows, half) / load16(mass, half)
-            for register in shared:
-                _add(by, register + half, load16(by_node, register + half) * share)
-        for register in shared:
-            _fill(by_node, register, 0.0)
-        if mode <= GRADIENTS:
-            _backward(values, by, code, 0, once)
-        if mode in (SAMPLED, GRADIENTS):
-            start, size = (first_node, dimensions) if mode == SAMPLED else (0, parameters)
-            for k in range(size):
-                for lane in range(count):
-                    by_u[size * (row + lane) + k] = by[start + WIDTH * k + lane]
-                _fill(by, start + WIDTH * k, 0.0)
-        for lane in range(count if mode == TERMS else 0):
-            by_u[row + lane] = top[lane]
-        if mode == OUTPUTS:  # each output's weighted mean, and its value at a node that is drawn by weight
-            for lane in range(count):
-                sums[lane] = u[stride * (row + lane + 1) - 1]
-            for k in range(len(outputs)):
-                _fill(means, WIDTH * k, 0.0)
-            for node in range(rules[2 * block + 1]):
-                _at_node(values, code, sizes, nodes[(dimensions + 1) * node :], shifts, own)
-                for half in range(0, WIDTH, 16):
-                    weight = _exp(load16(values, result + half) + nodes[(dimensions + 1) * node] - load16(top, half))
-                    for k in range(len(outputs)):
-                        at, value = WIDTH * k + half, load16(values, outputs[k] + half)
-                        _add(means, at, weight * value)
-                        store(picks, at, if_less(load16(sums, half), 0.0, load16(picks, at), value))
-                    _add(sums, half, 0.0 - weight)
-            for lane in range(count):
-                for k in range(len(outputs)):
-                    by_u[2 * len(outputs) * (row + lane) + k] = means[WIDTH * k + lane]
-                    by_u[len(outputs) * (2 * (row + lane) + 1) + k] = picks[WIDTH * k + lane]
-    for k in range(parameters if mode <= SAMPLED else 0):
-        gradient[k] += summed(load16(by, WIDTH * k) + load16(by, WIDTH * k + 16))
-    return total

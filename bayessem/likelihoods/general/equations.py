@@ -1,0 +1,167 @@
+"""The joint density of a unit's data and its unknowns, as the traversal of its block gives it:
+
+    log p = rest - Σ weight * form² / 2 + Σ log-density of each response.
+
+Each normal variable adds one factor, whose form is its innovation. The unknowns are the latent variables, the random
+effects, the latent responses that are bounded, and the missing values on which others depend.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
+from bayessem.data.sample import Cases
+from bayessem.kernels.program import exp, log_abs
+from bayessem.likelihoods.general.elimination import LOG_TWO_PI, Factor, substituted
+from bayessem.likelihoods.general.recorder import Recorder
+from bayessem.likelihoods.general.responses import Bounded, Response
+from bayessem.likelihoods.general.variables import Variables
+from bayessem.spec.description.families import Outcome
+from bayessem.spec.traversal.polynomials import ONE, Polynomial
+from bayessem.spec.traversal.recursion import Step
+from bayessem.syntax.moderation import log_sd
+
+
+class Equations:
+    """For units that lack the same mediators and exact indicators, and are censored in the same bounded outcomes.
+
+    `summed` holds the missing discrete mediators' columns in each term of their sum. Missing values are unknowns
+    where others depend on them, or where they are `wanted`.
+    """
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        variables: Variables,
+        units: Cases,
+        above: Mapping[str, Polynomial],
+        summed: Mapping[Outcome, Floats],
+        wanted: Collection[str] = (),
+    ) -> None:
+        self._recorder, self._variables, self._units = recorder, variables, units
+        self._above, self._summed, self._wanted = above, summed, wanted
+        self.unknowns: list[str] = []  # in causal order
+        self.factors: list[Factor] = []
+        self.rest = Polynomial()
+        self.log_sds: dict[str, Polynomial] = {}  # those with unknowns, by the symbol that stands for one over the SD
+        self.bounded: dict[str, Bounded] = {}
+        self._identities: list[tuple[str, Polynomial]] = []  # forms that are 0, as a variable has no residual
+
+        covariates = {name: self._covariate(name) for name in variables.block.covariates}
+        self.forms = variables.recursion.run(recorder.values, covariates, ONE, self._settle, above)
+        while self._identities:
+            self._solve(*self._identities.pop())
+        self.responses = [self._response(outcome) for outcome in variables.responses]
+        handed = variables.recursion.handed_down(self.forms, above)
+        self.handed = list(handed.values())
+
+    def whole(self, name: str) -> Polynomial:
+        """Return a variable with its parts at higher levels."""
+        return self.forms[name] + self._above.get(name, 0)
+
+    def _data(self, name: str) -> Floats:
+        return self._units.take([name])[:, 0]
+
+    def _covariate(self, name: str) -> Polynomial:
+        source = self._variables.copies.get(name)
+        if source is None:
+            return ONE * self._recorder.column(self._data(name))
+        outcome = self._variables.outcomes[source]
+        if outcome in self._summed:
+            return ONE * self._recorder.summed(self._summed[outcome][:, outcome.predictors.index(source)])
+        if np.isnan(self._data(source)).all():
+            return self._new_unknown(name)
+        return ONE * self._recorder.column(self._data(source))
+
+    def _new_unknown(self, name: str) -> Polynomial:
+        self.unknowns.append(name)
+        return Polynomial.of(name)
+
+    def _settle(self, step: Step) -> tuple[Polynomial, Polynomial]:
+        variables, name = self._variables, step.name
+        if name in variables.outcomes and name not in variables.bounded:
+            return step.mean, Polynomial()
+        if step.variance is None and (name not in variables.measured or np.isnan(self._data(name)).all()):
+            return step.mean, Polynomial()
+        if name in variables.measured:
+            whole, counts = self._measurement(name)
+            value = whole - step.above
+        else:
+            value, counts = self._new_unknown(name), 1.0
+
+        residual = value - step.mean
+        if step.variance is None:
+            self._identities.append((name, residual))
+            return value, Polynomial()
+        if step.log_sd is not None:
+            self.rest -= step.log_sd * counts
+            if step.log_sd.symbols:
+                self.log_sds[log_sd(name)] = step.log_sd
+                residual *= Polynomial.of(log_sd(name))
+            else:
+                residual *= exp(step.log_sd.constant * -1.0)
+        innovation = residual - step.shared
+        self.rest += (log_abs(step.variance) + LOG_TWO_PI) * -0.5 * counts
+        self.factors.append(Factor(innovation, 1 / step.variance * counts, name))
+        return value, innovation
+
+    def _measurement(self, name: str) -> tuple[Polynomial, Any]:
+        """Return a measured variable's value, and 1 for the units in which its equation counts, or else 0."""
+        variables, column, data = self._variables, self._recorder.column, self._data(name)
+        is_missing = np.isnan(data)
+        if name in variables.bounded and is_hidden(variables.outcomes[name], data).all():
+            outcome = variables.outcomes[name]
+            given = variables.given(outcome, self._recorder.values, [])
+            self.bounded[name] = Bounded(self._recorder, outcome, given, data[:, None])
+            return self._new_unknown(name), 1.0
+        recorded = ONE * column(np.nan_to_num(data))
+        if not is_missing.any() or (name not in variables.recursion.linked and name not in self._wanted):
+            return recorded, column(~is_missing)
+        if not is_missing.all():
+            # Where the value is recorded, the unknown is a standard normal on which nothing depends.
+            self.factors.append(Factor(Polynomial.of(name), column(~is_missing), name))
+            self.rest += column(~is_missing) * (-0.5 * LOG_TWO_PI)
+        return recorded + self._new_unknown(name) * column(is_missing), 1.0
+
+    def _solve(self, name: str, identity: Polynomial) -> None:
+        """Use an identity to replace the latest unknown that is linear in it."""
+        curved = {symbol for monomial in identity.terms if len(monomial) > 1 for symbol in monomial}
+        candidates = [u for u in self.unknowns if (u,) in identity.terms and u not in (*curved, *self.bounded)]
+        if not candidates:
+            raise BayesSEMError(f"Other variables determine '{name}' exactly. Give it a residual variance.")
+        unknown = candidates[-1]
+        slope = identity.terms[(unknown,)]
+        self.unknowns.remove(unknown)
+        self.rest -= log_abs(slope)
+        self._replace({unknown: identity.without((unknown,)) * (-1 / slope)})
+        for symbol in [symbol for symbol, form in self.log_sds.items() if not form.symbols]:
+            self._replace({symbol: ONE * exp(self.log_sds.pop(symbol).constant * -1.0)})
+
+    def _replace(self, replacements: Mapping[str, Polynomial]) -> None:
+        self.factors = [factor._replace(form=substituted(factor.form, replacements)) for factor in self.factors]
+        self.rest = substituted(self.rest, replacements)
+        self.forms = {name: substituted(form, replacements) for name, form in self.forms.items()}
+        self.log_sds = {symbol: substituted(form, replacements) for symbol, form in self.log_sds.items()}
+        self._identities = [(name, substituted(form, replacements)) for name, form in self._identities]
+
+    def _response(self, outcome: Outcome) -> Response:
+        recorder, first = self._recorder, outcome.predictors[0]
+        forms, data = [self.whole(name) for name in outcome.predictors], self._units.take(outcome.predictors)
+        given = self._variables.given(outcome, recorder.values, [form.constant for form in forms])
+        spread = self.forms.get(log_sd(first), Polynomial())
+        if outcome in self._summed:
+            return Response(recorder, outcome, given, forms, spread, self._summed[outcome], recorder.summed)
+        for copy, source in self._variables.copies.items():
+            if source == first and copy in self.unknowns:  # its density depends on its distance from the predictor
+                forms[0] -= Polynomial.of(copy)
+                return Response(recorder, outcome, given, forms, spread, np.zeros_like(data), recorder.column, copy)
+        return Response(recorder, outcome, given, forms, spread, data, recorder.column)
+
+
+def is_hidden(outcome: Outcome, data: Floats) -> Any:
+    """Return, for each unit, whether the value of a latent response is not recorded."""
+    low, high = outcome.limits
+    return np.isnan(data) | (data <= low) | (data >= high) | bool(outcome.levels)

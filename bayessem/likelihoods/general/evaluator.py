@@ -1,0 +1,179 @@
+"""The likelihood of any model, for one group or class. docs/general-model.md gives its equations.
+
+The traversal of each block records a unit's log-density on a tape (`equations.py`, `integrand.py`), which one kernel
+runs (`kernel.py`). Each latent variable is eliminated in closed form, summed over nodes, or sampled around a normal
+approximation. `nesting.py` joins the levels.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases
+from bayessem.kernels.parts import Part
+from bayessem.likelihoods.general import integration
+from bayessem.likelihoods.general.for_sampling import moving_approximations, sampled_part
+from bayessem.likelihoods.general.integrand import Wanted
+from bayessem.likelihoods.general.latent_values import LatentValues, latent_values, on_grids
+from bayessem.likelihoods.general.level import Level, Runner, levels_of
+from bayessem.likelihoods.general.nesting import Nesting, Rules
+from bayessem.likelihoods.general.patterns import Pattern
+from bayessem.likelihoods.general.program import Input, Plan
+from bayessem.likelihoods.layout import Layout, central_draw, draw_batches, spread_evenly
+from bayessem.spec.building.moderation import is_moderating
+
+PROBES, PROBE_DISTANCE = 3, 3.0  # the sets of values for which rules are chosen, and their distance in standard errors
+MOST_RESPONSES = 2  # with more outcomes that are not normal, sampling two dimensions is faster than quadrature
+
+
+class Evaluator:
+    """`values` is (row, draw), for every row of the table. A unit is a case, or an outermost cluster."""
+
+    def __init__(self, layout: Layout, cases: Cases) -> None:
+        self._layout, self._cases = layout, cases
+
+    @cached_property
+    def levels(self) -> list[Level]:
+        return levels_of(self._layout, self._cases)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the likelihood has a closed form."""
+        return _is_exact(self.levels)
+
+    @property
+    def is_marginal(self) -> bool:
+        """Whether `parts` integrates every latent value out, so that only the parameters are sampled."""
+        has_effects = any(level.most(Input.SHIFT) for level in self.levels[1:])
+        return not (has_effects or any(map(self._is_sampled, self.levels[0].patterns)))
+
+    def _is_sampled(self, pattern: Pattern) -> bool:
+        """A weight must act on a case's likelihood with all its latent values integrated out."""
+        most = 2 if len(self.levels[0].variables.responses) <= MOST_RESPONSES else 1
+        return pattern.program.dimensions > most and self._cases.weights is None
+
+    def log_likelihoods(self, values: Floats) -> Floats:
+        """Return the (draw, unit) log-likelihoods, with no weights."""
+        tuned = Tuned(self.levels, values)
+        return np.vstack([at.log_likelihoods(at.top, None, tuned.rules) for at in tuned.batches()])
+
+    def scores(self, values: Floats, rows: Sequence[int]) -> Floats:
+        """Return the (draw, unit, row) derivatives of the log-likelihoods by these rows of the table."""
+        tuned = Tuned(self.levels, values, is_rough=True)
+        return np.array([_scores(tuned.at(draw[:, None]), draw, rows, tuned.rules) for draw in tuned.values.T])
+
+    def latent_values(self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator) -> list[LatentValues]:
+        """Return the posterior of the wanted variables of each level, the lowest first."""
+        levels = [replace(level, wanted=names) for level, names in zip(self.levels, wanted, strict=True)]
+        tuned = Tuned(levels, values, is_rough=True)
+        nesting = tuned.at(tuned.values)
+        nesting.runners[0] = on_grids(nesting.runners[0])
+        return latent_values(nesting, tuned.rules, _is_exact(levels), rng)
+
+    def parts(self, near: Floats) -> list[Part]:
+        """Return the compiled log-likelihood, with any weights, tuned to one set of values."""
+        near, lowest = _without_zeros(self.levels, near[:, None])[:, 0], self.levels[0]
+        at_mode = Nesting([level.with_rule(integration.rough_rule) for level in self.levels], near[:, None])
+        with np.errstate(all="ignore"):
+            points = at_mode.modes()
+            moving = moving_approximations(at_mode, points, near) if points else {}
+        needs_rule = any(p.program.dimensions and not self._is_sampled(p) for p in lowest.patterns)
+        probes = self._probes(at_mode, points.get(1), near) if needs_rule else near[:, None]
+        plans: list[Plan | None] = [
+            None if self._is_sampled(pattern) else integration.plan_for(lowest, pattern, probes, points.get(1)).choice
+            for pattern in lowest.patterns
+        ]
+        return [sampled_part(self.levels, moving, plans, self._cases.counts)]
+
+    def _probes(self, at_mode: Nesting, above: Floats | None, near: Floats) -> Floats:
+        """Return values at the posterior's less normal ends.
+
+        They have the moderating parameters on either side of `near`, and the steepening ones further from zero.
+        """
+        table, variables = self._layout.table, self.levels[0].variables
+        paths = [(row, path) for row, path in table.paths if path.block == variables.number and path.fixed is None]
+        moderating = [row for row, path in paths if is_moderating(table, path)]
+        steepening = [row for row, path in paths if path.target.name in variables.outcomes and row not in moderating]
+        variances = (table.variance_rows[variables.node(name)] for name in variables.block.latents)
+        steepening += [row for row in variances if row in table.free]
+        probes, rows = np.tile(near[:, None], PROBES), [*moderating, *steepening]
+        if rows:
+            jacobians = _jacobians(self.levels[0], near, rows)
+            gradients = at_mode.runners[0].gradients(at_mode.parameters[0], at_mode.inputs(0, above), False, jacobians)
+            lengths = np.linalg.norm(np.nan_to_num(gradients[0, :, -len(rows) :]), axis=0)
+            errors = np.divide(1, lengths, out=np.zeros(len(rows)), where=lengths > 0)
+            moves = np.outer(errors, np.linspace(-PROBE_DISTANCE, PROBE_DISTANCE, PROBES))
+            moves[len(moderating) :] = np.copysign(moves[len(moderating) :], near[steepening, None])
+            probes[rows] += moves
+        return probes
+
+
+class Tuned:
+    """The levels with their rules and their points of expansion, which suit some draws.
+
+    A rough tuning gives the upper levels the coarsest rule, which is enough for the information and for resampling.
+    """
+
+    def __init__(self, levels: Sequence[Level], values: Floats, is_rough: bool = False) -> None:
+        self.values = _without_zeros(levels, values)
+        self._runners: list[Runner] = [level.with_rule(integration.rough_rule) for level in levels]
+        with np.errstate(all="ignore"):
+            self._points = Nesting(self._runners, central_draw(self.values)).modes()
+        probes = spread_evenly(self.values, PROBES)
+        self._runners[0], self.error = integration.runner_for_cases(levels[0], probes, self._points.get(1))
+        self.rules: Rules = {}
+        if len(levels) > 1 and not _is_exact(levels):
+            if is_rough:
+                self.rules = integration.cluster_rules([level.most(Input.SHIFT) for level in levels], 0)
+            else:
+                self.rules, of_clusters = integration.rules_for_clusters(self.at(probes), values.shape[1])
+                self.error = max(self.error, of_clusters)
+
+    def at(self, values: Floats) -> Nesting:
+        """One step of Newton's method centres the upper levels for each draw."""
+        nesting = Nesting([self._runners[0].level.with_rule(integration.rough_rule), *self._runners[1:]], values)
+        with np.errstate(all="ignore"):
+            for k in sorted(self._points):
+                nesting.approximate(k, self._points[k])
+        nesting.runners[0] = self._runners[0]
+        return nesting
+
+    def batches(self) -> Iterator[Nesting]:
+        levels = [runner.level for runner in self._runners]
+        size = sum(program.parameter_count for level in levels for _, program in level.patterns)
+        size += sum(4 * level.units.n * (1 + level.handed_count) ** 2 for level in levels[1:])
+        return map(self.at, draw_batches(self.values, size))
+
+
+def _is_exact(levels: Sequence[Level]) -> bool:
+    programs = [pattern.program for level in levels for pattern in level.patterns]
+    return all(program.is_quadratic and not program.dimensions for program in programs)
+
+
+def _scores(nesting: Nesting, draw: Floats, rows: Sequence[int], rules: Rules) -> Floats:
+    jacobians = [_jacobians(runner.level, draw, rows) for runner in nesting.runners]
+    return nesting.gradients(nesting.top, None, rules, jacobians)[0, :, 1:]
+
+
+def _jacobians(level: Level, values: Floats, rows: Sequence[int]) -> list[Floats]:
+    """Return each pattern's derivatives of the kernel's parameters by these rows, by central differences."""
+    sizes = np.abs(values[list(rows)])
+    steps = 1e-6 * np.where(sizes > 0, sizes, 1e-3)
+    moves = np.zeros((len(values), len(rows)))
+    moves[list(rows), np.arange(len(rows))] = steps
+    ends = zip(level.parameters(values[:, None] + moves), level.parameters(values[:, None] - moves), strict=True)
+    return [(up - down).T / (2 * steps) for up, down in ends]
+
+
+def _without_zeros(levels: Sequence[Level], values: Floats) -> Floats:
+    """A variance that is not fixed is divided by. So one of exactly 0 becomes a negligible share of the largest."""
+    table, numbers = levels[0].variables.table, [level.variables.number for level in levels]
+    rows = [row for node, row in table.variance_rows.items() if node.block in numbers and row not in table.constants]
+    if values[rows].all():
+        return values
+    values = values.copy()
+    values[rows] = np.where(values[rows] == 0, 1e-13 * values[rows].max(axis=0).clip(1e-3), values[rows])
+    return values

@@ -1,0 +1,122 @@
+"""The log-likelihood as the sampler takes it.
+
+The coordinates of the upper levels are sampled beside the parameters. So are a case's, where it has too many for
+quadrature. Each upper unit's approximation to its children has a fixed curvature, and a centre that moves linearly with
+the means, thresholds and paths below it:
+
+    y(θ) = y(θ₀) + B (θ - θ₀).
+
+So the coordinates are nearly independent of the parameters.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.kernels.parts import Part
+from bayessem.likelihoods.general.chain import Stage, chained
+from bayessem.likelihoods.general.integrand import Below, Wanted
+from bayessem.likelihoods.general.kernel import Task
+from bayessem.likelihoods.general.level import Level
+from bayessem.likelihoods.general.nesting import Approximation, Nesting
+from bayessem.likelihoods.general.patterns import Pattern, recorded_patterns
+from bayessem.likelihoods.general.program import Indices, Input, Plan
+from bayessem.likelihoods.general.recorder import Recorder
+from bayessem.likelihoods.general.rules import single_node
+
+_NEGLIGIBLE = 1e-7  # a change in y, over a relative change in a parameter, that is rounding error
+
+
+class MovingApproximation(NamedTuple):
+    root: Floats  # (unit, handed, handed)
+    observation: Floats  # (unit, handed)
+    slopes: Floats  # (followed row, unit, handed)
+    origin: dict[int, float]  # the followed rows' values
+
+    def below(self, units: Indices) -> Below:
+        def rows(recorder: Recorder) -> list[tuple[list[Any], Any]]:
+            column, lines = recorder.column, []
+            changes = [recorder.values[row] - value for row, value in self.origin.items()]
+            for i in range(self.observation.shape[1]):
+                moves = (column(slope[units, i]) * change for slope, change in zip(self.slopes, changes, strict=True))
+                lines.append(([*map(column, self.root[units, i].T)], sum(moves, column(self.observation[units, i]))))
+            return lines
+
+        return rows
+
+
+def moving_approximations(at_mode: Nesting, points: dict[int, Floats], near: Floats) -> dict[int, MovingApproximation]:
+    """A variance is not followed, as a line in it would soon leave the truth."""
+    table, numbers = at_mode.runners[0].level.variables.table, [r.level.variables.number for r in at_mode.runners]
+    followed = [
+        row
+        for row, parameter in enumerate(table.parameters)
+        if parameter.block in numbers[:-1] and parameter.op != "~~" and row not in table.constants
+    ]
+    steps = 1e-4 * np.abs(near[followed]) + 1e-8
+    moved = np.tile(near[:, None], 1 + len(followed))
+    moved[followed, 1 + np.arange(len(followed))] += steps
+    nesting, moving = Nesting(at_mode.runners, moved), {}
+    for k in range(1, at_mode.top + 1):
+        root, gradient = at_mode.approximations[k].root, nesting.gradients(k - 1, points[k], {})[..., 1:]
+        nesting.set_approximation(k, Approximation.around(points[k], np.nan_to_num(gradient), root))
+        observations = nesting.approximations[k].observation
+        changes = observations[1:] - observations[0]
+        changes *= np.abs(changes).max(axis=1, keepdims=True) > _NEGLIGIBLE * 1e-4
+        origin = dict(zip(followed, near[followed].tolist(), strict=True))
+        moving[k] = MovingApproximation(root[0], observations[0], changes / steps[:, None, None], origin)
+    return moving
+
+
+def sampled_part(
+    levels: Sequence[Level], moving: dict[int, MovingApproximation], plans: Sequence[Plan | None], weights: Floats
+) -> Part:
+    """`plans` has the rules of each pattern of the lowest level, or None where its coordinates are sampled."""
+    patterns = [levels[0].patterns]
+    patterns += [recorded_patterns(levels[k].variables, levels[k].units, Wanted(), moving[k].below) for k in moving]
+    is_sampled = [[plan is None for plan in plans], *([True] * len(upper) for upper in patterns[1:])]
+
+    coordinates, end = {}, 0
+    for k, of_level in enumerate(patterns):
+        for number, (units, program) in enumerate(of_level):
+            count = len(program.inputs[Input.SHIFT]) if is_sampled[k][number] else 0
+            if count:
+                coordinates[k, number] = end + np.arange(len(units) * count).reshape(-1, count)
+                end += len(units) * count
+    sampled, starts, handed = end, {}, {}
+    for k in moving:  # a unit's row holds its log-density, and then what it hands down
+        width = 1 + levels[k].handed_count
+        starts[k], handed[k] = end, end + np.arange(levels[k].units.n * width).reshape(-1, width)[:, 1:]
+        end += levels[k].units.n * width
+
+    def addresses(k: int, number: int) -> dict[Input, Indices]:
+        places = {Input.SHIFT: coordinates[k, number]} if (k, number) in coordinates else {}
+        if k + 1 in handed:
+            places[Input.ABOVE] = handed[k + 1][levels[k].parents[patterns[k][number].units]]
+        return places
+
+    stages = []
+    for k in reversed(moving):
+        for number, (units, program) in enumerate(patterns[k]):
+            call = program.call(
+                Task.VALUES, _one_node(patterns[k][number]), addresses(k, number), units, program.outputs
+            )
+            stages.append(Stage(program, call, starts[k], is_counted=True))
+    for number, (pattern, plan) in enumerate(zip(patterns[0], plans, strict=True)):
+        plan = _one_node(pattern) if plan is None else plan
+        call = pattern.program.call(Task.TOTAL, plan, addresses(0, number), weights=weights[pattern.units])
+        stages.append(Stage(pattern.program, call, end, is_counted=True))
+    for k in moving:
+        for number, pattern in enumerate(patterns[k]):
+            with_seeds = addresses(k, number) | {Input.SEED: end + handed[k][pattern.units]}
+            call = pattern.program.call(Task.TOTAL, _one_node(pattern), with_seeds)
+            stages.append(Stage(pattern.program, call, end, is_counted=False))
+    has_rules = any(plan is not None and p.program.dimensions for p, plan in zip(patterns[0], plans, strict=True))
+    return replace(chained(stages, sampled, end), is_tuned=bool(moving) or has_rules)
+
+
+def _one_node(pattern: Pattern) -> Plan:
+    return Plan.with_one_rule(len(pattern.units), single_node(pattern.program.dimensions))

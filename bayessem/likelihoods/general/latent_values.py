@@ -1,0 +1,147 @@
+"""The posterior of the latent variables, given the parameters and the data.
+
+The upper levels' coordinates are drawn from the top down, by importance resampling (Rubin 1988), or directly where
+their posterior is normal. Given these, each level's program gives the mean and the variance of what it eliminates.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from bayessem.common.arrays import Floats
+from bayessem.likelihoods.general import rules
+from bayessem.likelihoods.general.kernel import WIDTH
+from bayessem.likelihoods.general.level import Runner
+from bayessem.likelihoods.general.nesting import Nesting, Rules
+from bayessem.likelihoods.general.program import Input, Plan
+from bayessem.likelihoods.general.rules import Rule
+
+CANDIDATES, WIDENING = 16, 1.1  # for each draw of a unit's coordinates; the true tails are longer than the normal's
+
+
+class LatentValues(NamedTuple):
+    """Each array is (draw, unit, variable).
+
+    Over the draws, the normals with these means and variances mix to a variable's posterior. `draws` are joint, also
+    with those of the other levels.
+    """
+
+    means: Floats
+    variances: Floats
+    draws: Floats
+
+
+class _Outputs(NamedTuple):
+    """Of one variable, given the coordinates."""
+
+    mean: Floats
+    squared_mean: Floats
+    variance: Floats
+    draw: Floats
+
+
+def latent_values(nesting: Nesting, inner: Rules, is_normal: bool, rng: np.random.Generator) -> list[LatentValues]:
+    """`inner` serves the levels between the one that is drawn and the lowest."""
+    draws, coordinates, above = len(nesting.parameters[0][0]), {}, None
+    for k in range(nesting.top, 0, -1):
+        level = nesting.runners[k].level
+        shape = draws, level.units.n, level.most(Input.SHIFT)
+        coordinates[k] = rng.normal(size=shape) if is_normal else _resampled(nesting, k, above, inner, shape, rng)
+        above = nesting.handed_down(k, above, coordinates[k])[1]
+    drawn = _given_coordinates(nesting, coordinates, rng)
+    if not (is_normal and coordinates):
+        return drawn
+
+    # The means are linear in the coordinates, so one pass for each gives the exact variance.
+    zeros = {k: np.zeros((1, *z.shape[1:])) for k, z in coordinates.items()}
+    centres = _given_coordinates(nesting, zeros, rng)
+    for k, zero in zeros.items():
+        for direction in np.eye(zero.shape[2]):
+            moved = _given_coordinates(nesting, zeros | {k: zero + direction}, None)
+            for centre, other in zip(centres, moved, strict=True):
+                centre.variances[:] += np.square(other.means - centre.means)
+    return [centre._replace(draws=values.draws) for centre, values in zip(centres, drawn, strict=True)]
+
+
+def _resampled(
+    nesting: Nesting, k: int, above: Floats | None, inner: Rules, shape: tuple[int, ...], rng: np.random.Generator
+) -> Floats:
+    """Return one of some candidates, which are stratified on each axis, with the chance of its importance weight."""
+    strata = rng.permuted(np.tile(np.arange(CANDIDATES)[:, None, None], (1, *shape[1:])), axis=0)
+    chosen, best = np.zeros(shape), np.full(shape[:2], -np.inf)
+    for stratum in strata:
+        normal = ndtri((stratum + rng.random(shape)) / CANDIDATES)
+        log_density, handed = nesting.handed_down(k, above, WIDENING * normal)
+        log_weight = log_density + nesting.log_likelihoods(k - 1, handed, inner) + 0.5 * np.square(normal).sum(axis=2)
+        key = log_weight + rng.gumbel(size=best.shape)
+        is_better = key > best
+        chosen[is_better], best[is_better] = WIDENING * normal[is_better], key[is_better]
+    return chosen
+
+
+def _given_coordinates(
+    nesting: Nesting, coordinates: dict[int, Floats], rng: np.random.Generator | None
+) -> list[LatentValues]:
+    """Without `rng`, the draws are only the means."""
+    by_level, above = [], None
+    for k in range(nesting.top, -1, -1):
+        runner, inputs = nesting.runners[k], nesting.inputs(k, above, coordinates.get(k))
+        shape = len(nesting.parameters[k][0]), runner.level.units.n
+        if not runner.level.wanted.names:
+            by_level.append(LatentValues(*np.zeros((3, *shape, 0))))
+        else:
+            inputs |= _random_inputs(runner, shape, rng) if rng else {}
+            over_nodes, at_node = map(_by_output, runner.posteriors(nesting.parameters[k], inputs))
+            has_nodes = any(program.dimensions or len(program.summed) > 1 for _, program in runner.level.patterns)
+            by_level.append(_matched(over_nodes, at_node) if has_nodes else _as_values(at_node))
+        above = nesting.handed_down(k, above, coordinates[k])[1] if k else None
+    return by_level[::-1]
+
+
+def _random_inputs(runner: Runner, shape: tuple[int, int], rng: np.random.Generator) -> dict[Input, Floats]:
+    """An even grid with a random shift gives draws that lie on no lattice."""
+    level, spacings = runner.level, np.zeros(runner.level.units.n)
+    for pattern, plan in zip(level.patterns, runner.plans, strict=True):
+        spacings[pattern.units[plan.order]] = np.repeat([rule.spacing for rule in plan.rules], WIDTH)[: len(plan.order)]
+    inputs = {Input.RANDOM: rng.normal(size=(*shape, level.most(Input.RANDOM))), Input.UNIFORM: rng.random((*shape, 1))}
+    if spacings.any():
+        inputs[Input.SHIFT] = rng.uniform(-0.5, 0.5, (*shape, level.most(Input.SHIFT))) * spacings[:, None]
+    return inputs
+
+
+def _by_output(numbers: Floats) -> _Outputs:
+    return _Outputs(*np.moveaxis(numbers.reshape(*numbers.shape[:2], -1, len(_Outputs._fields)), 3, 0))
+
+
+def _as_values(outputs: _Outputs) -> LatentValues:
+    return LatentValues(outputs.mean, outputs.variance, outputs.draw)
+
+
+def _matched(over_nodes: _Outputs, at_node: _Outputs) -> LatentValues:
+    """The drawn nodes give the posterior's shape, with Monte Carlo error in its mean and variance.
+
+    The sums over the nodes have no such error, so the components are shifted and stretched to agree with them.
+    """
+    mean, variance = over_nodes.mean.mean(axis=0), over_nodes.variance.mean(axis=0)
+    variance_of_means = (over_nodes.squared_mean.mean(axis=0) - mean**2).clip(0)
+    stretch = np.sqrt(variance_of_means / at_node.mean.var(axis=0).clip(1e-300)).clip(max=2)
+    means = mean + (at_node.mean - at_node.mean.mean(axis=0)) * stretch
+    variances = at_node.variance * (variance / at_node.variance.mean(axis=0).clip(1e-300))
+    return LatentValues(means, variances, at_node.draw)
+
+
+def on_grids(runner: Runner) -> Runner:
+    """Return the lowest level with an even grid in place of each Gauss-Hermite rule, as only a grid can be shifted."""
+
+    def for_draws(rule: Rule) -> Rule:
+        dimensions = rule.nodes.shape[1] - 1
+        if dimensions > 2:
+            return rules.sobol(dimensions)
+        if rule.spacing or not dimensions:
+            return rule
+        return (
+            rules.grid(dimensions, 0.9, 5.0) if len(rule.nodes) <= 7**dimensions else rules.grid(dimensions, 0.5, 8.0)
+        )
+
+    return Runner(runner.level, [Plan(plan.order, [*map(for_draws, plan.rules)]) for plan in runner.plans])

@@ -1,0 +1,166 @@
+"""Integrates over the effects of nested units, from the top level down.
+
+A unit with the coordinates z hands the values e(z) down to its children. Given the values a from above, it has
+
+    L(a) = ∫ exp f(z, a) Π L_child(e(z, a)) dz,
+
+where f is its recorded log-density. To centre the coordinates, the children's log-likelihood is approximated around a
+point by -|Re - y|² / 2, with R'R its curvature there. That is exact in a linear normal model, where one node suffices.
+Otherwise this is nested adaptive quadrature (Rabe-Hesketh, Skrondal and Pickles 2005).
+
+A level is known by its position, with 0 for the lowest. Arrays are (draw, unit, ...).
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.likelihoods.general.elimination import LOG_TWO_PI
+from bayessem.likelihoods.general.level import Inputs, Runner
+from bayessem.likelihoods.general.program import Input
+from bayessem.likelihoods.general.rules import Rule
+
+type Rules = Mapping[int, Rule]  # by upper level; where there is none, the one node at the centre serves
+
+NEWTON_STEPS, HALVINGS = 30, 30
+SETTLED = 1e-3  # the squared length of a step, in the likelihood's standard errors
+_DIFFERENCE = 0.01  # the step of a finite difference, over a typical gradient
+_RIDGE = 1e-11  # is added to a singular curvature, as a share of a typical one
+
+
+class Approximation(NamedTuple):
+    root: Floats  # R, which is upper triangular
+    observation: Floats  # y
+
+    @classmethod
+    def around(cls, point: Floats, gradient: Floats, root: Floats) -> "Approximation":
+        return cls(root, np.matvec(root, point) + np.linalg.solve(root.mT, gradient[..., None])[..., 0])
+
+    def log_value(self, point: Floats) -> Floats:
+        return -0.5 * np.square(np.matvec(self.root, point) - self.observation).sum(axis=2)
+
+    @property
+    def inputs(self) -> Floats:
+        triangle = self.root[..., *np.triu_indices(self.root.shape[-1])]
+        return np.concatenate(
+            [np.broadcast_to(triangle, (len(self.observation), *triangle.shape[1:])), self.observation], 2
+        )
+
+
+class Nesting:
+    """All levels at some (row, draw) values. Each upper level has an approximation, which at first is flat."""
+
+    def __init__(self, runners: Sequence[Runner], values: Floats) -> None:
+        self.runners, self.top = list(runners), len(runners) - 1
+        self.parameters = [runner.level.parameters(values) for runner in runners]
+        self.approximations: dict[int, Approximation] = {}
+        self._below: dict[int, Floats] = {}
+
+    def set_approximation(self, k: int, approximation: Approximation) -> None:
+        self.approximations[k], self._below[k] = approximation, approximation.inputs
+
+    def inputs(self, k: int, above: Floats | None, z: Floats | None = None) -> dict[Input, Floats]:
+        given = {Input.ABOVE: above, Input.SHIFT: z, Input.BELOW: self._below.get(k)}
+        return {kind: array for kind, array in given.items() if array is not None}
+
+    def handed_down(self, k: int, above: Floats | None, z: Floats | None = None) -> tuple[Floats, Floats]:
+        """Return f and e. Where a unit has fewer coordinates than others, the spare ones are standard normal."""
+        log_density, handed = self.runners[k].handed_down(self.parameters[k], self.inputs(k, above, z))
+        if z is not None:
+            is_spare = np.arange(z.shape[2]) >= self.runners[k].level.coordinate_counts[:, None]
+            log_density = log_density - 0.5 * ((z * z + LOG_TWO_PI) * is_spare).sum(axis=2)
+        return log_density, handed
+
+    def _nodes(self, k: int, rules: Rules) -> Iterator[tuple[float, Floats]]:
+        """Each unit turns the nodes' signs its own way, so that the errors of a rule do not add up over the units."""
+        level = self.runners[k].level
+        dimensions = level.most(Input.SHIFT)
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (1, level.units.n, dimensions))
+        if k in rules:
+            return ((node[0], signs * node[1:]) for node in rules[k].nodes)
+        return iter([(0.5 * LOG_TWO_PI * dimensions, 0.0 * signs)])
+
+    def log_likelihoods(self, k: int, above: Floats | None, rules: Rules) -> Floats:
+        """Return the log-likelihoods of level k's units, summed within each parent."""
+        if k == 0:
+            return self.runners[0].log_likelihoods(self.parameters[0], self.inputs(0, above), by_parent=True)
+        total = np.array(-np.inf)
+        for log_weight, z in self._nodes(k, rules):
+            log_density, handed = self.handed_down(k, above, z)
+            total = np.logaddexp(total, log_weight + log_density + self.log_likelihoods(k - 1, handed, rules))
+        return self.runners[k].level.summed_by_parent(total)
+
+    def gradients(
+        self, k: int, above: Floats | None, rules: Rules, jacobians: Sequence[Sequence[Floats]] = ()
+    ) -> Floats:
+        """Return the same, then its derivatives by `above`, and then those by the rows that `jacobians` are for."""
+        runner, to_rows = self.runners[k], jacobians[k] if jacobians else ()
+        if k == 0:
+            return runner.gradients(self.parameters[0], self.inputs(0, above), True, to_rows)
+        total, mean = np.array(-np.inf), np.array(0.0)
+        for log_weight, z in self._nodes(k, rules):
+            log_density, handed = self.handed_down(k, above, z)
+            children = self.gradients(k - 1, handed, rules, jacobians)
+            terms, seeds, by_rows = np.split(children, [1, 1 + handed.shape[2]], axis=2)
+            inputs: Inputs = self.inputs(k, above, z) | {Input.SEED: seeds}
+            gradient = runner.gradients(self.parameters[k], inputs, False, to_rows)[..., 1:]
+            gradient[..., gradient.shape[2] - by_rows.shape[2] :] += by_rows
+            term = log_weight + log_density[..., None] + terms
+            total = np.logaddexp(total, term)
+            mean = mean + np.exp(term - total) * np.nan_to_num(gradient - mean)
+        return runner.level.summed_by_parent(np.concatenate([total, mean], axis=2))
+
+    def approximate(self, k: int, point: Floats) -> Floats:
+        """Approximate the likelihood of level k's children around a point, and return its logarithm there."""
+        here = self.gradients(k - 1, point, {})
+        gradient = np.nan_to_num(here[..., 1:])
+        typical = np.sqrt(np.square(gradient).mean(axis=1, keepdims=True))
+        steps = _DIFFERENCE / np.where(typical > 0, typical, 1.0)
+        curvature = np.empty((*gradient.shape, gradient.shape[2]))
+        for j, direction in enumerate(np.eye(gradient.shape[2])):
+            moved = self.gradients(k - 1, point + steps * direction, {})[..., 1:]
+            curvature[..., j] = (gradient - moved) / steps[..., [j]]
+        self.set_approximation(k, Approximation.around(point, gradient, _root_of(np.nan_to_num(curvature))))
+        return here[..., 0]
+
+    def modes(self) -> dict[int, Floats]:
+        """Return the values that each upper level hands down at the mode, and leave the approximations there."""
+        points: dict[int, Floats] = {}
+        if self.top:
+            self._find_mode(self.top, None, points)
+        return points
+
+    def _find_mode(self, k: int, above: Floats | None, points: dict[int, Floats]) -> None:
+        """Newton's method. A unit's step is halved until its children gain about what the approximation promises."""
+        if k not in points:
+            points[k] = self.handed_down(k, above)[1]
+        for _ in range(NEWTON_STEPS):
+            if k > 1:
+                self._find_mode(k - 1, points[k], points)
+            here, approximation = self.approximate(k, points[k]), self.approximations[k]
+            step = np.nan_to_num(self.handed_down(k, above)[1] - points[k])
+            if np.square(np.matvec(approximation.root, step)).sum(axis=2).max() < SETTLED:
+                return
+            for _ in range(HALVINGS):
+                promised = approximation.log_value(points[k] + step) - approximation.log_value(points[k])
+                gained = self.log_likelihoods(k - 1, points[k] + step, {}) - here
+                is_too_long = ~(gained > promised - 0.5 * np.abs(promised) - 1)
+                if not is_too_long.any():
+                    break
+                step[is_too_long] /= 2
+            points[k] = points[k] + step
+
+
+def _root_of(curvature: Floats) -> Floats:
+    """Return R. Where the log-likelihood is not concave, R'R has the curvature's eigenvalues in absolute value."""
+    sizes = np.sqrt(np.abs(curvature.diagonal(0, 2, 3)).mean(axis=1))[:, None, None]
+    sizes = np.where(sizes > 0, sizes, 1e-30)
+    scaled, identity = (curvature + curvature.mT) / (2 * sizes * sizes.mT), np.eye(curvature.shape[2])
+    try:
+        return np.linalg.cholesky(scaled + _RIDGE * identity, upper=True) * sizes
+    except np.linalg.LinAlgError:
+        eigenvalues, axes = np.linalg.eigh(scaled)
+        roots = np.sqrt(np.abs(eigenvalues) + _RIDGE)[..., None] * axes.mT
+        return np.linalg.qr(roots, mode="r") * sizes

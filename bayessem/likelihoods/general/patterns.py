@@ -1,0 +1,57 @@
+"""Divides a level's units into the few sets that one recorded program serves."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bayessem.data.sample import Cases, patterns_of
+from bayessem.likelihoods.general.equations import is_hidden
+from bayessem.likelihoods.general.integrand import Below, Integrand, Wanted
+from bayessem.likelihoods.general.program import Indices, Program
+from bayessem.likelihoods.general.supports import combinations_of, support_of
+from bayessem.likelihoods.general.variables import Variables
+
+
+class Pattern(NamedTuple):
+    units: Indices
+    program: Program
+
+
+def recorded_patterns(
+    variables: Variables, units: Cases, wanted: Wanted, below: Callable[[Indices], Below] | None
+) -> list[Pattern]:
+    """`below` gives, for some units of an upper level, the approximation to their children's likelihood."""
+    integrands = _integrands(variables, units, wanted)
+    return [Pattern(rows, integrand.program(below(rows) if below else None)) for rows, integrand in integrands]
+
+
+def _integrands(variables: Variables, units: Cases, wanted: Wanted) -> Iterator[tuple[Indices, Integrand]]:
+    """A missing value that enters linearly needs no program of its own, so most gaps share one."""
+    discrete = [outcome for outcome in variables.mediators if outcome.traits.values != "real"]
+    supports = {outcome: support_of(outcome, units.take(outcome.predictors)) for outcome in discrete}
+    needed = [name for name in variables.measured if name in variables.recursion.linked or name in wanted.names]
+    needed = [name for name in needed if name not in variables.outcomes]
+    is_missing = np.isnan(units.take(needed))
+
+    def integrand_of(rows: Indices) -> Integrand:
+        subset = Cases(units.columns, units.values[rows], units.index[rows])
+        absent = [outcome for outcome in discrete if np.isnan(subset.take(outcome.predictors)).any()]
+        return Integrand(variables, subset, combinations_of(absent, supports), wanted)
+
+    for _, rows in patterns_of(np.column_stack([is_missing.any(axis=1), *_differences(variables, units)])):
+        integrand = integrand_of(rows)
+        not_linear = [place for place, name in enumerate(needed) if name in integrand.roles.kept]
+        finer = patterns_of(is_missing[np.ix_(rows, not_linear)])
+        if len(finer) == 1:
+            yield rows, integrand
+        else:
+            yield from ((rows[places], integrand_of(rows[places])) for _, places in finer)
+
+
+def _differences(variables: Variables, units: Cases) -> Iterator[Indices]:
+    """Yield, for each unit, the facts that change which equations it has."""
+    for name in (*variables.exact, *(outcome.predictors[0] for outcome in variables.mediators)):
+        yield np.isnan(units.take([name])[:, 0])
+    for name in variables.bounded:
+        yield is_hidden(variables.outcomes[name], units.take([name])[:, 0])

@@ -1,0 +1,206 @@
+"""Records one unit's log-density on a tape, and sorts the instructions by how often they must run."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
+from bayessem.kernels.program import Op, Tape, Value
+from bayessem.kernels.program import Program as TapeProgram
+from bayessem.likelihoods.general.kernel import DERIVATIVES, FUNCTION, INSTRUCTION, OPERANDS, OPERATIONS, WIDTH
+from bayessem.likelihoods.general.program import Input, Prelude, Program
+from bayessem.spec.description.table import Table
+
+_LIST = 50  # on the tape only: joins a function's operands
+
+
+class _Varies(IntEnum):
+    """With what a value varies, and so when it is computed."""
+
+    BY_PARAMETERS = 0
+    BY_UNIT = 1
+    BY_NODE = 2
+
+
+class _Step(NamedTuple):
+    operation: int
+    result: int
+    operands: list[int]
+
+    @property
+    def is_function(self) -> bool:
+        return self.operation > _LIST
+
+
+# The kinds of the tape's inputs, beside those of `Input`.
+_PARAMETER, _COLUMN, _COORDINATE, _SUMMED = "parameter", "column", "coordinate", "summed"
+_VARIES = {_PARAMETER: _Varies.BY_PARAMETERS, _COORDINATE: _Varies.BY_NODE, _SUMMED: _Varies.BY_NODE}
+_DIFFERENTIATED = (_PARAMETER, Input.ABOVE, Input.SHIFT)
+
+
+class Recorder:
+    """A tape for `n` units. `values` holds each row of the table, as an input or a number."""
+
+    def __init__(self, table: Table, n: int) -> None:
+        self._tape, self._n = Tape(), n
+        self._kinds: list[str] = []
+        self._signs: dict[int, int] = {}  # each input that is the sign of an SD, with the variance's row
+        self._rows = [row for row in range(len(table.parameters)) if row not in table.constants]
+        free = {row: self.input(_PARAMETER) for row in self._rows}
+        self.values = [free[row] if row in free else table.constants[row] for row in range(len(table.parameters))]
+        self.is_adaptive = self.input(_COLUMN)  # 1 or 0, as each unit's rule decides
+        self.input(Input.UNIFORM)
+        self._columns: dict[bytes, Value] = {}
+        self._summed: dict[bytes, Value] = {}
+
+    def input(self, kind: str) -> Value:
+        self._kinds.append(kind)
+        return self._tape.input()
+
+    def column(self, entries: ArrayLike) -> Any:
+        """Return a number that differs by unit."""
+        return self._varying(np.broadcast_to(np.asarray(entries, dtype=float), self._n), self._columns, _COLUMN)
+
+    def summed(self, entries: Floats) -> Any:
+        """Return a number that differs between the terms of the sum over the missing discrete values."""
+        return self._varying(np.asarray(entries, dtype=float), self._summed, _SUMMED)
+
+    def _varying(self, entries: Floats, known: dict[bytes, Value], kind: str) -> Any:
+        """A constant is a plain number, so that complete data pay nothing for missing values."""
+        if (entries == entries[0]).all():
+            return float(entries[0])
+        key = entries.tobytes()
+        if key not in known:
+            known[key] = self.input(kind)
+        return known[key]
+
+    def coordinate(self, has_nodes: bool, variance_row: int | None = None) -> Any:
+        """Return a nearly standard normal coordinate: an input, which a rule's nodes may be added to.
+
+        It takes the sign of the SD that is sampled, so that the density is smooth where that SD passes through zero.
+        """
+        shift = self.input(Input.SHIFT)
+        if variance_row in self._rows:
+            sign = self.input(_PARAMETER)
+            self._signs[len(self._kinds) - 1] = variance_row
+            shift = shift * sign
+        return self.input(_COORDINATE) + shift if has_nodes else shift
+
+    def varies_by_node(self, value: Any) -> bool:
+        recorded = self._tape.program([value])
+        return self._steps(recorded)[1][recorded.outputs[0]] == _Varies.BY_NODE
+
+    def function(self, number: int, operands: Sequence[Any]) -> Value:
+        """Return the result of one of the kernel's functions."""
+        listed, *others = map(self._tape.register, operands)
+        for register in others:
+            listed = self._tape.register((_LIST, listed, register, register))
+        return Value(self._tape, self._tape.register((FUNCTION + number, listed, listed, listed)))
+
+    def compiled(self, result: Any, handed: Sequence[Any], others: Sequence[Any]) -> Program:
+        """The outputs are the values that are handed down, and then the others."""
+        recorded = self._tape.program([result, *handed, *others])
+        steps, varies, needs_derivative = self._steps(recorded)
+        unit_steps = sum(varies[step.result] == _Varies.BY_UNIT for step in steps)
+        ends = recorded.outputs.tolist()
+
+        by_kind = defaultdict(list)
+        for register, kind in enumerate(self._kinds):
+            by_kind[kind].append(register)
+        used = [*ends, *(operand for step in steps for operand in step.operands)]
+        parameters = [register for register in dict.fromkeys(used) if varies[register] == _Varies.BY_PARAMETERS]
+        before_nodes = [*parameters, *by_kind[_COLUMN], *(register for kind in Input for register in by_kind[kind])]
+        first_registers = [*before_nodes, *by_kind[_COORDINATE], *by_kind[_SUMMED]]
+        places = {register: WIDTH * place for place, register in enumerate(first_registers)}
+        code, register_count = _encoded(steps, places, needs_derivative)
+
+        at_nodes = [operand for step in steps[unit_steps:] for operand in step.operands if needs_derivative[operand]]
+        shared = [register for register in dict.fromkeys([ends[0], *at_nodes]) if varies[register] < _Varies.BY_NODE]
+        costs = [
+            1 if step.operation == Op.MULTIPLY_ADD else 4 + 12 * (len(step.operands) // OPERANDS) for step in steps
+        ]
+        first_result = recorded.inputs + len(recorded.constants)
+        instructions = enumerate(recorded.code.tolist(), first_result)
+        once = [(result, *line) for result, line in instructions if varies[result] == _Varies.BY_PARAMETERS]
+        return Program(
+            prelude=Prelude(self._rows, self._signs, recorded.inputs, recorded.constants.tolist(), once, parameters),
+            columns=np.array([np.zeros(self._n), *map(np.frombuffer, self._columns)]),
+            summed=np.array([*map(np.frombuffer, self._summed)]).T if self._summed else np.empty((1, 0)),
+            inputs={kind: [places[register] for register in by_kind[kind]] for kind in Input},
+            dimensions=len(by_kind[_COORDINATE]),
+            first_coordinate=WIDTH * len(before_nodes),
+            register_count=register_count,
+            code=code,
+            unit_steps=unit_steps,
+            steps=len(steps),
+            predictors=max([1, *(len(step.operands) // OPERANDS for step in steps)]),
+            result=places[ends[0]],
+            outputs=[places[register] for register in ends[1:]],
+            is_quadratic=self._is_quadratic(recorded, len(handed)),
+            shared=[places[register] for register in shared],
+            unit_cost=sum(costs[:unit_steps]),
+            node_cost=sum(costs[unit_steps:]) + 6,
+        )
+
+    def _is_quadratic(self, recorded: TapeProgram, handed: int) -> bool:
+        degrees: list[float] = [kind in (Input.ABOVE, Input.SHIFT) for kind in self._kinds]
+        degrees += [0] * len(recorded.constants)
+        for operation, a, b, c in recorded.code.tolist():
+            if operation == Op.MULTIPLY_ADD:
+                degrees.append(max(degrees[a] + degrees[b], degrees[c]))
+            else:
+                degrees.append(math.inf if degrees[a] or degrees[b] else 0)
+        of_result, *of_outputs = (degrees[register] for register in recorded.outputs.tolist())
+        return of_result <= (0 if self._summed else 2) and max(of_outputs[:handed], default=0) <= 1
+
+    def _steps(self, recorded: TapeProgram) -> tuple[list[_Step], list[_Varies], list[bool]]:
+        """Return the kernel's steps in order, and for each register what it varies by and if it has a derivative."""
+        first_result, code = recorded.inputs + len(recorded.constants), recorded.code.tolist()
+        varies = [_VARIES.get(kind, _Varies.BY_UNIT) for kind in self._kinds]
+        varies += [_Varies.BY_PARAMETERS] * len(recorded.constants)
+        needs_derivative = [kind in _DIFFERENTIATED for kind in self._kinds] + [False] * len(recorded.constants)
+
+        def listed(register: int) -> list[int]:
+            if register < first_result or code[register - first_result][0] != _LIST:
+                return [register]
+            _, earlier, last, _ = code[register - first_result]
+            return [*listed(earlier), last]
+
+        steps = []
+        for result, (operation, *operands) in enumerate(code, first_result):
+            earliest = _Varies.BY_UNIT if operation >= _LIST else _Varies.BY_PARAMETERS
+            varies.append(max(earliest, *(varies[operand] for operand in operands)))
+            needs_derivative.append(any(needs_derivative[operand] for operand in operands))
+            if operation > _LIST:
+                steps.append(_Step(operation, result, listed(operands[0])))
+            elif operation != _LIST and varies[result] != _Varies.BY_PARAMETERS:
+                steps.append(_Step(operation, result, operands))
+        return sorted(steps, key=lambda step: varies[step.result]), varies, needs_derivative
+
+
+def _encoded(steps: Sequence[_Step], places: dict[int, int], needs_derivative: Sequence[bool]) -> tuple[list[int], int]:
+    """Give each result its place. Return the code, followed by the functions' operands, and the registers' number."""
+    register_count, instructions, lists = len(places), list[int](), list[int]()
+    for step in steps:
+        result = places[step.result] = WIDTH * register_count
+        operands, predictors = [places[operand] for operand in step.operands], len(step.operands) // OPERANDS
+        if step.is_function:
+            listed_at = INSTRUCTION * len(steps) + len(lists)
+            instructions += [FUNCTION, result, step.operation - FUNCTION, listed_at, predictors, 0]
+            lists += operands
+        elif step.operation in OPERATIONS:
+            needs = sum(needs_derivative[operand] << bit for bit, operand in enumerate(step.operands))
+            instructions += [step.operation, result, *operands, needs]
+        else:
+            raise BayesSEMError(
+                "A dispersion or a number of degrees of freedom would differ between cases, which is not supported. "
+                "Give it no predictors and no part at a higher level."
+            )
+        register_count += 1 + DERIVATIVES * predictors
+    return instructions + lists, register_count

@@ -1,0 +1,128 @@
+"""Outcomes that are not normal, as terms of a unit's recorded log-density.
+
+A `Response` is independent of the rest given its linear predictors, so its term is the family's log-density. A
+`Bounded` latent response is an unknown, of which the data say only that it lies between two ends.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayessem.common.arrays import Floats
+from bayessem.kernels.program import exp, sqrt
+from bayessem.likelihoods.families.dispatch import FAMILIES
+from bayessem.likelihoods.families.family import FAR, Coding, Given
+from bayessem.likelihoods.general.elimination import Factor, tangent
+from bayessem.likelihoods.general.kernel import TRUNCATED_NORMAL
+from bayessem.likelihoods.general.recorder import Recorder
+from bayessem.spec.description.families import Outcome
+from bayessem.spec.traversal.polynomials import Polynomial
+
+type Column = Callable[[Any], Any]  # puts data on the tape
+
+ANSWER_PRECISION = 1.5  # roughly what an answer says of its latent response, in that response's residual precision
+
+
+class _Operands(NamedTuple):
+    """What a family's log-density takes beside a linear predictor."""
+
+    first: Any
+    second: Any
+    value: Any
+    mark: Any
+
+
+class Response:
+    """`forms` are the linear predictors. `point` holds the value of each unknown throughout."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        outcome: Outcome,
+        given: Given,
+        forms: Sequence[Polynomial],
+        log_sd: Polynomial,
+        data: Floats,
+        column: Column,
+        name: str = "",  # of the unknown that is its own value, if any
+    ) -> None:
+        self.forms, self._recorder, self._given, self._log_sd, self._name = forms, recorder, given, log_sd, name
+        self._family, self._number = FAMILIES[outcome.family], list(FAMILIES).index(outcome.family)
+        self._codings = self._family.coded(data, given)
+        self._column: Column = lambda entries: column(np.broadcast_to(entries, len(data)))
+
+    def _arguments(self, point: Mapping[str, Any]) -> tuple[list[Polynomial], list[_Operands]]:
+        """Return each linear predictor on the family's scale, and its other operands."""
+        variance = self._given.variance * exp(self._log_sd.at(point).constant * 2.0)
+        given = self._given._replace(variance=variance)
+        operands = [_operands(coding, given, self._column) for coding in self._codings]
+        return [self.forms[0] * self._family.scale(variance), *self.forms[1:]], operands
+
+    def log_density(self, point: Mapping[str, Any], moved: int = 0, step: Any = 0.0) -> Any:
+        """The linear predictor at the place `moved` has `step` added."""
+        forms, operands = self._arguments(point)
+        predictors = [form.at(point).constant for form in forms]
+        predictors[moved] = predictors[moved] + step
+        listed = [entry for predictor, rest in zip(predictors, operands, strict=True) for entry in (predictor, *rest)]
+        return self._recorder.function(self._number, listed)
+
+    def approximation(self, point: Mapping[str, Any], is_first: bool) -> list[Factor]:
+        """Return normal factors like it: at first the family's own, and later those of Newton's step from `point`."""
+        column, factors = self._column, []
+        for place, (form, operands, coding) in enumerate(zip(*self._arguments(point), self._codings, strict=True)):
+            if not form.symbols:
+                continue
+            if is_first:
+                weight, (of_first, of_second) = column(coding.precision), map(column, coding.weights)
+                centre = of_first * operands.first + of_second * operands.second + column(coding.centre)
+            else:
+                step = 0.5 / np.sqrt(np.maximum(coding.precision, 0.1))
+                low, high = (self.log_density(point, place, column(sign * step)) for sign in (-1, 1))
+                curvature = (self.log_density(point) * 2.0 - low - high) * column(step**-2)
+                weight = sqrt(curvature * curvature + column(1e-20 + np.square(coding.precision) / 400))
+                centre = form.at(point).constant + (high - low) * column(0.5 / step) / weight
+            factors.append(Factor(tangent(form, point) - centre, weight, self._name))
+        return factors
+
+
+class Bounded:
+    """It is drawn from its normal distribution given the earlier unknowns, truncated to its ends.
+
+    This is the GHK recursion (Geweke 1991; Hajivassiliou and McFadden 1998; Keane 1994).
+    """
+
+    def __init__(self, recorder: Recorder, outcome: Outcome, given: Given, data: Floats) -> None:
+        self._recorder, bounds = recorder, FAMILIES[outcome.family].bounds
+        assert bounds is not None
+        coding = bounds(data, given)
+        operands = _operands(coding, given, recorder.column)
+        self._low, self._high = operands.first + operands.value, operands.second + operands.mark
+        shares = coding.weights if outcome.levels else (np.abs(coding.value) < FAR, np.abs(coding.mark) < FAR)
+        of_low, of_high = map(recorder.column, shares)
+        centre = self._low * of_low + self._high * of_high
+        has_residual = not (isinstance(given.variance, float) and given.variance == 0)
+        weight = recorder.column(~np.isnan(data[:, 0])) * ANSWER_PRECISION / (given.variance if has_residual else 1.0)
+        self.approximation = Factor(Polynomial.of(outcome.predictors[0]) - centre, weight)
+
+    def standardized(self, mean: Any, root_precision: Any, z: Any) -> tuple[Any, Any]:
+        """Return the value in SDs from the mean at which the truncated normal has the quantile of z, and log dx/dz."""
+        low, high = (self._low - mean) * root_precision, (self._high - mean) * root_precision
+        x = self._recorder.function(TRUNCATED_NORMAL, [low, high, z, 0.0, 0.0])
+        log_mass = self._recorder.function(list(FAMILIES).index("probit"), [0.0, low, high, 0.0, 0.0])
+        return x, log_mass + (x * x - z * z) * 0.5
+
+
+def _operands(coding: Coding, given: Given, column: Column) -> _Operands:
+    parameters = coding.parameters(given)
+
+    def picked(places: ArrayLike) -> Any:
+        used = [place for place in np.unique(places).tolist() if place >= 0]
+        if all(isinstance(parameters[place], float) for place in used):
+            constants = np.zeros(len(parameters) + 1)  # the place -1 picks the last, which stays 0
+            constants[used] = [parameters[place] for place in used]
+            return column(constants[np.asarray(places)])
+        return sum(column(np.equal(places, place)) * parameters[place] for place in used)
+
+    return _Operands(picked(coding.first), picked(coding.second), column(coding.value), column(coding.mark))

@@ -1,0 +1,71 @@
+"""A block's variables, by what the likelihood must do with each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from bayessem.likelihoods.families.family import Given
+from bayessem.spec.description.families import Outcome
+from bayessem.spec.description.table import Block, Node, Table
+from bayessem.spec.traversal.recursion import Recursion
+
+
+@dataclass(frozen=True)
+class Variables:
+    table: Table
+    number: int  # of the block
+
+    @property
+    def block(self) -> Block:
+        return self.table.blocks[self.number]
+
+    @cached_property
+    def recursion(self) -> Recursion:
+        return Recursion(self.table, self.number)
+
+    def node(self, name: str) -> Node:
+        return Node(self.number, name)
+
+    @cached_property
+    def measured(self) -> list[str]:
+        """The observed variables that have no part at a lower level, and so are recorded for this level's units."""
+        return [name for name in self.block.observed if not self.table.below(self.node(name))]
+
+    @cached_property
+    def outcomes(self) -> dict[str, Outcome]:
+        """The measured outcomes that are not normal, by each of their linear predictors."""
+        return {name: self.table.outcome_of[name] for name in self.measured if name in self.table.outcome_of}
+
+    @cached_property
+    def bounded(self) -> list[str]:
+        """The normal latent responses that must be unknowns, as they predict, covary or have no residual."""
+        recursion = self.recursion
+        latent_responses = (name for name, outcome in self.outcomes.items() if outcome.traits.is_latent_normal)
+        return [name for name in latent_responses if name in recursion.linked or not recursion.has_residual(name)]
+
+    @cached_property
+    def responses(self) -> list[Outcome]:
+        """The outcomes whose family's density, given the linear predictors, is a term of the likelihood."""
+        first_predictors = (name for name, outcome in self.outcomes.items() if name == outcome.predictors[0])
+        return [self.outcomes[name] for name in first_predictors if name not in self.bounded]
+
+    @cached_property
+    def copies(self) -> dict[str, str]:
+        """The covariates that hold an outcome's value, each with that outcome's column."""
+        return {copy: name for copy, name in self.table.observed_values.items() if copy in self.block.covariates}
+
+    @cached_property
+    def mediators(self) -> list[Outcome]:
+        """The responses whose value predicts, so that a missing one must be integrated out."""
+        return [outcome for outcome in self.responses if not set(outcome.predictors).isdisjoint(self.copies.values())]
+
+    @cached_property
+    def exact(self) -> list[str]:
+        """The measured normal variables with no residual."""
+        return [name for name in self.measured if name not in self.outcomes and not self.recursion.has_residual(name)]
+
+    def given(self, outcome: Outcome, values: Any, predictors: Sequence[Any]) -> Given:
+        node = self.node(outcome.predictors[0])
+        thresholds = [values[row] for row in self.table.threshold_rows.get(node, ())]
+        return Given(predictors, values[self.table.variance_rows[node]], thresholds, outcome.limits)
