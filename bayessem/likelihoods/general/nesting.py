@@ -80,7 +80,7 @@ class Nesting:
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (1, level.units.n, dimensions))
         if k in rules:
             return ((node[0], signs * node[1:]) for node in rules[k].nodes)
-        return iter([(0.5 * LOG_TWO_PI * dimensions, 0.0 * signs)])
+        return iter([(0.5 * LOG_TWO_PI * dimensions, np.zeros(signs.shape))])
 
     def log_likelihoods(self, k: int, above: Floats | None, rules: Rules) -> Floats:
         """Return the log-likelihoods of level k's units, summed within each parent."""
