@@ -31,13 +31,13 @@ class GlobalFit:
 
 @dataclass(frozen=True, slots=True)
 class Excess:
-    """`n` rows with this covariance and design cross-product, and the data's excess over the draw's moments."""
+    """A set of independent normal rows, and how far their own moments are from a draw's."""
 
     n: float
-    cov: Floats
-    design: Floats
-    excess: Floats
-    shift: Floats
+    cov: Floats  # the draw's
+    design: Floats  # the cross-products of the constant and the covariates
+    excess: Floats  # the data's covariance less the draw's
+    shift: Floats  # the data's weights on the design less the draw's
     shares: tuple[float, ...] = (1.0,)  # of each level's covariance
 
 
@@ -55,8 +55,10 @@ class Discrepancy(ABC):
     @cached_property
     def centre(self) -> Normal:
         """The posterior mean of the moments. Unlike that of the parameters, it fits well on a ridge too."""
-        sums = [[array.sum(axis=0, keepdims=True) for array in b.arrays] for b in self.layout.batches(self.values)]
-        return Normal(*(sum(parts) / self.values.shape[1] for parts in zip(*sums, strict=True)))
+        batch_sums = []
+        for normal in self.layout.batches(self.values):
+            batch_sums.append([array.sum(axis=0, keepdims=True) for array in normal.arrays])
+        return Normal(*(sum(sums) / self.values.shape[1] for sums in zip(*batch_sums, strict=True)))
 
     @property
     @abstractmethod

@@ -49,9 +49,7 @@ class Layout:
     @cached_property
     def numbers(self) -> list[int]:
         """The numbers of its blocks: one, or one for each level or class."""
-        return [number for number in range(len(self.table.blocks)) if self.table.group_of(number) == self.position][
-            : self.depth
-        ]
+        return list(self.table.blocks_of_group(self.position))[: self.depth]
 
     @property
     def within(self) -> "Layout":
@@ -81,27 +79,28 @@ class Layout:
 
     @property
     def suffix(self) -> str:
-        return "" if self.blocks[0].group is None or self.table.classes else f"[{self.blocks[0].group}]"
+        return "" if self.blocks[0].group is None else f"[{self.blocks[0].group}]"
 
     @property
     def node_suffix(self) -> str:
         """The suffix of this group's nodes in the PyMC model."""
-        return f"_{self.position + 1}" if self.table.group_of(len(self.table.blocks) - 1) else ""
+        return f"_{self.position + 1}" if len(self.table.groups) > 1 else ""
 
     def design(self, cases: Cases) -> Floats:
         return with_constant(cases.take(self.covariates))
 
-    def places(self, block: Block) -> tuple[list[int], list[int]]:
-        """Return where a block's covariates stand in the design, and its observed variables among the outcomes."""
-        return [1 + self.covariates.index(name) for name in block.covariates], [*map(self.names.index, block.observed)]
+    def design_columns(self, block: Block) -> list[int]:
+        """Return where a block's covariates stand in the design."""
+        return [1 + self.covariates.index(name) for name in block.covariates]
 
     def normal(self, values: Floats) -> Normal:
         """Return the moments at (parameter, draw) values."""
-        shape, moments = values.shape[1:], implied_moments(self.table, list(values))
-        implied = [moments[number] for number in self.numbers]
+        shape, all_moments = values.shape[1:], implied_moments(self.table, list(values))
+        implied = [all_moments[number] for number in self.numbers]
         weights = np.zeros((*shape, 1 + len(self.covariates), len(self.names)))
-        for block, own in zip(self.blocks, implied, strict=True):
-            weights[:, [0, *self.places(block)[0]]] += as_array(own.mean_rows(self.names, block.covariates), shape).mT
+        for block, moments in zip(self.blocks, implied, strict=True):
+            means = as_array(moments.mean_rows(self.names, block.covariates), shape)
+            weights[:, [0, *self.design_columns(block)]] += means.mT
         within = as_array(implied[0].cov_rows(self.blocks[0].observed), shape)
         between = as_array(implied[1].cov_rows(self.names) if self.table.has_levels else [], shape)
         thresholds = [self.table.threshold_rows.get(Node(self.numbers[0], name), []) for name in self.names]
@@ -119,7 +118,9 @@ class Layout:
         block = replace(block, latents=tuple(chosen or block.latents))
         implied = implied_moments(self.table, list(values))[self.numbers[level]]
         weights = np.zeros((*shape, 1 + len(self.covariates), len(block.latents)))
-        weights[:, [0, *self.places(block)[0]]] = as_array(implied.mean_rows(block.latents, block.covariates), shape).mT
+        weights[:, [0, *self.design_columns(block)]] = as_array(
+            implied.mean_rows(block.latents, block.covariates), shape
+        ).mT
         names = self.names if level else block.observed
         joint = as_array(implied.cov_rows([*names, *block.latents]), shape)[..., len(names) :]
         return weights, joint[:, : len(names)], joint[:, len(names) :]
@@ -134,7 +135,7 @@ class Layout:
 
 
 def layouts_of(table: Table) -> list[Layout]:
-    return [Layout(table, position) for position in range(table.group_of(len(table.blocks) - 1) + 1)]
+    return [Layout(table, position) for position in range(len(table.groups))]
 
 
 def draw_batches(values: Floats, size: int) -> list[Floats]:
@@ -143,6 +144,7 @@ def draw_batches(values: Floats, size: int) -> list[Floats]:
 
 
 def in_chunks(rows: NDArray[np.intp], numbers_per_row: int) -> list[NDArray[np.intp]]:
+    """Split the rows, so that an array with so many numbers for each fits in memory."""
     step = max(_NUMBERS_AT_ONCE // numbers_per_row, 1)
     return [rows[start : start + step] for start in range(0, len(rows), step)]
 
@@ -164,9 +166,9 @@ def covariate_moments(table: Table, sample: Sample, number: int) -> tuple[Floats
     if isinstance(group, SampleMoments):
         root = group.root(block.covariates)
         return root[0, 1:] / np.sqrt(group.n), root[1:, 1:].T @ root[1:, 1:] / group.n
-    rows = group.take(block.covariates)[
-        group.at_level(block.level).first_rows if block.level in (2, 3) else slice(None)
-    ]
+    rows = group.take(block.covariates)
+    if block.level in (2, 3):
+        rows = rows[group.at_level(block.level).first_rows]
     shifted = rows - rows[0]  # which makes a constant's variance exactly zero
     weights = np.ones(len(rows)) if group.weights is None else group.weights
     deviations = shifted - np.average(shifted, axis=0, weights=weights)
@@ -189,10 +191,10 @@ def scaled_inverse(matrices: Floats, tolerance: float = 1e-12) -> Floats:
 
 def independent_among(cov: Floats) -> list[int]:
     """Return the indices of the variables that are not linear functions of earlier ones."""
-    left, chosen = cov.copy(), []
+    residual, chosen = cov.copy(), []
     for place in range(len(cov)):
-        if left[place, place] > 1e-9 * cov[place, place] > 0:
-            left -= np.outer(left[place], left[place]) / left[place, place]
+        if residual[place, place] > 1e-9 * cov[place, place] > 0:
+            residual -= np.outer(residual[place], residual[place]) / residual[place, place]
             chosen.append(place)
     return chosen
 

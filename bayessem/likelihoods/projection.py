@@ -44,7 +44,9 @@ def projection_of(table: Table, sample: Sample) -> Projection:
             intercept, *slopes, variance = _regression(table, sample, number, [*predictors, product])
             rows: list[tuple[Operator, str, float]] = [("~~", product, variance)]
             rows += [("~", name, slope) for name, slope in zip(predictors, slopes, strict=True)]
-            for op, rhs, value in [*rows, ("~1", "", intercept)] if table.has_means else rows:
+            if table.has_means:
+                rows.append(("~1", "", intercept))
+            for op, rhs, value in rows:
                 added[Parameter(product, op, rhs, kind_of(product, op, rhs, ()), number, block.suffix)] = value
         blocks[number] = replace(
             block,
@@ -67,14 +69,15 @@ def _regression(table: Table, sample: Sample, number: int, names: Sequence[str])
         values = _at_level(table, group, number, names)
         counts = np.ones(len(values)) if group.weights is None else group.weights
         complete = ~np.isnan(values).any(axis=1)
-        used = counts * (complete | (complete.sum() <= len(names)))
+        used = counts * complete if complete.sum() > len(names) else counts
         rows, n = with_constant(filled(values)) * np.sqrt(used)[:, None], float(used.sum())
         parts = [names.index(part) for part in table.products[names[-1]] if part in names]
         # A part's slope is about the other part's mean, which may differ in the complete rows.
-        whole, kept = (np.average(filled(values), axis=0, weights=own)[parts] for own in (counts, used))
+        all_means = np.average(filled(values), axis=0, weights=counts)[parts]
+        used_means = np.average(filled(values), axis=0, weights=used)[parts]
         if len(parts) == len(table.products[names[-1]]) == 2:
-            np.add.at(shifts, np.add(parts, 1), (whole - kept)[::-1])
-            shifts[0] = kept.prod() - whole.prod()
+            np.add.at(shifts, np.add(parts, 1), (all_means - used_means)[::-1])
+            shifts[0] = used_means.prod() - all_means.prod()
     lengths = np.maximum(np.linalg.norm(rows[:, :-1], axis=0), np.finfo(float).tiny)
     weights = np.linalg.lstsq(rows[:, :-1] / lengths, rows[:, -1])[0] / lengths
     return [*(weights + shifts).tolist(), float(((rows[:, -1] - rows[:, :-1] @ weights) ** 2).sum() / n)]
@@ -86,22 +89,24 @@ def _at_level(table: Table, cases: Cases, number: int, names: Sequence[str]) -> 
     if not table.has_levels:
         return values
     level = table.blocks[number].level or 1
-    own, above = cases.at_level(level), cases.at_level(level + 1)
-    with np.errstate(invalid="ignore"):
-        means, centres = (
-            c.cluster_means(np.nan_to_num(values)) / c.cluster_means(~np.isnan(values)) for c in (own, above)
-        )
-    is_split = [table.parts_of(Node(number, name))[-1].block > number for name in names]
-    return means - np.where(is_split, centres[above.codes[own.first_rows]], 0.0)
+    units, parents = cases.at_level(level), cases.at_level(level + 1)
+
+    def observed_means(clusters: Cases) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return clusters.cluster_means(np.nan_to_num(values)) / clusters.cluster_means(~np.isnan(values))
+
+    has_higher_part = [bool(table.above(Node(number, name))) for name in names]
+    centres = observed_means(parents)[parents.codes[units.first_rows]]
+    return observed_means(units) - np.where(has_higher_part, centres, 0.0)
 
 
 def products_filled(table: Table, sample: Sample) -> Sample:
     """Return the data for `conditioned(table)`. What depends on a missing product is missing, so any value serves."""
     products = list(upstream_of(table))
-    groups = (
-        replace(group, values=np.where(np.isin(group.columns, products), filled(group.values), group.values))
-        if products and isinstance(group, Cases)
-        else group
-        for group in sample.groups
-    )
+    groups = []
+    for group in sample.groups:
+        if products and isinstance(group, Cases):
+            is_product = np.isin(group.columns, products)
+            group = replace(group, values=np.where(is_product, filled(group.values), group.values))
+        groups.append(group)
     return replace(sample, groups=tuple(groups))

@@ -14,7 +14,7 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout, in_chunks, roots_of
-from bayessem.likelihoods.normal.information import Piece, normal_information
+from bayessem.likelihoods.normal.information import normal_information, pieces_of
 from bayessem.likelihoods.normal.likelihood_ratio import LikelihoodRatio
 from bayessem.likelihoods.normal.missing import MissingPatterns, complete_deviances
 from bayessem.likelihoods.simulation import simulated
@@ -102,13 +102,7 @@ class NormalLikelihood(Likelihood):
         return observable_moments(table, sample)
 
     def information(self, layout: Layout, rows: list[int], values: Floats) -> Floats:
-        return normal_information(layout, rows, values, self.pieces(layout))
-
-    def pieces(self, layout: Layout) -> list[Piece]:
-        designs = (
-            (missing, n, root[:, : 1 + len(layout.covariates)]) for missing, n, root in self._roots[layout.position]
-        )
-        return [Piece(~missing, n, design.T @ design) for missing, n, design in designs]
+        return normal_information(layout, rows, values, pieces_of(layout, self.data.groups[layout.position]))
 
     def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
         group = sample.groups[layout.position]

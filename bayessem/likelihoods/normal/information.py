@@ -1,17 +1,22 @@
-"""The expected Fisher information: how precisely the likelihood alone would estimate each parameter.
+"""The expected Fisher information of normal variables: how precisely the likelihood alone would estimate each parameter.
 
-In RAM form a parameter moves Sigma by u v' + v u' and the means by u m'. So a set of n cases with precision K
-and design cross-product X adds n ((u'Ku)(v'Kv) + (u'Kv)(v'Ku)) + (u'Ku)(m'Xm), for all pairs of parameters.
-This is exact but for two levels with missing values.
+In RAM form (McArdle and McDonald 1984) a parameter moves the covariance by uv' + vu', and the means' weights by um'. So
+n cases with the precision K and the design cross-product X add, for the parameters i and j,
+
+    n ((ui'K uj)(vi'K vj) + (ui'K vj)(vi'K uj)) + (ui'K uj)(mi'X mj).
+
+With two levels, the deviations from the clusters' means and those means count as separate cases. That is exact unless
+values are missing.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases, SampleMoments, patterns_of
 from bayessem.likelihoods.layout import Layout
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
@@ -27,16 +32,43 @@ class Piece:
     weights: tuple[float, ...] = (1.0,)
 
 
-def normal_information(layout: Layout, rows: Sequence[int], values: Floats, pieces: Iterable[Piece]) -> Floats:
-    table, names, numbers, shape = layout.table, layout.names, layout.numbers, values.shape[1:]
+def pieces_of(layout: Layout, group: Cases | SampleMoments) -> list[Piece]:
+    if isinstance(group, Cases) and layout.table.has_levels:
+        return [*_within_clusters(layout, group), *_between_clusters(layout, group)]
+    pieces = []
+    for missing, n, root in group.roots(layout.covariates, layout.names):
+        design = root[:, : 1 + len(layout.covariates)]
+        pieces.append(Piece(~missing, n, design.T @ design))
+    return pieces
+
+
+def _within_clusters(layout: Layout, cases: Cases) -> Iterator[Piece]:
+    design, varies_within = layout.design(cases), np.isin(layout.names, layout.blocks[0].observed)
+    deviations = design - cases.cluster_means(design)[cases.codes]
+    degrees = 1 - 1 / np.bincount(cases.codes)[cases.codes]  # each row's share of its cluster's
+    for missing, rows in patterns_of(np.isnan(cases.take(layout.names))):
+        yield Piece(varies_within & ~missing, degrees[rows].sum(), deviations[rows].T @ deviations[rows], (1.0, 0.0))
+
+
+def _between_clusters(layout: Layout, cases: Cases) -> Iterator[Piece]:
+    sizes, means = np.bincount(cases.codes), cases.cluster_means(layout.design(cases))
+    for missing, clusters in patterns_of(cases.cluster_means(np.isnan(cases.take(layout.names))) == 1):
+        for size in np.unique(sizes[clusters]):
+            design = means[clusters[sizes[clusters] == size]]
+            yield Piece(~missing, len(design), design.T @ design, (1 / size, 1.0))
+
+
+def normal_information(layout: Layout, rows: Sequence[int], values: Floats, pieces: Sequence[Piece]) -> Floats:
+    """Return the (draw, row, row) information on these rows of the table."""
+    table, names, numbers, draws = layout.table, layout.names, layout.numbers, values.shape[1]
     implied = implied_moments(table, list(values))
-    covs = [as_array(implied[number].cov_rows(names), shape) for number in numbers]
-    u, v, m = directions(table, numbers, names, rows, implied, shape[0])
-    levels = [table.parameters[row].block - numbers[0] for row in rows]
-    total = np.zeros((*shape, len(rows), len(rows)))
+    covs = [as_array(implied[number].cov_rows(names), (draws,)) for number in numbers]
+    u, v, m = directions(table, numbers, names, rows, implied, draws)
+    levels = [numbers.index(table.parameters[row].block) for row in rows]
+    total = np.zeros((draws, len(rows), len(rows)))
     for piece in pieces:
         weights = np.array(piece.weights)[levels]
-        total += added(piece, np.tensordot(piece.weights, covs, 1), u, v * weights, m * (weights > 0))
+        total += _information_of(piece, np.tensordot(piece.weights, covs, 1), u, v * weights, m * (weights > 0))
     return total
 
 
@@ -53,27 +85,32 @@ def directions(
     u, v = np.zeros((2, draws, len(names), len(rows)))
     m = np.zeros((draws, len(design), len(rows)))
     for number in numbers:
-        block, own = table.blocks[number], implied[number]
-        nodes = {name: place for place, name in enumerate((*block.observed, *block.latents))}
-        totals = as_array(own.total_rows(names, list(nodes)), (draws,))
-        lines = [0, *(design.index(Node(number, name)) for name in block.covariates)]
-        sources = {p.source.name for _, p in table.paths if p.block == number}.intersection(nodes)
-        covs = {s: as_array([[own.cov[s].get(name, 0) for name in names]], (draws,))[:, 0] for s in sources}
-        means = {s: as_array(own.mean_rows([s], block.covariates), (draws,))[:, 0] for s in sources}
-        for column, p in enumerate(table.parameters[row] for row in rows):
-            if p.block != number or p.op == "|" or rows[column] in table.constants:
+        block, moments = table.blocks[number], implied[number]
+        variables = [*block.observed, *block.latents]
+        total_effects = as_array(moments.total_rows(names, variables), (draws,))
+        effects_of = dict(zip(variables, np.moveaxis(total_effects, -1, 0), strict=True))
+        design_columns = [0, *(design.index(Node(number, name)) for name in block.covariates)]
+        covs, means = {}, {}
+        for source in {path.source.name for _, path in table.paths if path.block == number}.intersection(variables):
+            covs[source] = as_array([[moments.cov[source].get(name, 0) for name in names]], (draws,))[:, 0]
+            means[source] = as_array(moments.mean_rows([source], block.covariates), (draws,))[:, 0]
+        for column, row in enumerate(rows):
+            parameter = table.parameters[row]
+            if parameter.block != number or parameter.op == "|" or row in table.constants:
                 continue
-            u[..., column] = totals[..., nodes[p.target.name]]
-            if p.op == "~~":
-                v[..., column] = totals[..., nodes[p.rhs]] / (2 if p.kind == "variances" else 1)
-            elif p.op == "~1" or p.source.name not in nodes:
-                m[:, design.index(p.source if p.rhs else None), column] = 1
+            u[..., column], source = effects_of[parameter.target.name], parameter.source.name
+            if parameter.op == "~~":
+                v[..., column] = effects_of[parameter.rhs] / (2 if parameter.kind == "variances" else 1)
+            elif parameter.op == "~1":
+                m[:, 0, column] = 1
+            elif source in effects_of:
+                v[..., column], m[:, design_columns, column] = covs[source], means[source]
             else:
-                v[..., column], m[:, lines, column] = covs[p.source.name], means[p.source.name]
+                m[:, design.index(parameter.source), column] = 1
     return u, v, m
 
 
-def added(piece: Piece, cov: Floats, u: Floats, v: Floats, m: Floats) -> Floats:
+def _information_of(piece: Piece, cov: Floats, u: Floats, v: Floats, m: Floats) -> Floats:
     whitener = np.linalg.inv(np.linalg.cholesky(cov[:, piece.seen][:, :, piece.seen]))
     u, v = whitener @ u[:, piece.seen], whitener @ v[:, piece.seen]
     uv = u.mT @ v

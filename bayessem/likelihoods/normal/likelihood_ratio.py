@@ -1,4 +1,12 @@
-"""The likelihood ratio against the saturated model, and the fit indices of Garnier-Villarreal and Jorgensen (2020)."""
+"""The likelihood ratio against the saturated model, and the fit indices of Garnier-Villarreal and Jorgensen (2020).
+
+With D a draw's deviance less that of the saturated fit, p* the number of moments, pD the effective number of parameters,
+G the number of groups, and D0 and df0 the independence model's statistic and degrees of freedom,
+
+    BRMSEA = sqrt(G * max(D - p*, 0) / ((p* - pD) * n))
+    BCFI   = 1 - (D - p*) / (D0 - df0)
+    BTLI   = (D0 / df0 - (D - pD) / (p* - pD)) / (D0 / df0 - 1)
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -96,27 +104,32 @@ class LikelihoodRatio(Discrepancy):
 
     def replicated_chi_squares(self, count: int, rng: np.random.Generator) -> Floats:
         """Return that statistic for a replicate from each of `count` draws, with a saturated fit to each."""
-        layout, found = self.layout, []
+        layout, chi_squares = self.layout, []
         free = free_weights(layout, layout.names, layout.covariates)
         for batch in layout.batches(spread_evenly(self.values, count), self.data.size):
             replicated = self.data.replicated(batch, rng)
-            found.append(replicated.deviances(batch) - saturated(replicated, batch, free, ROUGH).deviances)
-        return np.concatenate(found)
+            chi_squares.append(replicated.deviances(batch) - saturated(replicated, batch, free, ROUGH).deviances)
+        return np.concatenate(chi_squares)
 
     def baseline_chi_square(self) -> float:
         """Return the statistic of the independence model, in which only the modelled covariates covary."""
         names = self.layout.names
         related = [name for name in names if any(name in block.modelled_covariates for block in self.layout.blocks)]
-        sets = [[name] for name in names if name not in related] + [related] * bool(related)
-        return float(self._against_best(np.sum([self._alone(own) for own in sets], axis=0))[0])
+        independent_sets = [[name] for name in names if name not in related]
+        if related:
+            independent_sets.append(related)
+        deviances = np.sum([self._saturated_deviance(members) for members in independent_sets], axis=0)
+        return float(self._against_best(deviances)[0])
 
-    def _alone(self, names: Sequence[str]) -> Floats:
-        centre, places = self.centre, np.array([*map(self.layout.names.index, names)])
-        lower, upper = (places[places < cov.shape[-1]] for cov in (centre.within, centre.between))
-        within, between = centre.within[:, lower[:, None], lower], centre.between[:, upper[:, None], upper]
+    def _saturated_deviance(self, names: Sequence[str]) -> Floats:
+        """Return the least deviance of these variables on their own, with no covariates."""
+        centre, places = self.centre, np.array([self.layout.names.index(name) for name in names])
+        at_level_1, at_level_2 = places[places < centre.within.shape[-1]], places[places < centre.between.shape[-1]]
+        within = centre.within[:, at_level_1[:, None], at_level_1]
+        between = centre.between[:, at_level_2[:, None], at_level_2]
         root = self.group.root(names)
         means = root[None, :1, 1:] / (root[0, 0] or 1.0)
-        start = replace(centre, weights=means, within=within if len(lower) else between, between=between)
+        start = replace(centre, weights=means, within=within if len(at_level_1) else between, between=between)
         return saturated(self.sufficient(names, ()), start, free_weights(self.layout, names, ()), EXACT).deviances
 
 

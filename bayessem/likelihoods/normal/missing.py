@@ -1,12 +1,16 @@
 """The normal density of cases with missing values, at many draws at once.
 
-One inverse K of the whole covariance serves every pattern. A case's missing values m have the conditional covariance
-inverse(K[m, m]). With them set to their conditional mean, the quadratic form equals that of the observed values.
+One inverse K of the whole covariance serves every pattern (Little and Rubin 2002). Let a case's residual r have its
+missing values m at their conditional mean, which makes (Kr)[m] zero. Then
+
+    deviance of the observed values = r'Kr - log|K| + log|K[m, m]| + (number observed) * log(2 pi),
+
+and the missing values have the conditional covariance inverse(K[m, m]).
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,9 +35,10 @@ def complete_deviances(design: Floats, data: Floats, batches: Iterable[Normal]) 
     columns = columns - centre[:, None]
     for normal in batches:
         root = np.linalg.cholesky(normal.within)
-        residuals = np.concatenate([-normal.weights.mT, np.broadcast_to(np.eye(data.shape[1]), root.shape)], axis=2)
-        residuals[..., 0] += residuals @ centre
-        whitened = np.linalg.solve(root, residuals) @ columns
+        identity = np.broadcast_to(np.eye(data.shape[1]), root.shape)
+        to_residuals = np.concatenate([-normal.weights.mT, identity], axis=2)
+        to_residuals[..., 0] += to_residuals @ centre
+        whitened = np.linalg.solve(root, to_residuals) @ columns
         constants = (LOG_TAU + 2 * np.log(np.diagonal(root, axis1=1, axis2=2))).sum(axis=1, keepdims=True)
         yield np.einsum("dvc,dvc->dc", whitened, whitened) + constants
 
@@ -62,18 +67,26 @@ class Completed:
         return np.einsum("drv,drv->dr", self.residuals @ self.precision, self.residuals) + self.constants
 
 
+class _Batch(NamedTuple):
+    """The rows that have one number of missing values."""
+
+    rows: NDArray[np.intp]
+    patterns: NDArray[np.intp]  # of each row
+    columns: NDArray[np.intp]  # that each pattern lacks
+
+
 class MissingPatterns:
-    """Rows that each stand for `counts` cases. Those with equally many missing values form one batch."""
+    """Rows that each stand for `counts` cases."""
 
     def __init__(self, missing: NDArray[np.bool_], counts: Floats) -> None:
         self.missing, self.counts = missing, counts
         self._n_missing = missing.sum(axis=1)
         self.cells = missing.size + int((self._n_missing**2).sum())
-        self.sets = []
+        self.sets: list[_Batch] = []
         for n_missing in np.unique(self._n_missing[self._n_missing > 0]):
             rows = np.flatnonzero(self._n_missing == n_missing)
             patterns, kinds = kinds_of(missing[rows])
-            self.sets.append((rows, kinds, np.nonzero(patterns)[1].reshape(-1, n_missing)))
+            self.sets.append(_Batch(rows, kinds, np.nonzero(patterns)[1].reshape(-1, n_missing)))
 
     def completed(self, residuals: Floats, cov: Floats) -> Completed:
         """`residuals` is overwritten. It may hold anything where values are missing."""
@@ -81,13 +94,13 @@ class MissingPatterns:
         constants = log_determinant[:, None] + LOG_TAU * (cov.shape[-1] - self._n_missing)
         conditional_cov, by_pattern = np.zeros_like(cov), []
         np.copyto(residuals, 0.0, where=self.missing)
-        for rows, kinds, columns in self.sets:
+        for rows, patterns, columns in self.sets:
             block: Any = slice(None), columns[:, :, None], columns[:, None, :]
             covs, log_determinants = inverse(precision[block])
-            scores = (residuals[:, rows] @ precision)[:, np.arange(len(rows))[:, None], columns[kinds]]
-            residuals[:, rows[:, None], columns[kinds]] = -np.einsum("drab,drb->dra", covs[:, kinds], scores)
-            constants[:, rows] += log_determinants[:, kinds]
-            np.add.at(conditional_cov, block, covs * np.bincount(kinds, self.counts[rows])[:, None, None])
+            pulls = (residuals[:, rows] @ precision)[:, np.arange(len(rows))[:, None], columns[patterns]]
+            residuals[:, rows[:, None], columns[patterns]] = -np.einsum("drab,drb->dra", covs[:, patterns], pulls)
+            constants[:, rows] += log_determinants[:, patterns]
+            np.add.at(conditional_cov, block, covs * np.bincount(patterns, self.counts[rows])[:, None, None])
             by_pattern.append(covs)
         return Completed(residuals, self.counts * constants, precision, conditional_cov, by_pattern)
 

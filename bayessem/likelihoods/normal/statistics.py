@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Root, root_of
 from bayessem.kernels.parts import Moments, Part, by_column, lower_triangle, part_of
-from bayessem.likelihoods.normal.kernel import normal
+from bayessem.likelihoods.normal.kernel import Header, Pattern, normal
 from bayessem.spec.traversal.moments import Implied
 
 
@@ -22,22 +22,21 @@ def normal_moments(number: int, names: Sequence[str], covariates: Sequence[str])
     return moments
 
 
-def normal_part(roots: Sequence[Root], q: int, moments: Moments) -> Part:
-    """The `q` columns of the design come first in each triangular root, so only its first rows involve the means.
-
-    The data are the scatter of the pooled root's other rows, its first rows, and each incomplete pattern's count
-    and root. Zeros pad the variables of each to a multiple of four.
-    """
-    root = roots[0][2] if len(roots) == 1 else root_of(np.vstack([rows for *_, rows in roots]))
-    p, n, patterns = root.shape[1] - q, sum(count for _, count, _ in roots), [r for r in roots if r[0].any()]
+def normal_part(roots: Sequence[Root], design_columns: int, moments: Moments) -> Part:
+    """The design's columns come first in each triangular root, so only its first rows involve the means."""
+    pattern_roots = [root for _, _, root in roots]
+    pooled = pattern_roots[0] if len(roots) == 1 else root_of(np.vstack(pattern_roots))
+    outcomes = pooled.shape[1] - design_columns
+    cases = round(sum(count for _, count, _ in roots))  # with sampling weights, only the sum of the counts is whole
+    incomplete = [(missing, count, root) for missing, count, root in roots if missing.any()]
 
     def padded(rows: Floats) -> Floats:
-        return np.hstack([rows, np.zeros((len(rows), -p % 4))])
+        return np.hstack([rows, np.zeros((len(rows), -outcomes % 4))])
 
-    top, rest = root[:q], root[q:, q:]
-    sizes: list[ArrayLike] = [p, q, len(top), round(n), len(patterns)]
-    data: list[ArrayLike] = [padded(rest.T @ rest), top[:, :q], padded(top[:, q:])]
-    for missing, count, rows in patterns:
-        sizes += [len(rows), missing.sum(), np.flatnonzero(missing)]
-        data += [count, padded(rows)]  # with sampling weights, only the sum of the counts is whole
+    top, rest = pooled[:design_columns], pooled[design_columns:, design_columns:]
+    sizes: list[ArrayLike] = [Header(outcomes, design_columns, len(top), cases, len(incomplete))]
+    data: list[ArrayLike] = [padded(rest.T @ rest), top[:, :design_columns], padded(top[:, design_columns:])]
+    for missing, count, root in incomplete:
+        sizes += [Pattern(len(root), int(missing.sum())), np.flatnonzero(missing)]
+        data += [count, padded(root)]
     return part_of(normal, moments, sizes, data)

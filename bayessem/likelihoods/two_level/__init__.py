@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Cases, Sample, patterns_of
+from bayessem.data.sample import Cases, Sample
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.interface import Conditional, ParameterNodes
 from bayessem.likelihoods.layout import Layout, in_chunks
 from bayessem.likelihoods.normal import NormalLikelihood
-from bayessem.likelihoods.normal.information import Piece
 from bayessem.likelihoods.two_level.clusters import Clusters
 from bayessem.likelihoods.two_level.likelihood_ratio import TwoLevelRatio
 from bayessem.spec.description.table import Block, Table
@@ -76,23 +75,6 @@ class TwoLevelLikelihood(NormalLikelihood):
 
         groups = zip(self.layouts, self.data.cases, strict=True)
         return [part for layout, cases in groups for part in two_level_parts(layout, cases)]
-
-    def pieces(self, layout: Layout) -> list[Piece]:
-        """The deviations from the clusters' means, and those means by their clusters' size."""
-        cases = self.data.cases[layout.position]
-        design, missing = layout.design(cases), np.isnan(cases.take(layout.names))
-        sizes, lower = np.bincount(cases.codes), np.isin(layout.names, layout.blocks[0].observed)
-        means, share = cases.cluster_means(design), 1 - 1 / sizes[cases.codes]
-        deviations = design - means[cases.codes]
-        return [
-            Piece(lower & ~pattern, share[rows].sum(), deviations[rows].T @ deviations[rows], (1.0, 0.0))
-            for pattern, rows in patterns_of(missing)
-        ] + [
-            Piece(~pattern, len(own), own.T @ own, (1 / size, 1.0))
-            for pattern, rows in patterns_of(cases.cluster_means(missing) == 1)
-            for size in np.unique(sizes[rows])
-            for own in [means[rows[sizes[rows] == size]]]
-        ]
 
     def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
         cases = sample.cases[layout.position]

@@ -1,8 +1,12 @@
 """The two-level normal density with missing values at either level, at many draws at once.
 
 With K the inverse within-cluster covariance of a case's observed values, and r its residual, a cluster reduces to its
-GLS mean M sum(K r), where M is the inverse of sum(K). That mean and the level-2 variables are jointly normal, with
-covariance V = M + the between-cluster covariance. Clusters with the same missing-data patterns share M and V.
+generalized least squares mean t = M sum(Kr), where M is the inverse of sum(K). That mean and the variables of level 2
+are jointly normal, with the covariance V = M + the between-cluster covariance. So, but for a constant,
+
+    deviance = sum(r'Kr - log|K|) - t' sum(Kr) - log|M| + t' inverse(V) t + log|V|.
+
+Rosseel (2021) derives an equivalent form. Clusters of one kind have the same missing-data patterns, and share M and V.
 """
 
 from dataclasses import dataclass
@@ -53,7 +57,7 @@ class Gradients:
 
 
 class Clusters:
-    """Rows in the order of their `codes`, each the mean of `counts` cases. The `lower` first variables vary by row.
+    """Rows in the order of their `codes`, each the mean of `counts` cases. The first `varying` variables differ by row.
 
     Where the rows factor many clusters' cross-products, `multiplicity` is the number of clusters for each row.
     """
@@ -61,58 +65,60 @@ class Clusters:
     def __init__(
         self,
         missing: NDArray[np.bool_],
-        lower: int,
+        varying: int,
         codes: NDArray[np.intp],
         counts: Floats,
         multiplicity: Floats | None = None,
     ) -> None:
-        self.missing, self.lower, self.codes, self.counts = missing, lower, codes, counts
+        self.missing, self.varying, self.codes, self.counts = missing, varying, codes, counts
         self.multiplicity = np.ones(len(codes)) if multiplicity is None else multiplicity
         self.starts = np.flatnonzero(np.diff(codes, prepend=-1))
-        patterns, self._patterns = kinds_of(missing[:, :lower])
+        patterns, self._patterns = kinds_of(missing[:, :varying])
         self._seen = ~patterns
-        tallies = np.zeros((len(self.starts), len(patterns)), dtype=np.float32)
+        tallies = np.zeros((len(self.starts), len(patterns)), dtype=np.float32)  # each cluster's cases, by pattern
         np.add.at(tallies, (codes, self._patterns), counts)
-        upper_seen = ~missing[self.starts, lower:]
+        upper_seen = ~missing[self.starts, varying:]
         _, firsts, self._kinds = np.unique(
             np.hstack([tallies, upper_seen]), axis=0, return_index=True, return_inverse=True
         )
         self._tallies = tallies[firsts].astype(float)
         self._known = np.hstack([self._tallies @ self._seen > 0, upper_seen[firsts]])
-        self.cells = missing.size * (1 if len(patterns) == 1 else lower) + len(self.starts) * missing.shape[1] ** 2
+        self.cells = missing.size * (1 if len(patterns) == 1 else varying) + len(self.starts) * missing.shape[1] ** 2
 
     def _summed(self, by_row: Floats) -> Floats:
         return by_row if len(self.starts) == len(self.codes) else np.add.reduceat(by_row, self.starts, axis=1)
 
     def pooled(self, residuals: Floats, within: Floats, between: Floats) -> Pooled:
         """`residuals` is (draw, row, variable), and is overwritten. It may hold anything where values are missing."""
-        lower, kinds, known = self.lower, self._kinds, self._known
+        varying, kinds, known = self.varying, self._kinds, self._known
         residuals[:, self.missing] = 0.0
-        errors, means = residuals[..., :lower], residuals[:, self.starts]
-        precisions, by_pattern = _inverse_of_seen(within[:, None], self._seen)
+        errors, means = residuals[..., :varying], residuals[:, self.starts]
+        precisions, pattern_constants = _inverse_of_seen(within[:, None], self._seen)
+        pattern_constants += LOG_TAU * self._seen.sum(axis=1)
         weighted = _times(precisions, self._patterns, errors) * self.counts[:, None]
-        by_pattern += LOG_TAU * self._seen.sum(axis=1)
-        by_row = np.einsum("drv,drv->dr", weighted, errors) + self.multiplicity * by_pattern[:, self._patterns]
+        by_row = np.einsum("drv,drv->dr", weighted, errors) + self.multiplicity * pattern_constants[:, self._patterns]
 
-        summed = (self._tallies @ precisions.reshape(*by_pattern.shape, -1)).reshape(len(within), -1, lower, lower)
-        sampling, of_sum = _inverse_of_seen(summed, known[:, :lower])
+        summed = self._tallies @ precisions.reshape(*pattern_constants.shape, -1)
+        sampling, sum_log_determinant = _inverse_of_seen(
+            summed.reshape(len(within), -1, varying, varying), known[:, :varying]
+        )
         totals = self._summed(weighted)
-        means[..., :lower] = _times(sampling, kinds, totals)
+        means[..., :varying] = _times(sampling, kinds, totals)
         cov = np.repeat(between[:, None], len(known), axis=1)
-        cov[..., :lower, :lower] += sampling
-        precision, of_cov = _inverse_of_seen(cov, known)
+        cov[..., :varying, :varying] += sampling
+        precision, cov_log_determinant = _inverse_of_seen(cov, known)
         scores = _times(precision, kinds, means)
-        by_kind = of_sum + of_cov + LOG_TAU * known[:, lower:].sum(axis=1)
-        squares = np.einsum("dcv,dcv->dc", scores, means) - np.einsum("dcv,dcv->dc", totals, means[..., :lower])
-        deviances = self._summed(by_row) + self.multiplicity[self.starts] * by_kind[:, kinds] + squares
+        kind_constants = sum_log_determinant + cov_log_determinant + LOG_TAU * known[:, varying:].sum(axis=1)
+        squares = np.einsum("dcv,dcv->dc", scores, means) - np.einsum("dcv,dcv->dc", totals, means[..., :varying])
+        deviances = self._summed(by_row) + self.multiplicity[self.starts] * kind_constants[:, kinds] + squares
         return Pooled(deviances, precisions, sampling, precision, errors, means, scores)
 
     def _given_effects(self, pooled: Pooled) -> tuple[Floats, Floats]:
         """Return each row's K times its residual less the expected cluster effect, and that effect's covariances."""
-        lower, sampling = self.lower, pooled.sampling
-        effects = pooled.means[..., :lower] - _times(sampling, self._kinds, pooled.scores[..., :lower])
+        varying, sampling = self.varying, pooled.sampling
+        effects = pooled.means[..., :varying] - _times(sampling, self._kinds, pooled.scores[..., :varying])
         scores = _times(pooled.precisions, self._patterns, pooled.errors - effects[:, self.codes])
-        return scores, sampling - sampling @ pooled.precision[..., :lower, :lower] @ sampling
+        return scores, sampling - sampling @ pooled.precision[..., :varying, :varying] @ sampling
 
     def regression(self, pooled: Pooled, level: int, across: Floats) -> tuple[Floats, Floats]:
         """Regress a level's other variables on the data. Return the fitted values and the explained variances.
@@ -131,14 +137,12 @@ class Clusters:
     def gradients(self, pooled: Pooled) -> Gradients:
         """The gradients within clusters are the expected ones, given each cluster's effect."""
         (scores, conditional_cov), precisions = self._given_effects(pooled), pooled.precisions
-        of_kind, of_pattern = (
-            np.bincount(self._kinds, self.multiplicity[self.starts]),
-            np.bincount(self._patterns, self.multiplicity),
-        )
+        kind_counts = np.bincount(self._kinds, self.multiplicity[self.starts])
+        pattern_counts = np.bincount(self._patterns, self.multiplicity)
         weighted = scores * self.counts[:, None]
-        by_pattern = (self._tallies.T * of_kind) @ conditional_cov.reshape(*conditional_cov.shape[:2], -1)
+        by_pattern = (self._tallies.T * kind_counts) @ conditional_cov.reshape(*conditional_cov.shape[:2], -1)
         expected = precisions @ by_pattern.reshape(precisions.shape) @ precisions
-        within = weighted.mT @ scores + (expected - of_pattern[:, None, None] * precisions).sum(axis=1)
-        precision = np.tensordot(of_kind, pooled.precision, (0, 1))
+        within = weighted.mT @ scores + (expected - pattern_counts[:, None, None] * precisions).sum(axis=1)
+        precision = np.tensordot(kind_counts, pooled.precision, (0, 1))
         between = pooled.scores.mT @ pooled.scores - precision
-        return Gradients(weighted, pooled.scores, within, between, precision / of_kind.sum())
+        return Gradients(weighted, pooled.scores, within, between, precision / kind_counts.sum())

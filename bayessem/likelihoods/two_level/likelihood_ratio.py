@@ -25,10 +25,10 @@ class TwoLevelRatio(LikelihoodRatio):
         """Variables with a part at one level only are independent cases there."""
         (within, between), cases = self.layout.blocks, self.group
         design, data = with_constant(cases.take(covariates)), cases.take(names)
-        lower = sum(name in within.observed for name in names)
-        if lower and not set(names).isdisjoint(between.observed):
-            return clustered_of(design, data, cases.codes, lower)
-        rows = slice(None) if lower else cases.first_rows
+        at_level_1 = sum(name in within.observed for name in names)
+        if at_level_1 and not set(names).isdisjoint(between.observed):
+            return clustered_of(design, data, cases.codes, at_level_1)
+        rows = slice(None) if at_level_1 else cases.first_rows
         return scatter_of(roots_by_pattern(design[rows], data[rows]), design.shape[1])
 
     @cached_property
@@ -41,23 +41,33 @@ class TwoLevelRatio(LikelihoodRatio):
         layout, unrestricted, clusters = self.layout, self.unrestricted, len(self.group.first_rows)
         if not level or unrestricted is None:
             return []
-        within, lines = np.diag(unrestricted.within[0]), layout.places(layout.blocks[1])[0]
-        errors = within * clusters / self.n * np.sqrt(2 / clusters)
-        explained = (layout.design(self.group)[:, lines] @ unrestricted.weights[0, lines]).var(axis=0)
+        within, columns = np.diag(unrestricted.within[0]), layout.design_columns(layout.blocks[1])
+        errors = within * clusters / self.n * np.sqrt(2 / clusters)  # of a variance between clusters, if it is 0
+        explained = (layout.design(self.group)[:, columns] @ unrestricted.weights[0, columns]).var(axis=0)
         between = (np.diag(unrestricted.between[0]) + explained)[: len(within)]
         return [layout.names[place] for place in np.flatnonzero(between < CLEAR_VARIANCE * errors)]
 
     def excesses(self, normal: Normal, unrestricted: Normal) -> list[Excess]:
         """Return the deviations from the clusters' means, and those means as if all clusters had one size."""
-        cases, data = self.group, unrestricted
+        cases, at_level_1 = self.group, normal.within.shape[-1]
         design, seen = self.layout.design(cases), cases.observed_shares(self.layout.names)
         sizes, means = np.bincount(cases.codes), cases.cluster_means(design)
-        lower, deviations, share = normal.within.shape[-1], design - means[cases.codes], float(np.mean(1 / sizes))
-        cov, excess = with_noise_for_missing(normal.within[0], seen[:lower]), data.within[0] - normal.within[0]
-        shift, rest = data.weights[0] - normal.weights[0], (0, len(seen) - lower)
-        of_means = normal.between[0] + share * np.pad(cov, rest)
-        between = data.between[0] - normal.between[0] + share * np.pad(excess, rest)
-        return [
-            Excess(cases.n - len(sizes), cov, deviations.T @ deviations, excess, shift[:, :lower], (1.0, 0.0)),
-            Excess(len(sizes), of_means, means.T @ means, between, shift, (share, 1.0)),
-        ]
+        deviations, shift = design - means[cases.codes], unrestricted.weights[0] - normal.weights[0]
+        within = Excess(
+            n=cases.n - len(sizes),
+            cov=with_noise_for_missing(normal.within[0], seen[:at_level_1]),
+            design=deviations.T @ deviations,
+            excess=unrestricted.within[0] - normal.within[0],
+            shift=shift[:, :at_level_1],
+            shares=(1.0, 0.0),
+        )
+        share, padding = float(np.mean(1 / sizes)), (0, len(seen) - at_level_1)
+        between = Excess(
+            n=len(sizes),
+            cov=normal.between[0] + share * np.pad(within.cov, padding),
+            design=means.T @ means,
+            excess=unrestricted.between[0] - normal.between[0] + share * np.pad(within.excess, padding),
+            shift=shift,
+            shares=(share, 1.0),
+        )
+        return [within, between]

@@ -111,7 +111,8 @@ def residuals_of(
 
 def _covariance(layout: Layout, level: int, normal: Normal, projection: Projection) -> Floats:
     """Return the joint covariance of a level's covariates and its observed variables."""
-    lines, places = layout.places(layout.blocks[level])
+    block = layout.blocks[level]
+    lines, places = layout.design_columns(block), [layout.names.index(name) for name in block.observed]
     cov_x = projection.covariances[layout.numbers[level]]
     slopes = normal.weights[:, lines][..., places]
     given = (normal.between if level else normal.within)[:, places][..., places]
@@ -123,7 +124,7 @@ def _means(layout: Layout, normal: Normal, projection: Projection) -> Floats:
     """Return the (draw, outcome) means, at those of the covariates."""
     centre = np.ones(1 + len(layout.covariates))
     for number, block in zip(layout.numbers, layout.blocks, strict=True):
-        centre[layout.places(block)[0]] = projection.means[number]
+        centre[layout.design_columns(block)] = projection.means[number]
     return centre @ normal.weights
 
 
