@@ -25,7 +25,7 @@ class Projection:
     added: Sequence[float]
     means: Sequence[Floats]  # of each block's fixed covariates
     covariances: Sequence[Floats]
-    cases: Sequence[Cases] = ()  # of a moderated model, whose moments are averages over these rows
+    cases: Sequence[Cases] = ()  # of each group that has rows
 
     def extended(self, values: Floats) -> Floats:
         """Return (row, draw) values with the added rows."""
@@ -57,7 +57,8 @@ def projection_of(table: Table, sample: Sample) -> Projection:
         table = without_product_rows(table)
         table = replace(table, blocks=tuple(blocks), parameters=(*table.parameters, *added))
     means, covariances = zip(*(covariate_moments(table, sample, number) for number in range(len(blocks))), strict=True)
-    return Projection(table, list(added.values()), means, covariances, sample.cases if table.is_moderated else ())
+    cases = tuple(group for group in sample.groups if isinstance(group, Cases))
+    return Projection(table, list(added.values()), means, covariances, cases)
 
 
 def _regression(table: Table, sample: Sample, number: int, names: Sequence[str]) -> list[float]:

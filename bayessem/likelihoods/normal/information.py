@@ -1,4 +1,4 @@
-"""The expected Fisher information of normal variables: how precisely the likelihood alone would estimate each parameter.
+"""The expected Fisher information of normal variables, in closed form.
 
 In RAM form (McArdle and McDonald 1984) a parameter moves the covariance by uv' + vu', and the means' weights by um'. So
 n cases with the precision K and the design cross-product X add, for the parameters i and j,

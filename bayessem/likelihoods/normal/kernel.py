@@ -6,9 +6,9 @@ With K the inverse of the covariance, X the design, E = XB - Y the errors and W 
 
 and its gradient is (KWK - nK) / 2 in the covariance, and -X'EK in the weights B.
 
-With missing values, W and X'E are replaced by their expectations given the observed ones, as in the E step of EM (Little
-and Rubin 2002). A case's missing errors m have the conditional covariance C = inverse(K[m, m]), and their conditional
-mean is e[m] - C (Ke)[m]. So each pattern needs only the inverse of a small block of K.
+With missing values, W and X'E are replaced by their expectations given the observed ones, as in the E step of EM
+(Little and Rubin 2002). A case's missing errors m have the conditional covariance C = inverse(K[m, m]), and the
+conditional mean e[m] - C (Ke)[m]. So each pattern needs only the inverse of a small block of K.
 
 A matrix's rows are padded with zeros to a multiple of four.
 """
@@ -58,11 +58,18 @@ class Pattern(NamedTuple):
 @kernel
 def normal(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, _u: Floats, _by_u: Floats) -> float:
     header = read_record(Header, sizes)
+    memory = np.empty((4 * header.outcomes + 3 * header.design + 2) * padded(header.outcomes))
+    clear(memory)
+    return _log_likelihood(header, moments, gradient, sizes, data, memory)
+
+
+@leaf
+def _log_likelihood(
+    header: Header, moments: Floats, gradient: Floats, sizes: Ints, data: Floats, memory: Floats
+) -> float:
     p, q, rows, n = header.outcomes, header.design, header.rows, header.cases
     width = padded(p)
     square, triangle = p * width, p * (p + 1) // 2
-    memory = np.empty((4 * p + 3 * q + 2) * width)
-    clear(memory)
     precision, memory = split(memory, square)
     scatter, memory = split(memory, square)
     product, memory = split(memory, square)

@@ -1,7 +1,7 @@
 """The likelihood ratio against the saturated model, and the fit indices of Garnier-Villarreal and Jorgensen (2020).
 
-With D a draw's deviance less that of the saturated fit, p* the number of moments, pD the effective number of parameters,
-G the number of groups, and D0 and df0 the independence model's statistic and degrees of freedom,
+With D a draw's deviance less that of the saturated fit, p* the number of moments, pD the effective number of
+parameters, G the number of groups, and D0 and df0 the independence model's statistic and its degrees,
 
     BRMSEA = sqrt(G * max(D - p*, 0) / ((p* - pD) * n))
     BCFI   = 1 - (D - p*) / (D0 - df0)

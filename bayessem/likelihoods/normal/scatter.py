@@ -1,7 +1,7 @@
 """Normal cases as their sufficient statistics, and replicates in the same form.
 
-The cases with one pattern of missing values are reduced to the triangular root R of the cross-products of their design X
-and outcomes Y. The rows of R then stand for the cases. A replicate's rows are R[X] B + T L, where B holds the weights,
+The cases with one pattern of missing values are reduced to the triangular root R of the cross-products of their design
+X and outcomes Y. The rows of R then stand for the cases. A replicate's rows are R[X] B + TL, where B holds the weights,
 L'L is the covariance, and T comes from Bartlett's (1933) decomposition of a Wishart matrix.
 """
 
