@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from bayessem.api.algebra import AlgebraMethods
 from bayessem.common.errors import BayesSEMError, seconds, warn, whole_number
 from bayessem.data.columns import SHADOWED
 from bayessem.data.loading import Data, load_sample
@@ -21,6 +22,7 @@ from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.options import read_options
 from bayessem.spec.description.spellings import with_lavaans_keywords
 from bayessem.spec.description.values import values_by_row
+from bayessem.state.composites import with_strong_first_indicators
 from bayessem.state.record import ModelRecord
 from bayessem.syntax.lavaan import parse
 from bayessem.syntax.scanner import TextError
@@ -38,17 +40,11 @@ if TYPE_CHECKING:
     from bayessem.rivals.equivalents import Equivalents
     from bayessem.rivals.nesting import Nesting
     from bayessem.state.analysis import Analysis
-    from bayessem.symbolic.equations import Equations
-    from bayessem.symbolic.implied import ImpliedMoments
-    from bayessem.symbolic.matrices import Matrices
-    from bayessem.symbolic.meaning import Meaning
-    from bayessem.symbolic.notation import ByBlock
-    from bayessem.symbolic.solution import Solution
 
 type Names = str | Sequence[str] | None
 
 
-class Model(Shown):
+class Model(AlgebraMethods, Shown):
     """A structural equation model, with the meaning of `lavaan::sem(..., meanstructure = TRUE)`.
 
     Parameters
@@ -135,8 +131,6 @@ class Model(Shown):
     9
     """
 
-    record: ModelRecord
-
     @with_lavaans_keywords
     def __init__(
         self,
@@ -179,11 +173,11 @@ class Model(Shown):
     ) -> None:
         if not isinstance(syntax, str):
             raise BayesSEMError(f"The first argument must be the model's text, not {type(syntax).__name__}.")
-        typed = translate_equations(syntax, None) if are_equations(syntax) else None
-        if typed:
+        translation = translate_equations(syntax, None) if are_equations(syntax) else None
+        if translation:
             switches = {"std_lv": std_lv, "orthogonal": orthogonal, "growth": growth, "effect_coding": effect_coding}
             without_defaults({"defaults": defaults, **switches}, "A model written as equations")
-        statements = parse(typed.text if typed else syntax)
+        statements = parse(translation.text if translation else syntax)
         has_levels = any(relation.level is not None for relation in statements.relations)
         options = read_options(
             {
@@ -218,12 +212,12 @@ class Model(Shown):
             names=names,
             encoding=encoding,
         )
-        given = _prior_records(priors)
+        prior_records = _prior_records(priors)
         with threadpool_limits(1, "blas"):  # as more threads only spin on tall, narrow matrices
             sample = load_sample(data, sample_cov, sample_mean, n, statements, options, sample_sd)
-            self.record = ModelRecord.of(statements, options, given, sample).with_strong_first_indicators()
-        if typed:
-            self.record = _from_equations(self.record, typed)
+            self.record = with_strong_first_indicators(ModelRecord.of(statements, options, prior_records, sample))
+        if translation:
+            self.record = _from_equations(self.record, translation)
 
     @classmethod
     @with_lavaans_keywords
@@ -247,9 +241,9 @@ class Model(Shown):
         """
         if not isinstance(text, str):
             raise BayesSEMError(f"The first argument must be the equations as text, not {type(text).__name__}.")
-        typed = translate_equations(text, latent)
-        model = cls(typed.text, data, **without_defaults(options, "from_equations()"))
-        return model_from(_from_equations(model.record, typed))
+        translation = translate_equations(text, latent)
+        model = cls(translation.text, data, **without_defaults(options, "from_equations()"))
+        return model_from(_from_equations(model.record, translation))
 
     @classmethod
     @with_lavaans_keywords
@@ -372,7 +366,6 @@ class Model(Shown):
         -473.4
         """
         self.record.data("loglik()")
-        self.record.likelihood.require("loglik()", "casewise")
         return self.record.likelihood.total(np.array(values_by_row(self.record.table, values)))
 
     def identify(self, time_limit: float = TIME_LIMIT) -> Identification:
@@ -383,7 +376,7 @@ class Model(Shown):
         >>> bs.Model("f =~ x1 + x2").identify().identified
         False
         """
-        return self.record.identification("identify()", seconds(time_limit))
+        return self.record.identification(seconds(time_limit))
 
     def implications(self) -> "Implications":
         """Return what the model claims about the data: vanishing partial correlations, tetrads and other constraints.
@@ -443,104 +436,10 @@ class Model(Shown):
         record = self.record
         if not isinstance(other, Model | str):
             raise BayesSEMError(f"nesting() takes another Model or its text, not {type(other).__name__}.")
-        options = replace(record.options, group_labels=record.design.groups, ordered=record.design.categories)
-        options = replace(options, dummy_code=record.design.dummy_coded)
-        second = other.record if isinstance(other, Model) else ModelRecord.of(parse(other), options, {}, None)
+        second = other.record if isinstance(other, Model) else record.with_text(other)
         record.require("nesting()")
         second.require("nesting()")
         return nesting_of(record.spec, second.spec, seconds(time_limit))
-
-    def equations(self) -> "Equations | ByBlock[Equations]":
-        """Return an equation for each endogenous variable, and which exogenous variables and errors covary.
-
-        Like the other symbolic results, it is typeset in a notebook and has `latex` and `sympy`. A model with groups
-        or levels gives a mapping of them.
-
-        Examples
-        --------
-        >>> bs.Model("y ~ b*x + a*1").equations().sympy
-        [Eq(y, a + b*x + epsilon_y)]
-        """
-        from bayessem.symbolic.equations import equations_of
-
-        return equations_of(self.record.table_for("equations()"), self.record.centred)
-
-    def matrices(self) -> "Matrices | ByBlock[Matrices]":
-        """Return the model in Brunner's matrices, which `from_matrices` reads.
-
-        Examples
-        --------
-        >>> bs.Model("f =~ x1 + b*x2").matrices().lambda_.tolist()
-        [[1], [b]]
-        """
-        from bayessem.symbolic.matrices import matrices_of
-
-        return matrices_of(self.record.table_for("matrices()"), self.record.centred)
-
-    def implied(self, time_limit: float = TIME_LIMIT) -> "ImpliedMoments | ByBlock[ImpliedMoments]":
-        """Return the implied means and covariances as formulas, or raise an error after `time_limit` seconds.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ a*Y + b*E", std_lv=True).implied().sigma[0, 1]
-        a*b
-        """
-        from bayessem.symbolic.implied import implied_of
-
-        return implied_of(self.record.table_for("implied()"), self.record.centred, seconds(time_limit))
-
-    def solve(self, time_limit: float = TIME_LIMIT) -> "Solution":
-        """Return the parameters in terms of the moments, and the constraints on these, as far as `time_limit` allows.
-
-        Examples
-        --------
-        >>> bs.Model("f =~ x1 + x2 + x3").solve().formulas["f=~x2"]
-        sigma_x2_x3/sigma_x1_x3
-        """
-        from bayessem.symbolic.solution import solution_of
-
-        return solution_of(
-            self.record.table_for("solve()"),
-            self.record.draft.null_space.moments,
-            self.record.centred,
-            seconds(time_limit),
-        )
-
-    def center(self) -> "Model":
-        """Return the surrogate in which no latent variable has an intercept, and the observed means are free.
-
-        Examples
-        --------
-        >>> bs.Model("f =~ x1 + x2 + x3; f ~ 1").center().identify().identified
-        True
-        """
-        return model_from(self.record.surrogate("center"))
-
-    def rescale(self, by: Literal["loadings", "variances"] = "loadings") -> "Model":
-        """Return the surrogate in which each factor has a first loading of 1, or a (residual) variance of 1.
-
-        Examples
-        --------
-        >>> bs.Model("eta =~ NA*a*Y + b*E").rescale("loadings").meaning().formulas["eta=~E"]
-        b/a
-        """
-        if by not in ("loadings", "variances"):
-            raise BayesSEMError(f"rescale() takes 'loadings' or 'variances', not {by!r}.")
-        return model_from(self.record.surrogate(by))
-
-    def meaning(self) -> "Meaning":
-        """Return what a surrogate's parameters mean in terms of the original model's, and which of those survive.
-
-        Examples
-        --------
-        >>> bs.Model("f =~ x1 + x2; y ~ b*f").rescale("variances").meaning().survivors["y~f"]
-        'sign'
-        """
-        from bayessem.symbolic.meaning import Meaning
-        from bayessem.symbolic.surrogates import Lineage
-
-        table = self.record.table_for("meaning()")
-        return Meaning(table, self.record.lineage or Lineage.of(table, self.record.options))
 
     def diagram(self, **options: Any) -> "Diagram":
         """Return the path diagram, with labels and fixed values, and with what is unidentified marked.
@@ -554,9 +453,11 @@ class Model(Shown):
         """
         from bayessem.diagrams.diagram import model_diagram, options_for
 
-        chosen = options_for(self.record.table, options | ({"intercepts": False} if self.record.centred else {}))
-        flat = self.identify().unidentified if chosen.verdict and self.record.has_ridge else []
-        return model_diagram(self.record.table, flat, chosen)
+        if self.record.centred:
+            options["intercepts"] = False
+        chosen = options_for(self.record.table, options)
+        unidentified = self.identify().unidentified if chosen.verdict and self.record.has_ridge else []
+        return model_diagram(self.record.table, unidentified, chosen)
 
     def to_pymc(self, latent_scores: bool = False) -> Any:
         """Return a plain PyMC model with the same posterior. `latent_scores` samples the factors, as `scores`.
@@ -605,7 +506,7 @@ class Model(Shown):
         True
         """
         from bayessem.posterior.identification.findings import not_identified
-        from bayessem.state.analysis import Analysis, extended
+        from bayessem.state.analysis import Analysis
         from bayessem.state.fitting import sample_posterior
 
         record = self.record
@@ -615,9 +516,8 @@ class Model(Shown):
         if pymc_model is None and record.has_ridge and record.draft.core.deficiency:
             warn(not_identified(self.identify().unidentified).text)
         posterior, seed = sample_posterior(record, draws, chains, seed, cores, progress, engine, pymc_model)
-        return fit_from(
-            self, Analysis(record if pymc_model is None else extended(record), posterior, seed), "unidentified"
-        )
+        analysis = Analysis(replace(record, is_extended=pymc_model is not None), posterior, seed)
+        return fit_from(self, analysis, told="unidentified")
 
     def attach(self, idata: "xr.DataTree") -> "Fit[Model]":
         """Return a `Fit` of draws that were sampled from `to_pymc()`. Mirror modes are turned to one orientation.
@@ -630,7 +530,7 @@ class Model(Shown):
         True
         """
         from bayessem.state.analysis import Analysis
-        from bayessem.state.fitting import attached
+        from bayessem.state.attaching import attached
 
         self.record.data("A fit")
         return fit_from(self, Analysis(self.record, attached(self.record, idata), None))
@@ -667,14 +567,15 @@ class Model(Shown):
         return describe_model(self.record.spec, self.record.sample, self.record.notes)
 
 
-def _from_equations(record: ModelRecord, typed: Translation) -> ModelRecord:
+def _from_equations(record: ModelRecord, translation: Translation) -> ModelRecord:
     """An `e` may be a slip for a regression's error, so it alone never hides a column of the data."""
-    for note in (note for note in record.notes if typed.notes and note.startswith(SHADOWED)):
+    shadowed = [note.removeprefix(SHADOWED) for note in record.notes if note.startswith(SHADOWED)]
+    if shadowed and translation.notes:
         raise BayesSEMError(
-            f"An error named e makes its equation's predictors latent, but the data have {note.removeprefix(SHADOWED)} "
+            f"An error named e makes its equation's predictors latent, but the data have {shadowed[0]} "
             "For a regression, name the error epsilon. Otherwise use Model.from_equations(latent=[...])."
         )
-    return replace(record, notes=record.notes + typed.notes, centred=typed.centred)
+    return replace(record, notes=record.notes + translation.notes, centred=translation.centred)
 
 
 def model_from(record: ModelRecord) -> Model:
@@ -687,7 +588,8 @@ def fit_from(model: Model, analysis: "Analysis", told: str = "") -> "Fit[Model]"
     """Warn of the grave findings, but for the kind that the user was `told` of before sampling."""
     from bayessem.api.fit import Fit
 
-    if grave := [finding.text for finding in analysis.verdicts if finding.is_grave and finding.kind != told]:
+    grave = [finding.text for finding in analysis.verdicts if finding.is_grave and finding.kind != told]
+    if grave:
         warn(" ".join(grave))
     return Fit(model, analysis)
 

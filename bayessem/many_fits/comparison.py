@@ -58,7 +58,10 @@ def _by_name(given: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Fit[Mo
         raise BayesSEMError(f"compare() takes fits, and '{name}' is a {type(fits[name]).__name__}. Pass model.fit().")
     if len(fits) < max(len(items) + len(named), 2):
         raise BayesSEMError("compare() needs two or more fits, each with a name of its own.")
-    if failed := [name for name, fit in fits.items() if not fit.converged]:
+    for fit in fits.values():
+        fit.analysis.model.require("compare()")
+    failed = [name for name, fit in fits.items() if not fit.converged]
+    if failed:
         warnings.warn(f"Do not rely on this comparison: {listing(failed)} did not converge.", BayesSEMWarning, 3)
     return fits
 

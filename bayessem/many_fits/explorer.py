@@ -85,7 +85,6 @@ def explore(
         return Analysis(own, *sample_posterior(own, DRAWS, CHAINS, int(rng.integers(2**32)), diagnosed=diagnosed))
 
     record = model.record
-    record.likelihood.require("explore()", "moments", "simulate")
     if values is None and record.sample is not None:
         truth = central_values(short_run(record).posterior, record.draft.null_space).tolist()
     else:

@@ -47,6 +47,7 @@ def plot_sample_sizes(
     from bayessem.posterior.identification.plot_data import chosen_pairs, tightest_pair
     from bayessem.posterior.matching import at_rotation, facing_draws, matched_to
     from bayessem.show.plots import sample_sizes_figure
+    from bayessem.state.plotted_draws import joint_draws
 
     model, sizes = model_of(model, options), sample_sizes(n)
     table = model.record.spec.table
@@ -63,15 +64,14 @@ def plot_sample_sizes(
     pairs = [chosen] if chosen else chosen_pairs(last.posterior, last.identification.problems, last.status)[:1]
     if not parameters and not last.identification.identified:
         identified = list(last.status.index[last.status == "identified"])
-        if len(identified) > 1 and (
-            pair := tightest_pair(last.posterior, rank_correlations(last.posterior), identified)
-        ):
-            pairs.append(pair)
+        if len(identified) > 1:
+            tightest = tightest_pair(last.posterior, rank_correlations(last.posterior), identified)
+            pairs += [tightest] if tightest else []
     truth = facing_draws(last.posterior.spec, given, last.posterior.values)
     truths = [
         tuple(table.evaluate(table.expression(name), truth.__getitem__, ON_ARRAYS) for name in pair) for pair in pairs
     ]
-    return sample_sizes_figure([[fit.pair(*pair) for fit in fits] for pair in pairs], sizes, truths)
+    return sample_sizes_figure([[joint_draws(fit, *pair) for fit in fits] for pair in pairs], sizes, truths)
 
 
 def sample_sizes(n: Any) -> list[int]:

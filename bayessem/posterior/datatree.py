@@ -121,8 +121,9 @@ def draws_by_name(idata: xr.DataTree) -> dict[str, Floats]:
 
 
 def has_loadings_of(table: Table, idata: Any) -> bool:
+    """Whether the draws have as many loadings as the table. The echelon form has fewer than a rotation of it."""
     has_any = isinstance(idata, xr.DataTree) and "posterior" in idata.children
-    return bool(has_any and idata["posterior"].sizes.get("loading") == len(free_rows(table, "loadings")))
+    return bool(has_any and idata["posterior"].sizes.get("loading", 0) == len(free_rows(table, "loadings")))
 
 
 def sampling_of(idata: xr.DataTree) -> Sampling:

@@ -1,6 +1,6 @@
 """The draws of a model's parameters, and whether they can be trusted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -95,24 +95,30 @@ class Posterior:
         """The draws whose density is the prior times the likelihood, as importance weights need."""
         return self if self.unadjusted is None else replace(self, values=self.unadjusted, unadjusted=None)
 
+    def mapped(self, transform: Callable[[Floats], Floats]) -> "Posterior":
+        """Return the posterior with its values transformed, and likewise those from before any sandwich."""
+        unadjusted = None if self.unadjusted is None else transform(self.unadjusted)
+        return replace(self, values=transform(self.values), unadjusted=unadjusted)
+
     @cached_property
     def added(self) -> dict[str, Floats]:
         """The draws of each entry of the variables that a user added, named as in ArviZ's summary."""
-        found = {}
+        by_name = {}
         for name, variable in self.others.items():
+            if not variable.attrs["added"]:
+                continue
             labels = product(*(variable[dim].to_numpy().tolist() for dim in variable.dims[2:]))
             entries = np.moveaxis(variable.to_numpy().reshape(*variable.shape[:2], -1), 2, 0)
-            for label, draws in zip(labels, entries, strict=True) if variable.attrs["added"] else ():
-                found[f"{name}[{', '.join(map(str, label))}]" if label else name] = draws
-        return found
+            for label, draws in zip(labels, entries, strict=True):
+                by_name[f"{name}[{', '.join(map(str, label))}]" if label else name] = draws
+        return by_name
 
     @cached_property
     def _named(self) -> Table:
         """The table in which an expression may also refer to an added variable, as a label of a further row."""
-        rows = (Parameter("", "~1", "", "means", label=name) for name in self.added)
-        return (
-            replace(self.spec.table, parameters=(*self.spec.table.parameters, *rows)) if self.added else self.spec.table
-        )
+        table = self.spec.table
+        rows = [Parameter("", "~1", "", "means", label=name) for name in self.added]
+        return replace(table, parameters=(*table.parameters, *rows)) if rows else table
 
     def evaluate(self, expression: Expression) -> Floats:
         result = self._named.on_arrays(expression, [*self.values, *self.added.values()] if self.added else self.values)
@@ -166,10 +172,15 @@ class Posterior:
     def convergence(self) -> Convergence:
         table, diverging = self.spec.table, self.statistics["diverging"]
         # A parameter that should vary and does not has a stuck sampler behind it.
-        stuck = {table.parameters[row].name for row in table.independent}.intersection(
-            self.diagnostics.index[self.diagnostics["ess_bulk"].isna()]
+        should_vary = self.diagnostics.index.isin([table.parameters[row].name for row in table.independent])
+        is_stuck = should_vary & self.diagnostics["ess_bulk"].isna()
+        ess = self.diagnostics["ess_bulk"].mask(is_stuck, 1.0)
+        r_hat = self.diagnostics["r_hat"].mask(is_stuck, np.inf)
+        return Convergence(
+            ess=float(ess.min()),
+            ess_of=str(ess.idxmin()),
+            r_hat=float(r_hat.max()),
+            r_hat_of=str(r_hat.idxmax()),
+            divergences=int(diverging.sum()),
+            draws=diverging.size,
         )
-        ess = self.diagnostics["ess_bulk"].mask(self.diagnostics.index.isin(stuck), 1.0)
-        r_hat = self.diagnostics["r_hat"].mask(self.diagnostics.index.isin(stuck), np.inf)
-        worst = float(ess.min()), str(ess.idxmin()), float(r_hat.max()), str(r_hat.idxmax())
-        return Convergence(*worst, int(diverging.sum()), diverging.size)

@@ -1,8 +1,10 @@
 """Gives a fit's classes and exploratory factors the numbers and signs that they have in known true values."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
@@ -11,6 +13,7 @@ from bayessem.posterior.relabelling import facing
 from bayessem.posterior.rotation.draws import factor_matching, rotated
 from bayessem.spec.building.exploratory import factor_rows, turned
 from bayessem.spec.class_order import class_matching
+from bayessem.spec.description.table import Rotation, Table
 from bayessem.spec.description.values import completed
 from bayessem.spec.priors.class_labels import reordered
 from bayessem.spec.specification import Specification
@@ -44,19 +47,28 @@ def facing_draws(spec: Specification, truth: Floats, draws: Floats | None) -> Fl
 def matched_to(posterior: Posterior, sample: Sample, truth: Floats) -> Posterior:
     """Return the posterior in the truth's labels. All draws get one order: an order for each would flatter the fit."""
     spec, table, some = posterior.spec, posterior.spec.table, posterior.thinned(500)
-    if not table.rotations and len(spec.exchangeable) == table.classes:
-        return posterior
     truth = facing_draws(spec, truth, some)
-    order = class_matching(spec, some, truth) if table.classes else None
-    permutations = list(factor_matching(table, sample, some, np.nan_to_num(truth)))
+    if any(len(classes) > 1 for classes in spec.exchangeable):
+        order = class_matching(spec, some, truth)
+        posterior = _transformed(posterior, partial(_in_order, table, order))
+    permutations = factor_matching(table, sample, some, np.nan_to_num(truth))
+    for rotation, permutation in zip(table.rotations, permutations, strict=True):
+        posterior = _transformed(posterior, partial(_permuted, table, rotation, permutation))
+    return posterior
 
-    def relabelled(values: Floats) -> Floats:
-        flat = values.reshape(len(values), -1)
-        if order is not None:
-            flat = reordered(table, flat, np.tile(order, (flat.shape[1], 1)))
-        for rotation, permutation in zip(table.rotations, permutations, strict=True):
-            flat = turned(table, rotation, flat, permutation[None])
-        return completed(table, flat).reshape(values.shape)
 
-    unadjusted = None if posterior.unadjusted is None else relabelled(posterior.unadjusted)
-    return replace(posterior, values=relabelled(posterior.values), unadjusted=unadjusted)
+def _in_order(table: Table, order: NDArray[np.intp], values: Floats) -> Floats:
+    return reordered(table, values, np.tile(order, (values.shape[1], 1)))
+
+
+def _permuted(table: Table, rotation: Rotation, permutation: Floats, values: Floats) -> Floats:
+    return turned(table, rotation, values, permutation[None])
+
+
+def _transformed(posterior: Posterior, transform: Callable[[Floats], Floats]) -> Posterior:
+    """Apply a transformation of (row, draw) values to all chains, and keep the fixed and equal rows exactly so."""
+
+    def by_chain(values: Floats) -> Floats:
+        return completed(posterior.spec.table, transform(values.reshape(len(values), -1))).reshape(values.shape)
+
+    return posterior.mapped(by_chain)

@@ -1,12 +1,18 @@
-"""Puts a fit's results in the order and the words of a report."""
+"""Puts a fit's results in the order and the words of a report. What does not apply to a model is left out."""
 
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.quantities import Interval
-from bayessem.reporting import findings, provenance
+from bayessem.reporting import provenance
+from bayessem.reporting.diagnostics import diagnostics
+from bayessem.reporting.estimates import estimates
 from bayessem.reporting.identification import identification
 from bayessem.reporting.latent_structure import latent_classes, loadings
+from bayessem.reporting.methods import for_authors, methods
+from bayessem.reporting.model_fit import model_fit
 from bayessem.reporting.moderation import moderation
+from bayessem.reporting.priors import priors
 from bayessem.reporting.provenance import Diagrammer
+from bayessem.reporting.verdict import verdict
 from bayessem.results.report import Report
 from bayessem.show.page import Section
 from bayessem.spec.description.membership import CLASS
@@ -15,20 +21,20 @@ from bayessem.state.analysis import Analysis
 
 @single_threaded_blas()
 def report_of(analysis: Analysis, diagram: Diagrammer, title: str, interval: Interval) -> Report:
-    verdict, methods = findings.verdict(analysis, interval), provenance.methods(analysis, interval)
-    estimates = loadings, latent_classes, findings.estimates, moderation
+    callouts, paragraph = verdict(analysis, interval), methods(analysis, interval)
+    of_estimates = loadings, latent_classes, estimates, moderation
     sections = [
-        Section("Verdict", verdict),
+        Section("Verdict", callouts),
         Section("Identification", list(identification(analysis))),
         Section("Model", list(provenance.model(analysis, diagram))),
-        Section("Estimates", [part for parts in estimates for part in parts(analysis, interval)]),
-        Section("Fit", list(findings.fit(analysis, interval))),
-        Section("Priors and their influence", list(findings.priors(analysis, interval))),
-        Section("Diagnostics", list(findings.diagnostics(analysis))),
+        Section("Estimates", [part for parts in of_estimates for part in parts(analysis, interval)]),
+        Section("Fit", list(model_fit(analysis, interval))),
+        Section("Priors and their influence", list(priors(analysis, interval))),
+        Section("Diagnostics", list(diagnostics(analysis))),
         Section("Data", list(provenance.data(analysis))),
         Section("Reproducing this analysis", list(provenance.reproduction(analysis))),
-        Section("Methods paragraph", list(provenance.for_authors(methods))),
+        Section("Methods paragraph", list(for_authors(paragraph))),
     ]
     table = analysis.model.table
     variables = dict.fromkeys([*(node.name for node in table.paths_to), *table.outcomes, *table.definitions, CLASS])
-    return Report(str(title), [callout.text for callout in verdict], methods, sections, list(variables), interval)
+    return Report(str(title), [callout.text for callout in callouts], paragraph, sections, list(variables), interval)

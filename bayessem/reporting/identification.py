@@ -8,13 +8,14 @@ import pandas as pd
 from bayessem.common.errors import counted, listing
 from bayessem.identification.repairs import Repair
 from bayessem.posterior.identification import plot_data
-from bayessem.posterior.identification.findings import explanations, unassessed
+from bayessem.posterior.identification.findings import UNASSESSED, explanations
 from bayessem.results.diagnosis import describe_assumptions
 from bayessem.results.identification import MOST_FUNCTIONS, MOST_NAMES, describe_method, describe_problems
 from bayessem.show.document import Code, Grid, Paragraph
 from bayessem.show.fits import solutions_grids
 from bayessem.show.page import Exhibit, Part, picture_of
 from bayessem.state.analysis import Analysis
+from bayessem.state.plotted_draws import joint_draws
 
 MOST_BOUNDS, MOST_PAIRS, MOST_REPAIRS, MOST_DRAWS = 8, 2, 3, 1000
 BOUNDS_TIMES_ROWS = 90  # fewer parameters get bounds where many move along the ridge
@@ -22,83 +23,100 @@ BOUNDS_TIMES_ROWS = 90  # fewer parameters get bounds where many move along the 
 
 def identification(analysis: Analysis) -> Iterator[Part]:
     if not analysis.is_assessed:
-        yield Paragraph(unassessed(analysis.likelihood.title).text)
+        yield Paragraph(UNASSESSED.text)
         return
-    found, findings = analysis.identification, {finding.kind: finding for finding in analysis.verdicts}
+    result, findings = analysis.identification, {finding.kind: finding for finding in analysis.verdicts}
     yield Paragraph(
-        f"The model has {counted(found.n_free, 'free parameter')} for {counted(found.n_moments, 'moment')}. By the "
-        f"{found.method} rank of the moments' Jacobian, the data can determine {found.n_free - found.deficiency:,}."
+        f"The model has {counted(result.n_free, 'free parameter')} for {counted(result.n_moments, 'moment')}. By the "
+        f"{result.method} rank of the moments' Jacobian, the data can determine {result.n_free - result.deficiency:,}."
     )
-    yield from describe_method(found)
-    pairs = []
-    if (analysis.status != "identified").any() and found.n_free > 1:
-        one_of_each = list({problem.cause: problem for problem in found.problems[::-1]}.values())[::-1]
-        chosen = plot_data.chosen_pairs(analysis.posterior.fewer(MOST_DRAWS), one_of_each, analysis.status)
-        for names in chosen[:MOST_PAIRS]:
-            pair = analysis.pair(*names, with_ridge="small variance" not in findings)
-            step = max(len(pair.x) // MOST_DRAWS, 1)
-            pairs.append(replace(pair, x=pair.x[::step], y=pair.y[::step]))
+    yield from describe_method(result)
     if "small variance" in findings:
         yield Paragraph(f"The text alone is identified. {findings['small variance'].text}")
-    elif found.deficiency:
+    elif result.deficiency:
         yield from _causes(analysis)
         yield from _bounds(analysis)
     elif analysis.is_unique:
-        table = analysis.model.table
-        choice = (
-            "the classes' order" if table.classes else "rotations" if table.rotations else "any factor's mirror image"
-        )
-        yield Paragraph(f"No second solution fits equally well, apart from {choice}.")
+        yield Paragraph(f"No second solution fits equally well, apart from {_open_choices(analysis)}.")
     elif "ambiguous" not in findings:
         yield Paragraph("No second solution was found, but that is no proof. identify() searches for longer.")
     if "ambiguous" in findings:
         yield Paragraph(f"These data cannot choose among the solutions below. {findings['ambiguous'].advice}")
         caption = "Separate solutions that imply the same moments. The bounds of each parameter cover them all."
-        yield from (Exhibit("solutions", caption, analysis.solutions, g) for g in solutions_grids(analysis.solutions))
+        for grid in solutions_grids(analysis.solutions):
+            yield Exhibit("solutions", caption, analysis.solutions, grid)
     if "weak" in findings:
-        evidence = explanations(analysis.posterior.convergence, [], analysis.evidence)
-        yield from (Paragraph(f"{findings['weak'].statement} {e.text}") for e in evidence if e.kind == "weak evidence")
-    if pairs:
-        from bayessem.show.plots import ridge_figure
-
-        caption = "Draws of parameters that the data leave open. Among equally good fits, the prior decides."
-        yield picture_of(ridge_figure(pairs), caption)
+        for explanation in explanations(analysis.posterior.convergence, [], analysis.evidence):
+            if explanation.kind == "weak evidence":
+                yield Paragraph(f"{findings['weak'].statement} {explanation.text}")
+    yield from _ridges(analysis, with_curves="small variance" not in findings)
     yield from describe_assumptions(analysis.assumptions)
     if "unidentified" in findings:
         text = analysis.posterior.spec.table.text
-        yield from _repairs("Repairs", found.repairs, text)
-        yield from _repairs("Or change the study", found.redesigns, text)
+        yield from _repairs("Repairs", result.repairs, text)
+        yield from _repairs("Or change the study", result.redesigns, text)
+
+
+def _open_choices(analysis: Analysis) -> str:
+    """Say what changes the parameters and no distribution, and so counts as no second solution."""
+    orders = ["the classes' order" for _ in analysis.posterior.spec.exchangeable]
+    rotations = ["rotations" for _ in analysis.model.table.rotations]
+    return listing(dict.fromkeys(orders + rotations)) or "any factor's mirror image"
+
+
+def _ridges(analysis: Analysis, with_curves: bool) -> Iterator[Part]:
+    from bayessem.show.plots import ridge_figure
+
+    if (analysis.status == "identified").all() or analysis.identification.n_free < 2:
+        return
+    # One problem of each cause is enough.
+    problems = list({problem.cause: problem for problem in analysis.problems[::-1]}.values())[::-1]
+    pairs = []
+    for x, y in plot_data.chosen_pairs(analysis.posterior.fewer(MOST_DRAWS), problems, analysis.status)[:MOST_PAIRS]:
+        pair = joint_draws(analysis, x, y, with_ridge=with_curves)
+        step = max(len(pair.x) // MOST_DRAWS, 1)
+        pairs.append(replace(pair, x=pair.x[::step], y=pair.y[::step]))
+    if pairs:
+        caption = "Draws of parameters that the data leave open. Among equally good fits, the prior decides."
+        yield picture_of(ridge_figure(pairs), caption)
 
 
 def _causes(analysis: Analysis) -> Iterator[Part]:
-    found = analysis.identification
+    result = analysis.identification
     yield Paragraph("Why", strong=True)
-    yield describe_problems(found.problems)
-    if still := [*(name for name, is_identified in found.defined.items() if is_identified), *found.still_identified]:
-        yield Paragraph(f"Identified all the same: {listing(still, MOST_NAMES)}.")
-    if found.functions:
+    yield describe_problems(result.problems)
+    identified = [name for name, is_identified in result.defined.items() if is_identified] + result.still_identified
+    if identified:
+        yield Paragraph(f"Identified all the same: {listing(identified, MOST_NAMES)}.")
+    if result.functions:
         yield Paragraph("Identified instead, with their values at the best fit", strong=True)
-        yield Code("\n".join(map(analysis.identified_set.equation, found.functions[:MOST_FUNCTIONS])))
+        yield Code("\n".join(map(analysis.identified_set.equation, result.functions[:MOST_FUNCTIONS])))
 
 
 def _bounds(analysis: Analysis) -> Iterator[Exhibit]:
-    """Yield the bounds of the foremost unidentified parameters."""
-    table, flat = analysis.posterior.spec.table, list(analysis.status.index[analysis.status == "unidentified"])
-    flat = [name for name in flat if not analysis.depends_on_rotation(name)]
-    if not flat:
+    """Yield the bounds of the foremost unidentified quantities: what is defined or labelled, and then paths."""
+    table = analysis.posterior.spec.table
+    names = list(filter(analysis.has_bounds, analysis.status.index[analysis.status == "unidentified"]))
+    if not names:
         return
-    rows = {name: table.rows_by_name[name] for name in flat if name not in table.definitions}
-    ranks = {name: (not table.parameters[row].label, not table.parameters[row].is_path) for name, row in rows.items()}
-    count = max(min(MOST_BOUNDS, BOUNDS_TIMES_ROWS // len(flat)), 4)
-    shown = sorted(flat, key=lambda name: ranks.get(name, (False, False)))[:count]
-    ends = analysis.identified_set.ends([table.expression(name) for name in shown])
-    frame = pd.DataFrame(ends, pd.Index(shown, name="name"), ["low", "high"])
+
+    def importance(name: str) -> tuple[bool, bool]:
+        if name in table.definitions:
+            return True, True
+        parameter = table.parameters[table.rows_by_name[name]]
+        return bool(parameter.label), parameter.is_path
+
+    count = max(min(MOST_BOUNDS, BOUNDS_TIMES_ROWS // len(names)), 4)
+    shown = sorted(names, key=importance, reverse=True)[:count]
+    all_bounds = analysis.identified_set.ends([table.expression(name) for name in shown])
+    frame = pd.DataFrame(all_bounds, pd.Index(shown, name="name"), ["low", "high"])
     cells = [
-        [plot_data.title_of(table, name), *(f"{end:.3g}".replace("inf", "∞") for end in own)]
-        for name, own in zip(shown, ends, strict=True)
+        [plot_data.title_of(table, name), *(f"{end:.3g}".replace("inf", "∞") for end in bounds)]
+        for name, bounds in zip(shown, all_bounds, strict=True)
     ]
     caption = "Bounds: the values that fit exactly as well as the best fit. More rows would not narrow them."
-    caption += f" Shown: {len(shown)} of {len(flat):,}." * (len(shown) < len(flat))
+    if len(shown) < len(names):
+        caption += f" Shown: {len(shown)} of {len(names):,}."
     yield Exhibit("bounds", caption, frame, Grid(["", "low", "high"], "<>>", cells))
 
 

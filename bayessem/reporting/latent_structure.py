@@ -28,10 +28,12 @@ def loadings(analysis: Analysis, interval: Interval) -> Iterator[Part]:
 def latent_classes(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     from bayessem.show.profiles import profiles_figure
 
-    if analysis.model.table.classes < 2:
+    if not analysis.model.allows("class_probabilities()"):
+        return
+    shares = classes.mean_shares(analysis.posterior)
+    if len(shares) == 1:
         return
     probabilities = classes.by_case(analysis.class_probabilities, analysis.sample)
-    shares = classes.mean_shares(analysis.posterior)
     numbers = pd.RangeIndex(1, len(shares) + 1)
     assigned = probabilities.drop(columns=CLASS).max(axis=1).groupby(probabilities[CLASS])
     frame = pd.DataFrame({"share": shares, "cases": assigned.size(), "certainty": assigned.mean()}, numbers)

@@ -17,8 +17,8 @@ MOST_PLOTTED = 9  # effects
 def moderation(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     from bayessem.show.moderation import regions_figure, slopes_figure
 
-    table = analysis.posterior.spec.table
-    if not ((table.products or table.slopes) and (probes := probes_of(analysis.derived))):
+    probes = probes_of(analysis.derived)
+    if not probes:
         return
     try:
         frame = conditional_effects(probes, False, interval)

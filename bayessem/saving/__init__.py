@@ -19,7 +19,6 @@ from bayessem.data.files import reading
 from bayessem.data.records import Arrays, sample_from, sample_record
 from bayessem.data.sample import Sample
 from bayessem.data.writing import write_bytes
-from bayessem.likelihoods.extended import ExtendedLikelihood
 from bayessem.posterior.datatree import draws_by_name, read_tree, tree_of
 from bayessem.posterior.draws import Posterior, Sampling
 from bayessem.saving.migrations import options_from_version_2, text_from_version_2
@@ -36,7 +35,7 @@ from bayessem.spec.records import (
     scales_from,
     with_saved_priors,
 )
-from bayessem.state.analysis import Analysis, extended
+from bayessem.state.analysis import Analysis
 from bayessem.state.record import ModelRecord
 from bayessem.syntax.lavaan import read_statements
 
@@ -83,7 +82,7 @@ def _record_of(analysis: Analysis) -> tuple[Record, Arrays]:
         "centred": model.centred,
         "original": None if lineage is None else _origin_record(lineage),
         "seed": analysis.given_seed,
-        "extended": isinstance(analysis.likelihood, ExtendedLikelihood),
+        "extended": analysis.model.is_extended,
         "modes": posterior.modes,
         "sampler": posterior.sampler and asdict(posterior.sampler),
     }, arrays
@@ -125,7 +124,8 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[ModelRecord, Analysis, dict[
     groups = {
         name: tree[name].copy() for name in tree.children if name not in (_OWN_GROUP, "posterior", "sample_stats")
     }
-    return model, Analysis(extended(model) if record.get("extended") else model, posterior, record["seed"]), groups
+    fitted = replace(model, is_extended=bool(record.get("extended")))
+    return model, Analysis(fitted, posterior, record["seed"]), groups
 
 
 def _checked_format(path: Path) -> int:

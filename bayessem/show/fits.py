@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import pandas as pd
 
 from bayessem.common.errors import listing
+from bayessem.data.descriptives import describe_sample
 from bayessem.data.sample import Sample
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.quantities import Interval
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
 from bayessem.show.frames import end_headings, figures
-from bayessem.show.models import defined_as, describe_data, in_sections, titled
+from bayessem.show.models import defined_as, in_sections, titled
 from bayessem.spec.specification import Specification
 
 MOST_SOLUTIONS = 4
@@ -30,34 +31,34 @@ def headlines(findings: Sequence[Finding]) -> list[Paragraph]:
 
 def estimates_grid(spec: Specification, summary: pd.DataFrame, interval: Interval, with_priors: bool = True) -> Grid:
     """Lay out a summary's rows block by block and kind by kind."""
-    table, marked = spec.table, bool((summary["status"] != "identified").any())
-    records = summary.to_dict("index")
+    table, records = spec.table, summary.to_dict("index")
+    with_status = bool((summary["status"] != "identified").any())
 
-    def line(title: str, name: str, prior: str) -> list[str]:
-        row = records[name]
-        numbers = figures([row[column] for column in ("mean", "sd", "lower", "upper")], row["sd"] * (row["r_hat"] > 0))
-        status = ["" if row["status"] == "identified" else row["status"]] * marked
-        return [
-            title,
-            *numbers,
-            cell(row["ess_bulk"], ".0f"),
-            cell(row["r_hat"], ".3f"),
-            *status,
-            *[prior] * with_priors,
-        ]
+    def cells(title: str, name: str, prior: str) -> list[str]:
+        record = records[name]
+        sd = record["sd"] if record["r_hat"] > 0 else 0.0  # a constant's SD is only rounding
+        texts = [title, *figures([record[column] for column in ("mean", "sd", "lower", "upper")], sd)]
+        texts += [cell(record["ess_bulk"], ".0f"), cell(record["r_hat"], ".3f")]
+        if with_status:
+            texts.append("" if record["status"] == "identified" else record["status"])
+        if with_priors:
+            texts.append(prior)
+        return texts
 
-    rows: list[Sequence[str] | str] = [
-        row
-        if isinstance(row, str)
-        else line(titled(table, row), table.parameters[row].name, spec.describe_prior(row) or "")
-        for row in in_sections(table, (row for row, p in enumerate(table.parameters) if p.name in records))
-    ]
+    lines: list[Sequence[str] | str] = []
+    for row in in_sections(table, [row for row, p in enumerate(table.parameters) if p.name in records]):
+        if isinstance(row, str):
+            lines.append(row)
+        else:
+            lines.append(cells(titled(table, row), table.parameters[row].name, spec.describe_prior(row) or ""))
     if table.definitions:
-        rows += ["Defined", *(line(name, name, defined_as(table, name)) for name in table.definitions)]
-    if added := [name for name in records if name not in table.rows_by_name and name not in table.definitions]:
-        rows += ["Added in PyMC", *(line(name, name, "") for name in added)]
-    header = ["", "mean", "sd", *end_headings(interval), "ESS", "R-hat", *["status"] * marked, *["prior"] * with_priors]
-    return Grid(header, "<>>>>>>" + "<" * (with_priors + marked), rows)
+        lines += ["Defined", *(cells(name, name, defined_as(table, name)) for name in table.definitions)]
+    added = [name for name in records if name not in table.rows_by_name and name not in table.definitions]
+    if added:
+        lines += ["Added in PyMC", *(cells(name, name, "") for name in added)]
+    numbers = ["mean", "sd", *end_headings(interval), "ESS", "R-hat"]
+    words = [heading for heading, is_shown in (("status", with_status), ("prior", with_priors)) if is_shown]
+    return Grid(["", *numbers, *words], "<" + ">" * len(numbers) + "<" * len(words), lines)
 
 
 def undefined_notes(summary: pd.DataFrame) -> list[str]:
@@ -66,7 +67,8 @@ def undefined_notes(summary: pd.DataFrame) -> list[str]:
     notes = [
         f"{name} is undefined in {count:,} draws, which its figures leave out." for name, count in undefined.items()
     ]
-    if "centre" in summary and len(names := summary.index[summary["centre"] == "median"]):
+    names = list(summary.index[summary["centre"] == "median"]) if "centre" in summary else []
+    if names:
         notes.append(
             f"The draws of {listing(names)} have tails too long for a mean and an SD, as do those of a ratio whose "
             "denominator may be zero. In their place stand the median and half the width of the central 68%."
@@ -93,6 +95,8 @@ def describe_fit(
     seed: int | None,
     solutions: pd.DataFrame | None = None,
 ) -> Document:
-    origin = f"Data: {describe_data(spec.table, sample)}." + (f" Seed: {seed}." if seed is not None else "")
+    origin = f"Data: {describe_sample(spec.table, sample)}."
+    if seed is not None:
+        origin += f" Seed: {seed}."
     remarks = Bullets([origin, *notes, *undefined_notes(summary)])
     return [*headlines(verdicts), remarks, *solutions_grids(solutions), estimates_grid(spec, summary, Interval())]

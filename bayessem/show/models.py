@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from bayessem.common.errors import counted, listing
-from bayessem.data.sample import Cases, Sample
+from bayessem.common.errors import counted
+from bayessem.data.descriptives import describe_sample
+from bayessem.data.sample import Sample
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
 from bayessem.spec.description.membership import share_name
 from bayessem.spec.description.table import KINDS, Parameter, Table
+from bayessem.spec.description.wording import rows_to_show, variable_coefficient
 from bayessem.spec.specification import Specification
 from bayessem.syntax.composites import is_auxiliary
 
@@ -22,28 +24,21 @@ _HEADINGS = {kind: kind.capitalize() for kind in KINDS} | {
 def parameter_frame(spec: Specification) -> pd.DataFrame:
     table = spec.table
     records = [
-        (
-            *(
-                p.name,
-                p.composite or p.lhs,
-                "<~" if p.composite else p.op,
-                p.rhs,
-                table.blocks[p.block].population,
-                table.blocks[p.block].level,
-            ),
-            *(
-                p.fixed is None,
-                np.nan if p.column or p.slope else table.constants.get(row, np.nan),
-                p.label,
-                spec.describe_prior(row, rounded=False),
-            ),
-        )
-        for row, p in enumerate(table.parameters)
+        {
+            "name": parameter.name,
+            "lhs": parameter.composite or parameter.lhs,
+            "op": "<~" if parameter.composite else parameter.op,
+            "rhs": parameter.rhs,
+            "group": table.blocks[parameter.block].population,
+            "level": table.blocks[parameter.block].level,
+            "free": parameter.fixed is None,
+            "value": np.nan if variable_coefficient(parameter) else table.constants.get(row, np.nan),
+            "label": parameter.label,
+            "prior": spec.describe_prior(row, rounded=False),
+        }
+        for row, parameter in enumerate(table.parameters)
     ]
-    columns = ["name", "lhs", "op", "rhs", "group", "level", "free", "value", "label", "prior"]
-    return pd.DataFrame(records, columns=columns).astype(
-        {"level": "Int64", "group": "str", "label": "str", "prior": "str"}
-    )
+    return pd.DataFrame(records).astype({"level": "Int64", "group": "str", "label": "str", "prior": "str"})
 
 
 def in_sections(table: Table, rows: Iterable[int]) -> Iterator[str | int]:
@@ -53,7 +48,8 @@ def in_sections(table: Table, rows: Iterable[int]) -> Iterator[str | int]:
         parameter = table.parameters[row]
         heading = f"{'Weights' if parameter.composite else _HEADINGS[parameter.kind]} {parameter.suffix}".strip()
         if heading != last:
-            yield (last := heading)
+            last = heading
+            yield heading
         yield row
 
 
@@ -62,8 +58,8 @@ def _position(parameter: Parameter) -> tuple[int, int]:
 
 
 def defined_as(table: Table, name: str) -> str:
-    is_share = table.classes and name in map(share_name, range(table.classes))
-    return "the class's size" if is_share else f":= {table.definitions[name].span.text}"
+    shares = map(share_name, range(table.classes))
+    return "the class's size" if name in shares else f":= {table.definitions[name].span.text}"
 
 
 def titled(table: Table, row: int) -> str:
@@ -71,28 +67,11 @@ def titled(table: Table, row: int) -> str:
     return f"{parameter.stem} ({parameter.label})" if parameter.label else parameter.stem
 
 
-def _fixed_at(table: Table, row: int) -> str:
-    column, slope = table.parameters[row].column, table.parameters[row].slope
-    if slope:
-        return f"the random slope {slope}"
-    return f"fixed at each row's {column}" if column else f"fixed at {table.constants[row]:g}"
-
-
-def describe_data(table: Table, sample: Sample | None) -> str:
-    if sample is None:
-        return "no data"
-    text = counted(sum(sample.sizes), "row" if sample.has_rows else "case")
-    for level in range(2, table.depth + 1):
-        clusters = sum(len(g.at_level(level).first_rows) for g in sample.groups if isinstance(g, Cases))
-        text += f" in {counted(clusters, 'outer cluster' if level == 3 else 'cluster')}"
-    if psus := {
-        label for g in sample.groups if isinstance(g, Cases) and g.psus is not None for label in g.psus.categories
-    }:
-        text += f" in {counted(len(psus), 'cluster')}"
-    if sample.design.groups:
-        sizes = (f"{size:,} in {group}" for size, group in zip(sample.sizes, sample.design.groups, strict=True))
-        text += f" ({listing(sizes)})"
-    return text + (f", {counted(len(table.categories), 'ordinal variable')}" if table.categories else "")
+def _prior_or_value(spec: Specification, row: int) -> str:
+    table = spec.table
+    return (
+        variable_coefficient(table.parameters[row]) or spec.describe_prior(row) or f"fixed at {table.constants[row]:g}"
+    )
 
 
 def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[str]) -> Document:
@@ -100,24 +79,16 @@ def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[s
     observed = {name for block in table.blocks for name in (*block.observed, *block.covariates)}
     observed = observed.difference(table.outcome_of, table.observed_values).union(table.outcomes)
     latents = {node.name for node in table.latents if not is_auxiliary(node.name)}
-    shown = [row for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 or p.span or p.op == "~~"]
-    shown = [
-        row
-        for row in shown
-        if table.parameters[row].op != "=~" or table.parameters[row].source not in table.slope_nodes
-        if not any(map(is_auxiliary, table.parameters[row].stem.split("~")))
-    ]
-    rows: list[Sequence[str] | str] = [
-        row if isinstance(row, str) else [titled(table, row), spec.describe_prior(row) or _fixed_at(table, row)]
-        for row in in_sections(table, shown)
-    ]
-    for heading, lines in (
-        ("Defined", [[name, defined_as(table, name)] for name in table.definitions]),
-        ("Inequalities", [[inequality.text, ""] for inequality in table.inequalities]),
-    ):
-        rows += [heading, *lines] if lines else []
     overview = (
         f"Model with {counted(len(observed), 'observed variable')}, {counted(len(latents), 'latent variable')} and "
-        f"{counted(len(table.independent), 'free parameter')}; {describe_data(table, sample)}."
+        f"{counted(len(table.independent), 'free parameter')}; {describe_sample(table, sample)}."
     )
-    return [Paragraph(overview, strong=True), Bullets(notes), Grid(["", "prior"], "<<", rows)]
+    lines: list[Sequence[str] | str] = [
+        row if isinstance(row, str) else [titled(table, row), _prior_or_value(spec, row)]
+        for row in in_sections(table, rows_to_show(table))
+    ]
+    if table.definitions:
+        lines += ["Defined", *([name, defined_as(table, name)] for name in table.definitions)]
+    if table.inequalities:
+        lines += ["Inequalities", *([inequality.text, ""] for inequality in table.inequalities)]
+    return [Paragraph(overview, strong=True), Bullets(notes), Grid(["", "prior"], "<<", lines)]

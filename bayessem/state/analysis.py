@@ -1,12 +1,12 @@
 """The costly things that a fit's methods share, each computed once and when first needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayessem.common.arrays import Floats
 from bayessem.data.loading import Data
@@ -17,23 +17,20 @@ from bayessem.identification.causes import Problem
 from bayessem.identification.null_space import NullSpace
 from bayessem.kernels.parts import Part
 from bayessem.kernels.threads import single_threaded_blas
-from bayessem.likelihoods.extended import ExtendedLikelihood
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.posterior.casewise import groups
 from bayessem.posterior.casewise.loo import Validation, cross_validated
 from bayessem.posterior.checking.checks import CHECKED_DRAWS, Checks
 from bayessem.posterior.checking.predictive import Replicated, replicates_of
-from bayessem.posterior.datatree import by_draw, parameter_group
 from bayessem.posterior.derived.classes import probabilities_of
 from bayessem.posterior.derived.estimates import Derivations, Estimates
 from bayessem.posterior.draws import Posterior
-from bayessem.posterior.identification import conflict, plot_data
+from bayessem.posterior.identification import conflict
 from bayessem.posterior.identification.ambiguity import Ambiguity, ambiguity_of, differing
 from bayessem.posterior.identification.bounds import IdentifiedSet, central_values
 from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes
 from bayessem.posterior.identification.class_cautions import collapsed_classes, ties_passed_over
 from bayessem.posterior.identification.evidence import evidence_of
-from bayessem.posterior.identification.findings import MODES_LEFT_OUT, unassessed, verdicts
+from bayessem.posterior.identification.findings import MODES_LEFT_OUT, UNASSESSED, verdicts
 from bayessem.posterior.identification.sensitivity import sensitivities, sensitivity_frame
 from bayessem.posterior.identification.status import DRAWS, Score, likelihood_errors, statuses
 from bayessem.posterior.quantities import Interval
@@ -44,21 +41,9 @@ from bayessem.sampling import evaluation
 from bayessem.sampling.orientation import as_stated
 from bayessem.spec.applicability import Request, require
 from bayessem.spec.class_order import with_classes_like
-from bayessem.state.fitting import sample_prior, unrotated
+from bayessem.state.adjustments import unrotated
+from bayessem.state.fitting import sample_prior
 from bayessem.state.record import ModelRecord
-
-_TITLES = {
-    "unidentified": "Not identified",
-    "ambiguous": "Ambiguous",
-    "weak": "Weakly identified",
-    "identified": "Identified",
-    "unassessed": "Identification not assessed",
-}
-
-
-def extended(record: ModelRecord) -> ModelRecord:
-    """Return the record of a fit to a PyMC model that was built on this one."""
-    return replace(record, likelihood=ExtendedLikelihood(record.table, record.sample))
 
 
 @dataclass(frozen=True)
@@ -85,14 +70,19 @@ class Analysis:
     def sample(self) -> Sample:
         return self.likelihood.data
 
+    def checked_for(self, result: str) -> Self:
+        """Return this analysis, or refuse a result that does not apply to it."""
+        self.model.require(result)
+        return self
+
     @property
     def is_assessed(self) -> bool:
-        """Whether identification can be tested."""
-        return self.likelihood.gives("moments", "information")
+        """Whether identification can be tested. What a user added in PyMC may change the likelihood in any way."""
+        return not self.model.is_extended
 
     @cached_property
     def identification(self) -> Identification:
-        return self.model.identification("A verdict on identification")
+        return self.model.identification()
 
     @property
     def null_space(self) -> NullSpace:
@@ -102,24 +92,28 @@ class Analysis:
     def problems(self) -> Sequence[Problem]:
         return self.identification.problems if self.is_assessed else []
 
+    @property
+    def _has_kernel(self) -> bool:
+        return self.is_assessed and self.likelihood.has_marginal_kernel
+
     @cached_property
     def _parts(self) -> list[Part] | None:
         """The compiled marginal likelihood, where there is one."""
-        return self.likelihood.kernel_parts(self.posterior.flat[:, 0]) if self.likelihood.has_marginal_kernel else None
+        return self.likelihood.kernel_parts(self.posterior.flat[:, 0]) if self._has_kernel else None
 
     @property
     def _score(self) -> Score | None:
         def gradients(values: Floats) -> Floats:
             return evaluation.likelihood_gradients(self.posterior.spec, self._parts, values)
 
-        return gradients if self.likelihood.has_marginal_kernel else None
+        return gradients if self._has_kernel else None
 
     @cached_property
     def status(self) -> pd.Series:
         if not self.is_assessed:
             return pd.Series("unassessed", list(self.posterior.reported))
-        found = self.identification
-        unidentified = {*found.unidentified, *(name for name, identified in found.defined.items() if not identified)}
+        unidentified = set(self.identification.unidentified)
+        unidentified |= {name for name, is_identified in self.identification.defined.items() if not is_identified}
         with single_threaded_blas():
             status = statuses(self.posterior, self.likelihood, unidentified, self._score)
         return status.mask(status.index.isin(self.solutions.index), "ambiguous")
@@ -152,42 +146,56 @@ class Analysis:
 
     @cached_property
     def verdicts(self) -> list[Finding]:
-        table = self.posterior.spec.table
-        by_design = bool(
-            self.is_assessed and table.small_rows and not NullSpace(table.core, self.null_space.moments).directions
-        )
-        others = [self.ambiguity.finding] if self.ambiguity else []
-        others += [MODES_LEFT_OUT] if self.posterior.sampler and self.posterior.sampler.modes_left_out else []
-        others += [] if self.is_assessed else [unassessed(self.likelihood.title)]
+        """What a reader must know before any number, the gravest first."""
+        posterior, others = self.posterior, []
+        if self.ambiguity:
+            others.append(self.ambiguity.finding)
+        if posterior.sampler and posterior.sampler.modes_left_out:
+            others.append(MODES_LEFT_OUT)
+        if not self.is_assessed:
+            return list(verdicts(posterior.convergence, self.status, False, [*others, UNASSESSED]))
         # A collapsed variance is held up by its prior alone, which is no conflict that another prior would mend.
-        faults = list(collapsed_classes(self.posterior, self.likelihood)) or self._conflicts
-        return faults + list(verdicts(self.posterior.convergence, self.status, by_design, others))
+        faults = list(collapsed_classes(posterior, self.likelihood)) or self._conflicts
+        return [*faults, *verdicts(posterior.convergence, self.status, self._is_flat_by_design, others)]
+
+    @property
+    def _is_flat_by_design(self) -> bool:
+        """Whether the text is identified without the parameters that small-variance priors add."""
+        table = self.posterior.spec.table
+        return bool(table.small_rows) and not NullSpace(table.core, self.null_space.moments).directions
 
     @cached_property
     def _conflicts(self) -> list[Finding]:
-        """Draws that have not converged show nothing about the priors."""
-        if not (self.is_assessed and self.posterior.convergence.converged):
+        """The priors that pull against the data. Draws that have not converged show nothing about them."""
+        if not self.posterior.convergence.converged:
             return []
-        posterior, parts = self.posterior, self._parts
-        maximum, likelihood = (lambda: self._solutions) if parts else None, self.likelihood
-        if posterior.spec.table.rotations and not parts:  # the prior's gradient holds only for what was sampled
-            posterior, likelihood = unrotated(self.model, posterior), self.model.unrotated.likelihood
+        if self._parts:
+            posterior, likelihood = self.posterior, self.likelihood
+            draws, maximum = posterior.thinned(conflict.DRAWS), lambda: self._solutions
+        else:  # the likelihood's gradient is then found from the prior's, which holds only for what was sampled
+            posterior, likelihood = unrotated(self.model, self.posterior), self.model.unrotated.likelihood
+            draws, maximum = posterior.as_sampled.thinned(conflict.DRAWS), None
         with single_threaded_blas():
-            draws = (posterior if parts else posterior.as_sampled).thinned(conflict.DRAWS)
-            gradients = evaluation.likelihood_gradients(posterior.spec, parts, draws)
+            gradients = evaluation.likelihood_gradients(posterior.spec, self._parts, draws)
             return list(conflict.conflicts(posterior, likelihood, self.status, gradients, maximum))
 
     @cached_property
     def cautions(self) -> list[Finding]:
-        found = cautions_of(self.posterior, set(self.status.index[self.status == "identified"]))
-        of_classes = *empty_classes(self.posterior, self.sample), *ties_passed_over(self.posterior, self.likelihood)
-        return [*found, *rotation_cautions(self.posterior, self.sample), *of_classes]
+        identified = set(self.status.index[self.status == "identified"])
+        cautions = [
+            *cautions_of(self.posterior, identified),
+            *rotation_cautions(self.posterior, self.sample),
+            *empty_classes(self.posterior, self.sample),
+        ]
+        if self.is_assessed:
+            cautions += ties_passed_over(self.posterior, self.likelihood)
+        return cautions
 
     @cached_property
     def assumptions(self) -> dict[str, list[Assumption]]:
         """Those that the data cannot test, for each `:=` that rests on any."""
-        found = untestable_assumptions(self.model.draft) if self.is_assessed else {}
-        return {name: own for name, own in found.items() if own}
+        by_definition = untestable_assumptions(self.model.draft) if self.is_assessed else {}
+        return {name: assumptions for name, assumptions in by_definition.items() if assumptions}
 
     @cached_property
     def derived(self) -> Derivations:
@@ -214,10 +222,6 @@ class Analysis:
             self.posterior.fewer(CHECKED_DRAWS), self.likelihood, self.null_space, self.derived.projection, self.seed
         )
 
-    @property
-    def has_measures(self) -> bool:
-        return self.likelihood.gives("discrepancy", "moments")
-
     def measures(self, interval: Interval) -> Measures:
         return Measures(self.checks.overall, self.posterior.values.shape[1], interval)
 
@@ -228,31 +232,20 @@ class Analysis:
     def replicates(self, prior: bool, needs_cases: bool = False) -> list[Replicated]:
         return replicates_of(self.prior if prior else self.posterior, self.likelihood, self.seed, needs_cases)
 
-    def groups(self, name: str, every_draw: bool = False) -> dict[str, xr.Dataset]:
-        """Return one of ArviZ's optional groups, with any that it needs beside it."""
-        if name == "log_likelihood":
-            return {name: groups.log_likelihood_group(self.posterior, self.likelihood)}
-        self.likelihood.require(f"The {name} group", "simulate" if "predictive" in name else "priors")
-        if name == "log_prior":
-            table, terms = self.posterior.spec.table, evaluation.log_priors(self.posterior.spec, self.posterior.values)
-            labels = {"parameter": [table.parameters[row].name for row in terms]}
-            return {name: by_draw({"parameters": (("parameter",), np.stack(list(terms.values()), axis=-1))}, labels)}
-        if name == "prior":
-            return {name: parameter_group(self.prior)}
-        source = self.prior if name == "prior_predictive" else self.posterior
-        made, observed = groups.predictive_groups(source, self.likelihood, np.random.default_rng(self.seed), every_draw)
-        return {name: made, "observed_data": observed}
-
     def status_of(self, name: str) -> str:
         """An expression that the summary does not hold counts as weak only through its own `:=`."""
         if not self.is_assessed:
             return "unassessed"
         table = self.posterior.spec.table
         row = table.find(name)
-        differs = self.ambiguity and differing({name: self.ambiguity.solutions.draws(name)})
-        default = "ambiguous" if differs else "identified"
-        default = default if self.identification.is_identified(name) else "unidentified"
-        return str(self.status.get(name if row is None else table.parameters[row].name, default))
+        reported = name if row is None else table.parameters[row].name
+        if reported in self.status:
+            return str(self.status[reported])
+        if not self.identification.is_identified(name):
+            return "unidentified"
+        if self.ambiguity and differing({name: self.ambiguity.solutions.draws(name)}):
+            return "ambiguous"
+        return "identified"
 
     @cached_property
     def prior(self) -> Posterior:
@@ -260,9 +253,10 @@ class Analysis:
 
     @cached_property
     def _best(self) -> Floats:
-        if parts := self._parts:
+        """The maximum-likelihood values or, with no kernel to find them, central ones."""
+        if self._parts:
             spec, draws = self.posterior.spec, self.posterior.thinned(200)
-            best = evaluation.best_fit(spec, parts, sum(self.sample.sizes), draws)
+            best = evaluation.best_fit(spec, self._parts, sum(self.sample.sizes), draws)
             return with_classes_like(spec, best[:, None], draws)[:, 0]
         return central_values(self.posterior, self.null_space)
 
@@ -280,49 +274,28 @@ class Analysis:
 
     @cached_property
     def _sensitivities(self) -> pd.DataFrame:
-        """Where the answers are sampled, only the casewise terms give the likelihood, and they take longer."""
-        found = sensitivities(self.posterior, {"prior": self._log_prior})
+        """Those that are cheap. Without a kernel, the likelihood's must wait for the casewise terms."""
+        frame = sensitivities(self.posterior, {"prior": self._log_prior})
         if self._parts:
             sampled = self.posterior.as_sampled
             totals = evaluation.log_likelihoods(sampled.spec, self._parts, sampled.values)
-            found["likelihood"] = sensitivities(sampled, {"likelihood": totals})["likelihood"]
-        return found
+            frame["likelihood"] = sensitivities(sampled, {"likelihood": totals})["likelihood"]
+        return frame
 
     @cached_property
     def sensitivity(self) -> pd.DataFrame:
-        found = self._sensitivities
-        if not self._parts and self.likelihood.gives("casewise") and found["prior"].notna().any():
+        frame = self._sensitivities
+        if not self._parts and frame["prior"].notna().any():
             casewise = sensitivities(self.validation.posterior, {"likelihood": self.validation.totals})
-            found = found.assign(likelihood=casewise["likelihood"])
-        return sensitivity_frame(self.posterior, self._log_prior, found, self.status)
+            frame = frame.assign(likelihood=casewise["likelihood"])
+        return sensitivity_frame(self.posterior, self._log_prior, frame, self.status)
 
     @cached_property
     def evidence(self) -> pd.DataFrame:
         errors = likelihood_errors(self.posterior, self.likelihood, DRAWS, score=self._score).median()
         return evidence_of(self.posterior, self.prior, self.status, errors, self._sensitivities)
 
-    def depends_on_rotation(self, name: str) -> bool:
+    def has_bounds(self, name: str) -> bool:
+        """Whether a quantity that is not identified has bounds. One that the rotation decides has none."""
         table = self.posterior.spec.table
-        return table.depends_on_rotation(table.expression(name))
-
-    def pair(self, x: str, y: str, with_ridge: bool = True) -> plot_data.Pair:
-        status = min(map(self.status_of, (x, y)), key=list(_TITLES).index)
-        flat = with_ridge and status == "unidentified" and not any(map(self.depends_on_rotation, (x, y)))
-        identified_set, functions = (self.identified_set, self.identification.functions) if flat else (None, [])
-        pair = plot_data.pair_of(self.posterior, (x, y), _TITLES[status], identified_set, self.null_space, functions)
-        if status == "ambiguous" and self.ambiguity:
-            return replace(pair, solutions=np.vstack([self.ambiguity.solutions.draws(name) for name in (x, y)]))
-        return pair
-
-    def marginal(self, name: str) -> plot_data.Marginal:
-        table, status = self.posterior.spec.table, self.status_of(name)
-        drawn = (
-            plot_data.title_of(table, name),
-            status,
-            self.prior.draws(name).ravel(),
-            self.posterior.draws(name).ravel(),
-        )
-        if status not in ("unidentified", "ambiguous") or self.depends_on_rotation(name):
-            return plot_data.Marginal(*drawn)
-        bounds = self.identified_set.bounds(table.expression(name))
-        return plot_data.Marginal(*drawn, tuple(bounds), (bounds.low_se, bounds.high_se))
+        return not table.depends_on_rotation(table.expression(name))

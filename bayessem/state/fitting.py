@@ -1,31 +1,24 @@
-"""Sampling on until the draws converge."""
+"""Draws of a model's posterior, and of its prior."""
 
-import logging
 import secrets
-import zlib
-from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, Final
-
-import xarray as xr
+from typing import Any
 
 from bayessem.common.errors import BayesSEMError, whole_number
 from bayessem.kernels.threads import single_threaded_blas
-from bayessem.likelihoods.survey.design import Survey
-from bayessem.posterior.datatree import has_loadings_of, latent_flags, read_tree, sampling_of
-from bayessem.posterior.draws import MAX_STORED, Convergence, Posterior, Sampling
+from bayessem.likelihoods.interface import Likelihood
+from bayessem.posterior.datatree import latent_flags
+from bayessem.posterior.draws import MAX_STORED, Posterior, Sampling
 from bayessem.posterior.relabelling import relabelled
-from bayessem.posterior.rotation.draws import rotated
 from bayessem.sampling.orientation import orientation_of
 from bayessem.sampling.sampler import Run, Sampler
-from bayessem.sampling.sandwich import with_sandwich
 from bayessem.spec.building.products import refuse_unsupported_products
-from bayessem.spec.priors.echelon import in_echelon_form
-from bayessem.spec.specification import Specification
+from bayessem.state.adjustments import with_rotation, with_survey_design
 from bayessem.state.record import ModelRecord
+from bayessem.state.rounds import best_round
 
-STUCK_R_HAT = 1.1
+FEWEST_PRIOR_DRAWS, MOST_PRIOR_DRAWS = 500, 2000
 
 
 def sample_posterior(
@@ -54,29 +47,20 @@ def sample_posterior(
         raise BayesSEMError(
             f"These draws would hold over {MAX_STORED:,} numbers, the limit. Ask for fewer draws or chains."
         )
-    if pymc_model is not None and likelihood.survey:
-        raise BayesSEMError(
-            "pymc_model= is not supported with a survey's sampling_weights or cluster, as the intervals of what was "
-            "added could not be corrected. Fit the model as it is written, or sample yours with PyMC."
-        )
-    if pymc_model is not None and record.table.rotations:
-        raise BayesSEMError(
-            "pymc_model= is not supported with efa() blocks, as what was added could not be rotated with the factors. "
-            "Fit the model as it is written, or sample yours with PyMC."
-        )
     with single_threaded_blas():
         orientation, graph = orientation_of(spec, likelihood, always=pymc_model is not None), None
-        if pymc_model is not None or engine == "pymc" or not likelihood.gives("kernel_parts"):
+        if pymc_model is not None or engine == "pymc":
             from bayessem.sampling.pymc_graph import GraphDensity
 
             graph = GraphDensity(spec, record.to_pymc, pymc_model)
             orientation = graph.oriented(orientation)
+        oriented = orientation.restricted(spec)
         sampler = Sampler(
-            orientation.restricted(spec),
+            oriented,
             likelihood.data,
             graph.parts if graph else likelihood.kernel_parts,
             start=orientation.start,
-            has_ridge=_has_ridge(record),
+            has_ridge=record.has_posterior_ridge,
             draws=draws,
             chains=chains,
             seed=seed,
@@ -85,150 +69,52 @@ def sample_posterior(
         )
 
         def posterior_of(run: Run) -> Posterior:
-            values, turned, _ = relabelled(orientation.restricted(spec), run.values)
-            others = graph.other_variables(values, run.auxiliary) if graph and pymc_model is not None else {}
-            sampled = graph.sampled if graph else [likelihood.auxiliary] * (not likelihood.has_marginal_kernel)
-            sampling = replace(_record(run), engine="pymc" if graph else "kernel", **latent_flags(sampled))
-            posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes, sampling, others)
-            return with_rotation(record, _adjusted(record.unrotated, posterior, orientation.restricted(spec), cores))
+            values, turned, _ = relabelled(oriented, run.values)
+            added = graph.other_variables(values, run.auxiliary) if graph and pymc_model is not None else {}
+            latent_values = graph.sampled if graph else _sampled_by_kernel(likelihood)
+            sampling = replace(_sampling_of(run), engine="pymc" if graph else "kernel", **latent_flags(latent_values))
+            posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes, sampling, added)
+            return with_rotation(record, with_survey_design(record.unrotated, posterior, oriented, cores))
 
         if not diagnosed:
             return posterior_of(sampler.run()), seed
-        return _best_round(sampler, posterior_of, lambda state: state.converged), seed
+        return best_round(sampler, posterior_of), seed
 
 
-def _adjusted(record: ModelRecord, posterior: Posterior, oriented: Specification, cores: int | None = 1) -> Posterior:
-    """Give a survey's draws the centre and the spread that its design implies. The record is unrotated."""
-    survey = record.likelihood.survey
-    if not survey:
-        return posterior
-    with single_threaded_blas():
-        source = posterior
-        if (scale := survey.weight_scale(posterior.flat)) > 1:  # no linear move would take the skew out of these draws
-            survey = survey.with_weights_times(scale)
-            source = _sampled_again(record, survey, posterior, cores)
-        values = with_sandwich(oriented, survey, source.values, source.modes)
-    values = relabelled(oriented, values, like=posterior.values).values
-    return replace(source, values=values, unadjusted=posterior.values[:, :, : values.shape[2]])
+def _sampled_by_kernel(likelihood: Likelihood) -> list[str]:
+    """Return PyMC's names of the latent values that the kernel samples beside the parameters."""
+    return [] if likelihood.has_marginal_kernel else [likelihood.auxiliary]
 
 
-def _sampled_again(record: ModelRecord, survey: Survey, like: Posterior, cores: int | None) -> Posterior:
-    """Return as many draws with other weights. Their seed comes from the draws, so `attach()` repeats `fit()`."""
-    orientation, (chains, draws) = orientation_of(record.spec, record.likelihood), like.values.shape[1:]
-    spec = orientation.restricted(record.spec)
-    sampler = Sampler(
-        spec,
-        survey.data,
-        survey.likelihood.kernel_parts,
-        start=orientation.start,
-        has_ridge=_has_ridge(record),
-        draws=draws,
-        chains=chains,
-        seed=zlib.crc32(like.flat[:, 0].astype("float32").tobytes()),
-        cores=cores,
-    )
-
-    def posterior_of(run: Run) -> Posterior:
-        values, turned, _ = relabelled(spec, run.values, like=like.values)
-        return replace(like, values=values, statistics={**run.statistics, "relabelled": turned}, modes=run.modes)
-
-    return _best_round(sampler, posterior_of, lambda state: state.converged)
-
-
-def _has_ridge(record: ModelRecord) -> bool:
-    return record.has_ridge and not record.table.small_rows  # their priors leave a round posterior
-
-
-def with_rotation(record: ModelRecord, posterior: Posterior) -> Posterior:
-    """Return draws in echelon form in the record's rotation."""
-    if not record.table.rotations:
-        return posterior
-    values, unadjusted = rotated(record.spec, record.likelihood.data, posterior.values), posterior.unadjusted
-    unadjusted = None if unadjusted is None else rotated(record.spec, record.likelihood.data, unadjusted, values)
-    return replace(posterior, spec=record.spec, values=values, unadjusted=unadjusted)
-
-
-def unrotated(record: ModelRecord, posterior: Posterior) -> Posterior:
-    """Return rotated draws in echelon form."""
-    spec = record.unrotated.spec
-    values, unadjusted = (
-        None if own is None else in_echelon_form(record.table, spec.pilot, own)
-        for own in (posterior.values, posterior.unadjusted)
-    )
-    assert values is not None
-    return replace(posterior, spec=spec, values=values, unadjusted=unadjusted)
-
-
-def sample_prior(record: ModelRecord, like: Posterior, seed: int, diagnosed: bool = True) -> Posterior:
-    """Return draws of the prior as it stands once constraints and positive definiteness have cut it."""
-    if record.table.rotations:
-        found = sample_prior(own := record.unrotated, replace(like, spec=own.spec), seed, diagnosed).fewer(2000)
-        return replace(found, spec=record.spec, values=rotated(record.spec, own.likelihood.data, found.values))
-    spec, (chains, draws) = orientation_of(like.spec, record.likelihood).restricted(like.spec), like.values.shape[1:]
-    with single_threaded_blas():
-        sampler = Sampler(spec, None, lambda _: [], draws=min(max(draws, 500), 2000), chains=chains, seed=seed)
-
-        def prior_of(run: Run) -> Posterior:
-            return Posterior(spec, relabelled(spec, run.values, like=like.values).values, run.statistics)
-
-        # A prior diverges where it ends, at matrices that are not definite. No smaller step would mend that.
-        return (
-            _best_round(sampler, prior_of, lambda state: state.shortfall <= 1) if diagnosed else prior_of(sampler.run())
-        )
-
-
-def _best_round(
-    sampler: Sampler, posterior_of: Callable[[Run], Posterior], is_enough: Callable[[Convergence], bool]
-) -> Posterior:
-    def numbered(posterior: Posterior) -> Posterior:
-        """A copy computes its diagnostics anew, so a round is numbered before they are first asked for."""
-        return replace(posterior, sampler=posterior.sampler and replace(posterior.sampler, rounds=number))
-
-    best: Posterior | None = None
-    number = 0
-    while True:
-        number += 1
-        last = numbered(posterior_of(sampler.run()))
-        state = last.convergence
-        if best is None or state.badness < best.convergence.badness:
-            best = last
-        logging.getLogger(__name__).debug("%s", state)
-        if is_enough(state) or not sampler.improve(state.shortfall, state.diverged, state.r_hat > STUCK_R_HAT):
-            return last if best is last else numbered(best)
-
-
-def _record(run: Run) -> Sampling:
-    used = run.settings
-    algorithm: Final = "NUTS" if used.trajectory.duration is None else "fixed-time"
-    depth = None if used.trajectory.ends_at_a_turn or used.trajectory.duration else used.trajectory.max_depth
-    software = f"bayessem {version('bayessem')} and nutpie {version('nutpie')}"
+def _sampling_of(run: Run) -> Sampling:
+    settings, trajectory = run.settings, run.settings.trajectory
     return Sampling(
-        "nutpie",
-        algorithm,
-        used.tune,
-        used.target_accept,
-        max_depth=depth,
-        software=software,
+        library="nutpie",
+        algorithm="NUTS" if trajectory.duration is None else "fixed-time",
+        tune=settings.tune,
+        target_accept=settings.target_accept,
+        max_depth=None if trajectory.ends_at_a_turn or trajectory.duration else trajectory.max_depth,
+        software=f"bayessem {version('bayessem')} and nutpie {version('nutpie')}",
         modes_left_out=not run.has_all_modes,
     )
 
 
-def attached(record: ModelRecord, idata: xr.DataTree) -> Posterior:
-    """Return the posterior that draws of `to_pymc()` make."""
-    spec = record.spec
-    if record.table.rotations and has_loadings_of(record.unrotated.table, idata):
-        return with_rotation(record, attached(record.unrotated, idata))
-    values, statistics = read_tree(spec.table, idata, unadjusted=True)
-    if record.table.rotations:  # as from fit.idata
-        posterior = unrotated(record, Posterior(spec, values, statistics, sampler=sampling_of(idata)))
-        return with_rotation(record, _adjusted(record.unrotated, posterior, posterior.spec))
-    orientation = orientation_of(spec, record.likelihood)
-    for side, margins in zip(orientation.sides, orientation.margins(values), strict=True):
-        if margins.min() < -0.05:  # to_pymc() lets a draw stray a little
-            raise BayesSEMError(
-                f"In some draws {spec.table.parameters[next(iter(side))].lhs} is turned round, and a prior or an "
-                "inequality that favours one sign forbids turning it back. Sample this model's to_pymc(), or use fit()."
-            )
-    values, turned, _ = relabelled(orientation.restricted(spec), values)
-    posterior = Posterior(spec, values, statistics | {"relabelled": turned}, sampler=sampling_of(idata))
-    return _adjusted(record, posterior, orientation.restricted(spec))
+def sample_prior(record: ModelRecord, like: Posterior, seed: int, diagnosed: bool = True) -> Posterior:
+    """Return draws of the prior as it stands once constraints and positive definiteness have cut it."""
+    if record.table.rotations:  # a prior's draws are slow to rotate, as they have no simple structure
+        echelon = record.unrotated
+        prior = sample_prior(echelon, replace(like, spec=echelon.spec), seed, diagnosed)
+        return with_rotation(record, prior.fewer(MOST_PRIOR_DRAWS))
+    spec = orientation_of(like.spec, record.likelihood).restricted(like.spec)
+    chains, draws = like.values.shape[1:]
+    draws = min(max(draws, FEWEST_PRIOR_DRAWS), MOST_PRIOR_DRAWS)
+
+    def prior_of(run: Run) -> Posterior:
+        return Posterior(spec, relabelled(spec, run.values, like=like.values).values, run.statistics)
+
+    with single_threaded_blas():
+        sampler = Sampler(spec, None, lambda _: [], draws=draws, chains=chains, seed=seed)
+        if not diagnosed:
+            return prior_of(sampler.run())
+        # A prior diverges where it ends, at matrices that are not definite. No smaller step would mend that.
+        return best_round(sampler, prior_of, is_enough=lambda convergence: convergence.shortfall <= 1)

@@ -16,7 +16,6 @@ from bayessem.data.sample import Sample, with_constant
 from bayessem.identification.drafts import Draft
 from bayessem.identification.solutions import TIME_LIMIT
 from bayessem.likelihoods.choice import likelihood_for
-from bayessem.likelihoods.extended import ExtendedLikelihood
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.simulation import group_sizes, simulate_frame
 from bayessem.results.identification import Identification
@@ -29,10 +28,9 @@ from bayessem.spec.description.options import EVERY_COLUMN, Design, Options, key
 from bayessem.spec.description.rotation_options import read_rotation
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.units import Scales
-from bayessem.spec.first_indicators import has_stated_unit, is_weak, standardized_weights, strongest, with_first
 from bayessem.spec.priors.class_labels import membership_of
 from bayessem.spec.specification import Specification, specify
-from bayessem.syntax.lavaan import read_statements
+from bayessem.syntax.lavaan import parse
 from bayessem.syntax.statements import Statements
 
 if TYPE_CHECKING:
@@ -51,6 +49,7 @@ class ModelRecord:
     notes: tuple[str, ...]
     lineage: "Lineage | None" = None  # of a surrogate
     centred: bool = False  # if so, the algebra leaves out the means
+    is_extended: bool = False  # whether what was sampled is a PyMC model that a user built on this one
 
     @classmethod
     def of(
@@ -66,11 +65,10 @@ class ModelRecord:
         with_rows = partial(with_row_summaries, sample) if sample and scales is None else None
         scales = scales or (sample.scales if sample else Scales())
         spec = specify(statements, options, design, scales, priors, with_rows)
-        if sample and spec.table.classes > 1:
+        if sample:
             spec = replace(spec, table=with_membership(spec.table, sample))
-        return cls(
-            statements, options, priors, design, spec, likelihood_for(spec.table, sample), (*notes, *spec.table.notes)
-        )
+        likelihood = likelihood_for(spec.table, sample)
+        return cls(statements, options, priors, design, spec, likelihood, (*notes, *spec.table.notes))
 
     @property
     def table(self) -> Table:
@@ -90,28 +88,6 @@ class ModelRecord:
         spec = replace(self.spec, pilot=scaled_by(self.spec, self.data("A fit").scales).pilot).unrotated
         return replace(self, spec=spec, likelihood=replace(self.likelihood, table=spec.table))
 
-    def with_strong_first_indicators(self) -> "ModelRecord":
-        """Return the model in which no composite with causes or covariances rests on a weak first indicator."""
-        statements, notes = self.statements, []
-        for composite, weights in standardized_weights(self.spec).items() if self.sample else ():
-            first, best = next(iter(weights)), strongest(weights)
-            if best == first:
-                continue
-            turned = read_statements(with_first(statements, composite, best))
-            weights = standardized_weights(self.of(turned, self.options, {}, self.sample).spec)[composite]
-            if not is_weak(first, weights, min(self.data("A fit").sizes)):
-                continue
-            problem = f"'{first}' adds too little to the composite {composite} to set its unit"
-            if has_stated_unit(statements, composite, self.priors):
-                notes.append(f"{problem}. Its weight cannot reach 0, which may distort the others. Put '{best}' first.")
-            else:
-                statements = turned
-                notes.append(f"{problem}, so '{best}' does.")
-        if not notes:
-            return self
-        record = self.of(statements, self.options, self.priors, self.sample)
-        return replace(record, notes=(*record.notes, *notes))
-
     def data(self, purpose: str) -> Sample:
         if self.sample is None:
             raise BayesSEMError(f"{purpose} needs data. Build the model as Model(syntax, data).")
@@ -123,15 +99,16 @@ class ModelRecord:
 
     @property
     def has_ridge(self) -> bool:
-        return self.likelihood.gives("moments") and self.draft.deficiency > 0
-
-    def identification(self, purpose: str, time_limit: float = TIME_LIMIT) -> Identification:
-        self.likelihood.require(purpose, "moments")
-        return Identification(self.spec, self.draft, time_limit)
+        """Whether the likelihood is known to be flat in some direction."""
+        return not self.is_extended and self.draft.deficiency > 0
 
     @property
-    def is_extended(self) -> bool:
-        return isinstance(self.likelihood, ExtendedLikelihood)
+    def has_posterior_ridge(self) -> bool:
+        """Small-variance priors leave a round posterior, although the likelihood is flat."""
+        return self.has_ridge and not self.table.small_rows
+
+    def identification(self, time_limit: float = TIME_LIMIT) -> Identification:
+        return Identification(self.spec, self.draft, time_limit)
 
     def refusal(self, result: str) -> str | None:
         """Return why a result does not apply to this model, or None if it does."""
@@ -145,6 +122,7 @@ class ModelRecord:
         applicability.require(result, Request(self.table, self.sample, self.is_extended, rows))
 
     def table_for(self, result: str) -> Table:
+        """Return the table, if this result applies to it."""
         self.require(result)
         return self.table
 
@@ -162,22 +140,32 @@ class ModelRecord:
         from bayessem.symbolic.surrogates import surrogate_of
 
         self.require("center()" if step == "center" else "rescale()")
-        made = surrogate_of(self.spec, self.draft, self.lineage, step)
-        other = self.of(made.statements, made.options, made.priors, self.sample)
-        return replace(
-            other, notes=other.notes + made.notes, lineage=made.lineage, centred=self.centred or step == "center"
-        )
+        surrogate = surrogate_of(self.spec, self.draft, self.lineage, step)
+        record = self.of(surrogate.statements, surrogate.options, surrogate.priors, self.sample)
+        centred = self.centred or step == "center"
+        return replace(record, notes=record.notes + surrogate.notes, lineage=surrogate.lineage, centred=centred)
 
     def simulated(self, values: Sequence[float], n: Any, cluster_size: Any, rng: np.random.Generator) -> pd.DataFrame:
         sizes = group_sizes(n, self.design.groups, self.sample)
         return simulate_frame(self.likelihood, self.options, values, sizes, cluster_size, rng)
 
+    @property
+    def _options_with_design(self) -> Options:
+        """The options, with the groups and the categories that the data showed."""
+        design = self.design
+        return replace(
+            self.options, group_labels=design.groups, ordered=design.categories, dummy_code=design.dummy_coded
+        )
+
+    def with_text(self, text: str) -> "ModelRecord":
+        """Return another model with the same options, groups and categories, and with no data."""
+        return self.of(parse(text), self._options_with_design, {}, None)
+
     def with_data(self, data: pd.DataFrame, frozen: bool = False) -> "ModelRecord":
         """Return the same model, priors and categories for simulated rows. If `frozen`, no default follows these."""
-        options = replace(self.options, ordered=self.design.categories, group_labels=self.design.groups, na_values={})
-        options = replace(options, levels=self.design.levels, dummy_code=self.design.dummy_coded)
-        as_made = replace(options, keep_codes=(EVERY_COLUMN,), names=(), encoding=None)
-        sample = load_sample(data, None, None, None, self.statements, as_made)
+        options = replace(self._options_with_design, levels=self.design.levels, na_values={})
+        as_simulated = replace(options, keep_codes=(EVERY_COLUMN,), names=(), encoding=None)
+        sample = load_sample(data, None, None, None, self.statements, as_simulated)
         other = self.of(self.statements, options, self.priors, sample, self.spec.scales if frozen else None)
         return replace(other, lineage=self.lineage, centred=self.centred)
 
@@ -199,11 +187,16 @@ class ModelRecord:
     @property
     def keywords(self) -> dict[str, Any]:
         """The options that build this model again from its text and data."""
-        priors = {key: str(prior) for key, prior in self.priors.items()}
-        return keywords_of(self.options) | ({"priors": priors} if priors else {})
+        keywords = dict(keywords_of(self.options))
+        if self.priors:
+            keywords["priors"] = {key: str(prior) for key, prior in self.priors.items()}
+        return keywords
 
 
 def with_membership(table: Table, sample: Sample) -> Table:
+    """Give the table the values that the classes' predictors take, over which the classes' shares are averaged."""
+    if all(parameter.op == "~1" for _, parameter in table.of_kind("memberships")):
+        return table
     rows, predictors = membership_of(table)
     design, counts = np.unique(with_constant(sample.cases[0].take(predictors)), axis=0, return_counts=True)
-    return replace(table, membership=Membership(rows.tolist(), design, counts / counts.sum())) if predictors else table
+    return replace(table, membership=Membership(rows.tolist(), design, counts / counts.sum()))

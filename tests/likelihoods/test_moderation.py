@@ -291,5 +291,5 @@ def test_what_is_not_supported_is_refused_by_name(text, options, mention):
 def test_published_moments_and_algebra_are_refused():
     with pytest.raises(bs.BayesSEMError, match="need the rows"):
         bs.Model(INTERACTION, sample_cov=rows().cov(), n=400)
-    with pytest.raises(bs.BayesSEMError, match="linear models"):
+    with pytest.raises(bs.BayesSEMError, match="linear equations"):
         bs.Model(INTERACTION).equations()

@@ -8,7 +8,7 @@ from scipy.special import lambertw
 from scipy.stats import norm
 
 import bayessem as bs
-from bayessem.state.fitting import unrotated
+from bayessem.state.adjustments import unrotated
 
 from .changes import Change
 from .maximum import Coordinates, maximum_near

@@ -16,7 +16,7 @@ import bayessem as bs
 from bayessem.cli import main
 from bayessem.posterior.draws import Sampling
 from bayessem.posterior.quantities import Interval
-from bayessem.reporting.provenance import methods
+from bayessem.reporting.methods import methods
 
 HOLZINGER = str(data_file("holzinger"))
 QUICK = ("covariances", "few_rows", "levels_missing", "ordinal_mixed", "odd_names")
@@ -96,7 +96,8 @@ def test_the_printed_call_builds_the_model_again():
 
 def test_the_methods_name_the_default_priors_that_were_used(abilities_fit):
     methods = abilities_fit.report().methods
-    assert "normal(0, 2.5) for paths out of a factor, markers included" in methods
+    assert "normal(0, 2.5) for loadings" in methods
+    assert "does not depend on which indicator sets its unit" in methods
     assert "half-normal(1.5) for standard deviations" in methods
     items = bs.Model("f =~ b1 + b2 + b3", data("items"), ordered=True, std_lv=True)
     assert "normal(0, 1) for loadings and normal(0, 2.5) for thresholds" in short_fit(items).report().methods

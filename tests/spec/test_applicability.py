@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import bayessem as bs
 from bayessem.api.fit import Fit
 from bayessem.spec.applicability import Request, refusal, traits
 from bayessem.spec.applicability.rules import RESULTS, RULES
-from bayessem.state.analysis import Analysis, extended
+from bayessem.state.analysis import Analysis
 
 FACTOR = "f =~ x1 + x2 + x3"
 BLOCK = 'efa("e")*f + efa("e")*g =~ x1 + x2 + x3 + x4 + x5'
@@ -66,7 +67,7 @@ CELLS = [(rule, trait) for rule in RULES for trait in rule.traits]
 def without_draws(trait):
     """Return a fit with no posterior, since a refusal comes before any work."""
     model = EXAMPLES[trait]()
-    return Fit(model, Analysis(extended(model.record) if trait is traits.EXTENDED else model.record, None, None))
+    return Fit(model, Analysis(replace(model.record, is_extended=trait is traits.EXTENDED), None, None))
 
 
 def ask(result, fit):

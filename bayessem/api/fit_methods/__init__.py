@@ -1,1 +1,1 @@
-"""The methods of `Fit` that belong to one kind of model or question."""
+"""The methods of `Fit`, with one file for each question or kind of model."""

@@ -57,7 +57,6 @@ class AssumptionMethods:
         """
         analysis, interval = self.analysis, Interval(ci_prob, ci_kind)
         table = analysis.model.table_for("what_if()")
-        analysis.likelihood.require("what_if()", "moments")
         chosen, expression = assumption_named(analysis.model.draft, assumption), table.expression(quantity)
         table.uses(expression)
         parameter = chosen.parameter
@@ -72,10 +71,9 @@ class AssumptionMethods:
             )
         if not chosen.freed.is_exact:
             raise BayesSEMError("what_if() needs an exact rank, and this model's is numerical. Use the probit link.")
+        grid = None if values is None else _standardized_values(values, parameter)
         with single_threaded_blas():
-            sweep = swept(
-                chosen, expression, standardized, _values(values, parameter), analysis.posterior, analysis.sample
-            )
+            sweep = swept(chosen, expression, standardized, grid, analysis.posterior, analysis.sample)
         return WhatIf(sweep, parameter, table.find(assumption) not in table.free, quantity, interval)
 
     def bayes_factor(self, name: str, value: float = 0.0) -> BayesFactor:
@@ -93,10 +91,13 @@ class AssumptionMethods:
         if not isinstance(value, Real):
             raise BayesSEMError(f"The value to test must be a number, not {value!r}.")
         table.uses(table.expression(name))
-        if (found := table.find(name)) is None or (row := table.forms[found].copied_row) is None:
+        named_row = table.find(name)
+        row = None if named_row is None else table.forms[named_row].copied_row
+        if row is None:
             raise BayesSEMError(f"'{name}' has no prior of its own. Name a free parameter, or use probability().")
         analysis.model.require("bayes_factor()", rows=[row])
-        if (status := analysis.status_of(name)) in ("unidentified", "ambiguous"):
+        status = analysis.status_of(name)
+        if status in ("unidentified", "ambiguous"):
             raise BayesSEMError(f"{name} is {status}, so the priors would decide its Bayes factor. See identify().")
         ratio = density_ratio(analysis.posterior, row, float(value))
         return BayesFactor(name, float(value), str(analysis.posterior.spec.describe_prior(row)), ratio)
@@ -109,23 +110,23 @@ class AssumptionMethods:
         >>> bs.fit("x4 ~ x1; x5 ~ x4; x2 ~ x5", bs.datasets.holzinger(), seed=1).implications().table.index[0]
         'x2 and x1 are uncorrelated, given x5'
         """
-        self.analysis.model.require("implications()")
-        self.analysis.likelihood.require("implications()", "moments")
-        return implications(self.analysis.model, (self.analysis.checks, Interval(ci_prob, ci_kind)))
+        analysis = self.analysis.checked_for("implications()")
+        return implications(analysis.model, (analysis.checks, Interval(ci_prob, ci_kind)))
 
 
-def _values(values: Sequence[float] | None, parameter: Parameter) -> Floats | None:
-    if values is None:
-        return None
+def _standardized_values(values: Sequence[float], parameter: Parameter) -> Floats:
+    """Return the values of an assumption in order, if they are valid for its kind of parameter."""
     try:
-        found = np.unique(np.asarray(values, dtype=float))
+        grid = np.unique(np.asarray(values, dtype=float))
     except (TypeError, ValueError):
-        found = np.array([np.nan])
-    if not (0 < len(found) <= MOST_VALUES and np.isfinite(found).all()):
+        grid = np.array([np.nan])
+    if not (0 < len(grid) <= MOST_VALUES and np.isfinite(grid).all()):
         raise BayesSEMError(f"values must be a list of 1 to {MOST_VALUES} numbers, such as [0, 0.2, 0.4].")
-    if parameter.op == "~~" and not (
-        found[-1] < 1 and (found[0] >= 0 if parameter.kind == "variances" else found[0] > -1)
-    ):
-        meaning = "shares of error, from 0 to" if parameter.kind == "variances" else "correlations, above -1 and"
-        raise BayesSEMError(f"The values of {parameter.name} are {meaning} below 1. Give standardized values.")
-    return found
+    lowest, highest = grid.min(), grid.max()
+    if parameter.kind == "variances" and (lowest < 0 or highest >= 1):
+        meaning = "shares of error, from 0 to below 1"
+    elif parameter.kind == "covariances" and (lowest <= -1 or highest >= 1):
+        meaning = "correlations, above -1 and below 1"
+    else:
+        return grid
+    raise BayesSEMError(f"The values of {parameter.name} are {meaning}. Give standardized values.")

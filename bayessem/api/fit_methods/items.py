@@ -30,10 +30,8 @@ class ItemMethods:
         >>> list(fit.item_parameters().index[:2])
         ['f=~N1: discrimination', 'f=~N1: difficulty 1']
         """
-        interval, chosen = (
-            Interval(ci_prob, ci_kind),
-            irt.chosen(self.analysis.model.table, "item_parameters()", factor),
-        )
+        interval = Interval(ci_prob, ci_kind)
+        chosen = irt.chosen(self.analysis.model.table, "item_parameters()", factor)
         return self.analysis.derived.item_parameters(chosen).summary(interval)
 
     def item_curves(

@@ -40,6 +40,6 @@ def ties_passed_over(posterior: Posterior, likelihood: Likelihood) -> Iterator[F
 
 
 def _columns_at_risk(likelihood: Likelihood) -> list[TiedColumn]:
-    if likelihood.table.classes < 2 or not likelihood.gives("class_probabilities"):
+    if likelihood.table.classes < 2:
         return []
     return list(tied_columns(likelihood.table, likelihood.data.cases[0]))

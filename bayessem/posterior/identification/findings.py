@@ -30,9 +30,12 @@ MODES_LEFT_OUT = Finding(
 )
 
 
-def unassessed(title: str) -> Finding:
-    text = f"Identification was not assessed, as bayessem has no test of it for {title}."
-    return Finding("unassessed", (), text, "Compare each posterior with its prior, and try other priors.")
+UNASSESSED = Finding(
+    "unassessed",
+    (),
+    "Identification was not assessed, as bayessem has no test of it for a model that was extended in PyMC.",
+    "Compare each posterior with its prior, and try other priors.",
+)
 
 
 def verdicts(

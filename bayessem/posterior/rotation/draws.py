@@ -1,8 +1,14 @@
-"""Finds a criterion's best optimum at the mode, and rotates every draw from there."""
+"""Finds a criterion's best optimum at the mode, and rotates every draw from there.
+
+A rotation replaces the standardized loadings L of uncorrelated factors by L T, where the "turn" T minimizes a criterion
+Q(L T). The new factors' correlations are (T' T)^-1. Each draw starts from the centre's best T, after an orthogonal
+Procrustes turn towards the centre, and ends with its factors in the centre's order and signs.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +23,7 @@ from bayessem.posterior.rotation.optima import optima_of
 from bayessem.posterior.rotation.search import Search
 from bayessem.spec.building.exploratory import by_draw, factor_rows, turned
 from bayessem.spec.class_order import cheapest_orders
-from bayessem.spec.description.table import Rotation, Table
+from bayessem.spec.description.table import Node, Rotation, Table
 from bayessem.spec.description.values import completed
 from bayessem.spec.priors.echelon import pilot_loadings
 from bayessem.spec.specification import Specification
@@ -25,6 +31,15 @@ from bayessem.spec.specification import Specification
 FOR_CURVATURE = 3000  # draws times dimensions; too few would let the seed sway draws between two optima
 HEYWOOD = 0.99  # the root of a communality
 CLOSE, APART = 0.05, 0.15  # a rival's criterion is within this share of the best, and a loading differs by this much
+
+
+class Rival(NamedTuple):
+    """Another optimum of a rotation's criterion."""
+
+    rotation: Rotation
+    excess: float  # of its criterion over the best, as a share
+    item: str  # whose loading differs most
+    change: float
 
 
 @dataclass(frozen=True)
@@ -69,7 +84,9 @@ class Factors:
 
     def best_turn(self, like: Floats | None) -> Floats:
         """Unless they follow `like`, the factors come by their sums of squared loadings, and sum to more than 0."""
-        loadings = self.centre @ (best := self.optima[0][0])
+        turns, _ = self.optima
+        best = turns[0]
+        loadings = self.centre @ best
         if like is None:
             kept = {"target": self.rotation.size, "bifactor": 1}.get(self.rotation.criterion, 0)
             like = loadings[:, [*range(kept), *(kept + np.argsort(-(loadings[:, kept:] ** 2).sum(axis=0)))]]
@@ -87,14 +104,16 @@ class Factors:
         return turns @ self.matched(self.loadings @ turns, reference)
 
     @property
-    def rival(self) -> tuple[float, str, float] | None:
-        """The nearest other optimum's excess over the best, as a share, and its largest change with that item."""
-        turns, values = self.optima
+    def rival(self) -> Rival | None:
+        """The best optimum that has clearly other loadings, if it is nearly as good."""
+        turns, criteria = self.optima
         loadings = self.centre @ turns
-        changes = np.abs(loadings @ self.matched(loadings, loadings[0]) - loadings[0]).max(axis=2)
-        for value, own in zip(values, changes, strict=True):
-            if own.max() > APART and (excess := (value - values[0]) / (abs(values[0]) + 1e-12)) < CLOSE:
-                return float(excess), self.items[own.argmax()], float(own.max())
+        best_loadings, best_criterion = loadings[0], criteria[0]
+        by_optimum = np.abs(loadings @ self.matched(loadings, best_loadings) - best_loadings).max(axis=2)
+        for criterion, changes in zip(criteria, by_optimum, strict=True):
+            excess = (criterion - best_criterion) / (abs(best_criterion) + 1e-12)
+            if changes.max() > APART and excess < CLOSE:
+                return Rival(self.rotation, float(excess), self.items[changes.argmax()], float(changes.max()))
         return None
 
 
@@ -104,44 +123,59 @@ def _towards(loadings: Floats, goal: Floats) -> Floats:
     return np.asarray(left @ right)
 
 
-def _scales(table: Table, sample: Sample, values: Floats) -> Iterator[Floats]:
-    """Yield for each rotation the (draw, item, 1) reciprocal SDs, pooled over the groups that share the loadings."""
-    projection, solutions = projection_of(table, sample), []
-    with np.errstate(all="ignore"):
-        for batch in draw_batches(values, sum(len(block.observed) ** 2 // 4 for block in table.blocks)):
-            solution = Solution(table, projection, list(batch))
-            solutions.append({node: solution.in_sds(np.ones(batch.shape[1]), node) for node in table.variance_rows})
-    for rotation in table.rotations:
-        items = [factor_rows(table, factors).items for factors in rotation.factors]
-        alike = (own for own in items if len(own) == len(items[0]))
-        scales = np.array([[np.concatenate([own[node] for own in solutions]) for node in nodes] for nodes in alike])
-        yield np.nan_to_num((scales**-2.0).mean(axis=0) ** -0.5, nan=1.0).T[..., None]
+@dataclass(frozen=True)
+class _Standardizer:
+    """Standardizes the loadings in some (row, draw) values."""
 
+    table: Table
+    sample: Sample
+    values: Floats
 
-def _mean_loadings(table: Table, sample: Sample, values: Floats) -> Iterator[Floats]:
-    """Yield each rotation's (item, factor) standardized loadings, averaged over (row, draw) values."""
-    for rotation, scales in zip(table.rotations, _scales(table, sample, values), strict=True):
-        yield (by_draw(values, factor_rows(table, rotation.factors[0]).loadings) * scales).mean(axis=0)
+    @cached_property
+    def _reciprocal_sds(self) -> dict[Node, Floats]:
+        table, projection = self.table, projection_of(self.table, self.sample)
+        batches: dict[Node, list[Floats]] = {node: [] for node in table.variance_rows}
+        with np.errstate(all="ignore"):
+            for batch in draw_batches(self.values, sum(len(block.observed) ** 2 // 4 for block in table.blocks)):
+                solution = Solution(table, projection, list(batch))
+                for node, reciprocals in batches.items():
+                    reciprocals.append(solution.in_sds(np.ones(batch.shape[1]), node))
+        return {node: np.concatenate(reciprocals) for node, reciprocals in batches.items()}
+
+    def scales(self, rotation: Rotation) -> Floats:
+        """Return the (draw, item, 1) reciprocal SDs, pooled over the groups that share the loadings."""
+        by_group = [factor_rows(self.table, factors).items for factors in rotation.factors]
+        complete = [items for items in by_group if len(items) == len(by_group[0])]
+        scales = np.array([[self._reciprocal_sds[item] for item in items] for items in complete])
+        return np.asarray(np.nan_to_num((scales**-2.0).mean(axis=0) ** -0.5, nan=1.0).T[..., None])
+
+    def loadings(self, rotation: Rotation) -> Floats:
+        """Return the (draw, item, factor) standardized loadings."""
+        return by_draw(self.values, factor_rows(self.table, rotation.factors[0]).loadings) * self.scales(rotation)
 
 
 def _uncorrelated(
     spec: Specification, sample: Sample, values: Floats, is_posterior: bool = True
 ) -> Iterator[tuple[Factors, Floats]]:
-    """Yield each rotation's factors, with the turns that made them uncorrelated.
-
-    For normal outcomes the pilot estimate is the mode, and no seed changes it.
-    """
-    table, pilot = spec.table, spec.pilot
-    is_mode = pilot.is_fitted and not table.outcomes and spec.scales is sample.scales and not sample.is_survey
-    for rotation, scales in zip(table.rotations, _scales(table, sample, values), strict=True):
-        rows = factor_rows(table, rotation.factors[0])
+    """Yield each rotation's factors, with the turns that made them uncorrelated."""
+    standardizer = _Standardizer(spec.table, sample, values)
+    for rotation in spec.table.rotations:
+        rows = factor_rows(spec.table, rotation.factors[0])
         roots = np.linalg.cholesky(by_draw(values, rows.within))
-        mode = pilot_loadings(rows, pilot)
-        is_proper = (
-            is_posterior and is_mode and len(rotation.factors) == 1 and np.linalg.norm(mode, axis=1).max() < HEYWOOD
+        mode = _mode(spec, sample, rotation) if is_posterior else None
+        yield (
+            Factors(rotation, [item.name for item in rows.items], standardizer.loadings(rotation) @ roots, mode),
+            roots,
         )
-        loadings = by_draw(values, rows.loadings) * scales @ roots
-        yield Factors(rotation, [item.name for item in rows.items], loadings, mode if is_proper else None), roots
+
+
+def _mode(spec: Specification, sample: Sample, rotation: Rotation) -> Floats | None:
+    """Return the pilot's loadings where they are the maximum of the likelihood, since no seed changes those."""
+    if spec.table.outcomes or sample.is_survey or not spec.pilot.is_fitted or spec.scales is not sample.scales:
+        return None
+    loadings = pilot_loadings(factor_rows(spec.table, rotation.factors[0]), spec.pilot)
+    is_proper = len(rotation.factors) == 1 and np.linalg.norm(loadings, axis=1).max() < HEYWOOD
+    return loadings if is_proper else None
 
 
 @single_threaded_blas()
@@ -152,36 +186,30 @@ def rotated(
 
     Values that are not this sample's posterior have their own optimum, and not that of its mode.
     """
-    table = spec.table
-    flat, known = values.reshape(len(values), -1), dict[tuple[object, ...], Floats]()
-    guides: list[Floats | None] = [None] * len(table.rotations)
-    if like is not None:
-        guides = list(_mean_loadings(table, sample, spread_evenly(like.reshape(len(like), -1), 200)))
-    for guide, (factors, roots) in zip(guides, list(_uncorrelated(spec, sample, flat, is_posterior)), strict=True):
+    table, flat = spec.table, values.reshape(len(values), -1)
+    guide = None if like is None else _Standardizer(table, sample, spread_evenly(like.reshape(len(like), -1), 200))
+    earlier: dict[tuple[object, ...], Floats] = {}  # the rotated loadings of the same items, in another group
+    for factors, roots in list(_uncorrelated(spec, sample, flat, is_posterior)):
         rotation = factors.rotation
         key = (rotation.size, table.blocks[rotation.factors[0][0].block].level, *factors.items)
-        best = factors.best_turn(known.get(key) if guide is None else guide)
-        known.setdefault(key, factors.centre @ best)
-        flat = turned(table, rotation, flat, roots @ factors.turns(best))
-    return completed(table, flat).reshape(values.shape)
+        best = factors.best_turn(guide.loadings(rotation).mean(axis=0) if guide else earlier.get(key))
+        earlier.setdefault(key, factors.centre @ best)
+        flat = completed(table, turned(table, rotation, flat, roots @ factors.turns(best)))
+    return flat.reshape(values.shape)
 
 
 def factor_matching(table: Table, sample: Sample, values: Floats, goal: Floats) -> Iterator[Floats]:
     """Yield for each rotation the signed permutation that brings rotated (row, draw) values nearest to the goal."""
-    if not table.rotations:
-        return
-    for rotation, scales in zip(table.rotations, _scales(table, sample, values), strict=True):
+    standardizer = _Standardizer(table, sample, values)
+    for rotation in table.rotations:
         rows = factor_rows(table, rotation.factors[0])
-        loadings, aims = (
-            (by_draw(values, rows.loadings) * scales).mean(axis=0),
-            goal[rows.loadings] * scales.mean(axis=0),
-        )
-        yield Factors(rotation, [item.name for item in rows.items], loadings[None]).matched(loadings[None], aims)[0]
+        loadings = standardizer.loadings(rotation).mean(axis=0)[None]
+        aims = goal[rows.loadings] * standardizer.scales(rotation).mean(axis=0)
+        yield Factors(rotation, [item.name for item in rows.items], loadings).matched(loadings, aims)[0]
 
 
-@single_threaded_blas()
-def rivals_of(spec: Specification, sample: Sample, values: Floats) -> Iterator[tuple[Rotation, float, str, float]]:
-    """Yield each rotation whose criterion has another optimum that is nearly as good."""
-    for factors, _ in _uncorrelated(spec, sample, values) if spec.table.rotations else ():
-        if rival := factors.rival:
-            yield factors.rotation, *rival
+def rivals_of(spec: Specification, sample: Sample, values: Floats) -> list[Rival]:
+    """Return the other optima of the rotations' criteria that are nearly as good as the best."""
+    with single_threaded_blas():
+        rivals = [factors.rival for factors, _ in _uncorrelated(spec, sample, values)]
+    return [rival for rival in rivals if rival]

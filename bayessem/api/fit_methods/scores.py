@@ -1,0 +1,73 @@
+"""The latent variables of each case or cluster."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayessem.state.analysis import Analysis
+
+if TYPE_CHECKING:
+    pass
+
+
+class ScoreMethods:
+    analysis: Analysis
+
+    def scores(self, data: Any = None, ci_prob: float = 0.95, seed: int | None = None) -> pd.DataFrame:
+        """Return each row's factor scores, with their SDs and intervals, on the data's own index.
+
+        Parameters
+        ----------
+        data
+            Other rows to score, which may be incomplete. By default, those that were fitted.
+        seed
+            By default the fit's, so that the same scores come back.
+
+        Examples
+        --------
+        >>> list(bs.fit("f =~ x4 + x5 + x6", bs.datasets.holzinger(), seed=1).scores())
+        ['f', 'f_sd', 'f_lower', 'f_upper']
+        """
+        from bayessem.posterior.scores.frame import scores_of
+
+        analysis, sample = self.analysis, self.analysis.sample_to_score("scores()", data)
+        seed = analysis.seed if seed is None else seed
+        return scores_of(analysis.posterior, analysis.likelihood, sample, ci_prob, seed)
+
+    def plausible_values(self, data: Any = None, sets: int = 10, seed: int | None = None) -> pd.DataFrame:
+        """Return sets of joint draws of each row's factors, which keep the factors' variances and correlations.
+
+        Each set has its own draw of the parameters. The index is the `set`, from 1, and then the data's own. `data`
+        and `seed` are as for `scores`.
+
+        Examples
+        --------
+        >>> bs.fit("f =~ x4 + x5 + x6", bs.datasets.holzinger(), seed=1).plausible_values(sets=5).loc[1].shape
+        (301, 1)
+        """
+        from bayessem.posterior.scores.frame import plausible_values_of
+
+        analysis, sample = self.analysis, self.analysis.sample_to_score("plausible_values()", data)
+        seed = analysis.seed if seed is None else seed
+        return plausible_values_of(analysis.posterior, analysis.likelihood, sample, sets, seed)
+
+    def cluster_effects(
+        self, data: Any = None, *, level: int = 2, ci_prob: float = 0.95, seed: int | None = None
+    ) -> pd.DataFrame:
+        """Return each cluster's own intercepts and slopes, with their SDs and intervals.
+
+        They include what the cluster's predictors and any outer cluster add. `level=3` gives the outer clusters' own.
+        `data` and `seed` are as for `scores`.
+
+        Examples
+        --------
+        >>> text = "level: 1\\n y ~ x\\nlevel: 2\\n y ~~ y"
+        >>> rows = bs.Model(text, cluster="class").simulate(200, seed=1)
+        >>> list(bs.fit(text, rows, cluster="class", seed=1).cluster_effects())
+        ['y', 'y_sd', 'y_lower', 'y_upper']
+        """
+        from bayessem.posterior.scores.frame import cluster_effects_of
+
+        analysis, sample = self.analysis, self.analysis.sample_to_score("cluster_effects()", data)
+        seed = analysis.seed if seed is None else seed
+        return cluster_effects_of(analysis.posterior, analysis.likelihood, sample, level, ci_prob, seed)

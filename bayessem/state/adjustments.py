@@ -1,0 +1,75 @@
+"""What is done to the draws after sampling: a survey's rescaling, and the rotation of exploratory factors.
+
+Each step leaves the draws of a model without that feature as they are.
+"""
+
+import zlib
+from dataclasses import replace
+
+from bayessem.kernels.threads import single_threaded_blas
+from bayessem.likelihoods.survey.design import Survey
+from bayessem.posterior.draws import Posterior
+from bayessem.posterior.relabelling import relabelled
+from bayessem.posterior.rotation.draws import rotated
+from bayessem.sampling.orientation import orientation_of
+from bayessem.sampling.sampler import Run, Sampler
+from bayessem.sampling.sandwich import with_sandwich
+from bayessem.spec.priors.echelon import in_echelon_form
+from bayessem.spec.specification import Specification
+from bayessem.state.record import ModelRecord
+from bayessem.state.rounds import best_round
+
+
+def with_survey_design(
+    record: ModelRecord, posterior: Posterior, oriented: Specification, cores: int | None = 1
+) -> Posterior:
+    """Give a survey's draws the centre and the spread that its design implies. The record is unrotated."""
+    survey = record.likelihood.survey
+    if not survey:
+        return posterior
+    with single_threaded_blas():
+        source, scale = posterior, survey.weight_scale(posterior.flat)
+        if scale > 1:  # no linear move would take the skew out of these draws
+            survey = survey.with_weights_times(scale)
+            source = _sampled_again(record, survey, posterior, cores)
+        values = with_sandwich(oriented, survey, source.values, source.modes)
+    values = relabelled(oriented, values, like=posterior.values).values
+    return replace(source, values=values, unadjusted=posterior.values[:, :, : values.shape[2]])
+
+
+def _sampled_again(record: ModelRecord, survey: Survey, like: Posterior, cores: int | None) -> Posterior:
+    """Return as many draws with other weights. Their seed comes from the draws, so `attach()` repeats `fit()`."""
+    orientation = orientation_of(record.spec, record.likelihood)
+    spec, (chains, draws) = orientation.restricted(record.spec), like.values.shape[1:]
+    sampler = Sampler(
+        spec,
+        survey.data,
+        survey.likelihood.kernel_parts,
+        start=orientation.start,
+        has_ridge=record.has_posterior_ridge,
+        draws=draws,
+        chains=chains,
+        seed=zlib.crc32(like.flat[:, 0].astype("float32").tobytes()),
+        cores=cores,
+    )
+
+    def posterior_of(run: Run) -> Posterior:
+        values, turned, _ = relabelled(spec, run.values, like=like.values)
+        return replace(like, values=values, statistics={**run.statistics, "relabelled": turned}, modes=run.modes)
+
+    return best_round(sampler, posterior_of)
+
+
+def with_rotation(record: ModelRecord, posterior: Posterior) -> Posterior:
+    """Return draws in echelon form in the record's rotation."""
+    spec, sample, unadjusted = record.spec, record.likelihood.data, posterior.unadjusted
+    values = rotated(spec, sample, posterior.values)
+    if unadjusted is not None:
+        unadjusted = rotated(spec, sample, unadjusted, like=values)
+    return replace(posterior, spec=spec, values=values, unadjusted=unadjusted)
+
+
+def unrotated(record: ModelRecord, posterior: Posterior) -> Posterior:
+    """Return rotated draws in echelon form."""
+    spec = record.unrotated.spec
+    return replace(posterior.mapped(lambda values: in_echelon_form(record.table, spec.pilot, values)), spec=spec)
