@@ -8,7 +8,7 @@ import pandas as pd
 from bayessem.common.errors import counted, listing
 from bayessem.identification.repairs import Repair
 from bayessem.posterior.identification import plot_data
-from bayessem.posterior.identification.findings import UNASSESSED, explanations
+from bayessem.posterior.identification.findings import explanations
 from bayessem.results.diagnosis import describe_assumptions
 from bayessem.results.identification import MOST_FUNCTIONS, MOST_NAMES, describe_method, describe_problems
 from bayessem.show.document import Code, Grid, Paragraph
@@ -23,7 +23,7 @@ BOUNDS_TIMES_ROWS = 90  # fewer parameters get bounds where many move along the 
 
 def identification(analysis: Analysis) -> Iterator[Part]:
     if not analysis.is_assessed:
-        yield Paragraph(UNASSESSED.text)
+        yield Paragraph(analysis.unassessed.text)
         return
     result, findings = analysis.identification, {finding.kind: finding for finding in analysis.verdicts}
     yield Paragraph(

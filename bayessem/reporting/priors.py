@@ -46,7 +46,7 @@ def priors(analysis: Analysis, interval: Interval) -> Iterator[Part]:
 
 def influence(analysis: Analysis) -> str:
     """Power-scaling cannot see a prior that is flat along a ridge, so it speaks only for what is identified."""
-    if not analysis.model.allows("sensitivity()"):
+    if not analysis.is_assessed:
         return "The influence of the priors was not assessed."
     is_identified = analysis.status == "identified"
     if not is_identified.any():

@@ -1,7 +1,7 @@
 """The costly things that a fit's methods share, each computed once and when first needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
@@ -30,7 +30,7 @@ from bayessem.posterior.identification.bounds import IdentifiedSet, central_valu
 from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes
 from bayessem.posterior.identification.class_cautions import collapsed_classes, ties_passed_over
 from bayessem.posterior.identification.evidence import evidence_of
-from bayessem.posterior.identification.findings import MODES_LEFT_OUT, UNASSESSED, verdicts
+from bayessem.posterior.identification.findings import MODES_LEFT_OUT, unassessed, verdicts
 from bayessem.posterior.identification.sensitivity import sensitivities, sensitivity_frame
 from bayessem.posterior.identification.status import DRAWS, Score, likelihood_errors, statuses
 from bayessem.posterior.quantities import Interval
@@ -39,7 +39,7 @@ from bayessem.results.identification import Identification
 from bayessem.results.measures import Measures
 from bayessem.sampling import evaluation
 from bayessem.sampling.orientation import as_stated
-from bayessem.spec.applicability import Request, require
+from bayessem.spec.applicability import obstacle, require
 from bayessem.spec.class_order import with_classes_like
 from bayessem.state.adjustments import unrotated
 from bayessem.state.fitting import sample_prior
@@ -77,8 +77,7 @@ class Analysis:
 
     @property
     def is_assessed(self) -> bool:
-        """Whether identification can be tested. What a user added in PyMC may change the likelihood in any way."""
-        return not self.model.is_extended
+        return self.model.is_assessed
 
     @cached_property
     def identification(self) -> Identification:
@@ -94,7 +93,7 @@ class Analysis:
 
     @property
     def _has_kernel(self) -> bool:
-        return self.is_assessed and self.likelihood.has_marginal_kernel
+        return not self.model.is_extended and self.likelihood.has_marginal_kernel
 
     @cached_property
     def _parts(self) -> list[Part] | None:
@@ -153,10 +152,15 @@ class Analysis:
         if posterior.sampler and posterior.sampler.modes_left_out:
             others.append(MODES_LEFT_OUT)
         if not self.is_assessed:
-            return list(verdicts(posterior.convergence, self.status, False, [*others, UNASSESSED]))
+            return list(verdicts(posterior.convergence, self.status, False, [*others, self.unassessed]))
         # A collapsed variance is held up by its prior alone, which is no conflict that another prior would mend.
         faults = list(collapsed_classes(posterior, self.likelihood)) or self._conflicts
         return [*faults, *verdicts(posterior.convergence, self.status, self._is_flat_by_design, others)]
+
+    @property
+    def unassessed(self) -> Finding:
+        """Why identification was not tested."""
+        return unassessed(obstacle("diagnose()", self.model.request))
 
     @property
     def _is_flat_by_design(self) -> bool:
@@ -209,7 +213,7 @@ class Analysis:
     def sample_to_score(self, result: str, data: Data | None) -> Sample:
         """Return other rows, or by default those that were fitted, if a result about each row applies to them."""
         sample = self.sample if data is None else self.model.rows_to_score(data)
-        require(result, Request(self.model.table, sample, self.model.is_extended))
+        require(result, replace(self.model.request, sample=sample))
         return sample
 
     def summary(self, interval: Interval, standardized: bool = False) -> pd.DataFrame:

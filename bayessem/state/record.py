@@ -13,6 +13,7 @@ from bayessem.data.loading import Data, load_sample
 from bayessem.data.new_rows import sample_to_score
 from bayessem.data.pilot_fits import with_row_summaries
 from bayessem.data.sample import Sample, with_constant
+from bayessem.identification.determined import determined_moments, has_moments
 from bayessem.identification.drafts import Draft
 from bayessem.identification.solutions import TIME_LIMIT
 from bayessem.likelihoods.choice import likelihood_for
@@ -95,12 +96,21 @@ class ModelRecord:
 
     @cached_property
     def draft(self) -> Draft:
-        return Draft(self.statements, self.options, self.design, self.sample, self.table, self.likelihood.moments)
+        return Draft(self.statements, self.options, self.design, self.sample, self.table, determined_moments)
+
+    @cached_property
+    def _has_moments(self) -> bool:
+        return has_moments(self.table)
+
+    @property
+    def is_assessed(self) -> bool:
+        """Whether identification can be tested."""
+        return self.allows("diagnose()")
 
     @property
     def has_ridge(self) -> bool:
         """Whether the likelihood is known to be flat in some direction."""
-        return not self.is_extended and self.draft.deficiency > 0
+        return self.is_assessed and self.draft.deficiency > 0
 
     @property
     def has_posterior_ridge(self) -> bool:
@@ -108,18 +118,23 @@ class ModelRecord:
         return self.has_ridge and not self.table.small_rows
 
     def identification(self, time_limit: float = TIME_LIMIT) -> Identification:
+        self.require("identify()")
         return Identification(self.spec, self.draft, time_limit)
+
+    @property
+    def request(self) -> Request:
+        return Request(self.table, self.sample, self.is_extended, self._has_moments)
 
     def refusal(self, result: str) -> str | None:
         """Return why a result does not apply to this model, or None if it does."""
-        return applicability.refusal(result, Request(self.table, self.sample, self.is_extended))
+        return applicability.refusal(result, self.request)
 
     def allows(self, result: str) -> bool:
         return self.refusal(result) is None
 
     def require(self, result: str, rows: Collection[int] = ()) -> None:
         """Refuse a result that does not apply to this model, or to these rows of it."""
-        applicability.require(result, Request(self.table, self.sample, self.is_extended, rows))
+        applicability.require(result, replace(self.request, rows=rows))
 
     def table_for(self, result: str) -> Table:
         """Return the table, if this result applies to it."""

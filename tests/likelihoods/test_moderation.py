@@ -9,14 +9,12 @@ from fixed_fits import fit_at
 from helpers import with_missing
 from moderated import GROWTH, INTERACTION, ITEMS, factors, moderated_model, rows
 from scipy.special import logsumexp, ndtr, softmax
-from scipy.stats import kurtosis, multivariate_normal, norm, skew
+from scipy.stats import multivariate_normal, norm
 
 import bayessem as bs
 from bayessem.likelihoods.general.integration import TOLERANCES
 from bayessem.posterior.simulation import true_values
 from bayessem.spec.description.reflections import flipped_rows
-from bayessem.spec.traversal.population import Population
-from bayessem.spec.traversal.recursion import Recursion
 
 AXIS = np.linspace(-8, 8, 321)
 
@@ -154,14 +152,6 @@ def test_variances_and_r_squared_are_those_of_simulated_data():
     assert fit.effects("g", "y").at["y~g: direct", "mean"] == pytest.approx(0.3 * made["h1"].mean(), abs=0.003)
 
 
-def test_cumulants_are_those_of_simulated_data():
-    model = bs.Model("f =~ x\ng =~ z\nm ~ f + f:g\ny ~ m + g:g\nsd(y) ~ 0.1*f")
-    table, made = model.record.table, model.simulate(1_000_000, seed=1).eval("x + 2 * m - y")
-    population, weights = Population(Recursion(table, 0), true_values(table), {}, float), {"x": 1, "m": 2, "y": -1}
-    assert population.cumulant(weights, 3) / made.std() ** 3 == pytest.approx(skew(made), abs=0.012)
-    assert population.cumulant(weights, 4) / made.std() ** 4 == pytest.approx(kurtosis(made), abs=0.03)
-
-
 def test_a_natural_effect_allows_for_a_moderated_sd():
     model = bs.Model("f1 ~ b\nsd(f1) + sd(o) ~ b\no ~ f1", rows().eval("o = of1 > 0"), ordered="o")
     effects = fit_at(model, named(model, {"o|t1": 1, "o~f1": 0.8, "sd(o)~b": 0.5})).effects("b", "o")["mean"]
@@ -181,8 +171,8 @@ def test_item_parameters_are_at_the_moderators_mean():
         (INTERACTION, 0, "exact"),
         ("f =~ f1\nf1 ~~ f1\ny ~ f + f:f", 0, "exact"),
         ("f =~ f1\nf1 ~~ f1\ny ~ f + 0*f:f", 1, "exact"),
-        (INTERACTION + "f =~ NA*f1", 1, "numerical"),
-        (factors("fg") + "y ~ f:g + g:f", 1, "numerical"),
+        (INTERACTION + "f =~ NA*f1", 1, "lower bound"),
+        (factors("fg") + "y ~ f:g + g:f", 1, "lower bound"),
         (factors("f") + "f ~ a\nf1 + f2 + f3 ~ a + 0*f:a", 1, "exact"),
         (factors("f") + "f1 + f2 + f3 ~ f:b\nsd(f) ~ b", 1, "exact"),  # two groups, one with no scale
         (factors("f") + "f1 + f2 + f3 ~ f:a\nsd(f) ~ a", 0, "exact"),  # a line is no exponential
@@ -271,16 +261,13 @@ def test_sampling_weights_count_as_repeated_rows():
         ("sd(absent) ~ a", {}, "neither a data column"),
         ("count + sd(count) ~ a", {"family": {"count": "poisson"}}, "no residual SD"),
         ("f =~ f1\nsd(f1) ~ a", {}, "fixed at 0"),
-        (factors("fg") + "y ~ f\nsd(y) ~ f:g", {}, "itself moderated"),
         (factors("f") + "of1 ~ a\ny ~ f:of1", {"ordered": "of1"}, "not normal"),
-        (factors("f") + "of1 + of2 ~ f:a", {"ordered": ITEMS}, "neither predict nor covary"),
         ("f =~ f1\nf1 ~ f:a", {}, "indicator of one factor"),
         ('s =~ column("absent")*y', {}, "neither a data column"),
         ('s =~ column("t1", "t2")*y', {}, "one column"),
         ('s =~ k*column("t1")*y', {}, "no other modifier"),
         ('y ~~ column("t1")*y', {}, "coefficient of a loading"),
         ('f1 ~ a\ns =~ column("f1")*y', {}, "is modelled"),
-        ("level: 1\ny + sd(y) ~ a\nlevel: 2\ny ~~ y", {"cluster": "c"}, "not supported with levels"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(text, options, mention):

@@ -10,7 +10,7 @@ import pytest
 
 import bayessem as bs
 from bayessem.api.fit import Fit
-from bayessem.spec.applicability import Request, refusal, traits
+from bayessem.spec.applicability import refusal, traits
 from bayessem.spec.applicability.rules import RESULTS, RULES
 from bayessem.state.analysis import Analysis
 
@@ -57,6 +57,7 @@ EXAMPLES = {
     traits.OTHER_FAMILIES: lambda: bs.Model("y ~ x", family={"y": "poisson"}),
     traits.DISCRETE_MEDIATORS: lambda: bs.Model("m ~ x; y ~ m", ordered="m", link="logit"),
     traits.ROTATED_PARAMETER: lambda: bs.Model(BLOCK, ROWS),
+    traits.UNKNOWN_MOMENTS: lambda: bs.Model("m + sd(m) ~ z; z ~ x; y + sd(y) ~ m"),
     traits.EXTENDED: plain,
 }
 ARGUMENTS = {"rotate": ["varimax"], "what_if": ["", ""], "bounds": [""], "bayes_factor": ["f=~x2"]}
@@ -86,7 +87,7 @@ def ask(result, fit):
 def test_a_rule_refuses_each_of_its_results_by_name(rule, trait):
     fit = without_draws(trait)
     record = fit.analysis.model
-    assert trait.holds(Request(record.table, record.sample, record.is_extended, record.table.free))
+    assert trait.holds(replace(record.request, rows=record.table.free))
     for result in rule.results:
         with pytest.raises(bs.BayesSEMError, match=f"^{re.escape(result)} (needs|is not supported with) "):
             ask(result, fit)
@@ -103,7 +104,7 @@ def test_a_refusal_gives_the_trait_the_reason_and_what_to_do():
 
 def test_a_factor_model_is_refused_only_the_results_of_other_kinds_of_model():
     record = bs.Model(FACTOR, ROWS).record
-    refusals = [refusal(result, Request(record.table, record.sample)) for result in RESULTS]
+    refusals = [refusal(result, record.request) for result in RESULTS]
     assert [text for text in refusals if text and " needs " not in text] == []
 
 

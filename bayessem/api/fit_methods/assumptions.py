@@ -69,8 +69,8 @@ class AssumptionMethods:
             raise BayesSEMError(
                 f"The data can determine {parameter.name}, so it is no untestable assumption. {advice}."
             )
-        if not chosen.freed.is_exact:
-            raise BayesSEMError("what_if() needs an exact rank, and this model's is numerical. Use the probit link.")
+        if chosen.freed.method in ("numerical", "upper bound"):
+            raise BayesSEMError("what_if() needs an exact ridge, and this one is approximate. Use the probit link.")
         grid = None if values is None else _standardized_values(values, parameter)
         with single_threaded_blas():
             sweep = swept(chosen, expression, standardized, grid, analysis.posterior, analysis.sample)

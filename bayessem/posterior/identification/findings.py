@@ -30,12 +30,9 @@ MODES_LEFT_OUT = Finding(
 )
 
 
-UNASSESSED = Finding(
-    "unassessed",
-    (),
-    "Identification was not assessed, as bayessem has no test of it for a model that was extended in PyMC.",
-    "Compare each posterior with its prior, and try other priors.",
-)
+def unassessed(title: str | None) -> Finding:
+    text = f"Identification was not assessed, as bayessem has no test of it for {title}."
+    return Finding("unassessed", (), text, "Compare each posterior with its prior, and try other priors.")
 
 
 def verdicts(

@@ -161,6 +161,12 @@ RULES = (
         "Fit the model as it is written, or sample yours with PyMC.",
     ),
     Rule(
+        ("identify()", "diagnose()", "bounds()", "plot_ridge()", "measures()"),
+        (traits.UNKNOWN_MOMENTS,),
+        "Its variances have no closed form, and may be infinite.",
+        "Compare each posterior with its prior in `plot_identification()`, and use `predictive_check()`.",
+    ),
+    Rule(
         (*_FROM_THE_LIKELIHOOD, *_FROM_THE_PRIORS),
         (traits.EXTENDED,),
         "The additions may change the likelihood and the priors in any way.",

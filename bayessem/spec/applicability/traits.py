@@ -28,6 +28,7 @@ class Request:
     table: Table
     sample: Data | None = None
     is_extended: bool = False  # whether the draws are from a PyMC model that a user added to
+    has_moments: bool = True  # whether the implied moments, and so their rank, have a closed form
     rows: Collection[int] = ()  # the parameters that the user named
 
 
@@ -101,4 +102,5 @@ OTHER_FAMILIES = _of_model("a count, nominal, censored or Student t outcome", _h
 DISCRETE_MEDIATORS = _of_model("a mediator that acts by its observed value", lambda table: table.observed_values)
 
 ROTATED_PARAMETER = Trait("a parameter that depends on the rotation", _names_a_rotated_parameter)
+UNKNOWN_MOMENTS = Trait("an `sd()` whose predictor is itself moderated", lambda request: not request.has_moments)
 EXTENDED = Trait("a model that was extended in PyMC", lambda request: request.is_extended)
