@@ -17,12 +17,12 @@ def with_classes_like(spec: Specification, values: Floats, like: Floats | None) 
     table, sets = spec.table, spec.exchangeable
     if len(sets) == table.classes:
         return values
-    own = _profiles(spec, values)
-    guide = own[:1] if like is None else _profiles(spec, like)
+    profiles = _profiles(spec, values)
+    guide = profiles[:1] if like is None else _profiles(spec, like)
     for _ in range(ROUNDS if like is None else 1):
         spreads = np.sqrt(guide.var(axis=0).mean(axis=0) + 0.01)
-        orders = _nearest_orders(own / spreads, guide.mean(axis=0) / spreads, sets)
-        guide = np.take_along_axis(own, orders[..., None], axis=1)
+        orders = _nearest_orders(profiles / spreads, guide.mean(axis=0) / spreads, sets)
+        guide = np.take_along_axis(profiles, orders[..., None], axis=1)
     if (orders != np.arange(table.classes)).any():
         values = completed(table, reordered(table, values, orders))
     return largest_first(table, sets, values) if like is None else values
@@ -41,18 +41,18 @@ def class_matching(spec: Specification, values: Floats, goal: Floats) -> Orders:
 def _profiles(spec: Specification, values: Floats) -> Floats:
     """Return (draw, class, feature): what sets each class apart, whichever is the last. Far values are drawn in."""
     lines = differing_rows(spec.table)
-    own = values[lines] / np.array([spec.unit(row) for row in lines[:, 0]])[:, None, None]
+    features = values[lines] / np.array([spec.unit(row) for row in lines[:, 0]])[:, None, None]
     kinds = np.array([spec.table.parameters[row].kind for row in lines[:, 0]])
-    own[kinds == "variances"] = np.log(own[kinds == "variances"].clip(1e-6)) / 2
-    own[kinds == "thresholds"] = np.tanh(own[kinds == "thresholds"])
-    return (own - own.mean(axis=1, keepdims=True)).T
+    features[kinds == "variances"] = np.log(features[kinds == "variances"].clip(1e-6)) / 2
+    features[kinds == "thresholds"] = np.tanh(features[kinds == "thresholds"])
+    return (features - features.mean(axis=1, keepdims=True)).T
 
 
 def _nearest_orders(profiles: Floats, reference: Floats, sets: Sequence[Sequence[int]]) -> Orders:
     costs = (reference**2).sum(axis=1)[:, None] - 2 * reference @ profiles.mT + (profiles**2).sum(axis=2)[:, None]
     allowed = np.zeros(costs.shape[1:], dtype=bool)
-    for own in sets:
-        allowed[np.ix_(own, own)] = True
+    for classes in sets:
+        allowed[np.ix_(classes, classes)] = True
     return cheapest_orders(np.where(allowed, np.nan_to_num(costs), np.inf))
 
 

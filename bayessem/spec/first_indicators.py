@@ -22,7 +22,7 @@ type Weights = dict[str, float]  # standardized and without sign, by indicator, 
 def standardized_weights(spec: Specification) -> dict[str, Weights]:
     """Return each such composite's weights at the pilot estimate. Of several groups, the smallest counts."""
     table, pilot = spec.table, spec.pilot
-    found: dict[str, Weights] = defaultdict(dict)
+    by_composite: dict[str, Weights] = defaultdict(dict)
     firsts = [(row, p) for row, p in table.paths if p.composite and p.op == "=~"]
     for first_row, first in firsts:
         later = [
@@ -31,9 +31,9 @@ def standardized_weights(spec: Specification) -> dict[str, Weights]:
         for row, path in [(first_row, first), *later]:
             indicator = path.target._replace(name=path.rhs)
             weight = abs(pilot.values[row]) * pilot.sds[indicator] / pilot.sds[first.source]
-            weights = found[first.lhs]
+            weights = by_composite[first.lhs]
             weights[path.rhs] = min(weights.get(path.rhs, np.inf), weight)
-    return found
+    return by_composite
 
 
 def strongest(weights: Weights) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayessem.spec.building.build import build_table
 from bayessem.spec.description.distributions import POWER_OF_SD, Prior
+from bayessem.spec.description.linear import Linear
 from bayessem.spec.description.nonlinear import NonLinear
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.reflections import Reflection, reflections
@@ -25,6 +26,7 @@ from bayessem.spec.priors.default_priors import Assignment, DefaultPriors
 from bayessem.spec.priors.factor_scales import FactorScale, Scaling, factor_scales
 from bayessem.spec.priors.feasibility import refuse_impossible
 from bayessem.spec.priors.pilot import Pilot, pilot_of
+from bayessem.spec.priors.scaled_priors import scaled_priors
 from bayessem.spec.priors.spread_origins import with_spread_origins
 from bayessem.syntax.statements import Statements
 
@@ -33,10 +35,10 @@ from bayessem.syntax.statements import Statements
 class Specification:
     table: Table
     priors: Mapping[int, Assignment]  # by independent row
-    defaults: Mapping[int, Assignment]
-    scales: Scales
-    units: Mapping[Node, float]
-    centres: Mapping[Node, Centre]
+    defaults: Mapping[int, Assignment]  # what they would be, had the user given none
+    scales: Scales  # of the data that the defaults follow
+    units: Mapping[Node, float]  # each variable's typical SD
+    centres: Mapping[Node, Centre]  # each variable's typical mean
     products: Mapping[str, tuple[str, ...]]
     pilot: Pilot
     factor_scales: Sequence[FactorScale] = ()
@@ -44,7 +46,7 @@ class Specification:
 
     @cached_property
     def scaling(self) -> Scaling:
-        widths = {row: entry.prior.arguments[-1] for row, entry in self.priors.items() if entry.scaled}
+        widths = {row: assignment.prior.arguments[-1] for row, assignment in self.priors.items() if assignment.scaled}
         return Scaling(self.table, self.factor_scales, widths)
 
     @cached_property
@@ -53,7 +55,8 @@ class Specification:
         table, pilot = self.table, self.pilot
         if not table.rotations:
             return self
-        priors, defaults = (echelon.echelon_priors(table, pilot, own) for own in (self.priors, self.defaults))
+        priors = echelon.echelon_priors(table, pilot, self.priors)
+        defaults = echelon.echelon_priors(table, pilot, self.defaults)
         turned = replace(pilot, values=echelon.in_echelon_form(table, pilot, np.array(pilot.values)).tolist())
         return replace(self, table=echelon.echelon_table(table, pilot), priors=priors, defaults=defaults, pilot=turned)
 
@@ -91,22 +94,22 @@ class Specification:
         """Return what each independent row's prior is on, given arrays of all rows' values."""
         values = self.centring.to_centred(values)
         shifts, quantities = self.shifts(values.__getitem__), {}
-        for row, entry in self.priors.items():
-            if entry.prior.scale:
-                quantities[row] = values[row] ** (POWER_OF_SD[entry.prior.scale] / 2)
-                quantities[row] = quantities[row] * np.exp(-entry.offset.at(values.__getitem__))
+        for row, assignment in self.priors.items():
+            offset = assignment.offset.at(values.__getitem__)
+            if assignment.prior.scale:
+                quantities[row] = values[row] ** (POWER_OF_SD[assignment.prior.scale] / 2) * np.exp(-offset)
             elif self.table.parameters[row].kind == "covariances":
                 quantities[row] = self.table.correlation(row, values)
             else:
-                quantities[row] = (
-                    values[row] - entry.offset.at(values.__getitem__) - (shifts[row] if row in self.shifted else 0)
-                )
+                quantities[row] = values[row] - offset - (shifts[row] if row in self.shifted else 0)
 
         def value_of(row: int) -> Any:
             return values[row] ** 0.5 if self.table.parameters[row].op == "~~" else quantities.get(row, values[row])
 
         scaled = self.scaling.quantities_at(value_of, lambda x: x**0.5, signed=True)
-        return quantities | {row: abs(own) if self.priors[row].prior.scale else own for row, (own, _) in scaled.items()}
+        for row, (quantity, _) in scaled.items():
+            quantities[row] = abs(quantity) if self.priors[row].prior.scale else quantity
+        return quantities
 
     def describe_prior(self, row: int, rounded: bool = True) -> str | None:
         """Return what is printed beside a row. A prior that the user gave is never rounded."""
@@ -118,21 +121,27 @@ class Specification:
         ends = {table.parameters[row].source, table.parameters[row].target}
         if any(ends <= set(rotation.factors[0]) for rotation in table.rotations):
             return "from the rotation"
-        if form.copied_row is None:
-            parts = [f"{float(w):+g}*{table.parameters[term].name}" for term, w in form.terms.items()]
-            text = " ".join([f"{float(form.constant):g}"] * bool(form.constant) + parts)
-            return "= " + text.replace("+1*", "+ ").replace("-1*", "- ").removeprefix("+").strip()
-        assignment, kind = self.priors[form.copied_row], table.parameters[form.copied_row].kind
-        remarks = [
-            assignment.remark,
-            "at the predictors' means" if form.copied_row in self.shifted else "",
-            {"covariances": "on the correlation", "thresholds": "in order"}.get(kind, ""),
-            "before rotation" * table.is_rotated(row),
-        ]
-        is_default = assignment == self.defaults.get(form.copied_row) or assignment.scaled
-        return " ".join(
-            [str(assignment.prior.rounded if is_default and rounded else assignment.prior), *filter(None, remarks)]
+        lead = form.copied_row
+        if lead is None:
+            return f"= {_linear_text(table, form)}"
+        assignment = self.priors[lead]
+        is_default = assignment == self.defaults.get(lead) or assignment.scaled
+        words = [str(assignment.prior.rounded if is_default and rounded else assignment.prior), assignment.remark]
+        if lead in self.shifted:
+            words.append("at the predictors' means")
+        words.append(
+            {"covariances": "on the correlation", "thresholds": "in order"}.get(table.parameters[lead].kind, "")
         )
+        if table.is_rotated(row):
+            words.append("before rotation")
+        return " ".join(filter(None, words))
+
+
+def _linear_text(table: Table, form: Linear) -> str:
+    terms = [f"{float(weight):+g}*{table.parameters[row].name}" for row, weight in form.terms.items()]
+    if form.constant:
+        terms.insert(0, f"{float(form.constant):g}")
+    return " ".join(terms).replace("+1*", "+ ").replace("-1*", "- ").removeprefix("+").strip()
 
 
 def specify(
@@ -143,33 +152,44 @@ def specify(
     priors: Mapping[str, str | Prior],
     with_rows: Callable[[Table, Scales], Scales] | None = None,
 ) -> Specification:
-    """`with_rows` adds to the scales what the data's rows show under this model."""
+    """Compile a model and give each parameter its prior.
+
+    `with_rows` adds to the scales what the data's rows show under this model.
+    """
     table = build_table(statements, options, design, priors.keys(), scales.means)
     scales = with_rows(table, scales) if with_rows else scales
     table = with_spread_origins(table, scales)
-    products, conventions = table.products, factor_scales(table.core)
+    conventions = factor_scales(table.core)
     pilot = pilot_of(table.core, scales, conventions)
     centres = centres_of(table.core, pilot, conventions)
-    values = {name: covariate for covariate, name in table.observed_values.items()}
-    parts = {name: tuple(values.get(part, part) for part in own) for name, own in products.items()}
-    maker = DefaultPriors(table, pilot, centres, conventions, parts, scales)
-    defaults = maker.plain()
-    defaults |= class_priors(table, pilot, scales.rows_of(table, 0), defaults) if table.classes else {}
-    assignments = assign_priors(table, defaults, priors, options, pilot.units)
-    own = {row for row, entry in assignments.items() if entry is not defaults[row]}
-    own -= {row for row in table.small_rows if row in own and assignments[row].remark}  # these scale as defaults do
-    own |= {row for row, entry in defaults.items() if entry.prior.scale and entry.offset.terms}
-    own_scales, scaled = maker.on_own_scales(own)
+
+    default_priors = DefaultPriors(table, pilot, centres, conventions, scales)
+    defaults = default_priors.plain()
+    if table.classes:
+        defaults |= class_priors(table, pilot, scales.rows_of(table, 0), defaults)
+
+    # The user's priors decide which defaults may move to a factor's own scale, or to the centred model.
+    stated = _rows_that_stay(table, assign_priors(table, defaults, priors, options, pilot.units), defaults)
+    own_scales, scaled = scaled_priors(default_priors, stated)
     defaults = echelon.alike_for_all_factors(table, defaults | scaled)
-    centring = centring_of(table, pilot, scales, lambda row: row not in own and row not in scaled)
+    centring = centring_of(table, pilot, scales, lambda row: row not in stated and row not in scaled)
     if centring.stated:
-        centred = DefaultPriors(
-            table, centred_pilot(table, pilot, centring), centres, conventions, parts, scales
-        ).plain()
+        centred = DefaultPriors(table, centred_pilot(table, pilot, centring), centres, conventions, scales).plain()
         defaults |= {row: replace(centred[row], remark="after centring") for row in centring.stated}
+
     assignments = assign_priors(table, defaults, priors, options, pilot.units)
     echelon.refuse_oriented_priors(table, assignments, defaults)
     refuse_impossible(table, assignments)
     return Specification(
-        table, assignments, defaults, scales, pilot.units, centres, products, pilot, own_scales, centring
+        table, assignments, defaults, scales, pilot.units, centres, table.products, pilot, own_scales, centring
     )
+
+
+def _rows_that_stay(
+    table: Table, assignments: Mapping[int, Assignment], defaults: Mapping[int, Assignment]
+) -> set[int]:
+    """Return the rows whose prior is on the parameter as stated: the user's, and those of moderated SDs."""
+    given = {row for row, assignment in assignments.items() if assignment is not defaults[row]}
+    small = {row for row in given.intersection(table.small_rows) if assignments[row].remark}  # these scale as defaults
+    moderated = {row for row, default in defaults.items() if default.prior.scale and default.offset.terms}
+    return (given - small) | moderated

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import isclose
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.description.distributions import Prior, Scale
@@ -36,38 +36,47 @@ def free_rows(table: Table, kind: Kind) -> tuple[int, ...]:
 def batches_of(spec: Specification) -> list[Batch]:
     """A batch that is all of its kind, as it stands, takes the kind's name."""
     table = spec.table
-    found: dict[tuple[str, str, int], list[int]] = {}
-    items = {row: number for number, rows in enumerate(table.threshold_rows.values(), 1) for row in rows}
+    item_numbers = {row: number for number, rows in enumerate(table.threshold_rows.values(), 1) for row in rows}
+    members: dict[_Key, list[int]] = {}
     for row in table.independent:
-        entry, kind = spec.priors[row], table.parameters[row].kind
+        kind, assignment = table.parameters[row].kind, spec.priors[row]
         if kind != "covariances":
-            family = "half_" * entry.prior.half + entry.prior.family
-            family += "_centred" * bool(entry.offset.terms or row in spec.shifted or row in spec.centring.stated)
-            family = "scaled_" * entry.scaled + family
-            found.setdefault((_ON_SCALE.get(entry.prior.scale, kind), family, items.get(row, 0)), []).append(row)
-    batches = []
-    for (base, family, item), rows in found.items():
-        kind = table.parameters[rows[0]].kind
-        if (
-            not item
-            and tuple(rows) == free_rows(table, kind)
-            and not family.endswith("_centred")
-            and not family.startswith("scaled_")
-            and base != "precisions"
-        ):
-            batches.append(Batch(base, DIMENSIONS[kind], tuple(rows), "scalar"))
-            continue
-        name = f"{base}_{family}" + (f"_{item}" if item else "")
-        priors = [spec.priors[row].prior for row in rows]
-        exchangeable = (
-            item
-            and family.removesuffix("_centred") == "normal"
-            and all(_are_alike(prior, priors[0]) for prior in priors)
-            and not spec.priors[rows[0]].offset.terms
-        )
-        rows = sorted(rows, key=lambda row: int(table.parameters[row].rhs[1:])) if item else rows
-        batches.append(Batch(name, f"{name}_dim", tuple(rows), "ordered" if exchangeable else "scalar"))
-    return batches + _correlation_batches(spec)
+            is_centred = bool(assignment.offset.terms or row in spec.shifted or row in spec.centring.stated)
+            family = f"half_{assignment.prior.family}" if assignment.prior.half else assignment.prior.family
+            quantity = _ON_SCALE.get(assignment.prior.scale, kind)
+            members.setdefault(_Key(quantity, family, assignment.scaled, is_centred, item_numbers.get(row)), []).append(
+                row
+            )
+    return [_batch(spec, key, rows) for key, rows in members.items()] + _correlation_batches(spec)
+
+
+class _Key(NamedTuple):
+    """What the rows of one batch share."""
+
+    quantity: str  # such as "sds" or "loadings"
+    family: str
+    is_scaled: bool
+    is_centred: bool
+    item_number: int | None  # of the ordinal item, for thresholds
+
+    @property
+    def name(self) -> str:
+        scaled, centred = "scaled" if self.is_scaled else None, "centred" if self.is_centred else None
+        return "_".join(str(word) for word in (self.quantity, scaled, self.family, centred, self.item_number) if word)
+
+
+def _batch(spec: Specification, key: _Key, rows: list[int]) -> Batch:
+    table, first = spec.table, spec.priors[rows[0]]
+    kind = table.parameters[rows[0]].kind
+    is_as_stated = not (key.item_number or key.is_centred or key.is_scaled or key.quantity == "precisions")
+    if is_as_stated and tuple(rows) == free_rows(table, kind):
+        return Batch(key.quantity, DIMENSIONS[kind], tuple(rows), "scalar")
+    if not key.item_number:
+        return Batch(key.name, f"{key.name}_dim", tuple(rows), "scalar")
+    are_alike = all(_are_alike(spec.priors[row].prior, first.prior) for row in rows)
+    is_exchangeable = key.family == "normal" and not key.is_scaled and are_alike and not first.offset.terms
+    in_order = sorted(rows, key=lambda row: int(table.parameters[row].rhs.removeprefix("t")))
+    return Batch(key.name, f"{key.name}_dim", tuple(in_order), "ordered" if is_exchangeable else "scalar")
 
 
 def _are_alike(first: Prior, second: Prior) -> bool:
@@ -84,9 +93,9 @@ def _correlation_batches(spec: Specification) -> list[Batch]:
     cut: dict[str, list[int]] = {}
     for members in covariance_sets(spec.table):
         rows, number = tuple(row for row in members.cells.values() if row in spec.priors), len(batches) + 1
-        if own := [row for row in rows if spec.priors[row].prior.within_one]:
-            single += (row for row in rows if row not in own)
-            for row in own:
+        if truncated := [row for row in rows if spec.priors[row].prior.within_one]:
+            single += (row for row in rows if row not in truncated)
+            for row in truncated:
                 cut.setdefault(f"correlations_{spec.priors[row].prior.family}", []).append(row)
         elif len(members.nodes) == 2 or len(rows) < len(members.cells):
             single += rows
@@ -95,9 +104,9 @@ def _correlation_batches(spec: Specification) -> list[Batch]:
         else:
             batches.append(Batch(f"correlations_{number}", f"correlation_{number}", rows, "pattern", members))
     batches += (Batch(name, f"{name}_dim", tuple(rows), "scalar") for name, rows in cut.items())
-    return batches + (
-        [Batch("correlations_beta", "correlations_beta_dim", tuple(single), "stretched")] if single else []
-    )
+    if single:
+        batches.append(Batch("correlations_beta", "correlations_beta_dim", tuple(single), "stretched"))
+    return batches
 
 
 def labels_of(table: Table, batches: list[Batch]) -> dict[str, list[str]]:

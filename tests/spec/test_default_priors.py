@@ -380,7 +380,7 @@ def test_a_degenerate_pilot_estimate_leaves_priors_of_ordinary_width(seed):
 @pytest.mark.parametrize("name", ["time in years", "no complete row"])
 def test_a_model_too_large_for_the_pilot_estimate_still_has_its_means_centred(name, monkeypatch):
     text, columns, options = awkward_models()[name]
-    monkeypatch.setattr("bayessem.spec.priors.pilot.WORK", 0)
+    monkeypatch.setattr("bayessem.spec.priors.pilot.scoring.WORK", 0)
     model = bs.Model(text, pd.DataFrame(columns), **options)
     assert not model.record.spec.pilot.is_fitted
     assert distances_from_the_maximum(model)[["i~1", "s~1"]].max() < 0.5

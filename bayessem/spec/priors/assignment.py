@@ -42,9 +42,9 @@ def assign_priors(
         rows = [row for row in table.independent if table.parameters[row].kind == PRIOR_KINDS[key]]
         assignments |= {row: Assignment(prior, defaults[row].unit) for row in rows}
     for row in defaults.keys() & table.small_rows:
-        kind, entry = table.parameters[row].kind, defaults[row]
-        prior = small_prior(kind, options.small_variance[OPTION_KINDS[kind]], entry.prior.arguments[-1] / WIDTH)
-        assignments[row] = replace(entry, prior=prior, remark=f"small-variance {entry.remark}".strip())
+        kind, default = table.parameters[row].kind, defaults[row]
+        prior = small_prior(kind, options.small_variance[OPTION_KINDS[kind]], default.prior.arguments[-1] / WIDTH)
+        assignments[row] = replace(default, prior=prior, remark=f"small-variance {default.remark}".strip())
     assignments |= _differences(table, units, options.wiggle_sd)
     chosen: dict[int, Prior] = {}
     for row, prior in _on_single_rows(table, given):
@@ -93,17 +93,17 @@ def _on_single_rows(table: Table, given: Mapping[str, str | Prior]) -> Iterator[
     for key, prior in given.items():
         if key in PRIOR_KINDS:
             continue
-        found, squeezed = table.find(key), key.replace(" ", "")
+        named, squeezed = table.find(key), key.replace(" ", "")
         in_all_blocks = [
             row for row in table.free if squeezed in (s.replace(" ", "") for s in table.parameters[row].stems)
         ]
-        if found is None and not in_all_blocks:
+        if named is None and not in_all_blocks:
             advice = " Use 'sds'." if key == "variances" else suggest(key, [*PRIOR_KINDS, *table.rows_by_name])
             raise BayesSEMError(
                 f"priors has the key '{key}', which is no kind, parameter or label.{advice} The kinds are "
                 f"{listing(PRIOR_KINDS)}."
             )
-        for row in in_all_blocks if found is None else [found]:
+        for row in in_all_blocks if named is None else [named]:
             yield row, _read(prior, table.parameters[row].kind, f"priors['{key}']")
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from bayessem.spec.description.linear import Linear, exact
 from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.description.units import Scales
-from bayessem.spec.priors.pilot import Pilot, mean_of_predictor
+from bayessem.spec.priors.pilot import Pilot
 
 type Means = Mapping[Node, Mapping[Node, Fraction]]  # of the predictors, by intercept and slope
 
@@ -73,9 +73,12 @@ def _times(weights: Mapping[Node, Fraction], sign: int) -> dict[Node, Fraction]:
 def _means_of_random_slopes(table: Table, pilot: Pilot) -> Means:
     means: dict[Node, dict[Node, Fraction]] = {}
     for _, path in table.slopes:
-        mean = mean_of_predictor(table, pilot, path)
-        for intercept in table.parts_of(path.target) if abs(mean) > NEGLIGIBLE * pilot.sds[path.source] else ():
-            if (slope := intercept._replace(name=str(path.slope))) in table.rv_parts(path):
+        mean = pilot.observed_mean(table.multiplied_parts(path))
+        if abs(mean) <= NEGLIGIBLE * pilot.sds[path.source]:
+            continue
+        for slope in table.rv_parts(path):
+            intercept = Node(slope.block, path.target.name)
+            if intercept in table.above(path.target):
                 means.setdefault(intercept, {})[slope] = exact(mean)
     return means
 
@@ -89,10 +92,14 @@ def _means_of_growth_factors(table: Table, scales: Scales) -> Iterator[tuple[Nod
             times.setdefault(Node(path.block, path.lhs), {})[path.target] = table.constants.get(row, np.nan) * column
     for intercept, ones in times.items():
         if set(ones.values()) == {1.0}:
-            slopes = {node: np.array([*at.values()]) for node, at in times.items() if at.keys() == ones.keys()}
-            far = {node: at for node, at in slopes.items() if (at.min() > 0 or at.max() < 0) and (at != 1).any()}
-            if far:
-                yield intercept, {node: exact(at.mean()) for node, at in far.items()}
+            mean_times = {}
+            for slope, loadings in times.items():
+                occasions = np.array([*loadings.values()])
+                misses_zero = occasions.min() > 0 or occasions.max() < 0
+                if loadings.keys() == ones.keys() and misses_zero and (occasions != 1).any():
+                    mean_times[slope] = exact(occasions.mean())
+            if mean_times:
+                yield intercept, mean_times
 
 
 def _covariances(table: Table, means: Means, movable: Collection[int]) -> dict[int, Linear]:
@@ -105,7 +112,8 @@ def _covariances(table: Table, means: Means, movable: Collection[int]) -> dict[i
         first, second = ({node: Fraction(1), **means.get(node, {})} for node in pair)
         change = Linear()
         for (a, weight_a), (b, weight_b) in list(product(first.items(), second.items()))[1:]:
-            if (cell := rows.get(frozenset((a, b)))) is not None:
+            cell = rows.get(frozenset((a, b)))
+            if cell is not None:
                 change += table.forms[cell].times(weight_a * weight_b)
         if change != Linear():
             row = rows.get(frozenset(pair), -1)

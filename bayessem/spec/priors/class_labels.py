@@ -31,6 +31,7 @@ def membership_of(table: Table) -> tuple[NDArray[np.intp], list[str]]:
 
 
 def differing_rows(table: Table) -> NDArray[np.intp]:
+    """Return the (parameter, class) rows of what is not equal in all classes."""
     lines = rows_by_class(table)
     return lines[[any(table.forms[row] != table.forms[line[0]] for row in line) for line in lines]]
 
@@ -39,18 +40,26 @@ def reordered(table: Table, values: Floats, orders: Orders) -> Floats:
     """Return (row, draw) values with the classes in a new order, and measured from the new last one."""
     lines, result = rows_by_class(table), np.empty_like(values)
     result[lines] = np.take_along_axis(values[lines], orders.T[None], axis=1)
-    line_of = {int(line[0]): line for line in lines}
-    for line in (line for first, line in line_of.items() if table.parameters[first].kind == "memberships"):
-        result[line] -= result[line[-1]]
-    parents = {node: [p.source for _, p in paths] for node, paths in table.paths_to.items() if not node.block}
+    in_all_classes = {int(line[0]): line for line in lines}  # by the first class's row
+    for first, line in in_all_classes.items():
+        if table.parameters[first].kind == "memberships":
+            result[line] -= result[line[-1]]
+
+    # A factor's mean is fixed in the last class. Moving its origin there moves all that depends on it.
+    parents = {node: [p.source for _, p in paths] for node, paths in table.paths_to.items() if node.block == 0}
+    in_order = [node for loop in loops_in_order(parents) for node in loop if node in table.intercept_rows]
     shifts: dict[Node, Floats] = {}
-    for node in (node for loop in loops_in_order(parents) for node in loop if node in table.intercept_rows):
-        paths = (row for row, p in enumerate(table.parameters) if p.is_path and p.target == node and p.source in shifts)
-        inherited = sum(result[line_of[row]] * shifts[table.parameters[row].source] for row in paths)
-        intercepts = line_of[table.intercept_rows[node]]
-        for row in table.threshold_rows.get(node, ()):
-            result[line_of[row]] -= inherited
-        result[intercepts] += 0 if node in table.threshold_rows else inherited
+    for node in in_order:
+        paths = {row: p for row, p in enumerate(table.parameters) if p.is_path and p.target == node}
+        inherited = sum(
+            result[in_all_classes[row]] * shifts[p.source] for row, p in paths.items() if p.source in shifts
+        )
+        intercepts = in_all_classes[table.intercept_rows[node]]
+        if node in table.threshold_rows:
+            for row in table.threshold_rows[node]:
+                result[in_all_classes[row]] -= inherited
+        else:
+            result[intercepts] += inherited
         if node in table.latents and intercepts[-1] in table.constants:
             shifts[node] = result[intercepts[-1]] - table.constants[intercepts[-1]]
             result[intercepts] -= shifts[node]
@@ -90,9 +99,10 @@ def _are_alike(
 def largest_first(table: Table, sets: Sequence[Sequence[int]], values: Floats) -> Floats:
     """Return (row, draw) values in the one order that ranks each set of classes by its mean share."""
     order = np.arange(table.classes)
-    for own in (own for own in sets if len(own) > 1):
-        few = values[:, :: max(values.shape[1] // 200, 1)]
-        sizes = [np.mean(table.on_arrays(table.expression(share_name(k)), few)) for k in own]
-        order[list(own)] = np.array(own)[np.argsort(np.negative(sizes), kind="stable")]
+    thinned = values[:, :: max(values.shape[1] // 200, 1)]
+    for classes in sets:
+        if len(classes) > 1:
+            shares = [np.mean(table.on_arrays(table.expression(share_name(k)), thinned)) for k in classes]
+            order[list(classes)] = np.array(classes)[np.argsort(np.negative(shares), kind="stable")]
     is_same = (order == np.arange(table.classes)).all()
     return values if is_same else completed(table, reordered(table, values, np.tile(order, (values.shape[1], 1))))

@@ -22,21 +22,21 @@ VARIANCE_FLOOR = 0.01  # of the pooled residual variance, unless a class is tigh
 def class_priors(
     table: Table, pilot: Pilot, rows: RowSummary, defaults: Mapping[int, Assignment]
 ) -> dict[int, Assignment]:
-    found = _membership_priors(table, pilot, rows)
-    for row in (int(row) for row in differing_rows(table).ravel() if row in defaults):
-        p, entry = table.parameters[row], defaults[row]
-        outcome = table.outcome_at(p.target)
+    """Return the priors of membership, and of the thresholds and residual variances that differ by class."""
+    priors = _membership_priors(table, pilot, rows)
+    for row in differing_rows(table).ravel().tolist():
+        if row not in defaults:
+            continue
+        p, outcome = table.parameters[row], table.outcome_at(table.parameters[row].target)
+        is_continuous = p.target not in table.latents and (not outcome or outcome.traits.values == "real")
         if p.kind == "thresholds" and outcome and not table.paths_to[p.target]:
-            found[row] = replace(
-                entry, prior=Prior("normal", (0.0, THRESHOLD_SD * (outcome.traits.variance or 1) ** 0.5))
-            )
-        elif (
-            p.kind == "variances" and p.target not in table.latents and (not outcome or outcome.traits.values == "real")
-        ):
+            residual_sd = (outcome.traits.variance or 1) ** 0.5
+            priors[row] = replace(defaults[row], prior=Prior("normal", (0.0, THRESHOLD_SD * residual_sd)))
+        elif p.kind == "variances" and is_continuous:
             pooled = max(pilot.values[row], 0.05 * pilot.sds[p.target] ** 2)
             tightest = min(rows.class_sds.get(p.lhs, [math.inf])) ** 2
-            found[row] = replace(entry, prior=_variance_prior(pooled, max(tightest, 1e-16 * pooled)))
-    return found
+            priors[row] = replace(defaults[row], prior=_variance_prior(pooled, max(tightest, 1e-16 * pooled)))
+    return priors
 
 
 def _variance_prior(pooled: float, tightest: float) -> Prior:
@@ -54,30 +54,30 @@ def _membership_priors(table: Table, pilot: Pilot, rows: RowSummary) -> dict[int
     intercepts, *slopes = (
         line for line in rows_by_class(table).tolist() if table.parameters[line[0]].kind == "memberships"
     )
-    found: dict[int, Assignment] = {}
+    priors: dict[int, Assignment] = {}
     shifts = [Linear()] * table.classes
     for line in slopes:
         path = table.parameters[line[0]]
         moments = pilot.observed[0].of([path.rhs])
         unit = max(1 / rows.steps.get(path.rhs, moments.sds[0]), rows.reach(path))
-        found |= _around_each_other(table, line, SLOPE_SD * unit, unit, [Linear()] * table.classes)
+        priors |= _around_each_other(table, line, SLOPE_SD * unit, unit, [Linear()] * table.classes)
         centre = exact(rows.medians.get(path.rhs, float(moments.mean[0])))
         shifts = [shift + table.forms[row].times(centre) for shift, row in zip(shifts, line, strict=True)]
     sd = max(LOGIT_SD, rows.class_log_odds / 2)
-    return found | _around_each_other(table, intercepts, sd, 1.0, shifts)
+    return priors | _around_each_other(table, intercepts, sd, 1.0, shifts)
 
 
 def _around_each_other(
     table: Table, line: Sequence[int], sd: float, unit: float, shifts: Sequence[Linear]
 ) -> dict[int, Assignment]:
     """Return the priors of one coefficient in each class but the last, whose value is 0."""
-    found, earlier = {}, [Linear()]
+    priors, earlier = {}, [Linear()]
     for place, (row, shift) in enumerate(zip(line[:-1], shifts, strict=False)):
         if row in table.copies:
             prior = Prior("normal", (0.0, sd * (1 + 1 / len(earlier)) ** 0.5))
             offset = sum(earlier, Linear()).times(Fraction(1, len(earlier))) - shift
             remarks = {"at the predictors' medians": bool(shift.terms), "around the other classes' mean": place > 0}
             remark = ", ".join(text for text, applies in remarks.items() if applies)
-            found[row] = Assignment(prior, unit, offset, remark=remark)
+            priors[row] = Assignment(prior, unit, offset, remark=remark)
             earlier.append(table.forms[row] + shift)
-    return found
+    return priors

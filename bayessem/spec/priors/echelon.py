@@ -5,7 +5,7 @@ triangle only picks one of the equivalent rotations, and its Jacobian is a power
 diagonal (Leung and Drton 2016). The triangle's items are those that tell the factors apart best.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy.linalg import qr
 
 from bayessem.common.arrays import Floats
 from bayessem.spec.building.exploratory import FactorRows, by_draw, factor_rows, turned, uncorrelated
+from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.table import Rotation, Table
 from bayessem.spec.description.values import completed
 from bayessem.spec.priors.default_priors import Assignment
@@ -37,9 +38,12 @@ def triangle_of(table: Table, rotation: Rotation, pilot: Pilot) -> NDArray[np.in
 
 def echelon_table(table: Table, pilot: Pilot) -> Table:
     """Definitions that a rotation would change are left out."""
-    zeros = (row for own in table.rotations for row in triangle_of(table, own, pilot)[np.triu_indices(own.size, 1)])
-    kept = {name: own for name, own in table.definitions.items() if not table.depends_on_rotation(own)}
-    return replace(uncorrelated(table).with_zeros({r for row in zeros for r in table.equal_to(row)}), definitions=kept)
+    zeros: set[int] = set()
+    for rotation in table.rotations:
+        for row in triangle_of(table, rotation, pilot)[np.triu_indices(rotation.size, 1)]:
+            zeros.update(table.equal_to(row))
+    kept = {name: formula for name, formula in table.definitions.items() if not table.depends_on_rotation(formula)}
+    return replace(uncorrelated(table).with_zeros(zeros), definitions=kept)
 
 
 def in_echelon_form(table: Table, pilot: Pilot, values: Floats) -> Floats:
@@ -64,36 +68,47 @@ def echelon_priors(table: Table, pilot: Pilot, priors: Mapping[int, Assignment])
 
 def alike_for_all_factors(table: Table, priors: Mapping[int, Assignment]) -> dict[int, Assignment]:
     """Return the default priors with the widest of each line for all its factors, so that they favour no rotation."""
-    found = dict(priors)
+    widened = dict(priors)
     for line in _lines(table):
-        own = [row for row in line if row in found]
-        width = max((found[row].prior.arguments[-1] for row in own), default=0.0)
+        rows = [row for row in line if row in widened]
+        width = max((widened[row].prior.arguments[-1] for row in rows), default=0.0)
         # An item's likelihood levels off as its loadings grow, so together they get the variance that one would have.
-        if (first := table.parameters[line[0]]).op == "=~" and first.rhs in table.categories:
+        first = table.parameters[line[0]]
+        if first.op == "=~" and first.rhs in table.categories:
             width /= len(line) ** 0.5
-        for row, prior in ((row, found[row].prior) for row in own):
-            found[row] = replace(found[row], prior=replace(prior, arguments=(*prior.arguments[:-1], width)))
-    return found
+        for row in rows:
+            prior = widened[row].prior
+            widened[row] = replace(widened[row], prior=replace(prior, arguments=(*prior.arguments[:-1], width)))
+    return widened
 
 
 def _lines(table: Table) -> list[list[int]]:
-    sets = (factor_rows(table, factors) for rotation in table.rotations for factors in rotation.factors)
-    return [[table.equal_to(row)[0] for row in line] for rows in sets for line in np.vstack(rows[:2]).tolist()]
+    """Return the sets of independent rows that a rotation mixes, such as one item's loadings."""
+    lines = []
+    for rotation in table.rotations:
+        for factors in rotation.factors:
+            rows = factor_rows(table, factors)
+            lines += np.vstack([rows.outgoing, rows.incoming]).tolist()
+    return [[table.equal_to(row)[0] for row in line] for line in lines]
 
 
 def refuse_oriented_priors(table: Table, priors: Mapping[int, Assignment], defaults: Mapping[int, Assignment]) -> None:
     """Refuse a user's prior that would hold in one rotation only."""
+    given = {row for row in priors if priors[row] != defaults[row]}
     for line in _lines(table):
-        own = [priors[row].prior for row in line if row in priors]
-        is_round = len(set(own)) == 1 and own[0].family == "normal" and own[0].is_symmetric and not own[0].within_one
-        for row in (row for row in line if row in priors and priors[row] != defaults[row] and not is_round):
-            p = table.parameters[row]
-            raise p.error(
-                f"{p.name} is rotated by efa(), so its prior must be a normal around 0, the same for all the "
+        stated = [table.parameters[row] for row in line if row in given]
+        if stated and not _is_spherical([priors[row].prior for row in line if row in priors]):
+            raise stated[0].error(
+                f"{stated[0].name} is rotated by efa(), so its prior must be a normal around 0, the same for all the "
                 "block's factors. To state a pattern, use rotation='target' or small_variance."
             )
     for rotation in table.rotations:
         for row in factor_rows(table, rotation.factors[0]).within.ravel().tolist():
-            if row in priors and priors[row] != defaults[row]:
+            if row in given:
                 p = table.parameters[row]
                 raise p.error(f"{p.name} follows from the rotation, so it has no prior. Name the others one by one.")
+
+
+def _is_spherical(priors: Sequence[Prior]) -> bool:
+    first = priors[0]
+    return len(set(priors)) == 1 and first.family == "normal" and first.is_symmetric and not first.within_one

@@ -15,6 +15,7 @@ from typing import Any
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Node, Parameter, Table
 
+type Factors = frozenset[Node]
 type OfRow = Callable[[int], Any]
 type Root = Callable[[Any], Any]
 
@@ -37,48 +38,69 @@ def factor_scales(table: Table) -> list[FactorScale]:
     """Return the scales that one marker, one sum of loadings or one variance sets, and nothing else restricts."""
     if table.nonlinear_rows:
         return []
+    sharing = _factors_that_share_a_scale(table)
+    restricted = _restricted(table, sharing)
+    markers: dict[Node, list[int]] = {node: [] for node in sharing}
+    for row, p in enumerate(table.parameters):
+        if table.forms[row].constant and p.op == "=~" and p.source in sharing:
+            markers[p.source].append(row)
+
+    def fixed_variance_first(node: Node) -> tuple[bool, int]:
+        return not table.constants.get(table.variance_rows[node]), table.latents.index(node)
+
+    scales = []
+    for members in dict.fromkeys(sharing.values()):
+        if members in restricted:
+            continue
+        factors = tuple(sorted(members, key=fixed_variance_first))
+        variance, marker_counts = table.variance_rows[factors[0]], {len(markers[node]) for node in factors}
+        if marker_counts == {0} and table.constants.get(variance):
+            scales.append(FactorScale(factors, variance, None))
+        elif marker_counts == {1} and variance in table.copies:
+            scales.append(FactorScale(factors, variance, markers[factors[0]][0]))
+    return scales
+
+
+def _factors_that_share_a_scale(table: Table) -> dict[Node, Factors]:
+    """Return, for each factor with a free loading, those to which equal loadings tie it."""
     tied: dict[Node, set[Node]] = {node: set() for node in table.latents}
     for row, path in table.paths:
         for other in (table.parameters[term] for term in table.forms[row].terms):
             if path.op == other.op == "=~":
                 tied[path.source].add(other.source)
                 tied[other.source].add(path.source)
-    sets = {node: frozenset(reached(node, tied)) for node in table.latents if tied[node]}
-    below = {
-        own: {sets[p.target] for n in own for _, p in table.paths_from[n] if p.op == "=~" and p.target in sets}
-        for own in sets.values()
-    }
-    restricted = {own for own in below if own in reached(own, below) or own & table.exploratory}
-    markers: dict[Node, list[int]] = {node: [] for node in sets}
-    for row, (p, form) in enumerate(zip(table.parameters, table.forms, strict=True)):
-        powers = _powers(p, sets)
-        if form.constant and p.op == "=~" and p.source in sets:
-            markers[p.source].append(row)
-            if any(sets.get(table.parameters[term].source) != sets[p.source] for term in form.terms):
-                restricted.add(sets[p.source])
-        elif form.constant and (form.terms or p.kind != "variances"):
+    return {node: frozenset(reached(node, tied)) for node in table.latents if tied[node]}
+
+
+def _restricted(table: Table, sharing: Mapping[Node, Factors]) -> set[Factors]:
+    """Return the sets of factors whose scale cannot change without breaking a fixed value or an equality."""
+    lower_order: dict[Factors, set[Factors]] = {factors: set() for factors in sharing.values()}
+    for _, path in table.paths:
+        if path.op == "=~" and path.source in sharing and path.target in sharing:
+            lower_order[sharing[path.source]].add(sharing[path.target])
+    restricted = {factors for factors in lower_order if factors in reached(factors, lower_order)}
+    restricted |= {factors for factors in lower_order if factors & table.exploratory}
+    for p, form in zip(table.parameters, table.forms, strict=True):
+        powers, leads = _powers(p, sharing), [table.parameters[term] for term in form.terms]
+        if form.constant and p.op == "=~" and p.source in sharing:  # a marker
+            if any(sharing.get(lead.source) != sharing[p.source] for lead in leads):
+                restricted.add(sharing[p.source])
+        elif form.constant and (leads or p.kind != "variances"):
             restricted.update(powers)
         else:
-            for others in (_powers(table.parameters[term], sets) for term in form.terms):
-                restricted.update(own for own in powers | others if powers.get(own) != others.get(own))
-    restricted.update(own for rows in table.wiggles for own in _powers(table.parameters[rows[0]], sets))
-    scales = []
-    for own in (own for own in below if own not in restricted):
-        factors = sorted(own, key=lambda n: (not table.constants.get(table.variance_rows[n]), table.latents.index(n)))
-        variance, counts = table.variance_rows[factors[0]], {len(markers[node]) for node in factors}
-        if counts == {0} and table.constants.get(variance):
-            scales.append(FactorScale(tuple(factors), variance, None))
-        elif counts == {1} and variance in table.copies:
-            scales.append(FactorScale(tuple(factors), variance, markers[factors[0]][0]))
-    return scales
+            for lead in leads:
+                restricted.update(factors for factors, _ in powers.items() ^ _powers(lead, sharing).items())
+    for rows in table.wiggles:
+        restricted.update(_powers(table.parameters[rows[0]], sharing))
+    return restricted
 
 
-def _powers(p: Parameter, sets: Mapping[Node, frozenset[Node]]) -> dict[frozenset[Node], int]:
+def _powers(p: Parameter, sharing: Mapping[Node, Factors]) -> dict[Factors, int]:
     """Return the power to which each scale enters a parameter."""
-    powers = Counter({sets.get(p.target): 1})
+    powers = Counter({sharing.get(p.target): 1})
     if p.is_path or p.op == "~~":
-        powers[sets.get(p.source)] += -1 if p.is_path else 1
-    return {own: power for own, power in powers.items() if own and power}
+        powers[sharing.get(p.source)] += -1 if p.is_path else 1
+    return {factors: power for factors, power in powers.items() if factors and power}
 
 
 @dataclass(frozen=True)
@@ -108,6 +130,7 @@ class Scaling:
         return lengths[self._scale_of.get(p.source)] if p.is_path else 1.0
 
     def _factor(self, row: int, lengths: Mapping[FactorScale | None, Any], earlier: Mapping[int, Any]) -> Any:
+        """Return what multiplies a row to put it on the scales. An input is relative to the `earlier` ones' length."""
         target = self._scale_of.get(self.table.parameters[row].target)
         return self._length(row, lengths) / (earlier[row] if row in earlier else lengths[target])
 
@@ -131,12 +154,12 @@ class Scaling:
                 sign = 1 - 2 * (value_of(scale.marker) * self._factor(scale.marker, lengths, earlier) < 0)
                 lengths[scale] = sign * lengths[scale]
                 earlier |= {row: sign * earlier[row] for row in scale.inputs}
-        found = {}
+        quantities = {}
         for row in self.widths:
             path = self._markers.get(row, row)
             factor = self._factor(path, lengths, earlier)
-            found[row] = value_of(path) * factor, factor if path == row else factor / value_of(row)
-        return found
+            quantities[row] = value_of(path) * factor, factor if path == row else factor / value_of(row)
+        return quantities
 
     def values_at(self, quantity_of: OfRow, root: Root) -> dict[int, Any]:
         """Undo `quantities_at`. A variance's root may have either sign."""
@@ -146,8 +169,8 @@ class Scaling:
         for scale in reversed(self.scales):
             total, shares = 1.0, {}
             for place, row in enumerate(scale.inputs, 1):
-                shares[row], own = root(total / place), self._holders.get(row, row)
-                size = quantity_of(own) / self.widths[own]
+                shares[row], holder = root(total / place), self._holders.get(row, row)
+                size = quantity_of(holder) / self.widths[holder]
                 total = total * (1 + size * size / place)
             share = root(total / scale.count)
             if scale.marker is None:
@@ -160,5 +183,5 @@ class Scaling:
                     length = length - float(weight) * quantity_of(term) / self._factor(term, lengths, earlier)
                 sd = sds[scale.variance] = length / (float(form.constant) * share)
             lengths[scale] = sd * share
-            earlier |= {row: sd * own for row, own in shares.items()}
+            earlier |= {row: sd * fraction for row, fraction in shares.items()}
         return {r: sds[r] if r in sds else quantity_of(r) / self._factor(r, lengths, earlier) for r in self.widths}

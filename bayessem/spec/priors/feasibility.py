@@ -66,8 +66,8 @@ def _check_thresholds(table: Table) -> None:
 
 def _check_moments(table: Table) -> None:
     """Refuse a loop with no solution, and observed variables that the model makes constant or exactly dependent."""
-    exact = any(table.constants.get(row) == 0 for row in table.variance_rows.values())
-    if not exact and not loops_of(table):
+    has_zero_variance = any(table.constants.get(row) == 0 for row in table.variance_rows.values())
+    if not has_zero_variance and not loops_of(table):
         return
     try:
         implied = implied_moments(table, generic_values(table))
@@ -75,15 +75,16 @@ def _check_moments(table: Table) -> None:
         raise BayesSEMError(
             "The paths fixed in a feedback loop multiply to 1, so it has no solution. Change one."
         ) from None
-    for number, (block, own) in enumerate(zip(table.blocks, implied, strict=True)):
+    for number, (block, moments) in enumerate(zip(table.blocks, implied, strict=True)):
         below = [name for name in block.observed if table.below(Node(number, name))]
         variances = {name: table.variance_rows[Node(number, name)] for name in block.observed if name not in below}
         names = [name for name, row in variances.items() if table.constants.get(row) == 0]
         names = [name for name in names if name not in table.outcome_of or name in table.categories]
-        cov = as_array(own.cov_rows(names))
+        cov = as_array(moments.cov_rows(names))
         sds = np.sqrt(np.maximum(np.diag(cov), np.finfo(float).tiny))
         strengths, directions = np.linalg.eigh(cov / sds / sds[:, None])
-        if (dependent := (np.abs(directions[:, np.abs(strengths) < 1e-14]) > 1e-6).any(axis=1)).any():
+        dependent = (np.abs(directions[:, np.abs(strengths) < 1e-14]) > 1e-6).any(axis=1)
+        if dependent.any():
             raise BayesSEMError(
                 f"With no residual variance for {listing(np.array(names)[dependent])}, the implied covariance "
                 "matrix is never positive definite. Free one of these variances."
@@ -101,6 +102,7 @@ def support_of(table: Table, row: int, assignment: Assignment) -> tuple[float, f
 
 
 def _check_inequalities(table: Table, priors: Mapping[int, Assignment]) -> None:
+    """Maximize the least margin by linear programming, and name the first inequality that leaves it no room."""
     from scipy.optimize import linprog
 
     forms = [linear_form(table, inequality.margin) for inequality in table.inequalities]
@@ -141,7 +143,7 @@ def _search(table: Table, place: Callable[[Any], dict[int, float]], limits: NDAr
 
     def margins(point: NDArray[np.float64]) -> NDArray[np.float64]:
         values = place(point)
-        found = [
+        evaluated = [
             table.evaluate(
                 inequality.margin,
                 lambda row: table.forms[row].at(values.__getitem__, np.float64),
@@ -150,7 +152,7 @@ def _search(table: Table, place: Callable[[Any], dict[int, float]], limits: NDAr
             )
             for inequality in table.inequalities
         ]
-        return np.nan_to_num(found, nan=-1e6)
+        return np.nan_to_num(evaluated, nan=-1e6)
 
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):

@@ -38,6 +38,6 @@ def effect_of_a_step(table: Table, node: Node, sd: float) -> float | None:
     if outcome and outcome.family == "censored":
         return sd
     indicators = [path.target for _, path in table.paths_from[node] if path.op == "=~"]
-    if indicators and all(item.name in table.outcome_of for item in indicators):
+    if indicators and all(indicator.name in table.outcome_of for indicator in indicators):
         return NORMAL_STEP * sd
     return None
