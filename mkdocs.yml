@@ -91,6 +91,7 @@ nav:
   - Reference:
       - api.md
       - mathematics.md
+      - general-model.md
       - methods.md
       - results.md
       - limits.md

@@ -14,7 +14,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from .features import FEATURES, completed, features_of, study_of
+from .features import FEATURES, completed, features_of, pairs, stream, study_of
 from .trial import Trial, trial_of
 
 
@@ -24,6 +24,7 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("stop", type=int, nargs="?", help="the seed before which to stop; by default, the next")
     parser.add_argument("--features", nargs="+", default=[], choices=FEATURES, metavar="NAME", help="always have these")
     parser.add_argument("--only", action="store_true", help="and no others")
+    parser.add_argument("--pairs", action="store_true", help="give each seed its own pair of features, and no others")
     parser.add_argument("--methods", type=float, default=1.0, help="the share of the public methods to call")
     parser.add_argument("--limit", type=float, default=120, help="CPU seconds for each study")
     parser.add_argument("--log", type=Path, help="the file to which the lines are added")
@@ -32,6 +33,9 @@ def read_arguments() -> argparse.Namespace:
 
 
 def features_for(seed: int, arguments: argparse.Namespace) -> list[str]:
+    if arguments.pairs:
+        shuffled = stream(0, "pairs").permutation(pairs()).tolist()
+        return completed([*arguments.features, *shuffled[seed % len(shuffled)]])
     return completed(arguments.features) if arguments.only else features_of(seed, arguments.features)
 
 

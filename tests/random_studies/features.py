@@ -157,6 +157,14 @@ def observed_product(plan, rng):
     plan.interactions += [f"{name}~x:z" for name in plan.focus]
 
 
+@feature(0.04, "observed_product")
+def triple_product(plan, rng):
+    plan.covariates["k"] = rng.normal(size=plan.size)
+    for term in ("k", "x:k", "z:k", "x:z:k"):
+        plan.regress(plan.focus, term, 0.2)
+    plan.interactions = [f"{name}~x:z:k" for name in plan.focus]
+
+
 @feature(0.05, "factor", "regression", "distal_outcome")
 def latent_product(plan, rng):
     product = pick(rng, ["f:x", "f:f"])
@@ -284,6 +292,38 @@ def random_slope(plan, rng):
     plan.interactions += ["slope~~slope", "slope~1"]
 
 
+@feature(0.03, "two_levels", "distal_outcome")
+def slope_of_an_outcome(plan, rng):
+    """The predictor is a factor, or has a part at both levels."""
+    name = plan.focus[0]
+    plan.variables["d"].effects[name] += 0.3 * plan.by_cluster(rng)
+    plan.state("d", "~", name, 'rv("pull")*')
+    plan.state("pull", "~~", "pull", level=2)
+    plan.interactions += ["pull~~pull", "pull~1"]
+
+
+@feature(0.04, "two_levels")
+def random_variance(plan, rng):
+    name = plan.focus[0]
+    plan.variables[name].sd = plan.variables[name].sd * np.exp(pick(rng, [0.3, 0.02]) * plan.by_cluster(rng))
+    plan.state(name, "~~", name, 'rv("spread")*')
+    plan.state("spread", "~~", "spread", level=2)
+
+
+@feature(0.04, "two_levels")
+def cluster_outcome(plan, rng):
+    """An outcome of level 2 alone, which takes any family that the study has."""
+    families = [variable.family for variable in plan.variables.values() if variable.family is not NORMAL]
+    family, name = pick(rng, families or [NORMAL]), plan.observed[0]
+    cause = rng.normal(size=plan.cluster.max() + 1)
+    plan.variables[name].intercept += 0.5 * cause[plan.cluster]
+    recorded = family.draw(0.7 * cause, 1.0, rng)[0]
+    plan.design["rating"] = recorded[plan.cluster]
+    for option, value in family.options(recorded).items():
+        plan.options[option] = plan.options.get(option, {}) | {"rating": value}
+    plan.state("rating", "~", "fb" if "f" in plan.factors else name, level=2)
+
+
 @feature(0.04, "two_levels")
 def three_levels(plan, rng):
     plan.design["district"] = district = plan.cluster // 3
@@ -291,6 +331,15 @@ def three_levels(plan, rng):
     for name in plan.observed:
         plan.variables[name].intercept += pick(rng, [0.6, 0.03]) * rng.normal(size=plan.size)[district]
         plan.state(name, "~~", name, level=3)
+
+
+@feature(0.02, "three_levels")
+def slope_of_level_two(plan, rng):
+    name, plan.covariates["size"] = plan.observed[0], plan.by_cluster(rng)
+    plan.variables[name].effects["size"] = 0.3 + 0.4 * rng.normal(size=plan.size)[plan.design["district"]]
+    plan.state(name, "~", "size", 'rv("gain")*', level=2)
+    plan.state("gain", "~~", "gain", level=3)
+    plan.interactions += ["gain~~gain", "gain~1"]
 
 
 @feature(0.07)
@@ -330,9 +379,8 @@ def tiny_residual(plan, rng):
 
 @feature(0.15)
 def missing_outcomes(plan, rng):
-    """The gaps depend on a column that stays complete. A predictor that is not normal cannot yet be missing."""
-    predictors = {cause for variable in plan.variables.values() for cause in variable.effects}
-    names = [name for name in plan.observed if plan.variables[name].family is NORMAL or name not in predictors]
+    """The gaps depend on a column that stays complete."""
+    names = plan.observed
 
     def with_gaps(study):
         chance = expit(2 * study.rows[plan.observed[0]].rank(pct=True) - 2.5)
@@ -358,20 +406,15 @@ def wild_origins(plan, rng):
 
 
 SUBJECTS = {"factor", "growth", "efa", "several_outcomes", "one_outcome"}
-MODERATED = {"latent_product", "moderated_sd", "individual_times"}
 SURVEYS = {"survey_clusters", "survey_weights"}
-NOT_NORMAL = set(FAMILIES)
 
 # No feature on the left is drawn with one on the right.
 APART = [
     *(({first}, {second}) for first, second in combinations(SUBJECTS, 2)),
     # docs/designs.md lists these as refused.
-    ({"three_levels"}, NOT_NORMAL),
-    ({"two_levels"}, MODERATED | SURVEYS),
-    ({"classes"}, {"groups", "two_levels", "efa"} | MODERATED | SURVEYS),
-    ({"efa"}, {"moderated_sd", "random_slope"}),
-    # An incomplete covariate is modelled as normal, which suits only a linear normal model.
-    ({"missing_covariate"}, {"observed_product", "random_slope", "classes"} | MODERATED | NOT_NORMAL),
+    ({"two_levels"}, SURVEYS),
+    ({"classes"}, {"groups", "two_levels", "efa"} | SURVEYS),
+    ({"efa"}, {"moderated_sd", "random_slope", "random_variance", "slope_of_an_outcome"}),
 ]
 
 
@@ -381,6 +424,11 @@ def with_needs(names: Collection[str]) -> set[str]:
 
 def go_together(names: set[str]) -> bool:
     return not any(names & left and names & right for left, right in APART)
+
+
+def pairs() -> list[tuple[str, str]]:
+    """Return every two features that can be in one study."""
+    return [pair for pair in combinations(FEATURES, 2) if go_together(with_needs(pair))]
 
 
 def stream(seed: int, purpose: str) -> np.random.Generator:

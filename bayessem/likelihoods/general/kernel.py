@@ -67,8 +67,9 @@ class Header(NamedTuple):
 
 # An instruction is (operation, result, a, b, c, which operands need derivatives).
 # A function's is (FUNCTION, result, its number, where its operands are listed, its number of predictors, 0).
+# A choice's is (CHOICE, result, the register of each unit's position, where the alternatives are listed, 0, 0).
 INSTRUCTION = 6
-FUNCTION = 100
+CHOICE, FUNCTION = 60, 100
 TRUNCATED_NORMAL = -1  # the other functions are the families' log-densities
 OPERANDS, DERIVATIVES = 5, 3  # of a function, for each predictor
 OPERATIONS = (Op.MULTIPLY_ADD, Op.RECIPROCAL, Op.EXP, Op.LOG_ABS, Op.SQRT)
@@ -250,6 +251,9 @@ def _forward(values: Floats, code: Ints, first: int, last: int, predictors: Pred
         if operation == _MULTIPLY_ADD:
             store(values, result, load16(values, a) * load16(values, b) + load16(values, c))
             store(values, result + 16, load16(values, a + 16) * load16(values, b + 16) + load16(values, c + 16))
+        elif operation == CHOICE:
+            for lane in range(WIDTH):
+                values[result + lane] = values[code[b + int(values[a + lane])] + lane]
         elif operation == FUNCTION and a == TRUNCATED_NORMAL:
             _truncated_normal(values, result, code[b:])
         elif operation == FUNCTION:
@@ -273,6 +277,9 @@ def _backward(values: Floats, by: Floats, code: Ints, first: int, last: int) -> 
     for i in range(INSTRUCTION * (last - 1), INSTRUCTION * first - 1, -INSTRUCTION):
         operation, result, a, b, c, needs = code[i], code[i + 1], code[i + 2], code[i + 3], code[i + 4], code[i + 5]
         low, high = load16(by, result), load16(by, result + 16)
+        if operation == CHOICE:
+            for lane in range(WIDTH):
+                by[code[b + int(values[a + lane])] + lane] += by[result + lane]
         _fill(by, result, 0.0)
         if operation == _MULTIPLY_ADD:
             if needs & 1:

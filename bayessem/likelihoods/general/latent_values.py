@@ -4,10 +4,11 @@ The upper levels' coordinates are drawn from the top down, by importance resampl
 their posterior is normal. Given these, each level's program gives the mean and the variance of what it eliminates.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import logit
 
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general import rules
@@ -17,7 +18,8 @@ from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.program import Input, Plan
 from bayessem.likelihoods.general.rules import Rule
 
-CANDIDATES, WIDENING = 16, 1.1  # for each draw of a unit's coordinates; the true tails are longer than the normal's
+CANDIDATES_IN_ALL, FEWEST_CANDIDATES, MOST_CANDIDATES = 12_000, 24, 256  # over all draws, and for each
+LOGISTIC_SCALE = 0.65  # for an SD of 1.2; the candidates are logistic, as the true tails are longer than a normal's
 
 
 class LatentValues(NamedTuple):
@@ -67,16 +69,32 @@ def latent_values(nesting: Nesting, inner: Rules, is_normal: bool, rng: np.rando
 def _resampled(
     nesting: Nesting, k: int, above: Floats | None, inner: Rules, shape: tuple[int, ...], rng: np.random.Generator
 ) -> Floats:
-    """Return one of some candidates, which are stratified on each axis, with the chance of its importance weight."""
-    strata = rng.permuted(np.tile(np.arange(CANDIDATES)[:, None, None], (1, *shape[1:])), axis=0)
+    """Return one of some candidates, with the chance of its importance weight.
+
+    A first round of candidates finds each coordinate's mean and SD, around which the second is drawn.
+    """
+    count = int(np.clip(CANDIDATES_IN_ALL // shape[0], FEWEST_CANDIDATES, MOST_CANDIDATES))
+
+    def candidates(number: int, mean: Floats | float, sd: Floats | float) -> Iterator[tuple[Floats, Floats]]:
+        """Yield each with its log weight. They are evenly spaced in probability on each axis, from a random start."""
+        offsets = rng.random(shape)
+        for stratum in rng.permuted(np.tile(np.arange(number)[:, None, None], (1, *shape[1:])), axis=0):
+            share = ((stratum / number + offsets) % 1).clip(1e-12, 1 - 1e-12)
+            z = mean + LOGISTIC_SCALE * sd * logit(share)
+            log_density, handed = nesting.handed_down(k, above, z)
+            log_joint = log_density + nesting.log_likelihoods(k - 1, handed, inner)
+            yield z, np.nan_to_num(log_joint, nan=-1e300) - np.log(share * (1 - share)).sum(axis=2)
+
+    total, moments = np.array(-np.inf), np.zeros((2, *shape))
+    for z, log_weight in candidates(count // 2, 0.0, 1.0):
+        total = np.logaddexp(total, log_weight)
+        moments += np.exp(log_weight - total)[..., None] * (np.array([z, z * z]) - moments)
+    mean, mean_square = moments.mean(axis=1)
     chosen, best = np.zeros(shape), np.full(shape[:2], -np.inf)
-    for stratum in strata:
-        normal = ndtri((stratum + rng.random(shape)) / CANDIDATES)
-        log_density, handed = nesting.handed_down(k, above, WIDENING * normal)
-        log_weight = log_density + nesting.log_likelihoods(k - 1, handed, inner) + 0.5 * np.square(normal).sum(axis=2)
-        key = log_weight + rng.gumbel(size=best.shape)
+    for z, log_weight in candidates(count, mean, np.sqrt((mean_square - mean**2).clip(0.25))):
+        key = log_weight + rng.gumbel(size=best.shape)  # whose largest falls on each with the chance of its weight
         is_better = key > best
-        chosen[is_better], best[is_better] = WIDENING * normal[is_better], key[is_better]
+        chosen[is_better], best[is_better] = z[is_better], key[is_better]
     return chosen
 
 

@@ -13,11 +13,11 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.kernels.program import Op, Tape, Value
 from bayessem.kernels.program import Program as TapeProgram
-from bayessem.likelihoods.general.kernel import DERIVATIVES, FUNCTION, INSTRUCTION, OPERANDS, OPERATIONS, WIDTH
+from bayessem.likelihoods.general.kernel import CHOICE, DERIVATIVES, FUNCTION, INSTRUCTION, OPERANDS, OPERATIONS, WIDTH
 from bayessem.likelihoods.general.program import Input, Prelude, Program
 from bayessem.spec.description.table import Table
 
-_LIST = 50  # on the tape only: joins a function's operands
+_LIST = 50  # on the tape only: joins the operands of a function or a choice
 
 
 class _Varies(IntEnum):
@@ -34,8 +34,9 @@ class _Step(NamedTuple):
     operands: list[int]
 
     @property
-    def is_function(self) -> bool:
-        return self.operation > _LIST
+    def predictors(self) -> int:
+        """The linear predictors of a function. Other steps have none."""
+        return len(self.operands) // OPERANDS if self.operation > CHOICE else 0
 
 
 # The kinds of the tape's inputs, beside those of `Input`.
@@ -98,10 +99,17 @@ class Recorder:
 
     def function(self, number: int, operands: Sequence[Any]) -> Value:
         """Return the result of one of the kernel's functions."""
+        return self._with_list(FUNCTION + number, operands)
+
+    def choice(self, position: Any, alternatives: Sequence[Any]) -> Value:
+        """Return the alternative at a position that differs by unit."""
+        return self._with_list(CHOICE, [position, *alternatives])
+
+    def _with_list(self, operation: int, operands: Sequence[Any]) -> Value:
         listed, *others = map(self._tape.register, operands)
         for register in others:
             listed = self._tape.register((_LIST, listed, register, register))
-        return Value(self._tape, self._tape.register((FUNCTION + number, listed, listed, listed)))
+        return Value(self._tape, self._tape.register((operation, listed, listed, listed)))
 
     def compiled(self, result: Any, handed: Sequence[Any], others: Sequence[Any]) -> Program:
         """The outputs are the values that are handed down, and then the others."""
@@ -122,9 +130,7 @@ class Recorder:
 
         at_nodes = [operand for step in steps[unit_steps:] for operand in step.operands if needs_derivative[operand]]
         shared = [register for register in dict.fromkeys([ends[0], *at_nodes]) if varies[register] < _Varies.BY_NODE]
-        costs = [
-            1 if step.operation == Op.MULTIPLY_ADD else 4 + 12 * (len(step.operands) // OPERANDS) for step in steps
-        ]
+        costs = [1 if step.operation == Op.MULTIPLY_ADD else 4 + 12 * step.predictors for step in steps]
         first_result = recorded.inputs + len(recorded.constants)
         instructions = enumerate(recorded.code.tolist(), first_result)
         once = [(result, *line) for result, line in instructions if varies[result] == _Varies.BY_PARAMETERS]
@@ -139,7 +145,7 @@ class Recorder:
             code=code,
             unit_steps=unit_steps,
             steps=len(steps),
-            predictors=max([1, *(len(step.operands) // OPERANDS for step in steps)]),
+            predictors=max([1, *(step.predictors for step in steps)]),
             result=places[ends[0]],
             outputs=[places[register] for register in ends[1:]],
             is_quadratic=self._is_quadratic(recorded, len(handed)),
@@ -167,10 +173,11 @@ class Recorder:
         needs_derivative = [kind in _DIFFERENTIATED for kind in self._kinds] + [False] * len(recorded.constants)
 
         def listed(register: int) -> list[int]:
-            if register < first_result or code[register - first_result][0] != _LIST:
-                return [register]
-            _, earlier, last, _ = code[register - first_result]
-            return [*listed(earlier), last]
+            backwards = []
+            while register >= first_result and code[register - first_result][0] == _LIST:
+                _, register, last, _ = code[register - first_result]
+                backwards.append(last)
+            return [register, *reversed(backwards)]
 
         steps = []
         for result, (operation, *operands) in enumerate(code, first_result):
@@ -189,11 +196,13 @@ def _encoded(steps: Sequence[_Step], places: dict[int, int], needs_derivative: S
     register_count, instructions, lists = len(places), list[int](), list[int]()
     for step in steps:
         result = places[step.result] = WIDTH * register_count
-        operands, predictors = [places[operand] for operand in step.operands], len(step.operands) // OPERANDS
-        if step.is_function:
-            listed_at = INSTRUCTION * len(steps) + len(lists)
-            instructions += [FUNCTION, result, step.operation - FUNCTION, listed_at, predictors, 0]
+        operands, listed_at = [places[operand] for operand in step.operands], INSTRUCTION * len(steps) + len(lists)
+        if step.predictors:
+            instructions += [FUNCTION, result, step.operation - FUNCTION, listed_at, step.predictors, 0]
             lists += operands
+        elif step.operation == CHOICE:
+            instructions += [CHOICE, result, operands[0], listed_at, 0, 0]
+            lists += operands[1:]
         elif step.operation in OPERATIONS:
             needs = sum(needs_derivative[operand] << bit for bit, operand in enumerate(step.operands))
             instructions += [step.operation, result, *operands, needs]
@@ -202,5 +211,5 @@ def _encoded(steps: Sequence[_Step], places: dict[int, int], needs_derivative: S
                 "A dispersion or a number of degrees of freedom would differ between cases, which is not supported. "
                 "Give it no predictors and no part at a higher level."
             )
-        register_count += 1 + DERIVATIVES * predictors
+        register_count += 1 + DERIVATIVES * step.predictors
     return instructions + lists, register_count

@@ -22,6 +22,7 @@ from bayessem.spec.traversal.polynomials import Polynomial
 
 type Column = Callable[[Any], Any]  # puts data on the tape
 
+FEW_CHOICES = 6  # up to which a sum over columns of 0 and 1 is faster than a choice in each lane
 ANSWER_PRECISION = 1.5  # roughly what an answer says of its latent response, in that response's residual precision
 
 
@@ -57,7 +58,7 @@ class Response:
         """Return each linear predictor on the family's scale, and its other operands."""
         variance = self._given.variance * exp(self._log_sd.at(point).constant * 2.0)
         given = self._given._replace(variance=variance)
-        operands = [_operands(coding, given, self._column) for coding in self._codings]
+        operands = [_operands(self._recorder, coding, given, self._column) for coding in self._codings]
         return [self.forms[0] * self._family.scale(variance), *self.forms[1:]], operands
 
     def log_density(self, point: Mapping[str, Any], moved: int = 0, step: Any = 0.0) -> Any:
@@ -97,7 +98,7 @@ class Bounded:
         self._recorder, bounds = recorder, FAMILIES[outcome.family].bounds
         assert bounds is not None
         coding = bounds(data, given)
-        operands = _operands(coding, given, recorder.column)
+        operands = _operands(recorder, coding, given, recorder.column)
         self._low, self._high = operands.first + operands.value, operands.second + operands.mark
         shares = coding.weights if outcome.levels else (np.abs(coding.value) < FAR, np.abs(coding.mark) < FAR)
         of_low, of_high = map(recorder.column, shares)
@@ -114,7 +115,7 @@ class Bounded:
         return x, log_mass + (x * x - z * z) * 0.5
 
 
-def _operands(coding: Coding, given: Given, column: Column) -> _Operands:
+def _operands(recorder: Recorder, coding: Coding, given: Given, column: Column) -> _Operands:
     parameters = coding.parameters(given)
 
     def picked(places: ArrayLike) -> Any:
@@ -123,6 +124,8 @@ def _operands(coding: Coding, given: Given, column: Column) -> _Operands:
             constants = np.zeros(len(parameters) + 1)  # the place -1 picks the last, which stays 0
             constants[used] = [parameters[place] for place in used]
             return column(constants[np.asarray(places)])
+        if len(used) > FEW_CHOICES:
+            return recorder.choice(column(np.add(places, 1)), [0.0, *parameters])
         return sum(column(np.equal(places, place)) * parameters[place] for place in used)
 
     return _Operands(picked(coding.first), picked(coding.second), column(coding.value), column(coding.mark))

@@ -42,7 +42,8 @@ def single_node(dimensions: int) -> Rule:
 def gauss_hermite(dimensions: int, count: int) -> Rule:
     axis, weights = roots_hermitenorm(count)
     places = np.array(list(product(range(count), repeat=dimensions)), dtype=int)
-    kept = places[np.prod((weights / weights.sum())[places], axis=1) > 1e-10]
+    least = 10.0 ** -max(10, 0.7 * count)  # a finer rule also reaches further into the tails
+    kept = places[np.prod((weights / weights.sum())[places], axis=1) > least]
     return _rule(axis[kept], (np.log(weights) + axis**2 / 2)[kept].sum(axis=1))
 
 
