@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from bayessem.common.errors import BayesSEMError, listing
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases
-from bayessem.spec.building.products import dependents
+from bayessem.spec.building.products import at_several_levels
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.options import Options
 from bayessem.syntax.levels import slope_of
@@ -37,34 +37,18 @@ def nested(inner: pd.Categorical, outer: pd.Categorical, options: Options) -> tu
     )
 
 
-def _with_slopes(relations: Sequence[Relation]) -> list[Relation]:
-    """Return the relations of the blocks that have random slopes."""
-    blocks = {(r.group, r.level) for r in relations if slope_of(r)}
-    return [r for r in relations if (r.group, r.level) in blocks]
+def slope_predictors(relations: Sequence[Relation]) -> list[str]:
+    """Return the observed variables that a random slope multiplies."""
+    observed = roles_of(relations).observed
+    names = (relation.rhs.name for relation in relations if slope_of(relation) and relation.op == "~")
+    return [name for name in dict.fromkeys(names) if name in observed]
 
 
-def slope_predictors(relations: Sequence[Relation]) -> dict[str, list[str]]:
-    """Return each observed predictor of a random slope, with the observed variables that the slope bears on."""
-    within, found = _with_slopes(relations), dict[str, list[str]]()
-    observed = roles_of(within).observed
-    for r in (r for r in within if slope_of(r) and r.op == "~" and r.rhs.name in observed):
-        later = {r.lhs.name, *dependents(within, [r.lhs.name])[r.lhs.name], *found.get(r.rhs.name, ())}
-        found[r.rhs.name] = [name for name in observed if name in later]
-    return found
-
-
-def notes_on_levels(
-    relations: Sequence[Relation], groups: Sequence[Cases], incomplete: Sequence[str], options: Options
-) -> Iterator[str]:
-    for name, later in slope_predictors(relations).items():
-        if name in incomplete and not options.listwise:
-            yield (
-                f"A random slope multiplies the observed value of '{name}'. In rows where that is missing, what "
-                f"depends on it is left out too: {listing(later)}. This assumes that the chance of its being missing "
-                "does not depend on those."
-            )
+def notes_on_levels(relations: Sequence[Relation], groups: Sequence[Cases], options: Options) -> Iterator[str]:
+    centred = at_several_levels(relations) - {relation.rhs.name for relation in relations if relation.whole}
+    for name in slope_predictors(relations):
         values = np.concatenate([cases.take([name])[:, 0] for cases in groups if name in cases.columns])
-        if abs(np.nanmean(values)) > FAR_FROM_ZERO * np.nanstd(values):
+        if name not in centred and abs(np.nanmean(values)) > FAR_FROM_ZERO * np.nanstd(values):
             yield (
                 f"The random intercepts are the values where '{name}' is 0, far outside its data. Centre it, so that "
                 "their variances and correlations are about the clusters as observed."

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.codes import CodeScreen
 from bayessem.data.columns import column_of, is_ordered, place_of
-from bayessem.data.frames import decode, in_group, names_in, roles_by_group, spread_upper
+from bayessem.data.decoding import decode
+from bayessem.data.groups import in_group, names_in, roles_by_group, spread_to_clusters
 from bayessem.data.loading import Data, Source
-from bayessem.data.sample import Cases, Sample
+from bayessem.data.sample import Cases, Sample, SampleMoments
 from bayessem.data.wanted import Wanted
 from bayessem.spec.building.dummies import column_behind, dummy_coded
 from bayessem.spec.building.outcomes import by_column
@@ -35,43 +37,60 @@ def sample_to_score(
     frame = _completed(source.frame("Scoring"), source.wanted)
     numeric = [name for name in source.wanted.variables if name in frame.columns and name not in design.categories]
     frame = frame.astype({name: object for name in numeric if is_ordered(column_of(frame, name))})
-    marks = {name: own for name, own in options.na_values.items() if name in (EVERY_COLUMN, *frame.columns)}
-    kept = tuple(name for name in options.keep_codes if name in (EVERY_COLUMN, *frame.columns))
-    options = replace(options, ordered=design.categories, all_ordered=False, na_values=marks, keep_codes=kept)
-    used = {n: kind for n, kind in options.family.items() if n in table.outcomes}
-    limits = {n: ends for n, ends in options.censored.items() if n in table.outcomes}
-    options = replace(options, family=used, censored=limits, levels=design.levels)
-    decoded = decode(frame, statements, options, screen := CodeScreen(), design.dummy_coded)
+
+    options, screen = _as_fitted(options, design, table, frame), CodeScreen()
+    decoded = decode(frame, statements, options, screen, design.dummy_coded)
+    decoded = decoded.without_effects_of_missing_products(statements.relations)
     for group in fitted.groups if fitted else ():  # a few new rows have no range of their own
-        if isinstance(group, Cases):
-            values = group.values
-        else:
-            assert group.mean is not None
-            values = group.mean + np.outer(np.linspace(-3, 3, 25), np.sqrt(np.diag(group.cov)))
-        for name, column in zip(group.columns, values.T, strict=True):
+        for name, column in zip(group.columns, _typical_values(group).T, strict=True):
             screen.add(name, column, suspects=())
     screen.refuse()
-    for label in (label for label in decoded.groups.categories if design.groups and label not in design.groups):
-        raise BayesSEMError(
-            f"Column '{options.group}' has '{label}', but the fitted groups are {listing(design.groups)}. "
-            "Correct it, or leave those rows out."
-        )
+    for label in decoded.groups.categories:
+        if design.groups and label not in design.groups:
+            raise BayesSEMError(
+                f"Column '{options.group}' has '{label}', but the fitted groups are {listing(design.groups)}. "
+                "Correct it, or leave those rows out."
+            )
+
     groups = []
-    for position, roles in enumerate(roles_by_group(statements, design.groups, options, design.absent)):
-        names, label = names_in(roles), design.groups[position] if design.groups else ""
-        own = (decoded.groups == label) & (decoded.clusters is None or decoded.clusters.notna())
-        own &= ~np.all([np.isnan(decoded.columns[name]) for name in names], axis=0)
-        groups.append(cases := decoded.cases(names, np.flatnonzero(own)))
-        spread_upper(cases, roles, in_group(label))
-        covariates = [
-            name for k, b in enumerate(table.blocks) if table.group_of(k) == position for name in b.covariates
-        ]
+    for position, (label, roles) in enumerate(
+        roles_by_group(statements, design.groups, options, design.absent).items()
+    ):
+        names = names_in(roles)
+        is_member = (decoded.groups == label) & (decoded.clusters is None or decoded.clusters.notna())
+        is_empty = np.all([np.isnan(decoded.columns[name]) for name in names], axis=0)
+        cases = decoded.cases(names, np.flatnonzero(is_member & ~is_empty))
+        cases = decoded.with_derived_columns(spread_to_clusters(cases, roles, in_group(label)))
+        covariates = [name for number in table.blocks_of_group(position) for name in table.blocks[number].covariates]
         for row, column in np.argwhere(np.isnan(cases.take(covariates)))[:1]:
             raise BayesSEMError(
                 f"'{covariates[column]}' is missing in {place_of(frame, cases.index[row])}, and the model is "
                 "conditional on it. Leave such rows out, or fit with fixed_x=False."
             )
+        groups.append(cases)
     return Sample(tuple(groups), design, Scales(), index=frame.index)
+
+
+def _as_fitted(options: Options, design: Design, table: Table, frame: pd.DataFrame) -> Options:
+    """Return the options that read new rows into the fitted categories, without those on columns that they lack."""
+    columns = (EVERY_COLUMN, *frame.columns)
+    return replace(
+        options,
+        ordered=design.categories,
+        all_ordered=False,
+        levels=design.levels,
+        na_values={name: codes for name, codes in options.na_values.items() if name in columns},
+        keep_codes=tuple(name for name in options.keep_codes if name in columns),
+        family={name: family for name, family in options.family.items() if name in table.outcomes},
+        censored={name: limits for name, limits in options.censored.items() if name in table.outcomes},
+    )
+
+
+def _typical_values(group: Cases | SampleMoments) -> Floats:
+    if isinstance(group, Cases):
+        return group.values
+    assert group.mean is not None
+    return group.mean + np.outer(np.linspace(-3, 3, 25), np.sqrt(np.diag(group.cov)))
 
 
 def _completed(frame: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import listing
 from bayessem.data.censoring import within_limits
 from bayessem.data.columns import refuse_first
+from bayessem.data.sample import Cases, filled, with_constant
 from bayessem.spec.description.families import ZERO, Outcome, observed_value
 
 FEWEST_VALUES = 10  # of a column whose shape is judged
@@ -23,30 +24,61 @@ def checked_values(column: pd.Series, values: Floats, outcome: Outcome) -> Float
     return np.round(values)
 
 
-def predictor_columns(values: Floats, outcome: Outcome, predicts: bool) -> Iterator[tuple[str, Floats]]:
-    """Yield a column for each linear predictor and, if the outcome `predicts` by its value, a complete copy."""
-    missing = np.isnan(values)
+def predictor_columns(values: Floats, outcome: Outcome) -> Iterator[tuple[str, Floats]]:
+    """Yield the column that each of an outcome's linear predictors explains."""
     for place, name in enumerate(outcome.predictors):
         if outcome.family == "nominal":
-            column = np.where(missing, np.nan, values == place)
+            column = values == place
+        elif name in outcome.own:
+            column = values
         else:
-            column = np.where(missing, np.nan, (values == 0) & (outcome.traits.part == ZERO)) if place else values
-        yield name, column
-        if predicts and name in outcome.own:
-            yield observed_value(name), np.where(missing, np.nansum(column) / max((~missing).sum(), 1), column)
+            column = (values == 0) & (outcome.traits.part == ZERO)
+        yield name, np.where(np.isnan(values), np.nan, column)
 
 
-def notes_on_shapes(columns: Mapping[str, Floats], can_change: bool) -> Iterator[str]:
+def value_columns(cases: Cases, mediator: str, outcome: Outcome) -> Iterator[tuple[str, Floats]]:
+    """Yield the covariates by which a mediator predicts.
+
+    Their gaps are filled, for the moments that default priors and standardized values need. The likelihood reads the
+    mediator's own column, and integrates out what is missing there.
+    """
+    others = cases.take([name for name in cases.columns if name != mediator])
+    values = _matched(cases.take([mediator])[:, 0], others)
+    for name, column in predictor_columns(values, outcome):
+        if name in outcome.own:
+            yield observed_value(name), column
+
+
+def _matched(values: Floats, others: Floats) -> Floats:
+    """Fill each gap from the row with the next higher prediction: predictive mean matching (Little 1988)."""
+    is_missing = np.isnan(values)
+    if is_missing.all() or not is_missing.any():
+        return np.nan_to_num(values)
+    design, recorded = with_constant(filled(others)), values[~is_missing]
+    predictions = design @ np.linalg.lstsq(design[~is_missing], recorded)[0]
+    tie_breaks = np.random.default_rng(0).random(len(values))
+    ranks = np.lexsort([tie_breaks, predictions]).argsort()
+    donors = np.argsort(ranks[~is_missing])
+    places = np.searchsorted(ranks[~is_missing][donors], ranks).clip(max=len(donors) - 1)
+    return np.asarray(recorded[donors[places]])
+
+
+def notes_on_shapes(columns: Mapping[str, Floats]) -> Iterator[str]:
     """Name the outcomes, among these normal ones, that look binary or like counts."""
-    seen = {name: own for name, column in columns.items() if len(own := column[~np.isnan(column)]) >= FEWEST_VALUES}
-    binary = [name for name, y in seen.items() if ((y == y.min()) | (y == y.max())).all()]
-    counts = [name for name, y in seen.items() if name not in binary and _looks_like_a_count(y)]
+    recorded = {name: column[~np.isnan(column)] for name, column in columns.items()}
+    judged = {name: y for name, y in recorded.items() if len(y) >= FEWEST_VALUES}
+    binary = [name for name, y in judged.items() if ((y == y.min()) | (y == y.max())).all()]
+    counts = [name for name, y in judged.items() if name not in binary and _looks_like_a_count(y)]
     if binary:
-        advice = f" For a probit link, add ordered={binary if len(binary) < 5 else '[...]'}." * can_change
-        yield f"Fitted as normal, though with only two values: {listing(binary)}.{advice}"
+        yield (
+            f"Fitted as normal, though with only two values: {listing(binary)}. "
+            f"For a probit link, add ordered={binary if len(binary) < 5 else '[...]'}."
+        )
     if counts:
-        advice = f" For a log link, add family={{'{counts[0]}': 'negative_binomial'}} or 'poisson'." * can_change
-        yield f"Fitted as normal, though skewed upwards from 0 like a count: {listing(counts)}.{advice}"
+        yield (
+            f"Fitted as normal, though skewed upwards from 0 like a count: {listing(counts)}. "
+            f"For a log link, add family={{'{counts[0]}': 'negative_binomial'}} or 'poisson'."
+        )
 
 
 def _looks_like_a_count(y: Floats) -> bool:

@@ -14,6 +14,7 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases, Sample, SampleMoments
 from bayessem.data.scales import scales_of
 from bayessem.spec.description.options import Design
+from bayessem.spec.description.shapes import shape_from
 from bayessem.spec.description.units import Scales
 from bayessem.spec.records import Record, fields_from
 
@@ -75,11 +76,20 @@ def sample_from(record: Record, arrays: Arrays, scales: Scales) -> Sample:
             cases = replace(cases, subclusters=pd.Categorical.from_codes(arrays[f"subclusters_{k}"], inner))
         psus = pd.Categorical.from_codes(arrays[f"psus_{k}"], group["psus"]) if "psus" in group else None
         groups.append(replace(cases, weights=arrays.get(f"weights_{k}"), psus=psus))
-    design = Design(**fields_from(record["design"], incomplete=frozenset(record["design"]["incomplete"])))
+    design = _design_from(record["design"])
     source = _LeftInTheirFile() if record["rows_in_file"] else None
     return Sample(
         tuple(groups), design, scales if scales.blocks else scales_of(groups), tuple(record["notes"]), index, source
     )
+
+
+def _design_from(record: Record) -> Design:
+    """In a fit from before there were shapes, every incomplete covariate is normal."""
+    shapes = {
+        group: tuple(shape_from(fields_from(shape)) for shape in in_group)
+        for group, in_group in record.get("shapes", {}).items()
+    }
+    return Design(**fields_from(record, incomplete=frozenset(record["incomplete"]), shapes=shapes))
 
 
 def _index_bytes(index: pd.Index) -> NDArray[np.uint8]:

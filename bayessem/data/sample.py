@@ -41,6 +41,11 @@ class Cases:
         return len(self.values)
 
     @property
+    def incomplete(self) -> list[str]:
+        """The columns with a missing value."""
+        return [name for name, has_gap in zip(self.columns, np.isnan(self.values).any(axis=0), strict=True) if has_gap]
+
+    @property
     def codes(self) -> NDArray[np.intp]:
         """Each row's cluster, from 0. With no clusters, each row is its own."""
         return np.arange(self.n) if self.clusters is None else self.clusters.codes.astype(np.intp)

@@ -9,15 +9,9 @@ import pandas as pd
 from bayessem.common.arrays import Floats
 from bayessem.data.checks import check_root
 from bayessem.data.codes import CodeScreen
-from bayessem.data.frames import (
-    decode,
-    in_group,
-    notes_on_losses,
-    notes_on_normal_outcomes,
-    notes_on_reading,
-    ordered_groups,
-    usable_rows,
-)
+from bayessem.data.decoding import decode
+from bayessem.data.frames import notes_on_losses, notes_on_normal_outcomes, notes_on_reading
+from bayessem.data.groups import in_group, ordered_groups, usable_rows
 from bayessem.data.sample import RowSource, Sample, SampleMoments, root_of, with_constant
 from bayessem.data.scales import scales_of
 from bayessem.spec.building.roles import roles_of

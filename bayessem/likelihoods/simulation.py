@@ -208,12 +208,16 @@ class _Simulation:
         """Return the units' observed variables, and what they hand down to the next level."""
         table, number = self.table, level.recursion.number
         steps: dict[str, Step] = {}
+        drawn: Columns = {}  # the covariates that are not normal
 
         def settle(step: Step) -> tuple[Floats, Any]:
             steps[step.name], noise = step, level.noise[step.name]
             outcome = table.outcome_at(Node(number, step.name))
             if step.variance is None or (outcome and not outcome.traits.is_latent_normal):
                 return held.get(step.name, np.broadcast_to(step.mean, noise.shape)), 0.0
+            if step.shape:
+                drawn[step.name], innovation = step.shape.draw(step.mean + step.shared, step.variance, noise, drawn)
+                return held.get(step.name, drawn[step.name]), innovation
             innovation = noise * np.sqrt(np.maximum(step.variance - _LEAST_VARIANCE, 0))
             residual = step.shared + innovation
             if step.log_sd is not None:

@@ -73,7 +73,6 @@ ATTEMPTS = {
     "A moderated model with a probit": [(lambda: bs.Model(f"{SQUARE}\nx1 ~~ x2", ordered="x1"), "latent response")],
     "A moderated model with a residual": [(lambda: bs.Model(f"{SQUARE}\nx4 ~ x5\nx4 ~~ 0*x4"), "fixed at 0")],
     "A product or `sd()` within": [(lambda: bs.Model(f"{SQUARE}\nf ~ x4"), "feedback loop")],
-    "A product or `sd()` that uses": [(lambda: bs.Model("k ~ x\ny ~ x\nsd(y) ~ k", ordered="k"), "not normal|probit")],
     "`sd()` of a count": [(lambda: bs.Model("y ~ x\nsd(y) ~ x", family={"y": "poisson"}), "no residual SD")],
     "`sd()` predicted by": [(lambda: bs.Model(f"{SQUARE}\ny ~ f\nsd(y) ~ x4"), "itself moderated")],
     "`sampling_weights` with `level:`": [

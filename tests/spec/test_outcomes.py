@@ -101,7 +101,6 @@ def test_a_missing_mediator_takes_what_depends_on_it_along():
     assert np.array_equal(columns["observed(a)"][5:], ROWS.a[5:])
     assert np.array_equal(columns["zero(b)"], ROWS.b == 0)
     assert np.array_equal(columns["m(car)"], ROWS.m == "car")
-    assert any("what depends on it is left out too: z" in note for note in model.notes)
 
 
 def test_levels_are_kept_for_new_and_simulated_rows():
@@ -144,7 +143,7 @@ def test_options_come_back_from_keywords_a_saved_record_and_the_command_line():
         ("f =~ a + b + z", family("poisson", "a", effect_coding=True), "effect_coding"),
         ("a ~ x", {"link": "logit"}, "ordered="),
         ("k ~ x", {"censored": {"k": (1, 0)}}, "a floor and a higher ceiling"),
-        ("k ~ x; z ~ k:x", {"censored": {"k": (0, None)}}, "recorded values"),
+        ("b ~ x; z ~ zero(b):x", family("zero_inflated_poisson", "b"), "not observed"),
     ],
 )
 def test_what_a_family_cannot_mean_is_refused(text, options, message):

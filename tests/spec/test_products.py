@@ -121,9 +121,9 @@ def test_a_missing_mediator_leaves_the_slopes_right():
     assert fit.measures().ppp > 0.05
 
 
-def test_beside_an_ordinal_outcome_a_missing_mediator_takes_what_depends_on_it():
+def test_beside_an_ordinal_outcome_a_missing_part_is_integrated_out_too():
     data = rows(200).assign(m=lambda d: d["m"].mask(d["x"] > 1), y=lambda d: np.digitize(d["y"], [4, 6]))
-    assert "left out too: y" in " ".join(bs.Model(SECOND_STAGE, data, ordered="y").notes)
+    assert "integrated out" in " ".join(bs.Model(SECOND_STAGE, data, ordered="y").notes)
 
 
 def test_the_origin_of_a_moderator_changes_nothing():
@@ -172,8 +172,7 @@ def test_a_product_predicts_an_ordinal_item():
     [
         ("m ~ x + y:w\ny ~ m", {}, "loop"),
         (SECOND_STAGE + "m ~~ m:w", {}, "bias"),
-        (SECOND_STAGE, {"ordered": "m"}, "latent response"),
-        ("level: 1\nm ~ x\ny ~ m:w\nlevel: 2\ny ~ m:w", {"cluster": "c"}, "both levels"),
+        (SECOND_STAGE + "m:w ~~ m:w", {"ordered": "m"}, "only as a predictor"),
     ],
 )
 def test_what_cannot_be_right_is_refused(text, options, mention):

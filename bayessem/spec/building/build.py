@@ -47,7 +47,8 @@ def build_table(
     _refuse_unsupported(statements, options, design)
     _refuse_unsupported_outcomes(columns, options, outcomes)
     relations, membership = classes.apart_from_membership(statements.relations, options)
-    contexts = list(contexts_of(by_linear_predictor(relations, outcomes), options, design, outcomes))
+    relations = by_linear_predictor(relations, outcomes)
+    contexts = list(contexts_of(relations, options, design, outcomes))
     contexts = classes.with_predictors(contexts, membership)
     blocks = tuple(context.block for context in contexts)
     entries = chain(_entries(contexts), classes.membership_rows(contexts, membership))
@@ -63,7 +64,7 @@ def build_table(
     table = replace(
         table, outcomes=outcomes, dummy_coded=design.dummy_coded, rotations=rotations, classes=options.classes
     )
-    table = replace(table, products={**products_in(statements.relations), **computed_products(statements.relations)})
+    table = replace(table, products={**products_in(statements.relations), **computed_products(relations)})
     table = constraints.with_definitions(table, [*classes.share_definitions(table), *statements.definitions])
 
     equal = [(table.forms[a] - table.forms[b], parameters[b].error) for tie in ties for a, b in pairwise(tie)]
@@ -135,17 +136,16 @@ def _refuse_unsupported(statements: Statements, options: Options, design: Design
 
 
 def _refuse_unsupported_outcomes(relations: Sequence[Relation], options: Options, outcomes: Outcomes) -> None:
-    list(predicting_by_value(relations, outcomes))
+    predicting_by_value(relations, outcomes)  # which refuses a loop through one
     if options.effect_coding and (items := [r.rhs.name for r in relations if r.op == "=~" and r.rhs.name in outcomes]):
         raise BayesSEMError(
             f"effect_coding is not supported with a {outcomes[items[0]].traits.title} indicator, '{items[0]}'. "
             "Use a marker, or std_lv=True."
         )
-    for name, parts in products_in(relations).items():
-        for part in (p for p in (name, *parts) if p in outcomes and outcomes[p].family in ("censored", "nominal")):
+    for name in products_in(relations):
+        if name in outcomes and outcomes[name].family in ("censored", "nominal"):
             raise BayesSEMError(
-                f"{name} would multiply the recorded values of '{part}', which is {outcomes[part].traits.title}, "
-                "while its paths do not use those. Add the product that you mean to the data as a column."
+                f"{name} is a product, and cannot be {outcomes[name].traits.title}. Add it as a column."
             )
 
 
@@ -184,7 +184,8 @@ def _notes(contexts: Sequence[Context], rows: Sequence[Parameter], zeroed: Seque
             incomplete = [name for name in roles.covariates if name in context.design.incomplete]
             both = [name for name in roles.covariates if name in context.split]
             reason = f"missing values in {listing(incomplete)}" if incomplete else f"{listing(both)} at both levels"
-            yield f"With {reason}, the covariates are modelled as jointly normal and not conditioned on."
+            how = "jointly" if context.block.shapes else "as jointly normal"
+            yield f"With {reason}, the covariates are modelled {how} and not conditioned on."
         if options.growth and not options.fixed_x and roles.covariates:
             yield f"As in lavaan, growth=True fixes the means of {listing(roles.covariates)} at 0. '~ 1' frees one."
         shared = [

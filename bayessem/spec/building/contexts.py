@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bayessem.spec.building.defaults import Context
 from bayessem.spec.building.moderation import moderated_block
-from bayessem.spec.building.outcomes import roles_with_parts
+from bayessem.spec.building.outcomes import predictors_and_parts, roles_with_parts
 from bayessem.spec.building.random_effects import covarying_effects
 from bayessem.spec.building.roles import Roles, roles_of
 from bayessem.spec.building.sections import Section, blocks_named, sections_of, without_absent
@@ -20,7 +20,7 @@ def contexts_of(
 ) -> Iterator[Context]:
     sections = without_absent(sections_of(relations, blocks_named(design, options), options), design.absent)
     measured = list(_outcomes_by_section(sections, outcomes))
-    all_roles = [roles_with_parts(s.relations, here, False) for s, here in zip(sections, measured, strict=True)]
+    all_roles = [roles_with_parts(s.relations, here) for s, here in zip(sections, measured, strict=True)]
     writes_means = any(relation.op == "~1" for relation in relations)
     earlier = _EarlierGroups()
     for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
@@ -42,7 +42,7 @@ def contexts_of(
         covarying = covarying_effects(section.relations, lower, split - no_residual) if split or slopes else ()
         yield Context(
             number=number,
-            block=_block(section, roles, options, design.incomplete | split, no_residual),
+            block=_block(section, roles, options, design, split, no_residual),
             section=section,
             roles=roles,
             options=options,
@@ -60,18 +60,25 @@ def contexts_of(
         earlier.add(section, roles)
 
 
-def _block(section: Section, roles: Roles, options: Options, never_fixed: frozenset[str], by_value: set[str]) -> Block:
+def _block(
+    section: Section, roles: Roles, options: Options, design: Design, split: frozenset[str], by_value: set[str]
+) -> Block:
+    never_fixed = design.incomplete | split
     is_conditional = options.fixed_x and never_fixed.isdisjoint(roles.covariates)
     covariates, modelled = (roles.covariates, ()) if is_conditional else ((), roles.covariates)
     observed = tuple(name for name in roles.observed if name not in covariates)
-    values = dict.fromkeys(r.rhs.name for r in section.relations if r.op == "~" and r.rhs.name in by_value)
-    covariates += tuple(map(observed_value, values))
+    covariates += tuple(observed_value(name) for name in predictors_and_parts(section.relations) if name in by_value)
+    shapes = tuple(shape for shape in design.shapes.get(section.group or "", ()) if shape.name in modelled)
+    if shapes:  # a shape is given the earlier covariates, so the complete ones come first
+        last = dict.fromkeys([*(shape.name for shape in shapes), *(name for name in modelled if name in never_fixed)])
+        observed = (*(name for name in observed if name not in last), *last)
     units = nested_units([column for column in (options.subcluster, options.cluster) if column])
     block = Block(
         observed,
         roles.latents,
         covariates,
         modelled,
+        shapes=shapes,
         group=None if options.classes else section.group,
         latent_class=section.position + 1 if options.classes else None,
         unit=next(unit for unit in units if unit.level == section.level),

@@ -13,6 +13,7 @@ from bayessem.spec.building.sections import Section
 from bayessem.spec.building.ties import squeezed
 from bayessem.spec.description.families import Outcome, observed_value
 from bayessem.spec.description.options import Design, Options
+from bayessem.spec.description.shapes import fixed_moments
 from bayessem.spec.description.table import Block, Parameter, kind_of
 from bayessem.syntax.moderation import columns_in
 from bayessem.syntax.statements import Operator, Relation
@@ -106,6 +107,7 @@ def rows_of(context: Context) -> Iterator[tuple[Parameter, dict[str, Any]]]:
             row = replace(row, fixed=outcome.traits.variance)  # the text has it rounded
         yield replace(row, by_value=row.op == "~" and observed_value(row.rhs) in context.block.covariates), settings
     by_kind = _composite_values(context) | {(name, "~~", name): 1.0 for name in exploratory}
+    by_kind |= fixed_moments(context.block.shapes)
     added = (key for key in _added(context) if _key(*key) not in written)
     for key in {_key(*key): key for key in added}.values():
         row = _row(context, *key)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.spec.building.dummies import refuse_misnamed_predictors
 from bayessem.spec.building.outcomes import by_column, refuse_misnamed, refuse_unknown_levels
+from bayessem.spec.building.products import must_be_computed, products_in
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.families import FAMILIES
 from bayessem.spec.description.options import Design, Options
@@ -67,4 +68,7 @@ def design_without_data(statements: Statements, options: Options) -> tuple[Desig
             f"Assuming the levels 1, 2 and 3 for {listing(assumed)}. "
             f"To name others: dummy_code={{'{assumed[0]}': [...]}}."
         )
-    return Design(groups, categories, levels=levels, dummy_coded=coded), notes
+    computes_products = must_be_computed(relations, [*categories, *options.family, *options.censored])
+    if computes_products:  # a product is then no variable, and so not ordinal
+        categories = {name: answers for name, answers in categories.items() if name not in products_in(relations)}
+    return Design(groups, categories, levels=levels, computes_products=computes_products, dummy_coded=coded), notes

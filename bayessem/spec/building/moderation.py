@@ -49,7 +49,7 @@ def causes_in(table: Table, number: int) -> dict[str, list[str]]:
     """Return what each of a block's variables, products and log SDs directly depends on."""
     block = table.blocks[number]
     causes = {n.name: [p.source.name for _, p in paths] for n, paths in table.paths_to.items() if n.block == number}
-    causes |= {name: list(table.products[name]) for name in block.products}
+    causes |= {name: [part.name for part in table.multiplicands(Node(number, name))] for name in block.products}
     for _, path in table.slopes:
         if path.block == number:
             causes[path.target.name].append(path.source.name)
@@ -59,12 +59,6 @@ def causes_in(table: Table, number: int) -> dict[str, list[str]]:
 def refuse_unsupported_moderation(table: Table) -> None:
     for number, block in enumerate(table.blocks):
         causes = causes_in(table, number)
-        for name in (*block.products, *map(log_sd, block.spreads)):
-            for part in (own for own in causes[name] if own not in causes or table.outcome_at(Node(number, own))):
-                raise BayesSEMError(
-                    f"{name} would use the recorded values of '{part}', which is not normal, while its paths do not. "
-                    f"Treat '{part}' as a number, or add a copy of it to the data."
-                )
         for loop in (loop for loop in loops_in_order(causes) if len(loop) > 1):
             for name in loop:
                 row = table.variance_rows.get(Node(number, name))
@@ -163,5 +157,5 @@ def with_terms(
         found |= {Node(number, name): columns[name] for name in block.covariates if name in columns}
         found |= {Node(number, log_sd(name)): log_sds for name in block.spreads}
         for name in block.products:
-            found[Node(number, name)] = prod(found.get(Node(number, part), 0.0) for part in table.products[name])
+            found[Node(number, name)] = prod(found.get(part, 0.0) for part in table.multiplicands(Node(number, name)))
     return found

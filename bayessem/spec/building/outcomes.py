@@ -1,6 +1,10 @@
-"""A text names columns and parts of outcomes. The data need it by column, and the table by linear predictor."""
+"""Outcomes that are not plain normal, in a text's relations.
 
-from collections.abc import Iterator, Mapping, Sequence
+A text names columns, such as `y`, and parts of outcomes, such as `zero(y)` or `y(level)`. The data need the relations
+by column, and the table needs them by linear predictor.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from math import inf, isclose
@@ -14,6 +18,7 @@ from bayessem.spec.description.families import FAMILIES, LOG_DF, ZERO, Outcome, 
 from bayessem.spec.description.membership import CLASS
 from bayessem.spec.description.options import EVERY_COLUMN, Options, as_label
 from bayessem.spec.description.table import Parameter
+from bayessem.syntax.levels import random_effect_of, slope_of
 from bayessem.syntax.r_formulas import formula_advice
 from bayessem.syntax.statements import Relation, Statements, Variable
 
@@ -45,24 +50,31 @@ def outcomes_of(relations: Sequence[Relation], options: Options, categories: Lev
 
 def by_column(statements: Statements, options: Options) -> Statements:
     """Return the statements with `y` in place of `zero(y)`, `log_df(y)` and `y(level)`, and of `class`."""
-    if options.classes:
-        statements = replace(statements, relations=_without_class(statements.relations))
+    relations = _without_class(statements.relations) if options.classes else statements.relations
     parts = {f"{part}({name})": name for name, family in options.family.items() if (part := FAMILIES[family].part)}
     nominal = [name for name, family in options.family.items() if family == "nominal"]
 
-    def column(variable: Variable, may_be_level: bool = False) -> Variable:
+    def column_of(variable: Variable, is_predictor: bool) -> Variable:
+        if variable.factors and is_predictor:
+            return _product_of(variable, [column_of(part, True) for part in variable.factors])
         if variable.spread_of or not variable.name.endswith(")"):
             return variable
-        found = parts.get(variable.name) or next((n for n in nominal if variable.name.startswith(f"{n}(")), None)
-        if not (found or may_be_level):
+        with_this_level = (name for name in nominal if variable.name.startswith(f"{name}("))
+        column = parts.get(variable.name) or next(with_this_level, None)
+        if column is None and not is_predictor:  # a predictor may be a level of a categorical one
             refuse_unknown_part(variable)
-        return replace(variable, name=found or variable.name)
+        return replace(variable, name=column or variable.name)
 
-    relations = tuple(
-        replace(r, lhs=column(r.lhs), rhs=column(r.rhs, r.op == "~")) if ")" in r.lhs.name + r.rhs.name else r
-        for r in statements.relations
-    )
-    return replace(statements, relations=relations)
+    def by_columns(relation: Relation) -> Relation:
+        if ")" not in relation.lhs.name + relation.rhs.name:
+            return relation
+        return replace(relation, lhs=column_of(relation.lhs, False), rhs=column_of(relation.rhs, relation.op == "~"))
+
+    return replace(statements, relations=tuple(map(by_columns, relations)))
+
+
+def _product_of(term: Variable, parts: Sequence[Variable]) -> Variable:
+    return replace(term, name=":".join(part.name for part in parts), factors=tuple(parts))
 
 
 def refuse_unknown_part(variable: Variable) -> None:
@@ -70,13 +82,15 @@ def refuse_unknown_part(variable: Variable) -> None:
     if not (variable.name.endswith(")") and variable.span.text.endswith(")")):
         return
     head, _, inside = variable.name[:-1].partition("(")
-    advice = {
-        ZERO: f"It needs family={{'{inside}': 'zero_inflated_poisson'}}, or the negative binomial's like.",
-        LOG_DF: f"It needs family={{'{inside}': 'student_t'}}.",
-    }.get(head) or (
-        f"Write a label as {inside}*{head}, and add a function of a variable to the data as a column. A nominal "
-        f"outcome's level needs family={{'{head}': 'nominal'}}, and a predictor's needs dummy_code='{head}'."
-    )
+    if head == ZERO:
+        advice = f"It needs family={{'{inside}': 'zero_inflated_poisson'}}, or the negative binomial's like."
+    elif head == LOG_DF:
+        advice = f"It needs family={{'{inside}': 'student_t'}}."
+    else:
+        advice = (
+            f"Write a label as {inside}*{head}, and add a function of a variable to the data as a column. A nominal "
+            f"outcome's level needs family={{'{head}': 'nominal'}}, and a predictor's needs dummy_code='{head}'."
+        )
     unknown = variable.span.error(f"'{variable.name}' is not a part of any outcome. {advice}")
     raise formula_advice(variable.span) or unknown
 
@@ -90,15 +104,17 @@ def refuse_unknown_levels(relations: Sequence[Relation], levels: Mapping[str, Se
 
 def _without_class(relations: Sequence[Relation]) -> tuple[Relation, ...]:
     """To the data, a predictor of the classes is one of any outcome."""
-    for r in (r for r in relations if r.rhs.name == CLASS or (r.lhs.name == CLASS and r.op not in ("~", "~1"))):
-        raise (r.rhs if r.rhs.name == CLASS else r.lhs).span.error(
-            "with classes=, 'class' is the latent class, which can only be predicted, as in 'class ~ x'. "
-            "For an outcome that differs by class, write 'y ~ 1'. Rename a column of that name."
-        )
+    for relation in relations:
+        if relation.rhs.name == CLASS or (relation.lhs.name == CLASS and relation.op not in ("~", "~1")):
+            raise (relation.rhs if relation.rhs.name == CLASS else relation.lhs).span.error(
+                "with classes=, 'class' is the latent class, which can only be predicted, as in 'class ~ x'. "
+                "For an outcome that differs by class, write 'y ~ 1'. Rename a column of that name."
+            )
     others = [r for r in relations if r.lhs.name != CLASS]
     roles = roles_of(others)
     names = set(roles.observed).difference(roles.covariates)
-    if not (outcome := next((v for r in others for v in (r.lhs, r.rhs) if v.name in names), None)):
+    outcome = next((side for r in others for side in (r.lhs, r.rhs) if side.name in names), None)
+    if outcome is None:
         raise BayesSEMError("The classes have no outcomes. Name them, as in 'a + b + c | t1' or 'x1 + x2 + x3 ~ 1'.")
     return (*others, *(replace(r, lhs=outcome) for r in relations if r.lhs.name == CLASS and r.op == "~"))
 
@@ -119,10 +135,17 @@ def refuse_misnamed(relations: Sequence[Relation], options: Options, columns: Se
 
 
 def by_linear_predictor(relations: Sequence[Relation], outcomes: Outcomes) -> tuple[Relation, ...]:
-    """Return the relations with each nominal outcome's name replaced by its levels."""
+    """Return the relations with each nominal outcome's name replaced by its levels, also within products."""
     nominal = {name: outcome for name, outcome in outcomes.items() if outcome.family == "nominal"}
+    unobserved = {name for name, outcome in by_predictor(outcomes).items() if name not in outcome.own}
+    for part in (part for relation in relations for part in relation.rhs.factors if part.name in unobserved):
+        raise part.span.error(f"{part.name} is not observed, so it cannot predict. Use its outcome.")
+    if not nominal:
+        return tuple(relations)
 
-    def each(variable: Variable) -> list[Variable]:
+    def expanded(variable: Variable) -> list[Variable]:
+        if variable.factors:
+            return [_product_of(variable, parts) for parts in product(*map(expanded, variable.factors))]
         for name, outcome in nominal.items():
             if variable.name == name:
                 return [replace(variable, name=level) for level in outcome.predictors]
@@ -133,31 +156,36 @@ def by_linear_predictor(relations: Sequence[Relation], outcomes: Outcomes) -> tu
                 )
         return [variable]
 
-    pairs = ((r, lhs, rhs) for r in relations for lhs, rhs in product(each(r.lhs), each(r.rhs)))
-    return tuple(replace(r, lhs=lhs, rhs=rhs) for r, lhs, rhs in pairs) if nominal else tuple(relations)
-
-
-def roles_with_parts(relations: Sequence[Relation], outcomes: Outcomes, is_between: bool) -> Roles:
-    """Return the roles, with all linear predictors of each outcome that is named at all.
-
-    Between clusters each predictor is a normal variable, and is there only if it is named.
-    """
-    roles = roles_of(relations)
-    if is_between:
-        return roles
-    apart = {name: o for name, o in by_predictor(outcomes).items() if not o.traits.is_latent_normal}
-    observed = (part for name in roles.observed for part in (apart[name].predictors if name in apart else (name,)))
-    return replace(
-        roles,
-        observed=tuple(dict.fromkeys(observed)),
-        covariates=tuple(name for name in roles.covariates if name not in apart),
-        terminal_outcomes=tuple(name for name in roles.terminal_outcomes if name not in apart),
+    return tuple(
+        replace(relation, lhs=lhs, rhs=rhs)
+        for relation in relations
+        for lhs, rhs in product(expanded(relation.lhs), expanded(relation.rhs))
     )
 
 
-def predicting_by_value(relations: Sequence[Relation], outcomes: Outcomes) -> Iterator[tuple[str, list[str]]]:
-    """Yield each outcome whose observed value predicts others, with the columns that depend on it."""
-    predictors = {r.rhs.name for r in relations if r.op == "~"}
+def roles_with_parts(relations: Sequence[Relation], outcomes: Outcomes) -> Roles:
+    """Return the roles, with all linear predictors of each of these outcomes that is named at all."""
+    roles = roles_of(relations)
+    no_residual = {name: o for name, o in by_predictor(outcomes).items() if not o.traits.is_latent_normal}
+    observed: list[str] = []
+    for name in roles.observed:
+        observed += no_residual[name].predictors if name in no_residual else [name]
+    return replace(
+        roles,
+        observed=tuple(dict.fromkeys(observed)),
+        covariates=tuple(name for name in roles.covariates if name not in no_residual),
+        terminal_outcomes=tuple(name for name in roles.terminal_outcomes if name not in no_residual),
+    )
+
+
+def predictors_and_parts(relations: Sequence[Relation]) -> list[str]:
+    """Return the variables on the right of `~`, with the parts in place of a product that the likelihood computes."""
+    return list(dict.fromkeys(variable.name for r in relations if r.op == "~" for variable in r.rhs.variables))
+
+
+def predicting_by_value(relations: Sequence[Relation], outcomes: Outcomes) -> list[str]:
+    """Return the outcomes whose observed value predicts others, given relations by column."""
+    predictors = predictors_and_parts(relations)
     names = [name for name, outcome in outcomes.items() if name in predictors and not outcome.traits.is_latent_normal]
     for name, later in dependents(relations, names).items():
         if name in later:
@@ -165,31 +193,56 @@ def predicting_by_value(relations: Sequence[Relation], outcomes: Outcomes) -> It
                 f"'{name}' is {outcomes[name].traits.title}, so it predicts by its observed value, which cannot also "
                 "be among its own causes. Remove a path of this loop."
             )
-        yield name, [other for other in roles_of(relations).observed if other in later]
+    return names
+
+
+def acting_nonlinearly(relations: Sequence[Relation], outcomes: Outcomes) -> set[str]:
+    """Return the predictors that reach an outcome that is not normal, a computed product, an SD or a random slope.
+
+    Where such a predictor is missing, the estimates rest on its whole distribution, and not only on its moments.
+    """
+    nonlinear = set(outcomes)
+    for relation in relations:
+        if relation.rhs.is_computed or relation.lhs.spread_of or (slope_of(relation) and relation.op == "~"):
+            nonlinear.update(variable.name for variable in relation.rhs.variables)
+        effect = random_effect_of(relation)
+        if effect and (outcomes or relation.op == "~~"):
+            nonlinear.add(effect.name)
+    later = dependents(relations, predictors_and_parts(relations) if nonlinear else ())
+    return {name for name, effects in later.items() if nonlinear.intersection((name, *effects))}
 
 
 def refuse_impossible_row(row: Parameter, outcomes: Mapping[str, Outcome]) -> None:
     """Refuse a written row that an outcome's family does not have. `outcomes` is by predictor."""
-    for name in (name for name in (row.lhs, row.rhs) if name in outcomes):
+    for name in (row.lhs, row.rhs):
+        if name not in outcomes:
+            continue
         outcome, traits = outcomes[name], outcomes[name].traits
         if row.kind == "covariances" and row.fixed != 0 and not traits.is_latent_normal:
             raise row.error(
                 f"'{name}' is {traits.title}, and has no normal residual that could covary. Let the two share a "
                 f"factor instead: 'u =~ 1*{row.lhs} + 1*{row.rhs}', with 'u ~~ 0*f' for each other factor f."
             )
-        if row.is_path and name not in outcome.own and (traits.part == LOG_DF or row.source.name == name):
-            raise row.error(
-                f"{name} has only an intercept, and no paths. Remove this term."
-                if traits.part == LOG_DF
-                else f"{name} is not observed, so it cannot predict. Use {outcome.own[0]}, or a factor on both."
-            )
-        value = outcome.fixed_variance(name)
-        is_stated = value is None or (row.fixed is not None and isclose(row.fixed, value, rel_tol=1e-3))
-        if row.kind == "variances" and not is_stated:
-            advice = " For more spread, use a negative binomial." * (traits.values == "count" and name in outcome.own)
-            raise row.error(f"'{name}' is {traits.title}, which fixes {row.stem} at {value:.3g}. Remove it.{advice}")
-        if row.kind == "variances" and row.fixed == 0 and value is None and outcome.family != "probit":
+        if row.is_path and name not in outcome.own:
+            if traits.part == LOG_DF:
+                raise row.error(f"{name} has only an intercept, and no paths. Remove this term.")
+            if row.source.name == name:
+                raise row.error(
+                    f"{name} is not observed, so it cannot predict. Use {outcome.own[0]}, or a factor on both."
+                )
+        if row.kind == "variances":
+            _refuse_impossible_variance(row, outcome)
+
+
+def _refuse_impossible_variance(row: Parameter, outcome: Outcome) -> None:
+    name, traits, value = row.lhs, outcome.traits, outcome.fixed_variance(row.lhs)
+    if value is None:
+        if row.fixed == 0 and outcome.family != "probit":
             raise row.error(
                 f"{row.stem} is the {traits.variance_is} of a {traits.title} outcome, and must be positive. "
                 "Free it, or choose another family."
             )
+    elif row.fixed is None or not isclose(row.fixed, value, rel_tol=1e-3):
+        is_count = traits.values == "count" and name in outcome.own
+        advice = " For more spread, use a negative binomial." if is_count else ""
+        raise row.error(f"'{name}' is {traits.title}, which fixes {row.stem} at {value:.3g}. Remove it.{advice}")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bayessem.spec.description.shapes import Shape
 from bayessem.syntax.moderation import log_sd
 
 _LEVEL_TITLES = {1: "Within clusters", 2: "Between clusters", 3: "Between outer clusters"}
@@ -52,6 +53,7 @@ class Block:
     modelled_covariates: tuple[str, ...] = ()  # among `observed`
     products: tuple[str, ...] = ()  # those that the likelihood computes from their parts
     spreads: tuple[str, ...] = ()  # the variables whose residual SD has predictors, or is random
+    shapes: tuple[Shape, ...] = ()  # of the modelled covariates that are not normal
     group: str | None = None  # its label in the data
     latent_class: int | None = None  # counted from 1
     unit: Unit = ROW

@@ -58,7 +58,7 @@ def operands_of_product(table: Table, product: Node) -> tuple[Operand, ...]:
     But a product of observed variables that only level 1 names is that of their values, as in a column of the data.
     """
     block = table.blocks[product.block]
-    parts = [Node(product.block, name) for name in table.products[product.name]]
+    parts = table.multiplicands(product)
     is_of_values = (
         block.level == 1
         and not any(part.name in block.latents for part in parts)

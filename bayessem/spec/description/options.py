@@ -12,6 +12,7 @@ import numpy as np
 from bayessem.common.errors import BayesSEMError, listing, suggest, whole_number
 from bayessem.spec.description.families import FAMILIES, LINKS
 from bayessem.spec.description.rotation_options import read_rotation
+from bayessem.spec.description.shapes import Shape
 
 EQUALITY_KINDS = (
     "loadings",
@@ -80,9 +81,10 @@ class Design:
     incomplete: frozenset[str] = frozenset()
     has_means: bool = True
     levels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # of nominal outcomes
-    computes_products: bool = False  # as a part of one is missing, which only the likelihood can allow for
+    computes_products: bool = False  # whether the likelihood does, as no column of the sample could stand for one
     absent: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the items that a group never got
     dummy_coded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # predictors' levels, the reference first
+    shapes: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)  # of incomplete covariates, by group or ""
 
 
 def read_options(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bayessem.common.errors import BayesSEMError, suggest
 from bayessem.spec.description.blocks import Block, Node
-from bayessem.spec.description.families import Outcome, by_predictor
+from bayessem.spec.description.families import Outcome, by_predictor, observed_value
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.linear import Linear, exact
 from bayessem.spec.description.membership import Membership
@@ -40,7 +40,7 @@ class Table:
     wiggles: tuple[tuple[int, ...], ...] = ()  # rows that are approximately equal across groups
     has_means: bool = True
     notes: tuple[str, ...] = ()
-    products: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # such as x:z, with their two parts
+    products: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # such as x:z, with their parts
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # those that are not plain normal, by column
     dummy_coded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # predictors' levels, the reference first
     rotations: tuple[Rotation, ...] = ()
@@ -66,7 +66,19 @@ class Table:
     @cached_property
     def observed_values(self) -> Mapping[str, str]:
         """The covariates that hold an outcome's observed value, each with the variable whose column it copies."""
-        return {p.source.name: p.rhs for p in self.parameters if p.by_value}
+        copies = {p.source.name: p.rhs for p in self.parameters if p.by_value}
+        for block in self.blocks:
+            parts = [part for product in block.products for part in self.products[product]]
+            copies |= {observed_value(part): part for part in parts if observed_value(part) in block.covariates}
+        return copies
+
+    def multiplicands(self, product: Node) -> list[Node]:
+        """Return what a computed product multiplies: each part as its paths use it, perhaps by its observed value."""
+        covariates = self.blocks[product.block].covariates
+        return [
+            Node(product.block, observed_value(part) if observed_value(part) in covariates else part)
+            for part in self.products[product.name]
+        ]
 
     @property
     def is_moderated(self) -> bool:

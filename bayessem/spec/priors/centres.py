@@ -46,7 +46,7 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
             value, spread = 0.0, spread + abs(value)
         centres[node] = Centre(value, spread, reference)
     for node in (Node(number, name) for number, block in enumerate(table.blocks) for name in block.products):
-        parts = [Node(node.block, part) for part in table.products[node.name]]
+        parts = table.multiplicands(node)
         modelled = [part for part in parts if part.name not in table.blocks[node.block].covariates]
         if len(modelled) == 1:
             multiplier = prod(float(pilot.means[part]) for part in parts if part not in modelled)

@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 from bayessem.spec.building.moderation import causes_in
 from bayessem.spec.description.equations import Operand, Summand, summands_of
 from bayessem.spec.description.paths import loops_in_order
+from bayessem.spec.description.shapes import Shape
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import Sparse, reduced_form
 from bayessem.syntax.moderation import log_sd
@@ -39,6 +40,7 @@ class Step(NamedTuple):
     shared: Any
     variance: Any | None  # the innovation's; None where it is fixed at 0
     above: Any  # the sum of its parts at higher levels, which an observation of it includes
+    shape: Shape | None  # of an incomplete covariate that is not normal. Its moments are taken to be a normal's.
 
 
 class _Residual(NamedTuple):
@@ -65,6 +67,10 @@ class Recursion:
     def equations(self) -> dict[str, list[Summand]]:
         """That of each variable, product and log SD."""
         return {name: summands_of(self.table, Node(self.number, name)) for loop in self._loops for name in loop}
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        return {shape.name: shape for shape in self.table.blocks[self.number].shapes}
 
     @cached_property
     def _loops(self) -> list[list[str]]:
@@ -135,7 +141,8 @@ class Recursion:
                 regression, variance = self._regression(values, mix, earlier)
                 mean = sum((inputs[other] * weight for other, weight in mix.items()), one * 0)
                 shared = sum((innovations[other] * weight for other, weight in regression.items()), one * 0)
-                step = Step(name, mean, known.get(log_sd(name)), shared, variance, above.get(name, one * 0))
+                higher_parts = above.get(name, one * 0)
+                step = Step(name, mean, known.get(log_sd(name)), shared, variance, higher_parts, self.shapes.get(name))
                 known[name], innovations[name] = settle(step)
                 if variance is not None:
                     earlier[name] = _Residual(mix, regression, variance)

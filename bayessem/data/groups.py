@@ -1,0 +1,153 @@
+"""Each group's variables, and the rows of it that a fit can use."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.common.errors import BayesSEMError, listing
+from bayessem.data.checks import by_cluster, check_split, check_spread, check_upper
+from bayessem.data.columns import refuse_look_alikes
+from bayessem.data.decoding import Decoded, Rows
+from bayessem.data.levels import check_nesting
+from bayessem.data.sample import Cases
+from bayessem.spec.building.absent import dispensable
+from bayessem.spec.building.roles import Roles, roles_of
+from bayessem.spec.building.sections import sections_of, without_absent
+from bayessem.spec.description.limits import MAX_GROUPS
+from bayessem.spec.description.options import Options
+from bayessem.syntax.statements import Statements
+
+type Mask = NDArray[np.bool_]
+
+
+def ordered_groups(in_data: Sequence[str], options: Options) -> tuple[str, ...]:
+    """Return the groups in their declared order, or else in that of the data."""
+    if options.group is None:
+        return ()
+    if not in_data:
+        raise BayesSEMError(f"Column '{options.group}' has no values. Choose another for group=, or check the data.")
+    if len(in_data) > MAX_GROUPS:
+        raise BayesSEMError(
+            f"Column '{options.group}' has {len(in_data):,} different values, and group= takes up to "
+            f"{MAX_GROUPS}. Choose another column, or use cluster= for many small groups."
+        )
+    if options.group_labels and set(options.group_labels) != set(in_data):
+        raise BayesSEMError(
+            f"group= lists {listing(options.group_labels)}, but column '{options.group}' holds "
+            f"{listing(in_data)}. List them all, or filter the rows."
+        )
+    if not options.group_labels:
+        refuse_look_alikes(options.group, in_data, f"list all groups, as in group={{'{options.group}': [...]}}")
+    return options.group_labels or tuple(in_data)
+
+
+def absent_items(
+    decoded: Decoded, statements: Statements, labels: Sequence[str], options: Options
+) -> dict[str, tuple[str, ...]]:
+    """Return the items that a group lacks while another has them, where its model can do without."""
+    if not labels:
+        return {}
+    sections, absent = sections_of(statements.relations, labels, options), {}
+    observed = {name: ~np.isnan(column) for name, column in decoded.columns.items()}
+    for label in labels:
+        members = np.asarray(decoded.groups == label)
+        unobserved = [name for name, seen in observed.items() if seen.any() and not seen[members].any()]
+        relations = [relation for section in sections if section.group == label for relation in section.relations]
+        if items := dispensable(relations, unobserved):
+            absent[label] = items
+    return absent
+
+
+def roles_by_group(
+    statements: Statements, labels: Sequence[str], options: Options, absent: Mapping[str, Sequence[str]]
+) -> dict[str, list[Roles]]:
+    """Return each group's roles, level by level. Without groups, the one label is empty."""
+    roles: dict[str, list[Roles]] = {label: [] for label in labels or [""]}
+    for section in without_absent(sections_of(statements.relations, labels, options), absent):
+        roles[labels[section.position] if labels else ""].append(roles_of(section.relations))
+    return roles
+
+
+def names_in(roles: Sequence[Roles]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for level in roles for name in level.observed))
+
+
+def in_group(label: str) -> str:
+    return f" in group '{label}'" if label else ""
+
+
+def rows_of_group(
+    decoded: Decoded, label: str, roles: Sequence[Roles], options: Options, dropped: Counter[str]
+) -> Rows:
+    """Return a group's usable rows, and refuse a group that has none."""
+    rows = decoded.survey.sampled(np.flatnonzero(decoded.groups == label), dropped)
+    kept = usable_rows(decoded, rows, roles, options, dropped)
+    if not len(kept):
+        names = names_in(roles)
+        counts = (~np.isnan(decoded.values(names, rows))).sum(axis=0)
+        raise BayesSEMError(
+            f"No rows are left{in_group(label)} once the incomplete ones are removed. Column "
+            f"'{names[counts.argmin()]}' has the fewest values, {counts.min()}. Remove it from the model, or check "
+            "the data and missing=."
+        )
+    return kept
+
+
+def usable_rows(decoded: Decoded, rows: Rows, roles: Sequence[Roles], options: Options, dropped: Counter[str]) -> Rows:
+    """Return those of a group's rows that a fit can use, and add the others to `dropped` by their reason."""
+    missing, kept = np.isnan(decoded.values(names_in(roles), rows)), np.ones(len(rows), dtype=bool)
+    unclustered = ~kept if decoded.clusters is None else decoded.clusters[rows].isna()
+    for reason, unusable in _unusable(missing, unclustered, roles, options):
+        dropped[reason] += int((unusable & kept).sum())
+        kept &= ~unusable
+    return rows[kept]
+
+
+def _unusable(missing: Mask, unclustered: Mask, roles: Sequence[Roles], options: Options) -> Iterator[tuple[str, Mask]]:
+    cluster_columns = " or ".join(f"'{name}'" for name in (options.cluster, options.subcluster) if name)
+    yield f"no value of {cluster_columns}", unclustered
+    yield "nothing observed", missing.all(axis=1)
+    if options.listwise:
+        yield "a missing value (missing='listwise')", missing.any(axis=1)
+    outcomes = [name for level in roles for name in level.observed if name not in level.covariates]
+    is_outcome = np.isin(names_in(roles), outcomes)
+    has_no_outcome = missing[:, is_outcome].all(axis=1)
+    # Such rows tell of the covariates alone, which matters only if those are modelled.
+    if options.fixed_x and not missing[~has_no_outcome][:, ~is_outcome].any():
+        yield "no outcome observed", has_no_outcome
+
+
+def checked_cases(cases: Cases, roles: Sequence[Roles], where: str, slope_predictors: Sequence[str]) -> Cases:
+    """Refuse a variable that does not vary at a level that has it. Return the cases as `spread_to_clusters` does."""
+    within = roles[0].observed
+    check_spread(within, cases.take(within) if cases.columns != within else cases.values, where)
+    check_nesting(cases, where)
+    for level, level_roles in enumerate(roles[1:], 2):
+        here = (*level_roles.observed, *slope_predictors) if level == 2 else level_roles.observed
+        split = [name for name in names_in(roles[: level - 1]) if name in here]
+        check_split(cases.at_level(level), split, where, level)
+    cases = spread_to_clusters(cases, roles, where)
+    for level, names in variables_by_lowest_level(roles).items():
+        if level > 1 and names:
+            check_spread(names, by_cluster(cases.at_level(level), names), where)
+    return cases
+
+
+def variables_by_lowest_level(roles: Sequence[Roles]) -> dict[int, list[str]]:
+    """Return, for each level, the observed variables that no lower one has."""
+    return {
+        level: [name for name in level_roles.observed if name not in names_in(roles[: level - 1])]
+        for level, level_roles in enumerate(roles, 1)
+    }
+
+
+def spread_to_clusters(cases: Cases, roles: Sequence[Roles], where: str) -> Cases:
+    """Give each row its cluster's value of a higher level's variable, which one row is enough to record."""
+    for level, names in variables_by_lowest_level(roles).items():
+        if level > 1 and names and cases.n:
+            units = cases.at_level(level)
+            check_upper(units, names, where, level)
+            cases.values[:, [cases.columns.index(name) for name in names]] = by_cluster(units, names)[units.codes]
+    return cases
