@@ -1,7 +1,11 @@
 """Keeps the meaning of a fit that was saved in an earlier format.
 
 A saved fit holds its text, and some defaults have changed since. So the text gets the statements that make it mean
-today what it meant then. Format 3 brought these changes:
+today what it meant then.
+
+Format 4 changed what `rv()` multiplies: a predictor's part within clusters, where it was the whole predictor.
+
+Format 3 brought these changes:
 
 - A random slope's outcome has a random intercept, and the random effects covary.
 - A factor mean that a higher level repeats is 0.
@@ -11,19 +15,45 @@ today what it meant then. Format 3 brought these changes:
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
+from bayessem.data.sample import Sample
 from bayessem.identification.drafts import Draft
-from bayessem.spec.description.options import Options
+from bayessem.spec.building.build import build_table
+from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.table import Parameter
+from bayessem.spec.description.units import Scales
+from bayessem.spec.records import Record, options_from
+from bayessem.state.record import ModelRecord
+from bayessem.syntax.lavaan import read_statements
 from bayessem.syntax.scanner import quote
 from bayessem.syntax.statements import Statements
 
 
-def options_from_version_2(options: Options, statements: Statements) -> Options:
+def migrated(record: Record, format_version: int, sample: Sample, draws: Mapping[str, Floats]) -> Record:
+    """Return the record with the text and the options that mean today what the saved ones meant."""
+    statements, options = read_statements(record["syntax"]), options_from(record["options"])
+    if format_version < 4:
+        statements = _with_whole_predictors(statements, options, sample.design)
+    if format_version < 3:
+        options = _with_composite_weights(options, statements)
+        statements = _with_saved_parameters(ModelRecord.of(statements, options, {}, sample, Scales()).draft, draws)
+    return record | {"syntax": statements.text, "options": asdict(options)}
+
+
+def _with_whole_predictors(statements: Statements, options: Options, design: Design) -> Statements:
+    """Write `whole()` around each predictor of a random slope that has a part at a higher level."""
+    table, text = build_table(statements, options, design), statements.text
+    spans = {path.span for _, path in table.slopes if path.span and table.above(path.source)}
+    for span in sorted(spans, key=lambda span: span.start, reverse=True):
+        text = f"{text[: span.start]}whole({span.text}){text[span.end :]}"
+    return read_statements(text)
+
+
+def _with_composite_weights(options: Options, statements: Statements) -> Options:
     """A composite's weights used to count among the regressions."""
     if not any(relation.composite for relation in statements.relations):
         return options
@@ -34,7 +64,7 @@ def options_from_version_2(options: Options, statements: Statements) -> Options:
     return replace(options, group_equal=with_weights(options.group_equal), wiggle=with_weights(options.wiggle))
 
 
-def text_from_version_2(draft: Draft, draws: Mapping[str, Floats]) -> Statements:
+def _with_saved_parameters(draft: Draft, draws: Mapping[str, Floats]) -> Statements:
     """Return a text whose free and equal parameters are those of the saved draws, which go by name."""
     draft = _without_implied_intercepts(draft)
     parameters = draft.table.parameters

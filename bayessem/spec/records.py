@@ -13,6 +13,7 @@ import numpy as np
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.spec.description.distributions import Prior, checked
 from bayessem.spec.description.linear import Linear
+from bayessem.spec.description.options import Options
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.units import Moments, RowSummary, Scales
 from bayessem.spec.priors.centres import Centre
@@ -35,14 +36,18 @@ def fields_from(record: Mapping[str, Any], **replaced: Any) -> Record:
     return {name: restored(value) for name, value in record.items() if name not in replaced} | replaced
 
 
+def options_from(record: Record) -> Options:
+    return Options(**fields_from(record))
+
+
 def prior_from(record: Record) -> Prior:
     return checked(Prior(**fields_from(record)))
 
 
 def scales_from(record: Record) -> Scales:
     blocks = tuple(
-        Moments(**fields_from(own, mean=np.array(own["mean"]), cov=np.array(own["cov"])))
-        for own in record.get("blocks", ())
+        Moments(**fields_from(block, mean=np.array(block["mean"]), cov=np.array(block["cov"])))
+        for block in record.get("blocks", ())
     )
     rows = tuple(RowSummary(**fields_from(summary)) for summary in record.get("rows", ()))
     return Scales(record["means"], record["sds"], tuple(record["order"]), blocks, rows)
@@ -94,8 +99,8 @@ def with_saved_priors(spec: Specification, table: Table, record: Record) -> Spec
         )
 
     def by_row(entries: Record) -> dict[int, Assignment]:
-        found = {_lead(table, name): entry for name, entry in entries.items()}
-        return {row: _assignment_from(table, found[row]) for row in table.independent}
+        by_lead = {_lead(table, name): entry for name, entry in entries.items()}
+        return {row: _assignment_from(table, by_lead[row]) for row in table.independent}
 
     centres = {
         Node(*node): Centre(**fields_from(centre, reference=centre["reference"] and Node(*centre["reference"])))

@@ -1,4 +1,4 @@
-"""A fit of every kind, saved in format 2, keeps the meaning that it had."""
+"""A fit of every kind, saved in an earlier format, keeps the meaning that it had."""
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayessem.common.errors.BayesSEM
 
 FOLDER = REFERENCES / "saved" / "version_2"
 EXPECTED = read_json("saved/version_2/expected.json")
+
+VERSION_3 = read_json("saved/version_3/expected.json")
 
 
 def assert_has_its_meaning(fit, expected):
@@ -30,6 +32,19 @@ def test_a_kept_fit_has_its_parameters_priors_likelihood_and_draws(name):
     assert_has_its_meaning(bs.load(FOLDER / f"{name}.nc"), EXPECTED[name])
 
 
+@pytest.mark.parametrize("name", VERSION_3)
+def test_a_fit_in_format_3_has_them_too(name):
+    assert_has_its_meaning(bs.load(FOLDER.with_name("version_3") / f"{name}.nc"), VERSION_3[name])
+
+
+def test_a_slope_that_multiplied_the_whole_predictor_says_so_once(tmp_path):
+    bs.load(FOLDER.with_name("version_3") / "slope_of_a_gappy_mediator.nc").save(tmp_path / "again.nc")
+    assert bs.load(tmp_path / "again.nc").model.syntax.splitlines()[1:3] == [
+        ' gappy ~ rv("a")*x',
+        ' y ~ rv("b")*whole(gappy)',
+    ]
+
+
 @pytest.mark.parametrize(
     "name", ["slope_without_intercept", "two_slopes", "group_blocks", "composite_with_a_cause_in_groups"]
 )
@@ -40,6 +55,7 @@ def test_a_migrated_fit_can_be_saved_again_and_reported(name, tmp_path):
     assert fit.report().verdict
 
 
-def test_a_kept_study_of_classes_has_its_table():
-    found = pd.DataFrame(bs.load(FOLDER / "study.jsonl").to_dict()["parameters"])
-    pd.testing.assert_frame_equal(found, pd.DataFrame(read_json("saved/version_2/study.json")["parameters"]))
+@pytest.mark.parametrize("version", ["version_2", "version_3"])
+def test_a_kept_study_of_classes_has_its_table(version):
+    table = pd.DataFrame(bs.load(FOLDER.with_name(version) / "study.jsonl").to_dict()["parameters"])
+    pd.testing.assert_frame_equal(table, pd.DataFrame(read_json(f"saved/{version}/study.json")["parameters"]))
