@@ -17,7 +17,7 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.general import integration
 from bayessem.likelihoods.general.for_sampling import moving_approximations, sampled_part
 from bayessem.likelihoods.general.integrand import Wanted
-from bayessem.likelihoods.general.latent_values import LatentValues, latent_values, on_grids
+from bayessem.likelihoods.general.latent_values import LatentValues, WithFreshNodes, latent_values, on_grids
 from bayessem.likelihoods.general.level import Level, Runner, levels_of
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.patterns import Pattern
@@ -65,13 +65,19 @@ class Evaluator:
         tuned = Tuned(self.levels, values, is_rough=True)
         return np.array([_scores(tuned.at(draw[:, None]), draw, rows, tuned.rules) for draw in tuned.values.T])
 
-    def latent_values(self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator) -> list[LatentValues]:
-        """Return the posterior of the wanted variables of each level, the lowest first."""
+    def latent_values(
+        self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator, are_joint: bool = True
+    ) -> list[LatentValues]:
+        """Return the posterior of the wanted variables of each level, the lowest first.
+
+        Unless the draws `are_joint`, all cases share their random numbers, and only the means and variances are of use.
+        """
         levels = [replace(level, wanted=names) for level, names in zip(self.levels, wanted, strict=True)]
-        tuned = Tuned(levels, values, is_rough=True)
+        needs_grids = are_joint or self._layout.table.is_moderated  # a product's posterior may have several modes
+        tuned = Tuned(levels, values, is_rough=True, has_case_rules=needs_grids)
         nesting = tuned.at(tuned.values)
-        nesting.runners[0] = on_grids(nesting.runners[0])
-        return latent_values(nesting, tuned.rules, _is_exact(levels), rng)
+        nesting.runners[0] = on_grids(nesting.runners[0]) if needs_grids else WithFreshNodes(nesting.runners[0], rng)
+        return latent_values(nesting, tuned.rules, _is_exact(levels), rng, are_joint)
 
     def parts(self, near: Floats) -> list[Part]:
         """Return the compiled log-likelihood, with any weights, tuned to one set of values."""
@@ -117,13 +123,17 @@ class Tuned:
     A rough tuning gives the upper levels the coarsest rule, which is enough for the information and for resampling.
     """
 
-    def __init__(self, levels: Sequence[Level], values: Floats, is_rough: bool = False) -> None:
+    def __init__(
+        self, levels: Sequence[Level], values: Floats, is_rough: bool = False, has_case_rules: bool = True
+    ) -> None:
         self.values = _without_zeros(levels, values)
         self._runners: list[Runner] = [level.with_rule(integration.rough_rule) for level in levels]
         with np.errstate(all="ignore"):
             self._points = Nesting(self._runners, central_draw(self.values)).modes()
         probes = spread_evenly(self.values, PROBES)
-        self._runners[0], self.error = integration.runner_for_cases(levels[0], probes, self._points.get(1))
+        self.error = np.nan
+        if has_case_rules:
+            self._runners[0], self.error = integration.runner_for_cases(levels[0], probes, self._points.get(1))
         self.rules: Rules = {}
         if len(levels) > 1 and not _is_exact(levels):
             if is_rough:

@@ -4,7 +4,7 @@ The upper levels' coordinates are drawn from the top down, by importance resampl
 their posterior is normal. Given these, each level's program gives the mean and the variance of what it eliminates.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,14 @@ from scipy.special import logit
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general import rules
 from bayessem.likelihoods.general.kernel import WIDTH
-from bayessem.likelihoods.general.level import Runner
+from bayessem.likelihoods.general.level import Inputs, Runner
 from bayessem.likelihoods.general.nesting import Nesting, Rules
-from bayessem.likelihoods.general.program import Input, Plan
+from bayessem.likelihoods.general.program import Indices, Input, Plan
 from bayessem.likelihoods.general.rules import Rule
 
 CANDIDATES_IN_ALL, FEWEST_CANDIDATES, MOST_CANDIDATES = 12_000, 24, 256  # over all draws, and for each
 LOGISTIC_SCALE = 0.65  # for an SD of 1.2; the candidates are logistic, as the true tails are longer than a normal's
+DRAWS_FOR_NODES, NODES_IN_ALL = 16, 512  # the draws that share quasi-random nodes, and the fewest nodes of all draws
 
 
 class LatentValues(NamedTuple):
@@ -43,7 +44,9 @@ class _Outputs(NamedTuple):
     draw: Floats
 
 
-def latent_values(nesting: Nesting, inner: Rules, is_normal: bool, rng: np.random.Generator) -> list[LatentValues]:
+def latent_values(
+    nesting: Nesting, inner: Rules, is_normal: bool, rng: np.random.Generator, are_joint: bool
+) -> list[LatentValues]:
     """`inner` serves the levels between the one that is drawn and the lowest."""
     draws, coordinates, above = len(nesting.parameters[0][0]), {}, None
     for k in range(nesting.top, 0, -1):
@@ -51,13 +54,13 @@ def latent_values(nesting: Nesting, inner: Rules, is_normal: bool, rng: np.rando
         shape = draws, level.units.n, level.most(Input.SHIFT)
         coordinates[k] = rng.normal(size=shape) if is_normal else _resampled(nesting, k, above, inner, shape, rng)
         above = nesting.handed_down(k, above, coordinates[k])[1]
-    drawn = _given_coordinates(nesting, coordinates, rng)
+    drawn = _given_coordinates(nesting, coordinates, rng, are_joint)
     if not (is_normal and coordinates):
         return drawn
 
     # The means are linear in the coordinates, so one pass for each gives the exact variance.
     zeros = {k: np.zeros((1, *z.shape[1:])) for k, z in coordinates.items()}
-    centres = _given_coordinates(nesting, zeros, rng)
+    centres = _given_coordinates(nesting, zeros, None)
     for k, zero in zeros.items():
         for direction in np.eye(zero.shape[2]):
             moved = _given_coordinates(nesting, zeros | {k: zero + direction}, None)
@@ -99,7 +102,7 @@ def _resampled(
 
 
 def _given_coordinates(
-    nesting: Nesting, coordinates: dict[int, Floats], rng: np.random.Generator | None
+    nesting: Nesting, coordinates: dict[int, Floats], rng: np.random.Generator | None, are_joint: bool = True
 ) -> list[LatentValues]:
     """Without `rng`, the draws are only the means."""
     by_level, above = [], None
@@ -109,7 +112,8 @@ def _given_coordinates(
         if not runner.level.wanted.names:
             by_level.append(LatentValues(*np.zeros((3, *shape, 0))))
         else:
-            inputs |= _random_inputs(runner, shape, rng) if rng else {}
+            if rng:
+                inputs |= _random_inputs(runner, shape, rng) if are_joint else _shared_inputs(runner, shape, rng)
             over_nodes, at_node = map(_by_output, runner.posteriors(nesting.parameters[k], inputs))
             has_nodes = any(program.dimensions or len(program.summed) > 1 for _, program in runner.level.patterns)
             by_level.append(_matched(over_nodes, at_node) if has_nodes else _as_values(at_node))
@@ -119,13 +123,63 @@ def _given_coordinates(
 
 def _random_inputs(runner: Runner, shape: tuple[int, int], rng: np.random.Generator) -> dict[Input, Floats]:
     """An even grid with a random shift gives draws that lie on no lattice."""
-    level, spacings = runner.level, np.zeros(runner.level.units.n)
-    for pattern, plan in zip(level.patterns, runner.plans, strict=True):
-        spacings[pattern.units[plan.order]] = np.repeat([rule.spacing for rule in plan.rules], WIDTH)[: len(plan.order)]
+    level, spacings = runner.level, _spacings(runner)
     inputs = {Input.RANDOM: rng.normal(size=(*shape, level.most(Input.RANDOM))), Input.UNIFORM: rng.random((*shape, 1))}
     if spacings.any():
         inputs[Input.SHIFT] = rng.uniform(-0.5, 0.5, (*shape, level.most(Input.SHIFT))) * spacings[:, None]
     return inputs
+
+
+def _shared_inputs(runner: Runner, shape: tuple[int, int], rng: np.random.Generator) -> dict[Input, Floats]:
+    """Return the same numbers for all units. Each run of draws picks its nodes by systematic resampling."""
+    draws, dimensions = shape[0], runner.level.most(Input.SHIFT)
+    quantiles = np.concatenate([(rng.permutation(len(run)) + rng.random()) / len(run) for run in _runs_of(draws)])
+    inputs = {Input.UNIFORM: np.broadcast_to(quantiles[:, None, None], (*shape, 1))}
+    spacings = _spacings(runner)
+    if spacings.any():
+        inputs[Input.SHIFT] = rng.uniform(-0.5, 0.5, (draws, 1, dimensions)) * spacings[:, None]
+    return inputs
+
+
+def _spacings(runner: Runner) -> Floats:
+    """Return the spacing of each unit's grid, or 0 if it has none."""
+    spacings = np.zeros(runner.level.units.n)
+    for pattern, plan in zip(runner.level.patterns, runner.plans, strict=True):
+        spacings[pattern.units[plan.order]] = np.repeat([rule.spacing for rule in plan.rules], WIDTH)[: len(plan.order)]
+    return spacings
+
+
+def _runs_of(draws: int) -> list[Indices]:
+    return np.array_split(np.arange(draws), -(-draws // DRAWS_FOR_NODES))
+
+
+class WithFreshNodes(Runner):
+    """The lowest level, whose posteriors take a few quasi-random nodes, and other ones for each run of draws.
+
+    So the draws together integrate as a fine rule would, at the cost of a coarse one.
+    """
+
+    def __init__(self, rough: Runner, rng: np.random.Generator) -> None:
+        super().__init__(rough.level, rough.plans)
+        self._seed = int(rng.integers(2**63))
+
+    def posteriors(self, parameters: Sequence[Floats], inputs: Inputs) -> tuple[Floats, Floats]:
+        from scipy.stats import qmc
+
+        dimensions = {pattern.program.dimensions for pattern in self.level.patterns} - {0}
+        if not dimensions:
+            return super().posteriors(parameters, inputs)
+        runs = _runs_of(len(parameters[0]))
+        pairs = 2 ** int(np.ceil(np.log2(max(NODES_IN_ALL / len(runs), CANDIDATES) / 2)))  # of antithetic nodes
+        sequences = {count: qmc.Sobol(count, rng=self._seed) for count in dimensions}
+        results = []
+        for run in runs:
+            fresh = {count: rules.antithetic(ndtri(sequence.random(pairs))) for count, sequence in sequences.items()}
+            runner = self.level.with_rule((fresh | {0: rules.single_node(0)}).__getitem__)
+            run_inputs = {kind: array[run] if len(array) > 1 else array for kind, array in inputs.items()}
+            results.append(runner.posteriors([array[run] for array in parameters], run_inputs))
+        over_nodes, at_node = zip(*results, strict=True)
+        return np.concatenate(over_nodes), np.concatenate(at_node)
 
 
 def _by_output(numbers: Floats) -> _Outputs:

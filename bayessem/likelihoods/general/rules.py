@@ -59,9 +59,13 @@ def grid(dimensions: int, spacing: float, radius: float, is_adaptive: bool = Tru
 def sobol(dimensions: int, count: int = SOBOL_POINTS) -> Rule:
     from scipy.stats import qmc
 
-    half = ndtri(qmc.Sobol(dimensions, rng=0).random(count // 2))
+    return antithetic(ndtri(qmc.Sobol(dimensions, rng=0).random(count // 2)))
+
+
+def antithetic(half: Floats) -> Rule:
+    """Return the importance sampling rule of these standard normal points and their negatives, widened."""
     normal = np.vstack([half, -half])
-    log_weights = (np.log(WIDENING) + (normal**2 + np.log(2 * np.pi)) / 2).sum(axis=1) - np.log(count)
+    log_weights = (np.log(WIDENING) + (normal**2 + np.log(2 * np.pi)) / 2).sum(axis=1) - np.log(len(normal))
     return _rule(WIDENING * normal, log_weights)
 
 

@@ -1,7 +1,7 @@
 """The groups of a DataTree that grow with the cases."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -43,19 +43,27 @@ def _refuse_too_many(count: int, purpose: str) -> None:
 def log_likelihood_group(posterior: Posterior, likelihood: Likelihood) -> xr.Dataset:
     """One term for each case or cluster, with the latent variables integrated out."""
     purpose = "The log_likelihood group"
-    likelihood.require(purpose, "casewise")
-    if posterior.unadjusted is not None:
-        raise BayesSEMError(
-            f"{purpose} is not supported with a survey's sampling_weights or cluster, as ArviZ would take the rescaled "
-            "draws for an ordinary posterior. Use fit.loo() or compare()."
-        )
     likelihood.data.with_rows(purpose)
-    dim, labels = likelihood.units.dimension, likelihood.units.labels.to_numpy()
+    dimension, labels = likelihood.units.dimension, likelihood.units.labels.to_numpy()
     _refuse_too_many(len(labels) * posterior.values[0].size, "log_likelihood")
-    terms, done = np.empty((posterior.values[0].size, len(labels))), 0
+    terms, start = np.empty((posterior.values[0].size, len(labels))), 0
     for piece in terms_in_pieces(posterior, likelihood, purpose):
-        terms[:, done : (done := done + piece.shape[1])] = piece
-    return by_draw({"observed": ((dim,), terms.reshape(*posterior.values.shape[1:], -1))}, {dim: labels})
+        terms[:, start : start + piece.shape[1]] = piece
+        start += piece.shape[1]
+    return by_draw({"observed": ((dimension,), terms.reshape(*posterior.values.shape[1:], -1))}, {dimension: labels})
+
+
+class _Observed(NamedTuple):
+    """An outcome's observed values. A variable of a higher level has one for each cluster, in its first row."""
+
+    column: str
+    key: str  # its name in a DataTree
+    rows: Any  # among those of all groups
+    values: Floats
+
+    @property
+    def dimension(self) -> str:
+        return f"{self.key}_row"
 
 
 def _column(name: str, layout: Layout, cases: Cases) -> Floats:
@@ -66,24 +74,19 @@ def _column(name: str, layout: Layout, cases: Cases) -> Floats:
     return column
 
 
-def _outcomes(likelihood: Likelihood) -> Iterator[tuple[str, str, Any, Floats]]:
-    """Yield each outcome's column, its name in a DataTree, the rows in which it is observed, and its values there.
-
-    A variable of level 2 alone has one value in each cluster, which stands in the cluster's first row.
-    """
-    groups = likelihood.data.with_rows("A predictive group").cases
+def _observed_outcomes(likelihood: Likelihood) -> Iterator[_Observed]:
     layouts = layouts_of(conditioned(likelihood.table))
+    groups = list(zip(layouts, likelihood.data.with_rows("A predictive group").cases, strict=True))
     for name in dict.fromkeys(name for layout in layouts for name in layout.names):
-        pairs = zip(layouts, groups, strict=True)
-        values = np.concatenate([_column(name, layout, cases) for layout, cases in pairs])
-        rows = np.flatnonzero(~np.isnan(values))
-        is_taken = name in (*SAMPLE, "row", "cluster", "observed")
-        yield (
-            name,
-            name.replace("/", "_") + "_" * is_taken,
-            rows if len(rows) < len(values) else slice(None),
-            values[rows],
-        )
+        values = np.concatenate([_column(name, layout, cases) for layout, cases in groups])
+        rows, key = np.flatnonzero(~np.isnan(values)), name.replace("/", "_")
+        if name in (*SAMPLE, "row", "cluster", "observed"):
+            key += "_"
+        yield _Observed(name, key, rows if len(rows) < len(values) else slice(None), values[rows])
+
+
+def _row_labels(likelihood: Likelihood) -> Any:
+    return joined_labels([cases.index for cases in likelihood.data.cases]).to_numpy()
 
 
 @single_threaded_blas()
@@ -94,33 +97,39 @@ def predictive_groups(
 
     Unless `every_draw`, large data are replicated at only some draws, which keep their labels.
     """
-    likelihood.require("A predictive group", "simulate")
-    outcomes, groups = list(_outcomes(likelihood)), likelihood.data.cases
-    projection, labels = (
-        projection_of(likelihood.table, likelihood.data),
-        joined_labels([cases.index for cases in groups]).to_numpy(),
-    )
+    outcomes, labels = list(_observed_outcomes(likelihood)), _row_labels(likelihood)
     size, (chains, length) = len(labels) * len(outcomes), posterior.values.shape[1:]
     wanted = length if every_draw else max(max(_REPLICATES_IN_ALL // size, _FEWEST_DRAWS) // chains, 1)
     kept = spread_evenly(np.arange(length), wanted)
-    posterior = Posterior(posterior.spec, posterior.values[..., kept], {})
-    _refuse_too_many(size * posterior.values[0].size, "predictive")
-    made = {name: np.empty((posterior.values[0].size, len(labels))) for name, *_ in outcomes}
-    first = 0
+    _refuse_too_many(size * chains * len(kept), "predictive")
+    values = posterior.values[..., kept].reshape(len(posterior.values), -1)
+    replicates = _replicates(likelihood, [outcome.column for outcome in outcomes], values, rng)
+    coords, drawn, observed = {}, {}, {}
+    for outcome in outcomes:
+        coords[outcome.dimension] = labels[outcome.rows]
+        by_chain = replicates.pop(outcome.column)[:, outcome.rows].reshape(chains, len(kept), -1)
+        drawn[outcome.key] = (outcome.dimension,), by_chain
+        observed[outcome.key] = outcome.dimension, outcome.values
+    return by_draw(drawn, coords).assign_coords(draw=kept), xr.Dataset(observed, coords)
+
+
+def _replicates(
+    likelihood: Likelihood, names: list[str], values: Floats, rng: np.random.Generator
+) -> dict[str, Floats]:
+    """Return each outcome as (draw, row of all groups)."""
+    projection, groups = projection_of(likelihood.table, likelihood.data), likelihood.data.cases
+    replicates = {name: np.empty((values.shape[1], sum(cases.n for cases in groups))) for name in names}
+    first_row = 0
     for layout, cases in zip(layouts_of(projection.table), groups, strict=True):
-        done, rows = 0, slice(first, first := first + cases.n)
-        for values in draw_batches(projection.extended(posterior.flat), cases.values.size):
-            columns, draws = (
-                likelihood.simulate(layout, cases, values, rng),
-                slice(done, done := done + values.shape[1]),
-            )
-            for name in made.keys() & layout.names:
-                made[name][draws, rows] = columns[name]
-    coords = {f"{key}_row": labels[rows] for _, key, rows, _ in outcomes}
-    shape = *posterior.values.shape[1:], -1
-    drawn = {key: ((f"{key}_row",), made.pop(name)[:, rows].reshape(shape)) for name, key, rows, _ in outcomes}
-    observed = xr.Dataset({key: (f"{key}_row", values) for _, key, _, values in outcomes}, coords)
-    return by_draw(drawn, coords).assign_coords(draw=kept), observed
+        first_draw = 0
+        for batch in draw_batches(projection.extended(values), cases.values.size):
+            columns = likelihood.simulate(layout, cases, batch, rng)
+            cells = slice(first_draw, first_draw + batch.shape[1]), slice(first_row, first_row + cases.n)
+            for name in replicates.keys() & layout.names:
+                replicates[name][cells] = columns[name]
+            first_draw += batch.shape[1]
+        first_row += cases.n
+    return replicates
 
 
 def with_terms_by_outcome(group: xr.Dataset, likelihood: Likelihood) -> xr.Dataset:
@@ -129,12 +138,11 @@ def with_terms_by_outcome(group: xr.Dataset, likelihood: Likelihood) -> xr.Datas
     `az.loo_pit` looks for these under each outcome's name, and `az.loo` takes only a group with a single variable. So
     they go into that group as coordinates.
     """
-    groups, terms = likelihood.data.cases, group["observed"].to_numpy()
-    offsets = np.cumsum([0, *(cases.codes.max() + 1 for cases in groups)])
-    units = np.concatenate([cases.codes + offset for cases, offset in zip(groups, offsets, strict=False)])
-    by_row = terms if groups[0].clusters is None else terms[..., units]
-    labels = joined_labels([cases.index for cases in groups]).to_numpy()
+    groups, terms, labels = likelihood.data.cases, group["observed"].to_numpy(), _row_labels(likelihood)
+    units = np.concatenate([codes[cases.codes] for codes, cases in zip(likelihood.units.codes, groups, strict=True)])
+    by_row = terms if groups[0].clusters is None else terms[..., units]  # the former saves a copy
     coords: dict[str, Any] = {}
-    for _, key, rows, _ in _outcomes(likelihood):
-        coords |= {key: ((*SAMPLE, f"{key}_row"), by_row[..., rows]), f"{key}_row": labels[rows]}
+    for outcome in _observed_outcomes(likelihood):
+        coords[outcome.key] = (*SAMPLE, outcome.dimension), by_row[..., outcome.rows]
+        coords[outcome.dimension] = labels[outcome.rows]
     return group.assign_coords(coords)

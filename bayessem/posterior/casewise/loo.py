@@ -45,7 +45,6 @@ class Validation:
 @single_threaded_blas()
 def cross_validated(posterior: Posterior, likelihood: Likelihood) -> Validation:
     """Thin to 1,000 draws where the terms are many or costly. One among many cases moves the posterior little."""
-    likelihood.require("loo()", "casewise")
     sample = likelihood.data.with_rows("loo()")
     if posterior.values[0].size < FEWEST_DRAWS:
         raise BayesSEMError(f"loo() needs {FEWEST_DRAWS} or more draws in all. Fit with more.")

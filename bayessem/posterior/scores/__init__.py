@@ -1,1 +1,1 @@
-"""Factor scores."""
+"""Factor scores, plausible values and the clusters' effects."""
