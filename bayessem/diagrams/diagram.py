@@ -25,7 +25,7 @@ from bayessem.posterior.quantities import worst_status
 from bayessem.show.colours import MEANINGS
 from bayessem.show.spelling import in_greek
 from bayessem.spec.description.membership import CLASS, share_name
-from bayessem.spec.description.table import Table
+from bayessem.spec.description.table import Node, Table
 
 MAX_ARROWS = 1_000
 PAGE_WIDTH = 620  # points, within which two groups stand side by side
@@ -118,9 +118,9 @@ class Diagram:
             return write_bytes(path, rendered(self._drawing, form))
         if form not in ("svg", "tex", "tikz", "dot", "gv"):
             raise BayesSEMError(f"'{path}' names no picture format. End it in .svg, .png, .pdf, .tex or .dot.")
-        return write_bytes(
-            path, (self.svg if form == "svg" else self.dot if form in ("dot", "gv") else self.tikz).encode()
-        )
+        if form == "svg":
+            return write_bytes(path, self.svg.encode())
+        return write_bytes(path, (self.dot if form in ("dot", "gv") else self.tikz).encode())
 
     def _repr_svg_(self) -> str:
         return self.svg
@@ -130,7 +130,9 @@ class Diagram:
 
 
 def options_for(table: Table, given: Mapping[str, Any]) -> DiagramOptions:
-    variables = dict.fromkeys([*(node.name for node in table.paths_to), *[CLASS] * bool(table.classes)])
+    variables = list(dict.fromkeys(node.name for node in table.paths_to))
+    if table.classes:
+        variables.append(CLASS)
     return read_options(given, variables, [p.label for p in table.parameters if p.label])
 
 
@@ -148,55 +150,72 @@ def model_diagram(table: Table, unidentified: Collection[str], options: DiagramO
 def fit_diagram(table: Table, summary: pd.DataFrame, means: str, interval: str, options: DiagramOptions) -> Diagram:
     """`means` and `interval` say what the figures of `summary` are. A fixed row that it lacks shows its value."""
     records, is_assessed = summary.to_dict("index"), "unassessed" not in set(summary["status"])
-    turned = [(p, records[p.name]) for row, p in table.paths if p.op == "=~" and table.is_rotated(row)]
-    largest = {p.target: max(abs(own["mean"]) for q, own in turned if q.target == p.target) for p, _ in turned}
-    faint = {p.name for p, own in turned if abs(own["mean"]) < SALIENT * largest[p.target]}
+    faint = _faint_loadings(table, summary["mean"])
 
     def mark(row: int) -> Mark:
-        is_fixed, record = row in table.constants, records.get(name := table.parameters[row].name)
-        if record is None or name in faint:
+        name, is_fixed = table.parameters[row].name, row in table.constants
+        if name not in records or name in faint:
             return Mark(f"{table.constants[row]:g}" if is_fixed else "", is_fixed=is_fixed, is_faint=name in faint)
-        if not (width := record["upper"] - record["lower"]) > 1e-9 * abs(record["mean"]):
+        record = records[name]
+        width = record["upper"] - record["lower"]
+        if not width > 1e-9 * abs(record["mean"]):
             return Mark("" if math.isnan(record["mean"]) else f"{record['mean']:.3g}", is_fixed=is_fixed)
         decimals = max(-math.floor(math.log10(width / 3)), 2 if width < 10 else 0)
         form = f"z.{decimals}f" if decimals < 6 and width < 1e6 else ".2e"
         mean, lower, upper = (format(record[key], form) for key in ("mean", "lower", "upper"))
         status = record["status"] if is_assessed and options.verdict else "identified"
-        return Mark(mean, f"[{lower}, {upper}]" * options.intervals, status, is_fixed)
+        return Mark(mean, f"[{lower}, {upper}]" if options.intervals else "", status, is_fixed)
 
-    notes = [f"{means}{f', with {interval} intervals' * options.intervals}."]
-    notes += ["Identification was not assessed."] * (not is_assessed)
-    notes += ["Grey: under half of the item's largest loading."] * bool(faint and options.indicators)
+    notes = [f"{means}, with {interval} intervals." if options.intervals else f"{means}."]
+    if not is_assessed:
+        notes.append("Identification was not assessed.")
+    if faint and options.indicators:
+        notes.append("Grey: under half of the item's largest loading.")
     shares = [f"{records[name]['mean']:.0%}" for name in map(share_name, range(table.classes)) if name in records]
     return _diagram(table, {row: mark(row) for row in range(len(table.parameters))}, options, notes, shares)
 
 
+def _faint_loadings(table: Table, means: pd.Series) -> set[str]:
+    """Return the names of the rotated loadings that are small beside their item's largest."""
+    sizes: dict[Node, dict[str, float]] = {}
+    for factor in table.exploratory:
+        for row, path in table.paths_from[factor]:
+            if path.op == "=~" and row not in table.constants:
+                sizes.setdefault(path.target, {})[path.name] = abs(means[path.name])
+    faint = set[str]()
+    for of_item in sizes.values():
+        faint.update(name for name, size in of_item.items() if size < SALIENT * max(of_item.values()))
+    return faint
+
+
 def _over_classes(table: Table, marks: Mapping[int, Mark]) -> dict[int, Mark]:
     """Where the classes differ, a mark lists all of theirs."""
-    alike: dict[str, list[Mark]] = {}
+    rows_by_place: dict[Any, list[int]] = {}
     for row, p in enumerate(table.parameters):
-        alike.setdefault(p.stem, []).append(marks[row])
-    found = {}
-    for row, own in ((row, alike[p.stem]) for row, p in enumerate(table.parameters)):
-        text, status = " / ".join(mark.text or "free" for mark in own), worst_status(mark.status for mark in own)
-        found[row] = own[0] if len(set(own)) == 1 else Mark(text * any(mark.text for mark in own), status=status)
-    return found
+        block = table.blocks[p.block]
+        rows_by_place.setdefault((block.group, block.unit, p.stem), []).append(row)
+    joined = dict(marks)
+    for rows in rows_by_place.values():
+        by_class = [marks[row] for row in rows]
+        if len(set(by_class)) > 1:
+            text = " / ".join(mark.text or "free" for mark in by_class) if any(mark.text for mark in by_class) else ""
+            joined |= dict.fromkeys(rows, Mark(text, status=worst_status(mark.status for mark in by_class)))
+    return joined
 
 
 def _panels(table: Table, marks: Mapping[int, Mark], options: DiagramOptions, shares: Sequence[str]) -> list[Panel]:
-    groups = [] if table.classes else list(dict.fromkeys(b.group for b in table.blocks if b.group is not None))
+    groups = [group for group in table.groups if group is not None]
     if options.group is not None and (group := str(options.group)) not in groups:
         advice = f"The groups are {listing(groups)}." if groups else "This model has none, so leave group= out."
         raise BayesSEMError(f"There is no group '{group}'.{suggest(group, groups)} {advice}")
-    if table.classes:
+    if table.classes:  # one panel, on which an intercept shows unless it is 0 in every class
         marks = _over_classes(table, marks)
-        varying = {row for row, p in enumerate(table.parameters) if marks[row].text not in ("0", "") and p.op == "~1"}
-        rows = (replace(p, fixed=None) if row in varying else p for row, p in enumerate(table.parameters))
+        shown = {row for row, p in enumerate(table.parameters) if marks[row].text not in ("0", "") and p.op == "~1"}
+        rows = (replace(p, fixed=None) if row in shown else p for row, p in enumerate(table.parameters))
         panel = panel_of(replace(table, parameters=tuple(rows)), 0, marks, options)
         return [with_classes(panel, table, marks, shares)]
-    marks = {**marks, **{row: Mark(f"● {p.slope}") for row, p in table.slopes}}
     numbers = [k for k, block in enumerate(table.blocks) if options.group is None or block.group == str(options.group)]
-    return [panel_of(table.core.given_slopes, number, marks, options) for number in numbers]
+    return [panel_of(table.core, number, marks, options) for number in numbers]
 
 
 def _diagram(
@@ -207,8 +226,8 @@ def _diagram(
     if sum(len(panel.paths) + len(panel.covariances) for panel in panels) > MAX_ARROWS:
         raise BayesSEMError(f"The diagram would have over {MAX_ARROWS:,} arrows, the limit. Draw one group, or a part.")
     levels = batched((drawing_of(panel, options) for panel in panels), table.depth)
-    stacks = [tiled([[own] for own in reversed(stack)]) for stack in levels]
-    is_narrow = 4 * max(own.extent.half.real for own in stacks) < PAGE_WIDTH
+    stacks = [tiled([[level] for level in reversed(stack)]) for stack in levels]
+    is_narrow = 4 * max(stack.extent.half.real for stack in stacks) < PAGE_WIDTH
     whole = tiled(list(batched(stacks, 2 if is_narrow or len(stacks) > 3 else 1)))
     if notes := [*notes, *_legend(table, panels)]:
         whole.caption(textwrap.wrap(" ".join(notes), max(int(whole.extent.half.real / 2.3), 45)), 8.5, side=-1)
@@ -227,13 +246,15 @@ def _legend(table: Table, panels: Sequence[Panel]) -> Iterator[str]:
         ("composite" in forms, "Hexagon: composite."),
         ("product" in forms, "Dot: product."),
         (
-            any(sum(own.name in covariates for own in panel.variables) > 1 for panel in panels),
+            any(sum(v.name in covariates for v in panel.variables) > 1 for panel in panels),
             "Covariates may covary freely.",
         ),
         (bool(table.slopes), "●\u00a0Random slope."),
+        (bool(table.random_variances), "●\u00a0exp(\u2009)\u00a0Random variance, by its logarithm."),
         (any(p.column for p in table.parameters), "◇\u00a0Each row's own value."),
         (table.classes and any(" / " in mark.text for mark in marks), "A slash separates the classes."),
         (bool(table.small_rows), "Parameters under small-variance priors are left out."),
         *((status in statuses, text) for status, text in MEANINGS.items()),
     ):
-        yield from [text] * bool(applies)
+        if applies:
+            yield text

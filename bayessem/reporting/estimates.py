@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bayessem.posterior.derived import items, natural
-from bayessem.posterior.derived.effects import links_of
+from bayessem.posterior.derived.effect_table import effects_of
 from bayessem.posterior.derived.intraclass import with_intraclass_correlations
+from bayessem.posterior.derived.links import links_of
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.reporting.exhibits import about, joined, table_with_notes
 from bayessem.show.document import Bullets, Paragraph
@@ -100,9 +101,8 @@ def _effects(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         link for link in links_of(table) if link.is_indirect or not link.is_linear or table.products or table.slopes
     ]
     standardizable = [link for link in links if link.is_linear or (link.is_indirect and not link.has_observed_mediator)]
-    scale = "link" if table.has_levels else "outcome"
     for name, standardized, chosen in (("effects", False, links), ("standardized_effects", True, standardizable)):
-        effects = analysis.derived.effects(chosen, standardized, scale=scale).summary(interval)
+        effects = effects_of(analysis.derived, chosen, standardized).summary(interval)
         units = "standardized" if standardized else "in the data's units"
         caption = joined(
             f"Direct, indirect and total effects, {units}. y~x is the effect of x on y.",
@@ -110,7 +110,7 @@ def _effects(analysis: Analysis, interval: Interval) -> Iterator[Part]:
         )
         if "moderators" in effects:
             caption += " A moderated effect holds only at the moderators' values beside it."
-        if scale == "outcome" and not standardized and "scale" in effects:
+        if not standardized and "scale" in effects:
             caption += (
                 " Those with a scale and a contrast are natural effects of that change, averaged over the sample by "
                 f"simulation at {natural.DRAWS} draws. {natural.ASSUMPTIONS}"

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from bayessem.common.errors import BayesSEMError
-from bayessem.posterior.derived.moderation import NumericProbe, conditional_effects, probes_of
+from bayessem.posterior.derived.moderation import conditional_effects, probes_of
+from bayessem.posterior.derived.probes import NumericProbe
 from bayessem.posterior.quantities import Interval
 from bayessem.show.document import Paragraph
 from bayessem.show.frames import grid_for

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 
 from bayessem.common.errors import BayesSEMError
-from bayessem.posterior.derived.effects import link_scale
-from bayessem.posterior.derived.moderation import Probe, regions_in, with_ranges
+from bayessem.posterior.derived.moderation import regions_in, with_ranges
+from bayessem.posterior.derived.probes import Probe
 from bayessem.posterior.quantities import Interval, worst_status
 from bayessem.show.colours import BLUE, GREY, STATUS_COLOURS, VERMILION
 from bayessem.show.style import PLAIN, figure_with_panels, with_legend
@@ -73,7 +73,7 @@ def slopes_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
             panel.set_ylim(bottom, top + 0.1 * len(lines) * (top - bottom))
         for text in panel.legend(fontsize="small", frameon=has_levels).get_texts() if any(lines) else ():
             text.set_parse_math(False)
-        up = link.outcome.name if link.is_linear else link_scale(probe.derived.posterior.spec.table, link)
+        up = link.outcome.name if link.is_linear else link.scale
         status = worst_status(status for member in alike for status in member.statuses.values())
         title = probe.derived.posterior.spec.table.name_of(link.source._replace(name=probe.source))
         _label(panel, f"{link.outcome.name}~{title}", status, probe.others(list(probe.moderated)[-1]), probe.source, up)
@@ -96,6 +96,6 @@ def regions_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
             panel.annotate(f" {cut:z.3g}", (cut, 1 - 0.07 * (place % 2)), **corner)  # type: ignore[arg-type]
         panel.axhline(0, color="black", linewidth=0.6)
         panel.plot(curve.index, curve["mean"], color="black", linewidth=1.2)
-        scale = "" if probe.link.is_linear else f" on the {link_scale(probe.derived.posterior.spec.table, probe.link)}"
+        scale = "" if probe.link.is_linear else f" on the {probe.link.scale}"
         _label(panel, effect, probe.statuses[effect], probe.others(effect), probe.moderator, f"effect{scale}")
     return with_legend(figure, 3 if len(curves) > 1 else 2)

@@ -98,9 +98,7 @@ def test_every_result(name, tmp_path):
     assert fit.loo().n_data_points == fit.cluster_effects().index.get_level_values(0).nunique() == 15
     if name == "clustered_items":
         assert len(fit.plausible_values(sets=2).loc[1]) == 60
-        with pytest.raises(bs.BayesSEMError, match="not supported with 'level:' blocks"):
-            fit.item_parameters()
+        assert fit.item_parameters()["mean"].notna().all()
     else:
         assert fit.effects(scale="link").loc["z~x[1]: direct", "scale"] == "log mean of z"
-        with pytest.raises(bs.BayesSEMError, match="scale='link'"):
-            fit.effects()
+        assert fit.effects().loc["z~x[1]: direct", "scale"] == "mean of z"

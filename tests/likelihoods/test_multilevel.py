@@ -216,7 +216,7 @@ def test_icc_and_r_squared_are_those_of_simulated_data():
 
 
 def test_effects_hold_the_slopes_covariance_their_moderators_and_the_whole_mediator():
-    levels = ['m ~ rv("a")*x\ny ~ rv("b")*m + x', "m + a ~ w\ny ~ m\na ~~ b"]
+    levels = ['m ~ rv("a")*x\ny ~ rv("b")*whole(m) + x', "m + a ~ w\ny ~ m\na ~~ b"]
     values = {"a~1[2]": 0.5, "b~1[2]": 0.4, "a~~b[2]": 0.2, "a~w[2]": 0.1, "m~w[2]": 0.7, "y~m[2]": -0.1}
     rows, options = level_data(levels, n=120)
     fit = at_values(levels, rows, values, **options)

@@ -1,16 +1,13 @@
 """What follows from the parameters, draw by draw."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bayessem.posterior.derived.effects import links_of
+from bayessem.posterior.derived.effect_table import effects_of
+from bayessem.posterior.derived.links import links_of
 from bayessem.posterior.quantities import Interval
 from bayessem.state.analysis import Analysis
-
-if TYPE_CHECKING:
-    pass
 
 
 class DerivedMethods:
@@ -54,9 +51,10 @@ class DerivedMethods:
     ) -> pd.DataFrame:
         """Return direct, indirect and total effects, and each route's where there are several, laid out as `summary`.
 
-        Where a link is not linear they are natural effects on a probability or a mean, averaged over the sample. The
-        columns `scale` and `contrast` then say on what, and of which change. They are causal only if nothing outside
-        the model confounds the source, the mediators and the outcome, whether or not the source affects it.
+        Where a link is not linear they are natural effects on a probability or a mean, averaged over the sample and
+        any clusters. The columns `scale` and `contrast` then say on what, and of which change. They are causal only if
+        nothing outside the model confounds the source, the mediators and the outcome, whether or not the source
+        affects it.
 
         Parameters
         ----------
@@ -80,7 +78,7 @@ class DerivedMethods:
         ['x5~x1: direct', 'x5~x1: indirect', 'x5~x1: total']
         """
         interval, links = Interval(ci_prob, ci_kind), links_of(self.analysis.model.table, source, outcome)
-        return self.analysis.derived.effects(links, standardized, at, scale, contrast).summary(interval)
+        return effects_of(self.analysis.derived, links, standardized, at, scale, contrast).summary(interval)
 
     def icc(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
         """Return the intraclass correlations that the model implies, laid out as `summary`.

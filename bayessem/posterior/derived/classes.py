@@ -1,6 +1,6 @@
 """Who is in which latent class, and what each class is like."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import in_chunks
 from bayessem.posterior.derived.estimates import Derivations
 from bayessem.posterior.derived.formulas import Solution
+from bayessem.posterior.derived.responses import Categorical, Count
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities, worst_status
-from bayessem.spec.description.families import ZERO
+from bayessem.spec.description.families import LOGISTIC_VARIANCE
 from bayessem.spec.description.membership import CLASS, share_name
 from bayessem.spec.description.table import Node
 
@@ -33,12 +34,13 @@ def probabilities_of(posterior: Posterior, likelihood: Likelihood, sample: Sampl
     likelihood.require("class_probabilities()", "class_probabilities")
     (cases,), count, values = sample.cases, posterior.spec.table.classes, posterior.thinned(DRAWS)
     assert sample.index is not None and cases.positions is not None
-    (distinct, kinds), found = cases.distinct(), np.full((len(sample.index), count), np.nan)
+    distinct, distinct_row = cases.distinct()
+    chances = np.full((len(sample.index), count), np.nan)
     chunks = in_chunks(np.arange(distinct.n), values.shape[1] * count)
     if means := [likelihood.class_probabilities(distinct.subset(rows), values).mean(axis=0) for rows in chunks]:
-        found[cases.positions] = np.vstack(means)[kinds]
-    frame = pd.DataFrame(found, sample.index, range(1, count + 1))
-    return frame.assign(**{CLASS: pd.array(np.where(np.isnan(found[:, 0]), np.nan, found.argmax(axis=1) + 1), "Int64")})
+        chances[cases.positions] = np.vstack(means)[distinct_row]
+    likeliest = np.where(np.isnan(chances[:, 0]), np.nan, chances.argmax(axis=1) + 1)
+    return pd.DataFrame(chances, sample.index, range(1, count + 1)).assign(**{CLASS: pd.array(likeliest, "Int64")})
 
 
 def by_case(probabilities: pd.DataFrame, sample: Sample) -> pd.DataFrame:
@@ -65,38 +67,45 @@ def profiles_of(derived: Derivations, interval: Interval) -> pd.DataFrame:
             status = worst_status([derived.status[p.name] for p in rows] or ["identified"])
             for title, kind, values in _outcome_profile(solution, Node(number, name)):
                 draws[title + block.suffix] = np.broadcast_to(values, posterior.flat.shape[1])
-                is_plain = name not in table.outcome_of or table.outcome_of[name].traits.values == "real"
-                units = (scales.means.get(name, 0.0), scales.sds.get(name, 1.0)) if is_plain else (np.nan, np.nan)
+                units = (scales.means.get(name, 0.0), scales.sds.get(name, 1.0)) if kind == "mean" else (np.nan, np.nan)
                 labels.append((title, number + 1, kind, status, *units))
     frame = Quantities(draws).moments(interval)
-    own = pd.DataFrame(labels, frame.index, ["outcome", CLASS, "kind", "status", "sample_mean", "sample_sd"])
-    return pd.concat([own.iloc[:, :3], frame, own.iloc[:, 3:]], axis=1)
+    before, after = ["outcome", CLASS, "kind"], ["status", "sample_mean", "sample_sd"]
+    described = pd.DataFrame(labels, frame.index, [*before, *after])
+    return pd.concat([described[before], frame, described[after]], axis=1)
 
 
 def _outcome_profile(solution: Solution, node: Node) -> Iterator[tuple[str, str, Any]]:
     """Yield a name, a kind and the draws. What varies within the class is averaged over, as if it were normal."""
-    table, outcome = solution.table, solution.table.outcome_of.get(node.name)
-    if outcome and node.name != outcome.predictors[0]:
+    response = solution.responses[node]
+    if node.name != response.predictors[0]:
         return
-    if not outcome or outcome.traits.values == "real":
-        yield node.name, "mean", solution.mean(node)
-        return
-    nodes = [node._replace(name=name) for name in outcome.predictors]
-    variances = [solution.cov(node.block, own.name, own.name) for own in nodes]
-    if outcome.traits.values == "count":
-        rest = _averaged(-solution.mean(nodes[1]), variances[1]) if outcome.traits.part == ZERO else 1
-        yield node.name, "mean count", rest * np.exp(solution.mean(node) + variances[0] / 2)
-        return
-    if outcome.family == "nominal":
-        chances = softmax(np.broadcast_arrays(*map(solution.mean, nodes), 0.0), axis=0)
+    means = [solution.mean(node._replace(name=name)) for name in response.predictors]
+    variances = [solution.cov(node.block, name, name) for name in response.predictors]
+    if isinstance(response, Count):
+        mean = np.exp(means[0] + variances[0] / 2)
+        for log_odds, variance in zip(means[1:], variances[1:], strict=True):  # of an excess zero
+            mean = _averaged(-log_odds, variance) * mean
+        yield node.name, "mean count", mean
+    elif isinstance(response, Categorical):
+        chances = list(zip(response.outcome.levels, _chances(solution, node, means, variances[0]), strict=True))
+        for level, chance in chances[1:] if len(chances) == 2 else chances:
+            yield f"{response.column} = {level}", "probability", chance
     else:
-        gaps = [solution.values[row] - solution.mean(node) for row in table.threshold_rows[node]]
-        spread = variances[0] - (outcome.traits.variance or 0)
-        below = [ndtr(gap / spread**0.5) if outcome.family == "probit" else _averaged(gap, spread) for gap in gaps]
-        chances = np.diff(below, axis=0, prepend=0, append=1)
-    column = next(name for name, own in table.outcomes.items() if own is outcome)
-    for level, own in list(zip(outcome.levels, chances, strict=True))[len(chances) == 2 :]:
-        yield f"{column} = {level}", "probability", own
+        yield node.name, "mean", means[0]
+
+
+def _chances(solution: Solution, node: Node, means: Sequence[Any], variance: Any) -> Floats:
+    """Return each level's probability, given the linear predictors' means and the first one's variance."""
+    outcome = solution.responses[node].outcome
+    if outcome.family == "nominal":
+        return np.asarray(softmax(np.broadcast_arrays(*means, 0.0), axis=0))
+    gaps = [solution.values[row] - means[0] for row in solution.table.threshold_rows[node]]
+    if outcome.family == "probit":
+        below = [ndtr(gap / variance**0.5) for gap in gaps]
+    else:
+        below = [_averaged(gap, variance - LOGISTIC_VARIANCE) for gap in gaps]
+    return np.diff(below, axis=0, prepend=0, append=1)
 
 
 def _averaged(mean: Any, variance: Any) -> Floats:

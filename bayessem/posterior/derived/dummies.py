@@ -95,17 +95,17 @@ def dummies_in(table: Table, sample: Sample) -> Dummies:
     columns = categorical_predictors(table)
     sets = [list(column.dummies) for column in columns.values()]
     skipped = {*table.products, *table.observed_values, *(name for names in sets for name in names)}
-    for level in range(table.depth):
-        blocks = table.blocks[level :: table.depth]
+    for level in dict.fromkeys(block.level for block in table.blocks):
+        blocks = [block for block in table.blocks if block.level == level]
         predictors = dict.fromkeys(name for block in blocks for name in (*block.covariates, *block.modelled_covariates))
         names = [name for name in predictors if name not in skipped]
         skipped.update(names)
         if len(names) > 1:
-            sets += _exclusive_sets(names, _cross_products(sample, names, level + 1))
+            sets += _exclusive_sets(names, _cross_products(sample, names, level))
     return Dummies(columns, {name: names for names in sets for name in names})
 
 
-def _cross_products(sample: Sample, names: Sequence[str], level: int) -> Floats:
+def _cross_products(sample: Sample, names: Sequence[str], level: int | None) -> Floats:
     """Return the cross-products of a constant and these columns, over one level's units. A gap counts as 0."""
     total = np.zeros((len(names) + 1, len(names) + 1))
     for group in sample.groups:

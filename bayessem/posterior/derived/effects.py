@@ -1,245 +1,163 @@
-"""Direct, indirect and total effects among the variables of the regressions.
+"""Direct, indirect and total effects as sums of products of coefficients.
 
-An effect is a derivative. A path from the product x:z therefore counts as a path from x times a value of z, and as one
-from z times a value of x.
+With A the weights of the edges of `links.py`, the direct effects are A and the total ones (I - A)^-1 - I (Bollen 1989,
+chapter 8). A random slope is a polynomial in the clusters' innovations, given its predictors. So is then any effect
+through it, and its mean over the clusters is reported. For two slopes in a row that is E[a] E[b] + Cov(a, b).
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice, pairwise
-from math import isfinite, nan, prod
-from numbers import Real
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
 
-from bayessem.common.errors import BayesSEMError, listing, suggest
-from bayessem.posterior.derived import levels
-from bayessem.posterior.derived.dummies import Dummies, Value, categorical_predictors
-from bayessem.posterior.derived.formulas import Solution
-from bayessem.spec.description.linear import exact
-from bayessem.spec.description.paths import descendants_of, is_unstable, loops_of, through_observed_values
-from bayessem.spec.description.products import each_with_others
-from bayessem.spec.description.table import Node, Parameter, Table
-from bayessem.spec.traversal.clusters import Polynomial
-from bayessem.spec.traversal.moments import propagate, reduced_form
-from bayessem.syntax.composites import is_auxiliary
+from bayessem.posterior.derived.dummies import Dummies, Value
+from bayessem.posterior.derived.formulas import Solution, parts_that_moderate
+from bayessem.posterior.derived.links import Graph, Link
+from bayessem.spec.description.paths import is_unstable
+from bayessem.spec.description.table import Node
+from bayessem.spec.traversal.expectations import Expectations
+from bayessem.spec.traversal.moments import reduced_form
+from bayessem.spec.traversal.polynomials import ONE, Polynomial
+from bayessem.spec.traversal.population import Population
 
-MOST_ROUTES = 12  # an indirect effect with more routes is given only as their sum
+type Moderators = Mapping[Node, float]  # the value at which each is held; NaN if it is unknown
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
-    """A source and an outcome that it reaches. `routes` lists each indirect route's variables, ends included."""
+class Derivatives:
+    """The derivatives of the variables by one another, with the moderators held."""
 
-    source: Node
-    outcome: Node
-    name: str
-    is_direct: bool
-    is_indirect: bool
-    routes: tuple[tuple[Node, ...], ...]
-    loops: tuple[tuple[Node, ...], ...]
-    column: str  # of the data, where the outcome is one of several linear predictors
-    has_observed_mediator: bool  # one that acts by its observed value, and not by its linear predictor
-    is_linear: bool  # whether products of coefficients are the effects on the outcome's own scale
+    def __init__(self, graph: Graph, solution: Solution, moderators: Moderators) -> None:
+        self._graph, self._solution, self._moderators = graph, solution, moderators
+        self._expectations = Expectations(solution.arithmetic.number)
+        self._totals: dict[Node, Mapping[Node, Polynomial]] = {}
 
+    def of(self, link: Link) -> dict[str, Any]:
+        """Return a link's effects by kind. Those through a feedback loop are undefined where it is unstable."""
+        solution, mean, totals = self._solution, self._expectations.mean, self._totals_from(link.start)
+        direct = mean(sum((self._weights[link.start, end] for end in link.ends), Polynomial()))
+        total = mean(sum((totals[end] for end in link.ends), Polynomial()))
+        for loop in () if solution.arithmetic.for_status else link.loops:
+            total = np.where(is_unstable(solution.table, loop, solution.values), np.nan, total)
+        effects = {"direct": direct} if link.is_direct else {}
+        if link.is_indirect:
+            effects["indirect"] = total - direct
+        for mediators, routes in link.routes.items():
+            products = (prod((self._weights[edge] for edge in pairwise(route)), start=ONE) for route in routes)
+            effects[f"via {mediators}"] = mean(sum(products, Polynomial()))
+        return effects | {"total": total}
 
-def _moderated_paths(table: Table) -> Iterator[tuple[Parameter, int, list[Node]]]:
-    """Yield each path from a part of a product, with the row of the product's coefficient and the other parts."""
-    for row, path in table.given_slopes.paths:
-        parts = table.products.get(path.source.name, ())
-        if path.column:  # which only moderates
-            yield replace(path, column=None), row, [Node(path.block, parts[1])]
-        for part, others in () if path.column else each_with_others(parts):
-            for source in table.at_all_levels(Node(path.block, part)):
-                own = replace(path, rhs=part, block=source.block)
-                # A product at both levels has a coefficient of its own at each.
-                is_elsewhere = source.block != path.block and Node(source.block, path.rhs) in table.paths_to
-                if own.target in table.paths_to and not is_elsewhere:
-                    yield own, row, [Node(path.block, other) for other in others]
+    def mean_slope(self, row: int) -> Any:
+        return self._expectations.mean(self._slopes[row])
 
+    @cached_property
+    def _weights(self) -> Mapping[tuple[Node, Node], Polynomial]:
+        """The sum of the edges from each source to each target."""
+        solution, weights = self._solution, defaultdict[tuple[Node, Node], Polynomial](Polynomial)
+        for edge in self._graph.edges:
+            weight = ONE if edge.row is None else self._slopes.get(edge.row, ONE * solution.values[edge.row])
+            for node in edge.moderators:
+                weight = weight * solution.constant(self._moderators[node])
+            weights[edge.source, edge.target] += weight
+        return weights
 
-def _linearized(table: Table) -> Table:
-    """Return the table with those paths after its own rows, and with each observed value joined to its variable."""
-    added = [path for path, _, _ in _moderated_paths(table)] + [own[0] for own in levels.whole_paths(table)]
-    rows = (*table.given_slopes.parameters, *(replace(path, fixed=None) for path in added))
-    return through_observed_values(table if rows == table.parameters else replace(table, parameters=rows))
+    def _totals_from(self, source: Node) -> Mapping[Node, Polynomial]:
+        """Return one column of (I - A)^-1, one feedback loop at a time."""
+        if source not in self._totals:
+            graph, weights, totals = self._graph, self._weights, defaultdict[Node, Polynomial](Polynomial)
+            for loop in (loop for loop in graph.loops if source in loop or loop[0] in graph.descendants[source]):
+                inputs = {node: ONE if node == source else Polynomial() for node in loop}
+                inside: dict[Node, dict[Node, Any]] = {node: {} for node in loop}
+                for node in loop:
+                    for parent in graph.parents[node]:
+                        if parent in loop:  # where no slope is random
+                            inside[node][parent] = weights[parent, node].constant
+                        else:
+                            inputs[node] += totals[parent] * weights[parent, node]
+                for node, (_, gains) in reduced_form(inside).items():
+                    totals[node] = sum((inputs[other] * gain for other, gain in gains.items()), Polynomial())
+            self._totals[source] = totals
+        return self._totals[source]
 
+    @cached_property
+    def _slopes(self) -> dict[int, Polynomial]:
+        """Each random slope by its row, given its predictors."""
+        solution, table = self._solution, self._solution.table
+        populations = {}
+        for lowest in dict.fromkeys(table.levels_of(path.block)[0] for _, path in table.slopes):
+            higher = solution.traversals[lowest][1:]
+            covariates = (
+                Node(level.number, name) for level in higher for name in table.blocks[level.number].covariates
+            )
+            held = dict.fromkeys(covariates, 0) | self._slope_predictors()  # the others cannot reach a slope
+            populations[lowest] = Population(higher, solution.projected, {}, self._expectations, held)
+        return {
+            row: populations[table.levels_of(path.block)[0]].wholes[table.rv_parts(path)[0]]
+            for row, path in table.slopes
+        }
 
-def links_of(table: Table, source: str | None = None, outcome: str | None = None) -> list[Link]:
-    """An end that is not given is any variable of a regression, but no product.
-
-    A categorical source stands for its dummies.
-    """
-    table = _linearized(table)
-    known = {node.name for node in table.paths_to} | table.outcomes.keys() | table.dummy_coded.keys()
-    for name in (name for name in (source, outcome) if name is not None and str(name) not in known):
-        raise BayesSEMError(f"'{name}' is not a variable of this model.{suggest(str(name), known)}")
-    paths = (p for _, p in table.paths if p.op == "~" and not (is_auxiliary(p.lhs) or is_auxiliary(p.rhs)))
-    regressed = dict.fromkeys(end for p in paths for end in (p.source, p.target))
-    structural = [node for node in regressed if node.name not in (*table.products, *table.blocks[node.block].terms)]
-    columns = {own: name for name, outcome in table.outcomes.items() for own in outcome.predictors}
-    coded = {dummy: name for name, column in categorical_predictors(table).items() for dummy in column.dummies}
-    sources = [node for node in table.paths_to if source in (node.name, (columns | coded).get(node.name))]
-    named = [
-        node for node in table.paths_to if columns.get(node.name, node.name) == columns.get(outcome or "", outcome)
-    ]
-    sources, outcomes = structural if source is None else sources, structural if outcome is None else named
-    if columns:  # keeps each column's linear predictors together
-        places = {(n.block, columns.get(n.name, n.name)): k for k, n in reversed(list(enumerate(outcomes)))}
-        outcomes = sorted(outcomes, key=lambda n: places[n.block, columns.get(n.name, n.name)])
-    reach, loops = descendants_of(table), loops_of(table)
-    links = [_link(table, a, b, reach, loops) for b in outcomes for a in sources if a != b and b in reach[a]]
-    if not links and (source or outcome):
-        ends = " ".join([f"from '{source}'"] * bool(source) + [f"to '{outcome}'"] * bool(outcome))
-        raise BayesSEMError(f"No path leads {ends}, so the model has no such effect. Check the order of the names.")
-    return links
-
-
-def _link(
-    table: Table, source: Node, outcome: Node, reach: Mapping[Node, set[Node]], loops: Sequence[Sequence[Node]]
-) -> Link:
-    mediators = {node for node in reach[source] if outcome in reach[node]}
-
-    def routes(start: tuple[Node, ...]) -> Iterator[tuple[Node, ...]]:
-        for node in dict.fromkeys(path.target for _, path in table.paths_from[start[-1]]):
-            if node in mediators:
-                yield from routes((*start, node))
-            elif node == outcome and len(start) > 1:
-                yield (*start, node)
-
-    met = tuple(tuple(loop) for loop in loops if mediators.intersection(loop))
-    found = () if met else tuple(islice(routes((source,)), MOST_ROUTES + 1))
-    name = f"{outcome.name}~{source.name}{table.blocks[source.block].suffix}"
-    is_direct = any(path.source == source for _, path in table.paths_to[outcome])
-    kind = table.outcome_of.get(outcome.name)
-    column = next((column for column, own in table.outcomes.items() if own == kind), outcome.name)
-    observed = any(not own.traits.is_latent_normal for node in mediators if (own := table.outcome_at(node)))
-    is_linear = not observed and (kind is None or kind.family == "student_t")
-    found = found if 1 < len(found) <= MOST_ROUTES else ()
-    return Link(source, outcome, name, is_direct, bool(mediators), found, met, column, observed, is_linear)
-
-
-def needs_simulation(table: Table, link: Link, dummies: Dummies) -> bool:
-    """Whether no product of coefficients is the effect on the outcome's own scale.
-
-    That holds too for a change of level, if the levels differ in a mediator's slope or the reference has a dummy.
-    """
-    rivals, column = dummies.exclusive.get(link.source.name, ()), dummies.column_of(link.source.name)
-    if not link.is_linear or not rivals or table.has_levels:
-        return not link.is_linear
-    if column and column.reference in column.dummies.values():
-        return True
-    reach = descendants_of(_linearized(table))
-    mediators = {node.name for node in reach[link.source] if link.outcome in reach[node]}
-    return any(mediators.intersection(parts) and set(rivals).intersection(parts) for parts in table.products.values())
-
-
-def link_scale(table: Table, link: Link) -> str:
-    """Say what the outcome's linear predictor is."""
-    name, outcome = link.outcome.name, table.outcome_of.get(link.outcome.name)
-    if outcome is None or outcome.family == "student_t":
-        return f"mean of {name}"
-    if outcome.traits.is_latent_normal:
-        return f"latent response of {name}"
-    return f"{'log odds' if outcome.is_logistic(name) else 'log mean'} of {name}"
-
-
-def check_request(links: Sequence[Link], is_raw: bool, scale: str, contrast: Any, dummies: Dummies) -> None:
-    if not isinstance(scale, str) or scale not in ("outcome", "link"):
-        raise BayesSEMError(f"scale must be 'outcome' (its own scale) or 'link' (its linear predictor), not {scale!r}.")
-    if contrast is None:
-        return
-    if links and (column := dummies.column_of(links[0].source.name)):
-        raise BayesSEMError(
-            f"'{column.name}' is categorical, and each level is set against {column.reference}. Leave contrast= out. "
-            f"For another reference, list it first in dummy_code={{'{column.name}': [...]}}."
-        )
-    ends = contrast if isinstance(contrast, tuple | list | np.ndarray) else ()
-    if len(ends) != 2 or not all(isinstance(end, Real) and isfinite(end) for end in ends):
-        raise BayesSEMError(f"contrast= takes two values of the source, as in contrast=(0, 10), not {contrast!r}.")
-    if len({link.source.name for link in links}) > 1 or not is_raw:
-        raise BayesSEMError("contrast= needs one source, and goes with neither standardized=True nor scale='link'.")
-
-
-def check_at(table: Table, at: Any, dummies: Dummies, covariates: Collection[str] = ()) -> None:
-    """Refuse what is no value of a moderator. Through a link that is not linear, any of the `covariates` is one."""
-    variables = [part for parts in table.products.values() for part in parts]
-    variables += [*(node.name for node in levels.cross_level_moderators(table)), *covariates]
-    names = list(dict.fromkeys(map(dummies.variable_of, variables)))
-    if not isinstance(at, Mapping) or not all(
-        np.ndim(value) == 0 if name in dummies.columns else isinstance(value, Real) and isfinite(value)
-        for name, value in at.items()
-    ):
-        raise BayesSEMError(f"at= takes one number for each moderator, or one level, as in at={{'w': 4}}, not {at!r}.")
-    for name in (name for name in at if dummies.variable_of(name) not in names):
-        advice = f"The moderators are {listing(names)}." if names else "This model has none, so leave at= out."
-        raise BayesSEMError(f"at= names '{name}', which is no part of a product and predicts no slope. {advice}")
-
-
-def moderator_values(solution: Solution, at: Mapping[str, float]) -> dict[Node, float]:
-    """Return each moderator's value: the one given, or else its mean in its group. An unknown mean is NaN."""
-    table, values = solution.table, {}
-    in_products = [node for _, _, others in _moderated_paths(table) for node in others]
-    for node in (*in_products, *levels.cross_level_moderators(table)):
-        nodes = table.at_all_levels(node) if table.has_means else []
-        values[node] = float(at.get(node.name, np.mean(sum(map(solution.mean, nodes))) if nodes else nan))
-    return values
-
-
-def conditions(
-    links: Sequence[Link], values: Mapping[Node, float], at: Mapping[str, Value], dummies: Dummies, solution: Solution
-) -> dict[str, str]:
-    """Say, for each effect, the values of the moderators on which it depends."""
-    ones, given = dict.fromkeys(values, 1.0), dummies.in_words(at)
-    base = effects(links, False, ones, solution) if values else {}
-    said: dict[str, dict[str, None]] = {name: {} for name in base}
-    for node, value in values.items():
-        text = given.get(node.name) or dummies.at_mean(node.name, value)
-        for name, moved in effects(links, False, ones | {node: 2.0}, solution).items():
-            if np.isnan(moved).all():
-                said[name]["undefined: moderated at the other level"] = None
-            elif not np.allclose(moved, base[name], rtol=1e-9, atol=0):
-                said[name][text if isfinite(value) else f"the mean of {node.name} is unknown: give at="] = None
-    return {name: ", ".join(texts) for name, texts in said.items()}
+    def _slope_predictors(self) -> dict[Node, Any]:
+        """Return their values. One with several parts takes its value in the highest that predicts a slope."""
+        solution, graph, table = self._solution, self._graph, self._solution.table
+        held = {node: solution.mean(node) for node in graph.slope_predictors}
+        for node in graph.slope_predictors:
+            parts = parts_that_moderate(table, node)
+            if node == max(held.keys() & parts):
+                others = (solution.mean(part) for part in parts if part != node)
+                held[node] = solution.constant(self._moderators[node]) - sum(others, solution.constant(0))
+        for slope in table.slope_nodes:
+            for source in set(graph.parents[slope]) - {*graph.slope_predictors, *table.slope_nodes}:  # a product
+                values = (self._moderators[source._replace(name=name)] for name in table.products[source.name])
+                held[source] = solution.constant(prod(values))
+        return held
 
 
 def effects(
-    links: Sequence[Link], in_sds: bool, moderators: Mapping[Node, float], solution: Solution, width: Any = 1
+    links: Sequence[Link], in_sds: bool, moderators: Moderators, solution: Solution, width: Any = 1
 ) -> dict[str, Any]:
-    """Return the effects of a change by `width`. Those through a feedback loop are undefined where it is unstable."""
-    table, values, arithmetic = _linearized(solution.table), list(solution.values), solution.arithmetic
-    if slopes := levels.slopes_at(solution, moderators):
-        values = [slopes.get(row, Polynomial.of(value)) for row, value in enumerate(values)]
-    for path, row, others in _moderated_paths(solution.table):
-        multiplier = prod(moderators[node] for node in others)
-        # An effect that crosses levels would go on along the paths of the product's level, not those of its own.
-        is_known = isfinite(multiplier) and (
-            path.block == others[0].block or not any(table.paths_from[end] for end in table.at_all_levels(path.target))
-        )
-        values.append(values[row] * (arithmetic.number(exact(multiplier)) if is_known else arithmetic.undefined))
-    values += [0] * (len(table.parameters) - len(values))  # `carried` adds these paths' effects
-    paths: dict[Node, dict[Node, Any]] = {node: {} for node in table.paths_to}
-    for row, path in table.paths:
-        paths[path.target][path.source] = values[row] + paths[path.target].get(path.source, 0)
-    sources = {link.source for link in links} | {path.target for _, path in solution.table.slopes}
-    totals = propagate(reduced_form(paths), {node: {node: 1} if node in sources else {} for node in paths})
-    found = {}
+    """Return the effects of a change of each source by `width`. The links are those of one graph."""
+    if not links:
+        return {}
+    derivatives, named = Derivatives(links[0].graph, solution, moderators), {}
     for link in links:
-        direct, total = paths[link.outcome].get(link.source, 0), totals[link.outcome][link.source]
-        more = levels.carried(solution.table, values, totals, link.source, link.outcome)
-        direct, total = (
-            levels.on_average(solution, own + extra) for own, extra in zip((direct, total), more, strict=True)
-        )
-        for loop in () if arithmetic.for_status else link.loops:
-            total = np.where(is_unstable(table, loop, [levels.on_average(solution, x) for x in values]), np.nan, total)
-        parts = {"direct": direct} if link.is_direct else {}
-        parts |= {"indirect": total - direct} if link.is_indirect else {}
-        for route in link.routes:
-            via = listing((node.name for node in route[1:-1]), len(route), "then")
-            last = paths[route[-1]][route[-2]] + levels.carried(solution.table, values, totals, *route[-2:])[0]
-            parts[f"via {via}"] = levels.on_average(solution, last * prod(paths[b][a] for a, b in pairwise(route[:-1])))
-        for kind, value in (parts | {"total": total}).items():
-            raw = value if width == 1 else value * arithmetic.number(width)
-            found[f"{link.name}: {kind}"] = solution.in_sds(raw, link.outcome, link.source) if in_sds else raw
-    return found
+        for kind, effect in derivatives.of(link).items():
+            raw = effect if width == 1 else effect * solution.arithmetic.number(width)
+            named[f"{link.name}: {kind}"] = solution.in_sds(raw, link.outcome, link.source) if in_sds else raw
+    return named
+
+
+def moderator_values(graph: Graph, solution: Solution, at: Mapping[str, float]) -> dict[Node, float]:
+    """Return each moderator's value: the one given, or else its mean in its group."""
+    means = {node: solution.mean_of_sum(parts_that_moderate(graph.table, node)) for node in graph.moderators}
+    return {node: float(at.get(node.name, np.mean(mean))) for node, mean in means.items()}
+
+
+def with_values(moderators: Moderators, setting: Mapping[str, float]) -> dict[Node, float]:
+    return {node: setting.get(node.name, value) for node, value in moderators.items()}
+
+
+def moderators_of(links: Sequence[Link], moderators: Moderators, solution: Solution) -> dict[str, list[Node]]:
+    """Return, for each effect, the moderators on which it depends."""
+    ones = dict.fromkeys(moderators, 1.0)
+    base = effects(links, False, ones, solution) if moderators else {}
+    depends_on: dict[str, list[Node]] = {name: [] for name in base}
+    for node in moderators:
+        for name, moved in effects(links, False, ones | {node: 2.0}, solution).items():
+            if not np.allclose(moved, base[name], rtol=1e-9, atol=0, equal_nan=True):
+                depends_on[name].append(node)
+    return depends_on
+
+
+def held_in_words(nodes: Sequence[Node], moderators: Moderators, at: Mapping[str, Value], dummies: Dummies) -> str:
+    """Say at what values these moderators are held."""
+    given = dummies.in_words(at)
+
+    def words(node: Node) -> str:
+        if not isfinite(moderators[node]):
+            return f"the mean of {node.name} is unknown: give at="
+        return given.get(node.name) or dummies.at_mean(node.name, moderators[node])
+
+    return ", ".join(dict.fromkeys(map(words, nodes)))

@@ -1,33 +1,36 @@
-"""Standardized values, R² and reliability, written once for draws and for the exact test of identification."""
+"""A model's moments and standardized values, written once for draws and for the exact test of identification.
 
-from collections import defaultdict
+A derived result is a `Formula`: a function of a `Solution`, in any arithmetic. `on_draws` evaluates it at the draws,
+and `undetermined` along the flat directions, in a finite field.
+
+With levels, a variance is that of a variable's part at one level, given the higher levels and averaged over them.
+"""
+
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import product
-from math import prod
+from functools import cached_property
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
 
 from bayessem.identification import finite_field
 from bayessem.identification.null_space import NullSpace
+from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.layout import draw_batches
 from bayessem.likelihoods.projection import Projection
+from bayessem.posterior.derived.responses import Response, response_of
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Quantities
-from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.linear import exact
 from bayessem.spec.description.paths import reached
-from bayessem.spec.description.table import Functions, Node, Number, Parameter, Table
+from bayessem.spec.description.table import Functions, Node, Number, Table
 from bayessem.spec.priors.composite_scales import with_steady_composites
-from bayessem.spec.traversal.clusters import Cluster
 from bayessem.spec.traversal.expectations import Expectations
 from bayessem.spec.traversal.moments import Implied, implied_moments
 from bayessem.spec.traversal.population import Population, traversals_of
-from bayessem.syntax.composites import is_auxiliary
-from bayessem.syntax.expressions import Expression
+from bayessem.spec.traversal.recursion import Recursion
 from bayessem.syntax.moderation import log_sd
 
 
@@ -40,9 +43,48 @@ class Arithmetic:
     for_status: bool = True  # if so, a formula may give way to a simpler one that the same data determine
     is_exact: bool = False  # in a finite field, where numbers have no order and make no arrays
 
+    def constant(self, value: float) -> Any:
+        return self.number(exact(float(value))) if isfinite(value) else self.undefined
+
 
 ON_DRAWS = Arithmetic(np.float64, np.sqrt, ON_ARRAYS, np.float64("nan"), for_status=False)
 FOR_SLOPES = Arithmetic(np.float64, np.sqrt, ON_ARRAYS, np.float64("nan"))
+
+
+@dataclass(frozen=True)
+class _LinearMoments:
+    """What `Population` gives, for a model whose coefficients and SDs are constants.
+
+    It is much faster, and needs only the covariates' means and covariances, which published moments have too.
+    """
+
+    implied: Sequence[Implied]
+    projection: Projection
+    arithmetic: Arithmetic
+
+    def _weights(self, block: int, name: str) -> Mapping[str | None, Any]:
+        """Return a variable's regression on the covariates. None keys the constant."""
+        is_covariate = name in self.projection.table.blocks[block].covariates
+        return {name: 1} if is_covariate else self.implied[block].mean[name]
+
+    def mean(self, node: Node) -> Any:
+        names, constant = self.projection.table.blocks[node.block].covariates, self.arithmetic.constant
+        means = {None: 1.0} | dict(zip(names, self.projection.means[node.block], strict=True))
+        return sum((weight * constant(means[key]) for key, weight in self._weights(*node).items()), constant(0))
+
+    def covariance_terms(self, block: int, first: str, second: str) -> list[Any]:
+        """Return the covariance given the covariates, and the terms that come through them."""
+        given_covariates, names = self.implied[block].cov.get(first, {}), self.projection.table.blocks[block].covariates
+        terms = [given_covariates[second]] if second in given_covariates else []
+        left, right = self._weights(block, first), self._weights(block, second)
+        for a, covariances in zip(names, self.projection.covariances[block], strict=True):
+            for b, covariance in zip(names, covariances, strict=True) if a in left else ():
+                if b in right and covariance != 0:
+                    terms.append(left[a] * right[b] * self.arithmetic.constant(covariance))
+        return terms
+
+    def mean_square_of_scale(self, node: Node) -> Any:
+        return 1
 
 
 @dataclass(frozen=True)
@@ -54,270 +96,249 @@ class Solution:
     values: Sequence[Any]
     arithmetic: Arithmetic = ON_DRAWS
 
-    @cached_property
-    def _projected(self) -> list[Any]:
-        return [*self._with_true_variances, *(self.arithmetic.number(exact(x)) for x in self.projection.added)]
+    def constant(self, value: float) -> Any:
+        return self.arithmetic.constant(value)
+
+    def coefficient(self, row: int) -> Any:
+        """Return a path's value, which for a random slope is its mean."""
+        return sum(map(self.mean, self.table.rv_parts(self.table.parameters[row])), self.values[row])
+
+    # Moments
 
     @cached_property
-    def implied(self) -> list[Implied]:
-        """Without any random slopes' paths."""
-        return implied_moments(self.projection.table, self._projected)
+    def responses(self) -> dict[Node, Response]:
+        """The family of each variable, at its lowest level. Its higher parts are normal."""
+        table = self.table
+        return {node: response_of(table, node.name) for node in table.variance_rows if not table.below(node)}
 
-    def cluster(self, number: int) -> Cluster:
-        return Cluster(self.projection.table, number, self._projected, self.mean)
+    @cached_property
+    def projected(self) -> list[Any]:
+        """The values of the rows of the projection's table, with a residual variance in each row `y~~y`."""
+        table, values = self.table, list(self.values)
+        for node, response in self.responses.items():
+            row = table.variance_rows[node]
+            if not response.has_residual(node.name):
+                values[row] = self.constant(0)
+            elif not self.arithmetic.for_status:
+                shapes = (values[table.intercept_rows[node._replace(name=name)]] for name in response.predictors[1:])
+                values[row] = response.residual_variance(Given([0, *shapes], values[row], (), response.outcome.limits))
+        return [*values, *map(self.constant, self.projection.added)]
+
+    @cached_property
+    def traversals(self) -> dict[int, list[Recursion]]:
+        """Those of each group's levels, by its lowest block."""
+        return {lowest: traversals_of(self.projection.table, lowest) for lowest in self.table.lowest_blocks}
+
+    def population(
+        self, lowest: int, held: Mapping[Node, Any] | None = None, expectations: Expectations | None = None
+    ) -> Population:
+        """Return the variables of the group that has this lowest block, over the sample's units at each level."""
+        table, cases = self.projection.table, self.projection.cases[self.table.group_of(lowest)]
+        rows = {}
+        for number in table.levels_of(lowest):
+            block = table.blocks[number]
+            units = cases.take(block.covariates)[cases.at_level(block.level).first_rows]
+            rows |= {Node(number, name): column for name, column in zip(block.covariates, units.T, strict=True)}
+        expectations = expectations or Expectations(self.arithmetic.number, {lowest: cases.weights})
+        return Population(self.traversals[lowest], self.projected, rows, expectations, held)
+
+    @cached_property
+    def _implied(self) -> list[Implied]:
+        """The linear part of the model. A random slope's path is there, with the value 0."""
+        return implied_moments(self.projection.table.given_slopes, self.projected)
+
+    @cached_property
+    def _moments(self) -> Mapping[int, Population | _LinearMoments]:
+        table = self.table
+        if table.is_moderated or table.slopes:
+            populations = {lowest: self.population(lowest) for lowest in table.lowest_blocks}
+            return {number: population for population in populations.values() for number in population.blocks}
+        return dict.fromkeys(range(len(table.blocks)), _LinearMoments(self._implied, self.projection, self.arithmetic))
+
+    def mean(self, node: Node) -> Any:
+        """Return the mean of a variable's part at one level."""
+        return self._moments[node.block].mean(node)
+
+    def mean_of_sum(self, parts: Sequence[Node]) -> Any:
+        """It is undefined if the model has none of the parts, or no means."""
+        return sum(map(self.mean, parts)) if parts and self.table.has_means else self.arithmetic.undefined
+
+    def cov(self, number: int, first: str, second: str) -> Any:
+        return sum(self._moments[number].covariance_terms(number, first, second), self.constant(0))
 
     def between(self, first: Node, second: Node) -> Any:
         return self.cov(first.block, first.name, second.name)
 
     @cached_property
-    def _with_slopes(self) -> dict[int, Implied]:
-        """The blocks that have random slopes, averaged over the clusters."""
-        found = {}
-        for number in {p.block for _, p in self.table.slopes}:
-            names = self.projection.table.blocks[number].covariates
-            own = (self.arithmetic.number(exact(float(x))) for x in self.projection.covariances[number].ravel())
-            found[number] = self.cluster(number).averaged(
-                cache(self.between), dict(zip(product(names, names), own, strict=True))
-            )
-        return found
+    def variances(self) -> dict[Node, Any]:
+        """Of each variable that varies at all."""
+        variances = {}
+        for node in self.table.paths_to:
+            if terms := self._moments[node.block].covariance_terms(node.block, node.name, node.name):
+                variances[node] = sum(terms[1:], terms[0])
+        return variances | dict.fromkeys(self.without_variance, self.arithmetic.undefined)
 
-    def _moments(self, number: int) -> Implied:
-        has_slopes = any(p.block == number for _, p in self.table.slopes)
-        return self._with_slopes[number] if has_slopes else self.implied[number]
+    def sd_of_sum(self, parts: Sequence[Node]) -> Any:
+        """It is undefined if the model has none of the parts."""
+        if not parts:
+            return self.arithmetic.undefined
+        variances = [self.variances[part] for part in parts if part in self.variances]
+        return self.arithmetic.root(sum(variances[1:], variances[0])) if variances else 0
 
-    @cached_property
-    def _populations(self) -> list[Population]:
-        """A moderated model's blocks."""
-        return [
-            Population(
-                traversals_of(self.table, number),
-                self._with_true_variances,
-                {Node(number, name): cases.take([name])[:, 0] for name in self.table.blocks[number].covariates},
-                Expectations(self.arithmetic.number, {number: cases.weights}),
-            )
-            for number, cases in enumerate(self.projection.cases)
-        ]
+    def residual_variance(self, node: Node) -> Any:
+        """Return its mean, where it varies."""
+        return self.projected[self.table.variance_rows[node]] * self._moments[node.block].mean_square_of_scale(node)
 
-    @cached_property
-    def _with_true_variances(self) -> list[Any]:
-        """A dispersion is no residual variance, and Student's t has none with 2 degrees of freedom or fewer."""
-        values = list(self.values)
-        for node, row in self.table.variance_rows.items():
-            outcome = self.table.outcome_at(node) and self.table.outcomes.get(node.name)
-            if outcome and outcome.traits.variance_is == "dispersion":
-                values[row] = self.arithmetic.number(0)
-            elif outcome and outcome.family == "student_t" and not self.arithmetic.for_status:
-                df = np.exp(values[self.table.intercept_rows[Node(node.block, outcome.predictors[1])]])
-                values[row] = np.where(df > 2, values[row] * df / (df - 2), np.nan)
-        return values
+    # What has no standardized value
 
     @cached_property
     def on_link_scale(self) -> set[Node]:
         """The linear predictors that have no residual, and so no SD by which to standardize."""
-        names = {
-            name
-            for name, own in self.table.outcome_of.items()
-            if own.traits.values in ("count", "nominal") or name not in own.own
-        }
-        names |= {log_sd(name) for block in self.table.blocks for name in block.spreads}
-        return {node for node in self.table.paths_to if node.name in names and not node.block % self.table.depth}
+        blocks = enumerate(self.table.blocks)
+        log_sds = {Node(number, log_sd(name)) for number, block in blocks for name in block.spreads}
+        return log_sds | {node for node, response in self.responses.items() if not response.has_residual(node.name)}
 
     @cached_property
     def without_variance(self) -> dict[Node, str]:
         """The variables that depend on an observed value and on its random causes, whose covariance is not linear."""
-        table, found = self.table, {}
-        copied: dict[str | None, tuple[str, ...]] = {
-            name: table.outcome_of[source].predictors for name, source in table.observed_values.items()
+        table, reasons = self.table, {}
+        predictors: dict[str | None, tuple[str, ...]] = {
+            value: response_of(table, name).predictors for value, name in table.observed_values.items()
         }
-        for node in table.variance_rows if copied else ():
-            implied = self.implied[node.block]
-            earlier = {
-                name: [own for key in keys for own in copied.get(key, ())] for name, keys in implied.mean.items()
+        for number, implied in enumerate(self._implied if predictors else ()):
+            by_value = {
+                name: [predictor for covariate in covariates for predictor in predictors.get(covariate, ())]
+                for name, covariates in implied.mean.items()
             }
-            shared = sorted(reached(node.name, earlier) & implied.cov[node.name].keys())
-            if shared and node not in self.on_link_scale:
-                found[node] = f"its variance is unknown, as it shares causes with {shared[0]}, which acts by its value"
-        return found
+            for name in by_value:
+                shared = sorted(reached(name, by_value) & implied.cov[name].keys())
+                if shared and Node(number, name) not in self.on_link_scale:
+                    reason = f"its variance is unknown, as it shares causes with {shared[0]}, which acts by its value"
+                    reasons[Node(number, name)] = reason
+        return reasons
 
     @cached_property
     def without_r_squared(self) -> dict[Node, str]:
-        bare = (node for node, paths in self.table.paths_to.items() if paths and node in self.on_link_scale)
+        bare = (
+            node for node, paths in self.table.given_slopes.paths_to.items() if paths and node in self.on_link_scale
+        )
         return dict.fromkeys(bare, "its family has no residual variance") | self.without_variance
 
-    def _terms(self, number: int, first: str, second: str) -> list[Any]:
-        """Return the parts of a covariance: the one given the covariates, and those that come through them."""
-        if self._populations:
-            return self._populations[number].covariance_terms(number, first, second)
-        implied, names = self._moments(number), self.projection.table.blocks[number].covariates
-        left, right = ({name: 1} if name in names else implied.mean[name] for name in (first, second))
-        given = [implied.cov[first][second]] if second in implied.cov.get(first, ()) else []
-        return given + [
-            left[a] * right[b] * self.arithmetic.number(exact(float(cov)))
-            for a, line in zip(names, self.projection.covariances[number], strict=True)
-            if a in left
-            for b, cov in zip(names, line, strict=True)
-            if b in right and cov != 0
-        ]
-
-    def cov(self, number: int, first: str, second: str) -> Any:
-        return sum(self._terms(number, first, second), self.arithmetic.number(0))
-
-    def mean(self, node: Node) -> Any:
-        """Return a variable's mean at one level."""
-        if self._populations:
-            return self._populations[node.block].mean(node)
-        number, projection = node.block, self.projection
-        means = {None: 1.0} | dict(
-            zip(projection.table.blocks[number].covariates, projection.means[number], strict=True)
-        )
-        weights = {node.name: 1} if node.name in means else self._moments(number).mean[node.name]
-        convert = self.arithmetic.number
-        return sum((weight * convert(exact(float(means[key]))) for key, weight in weights.items()), convert(0))
+    # Standardized values
 
     @cached_property
-    def variances(self) -> dict[Node, Any]:
-        """Of each variable that varies at all."""
-        terms = {node: self._terms(*node, node.name) for node in self.table.paths_to}
-        found = {node: sum(own[1:], own[0]) for node, own in terms.items() if own}
-        return found | dict.fromkeys(self.without_variance, self.arithmetic.undefined)
+    def _predictor_sds(self) -> dict[Node, Any]:
+        """A product has that of its parts, and a variable that acts by its observed value that value's."""
+        table, root = self.table, self.arithmetic.root
+        sds = {node: root(variance) for node, variance in self.variances.items()}
+        sds |= dict.fromkeys(self.on_link_scale, self.constant(1))
+        for number in range(len(table.blocks)):
+            for value, name in table.observed_values.items():
+                if Node(number, value) in sds:
+                    sds[Node(number, name)] = sds[Node(number, value)]
+            for name, parts in table.products.items():
+                if Node(number, name) in table.paths_to:
+                    sds[Node(number, name)] = prod(self.moderator_sd(Node(number, part)) for part in parts)
+        return sds
+
+    def moderator_sd(self, node: Node) -> Any:
+        return self.sd_of_sum(parts_that_moderate(self.table, node))
+
+    @cached_property
+    def _borrowed_units(self) -> dict[Node, Any]:
+        """The units of the outcomes that are not standardized by their own SDs.
+
+        A logarithm or a logit keeps its scale. A random slope has the unit of its path, so that it reads as a
+        standardized path. Where it is the value of several, the first counts.
+        """
+        table = self.table
+        units = dict.fromkeys([*self.on_link_scale, *table.log_variance_nodes], self.constant(1))
+        for _, path in table.slopes:  # the lower levels come first
+            target_unit = units[path.target] if path.target in units else self._sd(path.target)
+            for part in table.rv_parts(path):
+                units.setdefault(part, target_unit / self._predictor_sds.get(path.source, self.arithmetic.undefined))
+        return units
+
+    def _sd(self, node: Node) -> Any:
+        return self._sds.get(node, self.arithmetic.undefined)
 
     @cached_property
     def _sds(self) -> dict[Node, Any]:
-        variances = self.variances | dict.fromkeys(self.on_link_scale, self.arithmetic.number(1))
-        return {node: self.arithmetic.root(variance) for node, variance in variances.items()}
-
-    def _unit(self, node: Node) -> Any:
-        """Return a variable's SD. A random slope has the unit of its path, so that it reads as a standardized path."""
-        if path := slope_path(self.table, node):
-            return 1 / self.in_sds(self.arithmetic.number(1), path.target, path.source)
-        return self._sds[node]
+        return {node: self.arithmetic.root(variance) for node, variance in self.variances.items()}
 
     def in_sds(self, value: Any, outcome: Node, predictor: Node | None = None) -> Any:
         """Return a value in SDs of the outcome, for one SD of any predictor, or of each of its parts."""
-        if outcome not in self._sds and outcome not in self.table.slope_nodes:
+        unit = self._borrowed_units.get(outcome, self._sds.get(outcome))
+        if unit is None:
             return self.arithmetic.undefined
-        if predictor and predictor.name in self.table.products:
-            sds = (self.total_sd(predictor._replace(name=part)) for part in self.table.products[predictor.name])
-            return prod(sds, start=value / self._unit(outcome))
-        return value / self._unit(outcome) * (self._sds.get(self._as_predictor(predictor), 0) if predictor else 1)
-
-    def _as_predictor(self, node: Node) -> Node:
-        copy = Node(node.block, observed_value(node.name))
-        return copy if copy in self.table.paths_to else node
-
-    def total_sd(self, node: Node) -> Any:
-        """A product multiplies whole values, so both levels count."""
-        if not (nodes := self.table.at_all_levels(self._as_predictor(node))):
-            return self.arithmetic.undefined
-        variances = [self.variances[own] for own in nodes if own in self.variances]
-        return self.arithmetic.root(sum(variances[1:], variances[0])) if variances else 0
+        return value / unit * (self._predictor_sds.get(predictor, 0) if predictor else 1)
 
     def unexplained(self, node: Node) -> Any:
+        """Return the residual's share of a variable's variance."""
         if node not in self.variances or node in self.on_link_scale:
             return self.arithmetic.undefined
         if node.name in self.table.products and not self.table.paths_to[node]:
-            return self.arithmetic.number(1)
-        growth = self._populations[node.block].mean_square_of_scale(node) if self._populations else 1
-        return self._with_true_variances[self.table.variance_rows[node]] * growth / self.variances[node]
+            return self.constant(1)
+        return self.residual_variance(node) / self.variances[node]
+
+    @cached_property
+    def _log_total_variances(self) -> dict[int, Any]:
+        """For the row of each random log variance's intercept, the log of its variable's whole variance."""
+        table, log = self.table, self.arithmetic.functions["log"]
+        return {
+            table.intercept_rows[table.rv_parts(variance)[-1]]: log(self.variances[variance.target])
+            for _, variance in reversed(table.random_variances)
+        }
 
     def standardized(self, row: int) -> Any:
         """As lavaan's `std.all`, where a covariance becomes the correlation of the two disturbances."""
         table, value = self.table, self.values[row]
         parameter = table.parameters[row]
+        target = parameter.target
         if table.constants.get(row) == 0:
             return value
         if parameter.kind == "memberships":  # log odds, for one SD of a predictor
             return value * (self._sds.get(parameter.source, 0) if parameter.rhs else 1)
-        if parameter.kind == "variances" and parameter.target in table.slope_nodes:
-            return self.in_sds(self.in_sds(value, parameter.target), parameter.target)
+        if parameter.kind == "variances" and target in self._borrowed_units:
+            return self.in_sds(self.in_sds(value, target), target)
         if parameter.kind == "variances":
-            return value if parameter.target in self.on_link_scale else self.unexplained(parameter.target)
+            return self.unexplained(target)
         if parameter.kind == "covariances":
-            ends = parameter.target, Node(parameter.block, parameter.rhs)
+            ends = target, Node(parameter.block, parameter.rhs)
             first, second = (self.arithmetic.root(self.values[table.variance_rows[node]]) for node in ends)
             return value / first / second
+        if row in self._log_total_variances:  # the log of a standardized variance
+            return value - self._log_total_variances[row]
         if parameter.composite:
             return self.in_sds(value, Node(parameter.block, parameter.composite), Node(parameter.block, parameter.rhs))
         if parameter.column:  # at the column's mean
             source, column = (Node(parameter.block, name) for name in table.products[parameter.source.name])
-            return self.in_sds(self.mean(column), parameter.target, source)
-        return self.in_sds(value, parameter.target, parameter.source if parameter.is_path else None)
+            return self.in_sds(self.mean(column), target, source)
+        return self.in_sds(value, target, parameter.source if parameter.is_path else None)
 
 
-def slope_path(table: Table, node: Node) -> Parameter | None:
-    """Return the path whose value is this random slope, or the first of several."""
-    if node not in table.slope_nodes:
-        return None
-    first_block = node.block - node.block % table.depth
-    return next(p for _, p in table.slopes if p.slope == node.name and first_block <= p.block < node.block)
+def parts_that_moderate(table: Table, node: Node) -> list[Node]:
+    """Return the parts whose sum is a moderator's value.
+
+    A product that the model computes multiplies the parts of its own level. One from the data multiplies whole values.
+    """
+    computed = {part for name in table.blocks[node.block].products for part in table.products[name]}
+    return [node] if node.name in computed else table.at_all_levels(node)
 
 
 type Formula = Callable[[Solution], Mapping[str, Any]]
 
 
-def all_rows(solution: Solution) -> dict[str, Any]:
-    """Return every row's standardized value."""
-    return {p.name: solution.standardized(row) for row, p in enumerate(solution.table.parameters)}
-
-
-def standardized(solution: Solution) -> dict[str, Any]:
-    """Return the rows that are not fixed at zero, and each `:=` worked out from the standardized values."""
-    table, arithmetic = solution.table, solution.arithmetic
-    values = [solution.standardized(row) for row in range(len(table.parameters))]
-    shown = {p.name: values[row] for row, p in enumerate(table.parameters) if p.fixed != 0 and not is_auxiliary(p.rhs)}
-    for row, _ in table.of_kind("memberships"):  # as the shares have no standardized form
-        values[row] = solution.values[row]
-    defined = table.evaluate_definitions(values.__getitem__, arithmetic.functions, arithmetic.number)
-    mixed = [name for name, expression in table.definitions.items() if mixes_units(table, expression)]
-    return shown | defined | dict.fromkeys(mixed, arithmetic.undefined)
-
-
-def mixes_units(table: Table, expression: Expression) -> bool:
-    """Whether an expression with a product's coefficient, such as b + d*4, holds a value in a moderator's own units.
-
-    If so, it has no standardized form. Otherwise a change of the variables' units multiplies it by a constant.
-    """
-    used = [table.parameters[row] for row in table.uses(expression)[0]]
-    with_slopes = [p for p in used if p.source in table.slope_nodes or p.target in table.slope_nodes]
-    # A slope's covariances, and paths from it, are standardized by its own SD, and its other rows by its path's unit.
-    in_its_sd = (p.kind == "covariances" or (p.is_path and p.source in table.slope_nodes) for p in with_slopes)
-    if len(used) > 1 and any(in_its_sd):
-        return True
-    if not with_slopes and table.products.keys().isdisjoint(p.rhs for p in used):
-        return False
-    rng = np.random.default_rng(0)
-    units = defaultdict[str, float](lambda: rng.uniform(1, 2), {"": 1.0})
-    units |= {name: prod(units[part] for part in parts) for name, parts in table.products.items()}
-    units |= {str(p.slope): units[p.target.name] / units[p.source.name] for _, p in reversed(table.slopes)}
-    factors = [
-        units[p.target.name] / units[p.source.name] if p.is_path else units[p.lhs] * units[p.rhs]
-        for p in table.parameters
-    ]
-    values = rng.uniform(0.1, 1, (len(factors), 20))
-    ratios = np.ravel(table.on_arrays(expression, (values.T * factors).T) / table.on_arrays(expression, values))
-    ratios = ratios[np.isfinite(ratios)]
-    return not np.allclose(ratios, ratios[:1])
-
-
-def r_squared(solution: Solution) -> dict[str, Any]:
-    """Return, for each variable that a path enters, one minus its disturbance's share of its variance."""
-    table = solution.table
-    nodes = (node for node, paths in table.given_slopes.paths_to.items() if paths and node in table.variance_rows)
-    sums = {path.target for _, path in table.paths if path.composite}
-    return {table.name_of(node): 1 - solution.unexplained(node) for node in nodes if node not in sums}
-
-
 def on_draws(formula: Formula, posterior: Posterior, projection: Projection) -> Quantities:
-    table, pieces = posterior.spec.table, []
+    table, batches = posterior.spec.table, []
     size = sum((len(block.observed) + len(block.latents)) ** 2 // 4 for block in table.blocks)
-    for batch in draw_batches(with_steady_composites(table, posterior.spec.factor_scales, posterior.flat), size):
+    for values in draw_batches(with_steady_composites(table, posterior.spec.factor_scales, posterior.flat), size):
         with np.errstate(all="ignore"):
-            found = formula(Solution(table, projection, list(batch)))
-        pieces.append(
-            np.reshape([np.broadcast_to(value, len(batch.T)) for value in found.values()], (-1, len(batch.T)))
-        )
-    draws = np.hstack(pieces).reshape(-1, *posterior.values.shape[1:])
-    return Quantities(dict(zip(found, np.where(np.isfinite(draws), draws, np.nan), strict=True)))
+            results = formula(Solution(table, projection, list(values)))
+        count = values.shape[1]
+        batches.append(np.reshape([np.broadcast_to(result, count) for result in results.values()], (-1, count)))
+    draws = np.hstack(batches).reshape(-1, *posterior.values.shape[1:])
+    return Quantities(dict(zip(results, np.where(np.isfinite(draws), draws, np.nan), strict=True)))
 
 
 def exactly(null_space: NullSpace, projection: Projection) -> Solution:
@@ -334,11 +355,11 @@ def undetermined(formula: Formula, null_space: NullSpace, projection: Projection
     if not null_space.directions:
         return ()
     try:
-        found = formula(exactly(null_space, projection))
+        results = formula(exactly(null_space, projection))
     except ZeroDivisionError:  # a `:=` divides by a constant zero, so nothing can be vouched for
         return [*(p.name for p in null_space.table.parameters), *null_space.table.definitions]
     return [
         name
-        for name, value in found.items()
+        for name, value in results.items()
         if isinstance(value, finite_field.Dual) and value.slope != finite_field.ZERO
     ]

@@ -1,17 +1,17 @@
 """Intraclass correlations: the shares of a variable's variance that lie between clusters.
 
 The variance of y at level k is the mean of (E[y | its cluster of level k] - E[y | its cluster of level k + 1])².
-These conditional means are polynomials in the random effects and in the covariates' parts at each level.
+These conditional means are polynomials in the innovations and in the covariates' parts at each level.
 
 A model takes each covariate to vary at its own level alone. So an analysis of variance of the data finds how much of it
-lies higher up, and that variance is moved there.
+lies higher up, and that variance is moved there. A moment is a polynomial in the innovations' variances, so what is
+moved away can be added as an innovation of negative variance.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,142 +21,149 @@ from scipy.special import expit
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
+from bayessem.likelihoods.families.family import Given
 from bayessem.posterior.derived.formulas import Solution
-from bayessem.spec.description.families import LOGISTIC_VARIANCE, ZERO, Outcome
-from bayessem.spec.description.linear import exact
+from bayessem.posterior.derived.responses import Count, response_of
+from bayessem.spec.description.families import LOGISTIC_VARIANCE
 from bayessem.spec.description.table import Node, Table
-from bayessem.spec.traversal.clusters import Cluster, Polynomial
-from bayessem.spec.traversal.moments import Implied
+from bayessem.spec.traversal.polynomials import Polynomial
+from bayessem.spec.traversal.population import Population, UnknownMomentsError
 
 _POINTS, _WEIGHTS = hermegauss(21)
 _WEIGHTS /= _WEIGHTS.sum()
 
-type Moved = Mapping[tuple[Node, Node], float]  # what to add to the model's covariances of the covariates' parts
+
+class Moved(NamedTuple):
+    """One principal component of what the data add, at one level, to the covariances of the model's covariates."""
+
+    block: int
+    variance: float
+    weights: Mapping[Node, float]  # of the covariates
 
 
 def with_intraclass_correlations(table: Table) -> list[Node]:
-    """Return the variables of level 1 that have a random intercept."""
-    nodes = (node for node in table.variance_rows if table.blocks[node.block].level == 1)
-    return [node for node in nodes if len(table.parts_of(node)) > 1 and node.name not in table.products]
+    """Return the lowest part of each observed variable that has a random intercept."""
+    observed = (set(block.observed) - table.products.keys() for block in table.blocks)
+    nodes = {Node(number, name) for number, names in enumerate(observed) for name in names}
+    return [node for node in table.variance_rows if node in nodes and table.above(node) and not table.below(node)]
 
 
 def scales(table: Table) -> dict[str, str]:
-    """Say of what each intraclass correlation is, where the outcome is not normal."""
-    found: dict[str, str] = {}
+    """Say of what each intraclass correlation is, where that is not the variable itself."""
+    scales: dict[str, str] = {}
     for node in with_intraclass_correlations(table):
-        outcome = table.outcome_at(node)
-        if outcome and outcome.family != "student_t":
-            scale = "counts" if _is_count(outcome, node) else "latent response"
-            found |= {table.name_of(node._replace(block=node.block + up)): scale for up in range(1, table.depth)}
-    return found
+        if not response_of(table, node.name).is_linear:
+            names = (table.name_of(Node(number, node.name)) for number in table.blocks_above(node.block))
+            scales |= dict.fromkeys(names, "counts" if _is_count(table, node) else "latent response")
+    return scales
 
 
-def _is_count(outcome: Outcome, node: Node) -> bool:
-    return outcome.traits.values == "count" and node.name in outcome.own
+def _is_count(table: Table, node: Node) -> bool:
+    response = response_of(table, node.name)
+    return isinstance(response, Count) and node.name == response.column
 
 
-def intraclass_correlations(moved: Moved, solution: Solution) -> dict[str, Any]:
+def intraclass_correlations(moved: Sequence[Moved], solution: Solution) -> dict[str, Any]:
     """Return the share of each variable's variance that lies at each higher level."""
-    table, found = solution.table, {}
-    groups = {number: _Levels(solution, number, moved) for number in range(0, len(table.blocks), table.depth)}
+    table, shares = solution.table, {}
+    groups = {lowest: _VarianceByLevel(solution, lowest, moved) for lowest in table.lowest_blocks}
     for node in with_intraclass_correlations(table):
-        variances = groups[node.block].variances(node)
-        for up in range(1, table.depth):
-            part = node._replace(block=node.block + up)
-            if groups[node.block].varies_at(node.name, part.block):
-                found[table.name_of(part)] = variances[up] / sum(variances[1:], variances[0])
-    return found
+        group = groups[table.levels_of(node.block)[0]]
+        variances = group.variances(node)
+        for number, variance in zip(table.blocks_above(node.block), variances[1:], strict=True):
+            if group.varies_at(node, number):
+                shares[table.name_of(Node(number, node.name))] = variance / sum(variances[1:], variances[0])
+    return shares
 
 
-@dataclass(frozen=True)
-class _Levels:
-    """The levels of the group whose first block is `number`."""
+class _VarianceByLevel:
+    """The variances of one group's variables, split by level."""
 
-    solution: Solution
-    number: int
-    moved: Moved
+    def __init__(self, solution: Solution, lowest: int, moved: Sequence[Moved]) -> None:
+        self._solution, self._table = solution, solution.table
+        self._population = population = solution.population(lowest)
+        shifts = self._moved_parts(population, moved)
+        for node, shift in self._shared_with_values(population).items():
+            shifts[node] = shift + shifts.get(node, 0)
+        held = {node: population.parts[node] + shift for node, shift in shifts.items()}
+        with suppress(UnknownMomentsError):  # covariates that multiply in a log SD stay where the model has them
+            self._population = solution.population(lowest, held, population.expectations)
 
-    @property
-    def _blocks(self) -> range:
-        return range(self.number, self.number + self.solution.table.depth)
+    def _moved_parts(self, population: Population, moved: Sequence[Moved]) -> dict[Node, Polynomial]:
+        shifts: dict[Node, Polynomial] = {}
+        for place, (block, variance, weights) in enumerate(moved):
+            if block in population.blocks:
+                part = population.expectations.normal(
+                    Node(block, f"(moved {place})"), self._solution.constant(variance)
+                )
+                for node, weight in weights.items():
+                    shifts[node] = part * self._solution.constant(weight) + shifts.get(node, 0)
+        return shifts
 
-    def _constant(self, value: float) -> Any:
-        return self.solution.arithmetic.number(exact(float(value)))
+    def _shared_with_values(self, population: Population) -> dict[Node, Polynomial]:
+        """Let each observed value that predicts others covary with the clusters' innovations that cause it.
 
-    def _through_covariates(self, name: str, number: int, implied: Implied) -> Polynomial:
-        """Return the sum of a block's covariates' moved parts, each times its effect on a variable."""
-        block, total = self.solution.projection.table.blocks[number], Polynomial({})
-        weights = {key: weight for key, weight in implied.mean[name].items() if key is not None}
-        if modelled := block.modelled_covariates:
-            weights |= dict(zip(modelled, implied.total_rows([name], modelled)[0], strict=True))
-        for covariate, weight in weights.items():
-            parts = (_part(covariate, level) for level in self._blocks)
-            total += Polynomial({(part,): 1 for part in parts if (part, part) in self.moved}) * weight
-        return total
+        By Stein's lemma, Cov(g(η), u) = E[g'(η)] Cov(η, u) for normal η and u. The value's variance is the sample's, so
+        an independent copy with negative variance takes back what this term would add to it.
+        """
+        table, expectations, shifts = self._table, population.expectations, {}
+        for value, name in table.observed_values.items():
+            for node in table.at_all_levels(Node(population.blocks[0], value)):
+                predictor, shared = node._replace(name=name), Polynomial()
+                for monomial, weight in population.wholes[predictor].terms.items():
+                    symbol = monomial[0] if len(monomial) == 1 else ""
+                    if symbol in expectations.variances and expectations.block_of[symbol] > node.block:
+                        twin = Node(expectations.block_of[symbol], f"(against {symbol})")
+                        negative = expectations.normal(twin, expectations.variances[symbol] * -1)
+                        shared += (Polynomial.of(symbol) + negative) * weight
+                shifts[node] = shared * self._mean_slope(population, predictor)
+        return shifts
 
-    @cached_property
-    def _cluster(self) -> Cluster:
-        def centre(node: Node) -> Polynomial:
-            through = self._through_covariates(node.name, node.block, self.solution.implied[node.block])
-            return through + self.solution.mean(node)
+    def _mean_slope(self, population: Population, node: Node) -> Any:
+        """Return E[g'(η)], as if η were normal and any other linear predictors of its outcome were constant."""
+        solution, table = self._solution, self._table
+        if solution.arithmetic.is_exact:
+            return 1
+        response, whole = solution.responses[node], population.wholes[node]
+        variance = sum(population.covariances_by_level(whole, whole)) - solution.residual_variance(node)
+        predictors = []
+        for name in response.predictors:
+            mean = np.asarray(population.expectations.mean(population.wholes[node._replace(name=name)]))[..., None]
+            predictors.append(mean + np.sqrt(np.maximum(variance, 0))[..., None] * _POINTS * (name == node.name))
+        thresholds = [np.asarray(solution.values[row])[..., None] for row in table.threshold_rows.get(node, ())]
+        given = Given(predictors, np.asarray(solution.residual_variance(node))[..., None], thresholds, (0, 0))
+        return response.slope(given, node.name) @ _WEIGHTS
 
-        return replace(self.solution.cluster(self.number), centre=centre)
+    def varies_at(self, node: Node, block: int) -> bool:
+        population = self._population
+        symbols = population.expectations.averaged(population.wholes[node], node.block).symbols
+        has_part = node._replace(block=block) in self._table.above(node)
+        return has_part or any(population.expectations.block_of[symbol] == block for symbol in symbols)
 
-    def _mean(self, name: str) -> Polynomial:
-        """Return a variable's mean, given the random effects and the covariates' moved parts."""
-        projection, within = self.solution.projection, self._cluster.within
-        mean = self._cluster.intercept(name) + self._through_covariates(name, self.number, within)
-        covariates = projection.table.blocks[self.number].covariates
-        for covariate, centre in zip(covariates, projection.means[self.number], strict=True):
-            mean += Polynomial.of(within.mean[name].get(covariate, 0)) * self._constant(centre)
-        return mean
+    def _mean(self, node: Node) -> Any:
+        return self._population.expectations.mean(self._population.wholes[node])
 
-    @cached_property
-    def _cov(self) -> Callable[[Node, Node], Any]:
-        @cache
-        def cov(first: Node, second: Node) -> Any:
-            if (first, second) in self.moved:
-                return self._constant(self.moved[first, second])
-            paths_to = self.solution.table.paths_to
-            return self.solution.between(first, second) if first in paths_to and second in paths_to else 0
-
-        return cov
-
-    def _deviations(self, name: str) -> tuple[list[Polynomial], Any]:
-        """Return what each level adds to the mean of the level above it, and the overall mean."""
-        mean, deviations = self._mean(name), []
-        for block in self._blocks:
-            higher = mean.averaged(self._cov, block)
-            deviations.append(mean - higher)
-            mean = higher
-        return deviations, mean[()]
-
-    def varies_at(self, name: str, block: int) -> bool:
-        return any(node.block == block for monomial in self._mean(name).terms for node in monomial)
-
-    def _covariances(self, first: str, second: str) -> list[Any]:
-        """Return the covariance of two linear predictors at each level, from level 1 up."""
-        pairs = zip(self._deviations(first)[0], self._deviations(second)[0], strict=True)
-        found = [self._constant(0) + (left * right).averaged(self._cov)[()] for left, right in pairs]
-        found[0] += self.solution.cov(self.number, first, second)
-        return found
+    def _covariances(self, first: Node, second: Node) -> list[Any]:
+        """Return the covariance of two linear predictors at each level, from their own up."""
+        population = self._population
+        covariances = population.covariances_by_level(population.wholes[first], population.wholes[second])
+        return covariances[population.blocks.index(first.block) :]
 
     def variances(self, node: Node) -> list[Any]:
-        """Return a variable's variance at each level, from level 1 up."""
-        solution, outcome = self.solution, self.solution.table.outcome_at(node)
-        variances = self._covariances(node.name, node.name)
+        """Return a variable's variance at each level, from its own up."""
+        solution, (within, *between) = self._solution, self._covariances(node, node)
         if node in solution.without_variance:
-            variances[0] = solution.arithmetic.undefined
+            within = solution.arithmetic.undefined
         if solution.arithmetic.is_exact:  # any constant may stand for the noise of a count or a logit
-            return [variances[0] + int(node in solution.on_link_scale), *variances[1:]]
-        variances = [np.maximum(variance, 0) for variance in variances]
-        if outcome and _is_count(outcome, node):
-            return self._count_variances(node, outcome, variances)
+            return [within + int(node in solution.on_link_scale), *between]
+        within, *between = (np.maximum(variance, 0) for variance in (within, *between))
+        if _is_count(self._table, node):
+            return self._count_variances(node, [within, *between])
         if node in solution.on_link_scale:  # the log odds of a nominal level, or of an excess zero
-            variances[0] = variances[0] + LOGISTIC_VARIANCE
-        return variances
+            within = within + LOGISTIC_VARIANCE
+        return [within, *between]
 
-    def _count_variances(self, node: Node, outcome: Outcome, variances: Sequence[Any]) -> list[Any]:
+    def _count_variances(self, node: Node, variances: Sequence[Any]) -> list[Any]:
         """Return the variances of the counts, as if their linear predictors were normal.
 
         Let the log mean have the variance v_k at level k and above, and let m be the mean count. The mean product of
@@ -165,15 +172,15 @@ class _Levels:
         chance is weighted by the counts' means, which shifts its log odds by their covariance with the log mean.
         """
         shared = _from_each_level_up(variances)
-        mean = np.exp(self._deviations(node.name)[1] + shared[0] / 2)
-        dispersion = self.solution.values[self.solution.table.variance_rows[node]]
+        mean = np.exp(self._mean(node) + shared[0] / 2)
+        dispersion = self._solution.values[self._table.variance_rows[node]]
         mean_products = [mean**2 * np.exp(variance) for variance in shared]
         mean_products[0] = mean_products[0] * (1 + dispersion)
-        if outcome.traits.part == ZERO:
-            zero = outcome.predictors[1]
-            centre = self._deviations(zero)[1]
+        for name in self._solution.responses[node].predictors[1:]:
+            zero = node._replace(name=name)
+            centre = self._mean(zero)
             spreads = _from_each_level_up([np.maximum(variance, 0) for variance in self._covariances(zero, zero)])
-            shifts = _from_each_level_up(self._covariances(zero, node.name))
+            shifts = _from_each_level_up(self._covariances(zero, node))
             mean = mean * _no_excess_zero(centre + shifts[0], spreads[0], 0.0, cases=1)
             for level, (spread, shift) in enumerate(zip(spreads, shifts, strict=True)):
                 chance = _no_excess_zero(centre + shifts[0] + shift, spread, spreads[0] - spread, 2 if level else 1)
@@ -194,32 +201,38 @@ def _no_excess_zero(centre: Any, shared: Any, apart: Any, cases: int) -> Floats:
     return np.asarray((expit(-log_odds) @ _WEIGHTS) ** cases @ _WEIGHTS)
 
 
-def _part(covariate: str, block: int) -> Node:
-    return Node(block, f"part({covariate})")
-
-
-def moved_covariances(table: Table, groups: Sequence[Cases]) -> Moved:
+def moved_covariances(table: Table, groups: Sequence[Cases]) -> list[Moved]:
     """Return what the data add, at each level, to the covariances that the model gives its covariates there."""
-    moved = {}
-    for number, cases in zip(range(0, len(table.blocks), table.depth), groups, strict=True):
-        homes = {
-            name: level
-            for level, block in enumerate(table.blocks[number : number + table.depth])
-            for name in (*block.covariates, *block.modelled_covariates)
-            if len(table.parts_of(Node(number + level, name))) == 1
-        }
-        names, levels = list(homes), np.array(list(homes.values()))
-        if not names or (components := _variance_components(cases, names, levels, table.depth)) is None:
-            continue
-        for (i, first), (j, second) in product(enumerate(names), repeat=2):
-            for level in range(max(levels[i], levels[j]), table.depth):
-                is_home = level == levels[i] == levels[j]  # where the model has their whole covariance
-                added = -components[level + 1 :, i, j].sum() if is_home else components[level, i, j]
-                moved[_part(first, number + level), _part(second, number + level)] = float(added)
+    moved = []
+    for lowest, cases in zip(table.lowest_blocks, groups, strict=True):
+        blocks = table.levels_of(lowest)
+        names = ((*table.blocks[number].covariates, *table.blocks[number].modelled_covariates) for number in blocks)
+        predictors = [Node(number, name) for number, at_level in zip(blocks, names, strict=True) for name in at_level]
+        nodes = [node for node in predictors if len(table.parts_of(node)) == 1]
+        homes = np.array([blocks.index(node.block) for node in nodes], dtype=np.intp)
+        components = _variance_components(cases, [node.name for node in nodes], homes, len(blocks))
+        for level, component in enumerate(components):
+            is_at_home = np.outer(homes == level, homes == level)  # where the model has the whole covariance
+            added = np.where(is_at_home, -components[level + 1 :].sum(axis=0), component)
+            present = np.flatnonzero(homes <= level)
+            units = np.sqrt(np.diag(components.sum(axis=0)))[present]
+            moved += _principal_components(
+                blocks[level], [nodes[k] for k in present], added[present][:, present], units
+            )
     return moved
 
 
-def _variance_components(cases: Cases, names: Sequence[str], homes: NDArray[np.intp], depth: int) -> Floats | None:
+def _principal_components(block: int, nodes: Sequence[Node], covariances: Floats, units: Floats) -> list[Moved]:
+    """The covariances may be indefinite. Dividing by the `units` keeps the digits of covariates with small SDs."""
+    units = np.where(units > 0, units, 1.0)
+    variances, directions = np.linalg.eigh(covariances / np.outer(units, units))
+    return [
+        Moved(block, float(variance), dict(zip(nodes, (direction * units).tolist(), strict=True)))
+        for variance, direction in zip(variances, directions.T, strict=True)
+    ]
+
+
+def _variance_components(cases: Cases, names: Sequence[str], homes: NDArray[np.intp], depth: int) -> Floats:
     """Return the (level, covariate, covariate) covariances of a nested analysis of variance of the complete rows.
 
     The sums of squares within the clusters of one level have the expectation sum_k c_k V_k over the lower levels k,
@@ -228,8 +241,8 @@ def _variance_components(cases: Cases, names: Sequence[str], homes: NDArray[np.i
     values = cases.take(names)
     complete = ~np.isnan(values).any(axis=1)
     frame = pd.DataFrame(values[complete])
-    if len(frame) < 2:
-        return None
+    if len(frame) < 2 or not names:
+        return np.zeros((depth, len(names), len(names)))
     units = [cases.at_level(level + 1).codes[complete] for level in range(depth)] + [np.zeros(len(frame), int)]
     sizes = [np.bincount(codes)[codes] for codes in units]
     sds = frame.std(ddof=0).replace(0, 1).to_numpy()

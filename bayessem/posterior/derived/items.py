@@ -1,13 +1,14 @@
 """Item response theory: the graded response model that a factor's probit and logit items make.
 
 P(y > k) = F(a (theta - b[k])), where F is the normal or the logistic distribution function and theta is the factor in
-SDs from its mean. The item's other predictors, and any moderators, are held at their means.
+SDs from its mean. The item's other predictors, and any moderators, are held at their means. With levels, so are the
+clusters' effects, and the parameters are those of one answer in an average cluster.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.formulas import Solution
+from bayessem.posterior.derived.responses import Ordinal, response_of
 from bayessem.posterior.quantities import Estimates, Interval, worst_status
 from bayessem.spec.description.products import multipliers_of
 from bayessem.spec.description.table import Node, Table
@@ -31,7 +33,10 @@ TEST = "(test)"
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """An item on one factor. `reference` is that factor in the group whose mean and SD set the scale."""
+    """An item on one factor. `reference` is that factor in the group whose mean and SD set the scale.
+
+    `node` is the item at the level of its answers, which may lie below the factor's.
+    """
 
     node: Node
     factor: Node
@@ -48,31 +53,31 @@ class Item:
 
 def items_of(table: Table) -> list[Item]:
     """Return every item on each of its factors, except by the cross-loadings of a small-variance prior."""
-    return (
-        []
-        if table.has_levels
-        else [
-            Item(p.target, p.source, _reference(table, p.source), p.name, table.outcomes[p.rhs].family, levels)
-            for _, p in table.core.paths
-            if p.op == "=~" and not p.column and (levels := table.categories.get(p.rhs))
-            if table.constants.get(table.variance_rows[p.target]) != 0
-        ]
-    )
+    items = []
+    for _, path in table.core.given_slopes.paths:
+        response = response_of(table, path.rhs)
+        if path.op == "=~" and not path.column and isinstance(response, Ordinal):
+            node, outcome = table.parts_of(path.target)[0], response.outcome
+            if table.constants.get(table.variance_rows[node]) != 0:
+                reference = _reference(table, path.source)
+                items.append(Item(node, path.source, reference, path.name, outcome.family, outcome.levels))
+    return items
 
 
 def _reference(table: Table, factor: Node) -> Node:
     """Groups share the first one's scale where equal loadings link them. A marker alone does not."""
+    unit = table.blocks[factor.block].unit
+    namesakes = [node for node in table.latents if node.name == factor.name and table.blocks[node.block].unit == unit]
     rows = [row for row, path in table.paths_from[factor] if path.op == "=~"]
-    tied = {other for row in rows for other in table.equal_to(row) if row not in table.constants}
-    tied |= {row for own in table.wiggles if not set(own).isdisjoint(rows) for row in own}
     if all(row in table.constants for row in rows):
-        return next(node for node in table.latents if node.name == factor.name)
-    return min([factor, *(source for row in tied if (source := table.parameters[row].source).name == factor.name)])
+        return namesakes[0]
+    tied = {other for row in rows for other in table.equal_to(row) if row not in table.constants}
+    tied |= {row for nearly_equal in table.wiggles if not set(nearly_equal).isdisjoint(rows) for row in nearly_equal}
+    linked = {factor, *(table.parameters[row].source for row in tied)}
+    return next(node for node in namesakes if node in linked)
 
 
 def chosen(table: Table, purpose: str, factor: str | None, names: str | Sequence[str] | None = None) -> list[Item]:
-    if table.has_levels and table.categories:
-        raise BayesSEMError(f"{purpose} is not supported with 'level:' blocks. Fit one level, and keep cluster=.")
     if not (items := items_of(table)):
         raise BayesSEMError(
             f"{purpose} is for binary and ordinal items that measure a factor, and this model has none. "
@@ -90,28 +95,39 @@ def chosen(table: Table, purpose: str, factor: str | None, names: str | Sequence
 
 
 def parameters(items: Sequence[Item], solution: Solution) -> dict[str, Any]:
-    table, values, root, found = solution.table, solution.values, solution.arithmetic.root, dict[str, Any]()
+    table, values, root, named = solution.table, solution.values, solution.arithmetic.root, dict[str, Any]()
     for item in items:
-        centre, loading = solution.mean(item.node), 0
-        for row, path in table.paths_to[item.node]:
-            if parts := table.products.get(path.source.name) if table.is_moderated else ():
-                means = {part: solution.mean(item.node._replace(name=part)) for part in parts}
-                centre = centre + values[row] * (prod(means[part] for part in parts) - solution.mean(path.source))
-                for others in multipliers_of([item.factor.name], parts):
-                    loading = values[row] * prod(means[other] for other in others) + loading
-            elif path.op == "=~":
-                centre = centre + values[row] * (
-                    solution.mean(_reference(table, path.source)) - solution.mean(path.source)
-                )
-            if path.source == item.factor:
-                loading = values[row] + loading
+        centre, loading = _at_means(item, solution)
         slope = loading * root(solution.variances.get(item.reference, solution.arithmetic.undefined))
         discrimination = slope / root(values[table.variance_rows[item.node]]) if item.link == "probit" else slope
         if item.node.name in table.blocks[item.node.block].spreads:
             discrimination = discrimination / exp(solution.mean(item.node._replace(name=log_sd(item.node.name))))
         difficulties = ((values[row] - centre) / slope for row in table.threshold_rows[item.node])
-        found |= dict(zip(item.parameters, [discrimination, *difficulties], strict=True))
-    return found
+        named |= dict(zip(item.parameters, [discrimination, *difficulties], strict=True))
+    return named
+
+
+def _at_means(item: Item, solution: Solution) -> tuple[Any, Any]:
+    """Return an item's linear predictor and its derivative by the factor, with each variable at its mean.
+
+    A factor is at its reference's mean. A product is at the product of its parts' means, which is not its own mean.
+    """
+    table, parts = solution.table, solution.table.parts_of(item.node)
+    centre, loading = sum(map(solution.mean, parts)), 0
+    for part in parts:
+        products = {name: table.products[name] for name in table.blocks[part.block].products}
+        for row, path in table.given_slopes.paths_to[part]:
+            coefficient, source = solution.coefficient(row), path.source
+            if factors := products.get(source.name):
+                means = {name: solution.mean(part._replace(name=name)) for name in factors}
+                centre = centre + coefficient * (prod(means[name] for name in factors) - solution.mean(source))
+                for others in multipliers_of([item.factor.name], factors) if part.block == item.factor.block else ():
+                    loading = coefficient * prod(means[name] for name in others) + loading
+            elif path.op == "=~":
+                centre = centre + coefficient * (solution.mean(_reference(table, source)) - solution.mean(source))
+            if source == item.factor:
+                loading = coefficient + loading
+    return centre, loading
 
 
 def labels(table: Table, items: Sequence[Item]) -> dict[str, dict[str, str]]:
@@ -139,7 +155,10 @@ def _responses(item: Item, estimates: Estimates, theta: Floats) -> tuple[Floats,
     return shares, -slope * np.diff(density, axis=0)
 
 
-type _Curve = tuple[tuple[Any, ...], Floats, Sequence[Item]]  # its labels, its (theta, draw) values and its items
+class _Curve(NamedTuple):
+    labels: tuple[Any, ...]
+    draws: Floats  # (theta, draw)
+    items: Sequence[Item]
 
 
 def _frame(
@@ -156,23 +175,23 @@ def _frame(
 
 def curves(table: Table, items: Sequence[Item], estimates: Estimates, at: Any, interval: Interval) -> pd.DataFrame:
     theta = points_of(at)
-    each = (
-        ((table.name_of(item.factor), item.node.name, category), shares, [item])
+    by_category = (
+        _Curve((table.name_of(item.factor), item.node.name, category), shares, [item])
         for item in items
         for category, shares in zip(item.categories, _responses(item, estimates, theta)[0], strict=True)
     )
-    return _frame(each, ["factor", "item", "category"], estimates, theta, interval)
+    return _frame(by_category, ["factor", "item", "category"], estimates, theta, interval)
 
 
 def dependent_pairs(table: Table, items: Sequence[Item]) -> Mapping[Node, list[str]]:
     """Return, for each factor, the parameters that tie two of its items. Their information then does not add up."""
-    own, found = {(item.factor, item.node) for item in items}, dict[Node, list[str]]()
-    ties = (p for row, p in enumerate(table.core.parameters) if table.core.constants.get(row) != 0 and p.lhs != p.rhs)
-    for p in (p for p in ties if p.op in ("~", "~~")):
-        for factor in table.latents:
-            if {(factor, Node(p.block, p.lhs)), (factor, Node(p.block, p.rhs))} <= own:
-                found.setdefault(factor, []).append(p.name)
-    return found
+    measures, ties = {(item.factor, item.node.name) for item in items}, dict[Node, list[str]]()
+    for row, p in enumerate(table.core.parameters):
+        if p.op in ("~", "~~") and p.lhs != p.rhs and table.core.constants.get(row) != 0:
+            for factor in table.latents:
+                if factor.block == p.block and {(factor, p.lhs), (factor, p.rhs)} <= measures:
+                    ties.setdefault(factor, []).append(p.name)
+    return ties
 
 
 def without_test(table: Table, items: Sequence[Item]) -> list[str]:
@@ -184,16 +203,18 @@ def without_test(table: Table, items: Sequence[Item]) -> list[str]:
 
 
 def information(table: Table, items: Sequence[Item], estimates: Estimates, at: Any, interval: Interval) -> pd.DataFrame:
+    """An item's Fisher information is the sum over its categories of P'(theta)² / P(theta)."""
     theta, dependent = points_of(at), dependent_pairs(table, items)
 
-    def each() -> Iterator[_Curve]:
+    def by_item() -> Iterator[_Curve]:
         for factor in dict.fromkeys(item.factor for item in items):
-            own, total = [item for item in items if item.factor == factor], np.zeros(())
-            for item in own:
+            its_items, total = [item for item in items if item.factor == factor], np.zeros(())
+            for item in its_items:
                 shares, slopes = _responses(item, estimates, theta)
-                total = total + (found := (slopes**2 / shares.clip(1e-300)).sum(axis=0))
-                yield (table.name_of(factor), item.node.name), found, [item]
+                of_item = (slopes**2 / shares.clip(1e-300)).sum(axis=0)
+                total = total + of_item
+                yield _Curve((table.name_of(factor), item.node.name), of_item, [item])
             if factor not in dependent:
-                yield (table.name_of(factor), TEST), total, own
+                yield _Curve((table.name_of(factor), TEST), total, its_items)
 
-    return _frame(each(), ["factor", "item"], estimates, theta, interval)
+    return _frame(by_item(), ["factor", "item"], estimates, theta, interval)

@@ -1,0 +1,66 @@
+"""The tables of standardized values and of R²."""
+
+from collections import defaultdict
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from bayessem.posterior.derived.formulas import Solution
+from bayessem.spec.description.table import Parameter, Table
+from bayessem.syntax.composites import is_auxiliary
+from bayessem.syntax.expressions import Expression
+
+
+def all_rows(solution: Solution) -> dict[str, Any]:
+    """Return every row's standardized value."""
+    return {p.name: solution.standardized(row) for row, p in enumerate(solution.table.parameters)}
+
+
+def shown_rows(solution: Solution) -> dict[str, Any]:
+    """Return the rows that are not fixed at zero, and each `:=` worked out from the standardized values."""
+    table, arithmetic = solution.table, solution.arithmetic
+    values = [solution.standardized(row) for row in range(len(table.parameters))]
+    shown = {p.name: values[row] for row, p in enumerate(table.parameters) if p.fixed != 0 and not is_auxiliary(p.rhs)}
+    for row, _ in table.of_kind("memberships"):  # as the shares have no standardized form
+        values[row] = solution.values[row]
+    defined = table.evaluate_definitions(values.__getitem__, arithmetic.functions, arithmetic.number)
+    mixed = [name for name, expression in table.definitions.items() if mixes_units(table, expression)]
+    return shown | defined | dict.fromkeys(mixed, arithmetic.undefined)
+
+
+def mixes_units(table: Table, expression: Expression) -> bool:
+    """Whether an expression with a product's coefficient, such as b + d*4, holds a value in a moderator's own units.
+
+    If so, it has no standardized form. Otherwise a change of the variables' units multiplies it by a constant.
+    """
+    rows, _ = table.uses(expression)
+    used, slopes = [table.parameters[row] for row in rows], table.slope_nodes
+    with_slopes = [p for p in used if p.source in slopes or p.target in slopes]
+    # A slope's covariances, and paths from it, are standardized by its own SD, and its other rows by its path's unit.
+    if len(used) > 1 and any(p.kind == "covariances" or (p.is_path and p.source in slopes) for p in with_slopes):
+        return True
+    if not with_slopes and table.products.keys().isdisjoint(p.rhs for p in used):
+        return False
+    rng = np.random.default_rng(0)
+    units = defaultdict[str, float](lambda: rng.uniform(1, 2), {"": 1.0})
+    units |= {name: prod(units[part] for part in parts) for name, parts in table.products.items()}
+
+    def unit_of(p: Parameter) -> float:
+        return units[p.target.name] / units[p.source.name] if p.is_path else units[p.lhs] * units[p.rhs]
+
+    for _, path in table.slopes:
+        units.setdefault(str(path.slope), unit_of(path))
+    factors = [unit_of(p) for p in table.parameters]
+    values = rng.uniform(0.1, 1, (len(factors), 20))
+    ratios = np.ravel(table.on_arrays(expression, (values.T * factors).T) / table.on_arrays(expression, values))
+    ratios = ratios[np.isfinite(ratios)]
+    return not np.allclose(ratios, ratios[:1])
+
+
+def r_squared(solution: Solution) -> dict[str, Any]:
+    """Return, for each variable that a path enters, one minus its disturbance's share of its variance."""
+    table = solution.table
+    nodes = (node for node, paths in table.given_slopes.paths_to.items() if paths and node in table.variance_rows)
+    sums = {path.target for _, path in table.paths if path.composite}
+    return {table.name_of(node): 1 - solution.unexplained(node) for node in nodes if node not in sums}
