@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import logit, ndtri
 
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general import rules
@@ -170,7 +170,7 @@ class WithFreshNodes(Runner):
         if not dimensions:
             return super().posteriors(parameters, inputs)
         runs = _runs_of(len(parameters[0]))
-        pairs = 2 ** int(np.ceil(np.log2(max(NODES_IN_ALL / len(runs), CANDIDATES) / 2)))  # of antithetic nodes
+        pairs = 2 ** int(np.ceil(np.log2(max(NODES_IN_ALL / len(runs), DRAWS_FOR_NODES) / 2)))  # of antithetic nodes
         sequences = {count: qmc.Sobol(count, rng=self._seed) for count in dimensions}
         results = []
         for run in runs:
