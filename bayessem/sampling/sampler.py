@@ -13,6 +13,9 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.kernels.parts import Part
+from bayessem.likelihoods.layout import central_draw
+from bayessem.likelihoods.quadrature.parts import PROBES, Measurement, budget_for, has_rules
+from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.sampling.adaptation import Adaptation, Difficulty, adaptation_at_modes
 from bayessem.sampling.auxiliary import departure, skewed_parts
 from bayessem.sampling.modes import ModeSearch
@@ -37,6 +40,7 @@ TRIAL_DRAWS = 100  # a run with fewer is a trial, whose diagnostics mean little
 MAX_ROUNDS, MAX_TUNINGS = 5, 4
 SETTLED = 1.0  # the mean square of a mode's move, in posterior SDs, below which it is not worth tuning again
 ROUND_OF_NEW_PARAMETERIZATION = 3
+PROBE_WIDTH = 1.3  # in the normal approximation's SDs, as rules of integration fail in a posterior's long tail
 # Operations in all, or a few minutes. A clock would make the draws depend on the machine.
 MAX_WORK = 3e11
 USUAL_ACCEPT, FIRST_ACCEPTS = 0.85, {"rough": 0.9, "curved": 0.95}
@@ -66,6 +70,7 @@ class Run:
     has_all_modes: bool  # of those that the search met
     settings: Settings
     auxiliary: Floats  # (chain, draw, coordinate), kept only for a PyMC graph
+    integration: Integration
 
     def followed_by(self, later: "Run") -> "Run":
         """Each chain goes on with the draws of another, made after a warm-up of its own."""
@@ -124,12 +129,37 @@ class Sampler:
         self._is_tuned = any(part.is_tuned for part in self._parts)
         if self._is_tuned:
             self._tune(parts_near, parameterization)
-        self._is_dear = sum(part.cost + COORDINATE_COST * part.auxiliary for part in self._parts) > DEAR_GRADIENT
-        if self._is_dear:
-            self._settings = replace(self._settings, draws=DEAR_DRAWS, tune=DEAR_TUNE)
+        self._budget = budget_for(self._parts)
+        self._set_effort()
         self._is_graph = any(part.is_pymc_graph and part.auxiliary for part in self._parts)
         self._samples_scores = any(part.auxiliary for part in self._parts) and not self._is_graph
         self._prepare(parameterization)
+
+    def _set_effort(self) -> None:
+        self._is_dear = sum(part.cost + COORDINATE_COST * part.auxiliary for part in self._parts) > DEAR_GRADIENT
+        if self._is_dear and not self._rounds:
+            self._settings = replace(self._settings, draws=DEAR_DRAWS, tune=DEAR_TUNE)
+
+    def _refine_rules(self, measurement: Measurement) -> Measurement:
+        """Take finer rules of integration where the budget allows them. Return the measurement of those in use."""
+        refined = measurement.refined(self._budget)
+        self._parts = list(refined.parts)
+        self._set_effort()
+        return refined
+
+    def _has_refined_at(self, adaptation: Adaptation) -> bool:
+        """Measure the rules on a normal approximation, which spares a run with rules that are too coarse."""
+        target = adaptation.target
+        normal = np.random.default_rng(0).normal(scale=PROBE_WIDTH, size=(PROBES, target.density.size))
+        draws = target.density.values.run(target.whitenings[0].at(normal).T)
+        measurement = Measurement.at(self._spec.table, self._parts, draws)
+        if measurement.is_tolerable:
+            return False
+        refined = self._refine_rules(measurement)
+        self._start = target.density.values.run(target.whitenings[0].centre).tolist()
+        if refined is measurement:
+            measurement.refuse_if_hopeless()
+        return refined is not measurement
 
     def _search(self, parameterization: Parameterization) -> ModeSearch:
         return ModeSearch(self._spec, self._parts, parameterization, self._sample, self._rng, self._class_solutions)
@@ -164,6 +194,8 @@ class Sampler:
 
     def _prepare(self, parameterization: Parameterization) -> None:
         found = self._at_modes(parameterization)
+        while has_rules(self._parts) and found[1] not in FIRST_ACCEPTS and self._has_refined_at(found[0]):
+            found = self._at_modes(parameterization)
         if found[1] not in NEARLY_NORMAL and self._is_tuned and not (self._has_ridge or self._rounds):
             other = self._at_modes(on_log_scales(self._spec, parameterization))
             is_better = other[1] not in FIRST_ACCEPTS and other[0].non_normality < 0.75 * found[0].non_normality
@@ -214,7 +246,18 @@ class Sampler:
         self.adaptation = self.adaptation.refined(trace.points)
 
     def run(self) -> Run:
-        """Sample one round. Draws past an inequality are dropped, so enough more are taken."""
+        """Sample one round, and again with finer rules of integration if its draws show that they are needed."""
+        while True:
+            run, measurement = self._round()
+            if measurement.is_tolerable or self._refine_rules(measurement) is measurement:
+                return run
+            self._rounds -= 1
+            self._start, self._fallback = central_draw(run.values.reshape(len(run.values), -1))[:, 0].tolist(), None
+            self._set_effort()
+            self._prepare(self.adaptation.target.density.parameterization)
+
+    def _round(self) -> tuple[Run, Measurement]:
+        """Draws past an inequality are dropped, so enough more are taken."""
         self._rounds += 1
         adaptation, wanted = self.adaptation, self._fixed_draws or self._settings.draws
         label = "Sampling" if self._rounds == 1 else f"Sampling again, round {self._rounds}"
@@ -236,9 +279,11 @@ class Sampler:
         statistics = {name: values[picks] for name, values in self._trace.statistics.items()}
         density = adaptation.target.density
         auxiliary = self._trace.points[picks][..., density.size :]
-        run = Run(density.values.run(points), statistics, modes, self._has_all_modes, self._settings, auxiliary)
+        values = density.values.run(points)
+        measurement = Measurement.at(self._spec.table, self._parts, values)
+        run = Run(values, statistics, modes, self._has_all_modes, self._settings, auxiliary, measurement.record())
         self._last, self._earlier = run if self._earlier is None else self._earlier.followed_by(run), None
-        return self._last
+        return self._last, measurement
 
     def improve(self, shortfall: float, diverged: bool, stuck: bool) -> bool:
         """Prepare another round, or return False when the bounds allow none that could help.

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 import bayessem as bs
-from bayessem.likelihoods.generalized import integration
+from bayessem.likelihoods.generalized import integrals
 
 
 def with_zeros(probability, y):
@@ -101,7 +101,7 @@ def test_sampled_scores_give_the_posterior_of_quadrature(monkeypatch):
     text, options = FAMILY_MODELS["logit"]
     rows = bs.Model(text, **options).simulate(300, {f"f=~{item}": 1.5 for item in "abc"}, seed=1)
     integrated = bs.fit(text, rows, seed=1, **options)
-    monkeypatch.setattr(integration, "MOST_WORK", 0)
+    monkeypatch.setattr(integrals, "FIRST_NODES", {0: (1,)})
     sampled = bs.fit(text, rows, seed=1, **options)
     assert (integrated.analysis.posterior.sampler.responses, sampled.analysis.posterior.sampler.responses) == (
         False,

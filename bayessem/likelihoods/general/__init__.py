@@ -13,9 +13,10 @@ from bayessem.data.sample import Cases, Sample
 from bayessem.identification.determined import determined_moments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
-from bayessem.likelihoods.generalized import MAX_SAMPLED, GeneralizedLikelihood
+from bayessem.likelihoods.generalized import GeneralizedLikelihood
 from bayessem.likelihoods.interface import Conditional, Likelihood, ParameterNodes
 from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.quadrature.parts import MAX_SAMPLED
 from bayessem.likelihoods.simulation import coefficient_columns, simulated
 from bayessem.spec.building.moderation import MODERATED
 from bayessem.spec.description.table import Table

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.common.arrays import Floats
-from bayessem.common.errors import BayesSEMError, listing
+from bayessem.common.errors import listing
 from bayessem.data.sample import Cases, Sample
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
@@ -23,13 +23,9 @@ from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal import NormalLikelihood
 from bayessem.likelihoods.simulation import simulated
 from bayessem.spec.description.table import Table
-from bayessem.spec.description.values import generic_values
-from bayessem.spec.traversal.moments import implied_moments
 
 if TYPE_CHECKING:
     from bayessem.likelihoods.generalized.structure import Structure
-
-MAX_SAMPLED = 500_000  # latent values
 
 
 class GeneralizedLikelihood(Likelihood):
@@ -61,9 +57,7 @@ class GeneralizedLikelihood(Likelihood):
         add_outcomes(parameters, structure_of(layout), cases)
 
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
-        from bayessem.likelihoods.generalized.integration import casewise
-
-        return casewise(structure_of(layout), cases, values)
+        return self._path.log_likelihoods(layout, cases, values)
 
     def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
         return simulated(layout, cases, values, rng)
@@ -84,44 +78,17 @@ class GeneralizedLikelihood(Likelihood):
         return np.concatenate([with_residuals(picked, cov, rng) for _, picked, _, cov in drawn], axis=1)
 
     @cached_property
-    def _routes(self) -> list[Any]:
-        """For each group: its items by factor for the grid, or else a quadrature rule, or None to sample."""
-        from bayessem.likelihoods.generalized.grid_layout import simple_structure
-        from bayessem.likelihoods.generalized.integration import affordable_rule
+    def _path(self) -> Any:
+        from bayessem.likelihoods.generalized.fast_path import GeneralizedPath
 
-        generic = implied_moments(self.table, generic_values(self.table))
-        return [
-            simple_structure(self.table, number, generic[number]) or affordable_rule(self._structures[number], cases)
-            for number, cases in enumerate(self.data.cases)
-        ]
-
-    @cached_property
-    def _structures(self) -> list["Structure"]:
-        return list(map(structure_of, self.layouts))
+        return GeneralizedPath(self.table, self.data)
 
     @property
     def has_marginal_kernel(self) -> bool:
-        return all(self._routes)
+        return bool(self._path.is_marginal)
 
     def kernel_parts(self, near: Floats) -> list[Part]:
-        from bayessem.likelihoods.generalized.batches import Batches, Rule
-        from bayessem.likelihoods.generalized.grid_layout import grid_part
-
-        groups, parts = list(zip(self._routes, self._structures, self.data.cases, strict=True)), []
-        refuse_too_many_sampled(sum(len(own.active(cases)) * cases.n for route, own, cases in groups if not route))
-        for number, (route, structure, cases) in enumerate(groups):
-            if isinstance(route, Rule):
-                distinct, kinds = cases.distinct()
-                parts.append(
-                    Batches(structure, distinct, np.bincount(kinds, cases.weights)).tune(near).integrated(route)
-                )
-            else:
-                parts.append(
-                    grid_part(self.table, number, route, cases)
-                    if route
-                    else Batches(structure, cases).tune(near).sampled()
-                )
-        return parts
+        return self._path.parts(near)
 
     def information(self, layout: Layout, rows: list[int], values: Floats) -> Floats:
         """The outer product of the cases' gradients. Too few cases would understate it, so more are simulated then."""
@@ -141,9 +108,8 @@ class GeneralizedLikelihood(Likelihood):
         return np.array(found)
 
     def _outer_products(self, layout: Layout, cases: Cases, rows: list[int], values: Floats, steps: Floats) -> Floats:
-        from bayessem.likelihoods.generalized.integration import outer_products
-
-        return outer_products(structure_of(layout), cases, rows, values, steps)
+        scores = self._path.scores(layout, cases, values, rows)
+        return scores.mT * cases.counts @ scores
 
     def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
         from bayessem.likelihoods.generalized.discrepancy import MarginalDiscrepancy, ReplicatedDiscrepancy
@@ -151,14 +117,6 @@ class GeneralizedLikelihood(Likelihood):
         cases, is_ordinal = sample.cases[layout.position], self.table.outcomes.keys() == self.table.categories.keys()
         kind = MarginalDiscrepancy if is_ordinal and not self.table.observed_values else ReplicatedDiscrepancy
         return kind(layout, cases.n, values, cases, self.replicates)
-
-
-def refuse_too_many_sampled(count: int) -> None:
-    if count > MAX_SAMPLED:
-        raise BayesSEMError(
-            f"This model samples {count:,} latent values, and the limit is {MAX_SAMPLED:,}. Fit fewer rows, or "
-            "only items, at one level, on at most two factors with no covariates or cross-loadings."
-        )
 
 
 def with_simulated(cases: Cases, made: dict[str, Floats], draw: int) -> Cases:

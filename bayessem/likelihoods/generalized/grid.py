@@ -1,25 +1,45 @@
-"""The log-likelihood of probit or logit items that each load on one of at most two factors, by quadrature.
+"""The log-likelihood of probit or logit items that each load on one of at most two factors, by the trapezoid rule.
 
-A pattern's probability is b' W a, where a and b hold the probabilities of each factor's answers along its grid, and W
-holds the grids' weights. Patterns that share b share b' W. The trapezoid rule errs by about 2 exp(-2 pi^2 s^2 / h^2)
-on a peak with SD s, so the spacing h follows a lower bound on s.
+With standard normal factors x and y that correlate at rho, a pattern of answers has the probability
+
+    integral of a(x) b(y) p(x, y) dx dy  ≈  b' W a,
+
+where a and b hold the probabilities of each factor's answers along its grid, and W holds the grids' weights. Patterns
+that share b share b' W. The gradient follows from the posterior counts of each category at each node, as in the EM
+algorithm of Bock and Aitkin (1981).
+
+The rule errs by about 2 exp(-2 pi² s² / h²) on a peak with SD s, so the spacing h follows a lower bound on s.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
 from bayessem.kernels.lanes import Lanes, if_less, load8, store, summed
+from bayessem.kernels.layouts import read_record
 from bayessem.kernels.matrices import add_product
 from bayessem.kernels.special import exp, logistic_masses, normal_masses
 
-REACH = 6.0
+REACH, REACH_STEP = 6.0, 0.5
 SPACING = 1.15  # h / s, for an error under 1e-6
 MOST_NODES = 256
 BATCH = 16  # values of b at a time, so that the work stays in the processor's nearest cache
+
+
+class Header(NamedTuple):
+    """The sizes go on with these tables: each item's number of thresholds; for each of the second factor's distinct
+    answers, where the patterns end that have them; those answers; and each pattern's answers to the first factor.
+    An answer is a line of its side's tables. The data are the patterns' counts.
+    """
+
+    is_logit: int
+    first_items: int
+    second_items: int
+    second_answers: int
+    fineness: int  # two steps halve the spacing, and each step adds to the reach
 
 
 class _Side(NamedTuple):
@@ -34,43 +54,59 @@ class _Side(NamedTuple):
 
 @kernel
 def grid(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, _u: Floats, _by_u: Floats) -> float:
-    """The arguments are laid out as `grid_layout.py` describes."""
-    is_logit, sizes = sizes[0] > 0, sizes[1:]
-    rho, cuts_a, cuts_b = moments[0], sizes[3 : 3 + sizes[0]], sizes[3 + sizes[0] : 3 + sizes[0] + sizes[1]]
-    second = 1 + len(cuts_a)
-    for cuts in cuts_a:
-        second += cuts
-    a, b = _side(moments[1:], cuts_a, rho, is_logit), _side(moments[second:], cuts_b, rho, is_logit)
+    """The moments are rho, and then each item's slope and thresholds."""
+    header, rho = read_record(Header, sizes), moments[0]
+    cuts, items = sizes[len(header) :], header.first_items + header.second_items
+    cuts_a, cuts_b, answers = cuts[: header.first_items], cuts[header.first_items : items], cuts[items:]
+    start_b = 1 + len(cuts_a)
+    for count in cuts_a:
+        start_b += count
+    a, b = _side(header, moments[1:], cuts_a, rho), _side(header, moments[start_b:], cuts_b, rho)
     squares = np.empty((3, len(a.nodes) * len(b.nodes)))
     weights, transposed, by_weight = squares[0], squares[1], squares[2]
     _weigh(weights, transposed, rho, a.nodes, b.nodes)
     work = np.empty((5, BATCH * max(len(a.nodes), len(b.nodes))))
-    total = _patterns(a, b, weights, transposed, by_weight, sizes[2], sizes[3 + sizes[0] + sizes[1] :], data, work)
+    total = _patterns(a, b, weights, transposed, by_weight, header.second_answers, answers, data, work)
     gradient[0] += _by_rho(weights, by_weight, rho, a.nodes, b.nodes)
     _add_gradient(gradient[1:], a)
-    _add_gradient(gradient[second:], b)
+    _add_gradient(gradient[start_b:], b)
     return total
 
 
+@leaf
+def node_count(header: Header, items: Any, cuts: Any, rho: float) -> int:
+    """Return a factor's number of nodes, from an upper bound on its posterior precision. It is a multiple of eight."""
+    precision, line = 1 / (1 - rho * rho), 0
+    for count in cuts:
+        precision, line = precision + items[line] ** 2 * (0.5 if header.is_logit else 1.0), line + count + 1
+    density = math.exp(0.5 * math.log(2) * header.fineness)
+    needed = 2 * _reach(header) / SPACING * math.sqrt(precision) if len(cuts) else 0.0
+    return 8 * int(density * (needed if needed < MOST_NODES else MOST_NODES - 1) / 8 + 1)
+
+
+@inlined
+def _reach(header: Header) -> float:
+    return REACH + REACH_STEP * header.fineness
+
+
 @kernel
-def _side(items: Floats, cuts: Ints, rho: float, is_logit: bool) -> _Side:
+def _side(header: Header, items: Floats, cuts: Ints, rho: float) -> _Side:
     """`items` holds each one's slope and thresholds."""
-    precision, lines = 1 / (1 - rho * rho), 0
-    for own in cuts:
-        precision, lines = precision + items[lines] ** 2 * (0.5 if is_logit else 1.0), lines + own + 1
-    needed = 2 * REACH / SPACING * math.sqrt(precision) if len(cuts) else 0.0
-    count = 8 * int(needed / 8 + 1) if needed < MOST_NODES else MOST_NODES
+    count, lines = node_count(header, items, cuts, rho), len(cuts)
+    for thresholds in cuts:
+        lines += thresholds
     nodes, tables = np.empty(count), np.empty((3, (lines + 1) * count))
     side = _Side(cuts, nodes, tables[0], tables[1], tables[2])
     for g in range(count):
-        nodes[g], side.probabilities[lines * count + g] = REACH * (2 * g / (count - 1) - 1), 1.0
+        nodes[g], side.probabilities[lines * count + g] = _reach(header) * (2 * g / (count - 1) - 1), 1.0
     clear(side.expected)
-    _tabulate(side, items, is_logit)
+    _tabulate(side, items, header.is_logit > 0)
     return side
 
 
 @leaf
 def _tabulate(side: _Side, items: Floats, is_logit: bool) -> None:
+    """Each probability is a difference of the smaller tails, which have the digits."""
     count, line = len(side.nodes), 0
     for cuts in side.cuts:
         for g in range(0, count, 8):
@@ -127,6 +163,7 @@ def _weigh(weights: Floats, transposed: Floats, rho: float, first: Floats, secon
 
 @leaf
 def _by_rho(weights: Floats, by_weight: Floats, rho: float, first: Floats, second: Floats) -> float:
+    """The derivative by rho. That of a log weight is its `slope`, less the mean slope of the weights that sum to 1."""
     count, precision, result = len(first), 1 / (1 - rho * rho), 0.0
     for i in range(0, count, 8):
         x = load8(first, i)

@@ -1,4 +1,9 @@
-"""Which values must be known for a group's outcomes to be independent, and how the outcomes depend on them."""
+"""Which values must be known for a group's outcomes to be independent, and how the outcomes depend on them.
+
+Those are the latent values x. Given the covariates they are normal, and each free outcome's linear predictor is its
+mean plus loadings times x. A residual that covaries, or that predicts another variable, is not independent of the rest.
+Its variable joins x, and its observation then only bounds it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +19,7 @@ from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import Family, Given
 from bayessem.likelihoods.layout import Layout, independent_among
 from bayessem.spec.description.families import Outcome
-from bayessem.spec.description.table import Node
+from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
@@ -47,11 +52,7 @@ class Structure:
     def _is_tied(self, name: str) -> bool:
         """Whether a residual reaches another variable, covaries, or is absent."""
         table, node = self.layout.table, self.node(name)
-        pairs = (
-            p for row, p in table.of_kind("covariances") if p.block == node.block and table.constants.get(row) != 0
-        )
-        is_exact = table.constants.get(table.variance_rows[node]) == 0
-        return bool(table.paths_from[node]) or is_exact or any(name in (p.lhs, p.rhs) for p in pairs)
+        return _is_linked(table, node) or table.constants.get(table.variance_rows[node]) == 0
 
     def _basis(self, bounded: Sequence[str]) -> list[str]:
         """Return the bounded variables, and as many of the others' latent parents as these leave undetermined."""
@@ -67,12 +68,13 @@ class Structure:
         able = [outcome for outcome in self.outcomes if family_of(outcome).bounds]
         chosen = [outcome for outcome in able if self._is_tied(outcome.predictors[0])]
         basis = self._basis([outcome.predictors[0] for outcome in chosen])
-        for name in (outcome.predictors[0] for outcome in chosen if outcome.predictors[0] not in basis):
-            raise BayesSEMError(f"Other variables determine '{name}' exactly. Give it a residual variance.")
+        for name in (outcome.predictors[0] for outcome in chosen):
+            if name not in basis:
+                raise BayesSEMError(f"Other variables determine '{name}' exactly. Give it a residual variance.")
         # GHK needs a dimension for each outcome but one. It also holds up as a residual variance nears 0.
-        table, items = self.layout.table, (own.predictors[0] for own in able if own.family == "probit")
-        spare = any(table.variance_rows[self.node(name)] not in table.constants for name in items)
-        if basis and len(self.outcomes) == len(able) <= len(basis) + 1 + spare:
+        table, items = self.layout.table, [outcome.predictors[0] for outcome in able if outcome.family == "probit"]
+        has_free_variance = any(table.variance_rows[self.node(name)] not in table.constants for name in items)
+        if basis and len(self.outcomes) == len(able) <= len(basis) + (2 if has_free_variance else 1):
             chosen = able
         return sorted(chosen, key=lambda outcome: outcome.family != "probit")
 
@@ -90,18 +92,24 @@ class Structure:
     def _is_approximated(self, name: str) -> bool:
         """Whether an outcome that is not normal depends on this variable, directly or through a determined factor."""
         table, basis = self.layout.table, self._basis([outcome.predictors[0] for outcome in self.bounded])
-        names = (own for outcome in self.free if outcome.family != "normal" for own in outcome.predictors)
-        parents = {path.source.name for own in names for _, path in table.paths_to[self.node(own)]}
-        return any(own == name or (own not in basis and name in self._generic.cov.get(own, ())) for own in parents)
+        predictors = [other for outcome in self.free if outcome.family != "normal" for other in outcome.predictors]
+        parents = {path.source.name for other in predictors for _, path in table.paths_to[self.node(other)]}
+        return name in parents or any(name in self._generic.cov.get(parent, ()) for parent in parents - {*basis})
 
     def active(self, cases: Cases) -> list[int]:
         """Return the dimensions of u on which some case's weight depends. For the others the approximation is exact."""
         unbounded = len(self.dimensions) - len(self.bounded)
-        found = [k for k in range(unbounded) if self._is_approximated(self.dimensions[k])]
+        active = [k for k in range(unbounded) if self._is_approximated(self.dimensions[k])]
         for k, outcome in enumerate(self.bounded, unbounded):
             is_known = outcome.family == "normal" and not np.isnan(cases.take(outcome.predictors)).any()
-            found += [] if is_known or not (k or self.free) else [k]
-        return found
+            is_needed = k > 0 or self.free  # nothing depends on the value that is drawn last, but free outcomes
+            if is_needed and not is_known:
+                active.append(k)
+        return active
+
+    def names_of(self, active: Sequence[int]) -> list[str]:
+        """Return the variables that these dimensions stand for. An outcome's name means its latent response."""
+        return [self.dimensions[k] for k in active]
 
     @cached_property
     def loaded(self) -> Mapping[str, list[int]]:
@@ -109,14 +117,17 @@ class Structure:
         values = generic_values(self.layout.table)
         precision, _ = self.prior(self._generic)
         names = (name for outcome in self.free for name in outcome.predictors)
-        weights = {name: self.loadings(name, values, self._generic, precision) for name in names}
-        return {name: sorted(k for k, weight in own.items() if abs(weight) > 1e-9) for name, own in weights.items()}
+        loaded = {}
+        for name in names:
+            loadings = self.loadings(name, values, self._generic, precision)
+            loaded[name] = sorted(k for k, loading in loadings.items() if abs(loading) > 1e-9)
+        return loaded
 
     def prior(self, implied: Implied) -> tuple[list[list[Any]], Any]:
         """Return the precision of the latent values, and half its log determinant, in any arithmetic."""
         inverse = inverse_cholesky(implied.cov_rows(self.dimensions))
         places = range(len(inverse))
-        precision = [[sum(own[i] * own[j] for own in inverse[max(i, j) :]) for j in places] for i in places]
+        precision = [[sum(line[i] * line[j] for line in inverse[max(i, j) :]) for j in places] for i in places]
         return precision, sum(log_abs(line[-1]) for line in inverse)
 
     def loadings(self, name: str, values: Any, implied: Implied, precision: list[list[Any]]) -> dict[int, Any]:
@@ -125,18 +136,35 @@ class Structure:
         for row, path in self.layout.table.paths_to[self.node(name)]:
             parent = path.source.name
             if parent in self.dimensions:
-                own = {self.dimensions.index(parent): 1.0}
+                on_dimensions = {self.dimensions.index(parent): 1.0}
             else:
                 across = [implied.cov.get(parent, {}).get(other) for other in self.dimensions]
                 known = [(j, cov) for j, cov in enumerate(across) if cov is not None]
-                own = {k: sum(line[j] * cov for j, cov in known) for k, line in enumerate(precision) if known}
-            for k, weight in own.items():
+                on_dimensions = {k: sum(line[j] * cov for j, cov in known) for k, line in enumerate(precision) if known}
+            for k, weight in on_dimensions.items():
                 weights[k] = weights.get(k, 0.0) + weight * values[row]
         return weights
 
 
+def _is_linked(table: Table, node: Node) -> bool:
+    """Whether a variable's residual reaches another variable or covaries."""
+    pairs = (p for row, p in table.of_kind("covariances") if p.block == node.block and table.constants.get(row) != 0)
+    return bool(table.paths_from[node]) or any(node.name in (p.lhs, p.rhs) for p in pairs)
+
+
+def has_structure(table: Table, groups: Sequence[Cases]) -> bool:
+    """Whether a model has one level, fixed coefficients and known covariates, and ties only normal residuals."""
+    if table.has_levels or table.is_moderated:
+        return False
+    covariates = list(dict.fromkeys(name for block in table.blocks for name in block.covariates))
+    if any(np.isnan(cases.take(covariates)).any() for cases in groups):
+        return False
+    unbounded = {name for o in table.outcomes.values() if not family_of(o).bounds for name in o.predictors}
+    return not any(_is_linked(table, node) for node in table.variance_rows if node.name in unbounded)
+
+
 def inverse_cholesky(cov: Sequence[Sequence[Any]]) -> list[list[Any]]:
-    """Return the rows of the lower triangle, in any arithmetic."""
+    """Return the rows of inverse(L), where L L' = cov and L is lower triangular, in any arithmetic."""
     factor: list[list[Any]] = []
     inverse: list[list[Any]] = []
     for i, row in enumerate(cov):

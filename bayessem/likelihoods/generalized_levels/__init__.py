@@ -13,12 +13,12 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.generalized import (
     GeneralizedLikelihood,
-    refuse_too_many_sampled,
     structure_of,
     with_simulated,
 )
 from bayessem.likelihoods.interface import Conditional, ParameterNodes
 from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.quadrature.parts import refuse_too_many_sampled
 from bayessem.spec.description.table import Table
 
 CLUSTERS_FOR_PARAMETER, SIMULATED_ROWS = 5, 50_000  # for the information: the fewest, and the most in all

@@ -20,11 +20,11 @@ from bayessem.data.sample import Cases, patterns_of, with_constant
 from bayessem.kernels.calls import address_of
 from bayessem.kernels.parts import Part, part_of
 from bayessem.kernels.program import Program, Tape, log_abs, signed_sqrt, sqrt
-from bayessem.likelihoods.generalized.batches import Batches, Rule
-from bayessem.likelihoods.generalized.integration import rule_of
+from bayessem.likelihoods.generalized.batches import Batches
 from bayessem.likelihoods.generalized.structure import Structure
 from bayessem.likelihoods.generalized_levels.kernel import clustered
 from bayessem.likelihoods.layout import Layout, independent_among
+from bayessem.likelihoods.quadrature.rules import Rule, rule_of
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
@@ -190,7 +190,7 @@ class ClusterEffects:
         return weights @ (effects[self.codes] * self.multipliers).T
 
     def inner_rule(self, effort: tuple[int, int, int]) -> Rule:
-        return rule_of(self.batches.active, self.cases.n, effort)
+        return rule_of(len(self.batches.active), self.cases.n, effort)
 
     @cached_property
     def program(self) -> Program:

@@ -11,10 +11,10 @@ from scipy.special import logsumexp
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, patterns_of
-from bayessem.likelihoods.generalized.batches import Rule
-from bayessem.likelihoods.generalized.integration import RESAMPLED, Effort, central, factor_draws, rule_of, widened
+from bayessem.likelihoods.generalized.integration import RESAMPLED, central, factor_draws
 from bayessem.likelihoods.generalized_levels.effects import ClusterEffects
 from bayessem.likelihoods.layout import Layout, draw_batches, scaled_inverse
+from bayessem.likelihoods.quadrature.rules import Effort, Rule, rule_of, widened
 from bayessem.spec.traversal.moments import as_array, implied_moments
 
 # For a cluster's effects, and for a case's latent values given these.
@@ -41,7 +41,7 @@ def _weighted(
 
 def casewise(effects: ClusterEffects, values: Floats, efforts: tuple[Effort, Effort]) -> Floats:
     """Return the (draw, cluster) log-likelihoods."""
-    rules = repeat(rule_of(range(effects.size), len(effects.features), efforts[0]))
+    rules = repeat(rule_of(effects.size, len(effects.features), efforts[0]))
     return np.array([logsumexp(terms, axis=0) for terms, *_ in _weighted(effects, values, rules, efforts[1])])
 
 
@@ -77,7 +77,7 @@ class DrawnEffects:
     def _drawn(self) -> tuple[Floats, Floats]:
         effects, clusters = self.effects, np.arange(len(self.effects.features))
         shape = RESAMPLED // 2, len(clusters), effects.size
-        rules, found, scales = (widened(range(effects.size), self.rng.normal(size=shape)) for _ in count()), [], []
+        rules, found, scales = (widened(self.rng.normal(size=shape)) for _ in count()), [], []
         for terms, drawn, weights in _weighted(effects, self.values, rules, FOR_GRADIENTS[1]):
             found.append(drawn[np.argmax(terms + self.rng.gumbel(size=terms.shape), axis=0), clusters])
             scales.append(weights)

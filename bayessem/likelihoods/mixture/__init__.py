@@ -105,9 +105,9 @@ class MixtureLikelihood(GeneralizedLikelihood):
         return True
 
     def kernel_parts(self, near: Floats) -> list[Part]:
-        from bayessem.likelihoods.mixture.parts import mixture_parts
+        from bayessem.likelihoods.mixture.fast_path import MixturePath
 
-        return mixture_parts(self.table, self.within.layouts, self.data.cases[0], near)
+        return MixturePath(self.table, self.data).parts(near)
 
     def _outer_products(self, layout: Layout, cases: Cases, rows: list[int], values: Floats, steps: Floats) -> Floats:
         (distinct, kinds), moves = cases.distinct(), np.zeros((len(values), 1 + len(rows)))

@@ -5,69 +5,103 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Cases, with_constant
 from bayessem.kernels.calls import address_of
 from bayessem.kernels.parts import Part, part_of
-from bayessem.likelihoods.generalized.batches import Batches, by_batch
-from bayessem.likelihoods.generalized.integration import affordable_rule
-from bayessem.likelihoods.generalized.structure import Structure
-from bayessem.likelihoods.layout import Layout
-from bayessem.likelihoods.mixture.kernel import CASES, ENTRIES, HEADER, mixture
-from bayessem.likelihoods.mixture.statistics import statistics_of
-from bayessem.spec.description.table import Table
-from bayessem.spec.priors.class_labels import membership_of
+from bayessem.likelihoods.generalized.batches import by_batch
+from bayessem.likelihoods.mixture.kernel import CASES, ENTRY_LENGTH, Entry, Header, mixture
+from bayessem.likelihoods.quadrature.choice import Integrals, Summand
+from bayessem.likelihoods.quadrature.parts import described
+from bayessem.likelihoods.quadrature.rules import Units
+from bayessem.spec.description.membership import CLASS
 from bayessem.spec.traversal.moments import Implied
 
-type Weights = Callable[[int, Sequence[Any], Sequence[Implied]], list[Any]]  # of one class
+type Weights = Callable[[Sequence[Any], Sequence[Implied]], list[Any]]  # on the statistics, class after class
 
 
-def mixture_parts(table: Table, layouts: Sequence[Layout], cases: Cases, near: Floats) -> list[Part]:
-    """The first part sums each class's odds times its density. The second takes off the log of the odds' sum."""
-    (rows, predictors), (distinct, kinds) = membership_of(table), cases.distinct()
-    design, counts = with_constant(distinct.take(predictors)), np.bincount(kinds).astype(float)
-
-    def log_odds(number: int, values: Sequence[Any], _: Sequence[Implied]) -> list[Any]:
-        return [values[row] for row in rows[number]]
-
-    def with_densities(number: int, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
-        assert statistics
-        intercept, *slopes = log_odds(number, values, implied)
-        constant, *rest = statistics.coefficients(layouts[number], values, implied)
-        return [intercept + constant, *rest, *slopes]
-
-    if statistics := statistics_of(layouts, distinct):
-        joint = _part(table.classes, np.hstack([statistics.by_case, design[:, 1:]]), counts, with_densities)
-    else:
-        integrated = [_integrated(Structure(layout), replace(distinct, weights=counts), near) for layout in layouts]
-        joint = _part(table.classes, design, counts, log_odds, integrated)
-    settings, which = np.unique(design, axis=0, return_inverse=True)
-    return [joint, _part(table.classes, settings, -np.bincount(which, counts), log_odds)]
-
-
-def _integrated(structure: Structure, cases: Cases, near: Floats) -> tuple[Batches, Part]:
-    rule, batches = affordable_rule(structure, cases), Batches(structure, cases).tune(near)
-    assert rule  # as the cases have weights
-    return batches, batches.integrated(rule)
-
-
-def _part(
-    classes: int, statistics: Floats, counts: Floats, weights: Weights, inner: Sequence[tuple[Batches, Part]] = ()
+def mixture_part(
+    classes: int, statistics: Floats, counts: Floats, weights: Weights, summands: Sequence[tuple[int, Summand]] = ()
 ) -> Part:
+    """`statistics` is (case, statistic), and each summand comes with the number of its class."""
+
     def moments(values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
-        own = (weight for number in range(classes) for weight in weights(number, values, implied))
-        return [*own, *(moment for _, part in inner for moment in part.moments(values, implied))]
+        inputs = weights(values, implied)
+        for _, summand in summands:
+            inputs += summand.part.moments(values, implied)
+        return inputs
 
     lines = np.pad(np.vstack([counts, statistics.T]), [(0, 0), (0, -len(counts) % CASES)])
-    sizes: list[Any] = [[statistics.shape[1], classes, lines.shape[1] // CASES, len(inner)]]
-    data: list[Any] = [[address_of(inner[0][1].kernel) if inner else 0], by_batch(lines)]
-    moments_at, sizes_at, data_at = classes * statistics.shape[1], HEADER + ENTRIES * len(inner), 1 + lines.size
-    for batches, part in inner:
-        sizes[0] += [moments_at, sizes_at, sizes_at + len(part.sizes), data_at, len(part.data), batches.batch_size]
-        sizes += [batches.for_each_case(part), part.sizes]
-        data.append(part.data)
-        moments_at, sizes_at = moments_at + batches.moment_count, sizes_at + 2 * len(part.sizes)
-        data_at += len(part.data)
-    cost = lines.size * classes + 2 * sum(part.cost for _, part in inner)
-    return replace(part_of(mixture, moments, sizes, data), cost=cost, is_tuned=any(part.is_tuned for _, part in inner))
+    header = Header(statistics.shape[1], classes, lines.shape[1] // CASES, len(summands))
+    entries, tables, data = list[Entry](), list[Any](), [by_batch(lines)]
+    moments_end, sizes_end, data_end = (
+        classes * header.statistics,
+        len(header) + ENTRY_LENGTH * len(summands),
+        lines.size,
+    )
+    for number, (part, moment_count, sizes_for_terms, units, weight_places) in summands:
+        entry = Entry(
+            latent_class=number,
+            moments_start=moments_end,
+            moments_end=moments_end + moment_count,
+            sizes_start=sizes_end,
+            sizes_length=len(part.sizes),
+            cases=len(units),
+            data_start=data_end + 1,
+            data_end=data_end + 1 + len(part.data),
+        )
+        entries.append(entry)
+        tables += [sizes_for_terms, part.sizes, units, weight_places]
+        data += [[address_of(part.kernel)], part.data]
+        moments_end, data_end = entry.moments_end, entry.data_end
+        sizes_end += 2 * (len(part.sizes) + len(units))
+    inner = [summand.part for _, summand in summands]
+    whole = replace(
+        part_of(mixture, moments, [header, *entries, *tables], data),
+        cost=lines.size * classes + 2 * sum(part.cost for part in inner),
+        is_tuned=any(part.is_tuned for part in inner),
+    )
+    return described(whole, summed=[CLASS])
+
+
+class MixtureIntegrals(Integrals):
+    """Each case's sum, over the classes, of the class's odds times its integral. A case's classes share their rung.
+
+    The log odds are the (case, column) `design` times the values in the (class, column) `rows`.
+    """
+
+    def __init__(self, by_class: Sequence[Integrals], design: Floats, rows: Any) -> None:
+        self._by_class, self._design, self._rows = by_class, design, rows
+        widest = max(by_class, key=lambda integrals: integrals.dimensions)
+        self.dimensions, self.method, self.nodes = widest.dimensions, widest.method, widest.nodes
+        self.weights, self.width = widest.weights, widest.width
+        self.variables = list(dict.fromkeys(name for integrals in by_class for name in integrals.variables))
+        self.operations = 2 * sum(integrals.operations for integrals in by_class)
+
+    def _log_odds_weights(self, values: Sequence[Any], _: Sequence[Implied]) -> list[Any]:
+        return [values[row] for row in np.ravel(self._rows).tolist()]
+
+    def moments(self, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
+        pieces = [self._log_odds_weights(values, implied)]
+        pieces += [integrals.moments(values, implied) for integrals in self._by_class]
+        self._ends = np.cumsum([len(piece) for piece in pieces])[:-1]
+        return [moment for piece in pieces for moment in piece]
+
+    def terms(self, units: Units, rung: int, moments: Floats) -> Floats:
+        weights, *inputs = np.hsplit(moments, self._ends)
+        log_odds = weights.reshape(len(moments), len(self._by_class), -1) @ self._design[units].T
+        within = [
+            integrals.terms(units, integrals.rung_with(self.nodes[rung]), its_inputs)
+            for integrals, its_inputs in zip(self._by_class, inputs, strict=True)
+        ]
+        return np.asarray(logsumexp(log_odds + np.stack(within, axis=1), axis=1))
+
+    def part(self, units: Units, rung: int) -> Part:
+        summands = [
+            (number, summand)
+            for number, integrals in enumerate(self._by_class)
+            for summand in integrals.summands(units, integrals.rung_with(self.nodes[rung]))
+        ]
+        design, counts = self._design[units], self.weights[units]
+        return mixture_part(len(self._by_class), design, counts, self._log_odds_weights, summands)

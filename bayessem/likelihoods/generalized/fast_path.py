@@ -1,0 +1,119 @@
+"""The fast path for single cases whose outcomes, of any family, are independent given normal latent values."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases, Sample
+from bayessem.kernels.parts import Part
+from bayessem.likelihoods.fast_path import FastPath
+from bayessem.likelihoods.generalized.batches import Batches
+from bayessem.likelihoods.generalized.grid_layout import GridIntegral, Items, simple_structure
+from bayessem.likelihoods.generalized.integrals import CaseIntegrals, affordable_rung, first_rung
+from bayessem.likelihoods.generalized.structure import Structure, has_structure
+from bayessem.likelihoods.layout import Layout, central_draw, in_chunks
+from bayessem.likelihoods.quadrature.choice import Choice
+from bayessem.likelihoods.quadrature.parts import described, parts_of, refuse_too_many_sampled
+from bayessem.likelihoods.quadrature.rules import ladder_for
+from bayessem.likelihoods.quadrature.terms import FEW_DRAWS, measured_terms
+from bayessem.spec.description.table import Table
+from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import implied_moments
+
+NODES_FOR_SCORES = {0: 1, 1: 11, 2: 12}  # and else the first rung's. Their outer product needs only a digit or two.
+
+
+class _Route(NamedTuple):
+    """How one group's latent values are treated: on the grid if it has `items`, else by a rule, or else sampled."""
+
+    structure: Structure
+    cases: Cases
+    items: Items
+    rung: int | None
+
+    @property
+    def is_sampled(self) -> bool:
+        return not self.items and self.rung is None
+
+
+class GeneralizedPath(FastPath):
+    """Items that each load on one of at most two factors are integrated on a grid (`grid.py`).
+
+    In any other model a change of variables makes each case's latent values nearly standard normal (`kernel.py`).
+    They are then integrated out where that is cheap or where the cases have weights, and sampled otherwise.
+    """
+
+    @staticmethod
+    def takes(table: Table, sample: Sample) -> bool:
+        return bool(table.outcomes) and not table.classes and has_structure(table, sample.cases)
+
+    @cached_property
+    def _routes(self) -> list[_Route]:
+        generic, routes = implied_moments(self.table, generic_values(self.table)), []
+        for layout, cases in zip(self.layouts, self.sample.cases, strict=True):
+            structure, rung = Structure(layout.within), None
+            items = simple_structure(self.table, layout.numbers[0], generic[layout.numbers[0]])
+            if not items:
+                rung = affordable_rung(structure, cases) if cases.weights is None else first_rung(structure, cases)
+            routes.append(_Route(structure, cases, items, rung))
+        return routes
+
+    @property
+    def is_marginal(self) -> bool:
+        return not any(route.is_sampled for route in self._routes)
+
+    def parts(self, near: Floats) -> list[Part]:
+        sampled = [route for route in self._routes if route.is_sampled]
+        refuse_too_many_sampled(sum(len(route.structure.active(route.cases)) * route.cases.n for route in sampled))
+        return [part for route in self._routes for part in self._parts_of(route, near)]
+
+    def _parts_of(self, route: _Route, near: Floats) -> list[Part]:
+        structure, cases = route.structure, route.cases
+        if route.items:
+            return parts_of(Choice.alike(GridIntegral(self.table, structure.layout.numbers[0], route.items, cases), 0))
+        if route.rung is None:
+            batches = Batches(structure, cases).tune(near)
+            return [described(batches.sampled(), sampled=structure.names_of(batches.active))]
+        distinct, kinds = cases.distinct()
+        integrals = CaseIntegrals(structure, distinct, np.bincount(kinds, cases.counts), near[:, None])
+        return parts_of(Choice.alike(integrals, route.rung))
+
+    def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
+        return case_log_likelihoods(Structure(layout.within), cases, values)
+
+    def scores(self, layout: Layout, cases: Cases, values: Floats, rows: Sequence[int]) -> Floats:
+        distinct, kinds = cases.distinct()
+        pieces = list(_scores(Structure(layout.within), distinct, values, list(rows)))
+        return np.concatenate(pieces, axis=1)[:, kinds]
+
+
+def case_log_likelihoods(structure: Structure, cases: Cases, values: Floats) -> Floats:
+    """Return the (draw, case) log-likelihoods. A few draws may be far apart, so each gets its own approximations."""
+    distinct, kinds = cases.distinct()
+    counts, pieces = np.bincount(kinds).astype(float), []
+    near = values if values.shape[1] <= FEW_DRAWS and structure.active(cases) else central_draw(values)
+    for rows in in_chunks(np.arange(distinct.n), 10 * near.shape[1] * len(structure.layout.names)):
+        integrals = CaseIntegrals(structure, distinct.subset(rows), counts[rows], near)
+        pieces.append(measured_terms(structure.layout.table, integrals, values))
+    return np.hstack(pieces)[:, kinds]
+
+
+def _scores(structure: Structure, cases: Cases, values: Floats, rows: list[int]) -> Iterator[Floats]:
+    """Yield (draw, case, row) gradients for some cases at a time. Those of the moments are difference quotients."""
+    steps = 1e-6 * np.maximum(np.abs(values[rows]).mean(axis=1), 1e-6)
+    moves = np.zeros((len(values), 1, 1 + len(rows)))
+    moves[rows, 0, 1 + np.arange(len(rows))] = steps
+    nearby = values[:, :, None] + moves
+    for units in in_chunks(np.arange(cases.n), len(rows)):
+        batches = Batches(structure, cases.subset(units)).tune(central_draw(values)[:, 0])
+        ladder = ladder_for(len(batches.active))
+        rule = ladder.rules[ladder.rung_with(NODES_FOR_SCORES.get(len(batches.active), 1))](units)
+        all_moments = batches.at(nearby.reshape(len(values), -1)).reshape(*nearby.shape[1:], -1)
+        scores = np.empty((values.shape[1], len(units), len(rows)))
+        for draw, moments in enumerate(all_moments):
+            slopes = (moments[1:] - moments[0]) / steps[:, None]
+            scores[draw] = (slopes @ batches.each_gradient(moments[0], rule)).T
+        yield scores

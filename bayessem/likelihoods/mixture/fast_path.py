@@ -1,0 +1,96 @@
+"""Latent classes. Within each the model is that of a group, and each case's class is summed out:
+
+    log-likelihood of a case = log(sum over k of exp(a_k) f_k) - log(sum over k of exp(a_k)),
+
+where f_k is its likelihood in class k, and the log odds a_k are linear in the predictors of class.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases, Sample, with_constant
+from bayessem.kernels.parts import Part
+from bayessem.likelihoods.fast_path import FastPath
+from bayessem.likelihoods.generalized.integrals import CaseIntegrals, first_rung
+from bayessem.likelihoods.generalized.structure import Structure
+from bayessem.likelihoods.layout import Layout, draw_batches, layouts_of
+from bayessem.likelihoods.mixture.parts import MixtureIntegrals, mixture_part
+from bayessem.likelihoods.mixture.statistics import Statistics, statistics_of
+from bayessem.likelihoods.quadrature.choice import Choice
+from bayessem.likelihoods.quadrature.parts import parts_of
+from bayessem.likelihoods.simulation import log_class_shares
+from bayessem.spec.description.table import Table
+from bayessem.spec.priors.class_labels import membership_of
+from bayessem.spec.traversal.moments import Implied
+
+
+class MixturePath(FastPath):
+    """Where log f_k is linear in statistics of the case, one product gives all classes. Else each has a kernel."""
+
+    @staticmethod
+    def takes(table: Table, sample: Sample) -> bool:
+        return bool(table.classes)
+
+    @cached_property
+    def _class_layouts(self) -> list[Layout]:
+        return layouts_of(self.table.as_groups)
+
+    def parts(self, near: Floats) -> list[Part]:
+        """The last part is the formula's second term."""
+        (cases,), (rows, predictors) = self.sample.cases, membership_of(self.table)
+        distinct, kinds = cases.distinct()
+        design, counts = with_constant(distinct.take(predictors)), np.bincount(kinds, cases.counts)
+        statistics = statistics_of(self._class_layouts, distinct)
+        if statistics:
+            parts = [self._by_statistics(statistics, design, counts)]
+        else:
+            parts = self._by_kernels(distinct, design, counts, near)
+
+        def log_odds_weights(values: Sequence[Any], _: Sequence[Implied]) -> list[Any]:
+            return [values[row] for row in np.ravel(rows).tolist()]
+
+        settings, which = np.unique(design, axis=0, return_inverse=True)
+        return [*parts, mixture_part(self.table.classes, settings, -np.bincount(which, counts), log_odds_weights)]
+
+    def _by_statistics(self, statistics: Statistics, design: Floats, counts: Floats) -> Part:
+        """The predictors of class join the statistics, whose constant they share."""
+        rows, _ = membership_of(self.table)
+
+        def weights(values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
+            joined = []
+            for layout, class_rows in zip(self._class_layouts, rows, strict=True):
+                intercept, *slopes = (values[row] for row in class_rows)
+                constant, *coefficients = statistics.coefficients(layout, values, implied)
+                joined += [intercept + constant, *coefficients, *slopes]
+            return joined
+
+        return mixture_part(self.table.classes, np.hstack([statistics.by_case, design[:, 1:]]), counts, weights)
+
+    def _by_kernels(self, cases: Cases, design: Floats, counts: Floats, near: Floats) -> list[Part]:
+        structures = [Structure(layout) for layout in self._class_layouts]
+        by_class = [CaseIntegrals(structure, cases, counts, near[:, None]) for structure in structures]
+        integrals = MixtureIntegrals(by_class, design, membership_of(self.table)[0])
+        nodes = max(within.nodes[first_rung(s, cases)] for within, s in zip(by_class, structures, strict=True))
+        return parts_of(Choice.alike(integrals, integrals.rung_with(nodes)))
+
+    def log_joint(self, cases: Cases, values: Floats) -> Floats | None:
+        """Return the (draw, case, class) log-densities of a case and its being in a class, if statistics give them."""
+        statistics = statistics_of(self._class_layouts, cases)
+        if statistics is None:
+            return None
+        return log_class_shares(self.table, cases, values) + statistics.log_densities(values)
+
+    def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats | None:
+        distinct, kinds = cases.distinct()
+        pieces = []
+        for batch in draw_batches(values, distinct.n * self.table.classes):
+            joint = self.log_joint(distinct, batch)
+            if joint is None:
+                return None
+            pieces.append(logsumexp(joint, axis=2))
+        return np.vstack(pieces)[:, kinds]

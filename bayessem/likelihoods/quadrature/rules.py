@@ -1,0 +1,139 @@
+"""Rules for the mean of a function over standard normal coordinates u:
+
+    E f(u) ≈ sum over the nodes k of a_k f(u_k).
+
+The coordinates are those in which a unit's latent values are about standard normal given its data. So f is nearly
+constant, and Gauss-Hermite nodes make this adaptive quadrature (Naylor and Smith 1982). Where f has a step, as with a
+steep item, the trapezoid rule does better. With three dimensions or more, quasi-random nodes do better than either.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit, logsumexp, roots_hermitenorm
+
+from bayessem.common.arrays import Floats
+from bayessem.likelihoods.quadrature.record import Method
+
+type Units = NDArray[np.intp]
+
+MOST_FOR_PRODUCTS = 2  # dimensions
+WIDENING = 1.1  # of normal draws, as the true tails are longer than the approximation's
+_STRETCH = 3.0  # beyond this distance from the centre, a stretched grid's spacing grows exponentially
+_BITS = 30  # of a Sobol point's coordinate
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """(node, unit, dimension) points and (node, unit) log weights. One unit may stand for all."""
+
+    points: Floats
+    log_weights: Floats
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @property
+    def dimensions(self) -> int:
+        return int(self.points.shape[2])
+
+
+def _normalized(points: Floats, log_weights: Floats) -> Rule:
+    """Weights that sum to 1 make a rule exact where the normal approximation is."""
+    return Rule(points, log_weights - logsumexp(log_weights, axis=0))
+
+
+def _product_places(count: int, dimensions: int) -> NDArray[np.intp]:
+    return np.array(list(product(range(count), repeat=dimensions)), dtype=np.intp)
+
+
+@cache
+def gauss_hermite(dimensions: int, count: int) -> Rule:
+    """The product rule, without the corners that weigh less than the ends of an axis."""
+    axis, weights = roots_hermitenorm(count)
+    places = _product_places(count, dimensions)
+    log_weights = np.log(weights / weights.sum())[places].sum(axis=1)
+    kept = log_weights >= log_weights.max() + np.log(weights.min() / weights.max()) - 1e-9
+    return Rule(axis[places[kept]][:, None], log_weights[kept, None])
+
+
+@cache
+def stretched_grid(dimensions: int, spacing: float, radius: float) -> Rule:
+    """The trapezoid rule in t, where u = s sinh(t / s). It is fine near the centre, and reaches far into the tails."""
+    axis = spacing * np.arange(-(radius // spacing), radius // spacing + 1)
+    t = axis[_product_places(len(axis), dimensions)]
+    t = t[np.linalg.norm(t, axis=1) <= radius, None]
+    points = _STRETCH * np.sinh(t / _STRETCH)
+    return _normalized(points, (np.log(np.cosh(t / _STRETCH)) - points**2 / 2).sum(axis=2))
+
+
+def quasi_random(dimensions: int, count: int, units: Units) -> Rule:
+    """Scrambled Sobol points, as draws of a logistic distribution. `count` is a power of two.
+
+    Each unit gets its own digital shift, which depends on its number alone, so that the units' errors do not add up.
+    The long tails bound the importance weights. With normal draws, the error of binary items is up to three times as
+    large. The scale falls towards a standard normal's as the dimensions multiply the waste.
+    """
+    from scipy.stats import qmc
+
+    digits = (qmc.Sobol(dimensions, bits=_BITS, rng=count).random(count) * 2**_BITS).astype(np.int64)
+    shifts = np.random.default_rng(count).integers(2**_BITS, size=(units.max(initial=0) + 1, dimensions))[units]
+    shares = ((digits[:, None] ^ shifts) + 0.5) / 2**_BITS
+    points = (0.55 + 0.6 / dimensions) * logit(shares)
+    return _normalized(points, -(points**2 / 2 + np.log(shares * (1 - shares))).sum(axis=2))
+
+
+def widened(normal: Floats) -> Rule:
+    """Turn (node, unit, dimension) standard normal draws into a wider, antithetic rule."""
+    both = np.concatenate([normal, -normal])
+    log_weights = (np.log(WIDENING) - (WIDENING**2 - 1) / 2 * both**2).sum(axis=-1)
+    return Rule(WIDENING * both, log_weights - np.log(len(both)))
+
+
+type Effort = tuple[int, int, int]  # the nodes on each axis with one dimension and with two, and in all with more
+
+
+def rule_of(dimensions: int, units: int, effort: Effort) -> Rule:
+    """Return a rule of a set size, for a use in which only a few digits matter."""
+    for_one, for_two, for_more = effort
+    if dimensions > MOST_FOR_PRODUCTS:
+        return quasi_random(dimensions, for_more, np.arange(units))
+    return gauss_hermite(dimensions, (1, for_one, for_two)[dimensions])
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The rules for one number of dimensions, from the cheapest to the finest. A rung is a place among them."""
+
+    method: Method
+    nodes: tuple[int, ...]
+    rules: tuple[Callable[[Units], Rule], ...]
+
+    def rung_with(self, nodes: int) -> int:
+        """Return the first rung that has so many nodes."""
+        return min(int(np.searchsorted(self.nodes, nodes)), len(self.nodes) - 1)
+
+
+@cache
+def ladder_for(dimensions: int) -> Ladder:
+    if dimensions > MOST_FOR_PRODUCTS:
+        counts = tuple(2**power for power in range(3, 17))
+        return Ladder("quasi-Monte Carlo", counts, tuple(partial(quasi_random, dimensions, count) for count in counts))
+    if dimensions == 0:
+        rules = [gauss_hermite(0, 1)]
+    elif dimensions == 1:
+        rules = [gauss_hermite(1, count) for count in (5, 7, 11, 15, 25, 41)]
+        rules += [stretched_grid(1, spacing, 7.5) for spacing in (0.2, 0.1, 0.05, 0.025, 0.0125, 0.00625)]
+    else:
+        rules = [gauss_hermite(2, count) for count in (4, 6, 9, 13, 19, 25, 35)]
+        rules += [stretched_grid(2, spacing, 6.6) for spacing in (0.3, 0.2, 0.14, 0.1, 0.07)]
+    shared = tuple(partial(_same_for_all, rule) for rule in rules)
+    return Ladder("quadrature" if dimensions else "closed form", tuple(map(len, rules)), shared)
+
+
+def _same_for_all(rule: Rule, _: Units) -> Rule:
+    return rule

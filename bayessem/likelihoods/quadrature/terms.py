@@ -1,0 +1,41 @@
+"""Each unit's log-likelihood as a result, by rules whose error is measured. `choice.py` has the method."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.likelihoods.layout import spread_evenly
+from bayessem.likelihoods.quadrature.choice import Choice, Integrals, Probe, cost_of, refined
+from bayessem.likelihoods.quadrature.parts import moments_at
+from bayessem.spec.description.table import Table
+
+FEW_DRAWS = 20  # up to which the terms are as accurate as `loglik()` needs
+PROBES = 4  # of many draws, on which the rules for all are chosen
+
+
+class _Effort(NamedTuple):
+    first_nodes: tuple[int, int, int]  # for one dimension, for two and for more
+    goal: float  # for the total's error, over the root of the number of cases
+    operations: float  # that a draw may cost, unless the first rules cost over a quarter of that
+
+
+# Two models' cross-validated totals seldom differ by a standard error of less than 0.1 times that root.
+_FOR_FEW_DRAWS, _FOR_MANY_DRAWS = _Effort((25, 150, 256), 1e-4, 1e9), _Effort((11, 20, 16), 5e-3, 1e7)
+
+
+def measured_terms(table: Table, integrals: Integrals, values: Floats) -> Floats:
+    """Return the (draw, unit) log-likelihoods. All draws share their rules, so that their differences are smooth."""
+    (moments,), is_few = moments_at(table, [integrals], values), values.shape[1] <= FEW_DRAWS
+    effort = _FOR_FEW_DRAWS if is_few else _FOR_MANY_DRAWS
+    first = Choice.alike(integrals, integrals.rung_with(effort.first_nodes[min(integrals.dimensions, 3) - 1]))
+    probe = Probe(integrals, moments if is_few else spread_evenly(moments.T, PROBES).T)
+    goal, budget = effort.goal * math.sqrt(integrals.weights.sum()), max(effort.operations, 4 * cost_of([first]))
+    (choice,) = refined([first], [probe], is_centred=False, goal=goal, budget=budget)
+    if is_few:
+        return probe.terms(choice.finer)
+    terms = np.empty((len(moments), len(integrals.weights)))
+    for units, rung in choice.tiers():
+        terms[:, units] = integrals.terms(units, rung, moments)
+    return terms
