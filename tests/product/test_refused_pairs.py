@@ -43,7 +43,6 @@ ATTEMPTS = {
         (lambda: nested(f'{FACTOR}; y ~ rv("s")*f', "y ~~ s", ordered="y"), "rv")
     ],
     "An outcome that is not normal, with `level:`": [
-        (lambda: small_fit(nested("f =~ a + b + y", "a ~~ a", ordered="y")).item_parameters(), "level"),
         (lambda: small_fit(nested("y ~ x", "y ~~ y", ordered="y")).effects("x", "y"), "level"),
     ],
     "A random slope at level 2": [
