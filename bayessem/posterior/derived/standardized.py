@@ -35,10 +35,11 @@ def mixes_units(table: Table, expression: Expression) -> bool:
     If so, it has no standardized form. Otherwise a change of the variables' units multiplies it by a constant.
     """
     rows, _ = table.uses(expression)
-    used, slopes = [table.parameters[row] for row in rows], table.slope_nodes
-    with_slopes = [p for p in used if p.source in slopes or p.target in slopes]
+    used = [table.parameters[row] for row in rows]
+    with_slopes = [p for p in used if p.source in table.slope_nodes or p.target in table.slope_nodes]
     # A slope's covariances, and paths from it, are standardized by its own SD, and its other rows by its path's unit.
-    if len(used) > 1 and any(p.kind == "covariances" or (p.is_path and p.source in slopes) for p in with_slopes):
+    in_its_sd = (p.kind == "covariances" or (p.is_path and p.source in table.slope_nodes) for p in with_slopes)
+    if len(used) > 1 and any(in_its_sd):
         return True
     if not with_slopes and table.products.keys().isdisjoint(p.rhs for p in used):
         return False
