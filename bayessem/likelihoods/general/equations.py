@@ -6,7 +6,7 @@ Each normal variable adds one factor, whose form is its innovation. The unknowns
 effects, the latent responses that are bounded, and the missing values on which others depend.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,21 +15,23 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases
 from bayessem.kernels.program import exp, log_abs
+from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.general.elimination import LOG_TWO_PI, Factor, substituted
 from bayessem.likelihoods.general.recorder import Recorder
-from bayessem.likelihoods.general.responses import Bounded, Response
+from bayessem.likelihoods.general.responses import Bounded, Column, Response
 from bayessem.likelihoods.general.variables import Variables
 from bayessem.spec.description.families import Outcome
+from bayessem.spec.description.shapes import Discrete, Transformed
 from bayessem.spec.traversal.polynomials import ONE, Polynomial
 from bayessem.spec.traversal.recursion import Step
 from bayessem.syntax.moderation import log_sd
 
 
 class Equations:
-    """For units that lack the same mediators and exact indicators, and are censored in the same bounded outcomes.
+    """For units that lack the same mediators, shaped covariates and exact indicators, and are censored alike.
 
-    `summed` holds the missing discrete mediators' columns in each term of their sum. Missing values are unknowns
-    where others depend on them, or where they are `wanted`.
+    `summed` holds the columns of the missing discrete mediators and covariates, in each term of their sum. Other
+    missing values are unknowns where something depends on them, or where they are `wanted`.
     """
 
     def __init__(
@@ -38,7 +40,7 @@ class Equations:
         variables: Variables,
         units: Cases,
         above: Mapping[str, Polynomial],
-        summed: Mapping[Outcome, Floats],
+        summed: Mapping[str, Floats],
         wanted: Collection[str] = (),
     ) -> None:
         self._recorder, self._variables, self._units = recorder, variables, units
@@ -47,7 +49,9 @@ class Equations:
         self.factors: list[Factor] = []
         self.rest = Polynomial()
         self.log_sds: dict[str, Polynomial] = {}  # those with unknowns, by the symbol that stands for one over the SD
+        self.transformed: dict[str, Transformed] = {}  # the missing covariates x = g(u), by the symbol for g(u)
         self.bounded: dict[str, Bounded] = {}
+        self._discrete: list[tuple[Discrete, Polynomial, Any]] = []  # covariates, each with its mean and variance
         self._identities: list[tuple[str, Polynomial]] = []  # forms that are 0, as a variable has no residual
 
         covariates = {name: self._covariate(name) for name in variables.block.covariates}
@@ -55,6 +59,7 @@ class Equations:
         while self._identities:
             self._solve(*self._identities.pop())
         self.responses = [self._response(outcome) for outcome in variables.responses]
+        self.responses += [self._discrete_response(*covariate) for covariate in self._discrete]
         handed = variables.recursion.handed_down(self.forms, above)
         self.handed = list(handed.values())
 
@@ -66,15 +71,19 @@ class Equations:
         return self._units.take([name])[:, 0]
 
     def _covariate(self, name: str) -> Polynomial:
-        source = self._variables.copies.get(name)
-        if source is None:
-            return ONE * self._recorder.column(self._data(name))
-        outcome = self._variables.outcomes[source]
-        if outcome in self._summed:
-            return ONE * self._recorder.summed(self._summed[outcome][:, outcome.predictors.index(source)])
-        if np.isnan(self._data(source)).all():
-            return self._new_unknown(name)
-        return ONE * self._recorder.column(self._data(source))
+        variables = self._variables
+        source = variables.copies.get(name, name)
+        if source != name and source not in self._summed:
+            if variables.is_lacking(variables.outcomes[source], self._units, self._wanted).all():
+                return self._new_unknown(name)
+        entries, on_tape = self._entries([source])
+        return ONE * on_tape(np.nan_to_num(entries[:, 0]))
+
+    def _entries(self, names: Sequence[str]) -> tuple[Floats, Column]:
+        """Return some columns, by unit or by the terms of the sum, and the function that puts such numbers on the tape."""
+        if names[0] in self._summed:
+            return np.column_stack([self._summed[name] for name in names]), self._recorder.summed
+        return self._units.take(names), self._recorder.column
 
     def _new_unknown(self, name: str) -> Polynomial:
         self.unknowns.append(name)
@@ -86,6 +95,13 @@ class Equations:
             return step.mean, Polynomial()
         if step.variance is None and (name not in variables.measured or np.isnan(self._data(name)).all()):
             return step.mean, Polynomial()
+        if isinstance(step.shape, Discrete):
+            self._discrete.append((step.shape, step.mean + step.shared, step.variance))
+            value = self._covariate(name)
+            return value, value - step.mean - step.shared
+        if step.shape:
+            value, on_normal_scale = self._transformed(step.shape)
+            return value, self._innovation(step, on_normal_scale - step.mean, 1.0)
         if name in variables.measured:
             whole, counts = self._measurement(name)
             value = whole - step.above
@@ -96,6 +112,11 @@ class Equations:
         if step.variance is None:
             self._identities.append((name, residual))
             return value, Polynomial()
+        return value, self._innovation(step, residual, counts)
+
+    def _innovation(self, step: Step, residual: Polynomial, counts: Any) -> Polynomial:
+        """Add a normal variable's factor, and return its form."""
+        name = step.name
         if step.log_sd is not None:
             self.rest -= step.log_sd * counts
             if step.log_sd.symbols:
@@ -106,7 +127,18 @@ class Equations:
         innovation = residual - step.shared
         self.rest += (log_abs(step.variance) + LOG_TWO_PI) * -0.5 * counts
         self.factors.append(Factor(innovation, 1 / step.variance * counts, name))
-        return value, innovation
+        return innovation
+
+    def _transformed(self, shape: Transformed) -> tuple[Polynomial, Polynomial]:
+        """Return a covariate x = g(u), and u. The density of a recorded x has the Jacobian 1 / g'(u)."""
+        column, x = self._recorder.column, self._data(shape.name)
+        if np.isnan(x).all():
+            symbol = f"g({shape.name})"
+            self.transformed[symbol] = shape
+            return Polynomial.of(symbol), self._new_unknown(shape.name)
+        u = shape.on_normal_scale(x)
+        self.rest -= column(np.log(shape.derivative(u)))
+        return ONE * column(x), ONE * column(u)
 
     def _measurement(self, name: str) -> tuple[Polynomial, Any]:
         """Return a measured variable's value, and 1 for the units in which its equation counts, or else 0."""
@@ -129,7 +161,8 @@ class Equations:
     def _solve(self, name: str, identity: Polynomial) -> None:
         """Use an identity to replace the latest unknown that is linear in it."""
         curved = {symbol for monomial in identity.terms if len(monomial) > 1 for symbol in monomial}
-        candidates = [u for u in self.unknowns if (u,) in identity.terms and u not in (*curved, *self.bounded)]
+        kept = {*curved, *self.bounded, *self._variables.recursion.shapes}
+        candidates = [u for u in self.unknowns if (u,) in identity.terms and u not in kept]
         if not candidates:
             raise BayesSEMError(f"Other variables determine '{name}' exactly. Give it a residual variance.")
         unknown = candidates[-1]
@@ -145,20 +178,29 @@ class Equations:
         self.rest = substituted(self.rest, replacements)
         self.forms = {name: substituted(form, replacements) for name, form in self.forms.items()}
         self.log_sds = {symbol: substituted(form, replacements) for symbol, form in self.log_sds.items()}
+        self._discrete = [(shape, substituted(mean, replacements), v) for shape, mean, v in self._discrete]
         self._identities = [(name, substituted(form, replacements)) for name, form in self._identities]
 
     def _response(self, outcome: Outcome) -> Response:
         recorder, first = self._recorder, outcome.predictors[0]
-        forms, data = [self.whole(name) for name in outcome.predictors], self._units.take(outcome.predictors)
+        forms = [self.whole(name) for name in outcome.predictors]
+        data, on_tape = self._entries(outcome.predictors)
         given = self._variables.given(outcome, recorder.values, [form.constant for form in forms])
         spread = self.forms.get(log_sd(first), Polynomial())
-        if outcome in self._summed:
-            return Response(recorder, outcome, given, forms, spread, self._summed[outcome], recorder.summed)
         for copy, source in self._variables.copies.items():
             if source == first and copy in self.unknowns:  # its density depends on its distance from the predictor
                 forms[0] -= Polynomial.of(copy)
                 return Response(recorder, outcome, given, forms, spread, np.zeros_like(data), recorder.column, copy)
-        return Response(recorder, outcome, given, forms, spread, data, recorder.column)
+        return Response(recorder, outcome, given, forms, spread, data, on_tape)
+
+    def _discrete_response(self, shape: Discrete, mean: Polynomial, variance: Any) -> Response:
+        """A discrete covariate is like a nominal outcome, and says nothing where an earlier dummy decides it."""
+        entries, on_tape = self._entries([shape.name, *shape.rivals])
+        is_value = entries[:, :1] == shape.values
+        is_open = is_value.any(axis=1) & ~entries[:, 1:].any(axis=1)
+        data = np.where(is_open[:, None], is_value[:, :-1], np.nan)
+        outcome, forms = Outcome("nominal", (shape.name,)), shape.log_odds(mean, variance)
+        return Response(self._recorder, outcome, Given([], 1.0, [], outcome.limits), forms, Polynomial(), data, on_tape)
 
 
 def is_hidden(outcome: Outcome, data: Floats) -> Any:

@@ -27,14 +27,16 @@ from bayessem.likelihoods.general.elimination import (
     log_value,
     log_volume,
     mode,
+    substituted,
     tangent,
 )
 from bayessem.likelihoods.general.equations import Equations
 from bayessem.likelihoods.general.program import Input, Program
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.likelihoods.general.variables import Variables
-from bayessem.spec.description.families import Outcome
 from bayessem.spec.traversal.polynomials import ONE, Polynomial
+
+TRANSFORMED_STEPS = 2  # further Gauss-Newton steps, where a missing covariate is a curve in its unknown
 
 # Gives the rows (R, y) of the normal approximation exp(-|Re - y|² / 2) to the children's likelihood of the handed e.
 type Below = Callable[[Recorder], list[tuple[list[Any], Any]]]
@@ -73,7 +75,7 @@ class _Reduced(NamedTuple):
 class Integrand:
     """For units that `Equations` can treat alike."""
 
-    def __init__(self, variables: Variables, units: Cases, summed: Mapping[Outcome, Floats], wanted: Wanted) -> None:
+    def __init__(self, variables: Variables, units: Cases, summed: Mapping[str, Floats], wanted: Wanted) -> None:
         self._variables, self._units, self._summed, self._wanted_names = variables, units, summed, wanted.names
         self._recorder = recorder = Recorder(variables.table, units.n)
         self._above = {name: ONE * recorder.input(Input.ABOVE) for name in variables.recursion.from_above}
@@ -85,7 +87,8 @@ class Integrand:
         equations = self._equations
         forms = [*(factor.form for factor in equations.factors), *self._wanted]
         products = list(dict.fromkeys(monomial for form in forms for monomial in form.terms if len(monomial) > 1))
-        needed = [*equations.log_sds, *equations.bounded, *self._symbols_beside_factors()]
+        transformed = [name for symbol, shape in equations.transformed.items() for name in (symbol, shape.name)]
+        needed = [*equations.log_sds, *transformed, *equations.bounded, *self._symbols_beside_factors()]
         given, backwards = cover(products, needed, equations.unknowns), equations.unknowns[::-1]
         in_products = {symbol for monomial in products for symbol in monomial}
         return Roles(
@@ -107,11 +110,12 @@ class Integrand:
         reduced = self._reduced(equations)
         if below and self._summed:
             # The children are evaluated once, so the handed values must be the same in all terms of the sum.
-            typical = {outcome: columns[[len(columns) // 2]] for outcome, columns in self._summed.items()}
+            typical = {name: column[[len(column) // 2]] for name, column in self._summed.items()}
             guide = Equations(recorder, self._variables, self._units, self._above, typical, self._wanted_names)
             node, log_jacobian = self._node(self._proposal(guide, self._reduced(guide), below), has_nodes=False)
         else:
             node, log_jacobian = self._node(self._proposal(equations, reduced, below), has_nodes=below is None)
+        node |= _transformed_values(equations, node)
         node |= _reciprocal_sds(equations, node)
 
         later, left = eliminated(self.roles.later, [factor.at(node) for factor in (*reduced.linear, *reduced.curved)])
@@ -129,7 +133,7 @@ class Integrand:
     def _reduced(self, equations: Equations) -> _Reduced:
         def is_curved(factor: Factor) -> bool:
             has_product = any(len(monomial) > 1 for monomial in factor.form.terms)
-            return has_product or not equations.log_sds.keys().isdisjoint(factor.form.symbols)
+            return has_product or not {*equations.log_sds, *equations.transformed}.isdisjoint(factor.form.symbols)
 
         early, factors = eliminated(self.roles.early, equations.factors)
         linear, constants = eliminated(self.roles.kept, [factor for factor in factors if not is_curved(factor)])
@@ -145,11 +149,15 @@ class Integrand:
         responses = [response for response in equations.responses if any(form.symbols for form in response.forms)]
         answers = [bounded.approximation for bounded in equations.bounded.values()]
         steps = 1 + bool(responses) + any(factor.name in roles.kept for factor in reduced.curved)
+        steps += TRANSFORMED_STEPS if equations.transformed else 0
         for step in range(steps if roles.kept else 0):
             point = mode(pivots)
+            point |= _transformed_values(equations, point)
             scales = _reciprocal_sds(equations, point)
             lines = [f._replace(form=tangent(f.form.at(scales), point)) for f in (*reduced.curved, *children)]
             lines += [factor for response in responses for factor in response.approximation(point, step == 0)]
+            if tangents := _transformed_tangents(equations, point):
+                lines = [line._replace(form=substituted(line.form, tangents)) for line in lines]
             factors = [*reduced.linear, *map(self._if_adaptive, lines)]
             pivots = eliminated(roles.kept, [*factors, *map(self._if_adaptive, answers)])[0]
         untruncated = eliminated([*roles.later, *roles.bounded], factors)[0] if roles.bounded else []
@@ -180,7 +188,7 @@ class Integrand:
 
     def _is_only_linear(self, name: str) -> bool:
         """If so, the last bounded unknown needs no coordinate: its integral is the probability between its ends."""
-        has_curves = bool(self.roles.later or self._equations.log_sds) or any(
+        has_curves = bool(self.roles.later or self._equations.log_sds or self._equations.transformed) or any(
             len(monomial) > 1 for factor in self._equations.factors for monomial in factor.form.terms
         )
         is_typical = bool(self._summed and self._equations.handed)
@@ -200,6 +208,19 @@ class Integrand:
 
 def _reciprocal_sds(equations: Equations, point: Mapping[str, Any]) -> dict[str, Any]:
     return {symbol: exp(form.at(point).constant * -1.0) for symbol, form in equations.log_sds.items()}
+
+
+def _transformed_values(equations: Equations, point: Mapping[str, Any]) -> dict[str, Any]:
+    return {symbol: shape.value(point[shape.name], exp, log_abs) for symbol, shape in equations.transformed.items()}
+
+
+def _transformed_tangents(equations: Equations, point: Mapping[str, Any]) -> dict[str, Polynomial]:
+    """Return each g(u) as the line in u that touches it at the point."""
+    tangents = {}
+    for symbol, shape in equations.transformed.items():
+        u = point[shape.name]
+        tangents[symbol] = (Polynomial.of(shape.name) - u) * shape.derivative(u, exp) + point[symbol]
+    return tangents
 
 
 def _children(rows: Sequence[tuple[list[Any], Any]], handed: Sequence[Polynomial]) -> list[Factor]:

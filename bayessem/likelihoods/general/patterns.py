@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayessem.data.sample import Cases, patterns_of
 from bayessem.likelihoods.general.equations import is_hidden
 from bayessem.likelihoods.general.integrand import Below, Integrand, Wanted
 from bayessem.likelihoods.general.program import Indices, Program
-from bayessem.likelihoods.general.supports import combinations_of, support_of
+from bayessem.likelihoods.general.supports import combinations_of, support_of, supports_of_covariates
 from bayessem.likelihoods.general.variables import Variables
 
 
@@ -30,16 +31,20 @@ def _integrands(variables: Variables, units: Cases, wanted: Wanted) -> Iterator[
     """A missing value that enters linearly needs no program of its own, so most gaps share one."""
     discrete = [outcome for outcome in variables.mediators if outcome.traits.values != "real"]
     supports = {outcome: support_of(outcome, units.take(outcome.predictors)) for outcome in discrete}
+    of_covariates = supports_of_covariates(variables.block.shapes)
     needed = [name for name in variables.measured if name in variables.recursion.linked or name in wanted.names]
     needed = [name for name in needed if name not in variables.outcomes]
     is_missing = np.isnan(units.take(needed))
 
     def integrand_of(rows: Indices) -> Integrand:
         subset = Cases(units.columns, units.values[rows], units.index[rows])
-        absent = [outcome for outcome in discrete if np.isnan(subset.take(outcome.predictors)).any()]
-        return Integrand(variables, subset, combinations_of(absent, supports), wanted)
+        absent = {names: support for names, support in of_covariates.items() if np.isnan(subset.take(names)).any()}
+        for mediator, support in supports.items():
+            if variables.is_lacking(mediator, subset, wanted.names).any():
+                absent[mediator.predictors] = support
+        return Integrand(variables, subset, combinations_of(absent), wanted)
 
-    for _, rows in patterns_of(np.column_stack([is_missing.any(axis=1), *_differences(variables, units)])):
+    for _, rows in patterns_of(np.column_stack([is_missing.any(axis=1), *_differences(variables, units, wanted)])):
         integrand = integrand_of(rows)
         not_linear = [place for place, name in enumerate(needed) if name in integrand.roles.kept]
         finer = patterns_of(is_missing[np.ix_(rows, not_linear)])
@@ -49,9 +54,11 @@ def _integrands(variables: Variables, units: Cases, wanted: Wanted) -> Iterator[
             yield from ((rows[places], integrand_of(rows[places])) for _, places in finer)
 
 
-def _differences(variables: Variables, units: Cases) -> Iterator[Indices]:
+def _differences(variables: Variables, units: Cases, wanted: Wanted) -> Iterator[NDArray[np.bool_]]:
     """Yield, for each unit, the facts that change which equations it has."""
-    for name in (*variables.exact, *(outcome.predictors[0] for outcome in variables.mediators)):
+    for name in (*variables.exact, *variables.recursion.shapes):
         yield np.isnan(units.take([name])[:, 0])
+    for mediator in variables.mediators:
+        yield variables.is_lacking(mediator, units, wanted.names)
     for name in variables.bounded:
         yield is_hidden(variables.outcomes[name], units.take([name])[:, 0])

@@ -1,6 +1,9 @@
-"""The values that a missing discrete mediator m can take. The likelihood is Σ p(m | its causes) p(its effects | m)."""
+"""The values that a missing discrete mediator or covariate m can take.
 
-from collections.abc import Mapping, Sequence
+The likelihood is Σ p(m | its causes) p(its effects | m).
+"""
+
+from collections.abc import Iterable, Mapping
 from itertools import product
 from math import prod
 
@@ -9,8 +12,13 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.spec.description.families import Outcome
+from bayessem.spec.description.shapes import Discrete, Shape
 
-MOST_TERMS = 5_000
+type Supports = Mapping[
+    tuple[str, ...], Floats
+]  # by a variable's columns, the (value, column) entries that it can have
+
+MOST_TERMS = 20_000
 LARGEST_COUNT, SPARE_COUNTS = 2, 20  # a missing count is at most twice the largest recorded one, plus 20
 
 
@@ -24,14 +32,28 @@ def support_of(outcome: Outcome, recorded: Floats) -> Floats:
     return np.column_stack([counts, counts == 0])[:, : len(outcome.predictors)]
 
 
-def combinations_of(outcomes: Sequence[Outcome], supports: Mapping[Outcome, Floats]) -> dict[Outcome, Floats]:
-    """Return each outcome's columns in every combination of their values."""
-    counts = [len(supports[outcome]) for outcome in outcomes]
+def supports_of_covariates(shapes: Iterable[Shape]) -> Supports:
+    """A categorical predictor's dummies are one variable, in which at most one of them is 1."""
+    supports: dict[tuple[str, ...], Floats] = {}
+    for shape in shapes:
+        if isinstance(shape, Discrete):
+            supports.pop(shape.rivals, None)
+            names = (*shape.rivals, shape.name)
+            supports[names] = np.eye(len(names) + 1)[:, 1:] if shape.rivals else np.array(shape.values)[:, None]
+    return supports
+
+
+def combinations_of(supports: Supports) -> dict[str, Floats]:
+    """Return each column's entry in every combination of the variables' values."""
+    counts = [len(support) for support in supports.values()]
     if prod(counts) > MOST_TERMS:
-        names = listing(outcome.predictors[0] for outcome in outcomes)
         raise BayesSEMError(
-            f"Where {names} are missing, the likelihood is a sum over {prod(counts):,} combinations of their values, "
-            f"and the limit is {MOST_TERMS:,}. Treat large counts as numbers, or leave those rows out."
+            f"Where {listing(names[0] for names in supports)} are missing, the likelihood is a sum over "
+            f"{prod(counts):,} combinations of their values, and the limit is {MOST_TERMS:,}. "
+            "Treat large counts as numbers, or leave those rows out."
         )
     places = np.array(list(product(*map(range, counts))), dtype=int)
-    return {outcome: supports[outcome][chosen] for outcome, chosen in zip(outcomes, places.T, strict=True)}
+    columns: dict[str, Floats] = {}
+    for (names, support), chosen in zip(supports.items(), places.T, strict=True):
+        columns |= dict(zip(names, support[chosen].T, strict=True))
+    return columns

@@ -1,12 +1,18 @@
 """A block's variables, by what the likelihood must do with each."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.data.sample import Cases
 from bayessem.likelihoods.families.family import Given
 from bayessem.spec.description.families import Outcome
+from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Block, Node, Table
 from bayessem.spec.traversal.recursion import Recursion
 
@@ -60,6 +66,25 @@ class Variables:
         """The responses whose value predicts, so that a missing one must be integrated out."""
         return [outcome for outcome in self.responses if not set(outcome.predictors).isdisjoint(self.copies.values())]
 
+    def effects_of(self, mediator: Outcome) -> set[str]:
+        """Return all in this block that depends on a mediator's value."""
+        children = defaultdict(list)
+        for name, causes in self.recursion.causes.items():
+            for cause in causes:
+                children[cause].append(name)
+        for copy, source in self.copies.items():
+            for predictor in self.outcomes[source].predictors:
+                children[predictor].append(copy)
+        return reached(mediator.predictors[0], children)
+
+    def is_lacking(self, mediator: Outcome, units: Cases, wanted: Collection[str] = ()) -> NDArray[np.bool_]:
+        """Return, for each unit, whether a mediator is missing while something recorded or wanted depends on it."""
+        effects, is_missing = self.effects_of(mediator), np.isnan(units.take(mediator.predictors)[:, 0])
+        if not effects.isdisjoint((*self.recursion.to_below, *wanted)):
+            return is_missing
+        recorded = units.take([name for name in self.measured if name in effects])
+        return np.asarray(is_missing & ~np.isnan(recorded).all(axis=1))
+
     @cached_property
     def exact(self) -> list[str]:
         """The measured normal variables with no residual."""
@@ -69,3 +94,12 @@ class Variables:
         node = self.node(outcome.predictors[0])
         thresholds = [values[row] for row in self.table.threshold_rows.get(node, ())]
         return Given(predictors, values[self.table.variance_rows[node]], thresholds, outcome.limits)
+
+
+def integrates_predictors(table: Table, groups: Sequence[Cases]) -> bool:
+    """Whether a mediator or a covariate must be integrated out under a distribution that is not normal."""
+    for number, block in enumerate(table.blocks):
+        variables, cases = Variables(table, number), groups[table.group_of(number)]
+        if block.shapes or any(variables.is_lacking(mediator, cases).any() for mediator in variables.mediators):
+            return True
+    return False
