@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import spread_evenly
+from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.posterior.quantities import Quantities
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.table import Parameter, Table
@@ -76,6 +77,7 @@ class Sampling:
     responses: bool = False
     modes_left_out: bool = False
     engine: str | None = None
+    integration: Integration | None = None  # None: not recorded
 
 
 @dataclass(frozen=True)

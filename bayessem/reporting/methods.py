@@ -76,6 +76,9 @@ def likelihood_in_words(analysis: Analysis) -> str:
 
 def _latent_values(table: Table, sampler: Sampling) -> Iterator[str]:
     """Say what was integrated out and what was sampled. A user may have dropped the scores from attached draws."""
+    if sampler.integration:
+        yield from sampler.integration.sentences()
+        return
     if table.latents and not (sampler.attached or sampler.scores):
         yield "The latent variables were integrated out."
     kinds = {

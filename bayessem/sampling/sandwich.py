@@ -63,7 +63,8 @@ class _Curvatures(NamedTuple):
 
 def with_sandwich(spec: Specification, survey: Survey, values: Floats, modes: int) -> Floats:
     """Return the rescaled (parameter, chain, draw) values."""
-    sandwich, flat = _Sandwich(spec, survey), values.reshape(len(values), -1)
+    flat = values.reshape(len(values), -1)
+    sandwich = _Sandwich(spec, survey, flat)
     points = coordinates_of(spec, sandwich.parameterization, flat)
     sandwich.keep_within_prior(points)
     stretches = survey.degrees / np.random.default_rng(0).chisquare(survey.degrees, flat.shape[1])
@@ -138,6 +139,7 @@ class _Sandwich:
 
     spec: Specification
     survey: Survey
+    draws: Floats  # (parameter, draw), as sampled
     least_log_prior: float = -np.inf
 
     @cached_property
@@ -180,7 +182,7 @@ class _Sandwich:
     def _curvatures(self, centre: Floats, directions: Floats, moment_slopes: Floats | None = None) -> _Curvatures:
         """H is the curvature in the moments, if their (end of a step, moment, direction) slopes are given."""
         ends = _ends(centre, directions)
-        parts = self.survey.marginal_parts(self.values(centre)[:, 0])
+        parts = self.survey.marginal_parts(self.values(centre)[:, 0], self.draws)
         gradients = _target(Density(self.spec, parts, self.parameterization, flat=True)).evaluate(ends.T)[1]
         h = -np.subtract(*np.vsplit(gradients, 2)) @ directions / STEP
         # J has no match for the curvature that bent coordinates add, which is the score times the bend.

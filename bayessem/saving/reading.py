@@ -15,6 +15,7 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.data.files import reading
 from bayessem.data.records import sample_from
 from bayessem.data.sample import Sample
+from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.posterior.datatree import draws_by_name, read_tree
 from bayessem.posterior.draws import Posterior, Sampling
 from bayessem.saving.migrations import migrated
@@ -44,7 +45,7 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[ModelRecord, Analysis, dict[
         sample = sample_from(record["data"], arrays, scales_from(record["scales"]))
         record = migrated(record, format_version, sample, draws_by_name(tree))
         model = _model_from(record, sample)
-        sampler = Sampling(**record["sampler"]) if record.get("sampler") else None
+        sampler = _sampling_from(record["sampler"]) if record.get("sampler") else None
         others = {str(name): array for name, array in tree["posterior"].data_vars.items() if "added" in array.attrs}
         posterior = Posterior(model.spec, *read_tree(model.table, tree), record["modes"], sampler, others)
         if model.data("A fit").is_survey:
@@ -54,6 +55,12 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[ModelRecord, Analysis, dict[
     }
     fitted = replace(model, is_extended=bool(record.get("extended")))
     return model, Analysis(fitted, posterior, record["seed"]), groups
+
+
+def _sampling_from(fields: dict[str, Any]) -> Sampling:
+    """Earlier formats have no record of the integration."""
+    integration = fields.get("integration")
+    return Sampling(**fields | {"integration": integration and Integration.from_dict(integration)})
 
 
 def _checked_format(path: Path) -> int:

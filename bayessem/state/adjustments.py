@@ -55,7 +55,9 @@ def _sampled_again(record: ModelRecord, survey: Survey, like: Posterior, cores: 
 
     def posterior_of(run: Run) -> Posterior:
         values, turned, _ = relabelled(spec, run.values, like=like.values)
-        return replace(like, values=values, statistics={**run.statistics, "relabelled": turned}, modes=run.modes)
+        statistics = {**run.statistics, "relabelled": turned}
+        sampling = like.sampler and replace(like.sampler, integration=run.integration)
+        return replace(like, values=values, statistics=statistics, modes=run.modes, sampler=sampling)
 
     return best_round(sampler, posterior_of)
 

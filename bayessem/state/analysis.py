@@ -30,7 +30,7 @@ from bayessem.posterior.identification.bounds import IdentifiedSet, central_valu
 from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes
 from bayessem.posterior.identification.class_cautions import collapsed_classes, ties_passed_over
 from bayessem.posterior.identification.evidence import evidence_of
-from bayessem.posterior.identification.findings import MODES_LEFT_OUT, unassessed, verdicts
+from bayessem.posterior.identification.findings import MODES_LEFT_OUT, coarsely_integrated, unassessed, verdicts
 from bayessem.posterior.identification.sensitivity import sensitivities, sensitivity_frame
 from bayessem.posterior.identification.status import DRAWS, Score, likelihood_errors, statuses
 from bayessem.posterior.quantities import Interval
@@ -151,6 +151,9 @@ class Analysis:
             others.append(self.ambiguity.finding)
         if posterior.sampler and posterior.sampler.modes_left_out:
             others.append(MODES_LEFT_OUT)
+        integration = posterior.sampler and posterior.sampler.integration
+        if integration and not integration.is_tolerable:
+            others.append(coarsely_integrated(integration.error))
         if not self.is_assessed:
             return list(verdicts(posterior.convergence, self.status, False, [*others, self.unassessed]))
         # A collapsed variance is held up by its prior alone, which is no conflict that another prior would mend.

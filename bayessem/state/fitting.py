@@ -73,6 +73,7 @@ def sample_posterior(
             added = graph.other_variables(values, run.auxiliary) if graph and pymc_model is not None else {}
             latent_values = graph.sampled if graph else _sampled_by_kernel(likelihood)
             sampling = replace(_sampling_of(run), engine="pymc" if graph else "kernel", **latent_flags(latent_values))
+            sampling = replace(sampling, integration=None if graph else run.integration)
             posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes, sampling, added)
             return with_rotation(record, with_survey_design(record.unrotated, posterior, oriented, cores))
 

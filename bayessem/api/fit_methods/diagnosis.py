@@ -43,6 +43,24 @@ class DiagnosisMethods:
             analysis.assumptions,
         )
 
+    def integration(self) -> pd.DataFrame:
+        """Return how the sampler treated each latent variable: its `method`, any rule's nodes, and their `error`.
+
+        The error is measured against finer rules. No posterior mean is off by more than about so many posterior SDs.
+
+        Examples
+        --------
+        >>> bs.fit("f =~ x4 + x5 + x6", bs.datasets.holzinger(), seed=1).integration().at["f", "method"]
+        'closed form'
+        """
+        sampler = self.analysis.posterior.sampler
+        if not (sampler and sampler.integration):
+            raise BayesSEMError(
+                "This fit has no record of its integration, as it sampled a PyMC graph or an earlier release made it. "
+                "Fit the model again with the default engine."
+            )
+        return sampler.integration.frame()
+
     def bounds(self, name: str) -> Bounds:
         """Return `(low, high)`: the values of a parameter or an expression that fit exactly as well as the best fit.
 

@@ -12,7 +12,7 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.likelihoods.quadrature.choice import Choice, Integrals, Probe, cost_of, measured_error, refined
 from bayessem.likelihoods.quadrature.record import Integration, Method, Treatment
-from bayessem.spec.description.table import Table
+from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import as_array, implied_moments
 
 MAX_SAMPLED = 500_000  # latent values
@@ -39,6 +39,11 @@ def described(
     if isinstance(part, DescribedPart):
         sampled, summed, choice = (*part.sampled, *sampled), (*part.summed, *summed), choice or part.choice
     return DescribedPart(**plain, sampled=tuple(sampled), summed=tuple(summed), choice=choice)
+
+
+def latent_name(table: Table, node: Node) -> str:
+    """A variable's part at a higher level has that level after its name."""
+    return f"{node.name}[{table.blocks[node.block].level}]" if table.below(node) else node.name
 
 
 def parts_of(choice: Choice) -> list[Part]:
@@ -134,10 +139,12 @@ class Measurement:
         """A latent variable that no part names has a closed form."""
         treatments = [*self._by_rules(), *self._named("summed"), *self._named("sampled")]
         named = {name for treatment in treatments for name in treatment.variables}
-        others = tuple(dict.fromkeys(node.name for node in self.table.latents if node.name not in named))
+        cluster_parts = [node for node in self.table.variance_rows if self.table.below(node)]
+        names = dict.fromkeys(latent_name(self.table, node) for node in (*self.table.latents, *cluster_parts))
+        others = tuple(name for name in names if name not in named)
         if others:
             treatments.insert(0, Treatment(others, "closed form"))
-        return Integration(tuple(treatments), self.error)
+        return Integration(tuple(treatments), self.error, self.is_tolerable)
 
     def _by_rules(self) -> list[Treatment]:
         nodes: dict[tuple[tuple[str, ...], Method], list[int]] = {}

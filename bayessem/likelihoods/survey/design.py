@@ -1,6 +1,6 @@
 """What a survey's weights and clusters add to any likelihood of single cases."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
@@ -12,6 +12,7 @@ from bayessem.data.sample import Cases, Sample
 from bayessem.data.surveys import effective_units
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.layout import Layout, central_draw, in_chunks, scaled_inverse
+from bayessem.likelihoods.quadrature.parts import Measurement, budget_for
 from bayessem.likelihoods.survey.lone_units import unseen_variance
 from bayessem.likelihoods.units import Units
 from bayessem.spec.description.table import Table
@@ -69,13 +70,16 @@ class Survey:
         )
         return sentences
 
-    def marginal_parts(self, near: Floats) -> list[Part]:
-        """Return the compiled likelihood with no latent value sampled beside the parameters.
+    def marginal_parts(self, near: Floats, draws: Floats) -> Sequence[Part]:
+        """Return the compiled likelihood with no latent value sampled, under rules that suit the posterior `draws`.
 
         Weighted cases always have their latent values integrated out, so weights of 1 bring that about.
         """
         survey = self if self.likelihood.has_marginal_kernel else self.with_weights_times(1)
-        return survey.likelihood.kernel_parts(near)
+        parts = survey.likelihood.kernel_parts(near)
+        measurement = Measurement.at(self.likelihood.table, parts, draws).refined(budget_for(parts))
+        measurement.refuse_if_hopeless()
+        return measurement.parts
 
     @cached_property
     def degrees(self) -> float:

@@ -24,13 +24,22 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.casewise.groups import terms_in_pieces
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.psis import FEWEST_DRAWS, RELIABLE, smoothed
 
 ENOUGH_DRAWS = 1000
+_CHECKED_DRAWS = 2
 _TERMS_AT_ONCE = 100  # keeps the arrays in the processor's cache
 _TERMS_IN_ALL = 2_000_000  # over all cases, above which the draws are thinned
+
+
+@dataclass(kw_only=True, repr=False)
+class LeaveOneOut(ELPDDataLOO):
+    """ArviZ's result, with the error that numerical integration leaves in `elpd`."""
+
+    integration_error: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +68,15 @@ def cross_validated(posterior: Posterior, likelihood: Likelihood) -> Validation:
         left_out.append(_left_out(terms, codes - codes[0], weights, efficiency))
     coords = {units.dimension: units.labels.to_numpy()}
     elpd, fitted, shapes = (xr.DataArray(figure, coords, [units.dimension]) for figure in np.hstack(left_out))
-    return Validation(_result(elpd, fitted, shapes, draws), used, totals.reshape(used.values.shape[1:]))
+    error = 0.0 if likelihood.is_exact else _integration_error(likelihood, used.flat, totals)
+    return Validation(_result(elpd, fitted, shapes, draws, error), used, totals.reshape(used.values.shape[1:]))
+
+
+def _integration_error(likelihood: Likelihood, values: Floats, totals: Floats) -> float:
+    """The terms of many draws come from cheaper rules than a single draw's. Return the totals' typical difference."""
+    draws = spread_evenly(np.arange(len(totals)), _CHECKED_DRAWS)
+    differences = [likelihood.total(values[:, draw]) - totals[draw] for draw in draws]
+    return float(np.sqrt(np.mean(np.square(differences))))
 
 
 def _whole_units(pieces: Iterable[Floats], codes: NDArray[np.intp]) -> Iterator[tuple[slice, Floats]]:
@@ -93,10 +110,11 @@ def _left_out(terms: Floats, codes: NDArray[np.intp], weights: Floats, efficienc
     return _LeftOut(summing @ elpd, summing @ fitted, shapes)
 
 
-def _result(elpd: xr.DataArray, fitted: xr.DataArray, shapes: xr.DataArray, draws: int) -> Any:
+def _result(elpd: xr.DataArray, fitted: xr.DataArray, shapes: xr.DataArray, draws: int, error: float) -> Any:
     total, se, p, _ = array_stats.loo_summary(elpd, fitted - elpd)
     good_k = float(min(1 - 1 / np.log10(draws), RELIABLE))
-    return ELPDDataLOO(
+    return LeaveOneOut(
+        integration_error=error,
         elpd=float(total),
         se=float(se),
         p=float(p),

@@ -18,7 +18,15 @@ WEAK_MARKER = 0.3  # a standardized loading, which is also under half of the bes
 NEAR_ZERO = 0.1  # the 2.5% point of a variance, in its posterior SDs
 NEAR_ONE = 0.98
 EMPTY = 8  # cases, at the lower quartile of a class's size
-GRAVE = ("collapsed class", "prior conflict", "not converged", "unidentified", "ambiguous", "modes left out")
+GRAVE = (
+    "collapsed class",
+    "prior conflict",
+    "not converged",
+    "unidentified",
+    "ambiguous",
+    "modes left out",
+    "coarse integration",
+)
 
 
 @dataclass(frozen=True, slots=True)

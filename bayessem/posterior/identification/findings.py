@@ -30,6 +30,15 @@ MODES_LEFT_OUT = Finding(
 )
 
 
+def coarsely_integrated(error: float) -> Finding:
+    text = (
+        "The latent variables could not be integrated out as finely as they should be, so posterior means may be off "
+        f"by up to {error:.2g} posterior SDs, and the intervals too narrow."
+    )
+    advice = "See integration(). Use fewer factors or more items for each, or give steep loadings a tighter prior."
+    return Finding("coarse integration", (), text, advice)
+
+
 def unassessed(title: str | None) -> Finding:
     text = f"Identification was not assessed, as bayessem has no test of it for {title}."
     return Finding("unassessed", (), text, "Compare each posterior with its prior, and try other priors.")
