@@ -113,11 +113,16 @@ class Target[D: Compiled]:
         )
         self.dimension = density.size + density.auxiliary
 
+    @property
+    def address(self) -> int:
+        """That of the C function, which takes `header` as its last argument."""
+        return int(self.density.callback.address)
+
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the log-density at each row of `points`, minus infinity where undefined, and the gradients."""
         points = np.ascontiguousarray(points)
         values, gradients = np.empty(len(points)), np.empty_like(points)
-        call, stride = _PLAIN_CALL(self.density.callback.address), 8 * self.dimension
+        call, stride = _PLAIN_CALL(self.address), 8 * self.dimension
         z, gradient, result, header = (array.ctypes.data for array in (points, gradients, values, self.header))
         for i in range(len(points)):
             if call(self.dimension, z + i * stride, gradient + i * stride, result + 8 * i, header):

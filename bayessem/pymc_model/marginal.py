@@ -1,0 +1,90 @@
+"""The data as one node, `observed`, with every latent value integrated out.
+
+A sampling weight multiplies a case's marginal log-likelihood, and classes mix marginal likelihoods:
+
+    term of case i = weight_i * log sum over classes k of share_ik * p(data_i | class k).
+
+Where the nodes of `levels.py` sample nothing, p is the product of their densities. Otherwise it is the compiled
+likelihood (`compiled.py`). In either case the node's random draws are the simulator's.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import graph_replace
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases, with_constant
+from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.simulation import simulated
+from bayessem.pymc_model.levels import add_levels, dimension, row_labels
+from bayessem.spec.priors.class_labels import membership_of
+
+type Group = tuple[Layout, Cases]
+type Terms = Callable[[Any], Any]  # from a tensor of the table's rows, the data's log-likelihood terms
+
+
+def closed_form(layout: Layout, cases: Cases) -> Terms | None:
+    """Return a group's terms as a plain graph, or None if its latent values cannot be integrated out in one."""
+    table = layout.table
+    placeholder = pt.vector(shape=(len(table.parameters),))
+    class_layouts = layouts_of(table.as_groups) if table.classes else [layout]
+    by_class = [_log_densities(placeholder, class_layout, cases) for class_layout in class_layouts]
+    if any(log_densities is None for log_densities in by_class):
+        return None
+    if len(by_class) == 1:
+        (log_densities,) = by_class
+    else:
+        rows, predictors = membership_of(table)
+        log_shares = pt.special.log_softmax(with_constant(cases.take(predictors)) @ placeholder[rows].T, axis=1)
+        log_densities = pt.logsumexp(log_shares + pt.stack(by_class, axis=1), axis=1)
+    return lambda values: graph_replace(log_densities * cases.counts, {placeholder: values}, strict=False)
+
+
+def _log_densities(values: Any, layout: Layout, cases: Cases) -> Any | None:
+    """Build the usual nodes in a model apart. If they sample nothing, return each case's log-density."""
+    with pm.Model(model=None) as apart:
+        observations = add_levels(values, layout, cases, latent_scores=False)
+    if apart.free_RVs or apart.potentials:
+        return None
+    log_densities = pt.zeros(cases.n)
+    for (_, rows), terms in zip(observations, apart.logp([node for node, _ in observations], sum=False), strict=True):
+        log_densities = log_densities[rows].inc(terms.reshape((len(rows), -1)).sum(axis=1))
+    return log_densities
+
+
+def add_observed(values: Any, groups: Sequence[Group], terms: Terms, suffix: str = "") -> None:
+    """Add a node with a row and a term for each case of these groups. Its density ignores the zeros in the gaps."""
+    names = list(dict.fromkeys(name for layout, _ in groups for name in layout.names))
+    data = np.vstack([_table_of(dict(zip(cases.columns, cases.values.T, strict=True)), names) for _, cases in groups])
+    labels = row_labels(groups[0][1]) if len(groups) == 1 else range(len(data))
+    size = values.type.shape[0]
+    pm.CustomDist(
+        f"observed{suffix}",
+        values,
+        logp=lambda _, values: terms(pt.specify_shape(values.ravel(), size)),
+        random=partial(_replicate, groups, names),
+        signature=f"(k)->({len(names)})",
+        observed=np.nan_to_num(data),
+        dims=(dimension(f"row{suffix}", labels), dimension(f"variable{suffix}", names)),
+    )
+
+
+def _replicate(groups: Sequence[Group], names: Sequence[str], values: Floats, rng: Any, size: Any) -> Floats:
+    """Return (case, variable) data. Any leading axes of `size` are further replicates, each with its own `values`."""
+    *batch, _ = size
+    draws = np.broadcast_to(values, (*batch, 1, values.shape[-1])).reshape(-1, values.shape[-1]).T
+    tables = [
+        _table_of(simulated(layout, cases, draws[: len(layout.table.parameters)], rng), names)
+        for layout, cases in groups
+    ]
+    return np.concatenate(tables, axis=1).reshape(*size, len(names))
+
+
+def _table_of(columns: dict[str, Floats], names: Sequence[str]) -> Floats:
+    """Return the columns side by side, with zeros for a variable that their group lacks."""
+    return np.stack(np.broadcast_arrays(*(columns.get(name, 0.0) for name in names)), axis=-1)

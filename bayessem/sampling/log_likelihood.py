@@ -1,0 +1,36 @@
+"""The compiled log-likelihood alone, with no prior, for the PyMC model of what no plain graph can state."""
+
+import numpy as np
+
+from bayessem.kernels.program import Tape
+from bayessem.kernels.threads import single_threaded_blas
+from bayessem.likelihoods.interface import Likelihood
+from bayessem.sampling.modes import ModeSearch
+from bayessem.sampling.starts import initial_estimates, parameterization_for, scaled_by, start_values
+from bayessem.sampling.target import Compiled, Target, Whitening
+from bayessem.spec.specification import Specification
+
+
+def compiled_log_likelihood(spec: Specification, likelihood: Likelihood) -> Target[Compiled]:
+    """Return it as a function of the independent rows' values. Its quadrature suits the posterior's mode."""
+    table, sample = spec.table, likelihood.data
+    scaled = scaled_by(spec, sample.scales)
+    initial = initial_estimates(scaled)
+    start = start_values(scaled, initial)
+    with single_threaded_blas():
+        parts, parameterization = likelihood.kernel_parts(np.array(start)), parameterization_for(spec, initial, sample)
+        search = ModeSearch(spec, parts, parameterization, sample, np.random.default_rng(0))
+        mode = search.density.values.run(search.optimize(start).whitening.centre)
+        parts = likelihood.kernel_parts(mode)
+
+    def plus(constant: float) -> Target[Compiled]:
+        tape = Tape()
+        values = table.complete({row: tape.input() for row in table.independent})
+        density = Compiled(table, parts, tape, values, constant)
+        return Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
+
+    target = plus(0.0)
+    if target.density.auxiliary:
+        return target
+    (at_mode,), _ = target.evaluate(mode[None, list(table.independent)])
+    return plus(likelihood.total(mode) - float(at_mode))  # a kernel may leave out constants
