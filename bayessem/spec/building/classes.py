@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from bayessem.common.errors import BayesSEMError
-from bayessem.spec.building.defaults import Context, settings_of
+from bayessem.spec.building.context import Context
+from bayessem.spec.building.written import Entry, settings_of
 from bayessem.spec.description import limits
 from bayessem.spec.description.membership import CLASS, share_name
 from bayessem.spec.description.options import Options
@@ -28,9 +28,10 @@ def apart_from_membership(relations: Sequence[Relation], options: Options) -> tu
     if not options.classes:
         return list(relations), []
     limits.refuse_over(limits.MAX_CLASSES, options.classes, "classes", "Ask for fewer.")
-    for option in (option for option in _WITHOUT if getattr(options, option)):
-        name = option.replace("sampling_cluster", "cluster")
-        raise BayesSEMError(f"classes= is not supported with {name}=. {_WITHOUT[option]}")
+    for option, advice in _WITHOUT.items():
+        if getattr(options, option):
+            name = option.replace("sampling_cluster", "cluster")
+            raise BayesSEMError(f"classes= is not supported with {name}=. {advice}")
     within = [r for r in relations if r.lhs.name != CLASS]
     return within, [r for r in relations if r.lhs.name == CLASS]
 
@@ -38,6 +39,8 @@ def apart_from_membership(relations: Sequence[Relation], options: Options) -> tu
 def with_predictors(contexts: Sequence[Context], membership: Sequence[Relation]) -> list[Context]:
     """Count the predictors of the classes among each one's covariates."""
     block, predictors = contexts[0].block, [r.rhs for r in membership if r.op == "~"]
+    if not predictors:
+        return list(contexts)
     for variable in predictors:
         if variable.name in contexts[0].design.incomplete or variable.name in block.modelled_covariates:
             raise variable.span.error(
@@ -47,12 +50,10 @@ def with_predictors(contexts: Sequence[Context], membership: Sequence[Relation])
         if variable.name in (*block.observed, *block.latents):
             raise variable.span.error(f"'{variable.name}' depends on the classes, so it cannot predict them too.")
     covariates = tuple(dict.fromkeys([*block.covariates, *(variable.name for variable in predictors)]))
-    return [replace(own, block=replace(own.block, covariates=covariates)) if predictors else own for own in contexts]
+    return [replace(context, block=replace(context.block, covariates=covariates)) for context in contexts]
 
 
-def membership_rows(
-    contexts: Sequence[Context], membership: Sequence[Relation]
-) -> Iterator[tuple[Parameter, dict[str, Any]]]:
+def membership_rows(contexts: Sequence[Context], membership: Sequence[Relation]) -> Iterator[Entry]:
     """Yield each class's intercept and slopes, on the log odds against the last class."""
     count = contexts[0].options.classes
     written: dict[tuple[Operator, str], list[Relation]] = {("~1", ""): []}
@@ -60,24 +61,24 @@ def membership_rows(
         written.setdefault((relation.op, relation.rhs.name), []).append(relation)
     for context in contexts if count else ():
         section = replace(context.section, shared_by=count - 1)
-        for (op, rhs), own in written.items():
+        for (op, rhs), mentions in written.items():
             row = Parameter(CLASS, op, rhs, "memberships", context.number, context.block.suffix)
             if context.number == count - 1:
-                yield replace(row, fixed=0.0), {}
+                yield Entry(replace(row, fixed=0.0))
                 continue
-            row = replace(row, span=own[0].rhs.span if own else None)
-            settings = settings_of(section, row, own)
+            row = replace(row, span=mentions[0].rhs.span if mentions else None)
+            settings = settings_of(section, row, mentions)
             if settings.keys() & {"slope", "column", "correlation"}:
                 raise row.error(f"{row.stem} takes a value, a label, a prior or bounds, and nothing else. Remove it.")
-            details: dict[str, Any] = {name: settings.get(name) for name in ("fixed", "label", "start", "prior")}
-            yield replace(row, **details), settings
+            fixed, label, start, prior = map(settings.get, ("fixed", "label", "start", "prior"))
+            yield Entry(replace(row, fixed=fixed, label=label, start=start, prior=prior), settings)
 
 
 def share_definitions(table: Table) -> Iterator[Definition]:
     """These hold where the predictors are 0. The sample's `Membership` then takes their place."""
     odds = [f"exp({quote(p.name)})" for _, p in table.of_kind("memberships") if p.op == "~1"]
-    for number, own in enumerate(odds if len(odds) > 1 else ()):
-        expression = parse_expression(f"{own} / ({' + '.join(odds)})")
+    for number, class_odds in enumerate(odds if len(odds) > 1 else ()):
+        expression = parse_expression(f"{class_odds} / ({' + '.join(odds)})")
         yield Definition(share_name(number), expression, expression.span)
 
 

@@ -90,9 +90,11 @@ def nonlinear_equalities(table: Table, constraints: Iterable[Constraint]) -> Ite
     for constraint in (constraint for constraint in constraints if constraint.op == "=="):
         if linear_form(table, _difference(constraint.left, constraint.right, constraint.span)) is None:
             yield constraint
-    for p in (p for p in table.parameters if p.correlation and p.span):
-        assert p.span and p.correlation
-        span = Span(text := f"{p.correlation:g} times the two SDs", 0, len(text))
+    for p in table.parameters:
+        if not (p.correlation and p.span):
+            continue
+        text = f"{p.correlation:g} times the two SDs"
+        span = Span(text, 0, len(text))
         ends = (table.parameters[table.variance_rows[node]].name for node in (p.target, p.source))
         roots = (Call("sqrt", (Name(name, span),), span) for name in ends)
         yield Constraint(Name(p.name, p.span), "==", Call("*", (Number(p.correlation, span), *roots), span), p.span)
@@ -102,13 +104,13 @@ def with_formulas(table: Table, equalities: Iterable[Constraint]) -> Table:
     """Return the table in which the label on one side of each equality follows from the other side."""
     for equality in equalities:
         sides = [(equality.left, equality.right), (equality.right, equality.left)]
-        found = filter(None, (_rule_for(table, label, formula) for label, formula in sides))
-        lead, rule = next(found, (None, None))
-        if lead is None or rule is None:
+        solutions = list(filter(None, (_rule_for(table, label, formula) for label, formula in sides)))
+        if not solutions:
             raise equality.span.error(
                 "a non-linear equality needs, alone on one side, the label of a free parameter that the other side "
                 "does not use. Solve it for one, as in 'b == 1/a'."
             )
+        lead, rule = solutions[0]
         try:
             rules = {row: substituted(form, {lead: rule}) for row, form in table.rules.items()}
         except NotLinearError:
@@ -121,10 +123,11 @@ def with_formulas(table: Table, equalities: Iterable[Constraint]) -> Table:
 
 def _rule_for(table: Table, label: Expression, formula: Expression) -> tuple[int, Linear] | None:
     row = table.rows_by_name.get(label.name) if isinstance(label, Name) else None
-    if row is None or (lead := table.forms[row].copied_row) is None:
+    lead = None if row is None else table.forms[row].copied_row
+    if lead is None:
         return None
     steps = [*((name, table.definitions[name]) for name in table.uses(formula)[1]), ("", formula)]
-    names = {own.name for _, step in steps for own in names_in(step)} & table.rows_by_name.keys()
+    names = {name.name for _, step in steps for name in names_in(step)} & table.rows_by_name.keys()
     inputs = {name: table.forms[table.rows_by_name[name]] for name in sorted(names)}
     rule = NonLinear.following(steps, inputs, formula.span.text)
     return None if lead in rule.terms else (lead, rule)
@@ -132,17 +135,20 @@ def _rule_for(table: Table, label: Expression, formula: Expression) -> tuple[int
 
 def _refuse_out_of_order(table: Table, equality: Constraint) -> None:
     for row in table.nonlinear_rows - table.mean_log_variances.keys():
-        own = table.parameters[row]
+        follower = table.parameters[row]
         for other in (table.parameters[term] for term in table.rules[row].terms):
-            if other.kind not in _MAY_FOLLOW.get(own.kind, ()):
+            if other.kind not in _MAY_FOLLOW.get(follower.kind, ()):
                 raise equality.span.error(
-                    f"{own.name} cannot follow from {other.name}. Solve the equality for a covariance or an intercept "
-                    "if it has one, and else for a path or a variance."
+                    f"{follower.name} cannot follow from {other.name}. Solve the equality for a covariance or an "
+                    "intercept if it has one, and else for a path or a variance."
                 )
 
 
 def solved(table: Table, equations: Iterable[Equation], with_priors: Collection[int]) -> Table:
-    """Return the table with its equalities as rules. Rows `with_priors` stay independent where there is a choice."""
+    """Return the table with its equalities as rules, by Gauss-Jordan elimination in exact fractions.
+
+    Rows `with_priors` stay independent where there is a choice.
+    """
     cells = [row for members in covariance_sets(table) for row in members.cells.values()]
     place = {row: position for position, row in enumerate(cells)}
 

@@ -7,7 +7,7 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building.constraints import Equation
 from bayessem.spec.description.linear import Linear
 from bayessem.spec.description.options import Options
-from bayessem.spec.description.table import Block, Parameter
+from bayessem.spec.description.table import Block, Node, Parameter
 
 
 def effects_coded(
@@ -16,7 +16,7 @@ def effects_coded(
     """Return the rows with the latent means freed, and the sums. As in lavaan, a fixed member cancels its sum."""
     rows = list(written)
     equations: list[Equation] = []
-    intercepts = {(row.block, row.lhs): number for number, row in enumerate(rows) if row.op == "~1"}
+    intercepts = {row.target: number for number, row in enumerate(rows) if row.op == "~1"}
 
     def follows_first(kind: str, block: Block) -> bool:
         return kind in (*options.group_equal, *options.wiggle) and block.population != blocks[0].population
@@ -27,21 +27,24 @@ def effects_coded(
         equations.append((sum(map(Linear.of, members), Linear.number(-total)), _error))
         return True
 
+    rv_effects = {row.slope or row.log_variance for row in rows}
     for number, block in enumerate(blocks):
-        for latent in (name for name in block.latents if name not in {row.slope or row.log_variance for row in rows}):
-            loadings = [
-                n for n, row in enumerate(rows) if row.op == "=~" and row.source == (number, latent) and not row.small
-            ]
+        first_group = next(k for k, other in enumerate(blocks) if other.unit == block.unit)
+        for factor in (Node(number, name) for name in block.latents if name not in rv_effects):
+            loadings = [n for n, row in enumerate(rows) if row.op == "=~" and row.source == factor and not row.small]
             if not follows_first("loadings", block):
                 constrain(loadings, len(loadings))
-            own = [intercepts[rows[n].target] for n in loadings] if intercepts else []
-            if follows_first("intercepts", block):  # the intercepts of latent indicators count, too
-                first = [intercepts[(block.level or 1) - 1, rows[n].lhs] for n in own]
-                pairs = [(a, b) for a, b in zip(first, own, strict=True) if rows[a].kind == "means"]
-                equations += [(_form(rows, a) - _form(rows, b), _error) for a, b in pairs]
-            elif own and constrain(own, 0) and rows[mean := intercepts[number, latent]].span is None:
-                for row in next((tie for tie in ties if mean in tie), [mean]):
-                    rows[row] = replace(rows[row], fixed=None)
+            if not (intercepts and loadings):
+                continue
+            of_indicators = [intercepts[rows[loading].target] for loading in loadings]
+            if follows_first("intercepts", block):
+                for intercept in of_indicators:
+                    in_first = intercepts[Node(first_group, rows[intercept].lhs)]
+                    if rows[in_first].kind == "means":  # the intercepts of latent indicators are equal, too
+                        equations.append((_form(rows, in_first) - _form(rows, intercept), _error))
+            elif constrain(of_indicators, 0) and rows[intercepts[factor]].span is None:
+                for mean in next((tie for tie in ties if intercepts[factor] in tie), [intercepts[factor]]):
+                    rows[mean] = replace(rows[mean], fixed=None)
     return rows, equations
 
 

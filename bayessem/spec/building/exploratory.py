@@ -1,6 +1,6 @@
 """`efa()` blocks in the table, and what turning their factors does to every row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -38,39 +38,66 @@ def with_rotations(
     options: Options,
 ) -> tuple[list[Parameter], tuple[Rotation, ...]]:
     """Blocks with equal loadings turn as one. Only the first of them has variances of 1, or is uncorrelated."""
-    named = [
-        (name, tuple(Node(number, factor) for factor in factors))
-        for number, own in enumerate(blocks)
-        for name, factors in own.items()
-    ]
-    if not named and options.rotation != Options().rotation:
+    if not any(blocks) and options.rotation != Options().rotation:
         raise BayesSEMError("rotation is for efa() blocks, and the text has none. Leave it out.")
-    tie_of = {row: number for number, tie in enumerate(ties) for row in tie}
-    sets: list[tuple[set[int], str, list[tuple[Node, ...]]]] = []
-    for name, factors in named:
-        limits.refuse_over(limits.MAX_ROTATED, len(factors), f"factors in efa('{name}')", "Ask for fewer.")
-        own = {tie_of[row] for row, p in enumerate(rows) if p.op == "=~" and p.source in factors and row in tie_of}
-        earlier = next((members for known, _, members in sets if known & own and len(members[0]) == len(factors)), None)
-        sets += [(own, name, [factors])] if earlier is None else []
-        (earlier or []).append(factors)
     result, rotations = list(rows), []
-    for _, name, (first, *later) in sets:
+    for tied in _tied_blocks(rows, ties, blocks):
+        first, *later = map(set, tied.factors)
         for row, p in enumerate(rows):
-            ends = {p.source, p.target} if p.op == "~~" and p.span is None else None
-            if ends and any(ends <= set(factors) for factors in later):
+            if p.op != "~~" or p.span is not None:
+                continue
+            if any({p.source, p.target} <= factors for factors in later):
                 result[row] = replace(p, fixed=None)
-            elif ends and ends <= set(first) and p.kind == "covariances" and options.rotation == "varimax":
+            elif {p.source, p.target} <= first and p.kind == "covariances" and options.rotation == "varimax":
                 result[row] = replace(p, fixed=0.0)
-        is_oblique = any(
-            p.kind == "covariances" and {p.source, p.target} <= set(first) and p.fixed != 0 for p in result
-        )
-        rotations.append(Rotation(name, (first, *later), options.rotation, is_oblique, options.target))
+        is_oblique = any(p.kind == "covariances" and {p.source, p.target} <= first and p.fixed != 0 for p in result)
+        rotations.append(Rotation(tied.name, tuple(tied.factors), options.rotation, is_oblique, options.target))
     return result, tuple(rotations)
+
+
+class _TiedBlocks(NamedTuple):
+    name: str
+    ties: set[int]  # those of the first one's loadings
+    factors: list[tuple[Node, ...]]
+
+
+def _tied_blocks(
+    rows: Sequence[Parameter], ties: Sequence[Sequence[int]], blocks: Sequence[Mapping[str, list[str]]]
+) -> list[_TiedBlocks]:
+    tie_of = {row: number for number, tie in enumerate(ties) for row in tie}
+    sets: list[_TiedBlocks] = []
+    for number, efa_blocks in enumerate(blocks):
+        for name, names in efa_blocks.items():
+            limits.refuse_over(limits.MAX_ROTATED, len(names), f"factors in efa('{name}')", "Ask for fewer.")
+            factors = tuple(Node(number, factor) for factor in names)
+            shared = {
+                tie_of[row] for row, p in enumerate(rows) if p.op == "=~" and p.source in factors and row in tie_of
+            }
+            for earlier in sets:
+                if earlier.ties & shared and len(earlier.factors[0]) == len(factors):
+                    earlier.factors.append(factors)
+                    break
+            else:
+                sets.append(_TiedBlocks(name, shared, [factors]))
+    return sets
+
+
+class _Line(NamedTuple):
+    """What the factors of a block all have a row with."""
+
+    is_outgoing: bool
+    op: str
+    other: Node
+
+    @property
+    def is_of_loadings(self) -> bool:
+        return self.is_outgoing and self.op == "=~"
 
 
 def factor_rows(table: Table, factors: Sequence[Node]) -> FactorRows:
     places, size = {node: place for place, node in enumerate(factors)}, len(factors)
-    within, lines = np.zeros((size, size), dtype=np.intp), dict[tuple[bool, str, Node], dict[int, int]]()
+    within = np.zeros((size, size), dtype=np.intp)
+    lines: dict[_Line, dict[int, int]] = {}  # the row of each factor
     for row, p in enumerate(table.parameters):
         source, target = places.get(p.source), places.get(p.target)
         if source is not None and target is not None:
@@ -78,18 +105,24 @@ def factor_rows(table: Table, factors: Sequence[Node]) -> FactorRows:
                 raise p.error(f"{p.name} links two factors of one efa() block, which a rotation mixes. Remove it.")
             within[source, target] = within[target, source] = row
         elif source is not None:
-            lines.setdefault((p.is_path, p.op, p.target), {})[source] = row
+            lines.setdefault(_Line(p.is_path, p.op, p.target), {})[source] = row
         elif target is not None:
-            lines.setdefault((False, p.op, p.source), {})[target] = row
-    for line in (line for line in lines.values() if len(line) < size):
-        present, absent = table.parameters[min(line.values())], (n.name for n in factors if places[n] not in line)
-        raise present.error(f"the model has {present.stem}, and nothing like it for {listing(absent)}. {_ALIKE}.")
-    keys = sorted(lines, key=lambda key: not (key[0] and key[1] == "=~"))
-    outgoing, incoming = (
-        np.array([[lines[key][k] for k in range(size)] for key in keys if key[0] == is_out], np.intp).reshape(-1, size)
-        for is_out in (True, False)
+            lines.setdefault(_Line(False, p.op, p.source), {})[target] = row
+    for rows in lines.values():
+        if len(rows) < size:
+            present, absent = table.parameters[min(rows.values())], (n.name for n in factors if places[n] not in rows)
+            raise present.error(f"the model has {present.stem}, and nothing like it for {listing(absent)}. {_ALIKE}.")
+
+    def as_array(chosen: Iterable[_Line]) -> NDArray[np.intp]:
+        return np.array([[lines[line][place] for place in range(size)] for line in chosen], np.intp).reshape(-1, size)
+
+    in_order = sorted(lines, key=lambda line: not line.is_of_loadings)
+    return FactorRows(
+        outgoing=as_array(line for line in in_order if line.is_outgoing),
+        incoming=as_array(line for line in in_order if not line.is_outgoing),
+        within=within,
+        items=[line.other for line in in_order if line.is_of_loadings],
     )
-    return FactorRows(outgoing, incoming, within, [node for is_out, op, node in keys if is_out and op == "=~"])
 
 
 def by_draw(values: Floats, rows: NDArray[np.intp]) -> Floats:
@@ -130,31 +163,38 @@ def with_rotation_held(table: Table, values: Floats, information: Floats) -> Flo
 
 def uncorrelated(table: Table) -> Table:
     """Return the table before rotation, with all its loadings free."""
-    within = (factor_rows(table, rotation.factors[0]).within for rotation in table.rotations)
-    pairs = (int(row) for rows in within for row in rows[np.triu_indices(len(rows), 1)])
-    return replace(table.with_zeros({own for row in pairs for own in table.equal_to(row)}), rotations=())
+    covariances: set[int] = set()
+    for rotation in table.rotations:
+        for row in factor_rows(table, rotation.factors[0]).within[np.triu_indices(rotation.size, 1)].tolist():
+            covariances.update(table.equal_to(row))
+    return replace(table.with_zeros(covariances), rotations=())
 
 
 def refuse_unsupported(table: Table) -> None:
     """Refuse whatever a rotation would not leave true."""
-    parts = {part for own in table.products.values() for part in own}
+    if not table.rotations:
+        return
+    multiplied = {part for parts in table.products.values() for part in parts}
+    with_slopes = {node for _, path in table.slopes for node in (path.source, path.target)}
     for node in sorted(table.exploratory):
-        if node.name in (*parts, *table.blocks[node.block].spreads) or any(p.source == node for _, p in table.slopes):
+        if node.name in (*multiplied, *table.blocks[node.block].spreads) or node in with_slopes:
             raise BayesSEMError(
-                f"'{node.name}' is in an efa() block, which is not supported with a product, sd(), column() or rv() "
-                "of it. Write out its indicators."
+                f"'{node.name}' is in an efa() block, and a product, sd(), column() or rv() of it would hold in one "
+                "rotation only. Write out its indicators."
             )
-    for row in (row for row in (*table.small_rows, *(rows[0] for rows in table.wiggles)) if table.is_rotated(row)):
-        raise BayesSEMError(
-            f"{table.parameters[row].stem} is rotated by efa(), so small_variance and wiggle cannot hold it. "
-            "Leave them out, or name only other kinds."
-        )
-    for inequality in (own for own in table.inequalities if table.depends_on_rotation(own.margin)):
-        raise inequality.margin.span.error(f"{inequality.text} bounds what efa() rotates. Remove it.")
+    for row in (*table.small_rows, *(rows[0] for rows in table.wiggles)):
+        if table.is_rotated(row):
+            raise BayesSEMError(
+                f"{table.parameters[row].stem} is rotated by efa(), so small_variance and wiggle cannot hold it. "
+                "Leave them out, or name only other kinds."
+            )
+    for inequality in table.inequalities:
+        if table.depends_on_rotation(inequality.margin):
+            raise inequality.margin.span.error(f"{inequality.text} bounds what efa() rotates. Remove it.")
     for rotation in table.rotations:
         _refuse_unturnable(table, rotation)
         _refuse_wrong_target(table, rotation)
-    for factor in table.rotations[0].target.keys() - {n.name for n in table.exploratory} if table.rotations else ():
+    for factor in table.rotations[0].target.keys() - {node.name for node in table.exploratory}:
         raise BayesSEMError(f"target names '{factor}', which is no factor of an efa() block. Remove it.")
 
 
@@ -179,18 +219,18 @@ def _refuse_unturnable(table: Table, rotation: Rotation) -> None:
 
 
 def _refuse_wrong_target(table: Table, rotation: Rotation) -> None:
+    if not rotation.target or rotation.size == 1:
+        return
     items = [node.name for node in factor_rows(table, rotation.factors[0]).items]
-    for factor in (node.name for node in rotation.factors[0] if rotation.target and rotation.size > 1):
+    targeted = []  # the number of each factor's loadings that have a target
+    for factor in (node.name for node in rotation.factors[0]):
         if factor not in rotation.target:
             raise BayesSEMError(f"target lacks '{factor}'. Give the items on which it should load.")
-        for item in rotation.target[factor].keys() - set(items):
-            raise BayesSEMError(f"target names '{item}', which is no indicator of {factor}.{suggest(item, items)}")
-    fixed = [
-        sum(rotation.target.get(n.name, {}).get(item, 0) is not None for item in items) for n in rotation.factors[0]
-    ]
-    if rotation.target and (
-        min(fixed) < rotation.size - 1 if rotation.is_oblique else sum(fixed) < rotation.dimensions
-    ):
+        for name in rotation.target[factor].keys() - set(items):
+            raise BayesSEMError(f"target names '{name}', which is no indicator of {factor}.{suggest(name, items)}")
+        targeted.append(sum(rotation.target[factor].get(name, 0) is not None for name in items))
+    is_decided = min(targeted) >= rotation.size - 1 if rotation.is_oblique else sum(targeted) >= rotation.dimensions
+    if not is_decided:
         raise BayesSEMError(
             f"target leaves too much open to decide the rotation. Give each factor {rotation.size - 1} or more items "
             "on which it should not load. A factor that loads on all needs orthogonal=True."

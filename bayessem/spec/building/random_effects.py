@@ -1,7 +1,7 @@
-"""What a multilevel text leaves unsaid: the random intercepts that its slopes need, and their covariances.
+"""What a multilevel text leaves unsaid: the random intercepts that its `rv()` effects need, and their covariances.
 
-Without its intercept, a random slope takes up the clusters' differences in level. And unless the two may covary, the
-model changes with the origin of the slope's predictor.
+Without its intercept, a random slope or variance takes up the clusters' differences in level. And unless a slope may
+covary with its intercept, the model changes with the origin of the slope's predictor.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -9,6 +9,8 @@ from itertools import combinations
 
 from bayessem.spec.building.products import dependents, products_in
 from bayessem.spec.building.roles import roles_of
+from bayessem.spec.description.paths import descendants_of
+from bayessem.spec.description.table import Table
 from bayessem.syntax.levels import implied_variance, random_effect_of
 from bayessem.syntax.statements import Relation
 
@@ -32,10 +34,8 @@ def _lacking_intercepts(lower: Sequence[Relation], upper: Sequence[Relation]) ->
     of its indicators.
     """
     below, above = roles_of(lower), roles_of(upper)
-    named = {*above.observed, *above.latents}
-    outcomes = {
-        r.lhs.name for r in lower if r.op != "=~" and (slope := random_effect_of(r)) and slope.name in above.latents
-    }
+    named = set(above.variables)
+    outcomes = {(r.lhs.spread_of or r.lhs).name for _, r in _effects_among(above.latents, lower) if r.op != "=~"}
     needed: set[str] = set()
     for outcome, later in dependents(lower, outcomes - named).items():
         if outcome in below.observed or named.isdisjoint(later):
@@ -52,16 +52,34 @@ def covarying_effects(
     `lower` holds the relations of the levels below, and `parts` the variables that are at another level too.
     """
     roles = roles_of(relations)
-    variables = (*roles.observed, *roles.latents)
-    random_paths = [(slope.name, r) for r in lower if (slope := random_effect_of(r)) and slope.name in roles.latents]
-    slopes = {name for name, _ in random_paths}
-    outcomes = {(r.rhs if r.op == "=~" else r.lhs).name for _, r in random_paths}
+    random = list(_effects_among(roles.latents, lower))
+    effects = {name for name, _ in random}
+    outcomes = {(r.rhs if r.op == "=~" else r.lhs.spread_of or r.lhs).name for _, r in random}
     implied = {r.lhs.name for r in relations if r.is_implied}
     indicators = {r.rhs.name for r in relations if r.op == "=~" and r.lhs.name != r.rhs.name}
     joined = {frozenset((r.lhs.name, r.rhs.name)) for r in relations if r.op == "~"}
-    effects = [name for name in variables if name in {*slopes, *outcomes, *parts} and name not in indicators]
-    for first, second in combinations(effects, 2):
+    candidates = [name for name in roles.variables if name in {*effects, *outcomes, *parts} and name not in indicators]
+    for first, second in combinations(candidates, 2):
         pair = frozenset((first, second))
-        is_with_slope = bool(pair & slopes) and pair <= slopes | outcomes
-        if (is_with_slope or pair & implied) and pair not in joined:
+        is_with_effect = not pair.isdisjoint(effects) and pair <= effects | outcomes
+        if (is_with_effect or pair & implied) and pair not in joined:
             yield first, second
+
+
+def _effects_among(latents: Collection[str], relations: Sequence[Relation]) -> Iterator[tuple[str, Relation]]:
+    """Yield each of these latent variables that an `rv()` names, with that relation."""
+    for relation in relations:
+        effect = random_effect_of(relation)
+        if effect and effect.name in latents:
+            yield effect.name, relation
+
+
+def refuse_slopes_in_loops(table: Table) -> None:
+    """A normal slope takes every value, and so in some clusters one at which a feedback loop has no solution."""
+    descendants = descendants_of(table.given_slopes) if table.slopes else {}
+    for _, path in table.slopes:
+        if path.source in descendants[path.target]:
+            raise path.error(
+                "a random slope in a feedback loop would make the loop unstable in some clusters. "
+                "Remove rv(), or a path of the loop."
+            )

@@ -15,9 +15,20 @@ class Roles:
     terminal_outcomes: tuple[str, ...]
     made_random: tuple[str, ...]  # predictors that would be covariates, had `~~` or `~ 1` not named them
 
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (*self.observed, *self.latents)
+
 
 def _unique(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
+
+
+def _described_by(relation: Relation) -> tuple[Variable, ...]:
+    """Return the variables to which a relation gives a variance, a covariance, a mean or a threshold."""
+    if relation.op == "~~":
+        return relation.lhs, relation.rhs
+    return relation.lhs.variables if relation.op in ("~1", "|") or relation.lhs.spread_of else ()
 
 
 def roles_of(relations: Sequence[Relation]) -> Roles:
@@ -25,12 +36,7 @@ def roles_of(relations: Sequence[Relation]) -> Roles:
     indicators = _unique(r.rhs.name for r in relations if r.op == "=~" and r.rhs.name != r.lhs.name)
     outcomes = _unique(r.lhs.name for r in relations if r.op == "~" and not r.lhs.spread_of)
     predictors = {v.name: v for r in relations if r.op == "~" for v in r.rhs.variables}
-    described = _unique(
-        variable.name
-        for r in relations
-        if r.op in ("~~", "~1", "|") or r.lhs.spread_of
-        for variable in ((r.lhs, r.rhs) if r.op == "~~" else r.lhs.variables)
-    )
+    described = _unique(variable.name for relation in relations for variable in _described_by(relation))
     caused = {*indicators, *outcomes}
     # lavaan models a product as soon as one of its factors is an outcome.
     exogenous = [
@@ -59,6 +65,7 @@ def observed_variables(relations: Sequence[Relation]) -> dict[str, Variable]:
         for variable in (relation.lhs,) if relation.op in ("~1", "|") else (relation.lhs, relation.rhs):
             if variable.factors and variable.name in latents:
                 raise variable.span.error(f"'{variable.name}' is a product, and cannot name a latent variable.")
-            for own in (own for own in variable.variables if own.name not in latents):
-                mentions.setdefault(own.name, own)
+            for named in variable.variables:
+                if named.name not in latents:
+                    mentions.setdefault(named.name, named)
     return mentions

@@ -14,15 +14,13 @@ from bayessem.syntax.statements import Relation
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    group: str | None
+    """The relations of one block."""
+
+    group: str | None  # or the number of a class
     level: int | None
     position: int  # of the group
     shared_by: int  # the number of groups for which these relations were written
     relations: tuple[Relation, ...]
-
-    @property
-    def is_between(self) -> bool:
-        return self.level in (2, 3)
 
 
 def blocks_named(design: Design, options: Options) -> tuple[str, ...]:
@@ -52,9 +50,9 @@ def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: O
         )
     sections = []
     for position, group in enumerate(groups or [None]):
-        own = [r for r in relations if not headings or r.group == headings[position]]
+        of_group = [r for r in relations if not headings or r.group == headings[position]]
         shared_by = 1 if headings else max(len(groups), 1)
-        sections += [Section(group, level, position, shared_by, part) for level, part in _levels(own, options)]
+        sections += [Section(group, level, position, shared_by, part) for level, part in _levels(of_group, options)]
     _refuse_mixed_roles(relations, sections)
     return sections
 
@@ -83,11 +81,10 @@ def _levels(relations: Sequence[Relation], options: Options) -> list[tuple[int |
             f"'level: 2' and 'level: 3'. It has {len(headings)}."
         )
     if not options.subcluster and len(headings) != 2:
+        advice = " For three levels, name two columns, as in cluster=['class', 'school']." if len(headings) == 3 else ""
         raise BayesSEMError(
             f"With cluster='{options.cluster}' the text needs two blocks, 'level: 1' for within clusters and "
-            f"'level: 2' for between them. It has {len(headings)}."
-            + " For three levels, name two columns, as in cluster=['class', 'school']."
-            * (len(headings) == 3)
+            f"'level: 2' for between them. It has {len(headings)}.{advice}"
         )
     levels = [tuple(r for r in relations if r.level == heading) for heading in innermost_first(headings)]
     return list(enumerate(with_random_intercepts(levels) if options.defaults == "sem" else levels, 1))

@@ -19,25 +19,25 @@ _NOUNS: dict[Kind, str] = {"loadings": "cross-loading", "covariances": "residual
 
 
 def omitted_rows(
-    own: Sequence[Parameter], number: int, block: Block, kinds: Collection[str], apart: Collection[str]
+    rows: Sequence[Parameter], number: int, block: Block, kinds: Collection[str], apart: Collection[str]
 ) -> Iterator[Parameter]:
-    """Yield the rows that a block's `own` lack, among its observed indicators and their factors.
+    """Yield the rows that a block's `rows` omit, among its observed indicators and their factors.
 
     The variables that are `apart` have no normal residual.
     """
-    loadings = [row for row in own if row.op == "=~" and row.rhs in block.observed]
+    loadings = [row for row in rows if row.op == "=~" and row.rhs in block.observed]
     factors, indicators = dict.fromkeys(row.lhs for row in loadings), dict.fromkeys(row.rhs for row in loadings)
-    linked = {frozenset((row.lhs, row.rhs)) for row in own}
+    linked = {frozenset((row.lhs, row.rhs)) for row in rows}
     if "loadings" in kinds:
         parents = defaultdict(list)
-        for row in (row for row in own if row.is_path):
+        for row in (row for row in rows if row.is_path):
             parents[row.target.name].append(row.rhs if row.by_value else row.source.name)
         causes = {factor: reached(factor, parents) for factor in factors}  # a loading on one would close a loop
         for factor, name in product(factors, indicators):
             if {factor, name} not in linked and name not in causes[factor]:
                 yield Parameter(factor, "=~", name, "loadings", number, block.suffix, start=0.0, small=True)
     if "residual.covariances" in kinds:
-        exact = {row.lhs for row in own if row.kind == "variances" and row.fixed == 0}.union(apart)
+        exact = {row.lhs for row in rows if row.kind == "variances" and row.fixed == 0}.union(apart)
         for first, second in combinations((name for name in indicators if name not in exact), 2):
             if {first, second} not in linked:
                 yield Parameter(first, "~~", second, "covariances", number, block.suffix, small=True)

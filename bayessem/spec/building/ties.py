@@ -12,12 +12,13 @@ from bayessem.spec.description.table import Block, Node, Parameter
 
 
 def find_ties(rows: Sequence[Parameter], blocks: Sequence[Block], options: Options) -> list[list[int]]:
-    """Return the sets of two or more rows that are equal."""
+    """Return the sets of two or more rows that are equal, by union-find."""
     leader = list(range(len(rows)))
 
     def root(row: int) -> int:
         while leader[row] != row:
-            leader[row] = row = leader[leader[row]]
+            leader[row] = leader[leader[row]]
+            row = leader[row]
         return row
 
     exact_kinds = [kind for kind in options.group_equal if kind not in options.wiggle]
@@ -73,9 +74,9 @@ def _by_label(rows: Sequence[Parameter], blocks: Sequence[Block]) -> list[list[i
     names: dict[str, int] = {}
     for number, row in enumerate(rows):
         block = blocks[row.block]
-        lavaan_suffix = (f".g{groups.index(block.population) + 1}" if block.population != groups[0] else "") + (
-            f".l{block.level}" if block.level in (2, 3) else ""
-        )
+        lavaan_suffix = "" if block.population == groups[0] else f".g{groups.index(block.population) + 1}"
+        if block.level in (2, 3):
+            lavaan_suffix += f".l{block.level}"
         names |= {squeezed(stem + end): number for stem in row.stems for end in (row.suffix, lavaan_suffix)}
     rows_by_label: dict[str, list[int]] = {}
     for number, row in enumerate(rows):

@@ -31,17 +31,22 @@ class Membership:
 
     def shares(self, value_of: Callable[[int], Any]) -> dict[str, Any]:
         """Return nothing in an arithmetic that has no arrays. A share's own definition then stands in."""
-        values = [[np.asarray(v) if isinstance(v, float) else v for v in map(value_of, own)] for own in self.rows[:-1]]
-        if not all(hasattr(value, "ndim") for own in values for value in own):
+
+        def as_array(row: int) -> Any:
+            value = value_of(row)
+            return np.asarray(value) if isinstance(value, float) else value
+
+        by_class = [list(map(as_array, rows)) for rows in self.rows[:-1]]  # the last class's are all 0
+        if not all(hasattr(value, "ndim") for coefficients in by_class for value in coefficients):
             return {}
-        exp = functions_among(own[0] for own in values)["exp"]
+        exp = functions_among(intercept for intercept, *_ in by_class)["exp"]
         totals: list[Any] = [0.0] * len(self.rows)
         for start in range(0, len(self.design), _ROWS_AT_ONCE):
             design, weights = (array[start : start + _ROWS_AT_ONCE] for array in (self.design, self.weights))
-            logits: list[Any] = [
-                sum(value[..., None] * x for value, x in zip(own, design.T, strict=True)) for own in values
-            ]
+            logits: list[Any] = []
+            for coefficients in by_class:
+                logits.append(sum(value[..., None] * x for value, x in zip(coefficients, design.T, strict=True)))
             odds = [*(exp(logit.clip(-300, 300)) for logit in logits), 1.0]
             scale = weights / sum(odds)
-            totals = [total + (own * scale).sum(axis=-1) for total, own in zip(totals, odds, strict=True)]
+            totals = [total + (class_odds * scale).sum(axis=-1) for total, class_odds in zip(totals, odds, strict=True)]
         return dict(zip(self.names, totals, strict=True))

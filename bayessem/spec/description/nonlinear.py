@@ -29,10 +29,12 @@ class NonLinear(Linear):
     def following(steps: Sequence[tuple[str, Expression]], inputs: Mapping[str, Linear], text: str) -> Linear:
         """Return a plain number if no input varies."""
         terms = {row: Fraction(1, 101 + 2 * row) for form in inputs.values() for row in form.terms}
-        rule = NonLinear(terms, Fraction(1, 97), [(name, _multiplied_out(own)) for name, own in steps], inputs, text)
+        steps = [(name, _multiplied_out(expression)) for name, expression in steps]
+        rule = NonLinear(terms, Fraction(1, 97), steps, inputs, text)
         if terms:
             return rule
-        if not np.isfinite(value := rule.at(float)):
+        value = rule.at(float)
+        if not np.isfinite(value):
             raise steps[-1][1].span.error(f"{text} has no finite value. Correct it.")
         return Linear.number(float(value))
 
@@ -59,7 +61,8 @@ class NonLinear(Linear):
 
 def substituted(form: Linear, rules: Mapping[int, Linear]) -> Linear:
     """As `Linear.substitute`, where a copy may take on a rule that is not linear."""
-    return rules[lead] if (lead := form.copied_row) is not None and lead in rules else form.substitute(rules)
+    lead = form.copied_row
+    return rules[lead] if lead is not None and lead in rules else form.substitute(rules)
 
 
 def _without_exceptions(value: Any) -> Any:

@@ -19,23 +19,24 @@ def absent_paths(table: Table) -> list[Parameter]:
     present = {
         stem + p.suffix for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 for stem in p.stems
     }
-    arrows, reach = (
-        {(path.source, path.target) for _, path in table.paths},
-        descendants_of(through_observed_values(table)),
-    )
+    arrows = {(path.source, path.target) for _, path in table.paths}
+    descendants = descendants_of(through_observed_values(table))
     sums = {path.target for _, path in table.paths if path.composite}
-    return [
-        p
-        for number in range(len(table.blocks))
-        for p in _conceivable(table, number)
-        if p.name not in present
-        and table.exploratory.isdisjoint((p.source, p.target))
-        and not (is_auxiliary(p.lhs) or is_auxiliary(p.rhs))
-        and p.target not in sums
-        and table.products.keys().isdisjoint([p.lhs] if p.op == "~" else [p.lhs, p.rhs])
-        and p.lhs not in table.products.get(p.rhs, ())
-        and not (p.is_path and ((p.source, p.target) in arrows or replace(p, by_value=False).source in reach[p.target]))
-    ]
+
+    def may_be_added(p: Parameter) -> bool:
+        if p.name in present or not table.exploratory.isdisjoint((p.source, p.target)):
+            return False
+        if is_auxiliary(p.lhs) or is_auxiliary(p.rhs) or p.target in sums:
+            return False
+        modelled = [p.lhs] if p.op == "~" else [p.lhs, p.rhs]
+        if not table.products.keys().isdisjoint(modelled) or p.lhs in table.products.get(p.rhs, ()):
+            return False
+        if not p.is_path:
+            return True
+        closes_loop = replace(p, by_value=False).source in descendants[p.target]
+        return (p.source, p.target) not in arrows and not closes_loop
+
+    return [p for number in range(len(table.blocks)) for p in _conceivable(table, number) if may_be_added(p)]
 
 
 def _conceivable(table: Table, number: int) -> Iterator[Parameter]:

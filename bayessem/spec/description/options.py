@@ -129,7 +129,8 @@ def read_options(
         ((group, declared),) = group.items()
         labels = tuple(map(str, _levels("group", declared)))
     families, levels = _families(family)
-    if len(clusters := names_in_option("cluster", cluster)) > 2 or len(set(clusters)) < len(clusters):
+    clusters = names_in_option("cluster", cluster)
+    if len(clusters) > 2 or len(set(clusters)) < len(clusters):
         raise BayesSEMError(f"cluster takes one column, or two different ones for three levels, not {cluster!r}.")
     if isinstance(cluster, set | frozenset):
         raise BayesSEMError("cluster needs its columns in order, the innermost first. Give a list.")
@@ -158,9 +159,7 @@ def read_options(
         subcluster=clusters[0] if len(clusters) == 2 else None,
         listwise=str(missing).lower() == "listwise",
         na_values=_na_values(na_values),
-        keep_codes=(EVERY_COLUMN,) * keep_codes
-        if isinstance(keep_codes, bool)
-        else names_in_option("keep_codes", keep_codes),
+        keep_codes=_keep_codes(keep_codes),
         names=_column_names(names),
         encoding=checked_encoding(encoding),
         sampling_weights=_column("sampling_weights", sampling_weights),
@@ -185,7 +184,10 @@ def keywords_of(options: Options) -> dict[str, Any]:
     if list(options.link) == [EVERY_COLUMN]:
         given["link"] = options.link[EVERY_COLUMN]
     if given.pop("levels", None):
-        given["family"] = {**options.family, **{name: {"nominal": list(own)} for name, own in options.levels.items()}}
+        given["family"] = {
+            **options.family,
+            **{name: {"nominal": list(levels)} for name, levels in options.levels.items()},
+        }
     if given.pop("sampling_cluster", None):
         given["cluster"] = options.sampling_cluster
     if given.pop("subcluster", None):
@@ -300,8 +302,9 @@ def _sampling_cluster(value: object) -> str | None:
 
 
 def names_in_option(option: str, value: object) -> tuple[str, ...]:
-    items = [] if value is None else [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
-    names = tuple(items)
+    if value is None:
+        return ()
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if not all(isinstance(name, str) for name in names):
         raise BayesSEMError(f"{option} must be a name or a list of names, not {value!r}.")
     return tuple(map(str, names))
@@ -354,14 +357,20 @@ def _small_variance(value: object) -> dict[str, float]:
     return dict(zip(kinds, map(float, sds), strict=True))
 
 
+def _keep_codes(value: object) -> tuple[str, ...]:
+    if isinstance(value, bool):
+        return (EVERY_COLUMN,) if value else ()
+    return names_in_option("keep_codes", value)
+
+
 def _na_values(value: Any) -> dict[str, tuple[str | float, ...]]:
     by_column = value if isinstance(value, Mapping) else {} if value is None else {EVERY_COLUMN: value}
     marks = {}
     for name, given in by_column.items():
-        items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
-        if any(isinstance(item, bool) or not isinstance(item, str | Real) for item in items):
+        codes = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+        if any(isinstance(code, bool) or not isinstance(code, str | Real) for code in codes):
             raise BayesSEMError(f"na_values takes numbers and text, such as [-99, 'refused'], not {given!r}.")
-        marks[str(name)] = tuple(item.strip() if isinstance(item, str) else float(item) for item in items)
+        marks[str(name)] = tuple(code.strip() if isinstance(code, str) else float(code) for code in codes)
     return marks
 
 

@@ -16,24 +16,29 @@ class Graph:
 
     def among(self, names: Collection[str]) -> "Graph":
         def kept(links: Mapping[str, Mapping[str, int]]) -> dict[str, dict[str, int]]:
-            return {a: {b: row for b, row in own.items() if b in names} for a, own in links.items() if a in names}
+            return {a: {b: row for b, row in links[a].items() if b in names} for a in links if a in names}
 
         return Graph(kept(self.parents), kept(self.partners))
 
     def indicators(self, known: Collection[str]) -> list[str]:
         """Return the known variables that only measure unknown ones: they cause nothing, and covary only together."""
-        causes = {parent for own in self.parents.values() for parent in own}
-        found = [a for a, own in self.parents.items() if a in known and a not in causes and own.keys() - set(known)]
-        while len(kept := [name for name in found if self.partners[name].keys() <= set(found)]) < len(found):
-            found = kept
-        return found
+        causes = {parent for parents in self.parents.values() for parent in parents}
+        ends = [name for name in self.parents if name in known and name not in causes]
+        return self.covarying_only_together([name for name in ends if self.parents[name].keys() - set(known)])
+
+    def covarying_only_together(self, names: list[str]) -> list[str]:
+        """Return the most of these variables whose disturbances covary with no others'."""
+        kept = [name for name in names if self.partners[name].keys() <= set(names)]
+        return names if len(kept) == len(names) else self.covarying_only_together(kept)
 
     def downstream(self, names: Iterable[str]) -> set[str]:
         """Return these variables and all that they affect."""
-        found = set(names)
-        while more := {name for name, own in self.parents.items() if name not in found and not found.isdisjoint(own)}:
-            found |= more
-        return found
+        affected = set(names)
+        while True:
+            children = {name for name, parents in self.parents.items() if not affected.isdisjoint(parents)}
+            if children <= affected:
+                return affected
+            affected |= children
 
 
 def graph_of(table: Table, number: int) -> Graph:
@@ -68,9 +73,7 @@ def partition_of(table: Table, number: int) -> Partition:
     graph, block = graph_of(table, number), table.blocks[number]
     observed = (*block.observed, *block.covariates)
     indicators = set(graph.indicators(observed))
-    x = [name for name, parents in graph.parents.items() if not parents]
-    while len(kept := [name for name in x if graph.partners[name].keys() <= set(x)]) < len(x):
-        x = kept
+    x = graph.covarying_only_together([name for name, parents in graph.parents.items() if not parents])
     return Partition(tuple(x), tuple(name for name in graph.parents if name not in {*x, *indicators}), observed)
 
 

@@ -12,12 +12,12 @@ from bayessem.spec.description.table import Node, Table
 
 def reached[T: Hashable](start: T, neighbours: Mapping[T, Iterable[T]]) -> set[T]:
     """Return all that lies one step or more from `start`."""
-    found, pending = set[T](), [start]
+    visited, pending = set[T](), [start]
     while pending:
-        new = set(neighbours[pending.pop()]) - found
-        found |= new
+        new = set(neighbours[pending.pop()]) - visited
+        visited |= new
         pending += new
-    return found
+    return visited
 
 
 def through_observed_values(table: Table) -> Table:

@@ -67,7 +67,7 @@ def _ratio_when_turned(table: Table, row: int, carriers: Sequence[int], mask: in
     """Return what a formula gives after a reflection, over what it should give."""
     values = np.random.default_rng(0).uniform(0.4, 0.9, len(carriers))
     signs = np.array([(-1) ** (carrier & mask).bit_count() for carrier in carriers])
-    before, after = (table.rules[row].at(own.__getitem__) for own in (values, values * signs))
+    before, after = (table.rules[row].at(point.__getitem__) for point in (values, values * signs))
     return float(after / before * signs[row])
 
 
@@ -76,15 +76,18 @@ def sign_changes(table: Table, generators: Iterable[Reflection]) -> list[tuple[l
 
     For a latent variable that has no free loading, all the rows stand in.
     """
-    flips = (flipped_rows(table, reflection) for reflection in generators)
-    pending = [free for rows in flips if (free := [row for row in rows if row not in table.constants])]
+    pending = []
+    for reflection in generators:
+        rows = [row for row in flipped_rows(table, reflection) if row not in table.constants]
+        if rows:
+            pending.append(rows)
     changes = []
     while pending:
         counts = Counter(row for rows in pending for row in rows)
-        own = [[row for row in rows if counts[row] == 1 and table.parameters[row].op == "=~"] for rows in pending]
-        place = max(range(len(own)), key=lambda k: bool(own[k]))
+        unshared = {row for row, count in counts.items() if count == 1 and table.parameters[row].op == "=~"}
+        place = next((place for place, rows in enumerate(pending) if unshared.intersection(rows)), 0)
         rows = pending.pop(place)
-        changes.append((rows, own[place] or rows))
+        changes.append((rows, [row for row in rows if row in unshared] or rows))
     return changes
 
 

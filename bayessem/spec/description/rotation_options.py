@@ -25,7 +25,8 @@ def read_rotation(rotation: object, target: Any) -> dict[str, Any]:
         return {"rotation": name, "target": {}}
     if not hasattr(target, "items") or not len(target):
         raise BayesSEMError(f"rotation='target' needs the items on which each factor should load, as in {_EXAMPLE}.")
-    return {"rotation": name, "target": {str(factor): _column(str(factor), own) for factor, own in target.items()}}
+    columns = {str(factor): _column(str(factor), given) for factor, given in target.items()}
+    return {"rotation": name, "target": columns}
 
 
 def _column(factor: str, given: Any) -> dict[str, float | None]:
@@ -34,8 +35,10 @@ def _column(factor: str, given: Any) -> dict[str, float | None]:
         is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
         return dict.fromkeys(map(str, given if is_list else [given]))
     column: dict[str, float | None] = {}
-    for item, value in given.items():
+    for indicator, value in given.items():
         if value is not None and not (isinstance(value, Real) and (isfinite(value) or isnan(value))):
-            raise BayesSEMError(f"target gives {value!r} for {factor}=~{item}. Give a number, or None for any value.")
-        column[str(item)] = None if value is None or isnan(value) else float(value)
+            raise BayesSEMError(
+                f"target gives {value!r} for {factor}=~{indicator}. Give a number, or None for any value."
+            )
+        column[str(indicator)] = None if value is None or isnan(value) else float(value)
     return column

@@ -26,6 +26,10 @@ type Functions = Mapping[str, Callable[..., Any]]
 type Number = Callable[[Any], Any]
 
 
+def _threshold_number(threshold: Parameter) -> int:
+    return int(threshold.rhs.removeprefix("t"))
+
+
 @dataclass(frozen=True)
 class Table:
     """The rows of a model. `rules` gives each free row that equalities determine in terms of the independent ones."""
@@ -175,6 +179,8 @@ class Table:
         parameter = self.parameters[row]
         return row not in self.constants and not self.exploratory.isdisjoint((parameter.source, parameter.target))
 
+    # A variable's parts at each level, and the random effects.
+
     def at_all_levels(self, node: Node) -> list[Node]:
         """Return the variable of this name at each level of the node's group that has it."""
         nodes = (Node(number, node.name) for number in self.levels_of(node.block))
@@ -187,9 +193,11 @@ class Table:
         return parts if node in parts else [node]
 
     def below(self, node: Node) -> list[Node]:
+        """Return a variable's parts at lower levels."""
         return [part for part in self.parts_of(node) if node.block in self.blocks_above(part.block)]
 
     def above(self, node: Node) -> list[Node]:
+        """Return a variable's parts at higher levels."""
         return [part for part in self.parts_of(node) if part.block in self.blocks_above(node.block)]
 
     def random_effects(self, block: int) -> tuple[str, ...]:
@@ -238,12 +246,15 @@ class Table:
         rows = (replace(p, fixed=None, slope=None, whole=False) if p.slope else p for p in self.parameters)
         return replace(self, parameters=tuple(rows)) if self.slopes else self
 
+    # Which rows are free, and how the others follow from them.
+
     @cached_property
     def free(self) -> tuple[int, ...]:
         return tuple(row for row, parameter in enumerate(self.parameters) if parameter.fixed is None)
 
     @cached_property
     def independent(self) -> tuple[int, ...]:
+        """The free rows that no equality determines. These have priors."""
         return tuple(row for row in self.free if row not in self.rules)
 
     @cached_property
@@ -302,14 +313,14 @@ class Table:
         """
         if not self.nonlinear_rows:
             return self.jacobian
-        found = np.tile(self.jacobian, (*values.shape[1:], 1, 1))
+        jacobian = np.tile(self.jacobian, (*values.shape[1:], 1, 1))
         for row in self.nonlinear_rows:
-            for term in self.rules[row].terms:
+            for term in self.rules[row].terms:  # by central differences
                 step = np.zeros_like(values)
                 step[term] = 1e-6 * np.abs(values[term]) + 1e-100
                 up, down = (self.rules[row].at(moved.__getitem__) for moved in (values + step, values - step))
-                found[..., row, self.independent.index(term)] = (up - down) / (2 * step[term])
-        return found
+                jacobian[..., row, self.independent.index(term)] = (up - down) / (2 * step[term])
+        return jacobian
 
     @cached_property
     def jacobian(self) -> NDArray[np.float64]:
@@ -334,6 +345,8 @@ class Table:
                 copies[rule.copied_row].append(row)
         return copies
 
+    # Rows by name, by variable and by kind.
+
     @cached_property
     def rows_by_name(self) -> Mapping[str, int]:
         """Rows by their names and labels."""
@@ -351,7 +364,7 @@ class Table:
     @cached_property
     def threshold_rows(self) -> Mapping[Node, list[int]]:
         rows: dict[Node, list[int]] = {}
-        for row, parameter in sorted(self.of_kind("thresholds"), key=lambda item: int(item[1].rhs[1:])):
+        for row, parameter in sorted(self.of_kind("thresholds"), key=lambda numbered: _threshold_number(numbered[1])):
             rows.setdefault(parameter.target, []).append(row)
         return rows
 
@@ -369,9 +382,11 @@ class Table:
         return self._paths_by(lambda path: path.target)
 
     def _paths_by(self, end: Callable[[Parameter], Node]) -> dict[Node, list[tuple[int, Parameter]]]:
-        names = ((*b.observed, *b.latents, *b.covariates, *b.terms) for b in self.blocks)
-        nodes = (Node(k, name) for k, own in enumerate(names) for name in own)
-        paths: dict[Node, list[tuple[int, Parameter]]] = {node: [] for node in nodes}
+        paths: dict[Node, list[tuple[int, Parameter]]] = {}
+        for number, block in enumerate(self.blocks):
+            paths |= {
+                Node(number, name): [] for name in (*block.observed, *block.latents, *block.covariates, *block.terms)
+            }
         for row, path in self.paths:
             paths[end(path)].append((row, path))
         return paths
@@ -416,6 +431,8 @@ class Table:
             return rows[name]
         return next((row for key, row in rows.items() if key.replace(" ", "") == name.replace(" ", "")), None)
 
+    # Expressions over the rows.
+
     def uses(self, expression: Expression) -> tuple[set[int], list[str]]:
         """Return the rows and, in order, the definitions on which an expression rests."""
         rows: set[int] = set()
@@ -438,7 +455,8 @@ class Table:
         """Read a parameter's name, a label, a definition's name or arithmetic over these."""
         if not isinstance(text, str):
             raise BayesSEMError(f"Give a parameter's name, a label or an expression as text, not {text!r}.")
-        if (row := self.find(text)) is not None or text in self.definitions:
+        row = self.find(text)
+        if row is not None or text in self.definitions:
             return Name(text if row is None else self.parameters[row].name, Span(text, 0, len(text)))
         if "`" not in text and ("~" in text or "|" in text):
             advice = suggest(text, self.rows_by_name) or " Within arithmetic, put such a name in `back-quotes`."

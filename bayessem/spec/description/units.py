@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from bayessem.common.arrays import Floats
 from bayessem.spec.description.families import LOG_DF, Outcome
 from bayessem.spec.description.table import Node, Parameter, Table
 
@@ -68,24 +69,19 @@ class Scales:
         block = table.blocks[number]
         names = (*block.observed, *block.covariates)
         known = self.blocks or (Moments((), 1, np.zeros(0), np.zeros((0, 0))),)
-        own = known[number if len(known) > 1 else 0].of(names)  # all classes have the same cases
-        is_known = np.isin(names, self.order) & ~np.isnan(own.mean)
-        mean, cov = np.where(is_known, own.mean, [self.means.get(name, 0.0) for name in names]), own.cov
-        split = np.zeros(len(names), dtype=bool)
-        if higher := table.blocks_above(number):
-            split = np.isin(names, [name for k in higher for name in table.blocks[k].observed])
-            whole = np.isin(names, block.observed) & ~split
-            mean = np.where(split, 0.0, mean)
+        data = known[number if len(known) > 1 else 0].of(names)  # all classes have the same cases
+        is_known = np.isin(names, self.order) & ~np.isnan(data.mean)
+        higher = table.blocks_above(number)
+        split = np.isin(names, [name for k in higher for name in table.blocks[k].observed])
+        mean = np.where(is_known, data.mean, [self.means.get(name, 0.0) for name in names])
+        mean = np.where(split, 0.0, mean)
+        cov = data.cov
+        if higher:
             between = sum((self.blocks[k].of(names).cov for k in higher if self.blocks), 0 * cov)
-            # A covariate that is constant within clusters explains part of what lies between them.
-            constant = ~split & (np.diag(cov) < 1e-20 * np.diag(between))
-            weights = between[:, constant] / np.sqrt(np.diag(between)[constant])
-            among = weights[constant] / np.sqrt(np.diag(between)[constant])[:, None]
-            explained = weights @ np.linalg.pinv(among, 1e-13, hermitian=True) @ weights.T
-            cov = cov + np.where(np.outer(whole, whole), between, explained)
+            cov = cov + _unmodelled_between(cov, between, split, np.isin(names, block.observed) & ~split)
         # A few cases can lie close together by chance.
         pooled = np.array([self.sds.get(name, 1.0) for name in names])
-        cov = cov + np.diag(pooled**2 * ((np.diag(cov) <= 1e-26 * pooled**2) | (own.n < FEWEST_CASES)))
+        cov = cov + np.diag(pooled**2 * ((np.diag(cov) <= 1e-26 * pooled**2) | (data.n < FEWEST_CASES)))
         stretch = np.ones(len(names))
         for place, name in ((place, name) for place, name in enumerate(names) if name in table.outcome_of):
             centre, unit = _on_link_scale(table.outcome_of[name], name, name in self.order)
@@ -94,7 +90,19 @@ class Scales:
         for key, name in table.observed_values.items():
             if key in names and key not in self.order and table.outcome_of[name].traits.values == "count":
                 mean[names.index(key)], stretch[names.index(key)] = 3.0, 10.0  # the values of the rate assumed below
-        return Moments(names, own.n, mean, cov * np.outer(stretch, stretch))
+        return Moments(names, data.n, mean, cov * np.outer(stretch, stretch))
+
+
+def _unmodelled_between(within: Floats, between: Floats, split: NDArray[np.bool_], whole: NDArray[np.bool_]) -> Floats:
+    """Return the covariances between clusters that the lower level must carry.
+
+    Those are all of the `whole` outcomes', which have no higher part, and what a cluster's covariates explain.
+    """
+    is_of_cluster = ~split & (np.diag(within) < 1e-20 * np.diag(between))
+    sds = np.sqrt(np.diag(between)[is_of_cluster])
+    weights = between[:, is_of_cluster] / sds
+    explained = weights @ np.linalg.pinv(weights[is_of_cluster] / sds[:, None], 1e-13, hermitian=True) @ weights.T
+    return np.where(np.outer(whole, whole), between, explained)
 
 
 def _on_link_scale(outcome: Outcome, name: str, has_data: bool) -> tuple[float | None, float | None]:
@@ -119,8 +127,10 @@ def unit_of(parameter: Parameter, units: Mapping[Node, float]) -> float:
 
 def units_of(table: Table, scales: Scales, known: Mapping[Node, float] | None = None) -> dict[Node, float]:
     """Return a rough SD for every variable that is not `known`. A latent one takes it from whatever sets its scale."""
-    blocks = [scales.of_block(table, number) for number in range(len(table.blocks))]
-    units = {Node(k, name): sd for k, own in enumerate(blocks) for name, sd in zip(own.names, own.sds, strict=True)}
+    units: dict[Node, float] = {}
+    for number in range(len(table.blocks)):
+        moments = scales.of_block(table, number)
+        units |= {Node(number, name): sd for name, sd in zip(moments.names, moments.sds, strict=True)}
     units |= known or {}
     caused = {parameter.target for _, parameter in table.paths}
     variances = {node: table.constants.get(table.variance_rows[node], 0.0) for node in table.latents}
@@ -140,42 +150,39 @@ def _from_fixed_paths(table: Table, units: Mapping[Node, float]) -> dict[Node, f
     """Bound the SD of the factor's least-squares score. This holds for growth factors with any coding of time."""
     paths = [(p, table.constants[row]) for row, p in table.paths if row in table.constants]
     paths = [(p, value) for p, value in paths if p.source not in units and p.target in units]
-    found: dict[Node, float] = {}
-    for block in dict.fromkeys(p.block for p, _ in paths):
-        own = [(p, value) for p, value in paths if p.block == block]
-        sources, targets = (
-            list(dict.fromkeys(ends)) for ends in zip(*((p.source, p.target) for p, _ in own), strict=True)
-        )
-        loadings = np.zeros((len(targets), len(sources)))
-        for p, value in own:
-            loadings[targets.index(p.target), sources.index(p.source)] = value / units[p.target]
+    bounds: dict[Node, float] = {}
+    for block in dict.fromkeys(path.block for path, _ in paths):
+        in_block = [(path, value) for path, value in paths if path.block == block]
+        factors = list(dict.fromkeys(path.source for path, _ in in_block))
+        indicators = list(dict.fromkeys(path.target for path, _ in in_block))
+        loadings = np.zeros((len(indicators), len(factors)))
+        for path, value in in_block:
+            loadings[indicators.index(path.target), factors.index(path.source)] = value / units[path.target]
         norms = np.linalg.norm(loadings, axis=0)
-        found |= dict(
-            zip(sources, (np.abs(np.linalg.pinv(loadings / norms)).sum(axis=1) / norms).tolist(), strict=True)
-        )
-    return found
+        bounds |= zip(factors, (np.abs(np.linalg.pinv(loadings / norms)).sum(axis=1) / norms).tolist(), strict=True)
+    return bounds
 
 
 def _from_constrained_paths(table: Table, units: Mapping[Node, float]) -> dict[Node, float]:
     """Use loadings that sum to a constant, or that equal those of a factor with a known unit."""
-    found = {}
+    inferred = {}
     for row, path in table.paths:
         form = table.forms[row]
         members = [(path, 1.0), *((table.parameters[term], abs(float(w))) for term, w in form.terms.items())]
         if path.source in units or not all(p.is_path and p.target in units for p, _ in members):
             continue
         if form.constant and all(p.source == path.source for p, _ in members):
-            found[path.source] = sum(weight * units[p.target] for p, weight in members) / abs(float(form.constant))
+            inferred[path.source] = sum(weight * units[p.target] for p, weight in members) / abs(float(form.constant))
         twins = [*table.equal_to(row), *(r for rows in table.wiggles if row in rows for r in rows)]
         for twin in (table.parameters[other] for other in twins):
             if twin.is_path and twin.source in units and twin.target in units:
-                found.setdefault(path.source, units[twin.source] * units[path.target] / units[twin.target])
-    return found
+                inferred.setdefault(path.source, units[twin.source] * units[path.target] / units[twin.target])
+    return inferred
 
 
 def _from_fixed_causes(table: Table, units: Mapping[Node, float]) -> dict[Node, float]:
-    found: dict[Node, float] = {}
+    inferred: dict[Node, float] = {}
     for row, path in table.paths:
         if row in table.constants and path.source in units and path.target not in units:
-            found[path.target] = found.get(path.target, 0.0) + abs(table.constants[row]) * units[path.source]
-    return found
+            inferred[path.target] = inferred.get(path.target, 0.0) + abs(table.constants[row]) * units[path.source]
+    return inferred

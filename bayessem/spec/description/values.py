@@ -23,8 +23,8 @@ def generic_values(table: Table, seed: int = 0) -> list[float]:
 
 def completed(table: Table, values: Floats) -> Floats:
     """Return (row, draw) values in which the fixed and the equal rows are exactly so."""
-    rows = table.complete({row: values[row] for row in table.independent})
-    return np.array([np.broadcast_to(own, values.shape[1:]) for own in rows])
+    of_rows = table.complete({row: values[row] for row in table.independent})
+    return np.array([np.broadcast_to(value, values.shape[1:]) for value in of_rows])
 
 
 def values_by_row(table: Table, given: Mapping[str, float], defaults: Mapping[int, float] | None = None) -> list[float]:
@@ -44,7 +44,9 @@ def values_by_row(table: Table, given: Mapping[str, float], defaults: Mapping[in
         named.append((row, float(value)))
     known = {lead: value for row, value in reversed(named) if (lead := table.forms[row].copied_row) is not None}
     # A derived row may stand in for one of the rows that it follows from.
-    for row, value in (item for item in named if item[0] not in table.nonlinear_rows):
+    for row, value in named:
+        if row in table.nonlinear_rows:
+            continue
         rest = table.forms[row].substitute(
             {lead: Linear.number(known[lead]) for lead in table.forms[row].terms if lead in known}
         )

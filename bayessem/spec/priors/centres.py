@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from bayessem.spec.description.equations import operands_of_product
 from bayessem.spec.description.reflections import reflections
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.priors.factor_scales import FactorScale
@@ -29,8 +30,8 @@ class Centre:
 def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -> dict[Node, Centre]:
     """Return the centre of each covariate, and of each variable whose intercept can vary."""
     centres = {}
-    for number, own in enumerate(pilot.observed):
-        for name, mean in zip(own.names, own.mean.tolist(), strict=True):
+    for number, moments in enumerate(pilot.observed):
+        for name, mean in zip(moments.names, moments.mean.tolist(), strict=True):
             node = Node(number, name)
             if table.intercept_rows.get(node) not in table.constants:
                 split = table.below(node)
@@ -48,7 +49,8 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
     for node in (Node(number, name) for number, block in enumerate(table.blocks) for name in block.products):
         parts = table.multiplicands(node)
         modelled = [part for part in parts if part.name not in table.blocks[node.block].covariates]
-        if len(modelled) == 1:
+        is_of_values = any(operand.above for operand in operands_of_product(table, node))
+        if len(modelled) == 1 and not is_of_values:
             multiplier = prod(float(pilot.means[part]) for part in parts if part not in modelled)
             centres[node] = Centre(0.0, pilot.units[node], modelled[0], multiplier)
         else:
@@ -60,7 +62,8 @@ def _counterpart(table: Table, node: Node) -> Node | None:
     """Return the variable with a fixed origin from which this one's mean is a difference."""
     first_group = Node(table.block_at(0, table.blocks[node.block].level or 1), node.name)
     indicators = {path.target for _, path in table.paths_from[node]}
-    twins = {table.parameters[row].target for own in indicators for row in table.equal_to(table.intercept_rows[own])}
+    intercepts = [table.intercept_rows[indicator] for indicator in indicators]
+    twins = {table.parameters[row].target for intercept in intercepts for row in table.equal_to(intercept)}
     occasions = [
         path.source for twin in sorted(twins - indicators) for _, path in table.paths_to[twin] if path.op == "=~"
     ]
@@ -75,15 +78,18 @@ def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callab
     if not table.has_means:
         return {}
     parents: dict[Node, dict[Node, Any]] = {node: {} for node in (*table.intercept_rows, *centres)}
-    for row, path in (item for item in table.paths if item[1].target in parents):  # which a log SD is not
-        parents[path.target][path.source] = value_of(row) + parents[path.target].get(path.source, 0)
-    references = {node: {c.reference: c.sign} if c.reference else {} for node, c in centres.items()}
-    references = {node: own | dict.fromkeys(table.below(node), -1) for node, own in references.items()}
-    own = {
-        node: centres[node].value if node in centres else table.constants[table.intercept_rows[node]]
-        for node in parents
-    }
-    means = propagate(reduced_form(parents | references), {n: {None: v} if v else {} for n, v in own.items()})
+    for row, path in table.paths:
+        if path.target in parents:  # which a log SD is not
+            parents[path.target][path.source] = value_of(row) + parents[path.target].get(path.source, 0)
+    references: dict[Node, dict[Node, float]] = {}
+    for node, centre in centres.items():
+        references[node] = {centre.reference: centre.sign} if centre.reference else {}
+        references[node] |= dict.fromkeys(table.below(node), -1)
+    constants = {}
+    for node in parents:
+        value = centres[node].value if node in centres else table.constants[table.intercept_rows[node]]
+        constants[node] = {None: value} if value else {}
+    means = propagate(reduced_form(parents | references), constants)
 
     def total(weights: Mapping[Node, Any], sign: int) -> list[Any]:
         return [sign * weight * means[node][None] for node, weight in weights.items() if means[node]]

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bayessem.spec.building.exploratory import uncorrelated
+from bayessem.spec.building.moderation import linear_part
 from bayessem.spec.description.membership import CLASS
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.units import Scales
 from bayessem.spec.priors.factor_scales import FactorScale
 from bayessem.spec.priors.pilot.estimate import Pilot
 from bayessem.spec.priors.pilot.linear import linear_pilot
-from bayessem.spec.priors.pilot.moderation import linear_part, with_moderation
+from bayessem.spec.priors.pilot.moderation import with_moderation
 from bayessem.spec.priors.pilot.random_effects import with_random_effects, without_random_effects
 
 __all__ = ["Pilot", "pilot_of"]

@@ -1,18 +1,66 @@
 """Each block's variables, and how they stand to those of the other levels and groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from bayessem.spec.building.defaults import Context
 from bayessem.spec.building.moderation import moderated_block
 from bayessem.spec.building.outcomes import predictors_and_parts, roles_with_parts
 from bayessem.spec.building.random_effects import covarying_effects
 from bayessem.spec.building.roles import Roles, roles_of
 from bayessem.spec.building.sections import Section, blocks_named, sections_of, without_absent
 from bayessem.spec.description.blocks import Block, nested_units
-from bayessem.spec.description.families import Outcomes, by_predictor, observed_value
+from bayessem.spec.description.families import Outcome, Outcomes, by_predictor, observed_value
 from bayessem.spec.description.options import Design, Options
+from bayessem.spec.description.parameters import Parameter, kind_of
 from bayessem.syntax.levels import random_effect_of
-from bayessem.syntax.statements import Relation
+from bayessem.syntax.statements import Operator, Relation
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """All that decides the rows of a block."""
+
+    number: int
+    block: Block
+    section: Section
+    roles: Roles
+    options: Options
+    design: Design
+    writes_means: bool  # whether any block of the text has a `~ 1`
+    outcomes: Mapping[str, Outcome]  # by linear predictor, those whose lowest level this is
+    split: frozenset[str]  # observed variables with a part at another level
+    above: frozenset[str]  # variables with a part at a higher level
+    mean_elsewhere: frozenset[str]  # variables whose mean is at another level
+    rv_effects: frozenset[str]  # the random slopes and log variances of lower levels
+    unit_variances: frozenset[str]  # the random log variances whose mean is 0
+    covarying: Sequence[tuple[str, str]]  # the random effects that covary by default
+    linked: frozenset[str]  # variables that an earlier group has too; a factor must share an indicator
+
+    @property
+    def automatic(self) -> bool:
+        """Whether markers, variances and covariances are added, as by `sem()` and not by `lavaan()`."""
+        return self.options.defaults == "sem"
+
+    @property
+    def efa_blocks(self) -> dict[str, list[str]]:
+        """The factors of each `efa()` block."""
+        factors: dict[str, list[str]] = {}
+        for relation in self.section.relations:
+            if relation.lhs.efa_block:
+                factors.setdefault(relation.lhs.efa_block, []).append(relation.lhs.name)
+        return {name: list(dict.fromkeys(members)) for name, members in factors.items()}
+
+    @property
+    def exploratory(self) -> set[str]:
+        return {name for factors in self.efa_blocks.values() for name in factors}
+
+    def equal(self, kind: str, name: str) -> bool:
+        """Whether this variable is held equal to an earlier group's in `kind`."""
+        return name in self.linked and kind in (*self.options.group_equal, *self.options.wiggle)
+
+    def row(self, lhs: str, op: Operator, rhs: str) -> Parameter:
+        """Return a free parameter of this block."""
+        return Parameter(lhs, op, rhs, kind_of(lhs, op, rhs, self.block.latents), self.number, self.block.suffix)
 
 
 def contexts_of(
@@ -20,41 +68,42 @@ def contexts_of(
 ) -> Iterator[Context]:
     sections = without_absent(sections_of(relations, blocks_named(design, options), options), design.absent)
     measured = list(_outcomes_by_section(sections, outcomes))
-    all_roles = [roles_with_parts(s.relations, here) for s, here in zip(sections, measured, strict=True)]
+    all_roles = [roles_with_parts(section.relations, here) for section, here in zip(sections, measured, strict=True)]
     writes_means = any(relation.op == "~1" for relation in relations)
     earlier = _EarlierGroups()
     for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
         levels = [k for k, other in enumerate(sections) if other.position == section.position]
-        lower = [relation for k in levels if k < number for relation in sections[k].relations]
-        higher = [all_roles[k] for k in levels if k > number]
-        split = frozenset(roles.observed) & {name for k in levels if k != number for name in all_roles[k].observed}
-        slopes = frozenset(
-            slope.name for slope in map(random_effect_of, lower) if slope and slope.name in roles.latents
-        )
+        lower_relations = [relation for k in levels if k < number for relation in sections[k].relations]
+        observed_elsewhere = {name for k in levels if k != number for name in all_roles[k].observed}
+        named_higher = {name for k in levels if k > number for name in all_roles[k].variables}
 
-        above = (split | slopes) & {name for other in higher for name in (*other.observed, *other.latents)}
-        mean_elsewhere = above
+        split = frozenset(roles.observed) & observed_elsewhere
+        effects = (effect.name for effect in map(random_effect_of, lower_relations) if effect)
+        rv_effects = frozenset(effects).intersection(roles.latents)
+        above = mean_elsewhere = (split | rv_effects) & named_higher
         for name, level in _written_intercepts([sections[k] for k in levels]).items():
             mean_elsewhere = mean_elsewhere - {name} if level == section.level else mean_elsewhere | {name}
 
         outcomes_here = by_predictor(measured[number])
-        no_residual = {name for name, outcome in outcomes_here.items() if not outcome.traits.is_latent_normal}
-        covarying = covarying_effects(section.relations, lower, split - no_residual) if split or slopes else ()
+        by_value = {name for name, outcome in outcomes_here.items() if not outcome.traits.is_latent_normal}
+        covarying: tuple[tuple[str, str], ...] = ()
+        if options.defaults == "sem" and (split or rv_effects):
+            covarying = tuple(covarying_effects(section.relations, lower_relations, split - by_value))
         yield Context(
             number=number,
-            block=_block(section, roles, options, design, split, no_residual),
+            block=_block(section, roles, options, design, split, by_value),
             section=section,
             roles=roles,
             options=options,
             design=design,
-            split=split,
-            above=above,
             writes_means=writes_means,
             outcomes=outcomes_here,
+            split=split,
+            above=above,
             mean_elsewhere=mean_elsewhere,
-            slopes=slopes,
-            unit_variances=_unit_variances(lower, outcomes, options),
-            covarying=tuple(covarying) if options.defaults == "sem" else (),
+            rv_effects=rv_effects,
+            unit_variances=_unit_variances(lower_relations, outcomes, options),
+            covarying=covarying,
             linked=frozenset() if options.classes else earlier.shared_with(section, roles),
         )
         earlier.add(section, roles)
