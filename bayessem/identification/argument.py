@@ -1,14 +1,13 @@
 """A whole proof of identification by the rules: counting, the two stages, the scales and the means."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from bayessem.common.errors import counted, listing
 from bayessem.identification import finite_field
 from bayessem.identification.counting import counts_of
-from bayessem.identification.evaluation import moment_values
 from bayessem.identification.measurement import Measurement
-from bayessem.identification.moments import Moment, observable_moments
-from bayessem.identification.null_space import duals_along, random_point
+from bayessem.identification.moments import Moment, is_linear, observable_moments
+from bayessem.identification.null_space import axes, duals_along, random_point, slopes_of
 from bayessem.identification.rules import Step, is_unconstrained, scenes_of
 from bayessem.identification.stages import FIRST_STAGE, Stage, stages_of
 from bayessem.spec.description.partition import with_random_covariates
@@ -17,14 +16,18 @@ from bayessem.spec.description.table import Node, Table
 
 def verdict_of(stages: Sequence[Stage]) -> bool | None:
     """Return whether the rules prove the model identified, or not, or None where they prove neither."""
-    found = {step.holds for stage in stages for step in stage.steps}
-    return False if False in found else None if None in found else True
+    verdicts = {step.holds for stage in stages for step in stage.steps}
+    if False in verdicts:
+        return False
+    return None if None in verdicts else True
 
 
 def argument_for(table: Table, moments: Sequence[Moment]) -> list[Stage]:
-    if table.is_moderated or table.slopes:
-        what = "random slopes" if table.slopes else "a latent product, sd() or column()"
-        text = f"The rules are for linear models, and do not apply with {what}."
+    if not is_linear(moments):
+        text = (
+            "The rules are for linear models, and do not apply with random slopes or variances, a latent product, "
+            "sd() or column()."
+        )
         return [Stage(FIRST_STAGE, (Step(None, text, None),))]
     if table.classes:
         return [Stage("Telling the classes apart", tuple(_classes(table, moments)))]
@@ -40,9 +43,8 @@ def argument_for(table: Table, moments: Sequence[Moment]) -> list[Stage]:
         return [*stages, Stage(FIRST_STAGE, (_exploratory(table),))]
     for scene in scenes_of(with_random_covariates(table)):
         stages += stages_of(scene, _has_free_means(table))
-    if verdict_of(stages):
-        last = (*_scales(table), *_means(table, moments))
-        stages += [Stage("Units and means", last)] if last else []
+    if verdict_of(stages) and (last_steps := (*_scales(table), *_means(table, moments))):
+        stages.append(Stage("Units and means", last_steps))
     return stages
 
 
@@ -55,17 +57,17 @@ def _classes(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:
     text = "Every two classes differ in a continuous or a count outcome, or in three sets of enough independent items."
     yield Step("Mixture rule", f"{text} So the data give each class's share and its own distribution, in some order.")
     within = [moment for moment in moments if moment.kind != "rows"]
-    is_spanned = len(moments) - len(within) == sum(p.block < table.classes - 1 for _, p in table.of_kind("memberships"))
+    log_odds = sum(parameter.block < table.classes - 1 for _, parameter in table.of_kind("memberships"))
+    is_spanned = len(moments) - len(within) == log_odds
     conventions = (rows[item] for item in table.threshold_rows for rows in (table.intercept_rows, table.variance_rows))
     is_plain = not (table.paths or table.latents) and all(row in table.constants for row in conventions)
     if is_plain and is_spanned and len(within) == len(observable_moments(table.as_groups)):
         yield Step(None, "Within a class, each parameter is one of that distribution's own.")
         return
-    is_proven = is_spanned and verdict_of(argument_for(table.as_groups, within))
-    text = "Within the classes, the rules for groups " + (
-        "then give every parameter." if is_proven else "settle nothing."
-    )
-    yield Step(None, text, is_proven or None)
+    if is_spanned and verdict_of(argument_for(table.as_groups, within)):
+        yield Step(None, "Within the classes, the rules for groups then give every parameter.")
+    else:
+        yield Step(None, "Within the classes, the rules for groups settle nothing.", None)
 
 
 def _exploratory(table: Table) -> Step:
@@ -73,22 +75,20 @@ def _exploratory(table: Table) -> Step:
     if is_alone and all(path.op == "=~" for _, path in table.paths) and _has_free_means(table):
         scene, observed = next(scenes_of(table)), table.blocks[0].observed
         layer = Measurement(scene, scene.graph, observed, observed)
-        has_no_means = all(table.intercept_rows[node] in table.constants for node in table.latents if table.has_means)
-        if (
-            has_no_means
-            and not layer.direct
-            and len(layer.indicators) > 2 * len(layer.factors)
-            and layer.errors_follow()
-        ):
+        has_no_means = all(row in table.constants for row, _ in table.of_kind("means"))
+        has_items_enough = not layer.direct and len(layer.indicators) > 2 * len(layer.factors)
+        if has_no_means and has_items_enough and layer.errors_follow():
             text = "Beside each item, two separate sets of items each measure all the factors."
             return Step("Cross-loading rule", f"{text} That gives the errors, and the loadings up to their rotation.")
     return Step(None, "No rule reaches these exploratory factors.", None)
 
 
 def _obstacle(table: Table, moments: Sequence[Moment]) -> str | None:
-    for outcome in (o for o in table.outcomes.values() if not o.traits.is_latent_normal):
-        return f"The rules are for normal variables, and do not apply to a {outcome.traits.title} outcome."
-    if table.categories:
+    """Return why the rules cannot start."""
+    for outcome in table.outcomes.values():
+        if not outcome.traits.is_latent_normal:
+            return f"The rules are for normal variables, and do not apply to a {outcome.traits.title} outcome."
+    if any(moment.row is not None for moment in moments):  # a threshold
         return "The rules start from covariances, and ordinal answers give only correlations."
     if len(moments) < len(observable_moments(table)):
         return "The rules start from all covariances, and these data lack some of them."
@@ -112,8 +112,10 @@ def _counting(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:
 
 def _means_stand_apart(table: Table) -> bool:
     """Whether no path or covariance is tied to an intercept."""
-    kinds = [parameter.op in ("~1", "|") for parameter in table.parameters]
-    return not any(kinds[term] and not kinds[row] for row, rule in table.rules.items() for term in rule.terms)
+    is_location = [parameter.op in ("~1", "|") for parameter in table.parameters]
+    return not any(
+        is_location[term] and not is_location[row] for row, rule in table.rules.items() for term in rule.terms
+    )
 
 
 def _has_free_means(table: Table) -> bool:
@@ -124,8 +126,9 @@ def _has_free_means(table: Table) -> bool:
 def _lacking_scales(table: Table) -> Iterator[Step]:
     touching: dict[Node, list[int]] = {node: [] for node in table.latents}
     for row, p in enumerate(table.parameters):
-        for node in {Node(p.block, p.lhs), Node(p.block, p.rhs)} & touching.keys():
-            touching[node] += [row] * (table.constants.get(row) != 0)
+        if table.constants.get(row) != 0:
+            for node in {Node(p.block, p.lhs), Node(p.block, p.rhs)} & touching.keys():
+                touching[node].append(row)
     if free := [node for node, rows in touching.items() if rows and all(is_unconstrained(table, row) for row in rows)]:
         text = f"Nothing sets the unit of {_names(table, free)}: any multiple of it gives the same moments."
         yield Step("Scale rule", text, False)
@@ -137,39 +140,38 @@ def _names(table: Table, nodes: Sequence[Node]) -> str:
 
 def _scales(table: Table) -> Iterator[Step]:
     reasons: dict[Node, str] = {}
-
-    def has_unit(*nodes: Node) -> bool:
-        return all(node in reasons or node not in table.latents for node in nodes)
-
-    def settle() -> Iterator[tuple[Node, str]]:
-        for row, p in table.paths:
-            ends = [node for node in (p.source, p.target) if not has_unit(node)]
-            others = [table.parameters[other] for other in (*table.equal_to(row), *table.forms[row].terms)]
-            if len(ends) == 1 and row in table.constants:
-                yield ends[0], "a fixed path"
-            elif len(ends) == 1 and any(
-                o.is_path and has_unit(o.source, o.target) for o in others[: len(table.equal_to(row))]
-            ):
-                yield ends[0], "a path that equals a known one"
-            elif (
-                ends == [p.source]
-                and table.forms[row].constant
-                and all(o.is_path and o.source == p.source and has_unit(o.target) for o in others)
-            ):
-                yield p.source, "a fixed sum of loadings"
-        for node in table.latents:
-            if not has_unit(node) and table.constants.get(table.variance_rows[node]):
-                yield node, "a fixed variance, which leaves the sign open"
-
-    while found := next(settle(), None):
-        reasons[found[0]] = found[1]
+    while settled := next(_new_units(table, reasons), None):
+        node, reason = settled
+        reasons[node] = reason
     for reason in dict.fromkeys(reasons.values()):
-        yield Step(
-            "Scale rule",
-            f"The unit of {_names(table, [n for n in reasons if reasons[n] == reason])} is set by {reason}.",
-        )
+        nodes = [node for node in reasons if reasons[node] == reason]
+        yield Step("Scale rule", f"The unit of {_names(table, nodes)} is set by {reason}.")
     if unset := [node for node in table.latents if node not in reasons]:
         yield Step(None, f"No rule sets the unit of {_names(table, unset)}.", None)
+
+
+def _new_units(table: Table, settled: Collection[Node]) -> Iterator[tuple[Node, str]]:
+    """Yield each latent variable whose unit follows from those that are settled, with the reason."""
+
+    def has_unit(*nodes: Node) -> bool:
+        return all(node in settled or node not in table.latents for node in nodes)
+
+    for row, path in table.paths:
+        open_ends = [node for node in (path.source, path.target) if not has_unit(node)]
+        if len(open_ends) != 1:
+            continue
+        equals = [table.parameters[other] for other in table.equal_to(row)]
+        terms = [*equals, *(table.parameters[term] for term in table.forms[row].terms)]
+        are_its_loadings = all(term.is_path and term.source == path.source and has_unit(term.target) for term in terms)
+        if row in table.constants:
+            yield open_ends[0], "a fixed path"
+        elif any(other.is_path and has_unit(other.source, other.target) for other in equals):
+            yield open_ends[0], "a path that equals a known one"
+        elif open_ends == [path.source] and table.forms[row].constant and are_its_loadings:
+            yield path.source, "a fixed sum of loadings"
+    for node in table.latents:
+        if not has_unit(node) and table.constants.get(table.variance_rows[node]):
+            yield node, "a fixed variance, which leaves the sign open"
 
 
 def _means(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:
@@ -177,16 +179,12 @@ def _means(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:
     rows = [row for row in table.independent if table.parameters[row].op == "~1"]
     if not rows:
         return
-    values = duals_along(table, random_point(table, 1), [{row: finite_field.element(1)} for row in rows])
-    means = moment_values(
-        table, [m for m in moments if m.kind == "mean"], values, finite_field.scaled_root, finite_field.constant
-    )
-    rank = finite_field.rank([mean.slope.coeffs() for mean in means if isinstance(mean, finite_field.Dual)], len(rows))
+    means = [moment for moment in moments if moment.kind == "mean"]
+    slopes = slopes_of(table, means, duals_along(table, random_point(table, 1), axes(rows)))
+    rank = finite_field.rank([slope.coeffs() for slope in slopes], len(rows))
     text = f"With the paths known, the means are linear equations in {counted(len(rows), 'free intercept')}"
     if rank == len(rows):
         yield Step("Intercept rule", f"{text}, and have one solution.")
     else:
-        holds = False if _means_stand_apart(table) else None
-        yield Step(
-            "Intercept rule", f"{text}, but only {rank} of them are independent. A factor lacks an origin.", holds
-        )
+        text += f", but only {rank} of them are independent. A factor lacks an origin."
+        yield Step("Intercept rule", text, False if _means_stand_apart(table) else None)

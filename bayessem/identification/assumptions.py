@@ -1,20 +1,18 @@
 """Assumptions that the data cannot test: fixed parameters that add a flat direction when they are freed."""
 
-import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.identification import finite_field
+from bayessem.identification.determined import null_space_of
 from bayessem.identification.drafts import Draft
-from bayessem.identification.evaluation import moment_values
-from bayessem.identification.finite_field import ZERO, Dual
 from bayessem.identification.moments import observable_moments
-from bayessem.identification.null_space import NullSpace, duals_along
-from bayessem.identification.shapes import with_shapes
+from bayessem.identification.null_space import NullSpace, axes, duals_along, random_sums, slopes_of
 from bayessem.spec.building.dummies import dummies_of
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.linear import exact
@@ -50,8 +48,7 @@ class Assumption:
             table = replace(table, parameters=(*table.parameters, self.parameter))
         elif row in table.constants or row in table.nonlinear_rows:
             table = released(table, row)
-        moments = observable_moments(table) if self.models_covariates else draft.moments(table, draft.sample)
-        return with_shapes(NullSpace(table, moments), draft.sample)
+        return null_space_of(table, None if self.models_covariates else draft.sample)
 
     @property
     def row(self) -> int:
@@ -72,7 +69,7 @@ class Assumption:
         elif p.kind == "covariances":
             text = f"{p.lhs} and {p.rhs} share no omitted cause"
         else:
-            text = f"{p.rhs if p.by_value else p.source.name} has no direct effect on {p.target.name}"
+            text = f"{p.rhs if p.op == '~' else p.lhs} has no direct effect on {p.target.name}"
         return f"{text} ({p.name})"
 
 
@@ -81,7 +78,8 @@ def can_model_covariates(table: Table) -> bool:
     return is_normal and not (table.products or table.is_moderated or table.observed_values or table.has_levels)
 
 
-def _has_normal_disturbance(table: Table, node: Node) -> bool:
+def _can_covary(table: Table, node: Node) -> bool:
+    """Whether it has a normal disturbance."""
     outcome = table.outcome_at(node)
     return not outcome or outcome.traits.is_latent_normal
 
@@ -93,15 +91,16 @@ def assumption_named(draft: Draft, text: str) -> Assumption:
     row = table.find(text)
     p = _left_out(table, text) if row is None else table.parameters[row]
     assumption = Assumption(draft, p)
-    if p.slope:
-        raise BayesSEMError(f"{p.name} is a random slope. Name a parameter of {p.slope} at level 2 instead.")
+    for part in table.rv_parts(p):
+        what, level = "slope" if p.is_path else "variance", table.blocks[part.block].level
+        raise BayesSEMError(f"{p.name} is a random {what}. Name a parameter of {part.name} at level {level} instead.")
     if assumption.models_covariates and {p.lhs, p.rhs} <= set(table.blocks[p.block].covariates):
         advice = f"To allow for error in it, write 'true =~ {p.lhs}' and regress on that, then ask again."
         raise BayesSEMError(f"{p.name} is a moment of the covariates, which the data give. {advice}")
     if assumption.models_covariates and not can_model_covariates(table):
         raise BayesSEMError(f"{p.name} needs a model of the covariates. Build this one with fixed_x=False.")
     for name in (p.lhs, p.rhs) if p.op == "~~" else ():
-        if not _has_normal_disturbance(table, Node(p.block, name)):
+        if not _can_covary(table, Node(p.block, name)):
             raise BayesSEMError(
                 f"'{name}' has no normal residual, so it has no {p.name} to move. For a binary outcome use the probit "
                 "link. Otherwise add a factor that stands for the omitted cause."
@@ -110,15 +109,15 @@ def assumption_named(draft: Draft, text: str) -> Assumption:
 
 
 def _left_out(table: Table, text: str) -> Parameter:
-    if not (found := _STATEMENT.fullmatch(text.strip())):
+    if not (statement := _STATEMENT.fullmatch(text.strip())):
         advice = suggest(text, table.rows_by_name) or " Give a label, or a statement such as 'm ~~ y'."
         raise BayesSEMError(f"'{text}' is not a parameter.{advice}")
-    suffixes, suffix = [block.suffix for block in table.blocks], found["suffix"] or ""
+    suffixes, suffix = [block.suffix for block in table.blocks], statement["suffix"] or ""
     if suffix not in suffixes:
         advice = f"End it in {listing(suffixes, last='or')}." if suffixes[0] else f"Leave out {suffix}."
         raise BayesSEMError(f"'{text}' names no group or level of this model. {advice}")
-    lhs, rhs, number = found["lhs"].strip(" `"), found["rhs"].strip(" `"), suffixes.index(suffix)
-    op: Operator = "=~" if found["op"] == "=~" else "~~" if found["op"] == "~~" else "~"
+    lhs, rhs, number = statement["lhs"].strip(" `"), statement["rhs"].strip(" `"), suffixes.index(suffix)
+    op = cast("Operator", statement["op"])
     block = table.blocks[number]
     names = [*block.latents, *block.observed, *block.covariates]
     for name in (name for name in (lhs, rhs) if name in table.dummy_coded):
@@ -135,50 +134,57 @@ def _left_out(table: Table, text: str) -> Parameter:
 
 
 def _candidates(table: Table) -> Iterator[Parameter]:
-    counts = Counter(path.source for _, path in table.paths if path.op == "=~")
+    """Yield the fixed and the absent parameters that a reader would doubt."""
+    indicator_counts = Counter(path.source for _, path in table.paths if path.op == "=~")
 
     def factors(node: Node) -> set[Node]:
         return {path.source for _, path in table.paths_to[node] if path.op == "=~"}
 
-    for p in absent_paths(table):
-        one, other = factors(p.source), factors(p.target)
-        if p.kind == "regressions" and not other:
-            yield p
-        elif p.kind == "covariances" and all(_has_normal_disturbance(table, node) for node in (p.source, p.target)):
-            yield from [p] * (not (one or other) or any(counts[f] <= FEW_INDICATORS for f in one & other))
-    for row, p in table.of_kind("variances"):
-        if row in table.constants and p.lhs in table.blocks[p.block].observed and not table.outcome_at(p.target):
-            yield replace(p, fixed=None)
+    for absent in absent_paths(table):
+        of_source, of_target = factors(absent.source), factors(absent.target)
+        if absent.kind == "regressions" and not of_target:
+            yield absent
+        elif absent.kind == "covariances" and _can_covary(table, absent.source) and _can_covary(table, absent.target):
+            share_a_small_factor = any(indicator_counts[factor] <= FEW_INDICATORS for factor in of_source & of_target)
+            if share_a_small_factor or not (of_source or of_target):
+                yield absent
+    for row, variance in table.of_kind("variances"):
+        is_observed = variance.lhs in table.blocks[variance.block].observed
+        if row in table.constants and is_observed and not (table.outcome_at(variance.target) or variance.log_variance):
+            yield replace(variance, fixed=None)
 
 
 def _mimicked(base: NullSpace, candidates: Sequence[Parameter]) -> list[Parameter]:
     """Return those whose first small step the free parameters can undo. Every untestable one is among them."""
     table = base.table
     wide = replace(table, parameters=(*table.parameters, *(p for p in candidates if p.name not in table.rows_by_name)))
-    rows = [wide.rows_by_name[p.name] for p in candidates]
+    rows = [wide.rows_by_name[candidate.name] for candidate in candidates]
     for row in (row for row in rows if row < len(table.parameters)):
         wide = released(wide, row)
     point = {**base.point, **{row: finite_field.element(exact(table.constants.get(row, 0.0))) for row in rows}}
-    duals = duals_along(wide, point, [{row: finite_field.element(1)} for row in (*table.independent, *rows)])
-    rng, free = random.Random(0), len(table.independent)
-    sums = [ZERO] * (free + free // 8 + 8)
-    for value in moment_values(wide, base.moments, duals, finite_field.scaled_root, finite_field.constant):
-        for place in rng.sample(range(len(sums)), 3) if isinstance(value, Dual) else ():
-            sums[place] = sums[place] + value.slope * rng.getrandbits(60)
-    reduced = finite_field.matrix_of([total.coeffs() for total in sums], free + len(rows)).rref()[0].tolist()
-    beyond = [line[free:] for line in reduced if not any(line[:free])]
-    return [p for place, p in enumerate(candidates) if not any(line[place] for line in beyond)]
+    duals, free = duals_along(wide, point, axes([*table.independent, *rows])), len(table.independent)
+    try:
+        sums = random_sums(slopes_of(wide, base.moments, duals), free)
+    except ZeroDivisionError:  # the traversal cannot regress on a residual whose variance is 0
+        return list(candidates)
+    echelon, _ = finite_field.matrix_of(sums, free + len(rows)).rref()
+    beyond = [line[free:] for line in echelon.tolist() if not any(line[:free])]
+    return [candidate for place, candidate in enumerate(candidates) if not any(line[place] for line in beyond)]
 
 
 def untestable_assumptions(draft: Draft) -> dict[str, list[Assumption]]:
     """Return, for each identified `:=`, the assumptions without any one of which it would be unidentified."""
     table, base = draft.table, draft.null_space
-    defined = {name: table.expression(name) for name in table.definitions}
-    defined = {name: own for name, own in defined.items() if base.determines(own)}
-    if not defined or table.classes or table.rotations or table.is_moderated or not base.is_exact:
+    formulas = {name: table.expression(name) for name in table.definitions}
+    identified = {name: formula for name, formula in formulas.items() if base.determines(formula)}
+    if not identified or table.classes or table.rotations or table.is_moderated or not base.is_exact:
         return {}
     if can_model_covariates(table) and any(block.covariates for block in table.blocks):
-        base = NullSpace(wide := with_random_covariates(table), observable_moments(wide))
-    suspects = _mimicked(base, list(_candidates(base.table))[:MOST_CANDIDATES])
-    found = [own for p in suspects if not (own := Assumption(draft, p)).is_testable]
-    return {name: [own for own in found if not own.freed.determines(formula)] for name, formula in defined.items()}
+        wide = with_random_covariates(table)
+        base = NullSpace(wide, observable_moments(wide))
+    suspects = [Assumption(draft, p) for p in _mimicked(base, list(_candidates(base.table))[:MOST_CANDIDATES])]
+    untestable = [assumption for assumption in suspects if not assumption.is_testable]
+    return {
+        name: [assumption for assumption in untestable if not assumption.freed.determines(formula)]
+        for name, formula in identified.items()
+    }

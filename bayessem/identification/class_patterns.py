@@ -1,17 +1,21 @@
 """Random linear functions of a mixture's distribution, which together have the rank of all its cells.
 
-Each is the mean of a product with one random score for each answer. Within a class that is the product of the
-scores' means, for the outcomes that are independent there. For the other outcomes, an exponential of their moments
-stands in, which is exact for normal ones and an upper bound for categorical ones.
+Each is the mean of a product with one random score s_j for each answer:
+
+    E ∏_j s_j(y_j) = Σ_c share_c ∏_j E[s_j(y_j) | c],
+
+for the outcomes that are independent within a class. For the other outcomes, an exponential of their moments stands in,
+which is exact for normal ones and an upper bound for categorical ones.
 """
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
-from bayessem.identification.moments import Moment
+from bayessem.identification.moments import DesignRow, Moment
 from bayessem.spec.description.families import LOGISTIC_VARIANCE, ZERO, Outcome
 from bayessem.spec.description.functions import functions_among
 from bayessem.spec.description.linear import exact
@@ -21,25 +25,32 @@ from bayessem.spec.priors.class_labels import membership_of
 from bayessem.spec.traversal.moments import implied_moments
 
 
+class _MomentSet(NamedTuple):
+    moments: list[Any]
+    extra_zeros: Any = None  # their share, if there are any
+
+
+@dataclass(frozen=True, slots=True)
+class _Profile:
+    """What one class says of some variables, at one row of the covariates."""
+
+    odds: Any
+    chances: list[list[Any]] = field(default_factory=list)  # of each independent item's categories
+    moment_sets: list[_MomentSet] = field(default_factory=list)
+
+
 def pattern_values(
     table: Table, patterns: Sequence[Moment], values: Sequence[Any], root: Callable[[Any], Any], number: Number
 ) -> Iterator[Any]:
-    classes, known = _Classes(table, values, root, number), dict[Any, Any]()
+    """A pattern's `row` is a seed, its `design` has each observed variable's typical SD, and `at` the covariates."""
+    classes = _Classes(table, values, root, number)
+    known: dict[tuple[DesignRow, DesignRow], list[_Profile]] = {}
     for pattern in patterns:
-        seed, sds, at = pattern.row, dict(pattern.design), dict(pattern.at)
-        if (key := (tuple(sds), tuple(at.items()))) not in known:
-            known[key] = classes.at(sds, at)
-        odds, by_class = known[key]
-        total = 0
-        for weight, (chances, moments) in zip(odds, by_class, strict=True):
-            rng = random.Random(seed)  # the same scores in each class
-            for own in chances:
-                weight = weight * (1 + classes.randomly_weighted(own, rng))
-            for share, own in moments:
-                exponential = classes.exp(classes.randomly_weighted(own, rng))
-                weight = weight * (exponential if share is None else share + (1 - share) * exponential)
-            total = total + weight
-        yield total / sum(odds)
+        key = pattern.design, pattern.at
+        if key not in known:
+            known[key] = classes.profiles({str(name): sd for name, sd in pattern.design}, dict(pattern.at))
+        total = sum(classes.weighted_score(profile, random.Random(pattern.row)) for profile in known[key])
+        yield total / sum(profile.odds for profile in known[key])
 
 
 class _Classes:
@@ -47,58 +58,76 @@ class _Classes:
         self._table, self._values, self._root, self._number = table, values, root, number
         self._implied, self._generic = implied_moments(table, values), implied_moments(table, generic_values(table))
         functions = functions_among(values)
-        self.exp, self._pnorm = functions["exp"], functions["pnorm"]
+        self._exp, self._pnorm = functions["exp"], functions["pnorm"]
 
-    def randomly_weighted(self, terms: Sequence[Any], rng: random.Random) -> Any:
+    def weighted_score(self, profile: _Profile, rng: random.Random) -> Any:
+        """Return a class's odds times the mean of the product of scores in it."""
+        score = profile.odds
+        for chances in profile.chances:
+            score = score * (1 + self._randomly_weighted(chances, rng))
+        for moments, extra_zeros in profile.moment_sets:
+            exponential = self._exp(self._randomly_weighted(moments, rng))
+            score = score * (exponential if extra_zeros is None else extra_zeros + (1 - extra_zeros) * exponential)
+        return score
+
+    def _randomly_weighted(self, terms: Sequence[Any], rng: random.Random) -> Any:
         return sum(self._number(Fraction(rng.randrange(-(10**6), 10**6), 10**6)) * term for term in terms)
 
     def _logistic(self, x: Any) -> Any:
-        return 1 / (1 + self.exp(-x))
+        return 1 / (1 + self._exp(-x))
 
-    def at(self, sds: Mapping[str | None, float], at: Mapping[str | None, float]) -> tuple[list[Any], list[Any]]:
-        """Return each class's odds, and what it says of these variables at this row of covariates."""
-        (rows, predictors), design = membership_of(self._table), {None: 1.0, **at}
-        columns = [self._number(exact(design[name])) for name in (None, *predictors)]
-        odds = [self.exp(sum(x * self._values[row] for x, row in zip(columns, own, strict=True))) for own in rows]
-        return odds, [self._within(k, {str(n): sd for n, sd in sds.items()}, design) for k in range(len(odds))]
+    def _constant(self, x: float) -> Any:
+        return self._number(exact(x))
 
-    def _within(self, block: int, sds: Mapping[str, float], design: Mapping[str | None, float]) -> tuple[Any, Any]:
-        """Return the independent items' probabilities, and the others' moments, each set with any extra zeros."""
+    def profiles(self, sds: Mapping[str, float], covariates: Mapping[str | None, float]) -> list[_Profile]:
+        (rows_by_class, predictors), design = membership_of(self._table), {None: 1.0, **covariates}
+        columns = [self._constant(design[name]) for name in (None, *predictors)]
+        odds = [
+            self._exp(sum(x * self._values[row] for x, row in zip(columns, rows, strict=True)))
+            for rows in rows_by_class
+        ]
+        return [self._profile(block, class_odds, sds, design) for block, class_odds in enumerate(odds)]
+
+    def _profile(self, block: int, odds: Any, sds: Mapping[str, float], design: Mapping[str | None, float]) -> _Profile:
         table, implied, zero = self._table, self._implied[block], self._number(0)
-        means = {n: sum((self._number(exact(design[x])) * w for x, w in implied.mean[n].items()), zero) for n in sds}
-        scales = {
-            name: 1 / self._root(implied.cov[name][name]) if name in table.categories else self._number(exact(1 / sd))
-            for name, sd in sds.items()
+        means = {
+            name: sum((self._constant(design[key]) * weight for key, weight in implied.mean[name].items()), zero)
+            for name in sds
         }
-        cuts = {
-            name: [(self._values[row] - means[name]) * scales[name] for row in table.threshold_rows[Node(block, name)]]
-            for name in sds.keys() & table.categories.keys()
-        }
-        chances, moments, rest = [], [], list(sds)
-        for name, outcome in ((n, own) for n, own in table.outcomes.items() if self._stands_alone(own, sds)):
-            if outcome.family == "nominal":
-                odds = [self.exp(means[level]) for level in outcome.predictors]
-                chances.append([own / (1 + sum(odds)) for own in odds])
-            elif outcome.family == "probit":
-                chances.append(list(map(self._pnorm, cuts[name])))
-            elif outcome.family == "logit":
-                chances.append(
-                    [self._logistic(cut * self._number(exact(LOGISTIC_VARIANCE**0.5))) for cut in cuts[name]]
-                )
+        scales, cuts = {name: self._constant(1 / sd) for name, sd in sds.items()}, {}
+        for name in sds.keys() & table.categories.keys():
+            scales[name] = 1 / self._root(implied.cov[name][name])
+            thresholds = table.threshold_rows[Node(block, name)]
+            cuts[name] = [(self._values[row] - means[name]) * scales[name] for row in thresholds]
+        profile, rest = _Profile(odds), list(sds)
+        for name, outcome in table.outcomes.items():
+            if not self._stands_alone(outcome, sds):
+                continue
+            if outcome.levels:
+                profile.chances.append(self._chances(outcome, means, cuts.get(name, [])))
             else:
-                moments.append(
-                    (self._logistic(means[outcome.predictors[1]]), [means[name], implied.cov[name].get(name, 0)])
-                )
+                extra_zeros = self._logistic(means[outcome.predictors[1]])
+                profile.moment_sets.append(_MomentSet([means[name], implied.cov[name].get(name, 0)], extra_zeros))
             rest = [other for other in rest if other not in outcome.predictors]
-        terms = [term for name in rest for term in cuts.get(name, [means[name] * scales[name]])]
-        for a, b in combinations_with_replacement(rest, 2):
-            if a != b or a not in cuts:
-                terms.append(implied.cov[a].get(b, zero) * scales[a] * scales[b])
-        shrunk = [term * self._number(Fraction(1, len(rest))) for term in terms]
-        return chances, moments + [(None, shrunk)] * bool(rest)
+        if rest:
+            terms = [term for name in rest for term in cuts.get(name, [means[name] * scales[name]])]
+            for a, b in combinations_with_replacement(rest, 2):
+                if a != b or a not in cuts:
+                    terms.append(implied.cov[a].get(b, zero) * scales[a] * scales[b])
+            profile.moment_sets.append(_MomentSet([term * self._number(Fraction(1, len(rest))) for term in terms]))
+        return profile
+
+    def _chances(self, item: Outcome, means: Mapping[str, Any], cuts: Sequence[Any]) -> list[Any]:
+        """Return probabilities that determine an item's distribution. `cuts` are its standardized thresholds."""
+        if item.family == "nominal":
+            odds = [self._exp(means[level]) for level in item.predictors]
+            return [level_odds / (1 + sum(odds)) for level_odds in odds]
+        if item.family == "probit":
+            return list(map(self._pnorm, cuts))
+        return [self._logistic(cut * self._constant(LOGISTIC_VARIANCE**0.5)) for cut in cuts]
 
     def _stands_alone(self, outcome: Outcome, seen: Mapping[str, float]) -> bool:
         """Whether it is observed, has categories or extra zeros, and covaries with no other outcome in any class."""
         others = seen.keys() - set(outcome.predictors)
-        is_linked = any(others & own.cov[name].keys() for own in self._generic for name in outcome.predictors)
+        is_linked = any(others & implied.cov[name].keys() for implied in self._generic for name in outcome.predictors)
         return outcome.predictors[0] in seen and bool(outcome.levels or outcome.traits.part == ZERO) and not is_linked

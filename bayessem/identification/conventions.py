@@ -1,98 +1,128 @@
-"""Flat directions that only change a latent variable's unit or origin."""
+"""Flat directions that only change a latent variable's unit or origin.
 
-from collections.abc import Iterator, Sequence
+Stretching or moving each variable changes each row of the table at a known rate. A convention is open if some mix of
+these changes keeps every fixed value and every equality, and leaves the moments as they are.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from bayessem.identification import finite_field
+from bayessem.identification.moments import scaled_node
 from bayessem.identification.null_space import Direction, NullSpace
 from bayessem.spec.description.products import each_with_others
-from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.table import Node, Parameter, Table
 
-_KINDS: tuple[Literal["scale", "origin"], ...] = ("scale", "origin")
+type Kind = Literal["scale", "origin"]
+type Rates = Mapping[Node, Any]  # of one quantity's change, as each variable is stretched or moved
 
 
 @dataclass(frozen=True, slots=True)
 class Convention:
     """Nothing sets the scale, or the origin, that these variables share."""
 
-    kind: Literal["scale", "origin"]
+    kind: Kind
     nodes: tuple[Node, ...]
     direction: Direction
 
 
 def open_conventions(null_space: NullSpace) -> list[Convention]:
-    """Find the rescalings and shifts that keep every fixed value and equality."""
     table = null_space.table
     values = [dual.value for dual in null_space.duals]
-    found = []
-    for kind, changes in zip(_KINDS, (_rescalings(table, values), _shifts(table, values)), strict=True):
-        nodes = [*table.latents, *table.threshold_rows]
-        if kind == "origin":  # with the free means last, each shift that is found moves only one of them
-            nodes.sort(key=lambda node: node in table.latents and table.intercept_rows.get(node) not in table.constants)
-        effects = [[change.get(node, 0) for node in nodes] for change in changes]
-        conditions = [
-            [
-                own - sum(finite_field.element(w) * effects[term][k] for term, w in form.terms.items())
-                for k, own in enumerate(effects[row])
-            ]
-            for row, form in enumerate(table.forms)
-            if form.copied_row != row
-        ]
-        conditions += ([change.get(node, 0) for node in nodes] for change in _of_slopes(table, kind))
-        held = {part for _, part, main in _main_effects(table) if main is None and kind == "origin"}
-        conditions += ([int(node == part) for node in nodes] for part in held)
-        for weights in (
-            finite_field.null_space(conditions, len(nodes)) if nodes and (kind == "scale" or table.has_means) else ()
-        ):
-            moves = {
-                row: sum(w * effect for w, effect in zip(weights, effects[row], strict=True))
-                for row in table.independent
-            }
-            if direction := {row: amount for row, amount in moves.items() if amount != 0}:
-                involved = tuple(node for node, weight in zip(nodes, weights, strict=True) if weight != 0)
-                found.append(Convention(kind, involved, direction))
-    return found
-
-
-def _of_slopes(table: Table, kind: str) -> Iterator[dict[Node, Any]]:
-    """Yield sums that must be zero. A random slope has its path's unit, and its origin is no convention."""
-    one = finite_field.element(1)
-    for _, p in table.slopes:
-        for part in table.parts_of(Node(p.block + 1, str(p.slope))):
-            yield from (
-                [{part: one, p.source: one, p.target: -one}] if kind == "scale" else [{part: one}, {p.source: one}]
-            )
-
-
-def _rescalings(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
-    """Return how each row changes as each variable is stretched."""
-    changes = []
-    for parameter, value in zip(table.parameters, values, strict=True):
-        change = {parameter.target: value}
-        if parameter.op in ("=~", "~", "~~"):
-            other = Node(parameter.block, parameter.rhs) if parameter.op == "~~" else parameter.source
-            change[other] = change.get(other, 0) + (value if parameter.op == "~~" else -value)
-        if parameter.source.name in table.blocks[parameter.block].products:
-            for part in (Node(parameter.block, name) for name in table.products[parameter.source.name]):
-                change[part] = change.get(part, 0) - value
-        changes.append(change)
-    return changes
-
-
-def _shifts(table: Table, values: Sequence[Any]) -> list[dict[Node, Any]]:
-    """Return how each row changes as each variable is moved."""
-    changes: list[dict[Node, Any]] = [
-        {p.target: finite_field.element(1)} if p.op in ("~1", "|") else {} for p in table.parameters
+    nodes = [*table.latents, *table.threshold_rows]
+    # With the free means last, each shift that is found moves only one of them.
+    free_means_last = sorted(
+        nodes, key=lambda node: node in table.latents and table.intercept_rows.get(node) not in table.constants
+    )
+    conventions = [
+        *_solved(table, "scale", nodes, _rescalings(table, values), list(_tied_units(table))),
+        *_solved(table, "origin", free_means_last, _shifts(table, values), list(_tied_origins(table))),
     ]
-    for row, path in table.paths if table.has_means else ():
-        if path.target in table.variance_rows:
-            change = changes[table.intercept_rows[table.parts_of(path.target)[-1]]]
-            change[path.source] = change.get(path.source, 0) - values[row]
-    for row, part, main in _main_effects(table):
-        if main is not None:
-            changes[main][part] = changes[main].get(part, 0) - values[row]
-    return changes
+    return [convention for convention in conventions if null_space.contains(convention.direction)]
+
+
+def _solved(
+    table: Table, kind: Kind, nodes: Sequence[Node], changes: Sequence[Rates], held: Sequence[Rates]
+) -> Iterator[Convention]:
+    """`changes` has the rates of each row. The quantities in `held` must stand still."""
+    if not nodes:
+        return
+    rates = [[change.get(node, 0) for node in nodes] for change in changes]
+    conditions = [[change.get(node, 0) for node in nodes] for change in held]
+    for row, form in enumerate(table.forms):
+        if form.copied_row != row and row not in table.mean_log_variances:
+            condition = rates[row]
+            for term, weight in form.terms.items():
+                condition = [a - finite_field.element(weight) * b for a, b in zip(condition, rates[term], strict=True)]
+            conditions.append(condition)
+    for weights in finite_field.null_space(conditions, len(nodes)):
+        moves = {row: sum(w * rate for w, rate in zip(weights, rates[row], strict=True)) for row in table.independent}
+        if direction := {row: amount for row, amount in moves.items() if amount != 0}:
+            involved = tuple(node for node, weight in zip(nodes, weights, strict=True) if weight != 0)
+            yield Convention(kind, involved, direction)
+
+
+def _factors_of(table: Table, path: Parameter) -> list[Node]:
+    """Return a path's source, or the parts of a product that the likelihood computes."""
+    if path.source.name in table.blocks[path.block].products:
+        return [Node(path.block, name) for name in table.products[path.source.name]]
+    return [path.source]
+
+
+def _powers(table: Table, multiplying: Sequence[Node], dividing: Sequence[Node] = ()) -> dict[Node, int]:
+    """Return the power of each variable's unit in a ratio. The parts of an observed variable share one unit."""
+    powers: dict[Node, int] = defaultdict(int)
+    for nodes, power in ((multiplying, 1), (dividing, -1)):
+        for node in nodes:
+            powers[scaled_node(table, *node)] += power
+    return powers
+
+
+def _rescalings(table: Table, values: Sequence[Any]) -> list[Rates]:
+    """Return how each row changes as each variable is stretched."""
+    changes: list[dict[Node, Any]] = []
+    for parameter, value in zip(table.parameters, values, strict=True):
+        if parameter.op == "~~":
+            powers = _powers(table, [parameter.target, Node(parameter.block, parameter.rhs)])
+        elif parameter.op in ("=~", "~"):
+            powers = _powers(table, [parameter.target], _factors_of(table, parameter))
+        else:
+            powers = _powers(table, [parameter.target])
+        changes.append({node: value * power for node, power in powers.items()})
+    for row, variance in table.random_variances:  # the mean of its logarithm takes up the change
+        changes[row] = {}
+        changes[table.intercept_rows[table.rv_parts(variance)[-1]]] |= _powers(table, [variance.target] * 2)
+    return list(changes)
+
+
+def _tied_units(table: Table) -> Iterator[Rates]:
+    """A random slope has its path's unit, and a log variance has none."""
+    for _, path in table.slopes:
+        for part in table.rv_parts(path):
+            yield _powers(table, [part, *_factors_of(table, path)], [path.target])
+    yield from ({node: 1} for node in table.log_variance_nodes)
+
+
+def _shifts(table: Table, values: Sequence[Any]) -> list[Rates]:
+    """Return how each row changes as each variable is moved."""
+    one = finite_field.element(1)
+    changes: list[dict[Node, Any]] = [{p.target: one} if p.op in ("~1", "|") else {} for p in table.parameters]
+    takers = [
+        (row, path.source, table.intercept_rows.get(table.parts_of(path.target)[-1])) for row, path in table.paths
+    ]
+    for row, moved, taker in (*takers, *_main_effects(table)):
+        if taker is not None:
+            changes[taker][moved] = changes[taker].get(moved, 0) - values[row]
+    return list(changes)
+
+
+def _tied_origins(table: Table) -> Iterator[Rates]:
+    """The origin is no convention for what `rv()` names or multiplies, or where no path can take up a shift."""
+    multiplied = [node for _, path in table.slopes for node in _factors_of(table, path)]
+    without_main_effect = [part for _, part, main in _main_effects(table) if main is None]
+    return ({node: 1} for node in (*table.rv_nodes, *multiplied, *without_main_effect))
 
 
 def _main_effects(table: Table) -> Iterator[tuple[int, Node, int | None]]:
@@ -100,8 +130,8 @@ def _main_effects(table: Table) -> Iterator[tuple[int, Node, int | None]]:
     for row, path in table.paths:
         if path.source.name in table.blocks[path.block].products:
             terms = {
-                tuple(sorted(table.products.get(p.source.name, [p.source.name]))): term_row
-                for term_row, p in table.paths_to[path.target]
+                tuple(sorted(table.products.get(term.source.name, [term.source.name]))): term_row
+                for term_row, term in table.paths_to[path.target]
             }
             for part, others in each_with_others(table.products[path.source.name]):
                 yield row, Node(path.block, part), terms.get(tuple(sorted(others)))

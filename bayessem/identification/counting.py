@@ -1,5 +1,6 @@
 """The counting rule."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
@@ -44,12 +45,20 @@ class Counts:
 
 def counts_of(table: Table, moments: Sequence[Moment]) -> Counts:
     """What a rotation decides counts neither as a parameter nor as a moment."""
+    parameters, first_block = len(table.independent), table.blocks[0]
     if table.classes:
-        is_table = (cells := count_of_cells(table)) < inf and not table.blocks[0].covariates
-        count = int(cells) - 1 if is_table else len(moments)
-        return Counts(len(table.independent), count, 0, 0, "cells" if is_table else "classes")
-    rows, turning = (table.parameters[row] for row in table.independent), sum(m.kind == "rotation" for m in moments)
-    parameters = sum(p.op in ("~1", "|") and p.target not in table.slope_nodes for p in rows)  # a mean slope is a path
-    means = sum(moment.kind == "mean" for moment in moments)
-    rest = len(table.independent) - parameters - turning, len(moments) - means - turning
-    return Counts(parameters, means, *rest, "cumulants" if table.is_moderated else "moments")
+        cells = count_of_cells(table, first_block.observed)
+        if cells < inf and not first_block.covariates:
+            return Counts(parameters, int(cells) - 1, 0, 0, "cells")
+        return Counts(parameters, len(moments), 0, 0, "classes")
+    kinds = Counter(moment.kind for moment in moments)
+    locations = {row for row, _ in table.of_kind("intercepts", "means", "thresholds")}
+    locations -= {table.intercept_rows.get(node) for node in table.rv_nodes}  # these are paths and variances
+    mean_parameters = len(locations.intersection(table.independent))
+    return Counts(
+        mean_parameters=mean_parameters,
+        mean_moments=kinds["mean"],
+        covariance_parameters=parameters - mean_parameters - kinds["rotation"],
+        covariance_moments=len(moments) - kinds["mean"] - kinds["rotation"],
+        basis="cumulants" if table.is_moderated or kinds["third"] or kinds["fourth"] else "moments",
+    )

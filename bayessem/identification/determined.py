@@ -29,10 +29,9 @@ def null_space_of(table: Table, sample: Sample | None) -> NullSpace:
 
 def has_moments(table: Table) -> bool:
     """Whether every log SD is normal given the covariates. If not, identification is `unassessed`."""
-    if not table.is_moderated:
-        return True
+    with_log_sds = {table.levels_of(number)[0] for number, block in enumerate(table.blocks) for _ in block.spreads}
     try:
-        for block in table.lowest_blocks:
+        for block in with_log_sds:
             Features(table, block)
     except UnknownMomentsError:
         return False

@@ -1,17 +1,16 @@
 """A model's text, to be changed and compiled again."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, filterfalse
 
 from bayessem.data.sample import Sample
-from bayessem.identification.moments import Moment
+from bayessem.identification.determined import null_space_of
 from bayessem.identification.null_space import NullSpace
-from bayessem.identification.shapes import with_shapes
 from bayessem.spec.building.sections import Section, blocks_named, sections_of
 from bayessem.spec.description.options import Design, Options
-from bayessem.spec.description.table import Table
+from bayessem.spec.description.table import Parameter, Table
 from bayessem.spec.description.units import Scales
 from bayessem.spec.specification import specify
 from bayessem.syntax.editing import with_lines, with_modifier
@@ -24,6 +23,10 @@ def _number(value: float | None) -> str:
     return "NA" if value is None else f"{value:.15g}"
 
 
+def _setting_of(parameter: Parameter, setting: Setting) -> str:
+    return _number(parameter.fixed) if setting == "fixed" else parameter.label or ""
+
+
 @dataclass(frozen=True)
 class Draft:
     """Each change raises a `BayesSEMError` if the text that it makes is no valid model."""
@@ -33,15 +36,14 @@ class Draft:
     design: Design
     sample: Sample | None
     table: Table
-    moments: Callable[[Table, Sample | None], list[Moment]]
 
     @cached_property
     def null_space(self) -> NullSpace:
-        return with_shapes(NullSpace(self.table, self.moments(self.table, self.sample)), self.sample)
+        return null_space_of(self.table, self.sample)
 
     @property
     def deficiency(self) -> int:
-        return len(self.null_space.directions)
+        return self.null_space.deficiency
 
     @property
     def core(self) -> "Draft":
@@ -64,9 +66,8 @@ class Draft:
         """Give these rows new values or labels, and add `lines`. The same term keeps its setting in other groups."""
         table, draft = self.table, self._with_intercepts_written(entries)
         for rows in dict.fromkeys(tuple(self._written_with(row)) for row in entries):
-            p, parameters = table.parameters[rows[0]], [table.parameters[row] for row in rows]
-            kept = [_number(q.fixed) if setting == "fixed" else q.label or "" for q in parameters]
-            texts = [entries.get(row, own) for row, own in zip(rows, kept, strict=True)]
+            p = table.parameters[rows[0]]
+            texts = [entries.get(row, _setting_of(table.parameters[row], setting)) for row in rows]
             if setting == "label":
                 texts = [quote(text) if all(texts) else f'"{text}"' for text in texts]
             modifier = texts[0] if len(set(texts)) == 1 else f"c({', '.join(texts)})"
@@ -110,10 +111,11 @@ class Draft:
         table, lines = self.table, []
         entries: dict[int, str] = {}
         taken = {*table.rows_by_name, *table.definitions}
-        spare = (label for k in count() if (label := f"same{k or ''}") not in taken)
+        spare = filterfalse(taken.__contains__, (f"same{k or ''}" for k in count()))
         for names in ties:
             rows = [row for name in names for row in table.equal_to(table.rows_by_name[name])]
-            label, *others = dict.fromkeys(filter(None, (table.parameters[row].label for row in rows))) or [next(spare)]
+            labels = dict.fromkeys(filter(None, (table.parameters[row].label for row in rows)))
+            label, *others = labels or [next(spare)]
             entries |= {row: label for row in rows if not table.parameters[row].label}
             lines += [f"{quote(other)} == {quote(label)}" for other in others]
         return self._modified(entries, "label", lines)

@@ -20,6 +20,7 @@ from bayessem.spec.traversal.expectations import Expectations
 from bayessem.spec.traversal.moments import Implied, implied_moments
 from bayessem.spec.traversal.polynomials import Polynomial
 from bayessem.spec.traversal.population import Population, traversals_of
+from bayessem.spec.traversal.recursion import Recursion
 
 type Root = Callable[[Any], Any]
 
@@ -103,7 +104,7 @@ class _Group(_Point):
     _cases: dict[DesignRow, _Case] = field(default_factory=dict)
 
     @cached_property
-    def _traversals(self) -> Any:
+    def _traversals(self) -> list[Recursion]:
         return traversals_of(self.table, self.block)
 
     @cached_property

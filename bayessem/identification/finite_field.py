@@ -1,6 +1,7 @@
 """Exact values and gradients modulo a prime.
 
-A random point modulo 2^61 - 1 is generic except with a probability near 1e-16, and there is no tolerance to tune.
+A polynomial of degree d that is not zero vanishes at a random point with a probability of at most d / p (Schwartz
+1980). So for p = 2^61 - 1 such a point is generic except with a probability near 1e-16, and no tolerance is needed.
 """
 
 import random
@@ -13,7 +14,8 @@ from flint import nmod, nmod_mat, nmod_poly
 from bayessem.spec.description.functions import functions_for
 
 PRIME = 2**61 - 1
-ZERO = nmod_poly([], PRIME)
+ZERO = nmod_poly([], PRIME)  # the gradient of a constant
+MOST_LOGARITHMS = 2000
 
 
 def element(value: Fraction | int) -> Any:
@@ -25,15 +27,23 @@ def random_element(rng: random.Random) -> Any:
 
 
 def as_fraction(value: Any, largest: int = 10**6) -> Fraction | None:
-    """Return the small fraction that an element stands for, if there is one."""
-    (a, b), (c, d) = (PRIME, int(value)), (0, 1)
-    while b > largest:
-        (a, b), (c, d) = (b, a % b), (d, c - a // b * d)
-    return Fraction(b, d) if abs(d) <= largest else None
+    """Return the small fraction that an element stands for, if there is one, by the extended Euclidean algorithm."""
+    last_numerator, numerator = PRIME, int(value)
+    last_denominator, denominator = 0, 1
+    while numerator > largest:
+        quotient = last_numerator // numerator
+        last_numerator, numerator = numerator, last_numerator - quotient * numerator
+        last_denominator, denominator = denominator, last_denominator - quotient * denominator
+    return Fraction(numerator, denominator) if abs(denominator) <= largest else None
 
 
 def matrix_of(rows: Sequence[Sequence[Any]], width: int) -> Any:
-    return nmod_mat(len(rows), width, [entry for row in rows for entry in (*row, *[0] * (width - len(row)))], PRIME)
+    """Rows that are too short end in zeros."""
+    entries = []
+    for row in rows:
+        entries += row
+        entries += [0] * (width - len(row))
+    return nmod_mat(len(rows), width, entries, PRIME)
 
 
 def null_space(rows: Sequence[Sequence[Any]], width: int) -> list[list[Any]]:
@@ -111,6 +121,11 @@ def scaled_root(x: Any) -> Any:
     return Dual(element(1), x.slope * (1 / (2 * x.value))) if isinstance(x, Dual) else 1
 
 
+def _square_root(value: Any) -> Any:
+    """Return a square's root. This power gives it because the prime is 3 modulo 4."""
+    return value ** ((PRIME + 1) // 4)
+
+
 def is_positive(value: Any) -> bool:
     """The squares play the part of the positive numbers: they have roots, and are closed under products."""
     return bool(value ** ((PRIME - 1) // 2) != PRIME - 1)
@@ -144,22 +159,22 @@ class Functions:
 
     def sqrt(self, x: Dual) -> Dual:
         self.met_negative |= not is_positive(x.value) and x.slope != ZERO
-        root = x.value ** ((PRIME + 1) // 4)
+        root = _square_root(x.value)
         return Dual(root, x.slope * (root / (2 * x.value)) if root != 0 else ZERO)
 
     def log(self, x: Dual) -> Dual:
         value = self._value("log", x)
-        if int(value) not in self._logarithms and len(self._logarithms) < 2000:
-            root = x.value ** ((PRIME + 1) // 4)
-            multiples = {
-                value * element(Fraction(k, 2)): root**k if k % 2 else x.value ** (k // 2)
-                for k in (-4, -2, -1, 1, 2, 4)
-            }
-            known = list(self._logarithms.items())
-            self._logarithms |= {
-                int(step + total): power * product for step, power in multiples.items() for total, product in known
-            }
+        if int(value) not in self._logarithms and len(self._logarithms) < MOST_LOGARITHMS:
+            self._remember_sums(value, x.value)
         return Dual(value, x.slope * (1 / x.value))
+
+    def _remember_sums(self, logarithm: Any, argument: Any) -> None:
+        """Let `exp` undo each known sum of logarithms plus a small multiple of this one."""
+        root, known = _square_root(argument), list(self._logarithms.items())
+        for halves in (-4, -2, -1, 1, 2, 4):
+            multiple = logarithm * element(Fraction(halves, 2))
+            power = root**halves if halves % 2 else argument ** (halves // 2)
+            self._logarithms |= {int(multiple + total): power * product for total, product in known}
 
     def exp(self, x: Dual) -> Dual:
         value = self._logarithms.get(int(x.value)) or self._value("exp", x)
@@ -170,7 +185,9 @@ class Functions:
         fraction = as_fraction(exponent.value) if exponent.slope == ZERO else None
         if fraction is None or fraction.denominator > 2:
             return self.exp(exponent * self.log(base))
-        base, times = self.sqrt(base) if fraction.denominator == 2 else base, fraction.numerator
+        if fraction.denominator == 2:
+            base = self.sqrt(base)
+        times = fraction.numerator
         return Dual(base.value**times, base.slope * (times * base.value ** (times - 1))) if times else constant(1)
 
 

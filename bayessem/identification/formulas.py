@@ -16,7 +16,9 @@ class Formula:
     __slots__ = ("terms",)
 
     def __init__(self, terms: Mapping[Monomial, Fraction] | None) -> None:
-        self.terms = None if terms is None or len(terms) > MAX_TERMS else {key: w for key, w in terms.items() if w}
+        self.terms: dict[Monomial, Fraction] | None = None
+        if terms is not None and len(terms) <= MAX_TERMS:
+            self.terms = {monomial: weight for monomial, weight in terms.items() if weight}
 
     @staticmethod
     def of(value: Any) -> "Formula":
@@ -26,11 +28,9 @@ class Formula:
 
     def __add__(self, other: Any) -> "Formula":
         theirs = Formula.of(other).terms
-        return (
-            Formula(None)
-            if self.terms is None or theirs is None
-            else _collected([*self.terms.items(), *theirs.items()])
-        )
+        if self.terms is None or theirs is None:
+            return Formula(None)
+        return _collected([*self.terms.items(), *theirs.items()])
 
     def __mul__(self, other: Any) -> "Formula":
         theirs = Formula.of(other).terms
@@ -51,9 +51,10 @@ class Formula:
         return Formula(None) if self.terms is None else Formula.of(f"/({self})") * other
 
     def __str__(self) -> str:
-        ordered = sorted((self.terms or {}).items(), key=lambda term: term[1] < 0)
-        text = " ".join(f"{'-' if w < 0 else '+'} {product_text(Counter(key), abs(w))}" for key, w in ordered)
-        return text.removeprefix("+ ")
+        terms = (self.terms or {}).items()
+        added = [f"+ {product_text(Counter(monomial), weight)}" for monomial, weight in terms if weight > 0]
+        subtracted = [f"- {product_text(Counter(monomial), -weight)}" for monomial, weight in terms if weight < 0]
+        return " ".join(added + subtracted).removeprefix("+ ")
 
     def essence(self, known: Iterable[str]) -> "Formula":
         """Drop the terms, and the common factors, that are made of `known` atoms alone."""
@@ -61,10 +62,8 @@ class Formula:
         terms = {key: weight for key, weight in (self.terms or {}).items() if not known.issuperset(key)}
         if not terms:
             return Formula({})
-        common = Counter(
-            {atom: min(key.count(atom) for key in terms) for atom in known.intersection(next(iter(terms)))}
-        )
-        first = next(iter(terms.values()))
+        first_key, first = next(iter(terms.items()))
+        common = Counter({atom: min(key.count(atom) for key in terms) for atom in known.intersection(first_key)})
         return Formula({tuple((Counter(key) - common).elements()): weight / first for key, weight in terms.items()})
 
 
@@ -78,7 +77,7 @@ def _collected(terms: Iterable[tuple[Monomial, Fraction]]) -> Formula:
 def product_text(powers: Mapping[str, int], weight: Fraction = Fraction(1)) -> str:
     """Write a product. An atom that starts with "/" divides, as does a negative power."""
     is_decimal = weight.denominator > 1 and 10**20 % weight.denominator == 0
-    above = [str(float(weight) if is_decimal else weight)] * (weight != 1)
+    above = [] if weight == 1 else [str(float(weight) if is_decimal else weight)]
     below: list[str] = []
     for atom, power in powers.items():
         text = atom.removeprefix("/") + (f"^{abs(power)}" if abs(power) > 1 else "")

@@ -1,4 +1,7 @@
-"""Counts the complex solutions of a polynomial system. It runs as its own process, so that it can be stopped."""
+"""Counts the complex solutions of a polynomial system, from a Gröbner basis (Cox, Little and O'Shea 2015, chapter 5).
+
+It runs as a process of its own, so that it can be stopped.
+"""
 
 import json
 import sys
@@ -30,23 +33,29 @@ def _without_linear_variables(system: list[Any]) -> list[Any]:
     """Substitute each variable that some equation gives outright, the simplest first."""
     while True:
         system = sorted((p for p in system if p != 0), key=lambda p: (p.total_degree(), len(p)))
-        found = next(((p, k) for p in system if (k := _outright(p)) is not None), None)
-        if found is None:
+        for equation in system:
+            if (k := _outright(equation)) is not None:
+                break
+        else:
             return system
-        equation, k = found
         step = -equation / equation.derivative(k).leading_coefficient()
         system = [_moved(p, k, step) for p in system if p is not equation]
 
 
 def _standard_monomials(leads: Sequence[tuple[int, ...]], size: int) -> int | None:
-    found, frontier = set(), {(0,) * size}
+    """Count the monomials that no leading term divides. They are as many as the solutions."""
+
+    def divides(lead: tuple[int, ...], monomial: tuple[int, ...]) -> bool:
+        return all(a <= b for a, b in zip(lead, monomial, strict=True))
+
+    standard, frontier = set(), {(0,) * size}
     while frontier:
-        frontier = {m for m in frontier if not any(all(a <= b for a, b in zip(lead, m, strict=True)) for lead in leads)}
-        found |= frontier
-        if len(found) > MOST_SOLUTIONS:
+        frontier = {monomial for monomial in frontier if not any(divides(lead, monomial) for lead in leads)}
+        standard |= frontier
+        if len(standard) > MOST_SOLUTIONS:
             return None
         frontier = {(*m[:k], m[k] + 1, *m[k + 1 :]) for m in frontier for k in range(size)}
-    return len(found)
+    return len(standard)
 
 
 def count_solutions(size: int, equations: list[str]) -> int | None:

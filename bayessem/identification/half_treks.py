@@ -4,10 +4,10 @@ An instrument is a variable or, once its own equation is solved, its residual. W
 half-treks, this asks for what that system guarantees: covariances of full rank at a generic point.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, islice
-from typing import Any
+from itertools import chain, combinations, islice
+from typing import Any, NamedTuple
 
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import maximum_flow
@@ -35,8 +35,18 @@ class Solved:
     @property
     def text(self) -> str:
         names = listing(f"the residual of {z}" if z in self.residuals else z for z in self.instruments)
-        text = f"The equation of {self.name} is solved with {names} as instrument{'s' * (len(self.instruments) > 1)}"
-        return text + f", and the residuals of {listing(self.stand_ins)} in place of its factors" * bool(self.stand_ins)
+        noun = "instruments" if len(self.instruments) > 1 else "instrument"
+        text = f"The equation of {self.name} is solved with {names} as {noun}"
+        if self.stand_ins:
+            text += f", and the residuals of {listing(self.stand_ins)} in place of its factors"
+        return text
+
+
+class _Instrument(NamedTuple):
+    """A variable, or its residual."""
+
+    name: str
+    weights: Weights
 
 
 def _residual(scene: Scene, name: str, known: Collection[str]) -> Weights:
@@ -51,16 +61,17 @@ def _solve(
     error = dict(_residual(scene, name, known))
     for other, weight in stand_ins.items():
         predictors.append(_residual(scene, other, known))
-        error |= {key: error.get(key, 0) - weight * own for key, own in predictors[-1].items()}
-    own_first = sorted(known, key=lambda z: z not in scene.graph.parents[name])
-    offers: list[tuple[str, Weights]] = [(z, {z: 1}) for z in own_first]
-    offers += [(z, _residual(scene, z, known)) for z in own_first if z in solved]
-    offers = [(z, own) for z, own in offers if scene.cov_of_sums(own, error) == 0]
-    places = finite_field.independent_rows([[scene.cov_of_sums(own, p) for p in predictors] for _, own in offers])
-    if len(places) < len(predictors):
+        error |= {key: error.get(key, 0) - weight * share for key, share in predictors[-1].items()}
+    parents_first = sorted(known, key=lambda z: z not in scene.graph.parents[name])
+    offers = [_Instrument(z, {z: 1}) for z in parents_first]
+    offers += [_Instrument(z, _residual(scene, z, known)) for z in parents_first if z in solved]
+    valid = [offer for offer in offers if scene.cov_of_sums(offer.weights, error) == 0]
+    relevance = [[scene.cov_of_sums(offer.weights, predictor) for predictor in predictors] for offer in valid]
+    chosen = [valid[place] for place in finite_field.independent_rows(relevance)]
+    if len(chosen) < len(predictors):
         return None
-    chosen = [offers[place] for place in places]
-    return Solved(name, [z for z, _ in chosen], {z for z, own in chosen if len(own) > 1}, list(stand_ins))
+    residuals = {instrument.name for instrument in chosen if len(instrument.weights) > 1}
+    return Solved(name, [instrument.name for instrument in chosen], residuals, list(stand_ins))
 
 
 def _stand_ins(scene: Scene, name: str, known: Sequence[str], solved: Collection[str]) -> Iterator[Mapping[str, Any]]:
@@ -83,16 +94,22 @@ def _stand_ins(scene: Scene, name: str, known: Sequence[str], solved: Collection
 def solved_in_turn(scene: Scene, known: Sequence[str], given: Collection[str] = ()) -> list[Solved]:
     """Return the equations whose paths from `known` variables follow from the covariances of these, in that order."""
     solved = {name for name in known if name in given or scene.graph.parents[name].keys().isdisjoint(known)}
-    found: list[Solved] = []
-    count = -1
-    while count < len(found):
-        count = len(found)
+    equations: list[Solved] = []
+    has_progressed = True
+    while has_progressed:
+        has_progressed = False
         for name in (name for name in known if name not in solved):
-            tries = (_solve(scene, name, known, solved, own) for own in _stand_ins(scene, name, known, solved))
-            if step := next(filter(None, tries), None):
-                found.append(step)
+            tries = (_solve(scene, name, known, solved, weights) for weights in _stand_ins(scene, name, known, solved))
+            if equation := next(filter(None, tries), None):
+                equations.append(equation)
                 solved.add(name)
-    return found
+                has_progressed = True
+    return equations
+
+
+def links_of(graph: Graph, names: Iterable[str]) -> list[int]:
+    """Return the rows of the paths into these variables, and of their covariances."""
+    return [row for name in names for row in (*graph.parents[name].values(), *graph.partners[name].values())]
 
 
 def _district(scene: Scene, graph: Graph, name: str) -> tuple[Scene, list[str]]:
@@ -102,10 +119,9 @@ def _district(scene: Scene, graph: Graph, name: str) -> tuple[Scene, list[str]]:
     members = reached(name, {a: [*graph.partners[a], *loops[a]] for a in graph.parents})
     outside = {p for a in members for p in graph.parents[a]} - members
     names = [a for a in graph.parents if a in members or a in outside]
-    kept = {row for a in members for row in (*graph.parents[a].values(), *graph.partners[a].values())}
-    links = (row for own in (*scene.graph.parents.values(), *scene.graph.partners.values()) for row in own.values())
-    own = Graph({a: graph.parents[a] if a in members else {} for a in names}, graph.among(members).partners)
-    return scene.without(set(links) - kept, own), names
+    dropped = set(links_of(scene.graph, scene.graph.parents)) - set(links_of(graph, members))
+    district = Graph({a: graph.parents[a] if a in members else {} for a in names}, graph.among(members).partners)
+    return scene.without(dropped, district), names
 
 
 def _solved_in_a_district(scene: Scene, graph: Graph, left: Sequence[str], done: Collection[str]) -> list[Solved]:
@@ -114,8 +130,8 @@ def _solved_in_a_district(scene: Scene, graph: Graph, left: Sequence[str], done:
         for ends in ([name], [name, *done], list(graph.parents)):
             ancestors = {a for end in ends for a in (end, *reached(end, graph.parents))}
             part, names = _district(scene, graph.among(ancestors), name)
-            if found := solved_in_turn(part, names, done):
-                return [replace(step, within=names) for step in found]
+            if equations := solved_in_turn(part, names, done):
+                return [replace(equation, within=names) for equation in equations]
     return []
 
 
@@ -123,7 +139,7 @@ def half_trek_steps(scene: Scene, graph: Graph, is_definite: bool) -> tuple[list
     """Return the steps that solve equations of `graph` from Phi, and the equations that are left."""
     names = list(graph.parents)
     left = [name for name in names if graph.parents[name]]
-    found: list[Solved] = []
+    equations: list[Solved] = []
     while left:
         done = set(names) - set(left)
         more = solved_in_turn(replace(scene, graph=graph), names, done)
@@ -131,15 +147,15 @@ def half_trek_steps(scene: Scene, graph: Graph, is_definite: bool) -> tuple[list
             more = _solved_in_a_district(scene, graph, left, done)
         if not more:
             break
-        found += more
-        left = [name for name in left if all(step.name != name for step in more)]
-    steps = [
-        Step("Ancestral half-trek criterion", f"{step.text}, in the model of {listing(step.within)} alone.")
-        if step.within
-        else Step("Half-trek criterion", f"{step.text}.")
-        for step in found
-    ]
-    return steps, left
+        equations += more
+        left = [name for name in left if all(equation.name != name for equation in more)]
+    return list(map(_as_step, equations)), left
+
+
+def _as_step(equation: Solved) -> Step:
+    if not equation.within:
+        return Step("Half-trek criterion", f"{equation.text}.")
+    return Step("Ancestral half-trek criterion", f"{equation.text}, in the model of {listing(equation.within)} alone.")
 
 
 def most_paths_served(graph: Graph) -> int:
@@ -154,9 +170,10 @@ def most_paths_served(graph: Graph) -> int:
             edges += [((a, b), (v, u, "in")) for v, w in ((a, b), (b, a)) for u in (w, *graph.partners[w])]
     for v, parents in graph.parents.items():
         edges += [((v, w, "in"), (v, w, "out")) for w in graph.parents]
-        edges += [((v, w, "out"), (v, u, "in")) for u, own in graph.parents.items() for w in own]
+        edges += [((v, w, "out"), (v, u, "in")) for u in graph.parents for w in graph.parents[u]]
         edges += [((v, w, "out"), "sink") for w in parents]
-    numbers = {"source": 0, "sink": 1}
-    tails, heads = zip(*([numbers.setdefault(end, len(numbers)) for end in edge] for edge in edges), strict=True)
+    vertices = dict.fromkeys(["source", "sink", *chain(*edges)])
+    numbers = {vertex: number for number, vertex in enumerate(vertices)}
+    tails, heads = [numbers[tail] for tail, _ in edges], [numbers[head] for _, head in edges]
     capacities = coo_array(([1] * len(edges), (tails, heads)), shape=(len(numbers),) * 2, dtype="int32")
-    return int(maximum_flow(capacities.tocsr(), 0, 1).flow_value)
+    return int(maximum_flow(capacities.tocsr(), numbers["source"], numbers["sink"]).flow_value)

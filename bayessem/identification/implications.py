@@ -4,17 +4,17 @@ A model has as many independent claims as degrees of freedom. Of the many tetrad
 only if its gradient is no combination of those before it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from itertools import combinations, product
+from itertools import chain, combinations, product
 from typing import Any
 
 from bayessem.common.errors import listing
 from bayessem.identification import finite_field
-from bayessem.identification.evaluation import moment_values
+from bayessem.identification.evaluation import moment_values, unseen_variances
 from bayessem.identification.finite_field import PRIME
 from bayessem.identification.instruments import equations_with_instruments
 from bayessem.identification.moments import Moment
@@ -44,9 +44,10 @@ class Residual:
     def __str__(self) -> str:
         if not self.predictors:
             return self.outcome
-        by = f", with {listing(self.instruments)} as instrument{'s' * (len(self.instruments) > 1)}"
-        by *= set(self.instruments) != set(self.predictors)
-        return f"the residual of {self.outcome} (on {listing(self.predictors)}{by})"
+        how = f"on {listing(self.predictors)}"
+        if set(self.instruments) != set(self.predictors):
+            how += f", with {listing(self.instruments)} as {'instruments' if self.instruments[1:] else 'instrument'}"
+        return f"the residual of {self.outcome} ({how})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,20 +149,21 @@ class _Block:
     def outer(self, *pairs: tuple[Weights, Weights]) -> Gradient:
         """Return the gradient of a sum of covariances. The covariates' own moments are constants."""
         total: Gradient = defaultdict(int)
-        for (a, v), (b, w) in (terms for left, right in pairs for terms in product(left.items(), right.items())):
-            if a not in self.covariates or b not in self.covariates:
-                total[self.scene.number, frozenset((a, b))] += v * w
+        for left, right in pairs:
+            for a, b in product(left, right):
+                if a not in self.covariates or b not in self.covariates:
+                    total[self.scene.number, frozenset((a, b))] += left[a] * right[b]
         return total
 
     def _gradient(self, left: Residual, right: Residual) -> Gradient:
         one, other = self.weights(left) or {}, self.weights(right) or {}
         pairs = [(one, other)]
-        for residual, own, rest in ((left, one, other), (right, other, one)):
+        for residual, weights, rest in ((left, one, other), (right, other, one)):
             if residual.predictors:  # its slopes move with the covariances too
                 matrix = self.scene.matrix(residual.predictors, residual.instruments)
                 with_rest = [-self.scene.cov_of_sums({x: 1}, rest) for x in residual.predictors]
                 shares = finite_field.solution(matrix, with_rest) or []
-                pairs.append((own, dict(zip(residual.instruments, shares, strict=True))))
+                pairs.append((weights, dict(zip(residual.instruments, shares, strict=True))))
         return self.outer(*pairs)
 
     def _claim(self, left: Residual, right: Residual) -> tuple[Implication, Gradient]:
@@ -173,39 +175,50 @@ class _Block:
         ancestors = {name: reached(name, parents) for name in self.names}
 
         def residuals(pair: Sequence[str], given: Iterable[str]) -> tuple[Residual, Residual]:
-            own = tuple(name for name in self.names if name in given and name not in pair)
-            return Residual(pair[0], own, own), Residual(pair[1], own, own)
+            controls = tuple(name for name in self.names if name in given and name not in pair)
+            return Residual(pair[0], controls, controls), Residual(pair[1], controls, controls)
 
         for a, b in combinations(self.names, 2):
             if a in parents[b] or b in parents[a] or b in self.scene.graph.partners[a] or {a, b} <= {*self.covariates}:
                 continue
             sets = (), parents[a], parents[b], {*parents[a], *parents[b]}, ancestors[a] | ancestors[b]
-            if found := next((own for given in sets if self.holds(*(own := residuals((a, b), given)))), None):
-                for name in found[0].predictors * 2:
-                    fewer = residuals((a, b), set(found[0].predictors) - {name})
-                    found = fewer if fewer != found and self.holds(*fewer) else found
-                yield self._claim(*found)
+            for given in sets:
+                left, right = residuals((a, b), given)
+                if self.holds(left, right):
+                    for name in left.predictors * 2:  # dropping one control may let another go
+                        fewer = residuals((a, b), set(left.predictors) - {name})
+                        if name in left.predictors and self.holds(*fewer):
+                            left, right = fewer
+                    yield self._claim(left, right)
+                    break
 
     def tetrads(self) -> Iterator[tuple[Implication, Gradient]]:
         """Those within one factor's indicators come first, then those with three of them, and so on."""
         cov = {a: {b: int(self.scene.cov(a, b)) for b in self.names} for a in self.names}
         causes = {name: frozenset(self.scene.graph.parents[name]) for name in self.names}
-        found = []
+        vanishing = []
         for a, b, c, d in combinations(self.names, 4):
             ab, ac, ad = cov[a][b] * cov[c][d] % PRIME, cov[a][c] * cov[b][d] % PRIME, cov[a][d] * cov[b][c] % PRIME
-            found += (
-                [(a, b, c, d)] * (ac == ad != 0) + [(a, c, b, d)] * (ab == ad != 0) + [(a, d, b, c)] * (ab == ac != 0)
-            )
-        for a, b, c, d in sorted(found, key=lambda names: len({causes[name] for name in names})):
+            if ac == ad != 0:
+                vanishing.append((a, b, c, d))
+            if ab == ad != 0:
+                vanishing.append((a, c, b, d))
+            if ab == ac != 0:
+                vanishing.append((a, d, b, c))
+        for a, b, c, d in sorted(vanishing, key=lambda names: len({causes[name] for name in names})):
             if self._is_offered((a, b), (c, d)):
                 slopes = {(a, c): cov[b][d], (b, d): cov[a][c], (a, d): -cov[b][c], (b, c): -cov[a][d]}
-                own = {frozenset(pair): x % PRIME for pair, x in slopes.items() if not {*pair} <= {*self.covariates}}
-                yield Tetrad(self.scene.number, (a, b), (c, d)), {(self.scene.number, k): x for k, x in own.items()}
+                gradient = {
+                    (self.scene.number, frozenset(pair)): slope % PRIME
+                    for pair, slope in slopes.items()
+                    if not {*pair} <= {*self.covariates}
+                }
+                yield Tetrad(self.scene.number, (a, b), (c, d)), gradient
 
     def instruments(self) -> Iterator[tuple[Implication, Gradient]]:
         """Spare instruments must agree with the first ones, and the residuals that result may be uncorrelated."""
         residuals = []
-        for equation in (own for own in equations_with_instruments(self.scene) if own.is_solved):
+        for equation in (equation for equation in equations_with_instruments(self.scene) if equation.is_solved):
             chosen = tuple(self.scene.instruments_among(equation.instruments, equation.predictors))
             residuals.append(Residual(str(equation.outcome), tuple(equation.predictors), chosen))
         pairs = (*product(residuals, map(Residual, self.names)), *combinations(residuals, 2))
@@ -227,12 +240,13 @@ class _Block:
 def _equalities(null_space: NullSpace, blocks: Sequence[_Block]) -> Iterator[tuple[Implication, Gradient]]:
     """A linear equality is a sum of moments that is the same at more random points than there are moments."""
     table = null_space.table
-    moments = [m for m in null_space.moments if table.categories.keys().isdisjoint((m.node.name, m.other))]
+    scaled = {node.name for node in unseen_variances(table)}
+    moments = [m for m in null_space.moments if scaled.isdisjoint((m.node.name, m.other))]
     moments = [m for m in moments if len(m.design) <= 1 and not m.plus]
     if len(moments) > MOST_MOMENTS:
         return
     points = (table.complete(random_point(table, seed), finite_field.element) for seed in range(len(moments) + 3))
-    rows = [[1, *moment_values(table, moments, own, finite_field.scaled_root, finite_field.element)] for own in points]
+    rows = [[1, *moment_values(table, moments, at, finite_field.scaled_root, finite_field.element)] for at in points]
     for vector in finite_field.null_space(rows, len(moments) + 1):
         last = next(x for x in reversed(vector) if x != 0)
         constant, *weights = (finite_field.as_fraction(x / last) for x in vector)
@@ -248,17 +262,21 @@ def _equalities(null_space: NullSpace, blocks: Sequence[_Block]) -> Iterator[tup
 def _equality_text(null_space: NullSpace, terms: Sequence[tuple[Fraction, Moment]], constant: Fraction) -> str:
     def spelled(weight: Fraction, moment: Moment) -> str:
         block, name = null_space.table.blocks[moment.node.block], moment.node.name
-        given = " | covariates" * bool(block.covariates)
+        given = " | covariates" if block.covariates else ""
         if moment.kind == "covariance":
             text = f"var({name}{given})" if name == moment.other else f"cov({moment.other}, {name}{given})"
         elif moment.kind == "slope":
-            text = f"slope({name} on {moment.design[0][0]})"
+            ((covariate, _),) = moment.design
+            text = f"slope({name} on {covariate})"
         else:
             text = f"{'intercept' if given else 'mean'}({name})"
-        return f"{float(abs(weight)):.4g} × " * (abs(weight) != 1) + text + block.suffix
+        multiple = "" if abs(weight) == 1 else f"{float(abs(weight)):.4g} × "
+        return multiple + text + block.suffix
 
-    left, right = ([spelled(*term) for term in terms if term[0] * side > 0] for side in (1, -1))
-    right += [f"{float(constant):.6g}"] * bool(constant or not right)
+    left = [spelled(weight, moment) for weight, moment in terms if weight > 0]
+    right = [spelled(weight, moment) for weight, moment in terms if weight < 0]
+    if constant or not right:
+        right.append(f"{float(constant):.6g}")
     return f"{' + '.join(left)} equals {' + '.join(right)}".replace("+ -", "− ")
 
 
@@ -270,16 +288,18 @@ def implications_of(null_space: NullSpace) -> tuple[list[Implication], int]:
         offered[moment.node.block].add(frozenset((moment.node.name, moment.other)))
     scenes = scenes_of(with_random_covariates(table))
     blocks = [_Block(scene, table.blocks[scene.number].covariates, offered[scene.number]) for scene in scenes]
-    found = []
-    for claim, gradient in (item for block in blocks for item in block.partial_correlations()):
-        span.add(gradient)
-        found.append(claim)
-    has_ties = bool(table.rules) or any(
-        sum(row in table.constants for row, _ in table.paths_from[node]) > 1 for node in table.latents
-    )
+    claims = []
+    for block in blocks:
+        for claim, gradient in block.partial_correlations():
+            span.add(gradient)
+            claims.append(claim)
+    fixed_paths = Counter(path.source for row, path in table.paths if row in table.constants)
+    has_ties = bool(table.rules) or any(fixed_paths[node] > 1 for node in table.latents)
     equalities = _equalities(null_space, blocks)
     sources = [*(block.tetrads() for block in blocks), *(block.instruments() for block in blocks)]
-    for source in [equalities, *sources] if has_ties else [*sources, equalities]:
-        while len(span) < null_space.degrees_of_freedom and (item := next(source, None)):
-            found += [item[0]] * span.add(item[1])
-    return found, len(span)
+    offers = chain(equalities, *sources) if has_ties else chain(*sources, equalities)
+    while len(span) < null_space.degrees_of_freedom and (offer := next(offers, None)):
+        claim, gradient = offer
+        if span.add(gradient):
+            claims.append(claim)
+    return claims, len(span)

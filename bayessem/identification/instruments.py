@@ -3,7 +3,7 @@ variables. Its instruments are those that the model makes uncorrelated with the 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from bayessem.identification.rules import Scene
 from bayessem.syntax.composites import is_auxiliary
@@ -25,34 +25,46 @@ class Equation:
         return self.outcome is not None and self.rank == len(self.predictors)
 
 
-def _marker(scene: Scene, name: str, seen: frozenset[str] = frozenset()) -> tuple[list[str], Any] | None:
-    """Return the chain from a variable to an observed one that measures it alone, and the product of its loadings."""
+class _Marker(NamedTuple):
+    """The chain from a variable to an observed one that measures it alone, and the product of its loadings."""
+
+    chain: list[str]
+    loading: Any
+
+    @property
+    def observed(self) -> str:
+        return self.chain[-1]
+
+
+def _marker(scene: Scene, name: str, seen: frozenset[str] = frozenset()) -> _Marker | None:
     table, parents = scene.table, scene.graph.parents
     if name in table.blocks[scene.number].observed:
-        return [name], 1
-    rows = {a: own[name] for a, own in parents.items() if own.keys() == {name} and a not in seen}
-    rows = {a: row for a, row in rows.items() if table.parameters[row].op == "=~"}
-    for a in sorted(rows, key=lambda a: (rows[a] not in table.constants, rows[a])):
-        if found := _marker(scene, a, seen | {name}):
-            return [name, *found[0]], scene.values[rows[a]] * found[1]
+        return _Marker([name], 1)
+    rows = {child: paths[name] for child, paths in parents.items() if paths.keys() == {name} and child not in seen}
+    loadings = {indicator: row for indicator, row in rows.items() if table.parameters[row].op == "=~"}
+    for indicator in sorted(loadings, key=lambda item: (loadings[item] not in table.constants, loadings[item])):
+        if below := _marker(scene, indicator, seen | {name}):
+            return _Marker([name, *below.chain], scene.values[loadings[indicator]] * below.loading)
     return None
 
 
 def equations_with_instruments(scene: Scene) -> Iterator[Equation]:
     """A marker's own equation is left out, as it only sets a unit."""
     observed, parents = scene.table.blocks[scene.number].observed, scene.graph.parents
-    markers = {name: found for name in parents if (found := _marker(scene, name))}
-    used = {name for chain, _ in markers.values() for name in chain[1:]}
-    for name, own in parents.items():
-        if not own or name in used or any(map(is_auxiliary, own)):
+    markers = {name: marker for name in parents if (marker := _marker(scene, name))}
+    used = {name for marker in markers.values() for name in marker.chain[1:]}
+    for name, paths in parents.items():
+        if not paths or name in used or any(map(is_auxiliary, paths)):
             continue
-        ends = [markers[a][0][-1] for a in (name, *own) if a in markers]
-        if len(set(ends)) <= len(own):
-            yield Equation(name, list(own))
+        stand_ins = [markers[variable].observed for variable in (name, *paths) if variable in markers]
+        if len(set(stand_ins)) <= len(paths):
+            yield Equation(name, list(paths))
             continue
-        weights = [1, *(-scene.values[row] * markers[name][1] / markers[a][1] for a, row in own.items())]
-        error = dict(zip(ends, weights, strict=True))
+        outcome, *predictors = stand_ins
+        error = {outcome: 1}
+        for cause, row in paths.items():
+            error[markers[cause].observed] = -scene.values[row] * markers[name].loading / markers[cause].loading
         valid = [z for z in observed if scene.cov_of_sums({z: 1}, error) == 0]
-        relevant = [z for z in valid if any(scene.cov(z, a) != 0 for a in ends[1:])]
-        relevant.sort(key=lambda z: z not in ends)
-        yield Equation(name, list(own), ends[0], ends[1:], relevant, scene.rank(relevant, ends[1:]))
+        relevant = [z for z in valid if any(scene.cov(z, predictor) != 0 for predictor in predictors)]
+        relevant.sort(key=lambda z: z not in stand_ins)
+        yield Equation(name, list(paths), outcome, predictors, relevant, scene.rank(relevant, predictors))

@@ -22,25 +22,25 @@ def matched_indicators(table: Table, constructs: Iterable[Sequence[str]]) -> lis
     matches: dict[tuple[str, ...], None] = {}
     for factors in constructs:
         indicators = [list(dict.fromkeys(column.get(p.rhs, p.rhs) for p in loadings if p.lhs == f)) for f in factors]
-        for factor, own in zip(factors, indicators, strict=True):
-            if not own:
+        for factor, items in zip(factors, indicators, strict=True):
+            if not items:
                 advice = suggest(factor, [p.lhs for p in loadings])
                 raise BayesSEMError(f"time names '{factor}', which is not a factor with indicators.{advice}")
-            if len(own) != len(indicators[0]):
+            if len(items) != len(indicators[0]):
                 raise BayesSEMError(
-                    f"'{factors[0]}' has {counted(len(indicators[0]), 'indicator')} and '{factor}' has {len(own)}. "
+                    f"'{factors[0]}' has {counted(len(indicators[0]), 'indicator')} and '{factor}' has {len(items)}. "
                     "They are matched by their order, so give each occasion the same ones."
                 )
         matches |= dict.fromkeys(zip(*indicators, strict=True))
     names = [name for match in matches for name in match]
     for name in (name for name in names if names.count(name) > 1):
         raise BayesSEMError(f"'{name}' stands for two items or two occasions. List the indicators in the same order.")
-    latents = {node.name for node in table.latents}
+    kinds = {name: outcome.traits.title for name, outcome in table.outcomes.items()}
+    kinds |= {node.name: "a factor" for node in table.latents}
     for match in matches:
-        kinds = {n: table.outcomes[n].traits.title if n in table.outcomes else "normal" for n in match}
-        if len({(kind, name in latents) for name, kind in kinds.items()}) > 1:
-            found = listing(f"'{name}' is {'a factor' if name in latents else kind}" for name, kind in kinds.items())
-            raise BayesSEMError(f"These are one item at several occasions, yet {found}. Treat them alike.")
+        if len({kinds.get(name, "normal") for name in match}) > 1:
+            clash = listing(f"'{name}' is {kinds.get(name, 'normal')}" for name in match)
+            raise BayesSEMError(f"These are one item at several occasions, yet {clash}. Treat them alike.")
     return list(matches)
 
 
@@ -112,8 +112,10 @@ class Step:
         """Each parameter's rows in all groups and at all occasions."""
         table, sets = self._table, dict[object, list[int]]()
         for row, p in enumerate(table.parameters):
-            sides = (self.first.get(name, name) for name in (p.lhs, p.rhs))
-            sets.setdefault((*sides, p.op, table.blocks[p.block].level), []).extend([row] * (not p.small))
+            key = self.first.get(p.lhs, p.lhs), p.op, self.first.get(p.rhs, p.rhs), table.blocks[p.block].level
+            rows = sets.setdefault(key, [])
+            if not p.small:
+                rows.append(row)
         return [rows for rows in sets.values() if len(rows) > 1]
 
     def _is_compared(self, row: int) -> bool:
@@ -140,9 +142,9 @@ class Step:
     @cached_property
     def equal(self) -> Sets:
         """As in lavaan's group.equal, a parameter with a label of its own is left as it is written."""
-        rows = self._table.parameters
-        sets = ([row for row in own if row not in self.exempt and not rows[row].label] for own in self.compared)
-        return [own for own in sets if len(own) > 1]
+        left_alone = {*self.exempt, *(row for row, parameter in enumerate(self._table.parameters) if parameter.label)}
+        sets = ([row for row in rows if row not in left_alone] for rows in self.compared)
+        return [rows for rows in sets if len(rows) > 1]
 
     @cached_property
     def _freed(self) -> list[int]:
@@ -164,12 +166,12 @@ class Step:
 
         def is_identified(row: int) -> bool:
             p = table.parameters[row]
-            loadings = [(own, path) for own, path in table.paths_from[p.target] if path.op == "=~"]
+            loadings = {loading: path.target for loading, path in table.paths_from[p.target] if path.op == "=~"}
             if p.kind == "means":
-                return self.is_scalar and any(has_equal_origin(path.target) for _, path in loadings)
+                return self.is_scalar and any(map(has_equal_origin, loadings.values()))
             if p.kind == "variances" and p.target in table.latents:
-                has_marker = any(own in table.constants for own, _ in loadings)
-                return table.constants.get(row) != 0 and not has_marker and any(own in held for own, _ in loadings)
+                has_marker = not table.constants.keys().isdisjoint(loadings)
+                return table.constants.get(row) != 0 and not has_marker and not held.isdisjoint(loadings)
             needed = {"variances": 2, "intercepts": 1}.get(p.kind)
             return needed is not None and self._family(row) == "probit" and thresholds(p.target) >= needed
 
@@ -187,7 +189,7 @@ class Step:
     def _is_exact(self, rows: list[int]) -> bool:
         """Whether these stay equal under approximate invariance. Two thresholds identify a free intercept and scale."""
         table, p = self._table, self._table.parameters[rows[0]]
-        held = [own[0] for own in self.equal if table.parameters[own[0]].target == p.target and p.op == "|"]
+        held = [first for first, *_ in self.equal if table.parameters[first].target == p.target and p.op == "|"]
         cuts = [row for row in table.threshold_rows.get(p.target, ()) if row in held]
         return any(row in table.constants for row in rows) or (not self.is_scalar and rows[0] in cuts[:1] + cuts[-1:])
 
@@ -196,7 +198,7 @@ class Step:
         table, draft = self._table, self.configural
         if draft.options.effect_coding and self.exempt:  # only group_equal lifts the later groups' sums
             partial = tuple(table.parameters[row].stem for row in self.exempt)
-            kinds = ("loadings", "intercepts")[: 1 + self.is_scalar]
+            kinds = ("loadings", "intercepts") if self.is_scalar else ("loadings",)
             options = replace(draft.options, group_equal=kinds, group_partial=partial)
             return replace(draft, options=options).rewritten(draft.statements.text), []
         if self._freed:
@@ -204,16 +206,18 @@ class Step:
         labels, loose, taken = dict[str, str](), [], {*table.rows_by_name, *table.definitions}
         for rows in (rows for rows in self.equal if not table.constants.keys() >= set(rows)):
             kind = table.parameters[rows[0]].kind.removesuffix("s")
-            taken.add(label := next(label for k in count(1) if (label := f"{kind}{k}") not in taken))
+            label = next(f"{kind}{k}" for k in count(1) if f"{kind}{k}" not in taken)
+            taken.add(label)
             labels |= {table.parameters[row].name: label for row in rows}
-            loose += [] if self._is_exact(rows) else [label]
+            if not self._is_exact(rows):
+                loose.append(label)
         for numbers in _sharing_text(draft):
             terms: dict[str, list[str]] = {}
             for p in (p for p in table.parameters if p.block == numbers[0]):
-                own = [labels.get(p.stem + table.blocks[number].suffix, '""') for number in numbers]
-                if set(own) != {'""'}:
-                    modifier = f"c({', '.join(own)})" if own[1:] else own[0]
+                by_group = [labels.get(p.stem + table.blocks[number].suffix, '""') for number in numbers]
+                if set(by_group) != {'""'}:
+                    modifier = f"c({', '.join(by_group)})" if len(by_group) > 1 else by_group[0]
                     left = f"{quote(p.lhs)} {p.op.removesuffix('1')}"
                     terms.setdefault(left, []).append(f"{modifier}*{quote(p.rhs) if p.rhs else 1}")
-            draft = draft.extended(numbers[0], [f"{left} {' + '.join(own)}" for left, own in terms.items()])
+            draft = draft.extended(numbers[0], [f"{left} {' + '.join(right)}" for left, right in terms.items()])
         return draft, loose

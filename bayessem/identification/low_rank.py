@@ -1,11 +1,12 @@
 """Error variances that follow because the factors' part of the covariances has a low rank.
 
 If rows R and a, with columns S and b, have no more rank than R with S, then the entry of a and b follows from the
-others.
+others (Anderson and Rubin 1956).
 """
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from bayessem.identification import finite_field
@@ -32,17 +33,24 @@ def completions(common: Common, is_known: IsKnown) -> Iterator[tuple[str, str]]:
     """Yield the entries that follow from two sets of variables that each measure the factors."""
     names, rng = list(common), random.Random(0)
     unknown = [(a, b) for place, a in enumerate(names) for b in names[place:] if not is_known(a, b)]
-    basis = [names[place] for place in finite_field.independent_rows([list(own.values()) for own in common.values()])]
+    matrix = [list(common[name].values()) for name in names]
+    basis = [names[place] for place in finite_field.independent_rows(matrix)]
 
     def spanning(offers: Sequence[str]) -> list[str]:
         return [offers[k] for k in finite_field.independent_rows([[common[z][f] for f in basis] for z in offers])]
 
     fruitless = 0
-    for a, b in (pair for pair in unknown for _ in range(TRIES)):
-        if not is_known(a, b) and (fruitless := fruitless + len(names)) < FRUITLESS_WORK:
-            order = rng.sample(names, len(names))
-            rows = spanning([r for r in order if is_known(r, b)])
-            columns = spanning([s for s in order if all(is_known(r, s) for r in (a, *rows))])
-            if follows(common, a, b, rows, columns, is_known):
-                fruitless = 0
-                yield from (p for p in unknown if not is_known(*p) and follows(common, *p, rows, columns, is_known))
+    for (a, b), _ in product(unknown, range(TRIES)):
+        if is_known(a, b):
+            continue
+        fruitless += len(names)
+        if fruitless >= FRUITLESS_WORK:
+            return
+        order = rng.sample(names, len(names))
+        rows = spanning([r for r in order if is_known(r, b)])
+        columns = spanning([s for s in order if all(is_known(r, s) for r in (a, *rows))])
+        if follows(common, a, b, rows, columns, is_known):
+            fruitless = 0
+            for pair in unknown:
+                if not is_known(*pair) and follows(common, *pair, rows, columns, is_known):
+                    yield pair

@@ -1,16 +1,19 @@
 """The first stage of a proof: the loadings, Phi and the error covariances from Sigma.
 
+    Σ = Λ Φ Λ' + Ω
+
 Each factor has a unit for the time being: that of its fixed loadings, or else that of one indicator. The scale rule
-settles the units afterwards.
+settles the units afterwards. In the code, f and g are factors, and a, b and z are known variables.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import combinations, combinations_with_replacement, product
+from itertools import chain, combinations, combinations_with_replacement, product
+from typing import Any
 
 from bayessem.common.errors import listing
 from bayessem.identification import finite_field, low_rank
-from bayessem.identification.rules import Scene, Step
+from bayessem.identification.rules import Scene, Step, Weights
 from bayessem.spec.description.partition import Graph
 from bayessem.spec.description.table import Node
 
@@ -91,16 +94,20 @@ class Measurement:
     def steps(self) -> Iterator[Step]:
         """Yield the argument. Its last step holds only if the whole layer is recovered."""
         rules = self._usual, self._linear, self._random_intercepts, self._simplex, self._low_rank
-        while self._is_open and (found := next(filter(None, (list(rule()) for rule in rules)), None)):
-            yield from found
-        stuck = [f for f in self.factors if any(f in pair for pair in self._open_pairs())]
-        stuck = [f for f in stuck if frozenset([f]) not in self._phi] or stuck
-        if stuck := stuck or [a for a in self.indicators if not self._is_settled(a)]:
+        while self._is_open:
+            for rule in rules:  # the first that makes progress
+                if progress := list(rule()):
+                    yield from progress
+                    break
+            else:
+                break
+        open_factors = [f for f in self.factors if any(f in pair for pair in self._open_pairs())]
+        without_variance = [f for f in open_factors if frozenset([f]) not in self._phi]
+        if stuck := without_variance or open_factors or [a for a in self.indicators if not self._is_settled(a)]:
             yield Step(None, f"No rule reaches {listing(stuck)}.", None)
         else:
-            yield Step(
-                None, f"What the factors leave of the covariances among {listing(self.indicators)} is their errors'."
-            )
+            text = f"What the factors leave of the covariances among {listing(self.indicators)} is their errors'."
+            yield Step(None, text)
 
     @property
     def _is_open(self) -> bool:
@@ -146,14 +153,15 @@ class Measurement:
         return None
 
     def _covariances(self) -> Iterator[Step]:
-        found = {}
+        proofs = []
         for f, g in (pair for pair in self._open_pairs() if pair[0] != pair[1]):
             if pair := next((pair for pair in product(self._proxies(f), self._proxies(g)) if self._clear(*pair)), None):
                 self._phi.add(frozenset((f, g)))
                 if self._scene.cov(f, g) != 0:
-                    found[f, g] = pair
-        if found:
-            cases = listing((f"cov({f}, {g}) from cov({a}, {b})" for (f, g), (a, b) in found.items()), 6)
+                    a, b = pair
+                    proofs.append(f"cov({f}, {g}) from cov({a}, {b})")
+        if proofs:
+            cases = listing(proofs, 6)
             yield Step("Combination rule", f"Variables with known loadings and uncorrelated errors give {cases}.")
 
     def _extra_variables(self) -> Iterator[Step]:
@@ -179,21 +187,15 @@ class Measurement:
 
     def _linear(self) -> Iterator[Step]:
         """With known loadings, each covariance that is free of error is linear in Phi."""
-        unknown, values = self._open_pairs(), self._scene.values
-        rows = {
-            a: {f: values[row] for f, row in self._graph.parents[a].items()}
-            for a in self.indicators
-            if self._is_settled(a)
-        }
-        rows |= {name: {name: 1} for name in self.direct}
-        system = [
-            [
-                rows[a].get(f, 0) * rows[b].get(g, 0) + (f != g) * rows[a].get(g, 0) * rows[b].get(f, 0)
-                for f, g in unknown
-            ]
-            for a, b in combinations_with_replacement(rows, 2)
-            if unknown and self._clear(a, b)
-        ]
+        unknown, loadings = self._open_pairs(), self._loadings_of(filter(self._is_settled, self.indicators))
+
+        def weight(a: str, b: str, f: str, g: str) -> Any:
+            """Return that of cov(f, g) in cov(a, b)."""
+            one_way = loadings[a].get(f, 0) * loadings[b].get(g, 0)
+            return one_way if f == g else one_way + loadings[a].get(g, 0) * loadings[b].get(f, 0)
+
+        pairs = [pair for pair in combinations_with_replacement(loadings, 2) if unknown and self._clear(*pair)]
+        system = [[weight(a, b, f, g) for f, g in unknown] for a, b in pairs]
         if system and finite_field.rank(system, len(unknown)) == len(unknown):
             self._phi.update(map(frozenset, unknown))
             names = listing(dict.fromkeys(f for pair in unknown for f in pair if f in self.factors))
@@ -203,14 +205,17 @@ class Measurement:
     @cached_property
     def _common(self) -> low_rank.Common:
         """The covariances without the errors' part."""
-        values, cov = self._scene.values, self._scene.cov
-        rows = {a: {f: values[row] for f, row in self._graph.parents[a].items()} for a in self.indicators}
-        rows |= {name: {name: 1} for name in self.direct}
-        with_factors = {
-            a: {g: sum(w * cov(f, g) for f, w in own.items()) for g in (*self.factors, *self.direct)}
-            for a, own in rows.items()
-        }
-        return {a: {b: sum(w * with_factors[a][g] for g, w in rows[b].items()) for b in rows} for a in rows}
+        loadings, common = self._loadings_of(self.indicators), {}
+        for a in loadings:
+            with_factor = {g: self._scene.cov_of_sums(loadings[a], {g: 1}) for g in (*self.factors, *self.direct)}
+            common[a] = {b: sum(weight * with_factor[g] for g, weight in loadings[b].items()) for b in loadings}
+        return common
+
+    def _loadings_of(self, indicators: Iterable[str]) -> dict[str, Weights]:
+        """Return their rows of Λ. A variable that is known directly loads on itself."""
+        values, parents = self._scene.values, self._graph.parents
+        rows: dict[str, Weights] = {a: {f: values[row] for f, row in parents[a].items()} for a in indicators}
+        return rows | {name: {name: 1} for name in self.direct}
 
     def _random_intercepts(self) -> Iterator[Step]:
         """Three waves in which the first bears on the last only through the second, once the intercepts are removed."""
@@ -218,17 +223,16 @@ class Measurement:
         rows = (self._graph.parents[a][f] for f in self.factors for a in self._pure[f])
         is_stable = all(self._table.constants.get(row) == 1 for row in rows)
         pairs = {frozenset(pair) for pair in combinations_with_replacement(self.factors, 2)}
-        if not is_stable or pairs <= self._phi or not all(a in self._scaled for own in series for a in own):
+        if not is_stable or pairs <= self._phi or not all(a in self._scaled for a in chain(*series)):
             return
+
+        def cov(left: Sequence[str], right: Sequence[str]) -> Any:
+            return finite_field.matrix_of(self._scene.matrix(left, right), len(right))
+
         waves = list(zip(*series, strict=False))
         for first, second, third in zip(waves, waves[1:], waves[2:], strict=False):
-            (s12, s13, s22, s23), between = (
-                [
-                    finite_field.matrix_of([[self._scene.cov(a, b) for b in right] for a in left], len(right))
-                    for left, right in ((first, second), (first, third), (second, second), (second, third))
-                ],
-                finite_field.matrix_of([[self._common[a][b] for b in first] for a in first], len(first)),
-            )
+            s12, s13, s22, s23 = cov(first, second), cov(first, third), cov(second, second), cov(second, third)
+            between = finite_field.matrix_of([[self._common[a][b] for b in first] for a in first], len(first))
             is_regular = all(matrix.det() != 0 for matrix in (s22 - between, s12 - s22, s23 - s22))
             if is_regular and s13 - between == (s12 - between) * (s22 - between).inv() * (s23 - between):
                 self._phi |= pairs
@@ -241,16 +245,16 @@ class Measurement:
                 return
 
     def _simplex(self) -> Iterator[Step]:
-        found = []
-        for a in (own[0] for own in self._pure.values() if len(own) == 1 and not self._clear(own[0], own[0])):
+        proofs, sole_indicators = [], [items[0] for items in self._pure.values() if len(items) == 1]
+        for a in (a for a in sole_indicators if not self._clear(a, a)):
             for r, s in combinations([z for z in self._common if self._common[a][z] != 0], 2):
                 if self._clear(r, s) and low_rank.follows(self._common, a, a, [r], [s], self._clear):
                     self._cleared.add(frozenset([a]))
-                    found.append(f"{a} from {r} and {s}")
+                    proofs.append(f"{a} from {r} and {s}")
                     break
-        if found:
+        if proofs:
             text = "Two variables that are related only through a factor give its single indicator's error variance"
-            yield Step("Simplex rule", f"{text}: that of {listing(found, 6)}.")
+            yield Step("Simplex rule", f"{text}: that of {listing(proofs, 6)}.")
         alike = [a for a in self.indicators if a in self._scaled and not self._pending[a]]
         rows = {row for a in alike if self._clear(a, a) for row in self._table.equal_to(self._error_row(a))}
         if equal := [a for a in alike if not self._clear(a, a) and self._error_row(a) in rows]:

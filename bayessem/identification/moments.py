@@ -63,6 +63,11 @@ class Moment(NamedTuple):
     other_design: DesignRow = ()
 
 
+def is_linear(moments: Sequence[Moment]) -> bool:
+    """Whether these come from one set of linear equations in each block, so that matrix algebra applies to them."""
+    return all(moment.witness is None for moment in moments)
+
+
 def observable_moments(table: Table, sample: Sample | None = None) -> list[Moment]:
     """Return the moments of a linear model. With no sample, assume plenty of complete rows."""
     moments: list[Moment] = []
@@ -109,8 +114,9 @@ def _covariates_of_each(table: Table, number: int, unrelated: set[frozenset[str]
 
 def _rows_of_means(table: Table, node: Node) -> Sequence[int | None]:
     """A variable has its mean at its highest level. An ordinal one has its thresholds' rows in place of it."""
-    lowest, highest = table.parts_of(node)[0], table.parts_of(node)[-1]
-    return table.threshold_rows.get(lowest, [None]) if table.has_means and node == highest else []
+    if table.above(node) or not table.has_means:
+        return []
+    return table.threshold_rows.get(table.parts_of(node)[0], [None])
 
 
 def _covariances(table: Table, node: Node, others: Sequence[str]) -> Iterator[Moment]:
@@ -183,6 +189,13 @@ def _free_weights(table: Table, node: Node) -> int:
     """Return how many of a variable's intercept and slopes vary with the parameters."""
     one, other = (implied_moments(table, generic_values(table, seed))[node.block].mean[node.name] for seed in (0, 1))
     return sum(one[key] != other[key] for key in one)
+
+
+def typical_sds(table: Table, sample: Sample | None) -> dict[str, float]:
+    """Return each observed variable's SD in the data. On the scale of a link, or with no data, it is 1."""
+    names = [name for block in table.blocks for name in block.observed]
+    in_data = sample.scales.sds if sample else {}
+    return {name: in_data.get(name, 1.0) for name in names} | dict.fromkeys(table.outcome_of, 1.0)
 
 
 def logistic_nodes(table: Table) -> list[Node]:

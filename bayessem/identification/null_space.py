@@ -1,8 +1,13 @@
-"""The directions in which parameters can move while every moment stands still."""
+"""The directions in which parameters can move while every moment stands still.
+
+Let m(θ) be the moments and J = ∂m/∂θ their Jacobian. A model is locally identified where J has full column rank, and a
+quantity g(θ) is identified if its gradient is orthogonal to the null space of J (Rothenberg 1971; Catchpole, Morgan and
+Freeman 1998). The rank is the same at almost all θ, so it is found at one random point of a finite field.
+"""
 
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -23,15 +28,21 @@ type Direction = Mapping[int, Any]  # by independent row, without zeros
 type Method = Literal["exact", "numerical", "lower bound", "upper bound"]
 
 POINTS_FOR_ROOTS = 2000
+SUMS_FOR_EACH_SLOPE = 3
 
 
 def random_point(table: Table, seed: int) -> Point:
     """Variances are squares, so that they have roots."""
-    rng = random.Random(seed)
-    return {
-        row: finite_field.random_element(rng) ** (1 + (table.parameters[row].kind == "variances"))
-        for row in table.independent
-    }
+    rng, point = random.Random(seed), {}
+    for row in table.independent:
+        value = finite_field.random_element(rng)
+        point[row] = value**2 if table.parameters[row].kind == "variances" else value
+    return point
+
+
+def axes(rows: Iterable[int]) -> list[Direction]:
+    """Return the direction in which each of these rows moves alone."""
+    return [{row: finite_field.element(1)} for row in rows]
 
 
 def duals_along(table: Table, point: Point, directions: Sequence[Direction]) -> list[Dual]:
@@ -44,6 +55,21 @@ def duals_along(table: Table, point: Point, directions: Sequence[Direction]) -> 
     return table.complete({row: Dual(point[row], slopes[row]) for row in point}, finite_field.constant)
 
 
+def slopes_of(table: Table, moments: Sequence[Moment], duals: Sequence[Dual]) -> Iterable[Any]:
+    """Yield each moment's row of the Jacobian, along the directions of these duals."""
+    for value in moment_values(table, moments, duals, finite_field.scaled_root, finite_field.constant):
+        yield value.slope if isinstance(value, Dual) else ZERO
+
+
+def random_sums(slopes: Iterable[Any], rank: int, seed: int = 0) -> list[list[Any]]:
+    """Return a few more than `rank` sparse random sums of a Jacobian's rows. They span nearly all that its rows do."""
+    rng, sums = random.Random(seed), [ZERO] * (rank + rank // 8 + 8)
+    for slope in (slope for slope in slopes if slope != ZERO):
+        for place in rng.sample(range(len(sums)), SUMS_FOR_EACH_SLOPE):
+            sums[place] = sums[place] + slope * rng.getrandbits(60)
+    return [total.coeffs() for total in sums]
+
+
 def evaluated(table: Table, expression: Expression, duals: Sequence[Dual]) -> tuple[Dual, bool]:
     """Return an expression's value and gradient, and whether one of its roots does not exist at this point."""
     functions = Functions()
@@ -53,25 +79,31 @@ def evaluated(table: Table, expression: Expression, duals: Sequence[Dual]) -> tu
 
 def combinations(directions: Sequence[Direction], conditions: Sequence[Sequence[Any]]) -> list[Direction]:
     """Return the combinations of `directions` on which each condition, a list of slopes, is zero."""
-    found: list[Direction] = []
-    for weights in finite_field.null_space(conditions, len(directions)) if directions else ():
+    if not directions:
+        return []
+    combined: list[Direction] = []
+    for weights in finite_field.null_space(conditions, len(directions)):
         total: dict[int, Any] = {}
         for weight, direction in zip(weights, directions, strict=True):
-            for row, amount in direction.items() if weight != 0 else ():
-                total[row] = weight * amount + total.get(row, 0)
-        found.append({row: amount for row, amount in sorted(total.items()) if amount != 0})
-    return found
+            if weight != 0:
+                for row, amount in direction.items():
+                    total[row] = weight * amount + total.get(row, 0)
+        combined.append({row: amount for row, amount in sorted(total.items()) if amount != 0})
+    return combined
+
+
+def rows_in(directions: Iterable[Direction]) -> set[int]:
+    return {row for direction in directions for row in direction}
 
 
 def unrelated(directions: Iterable[Direction]) -> list[list[Direction]]:
     """Group the directions that share parameters."""
-    groups: list[tuple[set[int], list[Direction]]] = []
+    groups: dict[frozenset[int], list[Direction]] = {}  # by their rows
     for direction in directions:
-        touching = [group for group in groups if not group[0].isdisjoint(direction)]
-        groups = [group for group in groups if group[0].isdisjoint(direction)]
-        rows = set(direction).union(*(own for own, _ in touching))
-        groups.append((rows, [*(d for _, own in touching for d in own), direction]))
-    return [own for _, own in sorted(groups, key=lambda group: min(group[0]))]
+        touching = [rows for rows in groups if not rows.isdisjoint(direction)]
+        members = [member for rows in touching for member in groups.pop(rows)]
+        groups[frozenset(direction).union(*touching)] = [*members, direction]
+    return [groups[rows] for rows in sorted(groups, key=min)]
 
 
 @dataclass(frozen=True)
@@ -92,31 +124,38 @@ class NullSpace:
     def is_exact(self) -> bool:
         return self.method == "exact"
 
+    def known_as(self, method: Method) -> "NullSpace":
+        """Return the same null space with another method, and with what has been worked out of it."""
+        if method == self.method:
+            return self
+        relabelled = replace(self, method=method)
+        vars(relabelled)["directions"] = self.directions
+        return relabelled
+
     @cached_property
     def point(self) -> Point:
         return random_point(self.table, self.seed)
 
-    def _slopes(self, directions: Sequence[Direction]) -> list[Any]:
-        values = duals_along(self.table, self.point, directions)
-        found = moment_values(self.table, self.moments, values, finite_field.scaled_root, finite_field.constant)
-        return [value.slope for value in found if isinstance(value, Dual) and value.slope != ZERO]
+    def _slopes(self, directions: Sequence[Direction]) -> Iterable[Any]:
+        return slopes_of(self.table, self.moments, duals_along(self.table, self.point, directions))
 
     @cached_property
     def directions(self) -> list[Direction]:
         """Random sums of the moments rule out most directions cheaply. All moments then judge those that are left."""
-        everything: list[Direction] = [{row: finite_field.element(1)} for row in self.table.independent]
-        rng, sums = random.Random(self.seed), [ZERO] * (len(everything) + len(everything) // 8 + 8)
-        for slope in self._slopes(everything):
-            for _ in range(3):
-                place = rng.randrange(len(sums))
-                sums[place] = sums[place] + slope * rng.getrandbits(60)
-        left = combinations(everything, [total.coeffs() for total in sums])
-        return combinations(left, [slope.coeffs() for slope in self._slopes(left)]) if left else []
+        everything = axes(self.table.independent)
+        left = combinations(everything, random_sums(self._slopes(everything), len(everything), self.seed))
+        if not left:
+            return []
+        return combinations(left, [slope.coeffs() for slope in self._slopes(left) if slope != ZERO])
+
+    @property
+    def deficiency(self) -> int:
+        return len(self.directions)
 
     @property
     def degrees_of_freedom(self) -> int:
         """The number of moments less the Jacobian's rank."""
-        return len(self.moments) - len(self.table.independent) + len(self.directions)
+        return len(self.moments) - len(self.table.independent) + self.deficiency
 
     @cached_property
     def duals(self) -> list[Dual]:
@@ -127,19 +166,27 @@ class NullSpace:
         duals = self.duals if directions is None else duals_along(self.table, self.point, directions)
         return [row for row in self.table.free if duals[row].slope != ZERO]
 
+    def contains(self, direction: Direction) -> bool:
+        rows = sorted(rows_in([*self.directions, direction]))
+        matrix = [[member.get(row, 0) for row in rows] for member in (*self.directions, direction)]
+        return finite_field.rank(matrix, len(rows)) == self.deficiency
+
     def determines(self, expression: Expression) -> bool:
         """Whether the expression's gradient is orthogonal to every flat direction."""
-        if not any(self.duals[row].slope != ZERO for row in self.table.uses(expression)[0]):
+        used_rows, _ = self.table.uses(expression)
+        if all(self.duals[row].slope == ZERO for row in used_rows):
             return True
-        axes = [{row: finite_field.element(1) * (row + 1) for row in self.table.independent}]
+        oblique = [{row: finite_field.element(row + 1) for row in self.table.independent}]
 
         def has_roots(seed: int) -> bool:
-            duals = duals_along(self.table, random_point(self.table, seed), axes)
-            return not evaluated(self.table, expression, duals)[1]
+            duals = duals_along(self.table, random_point(self.table, seed), oblique)
+            _, met_negative = evaluated(self.table, expression, duals)
+            return not met_negative
 
         try:
             seed = next(filter(has_roots, range(self.seed, self.seed + POINTS_FOR_ROOTS)), self.seed)
-            at = self if seed == self.seed else NullSpace(self.table, self.moments, seed)
-            return bool(evaluated(self.table, expression, at.duals)[0].slope == ZERO)
+            null_space = self if seed == self.seed else NullSpace(self.table, self.moments, seed)
+            value, _ = evaluated(self.table, expression, null_space.duals)
         except ZeroDivisionError:
             return False
+        return bool(value.slope == ZERO)

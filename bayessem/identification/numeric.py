@@ -1,6 +1,6 @@
 """The observable moments and the limits of the parameter space, in floating point and free of units."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +15,7 @@ from bayessem.spec.description.table import Node
 from bayessem.spec.specification import Specification
 
 _STEP = 1e-30  # of a complex-step derivative, which has no rounding error
+_MOST_DAMPING = 1e6
 
 
 class MomentMap:
@@ -27,15 +28,19 @@ class MomentMap:
         self.spec, self.rows, self._moments = spec, rows, moments
         self._base = {row: base[row] for row in spec.table.independent}
         self.units = np.array([spec.unit(row) for row in rows])
+        standardized = (part for node in spec.table.threshold_rows for part in spec.table.parts_of(node))
+        self._variable_units = {**spec.units, **dict.fromkeys(standardized, 1.0)}
         self._sizes = np.array([self._size(moment) for moment in moments])
         self._sets = covariance_sets(spec.table)
 
     def _size(self, moment: Moment) -> float:
+        """Return a moment's unit."""
+
         def unit(name: str | None) -> float:
-            if name is None or name in self.spec.table.categories:
+            if name is None:
                 return 1.0
             node = Node(moment.node.block, name)
-            return self.spec.units[scaled_node(self.spec.table, *node) if moment.witness else node]
+            return self._variable_units[scaled_node(self.spec.table, *node) if moment.witness else node]
 
         if moment.weights:
             return sum(abs(weight) * self.spec.unit(row) for row, weight in moment.weights)
@@ -51,36 +56,28 @@ class MomentMap:
         return values[list(self.rows)] / self.units
 
     def values(self, x: Floats) -> list[Floats]:
-        moved = {row: unit * own for row, unit, own in zip(self.rows, self.units, x, strict=True)}
+        moved = {row: unit * coordinate for row, unit, coordinate in zip(self.rows, self.units, x, strict=True)}
         return self.spec.table.complete(self._base | moved, np.float64)
 
     def moments(self, x: Floats) -> Floats:
-        found = moment_values(self.spec.table, self._moments, self.values(x), lambda variance: variance**0.5)
-        return np.array([value / size + 0 * x[0] for value, size in zip(found, self._sizes, strict=True)])
+        moments = moment_values(self.spec.table, self._moments, self.values(x), lambda variance: variance**0.5)
+        return np.array([moment / size + 0 * x[0] for moment, size in zip(moments, self._sizes, strict=True)])
 
     def jacobian(self, x: Floats) -> Floats:
         return self.moments(x[:, None] + 1j * _STEP * np.eye(len(x))).imag / _STEP
 
     def margins(self, x: Floats, functions: Mapping[str, Callable[..., Any]] = ON_ARRAYS) -> Floats:
         """Return what must not be negative: variances, Cholesky pivots, steps between thresholds and inequalities."""
-        table, values, units = self.spec.table, self.values(x), self.spec.units
+        table, values = self.spec.table, self.values(x)
         margins = [values[row] / self.spec.unit(row) for row in table.variance_rows.values()]
         for members in self._sets:
-            matrix: list[list[Any]] = members.matrix(
-                lambda node: values[table.variance_rows[node]], values.__getitem__, 0.0
-            )
-            for node in members.nodes[1:]:
-                (pivot, *first), *rest = matrix
-                ratios = [row[0] / (pivot + 1e-30) for row in rest]
-                matrix = [
-                    [a - r * b for a, b in zip(row[1:], first, strict=True)]
-                    for r, row in zip(ratios, rest, strict=True)
-                ]
-                margins.append(matrix[0][0] / units[node] ** 2)
-        margins += [values[b] - values[a] for rows in table.threshold_rows.values() for a, b in pairwise(rows)]
-        margins += [
-            table.evaluate(item.margin, values.__getitem__, functions, np.float64) for item in table.inequalities
-        ]
+            matrix = members.matrix(lambda node: values[table.variance_rows[node]], values.__getitem__, 0.0)
+            for node, pivot in zip(members.nodes[1:], _later_pivots(matrix), strict=True):
+                margins.append(pivot / self.spec.units[node] ** 2)
+        for rows in table.threshold_rows.values():
+            margins += [values[upper] - values[lower] for lower, upper in pairwise(rows)]
+        for inequality in table.inequalities:
+            margins.append(table.evaluate(inequality.margin, values.__getitem__, functions, np.float64))
         return np.array([margin + 0 * x[0] for margin in margins])
 
     @np.errstate(invalid="ignore")  # a trial step may reach a negative variance, and is then rejected
@@ -88,13 +85,25 @@ class MomentMap:
         """Move x towards these moments by damped Gauss-Newton steps. Return it, and the largest error left."""
         damping, error = 1e-4, self.moments(x) - goal
         for _ in range(steps):
-            if not np.abs(error).max() > 1e-12 or damping > 1e6:
+            if not np.abs(error).max() > 1e-12 or damping > _MOST_DAMPING:
                 break
             left, strengths, right = np.linalg.svd(np.nan_to_num(self.jacobian(x)), full_matrices=False)
-            while damping <= 1e6:
+            while damping <= _MOST_DAMPING:
                 trial = x - right.T @ (strengths / (strengths**2 + damping) * (left.T @ error))
-                if np.sum((missed := self.moments(trial) - goal) ** 2) < np.sum(error**2):
-                    x, error, damping = trial, missed, max(damping / 10, 1e-16)
+                trial_error = self.moments(trial) - goal
+                if np.sum(trial_error**2) < np.sum(error**2):
+                    x, error, damping = trial, trial_error, max(damping / 10, 1e-16)
                     break
                 damping *= 10
         return x, float(np.nan_to_num(np.abs(error).max(), nan=np.inf))
+
+
+def _later_pivots(matrix: list[list[Any]]) -> Iterator[Any]:
+    """Yield the variance of each variable after the first, given those before it."""
+    while len(matrix) > 1:
+        (pivot, *top), *lower_rows = matrix
+        matrix = []
+        for first, *rest in lower_rows:
+            ratio = first / (pivot + 1e-30)
+            matrix.append([entry - ratio * above for entry, above in zip(rest, top, strict=True)])
+        yield matrix[0][0]

@@ -1,7 +1,7 @@
 """Familiar designs, as a table shows them: general and method factors, growth factors and repeated measures."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -35,7 +35,7 @@ class Patterns:
     @cached_property
     def factors(self) -> dict[Node, list[Node]]:
         """The factors on which each variable loads."""
-        return {node: [f for f, own in self.loadings.items() if node in own] for node in self.table.paths_to}
+        return {node: [f for f, items in self.loadings.items() if node in items] for node in self.table.paths_to}
 
     @cached_property
     def slopes(self) -> set[Node]:
@@ -44,18 +44,18 @@ class Patterns:
         for row, p in self.table.of_kind("loadings"):
             if row in self.table.constants and p.is_path:
                 values.setdefault(p.source, set()).add(self.table.constants[row])
-        return {node for node, own in values.items() if len(own) > 1 or 0 in own}
+        return {node for node, fixed in values.items() if len(fixed) > 1 or 0 in fixed}
 
     @cached_property
     def levels(self) -> list[Node]:
         """The factors whose loadings are all fixed at one value, as a random intercept's are."""
         known = self.table.constants.keys()
-        return [f for f, own in self.loadings.items() if known >= set(own.values()) and f not in self.slopes]
+        return [f for f, rows in self.loadings.items() if known >= set(rows.values()) and f not in self.slopes]
 
     @cached_property
     def sole_indicators(self) -> dict[Node, Node]:
         """The factors with one indicator, and that indicator."""
-        return {f: next(iter(own)) for f, own in self.loadings.items() if len(own) == 1 and f not in self.slopes}
+        return {f: next(iter(items)) for f, items in self.loadings.items() if len(items) == 1 and f not in self.slopes}
 
     @cached_property
     def _descendants(self) -> dict[Node, set[Node]]:
@@ -63,23 +63,23 @@ class Patterns:
 
     def is_within(self, inner: Node, outer: Node) -> bool:
         """Whether `outer` reaches all the indicators of `inner` and others, as a general factor does."""
-        own, reach = self.loadings[inner].keys(), self._descendants[outer]
-        return bool(own) and inner not in {outer, *reach} and outer not in self.slopes and own < reach
+        items, reach = self.loadings[inner].keys(), self._descendants[outer]
+        return bool(items) and inner not in {outer, *reach} and outer not in self.slopes and items < reach
 
     @cached_property
     def general(self) -> set[Node]:
         """The factors whose indicators include all those of a smaller factor."""
-        items = {factor: own.keys() for factor, own in self.loadings.items() if own}
-        return {factor for factor, own in items.items() if any(other < own for other in items.values())}
+        indicators = {factor: rows.keys() for factor, rows in self.loadings.items() if rows}
+        return {factor for factor, items in indicators.items() if any(other < items for other in indicators.values())}
 
     def _is_added_to(self, first: Node, second: Node) -> bool:
-        """Whether `first` has no indicator of its own, and one of the two affects an indicator of the other."""
-        own, reach = self.loadings[first], self._descendants
-        if first in reach[second] or second in reach[first] or any(len(self.factors[item]) < 2 for item in own):
+        """Whether `first` has no indicator to itself, and one of the two affects an indicator of the other."""
+        items, reach = self.loadings[first], self._descendants
+        if first in reach[second] or second in reach[first] or any(len(self.factors[item]) < 2 for item in items):
             return False
         if self.slopes & {first, second} and self.sole_indicators.keys().isdisjoint({first, second}):
             return False  # growth factors are meant to covary
-        return bool(own) and bool(own.keys() & reach[second] or self.loadings[second].keys() & reach[first])
+        return bool(items) and bool(items.keys() & reach[second] or self.loadings[second].keys() & reach[first])
 
     def _factor_covariances(self) -> Iterator[tuple[int, Node, Node]]:
         for row, p in self.table.of_kind("covariances"):
@@ -105,23 +105,26 @@ class Patterns:
     def repeated_items(self) -> list[list[Node]]:
         """Return the sets of indicators that are one item, in several groups or at several times."""
         table = self.table
+        indicators = [item for item, factors in self.factors.items() if factors]
+        same_names = {item.name: {item.name} for item in indicators}
+        for items in self._at_several_times():
+            names = set().union(*(same_names[item.name] for item in items))
+            same_names |= dict.fromkeys(names, names)
+        sets: dict[tuple[object, ...], list[Node]] = {}
+        for item in (item for item in indicators if item not in self.loadings):
+            key = min(same_names[item.name]), table.blocks[item.block].level, len(table.threshold_rows.get(item, ()))
+            sets.setdefault(key, []).append(item)
+        return [items for items in sets.values() if len(items) > 1]
+
+    def _at_several_times(self) -> Iterator[Iterable[Node]]:
+        """Yield the waves of each growth curve, and the matching indicators of factors that are one construct."""
         growing = {item for slope in self.slopes for item in self.loadings[slope]}
-        waves = [self.loadings[f].keys() for f in self.levels if growing.intersection(self.loadings[f])]
-        sets = [list(items) for items in waves]
+        curves = [self.loadings[f].keys() for f in self.levels if growing.intersection(self.loadings[f])]
+        yield from curves
         for (a, first), (b, second) in combinations(self.loadings.items(), 2):
-            tied = any(x in table.equal_to(y) for x, y in zip(first.values(), second.values(), strict=False))
+            are_tied = any(x in self.table.equal_to(y) for x, y in zip(first.values(), second.values(), strict=False))
             stems = list(map(without_digits, first))
-            named_alike = stems == list(map(without_digits, second)) and len(set(stems)) == len(stems) > 1
-            repeated = tied or named_alike or any(items >= {a, b} for items in waves)
-            if repeated and a.block == b.block and len(first) == len(second):
-                sets += map(list, zip(first, second, strict=True))
-        merged = {item.name: {item.name} for item, factors in self.factors.items() if factors}
-        for items in sets:
-            names = set().union(*(merged[item.name] for item in items))
-            merged |= dict.fromkeys(names, names)
-        observed = [item for item, factors in self.factors.items() if factors and item not in self.loadings]
-        found: dict[tuple[object, ...], list[Node]] = {}
-        for item in observed:
-            key = min(merged[item.name]), table.blocks[item.block].level, len(table.threshold_rows.get(item, ()))
-            found.setdefault(key, []).append(item)
-        return [items for items in found.values() if len(items) > 1]
+            are_named_alike = stems == list(map(without_digits, second)) and len(set(stems)) == len(stems) > 1
+            are_waves = any(waves >= {a, b} for waves in curves)
+            if (are_tied or are_named_alike or are_waves) and a.block == b.block and len(first) == len(second):
+                yield from zip(first, second, strict=True)

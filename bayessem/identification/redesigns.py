@@ -7,9 +7,9 @@ from itertools import count
 
 from bayessem.common.errors import listing
 from bayessem.identification.causes import problems_of
+from bayessem.identification.changes import Change
 from bayessem.identification.drafts import Draft
 from bayessem.identification.repairs import Repair, stepwise, with_conventions
-from bayessem.identification.steps import Step
 from bayessem.spec.description.table import Node, Table
 from bayessem.syntax.scanner import quote
 
@@ -17,9 +17,13 @@ MOST_ADDITIONS = 12
 _MORE_DATA = {
     "too few rows": "collect more rows",
     "never observed together": "observe these variables together in some rows",
+    "too few values": "collect rows at more values of the covariates",
+    "small clusters": "collect more rows in each cluster, at more values of the covariates",
 }
 
-type Way = Callable[[Table, Node, str], Iterator[Step]]  # yields the step, if any, that joins a new name to a variable
+type Way = Callable[
+    [Table, Node, str], Iterator[Change]
+]  # yields the change, if any, that joins a new name to a variable
 
 
 def redesigns_of(draft: Draft) -> list[Repair]:
@@ -28,45 +32,47 @@ def redesigns_of(draft: Draft) -> list[Repair]:
         return []
     more = list(dict.fromkeys(_MORE_DATA[p.cause] for p in problems_of(draft.null_space) if p.cause in _MORE_DATA))
     scaled, choices = with_conventions(replace(draft, sample=None))
-    found: dict[str, Repair] = {}
+    redesigns: dict[str, Repair] = {}
     for way in (_indicator, _second_measurement, _covariate):
-        changed, steps = stepwise(scaled, partial(_additions, way), MOST_ADDITIONS)
+        changed, changes = stepwise(scaled, partial(_additions, way), MOST_ADDITIONS)
         is_faint = changed.null_space.rests_on_shape and not draft.null_space.rests_on_shape
-        if changed.deficiency == 0 and (more or steps) and not is_faint:
-            description = listing([*more, *(step.words for step in (*steps, *choices))], 100)
-            found.setdefault(changed.statements.text, Repair(changed.statements.text, description, "design"))
-    return list(found.values())
+        if changed.deficiency == 0 and (more or changes) and not is_faint:
+            description = listing([*more, *(change.words for change in (*changes, *choices))], 100)
+            redesigns.setdefault(changed.statements.text, Repair(changed.statements.text, description, "design"))
+    return list(redesigns.values())
 
 
-def _additions(way: Way, draft: Draft) -> list[Step]:
-    """Return the steps that join one new variable to a variable that a problem involves."""
+def _additions(way: Way, draft: Draft) -> list[Change]:
+    """Return the changes that join one new variable to a variable that a problem involves."""
     table, problems = draft.table, problems_of(draft.null_space)
     taken = {node.name for node in table.paths_to}
     new = next(f"new{k}" for k in count(1) if f"new{k}" not in taken)
-    rows = [table.parameters[table.rows_by_name[name]] for problem in problems for name in problem.parameters]
-    ends = [Node(p.block, name) for p in rows for name in (p.lhs, p.rhs)]
+    flat = [table.parameters[table.rows_by_name[name]] for problem in problems for name in problem.parameters]
+    ends = [Node(p.block, name) for p in flat for name in (p.lhs, p.rhs)]
     nodes = dict.fromkeys([*(node for problem in problems for node in problem.variables), *ends])
-    return [step for node in nodes if node in table.variance_rows for step in way(table, node, new)][:MOST_ADDITIONS]
+    variables = [node for node in nodes if node in table.variance_rows]
+    return [change for node in variables for change in way(table, node, new)][:MOST_ADDITIONS]
 
 
-def _indicator(table: Table, node: Node, new: str) -> Iterator[Step]:
-    blocks = (factors for rotation in table.rotations for factors in rotation.factors if node in factors)
+def _indicator(table: Table, node: Node, new: str) -> Iterator[Change]:
     if node in table.latents:
-        names = [factor.name for factor in next(blocks, [node])]
+        sets = (factors for rotation in table.rotations for factors in rotation.factors if node in factors)
+        names = [factor.name for factor in next(sets, [node])]
         words = f"add one more indicator ({new}) of {listing(names)}"
-        yield Step(0, words, line=f"{' + '.join(map(quote, names))} =~ {new}", block=node.block)
-    elif table.classes and node in table.threshold_rows:
-        yield Step(0, f"add one more binary item ({new})", line=f"{new} | t1")
+        yield Change(0, words, line=f"{' + '.join(map(quote, names))} =~ {new}", block=node.block)
+    elif node in table.threshold_rows:  # which helps to tell classes apart
+        yield Change(0, f"add one more binary item ({new})", line=f"{new} | t1")
 
 
-def _second_measurement(table: Table, node: Node, new: str) -> Iterator[Step]:
+def _second_measurement(table: Table, node: Node, new: str) -> Iterator[Change]:
     loadings = [(row, p) for row, p in table.paths_from[node] if p.op == "=~"]
-    if len(loadings) == 1 and loadings[0][0] in table.constants:
-        words = f"measure {node.name} a second time ({new}), in the same way as by {loadings[0][1].rhs}"
-        yield Step(0, words, line=f"{quote(node.name)} =~ {table.constants[loadings[0][0]]:g}*{new}", block=node.block)
+    for row, loading in loadings:
+        if len(loadings) == 1 and row in table.constants:
+            words = f"measure {node.name} a second time ({new}), in the same way as by {loading.rhs}"
+            yield Change(0, words, line=f"{quote(node.name)} =~ {table.constants[row]:g}*{new}", block=node.block)
 
 
-def _covariate(table: Table, node: Node, new: str) -> Iterator[Step]:
+def _covariate(table: Table, node: Node, new: str) -> Iterator[Change]:
     if node in table.latents or not any(p.op == "=~" for _, p in table.paths_to[node]):
         words = f"measure a covariate ({new}) that affects {node.name} and nothing else directly"
-        yield Step(0, words, line=f"{quote(node.name)} ~ {new}", block=node.block)
+        yield Change(0, words, line=f"{quote(node.name)} ~ {new}", block=node.block)

@@ -9,12 +9,13 @@ tell all. For a small table, the rank of the cells' probabilities is found numer
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from bayessem.data.sample import Sample
-from bayessem.identification.cells import numerical_null_space, small_tables
+from bayessem.identification.cells import Cells, numerical_null_space, small_tables
 from bayessem.identification.evaluation import unseen_variances
 from bayessem.identification.features import Features
-from bayessem.identification.moments import Moment, logistic_nodes, observable_moments
+from bayessem.identification.moments import Moment, is_linear, logistic_nodes, observable_moments
 from bayessem.identification.null_space import Method, NullSpace
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.paths import descendants_of
@@ -22,117 +23,144 @@ from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import implied_moments
 
+BEND = 1e-4  # of a probit's ridge, to stand for a logit's
+
+
+class Confounded(NamedTuple):
+    """A variable, and an outcome whose value affects it and with which it shares a normal cause."""
+
+    node: Node
+    mediator: str
+
 
 def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
-    """Return a null space whose moments have the rank that the whole distribution has."""
+    """Return a null space whose moments have the rank of the whole distribution, or say that theirs only bounds it."""
     table = base.table
     if table.classes:  # categories show factors within the classes only in part
-        is_exact = not (table.latents and any(own.levels for own in table.outcomes.values()))
-        return base if is_exact else replace(base, method="upper bound")
-    if any(moment.witness for moment in base.moments):
-        return replace(base, method=_method_of_witnesses(base))
-    if all(outcome.traits.is_latent_normal for outcome in table.outcomes.values()):
+        has_categories = any(outcome.levels for outcome in table.outcomes.values())
+        return base.known_as("upper bound") if table.latents and has_categories else base
+    if not is_linear(base.moments):
+        return base.known_as(_method_of_witnesses(base))
+    variances, confounded = variances_of_logits(table), _confounded(table)
+    if not (variances or confounded):
         return base
-    linear = _with_linear_mediators(table)
-    variances, confounded = variances_of_logits(table), list(_confounded(table, linear))
-    most = max(_deficiency(linear, observable_moments(linear, sample)) if confounded else 0, len(base.directions))
-    if not most or not (variances or confounded) or most == _deficiency(table, [*base.moments, *variances]):
+    most = base.deficiency
+    if confounded:
+        linear = _with_linear_mediators(table)
+        most = max(most, _deficiency(linear, observable_moments(linear, sample)))
+    if not most or most == _deficiency(table, [*base.moments, *variances]):
         return base
-    nodes = [*(m.node for m in variances), *(z for z, _ in confounded)]
-    small = [] if table.has_levels else small_tables(table, base.moments, sample, nodes)  # a cluster's table is large
-    inside = {node for cells in small for node in cells.nodes}
-    moments = [*base.moments, *(m for m in variances if m.node not in inside)]
-    if small:
-        deficiency, moving = numerical_null_space(table, small, [m for m in moments if m.node not in inside])
-        for pair in (pair for pair in confounded if pair[0] in inside):
-            if _deficiency(table, moments) < deficiency and moving & {row for row, _ in table.paths_to[pair[0]]}:
-                moments = list(_merged(moments, *pair))
-        open_variances = [[m for m in variances if m.node in cells.nodes] for cells in small]
-        moments = _matched(table, moments, open_variances, deficiency, moving)
-    method: Method = "numerical" if inside.issuperset(nodes) else "upper bound"
+    doubtful = [*(moment.node for moment in variances), *(pair.node for pair in confounded)]
+    tables = small_tables(table, base.moments, sample, doubtful)
+    inside = {node for cells in tables for node in cells.nodes}
+    moments = [*base.moments, *(moment for moment in variances if moment.node not in inside)]
+    if tables:
+        moments = _matching_cells(table, moments, tables, variances, confounded)
+    method: Method = "numerical" if inside.issuperset(doubtful) else "upper bound"
     return NullSpace(table, moments, method=method, rests_on_shape=_deficiency(table, moments) < most)
 
 
 def _method_of_witnesses(base: NullSpace) -> Method:
     """Return how the rank of a witness design's moments relates to that of the whole distribution.
 
-    Higher cumulants, or the shape of a logit, might close what they leave open. And categories show the moments of a
-    latent response only if it is normal.
+    Categories show the moments of a latent response only if it is normal. And higher cumulants, or the shape of a
+    logit, might close what the moments leave open.
     """
     table = base.table
     is_curved = any(Features(table, block).is_curved for block in table.lowest_blocks)
-    if any(_confounded(table, _with_linear_mediators(table.given_slopes))) or (is_curved and unseen_variances(table)):
+    if _confounded(table.given_slopes) or (is_curved and unseen_variances(table)):
         return "upper bound"
     return "lower bound" if base.directions and (is_curved or variances_of_logits(table.given_slopes)) else "exact"
 
 
-def _matched(
-    table: Table, moments: list[Moment], variances: Sequence[list[Moment]], deficiency: int, moving: set[int]
+def _matching_cells(
+    table: Table,
+    moments: list[Moment],
+    tables: Sequence[Cells],
+    variances: Sequence[Moment],
+    confounded: Sequence[Confounded],
 ) -> list[Moment]:
-    """Add each table's variances, singly or else in arbitrary sums, until these directions alone are left."""
+    """Merge moments, or add the logits' variances, until they leave open just what the tables' cells do."""
+    inside = {node for cells in tables for node in cells.nodes}
+    deficiency, moving = numerical_null_space(table, tables, [m for m in moments if m.node not in inside])
+    for pair in confounded:
+        paths = {row for row, _ in table.paths_to[pair.node]}
+        if pair.node in inside and moving & paths and _deficiency(table, moments) < deficiency:
+            moments = list(_merged(moments, pair))
     rng = random.Random(0)
 
     def blurred(moment: Moment, others: Sequence[Moment], size: float) -> Moment:
         return moment._replace(plus=(*moment.plus, *((size * rng.random(), other) for other in others)))
 
-    for as_sums in (False, True):
-        for own, moment in [(group, moment) for group in variances for moment in group]:
-            left = NullSpace(table, [*moments, blurred(moment, own * as_sums, 1.0)])
-            if deficiency <= len(left.directions) < _deficiency(table, moments) and moving <= set(left.moving()):
-                moments = list(left.moments)
+    by_table = [[moment for moment in variances if moment.node in cells.nodes] for cells in tables]
+    offers = [(moment, []) for of_table in by_table for moment in of_table]  # singly, and else in arbitrary sums
+    for moment, others in (*offers, *((moment, of_table) for of_table in by_table for moment in of_table)):
+        trial = NullSpace(table, [*moments, blurred(moment, others, 1.0)])
+        if deficiency <= trial.deficiency < _deficiency(table, moments) and moving <= set(trial.moving()):
+            moments = list(trial.moments)
     # A logit's ridge runs close to a probit's, but no formula that is constant on the one need be so on the other.
-    for own in variances:
-        nodes = {moment.node for moment in own}
-        bent = [blurred(m, own, 1e-4) if m.node in nodes and m.kind != "covariance" else m for m in moments]
-        moments = bent if _deficiency(table, bent) == _deficiency(table, moments) else moments
+    for of_table in by_table:
+        nodes = {moment.node for moment in of_table}
+        bent = [blurred(m, of_table, BEND) if m.node in nodes and m.kind != "covariance" else m for m in moments]
+        if _deficiency(table, bent) == _deficiency(table, moments):
+            moments = bent
     return moments
 
 
 def _deficiency(table: Table, moments: Sequence[Moment]) -> int:
-    return len(NullSpace(table, moments).directions)
+    return NullSpace(table, moments).deficiency
 
 
 def variances_of_logits(table: Table) -> list[Moment]:
     """Return the moments that logits have beyond those of probits, where latent variables make them vary."""
-    values, found = generic_values(table), []
+    if not (nodes := logistic_nodes(table)):
+        return []
+    values, moments = generic_values(table), []
     implied = implied_moments(table, values)
-    for node in logistic_nodes(table):
+    for node in nodes:
         cov, row = implied[node.block].cov[node.name], table.variance_rows[node]
         if cov.get(node.name, 0) > values[row]:
-            found.append(Moment("covariance", node, node.name, row=row))
-            levels = table.outcome_of[node.name].own if node.name in table.outcome_of[node.name].own else ()
-            found += [Moment("covariance", node, other) for other in levels if other < node.name and other in cov]
-    return found
+            moments.append(Moment("covariance", node, node.name, row=row))
+            levels = table.outcome_of[node.name].own
+            if node.name in levels:  # those of a nominal outcome covary
+                moments += [Moment("covariance", node, other) for other in levels if other < node.name and other in cov]
+    return moments
 
 
 def _with_linear_mediators(table: Table) -> Table:
     """Return the table in which an observed value is its linear predictor plus a residual."""
-    values = table.observed_values
-    noisy = {row for node, row in table.variance_rows.items() if node.name in values.values()}
+    copies = table.observed_values
+    noisy = {row for node, row in table.variance_rows.items() if node.name in copies.values()}
     parameters = (
         replace(p, by_value=False, fixed=1.0 if row in noisy and p.fixed == 0 else p.fixed)
         for row, p in enumerate(table.parameters)
     )
-    blocks = (replace(b, covariates=tuple(name for name in b.covariates if name not in values)) for b in table.blocks)
-    return replace(table, parameters=tuple(parameters), blocks=tuple(blocks)) if values else table
+    blocks = (replace(b, covariates=tuple(name for name in b.covariates if name not in copies)) for b in table.blocks)
+    return replace(table, parameters=tuple(parameters), blocks=tuple(blocks))
 
 
-def _confounded(table: Table, linear: Table) -> Iterator[tuple[Node, str]]:
-    """Yield each variable beside an outcome whose value affects it, and with which it shares a normal cause."""
-    if table.observed_values:
-        implied, later = implied_moments(table, generic_values(table)), descendants_of(linear)
-        for node in (node for node in table.variance_rows if node.name in table.observed_values.values()):
-            shared = (z for z in sorted(later[node]) if implied[z.block].cov[z.name].get(node.name, 0))
-            yield from ((z, node.name) for z in shared if z not in table.latents)
+def _confounded(table: Table) -> list[Confounded]:
+    names = set(table.observed_values.values())
+    mediators = [node for node in table.variance_rows if node.name in names]
+    if not mediators:
+        return []
+    implied, later = implied_moments(table, generic_values(table)), descendants_of(_with_linear_mediators(table))
+    return [
+        Confounded(node, mediator.name)
+        for mediator in mediators
+        for node in sorted(later[mediator].difference(table.latents))
+        if implied[node.block].cov.get(node.name, {}).get(mediator.name, 0)
+    ]
 
 
-def _merged(moments: Sequence[Moment], node: Node, cause: str) -> Iterator[Moment]:
+def _merged(moments: Sequence[Moment], pair: Confounded) -> Iterator[Moment]:
     """Let the effect of a value show only in the outcome's mean, and in one sum with their covariance."""
-    key = observed_value(cause)
-    for m in moments:
-        if m.kind == "covariance" and {m.node, Node(m.node.block, m.other)} == {node, Node(node.block, cause)}:
-            yield m._replace(plus=(*m.plus, (1.0, Moment("slope", node, design=((key, 1.0),)))))
-        elif m.node == node and m.kind == "mean":
-            yield m._replace(design=(*m.design, (key, 0.5)))
-        elif m.node != node or m.design != ((key, 1.0),):
-            yield m
+    node, key = pair.node, observed_value(pair.mediator)
+    slope, ends = Moment("slope", node, design=((key, 1.0),)), {node, Node(node.block, pair.mediator)}
+    for moment in moments:
+        if moment.kind == "covariance" and {moment.node, Node(moment.node.block, moment.other)} == ends:
+            yield moment._replace(plus=(*moment.plus, (1.0, slope)))
+        elif moment.node == node and moment.kind == "mean":
+            yield moment._replace(design=(*moment.design, (key, 0.5)))
+        elif moment.node != node or moment.design != slope.design:
+            yield moment

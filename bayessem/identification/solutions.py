@@ -15,6 +15,7 @@ from flint import nmod_mat
 from bayessem.common.arrays import Floats
 from bayessem.identification.alternatives import alternatives_to, is_proven_unique
 from bayessem.identification.equations import equations_of
+from bayessem.identification.moments import is_linear
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.numeric import MomentMap
 from bayessem.identification.shapes import variances_of_logits
@@ -23,7 +24,7 @@ from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
 
 TIME_LIMIT = 10.0  # seconds
-MOST_VARIABLES = 45  # the equations of a larger model take longer than that to write down
+MOST_VARIABLES, MOST_PARAMETERS = 45, 200  # the equations of a larger model take longer than that to write down
 
 type Verdict = Literal["unique", "sign", "rotation", "labels", "several", "infinite", "unknown"]
 
@@ -41,28 +42,34 @@ def solutions_of(spec: Specification, null_space: NullSpace, time_limit: float =
     table, started = spec.table, time.monotonic()
     if null_space.directions:
         return Solutions("infinite")
-    if not null_space.is_exact or table.is_moderated or table.slopes:
+    if not (null_space.is_exact and is_linear(null_space.moments)):
         return Solutions("unknown")
     is_proven = is_proven_unique(table, null_space.moments)
     if table.classes or table.rotations:
-        return Solutions("unknown" if not is_proven else "labels" if table.classes else "rotation")
-    if table.nonlinear_rows and not is_proven:
+        return Solutions(("rotation" if table.rotations else "labels") if is_proven else "unknown")
+    if is_proven:
+        return _single(table)
+    variables = max(len(block.observed) + len(block.latents) for block in table.blocks)
+    if table.nonlinear_rows or variables > MOST_VARIABLES or len(table.independent) > MOST_PARAMETERS:
         return Solutions("unknown")
-    if not is_proven and (
-        max(len(block.observed) + len(block.latents) for block in table.blocks) > MOST_VARIABLES
-        or len(table.independent) > 200
-    ):
-        return Solutions("unknown")
+    if example := _second_solution(spec, null_space, started + min(time_limit * 0.1, 1)):
+        return Solutions("several", example)
     # The equations do not know that a latent response has a positive SD, so its mirror images count too.
     mirror_images = 2 ** _effective(table, reflections(table, nodes=[*table.latents, *table.threshold_rows]))
-    if not is_proven and (example := _second_solution(spec, null_space, started + min(time_limit * 0.1, 1))):
-        return Solutions("several", example)
-    if is_proven or _count(null_space, time_limit * 0.5) == mirror_images:
-        used = (table.uses(inequality.margin)[0] for inequality in table.inequalities)
-        bounded = [row for rows in used if len(rows) == 1 for row in rows]
-        return Solutions("sign" if _effective(table, reflections(table, held=bounded)) else "unique")
+    if _count(null_space, time_limit * 0.5) == mirror_images:
+        return _single(table)
     example = _second_solution(spec, null_space, started + time_limit, seed=1)
     return Solutions("several", example) if example else Solutions("unknown")
+
+
+def _single(table: Table) -> Solutions:
+    """One solution has mirror images, unless no factor can be reflected within the inequalities."""
+    bounded = []
+    for inequality in table.inequalities:
+        rows, _ = table.uses(inequality.margin)
+        if len(rows) == 1:
+            bounded += rows
+    return Solutions("sign" if _effective(table, reflections(table, held=bounded)) else "unique")
 
 
 def _effective(table: Table, generators: Sequence[Reflection]) -> int:
@@ -72,6 +79,7 @@ def _effective(table: Table, generators: Sequence[Reflection]) -> int:
 
 
 def _count(null_space: NullSpace, seconds: float) -> int | None:
+    """Return the number of complex solutions, if a Gröbner basis is found in time."""
     equations = equations_of(null_space.table, null_space.moments)
     command = [sys.executable, "-P", str(Path(__file__).with_name("groebner.py"))]
     try:
@@ -89,31 +97,32 @@ def _second_solution(
     table, rng = spec.table, np.random.default_rng(seed)
     moments = [*null_space.moments, *variances_of_logits(table)]
     mapping = MomentMap(spec, moments, table.independent, np.zeros(len(table.parameters)))
-    kinds = np.array([table.parameters[row].kind for row in table.independent])
+    parameters = [table.parameters[row] for row in table.independent]
+    kinds = np.array([parameter.kind for parameter in parameters])
 
     def random_point(spread: float) -> Floats:
         x = rng.choice([-1, 1], len(kinds)) * rng.uniform(0.3, 0.9, len(kinds)) * spread
-        x[kinds == "thresholds"] = [
-            int(table.parameters[row].rhs[1:]) / 2 - 1 for row in np.array(table.independent)[kinds == "thresholds"]
-        ]
+        x[kinds == "thresholds"] = [int(p.rhs.removeprefix("t")) / 2 - 1 for p in parameters if p.kind == "thresholds"]
         return np.where(kinds == "variances", np.abs(x), np.where(kinds == "covariances", x / 5, x))
 
     def starts(first: Floats) -> Iterator[Floats]:
         yield from map(mapping.point, alternatives_to(spec, moments, np.array(mapping.values(first))))
         yield from (random_point(float(rng.choice([1, 3]))) for _ in range(3))
 
+    def by_name(x: Floats) -> dict[str, float]:
+        values = mapping.values(x)
+        return {table.parameters[row].name: float(values[row]) for row in table.free}
+
     while time.monotonic() < deadline:
         first = random_point(1.0).round(2)
-        for start in starts(first) if mapping.margins(first).min() >= 0 else ():
+        if not mapping.margins(first).min() >= 0:
+            continue
+        for start in starts(first):
             second, error = mapping.solve(start, mapping.moments(first))
             # Where the Jacobian is nearly singular, a small error does not show that a solution is near.
-            exact = error < 1e-11 and np.linalg.svd(mapping.jacobian(second), compute_uv=False)[-1] > 1e-5
-            if exact and mapping.margins(second).min() >= 0 and np.abs(np.abs(second) - np.abs(first)).max() > 1e-3:
-                one, other = (
-                    {table.parameters[row].name: float(mapping.values(x)[row]) for row in table.free}
-                    for x in (first, second)
-                )
-                return one, other
+            is_exact = error < 1e-11 and np.linalg.svd(mapping.jacobian(second), compute_uv=False)[-1] > 1e-5
+            if is_exact and mapping.margins(second).min() >= 0 and np.abs(np.abs(second) - np.abs(first)).max() > 1e-3:
+                return by_name(first), by_name(second)
             if time.monotonic() > deadline:
                 break
     return None

@@ -20,11 +20,16 @@ class Stage:
     title: str
     steps: tuple[Step, ...]
 
+    @property
+    def holds(self) -> bool | None:
+        """The verdict of its last step."""
+        return self.steps[-1].holds
+
 
 def stages_of(scene: Scene, has_free_means: bool) -> list[Stage]:
     stages = list(_two_stages(scene, has_free_means))
-    if stages[-1].steps[-1].holds is None and (other := _observed_paths_first(scene)):
-        stages = other if other[-1].steps[-1].holds else stages
+    if stages[-1].holds is None and (other_way := _observed_paths_first(scene)) and other_way[-1].holds:
+        stages = other_way
     title = scene.table.blocks[scene.number].title
     return [replace(stage, title=f"{stage.title} ({title})") for stage in stages] if title else stages
 
@@ -36,10 +41,12 @@ def _two_stages(scene: Scene, has_free_means: bool) -> Iterator[Stage]:
     steps = [] if block.latents else [Step(None, "Every variable is observed, so Φ is Σ.")]
     while unknown := [name for name in graph.parents if name not in known]:
         layer = Measurement(scene, graph, known, scaled)
-        own = list(layer.steps()) if layer.factors else [Step(None, f"No rule reaches {listing(unknown)}.", None)]
-        if layer.factors and not own[-1].holds:
-            own = _set_by_set(scene, graph, known, scaled, layer) or own
-        steps += own
+        if not layer.factors:
+            steps.append(Step(None, f"No rule reaches {listing(unknown)}.", None))
+        elif (all_at_once := list(layer.steps()))[-1].holds:
+            steps += all_at_once
+        else:
+            steps += _set_by_set(scene, graph, known, scaled, layer) or all_at_once
         if not steps[-1].holds:
             yield Stage(FIRST_STAGE, tuple(steps))
             return
@@ -59,14 +66,15 @@ def _set_by_set(
     steps: list[Step] = []
     solved: set[str] = set()
     while len(sets) > 1 or (sets and solved):
-        for own in sets:
-            layer = Measurement(scene, graph, known, scaled, solved, pending := set(names) - solved - own)
-            *found, last = layer.steps()
+        for members in sets:
+            pending = set(names) - solved - members
+            layer = Measurement(scene, graph, known, scaled, solved, pending)
+            *of_this_set, last = layer.steps()
             if last.holds:
                 break
         else:
             return []
-        if not steps and found and found[0].rule != "Random intercept rule":
+        if not steps and of_this_set and of_this_set[0].rule != "Random intercept rule":
             steps.append(
                 Step(
                     "Bifactor rule" if len(layer.factors) == 1 else "Trait-method rule",
@@ -74,9 +82,9 @@ def _set_by_set(
                     "So the part of the others counts as error at first, and each set's part is subtracted once known.",
                 )
             )
-        steps += found
-        solved |= own
-        sets.remove(own)
+        steps += of_this_set
+        solved |= members
+        sets.remove(members)
     text = f"What the factors leave of the covariances among {listing(whole.indicators)} is their errors'."
     return [*steps, Step(None, text)] if solved else []
 
@@ -87,13 +95,15 @@ def _observed_paths_first(scene: Scene) -> list[Stage]:
     if not block.latents or len(block.observed) > MOST_VARIABLES:
         return []
     causes = {name for latent in block.latents for name in reached(latent, graph.parents)}
-    found = solved_in_turn(scene, block.observed)
-    rows = {row for step in found for p, row in graph.parents[step.name].items() if p in block.observed}
-    outcomes = {step.name for step in found}
-    left = {a: {p: row for p, row in own.items() if row not in rows} for a, own in graph.parents.items()}
-    if not found or not outcomes.isdisjoint({*causes, *(p for own in left.values() for p in own)}):
+    equations = solved_in_turn(scene, block.observed)
+    outcomes = {equation.name for equation in equations}
+    rows = {row for name in outcomes for parent, row in graph.parents[name].items() if parent in block.observed}
+    left = {}
+    for name, paths in graph.parents.items():
+        left[name] = {parent: row for parent, row in paths.items() if row not in rows}
+    if not equations or not outcomes.isdisjoint(causes.union(*left.values())):
         return []
     residuals = scene.without(rows, Graph(left, graph.partners))
-    steps = [Step("Latent-factor half-trek criterion", f"{step.text}.") for step in found]
+    steps = [Step("Latent-factor half-trek criterion", f"{equation.text}.") for equation in equations]
     steps.append(Step(None, "From here on, each of these variables stands for its residual."))
     return [Stage(BEFORE_STAGES, tuple(steps)), *_two_stages(residuals, has_free_means=False)]

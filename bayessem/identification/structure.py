@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bayessem.common.errors import counted, listing
-from bayessem.identification.half_treks import MOST_VARIABLES, half_trek_steps, most_paths_served
+from bayessem.identification.half_treks import MOST_VARIABLES, half_trek_steps, links_of, most_paths_served
 from bayessem.identification.rules import Scene, Step, is_unconstrained
 from bayessem.spec.description.partition import Graph
 from bayessem.spec.description.paths import loops_in_order
@@ -14,9 +14,9 @@ _DISTURBANCES = "With the paths known, the disturbances' covariances follow: Ψ 
 
 def structure_steps(scene: Scene, graph: Graph, is_alone: bool) -> Iterator[Step]:
     """`is_alone` says that nothing outside Phi, such as restricted means, could help to determine the paths."""
-    parents = {name: list(own) for name, own in graph.parents.items() if own}
+    parents = {name: list(paths) for name, paths in graph.parents.items() if paths}
     instruments = {name: _instruments(graph, name) for name in parents}
-    short = [name for name, own in parents.items() if scene.rank(own, instruments[name]) < len(own)]
+    short = [name for name in parents if scene.rank(parents[name], instruments[name]) < len(parents[name])]
     if not parents:
         yield Step(None, "There are no paths to find: the covariances in Φ are themselves the parameters.")
     elif short and _is_bow_free(scene, graph):
@@ -39,7 +39,7 @@ def _by_half_treks(scene: Scene, graph: Graph, is_alone: bool) -> Iterator[Step]
     steps, left = half_trek_steps(scene, graph, all(table.constants.get(row) != 0 for row in variances))
     yield from steps
     paths = sum(map(len, graph.parents.values()))
-    is_free = is_alone and all(is_unconstrained(table, row) for row in (*variances, *_links(graph, names)))
+    is_free = is_alone and all(is_unconstrained(table, row) for row in (*variances, *links_of(graph, names)))
     if not left:
         yield Step(None, _DISTURBANCES)
     elif is_free and (served := most_paths_served(graph)) < paths:
@@ -56,8 +56,8 @@ def _instruments(graph: Graph, name: str) -> list[str]:
 
 
 def _successes(parents: dict[str, list[str]], instruments: dict[str, list[str]]) -> Iterator[Step]:
-    plain = [name for name, own in parents.items() if set(own) <= set(instruments[name])]
-    if len(plain) == len(parents) and not any(parent in parents for own in parents.values() for parent in own):
+    plain = [name for name in parents if set(parents[name]) <= set(instruments[name])]
+    if len(plain) == len(parents) and all(map(parents.keys().isdisjoint, parents.values())):
         text = f"Only exogenous variables predict {listing(plain)}, and they do not covary with the disturbances."
         yield Step("Regression rule", f"{text} So least squares on Φ gives each equation's paths.")
     elif plain:
@@ -84,24 +84,19 @@ def _failure(name: str, parents: list[str], instruments: list[str], scene: Scene
     )
 
 
-def _links(graph: Graph, names: list[str]) -> list[int]:
-    return [row for name in names for row in (*graph.parents[name].values(), *graph.partners[name].values())]
-
-
 def _is_bow_free(scene: Scene, graph: Graph) -> bool:
     table, names = scene.table, list(graph.parents)
     return (
         all(len(loop) == 1 for loop in loops_in_order(graph.parents))
         and all(graph.parents[name].keys().isdisjoint(graph.partners[name]) for name in names)
         and all(table.constants.get(table.variance_rows[Node(scene.number, name)]) != 0 for name in names)
-        and all(is_unconstrained(table, row) for row in _links(graph, names))
+        and all(is_unconstrained(table, row) for row in links_of(graph, names))
     )
 
 
 def _is_classical(scene: Scene, graph: Graph) -> bool:
     """The order and rank conditions are necessary only where Psi is unrestricted, and zeros are all that is fixed."""
-    table, endogenous = scene.table, [name for name, own in graph.parents.items() if own]
+    table, endogenous = scene.table, [name for name, paths in graph.parents.items() if paths]
     variances = [table.variance_rows[Node(scene.number, name)] for name in endogenous]
-    return all(graph.partners[name].keys() == set(endogenous) - {name} for name in endogenous) and all(
-        is_unconstrained(table, row) for row in (*variances, *_links(graph, endogenous))
-    )
+    all_covary = all(graph.partners[name].keys() == set(endogenous) - {name} for name in endogenous)
+    return all_covary and all(is_unconstrained(table, row) for row in (*variances, *links_of(graph, endogenous)))

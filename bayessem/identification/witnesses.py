@@ -10,19 +10,22 @@ bound, since cumulants of a higher order might raise it further.
 """
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations_with_replacement, cycle, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations_with_replacement, cycle, islice, product
+from typing import Any, Literal
 
 from bayessem.data.sample import Sample
+from bayessem.identification import finite_field
 from bayessem.identification.evaluation import unseen_variances
 from bayessem.identification.features import Feature, Features, PairFeature
-from bayessem.identification.moments import DesignRow, Moment, observable_moments, scaled_node
-from bayessem.identification.null_space import NullSpace
+from bayessem.identification.moments import DesignRow, Moment, observable_moments, scaled_node, typical_sds
+from bayessem.identification.null_space import NullSpace, combinations, duals_along, slopes_of
 from bayessem.identification.witness_rows import RowPair, Rows
 from bayessem.spec.description.table import Node, Table
 
-SPARE_CUMULANTS = 2  # of each order, beyond the deficiency
-MOST_PAIRS = 12  # of cases, that a round of cumulants visits just to have seen them
+ORDERS: tuple[Literal["third", "fourth"], ...] = ("third", "fourth")
+SPARE_CUMULANTS = 2  # without which equations as many as their unknowns would have false second solutions
+FEWEST_PAIRS, MOST_PAIRS = 2, 20  # of cases, whose cumulants must add nothing before the search ends
 
 
 def witness_moments(table: Table, sample: Sample | None) -> list[Moment]:
@@ -36,15 +39,37 @@ def witness_moments(table: Table, sample: Sample | None) -> list[Moment]:
 
 def _with_cumulants(table: Table, moments: list[Moment], groups: Sequence["_Group"]) -> list[Moment]:
     """Those between the cases of a cluster come first, since they are the stronger evidence, and cost less."""
-    rng, deficiency = random.Random(0), len(NullSpace(table, moments).directions)
-    for height in reversed(range(len(groups[0].blocks))):
-        while deficiency:
-            added = [moment for group in groups for moment in group.cumulants(height, deficiency, rng)]
-            left = len(NullSpace(table, [*moments, *added]).directions) if added else deficiency
-            if left == deficiency:
-                break
-            moments, deficiency = [*moments, *added], left
-    return moments
+    null_space, rng = NullSpace(table, moments), random.Random(0)
+    flat, added = null_space.directions, []
+    for height, group in product(reversed(range(table.depth)), groups):
+        if flat:
+            pairs = group.pairs_sharing(group.blocks[height])
+            patience = len(ORDERS) * max(min(len(pairs), MOST_PAIRS), FEWEST_PAIRS)
+            offers = list(islice(group.cumulants(pairs, rng), patience * (len(flat) + 1)))
+            duals = duals_along(table, null_space.point, flat)
+            kept, conditions = _informative(offers, slopes_of(table, offers, duals), len(flat), patience)
+            flat, added = combinations(flat, conditions), added + kept
+    return [*moments, *added]
+
+
+def _informative(
+    offers: Sequence[Moment], slopes: Iterable[Any], deficiency: int, patience: int
+) -> tuple[list[Moment], list[list[Any]]]:
+    """Return the offers that raise the rank and a few spare ones, and the slopes of the former.
+
+    The search ends at full rank, or once `patience` offers in a row have added nothing.
+    """
+    kept: list[Moment] = []
+    conditions: list[list[Any]] = []
+    after_last = 0
+    for place, slope in enumerate(slopes):
+        if finite_field.rank([*conditions, slope.coeffs()], deficiency) > len(conditions):
+            kept.append(offers[place])
+            conditions.append(slope.coeffs())
+            after_last = place + 1
+        if len(conditions) == deficiency or place + 1 - after_last == patience:
+            break
+    return ([*kept, *offers[after_last : after_last + SPARE_CUMULANTS]] if kept else []), conditions
 
 
 class _Group:
@@ -58,7 +83,7 @@ class _Group:
         self._linear = [moment for moment in linear if moment.node.block in self.blocks]
         self._rows = Rows.of(table, self.blocks, sample.cases[group]) if sample else Rows.made_up(table, self.blocks)
         self._nodes = {name: scaled_node(table, block, name) for name in self._rows.seen}
-        self._sds: Mapping[str, float] = sample.scales.sds if sample else {}
+        self._sds = typical_sds(table, sample)
         self._pairs: dict[RowPair, None] = {}  # those of the covariances, in order
 
     def means(self) -> Iterator[Moment]:
@@ -99,18 +124,19 @@ class _Group:
     def _blocks_with_both(self, name: str, other: str) -> set[int]:
         return {block for block in self.blocks if {name, other} <= set(self.table.blocks[block].observed)}
 
-    def cumulants(self, height: int, deficiency: int, rng: random.Random) -> Iterator[Moment]:
-        """Yield cumulants of pairs of cases whose lowest shared unit is this many levels up, or at 0 of cases."""
-        pairs = [pair for pair in self._pairs if pair.shared == self.blocks[height]]
-        count = max(deficiency + SPARE_CUMULANTS, min(len(pairs), MOST_PAIRS))
-        for pair in islice(cycle(rng.sample(pairs, len(pairs))), count):
+    def pairs_sharing(self, block: int) -> list[RowPair]:
+        """Return the pairs of the covariances whose lowest shared unit is of this block."""
+        return [pair for pair in self._pairs if pair.shared == block]
+
+    def cumulants(self, pairs: Sequence[RowPair], rng: random.Random) -> Iterator[Moment]:
+        """Yield cumulants without end, of each of these pairs in turn."""
+        for pair in cycle(rng.sample(pairs, len(pairs))):
             first, second = self._random_sum(pair.first, rng), self._random_sum(pair.second, rng)
-            node, witness = Node(self.blocks[0], str(first[0][0])), self._rows.witness(pair)
-            for kind in ("third", "fourth"):
+            node, witness = Node(self.blocks[0], ""), self._rows.witness(pair)
+            for kind in ORDERS:
                 yield Moment(kind, node, design=first, other_design=second, witness=witness)
 
     def _random_sum(self, row: int, rng: random.Random) -> DesignRow:
         """Return weights on the variables that a row has, such that their sum is of about unit size."""
         names = [name for name, is_seen in self._rows.seen.items() if is_seen[row]]
-        sds = {**self._sds, **dict.fromkeys(self.table.outcome_of, 1.0)}
-        return tuple((name, rng.uniform(-1, 2) / (len(names) * sds.get(name, 1.0))) for name in names)
+        return tuple((name, rng.uniform(-1, 2) / (len(names) * self._sds[name])) for name in names)

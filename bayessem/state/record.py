@@ -13,7 +13,7 @@ from bayessem.data.loading import Data, load_sample
 from bayessem.data.new_rows import sample_to_score
 from bayessem.data.pilot_fits import with_row_summaries
 from bayessem.data.sample import Sample, with_constant
-from bayessem.identification.determined import determined_moments, has_moments
+from bayessem.identification.determined import has_moments
 from bayessem.identification.drafts import Draft
 from bayessem.identification.solutions import TIME_LIMIT
 from bayessem.likelihoods.choice import likelihood_for
@@ -96,7 +96,7 @@ class ModelRecord:
 
     @cached_property
     def draft(self) -> Draft:
-        return Draft(self.statements, self.options, self.design, self.sample, self.table, determined_moments)
+        return Draft(self.statements, self.options, self.design, self.sample, self.table)
 
     @cached_property
     def _has_moments(self) -> bool:

@@ -1,13 +1,16 @@
-"""The moments that a table implies, in any arithmetic.
+"""The moments that a table's linear equations imply, in any arithmetic.
 
-In RAM form each variable is v = a + A v + G x + e, with Cov(e) = S. So Cov(v) = T S T' and E(v | x) = T (a + G x),
-where T is the inverse of I - A. All of it is done sparsely, one variable at a time, with `+ - * /` alone. So floats,
-arrays of draws, the sampler's program and finite fields share this one definition.
+In RAM form (McArdle and McDonald 1984) each variable is v = a + A v + G x + e, with Cov(e) = S. So
+
+    Cov(v) = T S T',    E(v | x) = T (a + G x),    where T is the inverse of I - A.
+
+All of it is done sparsely, one variable at a time, with `+ - * /` alone. So floats, arrays of draws, the sampler's
+program and finite fields share this one definition. `population.py` has the moments of models that are not linear.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +21,20 @@ from bayessem.spec.description.table import Table
 type Sparse = dict[Any, Any]
 
 
+class Reduced(NamedTuple):
+    """A variable's equation, once any feedback loop is solved."""
+
+    parents: Sparse  # its weights on earlier variables
+    inputs: Sparse  # its weights on what enters the variables of its loop from outside: a + G x + e
+
+
 @dataclass(frozen=True, slots=True)
 class Implied:
     """The moments of one block's variables, latent ones included. Absent entries are zero."""
 
     cov: Mapping[str, Mapping[str, Any]]
     mean: Mapping[str, Mapping[str | None, Any]]  # the weight of each covariate; None keys the constant
-    form: Mapping[str, tuple[Sparse, Sparse]] = field(default_factory=dict)
+    form: Mapping[str, Reduced] = field(default_factory=dict)
 
     def cov_rows(self, names: Sequence[str]) -> list[list[Any]]:
         return [[self.cov.get(a, {}).get(b, 0) for b in names] for a in names]
@@ -52,45 +62,47 @@ def _add(total: Sparse, weight: Any, vector: Mapping[Any, Any]) -> None:
         total[key] = weight * value + total[key] if key in total else weight * value
 
 
-def _dot(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> list[Any]:
+def _products(left: Mapping[Any, Any], right: Mapping[Any, Any]) -> list[Any]:
     return [weight * right[key] for key, weight in left.items() if key in right]
 
 
-def reduced_form[T: Hashable](paths: Mapping[T, Mapping[T, Any]]) -> dict[T, tuple[Sparse, Sparse]]:
-    """Solve the loops. Return, in causal order, each node's weights on earlier nodes and on the nodes' own inputs."""
-    form: dict[T, tuple[Sparse, Sparse]] = {}
+def reduced_form[T: Hashable](paths: Mapping[T, Mapping[T, Any]]) -> dict[T, Reduced]:
+    """Solve each loop by Gauss-Jordan elimination. Return the equations in causal order."""
+    form: dict[T, Reduced] = {}
     for loop in loops_in_order(paths):
-        form |= {node: (dict(paths[node]), {node: 1}) for node in loop}
+        form |= {node: Reduced(dict(paths[node]), {node: 1}) for node in loop}
         for pivot in loop:
-            if pivot in form[pivot][0]:
-                gain = 1 / (1 - form[pivot][0].pop(pivot))
-                for part in form[pivot]:
-                    part.update({key: gain * value for key, value in part.items()})
+            if pivot in form[pivot].parents:
+                gain = 1 / (1 - form[pivot].parents.pop(pivot))
+                for weights in form[pivot]:
+                    weights.update({key: gain * value for key, value in weights.items()})
             for node in loop:
-                if node != pivot and pivot in form[node][0]:
-                    weight = form[node][0].pop(pivot)
-                    for mine, theirs in zip(form[node], form[pivot], strict=True):
-                        _add(mine, weight, theirs)
+                if node != pivot and pivot in form[node].parents:
+                    weight = form[node].parents.pop(pivot)
+                    _add(form[node].parents, weight, form[pivot].parents)
+                    _add(form[node].inputs, weight, form[pivot].inputs)
     return form
 
 
-def propagate[T: Hashable](form: Mapping[T, tuple[Sparse, Sparse]], inputs: Mapping[T, Sparse]) -> dict[T, Sparse]:
+def propagate[T: Hashable](form: Mapping[T, Reduced], inputs: Mapping[T, Sparse]) -> dict[T, Sparse]:
     """Return T times the inputs."""
     totals: dict[T, Sparse] = {}
-    for node, (parents, own) in form.items():
+    for node, equation in form.items():
         totals[node] = {}
-        for source, weight in own.items():
+        for source, weight in equation.inputs.items():
             _add(totals[node], weight, inputs[source])
-        for parent, weight in parents.items():
+        for parent, weight in equation.parents.items():
             _add(totals[node], weight, totals[parent])
     return totals
 
 
 def implied_moments(table: Table, values: Sequence[Any]) -> list[Implied]:
     """Return each block's moments, given the value of every row."""
-    names = [(*block.latents, *block.observed) for block in table.blocks]
-    blank: list[list[dict[str, Sparse]]] = [[{name: {} for name in block} for block in names] for _ in range(3)]
-    paths, spread, shifts = blank
+
+    def empty_matrices() -> list[dict[str, Sparse]]:
+        return [{name: {} for name in (*block.latents, *block.observed)} for block in table.blocks]
+
+    paths, residuals, shifts = empty_matrices(), empty_matrices(), empty_matrices()  # A, S, and a beside G
     for row, parameter in enumerate(table.parameters):
         number, target = parameter.target
         if table.constants.get(row) == 0 or target not in paths[number]:  # the latter is a log SD
@@ -101,17 +113,38 @@ def implied_moments(table: Table, values: Sequence[Any]) -> list[Implied]:
         elif parameter.op == "~1":
             shifts[number][target][None] = values[row]
         elif parameter.op == "~~":
-            spread[number][target][parameter.rhs] = spread[number][parameter.rhs][target] = values[row]
-    forms = [reduced_form(block) for block in paths]
-    return [Implied(_covariances(f, s), propagate(f, m), f) for f, s, m in zip(forms, spread, shifts, strict=True)]
+            residuals[number][target][parameter.rhs] = residuals[number][parameter.rhs][target] = values[row]
+    forms = [reduced_form(block_paths) for block_paths in paths]
+    return [
+        Implied(_covariances(form, residuals[number]), propagate(form, shifts[number]), form)
+        for number, form in enumerate(forms)
+    ]
 
 
-def _covariances(form: Mapping[str, tuple[Sparse, Sparse]], spread: Mapping[str, Sparse]) -> dict[str, Sparse]:
-    with_disturbances = propagate(form, spread)
+def _covariances(form: Mapping[str, Reduced], residuals: Mapping[str, Sparse]) -> dict[str, Sparse]:
+    """A variable covaries with an earlier one, or itself, through its parents and through its residual."""
+    with_residuals = propagate(form, residuals)
     cov: dict[str, Sparse] = {}
-    for node, (parents, own) in form.items():
+    for node, equation in form.items():
         cov[node] = {}
         for other in list(cov):
-            if terms := _dot(parents, cov[other]) + _dot(own, with_disturbances[other]):
+            if terms := _products(equation.parents, cov[other]) + _products(equation.inputs, with_residuals[other]):
                 cov[node][other] = cov[other][node] = sum(terms[1:], terms[0])
     return cov
+
+
+def with_typical_slopes(table: Table, values: Sequence[Any]) -> list[Any]:
+    """Return the values for `table.given_slopes` that put each random slope at its intercept."""
+    typical = list(values)
+    for row, path in table.slopes:
+        typical[row] = sum(values[table.intercept_rows[part]] for part in table.rv_parts(path))
+    return typical
+
+
+def typical_moments(table: Table, values: Sequence[Any]) -> list[Implied]:
+    """Return the moments in floating point, in a cluster whose slopes and log variances are at their intercepts."""
+    typical = with_typical_slopes(table, values)
+    for row, variance in table.random_variances:
+        logarithm = sum(values[table.intercept_rows[part]] for part in table.rv_parts(variance))
+        typical[row] = table.constants.get(row, 1.0) * np.exp(logarithm)
+    return implied_moments(table.given_slopes, typical)

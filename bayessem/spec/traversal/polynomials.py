@@ -33,9 +33,8 @@ class Polynomial:
         return Polynomial(term for term in self.terms.items() if term[0] != monomial)
 
     def __add__(self, other: Any) -> "Polynomial":
-        return Polynomial(
-            [*self.terms.items(), *(other.terms.items() if isinstance(other, Polynomial) else [((), other)])]
-        )
+        added = other.terms if isinstance(other, Polynomial) else {(): other}
+        return Polynomial([*self.terms.items(), *added.items()])
 
     def __sub__(self, other: Any) -> "Polynomial":
         return self + other * -1
