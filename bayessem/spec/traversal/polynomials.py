@@ -10,6 +10,7 @@ class Polynomial:
     """A coefficient belongs on the right of an operator, as not every arithmetic leaves the work to this class."""
 
     __slots__ = ("terms",)
+    __array_ufunc__ = None  # so that NumPy's numbers and arrays leave the work to it
 
     def __init__(self, terms: Iterable[tuple[Monomial, Any]] = ()) -> None:
         self.terms: dict[Monomial, Any] = {}
@@ -43,6 +44,16 @@ class Polynomial:
         if not isinstance(other, Polynomial):
             return Polynomial((monomial, value * other) for monomial, value in self.terms.items())
         return Polynomial((tuple(sorted(a + b)), x * y) for a, x in self.terms.items() for b, y in other.terms.items())
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: Any) -> "Polynomial":
+        return self * -1 + other
+
+    def __rtruediv__(self, other: Any) -> "Polynomial":
+        """Divide by its constant. Only a feedback loop divides, and no symbol lies in one."""
+        return Polynomial([((), other / self.constant)])
 
     def at(self, values: Mapping[str, Any]) -> "Polynomial":
         """Return it with these coefficients in place of some symbols."""
