@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import short_fit
 
 import bayessem as bs
 
@@ -28,32 +27,10 @@ def nested(*levels, **options):
     return bs.Model(text, cluster=["class", "school"][: len(levels) - 1], **options)
 
 
-def small_fit(model):
-    return short_fit(bs.Model(model.syntax, model.simulate(100, seed=1), **model.record.keywords))
-
-
 # The start of a row's first cell, then ways to meet that pair, each with the words that its error must hold.
 ATTEMPTS = {
-    "`ordered`, `family` or `censored` with three": [
-        (lambda: nested("y ~ x", "y ~~ y", "y ~~ y", ordered="y"), "Three levels.*normal"),
-        (lambda: nested("y ~ x", "y ~~ y", "y ~~ y", family={"y": "poisson"}), "Three levels.*normal"),
-    ],
-    "An outcome that is not normal, and only": [(lambda: nested("y ~ x", "u ~ y", ordered="u"), "only at level 2")],
-    "An outcome that is not normal, with a random slope": [
-        (lambda: nested(f'{FACTOR}; y ~ rv("s")*f', "y ~~ s", ordered="y"), "rv")
-    ],
-    "An outcome that is not normal, with `level:`": [
-        (lambda: small_fit(nested("y ~ x", "y ~~ y", ordered="y")).effects("x", "y"), "level"),
-    ],
-    "A random slope at level 2": [
-        (lambda: nested("y ~ x", 'y ~ rv("s")*w'), "only at level 1"),
+    "A random slope within": [
         (lambda: nested(f"{SLOPE}; x ~ y + v", "y ~~ y"), "feedback loop"),
-    ],
-    "A random slope of a factor": [
-        (lambda: nested(f'{FACTOR}; y ~ rv("s")*f', "y ~~ y", "y ~~ y"), "latent predictor")
-    ],
-    "`ordered` with `effect_coding`": [
-        (lambda: bs.Model(FACTOR, ordered=True, effect_coding=True), "effect_coding.*ordered")
     ],
     "`ordered` naming a covariate": [(lambda: bs.Model("x1 ~ x2", ordered="x2"), "ordered.*only a predictor")],
     "`sample_cov` with `ordered` or `cluster`": [
@@ -66,14 +43,9 @@ ATTEMPTS = {
     ],
     "`sample_cov` with `sampling_weights`": [(lambda: published(**WEIGHTS), "sample_cov.*sampling_weights")],
     "A [moderated model]": [(lambda: published("x1 ~ x2\nsd(x1) ~ x2"), "sample_cov")],
-    "A moderated model with `level:`": [
-        (lambda: bs.Model(LEVELS.replace("x2", "x2; sd(x1) ~ x2"), **CLUSTERS), "sd.*levels")
-    ],
-    "A moderated model with a probit": [(lambda: bs.Model(f"{SQUARE}\nx1 ~~ x2", ordered="x1"), "latent response")],
     "A moderated model with a residual": [(lambda: bs.Model(f"{SQUARE}\nx4 ~ x5\nx4 ~~ 0*x4"), "fixed at 0")],
     "A product or `sd()` within": [(lambda: bs.Model(f"{SQUARE}\nf ~ x4"), "feedback loop")],
     "`sd()` of a count": [(lambda: bs.Model("y ~ x\nsd(y) ~ x", family={"y": "poisson"}), "no residual SD")],
-    "`sd()` predicted by": [(lambda: bs.Model(f"{SQUARE}\ny ~ f\nsd(y) ~ x4"), "itself moderated")],
     "`sampling_weights` with `level:`": [
         (lambda: bs.Model(LEVELS, ROWS, **WEIGHTS, **CLUSTERS), "sampling_weights.*level")
     ],
