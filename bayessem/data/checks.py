@@ -25,8 +25,11 @@ def check_spread(names: Sequence[str], values: NDArray[np.float64], where: str) 
         tied = _dependent(values)
     else:  # suspects from the complete rows and from each pair, confirmed on every row that has them all
         twins = np.argwhere(np.triu(pd.DataFrame(values[:5000]).corr().abs().to_numpy() > 1 - 1e-9, 1)).tolist()
-        suspects = filter(None, [_dependent(values[seen.all(axis=1)]), *twins])
-        tied = next((s for s in suspects if _dependent(values[seen[:, s].all(axis=1)][:, s], spare=10)), [])
+        tied = []
+        for suspects in filter(None, [_dependent(values[seen.all(axis=1)]), *twins]):
+            if _dependent(values[seen[:, suspects].all(axis=1)][:, suspects], spare=10):
+                tied = suspects
+                break
     _refuse_collinear(names, tied, where)
 
 

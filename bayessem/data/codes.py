@@ -11,7 +11,7 @@ from bayessem.common.errors import BayesSEMError, counted, listing
 from bayessem.spec.description.families import Outcome
 
 _NINES = {float("9" * digits + end) for digits in range(1, 10) for end in ("", ".9", ".99")} - {9, 9.9, 9.99}
-_OTHERS = {float(form) for k in range(1, 7) for form in (*("9" * k + d for d in "678"), *(d * k + d for d in "678"))}
+_OTHERS = {float(lead * k + last) for k in range(1, 7) for last in "678" for lead in ("9", last)}  # such as 997 and 777
 _TYPED = {*(sign * code for code in _NINES | _OTHERS for sign in (1, -1)), -9.99, -9.9, -9, -8, -7, -1, 8, 9}
 _CODES = {float(np.float32(code)): code for code in _TYPED} | {code: code for code in _TYPED}  # Stata's are float32
 NEGATIVE_CODES = [code for code in _CODES if code < 0]
@@ -42,27 +42,26 @@ class CodeScreen:
             self._others[name] = _thinned(np.union1d(self._others.get(name, []), _thinned(others)))
 
     def refuse(self) -> None:
-        found = {
-            name: codes
+        far_codes = {
+            name: sorted(_far(self._codes[name], np.unique(others), self._sizes[name]))
             for name, others in self._others.items()
-            if (codes := sorted(_far(self._codes[name], np.unique(others), self._sizes[name])))
         }
-        for name, codes in found.items():
-            count, others = sum(self._codes[name][code] for code in codes), self._others[name]
-            typed = {column: [f"{_CODES[code]:.12g}" for code in own] for column, own in found.items()}
-            declared = ", ".join(f"{column!r}: [{', '.join(own)}]" for column, own in typed.items())
-            if len(found) > 3 and len(set(map(tuple, typed.values()))) == 1 and max(codes) < -9:
-                declared = f"[{', '.join(typed[name])}]"
-            else:
-                declared = f"{{{declared}}}"
-            raise BayesSEMError(
-                f"Column '{name}' has {listing(typed[name])} {counted(count, 'time')}, far from its other values "
-                f"({others.min():.6g} to {others.max():.6g}). That looks like a code for a missing value"
-                + f", as do values in {listing(list(found)[1:])}"
-                * (len(found) > 1)
-                + f". If so, add na_values={declared} (--na-values). "
-                f"If the values are real, add keep_codes={list(found)} (--keep-codes)."
-            )
+        typed = {name: [f"{_CODES[code]:.12g}" for code in codes] for name, codes in far_codes.items() if codes}
+        if not typed:
+            return
+        name, *further = typed
+        count, others = sum(self._codes[name][code] for code in far_codes[name]), self._others[name]
+        if len(typed) > 3 and len(set(map(tuple, typed.values()))) == 1 and max(far_codes[name]) < -9:
+            declared = f"[{', '.join(typed[name])}]"
+        else:
+            declared = "{" + ", ".join(f"{column!r}: [{', '.join(codes)}]" for column, codes in typed.items()) + "}"
+        elsewhere = f", as do values in {listing(further)}" if further else ""
+        raise BayesSEMError(
+            f"Column '{name}' has {listing(typed[name])} {counted(count, 'time')}, far from its other values "
+            f"({others.min():.6g} to {others.max():.6g}). That looks like a code for a missing value{elsewhere}. "
+            f"If so, add na_values={declared} (--na-values). "
+            f"If the values are real, add keep_codes={list(typed)} (--keep-codes)."
+        )
 
 
 def _thinned(values: Floats) -> Floats:
@@ -87,9 +86,8 @@ def _far(counts: Counter[float], others: Floats, size: int) -> Iterator[float]:
         is_far = distance >= 4 * steps.max() - 1 and (is_remote or is_spike)
         # It may be the only negative value, however wide the range of the others, as among incomes.
         is_only_negative = code < -1 and lowest >= 0 and (not is_short or count > (1 if -9 in beyond else 4))
-        is_design = is_short and (
-            not span or distance < 3 or (code == 8 and 9 not in counts)
-        )  # contrasts, doses, waves
+        # Contrasts, doses and waves have such values by design.
+        is_design = is_short and (not span or distance < 3 or (code == 8 and 9 not in counts))
         if (is_far or is_only_negative) and not is_design:
             yield from beyond
             left = [other for other in left if other not in beyond]

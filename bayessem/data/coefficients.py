@@ -30,9 +30,12 @@ def leave_out_unplaced(
 
 def scales_with(groups: Sequence[Cases], outcomes: Outcomes, coefficients: Sequence[str]) -> Scales:
     """These columns come last, and may be collinear, so they get only a mean and an SD."""
-    if not (count := len(coefficients)):
+    count = len(coefficients)
+    if not count:
         return scales_of(groups, outcomes)
-    scales = scales_of([replace(c, columns=c.columns[:-count], values=c.values[:, :-count]) for c in groups], outcomes)
+    others = [replace(cases, columns=cases.columns[:-count], values=cases.values[:, :-count]) for cases in groups]
+    scales = scales_of(others, outcomes)
     columns = dict(zip(coefficients, np.vstack([cases.take(coefficients) for cases in groups]).T, strict=True))
-    means, sds = ({name: float(of(own)) for name, own in columns.items()} for of in (np.mean, np.std))
+    means = {name: float(np.mean(column)) for name, column in columns.items()}
+    sds = {name: float(np.std(column)) for name, column in columns.items()}
     return replace(scales, means={**scales.means, **means}, sds={**scales.sds, **sds})

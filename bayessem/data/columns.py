@@ -165,11 +165,11 @@ def _is_rounded(label: Any) -> bool:
 
 def labels_in(column: pd.Series) -> pd.Categorical:
     """Return a column of group or cluster labels as text, in the order of their first appearance."""
-    codes, found = pd.factorize(column)
+    codes, distinct = pd.factorize(column)
     for problem, advice, wrong in (
         ("a spreadsheet's error", "Correct it, or list it in na_values.", _is_error),
         ("a long number that may have lost its last digits", "Store the labels as text from the start.", _is_rounded),
     ):
-        refuse_first(column, np.array([*map(wrong, np.asarray(found)), False])[codes], f"which is {problem}", advice)
-    merged, unique = pd.factorize(pd.Index(list(map(as_label, found)), dtype=str))
+        refuse_first(column, np.array([*map(wrong, np.asarray(distinct)), False])[codes], f"which is {problem}", advice)
+    merged, unique = pd.factorize(pd.Index(list(map(as_label, distinct)), dtype=str))
     return pd.Categorical.from_codes(np.append(merged, -1)[codes], unique)

@@ -83,14 +83,21 @@ def _layout_of(path: Path, wanted: Wanted) -> _Layout:
     ]
     if not layouts:
         raise BayesSEMError(f"'{path}' is empty. It needs a row of column names, and rows of values under it.")
-    layout = max(layouts, key=lambda x: (wanted.found_in(x.names), x.separator != " ", -x.header_line, len(x.names)))
-    first = max(layouts, key=lambda x: (-x.header_line, len(x.names) == len(wanted.names), _width(x)))
+
+    def as_header(layout: _Layout) -> tuple[int, ...]:
+        return wanted.found_in(layout.names), layout.separator != " ", -layout.header_line, len(layout.names)
+
+    def as_first_row(layout: _Layout) -> tuple[int, ...]:
+        return -layout.header_line, len(layout.names) == len(wanted.names), *_width(layout)
+
+    layout, first = max(layouts, key=as_header), max(layouts, key=as_first_row)
     if not has_header(path, layout.names, first.names, wanted):
         layout = replace(first, header_line=0, names=wanted.names)
     below = lines[layout.header_line :]
-    rows = {mark: list(_records(below, mark)) for mark in ("\t ", layout.separator)[layout.separator not in "\t "]}
     # Names typed with spaces may stand over rows pasted with tabs, which alone can mark an empty cell.
-    fits = {mark: sum(len(cells) == len(layout.names) for _, cells in own) for mark, own in rows.items()}
+    marks = "\t " if layout.separator in "\t " else layout.separator
+    rows = {mark: list(_records(below, mark)) for mark in marks}
+    fits = {mark: sum(len(cells) == len(layout.names) for _, cells in rows[mark]) for mark in marks}
     separator = max(fits, key=lambda mark: (fits[mark], mark == layout.separator and not fits[mark]))
     ends, cases = zip(*rows[separator], strict=True) if rows[separator] else ((), ())
     names = layout.names

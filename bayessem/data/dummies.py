@@ -26,15 +26,15 @@ def levels_of_predictors(
     """Return the levels of each predictor that is declared categorical, or stored as words or unordered categories."""
     refuse_misnamed_predictors(relations, options.dummy_code, frame.columns)
     _refuse_categorical_mediators(frame, relations, options)
-    known, found = {*frame.columns, *options.dummy_code}, {}
+    known, levels = {*frame.columns, *options.dummy_code}, {}
     for name in dict.fromkeys(column_behind(name, known) for name in predictors_in(relations)):
         if options.dummy_code.get(name):
-            found[name] = options.dummy_code[name]
+            levels[name] = options.dummy_code[name]
         elif name in frame.columns and name not in (*options.ordered, *options.family, *options.censored):
             column = _cells(frame, name, options)
             if name in options.dummy_code or _holds_categories(column):
-                found[name] = _levels_in(column)
-    return found
+                levels[name] = _levels_in(column)
+    return levels
 
 
 def _cells(frame: pd.DataFrame, name: str, options: Options) -> pd.Series:
@@ -72,7 +72,8 @@ def _refuse_categorical_mediators(frame: pd.DataFrame, relations: Sequence[Relat
     roles = roles_of(relations)
     outcomes = set(roles.observed).intersection(frame.columns).difference(predictors_in(relations))
     declared = {*options.ordered, *options.family, *options.censored, *(r.lhs.name for r in relations if r.op == "|")}
-    for term in (part for r in relations if r.op == "~" or r.composite for part in r.rhs.factors or (r.rhs,)):
+    predictors = [r.rhs for r in relations if r.op == "~" or r.composite]
+    for term in (part for predictor in predictors for part in predictor.factors or (predictor,)):
         if term.name not in outcomes or term.name in declared or options.all_ordered:
             continue
         column = _cells(frame, term.name, options)

@@ -99,11 +99,12 @@ def _numbered(frame: pd.DataFrame, wanted: Wanted, noun: str, first: int = 1, sk
     return frame
 
 
-def _best(path: Path, kind: str, found: Mapping[str, int], wanted: Wanted, advice: str) -> str:
+def _best(path: Path, kind: str, name_counts: Mapping[str, int], wanted: Wanted, advice: str) -> str:
     """Return the table that holds most of the wanted names, unless several hold them all."""
-    if len(rivals := [f"'{name}'" for name, count in found.items() if count == len(set(wanted.needed))]) > 1:
+    rivals = [f"'{name}'" for name, count in name_counts.items() if count == len(set(wanted.needed))]
+    if len(rivals) > 1:
         raise BayesSEMError(f"The {kind} {listing(rivals)} of '{path}' all hold the model's columns. {advice}")
-    return max(found, key=found.__getitem__)
+    return max(name_counts, key=name_counts.__getitem__)
 
 
 def _read_workbook(path: Path, wanted: Wanted) -> Chunks:
@@ -117,32 +118,37 @@ def _read_workbook(path: Path, wanted: Wanted) -> Chunks:
         return cell.value if isinstance(cell, calamine.CellError) else cell.strip() if isinstance(cell, str) else cell
 
     with calamine.CalamineWorkbook.from_path(path) as book:
-        sheets = {
-            about.name: sheet.to_python(skip_empty_area=False, preserve_errors=True)
-            for about in book.sheets_metadata
-            if about.typ == calamine.SheetTypeEnum.WorkSheet
-            and (sheet := book.get_sheet_by_name(about.name, load_merged_cells=False)).height
-        }
+        sheets = {}
+        for about in book.sheets_metadata:
+            if about.typ == calamine.SheetTypeEnum.WorkSheet:
+                sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
+                if sheet.height:
+                    sheets[about.name] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     if not sheets:
         raise BayesSEMError(f"'{path}' is empty. It needs a row of column names, and rows of values under it.")
     tops = {
         title: [[str(plain(cell)) for cell in row] for row in rows[: 2 * LINES_ABOVE_HEADER]]
         for title, rows in sheets.items()
     }
+    widest_first = {title: tops[title] for title in sorted(tops, key=lambda title: -len(tops[title][0]))}
     headers = {
         title: max(top[:LINES_ABOVE_HEADER], key=lambda row: (wanted.found_in(row), -row.count("")))
-        for title, top in sorted(tops.items(), key=lambda sheet: -len(sheet[1][0]))
+        for title, top in widest_first.items()
     }
-    found = {title: wanted.found_in(header) for title, header in headers.items()}
-    if not any(found.values()):  # then any sheet as wide as the names would do
-        found = {title: wanted.found_in(wanted.names) * (len(h) == len(wanted.names)) for title, h in headers.items()}
-    title = _best(path, "sheets", found, wanted, "Choose one with pd.read_excel(path, sheet_name=...).")
+    name_counts = {title: wanted.found_in(header) for title, header in headers.items()}
+    if not any(name_counts.values()):  # then any sheet as wide as the names would do
+        name_counts = {
+            title: wanted.found_in(wanted.names) if len(header) == len(wanted.names) else 0
+            for title, header in headers.items()
+        }
+    title = _best(path, "sheets", name_counts, wanted, "Choose one with pd.read_excel(path, sheet_name=...).")
     top, names = tops[title], headers[title]
     if has_header(path, names, next(filter(any, top), names), wanted):
         start = top.index(names) + 1
     else:
         names, start = list(wanted.names), 0
-    start += (skipped := text_rows(names, top[start:], wanted))
+    skipped = text_rows(names, top[start:], wanted)
+    start += skipped
     cells = [[plain(cell) for cell in row[: len(names)]] for row in sheets[title][start:]]
     rows = pd.DataFrame(cells, columns=range(len(names)), dtype=object)
     for place, name in enumerate(names):
@@ -177,19 +183,18 @@ def _read_parquet(path: Path, wanted: Wanted) -> Chunks:
         counting = {"start": 0, "step": 1, "name": None} | (index[0] if index and not stored else {})
         names = list(dict.fromkeys([*wanted.among(schema.names), *stored]))
         # Arrow restores only categories of text. The order of numbers is lost, and taken to be their own.
-        categorical = {
-            name: pd.CategoricalDtype(
-                sorted(file.read([name])[name].drop_null().unique().to_pylist()), column["metadata"]["ordered"]
-            )
-            for column in (schema.pandas_metadata or {}).get("columns", [])
-            if (name := column["field_name"]) in wanted.variables and column["pandas_type"] == "categorical"
-            if not types.is_dictionary(schema.field(name).type)
-        }
+        categorical = {}
+        for column in (schema.pandas_metadata or {}).get("columns", []):
+            name, is_categorical = column["field_name"], column["pandas_type"] == "categorical"
+            if name in wanted.variables and is_categorical and not types.is_dictionary(schema.field(name).type):
+                categories = sorted(file.read([name])[name].drop_null().unique().to_pylist())
+                categorical[name] = pd.CategoricalDtype(categories, column["metadata"]["ordered"])
         yield schema.empty_table().select(names).to_pandas()
         for batch in file.iter_batches(rows_at_once(len(names)), columns=names, use_threads=False):
             frame = from_arrow(batch, wanted).astype(categorical)
             if not stored:
-                positions = pd.RangeIndex(done, done := done + len(frame), name=counting["name"])
+                positions = pd.RangeIndex(done, done + len(frame), name=counting["name"])
+                done += len(frame)
                 frame.index = counting["start"] + counting["step"] * positions
             yield wanted.take(frame)
 
@@ -207,8 +212,8 @@ def _read_r(path: Path, wanted: Wanted) -> Chunks:
     frames = tables_in(path)
     if not frames:
         raise BayesSEMError(f"'{path}' holds no data frame. In R, save one with saveRDS(as.data.frame(x), path).")
-    found = {name: wanted.found_in(frame.columns) for name, frame in frames.items()}
-    frame = frames[_best(path, "data frames", found, wanted, "Save the one to use with saveRDS().")]
+    name_counts = {name: wanted.found_in(frame.columns) for name, frame in frames.items()}
+    frame = frames[_best(path, "data frames", name_counts, wanted, "Save the one to use with saveRDS().")]
     refuse_compound_columns(frame, wanted.needed, path)
     frame = frame.where(frame.notna())  # R's NA is a signalling NaN, at which NumPy warns
     yield _numbered(frame.reset_index(drop=True), wanted, "row")

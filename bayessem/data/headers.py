@@ -55,10 +55,10 @@ def renamed(frame: pd.DataFrame, names: Row, owner: str) -> pd.DataFrame:
     return frame.set_axis(list(names), axis=1)
 
 
-def _refuse_other_order(owner: str, own: Row, names: Row) -> None:
+def _refuse_other_order(owner: str, header: Row, names: Row) -> None:
     """New names may replace a table's own, but one that moves to another column is a slip."""
-    if any(name in names and names.index(name) != place for place, name in enumerate(own)):
-        raise BayesSEMError(f"{owner} has its own names in another order: {listing(own)}. Leave names out.")
+    if any(name in names and names.index(name) != place for place, name in enumerate(header)):
+        raise BayesSEMError(f"{owner} has its own names in another order: {listing(header)}. Leave names out.")
 
 
 def text_rows(names: Row, rows: Sequence[Row], wanted: Wanted) -> int:
@@ -76,8 +76,8 @@ def text_rows(names: Row, rows: Sequence[Row], wanted: Wanted) -> int:
         later = {cell for other in rows[MOST_TEXT_ROWS:] for cell in enumerate(other)}
         if not texts or any(map(_is_value, row)) or texts & later or any(text in wanted.answers for _, text in texts):
             return count
-    return MOST_TEXT_ROWS * (len(rows) > MOST_TEXT_ROWS)
+    return MOST_TEXT_ROWS if len(rows) > MOST_TEXT_ROWS else 0
 
 
 def notes_on_text(count: int) -> tuple[str, ...]:
-    return (f"Left out {counted(count, 'row')} of text above the first case.",) * bool(count)
+    return (f"Left out {counted(count, 'row')} of text above the first case.",) if count else ()

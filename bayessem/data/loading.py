@@ -160,6 +160,7 @@ def _first_values(chunks: Iterable[pd.DataFrame], wanted: Wanted, most: int) -> 
     taken, rows = [], 0
     for chunk in chunks:
         taken.append(chunk)
-        if (rows := rows + len(chunk)) * len(wanted.needed) > most:
+        rows += len(chunk)
+        if rows * len(wanted.needed) > most:
             return taken, False
     return taken, True

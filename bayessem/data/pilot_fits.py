@@ -42,10 +42,10 @@ def separated_rows(sample: Sample, table: Table) -> set[int]:
     """Return the slopes on a link's scale whose likelihood rises without end in one direction."""
     groups = [group for group in sample.groups if isinstance(group, Cases) and table.outcomes]
     pairs = [_Group(table.core.given_slopes, position, cases).separated() for position, cases in enumerate(groups)]
-    found = {
+    separated = {
         row for row, p in table.paths if pairs and (p.target.name, p.source.name) in pairs[table.group_of(p.block)]
     }
-    return {row for row in found if row in table.free and found.issuperset(table.equal_to(row))}
+    return {row for row in separated if row in table.free and separated.issuperset(table.equal_to(row))}
 
 
 def typical_step(column: Floats) -> float:
@@ -139,7 +139,8 @@ class _Group:
         return replace(summary, slopes=self._slopes, levels=self._levels)
 
     def _with_classes(self, summary: RowSummary, moments: Moments) -> RowSummary:
-        if (split := self._split()) is None:
+        split = self._split()
+        if split is None:
             return summary
         rows, probabilities = split
         labels, design = probabilities.argmax(axis=1), self._design(CLASS, rows)
@@ -156,7 +157,7 @@ class _Group:
                 distinct_sizes.append(int(is_member.sum()))
         return replace(
             summary,
-            class_sds={name: (min(found), max(found)) for name, found in sds.items()},
+            class_sds={name: (min(in_classes), max(in_classes)) for name, in_classes in sds.items()},
             class_log_odds=float(np.log(max(distinct_sizes) / min(distinct_sizes))) if distinct_sizes else 0.0,
         )
 
@@ -169,10 +170,10 @@ class _Group:
         columns = dict(zip(working.columns, working.values.T, strict=True))
         causes = dict.fromkeys(cause for name in self._names for cause in self._predictors[name])
         complete, kept = np.ones(working.n, dtype=bool), list[str]()
-        for name in sorted(
-            {*self._names, *causes, *self._predictors[CLASS]}, key=lambda name: (np.isnan(columns[name]).sum(), name)
-        ):
-            if (narrower := complete & ~np.isnan(columns[name])).mean() >= 0.5:
+        used = {*self._names, *causes, *self._predictors[CLASS]}
+        for name in sorted(used, key=lambda name: (np.isnan(columns[name]).sum(), name)):
+            narrower = complete & ~np.isnan(columns[name])
+            if narrower.mean() >= 0.5:
                 complete, kept = narrower, [*kept, name]
         rows = np.flatnonzero(complete)[:: int(complete.sum()) // MOST_ROWS_FOR_CLASSES + 1]
         kept = [name for name in kept if np.ptp(columns[name][rows]) > 0]

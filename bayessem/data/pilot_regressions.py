@@ -34,15 +34,22 @@ class Estimates(NamedTuple):
         return np.nan_to_num(np.maximum(distances - 2 * self.errors, 0.0), posinf=0.0)
 
 
-def _moments_of(eta: Floats, link: Link) -> tuple[Floats, Floats, Floats]:
-    """Return an exponential family's cumulant function, mean and variance."""
+class _Moments(NamedTuple):
+    """An exponential family's cumulant function, and its first two derivatives."""
+
+    cumulant: Floats
+    mean: Floats
+    variance: Floats
+
+
+def _moments_of(eta: Floats, link: Link) -> _Moments:
     if link == "identity":
-        return eta**2 / 2, eta, np.ones(len(eta))
+        return _Moments(eta**2 / 2, eta, np.ones(len(eta)))
     if link == "log":
         mean = np.exp(np.minimum(eta, 200.0))
-        return mean, mean, mean
+        return _Moments(mean, mean, mean)
     cumulant = np.logaddexp(0.0, eta)
-    return cumulant, np.exp(eta - cumulant), np.exp(eta - 2 * cumulant)
+    return _Moments(cumulant, np.exp(eta - cumulant), np.exp(eta - 2 * cumulant))
 
 
 def regression(y: Floats, centred: Floats, weights: Floats, link: Link) -> Estimates:
@@ -62,7 +69,7 @@ def regression(y: Floats, centred: Floats, weights: Floats, link: Link) -> Estim
 
     def log_likelihood(position: Floats) -> float:
         eta = basis @ position
-        return float(weights @ (y * eta - _moments_of(eta, link)[0]))
+        return float(weights @ (y * eta - _moments_of(eta, link).cumulant))
 
     position = basis.sum(axis=0) * (np.log(np.average(y, weights=weights)) if link == "log" else 0.0)
     for _ in range(MAX_STEPS):
@@ -111,11 +118,13 @@ def regressions_of(
     else:
         y = columns[next(column for column, other in table.outcomes.items() if other is outcome)]
         y, link = _response(name, y, outcome) if not np.isnan(y).all() else (y, "identity")
-    found = regression(y, designs[name], weights, link)
+    estimates = regression(y, designs[name], weights, link)
     if outcome and outcome.family == "probit":
-        found = found._replace(values=found.values / LOGITS_PER_PROBIT, errors=found.errors / LOGITS_PER_PROBIT)
-    yield name, found
+        estimates = estimates._replace(
+            values=estimates.values / LOGITS_PER_PROBIT, errors=estimates.errors / LOGITS_PER_PROBIT
+        )
+    yield name, estimates
     if log_sd(name) in designs and link == "identity":
-        residuals = np.abs(y - found.values[0] - designs[name] @ found.values[1:])
+        residuals = np.abs(y - estimates.values[0] - designs[name] @ estimates.values[1:])
         logs = np.log(np.where(residuals > 0, residuals, np.nan))
         yield log_sd(name), regression(logs, designs[log_sd(name)], weights, "identity")

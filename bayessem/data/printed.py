@@ -112,10 +112,10 @@ def _printed(
     header = above[-1].words if above else []
     values = [list(row.values) for row in rows]
     columns = [(place, name) for place, word in enumerate(header) if (name := statistic([word]))]
-    if columns and all(len(own) >= len(columns) for own in values):
+    if columns and all(len(numbers) >= len(columns) for numbers in values):
         are_last = any(word.strip("().").isdigit() or word in wanted.variables for word in header[: columns[0][0]])
         for _, name in columns[::-1] if are_last else columns:
-            beside[name] = [own.pop(-1 if are_last else 0) for own in values]
+            beside[name] = [numbers.pop(-1 if are_last else 0) for numbers in values]
         header = [word for word in header if not statistic([word])]
     labels = [" ".join(row.words) for row in rows]
     if len(header) == len(labels) > 1 and header[1:] == labels[:-1]:  # the first variable has only a column

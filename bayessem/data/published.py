@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,24 @@ from bayessem.data.columns import column_of, numbers_in, require_known
 from bayessem.data.printed import matrix_from, row_from
 from bayessem.data.sample import Sample, SampleMoments
 from bayessem.data.scales import scales_of
-from bayessem.data.wanted import wanted_by
+from bayessem.data.wanted import Wanted, wanted_by
 from bayessem.spec.building.outcomes import refuse_unknown_levels
 from bayessem.spec.building.roles import observed_variables, roles_of
 from bayessem.spec.building.sections import sections_of
 from bayessem.spec.description.options import Design, Options, keywords_of
 from bayessem.syntax.pasted import notes_on_labels
-from bayessem.syntax.statements import Statements
+from bayessem.syntax.statements import Relation, Statements
 
 _NEED_ROWS = ("cluster", "sampling_weights", "frequency_weights", "dummy_code", "ordered", "link", "family", "censored")
+
+
+class _Published(NamedTuple):
+    """One group's arguments, as the user gave them."""
+
+    cov: Any
+    sd: Any
+    mean: Any
+    n: Any
 
 
 def group_labels(sample_cov: Any) -> tuple[str, ...]:
@@ -30,7 +39,7 @@ def group_labels(sample_cov: Any) -> tuple[str, ...]:
     if isinstance(sample_cov, Mapping):
         return tuple(map(str, sample_cov))
     several = isinstance(sample_cov, list | tuple) and all(
-        isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) == 2 for item in sample_cov
+        isinstance(matrix, str | os.PathLike) or getattr(matrix, "ndim", 0) == 2 for matrix in sample_cov
     )
     return tuple(str(number) for number in range(1, len(sample_cov) + 1)) if several else ()
 
@@ -45,55 +54,60 @@ def sample_from_moments(cov: Any, sd: Any, mean: Any, n: Any, statements: Statem
     covs, sizes = _for_each("sample_cov", cov, labels), _for_each("n", n, labels)
     means = [None] * len(covs) if mean is None else _for_each("sample_mean", mean, labels)
     sds = [None] * len(covs) if sd is None else _for_each("sample_sd", sd, labels)
-    groups, notes, wanted = [], [], wanted_by(statements, options)
-    for section, given, spread, centre, size in zip(
-        sections_of(statements.relations, labels, options), covs, sds, means, sizes, strict=True
-    ):
+    groups, notes, wanted = [], list[str](), wanted_by(statements, options)
+    sections = sections_of(statements.relations, labels, options)
+    for section, *given in zip(sections, covs, sds, means, sizes, strict=True):
         where = f" of group '{section.group}'" if labels else ""
-        matrix, beside = matrix_from(given, wanted, f"sample_cov{where}", spread is not None)
-        spread, centre = (
-            beside.get("sd") if spread is None else spread,
-            beside.get("mean") if centre is None else centre,
-        )
-        variables = observed_variables(section.relations)
-        for variable in variables.values():
-            if not (variable.factors and variable.name in matrix.columns):
-                require_known(variable, matrix.columns, roles_of(section.relations).latents)
-        names = tuple(variables)
-        notes += [note for note in notes_on_labels(section.relations, matrix.columns) if note not in notes]
-        if not isinstance(size, Real) or not float(size).is_integer() or int(float(size)) <= len(names):
-            raise BayesSEMError(
-                f"n{where} must be the number of cases, more than the {len(names)} variables, not {size!r}."
-            )
-        values = _covariances(matrix, names, where)
-        if spread is not None:
-            spread = _per_variable(f"sample_sd{where}", row_from(spread, wanted), matrix, names)
-            if not np.allclose(np.diag(values), 1) or (spread <= 0).any():
-                raise BayesSEMError(
-                    f"SDs must be positive, and go with correlations: sample_cov{where} must have 1 on its diagonal. "
-                    "Correct them, or give covariances alone."
-                )
-            values = values * np.outer(spread, spread)
-        elif len(names) > 1 and np.allclose(np.diag(values), 1):
-            notes.append(
-                f"sample_cov{where} holds correlations. They are read as covariances, so the intervals may be wrong. "
-                "Give the SDs as sample_sd."
-            )
-        if centre is not None:
-            centre = _per_variable(f"sample_mean{where}", row_from(centre, wanted), matrix, names)
-        groups.append(SampleMoments(names, values, centre, int(float(size))))
-    if len(has_means := {group.mean is not None for group in groups}) > 1:
+        moments, group_notes = _one_group(_Published(*given), section.relations, wanted, where)
+        groups.append(moments)
+        notes += [note for note in group_notes if note not in notes]
+    has_means = {group.mean is not None for group in groups}
+    if len(has_means) > 1:
         raise BayesSEMError("Only some groups' tables have means. Give them for all groups, or for none.")
     if not any(has_means):
         notes.append("With no sample_mean, the model has no intercepts and the likelihood is Wishart.")
     return Sample(tuple(groups), Design(labels, has_means=any(has_means)), scales_of(groups), tuple(notes))
 
 
+def _one_group(
+    given: _Published, relations: Sequence[Relation], wanted: Wanted, where: str
+) -> tuple[SampleMoments, list[str]]:
+    """Return the moments of the variables that a group's model uses, and notes on them."""
+    matrix, beside = matrix_from(given.cov, wanted, f"sample_cov{where}", given.sd is not None)
+    sds = beside.get("sd") if given.sd is None else given.sd
+    means = beside.get("mean") if given.mean is None else given.mean
+    variables = observed_variables(relations)
+    for variable in variables.values():
+        if not (variable.factors and variable.name in matrix.columns):
+            require_known(variable, matrix.columns, roles_of(relations).latents)
+    names, notes, n = tuple(variables), list(notes_on_labels(relations, matrix.columns)), given.n
+    if not isinstance(n, Real) or not float(n).is_integer() or int(float(n)) <= len(names):
+        raise BayesSEMError(f"n{where} must be the number of cases, more than the {len(names)} variables, not {n!r}.")
+
+    cov = _covariances(matrix, names, where)
+    if sds is not None:
+        sds = _per_variable(f"sample_sd{where}", row_from(sds, wanted), matrix, names)
+        if not np.allclose(np.diag(cov), 1) or (sds <= 0).any():
+            raise BayesSEMError(
+                f"SDs must be positive, and go with correlations: sample_cov{where} must have 1 on its diagonal. "
+                "Correct them, or give covariances alone."
+            )
+        cov = cov * np.outer(sds, sds)
+    elif len(names) > 1 and np.allclose(np.diag(cov), 1):
+        notes.append(
+            f"sample_cov{where} holds correlations. They are read as covariances, so the intervals may be wrong. "
+            "Give the SDs as sample_sd."
+        )
+    if means is not None:
+        means = _per_variable(f"sample_mean{where}", row_from(means, wanted), matrix, names)
+    return SampleMoments(names, cov, means, int(float(n))), notes
+
+
 def _for_each(option: str, value: Any, labels: Sequence[str]) -> list[Any]:
     if not labels:
         return [value]
     if isinstance(value, Mapping) and set(map(str, value)) == set(labels):
-        return [{str(key): item for key, item in value.items()}[label] for label in labels]
+        return [{str(key): entry for key, entry in value.items()}[label] for label in labels]
     if isinstance(value, list | tuple | np.ndarray) and len(value) == len(labels):
         return list(value)
     raise BayesSEMError(f"{option} needs one entry for each of the groups {listing(labels)}. Give a dict or a list.")

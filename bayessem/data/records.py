@@ -37,19 +37,22 @@ def sample_record(sample: Sample) -> tuple[Record, Arrays]:
     groups, arrays = [], dict[str, NDArray[Any]]()
     for number, group in enumerate(sample.groups):
         record: Record = {"columns": group.columns}
-        own: dict[str, NDArray[Any] | None]
+        stored: dict[str, NDArray[Any] | None]
         if isinstance(group, SampleMoments):
-            record["size"], own = group.size, {"cov": group.cov, "mean": group.mean}
+            record["size"], stored = group.size, {"cov": group.cov, "mean": group.mean}
         else:
-            own = {"values": group.values, "positions": group.positions, "weights": group.weights}
+            stored = {"values": group.values, "positions": group.positions, "weights": group.weights}
             if group.psus is not None:
-                record["psus"], own["psus"] = list(group.psus.categories), group.psus.codes
+                record["psus"], stored["psus"] = list(group.psus.categories), group.psus.codes
             if group.clusters is not None:
-                record["clusters"], own["clusters"] = list(group.clusters.categories), group.clusters.codes
+                record["clusters"], stored["clusters"] = list(group.clusters.categories), group.clusters.codes
             if group.subclusters is not None:
-                record["subclusters"], own["subclusters"] = list(group.subclusters.categories), group.subclusters.codes
+                record["subclusters"], stored["subclusters"] = (
+                    list(group.subclusters.categories),
+                    group.subclusters.codes,
+                )
         groups.append(record)
-        arrays |= {f"{name}_{number}": array for name, array in own.items() if array is not None}
+        arrays |= {f"{name}_{number}": array for name, array in stored.items() if array is not None}
     if sample.index is not None:
         arrays["index"] = _index_bytes(sample.index)
     return {
@@ -64,18 +67,18 @@ def sample_record(sample: Sample) -> tuple[Record, Arrays]:
 def sample_from(record: Record, arrays: Arrays, scales: Scales) -> Sample:
     index = _index_from(arrays["index"]).set_names(record["index_names"]) if "index" in arrays else None
     groups: list[Cases | SampleMoments] = []
-    for k, group in enumerate(record["groups"]):
+    for number, group in enumerate(record["groups"]):
         columns = tuple(group["columns"])
         if index is None:
-            groups.append(SampleMoments(columns, arrays[f"cov_{k}"], arrays.get(f"mean_{k}"), group["size"]))
+            groups.append(SampleMoments(columns, arrays[f"cov_{number}"], arrays.get(f"mean_{number}"), group["size"]))
             continue
-        labels, positions = group.get("clusters"), arrays[f"positions_{k}"]
-        clusters = None if labels is None else pd.Categorical.from_codes(arrays[f"clusters_{k}"], labels)
-        cases = Cases(columns, arrays[f"values_{k}"], index[positions], clusters, positions)
+        labels, positions = group.get("clusters"), arrays[f"positions_{number}"]
+        clusters = None if labels is None else pd.Categorical.from_codes(arrays[f"clusters_{number}"], labels)
+        cases = Cases(columns, arrays[f"values_{number}"], index[positions], clusters, positions)
         if inner := group.get("subclusters"):
-            cases = replace(cases, subclusters=pd.Categorical.from_codes(arrays[f"subclusters_{k}"], inner))
-        psus = pd.Categorical.from_codes(arrays[f"psus_{k}"], group["psus"]) if "psus" in group else None
-        groups.append(replace(cases, weights=arrays.get(f"weights_{k}"), psus=psus))
+            cases = replace(cases, subclusters=pd.Categorical.from_codes(arrays[f"subclusters_{number}"], inner))
+        psus = pd.Categorical.from_codes(arrays[f"psus_{number}"], group["psus"]) if "psus" in group else None
+        groups.append(replace(cases, weights=arrays.get(f"weights_{number}"), psus=psus))
     design = _design_from(record["design"])
     source = _LeftInTheirFile() if record["rows_in_file"] else None
     return Sample(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,13 @@ from bayessem.spec.description.units import Scales
 
 _ROWS_AT_ONCE = 20_000
 
-# A pattern of missing outcomes, its number of cases, and the root of the cross-products of their design and outcomes.
-type Root = tuple[NDArray[np.bool_], float, NDArray[np.float64]]
+
+class Root(NamedTuple):
+    """The cases that lack the same outcomes."""
+
+    missing: NDArray[np.bool_]  # for each outcome
+    size: float  # their number, or the sum of their weights
+    root: NDArray[np.float64]  # R such that R'R is the cross-product of their design and outcomes
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +124,7 @@ class SampleMoments:
         return root
 
     def roots(self, covariates: Sequence[str], outcomes: Sequence[str]) -> list[Root]:
-        return [(np.zeros(len(outcomes), dtype=bool), self.n, self.root((*covariates, *outcomes)))]
+        return [Root(np.zeros(len(outcomes), dtype=bool), self.n, self.root((*covariates, *outcomes)))]
 
     def observed_shares(self, names: Sequence[str]) -> NDArray[np.float64]:
         return np.ones(len(names))
@@ -208,7 +213,7 @@ def roots_by_pattern(
     if weights is not None:
         rows *= np.sqrt(weights)[:, None]
     return [
-        (missing, len(at) if weights is None else weights[at].sum(), root_of(rows[at]))
+        Root(missing, len(at) if weights is None else weights[at].sum(), root_of(rows[at]))
         for missing, at in patterns_of(np.isnan(outcomes))
     ]
 

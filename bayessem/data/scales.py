@@ -1,4 +1,9 @@
-"""The moments from which default priors take their size."""
+"""The moments from which default priors take their size.
+
+With missing values they come from the EM algorithm for a normal sample (Dempster, Laird and Rubin 1977). Given the
+precision matrix P, a row's missing deviations have the covariance C = inv(P[missing, missing]) and the mean
+-C P[missing, seen] z[seen].
+"""
 
 from collections.abc import Sequence
 
@@ -21,10 +26,10 @@ def scales_of(groups: Sequence[Cases | SampleMoments], outcomes: Outcomes | None
     else:
         blocks = [_levels_of(group, 1e-14) for group in groups]
     order = tuple(dict.fromkeys(name for group in groups for name in group.columns))
-    own = [[level.of(order) for level in levels] for levels in blocks]
-    means = np.ma.masked_invalid([levels[0].mean for levels in own])
-    variances = np.array([sum(np.diag(level.cov) for level in levels) for levels in own])
-    weights = [levels[0].n for levels in own]
+    aligned = [[level.of(order) for level in levels] for levels in blocks]
+    means = np.ma.masked_invalid([levels[0].mean for levels in aligned])
+    variances = np.array([sum(np.diag(level.cov) for level in levels) for levels in aligned])
+    weights = [levels[0].n for levels in aligned]
     mean = np.ma.average(means, axis=0, weights=weights)
     sds = np.ma.filled(np.ma.average(variances + (means - mean) ** 2, axis=0, weights=weights), 0.0) ** 0.5
     kept = {name: place for place, name in enumerate(order) if sds[place] > 1e-13 * abs(mean[place])}
@@ -82,9 +87,9 @@ def _by_em(z: Floats, seen: np.typing.NDArray[np.bool_], least: float, weights: 
             rows = np.flatnonzero(absent == count)
             places = np.nonzero(~seen[rows])[1].reshape(-1, count)
             cells = places[:, :, None] * size + places[:, None]
-            own = np.linalg.inv(precision.ravel()[cells])
-            filled[rows[:, None], places] = -np.einsum("rij,rj->ri", own, scores[rows[:, None], places])
-            conditional += np.bincount(cells.ravel(), (weights[rows, None] * own).ravel(), size**2)
+            covariances = np.linalg.inv(precision.ravel()[cells])
+            filled[rows[:, None], places] = -np.einsum("rij,rj->ri", covariances, scores[rows[:, None], places])
+            conditional += np.bincount(cells.ravel(), (weights[rows, None] * covariances).ravel(), size**2)
         shift = (weights * filled).mean(axis=0)
         mean, filled = mean + shift, filled - shift
         before, cov = cov, (filled.T @ (weights * filled) + conditional.reshape(size, size)) / (n - 1) + ridge

@@ -55,12 +55,14 @@ def summarised(
         decoded = decode(frame, statements, options, screen, {})
         if decoded.outcomes or len({*groups, *decoded.groups.categories}) > MAX_GROUPS:
             return None
-        shapes += () if number else notes_on_normal_outcomes(decoded, statements, options)
+        if number == 0:
+            shapes += notes_on_normal_outcomes(decoded, statements, options)
         marked.update(decoded.marked)
         dropped[f"no value of '{options.group}'"] += int(decoded.groups.isna().sum())
         for label in decoded.groups.categories:
             rows = usable_rows(decoded, np.flatnonzero(decoded.groups == label), variants[:1], options, dropped)
-            if np.isnan(values := decoded.values(names, rows)).any():
+            values = decoded.values(names, rows)
+            if np.isnan(values).any():
                 return None
             groups.setdefault(label, _Moments(names)).add(values)
     screen.refuse()

@@ -49,9 +49,9 @@ class Survey:
         if self.psus is not None:
             unusable[f"no value of '{self.psus.name}'"] = self.psus.iloc[rows].isna().to_numpy()
         kept = np.ones(len(rows), dtype=bool)
-        for reason, own in unusable.items():
-            dropped[reason] += int((own & kept).sum())
-            kept &= ~own
+        for reason, is_unusable in unusable.items():
+            dropped[reason] += int((is_unusable & kept).sum())
+            kept &= ~is_unusable
         if len(rows) and not kept.any():
             raise BayesSEMError(
                 f"Every row of the data, or of one group, has {' or '.join(unusable)}. Check that column."
@@ -89,12 +89,14 @@ class Survey:
             )
         if self.psus is not None:
             yield f"The intervals allow for the clusters of '{self.psus.name}'. The model has one level."
-        if (self.weights is not None or self.psus is not None) and (
-            few := min(map(effective_units, groups))
-        ) < FEW_UNITS:
+        if self.weights is None and self.psus is None:
+            return
+        fewest = min(map(effective_units, groups))
+        if fewest < FEW_UNITS:
+            units, where = "rows" if self.psus is None else "clusters", " in one group" if len(groups) > 1 else ""
             yield (
-                f"The intervals are rough, and may be too narrow: they rest on the equivalent of {few:.0f} equal "
-                f"{'rows' if self.psus is None else 'clusters'}{' in one group' * (len(groups) > 1)}."
+                f"The intervals are rough, and may be too narrow: they rest on the equivalent of {fewest:.0f} equal "
+                f"{units}{where}."
             )
 
 

@@ -16,10 +16,11 @@ def on_link_scales(cases: Cases, outcomes: Outcomes) -> Cases:
     """Ordinal items keep their codes, which are standardized later."""
     columns = dict(zip(cases.columns, cases.values.T, strict=True))
     for name in (name for name in cases.columns if name in outcomes and outcomes[name].traits.values != "ordinal"):
-        seen = ~np.isnan(values := columns.pop(name))
-        for predictor, own in zip(outcomes[name].predictors, _working(values[seen], outcomes[name]), strict=True):
+        values = columns.pop(name)
+        seen = ~np.isnan(values)
+        for predictor, working in zip(outcomes[name].predictors, _working(values[seen], outcomes[name]), strict=True):
             columns[predictor] = np.full(cases.n, np.nan)
-            columns[predictor][seen] = own
+            columns[predictor][seen] = working
     return replace(cases, columns=tuple(columns), values=np.column_stack(list(columns.values())))
 
 

@@ -24,11 +24,16 @@ def with_composites(relations: Sequence[Relation]) -> list[Relation]:
     for relation in (relation for relation in relations if relation.composite):
         weights.setdefault((relation.group, relation.level, relation.composite), []).append(relation)
     expanded = {}
-    for (group, level, _), own in weights.items():
+    for (group, level, _), of_composite in weights.items():
         section = [r for r in relations if (r.group, r.level) == (group, level)]
-        _refuse_misused(own, section)
-        expanded[id(own[0])] = list(_as_sum(own) if _only_predicts(own[0].lhs.name, section) else _as_factor(own))
-    return [new for r in relations for new in (expanded.get(id(r), ()) if r.composite else (r,))]
+        _refuse_misused(of_composite, section)
+        expanded[id(of_composite[0])] = list(
+            _as_sum(of_composite) if _only_predicts(of_composite[0].lhs.name, section) else _as_factor(of_composite)
+        )
+    completed: list[Relation] = []
+    for relation in relations:
+        completed += expanded.get(id(relation), []) if relation.composite else [relation]
+    return completed
 
 
 def _refuse_misused(weights: Sequence[Relation], section: Sequence[Relation]) -> None:

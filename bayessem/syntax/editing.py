@@ -29,18 +29,19 @@ def with_modifier(
         names = {v.name: spell(v) for r in statements.relations for v in (r.lhs, r.rhs)}
         left, right = (names.get(name) or quote(name) for name in (lhs, rhs))
         return with_lines(section, [_line(left, op, [f"{modifier}*{'1' if op == '~1' else right}"])])
+
+    def edited_term(relation: Relation) -> str:
+        if relation not in matches:
+            return _term(relation)
+        kept = tuple(written for written in relation.modifiers if written.setting not in drop)
+        term = _term(replace(relation, modifiers=kept))
+        return f"{modifier}*{term}" if relation is matches[0] else term
+
     text = _statement(section[0]).source
     for span in reversed(dict.fromkeys(map(_statement, matches))):
         lines, written = [], (r for r in section if r.statement == span and not r.is_implied)
         for (left, operator), relations in groupby(written, _left_side):
-            terms = [
-                (f"{modifier}*" if r is matches[0] else "")
-                + _term(replace(r, modifiers=tuple(m for m in r.modifiers if m.setting not in drop)))
-                if r in matches
-                else _term(r)
-                for r in relations
-            ]
-            lines.append(_line(left, operator, terms))
+            lines.append(_line(left, operator, list(map(edited_term, relations))))
         text = text[: span.start] + f"\n{_indent(span)}".join(lines) + text[span.end :]
     return text
 
@@ -57,7 +58,8 @@ def _left_side(relation: Relation) -> tuple[str, str]:
     if relation.composite:
         return quote(relation.composite), "<~"
     block = relation.lhs.efa_block
-    return f'efa("{block}")*' * bool(block) + spell(relation.lhs), relation.op.removesuffix("1")
+    prefix = f'efa("{block}")*' if block else ""
+    return prefix + spell(relation.lhs), relation.op.removesuffix("1")
 
 
 def _statement(relation: Relation) -> Span:
@@ -77,11 +79,10 @@ def _line(left: str, op: str, terms: Sequence[str]) -> str:
 def _term(relation: Relation) -> str:
     if relation.op == "=~" and relation.lhs.name == relation.rhs.name:
         return "0"
-    prefixes = {
-        m.span.start: f"start({m.span.text})"
-        if m.setting == "start" and not m.span.text.startswith("start")
-        else m.span.text
-        for m in relation.modifiers
-    }
+    prefixes = {}  # by their place in the text, as one c() can give several modifiers
+    for modifier in relation.modifiers:
+        written = modifier.span.text
+        is_bare_start = modifier.setting == "start" and not written.startswith("start")
+        prefixes[modifier.span.start] = f"start({written})" if is_bare_start else written
     variable = "1" if relation.op == "~1" else spell(relation.rhs)
     return "*".join([*prefixes.values(), f"whole({variable})" if relation.whole else variable])

@@ -19,9 +19,9 @@ from bayessem.syntax.scanner import Span, TextError, Token, Tokens, scan, span_o
 from bayessem.syntax.statements import Constraint, Definition, Modifier, Operator, Relation, Statements, Variable
 
 MAX_RELATIONS = 50_000
+MAX_PARTS = 6  # of a product
 
 _COMPARISONS: dict[str, Literal["==", "<", ">"]] = {"==": "==", "<": "<", "<=": "<", ">": ">", ">=": ">"}
-MAX_PARTS = 6  # of a product
 _REFUSED = {
     "~=": "'~=' is not an operator. Write '=~' for 'is measured by'.",
     "=": "'=' is not an operator. Write '=~' for indicators, '~' for predictors, ':=' to define or '==' to constrain.",

@@ -18,8 +18,10 @@ def coefficient_column(name: str) -> str:
 
 def columns_in(relations: Iterable[Relation]) -> Iterator[tuple[Relation, str, Span]]:
     """Yield each path that has a `column()`, with that column."""
-    modifiers = ((r, m) for r in relations for m in r.modifiers if m.setting == "column")
-    return ((r, str(name), m.span) for r, m in modifiers for name in m.values if name is not None)
+    for relation in relations:
+        for modifier in relation.modifiers:
+            if modifier.setting == "column":
+                yield from ((relation, str(name), modifier.span) for name in modifier.values if name is not None)
 
 
 def is_moderated(relations: Sequence[Relation]) -> bool:
@@ -28,31 +30,42 @@ def is_moderated(relations: Sequence[Relation]) -> bool:
 
 def with_moderation(relations: Sequence[Relation]) -> Sequence[Relation]:
     """Mark each `sd(y)`, and if the model is moderated, each product as one that the likelihood computes."""
-    latents = {r.lhs.name for r in relations if r.op == "=~"}
-    for r in relations:
-        if r.rhs.spread_of or (r.lhs.spread_of and r.op != "~"):
-            own = r.rhs if r.rhs.spread_of else r.lhs
-            raise own.span.error(
-                f"{own.name} can only be regressed on predictors, as in '{own.name} ~ x'. "
-                f"Where these are 0, the residual variance is '{own.name[3:-1]} ~~ {own.name[3:-1]}'."
+    latents = {relation.lhs.name for relation in relations if relation.op == "=~"}
+    for relation in relations:
+        if relation.rhs.spread_of or (relation.lhs.spread_of and relation.op != "~"):
+            term = relation.rhs if relation.rhs.spread_of else relation.lhs
+            raise term.span.error(
+                f"{term.name} can only be regressed on predictors, as in '{term.name} ~ x'. "
+                f"Where these are 0, the residual variance is '{term.name[3:-1]} ~~ {term.name[3:-1]}'."
             )
-    for r, name, span in columns_in(relations):
-        if r.op not in ("=~", "~") or r.rhs.factors or r.lhs.spread_of or r.lhs.name == r.rhs.name:
+    for relation, name, span in columns_in(relations):
+        if (
+            relation.op not in ("=~", "~")
+            or relation.rhs.factors
+            or relation.lhs.spread_of
+            or relation.lhs.name == relation.rhs.name
+        ):
             raise span.error(
                 f"column() is the coefficient of a loading or of one predictor. Here, use '{name}' as a variable."
             )
-        if any(m.setting != "column" for m in r.modifiers):
+        if any(m.setting != "column" for m in relation.modifiers):
             raise span.error(
                 f"column() fixes this path, so it takes no other modifier. To estimate a multiple of '{name}', "
-                f"regress on the product {(r.lhs if r.op == '=~' else r.rhs).name}:{name}."
+                f"regress on the product {(relation.lhs if relation.op == '=~' else relation.rhs).name}:{name}."
             )
-    has_latent_part = any(part.name in latents for r in relations for part in (*r.lhs.factors, *r.rhs.factors))
+    has_latent_part = any(
+        part.name in latents for relation in relations for part in (*relation.lhs.factors, *relation.rhs.factors)
+    )
     return _computed(relations) if has_latent_part or is_moderated(relations) else relations
 
 
 def misplaced_products(relations: Sequence[Relation]) -> list[Variable]:
     """Return the products that are more than predictors."""
-    return [v for r in relations for v in ((r.lhs,) if r.op == "~" else (r.lhs, r.rhs)) if v.factors]
+    misplaced = []
+    for relation in relations:
+        sides = [relation.lhs] if relation.op == "~" else [relation.lhs, relation.rhs]
+        misplaced += [side for side in sides if side.factors]
+    return misplaced
 
 
 def with_computed(statements: Statements) -> Statements:

@@ -31,19 +31,19 @@ def read_modifiers(expression: Expression, setting: Setting | None = None) -> li
     """Interpret `0.5`, `NA`, `label`, `start(1)`, `c(a, 1)` and their kin."""
     if efa_block_of(expression):
         raise expression.span.error("efa() belongs before a factor's name, on the left of '=~'. Move it there.")
-    span, items = expression.span, [expression]
+    span, arguments = expression.span, [expression]
     match expression:
         case Call("rv", [Name(word) | Text(word)]) if word:
             return [Modifier("slope", (word,), span)]
         case Call("rv"):
             raise span.error('rv() takes one name for the random slope or variance, as in rv("s")*x.')
     if isinstance(expression, Call) and expression.function in _SETTINGS:
-        setting, items = _SETTINGS[expression.function], list(expression.arguments)
-    if len(items) == 1 and isinstance(items[0], Call) and items[0].function == "c":
-        items = list(items[0].arguments)
-    if setting == "column" and (len(items) != 1 or not isinstance(items[0], Name | Text)):
+        setting, arguments = _SETTINGS[expression.function], list(expression.arguments)
+    if len(arguments) == 1 and isinstance(arguments[0], Call) and arguments[0].function == "c":
+        arguments = list(arguments[0].arguments)
+    if setting == "column" and (len(arguments) != 1 or not isinstance(arguments[0], Name | Text)):
         raise span.error('column() takes the name of one column, such as column("t1").')
-    values = [_value(item, "label" if setting == "column" else setting) for item in items]
+    values = [_value(argument, "label" if setting == "column" else setting) for argument in arguments]
     if setting:
         return [Modifier(setting, tuple(values), span)]
     # A plain c() may mix labels with numbers. A label in it frees nothing by itself, as in lavaan.
@@ -53,8 +53,8 @@ def read_modifiers(expression: Expression, setting: Setting | None = None) -> li
     return modifiers + ([Modifier("fixed", fixed, span)] if set(fixed) != {""} else [])
 
 
-def _value(item: Expression, setting: Setting | None) -> float | str | None:
-    match item:
+def _value(argument: Expression, setting: Setting | None) -> float | str | None:
+    match argument:
         case Name("NA"):
             return None
         case Name(word) | Text(word) if setting in (None, "label"):
@@ -63,8 +63,8 @@ def _value(item: Expression, setting: Setting | None) -> float | str | None:
             return word
         case _ if setting in ("label", "prior"):
             example = '"normal(0, 1)"' if setting == "prior" else '"a"'
-            raise item.span.error(f"{setting}() takes quoted text, such as {setting}({example}).")
+            raise argument.span.error(f"{setting}() takes quoted text, such as {setting}({example}).")
         case Call(function) if function[0] not in "+-*/^" and function not in FUNCTIONS:
             known = suggest(function, [*_SETTINGS, "c"]) or f" The modifiers are {listing(_SETTINGS)}."
-            raise item.span.error(f"{function}() is not a modifier that can stand here.{known}")
-    return constant(item)
+            raise argument.span.error(f"{function}() is not a modifier that can stand here.{known}")
+    return constant(argument)

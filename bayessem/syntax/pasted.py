@@ -21,10 +21,12 @@ _SEMOPY = {
 
 def unquoted(text: str) -> str:
     """Return the text inside `name <- '...'`, with its lines at their numbers. Any other text comes back as it is."""
-    if not (opening := _OPENING.match(text)):
+    opening = _OPENING.match(text)
+    if not opening:
         return text
     mark = opening["quote"]
-    if not (body := re.compile(rf"((?:\\.|(?!{mark}).)*+){mark}{_ASIDE}", re.DOTALL).match(text, opening.end())):
+    body = re.compile(rf"((?:\\.|(?!{mark}).)*+){mark}{_ASIDE}", re.DOTALL).match(text, opening.end())
+    if not body:
         raise Span(text, *opening.span("quote")).error(f"this {mark} is never closed. Close it, or remove it.")
     if body.end() < len(text):
         raise Span(text, body.end(), len(text)).error(
@@ -38,9 +40,9 @@ def unquoted(text: str) -> str:
 def other_notation(line: Span) -> BayesSEMError | None:
     """Return what to type for a line of semopy or of R, if this is one."""
     for pattern, advice in _SEMOPY.items():
-        if found := re.match(pattern, re.split("[#!]", line.text[:1000])[0].strip()):
-            names = found[found.lastindex or 0].replace(",", " ").split() or [""]
-            parts = {key: re.sub(r"(?<![<>=])=(?!=)", "==", part) for key, part in found.groupdict().items()}
+        if match := re.match(pattern, re.split("[#!]", line.text[:1000])[0].strip()):
+            names = match[match.lastindex or 0].replace(",", " ").split() or [""]
+            parts = {key: re.sub(r"(?<![<>=])=(?!=)", "==", part) for key, part in match.groupdict().items()}
             advice = advice.format(names=names, first=names[0], sum=" + ".join(names), **parts)
             return line.error(f"this is semopy's notation. {advice}")
     if re.match(r"\s*[\w.$]+\s*<-\s*([\w.:]+\(|['\"])", line.text):
@@ -83,8 +85,13 @@ def refuse_ranges(relations: Sequence[Relation]) -> None:
 
 def labelled(relations: Sequence[Relation]) -> dict[str, Relation]:
     """Return the labels that are written bare, as in `a*x`, each with a relation that has it."""
-    modifiers = ((m, r) for r in relations for m in r.modifiers if m.setting == "label" and r.rhs.name)
-    return {label: r for m, r in modifiers if (label := m.span.text.strip("`")) == m.values[0]}
+    bare = {}
+    for relation in relations:
+        for modifier in relation.modifiers:
+            label = modifier.span.text.strip("`")
+            if modifier.setting == "label" and relation.rhs.name and label == modifier.values[0]:
+                bare[label] = relation
+    return bare
 
 
 def notes_on_labels(relations: Sequence[Relation], columns: Collection[str]) -> Iterator[str]:
@@ -92,5 +99,5 @@ def notes_on_labels(relations: Sequence[Relation], columns: Collection[str]) -> 
     for label, relation in labelled(relations).items():
         if label in columns:
             one, other = quote(label), relation.rhs.span.text
-            meant = f"{one} + {other}" + f" + {one}:{other}" * (relation.op == "~")
+            meant = f"{one} + {other} + {one}:{other}" if relation.op == "~" else f"{one} + {other}"
             yield f"In {one}*{other}, {one} is a label, and not the data's column. If you meant that, write {meant}."

@@ -19,7 +19,7 @@ type Term = tuple[str, ...]  # the variables of a product
 
 def formula_advice(place: Span) -> BayesSEMError | None:
     """Return what to type for the statement at this place, if it has a habit of R's formulas."""
-    statement = next((found for found in _STATEMENT.finditer(place.source) if found.end() > place.start), None)
+    statement = next((match for match in _STATEMENT.finditer(place.source) if match.end() > place.start), None)
     text = " ".join(re.sub("#.*", "", statement[0]).split()) if statement else ""
     if call := re.fullmatch(r"(?:g?lm|g?lmer|brm|bf|poLCA)\((?:formula ?=)?(.*)\)", text):
         text = _split(call[1], ",")[0]

@@ -16,7 +16,8 @@ type Entry = float | str
 
 MAX_CHARACTERS = 20_000
 _GREEK = "alpha|beta|gamma|delta|epsilon|zeta|theta|kappa|lambda|mu|nu|rho|sigma|tau|phi|psi|omega"
-_ERROR = re.compile(r"(?:epsilon|zeta|(?P<measured>e|delta))(?:[0-9]*|_\w+)")
+_ERROR = re.compile(r"(?:epsilon|zeta|e|delta)(?:[0-9]*|_\w+)")
+_MEASUREMENT_ERROR = re.compile(r"(?:e|delta)(?:[0-9]*|_\w+)")
 _COEFFICIENT = re.compile(rf"(?:{_GREEK})(?:[0-9]*|_\w+)|[ab]0")
 _NUMBER = r"[0-9]+\.?[0-9]*|\.[0-9]+"
 _NAME = r"[^\W\d][\w.]*"
@@ -46,22 +47,22 @@ class _System:
 def _plain(text: str) -> str:
     """Spell Greek letters, TeX's subscripts and typeset signs as a keyboard would."""
 
-    def letter(found: re.Match[str]) -> str:
-        return " " + unicodedata.name(found[0]).split()[-1].lower().replace("lamda", "lambda")
+    def spelled_out(letter: re.Match[str]) -> str:
+        return " " + unicodedata.name(letter[0]).split()[-1].lower().replace("lamda", "lambda")
 
     text = unicodedata.normalize("NFKC", text).translate(str.maketrans("−–×·∗&$\t\ufeff\u200b", "--***     "))
-    text = re.sub(
-        r"\\(?:var(?=epsilon|phi))?", " ", re.sub(r"\\(?:cdot|times)\b", "*", re.sub(r"(?<!\w)[α-ω]", letter, text))
-    )
-    text = re.sub(r"_\{([^}]*)\}", lambda found: "_" + re.sub(r"\W", "", found[1]), text)
+    text = re.sub(r"(?<!\w)[α-ω]", spelled_out, text)
+    text = re.sub(r"\\(?:cdot|times)\b", "*", text)
+    text = re.sub(r"\\(?:var(?=epsilon|phi))?", " ", text)
+    text = re.sub(r"_\{([^}]*)\}", lambda subscript: "_" + re.sub(r"\W", "", subscript[1]), text)
     text = re.sub(rf"\b({_GREEK})([0-9_]*)(?=[A-Z])", r"\1\2 ", text)
     return re.sub(r"(?<=[A-Za-z])_(?=[0-9]+\b)", "", text).strip()
 
 
 def _statements(text: str) -> Iterator[tuple[str, Span]]:
-    for found in _STATEMENT.finditer(text):
-        if found["text"] and (plain := _plain(found["text"])):
-            yield plain, Span(text, found.start() + len(found[0]) - len(found[0].lstrip()), found.end())
+    for statement in _STATEMENT.finditer(text):
+        if statement["text"] and (plain := _plain(statement["text"])):
+            yield plain, Span(text, statement.start() + len(statement[0]) - len(statement[0].lstrip()), statement.end())
 
 
 def are_equations(text: str) -> bool:
@@ -108,9 +109,10 @@ def _read(text: str) -> _System:
     system = _System()
     for plain, span in _statements(text):
         left, equals, right = (part.strip() for part in plain.partition("="))
+        moment, value = _MOMENT.fullmatch(left), re.fullmatch(rf"(-?)\s*({_NUMBER}|{_NAME})", right)
         if re.search(r":=|==|<|>", plain):
             system.lines.append(plain)
-        elif (moment := _MOMENT.fullmatch(left)) and (value := re.fullmatch(rf"(-?)\s*({_NUMBER}|{_NAME})", right)):
+        elif moment and value:
             kind, a, b = moment["kind"].lower(), moment["a"], moment["b"]
             if bool(b) != (kind == "cov"):
                 raise span.error("Cov takes two variables, and Var and E take one. Correct it.")
@@ -128,20 +130,20 @@ def translate_equations(text: str, latent: str | Sequence[str] | None) -> Transl
     system = _read(text.replace("\r\n", "\n").replace("\r", "\n"))
     if not system.paths:
         raise BayesSEMError("The text has no equation. Write one, such as 'Y = alpha + gamma*X + epsilon'.")
-    names = list(dict.fromkeys(name for outcome, own in system.paths.items() for name in (outcome, *own)))
+    names = list(dict.fromkeys(name for outcome, causes in system.paths.items() for name in (outcome, *causes)))
     limits.refuse_over(limits.MAX_VARIABLES, len(names), "variables", "Split it.")
-    measures = [name for error, name in system.errors.items() if (own := _ERROR.fullmatch(error)) and own["measured"]]
+    measures = [name for error, name in system.errors.items() if _MEASUREMENT_ERROR.fullmatch(error)]
     latents = [latent] if isinstance(latent, str) else latent
     if latents is None:
-        latents = [name for name in names if any(name in system.paths[own] for own in measures)]
+        latents = [name for name in names if any(name in system.paths[measure] for measure in measures)]
     for name in (name for name in latents if name not in names):
         raise BayesSEMError(f"latent= names '{name}', which is in no equation. The variables are {listing(names)}.")
     centred = not system.intercepts and all(len(key) == 2 for key in system.moments)
     block = Block(tuple(name for name in names if name not in latents), tuple(latents), ())
     rows = list(_parameters(system, names, latents, measures, centred))
     note = f"Taken as latent, since an equation with an error e measures each: {listing(map(quote, latents))}. "
-    notes = [note + "Model.from_equations(latent=) says otherwise."] * (latent is None and bool(latents))
-    return Translation(text_of(Plan([block], rows, system.lines)), tuple(notes), centred)
+    notes = (note + "Model.from_equations(latent=) says otherwise.",) if latent is None and latents else ()
+    return Translation(text_of(Plan([block], rows, system.lines)), notes, centred)
 
 
 def _parameters(
@@ -150,13 +152,14 @@ def _parameters(
     exogenous = [name for name in names if name not in system.paths]
     moments: dict[frozenset[str] | str, Entry] = dict(system.intercepts.items())
     for key, (value, span) in system.moments.items():
-        for name in (name for name in key if name not in exogenous and (name not in system.errors or len(key) == 1)):
-            if name not in system.errors or value != 0:
+        for name in key:
+            is_error_moment = name in system.errors and (len(key) == 2 or value == 0)  # an error's mean is 0
+            if name not in exogenous and not is_error_moment:
                 raise span.error(f"only exogenous variables and errors have moments to state, and '{name}' has not.")
         if len(key) == 2 or key[0] in exogenous:
             moments[key[0] if len(key) == 1 else frozenset(system.errors.get(name, name) for name in key)] = value
-    for outcome, own in system.paths.items():
-        for name, weight in own.items():
+    for outcome, predictors in system.paths.items():
+        for name, weight in predictors.items():
             is_loading = name in latents and outcome in measures
             yield row(name, "=~", outcome, latents, weight) if is_loading else row(outcome, "~", name, latents, weight)
     for a, b in combinations_with_replacement(names, 2):

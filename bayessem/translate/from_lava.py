@@ -38,7 +38,8 @@ def translate_lava(formulas: str, latent: object) -> Translation:
     settings = _settings(relations)
     described = {name for lhs, op, rhs in settings for name in ((lhs, rhs) if op == "~~" else (lhs,))}
     modelled = [name for name in names if name in described or name in latents]
-    settings = {(name, op, name * (op == "~~")): None for name in modelled for op in ("~~", "~1")} | settings
+    moments: list[Key] = [key for name in modelled for key in ((name, "~~", name), (name, "~1", ""))]
+    settings = dict.fromkeys(moments) | settings
     overridden = [label for name in latents for label in _add_defaults(settings, name, modelled, latents)]
     observed = tuple(name for name in modelled if name not in latents)
     block = Block(observed, tuple(latents), tuple(name for name in names if name not in modelled))
@@ -54,13 +55,13 @@ def _settings(relations: Sequence[Relation]) -> dict[Key, float | str | None]:
     """Return each written parameter's number or label, or None where it has neither."""
     settings: dict[Key, float | str | None] = {}
     for relation in relations:
-        key = relation.lhs.name, relation.op, relation.rhs.name
-        key = (key[2], key[1], key[0]) if relation.op == "~~" and key[::-1] in settings else key
+        lhs, op, rhs = relation.lhs.name, relation.op, relation.rhs.name
+        key = (rhs, op, lhs) if op == "~~" and (rhs, op, lhs) in settings else (lhs, op, rhs)
         earlier = settings.setdefault(key, None)
         for modifier in relation.modifiers:
             value = FREED if modifier.values[0] is None else modifier.values[0]
             if earlier not in (None, value):
-                first, second = ("a free value" if item == FREED else item for item in (earlier, value))
+                first, second = ("a free value" if given == FREED else given for given in (earlier, value))
                 raise modifier.span.error(f"{''.join(key)} is given both {first} and {second}. Keep one.")
             settings[key] = value
     return settings

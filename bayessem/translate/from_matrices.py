@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,17 +17,24 @@ from bayessem.translate.writing import Plan, row, text_of
 type Entry = float | str
 type Cells = dict[tuple[str, str], Entry]
 
-# What each matrix's rows and columns run over. A vector has one unnamed column.
+
+class Axes(NamedTuple):
+    """What a matrix's rows and columns run over. A vector has one unnamed column."""
+
+    rows: str
+    columns: str
+
+
 AXES = {
-    "phi_x": ("x", "x"),
-    "psi": ("y", "y"),
-    "omega": ("d", "d"),
-    "gamma": ("y", "x"),
-    "beta": ("y", "y"),
-    "lambda_": ("d", "F"),
-    "mu_x": ("x", ""),
-    "alpha": ("y", ""),
-    "nu": ("d", ""),
+    "phi_x": Axes("x", "x"),
+    "psi": Axes("y", "y"),
+    "omega": Axes("d", "d"),
+    "gamma": Axes("y", "x"),
+    "beta": Axes("y", "y"),
+    "lambda_": Axes("d", "F"),
+    "mu_x": Axes("x", ""),
+    "alpha": Axes("y", ""),
+    "nu": Axes("d", ""),
 }
 MEANS = ("mu_x", "alpha", "nu")
 _VARIANCES = ("phi_x", "psi", "omega")
@@ -44,10 +51,13 @@ def translate_matrices(matrices: Mapping[str, Any], names: Mapping[str, Sequence
         raise BayesSEMError(f"beta has {cells['beta'][name, name]} on its diagonal, for '{name}'. Put 0 there.")
     direct = [name for name in axes["d"] if name in axes["F"]]
     for name in direct:
-        own = {
-            (key, cell): v for key in ("lambda_", "omega", "nu") for cell, v in cells[key].items() if cell[0] == name
+        measurement = {
+            (key, column): entry
+            for key in ("lambda_", "omega", "nu")
+            for (variable, column), entry in cells[key].items()
+            if variable == name
         }
-        if own != {("lambda_", (name, name)): 1.0}:
+        if measurement != {("lambda_", name): 1.0}:
             raise BayesSEMError(
                 f"'{name}' is in d and also in x or y, so it is observed without error. Its row of lambda_ must be 1 "
                 "for itself and else 0, and omega and nu must be 0 for it. Or give the measurement another name."
@@ -61,9 +71,9 @@ def _axes(given: Mapping[str, Any], names: Mapping[str, Sequence[str] | None]) -
     """Take the names from the arguments, or else from a labelled matrix, or else number the variables."""
     axes = {"": [""]}
     for axis in ("x", "y", "d"):
-        own = [(key, given[key]) for key, (rows, _) in AXES.items() if rows == axis and key in given]
-        labelled = [list(matrix.index) for _, matrix in own if _is_labelled(matrix)]
-        size = len(_as_array(*own[0])) if own else 0
+        along_axis = [(key, given[key]) for key, (rows, _) in AXES.items() if rows == axis and key in given]
+        labelled = [list(matrix.index) for _, matrix in along_axis if _is_labelled(matrix)]
+        size = next((len(_as_array(key, matrix)) for key, matrix in along_axis), 0)
         numbered = axes["x"] + axes["y"] if axis == "d" and "lambda_" not in given else None
         chosen = names[axis] or next(iter(labelled), numbered or [f"{axis.upper()}{k + 1}" for k in range(size)])
         axes[axis] = [chosen] if isinstance(chosen, str) else list(chosen)
@@ -74,7 +84,7 @@ def _axes(given: Mapping[str, Any], names: Mapping[str, Sequence[str] | None]) -
     limits.refuse_over(limits.MAX_VARIABLES, len({*axes["F"], *axes["d"]}), "variables", "Split it.")
     for axis in (axis for axis in ("F", "d") if len(set(axes[axis])) < len(axes[axis])):
         raise BayesSEMError(f"A name is there twice among {listing(axes[axis])}. Give each variable its own.")
-    needed = [key for key in _VARIANCES[: 3 if "lambda_" in given else 2] if axes[AXES[key][0]]]
+    needed = [key for key in _VARIANCES[: 3 if "lambda_" in given else 2] if axes[AXES[key].rows]]
     if absent := [key for key in needed or ["phi_x"] if key not in given]:
         raise BayesSEMError(f"from_matrices() needs {listing(absent)}, as the model's variances. Give each.")
     return axes
@@ -97,7 +107,7 @@ def _cells(key: str, matrix: Any, axes: Mapping[str, Sequence[str]]) -> Cells:
     if matrix is None:
         return {}
     if _is_labelled(matrix):
-        is_table = isinstance(matrix, pd.DataFrame) and AXES[key][1] != ""
+        is_table = isinstance(matrix, pd.DataFrame) and AXES[key].columns != ""
         if set(matrix.index) != set(rows) or (is_table and set(matrix.columns) != set(columns)):
             raise BayesSEMError(f"{key}'s labels must be {listing(rows)} by {listing(columns)}. Correct or drop them.")
         matrix = matrix.loc[rows, columns] if is_table else matrix.loc[rows]
@@ -141,17 +151,17 @@ def _entry(value: Any, where: str) -> Entry:
 def _parameters(
     cells: Mapping[str, Cells], axes: Mapping[str, Sequence[str]], latents: Sequence[str], centred: bool
 ) -> Iterator[Parameter]:
-    loadings = {cell: value for cell, value in cells["lambda_"].items() if cell[0] != cell[1]}
-    for (target, source), value in loadings.items():
+    for (target, source), value in cells["lambda_"].items():
+        if target == source:
+            continue
         yield row(source, "=~", target, latents, value) if source in latents else row(target, "~", source, (), value)
     for (target, source), value in (cells["beta"] | cells["gamma"]).items():
         yield row(target, "~", source, latents, value)
     for variances, means in zip(_VARIANCES, MEANS, strict=True):
-        names = [name for name in axes[AXES[means][0]] if means != "nu" or name not in axes["F"]]
+        names = [name for name in axes[AXES[means].rows] if means != "nu" or name not in axes["F"]]
         for a, b in combinations_with_replacement(names, 2):
             if a == b or (a, b) in cells[variances]:
                 yield row(a, "~~", b, latents, cells[variances].get((a, b), 0.0))
         for name in names:
-            yield row(
-                name, "~1", "", latents, None if centred and name not in latents else cells[means].get((name, ""), 0.0)
-            )
+            is_free = centred and name not in latents
+            yield row(name, "~1", "", latents, None if is_free else cells[means].get((name, ""), 0.0))

@@ -71,14 +71,14 @@ def _key(p: Parameter) -> tuple[int, str]:
 def _skeleton(plan: Plan) -> Iterator[Parameter]:
     """Yield the parameters that decide each variable's role: the paths, and a mention of what is latent or modelled."""
     for number, block in enumerate(plan.blocks):
-        own = [p for p in plan.parameters if p.block == number]
-        paths = [p for p in own if p.is_path]
+        in_block = [p for p in plan.parameters if p.block == number]
+        paths = [p for p in in_block if p.is_path]
         yield from paths
         measured, caused = {p.lhs for p in paths if p.op == "=~"}, {p.target.name for p in paths}
         for name in (name for name in block.latents if name not in measured):
             yield Parameter(name, "=~", name, "loadings", number, fixed=0.0)
         random = set(block.observed) - caused - set(block.modelled_covariates)
-        yield from (p for p in own if p.kind == "variances" and p.lhs in random)
+        yield from (p for p in in_block if p.kind == "variances" and p.lhs in random)
 
 
 def _text(plan: Plan, parameters: Sequence[Parameter], markers: set[tuple[int, str]]) -> str:
@@ -88,28 +88,28 @@ def _text(plan: Plan, parameters: Sequence[Parameter], markers: set[tuple[int, s
     def term(p: Parameter) -> str:
         if p.op == "=~" and not p.is_path:
             return "0"
+        freed = "NA" if _key(p) in markers else None
         modifiers = [
-            "NA" if p.fixed is None and _key(p) in markers else None if p.fixed is None else _number(p.fixed),
+            freed if p.fixed is None else _number(p.fixed),
             p.label and ('"NA"' if p.label == "NA" else quote(p.label)),
             None if p.start is None else f"start({_number(p.start)})",
             p.prior and f'prior("{p.prior}")',
         ]
         return "*".join([*filter(None, modifiers), "1" if p.op == "~1" else name(p.rhs)])
 
-    lines = []
+    lines, indent = [], "  " if len(plan.blocks) > 1 else ""
+    populations = list(dict.fromkeys(block.population for block in plan.blocks))
     for number, block in enumerate(plan.blocks):
         if block.population is not None and block.level in (None, 1):
-            lines.append(
-                f"group: {number // (plan.blocks[-1].level or 1) + 1 if _is_awkward(plan) else quote(block.population)}"
-            )
-        lines += [f"level: {block.level}"] * (block.level is not None)
-        own = [p for p in parameters if p.block == number]
-        first_seen = {lhs: place for place, lhs in enumerate(dict.fromkeys(p.lhs for p in own))}
-        own.sort(key=lambda p: (_ORDER.index(p.op), p.kind == "covariances", first_seen[p.lhs]))
-        for (lhs, op, _), run in groupby(own, lambda p: (p.lhs, p.op, p.kind)):
-            lines.append(
-                "  " * (len(plan.blocks) > 1) + f"{name(lhs)} {op.removesuffix('1')} {' + '.join(map(term, run))}"
-            )
+            heading = populations.index(block.population) + 1 if _is_awkward(plan) else quote(block.population)
+            lines.append(f"group: {heading}")
+        if block.level is not None:
+            lines.append(f"level: {block.level}")
+        in_block = [p for p in parameters if p.block == number]
+        first_seen = {lhs: place for place, lhs in enumerate(dict.fromkeys(p.lhs for p in in_block))}
+        in_block.sort(key=lambda p: (_ORDER.index(p.op), p.kind == "covariances", first_seen[p.lhs]))
+        for (lhs, op, _), run in groupby(in_block, lambda p: (p.lhs, p.op, p.kind)):
+            lines.append(f"{indent}{name(lhs)} {op.removesuffix('1')} {' + '.join(map(term, run))}")
     return "\n".join([*lines, *plan.lines])
 
 

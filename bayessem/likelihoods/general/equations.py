@@ -73,14 +73,14 @@ class Equations:
     def _covariate(self, name: str) -> Polynomial:
         variables = self._variables
         source = variables.copies.get(name, name)
-        if source != name and source not in self._summed:
-            if variables.is_lacking(variables.outcomes[source], self._units, self._wanted).all():
-                return self._new_unknown(name)
+        may_be_unknown = name in variables.copies and source not in self._summed
+        if may_be_unknown and variables.is_lacking(variables.outcomes[source], self._units, self._wanted).all():
+            return self._new_unknown(name)
         entries, on_tape = self._entries([source])
         return ONE * on_tape(np.nan_to_num(entries[:, 0]))
 
     def _entries(self, names: Sequence[str]) -> tuple[Floats, Column]:
-        """Return some columns, by unit or by the terms of the sum, and the function that puts such numbers on the tape."""
+        """Return some columns, by unit or by the terms of the sum, and the function that records such numbers."""
         if names[0] in self._summed:
             return np.column_stack([self._summed[name] for name in names]), self._recorder.summed
         return self._units.take(names), self._recorder.column

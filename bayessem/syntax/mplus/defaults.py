@@ -75,7 +75,9 @@ def _of_levels(model: Translation, settings: Settings) -> Iterator[str]:
     levels = {1, 2, 3} if "THREELEVEL" in settings.types else {1, 2}
     at_one_level = [*settings.lists.get("WITHIN", ()), *settings.lists.get("BETWEEN", ())]
     named = [{name for t in model.terms if t.level == level for name in (t.left, t.right)} for level in levels]
-    if lacking := [name for name in _without(settings.used, at_one_level) if not all(name in each for each in named)]:
+    if lacking := [
+        name for name in _without(settings.used, at_one_level) if not all(name in at_level for at_level in named)
+    ]:
         yield f"Mplus gives {listing(lacking)} a variance at every level. Add 'y ~~ y' to each block that lacks one."
     for line in added_lines(model, settings):
         yield f"In the highest block that has each variable: {line}"

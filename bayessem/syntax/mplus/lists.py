@@ -9,7 +9,7 @@ from bayessem.syntax.pasted import numbered_range
 MOST_TERMS = 5_000  # of a list or a statement that gets a translation
 NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NAME = r"[^\W\d]\w*(?:\$\d+)?"
-_ITEM = re.compile(rf"({_NAME})(?:-({_NAME}))?(?:@({NUMBER})|(\*)({NUMBER})?)?")
+_MENTION = re.compile(rf"({_NAME})(?:-({_NAME}))?(?:@({NUMBER})|(\*)({NUMBER})?)?")
 
 
 class NotUnderstoodError(Exception):
@@ -17,30 +17,34 @@ class NotUnderstoodError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class Mention:
+    """A name, with what follows it: `@` and a fixed value, or `*` and perhaps a starting value."""
+
     name: str
     fixed: str = ""
     is_starred: bool = False
     start: str = ""
 
 
-def items_in(text: str, order: Sequence[str]) -> list[Item]:
+def mentions_in(text: str, order: Sequence[str]) -> list[Mention]:
     text = re.sub(r" ?([-@]) ?", r"\1", " ".join(text.replace(",", " ").split()))
-    if _ITEM.sub("", text).strip():
+    if _MENTION.sub("", text).strip():
         raise NotUnderstoodError
-    items: list[Item] = []
-    for first, last, fixed, star, start in _ITEM.findall(text):
-        items += [Item(name, fixed, bool(star), start) for name in (_range(first, last, order) if last else [first])]
-        if len(items) > MOST_TERMS:
+    mentions: list[Mention] = []
+    for first, last, fixed, star, start in _MENTION.findall(text):
+        mentions += [
+            Mention(name, fixed, bool(star), start) for name in (_range(first, last, order) if last else [first])
+        ]
+        if len(mentions) > MOST_TERMS:
             raise NotUnderstoodError
-    return items
+    return mentions
 
 
 def names_in(text: str, order: Sequence[str] = ()) -> list[str]:
-    items = items_in(text, order)
-    if any(item != Item(item.name) for item in items):
+    mentions = mentions_in(text, order)
+    if any(mention != Mention(mention.name) for mention in mentions):
         raise NotUnderstoodError
-    return [item.name for item in items]
+    return [mention.name for mention in mentions]
 
 
 def _range(first: str, last: str, order: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bayessem.syntax.mplus.lists import NUMBER, NotUnderstoodError, names_in
 from bayessem.syntax.pasted import numbered_range
@@ -40,7 +40,8 @@ class Settings:
         self.has_missing = False
         self._other_columns: set[str] = set()  # those of weights, clusters and the like
         first = {"NAMES": 0, "USEVARIABLES": 1}  # the ranges of the others run through these
-        for command, key, value, written in sorted(_settings_in(commands), key=lambda s: first.get(s[1], 2)):
+        in_order = sorted(_settings_in(commands), key=lambda setting: first.get(setting.key, 2))
+        for command, key, value, written in in_order:
             try:
                 self._read(command, key, value)
             except NotUnderstoodError:
@@ -122,18 +123,18 @@ class Settings:
             self._other_columns.update(re.findall(r"\w+", re.sub(r"\(.*?\)", "", value)))
 
     def _types(self, words: str) -> None:
-        found = {_spelled_out(word, _TYPES, 3) for word in words.replace(",", " ").split()}
-        self.types |= found
-        if not found <= set(_TYPES) or ("COMPLEX" in found and found & {"TWOLEVEL", "THREELEVEL"}):
+        types = {_spelled_out(word, _TYPES, 3) for word in words.replace(",", " ").split()}
+        self.types |= types
+        if not types <= set(_TYPES) or ("COMPLEX" in types and types & {"TWOLEVEL", "THREELEVEL"}):
             raise NotUnderstoodError
 
     def _groups(self, value: str) -> None:
         """Mplus's first group has the lowest code."""
-        found = re.fullmatch(r"(\w+) ?\(((?: ?-?\d{1,20} ?= ?[\w-]++,?)++) ?\)", value)
-        if not found:
+        grouping = re.fullmatch(r"(\w+) ?\(((?: ?-?\d{1,20} ?= ?[\w-]++,?)++) ?\)", value)
+        if not grouping:
             raise NotUnderstoodError
-        self.options["group"] = {found[1]: sorted(int(code) for code in re.findall(r"(-?\d+) ?=", found[2]))}
-        self._other_columns.update([found[1]])
+        self.options["group"] = {grouping[1]: sorted(int(code) for code in re.findall(r"(-?\d+) ?=", grouping[2]))}
+        self._other_columns.update([grouping[1]])
 
     def _counts(self, value: str) -> None:
         families: dict[str, str] = {}
@@ -161,14 +162,20 @@ class Settings:
         self.options["na_values"] = codes.get("ALL", codes)
 
 
-def _settings_in(commands: Sequence[tuple[str, str]]) -> Iterator[tuple[str, str, str, str]]:
-    """Yield each setting's command, its full name, its value, and its text."""
+class _Setting(NamedTuple):
+    command: str
+    key: str  # spelled out
+    value: str
+    written: str
+
+
+def _settings_in(commands: Sequence[tuple[str, str]]) -> Iterator[_Setting]:
     known = [*_READ.split(), *_HARMLESS.split(), *_INSTEAD]
     for command, body in commands:
         for setting in body.split(";") if command in SETTING_COMMANDS else ():
             written = " ".join(setting.split())
-            if written and (found := re.fullmatch(r"(?i)([\w-]*) ?(?:=|(?:ARE|IS)\b)? ?(.*)", written)):
-                yield command, _spelled_out(found[1].upper(), known, 4), found[2], written
+            if written and (match := re.fullmatch(r"(?i)([\w-]*) ?(?:=|(?:ARE|IS)\b)? ?(.*)", written)):
+                yield _Setting(command, _spelled_out(match[1].upper(), known, 4), match[2], written)
 
 
 def _spelled_out(word: str, known: Sequence[str], shortest: int) -> str:

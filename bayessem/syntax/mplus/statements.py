@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations, groupby, product
 from typing import Any
 
-from bayessem.syntax.mplus.lists import MOST_TERMS, Item, NotUnderstoodError, items_in, names_in
+from bayessem.syntax.mplus.lists import MOST_TERMS, Mention, NotUnderstoodError, mentions_in, names_in
 from bayessem.syntax.mplus.settings import Settings
 from bayessem.syntax.pasted import numbered_range
 
@@ -142,7 +142,7 @@ class Translation:
     def _constraint(self, words: str) -> None:
         """An equation defines a new parameter once. Any other is an equality."""
         if new := re.fullmatch(r"NEW ?\((.*)\)", words, re.IGNORECASE):
-            self._new += [item.name for item in items_in(new[1], ())]
+            self._new += [mention.name for mention in mentions_in(new[1], ())]
             return
         if any(name.lower() not in _FUNCTIONS for name in re.findall(r"\b(\w+) ?\(", words)):
             raise NotUnderstoodError
@@ -180,17 +180,17 @@ class Translation:
             self._entries[term.parameter] = term
 
     def _growth(self, left: str, right: str) -> list[Term]:
-        factors, occasions = names_in(left), items_in(right, self._settings.order)
+        factors, occasions = names_in(left), mentions_in(right, self._settings.order)
         if (
             len(factors) > 4
             or not occasions
-            or not all(item.fixed and abs(float(item.fixed)) < 1e9 for item in occasions)
+            or not all(mention.fixed and abs(float(mention.fixed)) < 1e9 for mention in occasions)
         ):
             raise NotUnderstoodError
         return [
-            Term(factor, "=~", item.name, f"{float(item.fixed) ** power:.12g}*", is_growth=True)
+            Term(factor, "=~", mention.name, f"{float(mention.fixed) ** power:.12g}*", is_growth=True)
             for power, factor in enumerate(factors)
-            for item in occasions
+            for mention in occasions
         ]
 
     def _terms(self, statement: str) -> list[Term]:
@@ -203,26 +203,26 @@ class Translation:
         for line in re.sub(r"(?<!\s)\s++\(", " (", right).splitlines() if "(" in right else [right]:
             if not (parts := re.fullmatch(r"([^()]*)(?:\(([\w\s,-]+)\)\s*)?", line)):
                 raise NotUnderstoodError
-            pairs = _pairs(word, lefts, items_in(parts[1], self._settings.order))
-            for (left, item), label in zip(pairs, _labels(parts[2] or "", len(pairs)), strict=True):
-                terms.append(self._term(word, left, item, label, is_first=not terms))
+            pairs = _pairs(word, lefts, mentions_in(parts[1], self._settings.order))
+            for (left, mention), label in zip(pairs, _labels(parts[2] or "", len(pairs)), strict=True):
+                terms.append(self._term(word, left, mention, label, is_first=not terms))
             if len(terms) > MOST_TERMS:
                 raise NotUnderstoodError
         if not terms or (word == "BY" and len(lefts) > 1):
             raise NotUnderstoodError
         return terms
 
-    def _term(self, word: str, left: str, item: Item, label: str, is_first: bool) -> Term:
+    def _term(self, word: str, left: str, mention: Mention, label: str, is_first: bool) -> Term:
         """A fixed parameter takes no label, which here would fix all others that have it."""
-        modifiers = f"start({item.start})*{label}" if item.start else label
+        modifiers = f"start({mention.start})*{label}" if mention.start else label
         marker = self._markers.get((self._level, left))
-        if item.fixed:
-            modifiers = f"{item.fixed}*"
-        elif word == "BY" and (item.name == marker if marker else is_first):
-            if marker and not item.is_starred:
+        if mention.fixed:
+            modifiers = f"{mention.fixed}*"
+        elif word == "BY" and (mention.name == marker if marker else is_first):
+            if marker and not mention.is_starred:
                 raise NotUnderstoodError
-            modifiers = f"NA*{modifiers}" if item.is_starred else ""
-        name, _, threshold = item.name.partition("$")
+            modifiers = f"NA*{modifiers}" if mention.is_starred else ""
+        name, _, threshold = mention.name.partition("$")
         if word == "MEAN":
             return Term(name, "|", f"t{threshold}", modifiers) if threshold else Term(name, "~", "1", modifiers)
         if threshold:
@@ -231,16 +231,16 @@ class Translation:
         return Term(left, _OPERATORS.get(word, "~~"), name, modifiers)
 
 
-def _pairs(word: str, lefts: list[str], items: list[Item]) -> list[tuple[str, Item]]:
+def _pairs(word: str, lefts: list[str], mentions: list[Mention]) -> list[tuple[str, Mention]]:
     if word not in _OPERATORS:
-        return [(item.name, item) for item in items]
-    if word == "WITH" and lefts == [item.name for item in items] and len(items) ** 2 < MOST_TERMS:
-        return [(one.name, other) for one, other in combinations(items, 2)]
-    if word.startswith("P") and len(lefts) == len(items):
-        return list(zip(lefts, items, strict=True))
-    if word.startswith("P") or len(lefts) * len(items) > MOST_TERMS:
+        return [(mention.name, mention) for mention in mentions]
+    if word == "WITH" and lefts == [mention.name for mention in mentions] and len(mentions) ** 2 < MOST_TERMS:
+        return [(one.name, other) for one, other in combinations(mentions, 2)]
+    if word.startswith("P") and len(lefts) == len(mentions):
+        return list(zip(lefts, mentions, strict=True))
+    if word.startswith("P") or len(lefts) * len(mentions) > MOST_TERMS:
         raise NotUnderstoodError
-    return [(left, item) for left, item in product(lefts, items) if left != item.name]
+    return [(left, mention) for left, mention in product(lefts, mentions) if left != mention.name]
 
 
 def _labels(text: str, count: int) -> list[str]:
