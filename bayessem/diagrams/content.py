@@ -169,8 +169,7 @@ def _paths(table: Table, number: int, marks: Mapping[int, Mark]) -> Iterator[Lin
         elif (p.lhs, p.rhs) not in weights:
             yield Link(p.source.name, p.target.name, marks[row], "loading" if p.op == "=~" else "regression")
     for name in (name for name in table.blocks[number].products if _is_latent_product(table, Node(number, name))):
-        parts = dict.fromkeys(table.observed_values.get(part, part) for part in table.products[name])
-        yield from (Link(part, name, Mark(), "part") for part in parts)
+        yield from (Link(part, name, Mark(), "part") for part in dict.fromkeys(table.products[name]))
 
 
 def with_classes(panel: Panel, table: Table, marks: Mapping[int, Mark], shares: Sequence[str]) -> Panel:

@@ -250,7 +250,7 @@ def _legend(table: Table, panels: Sequence[Panel]) -> Iterator[str]:
             "Covariates may covary freely.",
         ),
         (bool(table.slopes), "●\u00a0Random slope."),
-        (bool(table.random_variances), "●\u00a0exp(\u2009)\u00a0Random variance, by its logarithm."),
+        (bool(table.random_variances), "●\u00a0exp:\u00a0random variance."),
         (any(p.column for p in table.parameters), "◇\u00a0Each row's own value."),
         (table.classes and any(" / " in mark.text for mark in marks), "A slash separates the classes."),
         (bool(table.small_rows), "Parameters under small-variance priors are left out."),

@@ -180,6 +180,32 @@ def test_the_intraclass_correlation_after_a_count_whose_clusters_effect_covaries
     assert means(fit.icc())["y[2]"] == pytest.approx(np.corrcoef(y[::2], y[1::2])[0, 1], abs=0.02)
 
 
+def test_a_product_with_a_binary_mediator_multiplies_its_answers():
+    values = PATHS | {"y~x:m[1]": 0.5}
+    fit = fit_of(
+        ["m ~ x\ny ~ m + x + x:m", "m ~~ m\ny ~~ y"], values, {"x": 2, "m": 2, "y": 0}, ordered="m", link="logit"
+    )
+    assert effects(fit) == natural(lambda a, b: 0.4 * a + (0.3 + 0.5 * a) * expit(0.6 * b + Z) @ WEIGHTS)
+    assert fit.conditional_effects("x", "y")["mean"].tolist() == pytest.approx([0.4, 0.9, 0.5])
+
+
+def test_an_incomplete_dummy_keeps_its_two_values_in_an_effect():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({name: rng.permutation(ROWS) % kinds for name, kinds in (("x", 2), ("t", 2), ("y", 5))})
+    model = bs.Model("y ~ x + t", rows.assign(t=rows["t"].mask(rows.index < 10)), family={"y": "poisson"})
+    share = rows["t"][10:].mean()
+    values = {"y~x": 0.5, "y~t": 4, "t~1": share, "x~1": rows["x"].mean()}
+    fit = fit_at(model, {name: value for name, value in values.items() if model.record.table.find(name) is not None})
+    assert effects(fit) == pytest.approx([np.expm1(0.5) * (1 + share * np.expm1(4))] * 2, rel=0.02)
+
+
+def test_a_variance_with_no_closed_form_is_undefined_and_says_why():
+    levels = ['m ~ x\nm ~~ rv("v")*m\ny ~ x\nsd(y) ~ m', "y ~~ y"]
+    found = fit_of(levels, {"m~x[1]": 2}, {"x": 2, "m": 0, "y": 0}).r_squared()
+    assert found.at["m[1]", "mean"] == pytest.approx(1 / (1 + np.exp(0.5)))
+    assert np.isnan(found.at["y[1]", "mean"]) and "sd(y) depends" in found.at["y[1]", "note"]
+
+
 ITEMS = ["fw =~ 1*a + 1*b + 1*c", "fb =~ 1*a + 1*b + 1*c"]
 ITEM_VALUES = {"fw~~fw[1]": 1.44, "fb~~fb[2]": 0.49} | {f"{item}~~{item}[2]": 0.25 for item in "abc"}
 

@@ -75,7 +75,7 @@ class Counterfactuals:
         """Return the (scale, draw) natural effects of a change from one setting to another, of the kinds that exist."""
         changed = {node for node in before if before[node] != after[node]} or set(before)
         parents = self._parents_given(before)
-        needed = {*self._ends, *(node for end in self._ends for node in reached(end, parents))}
+        needed = self._with_fellows(set(self._ends).union(*(reached(end, parents) for end in self._ends)))
         mediators = {node for node in needed if self._may_mediate(node) and node not in before}
         open_parents = {node: [] if node in mediators else causes for node, causes in parents.items()}
         is_direct = any(changed & reached(end, open_parents) for end in self._ends)
@@ -137,9 +137,10 @@ class Counterfactuals:
     @cached_property
     def _observed_products(self) -> dict[Node, tuple[str, ...]]:
         """The products that the model takes from the data, each with its parts. Here they must follow these."""
+        by_value = {name: node.name for node, name in self._observed_values.items()}
         nodes = {node: parts for name, parts in self.table.products.items() for node in self._nodes_of(name)}
         computed = {Node(number, name) for number in self._blocks for name in self.table.blocks[number].products}
-        return {node: parts for node, parts in nodes.items() if node not in computed}
+        return {node: tuple(by_value.get(part, part) for part in nodes[node]) for node in nodes if node not in computed}
 
     @cached_property
     def _inputs_of_observations(self) -> dict[Node, list[Node]]:
@@ -163,6 +164,12 @@ class Counterfactuals:
             parents[Node(variance.block, log_sd(variance.lhs))] += table.rv_parts(variance)
         return parents | self._inputs_of_observations
 
+    def _with_fellows(self, nodes: set[Node]) -> set[Node]:
+        """Add the modelled covariates of any block that has one among these. Each one's shape presumes the others."""
+        blocks = enumerate(self.table.blocks)
+        modelled = [{Node(number, name) for name in block.modelled_covariates} for number, block in blocks]
+        return nodes.union(*(covariates for covariates in modelled if covariates & nodes))
+
     def _parents_given(self, setting: Setting) -> dict[Node, list[Node]]:
         """A part that is held depends only on the higher parts, to which it adds what is lacking."""
         held = {node: [part for part in self.table.parts_of(node) if part.block > node.block] for node in setting}
@@ -185,7 +192,7 @@ class Counterfactuals:
     def _ancestors(self) -> list[Node]:
         """All that any setting could need, in the table's order."""
         causes = {node: [*parents, *self.table.parts_of(node)] for node, parents in self._parents.items()}
-        ancestors = set().union(*(reached(end, causes) for end in self._ends))
+        ancestors = self._with_fellows(set(self._ends).union(*(reached(end, causes) for end in self._ends)))
         return [node for node in causes if node in ancestors]
 
     @cached_property
@@ -285,7 +292,10 @@ class Counterfactuals:
         if node not in needed:
             return 0.0, 0.0
         part = step.mean
-        if step.variance is not None:
+        if step.shape and step.variance is not None:
+            z = ndtri(self._uniforms[node])
+            part, innovation = step.shape.draw(step.mean + step.shared, step.variance, z, world.wholes)
+        elif step.variance is not None:
             scale = 1.0 if step.log_sd is None else np.exp(step.log_sd)
             if self._draws_noise(node):
                 innovation = np.sqrt(np.maximum(step.variance, 0)) * ndtri(self._uniforms[node])

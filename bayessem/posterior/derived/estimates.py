@@ -19,6 +19,7 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.ambiguity import Ambiguity, differing
 from bayessem.posterior.identification.status import VAGUE_VARIANCE, Score, likelihood_errors, weak_among
 from bayessem.posterior.quantities import Estimates, Interval
+from bayessem.spec.description.table import Node
 from bayessem.syntax.expressions import Expression
 
 __all__ = ["Derivations", "Estimates"]
@@ -88,7 +89,13 @@ class Derivations:
         table = self.posterior.spec.table
         moved = intraclass.moved_covariances(self.projection.table, self.likelihood.data.cases)
         estimates = self.estimates(partial(intraclass.intraclass_correlations, moved), None)
-        return replace(estimates, labels={"scale": intraclass.scales(table)})
+        reasons = self.solution.without_variance
+        notes = {
+            table.name_of(Node(number, node.name)): reasons[node]
+            for node in reasons.keys() & intraclass.with_intraclass_correlations(table)
+            for number in table.blocks_above(node.block)
+        }
+        return replace(estimates, labels={"scale": intraclass.scales(table), "note": notes})
 
     def item_parameters(self, chosen: Sequence[items.Item]) -> Estimates:
         estimates = self.estimates(partial(items.parameters, chosen), ())

@@ -22,6 +22,8 @@ from bayessem.likelihoods.projection import Projection
 from bayessem.posterior.derived.responses import Response, response_of
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Quantities
+from bayessem.spec.building.moderation import causes_in
+from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.linear import exact
 from bayessem.spec.description.paths import reached
@@ -29,7 +31,8 @@ from bayessem.spec.description.table import Functions, Node, Number, Table
 from bayessem.spec.priors.composite_scales import with_steady_composites
 from bayessem.spec.traversal.expectations import Expectations
 from bayessem.spec.traversal.moments import Implied, implied_moments
-from bayessem.spec.traversal.population import Population, traversals_of
+from bayessem.spec.traversal.polynomials import ONE, Polynomial
+from bayessem.spec.traversal.population import Population, UnknownMomentsError, traversals_of
 from bayessem.spec.traversal.recursion import Recursion
 from bayessem.syntax.moderation import log_sd
 
@@ -61,6 +64,7 @@ class _LinearMoments:
     implied: Sequence[Implied]
     projection: Projection
     arithmetic: Arithmetic
+    with_unknown_sd: Collection[str] = ()
 
     def _weights(self, block: int, name: str) -> Mapping[str | None, Any]:
         """Return a variable's regression on the covariates. None keys the constant."""
@@ -85,6 +89,22 @@ class _LinearMoments:
 
     def mean_square_of_scale(self, node: Node) -> Any:
         return 1
+
+
+class PartlyKnownPopulation(Population):
+    """A population in which an SD whose moments have no closed form is `undefined`, as is all that depends on it."""
+
+    def __init__(self, undefined: Any, *arguments: Any) -> None:
+        self._undefined = undefined
+        self.with_unknown_sd: set[str] = set()
+        super().__init__(*arguments)
+
+    def _scale(self, name: str, exponent: Polynomial) -> Polynomial:
+        try:
+            return super()._scale(name, exponent)
+        except UnknownMomentsError:
+            self.with_unknown_sd.add(name)
+            return ONE * self._undefined
 
 
 @dataclass(frozen=True)
@@ -131,7 +151,7 @@ class Solution:
 
     def population(
         self, lowest: int, held: Mapping[Node, Any] | None = None, expectations: Expectations | None = None
-    ) -> Population:
+    ) -> PartlyKnownPopulation:
         """Return the variables of the group that has this lowest block, over the sample's units at each level."""
         table, cases = self.projection.table, self.projection.cases[self.table.group_of(lowest)]
         rows = {}
@@ -140,7 +160,8 @@ class Solution:
             units = cases.take(block.covariates)[cases.at_level(block.level).first_rows]
             rows |= {Node(number, name): column for name, column in zip(block.covariates, units.T, strict=True)}
         expectations = expectations or Expectations(self.arithmetic.number, {lowest: cases.weights})
-        return Population(self.traversals[lowest], self.projected, rows, expectations, held)
+        undefined = self.arithmetic.undefined
+        return PartlyKnownPopulation(undefined, self.traversals[lowest], self.projected, rows, expectations, held)
 
     @cached_property
     def _implied(self) -> list[Implied]:
@@ -148,7 +169,7 @@ class Solution:
         return implied_moments(self.projection.table.given_slopes, self.projected)
 
     @cached_property
-    def _moments(self) -> Mapping[int, Population | _LinearMoments]:
+    def _moments(self) -> Mapping[int, PartlyKnownPopulation | _LinearMoments]:
         table = self.table
         if table.is_moderated or table.slopes:
             populations = {lowest: self.population(lowest) for lowest in table.lowest_blocks}
@@ -200,14 +221,28 @@ class Solution:
 
     @cached_property
     def without_variance(self) -> dict[Node, str]:
-        """The variables that depend on an observed value and on its random causes, whose covariance is not linear."""
+        """The variables whose variance cannot be worked out, each with the reason."""
+        reasons = self._sharing_causes_with_values()
+        for number, moments in self._moments.items():
+            for name in sorted(moments.with_unknown_sd):
+                causes = causes_in(self.table, number)
+                later = (other for other in causes if log_sd(name) in reached(other, causes))
+                reason = f"its variance is unknown, as {log_sd(name)} depends on a variable that is not normal"
+                reasons |= {Node(number, other): reason for other in later}
+        return reasons
+
+    def _sharing_causes_with_values(self) -> dict[Node, str]:
+        """Find what depends on an observed value and on its random causes, whose covariance with it is not linear."""
         table, reasons = self.table, {}
-        predictors: dict[str | None, tuple[str, ...]] = {
+        behind: dict[str | None, Sequence[str]] = {
             value: response_of(table, name).predictors for value, name in table.observed_values.items()
         }
-        for number, implied in enumerate(self._implied if predictors else ()):
+        for number, implied in enumerate(self._implied if behind else ()):
+            for product in table.blocks[number].products:
+                values = table.multiplicands(Node(number, product))
+                behind[product] = [predictor for value in values for predictor in behind.get(value.name, ())]
             by_value = {
-                name: [predictor for covariate in covariates for predictor in predictors.get(covariate, ())]
+                name: [predictor for covariate in covariates for predictor in behind.get(covariate, ())]
                 for name, covariates in implied.mean.items()
             }
             for name in by_value:
@@ -229,9 +264,7 @@ class Solution:
     @cached_property
     def _predictor_sds(self) -> dict[Node, Any]:
         """A product has that of its parts, and a variable that acts by its observed value that value's."""
-        table, root = self.table, self.arithmetic.root
-        sds = {node: root(variance) for node, variance in self.variances.items()}
-        sds |= dict.fromkeys(self.on_link_scale, self.constant(1))
+        table, sds = self.table, self._sds | dict.fromkeys(self.on_link_scale, self.constant(1))
         for number in range(len(table.blocks)):
             for value, name in table.observed_values.items():
                 if Node(number, value) in sds:
@@ -254,13 +287,10 @@ class Solution:
         table = self.table
         units = dict.fromkeys([*self.on_link_scale, *table.log_variance_nodes], self.constant(1))
         for _, path in table.slopes:  # the lower levels come first
-            target_unit = units[path.target] if path.target in units else self._sd(path.target)
+            target_unit = (self._sds | units).get(path.target, self.arithmetic.undefined)
             for part in table.rv_parts(path):
                 units.setdefault(part, target_unit / self._predictor_sds.get(path.source, self.arithmetic.undefined))
         return units
-
-    def _sd(self, node: Node) -> Any:
-        return self._sds.get(node, self.arithmetic.undefined)
 
     @cached_property
     def _sds(self) -> dict[Node, Any]:
@@ -321,7 +351,11 @@ def parts_that_moderate(table: Table, node: Node) -> list[Node]:
     """Return the parts whose sum is a moderator's value.
 
     A product that the model computes multiplies the parts of its own level. One from the data multiplies whole values.
+    A count or a logit item counts by its observed value.
     """
+    value = node._replace(name=observed_value(node.name))
+    if value in table.paths_to:
+        return [value]
     computed = {part for name in table.blocks[node.block].products for part in table.products[name]}
     return [node] if node.name in computed else table.at_all_levels(node)
 

@@ -9,7 +9,6 @@ moved away can be added as an innovation of negative variance.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
@@ -27,7 +26,7 @@ from bayessem.posterior.derived.responses import Count, response_of
 from bayessem.spec.description.families import LOGISTIC_VARIANCE
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.polynomials import Polynomial
-from bayessem.spec.traversal.population import Population, UnknownMomentsError
+from bayessem.spec.traversal.population import Population
 
 _POINTS, _WEIGHTS = hermegauss(21)
 _WEIGHTS /= _WEIGHTS.sum()
@@ -86,8 +85,10 @@ class _VarianceByLevel:
         for node, shift in self._shared_with_values(population).items():
             shifts[node] = shift + shifts.get(node, 0)
         held = {node: population.parts[node] + shift for node, shift in shifts.items()}
-        with suppress(UnknownMomentsError):  # covariates that multiply in a log SD stay where the model has them
-            self._population = solution.population(lowest, held, population.expectations)
+        with_moved_parts = solution.population(lowest, held, population.expectations)
+        # Where covariates multiply in a log SD, their moved parts would make it unknown. They then stay where they are.
+        if with_moved_parts.with_unknown_sd == population.with_unknown_sd:
+            self._population = with_moved_parts
 
     def _moved_parts(self, population: Population, moved: Sequence[Moved]) -> dict[Node, Polynomial]:
         shifts: dict[Node, Polynomial] = {}

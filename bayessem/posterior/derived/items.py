@@ -119,7 +119,7 @@ def _at_means(item: Item, solution: Solution) -> tuple[Any, Any]:
         for row, path in table.given_slopes.paths_to[part]:
             coefficient, source = solution.coefficient(row), path.source
             if factors := products.get(source.name):
-                means = {name: solution.mean(part._replace(name=name)) for name in factors}
+                means = dict(zip(factors, map(solution.mean, table.multiplicands(source)), strict=True))
                 centre = centre + coefficient * (prod(means[name] for name in factors) - solution.mean(source))
                 for others in multipliers_of([item.factor.name], factors) if part.block == item.factor.block else ():
                     loading = coefficient * prod(means[name] for name in others) + loading

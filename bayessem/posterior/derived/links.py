@@ -202,10 +202,12 @@ class Link:
                     yield from onward((*route, node))
 
         most = MOST_ROUTES * len(self.ends)
-        routes = [] if self.loops else list(islice(onward((self.start,)), most + 1))
+        if self.loops or self.has_observed_mediator:
+            return {}
+        routes = list(islice(onward((self.start,)), most + 1))
         by_words: dict[str, list[Route]] = {}
         for route in routes:
-            names = dict.fromkeys(self.graph.variable_of.get(node, node).name for node in route[1:-1])
+            names = dict.fromkeys(node.name for node in route[1:-1])
             by_words.setdefault(listing(names, len(route), "then"), []).append(route)
         return by_words if 1 < len(by_words) <= MOST_ROUTES and len(routes) <= most else {}
 

@@ -126,9 +126,11 @@ class Probe(ABC):
         table, solution, node = self._solution.table, self._solution, self._node(name)
         parts, group = parts_that_moderate(table, node), self.derived.likelihood.data.groups[table.group_of(node.block)]
         seen = np.zeros(0)
-        is_column = response_of(table, name).outcome.family == "normal" and parts == table.at_all_levels(node)
-        if isinstance(group, Cases) and name in group.columns and is_column:
-            seen = np.unique(group.take([name]))
+        column = parts[0].name if parts else name
+        is_whole = parts == table.at_all_levels(node._replace(name=column))
+        is_as_observed = is_whole and response_of(table, column).outcome.family == "normal"
+        if isinstance(group, Cases) and column in group.columns and is_as_observed:
+            seen = np.unique(group.take([column]))
         mean, sd = np.mean(solution.mean_of_sum(parts)), np.mean(solution.sd_of_sum(parts))
         return Spread(float(mean), float(sd), seen[~np.isnan(seen)])
 
