@@ -137,10 +137,9 @@ class Counterfactuals:
     @cached_property
     def _observed_products(self) -> dict[Node, tuple[str, ...]]:
         """The products that the model takes from the data, each with its parts. Here they must follow these."""
-        by_value = {name: node.name for node, name in self._observed_values.items()}
         nodes = {node: parts for name, parts in self.table.products.items() for node in self._nodes_of(name)}
         computed = {Node(number, name) for number in self._blocks for name in self.table.blocks[number].products}
-        return {node: tuple(by_value.get(part, part) for part in nodes[node]) for node in nodes if node not in computed}
+        return {node: parts for node, parts in nodes.items() if node not in computed}
 
     @cached_property
     def _inputs_of_observations(self) -> dict[Node, list[Node]]:
@@ -247,7 +246,14 @@ class Counterfactuals:
             covariates = tuple(other for other in blocks[number].covariates if other != name)
             blocks[number] = replace(blocks[number], observed=(*blocks[number].observed, name), covariates=covariates)
             parameters.append(Parameter(name, "~~", name, "variances", number, fixed=0.0))
-        reduced = replace(table, blocks=tuple(blocks), parameters=tuple(parameters), rules={})
+        products = {
+            name: tuple(part.name for part in table.multiplicands(Node(number, name)))
+            for number in self._blocks
+            for name in table.blocks[number].products
+        }
+        reduced = replace(
+            table, blocks=tuple(blocks), parameters=tuple(parameters), rules={}, products={**table.products, **products}
+        )
         return _Equations([self._traversal(reduced, number, held) for number in reversed(self._blocks)], values)
 
     def _traversal(self, table: Table, number: int, held: Collection[Node]) -> Recursion:
