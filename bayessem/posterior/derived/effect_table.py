@@ -73,7 +73,7 @@ class _Request:
 
     def linear_rows(self, links: Sequence[Link], in_sds: bool, beside: Sequence[Link]) -> list[_Row]:
         """The scale is named if any link of the table is not linear."""
-        derived, moderators, width = self.derived, self._moderators, 1
+        derived, moderators, width = self.derived, self._moderators, exact(1)
         depends_on = moderators_of(links, moderators, derived.solution)
         if self.contrast is not None:
             start, end = map(float, self.contrast)

@@ -154,7 +154,7 @@ class Solution:
     ) -> PartlyKnownPopulation:
         """Return the variables of the group that has this lowest block, over the sample's units at each level."""
         table, cases = self.projection.table, self.projection.cases[self.table.group_of(lowest)]
-        rows = {}
+        rows: dict[Node, Any] = {}
         for number in table.levels_of(lowest):
             block = table.blocks[number]
             units = cases.take(block.covariates)[cases.at_level(block.level).first_rows]
