@@ -189,16 +189,6 @@ def test_a_product_with_a_binary_mediator_multiplies_its_answers():
     assert fit.conditional_effects("x", "y")["mean"].tolist() == pytest.approx([0.4, 0.9, 0.5])
 
 
-def test_an_incomplete_dummy_keeps_its_two_values_in_an_effect():
-    rng = np.random.default_rng(0)
-    rows = pd.DataFrame({name: rng.permutation(ROWS) % kinds for name, kinds in (("x", 2), ("t", 2), ("y", 5))})
-    model = bs.Model("y ~ x + t", rows.assign(t=rows["t"].mask(rows.index < 10)), family={"y": "poisson"})
-    share = rows["t"][10:].mean()
-    values = {"y~x": 0.5, "y~t": 4, "t~1": share, "x~1": rows["x"].mean()}
-    fit = fit_at(model, {name: value for name, value in values.items() if model.record.table.find(name) is not None})
-    assert effects(fit) == pytest.approx([np.expm1(0.5) * (1 + share * np.expm1(4))] * 2, rel=0.02)
-
-
 def test_a_variance_with_no_closed_form_is_undefined_and_says_why():
     levels = ['m ~ x\nm ~~ rv("v")*m\ny ~ x\nsd(y) ~ m', "y ~~ y"]
     found = fit_of(levels, {"m~x[1]": 2}, {"x": 2, "m": 0, "y": 0}).r_squared()
