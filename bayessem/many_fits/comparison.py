@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from bayessem.api.fit import Fit
 from bayessem.api.model import Model
 from bayessem.common.errors import BayesSEMError, BayesSEMWarning, counted, listing
 from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.units import Units
 from bayessem.spec.building.products import conditioned
+from bayessem.state.analysis import Analysis
 
 
 def compare(*fits: Fit[Model] | Mapping[str, Fit[Model]] | Sequence[Fit[Model]], **named: Fit[Model]) -> pd.DataFrame:
@@ -51,12 +54,14 @@ def compare(*fits: Fit[Model] | Mapping[str, Fit[Model]] | Sequence[Fit[Model]],
 
 
 def _by_name(given: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Fit[Model]]:
-    items = given[0] if len(given) == 1 and isinstance(given[0], Mapping | list | tuple) else given
-    pairs = items.items() if isinstance(items, Mapping) else [(f"model {k}", fit) for k, fit in enumerate(items, 1)]
-    fits = {str(name): fit for name, fit in (*pairs, *named.items())}
-    for name in (name for name, fit in fits.items() if not isinstance(fit, Fit)):
-        raise BayesSEMError(f"compare() takes fits, and '{name}' is a {type(fits[name]).__name__}. Pass model.fit().")
-    if len(fits) < max(len(items) + len(named), 2):
+    unnamed = given[0] if len(given) == 1 and isinstance(given[0], Mapping | list | tuple) else given
+    if not isinstance(unnamed, Mapping):
+        unnamed = {f"model {number}": fit for number, fit in enumerate(unnamed, 1)}
+    fits = {str(name): fit for name, fit in (*unnamed.items(), *named.items())}
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            raise BayesSEMError(f"compare() takes fits, and '{name}' is a {type(fit).__name__}. Pass model.fit().")
+    if len(fits) < max(len(unnamed) + len(named), 2):
         raise BayesSEMError("compare() needs two or more fits, each with a name of its own.")
     for fit in fits.values():
         fit.analysis.model.require("compare()")
@@ -67,17 +72,67 @@ def _by_name(given: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Fit[Mo
 
 
 def paired_terms(fits: Mapping[str, Fit[Model]]) -> dict[str, NDArray[np.float64]]:
-    """Return each fit's pointwise elpd in one order of the cases, or refuse fits to different data."""
-    (first, reference), *others = fits.items()
-    cases = {name: _cases(fit) for name, fit in fits.items()}
-    for name, fit in others:
-        if fault := _difference(reference, fit, cases[first][0], cases[name][0]):
-            raise BayesSEMError(f"'{first}' and '{name}' were fitted to different data: {fault}")
-    return {name: fit.loo().elpd_i.to_numpy()[cases[name][1]] for name, fit in fits.items()}
+    """Return each fit's pointwise elpd in one order of the units, or refuse fits to different data."""
+    predicted = {name: _Predicted(fit.analysis) for name, fit in fits.items()}
+    first, *others = predicted
+    for name in others:
+        difference = _difference(predicted[first], predicted[name])
+        if difference:
+            raise BayesSEMError(f"'{first}' and '{name}' were fitted to different data: {difference}")
+    return {name: fit.loo().elpd_i.to_numpy()[predicted[name].order] for name, fit in fits.items()}
 
 
-def _outcomes(fit: Fit[Model]) -> list[str]:
-    return sorted({name for layout in layouts_of(conditioned(fit.analysis.model.table)) for name in _columns(layout)})
+@dataclass(frozen=True)
+class _Predicted:
+    """What a fit's cross-validation predicts: some outcomes, of each case or cluster."""
+
+    analysis: Analysis
+
+    @cached_property
+    def _layouts(self) -> list[Layout]:
+        return layouts_of(conditioned(self.analysis.model.table))
+
+    @cached_property
+    def outcomes(self) -> set[str]:
+        return {name for layout in self._layouts for name in _columns(layout)}
+
+    @property
+    def discrete(self) -> set[tuple[str, tuple[float, float]]]:
+        """The outcomes of which some values have a probability, each with its limits."""
+        outcomes = self.analysis.model.table.outcomes
+        return {(name, outcome.limits) for name, outcome in outcomes.items() if outcome.family != "student_t"}
+
+    @property
+    def units(self) -> Units:
+        return self.analysis.likelihood.units
+
+    @property
+    def is_row_by_row(self) -> bool:
+        return len(self.units.all_codes) == sum(self.analysis.sample.sizes)
+
+    @cached_property
+    def hashes(self) -> NDArray[np.uint64]:
+        """For each unit, a hash of its rows' outcomes and weights that does not depend on their order."""
+        by_group = []
+        for layout, cases in zip(self._layouts, self.analysis.sample.with_rows("compare()").cases, strict=True):
+            names = _columns(layout)
+            rows = pd.DataFrame(cases.take(names) + 0.0, columns=names).reindex(columns=sorted(self.outcomes))
+            rows[""] = cases.counts.astype(np.float32)  # sampling weights
+            by_row = pd.util.hash_pandas_object(rows.fillna(np.inf), index=False).to_numpy()
+            by_group.append(_sums(by_row, cases.codes))
+        return _sums(np.concatenate(by_group), self.units.all_codes)
+
+    @cached_property
+    def order(self) -> NDArray[np.intp]:
+        """The order of the units by their hashes. The rows' labels order those that are alike."""
+        labels = [pd.util.hash_pandas_object(cases.index[cases.first_rows]) for cases in self.analysis.sample.cases]
+        return np.lexsort([_sums(np.concatenate(labels), self.units.all_codes), self.hashes])
+
+
+def _sums(hashes: NDArray[np.uint64], codes: NDArray[np.intp]) -> NDArray[np.uint64]:
+    sums = np.zeros(codes.max() + 1, dtype=np.uint64)
+    np.add.at(sums, codes, hashes)
+    return sums
 
 
 def _columns(layout: Layout) -> list[str]:
@@ -86,52 +141,28 @@ def _columns(layout: Layout) -> list[str]:
     return list(dict.fromkeys(column_of.get(name, name) for name in layout.names))
 
 
-def _cases(fit: Fit[Model]) -> tuple[NDArray[np.uint64], NDArray[np.intp]]:
-    """Return a hash of each case's or cluster's outcomes, sorted, and that order. Labels order those that are alike."""
-    hashes, labels = [], []
-    layouts = layouts_of(conditioned(fit.analysis.model.table))
-    for layout, cases in zip(layouts, fit.analysis.sample.with_rows("compare()").cases, strict=True):
-        rows = pd.DataFrame(cases.take(names := _columns(layout)) + 0.0, columns=names).reindex(columns=_outcomes(fit))
-        rows[""] = cases.counts.astype(np.float32)  # sampling weights
-        own = np.zeros(cases.codes.max() + 1, dtype=np.uint64)
-        np.add.at(own, cases.codes, pd.util.hash_pandas_object(rows.fillna(np.inf), index=False).to_numpy())
-        hashes.append(own)
-        labels.append(pd.util.hash_pandas_object(cases.index[cases.first_rows]).to_numpy())
-    units = fit.analysis.likelihood.units
-    unit_hashes, unit_labels = np.zeros((2, len(units.labels)), np.uint64)
-    np.add.at(unit_hashes, units.all_codes, np.concatenate(hashes))
-    np.add.at(unit_labels, units.all_codes, np.concatenate(labels))
-    order = np.lexsort([unit_labels, unit_hashes])
-    return unit_hashes[order], order
-
-
-def _difference(one: Fit[Model], other: Fit[Model], first: NDArray[np.uint64], second: NDArray[np.uint64]) -> str:
-    if odd := sorted(set(_outcomes(one)) ^ set(_outcomes(other))):
+def _difference(one: _Predicted, other: _Predicted) -> str | None:
+    """Say why two fits' elpd cannot be compared, if that is so."""
+    if one.outcomes != other.outcomes:
         return (
-            f"only one models {listing(odd)}. Keep every outcome in both, and fix its paths at 0 where it should play "
-            "no part. A covariate with missing values counts as an outcome."
+            f"only one models {listing(sorted(one.outcomes ^ other.outcomes))}. Keep every outcome in both, and fix "
+            "its paths at 0 where it should play no part. A covariate with missing values counts as an outcome."
         )
-    if odd := sorted({name for name, _ in _discrete(one) ^ _discrete(other)}):
+    if one.discrete != other.discrete:
+        names = sorted({name for name, _ in one.discrete ^ other.discrete})
         return (
-            f"only one takes {listing(odd)} as ordinal, nominal, a count or so censored, and a probability cannot be "
-            "set against a density."
+            f"only one takes {listing(names)} as ordinal, nominal, a count or so censored, and a probability cannot "
+            "be set against a density."
         )
-    unit = one.analysis.likelihood.unit
-    if unit != other.analysis.likelihood.unit:
+    if one.units.dimension != other.units.dimension:
         return "one predicts whole clusters and the other single rows. Give both the same cluster=."
-    if one.analysis.model.table.has_levels != other.analysis.model.table.has_levels:
+    if one.is_row_by_row != other.is_row_by_row:
         return "only one has two levels. It predicts a cluster's rows together, and the other one by one."
-    if len(first) != len(second):
-        noun = unit.replace("case", "row")
-        return f"one has {counted(len(first), noun)} and the other {len(second):,}. Fit both to the same rows."
-    if np.array_equal(first, second):
-        return ""
-    if one.analysis.model.options.sampling_weights or other.analysis.model.options.sampling_weights:
+    if len(one.hashes) != len(other.hashes):
+        size = counted(len(one.hashes), one.units.dimension)
+        return f"one has {size} and the other {len(other.hashes):,}. Fit both to the same rows."
+    if np.array_equal(one.hashes[one.order], other.hashes[other.order]):
+        return None
+    if not np.array_equal(np.unique(one.units.weights), np.unique(other.units.weights)):
         return "the outcomes or the weights differ. Weights are scaled in each group, so give both the same groups too."
     return "the outcomes' values differ. Fit both to the same rows and units."
-
-
-def _discrete(fit: Fit[Model]) -> set[tuple[str, tuple[float, float]]]:
-    """Return the outcomes of which some values have a probability, each with its limits."""
-    outcomes = fit.analysis.model.table.outcomes
-    return {(name, outcome.limits) for name, outcome in outcomes.items() if outcome.family != "student_t"}

@@ -64,18 +64,19 @@ class Enumeration(Shown):
             notes.append(
                 f"No such data could determine {listing(map(str, self._unidentified), last='or')} {self._noun}."
             )
-        is_last = self.suggested == max(self.fits) and not self._unidentified
         headline = (
             f"The fewest {self._noun} that predict new cases within {CLEAR:g} standard errors of the best: "
-            f"{self.suggested}.{' More may predict better still.' * is_last}"
+            f"{self.suggested}."
         )
+        if self.suggested == max(self.fits) and not self._unidentified:
+            headline += " More may predict better still."
         return [Paragraph(headline, strong=True), grid_for(self.table.rename(index=str)), Bullets(notes)]
 
 
 def _figures(fit: Fit[Model]) -> dict[str, Any]:
     measures = fit.measures()
     figures = {"parameters": fit.analysis.identification.n_free, "ppp": measures.ppp}
-    if fit.analysis.model.table.classes:
+    if fit.analysis.model.allows("entropy()"):
         figures |= {"entropy": fit.entropy(), "smallest_share": min(mean_shares(fit.analysis.posterior))}
     else:
         figures |= measures.table["mean"].reindex(["brmsea", "bcfi", "srmr"]).to_dict()
@@ -119,12 +120,14 @@ def compare_factors(
     2
     """
     refuse_over(MAX_ROTATED, whole_number("up_to", up_to, 1), "factors", "Ask for fewer.")
-    if isinstance(items, str) or len(names := list(map(str, items))) < 3:
+    names = [] if isinstance(items, str) else list(map(str, items))
+    if len(names) < 3:
         raise BayesSEMError("items must list three or more columns, as in ['x1', 'x2', 'x3'].")
-    letter = next(own for own in ("f", "F", "factor") if not any(f"{own}{k + 1}" in names for k in range(up_to)))
+    numbers = range(1, up_to + 1)
+    stem = next(stem for stem in ("f", "F", "factor") if not any(f"{stem}{number}" in names for number in numbers))
 
     def model_with(count: int) -> Model:
-        factors = " + ".join(f'efa("e")*{letter}{k + 1}' for k in range(count))
+        factors = " + ".join(f'efa("e")*{stem}{number}' for number in numbers[:count])
         return Model(f"{factors} =~ {' + '.join(map(quote, names))}", data, **options)
 
     sampling = {"draws": draws, "chains": chains, "seed": seed, "cores": cores, "progress": progress}

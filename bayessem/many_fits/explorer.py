@@ -1,7 +1,7 @@
 """A page on which a reader moves along a ridge, and changes the sample size and the priors' width."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -81,61 +81,78 @@ def explore(
     if not target.resolve().parent.is_dir():
         raise BayesSEMError(f"Cannot write '{target}', as its folder does not exist. Make it, or choose another path.")
 
-    def short_run(own: ModelRecord, diagnosed: bool = False) -> Analysis:
-        return Analysis(own, *sample_posterior(own, DRAWS, CHAINS, int(rng.integers(2**32)), diagnosed=diagnosed))
-
     record = model.record
     if values is None and record.sample is not None:
-        truth = central_values(short_run(record).posterior, record.draft.null_space).tolist()
+        truth = central_values(_short_run(record, rng).posterior, record.draft.null_space).tolist()
     else:
         truth = true_values(table, values)
     frames = [record.simulated(truth, size, None, rng) for size in sizes]
     scaled = record if record.sample is not None else record.with_data(frames[-1])  # whose priors all samples share
-    samples = [scaled.with_data(frame, frozen=True) for frame in frames] + [record] * (record.sample is not None)
-    samples.sort(key=lambda own: sum(own.data("explore()").sizes))
+    samples = [scaled.with_data(frame, frozen=True) for frame in frames]
+    if record.sample is not None:
+        samples.append(record)
+    samples.sort(key=lambda sample: sum(sample.data("explore()").sizes))
+    largest = _short_run(samples[-1], rng)
+    pair = pair or chosen_pairs(largest.posterior, largest.identification.problems, largest.status)[0]
+    rows, widened_priors = _priors_to_widen(scaled.spec, pair[0])
     usual, stops, priors = int(np.argmin(np.abs(np.log(widths)))), [], []
-    last = short_run(samples[-1])
-    pair = pair or chosen_pairs(last.posterior, last.identification.problems, last.status)[0]
-    rows, what = _priors_to_widen(scaled.spec, pair[0])
     with progress_bar("Fitting", "fits", (len(samples) + 1) * len(widths), progress) as bar:
-        for own in samples:
-            fits: list[Analysis] = []
-            converged: list[bool] = []
-            source: Posterior | None = None  # the last run, which had wider priors, if it mixed
-            for width in reversed(widths):
-                widened = _widened(own, rows, width)
-                fit = last if own is samples[-1] and width == 1 else None
-                weighted = _reweighted(source, widened.spec, rng) if source and not fit else None
-                if weighted and _has_mixed(weighted, pair, MOST_DIVERGENT):
-                    fit, is_sound = Analysis(widened, weighted, int(rng.integers(2**32))), True
-                else:
-                    fit = fit or short_run(widened)
-                    if not (is_sound := _has_mixed(fit.posterior, pair, MOST_DIVERGENT)):
-                        fit = short_run(widened, diagnosed=True)
-                        is_sound = _has_mixed(fit.posterior, pair, MOST_DIVERGENT)
-                    source = fit.posterior if is_sound else None
-                fits, converged = [fit, *fits], [is_sound, *converged]
+        for sample in samples:
+            done = {1.0: largest} if sample is samples[-1] else {}
+            fits, has_mixed = list[Analysis](), list[bool]()
+            for fit, is_sound in _from_widest(sample, rows, widths, pair, done, rng):
+                fits.insert(0, fit)
+                has_mixed.insert(0, is_sound)
                 bar.update()
-            fit = fits[usual]
-            walk = walk_of(fit.posterior, fit.likelihood, fit.null_space, fit.identified_set, pair)
-            stops.append(Stop(sum(fit.sample.sizes), own is record, walk, [f.posterior for f in fits], converged))
+            shown, posteriors = fits[usual], [fit.posterior for fit in fits]
+            walk = walk_of(shown.posterior, shown.likelihood, shown.null_space, shown.identified_set, pair)
+            stops.append(Stop(sum(shown.sample.sizes), sample is record, walk, posteriors, has_mixed))
         for fit in fits:
             prior = sample_prior(fit.model, fit.posterior, fit.seed, diagnosed=False)
             priors.append(prior if _has_mixed(prior, pair[:1]) else fit.prior)
             bar.update()
-    page = explorer_page(model.syntax, model.diagram().svg, pair, stops, widths, usual, priors, what)
+    page = explorer_page(model.syntax, model.diagram().svg, pair, stops, widths, usual, priors, widened_priors)
     return write_bytes(target, page.encode())
+
+
+def _short_run(record: ModelRecord, rng: np.random.Generator, diagnosed: bool = False) -> Analysis:
+    return Analysis(record, *sample_posterior(record, DRAWS, CHAINS, int(rng.integers(2**32)), diagnosed=diagnosed))
+
+
+def _from_widest(
+    record: ModelRecord,
+    rows: Sequence[int],
+    widths: Sequence[float],
+    pair: Sequence[str],
+    done: Mapping[float, Analysis],
+    rng: np.random.Generator,
+) -> Iterator[tuple[Analysis, bool]]:
+    """Yield a fit for each width of these rows' priors, and whether the pair has mixed. Some fits may be `done`."""
+    wider: Posterior | None = None  # the last run, if it mixed
+    for width in reversed(widths):
+        widened = _widened(record, rows, width)
+        weighted = _reweighted(wider, widened.spec, rng) if wider and width not in done else None
+        if weighted and _has_mixed(weighted, pair, MOST_DIVERGENT):
+            yield Analysis(widened, weighted, int(rng.integers(2**32))), True
+            continue
+        fit = done.get(width) or _short_run(widened, rng)
+        if not _has_mixed(fit.posterior, pair, MOST_DIVERGENT):
+            fit = _short_run(widened, rng, diagnosed=True)
+        has_mixed = _has_mixed(fit.posterior, pair, MOST_DIVERGENT)
+        wider = fit.posterior if has_mixed else None
+        yield fit, has_mixed
 
 
 def _reweighted(wider: Posterior, spec: Specification, rng: np.random.Generator) -> Posterior | None:
     """Resample draws for narrower priors, which bound the importance ratios. Return None if these are too uneven."""
-    old, new = (np.sum(list(log_priors(own, wider.flat).values()), axis=0) for own in (wider.spec, spec))
+    old, new = (np.sum(list(log_priors(priors, wider.flat).values()), axis=0) for priors in (wider.spec, spec))
     weights, count = softmax(new - old), len(old)
     if wider.unadjusted is not None or not 1 / np.sum(weights**2) >= LEAST_SHARE * count:  # a survey's are rescaled
         return None
     # Systematic resampling keeps copies adjacent, so that they lower the effective sample size.
     picks = np.searchsorted(weights.cumsum()[:-1] * count, np.arange(count) + rng.random()).reshape(CHAINS, -1)
-    return Posterior(spec, wider.flat[:, picks], {name: own.ravel()[picks] for name, own in wider.statistics.items()})
+    statistics = {name: values.ravel()[picks] for name, values in wider.statistics.items()}
+    return Posterior(spec, wider.flat[:, picks], statistics)
 
 
 def _has_mixed(posterior: Posterior, names: Sequence[str], most_divergent: float = 1.0) -> bool:
@@ -153,15 +170,19 @@ def _widths(given: Any) -> list[float]:
 
 def _priors_to_widen(spec: Specification, name: str) -> tuple[list[int], str]:
     """Narrowing all priors alike would pull across a ridge. Narrowing one moves the posterior along it."""
-    table, rows = spec.table, [row for row, own in spec.priors.items() if FAMILIES[own.prior.family].is_located]
+    table = spec.table
+    with_scale = [row for row, entry in spec.priors.items() if FAMILIES[entry.prior.family].is_located]
     leads = {lead for row in table.uses(table.expression(name))[0] for lead in table.forms[row].terms}
-    own = [row for row in rows if row in leads][:1]
-    return (own, f"the prior of {title_of(table, table.parameters[own[0]].name)}") if own else (rows, "the priors")
+    for row in with_scale:
+        if row in leads:
+            return [row], f"the prior of {title_of(table, table.parameters[row].name)}"
+    return with_scale, "the priors"
 
 
 def _widened(record: ModelRecord, rows: Sequence[int], width: float) -> ModelRecord:
     priors = dict(record.spec.priors)
     for row in rows:
-        *others, scale = (prior := priors[row].prior).arguments
+        prior = priors[row].prior
+        *others, scale = prior.arguments
         priors[row] = replace(priors[row], prior=replace(prior, arguments=(*others, scale * width)))
     return replace(record, spec=replace(record.spec, priors=priors))

@@ -93,8 +93,9 @@ def invariance_models(
     **options: Any,
 ) -> tuple[dict[str, Model], Equalities, list[str]]:
     """Return each step's model, the equalities that it adds, and notes."""
-    for name in (name for name in ("group_equal", "wiggle", "wiggle_sd") if options.pop(name, None)):
-        raise BayesSEMError(f"invariance() sets the equalities itself. Leave out {name}, or give approximate=0.1.")
+    for name in ("group_equal", "wiggle", "wiggle_sd"):
+        if options.pop(name, None):
+            raise BayesSEMError(f"invariance() sets the equalities itself. Leave out {name}, or give approximate=0.1.")
     is_sd = isinstance(approximate, int | float) and approximate is not True and 0 <= approximate < np.inf
     if approximate is not None and not is_sd:
         raise BayesSEMError(f"approximate must be a standardized SD, such as 0.1, not {approximate!r}.")
@@ -105,24 +106,50 @@ def invariance_models(
     if record.options.effect_coding and spared and (constructs or approximate):
         raise BayesSEMError("effect_coding would undo these exceptions. Use a marker, or std_lv=True.")
     matches = matched_indicators(record.table, constructs)
-    if (categories := _common_categories(record.table, matches)) != record.table.categories:
-        options["ordered"] = categories
+    completed = _completed_categories(record.table, matches)
+    if completed:
+        options["ordered"] = {**record.table.categories, **completed}
         record = Model(syntax, data, group=group, **options).record
-    configural, outcomes = with_residual_covariances(record.draft, matches), record.table.outcomes
-    parts = [zip(*(outcomes[n].predictors for n in own), strict=True) for own in matches if own[0] in outcomes]
-    first = {name: names[0] for names in chain(constructs, matches, *parts) for name in names}
-    metric = Step(configural, first, exempt_rows(configural.table, spared), is_scalar=False)
-    steps = {"metric": metric} | ({"scalar": replace(metric, is_scalar=True)} if record.table.has_means else {})
+
+    configural = with_residual_covariances(record.draft, matches)
+    at_first_occasion = _at_first_occasion(record.table, constructs, matches)
+    metric = Step(configural, at_first_occasion, exempt_rows(configural.table, spared), is_scalar=False)
+    steps = {"metric": metric}
+    if record.table.has_means:
+        steps["scalar"] = replace(metric, is_scalar=True)
     models = {name: _model_of(step, record, approximate) for name, step in steps.items()}
-    rows, added = configural.table.parameters, dict[str, list[list[str]]]()
-    for name, step in steps.items():
-        # An approximate scalar model loosens the thresholds that the metric one holds exactly equal.
-        earlier = [own for own in metric.equal if step.is_scalar and not (approximate and rows[own[0]].op == "|")]
-        added[name] = [[rows[row].name for row in own] for own in step.equal if own not in earlier]
-    notes = [f"Matched over time: {'; '.join(', '.join(match) for match in matches)}."] * bool(matches)
-    if labelled := [rows[row].name for own in step.compared for row in own if rows[row].label]:
+    added = {name: _added_equalities(step, metric, approximate) for name, step in steps.items()}
+    return {"configural": _with_data(configural, record), **models}, added, _notes([*steps.values()][-1], matches)
+
+
+def _at_first_occasion(
+    table: Table, constructs: Sequence[Sequence[str]], matches: Sequence[Sequence[str]]
+) -> dict[str, str]:
+    """Return, for each factor, indicator and linear predictor, its counterpart at the first occasion."""
+    series = [*constructs, *matches]
+    for match in matches:
+        outcomes = filter(None, map(table.outcomes.get, match))
+        series += zip(*(outcome.predictors for outcome in outcomes), strict=True)
+    return {name: names[0] for names in series for name in names}
+
+
+def _added_equalities(step: Step, metric: Step, approximate: float | None) -> list[list[str]]:
+    """An approximate scalar model loosens the thresholds that the metric one holds exactly equal, so they count."""
+    parameters = step.configural.table.parameters
+    earlier = metric.equal if step.is_scalar else []
+    if approximate:
+        earlier = [rows for rows in earlier if parameters[rows[0]].op != "|"]
+    return [[parameters[row].name for row in rows] for rows in step.equal if rows not in earlier]
+
+
+def _notes(last_step: Step, matches: Sequence[Sequence[str]]) -> list[str]:
+    notes, parameters = [], last_step.configural.table.parameters
+    if matches:
+        notes.append(f"Matched over time: {'; '.join(', '.join(match) for match in matches)}.")
+    labelled = [parameters[row].name for rows in last_step.compared for row in rows if parameters[row].label]
+    if labelled:
         notes.append(f"These have your own labels, so no step changes them: {listing(labelled)}.")
-    return {"configural": _with_data(configural, record), **models}, added, notes
+    return notes
 
 
 def _model_of(step: Step, record: ModelRecord, approximate: float | None) -> Model:
@@ -142,11 +169,13 @@ def _with_data(draft: Draft, record: ModelRecord) -> Model:
 
 
 def _constructs(time: Time) -> list[tuple[str, ...]]:
-    given: Any = list(time.values()) if isinstance(time, Mapping) else [] if time is None else time
-    is_nested = isinstance(given, list | tuple) and not any(isinstance(own, str) for own in given)
-    constructs = [names_in_option("time", own) for own in (given if is_nested else [given])]
-    factors = list(chain(*constructs))
-    if any(len(own) < 2 for own in constructs) or len(set(factors)) < len(factors):
+    if time is None:
+        return []
+    given: Any = list(time.values()) if isinstance(time, Mapping) else time
+    is_nested = isinstance(given, list | tuple) and not any(isinstance(entry, str) for entry in given)
+    constructs = [names_in_option("time", factors) for factors in (given if is_nested else [given])]
+    all_factors = list(chain(*constructs))
+    if any(len(factors) < 2 for factors in constructs) or len(set(all_factors)) < len(all_factors):
         raise BayesSEMError(
             f"time must list each construct's factors at two or more occasions, such as ['f1', 'f2'], not {time!r}. "
             "The data need one row for each person, with a column for each item at each occasion."
@@ -154,28 +183,32 @@ def _constructs(time: Time) -> list[tuple[str, ...]]:
     return constructs
 
 
-def _common_categories(table: Table, matches: Sequence[Sequence[str]]) -> dict[str, tuple[Any, ...]]:
-    """Give an item the same categories at all occasions, as one that nobody chose would shift the thresholds."""
-    categories = dict(table.categories)
-    for match in (match for match in matches if match[0] in table.outcomes):
-        levels = [table.outcomes[name].levels for name in match]
-        most, is_ordinal = max(levels, key=len), match[0] in categories
-        if any(own != tuple(level for level in most if level in own or not is_ordinal) for own in levels):
-            option = "ordered" if is_ordinal else "family"
-            raise BayesSEMError(f"{listing(match)} have different categories. List the same for each in {option}=.")
-        categories |= dict.fromkeys(match if is_ordinal else (), most)
-    return categories
+def _completed_categories(table: Table, matches: Sequence[Sequence[str]]) -> dict[str, tuple[Any, ...]]:
+    """Return the full categories of the items that lack one at some occasion, which would shift their thresholds."""
+    completed = {}
+    for match in matches:
+        outcomes = {name: outcome for name, outcome in table.outcomes.items() if name in match}
+        fullest = max((outcome.levels for outcome in outcomes.values()), key=len, default=())
+        for name, outcome in outcomes.items():
+            if outcome.levels == fullest:
+                continue
+            is_ordinal = outcome.traits.values == "ordinal"
+            if not is_ordinal or outcome.levels != tuple(level for level in fullest if level in outcome.levels):
+                option = "ordered" if is_ordinal else "family"
+                raise BayesSEMError(f"{listing(match)} have different categories. List the same for each in {option}=.")
+            completed[name] = fullest
+    return completed
 
 
 def _comparison(fits: Mapping[str, Fit[Model]]) -> pd.DataFrame:
-    measures = {step: fit.measures() for step, fit in fits.items()}
-    table = pd.DataFrame(
-        [{"df": m.df, "ppp": m.ppp, **m.table["mean"].drop(["bcfi", "btli"])} for m in measures.values()]
-    )
-    table = table.set_axis(pd.Index(list(fits), name="step")).assign(elpd=np.nan, elpd_diff=np.nan, dse=np.nan)
-    if fits["configural"].analysis.sample.has_rows:
+    records = []
+    for fit in fits.values():
+        measures = fit.measures()
+        records.append({"df": measures.df, "ppp": measures.ppp, **measures.table["mean"].drop(["bcfi", "btli"])})
+    table = pd.DataFrame(records, pd.Index(list(fits), name="step")).assign(elpd=np.nan, elpd_diff=np.nan, dse=np.nan)
+    if fits["configural"].analysis.model.allows("compare()"):
         terms = paired_terms(fits)
-        table["elpd"] = [own.sum() for own in terms.values()]
+        table["elpd"] = [terms[step].sum() for step in fits]
         for before, step in pairwise(fits):
             gains = terms[step] - terms[before]
             table.loc[step, ["elpd_diff", "dse"]] = gains.sum(), np.sqrt(len(gains) * gains.var())
@@ -184,15 +217,18 @@ def _comparison(fits: Mapping[str, Fit[Model]]) -> pd.DataFrame:
 
 
 def _findings(fits: Mapping[str, Fit[Model]]) -> list[str]:
-    is_identified = not fits["configural"].analysis.model.has_ridge
+    configural = fits["configural"].analysis.model
     notes = [f"Configural model: {fits['configural'].measures().verdict}"]
     for step, fit in fits.items():
-        for finding in (finding for finding in fit.analysis.verdicts if finding.kind != "converged"):
-            is_by_design = finding.kind == "unidentified" and is_identified and fit.analysis.model.table.wiggles
-            by_prior = f"By design, the prior on the differences decides {listing(finding.parameters)}."
-            notes.append(f"{step.capitalize()} model: {by_prior if is_by_design else finding.text}")
+        is_approximate = fit.analysis.model.table.wiggles and not configural.has_ridge
+        for finding in fit.analysis.verdicts:
+            if finding.kind == "unidentified" and is_approximate:
+                decided = f"By design, the prior on the differences decides {listing(finding.parameters)}."
+                notes.append(f"{step.capitalize()} model: {decided}")
+            elif finding.kind != "converged":
+                notes.append(f"{step.capitalize()} model: {finding.text}")
     if "scalar" not in fits:
         notes.append("The scalar step needs the means. Give sample_mean.")
-    if not fits["configural"].analysis.sample.has_rows:
-        notes.append("There is no elpd, as sample_cov has no cases.")
+    if not configural.allows("compare()"):
+        notes.append(f"There is no elpd: {configural.refusal('compare()')}")
     return notes

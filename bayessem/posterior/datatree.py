@@ -68,10 +68,12 @@ def parameter_group(posterior: Posterior) -> xr.Dataset:
 def tree_of(posterior: Posterior) -> xr.DataTree:
     statistics = by_draw({name: ((), values) for name, values in posterior.statistics.items()}, {})
     groups = {"posterior": parameter_group(posterior).assign(posterior.others), "sample_stats": statistics}
-    groups |= {} if posterior.unadjusted is None else {UNADJUSTED: parameter_group(posterior.as_sampled)}
+    if posterior.unadjusted is not None:
+        groups[UNADJUSTED] = parameter_group(posterior.as_sampled)
     sampling = asdict(posterior.sampler) if posterior.sampler else {}
     attributes = {name: sampling[key] for key, name in _ATTRIBUTES.items() if sampling.get(key) is not None}
-    if posterior.sampler and (release := re.search(r"nutpie (\S+)", posterior.sampler.software or "")):
+    release = re.search(r"nutpie (\S+)", sampling.get("software") or "")
+    if release:
         attributes["inference_library_version"] = release[1]
     attributes |= {"modeling_interface": "bayessem", "sample_dims": list(SAMPLE)}
     return xr.DataTree.from_dict({name: group.assign_attrs(attributes) for name, group in groups.items()})
@@ -82,28 +84,27 @@ def read_tree(table: Table, idata: Any, unadjusted: bool = False) -> tuple[Float
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BayesSEMError("attach() takes the DataTree that pm.sample() returns, with its posterior group.")
     posterior = idata[UNADJUSTED if unadjusted and UNADJUSTED in idata.children else "posterior"]
-    found: dict[int, Floats] = {}
+    by_row: dict[int, Floats] = {}
     for kind in KINDS:
-        if names := [table.parameters[row].name for row in free_rows(table, kind)]:
-            dim = DIMENSIONS[kind]
-            held = (
-                posterior[kind][dim].to_numpy().tolist() if kind in posterior and dim in posterior[kind].coords else []
-            )
-            if odd := set(names).symmetric_difference(held):
+        names, dim = [table.parameters[row].name for row in free_rows(table, kind)], DIMENSIONS[kind]
+        if names:
+            is_held = kind in posterior and dim in posterior[kind].coords
+            odd = set(names).symmetric_difference(posterior[kind][dim].to_numpy().tolist() if is_held else [])
+            if odd:
                 raise BayesSEMError(
                     f"The draws' {kind} differ from this model's in {listing(sorted(odd))}. "
                     "Sample this model's to_pymc(), and keep all its variables."
                 )
             draws = posterior[kind].sel({dim: names}).transpose(dim, *SAMPLE).to_numpy()
-            found |= dict(zip(free_rows(table, kind), draws, strict=True))
+            by_row |= dict(zip(free_rows(table, kind), draws, strict=True))
     shape = tuple(posterior.sizes[name] for name in SAMPLE)
     if shape[1] < 10:
         raise BayesSEMError(f"attach() needs 10 or more draws in each chain, not {shape[1]}. Sample more.")
-    values = np.array([np.broadcast_to(value, shape) for value in table.complete(found)])
-    for row in (row for row in table.free if not np.allclose(values[row], found[row])):
-        raise BayesSEMError(
-            f"The draws of {table.parameters[row].name} break this model's equalities. Sample its to_pymc()."
-        )
+    values = np.array([np.broadcast_to(value, shape) for value in table.complete(by_row)])
+    for row in table.free:
+        if not np.allclose(values[row], by_row[row]):
+            name = table.parameters[row].name
+            raise BayesSEMError(f"The draws of {name} break this model's equalities. Sample its to_pymc().")
     recorded = idata["sample_stats"].data_vars if "sample_stats" in idata.children else {}
     statistics = {str(name): array.to_numpy() for name, array in recorded.items() if array.dims == SAMPLE}
     return values, {"diverging": np.zeros(shape, dtype=bool)} | statistics

@@ -28,7 +28,7 @@ def cuts_of(table: Table) -> Iterator[tuple[list[int], str]]:
 def effective_prior(prior: Posterior, interval: Interval) -> pd.DataFrame:
     """Summarize the quantity that each stated prior is on. Those of exploratory factors hold before rotation."""
     spec, table = prior.spec, prior.spec.table
-    quantities = {row: own for row, own in spec.prior_quantities(prior.values).items() if not table.is_rotated(row)}
+    quantities = {row: draws for row, draws in spec.prior_quantities(prior.values).items() if not table.is_rotated(row)}
     causes: dict[int, dict[str, None]] = {row: {} for row in quantities}
     for rows, cause in cuts_of(table):
         for lead in (lead for row in rows for lead in table.forms[row].terms if lead in causes):
@@ -37,4 +37,4 @@ def effective_prior(prior: Posterior, interval: Interval) -> pd.DataFrame:
     plain = {row: "correlation" if table.parameters[row].kind == "covariances" else "value" for row in quantities}
     frame.insert(0, "prior", [spec.describe_prior(row) for row in quantities])
     frame.insert(1, "on", [_SCALES.get(spec.priors[row].prior.scale or "", plain[row]) for row in quantities])
-    return frame.assign(cut_by=[listing(own) for own in causes.values()])
+    return frame.assign(cut_by=list(map(listing, causes.values())))

@@ -66,22 +66,23 @@ class Quantities:
         figures = {}
         for name in self.diagnostics.dropna(subset="ess_bulk").index:
             draws = self.draws[name][np.isfinite(self.draws[name])]
-            widths, median = _central_widths(draws, [0.95, 0.6827, 0.5]), np.median(draws)
-            if widths[2] > 0 and draws.std() > min(WILD_WIDTHS * widths[0], WILD_IQRS * widths[2]):
-                figures[name] = median, widths[1] / 2
+            width, two_sds, iqr = _central_widths(draws, [0.95, 0.6827, 0.5])
+            if iqr > 0 and draws.std() > min(WILD_WIDTHS * width, WILD_IQRS * iqr):
+                figures[name] = np.median(draws), two_sds / 2
         return pd.DataFrame(figures.values(), list(figures), ["mean", "sd"], dtype=float)
 
     def moments(self, interval: Interval) -> pd.DataFrame:
         """Return the mean, the SD and the interval of the draws that are defined, and count any that are not."""
-        sizes = np.array([own.size for own in self.draws.values()], dtype=int)  # a costly quantity has fewer draws
-        draws = np.full((len(sizes), sizes.max(initial=1)), np.nan)
-        for row, own in zip(draws, self.draws.values(), strict=True):
-            row[: own.size] = np.sort(own, axis=None)
-        defined = (~np.isnan(draws)).sum(axis=1)
-        figures = np.full((len(draws), 4), np.nan)
+        sizes = np.array([draws.size for draws in self.draws.values()], dtype=int)  # a costly quantity has fewer
+        ordered = np.full((len(sizes), sizes.max(initial=1)), np.nan)
+        for row, draws in zip(ordered, self.draws.values(), strict=True):
+            row[: draws.size] = np.sort(draws, axis=None)
+        defined = (~np.isnan(ordered)).sum(axis=1)
+        figures = np.full((len(ordered), 4), np.nan)
         for count in set(defined.tolist()) - {0, 1}:
-            own = draws[defined == count, :count]
-            figures[defined == count] = np.column_stack([own.mean(axis=1), own.std(axis=1, ddof=1), interval.ends(own)])
+            rows = ordered[defined == count, :count]
+            columns = [rows.mean(axis=1), rows.std(axis=1, ddof=1), interval.ends(rows)]
+            figures[defined == count] = np.column_stack(columns)
         frame = pd.DataFrame(figures, pd.Index(list(self.draws), name="name"), ["mean", "sd", "lower", "upper"])
         return frame.assign(undefined=sizes - defined) if (defined < sizes).any() else frame
 
@@ -106,9 +107,10 @@ class Estimates:
             summary.loc[medians.index, ["mean", "sd"]] = medians
             summary.loc[has_no_mean & (summary["status"] == "identified"), "status"] = "weak"
             summary["centre"] = np.where(has_no_mean, "median", "")
-        return summary.assign(
-            **{key: [own.get(n, "") for n in summary.index] for key, own in self.labels.items() if own}
-        )
+        for column, texts in self.labels.items():
+            if texts:
+                summary[column] = [texts.get(name, "") for name in summary.index]
+        return summary
 
 
 def worst_status(statuses: Iterable[str]) -> str:

@@ -25,13 +25,14 @@ def relabelled(spec: Specification, values: Floats, like: Floats | None = None) 
     Only factors that the priors and inequalities treat alike both ways are turned, so a distribution stays as it was.
     The same goes for the order of the classes.
     """
-    found = _turned(spec, spec.symmetries, values, like)
-    flat = found.values.reshape(len(values), -1)
+    reflected = _turned(spec, spec.symmetries, values, like)
+    flat = reflected.values.reshape(len(values), -1)
     ordered = with_classes_like(spec, flat, None if like is None else like.reshape(len(like), -1))
     if ordered is flat:
-        return found
+        return reflected
     ordered = ordered.reshape(values.shape)
-    return Relabelled(ordered, found.turned | ~np.isclose(ordered, found.values).all(axis=0), found.orientations)
+    is_reordered = ~np.isclose(ordered, reflected.values).all(axis=0)
+    return Relabelled(ordered, reflected.turned | is_reordered, reflected.orientations)
 
 
 def facing(spec: Specification, values: Floats, like: Floats | None, held: Sequence[int] = ()) -> Relabelled:

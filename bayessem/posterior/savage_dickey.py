@@ -1,4 +1,9 @@
-"""The Bayes factor for one parameter against a point value: the ratio of its prior and posterior densities there."""
+"""The Bayes factor for one parameter against a point value, by the Savage-Dickey ratio:
+
+    BF10 = prior density at the value / posterior density at the value.
+
+It holds where the other parameters' priors do not depend on this one, so a prior that a constraint cuts is refused.
+"""
 
 from dataclasses import dataclass
 
@@ -37,22 +42,23 @@ def log_density(draws: Floats, at: float) -> float:
 
 def _refuse_unsuitable(spec: Specification, row: int, name: str, value: float) -> None:
     table, entry = spec.table, spec.priors[row]
-    p = table.parameters[row]
-    low, high = (-1, 1) if p.op == "~~" and entry.prior.family == "beta" else entry.prior.support
+    parameter = table.parameters[row]
+    low, high = (-1, 1) if parameter.op == "~~" and entry.prior.family == "beta" else entry.prior.support
     if entry == spec.defaults[row] or entry.scaled or entry.offset.terms or row in spec.shifted:
         raise BayesSEMError(
             f"A Bayes factor depends on the prior's width, and {name} has a default prior. State the effects that you "
             f"expect, such as priors={{'{name}': 'normal(0, 0.3)'}}, and refit."
         )
-    if p.kind == "variances" or not low < value < high:
+    if parameter.kind == "variances" or not low < value < high:
         raise BayesSEMError(
             f"The Savage-Dickey ratio needs a path, a mean or a correlation, and a value inside its prior's range. "
             f"For {name} at {value:g}, fit both models and use compare()."
         )
-    for cause in (cause for rows, cause in cuts_of(table) if any(row in table.forms[own].terms for own in rows)):
-        raise BayesSEMError(f"The prior of {name} is cut by {cause}. Fit both models, and use compare().")
-    is_first = p.op == "=~" and table.paths_from[p.source][0][0] == row
-    if (value or is_first) and any(row in flipped_rows(table, own) for own in spec.symmetries):
+    for cut_rows, cause in cuts_of(table):
+        if any(row in table.forms[cut].terms for cut in cut_rows):
+            raise BayesSEMError(f"The prior of {name} is cut by {cause}. Fit both models, and use compare().")
+    is_first = parameter.op == "=~" and table.paths_from[parameter.source][0][0] == row
+    if (value or is_first) and any(row in flipped_rows(table, reflection) for reflection in spec.symmetries):
         raise BayesSEMError(f"The sign of {name} is a convention here. Fix another loading of that factor at 1.")
 
 
@@ -60,8 +66,9 @@ def density_ratio(posterior: Posterior, row: int, value: float) -> DensityRatio:
     spec = posterior.spec
     _refuse_unsuitable(spec, row, spec.table.parameters[row].name, value)
     draws = np.ravel(spec.prior_quantities(posterior.values)[row])
-    others = [log_density(np.delete(draws, own), value) for own in np.array_split(np.arange(len(draws)), BATCHES)]
+    batches = np.array_split(np.arange(len(draws)), BATCHES)
+    without_batch = [log_density(np.delete(draws, batch), value) for batch in batches]
     beyond = min((draws < value).sum(), (draws > value).sum())
-    error = float(np.std(others) * np.sqrt(BATCHES - 1))  # the jackknife's
+    error = float(np.std(without_batch) * np.sqrt(BATCHES - 1))  # the jackknife's
     prior = log_prior_density(spec.priors[row].prior, spec.table.parameters[row].op == "~~", value)
     return DensityRatio(prior - log_density(draws, value), error, bool(beyond < FEWEST_BEYOND))

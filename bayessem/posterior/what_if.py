@@ -52,13 +52,13 @@ class _Ridge:
         self.null_space, self.table, self._row = assumption.freed, assumption.freed.table, assumption.row
         self._spec, self.projection = replace(posterior.spec, table=self.table), projection_of(self.table, sample)
         leads = self.table.forms[self._row].terms
-        groups = (own for own in unrelated(self.null_space.directions) if any(d.keys() & leads for d in own))
-        self._rows = sorted({row for own in groups for direction in own for row in direction})
+        ridges = [{row for direction in ridge for row in direction} for ridge in unrelated(self.null_space.directions)]
+        self._rows = sorted({row for rows in ridges if not rows.isdisjoint(leads) for row in rows})
         count = _WORK // (len(self.null_space.moments) * len(self._rows))
-        own = posterior.thinned(int(np.clip(count, FEWEST_DRAWS, MOST_DRAWS)))
+        draws = posterior.thinned(int(np.clip(count, FEWEST_DRAWS, MOST_DRAWS)))
         known = _covariate_values(posterior.spec.table, sample) if assumption.models_covariates else {}
-        added = [known.get(p.name, 0.0) for p in self.table.parameters[len(own) :]]
-        self.start = np.vstack([own, np.outer(added, np.ones(own.shape[1]))])
+        added = [known.get(p.name, 0.0) for p in self.table.parameters[len(draws) :]]
+        self.start = np.vstack([draws, np.outer(added, np.ones(draws.shape[1]))])
 
     def solution(self, values: Sequence[Floats]) -> Solution:
         return Solution(self.table, self.projection, values)
@@ -68,33 +68,40 @@ class _Ridge:
 
     def stepped(self, values: Floats, target: float) -> Floats:
         """Move the assumption to its target. A draw for which one step is too long takes several."""
-        found = self.moved(values, self.assumed, np.full(values.shape[1], target))
-        if (lost := np.isnan(found[0])).any():
+        moved = self.moved(values, self.assumed, np.full(values.shape[1], target))
+        lost = np.isnan(moved[0])
+        if lost.any():
             is_correlation = self.table.parameters[self._row].kind == "covariances"
             stretch, shrink = (np.arctanh, np.tanh) if is_correlation else (np.asarray, np.asarray)
             state = values[:, lost]
             for between in shrink(np.linspace(stretch(self.assumed(list(state))), stretch(target), _SUBSTEPS + 1)[1:]):
                 state = self.moved(state, self.assumed, between) if np.isfinite(state[0]).any() else state
-            found[:, lost] = state
-        return found
+            moved[:, lost] = state
+        return moved
 
     def moved(self, values: Floats, function: Function, targets: Floats) -> Floats:
-        """Return the values with the same moments at which the function is on target, or NaN if none are valid."""
+        """Return the values with the same moments at which the function is on target, or NaN if none are valid.
+
+        Gauss-Newton steps solve for all draws at once. `going` holds those that have not yet arrived.
+        """
         mapping, axes = MomentMap(self._spec, self.null_space.moments, self._rows, values), np.eye(len(self._rows))
         x = values[self._rows] / mapping.units[:, None]
-        goal, found, going = np.vstack([mapping.moments(x), targets]), np.zeros(len(x.T), bool), np.arange(len(x.T))
+        goal = np.vstack([mapping.moments(x), targets])
+        has_arrived, going = np.zeros(len(x.T), bool), np.arange(len(x.T))
 
         def outputs(point: Floats, draws: NDArray[np.intp]) -> Floats:
-            own = MomentMap(self._spec, self.null_space.moments, self._rows, values[:, draws])
-            return np.concatenate([own.moments(point), [function(own.values(point)) + 0 * point[0]]])
+            at_draws = MomentMap(self._spec, self.null_space.moments, self._rows, values[:, draws])
+            return np.concatenate([at_draws.moments(point), [function(at_draws.values(point)) + 0 * point[0]]])
 
         before, inverse = np.full(len(going), np.inf), np.zeros((len(going), len(axes), len(goal)))
         for step in range(_NEWTON_STEPS):
-            error = (now := outputs(x[:, going], going)) - goal[:, going]
+            now = outputs(x[:, going], going)
+            error = now - goal[:, going]
             sizes = (np.abs(error) / (1 + np.abs(goal[:, going]))).max(axis=0)
-            found[going], left = sizes < _EXACT, sizes >= _EXACT
+            has_arrived[going], left = sizes < _EXACT, sizes >= _EXACT
             # A Jacobian serves again for as long as it makes the error fall fast.
-            if (stale := left & ((sizes > before[going] / 8) | (step == 0))).any():
+            stale = left & ((sizes > before[going] / 8) | (step == 0))
+            if stale.any():
                 nudged = outputs(x[:, None, going[stale]] + _NUDGE * axes[..., None], going[stale])
                 slopes = np.nan_to_num((nudged - now[:, None, stale]).T / _NUDGE, posinf=0, neginf=0)
                 weights = 1 / np.maximum(np.square(slopes).sum(axis=1, keepdims=True), 1)  # the function may be steep
@@ -105,17 +112,17 @@ class _Ridge:
             if not going.size:
                 break
             x[:, going] -= (inverse[going] @ error.T[left, :, None])[..., 0].T
-        is_valid = found & (mapping.margins(x) > -1e-6).all(axis=0)
+        is_valid = has_arrived & (mapping.margins(x) > -1e-6).all(axis=0)
         return np.where(is_valid, np.array(np.broadcast_arrays(*mapping.values(x))), np.nan)
 
 
 def _covariate_values(table: Table, sample: Sample) -> dict[str, float]:
-    found: dict[str, float] = {}
+    moments: dict[str, float] = {}
     for number, block in enumerate(table.blocks):
         means, cov = covariate_moments(table, sample, number)
         for (i, a), (j, b) in combinations_with_replacement(enumerate(block.covariates), 2):
-            found |= {f"{a}~1{block.suffix}": means[i], f"{a}~~{b}{block.suffix}": cov[i, j]}
-    return found
+            moments |= {f"{a}~1{block.suffix}": means[i], f"{a}~~{b}{block.suffix}": cov[i, j]}
+    return moments
 
 
 def _quantity(solution: Solution, expression: Expression, standardized: bool) -> Any:
@@ -128,7 +135,7 @@ def _refuse_undetermined(ridge: _Ridge, assumption: Assumption, expression: Expr
     assumed, quantity = exact.standardized(assumption.row), _quantity(exact, expression, standardized)
     if assumed.slope == finite_field.ZERO:
         raise BayesSEMError(f"{name} only sets a unit, so it assumes nothing. Name another parameter.")
-    directions, slopes = ridge.null_space.directions, [own.slope.coeffs() for own in (assumed, quantity)]
+    directions, slopes = ridge.null_space.directions, [assumed.slope.coeffs(), quantity.slope.coeffs()]
     if len(combinations(directions, slopes)) < len(combinations(directions, slopes[:1])):
         raise BayesSEMError(
             f"Even at a known value of {name}, the quantity is not identified. Repair the rest of the model first: "
@@ -149,8 +156,8 @@ def swept(
     ridge, kind = _Ridge(assumption, posterior, sample), assumption.parameter.kind
     _refuse_undetermined(ridge, assumption, expression, standardized)
 
-    def quantity(own: Sequence[Floats]) -> Floats:
-        return _quantity(ridge.solution(own), expression, standardized) + 0 * own[0]
+    def quantity(rows: Sequence[Floats]) -> Floats:
+        return _quantity(ridge.solution(rows), expression, standardized) + 0 * rows[0]
 
     origin = ridge.assumed(list(ridge.start)) + 0 * ridge.start[0]
     shown = np.arange(0 if kind == "variances" else -18, 19) / 20 if values is None else values
@@ -169,7 +176,7 @@ def swept(
                 last[going], state[:, going] = np.where(is_short, np.nan, now), moved
                 before_zero[:, going[~is_short]] = moved[:, ~is_short]
         # A zero may also lie between a draw's last valid step and the end of its ridge.
-        at_zero = ridge.moved(before_zero, lambda own: quantity(own) / size, np.zeros(len(origin)))
+        at_zero = ridge.moved(before_zero, lambda rows: quantity(rows) / size, np.zeros(len(origin)))
         points = ridge.assumed(list(at_zero))
         better = np.abs(points - origin) < distances
         zeros[better], distances[better] = points[better], np.abs(points - origin)[better]

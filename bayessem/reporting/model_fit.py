@@ -10,13 +10,14 @@ from bayessem.posterior.checking.predictive import REPLICATES, histograms_of, pr
 from bayessem.posterior.psis import FEWEST_DRAWS
 from bayessem.posterior.quantities import Interval
 from bayessem.reporting.exhibits import MOST_ROWS, ranked_table, table_with_notes
-from bayessem.results.measures import LABELS, Measures
+from bayessem.results.measures import LABELS, SELDOM, Measures
 from bayessem.show.document import Bullets, Paragraph
 from bayessem.show.frames import grid_for, p_value
 from bayessem.show.page import Exhibit, Part, picture_of
 from bayessem.state.analysis import Analysis
 
 MOST_VALIDATED = 10_000  # values, above which cross-validation would cost many fits
+NOTABLE_ERROR = 0.005  # in elpd
 
 
 def model_fit(analysis: Analysis, interval: Interval) -> Iterator[Part]:
@@ -29,7 +30,9 @@ def model_fit(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     if checks.has_reference:
         yield _indices(measures, interval)
     yield Bullets([*measures.notes, _cross_validation(analysis)])
-    if checks.has_reference and (measures.df or 0) > 0:
+    # With no unrestricted moments, residuals cost a simulation, so they wait for a sign of misfit.
+    may_misfit = (measures.df or 0) > 0 if checks.has_reference else measures.ppp < SELDOM
+    if may_misfit and analysis.model.allows("residuals()"):
         yield from _local_misfit(analysis, interval)
     yield from predictive_check(analysis, interval, prior=False)
 
@@ -71,10 +74,13 @@ def _cross_validation(analysis: Analysis) -> str:
     loo, unit = analysis.validation.result, analysis.likelihood.unit
     doubtful = int((loo.pareto_k > loo.good_k).sum())
     exceeding = f"{counted(doubtful, unit)}, so the estimate is unreliable" if doubtful else f"no {unit}"
-    return (
+    text = (
         f"Leaving out one {unit} at a time, with any factors integrated out: elpd {loo.elpd:,.1f} (standard error "
         f"{loo.se:.1f}) and {loo.p:.1f} effective parameters. Pareto k exceeds {loo.good_k:.2g} for {exceeding}."
     )
+    if loo.integration_error >= NOTABLE_ERROR:
+        text += f" Numerical integration leaves an error of about {loo.integration_error:.2g} in elpd."
+    return text
 
 
 def predictive_check(analysis: Analysis, interval: Interval, prior: bool) -> Iterator[Part]:

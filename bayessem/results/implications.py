@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from bayessem.common.errors import counted
 from bayessem.identification.implications import Equality, Implication
-from bayessem.posterior.checking.implications import Moments
+from bayessem.posterior.checking.implications import SaturatedDraws
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.show.document import Bullets, Document, Paragraph, Shown
 from bayessem.show.frames import grid_for
@@ -43,7 +43,7 @@ class Implications(Shown):
         claims: Sequence[Implication],
         independent: int,
         degrees_of_freedom: int,
-        saturated: tuple[Moments, Interval] | None = None,
+        saturated: tuple[SaturatedDraws, Interval] | None = None,
     ) -> None:
         self.degrees_of_freedom, self.unlisted = degrees_of_freedom, degrees_of_freedom - independent
         texts = [

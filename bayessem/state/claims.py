@@ -10,7 +10,13 @@ from bayessem.common.errors import BayesSEMError, warn
 from bayessem.identification.implications import MOST_VARIABLES, implications_of
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.checking.checks import Checks
-from bayessem.posterior.checking.implications import DRAWS, Moments, conjugate_draws, moments_of, polychoric_draws
+from bayessem.posterior.checking.implications import (
+    DRAWS,
+    SaturatedDraws,
+    conjugate_draws,
+    moments_of,
+    polychoric_draws,
+)
 from bayessem.posterior.quantities import Interval
 from bayessem.results.implications import Implications
 from bayessem.spec.traversal.moments import implied_moments
@@ -26,7 +32,8 @@ FEW_ITEMS = 2  # ordinal ones, up to which the saturated model is quick to fit
 def implications(record: ModelRecord, fitted: tuple[Checks, Interval] | None = None) -> Implications:
     """With a fit's checks, each claim gets its size in the data."""
     table = record.table_for("implications()").core
-    if (count := max(len(block.observed) + len(block.covariates) for block in table.blocks)) > MOST_VARIABLES:
+    count = max(len(block.observed) + len(block.covariates) for block in table.blocks)
+    if count > MOST_VARIABLES:
         raise BayesSEMError(
             f"The model has {count} observed variables, and the limit of implications() is {MOST_VARIABLES}. "
             "Ask it of a part, or use residuals()."
@@ -37,12 +44,13 @@ def implications(record: ModelRecord, fitted: tuple[Checks, Interval] | None = N
     return Implications(null_space.table, claims, independent, null_space.degrees_of_freedom, saturated)
 
 
-def _saturated_moments(record: ModelRecord, checks: Checks) -> Moments:
+def _saturated_moments(record: ModelRecord, checks: Checks) -> SaturatedDraws:
     table, sample = record.table, record.data("implications()")
     rng = np.random.default_rng(checks.seed)
-    if implied := conjugate_draws(table, sample, rng):
+    implied = conjugate_draws(table, sample, rng)
+    if implied:
         return moments_of(table, sample, implied, DRAWS)
-    if len(table.categories) > FEW_ITEMS and not (table.has_levels or sample.is_survey) and checks.has_reference:
+    if len(table.categories) > FEW_ITEMS and checks.has_reference:
         return moments_of(table, sample, polychoric_draws(checks.by_group, rng), DRAWS)
     posterior, _ = sample_posterior(_saturated(record), draws=DRAWS // 4, seed=checks.seed)
     if posterior.convergence.r_hat > 1.05:
@@ -53,20 +61,18 @@ def _saturated_moments(record: ModelRecord, checks: Checks) -> Moments:
 
 
 def _saturated(record: ModelRecord) -> ModelRecord:
-    plain: dict[str, Any] = PLAIN_DEFAULTS | {
-        "group_equal": (),
-        "group_partial": (),
-        "wiggle": (),
-        "small_variance": {},
-    }
+    """Return the model in which each block's variables covary freely, and are regressed on all its covariates."""
+    plain: dict[str, Any] = {"group_equal": (), "group_partial": (), "wiggle": (), "small_variance": {}}
+    plain |= PLAIN_DEFAULTS
     table, options, rows = record.table, replace(record.options, **plain), []
+    unit_variances = {(node.block, node.name, node.name): 1.0 for node in table.threshold_rows}
     for number, block in enumerate(table.blocks):
-        own = [row(a, "~", x, ()) for a in block.observed for x in block.covariates]
-        for a, b in combinations_with_replacement(block.observed, 2):
-            own.append(
-                row(a, "~~", b, (), 1.0 if a == b and a in table.categories and block.level in (None, 1) else None)
-            )
-        rows += [replace(p, block=number) for p in own]
+        regressions = [row(outcome, "~", covariate, ()) for outcome in block.observed for covariate in block.covariates]
+        covariances = [
+            row(first, "~~", second, (), unit_variances.get((number, first, second)))
+            for first, second in combinations_with_replacement(block.observed, 2)
+        ]
+        rows += [replace(parameter, block=number) for parameter in (*regressions, *covariances)]
     blocks = [replace(block, latents=(), modelled_covariates=()) for block in table.blocks]
     text = text_of(Plan(blocks, rows, products=frozenset(table.products)), options, record.design)
     return ModelRecord.of(parse(text), options, {}, record.sample)

@@ -158,14 +158,11 @@ class MomentEquations:
     def _mean(self, node: Node) -> Expr:
         table = self._table
         is_continuous = node.name in table.blocks[node.block].observed and node not in table.threshold_rows
-        if is_continuous and self._other_level(node) is None:
+        if is_continuous and table.parts_of(node) == [node]:
             return self._symbol("m", Quantity("mean", node), [node.name], True)
         if not table.paths_to[node] or not self._generic[node.block].mean[node.name]:
             return self._values[table.intercept_rows[node]]
         return self._symbol("M", Quantity("mean", node), [node.name], False)
-
-    def _other_level(self, node: Node) -> Node | None:
-        return next((part for part in self._table.parts_of(node) if part != node), None)
 
     def _means(self, number: int) -> Iterator[tuple[int, Expr]]:
         table = self._table
@@ -175,9 +172,9 @@ class MomentEquations:
             predicted = self._values[row] + sum(w * self._mean(Node(number, name)) for w, name in self._weights(node))
             if self._mean(node) not in (predicted, 0):
                 yield MEANS, predicted - self._mean(node)
-            if (other := self._other_level(node)) and other.block < number:
+            if table.below(node) and not table.above(node):
                 total = self._symbol("m", Quantity("total mean", node), [node.name], True)
-                yield MEANS, self._mean(node) + self._mean(other) - total
+                yield MEANS, sum(map(self._mean, table.parts_of(node))) - total
             for cut in table.threshold_rows.get(node, ()):
                 z = self._symbol(
                     "z", Quantity("threshold", node, row=cut), [node.name, table.parameters[cut].rhs[1:]], True
@@ -201,7 +198,7 @@ class MomentEquations:
                     cov = implied[block].cov[name].get(quantity.other, 0) + 0 * values[0]
                     return cov / (sd(node) * sd(Node(block, quantity.other))) if standardized else cov
                 case "total mean":
-                    return mean + implied[block - 1].mean[name].get(None, 0)
+                    return sum(implied[part.block].mean[name].get(None, 0) for part in self._table.parts_of(node))
                 case "threshold":
                     return (values[quantity.row] - mean) / sd(node)
             return sd(node) if quantity.kind == "sd" else mean

@@ -284,14 +284,6 @@ def test_small_variance_priors_let_a_slope_reach_further_indicators():
     assert "small-variance" in str(at_values(levels, rows, {}, small_variance=True, **options))
 
 
-@pytest.mark.parametrize("levels", [SLOPE, ["y ~ x", "y ~~ y", "y ~~ y"]])
-@pytest.mark.parametrize("method", ["equations", "center", "rescale", "meaning"])
-def test_the_algebra_is_refused_by_name(levels, method):
-    model = bs.Model(text_of(levels), cluster=["class", "school"][: len(levels) - 1])
-    with pytest.raises(bs.BayesSEMError, match=f"{method}.. is not supported with (random slopes|three levels)"):
-        getattr(model, method)()
-
-
 def test_the_order_of_blocks_and_rows_and_the_numbering_of_classes_change_nothing():
     rows, options = level_data(THREE, ["y"], 120)
     values = dict.fromkeys(["y~~y[1]", "y~~y[2]", "y~~y[3]", "s~~s[2]", "s~~s[3]"], 1.0)

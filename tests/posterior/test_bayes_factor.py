@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.integrate import quad
@@ -46,3 +47,14 @@ def test_a_correlation_has_the_ratio_of_the_marginal_likelihoods(prior, density,
 def test_refusals(text, name, message, holzinger):
     with pytest.raises(bs.BayesSEMError, match=message):
         bs.fit(text, holzinger, priors={"b": "normal(0, 1)"}, seed=1, draws=100).bayes_factor(name)
+
+
+@pytest.mark.slow
+def test_a_slope_that_distant_classes_share_has_the_bayes_factor_of_known_groups():
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame({"x": rng.normal(size=200), "g": np.arange(200) % 2})
+    rows["y"] = 12 * rows["g"] + 0.1 * rows["x"] + rng.normal(size=200)
+    priors = {"b": "normal(0, 0.5)"}
+    mixture = bs.fit("y ~ b*x", rows, classes=2, priors=priors, seed=1).bayes_factor("b")
+    known = bs.fit("y ~ b*x + g", rows, priors=priors, seed=1).bayes_factor("b")
+    assert mixture.bf10 == pytest.approx(known.bf10, rel=0.2)

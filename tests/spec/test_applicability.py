@@ -38,7 +38,7 @@ EXAMPLES = {
     traits.PUBLISHED_MOMENTS: lambda: bs.Model(FACTOR, sample_cov=ROWS[["x1", "x2", "x3"]].cov(), n=301),
     traits.SURVEY: lambda: bs.Model("x2 ~ x1", ROWS, cluster="agemo"),
     traits.WEIGHTS: lambda: bs.Model(FACTOR, ROWS, sampling_weights="ageyr"),
-    traits.SURVEY_OF_CATEGORIES: lambda: bs.Model("x2 ~ x1", ITEMS, ordered="x2", cluster="agemo"),
+    traits.SURVEY_BEYOND_NORMAL: lambda: bs.Model("x2 ~ x1", ITEMS, ordered="x2", cluster="agemo"),
     traits.GROUPS: lambda: bs.Model(FACTOR, group="g"),
     traits.LEVELS: lambda: nested("y ~ x", "y ~~ y"),
     traits.THREE_LEVELS: lambda: nested("y ~ x", "y ~~ y", "y ~~ y"),
@@ -56,11 +56,12 @@ EXAMPLES = {
     traits.NO_NORMAL_RESPONSE: lambda: bs.Model("y ~ x", family={"y": "poisson"}),
     traits.OTHER_FAMILIES: lambda: bs.Model("y ~ x", family={"y": "poisson"}),
     traits.DISCRETE_MEDIATORS: lambda: bs.Model("m ~ x; y ~ m", ordered="m", link="logit"),
+    traits.CLASS_PARAMETER: lambda: bs.Model("x ~ 1", classes=2),
     traits.ROTATED_PARAMETER: lambda: bs.Model(BLOCK, ROWS),
     traits.UNKNOWN_MOMENTS: lambda: bs.Model("m + sd(m) ~ z; z ~ x; y + sd(y) ~ m"),
     traits.EXTENDED: plain,
 }
-ARGUMENTS = {"rotate": ["varimax"], "what_if": ["", ""], "bounds": [""], "bayes_factor": ["f=~x2"]}
+ARGUMENTS = {"rotate": ["varimax"], "what_if": ["", ""], "bounds": [""]}
 CELLS = [(rule, trait) for rule in RULES for trait in rule.traits]
 
 
@@ -78,6 +79,8 @@ def ask(result, fit):
     method = getattr(fit if hasattr(Fit, name) else fit.model, name)
     if "=" in argument:
         return method(**{argument.partition("=")[0]: True})
+    if name == "bayes_factor":
+        return method(fit.model.parameters.query("free and op != '~~'")["name"].iloc[0])
     if name == "nesting":
         return method(fit.model)
     return method(*([argument.strip("'")] if argument else ARGUMENTS.get(name, [])))

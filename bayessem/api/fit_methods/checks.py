@@ -34,6 +34,9 @@ class CheckMethods:
         Covariances, variances and means are in units of the observed SDs, so an observed covariance is a correlation.
         The interval leaves out the sampling error of the observed value, so it is no test.
 
+        A model with no unrestricted counterpart, such as one with counts or random slopes, is set against its
+        replicates. The moments are then the sample's own, and the interval includes their sampling error.
+
         Examples
         --------
         >>> bs.fit("f =~ x4 + x5 + x6 + x7 + x8", bs.datasets.holzinger(), seed=1).residuals().index[0]

@@ -8,6 +8,7 @@ import pandas as pd
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, whole_number
 from bayessem.data.sample import Sample
+from bayessem.identification.determined import determined_moments
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.discrepancy import Discrepancy, GlobalFit
 from bayessem.likelihoods.interface import Likelihood
@@ -15,6 +16,7 @@ from bayessem.likelihoods.layout import layouts_of
 from bayessem.likelihoods.projection import Projection, products_filled
 from bayessem.posterior.checking.measures import TOO_FEW, global_fit
 from bayessem.posterior.checking.modification_indices import modification_indices
+from bayessem.posterior.checking.replicated_residuals import replicated_residuals
 from bayessem.posterior.checking.residuals import Residuals, has_mean_structure, residual_frame, residuals_of
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval
@@ -36,18 +38,15 @@ class Checks:
 
     @cached_property
     def by_group(self) -> list[Discrepancy]:
-        return self._discrepancies(
-            self.projection.table, self.likelihood.data, self.projection.extended(self.posterior.flat)
-        )
+        values = self.projection.extended(self.posterior.flat)
+        return self._discrepancies(self.projection.table, self.likelihood.data, values)
 
     @cached_property
     def _null_space(self) -> NullSpace:
-        table = self.projection.table
-        return (
-            NullSpace(table, self.likelihood.moments(table, self.likelihood.data))
-            if self.projection.added
-            else self.null_space
-        )
+        """That of the projection's table."""
+        if not self.projection.added:
+            return self.null_space
+        return NullSpace(self.projection.table, determined_moments(self.projection.table, self.likelihood.data))
 
     @property
     def has_reference(self) -> bool:
@@ -67,18 +66,17 @@ class Checks:
 
     @cached_property
     def overall(self) -> GlobalFit:
-        discrepancies, null_space, table = (
-            self.by_group,
-            self.null_space,
-            conditioned(self.posterior.spec.table),
-        )
+        discrepancies, null_space = self.by_group, self.null_space
         if (self.projection.added or self.posterior.unadjusted is not None) and discrepancies[0].is_likelihood_ratio:
+            table = conditioned(self.posterior.spec.table)
             sample = products_filled(self.posterior.spec.table, self.likelihood.data)
             discrepancies = self._discrepancies(table, sample, self.posterior.as_sampled.flat)
-            null_space = NullSpace(table, self.likelihood.moments(table, sample))
+            null_space = NullSpace(table, determined_moments(table, sample))
         return global_fit(discrepancies, null_space, self._residuals, self.seed)
 
     def residuals(self, interval: Interval, most: int | None = None) -> pd.DataFrame:
+        if self.by_group[0].no_reference:
+            return replicated_residuals(self.posterior, self.likelihood, self.seed, interval, most)
         self._refuse_without_reference()
         return residual_frame(self._residuals, self.posterior.values.shape[1], interval, most)
 
@@ -86,11 +84,7 @@ class Checks:
         count = whole_number("count", count, 1)
         self._refuse_without_reference()
         frame = modification_indices(self._null_space, self.by_group, count)
-        return (
-            frame.assign(improvement=frame["improvement"] / self.overall.scale)
-            if self.likelihood.data.is_survey
-            else frame
-        )
+        return frame.assign(improvement=frame["improvement"] / self.overall.scale)
 
     def _discrepancies(self, table: Table, sample: Sample, values: Floats) -> list[Discrepancy]:
         return [self.likelihood.discrepancy(layout, sample, values) for layout in layouts_of(table)]

@@ -20,7 +20,8 @@ class Sampled(NamedTuple):
 
     @staticmethod
     def joined(parts: Sequence["Sampled"]) -> "Sampled":
-        return Sampled(np.hstack([p.weights for p in parts]), np.hstack([p.units for p in parts]), parts[0].is_prior)
+        weights, units = np.hstack([part.weights for part in parts]), np.hstack([part.units for part in parts])
+        return Sampled(weights, units, parts[0].is_prior)
 
     def widened(self, statistics: Floats, influence: NDArray[Any]) -> Floats:
         """Stretch a statistic's replicates, which follow its value in the data, by the root of its design effect.

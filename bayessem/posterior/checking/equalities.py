@@ -63,19 +63,15 @@ def equality_tests(posterior: Posterior, likelihood: Likelihood, sets: Sequence[
     Of a pair only the later is tested, as freeing either is the same. Each test is taken as if the rejected equalities
     above it were freed, and each size as if all the other rejected ones were, so that no item casts blame on the rest.
     """
-    table, candidates = posterior.spec.table, dict[str, list[int]]()
-    for names in sets:
-        for row in (table.rows_by_name[name] for name in (names if len(names) > 2 else names[1:])):
-            p = table.parameters[row]
-            candidates.setdefault(f"{p.lhs}|t{p.suffix}" if p.op == "|" else p.name, []).append(row)
+    table, candidates = posterior.spec.table, _candidates(posterior.spec.table, sets)
     point, rejected = _central_point(posterior, likelihood), dict[str, _Test]()
     loosened = _without_equalities(table, [row for rows in candidates.values() for row in rows])
     scores = _Scores(posterior.spec, replace(likelihood, table=loosened), candidates, point, np.zeros_like(point))
-    while rest := scores.tests(freed=list(rejected)):
-        worst = min(rest, key=lambda name: rest[name].rank)
-        if rest[worst].p >= LEVEL / len(candidates):
+    while remaining := scores.tests(freed=list(rejected)):
+        worst = min(remaining, key=lambda name: remaining[name].rank)
+        if remaining[worst].p >= LEVEL / len(candidates):
             break
-        rejected[worst] = rest[worst]
+        rejected[worst] = remaining[worst]
     if rejected:
         scores = scores.near_maximum(freed=list(rejected))
     for name, test in rejected.items():
@@ -83,21 +79,25 @@ def equality_tests(posterior: Posterior, likelihood: Likelihood, sets: Sequence[
         rejected[name] = beside_the_others._replace(chi2=test.chi2, df=test.df)
 
     solution = Solution(table, projection_of(table, likelihood.data), list(point[:, 0]), FOR_SLOPES)
-    lines = {}
-    for name, test in [*rejected.items(), *sorted(rest.items(), key=lambda entry: entry[1].rank)]:
-        parameter = table.parameters[candidates[name][0]]
+    records = {}
+    for name in [*rejected, *sorted(remaining, key=lambda name: remaining[name].rank)]:
+        test, parameter = (rejected | remaining)[name], table.parameters[candidates[name][0]]
         bias = test.size * _to_response_sds(solution, parameter)
-        lines[name] = (
-            parameter.target.name,
-            test.difference,
-            test.se,
-            bias,
-            test.chi2,
-            test.df,
-            test.p,
-            name in rejected,
-        )
-    return pd.DataFrame(lines.values(), pd.Index(list(lines), name="name"), COLUMNS).astype({"rejected": bool})
+        sizes = [parameter.target.name, test.difference, test.se, bias]
+        records[name] = [*sizes, test.chi2, test.df, test.p, name in rejected]
+    return pd.DataFrame(records.values(), pd.Index(list(records), name="name"), COLUMNS).astype({"rejected": bool})
+
+
+def _candidates(table: Table, sets: Sequence[Sequence[str]]) -> dict[str, list[int]]:
+    """Return the rows that each test frees, by the test's name."""
+    candidates: dict[str, list[int]] = {}
+    for names in sets:
+        for name in names if len(names) > 2 else names[1:]:
+            row = table.rows_by_name[name]
+            parameter = table.parameters[row]
+            test = f"{parameter.lhs}|t{parameter.suffix}" if parameter.op == "|" else parameter.name
+            candidates.setdefault(test, []).append(row)
+    return candidates
 
 
 def _central_point(posterior: Posterior, likelihood: Likelihood) -> Floats:
@@ -182,7 +182,8 @@ class _Scores:
             offsets = np.tile(scores.offsets, len(shares))
             offsets[self._rows_of(freed)] += np.outer(apart, shares)
             fits = self.likelihood.totals(points + offsets) - np.square(self._differences @ points).sum(axis=0) / 2
-            if (best := fits.argmax()) == 0:
+            best = fits.argmax()
+            if best == 0:
                 break
             scores = replace(scores, point=points[:, [best]], offsets=offsets[:, [best]])
         return scores
@@ -190,16 +191,17 @@ class _Scores:
     def tests(self, freed: Sequence[str]) -> dict[str, _Test]:
         """Return every other test, as if these equalities were freed. One that would add nothing is left out."""
         information, (free, to_step) = self._derivatives.information, self._free_directions(freed)
-        mimicked, found = free @ to_step @ information, {}
+        mimicked, tests = free @ to_step @ information, {}
         for name, rows in self.candidates.items():
             axes = self._axes(rows)
             precisions = np.diag(axes.T @ information @ axes).clip(1e-300)
             directions = (axes - mimicked @ axes) / np.sqrt(precisions)
             strengths, vectors = np.linalg.eigh(directions.T @ information @ directions)
-            if name not in freed and (kept := strengths > _TOLERANCE).any():
+            kept = strengths > _TOLERANCE
+            if name not in freed and kept.any():
                 whitening = vectors[:, kept] / np.sqrt(strengths[kept])
-                found[name] = self._test(directions @ whitening, whitening / np.sqrt(precisions)[:, None], precisions)
-        return found
+                tests[name] = self._test(directions @ whitening, whitening / np.sqrt(precisions)[:, None], precisions)
+        return tests
 
     def _test(self, directions: Floats, changes: Floats, precisions: Floats) -> _Test:
         """The `directions` have unit information, and a step along each makes these `changes` in the parameters."""
@@ -235,22 +237,19 @@ def _without_equalities(table: Table, tested: Sequence[int]) -> Table:
 
 
 def _derivatives_at(likelihood: Likelihood, point: Floats) -> _Derivatives:
-    """Return those by the free rows."""
-    table, rows = likelihood.table, list(likelihood.table.free)
+    """Return those by the free rows. The scores are central differences, over a thousandth of a standard error."""
+    table, units, rows = likelihood.table, likelihood.units, list(likelihood.table.free)
     information, gradient = likelihood.total_information(point)[0], np.zeros(len(rows))
     sizes = np.where(np.diag(information) > 1e-200, 1e-3 / np.sqrt(np.diag(information).clip(1e-200)), 0.0)
-    steps, scatter = np.eye(len(point))[:, rows] * sizes, np.zeros_like(information)
-    units = 0
-    for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
+    steps, by_unit = np.eye(len(point))[:, rows] * sizes, np.zeros((len(units.labels), len(rows)))
+    for layout, cases, codes in zip(likelihood.layouts, likelihood.data.cases, units.codes, strict=True):
         moved = np.flatnonzero([table.parameters[row].block in layout.numbers for row in rows] & (sizes > 0))
         terms = likelihood.casewise(layout, cases, np.hstack([point + steps[:, moved], point - steps[:, moved]]))
-        scores = np.subtract(*np.vsplit(terms, 2)) / (2 * sizes[moved, None])
-        counts = np.ones(scores.shape[1]) if cases.weights is None else cases.weights
-        gradient[moved] = scores @ counts
-        scatter[np.ix_(moved, moved)] += np.cov(scores, aweights=counts) * counts.sum()
-        units += len(counts)
-    if likelihood.survey:
-        by_unit = likelihood.survey.unit_scores(point + steps, point - steps) / (2 * sizes + 1e-300)
-        scatter, units = by_unit.T @ by_unit, len(by_unit)
-    scatter += np.outer(gradient, gradient) / units  # about 0, as the equalities would have it
+        scores, weights = np.subtract(*np.vsplit(terms, 2)) / (2 * sizes[moved, None]), cases.counts[cases.first_rows]
+        gradient[moved] = scores @ weights
+        totals = np.bincount(codes, weights)
+        effective = totals.sum() ** 2 / np.square(totals).sum()  # Kish's number of units
+        centred = (scores - gradient[moved, None] / weights.sum()) * np.sqrt(effective / max(effective - 1, 1))
+        np.add.at(by_unit, np.ix_(codes, moved), (centred * weights).T)
+    scatter = by_unit.T @ by_unit + np.outer(gradient, gradient) / len(by_unit)  # about 0, as the equalities have it
     return _Derivatives(gradient, information, scatter if likelihood.data.has_rows else information)

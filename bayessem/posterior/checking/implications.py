@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.stats import invwishart, wishart
@@ -21,7 +21,7 @@ DRAWS = 2000
 
 
 @dataclass(frozen=True)
-class Moments:
+class SaturatedDraws:
     """Draws of each block's moments given its covariates, and the covariates' own covariances."""
 
     table: Table
@@ -31,51 +31,62 @@ class Moments:
 
     @cached_property
     def _correlations(self) -> list[Floats]:
-        found = []
-        for block, own, spread in zip(self.table.blocks, self.implied, self.covariances, strict=True):
+        """Each block's (draw, variable, variable) correlations, with the covariates last."""
+        correlations = []
+        for block, implied, covariates_cov in zip(self.table.blocks, self.implied, self.covariances, strict=True):
             size, shape = len(block.observed), (self.count,)
-            slopes = as_array(own.mean_rows(block.observed, block.covariates), shape)[..., 1:]
-            weights = np.concatenate([slopes, np.broadcast_to(np.eye(len(spread)), (*shape, *spread.shape))], axis=1)
-            joint = weights @ spread @ weights.mT
-            joint[:, :size, :size] += as_array(own.cov_rows(block.observed), shape)
-            found.append(correlations_of(joint))
-        return found
+            slopes = as_array(implied.mean_rows(block.observed, block.covariates), shape)[..., 1:]
+            identity = np.broadcast_to(np.eye(len(covariates_cov)), (*shape, *covariates_cov.shape))
+            weights = np.concatenate([slopes, identity], axis=1)
+            joint = weights @ covariates_cov @ weights.mT
+            joint[:, :size, :size] += as_array(implied.cov_rows(block.observed), shape)
+            correlations.append(correlations_of(joint))
+        return correlations
 
     def _part(self, number: int, rows: Sequence[str], columns: Sequence[str]) -> Floats:
         names = [*self.table.blocks[number].observed, *self.table.blocks[number].covariates]
-        down, across = (np.array([names.index(name) for name in own], dtype=int) for own in (rows, columns))
+        down = np.array([names.index(name) for name in rows], dtype=int)
+        across = np.array([names.index(name) for name in columns], dtype=int)
         return self._correlations[number][:, down[:, None], across]
 
     def _weights(self, number: int, residual: Residual) -> Floats:
-        known = self._part(number, residual.instruments, residual.names)
-        return np.hstack([np.ones((self.count, 1, 1)), -np.linalg.solve(known[..., 1:], known[..., :1])])
+        """Return the weights of a residual: 1 for its outcome, and minus its instrumental-variable coefficients."""
+        with_instruments = self._part(number, residual.instruments, residual.names)
+        coefficients = np.linalg.solve(with_instruments[..., 1:], with_instruments[..., :1])
+        return np.hstack([np.ones((self.count, 1, 1)), -coefficients])
+
+    def _covariance(self, number: int, first: Residual, second: Residual) -> Floats:
+        between = self._part(number, first.names, second.names)
+        return (self._weights(number, first).mT @ between @ self._weights(number, second)).ravel()
 
     def size_of(self, claim: Implication) -> Floats:
+        """Return the draws of a linear combination of moments, of a tetrad, or of two residuals' correlation."""
         if isinstance(claim, Equality):
             terms = (float(w) * raw_moment(self.table, moment, [], self.implied, float) for w, moment in claim.terms)
             return sum(terms, np.full(self.count, -float(claim.constant)))
         if isinstance(claim, Tetrad):
             return np.linalg.det(self._part(claim.block, claim.rows, claim.columns))
-        sides = [(own.names, self._weights(claim.block, own)) for own in (claim.left, claim.right)]
-        (first, both), (_, second) = (
-            [(v.mT @ self._part(claim.block, a, b) @ w).ravel() for b, w in sides] for a, v in sides
-        )
-        return both / np.sqrt(first * second)
+        covariance, left, right = partial(self._covariance, claim.block), claim.left, claim.right
+        return covariance(left, right) / np.sqrt(covariance(left, left) * covariance(right, right))
 
 
-def moments_of(table: Table, sample: Sample, implied: Sequence[Implied], count: int) -> Moments:
-    spreads = [covariate_moments(table, sample, number)[1] for number in range(len(table.blocks))]
-    return Moments(table, implied, spreads, count)
+def moments_of(table: Table, sample: Sample, implied: Sequence[Implied], count: int) -> SaturatedDraws:
+    covariances = [covariate_moments(table, sample, number)[1] for number in range(len(table.blocks))]
+    return SaturatedDraws(table, implied, covariances, count)
 
 
 def conjugate_draws(table: Table, sample: Sample, rng: np.random.Generator) -> list[Implied] | None:
-    """Complete normal rows have a closed posterior under Jeffreys's prior. Other data return None."""
+    """Complete normal rows have a closed posterior under Jeffreys's prior. Other data return None.
+
+    With X the design, B the least-squares coefficients and E the residuals, the covariance is inverse Wishart with
+    scale E'E, and given it the coefficients are normal around B, with the covariance (X'X)^-1 times it.
+    """
     if table.outcomes or table.has_levels or sample.is_survey:
         return None
-    found = []
+    by_group = []
     for block, group in zip(table.blocks, sample.groups, strict=True):
-        (missing, n, root), *others = group.roots(block.covariates, block.observed)
-        if missing.any() or others:
+        (missing, n, root), *other_patterns = group.roots(block.covariates, block.observed)
+        if missing.any() or other_patterns:
             return None
         keys, names = (None, *block.covariates), block.observed
         if n <= len(keys) + len(names):
@@ -86,12 +97,12 @@ def conjugate_draws(table: Table, sample: Sample, rng: np.random.Generator) -> l
         root = np.linalg.qr(root, mode="r")
         first = int(not table.has_means)  # published moments with no means have an empty first row and column
         design, across = root[first : len(keys), first : len(keys)], root[first : len(keys), len(keys) :]
-        rest = root[len(keys) :, len(keys) :]
-        cov = invwishart(n - len(design), rest.T @ rest).rvs(DRAWS, rng).reshape(DRAWS, len(names), len(names))
+        residuals = root[len(keys) :, len(keys) :]
+        cov = invwishart(n - len(design), residuals.T @ residuals).rvs(DRAWS, rng)
+        cov = cov.reshape(DRAWS, len(names), len(names))
         noise = rng.standard_normal((DRAWS, *across.shape)) @ np.linalg.cholesky(cov).mT
-        weights = np.linalg.pinv(design) @ (across + noise)
-        found.append(_implied(names, keys[first:], cov, weights))
-    return found
+        by_group.append(_implied(names, keys[first:], cov, np.linalg.pinv(design) @ (across + noise)))
+    return by_group
 
 
 def polychoric_draws(discrepancies: Sequence[Discrepancy], rng: np.random.Generator) -> list[Implied]:
@@ -99,20 +110,21 @@ def polychoric_draws(discrepancies: Sequence[Discrepancy], rng: np.random.Genera
 
     A saturated probit model would take minutes for a questionnaire.
     """
-    found = []
-    for own in discrepancies:
-        assert own.unrestricted is not None
-        (piece,), layout = own.excesses(own.centre, own.unrestricted), own.layout
-        noisy = wishart(piece.n, piece.cov / piece.n).rvs(DRAWS, rng).reshape(DRAWS, *piece.cov.shape)
-        errors = rng.standard_normal((DRAWS, *piece.shift.shape)) @ np.linalg.cholesky(piece.cov).T
-        weights = own.centre.weights + piece.shift + roots_of(scaled_inverse(piece.design)[None]).mT @ errors
-        cov = own.centre.within + piece.excess + noisy - piece.cov
-        found.append(_implied(layout.names, (None, *layout.covariates), cov, weights))
-    return found
+    by_group = []
+    for discrepancy in discrepancies:
+        assert discrepancy.unrestricted is not None
+        centre, layout = discrepancy.centre, discrepancy.layout
+        (data,) = discrepancy.excesses(centre, discrepancy.unrestricted)
+        noisy = wishart(data.n, data.cov / data.n).rvs(DRAWS, rng).reshape(DRAWS, *data.cov.shape)
+        errors = rng.standard_normal((DRAWS, *data.shift.shape)) @ np.linalg.cholesky(data.cov).T
+        weights = centre.weights + data.shift + roots_of(scaled_inverse(data.design)[None]).mT @ errors
+        cov = centre.within + data.excess + noisy - data.cov
+        by_group.append(_implied(layout.names, (None, *layout.covariates), cov, weights))
+    return by_group
 
 
 def _implied(names: Sequence[str], keys: Sequence[str | None], cov: Floats, weights: Floats) -> Implied:
     return Implied(
-        {a: dict(zip(names, cov[:, place].T, strict=True)) for place, a in enumerate(names)},
-        {a: dict(zip(keys, weights[..., place].T, strict=True)) for place, a in enumerate(names)},
+        {name: dict(zip(names, cov[:, place].T, strict=True)) for place, name in enumerate(names)},
+        {name: dict(zip(keys, weights[..., place].T, strict=True)) for place, name in enumerate(names)},
     )

@@ -17,16 +17,18 @@ def global_fit(
     groups: Sequence[Discrepancy], null_space: NullSpace, residuals: Sequence[Residuals], seed: int
 ) -> GlobalFit:
     """`groups` and `residuals` are at the same draws. There are no residuals if a saturated fit is lacking."""
-    levels = {block.level: _SRMR[block.level] for block in null_space.table.blocks}
-    if not residuals and not groups[0].no_reference:
-        return GlobalFit(
-            null_space.degrees_of_freedom, reasons=dict.fromkeys(["ppp", *INDICES, *levels.values()], TOO_FEW)
-        )
-    found = groups[0].global_fit(groups, null_space, np.random.default_rng(seed))
-    for level, name in levels.items():
-        blocks = [block for block in residuals if block.level == level]
+    names = {block.level: _SRMR[block.level] for block in null_space.table.blocks}
+    no_reference = groups[0].no_reference
+    if not residuals and not no_reference:
+        undefined = ["ppp", *INDICES, *names.values()]
+        return GlobalFit(null_space.degrees_of_freedom, reasons=dict.fromkeys(undefined, TOO_FEW))
+    by_level: dict[int | None, list[Residuals]] = {level: [] for level in names}
+    for block in residuals:
+        by_level[block.level].append(block)
+    fit, sizes = groups[0].global_fit(groups, null_space, np.random.default_rng(seed)), [group.n for group in groups]
+    for level, blocks in by_level.items():
         if any(block.counted for block in blocks):
-            found.draws[name] = np.average([block.srmr for block in blocks], axis=0, weights=[g.n for g in groups])
+            fit.draws[names[level]] = np.average([block.srmr for block in blocks], axis=0, weights=sizes)
         else:
-            found.reasons[name] = groups[0].no_reference or _NO_PAIRS
-    return found
+            fit.reasons[names[level]] = no_reference or _NO_PAIRS
+    return fit

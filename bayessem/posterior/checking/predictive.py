@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, suggest
-from bayessem.data.sample import Cases
+from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import layouts_of
+from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.projection import projection_of
 from bayessem.posterior.checking.design_effects import Sampled
 from bayessem.posterior.draws import Posterior
@@ -50,34 +50,56 @@ class Histogram:
     name: str
     edges: Floats
     observed: Floats
-    band: Floats
+    band: Floats  # (bin, low and high)
     categories: tuple[str, ...]
+
+    @property
+    def outside_the_band(self) -> float:
+        return float(np.abs(self.observed - self.observed.clip(*self.band.T)).sum())
 
 
 def replicates_of(source: Posterior, likelihood: Likelihood, seed: int, needs_cases: bool = False) -> list[Replicated]:
-    """Products are not checked, as they are functions of their parts."""
-    sample, rng = likelihood.data, np.random.default_rng(seed)
-    projection = projection_of(source.spec.table, sample)
-    values, found = projection.extended(source.as_sampled.thinned(REPLICATES)), list[Replicated]()
+    """Return each outcome of each group, in the data and in replicates from a posterior or a prior."""
+    projection, rng = projection_of(source.spec.table, likelihood.data), np.random.default_rng(seed)
+    values = projection.extended(source.as_sampled.thinned(REPLICATES))
+    variables: list[Replicated] = []
     for layout in layouts_of(projection.table):
-        if not needs_cases and (statistics := likelihood.replicated_statistics(layout, values, rng)):
-            found += [Replicated(name, layout.suffix, own) for name, own in statistics.items()]
+        statistics = None if needs_cases else likelihood.replicated_statistics(layout, values, rng)
+        if statistics:
+            by_name = {name: Replicated(name, layout.suffix, statistics[name]) for name in statistics}
+        else:
+            by_name = _simulated(likelihood, layout, values, rng, is_prior=source.unadjusted is None)
+        for product in projection.table.products:  # which is a function of its parts
+            by_name.pop(product, None)
+        variables += [variable for variable in by_name.values() if variable.varies]
+    return variables
+
+
+def checked_cases(sample: Sample, layout: Layout, rng: np.random.Generator) -> Cases:
+    """Return a group's cases, or a random part of its cases or clusters if they are many, indexed by position."""
+    cases = sample.with_rows("A predictive check").cases[layout.position]
+    cases = replace(cases, index=pd.RangeIndex(cases.n))
+    share, units = _MOST_CELLS / len(layout.names) / sum(sample.sizes), cases.codes.max() + 1
+    return cases if share >= 1 else cases.subset(rng.permutation(units)[: max(int(share * units), 10)])
+
+
+def _simulated(
+    likelihood: Likelihood, layout: Layout, values: Floats, rng: np.random.Generator, is_prior: bool
+) -> dict[str, Replicated]:
+    cases = checked_cases(likelihood.data, layout, rng)
+    units = likelihood.units.codes[layout.position][cases.index] if likelihood.survey else None
+    data_sets = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
+    variables = {}
+    for name, column in zip(layout.names, np.moveaxis(data_sets, 2, 0), strict=True):
+        seen = ~np.isnan(column[0])
+        if not seen.any():
             continue
-        group = sample.with_rows("plot_predictive()").cases[layout.position]
-        cases = _some(
-            replace(group, index=pd.RangeIndex(group.n)), _MOST_CELLS / len(layout.names) / sum(sample.sizes), rng
-        )
-        units = likelihood.units.codes[layout.position][cases.index] if likelihood.survey else None
-        sets = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
-        for name, own in zip(layout.names, np.moveaxis(sets, 2, 0), strict=True):
-            seen, categories = ~np.isnan(own[0]), tuple(map(str, layout.table.categories.get(name, ())))
-            if (own := own[:, seen]).size:
-                sampled = None if units is None else Sampled(cases.counts[seen], units[seen], source.unadjusted is None)
-                shares = {f"share of {label}": _mean(own == k, sampled) for k, label in enumerate(categories)}
-                found.append(
-                    Replicated(name, layout.suffix, shares or _moments(own, sampled), own, categories, sampled)
-                )
-    return [variable for variable in found if variable.name not in projection.table.products and variable.varies]
+        observed, categories = column[:, seen], tuple(map(str, layout.table.categories.get(name, ())))
+        sampled = None if units is None else Sampled(cases.counts[seen], units[seen], is_prior)
+        shares = {f"share of {label}": _mean(observed == code, sampled) for code, label in enumerate(categories)}
+        statistics = shares or _moments(observed, sampled)
+        variables[name] = Replicated(name, layout.suffix, statistics, observed, categories, sampled)
+    return variables
 
 
 def _mean(sets: NDArray[Any], sampled: Sampled | None) -> Floats:
@@ -85,33 +107,31 @@ def _mean(sets: NDArray[Any], sampled: Sampled | None) -> Floats:
 
 
 def _moments(sets: Floats, sampled: Sampled | None) -> dict[str, Floats]:
+    """Return the first four moments of each of the (data set, case) values."""
     mean = partial(np.average, axis=1, weights=sampled.weights if sampled else None)
-    sds = np.sqrt(mean((deviations := sets - mean(sets)[:, None]) ** 2))
+    deviations = sets - mean(sets)[:, None]
+    sds = np.sqrt(mean(deviations**2))
     z = deviations / np.where(sds > 0, sds, np.inf)[:, None]
     squares = z * z
-    found = {"mean": mean(sets), "sd": sds} | dict(zip(SHAPE, (mean(squares * z), mean(squares**2) - 3), strict=True))
+    moments = {"mean": mean(sets), "sd": sds, "skewness": mean(squares * z), "kurtosis": mean(squares**2) - 3}
     if not sampled:
-        return found
-    influences = (hermeval(z[0], axis) for axis in np.eye(5)[1:])
-    return {name: sampled.widened(found[name], own) for name, own in zip(found, influences, strict=True)}
-
-
-def _some(cases: Cases, share: float, rng: np.random.Generator) -> Cases:
-    count = cases.codes.max() + 1
-    return cases if share >= 1 else cases.subset(rng.permutation(count)[: max(int(share * count), 10)])
+        return moments
+    # Under normality, a case's influence on the k-th of these is the k-th Hermite polynomial of its z.
+    influences = [hermeval(z[0], coefficients) for coefficients in np.eye(5)[1:]]
+    return {name: sampled.widened(moments[name], cases) for name, cases in zip(moments, influences, strict=True)}
 
 
 def predictive_frame(variables: Sequence[Replicated], interval: Interval, prior: bool) -> pd.DataFrame:
     """`p` is the share of the replicates above the data, in which a tie counts half."""
-    draws = {
-        f"{v.name}{v.suffix}: {kind}": values
-        for v in variables
-        for kind, values in v.statistics.items()
-        if not (prior and kind in SHAPE)
-    }
-    frame = Quantities({name: values[1:] for name, values in draws.items()}).moments(interval)
-    frame.insert(0, "observed", [values[0] for values in draws.values()])
-    return frame.assign(p=[(1 + np.sign(values[1:] - values[0]).mean()) / 2 for values in draws.values()])
+    observed, replicated = {}, {}
+    for variable in variables:
+        for statistic, values in variable.statistics.items():
+            if not (prior and statistic in SHAPE):
+                name = f"{variable.name}{variable.suffix}: {statistic}"
+                observed[name], replicated[name] = values[0], values[1:]
+    frame = Quantities(replicated).moments(interval)
+    frame.insert(0, "observed", list(observed.values()))
+    return frame.assign(p=[(1 + np.sign(replicated[name] - observed[name]).mean()) / 2 for name in observed])
 
 
 def _histogram(groups: Sequence[Replicated]) -> Histogram:
@@ -142,8 +162,11 @@ def histograms_of(variables: Sequence[Replicated], names: Sequence[str] | None) 
     groups: dict[str, list[Replicated]] = {}
     for variable in variables:
         groups.setdefault(variable.name, []).append(variable)
-    for name in (name for name in names or () if name not in groups):
-        raise BayesSEMError(f"'{name}' is not an observed outcome of this model.{suggest(str(name), groups)}")
+    for name in names or ():
+        if name not in groups:
+            raise BayesSEMError(f"'{name}' is not an observed outcome of this model.{suggest(str(name), groups)}")
     histograms = [_histogram(groups[name]) for name in names or groups]
-    distances = [np.abs(h.observed - h.observed.clip(*h.band.T)).sum() for h in histograms]
-    return histograms if names else [histograms[k] for k in sorted(np.argsort(np.negative(distances))[:MOST_PANELS])]
+    if names:
+        return histograms
+    farthest = np.argsort([-histogram.outside_the_band for histogram in histograms])[:MOST_PANELS]
+    return [histograms[place] for place in sorted(farthest)]

@@ -55,9 +55,8 @@ def has_mean_structure(table: Table, sample: Sample) -> bool:
         return False
     if len(table.blocks) > 1 or (sample.groups[0].observed_shares(table.blocks[0].observed) < 1).any():
         return True
-    return any(p.span or row not in table.independent for row, p in table.of_kind("intercepts")) or any(
-        table.constants.get(row) != 0 for row, _ in table.of_kind("means")
-    )
+    names_an_intercept = any(p.span or row not in table.independent for row, p in table.of_kind("intercepts"))
+    return names_an_intercept or any(table.constants.get(row) != 0 for row, _ in table.of_kind("means"))
 
 
 def residuals_of(
@@ -101,9 +100,8 @@ def residuals_of(
         labels = [f"{names[a]}~~{names[b]}" for a, b in pairs]
         labels += [f"{name}~~{name}" for name in continuous] + [f"{name}~1" for name in with_mean]
         labels = [label + block.suffix for label in labels]
-        counted, cells = len(pairs), len(pairs) + len(names) + covariates * (covariates - 1) // 2
-        if not table.has_levels:
-            counted += len(continuous)
+        counted = len(pairs) + sum(not by_correlation[names.index(name)] for name in continuous)
+        cells = len(pairs) + len(names) + covariates * (covariates - 1) // 2
         if with_means and not by_correlation.any():
             counted, cells = counted + len(with_mean), cells + len(names)
         yield Residuals(block.level, labels, observed, (observed - implied).T, counted, max(cells, 1))
@@ -136,13 +134,13 @@ def _pairs(discrepancy: Discrepancy, null_space: NullSpace, level: int, observed
     omitted = [{product, name} for product, earlier in upstream_of(null_space.table).items() for name in earlier]
     moved = null_space.table.blocks[number].covariates  # products that only the projection models
     correlations, steady = correlations_of(observed_cov), set(discrepancy.without_variance(level))
-    return [
-        (a, b)
-        for a, b in combinations(range(len(names)), 2)
-        if b >= covariates and np.isfinite(correlations[a, b]) and steady.isdisjoint((names[a], names[b]))
-        if {names[a], names[b]} not in omitted
-        if a < covariates or names[b] in moved or (names[a], names[b]) in together
-    ]
+    pairs = []
+    for (a, first), (b, second) in combinations(enumerate(names), 2):
+        has_correlation = np.isfinite(correlations[a, b]) and steady.isdisjoint((first, second))
+        is_seen = a < covariates or second in moved or (first, second) in together
+        if b >= covariates and has_correlation and is_seen and {first, second} not in omitted:
+            pairs.append((a, b))
+    return pairs
 
 
 def residual_frame(blocks: Sequence[Residuals], chains: int, interval: Interval, most: int | None) -> pd.DataFrame:

@@ -78,21 +78,27 @@ RULES = (
     ),
     Rule(
         _MISFIT,
-        (traits.CLASSES, traits.MODERATION, traits.RANDOM_COEFFICIENTS),
-        "No one covariance matrix describes the data, so there is no unrestricted model to set the fit against.",
-        "Use `predictive_check()`, the p-value of `measures()`, or `compare()`.",
+        (traits.CLASSES,),
+        "Classes are meant to explain more than means and covariances, which do not show their misfit.",
+        "Use `predictive_check()`, the p-value of `measures()`, or `compare_classes()`.",
     ),
     Rule(
         _MISFIT,
-        (traits.OTHER_FAMILIES, traits.DISCRETE_MEDIATORS, traits.CATEGORIES_WITH_LEVELS, traits.THREE_LEVELS),
-        "The unrestricted moments are estimated for normal outcomes at up to two levels, and ordinal ones at one.",
-        "Use `predictive_check()`, the p-value of `measures()`, or `compare()`.",
-    ),
-    Rule(
-        _MISFIT,
-        (traits.SURVEY_OF_CATEGORIES,),
-        "Only for normal outcomes does the measure of misfit allow for the design.",
+        (traits.SURVEY_BEYOND_NORMAL,),
+        "Only for a linear normal model does the measure of misfit allow for the design.",
         "Use `predictive_check()`.",
+    ),
+    Rule(
+        ("omitted_paths()",),
+        (traits.MODERATION, traits.RANDOM_COEFFICIENTS, traits.OTHER_FAMILIES, traits.DISCRETE_MEDIATORS),
+        "Its tests compare the model with unrestricted means and covariances, which do not describe such data.",
+        "Find the misfit with `residuals()`, add the path, and `compare()` the two fits.",
+    ),
+    Rule(
+        ("omitted_paths()",),
+        (traits.CATEGORIES_WITH_LEVELS, traits.THREE_LEVELS),
+        "Its tests need unrestricted moments, which are estimated at two levels, or at one for ordinal outcomes.",
+        "Find the misfit with `residuals()`, add the path, and `compare()` the two fits.",
     ),
     Rule(
         ("add_groups('log_likelihood')",),
@@ -108,7 +114,7 @@ RULES = (
     ),
     Rule(
         ("bayes_factor()",),
-        (traits.CLASSES, traits.ROTATED_PARAMETER),
+        (traits.CLASS_PARAMETER, traits.ROTATED_PARAMETER),
         "The draws are relabelled or rotated, so the stated prior is not that of the reported parameter.",
         "Use `probability()`.",
     ),
@@ -120,7 +126,7 @@ RULES = (
     ),
     Rule(
         (*_ALGEBRA, *_SURROGATES, "equivalents()"),
-        (traits.RANDOM_COEFFICIENTS, traits.THREE_LEVELS, traits.MODERATION, traits.CLASSES),
+        (traits.RANDOM_COEFFICIENTS, traits.MODERATION, traits.CLASSES),
         "It is the algebra of one set of linear equations with constant coefficients.",
         "Use `identify()`, or ask it of the model without that.",
     ),

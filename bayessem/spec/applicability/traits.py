@@ -65,8 +65,18 @@ def _has_no_polychoric_model(table: Table) -> bool:
     return table.outcomes.keys() != table.categories.keys()
 
 
-def _is_survey_of_categories(request: Request) -> bool:
-    return bool(request.sample and request.sample.is_survey and request.table.categories)
+def _is_survey_beyond_normal(request: Request) -> bool:
+    table, sample = request.table, request.sample
+    return bool(sample and sample.is_survey and (table.outcomes or table.is_moderated))
+
+
+def _names_a_class_parameter(request: Request) -> bool:
+    table = request.table
+    for row in request.rows:
+        classes = {table.blocks[table.parameters[equal].block].latent_class for equal in table.equal_to(row)}
+        if table.classes and (len(classes) < table.classes or table.parameters[row].kind == "memberships"):
+            return True
+    return False
 
 
 def _names_a_rotated_parameter(request: Request) -> bool:
@@ -81,12 +91,12 @@ NO_RANDOM_EFFECTS = _lack_of("a variable with a part between clusters", _has_ran
 PUBLISHED_MOMENTS = _of_data("`sample_cov`", lambda sample: not sample.has_rows)
 SURVEY = _of_data("a survey's weights or clusters", lambda sample: sample.is_survey)
 WEIGHTS = _of_data("`sampling_weights`", lambda sample: sample.is_weighted)
-SURVEY_OF_CATEGORIES = Trait("ordinal outcomes in a survey", _is_survey_of_categories)
+SURVEY_BEYOND_NORMAL = Trait("a survey with other families or moderation", _is_survey_beyond_normal)
 
-GROUPS = _of_model("groups", lambda table: table.group_of(len(table.blocks) - 1) > 0)
+GROUPS = _of_model("groups", lambda table: len(table.groups) > 1)
 LEVELS = _of_model("levels", lambda table: table.has_levels)
 THREE_LEVELS = _of_model("three levels", lambda table: table.depth == 3)
-RANDOM_COEFFICIENTS = _of_model("random slopes or variances", lambda table: table.slopes)
+RANDOM_COEFFICIENTS = _of_model("random slopes or variances", lambda table: table.rv_nodes)
 CATEGORIES_WITH_LEVELS = _of_model("ordinal outcomes and levels", lambda table: table.has_levels and table.categories)
 CLASSES = _of_model("latent classes", lambda table: table.classes)
 FACTORS_IN_CLASSES = _of_model("factors within latent classes", lambda table: table.classes and table.latents)
@@ -101,6 +111,7 @@ NO_NORMAL_RESPONSE = _of_model("a logit, count, nominal or Student t outcome", _
 OTHER_FAMILIES = _of_model("a count, nominal, censored or Student t outcome", _has_no_polychoric_model)
 DISCRETE_MEDIATORS = _of_model("a mediator that acts by its observed value", lambda table: table.observed_values)
 
+CLASS_PARAMETER = Trait("a parameter that differs between latent classes", _names_a_class_parameter)
 ROTATED_PARAMETER = Trait("a parameter that depends on the rotation", _names_a_rotated_parameter)
 UNKNOWN_MOMENTS = Trait("an `sd()` whose predictor is itself moderated", lambda request: not request.has_moments)
 EXTENDED = Trait("a model that was extended in PyMC", lambda request: request.is_extended)

@@ -1,0 +1,86 @@
+"""Residuals for a model that has no unrestricted counterpart: the data's sample moments minus those of replicates.
+
+The same statistics are taken of the data and of each data set that the posterior makes, with the data's covariates,
+clusters and gaps (Gelman, Meng and Stern 1996). They are the correlations and the variances at each level, and the
+means. A variable's part at a level is its mean over that level's unit, minus its mean over the unit above.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases
+from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.projection import projection_of
+from bayessem.posterior.checking.predictive import REPLICATES, checked_cases
+from bayessem.posterior.draws import Posterior
+from bayessem.posterior.quantities import Interval, Quantities
+from bayessem.spec.description.table import Block
+
+FEWEST_TOGETHER = 3  # units in which both of a pair are observed
+_CONSTANT = 1e-12  # the share of a variable's variance, under which it does not vary at a level
+
+
+def replicated_residuals(
+    posterior: Posterior, likelihood: Likelihood, seed: int, interval: Interval, most: int | None
+) -> pd.DataFrame:
+    """Return the moments with the largest residuals first."""
+    projection, rng = projection_of(posterior.spec.table, likelihood.data), np.random.default_rng(seed)
+    values = projection.extended(posterior.thinned(REPLICATES))
+    moments: dict[str, Floats] = {}  # the data's value, and then the replicates'
+    for layout in layouts_of(projection.table):
+        cases = checked_cases(likelihood.data, layout, rng)
+        outcomes = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
+        moments |= _moments(layout, cases, outcomes)
+    differences = {name: moment[0] - moment[1:] for name, moment in moments.items()}
+    frame = Quantities(differences).moments(interval)
+    frame.insert(0, "observed", [moment[0] for moment in moments.values()])
+    frame.insert(1, "implied", frame["observed"] - frame["mean"])
+    return frame.sort_values("mean", key=abs, ascending=False, kind="stable").iloc[:most]
+
+
+def _moments(layout: Layout, cases: Cases, outcomes: Floats) -> Iterator[tuple[str, Floats]]:
+    """Yield each moment of (data set, row, outcome) values. Variances and means are in units of the data's SDs."""
+    table, columns = layout.table, dict(zip(layout.names, np.moveaxis(outcomes, 2, 0), strict=True))
+    columns |= {name: cases.take([name]).T for name in layout.covariates}
+    for name in (*table.products, *table.observed_values):  # which are functions of the others
+        columns.pop(name, None)
+    sds = {name: np.nanstd(column[0]) for name, column in columns.items()}
+    standardized = {name: column / sds[name] for name, column in columns.items() if sds[name] > 0}
+
+    by_level = {name: _parts_by_level(cases, layout.levels, column) for name, column in standardized.items()}
+    for level, block in enumerate(layout.levels):
+        parts = {name: by_level[name][level] for name in (*block.covariates, *block.observed) if name in by_level}
+        parts = {name: part for name, part in parts.items() if np.nanvar(part[0]) > _CONSTANT}
+        for first, second in combinations(parts, 2):
+            together = ~np.isnan(parts[first][0] + parts[second][0])
+            if second in block.observed and together.sum() >= FEWEST_TOGETHER:
+                correlations = _correlations(parts[first][:, together], parts[second][:, together])
+                yield f"{first}~~{second}{block.suffix}", correlations
+        higher = {name for above in layout.levels[level + 1 :] for name in above.observed}
+        for name in (name for name in block.observed if name in parts):
+            yield f"{name}~~{name}{block.suffix}", np.nanvar(parts[name], axis=1)
+            if name not in higher:
+                yield f"{name}~1{block.suffix}", np.nanmean(standardized[name], axis=1)
+
+
+def _parts_by_level(cases: Cases, blocks: Sequence[Block], column: Floats) -> list[Floats]:
+    """Split (data set, row) values into (data set, unit) parts, from the lowest level up."""
+    units = [cases.at_level(block.level) for block in blocks]
+    means = [pd.DataFrame(column.T).groupby(unit.codes).mean().to_numpy().T for unit in units]
+    parts = [
+        means[level] - means[level + 1][:, units[level + 1].codes[units[level].first_rows]]
+        for level in range(len(units) - 1)
+    ]
+    return [*parts, means[-1]]
+
+
+def _correlations(first: Floats, second: Floats) -> Floats:
+    """Return the correlation in each data set, or 0 in one where a variable happens not to vary."""
+    first, second = first - first.mean(axis=1, keepdims=True), second - second.mean(axis=1, keepdims=True)
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return np.asarray((first * second).sum(axis=1) / np.where(lengths > 0, lengths, np.inf))

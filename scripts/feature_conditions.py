@@ -1,0 +1,65 @@
+"""List the conditions that ask which feature a model uses, outside the packages whose job that is.
+
+Other code should ask the description for what it needs: loop over a collection that may be empty, use the general
+formula, or ask the table in `spec/applicability` whether a result applies. A test holds the count under `LIMIT`.
+"""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+
+LIMIT = 60
+PACKAGE = Path(__file__).parents[1] / "bayessem"
+MAY_ASK = {"syntax", "spec", "data", "translate", "likelihoods"}
+
+# The names that say which feature is in use.
+FEATURES = {
+    *("by_class", "latent_class"),
+    *("rotations", "exploratory", "is_rotated", "depends_on_rotation"),
+    *("is_survey", "survey", "Survey", "sampling_weights", "psus", "is_weighted"),
+    *("has_levels", "slope_nodes", "rv_nodes", "random_variances", "log_variance_nodes", "mean_log_variances"),
+    "is_moderated",
+    *("outcome_of", "outcome_at", "observed_values", "by_value", "censored"),
+    *("has_rows", "has_means", "sample_cov", "SampleMoments"),
+}
+# These words have other meanings too, so they count only on a table, a block or one of the `OWNERS`.
+AMBIGUOUS = {
+    *("depth", "level", "slope", "slopes", "whole", "log_variance"),
+    *("products", "spreads", "outcomes", "categories", "ordered", "classes", "membership"),
+}
+OWNERS = {"options", "block", "p", "parameter", "path", "design", "core", "r", "relation"}
+
+
+def names_a_feature(node: ast.AST) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id in FEATURES and node.id[0].isupper()
+    if not isinstance(node, ast.Attribute):
+        return False
+    owner = ast.unparse(node.value).split(".")[-1]
+    is_of_description = owner in OWNERS or owner.endswith("table") or "blocks[" in owner
+    return node.attr in FEATURES or (node.attr in AMBIGUOUS and is_of_description)
+
+
+def conditions_in(source: str) -> Iterator[ast.expr]:
+    """Yield the tests of `if`, `while` and comprehensions that name a feature."""
+    for node in ast.walk(ast.parse(source)):
+        tests = []
+        if isinstance(node, ast.If | ast.IfExp | ast.While):
+            tests = [node.test]
+        elif isinstance(node, ast.comprehension):
+            tests = node.ifs
+        yield from (test for test in tests if any(map(names_a_feature, ast.walk(test))))
+
+
+def feature_conditions() -> list[str]:
+    return [
+        f"{path.relative_to(PACKAGE.parent)}:{test.lineno} {ast.unparse(test)[:100]}"
+        for path in sorted(PACKAGE.rglob("*.py"))
+        if path.relative_to(PACKAGE).parts[0] not in MAY_ASK
+        for test in conditions_in(path.read_text("utf-8"))
+    ]
+
+
+if __name__ == "__main__":
+    conditions = feature_conditions()
+    print(*conditions, f"{len(conditions)} conditions; there must be fewer than {LIMIT}", sep="\n")

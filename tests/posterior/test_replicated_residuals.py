@@ -1,0 +1,41 @@
+"""Residuals of models that have no unrestricted counterpart, at known values of the parameters."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayessem as bs
+from bayessem.posterior.checking.replicated_residuals import replicated_residuals
+from bayessem.posterior.draws import Posterior
+from bayessem.posterior.quantities import Interval
+from bayessem.spec.description.values import values_by_row
+
+
+def residuals_at(model, values):
+    record = model.record
+    draws = np.tile(np.array(values_by_row(record.table, values))[:, None, None], (1, 2, 100))
+    return replicated_residuals(Posterior(record.spec, draws, {}), record.likelihood, 1, Interval(), None)
+
+
+def test_a_cause_that_two_counts_share_shows_as_their_largest_residual():
+    rng = np.random.default_rng(1)
+    x, shared = rng.normal(size=600), rng.poisson(2, 600)
+    rows = pd.DataFrame({"x": x, "a": shared + rng.poisson(2, 600), "b": shared + rng.poisson(2, 600)})
+    model = bs.Model("a + b ~ x", rows, family={"a": "poisson", "b": "poisson"})
+    residuals = residuals_at(model, {"a~x": 0, "b~x": 0, "a~1": np.log(4), "b~1": np.log(4)})
+    assert residuals.index[0] == "a~~b"
+    assert residuals.at["a~~b", "observed"] == pytest.approx(rows["a"].corr(rows["b"]))
+    assert residuals.at["a~~b", "implied"] == pytest.approx(0, abs=0.01)
+    assert residuals.at["a~~b", "sd"] == pytest.approx(600**-0.5, rel=0.2)
+    assert residuals.at["a~~a", "implied"] == pytest.approx(4 / rows["a"].var(ddof=0), rel=0.02)
+    assert residuals.at["a~1", "implied"] == pytest.approx(4 / rows["a"].std(ddof=0), rel=0.01)
+
+
+def test_each_level_has_the_variance_of_its_means():
+    text = "level: 1\n y ~~ y\nlevel: 2\n y ~~ y\nlevel: 3\n y ~~ y"
+    values, options = {"y~~y[1]": 2, "y~~y[2]": 1, "y~~y[3]": 0.5, "y~1[3]": 0}, {"cluster": ["class", "school"]}
+    rows = bs.Model(text, **options).simulate(40 * 3 * 4, values, seed=1, cluster_size=(4, 3))
+    residuals = residuals_at(bs.Model(text, rows, **options), values)[["observed", "implied"]] * rows["y"].var(ddof=0)
+    assert residuals.at["y~~y[3]", "observed"] == pytest.approx(rows.groupby("school")["y"].mean().var(ddof=0))
+    expected = {"y~~y[1]": 2 * 3 / 4, "y~~y[2]": (1 + 2 / 4) * 2 / 3, "y~~y[3]": (0.5 + 1.5 / 3) * 39 / 40}
+    assert residuals["implied"][list(expected)].to_dict() == pytest.approx(expected, rel=0.05)
