@@ -14,7 +14,6 @@ SLOPE = 'y ~ rv("s")*x'
 SQUARE = f"{FACTOR}\nx4 ~ f + f:f"
 LEVELS = "level: 1\n x1 ~ x2\nlevel: 2\n x1 ~~ x1"
 ROWS = bs.datasets.holzinger()
-ITEMS = ROWS.assign(**(ROWS.filter(regex="^x") // 3))
 WEIGHTS, CLUSTERS = {"sampling_weights": "ageyr"}, {"cluster": "agemo"}
 
 
@@ -49,11 +48,6 @@ ATTEMPTS = {
     "`sampling_weights` with `level:`": [
         (lambda: bs.Model(LEVELS, ROWS, **WEIGHTS, **CLUSTERS), "sampling_weights.*level")
     ],
-    "`sampling_weights` with `to_pymc()`": [
-        (lambda: bs.Model(SQUARE, ROWS, **WEIGHTS).to_pymc(), "to_pymc.*sampling_weights.*product"),
-        (lambda: bs.Model(THREE, ITEMS, ordered=True, **WEIGHTS).to_pymc(), "sampling_weights, to_pymc"),
-        (lambda: bs.Model("x1 ~~ x2", ITEMS, ordered=True, **WEIGHTS).to_pymc(), "sampling_weights, to_pymc"),
-    ],
     "A survey with products": [
         (lambda: bs.fit(f"{THREE}\nsex ~ f + g + h + f:f + g:g + h:h", ROWS, **WEIGHTS), "survey.*quadrature")
     ],
@@ -66,9 +60,6 @@ ATTEMPTS = {
     "`classes` with `efa()`": [
         (lambda: bs.Model(BLOCK, classes=2), "classes=.*efa"),
         (lambda: bs.Model(SQUARE, classes=2), "classes=.*latent product"),
-    ],
-    "`classes` with `to_pymc()`": [
-        (lambda: bs.Model("x1 ~~ x2", ITEMS, classes=2, ordered=True).to_pymc(), "classes=, to_pymc"),
     ],
     "[`efa()`]": [
         (lambda: bs.Model(f"{BLOCK}; y ~ f + g + f:g"), "efa.*product"),

@@ -160,7 +160,9 @@ def centred_pilot(table: Table, pilot: Pilot, centring: Centring) -> Pilot:
         if parameter.kind == "covariances":
             continue
         for node in table.parts_of(parameter.target):
-            if node in table.latents:
+            if node in table.rv_nodes:
+                units[node] = pilot.units[table.parts_of(node)[0]]
+            elif node in table.latents:
                 units[node] = max(pilot.units[p.target] for _, p in table.paths_from[node] if p.op == "=~")
             elif table.below(node):
                 units[node] = max(*pilot.observed[node.block].of([node.name]).sds, pilot.sds[node])

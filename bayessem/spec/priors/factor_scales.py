@@ -90,6 +90,9 @@ def _restricted(table: Table, sharing: Mapping[Node, Factors]) -> set[Factors]:
         else:
             for lead in leads:
                 restricted.update(factors for factors, _ in powers.items() ^ _powers(lead, sharing).items())
+    for _, variance in table.random_variances:  # its row is fixed, but sets no scale unless its log's mean is too
+        if any(table.intercept_rows[part] not in table.constants for part in table.rv_parts(variance)):
+            restricted.update(_powers(variance, sharing))
     for rows in table.wiggles:
         restricted.update(_powers(table.parameters[rows[0]], sharing))
     return restricted
