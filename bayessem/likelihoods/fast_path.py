@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample
@@ -24,8 +23,6 @@ class FastPath(ABC):
     table: Table
     sample: Sample
 
-    is_exact: ClassVar[bool] = False  # whether `log_likelihoods` is a closed form, and so cheap
-
     @staticmethod
     @abstractmethod
     def takes(table: Table, sample: Sample) -> bool:
@@ -39,6 +36,11 @@ class FastPath(ABC):
     def is_marginal(self) -> bool:
         """Whether the parts integrate out every latent value, so that only the parameters are sampled."""
         return True
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the likelihood of a unit is a closed form, and so cheap."""
+        return False
 
     def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats | None:
         """Return the unweighted (draw, unit) log-likelihoods, or None to leave them to the general evaluator."""

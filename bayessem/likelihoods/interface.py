@@ -1,169 +1,55 @@
-"""What a likelihood gives to the rest of the package. docs/contributing.md shows how to add one."""
+"""A model's likelihood of its data: all that the rest of the package asks of it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
-from bayessem.common.errors import BayesSEMError
-from bayessem.data.sample import Cases, Sample
-from bayessem.identification.moments import Moment
+from bayessem.data.sample import Cases, Sample, SampleMoments
+from bayessem.identification.determined import determined_moments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
+from bayessem.likelihoods.fast_path import FastPath
+from bayessem.likelihoods.information import information_from_scores
 from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.misfit import discrepancy_of
+from bayessem.likelihoods.normal import is_linear_normal
+from bayessem.likelihoods.normal.information import normal_information, pieces_of
+from bayessem.likelihoods.normal.scatter import replicated_moments
+from bayessem.likelihoods.simulation import simulated
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.likelihoods.units import Units
+from bayessem.likelihoods.wording import likelihood_in_words
 from bayessem.spec.building.exploratory import with_rotation_held
-from bayessem.spec.description.table import Block, Table
+from bayessem.spec.description.table import Table
 
-type Feature = Literal[
-    "casewise",
-    "simulate",
-    "conditionals",
-    "joint_draws",
-    "cluster_effects",
-    "class_probabilities",
-    "kernel_parts",
-    "moments",
-    "information",
-    "discrepancy",
-    "priors",
-]
-
-_IN_WORDS: Mapping[Feature, str] = {
-    "casewise": "the likelihood of each case",
-    "simulate": "simulated data",
-    "conditionals": "the posterior of the latent variables",
-    "joint_draws": "joint draws of the latent variables",
-    "cluster_effects": "the posterior of the clusters' random effects",
-    "class_probabilities": "latent classes",
-    "kernel_parts": "a compiled likelihood",
-    "moments": "the moments that the data determine",
-    "information": "the Fisher information",
-    "discrepancy": "a measure of misfit",
-    "priors": "the priors as the model states them",
-}
-
-
-class ParameterNodes(Protocol):
-    """The parameters in the PyMC model that is being built."""
-
-    table: Table
-
-    def vector(self, rows: Sequence[int]) -> Any:
-        """Return the values of any rows of the table, as a tensor."""
-
-
-class Conditional(NamedTuple):
-    """The posterior of a block's factors in some rows. The means are (component, row, factor); variances broadcast."""
-
-    block: Block
-    rows: NDArray[np.intp]
-    means: Floats
-    variances: Floats
+if TYPE_CHECKING:
+    from bayessem.likelihoods.general.evaluator import Evaluator
+    from bayessem.likelihoods.general.latent_values import LatentValues
+    from bayessem.likelihoods.mixture.class_sum import ClassSum
 
 
 @dataclass(frozen=True)
-class Likelihood(ABC):
-    """A model's likelihood of its data. `values` is (parameter, draw) throughout, for every row of the table.
+class Likelihood:
+    """The general evaluator gives every result. A fast path, if there is one, stands in for its density and gradient.
 
-    A likelihood leaves out the methods that it cannot give. The results that need one are then refused by name.
+    `values` is (parameter, draw), for every row of the table. A `layout` and its `cases` are one group's, and need not
+    be those that were fitted. numba is imported late, as a model is built and identified without it.
     """
 
     table: Table
     sample: Sample | None
+    choose_fast_path: Callable[[Table, Sample], FastPath | None] | None = None
 
-    is_exact: ClassVar[bool] = True  # whether `casewise` is a closed form, and so cheap
-    auxiliary: ClassVar[str] = "responses"  # what a kernel samples beside the parameters, by its name in PyMC
-    title: ClassVar[str] = "this kind of model"
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A copy records its programs again, as they hold functions."""
+        return type(self), (self.table, self.sample, self.choose_fast_path)
 
-    @staticmethod
-    @abstractmethod
-    def applies(table: Table, sample: Sample | None) -> bool:
-        """Whether this is the likelihood of such a model and such data."""
-
-    @abstractmethod
-    def describe(self) -> list[str]:
-        """Return the sentences that state it in a report."""
-
-    @abstractmethod
-    def add_nodes(self, parameters: ParameterNodes, layout: Layout, cases: Cases, latent_scores: bool) -> None:
-        """Add one group's data to the current PyMC model. This defines the likelihood."""
-
-    def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
-        """Return the (draw, unit) log-likelihoods, with the latent variables integrated out."""
-        raise NotImplementedError
-
-    def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
-        """Return each observed variable as (draw, case), with the covariates and the clusters of `cases`."""
-        raise NotImplementedError
-
-    def conditionals(
-        self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
-    ) -> Iterator[Conditional]:
-        """Yield the posterior of the factors given each case, at each draw."""
-        raise NotImplementedError
-
-    def joint_draws(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Floats:
-        """Return (draw, case, factor): one draw of all the factors given the data, level after level."""
-        raise NotImplementedError
-
-    def cluster_effects(
-        self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator
-    ) -> Iterator[Conditional]:
-        """Yield the posterior of each cluster's random intercepts and slopes. The block names them as its latents."""
-        raise NotImplementedError
-
-    def class_probabilities(self, cases: Cases, values: Floats) -> Floats:
-        """Return the (draw, case, class) probabilities, given each case's data."""
-        raise NotImplementedError
-
-    def kernel_parts(self, near: Floats) -> list[Part]:
-        """Return the compiled form, tuned to one set of values. Without it, `fit()` samples the PyMC model."""
-        raise NotImplementedError
-
-    @staticmethod
-    def moments(table: Table, sample: Sample | None) -> list[Moment]:
-        """Return what such data determine, for the exact rank. Without it, every status is `unassessed`."""
-        raise NotImplementedError
-
-    def information(self, layout: Layout, rows: list[int], values: Floats) -> Floats:
-        """Return a group's Fisher information on these free rows, as (draw, row, row)."""
-        raise NotImplementedError
-
-    def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
-        """Return a group's data set against the draws, for the fit indices, residuals and omitted paths."""
-        raise NotImplementedError
-
-    def replicated_statistics(
-        self, layout: Layout, values: Floats, rng: np.random.Generator
-    ) -> dict[str, dict[str, Floats]] | None:
-        """Return each outcome's statistics in the data and then in replicates, if they need no simulated cases."""
-        return None
-
-    def as_data(self, columns: dict[str, Floats]) -> dict[str, Any]:
-        """Return one draw of `simulate` as the columns that a user would have."""
-        return columns
-
-    def gives(self, *features: Feature) -> bool:
-        return all(f == "priors" or getattr(type(self), f) is not getattr(Likelihood, f) for f in features)
-
-    @property
-    def has_marginal_kernel(self) -> bool:
-        """Whether the kernels give the likelihood itself, with no latent value sampled beside the parameters."""
-        return self.gives("kernel_parts")
-
-    def require(self, purpose: str, *features: Feature) -> None:
-        for feature in (feature for feature in features if not self.gives(feature)):
-            raise BayesSEMError(
-                f"{purpose} needs {_IN_WORDS[feature]}, which bayessem does not have for {self.title}. "
-                "The draws are in fit.idata, for PyMC's and ArviZ's own functions."
-            )
+    # The model and its data.
 
     @cached_property
     def layouts(self) -> list[Layout]:
@@ -191,20 +77,111 @@ class Likelihood(ABC):
     def survey(self) -> Survey | None:
         return Survey(self) if self.sample and self.sample.is_survey else None
 
+    def describe(self) -> list[str]:
+        """Return the sentences that state it in a report."""
+        sentences = likelihood_in_words(self.table)
+        if self.sample and not self.sample.has_rows:
+            sentences.append("The likelihood is that of the published moments.")
+        if self.survey:
+            sentences += self.survey.describe()
+        return sentences
+
+    moments = staticmethod(determined_moments)
+
+    # The two ways to compute it.
+
+    @cached_property
+    def fast_path(self) -> FastPath | None:
+        return self.choose_fast_path(self.table, self.sample) if self.choose_fast_path and self.sample else None
+
+    def _evaluator(self, layout: Layout, cases: Cases) -> "Evaluator | ClassSum":
+        from bayessem.likelihoods.general.evaluator import Evaluator
+
+        return self._class_sum(cases) if self.table.classes else Evaluator(layout, cases)
+
+    def _class_sum(self, cases: Cases) -> "ClassSum":
+        from bayessem.likelihoods.mixture.class_sum import ClassSum
+
+        return ClassSum(self.table, cases, self._within_classes, may_use_statistics=bool(self.fast_path))
+
+    @cached_property
+    def _within_classes(self) -> "Likelihood":
+        """The likelihood that has a group for each class, with all the cases."""
+        sample = self.sample and replace(self.sample, groups=self.sample.groups * self.table.classes)
+        return replace(self, table=self.table.as_groups, sample=sample)
+
+    @cached_property
+    def _evaluators(self) -> list["Evaluator"]:
+        from bayessem.likelihoods.general.evaluator import Evaluator
+
+        assert not self.table.classes  # whose sum only their fast path gives the sampler
+        return list(map(Evaluator, self.layouts, self.data.cases))
+
+    # For the sampler.
+
+    def kernel_parts(self, near: Floats) -> list[Part]:
+        """Return the compiled log-likelihood, tuned to one set of values."""
+        from bayessem.likelihoods.quadrature.parts import refuse_too_many_sampled
+
+        if self.fast_path:
+            return self.fast_path.parts(near)
+        parts = [part for evaluator in self._evaluators for part in evaluator.parts(near)]
+        refuse_too_many_sampled(sum(part.auxiliary for part in parts))
+        return parts
+
+    @property
+    def has_marginal_kernel(self) -> bool:
+        """Whether the kernels give the likelihood itself, with no latent value sampled beside the parameters."""
+        if self.fast_path:
+            return self.fast_path.is_marginal
+        return all(evaluator.is_marginal for evaluator in self._evaluators)
+
+    @property
+    def auxiliary(self) -> str:
+        """PyMC's name for what the kernels sample otherwise."""
+        return "cluster_scores" if self.table.has_levels else "responses"
+
+    # The density and its derivatives, with the latent variables integrated out.
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `casewise` is a closed form, and so cheap."""
+        if self.fast_path:
+            return self.fast_path.is_exact
+        return all(evaluator.is_exact for evaluator in self._evaluators)
+
+    def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
+        """Return the unweighted (draw, case or outermost cluster) log-likelihoods."""
+        terms = self.fast_path.log_likelihoods(layout, cases, values) if self.fast_path else None
+        return self._evaluator(layout, cases).log_likelihoods(values) if terms is None else terms
+
+    def scores(self, layout: Layout, cases: Cases, values: Floats, rows: Sequence[int]) -> Floats:
+        """Return their (draw, case or outermost cluster, row) gradients in these rows of the table."""
+        scores = self.fast_path.scores(layout, cases, values, rows) if self.fast_path else None
+        return self._evaluator(layout, cases).scores(values, rows) if scores is None else scores
+
     def total(self, values: Floats) -> float:
+        """Return the log-likelihood at one set of values."""
         return float(self.totals(values[:, None])[0])
 
     def totals(self, values: Floats) -> Floats:
-        """Return the log-likelihood at (parameter, draw) values: minus infinity where they imply no distribution."""
-        groups = zip(self.layouts, self.data.cases, strict=True)
+        """Return each draw's weighted log-likelihood: minus infinity where the values imply no distribution."""
         try:
             with np.errstate(invalid="ignore", divide="ignore"):
-                terms = ((self.casewise(layout, cases, values), cases.weights) for layout, cases in groups)
-                totals = np.sum([own.sum(axis=1) if weights is None else own @ weights for own, weights in terms], 0)
+                groups = zip(self.layouts, self.data.cases, strict=True)
+                terms = np.hstack([self.casewise(layout, cases, values) for layout, cases in groups])
+                totals = terms @ self.units.weights
         except np.linalg.LinAlgError:
-            halves = np.array_split(values, 2, axis=1)
-            return np.hstack([*map(self.totals, halves)]) if values.shape[1] > 1 else np.array([-np.inf])
+            if values.shape[1] == 1:
+                return np.array([-np.inf])
+            return np.hstack([self.totals(half) for half in np.array_split(values, 2, axis=1)])
         return np.where(np.isnan(totals), -np.inf, totals)
+
+    def information(self, layout: Layout, rows: list[int], values: Floats) -> Floats:
+        """Return a fitted group's (draw, row, row) Fisher information. Normal moments have a closed form."""
+        if is_linear_normal(self.table) and self.table.depth < 3:
+            return normal_information(layout, rows, values, pieces_of(layout, self.data.groups[layout.position]))
+        return information_from_scores(self.scores, layout, self.data.cases[layout.position], rows, values)
 
     def total_information(self, values: Floats) -> Floats:
         """Return the (draw, independent row, independent row) Fisher information of all groups."""
@@ -217,9 +194,57 @@ class Likelihood(ABC):
             total[:, used[:, None], used] += jacobian.mT @ self.information(layout, rows, values) @ jacobian
         return with_rotation_held(table, values, total)
 
+    # The latent variables, given the data.
+
+    def latent_values(
+        self,
+        layout: Layout,
+        cases: Cases,
+        names: Sequence[Sequence[str]],
+        values: Floats,
+        rng: np.random.Generator,
+        *,
+        are_whole: bool = False,
+        are_joint: bool = True,
+    ) -> list["LatentValues"]:
+        """Return the posterior of the named variables of each level, the lowest first.
+
+        If they `are_whole`, each has its parts at the higher levels added. Unless the draws `are_joint`, only the
+        means and the variances are of use. All cases then share their random numbers, so that none depends on another.
+        """
+        from bayessem.likelihoods.general.integrand import Wanted
+
+        wanted = [Wanted(level_names, are_whole) for level_names in names]
+        return self._evaluator(layout, cases).latent_values(values, wanted, rng, are_joint)
+
+    def log_joint(self, cases: Cases, values: Floats) -> Floats:
+        """Return the (draw, case, class) log-densities of each case and its being in each class."""
+        return self._class_sum(cases).log_joint(values)
+
+    def class_probabilities(self, cases: Cases, values: Floats) -> Floats:
+        """Return the (draw, case, class) probabilities, given each case's data."""
+        return np.asarray(softmax(self.log_joint(cases, values), axis=2))
+
+    # Replicated data, and the checks of fit.
+
+    def simulate(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+        """Return each observed variable as (draw, case), with the covariates and the clusters of `cases`."""
+        return simulated(layout, cases, values, rng)
+
     def replicates(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> Floats:
         """Return (draw, case, outcome) data with these cases' covariates, clusters and missing values."""
-        columns = self.simulate(layout, cases, values, rng)
-        made = np.stack([columns[name] for name in layout.names], axis=-1)
-        np.copyto(made, np.nan, where=np.isnan(cases.take(layout.names)))
-        return made
+        columns = simulated(layout, cases, values, rng)
+        outcomes = np.stack([columns[name] for name in layout.names], axis=-1)
+        np.copyto(outcomes, np.nan, where=np.isnan(cases.take(layout.names)))
+        return outcomes
+
+    def replicated_statistics(
+        self, layout: Layout, values: Floats, rng: np.random.Generator
+    ) -> dict[str, dict[str, Floats]] | None:
+        """Return each outcome's statistics in the data and then in replicates, if the data are held as moments."""
+        group = self.data.groups[layout.position]
+        return replicated_moments(layout, group, values, rng) if isinstance(group, SampleMoments) else None
+
+    def discrepancy(self, layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
+        """Return a group's data set against the draws, for the fit indices, residuals and omitted paths."""
+        return discrepancy_of(self.table, layout, sample, values, self.replicates)

@@ -1,7 +1,7 @@
 """A group's variables in one order, and their implied moments as arrays with a first axis of draws."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -108,22 +108,6 @@ class Layout:
         for place, rows in enumerate(thresholds):
             cuts[:, place, : len(rows)] = values[rows].T
         return Normal(weights, within, between, cuts)
-
-    def factors(self, level: int, values: Floats, chosen: Sequence[str] = ()) -> tuple[Floats, Floats, Floats]:
-        """Return, for a level's factors, their regression on the design, Cov(outcomes, factors) and Cov(factors).
-
-        Other variables of that level may be `chosen` in the factors' place.
-        """
-        block, shape = self.blocks[level], values.shape[1:]
-        block = replace(block, latents=tuple(chosen or block.latents))
-        implied = implied_moments(self.table, list(values))[self.numbers[level]]
-        weights = np.zeros((*shape, 1 + len(self.covariates), len(block.latents)))
-        weights[:, [0, *self.design_columns(block)]] = as_array(
-            implied.mean_rows(block.latents, block.covariates), shape
-        ).mT
-        names = self.names if level else block.observed
-        joint = as_array(implied.cov_rows([*names, *block.latents]), shape)[..., len(names) :]
-        return weights, joint[:, : len(names)], joint[:, len(names) :]
 
     def batches(self, values: Floats, cells: int = 0) -> Iterator[Normal]:
         """Yield the moments in batches of draws, small enough that arrays of `cells` numbers a draw stay in cache."""

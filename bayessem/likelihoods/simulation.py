@@ -13,7 +13,7 @@ variables. The traversal takes these as given, so it is repeated with the same r
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -61,6 +61,13 @@ def simulated(
         for name, column in simulated(class_layout, cases, values, rng, given).items():
             columns[name] = np.where(classes == number, column, columns.get(name, 0.0))
     return columns | {CLASS: classes + 1}
+
+
+def with_simulated(cases: Cases, columns: Mapping[str, Floats], where: NDArray[np.bool_]) -> list[Cases]:
+    """Return, for each draw, the cases with the simulated values in these cells."""
+    recorded = dict(zip(cases.columns, cases.values.T, strict=True))
+    drawn = np.stack(np.broadcast_arrays(*(columns.get(name, recorded[name]) for name in cases.columns)), axis=-1)
+    return [replace(cases, values=values) for values in np.where(where, drawn, cases.values)]
 
 
 def as_data(table: Table, columns: Mapping[str, Floats]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
-from bayessem.likelihoods.mixture import MixtureLikelihood
+from bayessem.likelihoods.choice import likelihood_for
 from bayessem.likelihoods.mixture.ties import Collapse, collapses_at, tied_columns
 from bayessem.sampling.class_starts import ClassStarts
 from bayessem.sampling.optimizer import MapOptimizer, Mode
@@ -42,7 +42,7 @@ class ClassSearch:
     def __init__(self, optimizer: MapOptimizer, sample: Sample, rng: np.random.Generator) -> None:
         self._optimizer, self._density, self._rng = optimizer, optimizer.density, rng
         self._spec, self._n = optimizer.density.spec, sum(sample.sizes)
-        self._likelihood = MixtureLikelihood(self._spec.table, sample)
+        self._likelihood = likelihood_for(self._spec.table, sample)
         self._tied = list(tied_columns(self._spec.table, sample.cases[0]))
         self._ends: list[End] = []
         table = self._spec.table

@@ -17,8 +17,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import entr
 
 from bayessem.common.arrays import Floats
+from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import draw_batches
-from bayessem.likelihoods.mixture import MixtureLikelihood
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import completed
 from bayessem.spec.priors.class_labels import differing_rows, membership_of, reordered, rows_by_class
@@ -36,9 +36,7 @@ TAILS, NEIGHBOURHOODS = 6, 2  # for each class that is dissolved
 class ClassStarts:
     """`pooled` holds every row's value in the best solution whose classes are all alike."""
 
-    def __init__(
-        self, spec: Specification, likelihood: MixtureLikelihood, pooled: Floats, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, spec: Specification, likelihood: Likelihood, pooled: Floats, rng: np.random.Generator) -> None:
         self._spec, self._likelihood, self._pooled, self._rng = spec, likelihood, pooled, rng
         table, (cases,) = spec.table, likelihood.data.cases
         differing = [line for line in differing_rows(table) if table.parameters[line[0]].kind != "memberships"]

@@ -58,10 +58,9 @@ def orientation_of(spec: Specification, likelihood: Likelihood | None, always: b
     pilot = replace(spec, table=replace(table, inequalities=()), priors={**spec.priors, **neutral})
     own, rng = scaled_by(pilot, sample.scales), np.random.default_rng(0)
     start = start_values(own, initial_estimates(own))
-    values = np.array(start)
-    if likelihood.gives("kernel_parts"):
-        search = ModeSearch(pilot, likelihood.kernel_parts(values), Parameterization(signable_rows(pilot)), sample, rng)
-        values = search.density.values.run(search.optimize(start).whitening.centre)
+    parts = likelihood.kernel_parts(np.array(start))
+    search = ModeSearch(pilot, parts, Parameterization(signable_rows(pilot)), sample, rng)
+    values = search.density.values.run(search.optimize(start).whitening.centre)
     for rows, loadings in changes:
         values[rows] *= first_clear_sign(values[loadings] / [own.unit(row) for row in loadings])
     values = as_stated(spec, values)

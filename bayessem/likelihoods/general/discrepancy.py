@@ -1,6 +1,6 @@
 """A moderated model against its data, by replicates. It has no saturated model, and so no fit indices."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,20 +10,22 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.discrepancy import INDICES, GlobalFit
+from bayessem.likelihoods.general.evaluator import Evaluator
+from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.generalized.discrepancy import REPLICATES, ReplicatedDiscrepancy
-from bayessem.likelihoods.layout import Layout, spread_evenly
+from bayessem.likelihoods.layout import spread_evenly
+from bayessem.likelihoods.simulation import simulated, with_simulated
+from bayessem.spec.traversal.recursion import Recursion
 
 
 @dataclass(frozen=True)
 class ModeratedDiscrepancy(ReplicatedDiscrepancy):
-    completed: Callable[[Layout, Cases, Floats, np.random.Generator], list[Cases]]
-
     no_reference = "With a latent product, sd(), column() or a product's missing part, no one covariance matrix holds."
 
     @classmethod
     def global_fit(cls, groups: Sequence[Self], null_space: NullSpace, rng: np.random.Generator) -> GlobalFit:
-        found = super().global_fit(groups, null_space, rng)
-        return replace(found, degrees=None, reasons=dict.fromkeys(INDICES, cls.no_reference))
+        overall = super().global_fit(groups, null_space, rng)
+        return replace(overall, degrees=None, reasons=dict.fromkeys(INDICES, cls.no_reference))
 
     def statistics(self, rng: np.random.Generator) -> Floats:
         """Missing values are drawn too, as those that are left may be a selection.
@@ -32,8 +34,18 @@ class ModeratedDiscrepancy(ReplicatedDiscrepancy):
         """
         if not np.isnan(self.cases.values).any():
             return super().statistics(rng)
-        values, found = spread_evenly(self.values, REPLICATES[0]), []
-        for draw, cases in zip(values.T, self.completed(self.layout, self.cases, values, rng), strict=True):
-            own = ReplicatedDiscrepancy(self.layout, self.n, draw[:, None], cases, self.replicates).statistics(rng)
-            found.append(own[1:] - own[0])
-        return np.vstack([0 * found[0][0], *found])
+        values, differences = spread_evenly(self.values, REPLICATES[0]), []
+        for draw, cases in zip(values.T, self._completed(values, rng), strict=True):
+            of_draw = ReplicatedDiscrepancy(self.layout, self.n, draw[:, None], cases, self.replicates)
+            of_data, *of_replicates = of_draw.statistics(rng)
+            differences += [statistics - of_data for statistics in of_replicates]
+        return np.vstack([np.zeros_like(differences[0]), *differences])
+
+    def _completed(self, values: Floats, rng: np.random.Generator) -> list[Cases]:
+        """Return the cases with their missing values drawn from the posterior, once for each draw."""
+        layout, cases = self.layout, self.cases
+        linked = Recursion(layout.table, layout.numbers[0]).linked - {*layout.table.outcome_of}
+        names = [*layout.blocks[0].latents, *(name for name in layout.names if name in linked)]
+        (posterior,) = Evaluator(layout, cases).latent_values(values, [Wanted(names)], rng)
+        given = dict(zip(names, np.moveaxis(posterior.draws, 2, 0), strict=True))
+        return with_simulated(cases, simulated(layout, cases, values, rng, given), where=np.isnan(cases.values))

@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, with_constant
@@ -18,12 +17,11 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.generalized.integrals import CaseIntegrals, first_rung
 from bayessem.likelihoods.generalized.structure import Structure
-from bayessem.likelihoods.layout import Layout, draw_batches, layouts_of
+from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.mixture.parts import MixtureIntegrals, mixture_part
 from bayessem.likelihoods.mixture.statistics import Statistics, statistics_of
 from bayessem.likelihoods.quadrature.choice import Choice
 from bayessem.likelihoods.quadrature.parts import parts_of
-from bayessem.likelihoods.simulation import log_class_shares
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
 from bayessem.spec.traversal.moments import Implied
@@ -77,20 +75,3 @@ class MixturePath(FastPath):
         integrals = MixtureIntegrals(by_class, design, membership_of(self.table)[0])
         nodes = max(within.nodes[first_rung(s, cases)] for within, s in zip(by_class, structures, strict=True))
         return parts_of(Choice.alike(integrals, integrals.rung_with(nodes)))
-
-    def log_joint(self, cases: Cases, values: Floats) -> Floats | None:
-        """Return the (draw, case, class) log-densities of a case and its being in a class, if statistics give them."""
-        statistics = statistics_of(self._class_layouts, cases)
-        if statistics is None:
-            return None
-        return log_class_shares(self.table, cases, values) + statistics.log_densities(values)
-
-    def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats | None:
-        distinct, kinds = cases.distinct()
-        pieces = []
-        for batch in draw_batches(values, distinct.n * self.table.classes):
-            joint = self.log_joint(distinct, batch)
-            if joint is None:
-                return None
-            pieces.append(logsumexp(joint, axis=2))
-        return np.vstack(pieces)[:, kinds]

@@ -58,7 +58,7 @@ class Statistics:
         pairs = combinations_with_replacement(range(1 + len(self._centre)), 2)
         return [(a, b) for a, b in pairs if not a or any(line[a] and line[b] for line in lines)]
 
-    @property
+    @cached_property
     def by_case(self) -> Floats:
         """Return the (case, statistic) array."""
         own, categories = with_constant(self._continuous - self._centre), self.layouts[0].table.categories
@@ -95,6 +95,17 @@ class Statistics:
             implied = implied_moments(self.layouts[0].table, list(values))
             weights = [self.coefficients(layout, list(values), implied) for layout in self.layouts]
         return self.by_case @ as_array(weights, values.shape[1:]).mT
+
+    def scores(self, layout: Layout, values: Floats, rows: Sequence[int]) -> Floats:
+        """Return the (draw, case, row) gradients of one class's log-density. Its weights' are difference quotients."""
+        steps = 1e-6 * np.maximum(np.abs(values[list(rows)]).mean(axis=1), 1e-6)
+        moves = np.zeros((len(values), 1, 1 + len(rows)))
+        moves[rows, 0, 1 + np.arange(len(rows))] = steps
+        nearby = values[..., None] + moves
+        with np.errstate(all="ignore"):
+            coefficients = self.coefficients(layout, list(nearby), implied_moments(layout.table, list(nearby)))
+        weights = as_array([coefficients], nearby.shape[1:])[..., 0, :]
+        return self.by_case @ ((weights[:, 1:] - weights[:, :1]) / steps[:, None]).mT
 
 
 def _log_probabilities(layout: Layout, name: str, values: Sequence[Any]) -> list[Any]:

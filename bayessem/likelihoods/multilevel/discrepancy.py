@@ -1,9 +1,16 @@
-"""A posterior predictive check of the moments at each level, for models that have no saturated one to compare with."""
+"""A posterior predictive check of the moments at each level, for models that have no saturated one to compare with.
+
+Each draw gives two replicates. With T the SDs and correlations at every level, and s their SDs between replicates,
+
+    p = Pr(sum(((T(second) - T(first)) / s)²) >= sum(((T(data) - T(first)) / s)²)).
+
+This is a realized discrepancy (Gelman, Meng and Stern 1996), in which the first replicate stands for the expectation.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +27,6 @@ REPLICATES = 100
 
 @dataclass(frozen=True)
 class LevelDiscrepancy(Discrepancy):
-    """The data's statistics are set against a replicate's, and so are those of a second one from the same draw."""
-
     cases: Cases
     replicates: Callable[[Layout, Cases, Floats, np.random.Generator], Floats]
 
@@ -40,45 +45,58 @@ class LevelDiscrepancy(Discrepancy):
         data, first, second = statistics[0], statistics[1::2], statistics[2::2]
         spreads = (first - second).std(axis=0)
         spreads = np.where(spreads > 1e-6, spreads, np.inf)
-        observed, made = (np.square((own - first) / spreads).sum(axis=1) for own in (data, second))
+        observed = np.square((data - first) / spreads).sum(axis=1)
+        replicated = np.square((second - first) / spreads).sum(axis=1)
+        # Where a coefficient is a variable, the moments have no fixed count.
+        table = null_space.table
+        degrees = None if table.slopes or table.is_moderated else null_space.degrees_of_freedom
         reasons = dict.fromkeys(INDICES, cls.no_reference)
-        degrees = (
-            None if null_space.table.slopes else null_space.degrees_of_freedom
-        )  # slopes have no fixed count of moments
-        return GlobalFit(degrees, float(np.mean(made >= observed)), len(made), reasons=reasons)
+        return GlobalFit(degrees, float(np.mean(replicated >= observed)), len(replicated), reasons=reasons)
 
     def statistics(self, rng: np.random.Generator) -> Floats:
         """Return a row for the data, and two for each draw's replicates."""
         layout, cases = self.layout, self.cases
         data, covariates = cases.take(layout.names), cases.take(layout.covariates)
-        draws = draw_batches(np.repeat(spread_evenly(self.values, REPLICATES), 2, axis=1), 4 * data.size)
-        sets = chain([data], (own for values in draws for own in self.replicates(layout, cases, values, rng)))
-        whole = filled(np.hstack([data, covariates]))
-        centre, spread = whole.mean(axis=0), whole.std(axis=0) + 1e-300
-        codes = [cases.at_level(block.level).codes for block in layout.blocks[1:]]
-        parents = [codes[0], *(own[cases.at_level(2).first_rows] for own in codes[1:])]
-        sums = [csr_array((np.ones(len(own)), (own, np.arange(len(own))))) for own in parents]
-        rows = ((np.hstack([own, covariates]) - centre) / spread for own in sets)
-        return np.array([np.hstack([*self._moments(own, parents, sums)]) for own in rows])
+        complete = filled(np.hstack([data, covariates]))
+        centre, spread = complete.mean(axis=0), complete.std(axis=0) + 1e-300
 
-    def _moments(self, values: Floats, parents: Sequence[NDArray[np.intp]], sums: Sequence[Any]) -> Iterator[Floats]:
+        def statistics_of(outcomes: Floats) -> Floats:
+            return np.hstack([*self._moments((np.hstack([outcomes, covariates]) - centre) / spread)])
+
+        rows = [statistics_of(data)]
+        for values in draw_batches(np.repeat(spread_evenly(self.values, REPLICATES), 2, axis=1), 4 * data.size):
+            rows += map(statistics_of, self.replicates(layout, cases, values, rng))
+        return np.array(rows)
+
+    @cached_property
+    def _nesting(self) -> list[tuple[NDArray[np.intp], csr_array]]:
+        """For each level but the top: its units' parents, and the matrix that sums within these."""
+        nesting = []
+        for lower, upper in zip(self.layout.blocks, self.layout.blocks[1:], strict=False):
+            parents = self.cases.at_level(upper.level).codes[self.cases.at_level(lower.level).first_rows]
+            nesting.append((parents, csr_array((np.ones(len(parents)), (parents, np.arange(len(parents)))))))
+        return nesting
+
+    def _moments(self, values: Floats) -> Iterator[Floats]:
         """Yield each level's SDs and correlations. The clusters' own slopes count among the variables above level 1."""
-        block, outcomes = self.layout.blocks[0], len(self.layout.names)
-        for level, (codes, summed) in enumerate(zip(parents, sums, strict=True)):
+        block, first_covariate = self.layout.blocks[0], len(self.layout.names)
+        for level, (parents, summing) in enumerate(self._nesting, 1):
             seen = ~np.isnan(values)
             with np.errstate(invalid="ignore"):
-                means = summed @ np.where(seen, values, 0.0) / (summed @ seen)
-            deviations = np.where(seen, values - means[codes], 0.0)
-            yield _spreads(deviations)
-            if not level:
-                x, y = deviations[:, outcomes : outcomes + len(block.covariates)], deviations[:, : len(block.observed)]
-                slopes = [summed @ (own[:, None] * y) / (1 + summed @ own**2)[:, None] for own in x.T]
+                means = summing @ np.where(seen, values, 0.0) / (summing @ seen)
+            deviations = np.where(seen, values - means[parents], 0.0)
+            yield _sds_and_correlations(deviations)
+            if level == 1:
+                outcomes = deviations[:, : len(block.observed)]
+                covariates = deviations[:, first_covariate : first_covariate + len(block.covariates)]
+                slopes = [summing @ (x[:, None] * outcomes) / (1 + summing @ x**2)[:, None] for x in covariates.T]
                 means = np.hstack([means, *slopes])
             values = means
         values = filled(values)
-        yield from (values.mean(axis=0), _spreads(values - values.mean(axis=0)))
+        yield values.mean(axis=0)
+        yield _sds_and_correlations(values - values.mean(axis=0))
 
 
-def _spreads(deviations: Floats) -> Floats:
+def _sds_and_correlations(deviations: Floats) -> Floats:
     cov = deviations.T @ deviations / len(deviations) + 1e-12 * np.eye(deviations.shape[1])
     return np.append(np.sqrt(np.diag(cov)), correlations_of(cov)[np.triu_indices(len(cov), 1)])

@@ -1,113 +1,144 @@
 """A group's clusters as the kernel's data, and calls of the kernel at many draws."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, filled, with_constant
-from bayessem.kernels.calls import call
-from bayessem.kernels.parts import part_of
-from bayessem.likelihoods.multilevel.effects import LANES
-from bayessem.likelihoods.multilevel.kernel import BY_CLUSTER, DEVIANCES, GRADIENT, multilevel
+from bayessem.kernels.calls import call_for_each_draw
+from bayessem.kernels.layouts import with_header
+from bayessem.kernels.parts import Part, part_of
+from bayessem.likelihoods.multilevel.kernel import Header, Task, multilevel
 from bayessem.likelihoods.multilevel.structure import Structure
 from bayessem.likelihoods.normal.missing import kinds_of
 
 
-class Statistics:
-    """If `apart`, no two clusters share a kind of cell, so that each has a gradient of its own.
+class _Cells(NamedTuple):
+    """As `cells.Cells`."""
 
-    The slopes' predictors are those of `predictors`, which are by default the cases themselves.
+    kinds: NDArray[np.intp]
+    clusters: NDArray[np.intp]
+    kind_clusters: NDArray[np.intp]  # whose slopes and gradient each kind uses
+    seen: NDArray[np.bool_]
+    products: Floats
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """`moments` is (draw, argument of the kernel), and `u` is (draw, cluster, sampled slope), here and in the results.
+
+    A unit is an outermost cluster.
     """
 
-    def __init__(self, structure: Structure, cases: Cases, apart: bool = False, predictors: Cases | None = None):
-        self.structure, layout, d = structure, structure.layout, len(structure.sampled)
-        block, self.levels = layout.blocks[0], [cases.at_level(block.level) for block in layout.blocks[1:]]
-        self.codes, self.first_rows = self.levels[0].codes, [units.first_rows for units in self.levels]
-        self.tops = cases.codes[self.first_rows[0]]
-        self.columns = np.column_stack(
-            [
-                with_constant(np.nan_to_num(self._centred(cases, [*block.covariates, *block.observed]))),
-                filled((predictors or cases).take(structure.predictors)),
-            ]
-        )
-        patterns, pattern_of = kinds_of(np.isnan(cases.take(block.observed)))
-        keys, cell_of = np.unique(self.codes * len(patterns) + pattern_of, return_inverse=True)
+    structure: Structure
+    cases: Cases
+    kinds_by_cluster: bool = False  # if so, no two clusters share a kind of cell, and each has a gradient of its own
+    stand_ins: Floats | None = None  # for each cluster, its sampled slopes' precisions and then these times their means
+
+    @cached_property
+    def clusters(self) -> Cases:
+        """The rows, with their clusters of level 2."""
+        return self.cases.at_level(2)
+
+    @cached_property
+    def u_shape(self) -> tuple[int, int]:
+        return len(self.clusters.first_rows), len(self.structure.sampled)
+
+    @cached_property
+    def units(self) -> int:
+        return len(self.cases.first_rows)
+
+    def _centred(self, names: Sequence[str]) -> Floats:
+        return self.cases.take(names) - np.array([self.structure.centres[name] for name in names])
+
+    def _cells(self) -> _Cells:
+        structure, block = self.structure, self.structure.layout.blocks[0]
+        centred = np.nan_to_num(self._centred([*block.covariates, *block.observed]))
+        columns = np.column_stack([with_constant(centred), filled(self.cases.take(structure.predictors))])
+        patterns, row_patterns = kinds_of(np.isnan(self.cases.take(block.observed)))
+        keys, row_cells = np.unique(self.clusters.codes * len(patterns) + row_patterns, return_inverse=True)
         clusters, cell_patterns = np.divmod(keys, len(patterns))
-        is_apart, m = apart or d > 0, self.columns.shape[1]
-        self.seen = ~patterns[cell_patterns] if is_apart else ~patterns
-        self.kinds = cell_of if is_apart else pattern_of  # of the rows
-        self.owners = clusters if is_apart else np.zeros(len(patterns), dtype=np.intp)
-        products = np.zeros((len(keys), m, m + -m % 4))
-        for i, j in zip(*np.tril_indices(m), strict=True):
-            products[:, i, j] = products[:, j, i] = np.bincount(cell_of, self.columns[:, i] * self.columns[:, j])
+        count = columns.shape[1]
+        products = np.zeros((len(keys), count, count + -count % 4))
+        for i, j in zip(*np.tril_indices(count), strict=True):
+            products[:, i, j] = products[:, j, i] = np.bincount(row_cells, columns[:, i] * columns[:, j])
+        if self.kinds_by_cluster or structure.sampled:
+            return _Cells(np.arange(len(keys)), clusters, clusters, ~patterns[cell_patterns], products)
+        return _Cells(cell_patterns, clusters, np.zeros(len(patterns), dtype=np.intp), ~patterns, products)
 
-        self.designs, by_level, counts, below = [], [], list[int](), set(block.observed)
-        for upper, first in zip(layout.blocks[1:], self.first_rows, strict=True):
-            own = [name for name in upper.observed if name not in below]
-            values = np.full((len(first), len(structure.effects)), np.nan)
-            values[:, [structure.effects.index(name) for name in own]] = self._centred(cases, own)[first]
-            self.designs.append(with_constant(cases.take(upper.covariates)[first]))
-            stand_ins = np.zeros((len(first), 2 * d))
-            by_level.append(np.hstack([self.designs[-1], ~np.isnan(values), np.nan_to_num(values), stand_ins]))
-            counts, below = [*counts, *self.designs[-1].shape], below | set(own)
-        header = [GRADIENT, 0, len(block.observed), m, len(structure.columns), len(structure.effects), d]
-        header += [len(structure.monomials), len(self.seen), len(keys), *[*counts, 0, 0][:4]]
-        lists: list[Any] = [np.arange(len(keys)) if is_apart else cell_patterns, clusters, self.owners, self.tops]
-        part = part_of(
-            multilevel,
-            structure.moments,
-            [header, structure.columns, structure.powers, *lists, np.arange(self.tops.max() + 1)],
-            [self.seen, products, *by_level],
-            len(self.tops) * d,
+    def design(self, level: int) -> Floats:
+        """Return a constant and the covariates for each cluster of level 2 or 3."""
+        covariates = self.cases.take(self.structure.layout.blocks[level - 1].covariates)
+        return with_constant(covariates[self.cases.at_level(level).first_rows])
+
+    def _level_data(self, level: int) -> Floats:
+        """Return each cluster's record, as `levels.Level` describes it. A variable is observed at its lowest level."""
+        effects, blocks = self.structure.effects, self.structure.layout.blocks
+        lower = {name for block in blocks[: level - 1] for name in block.observed}
+        names = [name for name in blocks[level - 1].observed if name not in lower]
+        first_rows = self.cases.at_level(level).first_rows
+        values = np.full((len(first_rows), len(effects)), np.nan)
+        values[:, [effects.index(name) for name in names]] = self._centred(names)[first_rows]
+        stand_ins = (
+            np.zeros((len(values), 2 * len(self.structure.sampled))) if self.stand_ins is None else self.stand_ins
         )
-        by_kind = 2 * len(block.observed) * (m + len(structure.columns)) * (len(structure.monomials) + 4 * m)
-        self.part = replace(part, cost=10 * len(part.data) + len(self.seen) * by_kind, is_tuned=d > 0)
-        own_data = self.part.data[self.seen.size + products.size :][: by_level[0].size].reshape(by_level[0].shape)
-        self.stand_ins = own_data[:, own_data.shape[1] - 2 * d :]  # each slope's precision, then that times its mean
+        return np.hstack([self.design(level), ~np.isnan(values), np.nan_to_num(values), stand_ins])
 
-        # Where the kernel leaves its results: u's gradient, each level's batches, the sampled slopes, and z.
-        n, start = len(structure.effects) + 1, self.part.auxiliary
-        self.by_u, self.entries = np.arange(start).reshape(len(self.tops), d), []
-        for count in map(len, self.first_rows):
-            places = start + np.arange(-(-count // LANES) * LANES * 2 * (n + 1) * n).reshape(-1, 2 * (n + 1), n, LANES)
-            self.entries.append(np.moveaxis(places, -1, 1).reshape(-1, 2 * (n + 1), n)[:count])
-            start += places.size
-        self.slopes, self.z = start + self.by_u, start + self.by_u.size + self.by_u
-        self.deviances, self._length = self.entries[-1][:, 2 * n - 1, n - 1], start + 2 * self.by_u.size
+    @cached_property
+    def _header_and_part(self) -> tuple[Header, Part]:
+        structure, cells, blocks = self.structure, self._cells(), self.structure.layout.blocks
+        clusters, sampled = self.u_shape
+        header = Header(
+            task=Task.GRADIENT,
+            outcomes=len(blocks[0].observed),
+            columns=cells.products.shape[1],
+            random=len(structure.multipliers),
+            effects=len(structure.effects),
+            sampled=sampled,
+            monomials=len(structure.monomials),
+            kinds=len(cells.seen),
+            cells=len(cells.kinds),
+            clusters=clusters,
+            design=1 + len(blocks[1].covariates),
+        )
+        if len(blocks) == 3:
+            header = header._replace(outer_clusters=self.units, outer_design=1 + len(blocks[2].covariates))
+        outermost = self.cases.codes[self.clusters.first_rows], np.arange(header.outer_clusters)
+        sizes: list[Any] = [header, structure.multipliers, structure.powers]
+        sizes += [cells.kinds, cells.clusters, cells.kind_clusters, *outermost]
+        data = [cells.seen, cells.products, *map(self._level_data, range(2, len(blocks) + 1))]
+        part = part_of(multilevel, structure.moments, sizes, data, clusters * sampled)
+        per_kind = 2 * header.outcomes * (header.columns + header.random) * (header.monomials + 4 * header.columns)
+        return header, replace(part, cost=10 * len(part.data) + header.kinds * per_kind, is_tuned=sampled > 0)
 
-    def _centred(self, cases: Cases, names: Sequence[str]) -> Floats:
-        return cases.take(names) - np.array([self.structure.centres[name] for name in names])
-
-    def run(self, moments: Floats, u: Floats | None, *wanted: NDArray[np.intp], task: int = BY_CLUSTER) -> list[Floats]:
-        """Return the results at these places, for each draw's moments and (cluster, slope) values of u."""
-        places = np.concatenate([own.ravel() for own in wanted])
-        found, gradient = np.empty((len(moments), len(places))), np.zeros(moments.shape[1])
-        for draw, results in enumerate(self._calls(task, 0, moments, gradient, u)):
-            found[draw] = results[places]
-        pieces = np.split(found, np.cumsum([own.size for own in wanted])[:-1], axis=1)
-        return [piece.reshape(len(moments), *own.shape) for piece, own in zip(pieces, wanted, strict=True)]
+    @property
+    def part(self) -> Part:
+        return self._header_and_part[1]
 
     def log_densities(self, moments: Floats, u: Floats | None = None) -> Floats:
-        """Return the (draw, outermost cluster) log-densities of the data and of u."""
-        return -0.5 * self.run(moments, u, self.deviances, task=DEVIANCES)[0]
+        """Return the (draw, unit) log-densities of the data and of u."""
+        densities = np.empty((len(moments), self.units))
+        self._call(Task.DENSITY_BY_UNIT, moments, np.zeros(moments.shape[1]), u, densities)
+        return densities
 
-    def scores(self, moments: Floats, u: Floats | None = None) -> Floats:
-        """Return the (draw, outermost cluster, moment) gradients of those."""
-        found = np.empty((len(moments), len(self.deviances), moments.shape[1]))
-        gradient = np.zeros(found.shape[1:])
-        for draw, _ in enumerate(self._calls(BY_CLUSTER, moments.shape[1], moments, gradient, u)):
-            found[draw], gradient[:] = gradient, 0.0
-        return found
+    def gradients_in_u(self, moments: Floats, u: Floats) -> Floats:
+        by_u = np.empty((len(moments), *self.u_shape))
+        self._call(Task.GRADIENT, moments, np.zeros(moments.shape[1]), u, by_u)
+        return by_u
 
-    def _calls(self, task: int, stride: int, moments: Floats, gradient: Floats, u: Floats | None) -> Any:
-        sizes, results = self.part.sizes.copy(), np.empty(self._length)
-        sizes[:2] = task, stride
-        moments = np.ascontiguousarray(moments)
-        u = np.ascontiguousarray(np.broadcast_to(0.0 if u is None else u, (len(moments), *self.by_u.shape)))
-        for draw in range(len(moments)):
-            call(multilevel, moments[draw], gradient, sizes, self.part.data, u[draw], results)
-            yield results
+    def gradients_in_moments(self, moments: Floats, u: Floats | None = None) -> Floats:
+        """Return the (draw, unit, argument) gradients of the log-densities. This needs `kinds_by_cluster`."""
+        gradients = np.zeros((len(moments), self.units, moments.shape[1]))
+        self._call(Task.GRADIENT_BY_UNIT, moments, gradients, u, np.empty(self.part.auxiliary))
+        return gradients
+
+    def _call(self, task: Task, moments: Floats, gradient: Floats, u: Floats | None, by_u: Floats) -> None:
+        header, part = self._header_and_part
+        sizes = with_header(part.sizes, header._replace(task=task))
+        u = np.zeros(part.auxiliary) if u is None else np.ascontiguousarray(u)
+        call_for_each_draw(multilevel, moments, gradient, sizes, part.data, u, by_u)

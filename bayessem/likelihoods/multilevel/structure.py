@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,112 +13,151 @@ from bayessem.kernels.program import signed_sqrt
 from bayessem.likelihoods.layout import Layout, independent_among
 from bayessem.spec.description.table import Node, Parameter
 from bayessem.spec.description.values import generic_values
-from bayessem.spec.traversal.clusters import Monomial, Polynomial
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
+from bayessem.spec.traversal.polynomials import ONE, Monomial, Polynomial
 
 type Matrix = list[list[Any]]
 
 
+class _Moments(NamedTuple):
+    cov: Matrix
+    weights: Matrix  # E' at level 1 (see `cells.py`), and W above it (see `levels.py`)
+
+
 @dataclass(frozen=True)
 class Structure:
-    """`centres` are taken off the data's columns, so that sums of products keep their precision."""
-
     layout: Layout
-    centres: Mapping[str, float]
+    centres: Mapping[str, float]  # taken off the data's columns, so that sums of products keep their precision
+    complete: frozenset[str]  # the columns of level 1 that have no missing value
 
     @classmethod
     def of(cls, layout: Layout, cases: Cases) -> "Structure":
         names = [*layout.blocks[0].covariates, *layout.names]
-        return cls(layout, dict(zip(names, filled(cases.take(names)).mean(axis=0).tolist(), strict=True)))
+        values = cases.take(names)
+        centres = dict(zip(names, filled(values).mean(axis=0).tolist(), strict=True))
+        complete = (name for name, column in zip(names, values.T, strict=True) if not np.isnan(column).any())
+        return cls(layout, centres, frozenset([*complete, *layout.blocks[0].covariates]))
 
     @cached_property
-    def _slopes(self) -> dict[int, Parameter]:
-        return {row: p for row, p in self.layout.table.slopes if p.block == self.layout.numbers[0]}
+    def _random_paths(self) -> dict[int, Parameter]:
+        return {row: path for row, path in self.layout.table.slopes if path.block == self.layout.numbers[0]}
+
+    def _has_known_predictor(self, path: Parameter) -> bool:
+        """A factor is not known, nor is the within part of a variable that has higher parts, nor a missing value."""
+        table = self.layout.table
+        return path.source.name in self.complete and table.multiplied_parts(path) == table.parts_of(path.source)
 
     @cached_property
-    def observed_slopes(self) -> list[Parameter]:
-        return [p for p in self._slopes.values() if p.source not in self.layout.table.latents]
+    def known_paths(self) -> list[Parameter]:
+        """The random paths whose predictors are columns of the data. Their slopes are integrated out."""
+        return [path for path in self._random_paths.values() if self._has_known_predictor(path)]
 
     @cached_property
-    def latent_slopes(self) -> list[Parameter]:
-        return [p for p in self._slopes.values() if p not in self.observed_slopes]
+    def sampled_paths(self) -> list[Parameter]:
+        return [path for path in self._random_paths.values() if not self._has_known_predictor(path)]
 
     @cached_property
     def sampled(self) -> list[str]:
-        """The slopes of latent predictors."""
-        return list(dict.fromkeys(str(p.slope) for p in self.latent_slopes))
+        """The names of the slopes that are sampled."""
+        return list(dict.fromkeys(str(path.slope) for path in self.sampled_paths))
 
     @cached_property
-    def split(self) -> list[str]:
+    def intercepts(self) -> list[str]:
         """The outcomes of level 1 that have a random intercept."""
-        layout = self.layout
-        return [n for n in layout.blocks[0].observed if len(layout.table.parts_of(Node(layout.numbers[0], n))) > 1]
+        table, number = self.layout.table, self.layout.numbers[0]
+        return [name for name in table.blocks[number].observed if len(table.parts_of(Node(number, name))) > 1]
 
     @cached_property
     def effects(self) -> list[str]:
-        """The random intercepts, a slope for each observed predictor, and the observed variables of higher levels."""
-        upper = self.layout.names[len(self.layout.blocks[0].observed) :]
-        return [*self.split, *(str(p.slope) for p in self.observed_slopes), *upper]
+        """The random intercepts, a slope for each known path, and the observed variables of the higher levels."""
+        higher = self.layout.names[len(self.layout.blocks[0].observed) :]
+        return [*self.intercepts, *(str(path.slope) for path in self.known_paths), *higher]
 
     @cached_property
     def predictors(self) -> list[str]:
-        return list(dict.fromkeys(p.source.name for p in self.observed_slopes))
+        return list(dict.fromkeys(path.source.name for path in self.known_paths))
 
     @cached_property
-    def columns(self) -> list[int]:
-        """The column that each intercept and slope multiplies. The columns are a constant, the covariates and the
-        outcomes, less their centres, and then the slopes' predictors as they are.
+    def multipliers(self) -> list[int]:
+        """The column that each random intercept and slope multiplies.
+
+        The columns are a constant, the covariates and the outcomes less their centres, and the uncentred `predictors`.
         """
-        first = 1 + len(self.layout.blocks[0].covariates) + len(self.layout.blocks[0].observed)
-        return [0] * len(self.split) + [first + self.predictors.index(p.source.name) for p in self.observed_slopes]
+        block = self.layout.blocks[0]
+        first_predictor = 1 + len(block.covariates) + len(block.observed)
+        of_slopes = [first_predictor + self.predictors.index(path.source.name) for path in self.known_paths]
+        return [0] * len(self.intercepts) + of_slopes
 
     @cached_property
     def monomials(self) -> list[Monomial]:
-        block = self.layout.blocks[0]
-        entries = self.within(generic_values(self.layout.table), (*block.observed, *block.latents))
-        return sorted({(), *(key for line in entries for entry in line for key in Polynomial.of(entry).terms)})
+        """The products of sampled slopes that occur in the moments of level 1."""
+        values = generic_values(self.layout.table)
+        cov, weights = self._within(values, implied_moments(self.layout.table, values))
+        monomials: set[Monomial] = {()}
+        for line in (*cov, *weights):
+            for polynomial in line:
+                monomials.update((ONE * polynomial).terms)
+        return sorted(monomials)
 
     @cached_property
     def powers(self) -> list[list[int]]:
-        return [[sum(node.name == name for node in monomial) for name in self.sampled] for monomial in self.monomials]
+        """Each sampled slope's power in each monomial."""
+        return [[monomial.count(name) for name in self.sampled] for monomial in self.monomials]
 
-    def within(self, values: Sequence[Any], names: Sequence[str], implied: Sequence[Implied] = ()) -> Matrix:
-        """Return the covariance of these variables of level 1, and below it the weights E of the kernel."""
-        table, number, block = self.layout.table, self.layout.numbers[0], self.layout.blocks[0]
-        if self.sampled:
-            values = [Polynomial.of(0 if row in self._slopes else value) for row, value in enumerate(values)]
-            for row in (row for row, p in self._slopes.items() if p in self.latent_slopes):
-                values[row] = Polynomial({(Node(number + 1, str(self._slopes[row].slope)),): 1})
-            implied = implied_moments(table.given_slopes, values)
-        own = (implied or implied_moments(table, values))[number]
-        totals = own.total_rows(names, [p.target.name for p in self.observed_slopes])
+    def _as_polynomials(self, values: Sequence[Any]) -> Implied:
+        """Return the moments of level 1 as polynomials in the sampled slopes."""
+        polynomials = [ONE * (0 if row in self._random_paths else value) for row, value in enumerate(values)]
+        for row, path in self._random_paths.items():
+            if path in self.sampled_paths:
+                polynomials[row] = Polynomial.of(str(path.slope))
+        return implied_moments(self.layout.table.given_slopes, polynomials)[self.layout.numbers[0]]
+
+    def _within(self, values: Sequence[Any], implied: Sequence[Implied]) -> _Moments:
+        block = self.layout.blocks[0]
+        within = self._as_polynomials(values) if self.sampled else implied[self.layout.numbers[0]]
+        means = within.mean_rows(block.observed, block.covariates)
+        by_slopes = within.total_rows(block.observed, [path.target.name for path in self.known_paths])
         weights = []
-        for name, (constant, *slopes), total in zip(names, own.mean_rows(names, block.covariates), totals, strict=True):
-            constant = sum((w * self.centres[key] for key, w in zip(block.covariates, slopes, strict=True)), constant)
-            # The centre of an outcome with a random intercept is taken off that intercept.
-            centre = self.centres[name] if name in block.observed and name not in self.split else 0
-            line = [centre - constant, *(0 - w for w in slopes), *(int(name == other) for other in block.observed)]
-            weights.append([*line, *[0] * len(self.predictors), *(int(name == other) for other in self.split), *total])
-        return [*own.cov_rows(names), *map(list, zip(*weights, strict=True))]
+        for name, (intercept, *coefficients), slope_weights in zip(block.observed, means, by_slopes, strict=True):
+            for covariate, coefficient in zip(block.covariates, coefficients, strict=True):
+                intercept = intercept + coefficient * self.centres[covariate]
+            centre = 0 if name in self.intercepts else self.centres[name]  # or else it is taken off the intercept
+            of_design = [centre - intercept, *(0 - coefficient for coefficient in coefficients)]
+            of_outcomes = [int(name == other) for other in block.observed]
+            of_intercepts = [int(name == other) for other in self.intercepts]
+            weights.append([*of_design, *of_outcomes, *[0] * len(self.predictors), *of_intercepts, *slope_weights])
+        return _Moments(within.cov_rows(block.observed), weights)
 
-    def between(self, level: int, implied: Sequence[Implied], others: Sequence[str] = ()) -> Matrix:
-        """Return the covariance of the effects, the sampled slopes and `others` given z, and below it their weights on
-        the level's design and on z. The sampled slopes are their means plus a Cholesky factor times z.
-        """
-        table, number, names = self.layout.table, self.layout.numbers[level], [*self.effects, *self.sampled, *others]
-        cov, means = implied[number].cov_rows(names), implied[number].mean_rows(names, table.blocks[number].covariates)
+    def _between(self, number: int, implied: Sequence[Implied]) -> _Moments:
+        """Return a block's covariance of the effects and the sampled slopes, and their weights on its design."""
+        table, names = self.layout.table, [*self.effects, *self.sampled]
+        means = implied[number].mean_rows(names, table.blocks[number].covariates)
         for place, name in enumerate(self.effects):
-            if Node(number, name) in table.variance_rows and table.parts_of(Node(number, name))[-1].block == number:
+            node = Node(number, name)
+            if node in table.variance_rows and table.parts_of(node)[-1] == node:
                 means[place][0] = means[place][0] - self.centres.get(name, 0)
-        weights, whole = [list(line) for line in zip(*means, strict=True)], cov
-        for k in range(len(self.effects), len(self.effects) + len(self.sampled)):
-            weights.append([0] * len(names))
-            if k - len(self.effects) in self._varying:
+        return _Moments(implied[number].cov_rows(names), [list(line) for line in zip(*means, strict=True)])
+
+    def _given_z(self, marginal: _Moments) -> _Moments:
+        """Write the sampled slopes as their means plus a Cholesky factor times z, and condition on z."""
+        cov, weights = marginal.cov, list(marginal.weights)
+        for slope in range(len(self.sampled)):
+            k = len(self.effects) + slope
+            on_z: list[Any] = [0] * len(cov)
+            if slope in self._varying:
                 # With the sign of the SD that is sampled, the density has no jump where that passes through zero.
-                scale = 1 / (signed_sqrt(whole[k][k]) * abs(cov[k][k] / whole[k][k]) ** 0.5)
-                weights[-1] = line = [entry * scale for entry in cov[k]]
-                cov = [[entry - line[i] * line[j] for j, entry in enumerate(own)] for i, own in enumerate(cov)]
-        return [*cov, *weights]
+                variance = marginal.cov[k][k]
+                reciprocal_sd = 1 / (signed_sqrt(variance) * abs(cov[k][k] / variance) ** 0.5)
+                on_z = [entry * reciprocal_sd for entry in cov[k]]
+                cov = [[entry - on_z[i] * on_z[j] for j, entry in enumerate(line)] for i, line in enumerate(cov)]
+            weights.append(on_z)
+        return _Moments(cov, weights)
+
+    def _with_slopes_as_z(self, marginal: _Moments) -> _Moments:
+        """Make z the sampled slopes themselves, and leave the effects independent of them."""
+        effects, sampled = len(self.effects), len(self.sampled)
+        on_design = [[*line[:effects], *[0] * sampled] for line in marginal.weights]
+        return _Moments(marginal.cov, [*on_design, *np.eye(sampled, effects + sampled, effects).tolist()])
 
     @cached_property
     def _varying(self) -> list[int]:
@@ -126,22 +165,23 @@ class Structure:
         implied = implied_moments(self.layout.table, generic_values(self.layout.table))[self.layout.numbers[1]]
         return independent_among(as_array(implied.cov_rows(self.sampled)))
 
-    def moments(self, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
+    def moments(self, values: Sequence[Any], implied: Sequence[Implied], slopes_as_z: bool = False) -> list[Any]:
         """Return the kernel's arguments."""
-        outcomes, size = self.layout.blocks[0].observed, len(self.effects)
-        within, found = self.within(values, outcomes, implied), []
+        within, effects = self._within(values, implied), len(self.effects)
+        moments = []
         for monomial in self.monomials:
-            own = [[Polynomial.of(entry)[monomial] for entry in line] for line in within]
-            for line in (*own[: len(outcomes)], *zip(*own[len(outcomes) :], strict=True)):
-                found += [*line, *[0] * (-len(line) % 4)]
-        for level in range(1, len(self.layout.blocks)):
-            between = self.between(level, implied)
-            found += [entry for line in between[:size] for entry in line[:size]]
-            found += [entry for line in between[size + len(self.sampled) :] for entry in line]
-        return found
+            for line in (*within.cov, *within.weights):
+                moments += [(ONE * polynomial).terms.get(monomial, 0) for polynomial in line]
+                moments += [0] * (-len(line) % 4)
+        for number in self.layout.numbers[1:]:
+            marginal = self._between(number, implied)
+            cov, weights = self._with_slopes_as_z(marginal) if slopes_as_z else self._given_z(marginal)
+            moments += [entry for line in cov[:effects] for entry in line[:effects]]
+            moments += [entry for line in weights for entry in line]
+        return moments
 
-    def at(self, values: Floats) -> Floats:
+    def at(self, values: Floats, slopes_as_z: bool = False) -> Floats:
         """Return the kernel's arguments for (parameter, ...) values, along a last axis."""
         with np.errstate(all="ignore"):
-            found = self.moments(list(values), implied_moments(self.layout.table, list(values)))
-        return as_array([found], values.shape[1:])[..., 0, :]
+            moments = self.moments(list(values), implied_moments(self.layout.table, list(values)), slopes_as_z)
+        return np.ascontiguousarray(as_array([moments], values.shape[1:])[..., 0, :])

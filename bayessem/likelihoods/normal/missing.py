@@ -59,7 +59,6 @@ class Completed:
     constants: Floats  # each row's deviance, but for its quadratic form
     precision: Floats
     conditional_cov: Floats  # of the missing values, summed over the cases
-    by_pattern: list[Floats]  # the same for each of `MissingPatterns.sets`, as (draw, pattern, missing, missing)
 
     @property
     def deviances(self) -> Floats:
@@ -92,7 +91,7 @@ class MissingPatterns:
         """`residuals` is overwritten. It may hold anything where values are missing."""
         precision, log_determinant = inverse(cov)
         constants = log_determinant[:, None] + LOG_TAU * (cov.shape[-1] - self._n_missing)
-        conditional_cov, by_pattern = np.zeros_like(cov), []
+        conditional_cov = np.zeros_like(cov)
         np.copyto(residuals, 0.0, where=self.missing)
         for rows, patterns, columns in self.sets:
             block: Any = slice(None), columns[:, :, None], columns[:, None, :]
@@ -101,18 +100,4 @@ class MissingPatterns:
             residuals[:, rows[:, None], columns[patterns]] = -np.einsum("drab,drb->dra", covs[:, patterns], pulls)
             constants[:, rows] += log_determinants[:, patterns]
             np.add.at(conditional_cov, block, covs * np.bincount(patterns, self.counts[rows])[:, None, None])
-            by_pattern.append(covs)
-        return Completed(residuals, self.counts * constants, precision, conditional_cov, by_pattern)
-
-    def regression(self, completed: Completed, across: Floats) -> tuple[Floats, Floats]:
-        """Regress other variables on the observed values. Return the fitted values and the explained variances.
-
-        `across` is the (draw, variable, other) covariance, and the results are (draw, case, other).
-        """
-        slopes = completed.precision @ across
-        explained = np.repeat(
-            (slopes * across).sum(axis=1, keepdims=True), len(self.missing) if self.sets else 1, axis=1
-        )
-        for (rows, kinds, columns), covs in zip(self.sets, completed.by_pattern, strict=True):
-            explained[:, rows] -= (covs @ slopes[:, columns] * slopes[:, columns]).sum(axis=2)[:, kinds]
-        return completed.residuals @ slopes, explained
+        return Completed(residuals, self.counts * constants, precision, conditional_cov)

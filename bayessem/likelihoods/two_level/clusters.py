@@ -120,20 +120,6 @@ class Clusters:
         scores = _times(pooled.precisions, self._patterns, pooled.errors - effects[:, self.codes])
         return scores, sampling - sampling @ pooled.precision[..., :varying, :varying] @ sampling
 
-    def regression(self, pooled: Pooled, level: int, across: Floats) -> tuple[Floats, Floats]:
-        """Regress a level's other variables on the data. Return the fitted values and the explained variances.
-
-        `across` is the (draw, variable, other) covariance at that level, and the results are (draw, row, other).
-        """
-        across = across[:, None]
-        if level:
-            explained = (pooled.precision @ across * across).sum(axis=2)
-            return (pooled.scores @ across[:, 0])[:, self.codes], explained[:, self._kinds[self.codes]]
-        (scores, conditional_cov), slopes = self._given_effects(pooled), pooled.precisions @ across
-        (patterns, kinds), pairs = np.unique([self._patterns, self._kinds[self.codes]], axis=1, return_inverse=True)
-        explained = ((across - conditional_cov[:, kinds] @ slopes[:, patterns]) * slopes[:, patterns]).sum(axis=2)
-        return scores @ across[:, 0], explained[:, pairs]
-
     def gradients(self, pooled: Pooled) -> Gradients:
         """The gradients within clusters are the expected ones, given each cluster's effect."""
         (scores, conditional_cov), precisions = self._given_effects(pooled), pooled.precisions

@@ -31,7 +31,6 @@ def mean_shares(posterior: Posterior) -> list[float]:
 
 def probabilities_of(posterior: Posterior, likelihood: Likelihood, sample: Sample) -> pd.DataFrame:
     """Rows that the sample left out are NaN."""
-    likelihood.require("class_probabilities()", "class_probabilities")
     (cases,), count, values = sample.cases, posterior.spec.table.classes, posterior.thinned(DRAWS)
     assert sample.index is not None and cases.positions is not None
     distinct, distinct_row = cases.distinct()

@@ -1,22 +1,23 @@
-"""Factor scores: each row's posterior, averaged over draws of the parameters."""
+"""Factor scores, clusters' effects and plausible values: each unit's posterior, over draws of the parameters."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from numbers import Integral
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.layout import Layout, in_chunks
 from bayessem.posterior.draws import MAX_STORED, Posterior
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.scores.summary import mixture_summary
 from bayessem.posterior.simulation import generator
-from bayessem.spec.description.table import Block, Table
+from bayessem.spec.description.table import Table
 from bayessem.syntax.composites import is_auxiliary
 
 DRAWS = 500
@@ -28,90 +29,120 @@ def scores_of(
 ) -> pd.DataFrame:
     """Return the columns `f`, `f_sd`, `f_lower` and `f_upper` for each factor f, on the index of the sample's data.
 
-    Rows that the sample left out are NaN. Only outcomes that are not normal make use of `seed`.
+    Rows that the sample left out are NaN. A linear normal model makes no use of `seed`.
     """
-    table, rng, ci_prob = posterior.spec.table, generator(seed), Interval(ci_prob).prob
-    sample, titles = _to_score(table, sample, "scores")
+    sample, titles = sample.with_rows("scores()"), _factor_titles(posterior.spec.table)
     assert sample.index is not None
-    factors = list(titles)
-    figures = np.full((len(sample.index), len(factors), len(_FIGURES)), np.nan)
-    values, streams = posterior.thinned(DRAWS), rng.spawn(len(sample.groups))
-    for layout, cases, stream in zip(layouts_of(table), sample.cases, streams, strict=True):
+    figures = np.full((len(sample.index), len(titles), len(_FIGURES)), np.nan)
+    values, ci_prob = posterior.thinned(DRAWS), Interval(ci_prob).prob
+    seeds = generator(seed).integers(2**63, size=len(sample.groups))
+    for layout, cases in _groups_with_rows(likelihood, sample):
         assert cases.positions is not None
-        for block, own in _of_group(likelihood, layout, values, cases, ci_prob, stream) if cases.n else ():
-            figures[np.ix_(cases.positions, [factors.index((block.level, name)) for name in block.latents])] = own
-    columns = [title + figure for title in titles.values() for figure in _FIGURES]
-    return _shown(pd.DataFrame(figures.reshape(len(figures), len(columns)), sample.index, columns))
+        factors = [block.latents for block in layout.levels]
+        by_level = _summaries(likelihood, layout, cases, factors, values, ci_prob, seeds[layout.position])
+        for block, by_unit in zip(layout.levels, by_level, strict=True):
+            places = np.array([list(titles).index((block.level, name)) for name in block.latents], dtype=np.intp)
+            figures[cases.positions[:, None], places] = by_unit[cases.at_level(block.level).codes]
+    return _without_auxiliary(_as_frame(figures, sample.index, list(titles.values())))
 
 
 def plausible_values_of(
     posterior: Posterior, likelihood: Likelihood, sample: Sample, sets: int, seed: int | None
 ) -> pd.DataFrame:
     """Return a column for each factor, on the set's number and the index of the sample's data."""
-    table, rng = posterior.spec.table, generator(seed)
-    sample, titles = _to_score(table, sample, "plausible_values")
+    sample, titles = sample.with_rows("plausible_values()"), _factor_titles(posterior.spec.table)
     assert sample.index is not None
     most = min(posterior.flat.shape[1], MAX_STORED // (len(sample.index) * len(titles)))
     if isinstance(sets, bool) or not isinstance(sets, Integral) or not 1 <= sets <= most:
         raise BayesSEMError(f"sets must be a whole number from 1 to {most:,} here, not {sets!r}.")
+    rng = generator(seed)
     values = posterior.flat[:, rng.choice(posterior.flat.shape[1], sets, replace=False)]
     drawn = np.full((sets, len(sample.index), len(titles)), np.nan)
-    for layout, cases in zip(layouts_of(table), sample.cases, strict=True):
+    for layout, cases in _groups_with_rows(likelihood, sample):
         assert cases.positions is not None
-        places = [list(titles).index((block.level, name)) for block in layout.levels for name in block.latents]
-        if cases.n and places:
-            drawn[:, cases.positions[:, None], places] = likelihood.joint_draws(layout, cases, values, rng)
-    frames = {k: pd.DataFrame(own, sample.index, list(titles.values())) for k, own in enumerate(drawn, 1)}
-    return _shown(pd.concat(frames, names=["set"]))
-
-
-def _shown(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.drop(columns=list(filter(is_auxiliary, frame.columns)))
+        factors = [block.latents for block in layout.levels]
+        for units in _chunks(cases, factors, sets):
+            chunk, positions = cases.subset(units), cases.positions[np.isin(cases.codes, units)]
+            by_level = likelihood.latent_values(layout, chunk, factors, values, rng)
+            for block, level in zip(layout.levels, by_level, strict=True):
+                places = np.array([list(titles).index((block.level, name)) for name in block.latents], dtype=np.intp)
+                drawn[:, positions[:, None], places] = level.draws[:, chunk.at_level(block.level).codes]
+    frames = [pd.DataFrame(one_set, sample.index, list(titles.values())) for one_set in drawn]
+    return _without_auxiliary(pd.concat(frames, keys=range(1, sets + 1), names=["set"]))
 
 
 def cluster_effects_of(
     posterior: Posterior, likelihood: Likelihood, sample: Sample, level: int, ci_prob: float, seed: int | None
 ) -> pd.DataFrame:
-    """Return the same four columns for each random intercept and slope, with a row for each cluster of a level."""
-    table, rng, ci_prob, frames = posterior.spec.table, generator(seed), Interval(ci_prob).prob, {}
-    if isinstance(level, bool) or level not in range(2, table.depth + 1):
-        raise BayesSEMError(f"level must be {'2 or 3' if table.depth == 3 else 2} in this model, not {level!r}.")
-    for layout, cases in ((layout, c) for layout, c in zip(layouts_of(table), sample.cases, strict=True) if c.n):
-        names, clusters = table.random_effects(layout.numbers[int(level) - 1]), cases.at_level(level).clusters
+    """Return the same four columns for each random intercept, slope and variance, in each cluster of a level."""
+    table, values, ci_prob = posterior.spec.table, posterior.thinned(DRAWS), Interval(ci_prob).prob
+    upper_levels = range(2, table.depth + 1)
+    if isinstance(level, bool) or level not in upper_levels:
+        raise BayesSEMError(f"level must be {' or '.join(map(str, upper_levels))} in this model, not {level!r}.")
+    position, frames = int(level) - 1, {}
+    seeds = generator(seed).integers(2**63, size=len(sample.groups))
+    for layout, cases in _groups_with_rows(likelihood, sample):
+        names: list[Sequence[str]] = [()] * table.depth
+        names[position] = table.random_effects(layout.numbers[position])
+        by_level = _summaries(likelihood, layout, cases, names, values, ci_prob, seeds[layout.position], are_whole=True)
+        clusters = cases.at_level(level).clusters
         assert clusters is not None
-        figures = np.empty((len(clusters.categories), len(names), len(_FIGURES)))
-        for block, rows, means, variances in likelihood.cluster_effects(layout, cases, posterior.thinned(DRAWS), rng):
-            if block.level == level:
-                figures[rows] = mixture_summary(means, variances, ci_prob)
-        columns = [name + figure for name in names for figure in _FIGURES]
         labels = clusters.categories.rename("cluster")
-        frames[layout.blocks[0].group] = pd.DataFrame(figures.reshape(len(labels), len(columns)), labels, columns)
+        frames[layout.blocks[0].group] = _as_frame(by_level[position], labels, names[position])
     if not frames:
         raise BayesSEMError("None of the rows has a cluster and a value of the model's variables. Check them.")
     return frames[None] if None in frames else pd.concat(frames, names=["group"])
 
 
-def _to_score(table: Table, sample: Sample, method: str) -> tuple[Sample, dict[tuple[int | None, str], str]]:
-    """Return the sample with its rows, and each factor's column by its level and name."""
-    if not table.latents:
-        raise BayesSEMError("The model has no latent variable, so there is nothing to score.")
-    if not sample.has_rows:
-        raise BayesSEMError(f"sample_cov has no cases to score. Give some rows, as in fit.{method}(data).")
+def _factor_titles(table: Table) -> dict[tuple[int | None, str], str]:
+    """Return each factor's column, by its level and name."""
     factors = dict.fromkeys((block.level, name) for block in table.blocks for name in block.latents)
     levels = Counter(name for _, name in factors)
-    titles = {(level, name): name if levels[name] == 1 else f"{name}[{level}]" for level, name in factors}
-    return sample.with_rows(f"{method}()"), titles
+    return {(level, name): name if levels[name] == 1 else f"{name}[{level}]" for level, name in factors}
 
 
-def _of_group(
-    likelihood: Likelihood, layout: Layout, values: Floats, cases: Cases, ci_prob: float, rng: np.random.Generator
-) -> Iterator[tuple[Block, Floats]]:
-    """Yield each level's block with its (row, factor, figure) array."""
-    if not (blocks := [block for block in layout.levels if block.latents]):
-        return
-    is_whole = likelihood.is_exact or cases.clusters is not None
-    distinct, scored = (cases, np.arange(cases.n)) if is_whole else cases.distinct()
-    figures = {block.level: np.empty((cases.n, len(block.latents), len(_FIGURES))) for block in blocks}
-    for block, rows, means, variances in likelihood.conditionals(layout, distinct, values, rng):
-        figures[block.level][rows] = mixture_summary(means, variances, ci_prob)
-    yield from ((b, figures[b.level][cases.at_level(b.level).codes if b.level in (2, 3) else scored]) for b in blocks)
+def _groups_with_rows(likelihood: Likelihood, sample: Sample) -> list[tuple[Layout, Cases]]:
+    return [(layout, cases) for layout, cases in zip(likelihood.layouts, sample.cases, strict=True) if cases.n]
+
+
+def _chunks(cases: Cases, names: Sequence[Sequence[str]], draws: int) -> list[NDArray[np.intp]]:
+    """Split the independent units, so that their variables' values at all draws fit in memory."""
+    units = len(cases.first_rows)
+    counts = [len(cases.at_level(level).first_rows) for level in range(1, len(names) + 1)]
+    numbers = sum(count * (1 + len(level_names)) for count, level_names in zip(counts, names, strict=True))
+    return in_chunks(np.arange(units), 1 + draws * numbers // units)
+
+
+def _summaries(
+    likelihood: Likelihood,
+    layout: Layout,
+    cases: Cases,
+    names: Sequence[Sequence[str]],
+    values: Floats,
+    ci_prob: float,
+    seed: int,
+    are_whole: bool = False,
+) -> list[Floats]:
+    """Return a (unit, variable, figure) array for the named variables of each level."""
+    kinds = np.arange(cases.n)
+    if cases.clusters is None:
+        cases, kinds = cases.distinct()
+    codes = [cases.at_level(block.level).codes for block in layout.levels]
+    figures = [np.empty((c.max() + 1, len(wanted), len(_FIGURES))) for c, wanted in zip(codes, names, strict=True)]
+    for units in _chunks(cases, names, values.shape[1]):
+        rng, rows = np.random.default_rng(seed), np.isin(cases.codes, units)
+        by_level = likelihood.latent_values(
+            layout, cases.subset(units), names, values, rng, are_whole=are_whole, are_joint=False
+        )
+        for level_figures, level_codes, level in zip(figures, codes, by_level, strict=True):
+            level_figures[np.unique(level_codes[rows])] = mixture_summary(level.means, level.variances, ci_prob)
+    return [figures[0][kinds], *figures[1:]]
+
+
+def _as_frame(figures: Floats, index: pd.Index, names: Sequence[str]) -> pd.DataFrame:
+    columns = [name + figure for name in names for figure in _FIGURES]
+    return pd.DataFrame(figures.reshape(len(index), len(columns)), index, columns)
+
+
+def _without_auxiliary(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.drop(columns=list(filter(is_auxiliary, frame.columns)))

@@ -1,0 +1,87 @@
+"""The Fisher information of any model, as the outer product of its units' scores (Berndt et al. 1974):
+
+    information = sum over the units of weight * score score'.
+
+That needs many more units than parameters. With too few, outcomes are simulated for copies of their design.
+"""
+
+from collections.abc import Callable, Sequence
+from math import ceil
+
+import numpy as np
+import pandas as pd
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases
+from bayessem.likelihoods.layout import Layout, draw_batches
+from bayessem.likelihoods.simulation import simulated, with_simulated
+from bayessem.spec.description.table import Table
+
+type Scores = Callable[[Layout, Cases, Floats, Sequence[int]], Floats]  # (draw, unit, row)
+
+UNITS_FOR_PARAMETER = 8
+MOST_UNITS = 20_000  # a random part of larger data stands for the whole
+_SIMULATED_ROWS = 200_000  # over all draws; past this, neighbouring draws share their simulated data
+
+
+def information_from_scores(scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats) -> Floats:
+    """Return the (draw, row, row) information on these rows of the table."""
+    units, rng = len(cases.first_rows), np.random.default_rng(0)
+    copies = ceil(UNITS_FOR_PARAMETER * len(rows) / units)
+    if copies <= 1:
+        used = _with_empty_categories(cases.subset(rng.permutation(units)[:MOST_UNITS]), layout.table)
+        return _outer_products(scores, layout, used, rows, values) * (cases.counts.sum() / used.counts.sum())
+    design, draws = _copied(cases, copies), values.shape[1]
+    batches = np.array_split(values, min(max(_SIMULATED_ROWS // design.n, 3), draws), axis=1)
+    columns = simulated(layout, design, np.column_stack([batch[:, 0] for batch in batches]), rng)
+    replicates = with_simulated(design, columns, where=~np.isnan(design.values))
+    pairs = zip(replicates, batches, strict=True)
+    return np.vstack([_outer_products(scores, layout, replicate, rows, batch) for replicate, batch in pairs]) / copies
+
+
+def _outer_products(scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats) -> Floats:
+    weights = cases.counts[cases.first_rows]
+    if cases.clusters is None:
+        cases, kinds = cases.distinct()
+        weights = np.bincount(kinds, weights)
+    products = []
+    for batch in draw_batches(values, len(weights) * len(rows) // 4):
+        by_unit = np.nan_to_num(scores(layout, cases, batch, rows), copy=False, posinf=0.0, neginf=0.0)
+        by_unit *= np.sqrt(weights)[:, None]
+        products.append(by_unit.mT @ by_unit)
+    return np.vstack(products)
+
+
+def _copied(cases: Cases, copies: int) -> Cases:
+    """Return the rows so many times, each time in new clusters."""
+
+    def relabelled(clusters: pd.Categorical | None) -> pd.Categorical | None:
+        if clusters is None:
+            return None
+        return pd.Categorical((clusters.codes + len(clusters.categories) * np.arange(copies)[:, None]).ravel())
+
+    return Cases(
+        cases.columns,
+        np.tile(cases.values, (copies, 1)),
+        pd.RangeIndex(copies * cases.n),
+        relabelled(cases.clusters),
+        weights=None if cases.weights is None else np.tile(cases.weights, copies),
+        subclusters=relabelled(cases.subclusters),
+    )
+
+
+def _with_empty_categories(cases: Cases, table: Table) -> Cases:
+    """Add a case for each empty category between two others. Its absence says much, and shows in no case's score."""
+    if cases.clusters is not None:
+        return cases
+    added = []
+    for place, name in enumerate(cases.columns):
+        if name not in table.categories:
+            continue
+        seen, first_rows = np.unique(cases.values[:, place], return_index=True)
+        for answer in range(len(table.categories[name])):
+            if answer not in seen and (seen < answer).any() and (seen > answer).any():
+                added.append(cases.values[first_rows[np.searchsorted(seen, answer)]].copy())
+                added[-1][place] = answer
+    weights = np.append(cases.counts, np.ones(len(added)))
+    return Cases(cases.columns, np.vstack([cases.values, *added]), pd.RangeIndex(len(weights)), weights=weights)

@@ -1,0 +1,55 @@
+"""Chooses how a model's misfit is measured, by what unrestricted model there is to set it against."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases, Sample
+from bayessem.likelihoods.discrepancy import Discrepancy
+from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.multilevel.discrepancy import LevelDiscrepancy
+from bayessem.likelihoods.normal import is_linear_normal
+from bayessem.likelihoods.normal.likelihood_ratio import LikelihoodRatio
+from bayessem.likelihoods.survey.discrepancy import NoDiscrepancy, ScaledLikelihoodRatio
+from bayessem.likelihoods.two_level.likelihood_ratio import TwoLevelRatio
+from bayessem.likelihoods.units import Units
+from bayessem.spec.description.table import Table
+
+type Replicates = Callable[[Layout, Cases, Floats, np.random.Generator], Floats]
+
+
+def discrepancy_of(table: Table, layout: Layout, sample: Sample, values: Floats, replicates: Replicates) -> Discrepancy:
+    """Normal moments have a likelihood ratio, and items their margins. Any other model is checked by replicates."""
+    if is_linear_normal(table) and table.depth < 3:
+        return _likelihood_ratio(layout, sample, values)
+    cases = sample.cases[layout.position]
+    if sample.is_survey:  # the checks below take the cases for independent and equal
+        return NoDiscrepancy(layout, cases.n, values)
+    if table.has_levels:
+        return LevelDiscrepancy(layout, cases.n, values, cases, replicates)
+    return _at_one_level(table, layout, cases, values, replicates)
+
+
+def _likelihood_ratio(layout: Layout, sample: Sample, values: Floats) -> Discrepancy:
+    group = sample.groups[layout.position]
+    if isinstance(group, Cases) and sample.is_survey:
+        return ScaledLikelihoodRatio(layout, group.n, values, group, Units.of(sample.cases).codes[layout.position])
+    if isinstance(group, Cases) and layout.table.has_levels:
+        return TwoLevelRatio(layout, group.n, values, group)
+    return LikelihoodRatio(layout, group.n, values, group)
+
+
+def _at_one_level(table: Table, layout: Layout, cases: Cases, values: Floats, replicates: Replicates) -> Discrepancy:
+    """These import numba, and so are imported late."""
+    from bayessem.likelihoods.general.discrepancy import ModeratedDiscrepancy
+    from bayessem.likelihoods.generalized.discrepancy import MarginalDiscrepancy, ReplicatedDiscrepancy
+    from bayessem.likelihoods.mixture.discrepancy import MixtureDiscrepancy
+
+    if table.classes:
+        return MixtureDiscrepancy(layout, cases.n, values, cases, replicates)
+    if table.is_moderated:
+        return ModeratedDiscrepancy(layout, cases.n, values, cases, replicates)
+    if table.outcomes.keys() == table.categories.keys() and not table.observed_values:
+        return MarginalDiscrepancy(layout, cases.n, values, cases, replicates)
+    return ReplicatedDiscrepancy(layout, cases.n, values, cases, replicates)

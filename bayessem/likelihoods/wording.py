@@ -1,0 +1,89 @@
+"""A model's likelihood in the sentences of a methods section."""
+
+from collections.abc import Iterable, Iterator
+
+from bayessem.common.errors import listing
+from bayessem.likelihoods.simulation import coefficient_columns
+from bayessem.spec.description.table import Table
+from bayessem.spec.priors.class_labels import membership_of
+from bayessem.syntax.moderation import log_sd
+
+
+def likelihood_in_words(table: Table) -> list[str]:
+    sentences = [*_distributions(table), *_moderation(table), *_levels(table)]
+    if not table.classes:
+        return sentences
+    _, predictors = membership_of(table)
+    opening = f"Each case belongs to a latent class, of {table.classes}, which was summed out"
+    opening += f", with a multinomial logit on {listing(predictors)}." if predictors else "."
+    return [opening, *(f"Within a class: {sentence}" for sentence in sentences)]
+
+
+def _distinct(name_lists: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in name_lists for name in names))
+
+
+def _distributions(table: Table) -> Iterator[str]:
+    if table.outcomes:
+        yield from _families(table)
+        return
+    if table.is_moderated:
+        yield "The residuals were normal."
+        return
+    covariates = _distinct(block.covariates for block in table.blocks)
+    if table.products:
+        form = f"linear in their predictors, among them {listing(table.products)}, with normal residuals"
+    else:
+        form = f"multivariate normal given {listing(covariates)}" if covariates else "multivariate normal"
+    if table.slopes:
+        form += ", and given the random effects"
+    yield f"The outcomes were modelled as {form}."
+    modelled = _distinct(block.modelled_covariates for block in table.blocks)
+    if modelled:
+        yield f"The distribution of {listing(modelled)} was modelled too, as normal."
+
+
+def _families(table: Table) -> Iterator[str]:
+    from bayessem.likelihoods.generalized.structure import family_of
+
+    by_family: dict[str, list[str]] = {}
+    for name, outcome in table.outcomes.items():
+        by_family.setdefault(family_of(outcome).description, []).append(name)
+    for name in _distinct(block.observed for block in table.blocks):
+        if name not in table.outcome_of:
+            by_family.setdefault("normal", []).append(name)
+    for description, names in by_family.items():
+        yield f"We modelled {listing(names)} as {description}."
+    if table.latents:
+        yield "The latent variables were normal."
+
+
+def _moderation(table: Table) -> Iterator[str]:
+    columns = coefficient_columns(table)
+    products = [name for name, parts in table.products.items() if columns.keys().isdisjoint(parts)]
+    if products and (table.is_moderated or table.outcomes):
+        yield f"The predictors included products of uncentred variables: {listing(products)}."
+    if columns:
+        yield f"Each case had its own coefficients, from {listing(columns.values())}."
+    targets = {path.target.name for _, path in table.paths}
+    predicted = [name for name in _distinct(block.spreads for block in table.blocks) if log_sd(name) in targets]
+    if predicted:
+        yield f"The log residual SD was linear in its predictors for {listing(predicted)}."
+
+
+def _levels(table: Table) -> Iterator[str]:
+    if not table.has_levels:
+        return
+    scale = ", on the scale of the link" if table.outcomes else ""
+    yield f"Each cluster has normal random intercepts{scale}."
+    slopes = dict.fromkeys(f"{path.slope} for {path.stem}" for _, path in table.slopes)
+    if slopes:
+        yield f"It also has normal random slopes: {listing(slopes)}."
+    within_parts = dict.fromkeys(p.source.name for _, p in table.slopes if table.above(p.source) and not p.whole)
+    if within_parts:
+        yield f"The slopes multiply the latent within-cluster part of {listing(within_parts)}."
+    variances = dict.fromkeys(f"{variance.log_variance} for {variance.lhs}" for _, variance in table.random_variances)
+    if variances:
+        yield f"Log residual variances differ between the clusters, and are normal: {listing(variances)}."
+    if table.depth == 3:
+        yield "The clusters are nested in outer ones, which have their own random effects."

@@ -1,0 +1,161 @@
+"""Each fast path beside the general evaluator, on simulated studies of an ordinary size.
+
+python benchmarks/fast_paths.py [CASE ...]
+
+Where either route samples latent values, a gradient's time says too little, so both are also fitted.
+"""
+
+import argparse
+import time
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from markdown_rows import heading, line
+from measuring import timed
+
+import bayessem as bs
+from bayessem.kernels.threads import single_threaded_blas
+from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.multilevel.fast_path import MultilevelPath
+from bayessem.posterior.simulation import true_values
+from bayessem.sampling.parameterization import Parameterization, coordinates_of
+from bayessem.sampling.target import Density, Target, Whitening
+from bayessem.state.fitting import sample_posterior
+
+SECONDS = 0.1  # for which a gradient is repeated
+
+
+def factors(count, each, name="f"):
+    return "\n".join(f"{name}{k} =~ " + " + ".join(f"y{k * each + j}" for j in range(each)) for k in range(count))
+
+
+def levels(*texts):
+    return "\n".join(f"level: {level}\n{text}" for level, text in enumerate(texts, 1))
+
+
+def items(count, categories=4):
+    return {f"y{k}": list(range(categories)) for k in range(count)}
+
+
+@dataclass(frozen=True)
+class Case:
+    """`rival` is the fast path to compare with, in the general evaluator's place."""
+
+    title: str
+    text: str
+    rows: int
+    options: dict = field(default_factory=dict)
+    values: dict = field(default_factory=dict)
+    cluster_size: int | tuple[int, int] | None = None
+    missing: float = 0.0
+    rival: type | None = None
+
+    def record(self):
+        sizes = {"cluster_size": self.cluster_size} if self.cluster_size else {}
+        data = bs.Model(self.text, **self.options).simulate(self.rows, self.values, seed=1, **sizes)
+        outcomes = [name for name in data if name.startswith("y")]
+        if self.missing:
+            data[outcomes] = data[outcomes].mask(np.random.default_rng(1).random(data[outcomes].shape) < self.missing)
+        return bs.Model(self.text, data, **self.options).record
+
+
+TWO = {"cluster": "class"}
+THREE = {"cluster": ["class", "school"]}
+FACTOR_AT_BOTH = levels(factors(1, 4), factors(1, 4, "g"))
+SLOPE, SLOPE_VALUES = 'y0 ~ rv("s")*x', {"s~~s[2]": 0.2, "y0~~s[2]": 0.1}
+CASES = {
+    "complete": Case("9 indicators, 300 rows", factors(3, 3), 300),
+    "incomplete": Case("25 indicators, 1,000 rows, 5% missing", factors(5, 5), 1000, missing=0.05),
+    "intercepts": Case("A factor at two levels, 100 clusters of 10", FACTOR_AT_BOTH, 1000, TWO, cluster_size=10),
+    "intercepts_by_multilevel": Case(
+        "The same, beside `MultilevelPath`", FACTOR_AT_BOTH, 1000, TWO, cluster_size=10, rival=MultilevelPath
+    ),
+    "slope": Case("A random slope, 100 clusters of 20", levels(SLOPE, "y0 + s ~ w"), 2000, TWO, SLOPE_VALUES, 20),
+    "three_levels": Case(
+        "Three levels, 40 by 5 by 10", levels("y0 ~ x", "y0 ~ w", "y0 ~ z"), 2000, THREE, cluster_size=(10, 5)
+    ),
+    "within_slope": Case(
+        "A slope of a latent within part, 100 clusters of 20", levels(SLOPE, "y0 + s ~ x"), 2000, TWO, SLOPE_VALUES, 20
+    ),
+    "latent_slope": Case(
+        "A slope of a factor, 100 clusters of 20",
+        levels('f =~ y1 + y2 + y3\ny0 ~ rv("s")*f', "y0 ~~ s"),
+        2000,
+        TWO,
+        SLOPE_VALUES,
+        20,
+    ),
+    "two_factors": Case("10 items on 2 factors, 500 rows", factors(2, 5), 500, {"ordered": items(10)}),
+    "logit": Case("20 logit items, 500 rows", factors(1, 20), 500, {"ordered": items(20, 2), "link": "logit"}),
+    "three_factors": Case("12 items on 3 factors, 500 rows", factors(3, 4), 500, {"ordered": items(12)}),
+    "count": Case("A count on 4 covariates, 1,000 rows", "y0 ~ a + b + c + d", 1000, {"family": {"y0": "poisson"}}),
+    "binary_slope": Case(
+        "A binary outcome with a random slope, 100 clusters of 20",
+        levels(SLOPE, "y0 + s ~ w"),
+        2000,
+        TWO | {"ordered": items(1, 2), "link": "logit"},
+        SLOPE_VALUES,
+        20,
+    ),
+    "clustered_items": Case(
+        "4 items on a factor at two levels, 100 clusters of 10",
+        FACTOR_AT_BOTH,
+        1000,
+        TWO | {"ordered": items(4)},
+        cluster_size=10,
+    ),
+    "classes": Case(
+        "3 latent profiles of 6 variables, 1,000 rows",
+        "y0 + y1 + y2 + y3 + y4 + y5 ~ 1",
+        1000,
+        {"classes": 3},
+        {f"y{k}~1[{1 + k % 2}]": 2.0 for k in range(6)},
+    ),
+}
+
+
+def gradient_seconds(spec, parts, values):
+    density = Density(spec, parts, Parameterization())
+    target = Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
+    points = np.tile(np.append(coordinates_of(spec, Parameterization(), values), np.zeros(density.auxiliary)), (50, 1))
+    target.evaluate(points[:1])
+    start, calls = time.process_time(), 0
+    while time.process_time() < start + SECONDS:
+        calls += len(target.evaluate(points)[0])
+    return (time.process_time() - start) / calls
+
+
+def effective_draws_a_second(record, likelihood):
+    """Return the worst parameter's, for a default fit."""
+    (posterior, _), seconds = timed(lambda: sample_posterior(replace(record, likelihood=likelihood), seed=1, cores=1))
+    return posterior.diagnostics["ess_bulk"].min() / seconds
+
+
+def compared(case):
+    record = case.record()
+    fast, other = record.likelihood, Likelihood(record.table, record.sample, case.rival)
+    if record.table.classes:  # the evaluator has no sum over classes, so only the classes' own densities are timed
+        other = Likelihood(record.table.as_groups, replace(record.sample, groups=record.sample.groups * 3))
+    values = np.array(true_values(record.table, case.values))
+    with single_threaded_blas():
+        times = [gradient_seconds(record.spec, route.kernel_parts(values), values) for route in (fast, other)]
+    cells = [f"{1e6 * times[0]:,.0f} and {1e6 * times[1]:,.0f}", f"{times[1] / times[0]:.1f}×"]
+    if fast.has_marginal_kernel and other.has_marginal_kernel:
+        return f"`{type(fast.fast_path).__name__}`", case.title, *cells, "", ""
+    rates = [effective_draws_a_second(record, route) for route in (fast, other)]
+    cells += [f"{rates[0]:,.0f} and {rates[1]:,.0f}", f"{rates[0] / rates[1]:.1f}×"]
+    return f"`{type(fast.fast_path).__name__}`", case.title, *cells
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    names = parser.parse_args().cases
+    sample_posterior(CASES["complete"].record(), seed=1, cores=1)  # so that no fit pays for the imports
+    heading("Fast path", "Model", "A gradient, µs", "Gain", "Effective draws per CPU s", "Gain")
+    for name in names:
+        line(*compared(CASES[name]))
+
+
+if __name__ == "__main__":
+    main()
