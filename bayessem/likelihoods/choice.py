@@ -3,7 +3,9 @@
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.likelihoods.fast_path import FastPath
+from bayessem.likelihoods.general.variables import integrates_predictors
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.normal import is_linear_normal
 from bayessem.spec.description.table import Table
 
 
@@ -20,6 +22,8 @@ def fast_paths() -> list[type[FastPath]]:
 
 
 def fast_path_for(table: Table, sample: Sample) -> FastPath | None:
+    if not (table.classes or is_linear_normal(table)) and integrates_predictors(table, sample.cases):
+        return None
     return next((path(table, sample) for path in fast_paths() if path.takes(table, sample)), None)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from bayessem.common.errors import listing
 from bayessem.likelihoods.simulation import coefficient_columns
+from bayessem.spec.description.shapes import Discrete
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
 from bayessem.syntax.moderation import log_sd
@@ -26,10 +27,20 @@ def _distinct(name_lists: Iterable[Iterable[str]]) -> list[str]:
 def _distributions(table: Table) -> Iterator[str]:
     if table.outcomes:
         yield from _families(table)
-        return
-    if table.is_moderated:
+    elif table.is_moderated:
         yield "The residuals were normal."
-        return
+    else:
+        yield from _linear_normal(table)
+    shapes = {shape.name: shape for block in table.blocks for shape in block.shapes}
+    for name, shape in shapes.items():
+        form = "summed over its values" if isinstance(shape, Discrete) else "a monotone spline of a normal variable"
+        yield f"The incomplete covariate {name} was modelled too, and was {form}."
+    modelled = [name for name in _distinct(block.modelled_covariates for block in table.blocks) if name not in shapes]
+    if modelled:
+        yield f"The distribution of {listing(modelled)} was modelled too, as normal."
+
+
+def _linear_normal(table: Table) -> Iterator[str]:
     covariates = _distinct(block.covariates for block in table.blocks)
     if table.products:
         form = f"linear in their predictors, among them {listing(table.products)}, with normal residuals"
@@ -38,9 +49,6 @@ def _distributions(table: Table) -> Iterator[str]:
     if table.slopes:
         form += ", and given the random effects"
     yield f"The outcomes were modelled as {form}."
-    modelled = _distinct(block.modelled_covariates for block in table.blocks)
-    if modelled:
-        yield f"The distribution of {listing(modelled)} was modelled too, as normal."
 
 
 def _families(table: Table) -> Iterator[str]:
@@ -49,8 +57,9 @@ def _families(table: Table) -> Iterator[str]:
     by_family: dict[str, list[str]] = {}
     for name, outcome in table.outcomes.items():
         by_family.setdefault(family_of(outcome).description, []).append(name)
+    modelled_covariates = _distinct(block.modelled_covariates for block in table.blocks)
     for name in _distinct(block.observed for block in table.blocks):
-        if name not in table.outcome_of:
+        if name not in table.outcome_of and name not in modelled_covariates:
             by_family.setdefault("normal", []).append(name)
     for description, names in by_family.items():
         yield f"We modelled {listing(names)} as {description}."

@@ -22,9 +22,9 @@ from scipy.linalg import eigh
 from scipy.special import stdtrit
 
 from bayessem.common.arrays import Floats
+from bayessem.identification.determined import determined_moments
 from bayessem.identification.moments import Moment
 from bayessem.identification.numeric import MomentMap
-from bayessem.likelihoods.choice import likelihood_for
 from bayessem.likelihoods.layout import in_chunks
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
@@ -223,7 +223,7 @@ class _Sandwich:
 
     @cached_property
     def _observable(self) -> Sequence[Moment]:
-        return likelihood_for(self.spec.table, self.survey.data).moments(self.spec.table, self.survey.data)
+        return determined_moments(self.spec.table, self.survey.data)
 
     def _moments(self, points: Floats) -> Floats:
         values = self.values(points)

@@ -93,8 +93,7 @@ def run_models():
         density = Density(record.spec, record.likelihood.kernel_parts(values), Parameterization())
         point = np.append(coordinates_of(record.spec, Parameterization(), values), np.zeros(density.auxiliary))
         unwhitened(density).evaluate(point[None])
-        if record.likelihood.gives("casewise"):
-            record.likelihood.total(values)
+        record.likelihood.total(values)
 
     errors = {name: errors_of(lambda make=make: run(make()))[:1] for name, make in EXAMPLES.items()}
     return {"errors": {name: first for name, first in errors.items() if first}, "unused": [*every_kernel() - used]}

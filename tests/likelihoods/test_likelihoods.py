@@ -1,4 +1,4 @@
-"""What holds of every likelihood. A new likelihood or family only adds its small models to `EXAMPLES`."""
+"""What holds of every model's likelihood. A new feature, fast path or family only adds its small models to `EXAMPLES`."""
 
 from dataclasses import replace
 from functools import cache
@@ -10,18 +10,18 @@ import pytensor.tensor as pt
 import pytest
 from families import CLUSTERED_MODELS, FAMILY_MODELS, clustered_model, family_model
 from helpers import CASES, build, data, short_fit, with_missing
+from importance import integrated
 from levels import LEVEL_MODELS, level_model
 from mixtures import MIXTURES, mixture_model
 from moderated import MODERATED_MODELS, moderated_model
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph import graph_replace, vectorize_graph
-from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
-from scipy.stats import multivariate_normal, norm, qmc
+from scipy.stats import multivariate_normal
 
 import bayessem as bs
 from bayessem.data.sample import Cases
-from bayessem.likelihoods.choice import LIKELIHOODS
+from bayessem.likelihoods.choice import fast_paths
+from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.datatree import parameter_group
 from bayessem.posterior.draws import Posterior
 from bayessem.pymc_model.definition import pymc_model_of
@@ -145,37 +145,6 @@ def unwhitened(density):
     return Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
 
 
-def integrated(log_density, size, count=2**10):
-    """Importance sampling from the Laplace approximation, which is exact for a normal. `log_density` takes rows.
-
-    Return the log integral, the points and their weights.
-    """
-    steps = 1e-3 * np.eye(size)
-
-    def gradients(points):
-        ends = log_density((points[:, None] + np.vstack([steps, -steps])).reshape(-1, size)).reshape(-1, 2, size)
-        return (ends[:, 0] - ends[:, 1]) / 2e-3
-
-    if not size:
-        return log_density(np.zeros((1, 0)))[0], np.zeros((1, 0)), np.ones(1)
-    mode = minimize(
-        lambda u: -log_density(u[None])[0], np.zeros(size), jac=lambda u: -gradients(u[None])[0], tol=1e-3
-    ).x
-    root = np.linalg.cholesky(np.linalg.inv((gradients(mode[None]) - gradients(mode + steps)) / 1e-3))
-    z = norm.ppf(qmc.Sobol(size, seed=0).random(count))
-    z = np.vstack([z, -z])
-
-    def weighted(centre, root):
-        points = centre + z @ root.T
-        return points, log_density(points) - norm.logpdf(z).sum(axis=1) + np.log(np.diag(root)).sum()
-
-    points, terms = weighted(mode, root)
-    for _ in range(3 * (np.ptp(softmax(terms)) * len(z) > 0.3)):  # a skewed density has other moments than its mode's
-        cov = np.atleast_2d(np.cov(points.T, aweights=softmax(terms)))
-        points, terms = weighted(softmax(terms) @ points, 1.1 * np.linalg.cholesky(cov))
-    return logsumexp(terms) - np.log(len(z)), points, softmax(terms)
-
-
 class Graph:
     """A PyMC model's terms, given the parameters and rows of values for whatever else it samples."""
 
@@ -210,8 +179,27 @@ def without_compiling():
         yield
 
 
-def test_every_likelihood_has_an_example():
-    assert {type(make().record.likelihood) for make in EXAMPLES.values()} == set(LIKELIHOODS)
+def test_every_fast_path_has_an_example_and_so_has_the_general_evaluator():
+    assert {type(make().record.likelihood.fast_path) for make in EXAMPLES.values()} == {*fast_paths(), type(None)}
+
+
+@every_example
+def test_the_terms_are_the_general_evaluators_and_the_scores_are_their_derivatives(name):
+    """The next tests hold the sampler's kernel to the same terms. The scores' rough rules serve the information."""
+    record, draws, _ = example(name)
+    fast, general, values = record.likelihood, Likelihood(record.table, record.sample), draws[:, :1]
+    for layout, cases in zip(fast.layouts, fast.data.cases, strict=True):
+        cases = cases.subset(np.arange(12))
+        rows = [row for row in record.table.free if record.table.parameters[row].block in layout.numbers]
+        steps = 1e-4 * np.abs(values[rows, 0]).clip(1e-2)
+        moves = np.eye(len(values))[:, rows] * steps
+        terms = general.casewise(layout, cases, values)
+        np.testing.assert_allclose(fast.casewise(layout, cases, values), terms, atol=1e-7 if fast.is_exact else 0.01)
+        above, below = np.vsplit(fast.casewise(layout, cases, np.hstack([values + moves, values - moves])), 2)
+        slopes = (above - below).T / (2 * steps)
+        for likelihood in (fast, general):
+            errors = np.linalg.norm(likelihood.scores(layout, cases, values, rows)[0] - slopes, axis=0)
+            assert (errors <= 1e-5 + (1e-4 if fast.is_exact else 0.1) * np.linalg.norm(slopes, axis=0)).all()
 
 
 @every_example
@@ -282,12 +270,14 @@ def test_scores_are_the_posterior_of_the_pymc_models_latent_variables(name):
     (integral, points, weights), model = graph.integral(draw), graph.model
     assert integral == pytest.approx(likelihood.total(draws[:, 0]), abs=0.02)
     for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
-        found = list(likelihood.conditionals(layout, cases, values, np.random.default_rng(0)))
-        assert {block.level for block, *_ in found} == {block.level for block in layout.blocks if block.latents}
-        for block, rows, means, variances in found:
+        factors = [block.latents for block in layout.blocks]
+        by_level = likelihood.latent_values(layout, cases, factors, values, np.random.default_rng(0), are_joint=False)
+        for block, (means, variances, _) in zip(layout.blocks, by_level, strict=True):
+            if not block.latents:
+                continue
             node = "outer_" * (block.level == 3) + "cluster_" * (block.level in (2, 3)) + "scores" + layout.node_suffix
             columns = list(map(model.coords[model.named_vars_to_dims[node][1]].index, block.latents))
-            scores = graph.function(model.replace_rvs_by_values([model[node]])[0])(draw, points)[:, rows][..., columns]
+            scores = graph.function(model.replace_rvs_by_values([model[node]])[0])(draw, points)[..., columns]
             mean = np.average(scores, 0, weights)
             sd = np.sqrt(np.average((scores - mean) ** 2, 0, weights))
             ours = np.sqrt(np.maximum(means.var(axis=0) + variances.mean(axis=0), 0))

@@ -48,7 +48,7 @@ def test_a_dropped_jacobian_is_caught(monkeypatch):
 
 
 def test_a_sampler_that_ignores_the_data_is_caught_by_the_log_likelihood(monkeypatch):
-    monkeypatch.setattr("bayessem.likelihoods.normal.NormalLikelihood.kernel_parts", lambda *_: [])
+    monkeypatch.setattr("bayessem.likelihoods.interface.Likelihood.kernel_parts", lambda *_: [])
     p_values = bs.calibrate(**SMALL | {"replications": 30}).summary()["p_adjusted"]
     assert list(p_values.index[p_values < 0.01]) == ["log-likelihood"]
 

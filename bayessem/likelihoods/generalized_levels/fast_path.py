@@ -1,10 +1,14 @@
 """Outcomes of any family in clusters, whose linear predictors have normal random intercepts and slopes."""
 
+from dataclasses import replace
+
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
+from bayessem.likelihoods.generalized.structure import has_structure
 from bayessem.likelihoods.generalized_levels.effects import ClusterEffects
+from bayessem.spec.description.blocks import ROW
 from bayessem.spec.description.table import Table
 
 
@@ -13,7 +17,15 @@ class GeneralizedLevelsPath(FastPath):
 
     @staticmethod
     def takes(table: Table, sample: Sample) -> bool:
-        return bool(table.outcomes) and table.depth == 2 and not table.is_moderated
+        if not table.outcomes or table.depth != 2 or table.is_moderated:
+            return False
+        if any(
+            name not in table.blocks[number].observed for number in table.lowest_blocks for name in table.outcome_of
+        ):
+            return False
+        if any(path.source.name not in table.blocks[path.block].covariates for _, path in table.slopes):
+            return False
+        return has_structure(replace(table, blocks=tuple(replace(b, unit=ROW) for b in table.blocks)), sample.cases)
 
     @property
     def is_marginal(self) -> bool:

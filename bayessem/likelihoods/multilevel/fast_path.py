@@ -28,9 +28,7 @@ class MultilevelPath(FastPath):
     def takes(table: Table, sample: Sample) -> bool:
         if not table.has_levels or table.outcomes or table.is_moderated or table.classes:
             return False
-        if any(block.shapes for block in table.blocks) or any(
-            table.block_below(p.block) is not None for _, p in table.slopes
-        ):
+        if any(table.block_below(p.block) is not None for _, p in table.slopes):
             return False
         groups = zip(layouts_of(table), sample.cases, strict=True)
         sampled = [path for layout, cases in groups for path in Structure.of(layout, cases).sampled_paths]
@@ -87,7 +85,7 @@ def _jacobian(structure: Structure, values: Floats, rows: list[int]) -> Floats:
     parameters = structure.layout.table.parameters
     is_intercept = np.array([parameters[row].op == "~1" for row in rows])  # for which any step is exact
     sizes = np.abs(values[rows]).mean(axis=1) + is_intercept * max(map(abs, structure.centres.values()))
-    steps = _STEP * sizes + 1e-100
+    steps = _STEP * np.where(sizes > 0, sizes, 1e-3)
     moves = np.zeros((len(values), 1, len(rows)))
     moves[rows, 0, np.arange(len(rows))] = steps
     is_variance = np.array([parameter.kind == "variances" for parameter in parameters])
