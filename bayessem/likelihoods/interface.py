@@ -10,7 +10,6 @@ from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, SampleMoments
-from bayessem.identification.determined import determined_moments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.fast_path import FastPath
@@ -85,8 +84,6 @@ class Likelihood:
         if self.survey:
             sentences += self.survey.describe()
         return sentences
-
-    moments = staticmethod(determined_moments)
 
     # The two ways to compute it.
 

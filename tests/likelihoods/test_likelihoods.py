@@ -1,4 +1,4 @@
-"""What holds of every model's likelihood. A new feature, fast path or family only adds its small models to `EXAMPLES`."""
+"""What holds of every likelihood. A new feature, fast path or family only adds its small models to `EXAMPLES`."""
 
 from dataclasses import replace
 from functools import cache

@@ -245,10 +245,13 @@ def test_plausible_values_have_the_scores_means_and_spread(name):
     record = bs.Model(text_of(levels), rows, **options).record
     (layout,), (cases,), rng = record.likelihood.layouts, record.sample.cases, np.random.default_rng(0)
     values = np.tile(np.array(true_values(record.table))[:, None], 100)
-    drawn, first = record.likelihood.joint_draws(layout, cases, values, rng), 0
-    for block, units, means, variances in record.likelihood.conditionals(layout, cases, values, rng):
-        own = drawn[:, cases.at_level(block.level).first_rows[units], first : (first := first + len(block.latents))]
-        z = (own - means.mean(axis=0)) / np.sqrt(means.var(axis=0) + variances.mean(axis=0))
+    factors = [block.latents for block in layout.blocks]
+    joint = record.likelihood.latent_values(layout, cases, factors, values, rng)
+    for_scores = record.likelihood.latent_values(layout, cases, factors, values, rng, are_joint=False)
+    for (_, _, drawn), (means, variances, _) in zip(joint, for_scores, strict=True):
+        if not drawn.size:
+            continue
+        z = (drawn - means.mean(axis=0)) / np.sqrt(means.var(axis=0) + variances.mean(axis=0))
         assert np.abs(z.mean(axis=0)).max() < 0.55 and z.var() == pytest.approx(1, abs=0.15)
 
 

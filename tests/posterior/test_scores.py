@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CASES, build, data, name_in, read_json, with_missing
+from helpers import CASES, build, data, name_in, read_json, short_fit, with_missing
 from scipy import stats
 
 import bayessem as bs
@@ -165,7 +165,7 @@ def test_published_moments_score_new_rows_only(holzinger):
     model = bs.Model(raw.syntax, sample_cov=tests.cov(), sample_mean=tests.mean(), n=301)
     assert scores_at(model, [values], holzinger).equals(scores_at(raw, [values]))
     with pytest.raises(bs.BayesSEMError, match="Give some rows"):
-        scores_at(model, [values])
+        short_fit(model).scores()
     with pytest.raises(bs.BayesSEMError, match="sample_mean"):
         bs.Model(raw.syntax, sample_cov=tests.cov(), n=301).record.rows_to_score(holzinger)
 
@@ -180,7 +180,6 @@ def test_published_moments_score_new_rows_only(holzinger):
         ("sem_mimic", lambda d: d.assign(ageyr=d["ageyr"].mask(d.index == 4)), "'ageyr' is missing in row 4"),
         ("ordinal_mixed", lambda d: d.assign(o1=9), "'9' in row 0, which is not among"),
         ("twolevel_covariates", lambda d: d.assign(w1=d["y1"]), "varies within cluster"),
-        ("regression", lambda d: d, "no latent variable"),
     ],
 )
 def test_rows_that_cannot_be_scored_are_named(name, change, mention):

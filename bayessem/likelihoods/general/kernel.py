@@ -216,6 +216,7 @@ def _summarize(
                 _add(posterior, at, probability * value)
                 store(drawn, at, if_less(load16(values, uniform + half), 0.0, load16(drawn, at), value))
             _add(values, uniform + half, 0.0 - probability)
+    _fill(values, uniform, 0.0)  # for the next block, if the call gives no such input
 
 
 @leaf
