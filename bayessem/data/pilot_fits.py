@@ -32,7 +32,7 @@ def with_row_summaries(sample: Sample, table: Table, scales: Scales) -> Scales:
     if is_linear_normal or not groups or scales.rows:
         return scales
     summaries = (
-        _Group(table.core.given_slopes, position, cases).summary(scales.blocks[position * table.depth])
+        _Group(table.core.given_slopes, position, cases).summary(scales.blocks[table.block_at(position, 1)])
         for position, cases in enumerate(groups)
     )
     return replace(scales, rows=tuple(summaries))

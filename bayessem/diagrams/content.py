@@ -88,7 +88,9 @@ def panel_of(table: Table, number: int, marks: Mapping[int, Mark], options: Diag
     for _, path in table.paths:
         if path.column:
             hidden |= {path.source.name, coefficient_column(path.column)}
-    rows = (replace(p, by_value=False, column=None) for p in table.given_slopes.parameters)
+    rows = (
+        replace(p, by_value=False, multiplier=None if p.column else p.multiplier) for p in table.given_slopes.parameters
+    )
     table = replace(table, parameters=tuple(rows))
     graph, paths = graph_of(table, number), tuple(_paths(table, number, marks))
     variables = [_variable(table, Node(number, name), paths, marks, options) for name in graph.parents]

@@ -42,7 +42,6 @@ ATTEMPTS = {
     ],
     "`sample_cov` with `sampling_weights`": [(lambda: published(**WEIGHTS), "sample_cov.*sampling_weights")],
     "A [moderated model]": [(lambda: published("x1 ~ x2\nsd(x1) ~ x2"), "sample_cov")],
-    "A moderated model with a residual": [(lambda: bs.Model(f"{SQUARE}\nx4 ~ x5\nx4 ~~ 0*x4"), "fixed at 0")],
     "A product or `sd()` within": [(lambda: bs.Model(f"{SQUARE}\nf ~ x4"), "feedback loop")],
     "`sd()` of a count": [(lambda: bs.Model("y ~ x\nsd(y) ~ x", family={"y": "poisson"}), "no residual SD")],
     "`sampling_weights` with `level:`": [

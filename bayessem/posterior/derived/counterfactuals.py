@@ -237,7 +237,8 @@ class Counterfactuals:
                 is_used, ends = True, [parameter.target, *([parameter.source] if parameter.op == "~~" else [])]
             if is_used and row not in folded and all(end in needed and end not in made for end in ends):
                 return replace(parameter, fixed=table.constants.get(row))
-            return replace(parameter, fixed=0.0, slope=None, whole=False)
+            multiplier = None if parameter.slope else parameter.multiplier
+            return replace(parameter, fixed=0.0, multiplier=multiplier, whole=False)
 
         parameters = [kept(row, parameter) for row, parameter in enumerate(table.parameters)]
         blocks = list(table.blocks)

@@ -17,7 +17,6 @@ from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.derived.links import links_of
 from bayessem.posterior.derived.probes import CategoricalProbe, NumericProbe, Probe
 from bayessem.posterior.quantities import Interval
-from bayessem.syntax.moderation import coefficient_column
 
 type At = Mapping[str, Value | Sequence[Value]] | None
 
@@ -31,8 +30,7 @@ def probes_of(
 ) -> list[Probe]:
     """With neither a source nor a moderator named, the moderators are the later parts of the products."""
     table = derived.posterior.spec.table
-    columns = {coefficient_column(p.column) for p in table.parameters if p.column}
-    products = [parts for parts in table.products.values() if parts[1] not in columns]
+    products = [parts for parts in table.products.values() if parts[1] not in table.coefficient_columns]
     names = list(dict.fromkeys(part for parts in products for part in (parts if source or moderator else parts[1:])))
     names += [node.name for node in derived.graph.slope_predictors]
     dummies, variables = derived.dummies, list(dict.fromkeys(map(derived.dummies.variable_of, names)))

@@ -65,7 +65,6 @@ def refuse_unsupported_moderation(table: Table) -> None:
             _refuse_spread(table, Node(number, name))
         for name in block.observed:
             _refuse_response(table, Node(number, name))
-        exact_indicators(table, number)
 
 
 def _refuse_loop(table: Table, number: int, loop: Sequence[str]) -> None:
@@ -159,10 +158,9 @@ def linear_part(table: Table, scales: Scales) -> Table:
         loading = table.constants[row] * (mean if factor in off_centre else (mean**2 + sd**2) ** 0.5)
         parameters[row] = Parameter(factor, "=~", path.target.name, "loadings", path.block, fixed=loading)
 
-    columns = coefficient_columns(table)
     blocks = []
     for block in table.blocks:
-        covariates = tuple(name for name in block.covariates if name not in columns)
+        covariates = tuple(name for name in block.covariates if name not in table.coefficient_columns)
         blocks.append(replace(block, covariates=covariates, products=(), spreads=()))
     return replace(table, parameters=tuple(parameters), blocks=tuple(blocks), products={})
 
@@ -176,7 +174,3 @@ def _fixed_products(table: Table) -> dict[int, _FixedProduct]:
             if factor in block.latents and covariate in block.covariates:
                 products[row] = _FixedProduct(factor, covariate)
     return products
-
-
-def coefficient_columns(table: Table) -> list[str]:
-    return [coefficient_column(p.column) for p in table.parameters if p.column]

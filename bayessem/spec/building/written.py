@@ -9,7 +9,7 @@ from bayessem.spec.building.context import Context
 from bayessem.spec.building.outcomes import refuse_impossible_row
 from bayessem.spec.building.sections import Section
 from bayessem.spec.description.families import observed_value
-from bayessem.spec.description.table import Parameter
+from bayessem.spec.description.parameters import Operand, Parameter
 from bayessem.syntax.statements import Operator, Relation
 
 type Key = tuple[str, Operator, str]
@@ -132,7 +132,7 @@ def _modified(row: Parameter, settings: Settings) -> Parameter:
         label=settings.get("label"),
         start=settings.get("start"),
         prior=settings.get("prior"),
-        column=settings.get("column"),
+        multiplier=Operand(settings["column"]) if "column" in settings else None,
     )
 
 
@@ -141,13 +141,14 @@ def _random(context: Context, row: Parameter, settings: Settings, whole: bool) -
     if len(settings) > 1:
         kind = "variance" if row.op == "~~" else "slope"
         raise row.error(f"{row.stem} is a random {kind}, so it cannot be fixed, labelled or given a prior as well.")
+    effect = Operand(settings["slope"], here=False, above=True)
     if row.op == "~~":
         outcome = context.outcomes.get(row.lhs)
         family_variance = outcome.fixed_variance(row.lhs) if outcome else None
-        return replace(row, fixed=family_variance or 1.0, log_variance=settings["slope"])
+        return replace(row, fixed=family_variance or 1.0, multiplier=effect)
     # An outcome's observed value is whole as it stands.
     has_higher_part = row.rhs in context.above and observed_value(row.rhs) not in context.block.covariates
-    return replace(row, fixed=0.0, slope=settings["slope"], whole=whole and has_higher_part)
+    return replace(row, fixed=0.0, multiplier=effect, whole=whole and has_higher_part)
 
 
 def _checked_correlation(row: Parameter, settings: Settings) -> float:

@@ -11,20 +11,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from bayessem.spec.description.linear import exact
+from bayessem.spec.description.parameters import Operand
 from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.syntax.moderation import log_sd
 
 HALF = Fraction(1, 2)
-
-
-@dataclass(frozen=True, slots=True)
-class Operand:
-    """A variable as an equation uses it: the sum of some of its parts, less an origin."""
-
-    name: str
-    here: bool = True  # its part in the equation's own block
-    above: bool = False  # its parts in the units that hold this one
-    origin: Fraction = Fraction(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +33,11 @@ def summands_of(table: Table, node: Node) -> list[Summand]:
     for row, path in table.paths_to[node]:
         summands.append(Summand(row, (_predictor(table, path),)))
     for _, path in table.slopes:
-        if path.target == node:
-            summands.append(Summand(None, (_predictor(table, path), _from_above(str(path.slope)))))
+        if path.multiplier and path.target == node:
+            summands.append(Summand(None, (_predictor(table, path), path.multiplier)))
     for row, variance in table.random_variances:
-        if Node(variance.block, log_sd(variance.lhs)) == node:
-            summands.append(Summand(None, (_from_above(str(variance.log_variance)),), HALF))
+        if variance.multiplier and Node(variance.block, log_sd(variance.lhs)) == node:
+            summands.append(Summand(None, (variance.multiplier,), HALF))
             mean = table.mean_log_variances.get(row, {})
             summands += [Summand(term, weight=-HALF * weight) for term, weight in mean.items()]
     return summands
@@ -73,7 +64,3 @@ def _predictor(table: Table, path: Parameter) -> Operand:
     has_mean = path.whole or not table.above(path.source)
     origin = table.spread_origins.get(path.source.name, 0.0) if is_of_log_sd and has_mean else 0.0
     return Operand(path.source.name, above=path.whole, origin=exact(origin))
-
-
-def _from_above(name: str) -> Operand:
-    return Operand(name, here=False, above=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal, get_args
 
 from bayessem.common.errors import BayesSEMError
@@ -30,6 +31,16 @@ def kind_of(lhs: str, op: Operator, rhs: str, latents: Collection[str]) -> Kind:
 
 
 @dataclass(frozen=True, slots=True)
+class Operand:
+    """A variable as an equation uses it: the sum of some of its parts, less an origin."""
+
+    name: str
+    here: bool = True  # its part in the equation's own block
+    above: bool = False  # its parts in the units that hold this one
+    origin: Fraction = Fraction(0)
+
+
+@dataclass(frozen=True, slots=True)
 class Parameter:
     """One row of the table."""
 
@@ -46,13 +57,26 @@ class Parameter:
     span: Span | None = None  # None: added by default
     small: bool = False  # omitted from the text, and freed under a small-variance prior
     by_value: bool = False  # a regression on an outcome's observed value, and not on its linear predictor
-    slope: str | None = None  # the latent variable, one level up, that is this path's value; the row is fixed at 0
-    whole: bool = False  # whether the slope multiplies its predictor's parts at the higher levels too
-    log_variance: str | None = None  # the latent variable, one level up, whose exponential multiplies this variance
-    column: str | None = None  # of the data, whose value in each row multiplies this path
+    multiplier: Operand | None = None  # the variable that gives this row its value in each case; the row is fixed
+    whole: bool = False  # whether a path takes its predictor's parts at the higher levels too
     correlation: float | None = None  # at which a covariance is held
     composite: str | None = None  # of which this path is a weight
     by_class: bool = False  # written with a value or a label for each class, and so not held equal
+
+    @property
+    def column(self) -> str | None:
+        """The multiplier of `column("t")*x`: a column of the data. The row is fixed at 1."""
+        return self.multiplier.name if self.multiplier and self.multiplier.here else None
+
+    @property
+    def slope(self) -> str | None:
+        """The multiplier of `rv("s")*x`: a latent variable of the higher levels. The row is fixed at 0."""
+        return self.multiplier.name if self.multiplier and self.multiplier.above and self.op != "~~" else None
+
+    @property
+    def log_variance(self) -> str | None:
+        """The multiplier of `y ~~ rv("v")*y`, likewise, whose exponential is the variance."""
+        return self.multiplier.name if self.multiplier and self.op == "~~" else None
 
     @property
     def stem(self) -> str:

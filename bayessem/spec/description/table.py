@@ -18,6 +18,7 @@ from bayessem.spec.description.membership import Membership
 from bayessem.spec.description.nonlinear import NonLinear
 from bayessem.spec.description.parameters import KINDS, Inequality, Kind, Parameter, Rotation, kind_of
 from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression
+from bayessem.syntax.moderation import coefficient_column
 from bayessem.syntax.scanner import Span, quote
 
 __all__ = ["KINDS", "Block", "Inequality", "Kind", "Node", "Parameter", "Rotation", "Table", "kind_of"]
@@ -75,6 +76,11 @@ class Table:
             parts = [part for product in block.products for part in self.products[product]]
             copies |= {observed_value(part): part for part in parts if observed_value(part) in block.covariates}
         return copies
+
+    @cached_property
+    def coefficient_columns(self) -> Mapping[str, str]:
+        """The covariates that hold a path's coefficients, each with its column in the data."""
+        return {coefficient_column(p.column): p.column for p in self.parameters if p.column}
 
     def multiplicands(self, product: Node) -> list[Node]:
         """Return what a computed product multiplies: each part as its paths use it, perhaps by its observed value."""
@@ -232,9 +238,11 @@ class Table:
 
     def rv_parts(self, parameter: Parameter) -> list[Node]:
         """Return the parts, from the lowest level up, that sum to a row's random slope or log variance."""
-        name = parameter.slope or parameter.log_variance
+        effect = parameter.multiplier
+        if effect is None or not effect.above:
+            return []
         higher = self.blocks_above(parameter.block)
-        return [Node(number, name) for number in higher if name and name in self.blocks[number].latents]
+        return [Node(number, effect.name) for number in higher if effect.name in self.blocks[number].latents]
 
     def multiplied_parts(self, path: Parameter) -> list[Node]:
         """Return the parts of its predictor that a path multiplies: that of its level, and with `whole` those above."""
@@ -243,7 +251,7 @@ class Table:
     @cached_property
     def given_slopes(self) -> "Table":
         """The model of one cluster: the same rows, with each random slope's path as a free one."""
-        rows = (replace(p, fixed=None, slope=None, whole=False) if p.slope else p for p in self.parameters)
+        rows = (replace(p, fixed=None, multiplier=None, whole=False) if p.slope else p for p in self.parameters)
         return replace(self, parameters=tuple(rows)) if self.slopes else self
 
     # Which rows are free, and how the others follow from them.

@@ -23,7 +23,8 @@ from operator import add, mul
 from typing import Any, NamedTuple
 
 from bayessem.spec.building.moderation import causes_in
-from bayessem.spec.description.equations import Operand, Summand, summands_of
+from bayessem.spec.description.equations import Summand, summands_of
+from bayessem.spec.description.parameters import Operand
 from bayessem.spec.description.paths import loops_in_order
 from bayessem.spec.description.shapes import Shape
 from bayessem.spec.description.table import Node, Table

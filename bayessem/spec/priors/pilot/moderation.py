@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from bayessem.spec.building.moderation import coefficient_columns
 from bayessem.spec.description.equations import operands_of_product
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.units import Scales
@@ -15,7 +14,7 @@ LOG_SD_UNIT = 0.4  # under the default prior, one SD of a predictor multiplies a
 
 def with_moderation(table: Table, scales: Scales, pilot: Pilot) -> Pilot:
     """Add the products, the log SDs and the columns of coefficients to the estimate of a model's linear part."""
-    column_sds = {name: scales.sds.get(name) or 1.0 for name in coefficient_columns(table)}
+    column_sds = {name: scales.sds.get(name) or 1.0 for name in table.coefficient_columns}
     column_means = {name: scales.means.get(name, 0.0) for name in column_sds}
     means = dict(pilot.means)
     for number, moments in enumerate(pilot.observed):

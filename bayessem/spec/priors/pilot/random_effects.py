@@ -23,7 +23,7 @@ def without_random_effects(table: Table) -> Table:
         fixed = None
         if all(mean in table.constants for mean in means):
             fixed = (variance.fixed or 1.0) * float(np.exp(sum(table.constants[mean] for mean in means)))
-        parameters[row] = replace(variance, fixed=fixed, log_variance=None)
+        parameters[row] = replace(variance, fixed=fixed, multiplier=None)
     of_effects = [row for row, p in enumerate(parameters) if {p.source, p.target} & table.rv_nodes]
     alike = replace(table, parameters=tuple(parameters))
     return alike.with_zeros([row for row in of_effects if parameters[row].kind != "variances"])
