@@ -132,8 +132,8 @@ def _omega_of_answers(scale: Scale, loadings: Mapping[str, Any], solution: Solut
         return between, series_at(coefficients**2, np.diagonal(correlations, axis1=-2, axis2=-1))
 
     def variance_of_mean(covariances: Floats) -> Floats:
-        between, each = covariances_of_means(covariances)
-        return np.asarray(between + each.sum(axis=-1))
+        between, variances_of_means = covariances_of_means(covariances)
+        return np.asarray(between + variances_of_means.sum(axis=-1))
 
     higher = sum((by_level[block] for block in table.blocks_above(number)), np.zeros_like(by_level[number]))
     common = as_array([list(loadings.values())], shape)
