@@ -17,9 +17,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bayessem", description="Bayesian structural equation models.")
     commands = parser.add_subparsers(dest="command", required=True)
     for module in _COMMANDS:
-        own = commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__)
-        module.add_arguments(own)
-        own.set_defaults(run=module.run)
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
     return parser
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from bayessem.cli import flags
+from bayessem.cli import flags, inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    fit = flags.fit_from(arguments)
+    fit = inputs.fit_from(arguments)
     flags.print_result(fit, arguments.json)
     return 0 if fit.converged else flags.NOT_CONVERGED

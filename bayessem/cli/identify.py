@@ -2,7 +2,7 @@
 
 import argparse
 
-from bayessem.cli import flags
+from bayessem.cli import flags, inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,5 +12,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    flags.print_result(flags.model_from(arguments).identify(), arguments.json)
+    flags.print_result(inputs.model_from(arguments).identify(), arguments.json)
     return 0

@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from bayessem.cli import flags
+from bayessem.cli import flags, inputs
 from bayessem.common.errors import BayesSEMError, from_extra, listing
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     _refuse_early(arguments)
     has_data = arguments.data is not None or arguments.sample_cov
-    fit = flags.fit_from(arguments) if has_data else _saved_fit(arguments)
+    fit = inputs.fit_from(arguments) if has_data else _saved_fit(arguments)
     report = fit.report(arguments.output, title=arguments.title, ci_prob=arguments.ci_prob, ci_kind=arguments.ci_kind)
     print(*report.verdict, f"Wrote {arguments.output}.", sep="\n")
     if arguments.document:
@@ -52,14 +52,14 @@ def _refuse_early(arguments: argparse.Namespace) -> None:
 
     Interval(arguments.ci_prob, arguments.ci_kind)
     html_path(arguments.output)
-    flags.check_output("--output", arguments.output, arguments)
+    inputs.check_output("--output", arguments.output, arguments)
     if arguments.format and not arguments.tables:
         raise BayesSEMError("--format is that of the tables. Give their folder too, with --tables.")
+    needs_word = arguments.format == "docx"
     if arguments.document:
-        flags.check_output("--document", arguments.document, arguments)
-    if arguments.format == "docx" or (
-        arguments.document and document_path(arguments.document).suffix.lower() == ".docx"
-    ):
+        inputs.check_output("--document", arguments.document, arguments)
+        needs_word |= document_path(arguments.document).suffix.lower() == ".docx"
+    if needs_word:
         from_extra("docx", "word", "A Word table")
 
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from bayessem.cli import flags
+from bayessem.cli import flags, inputs
 from bayessem.common.errors import BayesSEMError, from_extra, listing
 from bayessem.data.writing import as_path, replacing
 
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="FILE", help="data that lend their covariates, groups and clusters")
     parser.add_argument(
         "--cluster-size",
-        type=_sizes,
+        type=_cluster_sizes,
         metavar="ROWS[,CLUSTERS]",
         help="the rows in each cluster, and the clusters in an outer one",
     )
@@ -47,14 +47,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from bayessem.studies.study import study
 
-    if len(values := dict(arguments.value)) < len(arguments.value):
+    values = dict(arguments.value)
+    if len(values) < len(arguments.value):
         raise BayesSEMError("--value names one parameter twice. Keep one.")
     _check_outputs(arguments)
-    model = flags.model_from(arguments)
-    fitted = arguments.fitted and flags.model_text(arguments.fitted)
+    model = inputs.model_from(arguments)
+    fitted = arguments.fitted and inputs.model_text(arguments.fitted)
     names = ("n", "replications", "cluster_size", "gaps", "ci_prob", "draws", "chains", "seed", "cores", "path")
-    with _cluster(arguments.scheduler) as executor:
-        result = study(model, values, fitted=fitted, executor=executor, **{n: getattr(arguments, n) for n in names})
+    options = {name: getattr(arguments, name) for name in names}
+    with _dask_client(arguments.scheduler) as executor:
+        result = study(model, values, fitted=fitted, executor=executor, **options)
     flags.print_result(result, arguments.json)
     if arguments.table:
         from bayessem.show.tables import write_table
@@ -77,22 +79,22 @@ def _named_number(text: str) -> tuple[str, float]:
 def _check_outputs(arguments: argparse.Namespace) -> None:
     """Refuse a bad name before the long run, not after it."""
     for name, suffixes in (("table", (".csv", ".tex", ".docx")), ("plot", (".png", ".svg", ".pdf"))):
-        if (given := getattr(arguments, name)) is None:
+        if (path := getattr(arguments, name)) is None:
             continue
-        if Path(given).suffix.lower() not in suffixes:
+        if Path(path).suffix.lower() not in suffixes:
             raise BayesSEMError(f"--{name} needs a {listing(suffixes, last='or')} file.")
-        flags.check_output(f"--{name}", given, arguments)
-        if arguments.path and as_path(given).resolve() == as_path(arguments.path).resolve():
-            raise BayesSEMError(f"--{name} would overwrite '{given}', which the study uses. Choose another name.")
-        if given.lower().endswith(".docx"):
+        inputs.check_output(f"--{name}", path, arguments)
+        if arguments.path and as_path(path).resolve() == as_path(arguments.path).resolve():
+            raise BayesSEMError(f"--{name} would overwrite '{path}', which the study uses. Choose another name.")
+        if path.lower().endswith(".docx"):
             from_extra("docx", "word", "A Word table")
 
 
-def _sizes(text: str) -> int | list[int]:
+def _cluster_sizes(text: str) -> int | list[int]:
     return list(map(int, text.split(","))) if "," in text else int(text)
 
 
-def _cluster(address: str | None) -> Any:
+def _dask_client(address: str | None) -> Any:
     if address is None:
         return nullcontext()
     distributed = from_extra("distributed", "dask", "--scheduler")

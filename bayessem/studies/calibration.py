@@ -1,4 +1,7 @@
-"""Simulation-based calibration (Talts et al. 2018): whether the sampler gives a model's true posterior."""
+"""Simulation-based calibration (Talts et al. 2018): whether the sampler gives a model's true posterior.
+
+If a true value is drawn from the prior and data from that value, its rank among the posterior's draws is uniform.
+"""
 
 import os
 from collections.abc import Sequence
@@ -88,9 +91,11 @@ class Calibration(Shown):
         from bayessem.show.study_plots import ranks_figure
 
         worst = self.summary()["p_value"].nsmallest(DEFAULT_PANELS).index
-        chosen = [names] if isinstance(names, str) else list(dict.fromkeys(worst if names is None else names))
-        for name in (name for name in chosen if name not in self.ranks):
-            raise BayesSEMError(f"'{name}' is not among the ranked quantities.{suggest(str(name), self.ranks)}")
+        wanted = worst if names is None else names
+        chosen = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
+        for name in chosen:
+            if name not in self.ranks:
+                raise BayesSEMError(f"'{name}' is not among the ranked quantities.{suggest(str(name), self.ranks)}")
         if not 0 < len(chosen) <= MOST_PANELS:
             raise BayesSEMError(f"A plot holds one to {MOST_PANELS} quantities. Make several.")
         return ranks_figure(self.ranks[chosen], self.summary()["p_adjusted"], ALPHA)
@@ -172,6 +177,6 @@ def calibrate(
 def _for_simulated_rows(recipe: Recipe) -> Recipe:
     """Draw from the model that will be fitted: it has means, and models covariates only if they have missing values."""
     table = recipe.model.spec.table
-    other = recipe.model.with_data(recipe.probe(true_values(table)), frozen=True)
-    is_same = (other.spec.table.blocks, other.spec.table.has_means) == (table.blocks, table.has_means)
-    return recipe if is_same else replace(recipe, model=other)
+    for_rows = recipe.model.with_data(recipe.probe(true_values(table)), frozen=True)
+    is_same = (for_rows.spec.table.blocks, for_rows.spec.table.has_means) == (table.blocks, table.has_means)
+    return recipe if is_same else replace(recipe, model=for_rows)

@@ -138,7 +138,8 @@ def read_journal(path: Path) -> Journal | None:
             if not line.endswith(b"\n"):  # the run was stopped while it wrote this
                 break
             journal.length += len(line)
-            if "key" in (record := _parsed(line)):  # a damaged line is simply run again
+            record = _parsed(line)
+            if "key" in record:  # a damaged line is simply run again
                 journal.records[record.pop("key")] = record
     return journal
 
@@ -152,7 +153,8 @@ def _parsed(line: bytes) -> Record:
 
 
 def _resumed(path: Path, study: str, seed: int | None) -> Journal:
-    if (journal := read_journal(path)) is None:
+    journal = read_journal(path)
+    if journal is None:
         raise BayesSEMError(f"'{path}' exists and holds no saved replications. Choose another path.")
     if (journal.header["version"], journal.header.get("bayessem")) != (VERSION, version("bayessem")):
         raise BayesSEMError(

@@ -26,8 +26,9 @@ BATCHES = (8, 256, *[4096] * 100)
 def prior_draw(spec: Specification, rng: np.random.Generator) -> Floats:
     """Return every parameter's value."""
     for count in BATCHES:
-        if (kept := prior_draws(spec, count, rng)).size:
-            return kept[:, 0]
+        accepted = prior_draws(spec, count, rng)
+        if accepted.size:
+            return accepted[:, 0]
     raise BayesSEMError(
         "Almost no draw of the priors satisfies the inequalities, the order of the thresholds and positive "
         "definiteness. Give narrower priors."
@@ -36,9 +37,8 @@ def prior_draw(spec: Specification, rng: np.random.Generator) -> Floats:
 
 def prior_draws(spec: Specification, proposals: int, rng: np.random.Generator) -> Floats:
     """Return the accepted proposals, as (parameter, draw). Exploratory factors are uncorrelated, and not rotated."""
-    if spec.table.rotations:
-        table = uncorrelated(spec.table)
-        spec = replace(spec, table=table, priors={row: spec.priors[row] for row in table.independent})
+    table = uncorrelated(spec.table)
+    spec = replace(spec, table=table, priors={row: entry for row, entry in spec.priors.items() if row in table.free})
     with np.errstate(all="ignore"):
         batch = _Proposals(spec, proposals, rng)
         values = np.array([batch.value(row) for row in range(len(spec.table.parameters))])
@@ -47,6 +47,8 @@ def prior_draws(spec: Specification, proposals: int, rng: np.random.Generator) -
 
 
 class _Proposals:
+    """Independent draws of each prior, which may still break an inequality or positive definiteness."""
+
     def __init__(self, spec: Specification, count: int, rng: np.random.Generator) -> None:
         self._spec, self._table, self._count, self._rng = spec, spec.table, count, rng
         self._values: dict[int, Floats] = {}
@@ -57,12 +59,13 @@ class _Proposals:
         for members in covariance_sets(self._table):
             self._draw_correlations(members)
         for rows in self._table.threshold_rows.values():
-            entries = [spec.priors.get(row) for row in rows]
-            if entries[0] and not entries[0].offset.terms and all(entry == entries[0] for entry in entries):
-                drawn = np.sort([self._draw(entries[0].prior) for _ in rows], axis=0)  # i.i.d., so sorting is exact
+            first, *others = map(spec.priors.get, rows)
+            if first and not first.offset.terms and all(entry == first for entry in others):
+                drawn = np.sort([self._draw(first.prior) for _ in rows], axis=0)  # i.i.d., so sorting is exact
                 self._quantities |= dict(zip(rows, drawn, strict=True))
 
     def _draw(self, prior: Prior) -> Floats:
+        """Draw by the inverse of the survival function, within the prior's support."""
         family, *arguments = IN_SCIPY[prior.family](*prior.arguments)
         above_low, above_high = family.sf(prior.support, *arguments)
         return family.isf(self._rng.uniform(above_high, above_low, self._count), *arguments)
@@ -73,7 +76,8 @@ class _Proposals:
         if self._is_wishart(members):  # the correlations of a Wishart matrix are LKJ
             matrices = stats.wishart.rvs(2 * eta + size - 1, np.eye(size), self._count, self._rng)
             sds = np.sqrt(np.diagonal(matrices, axis1=1, axis2=2))
-            self._quantities |= {r: matrices[:, i, j] / sds[:, i] / sds[:, j] for (i, j), r in members.cells.items()}
+            for (i, j), row in members.cells.items():
+                self._quantities[row] = matrices[:, i, j] / sds[:, i] / sds[:, j]
         elif eta < 1:
             raise BayesSEMError(
                 f"The prior cannot be drawn exactly with lkj({eta:g}) on only some of the correlations among "
@@ -94,8 +98,8 @@ class _Proposals:
 
     def value(self, row: int) -> Floats:
         if row not in self._values:
-            own = self._independent(row) if row in self._spec.priors else self._table.forms[row].at(self.value)
-            self._values[row] = own + np.zeros(self._count)
+            value = self._independent(row) if row in self._spec.priors else self._table.forms[row].at(self.value)
+            self._values[row] = value + np.zeros(self._count)
         return self._values[row]
 
     def _independent(self, row: int) -> Floats:
@@ -113,15 +117,18 @@ class _Proposals:
         return quantity + entry.offset.at(self.value)
 
     def accepted(self, values: Floats) -> NDArray[np.bool_]:
+        """Return which proposals are valid. Correlations R are kept with the chance |R|^(eta - 1)."""
         table = self._table
         valid = np.isfinite(values).all(axis=0) & (values[list(table.variance_rows.values())] >= 0).all(axis=0)
         for rows in table.threshold_rows.values():
             valid &= (np.diff(values[rows], axis=0) > 0).all(axis=0)
         for inequality in table.inequalities:
             valid &= table.on_arrays(inequality.margin, values) > 0
-        for members in (members for members in covariance_sets(table) if not self._is_wishart(members)):
+        for members in covariance_sets(table):
+            if self._is_wishart(members):
+                continue
             cells = members.matrix(lambda _: 1.0, lambda row: table.correlation(row, values), 0.0)
-            strengths = np.linalg.eigvalsh(np.nan_to_num(as_array(cells, (self._count,))))
-            chance = strengths.prod(axis=1) ** (self._eta(members) - 1)
-            valid &= (strengths[:, 0] > -1e-12) & (self._rng.random(self._count) < chance)
+            eigenvalues = np.linalg.eigvalsh(np.nan_to_num(as_array(cells, (self._count,))))
+            chance = eigenvalues.prod(axis=1) ** (self._eta(members) - 1)
+            valid &= (eigenvalues[:, 0] > -1e-12) & (self._rng.random(self._count) < chance)
         return valid

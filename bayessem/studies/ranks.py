@@ -75,29 +75,31 @@ def ranks_of(truth: Floats, posterior: Posterior, likelihood: Likelihood, rng: n
     count = int(np.clip(effective / 2, FEWEST_DRAWS, MOST_DRAWS))
     values = np.hstack([truth, posterior.thinned(count)])
     quantities = dict(_without_labels(posterior, values))
-    few = np.hstack([truth, posterior.thinned(LIKELIHOOD_DRAWS)])
-    quantities[LOG_LIKELIHOOD] = np.array([likelihood.total(column) for column in few.T])
-    return {name: _rank(np.nan_to_num(own, nan=np.inf), rng) for name, own in quantities.items()}
+    for_likelihood = np.hstack([truth, posterior.thinned(LIKELIHOOD_DRAWS)])
+    quantities[LOG_LIKELIHOOD] = np.array([likelihood.total(column) for column in for_likelihood.T])
+    return {name: _rank(np.nan_to_num(quantity, nan=np.inf), rng) for name, quantity in quantities.items()}
 
 
 def _without_labels(posterior: Posterior, values: Floats) -> Iterator[tuple[str, Floats]]:
     """Yield quantities that no rotation and no order of the classes changes."""
     spec, table = posterior.spec, posterior.spec.table
-    lines = differing_rows(table) if len(spec.exchangeable) < table.classes else np.empty((0, 0), np.intp)
-    unstable = {*lines.ravel().tolist(), *filter(table.is_rotated, table.free)}
+    can_switch = any(len(classes) > 1 for classes in spec.exchangeable)
+    by_class = differing_rows(table) if can_switch else np.empty((0, 0), np.intp)
+    unstable = {*by_class.ravel().tolist(), *filter(table.is_rotated, table.free)}
     yield from ((table.parameters[row].name, values[row]) for row in table.independent if row not in unstable)
     for name, expression in table.definitions.items():
-        if np.isfinite(posterior.diagnostics.at[name, "ess_bulk"]) and unstable.isdisjoint(table.uses(expression)[0]):
+        rows, _ = table.uses(expression)
+        if np.isfinite(posterior.diagnostics.at[name, "ess_bulk"]) and unstable.isdisjoint(rows):
             yield name, table.on_arrays(expression, values)
-    for line in lines:
-        stem, own = table.parameters[line[0]].stem, values[line]
-        if line[-1] in table.constants:
-            yield f"range of {stem}", np.ptp(own, axis=0)
+    for rows in by_class:
+        stem, in_classes = table.parameters[rows[0]].stem, values[rows]
+        if rows[-1] in table.constants:  # the others are measured from the last class
+            yield f"range of {stem}", np.ptp(in_classes, axis=0)
         else:
-            yield from ((f"lowest {stem}", own.min(axis=0)), (f"highest {stem}", own.max(axis=0)))
-    implied = implied_moments(table, list(values)) if table.rotations else []
+            yield f"lowest {stem}", in_classes.min(axis=0)
+            yield f"highest {stem}", in_classes.max(axis=0)
     for rotation in table.rotations:
-        items = factor_rows(table, rotation.factors[0]).items
+        implied, items = implied_moments(table, list(values)), factor_rows(table, rotation.factors[0]).items
         for first, second in zip(items, [*items[1:], items[0]], strict=True):
             yield f"cov({first.name}, {table.name_of(second)})", implied[first.block].cov[first.name][second.name]
 
@@ -110,7 +112,12 @@ def _rank(values: Floats, rng: np.random.Generator) -> float:
 
 def uniformity(ranks: pd.DataFrame) -> pd.DataFrame:
     """Return each column's test, with Bonferroni's correction."""
-    p_values = ranks.apply(lambda own: float(array_stats.uniformity_test(own.dropna().to_numpy(), method="pot_c")[0]))
+
+    def p_value(column: pd.Series) -> float:
+        p, *_ = array_stats.uniformity_test(column.dropna().to_numpy(), method="pot_c")
+        return float(p)
+
+    p_values = ranks.apply(p_value)
     return pd.DataFrame(
         {
             "mean_rank": ranks.mean(),

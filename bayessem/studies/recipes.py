@@ -16,7 +16,7 @@ from bayessem.studies.runner import Sizes
 
 type Gaps = float | Mapping[str, float] | Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame] | None
 
-_PROBE_ROWS = 500
+_PROBE_ROWS, _PROBE_CLUSTERS = 500, 20
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,19 @@ class Recipe:
         n = sizes if self.model.design.groups else sizes[0]
         frame = self.model.simulated(values, n, self.cluster_size, rng)
         if not callable(self.gaps):
-            shares = self._shares(list(frame.columns))
-            return frame.assign(**{name: frame[name].mask(rng.random(len(frame)) < p) for name, p in shares.items()})
-        if not isinstance(changed := self.gaps(frame, rng), pd.DataFrame):
+            for name, share in self._shares(list(frame.columns)).items():
+                frame[name] = frame[name].mask(rng.random(len(frame)) < share)
+            return frame
+        changed = self.gaps(frame, rng)
+        if not isinstance(changed, pd.DataFrame):
             raise BayesSEMError(f"The function in gaps must return the DataFrame, not {type(changed).__name__}.")
         return changed
 
     def probe(self, values: Sequence[float]) -> pd.DataFrame:
         """Return a large, fixed data set, which shows mistakes early and distinguishes one recipe from another."""
         groups = max(len(self.model.design.groups), 1)
-        rows = max(_PROBE_ROWS, *(20 * size for size in rows_in_clusters(self.cluster_size, self.model.table.depth)), 0)
+        largest_cluster = max(rows_in_clusters(self.cluster_size, self.model.table.depth), default=1)
+        rows = max(_PROBE_ROWS, _PROBE_CLUSTERS * largest_cluster)
         return self.data(values, (rows,) * groups, np.random.default_rng(0))
 
     def identity(self, values: Sequence[float]) -> object:
@@ -56,13 +59,16 @@ class Recipe:
         return identity_of(self.model), rows, shares, self.cluster_size, self.draws, self.chains
 
     def _shares(self, columns: Sequence[str]) -> dict[str, float]:
+        """Return the share of each column's values that goes missing, in the columns' order."""
         if self.gaps is None:
             return {}
         blocks = self.model.spec.table.blocks
-        outcomes = [c for c in columns if any(c in b.observed and c not in b.modelled_covariates for b in blocks)]
-        shares: dict[str, Any] = (
-            dict(self.gaps) if isinstance(self.gaps, Mapping) else dict.fromkeys(outcomes, self.gaps)
-        )
+        outcomes = {name for block in blocks for name in block.observed if name not in block.modelled_covariates}
+        shares: Mapping[str, Any]
+        if isinstance(self.gaps, Mapping):
+            shares = self.gaps
+        else:
+            shares = {name: self.gaps for name in columns if name in outcomes}
         for name, share in shares.items():
             if name not in columns:
                 raise BayesSEMError(f"gaps names '{name}', which is no column.{suggest(str(name), columns)}")

@@ -1,4 +1,7 @@
-"""One replication of a simulation study, and the bias, coverage and power over many."""
+"""One replication of a simulation study, and the bias, coverage and power over many.
+
+Each figure is a mean over the fits, with the Monte Carlo error sd / sqrt(fits) (Morris, White and Crowther 2019).
+"""
 
 import math
 from collections.abc import Sequence
@@ -72,22 +75,23 @@ def performance(
     """
     true, lower, upper = estimates["true"], estimates["lower"], estimates["upper"]
     error = estimates["mean"] - true
-    each = pd.DataFrame(
+    has_power = lower.notna() & ~estimates["name"].isin(positive)
+    by_fit = pd.DataFrame(
         {
             "bias": error,
             "rmse": error**2,
             "coverage": ((lower <= true) & (true <= upper)).astype(float).where(error.notna()),
             "width": upper - lower,
-            "power": ((lower > 0) | (upper < 0)).astype(float).where(lower.notna() & ~estimates["name"].isin(positive)),
+            "power": ((lower > 0) | (upper < 0)).astype(float).where(has_power),
             "weak": (estimates["status"] == "weak").astype(float),
         }
     )
     cells = [estimates["name"], estimates["n"]]
-    means, errors = each.groupby(cells).mean(), each.groupby(cells).sem()
+    means, errors = by_fit.groupby(cells).mean(), by_fit.groupby(cells).sem()
     means["rmse"] **= 0.5
     errors["rmse"] /= (2 * means["rmse"]).where(means["rmse"] > 0, 1.0)  # by the delta method
     columns = {"mean": estimates["mean"].groupby(cells).mean()}
-    for measure in each:
+    for measure in by_fit:
         columns |= {measure: means[measure], f"{measure}_se": errors[measure]}
     for status in ("unidentified", "ambiguous"):
         columns[status] = (estimates["status"] == status).groupby(cells).mean()

@@ -57,6 +57,11 @@ class Outcome:
     def errors(self) -> Counter[str]:
         return Counter(record["error"] for record in self.records.values() if "error" in record)
 
+    @property
+    def commonest_error(self) -> str:
+        ((error, _),) = self.errors.most_common(1)
+        return error
+
     def frame(self) -> pd.DataFrame:
         rows = [
             (sum(job.sizes), job.number, record.get("converged", False), record.get("error"))
@@ -72,7 +77,7 @@ def outcome_of(journal: Journal) -> Outcome:
         records[Job(tuple(map(int, sizes.split("+"))), int(number))] = record
     outcome = Outcome(journal.seed, dict(sorted(records.items())))
     if not outcome.fitted:
-        cause = "".join(f" {error}" for error, _ in outcome.errors.most_common(1))
+        cause = f" {outcome.commonest_error}" if outcome.errors else ""
         raise BayesSEMError(f"'{journal.path}' holds no finished fit.{cause} Run the study again.")
     return outcome
 
@@ -94,32 +99,33 @@ def run_replications(
     if whole_number("replications", replications, 1) * len(sizes) > MAX_FITS:
         raise BayesSEMError(f"This would take over {MAX_FITS:,} fits, the limit. Ask for fewer replications.")
     check_workers(executor, cores)
-    jobs = [Job(own, number) for number in range(replications) for own in sizes]
+    jobs = [Job(group_sizes, number) for number in range(replications) for group_sizes in sizes]
     study = digest(experiment.identity())
-    saving = (
-        saved_until_done(study, seed, [job.key for job in jobs]) if path is None else saved_at(path, study, seed, about)
-    )
-    with saving as saved:
-        records = {job: saved.records[job.key] for job in jobs if job.key in saved.records}
-        work, left = partial(_attempt, experiment, saved.seed), [job for job in jobs if job not in records]
+    if path is None:
+        saving = saved_until_done(study, seed, [job.key for job in jobs])
+    else:
+        saving = saved_at(path, study, seed, about)
+    with saving as journal:
+        records = {job: journal.records[job.key] for job in jobs if job.key in journal.records}
+        work, pending = partial(_attempt, experiment, journal.seed), [job for job in jobs if job not in records]
         with (
             progress_bar("Fitting", "fits", len(jobs), progress, len(records)) as bar,
-            closing(results_of(work, left, executor, cores)) as results,
+            closing(results_of(work, pending, executor, cores)) as results,
         ):
             for job, result in results:
                 if result is None:  # not saved, so that the next run tries it again
                     records[job] = {"error": "The worker died each time that it tried this fit."}
                 else:
-                    saved.add(job.key, result)
+                    journal.add(job.key, result)
                     records[job] = result
                 bar.update()
-    outcome = Outcome(saved.seed, {job: records[job] for job in sorted(jobs)})
+    outcome = Outcome(journal.seed, {job: records[job] for job in sorted(jobs)})
     if not outcome.fitted:
-        raise BayesSEMError(f"Every fit failed. {outcome.errors.most_common(1)[0][0]}")
+        raise BayesSEMError(f"Every fit failed. {outcome.commonest_error}")
     if failed := outcome.errors.total():  # a table may be read without its printout
         warn(
             f"{failed:,} of {counted(len(outcome.records), 'fit')} failed, and the figures leave them out. "
-            f"The commonest cause: {outcome.errors.most_common(1)[0][0]}"
+            f"The commonest cause: {outcome.commonest_error}"
         )
     return outcome
 

@@ -33,6 +33,14 @@ if TYPE_CHECKING:
 
 MOST_LINES = 6
 NOTABLE_ROTATION = 0.02  # the change of a true value, in about standardized units
+# The kinds of parameter in the order of `_foremost`, for a file that holds only their names.
+_NAMES_BY_KIND = {
+    "definitions": r"^[^~|]*$",
+    "regressions": r"[^=~]~(?!~|1(?:\[|$))",
+    "covariances": r"^(.*)~~(?!\1(?:\[|$))",
+    "loadings": "=~",
+    "any": "",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +104,8 @@ class Study(Shown):
         """
         from bayessem.show.study_plots import study_figure
 
-        chosen = [names] if isinstance(names, str) else self._plan.plotted if names is None else list(names)
+        wanted = self._plan.plotted if names is None else names
+        chosen = [wanted] if isinstance(wanted, str) else list(wanted)
         if not 0 < len(chosen) <= MOST_LINES:
             raise BayesSEMError(f"A plot holds one to {MOST_LINES} parameters. Make several.")
         return study_figure(self.summary().loc[list(map(self._name_of, chosen))], self.fits, self._plan.ci_prob)
@@ -118,13 +127,18 @@ class Study(Shown):
             "parameters": plain_records(self.summary()),
         }
 
-    def _name_of(self, name: str) -> str:
-        name, truths = str(name), self._plan.truths
-        names = {key.replace(" ", ""): own for key, own in ({own: own for own in truths} | self._plan.names).items()}
-        if (found := name if name in truths else names.get(name.replace(" ", ""), name)) not in truths:
+    def _name_of(self, given: str) -> str:
+        """Return the table's name for a name or a label. Spaces do not matter."""
+        name, truths = str(given), self._plan.truths
+        if name in truths:
+            return name
+        spellings = {parameter: parameter for parameter in truths} | self._plan.names
+        without_spaces = {spelling.replace(" ", ""): parameter for spelling, parameter in spellings.items()}
+        parameter = without_spaces.get(name.replace(" ", ""), name)
+        if parameter not in truths:
             advice = suggest(name, truths) or f" They are {listing(truths)}."
             raise BayesSEMError(f"'{name}' is no free or defined parameter.{advice}")
-        return found
+        return parameter
 
     def _document(self) -> Document:
         return describe_study(self.summary(), self.fits, self._plan.ci_prob, self._plan.notes, self.seed)
@@ -143,8 +157,8 @@ def saved_study(outcome: Outcome, about: Record | None) -> Study:
 def _plan_from(estimates: pd.DataFrame) -> Plan:
     """A file of version 1 has only its replications, each of which holds the true values."""
     truths = estimates.groupby("name", sort=False)["true"].first()
-    kinds = (r"^[^~|]*$", r"[^=~]~(?!~|1(?:\[|$))", r"^(.*)~~(?!\1(?:\[|$))", "=~", "")  # as in `_foremost`
-    plotted = next(filter(None, ([name for name in truths.index if re.search(kind, name)] for kind in kinds)))
+    by_kind = [[name for name in truths.index if re.search(pattern, name)] for pattern in _NAMES_BY_KIND.values()]
+    plotted = next(names for names in by_kind if names)
     note = "This file is from a release that saved neither the intervals' probability, the labels nor the notes."
     return Plan(dict(truths), {}, plotted[:MOST_LINES], None, [note])
 
@@ -227,8 +241,8 @@ def _plan(recovery: Recovery, given: Mapping[str, float]) -> Plan:
 def _sizes(n: Any, model: Model) -> list[Sizes]:
     if n is None:
         return [tuple(model.record.data("With no n, study()").sizes)]
-    each = list(n) if isinstance(n, list | tuple | range | np.ndarray | pd.Series | pd.Index) else [n]
-    sizes = [tuple(group_sizes(size, model.record.design.groups, model.record.sample)) for size in each]
+    totals = list(n) if isinstance(n, list | tuple | range | np.ndarray | pd.Series | pd.Index) else [n]
+    sizes = [tuple(group_sizes(size, model.record.design.groups, model.record.sample)) for size in totals]
     if not sizes or len(set(map(sum, sizes))) < len(sizes):
         raise BayesSEMError("n takes a list of sample sizes with different totals, such as [100, 200].")
     return sizes
@@ -236,24 +250,25 @@ def _sizes(n: Any, model: Model) -> list[Sizes]:
 
 def _to_fit(true: ModelRecord, fitted: Model | str | None) -> ModelRecord:
     """Return a model that is ready for the true one's data: what it merely assumed gives way to their design."""
-    if fitted is None or isinstance(fitted, str):
-        return true if fitted is None else replace(true, statements=parse(fitted))
+    if fitted is None:
+        return true
+    if isinstance(fitted, str):
+        return replace(true, statements=parse(fitted))
     if not isinstance(fitted, Model):
         raise BayesSEMError(f"fitted must be a Model or a model's text, not {type(fitted).__name__}.")
-    other, options, design = fitted.record, fitted.record.options, true.design
+    record, options, design = fitted.record, fitted.record.options, true.design
     categories = {
-        name: options.ordered.get(name) or design.categories.get(name, ()) for name in other.design.categories
+        name: options.ordered.get(name) or design.categories.get(name, ()) for name in record.design.categories
     }
     groups = options.group_labels or (design.groups if options.group == true.options.group else ())
-    levels = {name: options.levels.get(name) or design.levels.get(name, ()) for name in other.design.levels}
-    return replace(other, design=replace(other.design, groups=groups, categories=categories, levels=levels))
+    levels = {name: options.levels.get(name) or design.levels.get(name, ()) for name in record.design.levels}
+    return replace(record, design=replace(record.design, groups=groups, categories=categories, levels=levels))
 
 
 def _notes(recovery: Recovery, given: Mapping[str, float], rows: Floats) -> list[str]:
     true, notes = recovery.truth.table, []
-    named = {
-        lead for name, _ in given.items() if (row := true.find(name)) is not None for lead in true.forms[row].terms
-    }
+    given_rows = [row for row in map(true.find, given.keys()) if row is not None]
+    named = {lead for row in given_rows for lead in true.forms[row].terms}
     assumed = [
         f"{true.parameters[row].name} = {recovery.truth.values[row]:.3g}"
         for row in true.independent
@@ -277,10 +292,8 @@ def _notes(recovery: Recovery, given: Mapping[str, float], rows: Floats) -> list
 def _foremost(table: Table) -> list[str]:
     """Return the parameters that a study is most likely about."""
     free = [table.parameters[row] for row in table.independent]
-    for names in (
-        [*table.definitions, *(p.name for p in free if p.label)],
-        *([p.name for p in free if p.kind == kind] for kind in ("regressions", "covariances", "loadings")),
-    ):
-        if names:
-            return names[:MOST_LINES]
-    return [p.name for p in free][:MOST_LINES]
+    candidates = [[*table.definitions, *(parameter.name for parameter in free if parameter.label)]]
+    for kind in ("regressions", "covariances", "loadings"):
+        candidates.append([parameter.name for parameter in free if parameter.kind == kind])
+    candidates.append([parameter.name for parameter in free])
+    return next((names for names in candidates if names), [])[:MOST_LINES]

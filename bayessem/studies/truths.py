@@ -31,12 +31,12 @@ class Truth:
     def reported(self, fitted: Specification, rows: Floats, like: Floats | None = None) -> dict[str, float]:
         """Return each free and defined parameter's value, given the `rows`. Signs are as in the draws `like`."""
         table, values = fitted.table, facing_draws(fitted, rows, like)
-        found = {table.parameters[row].name: float(values[row]) for row in table.free}
+        truths = {table.parameters[row].name: float(values[row]) for row in table.free}
         for name in table.definitions:
-            found[name] = float(table.on_arrays(table.expression(name), values))
-            if math.isnan(found[name]) and name in self.table.definitions and not self._has_other_classes(table):
-                found[name] = float(self.table.on_arrays(self.table.expression(name), np.array(self.values)))
-        return found
+            truths[name] = float(table.on_arrays(table.expression(name), values))
+            if math.isnan(truths[name]) and name in self.table.definitions and not self._has_other_classes(table):
+                truths[name] = float(self.table.on_arrays(self.table.expression(name), np.array(self.values)))
+        return truths
 
     def _has_other_classes(self, fitted: Table) -> bool:
         return min(self.table.classes, fitted.classes) > 1 and self.table.classes != fitted.classes
@@ -44,18 +44,15 @@ class Truth:
     def _true_names(self, fitted: Table) -> dict[str, str]:
         """Pair exploratory factors that have no namesakes with their items' true factors, if these are as many."""
         names: dict[str, str] = {}
+        loadings = [path for _, path in self.table.paths if path.op == "=~"]
         for factors in (factors for rotation in fitted.rotations for factors in rotation.factors):
-            items, level = (
-                {node.name for node in factor_rows(fitted, factors).items},
-                fitted.blocks[factors[0].block].level,
-            )
-            loadings = (p for _, p in self.table.paths if p.op == "=~" and self.table.blocks[p.block].level == level)
-            true, given = (
-                list(dict.fromkeys(p.lhs for p in loadings if p.rhs in items)),
-                [node.name for node in factors],
-            )
-            if len(true) == len(given) and set(true).isdisjoint(given):
-                names |= dict(zip(given, true, strict=True))
+            items = {node.name for node in factor_rows(fitted, factors).items}
+            level = fitted.blocks[factors[0].block].level
+            of_items = [path for path in loadings if path.rhs in items and self.table.blocks[path.block].level == level]
+            true_names = list(dict.fromkeys(path.lhs for path in of_items))
+            fitted_names = [node.name for node in factors]
+            if len(true_names) == len(fitted_names) and set(true_names).isdisjoint(fitted_names):
+                names |= dict(zip(fitted_names, true_names, strict=True))
         return names
 
     def _counterpart(self, parameter: Parameter, fitted: Table) -> float:
@@ -119,6 +116,7 @@ class _Scales:
         return self._known[node]
 
     def _anchors(self, node: Node) -> list[int]:
+        """Return a factor's loadings and variance that are fixed at a value other than 0."""
         rows = [*(row for row, _ in self._table.paths_from[node]), self._table.variance_rows[node]]
         return [row for row in rows if self._table.constants.get(row)]
 
@@ -126,9 +124,11 @@ class _Scales:
         """A factor with nothing fixed takes its scale from the same factor in an earlier group."""
         table = self._table
         namesakes = [other for other in (node, *table.latents) if other.name == node.name and self._anchors(other)]
-        if not namesakes or len(anchors := self._anchors(namesakes[0])) > 1:
+        anchors = self._anchors(namesakes[0]) if namesakes else []
+        if len(anchors) != 1:
             return 1.0
-        parameter, ratio = table.parameters[anchors[0]], self._values[anchors[0]] / table.constants[anchors[0]]
+        (anchor,) = anchors
+        parameter, ratio = table.parameters[anchor], self._values[anchor] / table.constants[anchor]
         if math.isnan(ratio) or ratio == 0:
             return 1.0
         return ratio * self._of(parameter.target) if parameter.is_path else ratio**-0.5

@@ -52,7 +52,8 @@ def _on_executor[J, R](work: Callable[[J], R], waiting: deque[J], executor: Any)
     queued = QUEUED
     if _is_dask(executor, "Client"):
         executor, queued = executor.get_executor(pure=False), max(QUEUED, 2 * sum(executor.nthreads().values()))
-    if (yield from _until_broken(work, waiting, executor, queued)):
+    unfinished = yield from _until_broken(work, waiting, executor, queued)
+    if unfinished:
         raise BayesSEMError(
             "The executor lost a worker and cannot go on. The finished replications are saved: "
             "make the same call with a new executor."
@@ -69,7 +70,8 @@ def _on_processes[J, R](work: Callable[[J], R], waiting: deque[J], processes: in
             before = len(suspects)
             with _pool(1) as pool:
                 culprits = yield from _until_broken(work, suspects, pool, 1)
-            lost_in_a_row = lost_in_a_row + 1 if before - len(suspects) == len(culprits) else len(culprits)
+            has_finished_none = before - len(suspects) == len(culprits)
+            lost_in_a_row = lost_in_a_row + 1 if has_finished_none else len(culprits)
             if lost_in_a_row == MAX_LOST_IN_A_ROW:
                 raise BayesSEMError(
                     "The worker processes keep dying, perhaps for lack of memory. The finished replications are saved: "

@@ -11,7 +11,7 @@ import pytest
 from helpers import ABILITIES, data_file
 
 import bayessem as bs
-from bayessem.cli import fit, flags, main
+from bayessem.cli import fit, inputs, main
 
 HOLZINGER = str(data_file("holzinger"))
 
@@ -34,7 +34,7 @@ def test_options_and_priors_reach_the_model(capsys):
 
 def model_of(*words):
     fit.add_arguments(parser := argparse.ArgumentParser())
-    return flags.model_from(parser.parse_args(words))
+    return inputs.model_from(parser.parse_args(words))
 
 
 def test_every_option_has_a_flag():

@@ -11,7 +11,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import bayessem as bs
-from bayessem.cli import flags
+from bayessem.cli import flags, inputs
 from bayessem.spec.description.options import Options
 from bayessem.spec.records import fields_from
 
@@ -121,7 +121,7 @@ def test_options_come_back_from_keywords_a_saved_record_and_the_command_line():
     flags.add_model_flags(parser := flags.argparse.ArgumentParser())
     words = "--ordered c --link logit --censored k=0, --family a=poisson b=zero_inflated_negative_binomial t=student_t"
     arguments = parser.parse_args([TEXT, *words.split(), "m=nominal:car,red bus,walk"])
-    assert bs.Model(TEXT, ROWS, **flags.model_options(arguments)).record.options == model.record.options
+    assert bs.Model(TEXT, ROWS, **inputs.model_options(arguments)).record.options == model.record.options
 
 
 @pytest.mark.parametrize(
