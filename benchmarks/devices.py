@@ -23,7 +23,7 @@ from scipy.stats import gmean
 from speed import WORKLOADS, read
 
 import bayessem as bs
-from bayessem.sampling import adaptation, modes, sampler, starts
+from bayessem.sampling import adaptation, coordinate_choice, modes, sampler
 from bayessem.sampling.nuts import Trajectory
 from bayessem.sampling.target import Target
 from bayessem.state.fitting import sample_posterior
@@ -36,8 +36,9 @@ def nothing(_found, *_):
     return []
 
 
-def without_warm_up(found, *_):
-    return found[0], "plain" if found[1] == "rough" else found[1]
+def without_warm_up(at_modes, *_):
+    adapted, difficulty = at_modes
+    return adapted, "plain" if difficulty == "rough" else difficulty
 
 
 def separately(_combined, search, found):
@@ -47,19 +48,19 @@ def separately(_combined, search, found):
 
 # Each device is a function, and what replaces its result. The replacement is given the result and the arguments.
 DEVICES = {
-    "Rotating steps": (sampler, "_trajectory_for", lambda *_: Trajectory()),
+    "Rotating steps": (sampler, "trajectory_for", lambda *_: Trajectory()),
     "Fixed integration time": (sampler, "Trajectory", lambda found: replace(found, duration=None)),
     "Warm-up whitening": (sampler, "adaptation_at_modes", without_warm_up),
     "Diagonal whitening": (adaptation, "axis_aligned", lambda _, whitening: whitening),
     "Whitening by group": (adaptation, "owners_of", lambda found, *_: 0 * found),
-    "Signed SDs": (starts, "signable_rows", lambda *_: frozenset()),
+    "Signed SDs": (coordinate_choice, "signable_rows", lambda *_: frozenset()),
     "Shears": (adaptation, "shears_for", lambda *_: ()),
     "Scale parameters": (sampler, "parameterization_for", lambda found, *_: replace(found, scale_rows={})),
-    "None for weak factors": (sampler, "without_weak_factors", lambda _, _table, given, _mode: given),
-    "Own scale for weak markers": (starts, "_has_strong_marker", lambda *_: True),
-    "Marker's units for strong ones": (starts, "_has_strong_marker", lambda *_: False),
+    "No scale parameter for a weak factor": (sampler, "without_weak_factors", lambda _, _table, given, _mode: given),
+    "A factor's own scale": (coordinate_choice, "_has_strong_marker", lambda *_: True),
+    "The markers' units": (coordinate_choice, "_has_strong_marker", lambda *_: False),
     "Ridge coordinates": (adaptation.Adaptation, "straightened", lambda *_: None),
-    "Non-centred regressions": (starts, "funnels_of", nothing),
+    "Non-centred regressions": (coordinate_choice, "funnels_of", nothing),
     "Random starts": (modes.ModeSearch, "_random_starts", nothing),
     "Sign changes": (modes.ModeSearch, "_neighbours", lambda _, search, mode, _top: list(search._loop_starts(mode))),
     "Loops: negated equations": (modes, "past_infinity", nothing),

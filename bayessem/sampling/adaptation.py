@@ -1,4 +1,8 @@
-"""Adaptation before NUTS: the whitened target, the chains' starting points, and how hard the posterior is."""
+"""Adaptation before NUTS: the whitened target, the chains' starting points, and how hard the posterior is.
+
+The first whitening comes from the Hessian at each mode. Where that leaves the posterior far from a standard normal,
+warm-up draws give a better one (`whitening.py`), or coordinates that follow a ridge (`ridge_coordinates.py`).
+"""
 
 import logging
 import math
@@ -17,7 +21,7 @@ from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.parameterization import coordinates_of
 from bayessem.sampling.ridge_coordinates import fit_curve
 from bayessem.sampling.shear import sheared, shears_for
-from bayessem.sampling.target import Density, Target, Whitening
+from bayessem.sampling.target import Density, Target, Whitening, as_it_is
 from bayessem.sampling.whitening import axis_aligned, by_group, owners_of, probe, whitening_from
 
 # Each difficulty's largest non-normality, as `probe` measures it. Beyond the last it is "curved".
@@ -27,6 +31,7 @@ WORTHWHILE = 0.7  # ridge coordinates are kept if they shrink the largest SD to 
 NOTABLE = 0.01  # the share of the draws at which a mode is worth a mention
 
 type Difficulty = Literal["normal", "smooth", "plain", "rough", "curved"]
+NEARLY_NORMAL: tuple[Difficulty, ...] = ("normal", "smooth")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,13 +56,11 @@ class Adaptation:
             return self
         points = draws.reshape(-1, target.dimension)
         points = points[:: max(len(points) // max(1000, 6 * size), 1)].copy()
-        inner = by_group(whitening_from(points[:, :size], target.evaluate(points)[1][:, :size]), self.groups)
+        _, gradients = target.evaluate(points)
+        inner = by_group(whitening_from(points[:, :size], gradients[:, :size]), self.groups)
         points[:, :size] = np.linalg.solve(inner.scaling.T, (points[:, :size] - inner.centre).T).T
-        return Adaptation(
-            Target(target.density, [whitening.refined(inner) for whitening in target.whitenings], target.independent),
-            points,
-            self.groups,
-        )
+        whitenings = [whitening.refined(inner) for whitening in target.whitenings]
+        return Adaptation(Target(target.density, whitenings, target.independent), points, self.groups)
 
     def straightened(self) -> "Adaptation | None":
         """Return coordinates along and across the ridge on which the starts lie, or None if they gain little."""
@@ -72,18 +75,14 @@ class Adaptation:
             density.parameterization,
             signed=density.parameterization.signed - ends.difference(density.parameterization.scale_rows.values()),
         )
-        points = coordinates_of(spec, parameterization, values)
-        identity, auxiliary = (
-            [Whitening(np.zeros(density.size), np.eye(density.size))],
-            self.starts[:, density.size :],
-        )
-        _, gradients = Target(Density(spec, density.parts, parameterization), identity).evaluate(
-            np.column_stack([*points, auxiliary])
-        )
-        if (curve := fit_curve(points, gradients.T[: density.size])) is None:
+        points, auxiliary = coordinates_of(spec, parameterization, values), self.starts[:, density.size :]
+        unbent = as_it_is(Density(spec, density.parts, parameterization))
+        _, gradients = unbent.evaluate(np.column_stack([*points, auxiliary]))
+        curve = fit_curve(points, gradients.T[: density.size])
+        if curve is None:
             return None
         starts = np.column_stack([*curve.applied(points, -1), auxiliary])
-        target = Target(Density(spec, density.parts, parameterization, straighten=curve.applied), identity)
+        target = as_it_is(Density(spec, density.parts, parameterization, straighten=curve.applied))
         straight = Adaptation(target, starts, self.groups).refined(starts)
         return straight if straight.largest_sd < WORTHWHILE * self.largest_sd else None
 
@@ -91,21 +90,26 @@ class Adaptation:
         """Assign each draw to a mode. Return the (coordinate, chain, draw) points, and how many modes matter."""
         density, whitenings = self.target.density, self.target.whitenings
         z = draws.reshape(-1, draws.shape[-1])
-        points, modes = whitenings[0].at(z[:, : density.size]), 1
-        if len(whitenings) > 1:
-            log_densities = np.array(
-                [Target(density, [whitening]).evaluate(z)[0] + whitening.log_volume for whitening in whitenings]
-            )
-            if self.target.independent:
-                points, weights, notable = combined_draws(self.target, z, log_densities, rng)
-                points, modes = _resampled(points, weights.reshape(draws.shape[:2]), rng), 2**notable
-            else:
-                chosen = np.argmax(log_densities + rng.gumbel(size=log_densities.shape), axis=0)
-                points = np.array([whitening.at(z[:, : density.size]) for whitening in whitenings])[
-                    chosen, np.arange(len(z))
-                ]
-                modes = int((np.bincount(chosen) > NOTABLE * len(z)).sum())
+        if len(whitenings) == 1:
+            points, modes = whitenings[0].at(z[:, : density.size]), 1
+        elif self.target.independent:
+            points, log_weights, switches = combined_draws(self.target, z, self._terms_by_mode(z), rng)
+            points, modes = _resampled(points, log_weights.reshape(draws.shape[:2]), rng), 2**switches
+        else:
+            terms = self._terms_by_mode(z)
+            chosen = np.argmax(terms + rng.gumbel(size=terms.shape), axis=0)  # in proportion to the terms
+            in_each_mode = np.array([whitening.at(z[:, : density.size]) for whitening in whitenings])
+            points = in_each_mode[chosen, np.arange(len(z))]
+            modes = int((np.bincount(chosen) > NOTABLE * len(z)).sum())
         return np.ascontiguousarray(points.reshape(*draws.shape[:2], -1).transpose(2, 0, 1)), modes
+
+    def _terms_by_mode(self, z: Floats) -> Floats:
+        """Return the (mode, draw) log terms of the sum that NUTS sampled."""
+        terms = []
+        for whitening in self.target.whitenings:
+            log_densities, _ = Target(self.target.density, [whitening]).evaluate(z)
+            terms.append(log_densities + whitening.log_volume)
+        return np.array(terms)
 
     def is_feasible(self, points: Floats) -> NDArray[np.bool_]:
         """Return which unwhitened points satisfy the inequalities."""
@@ -116,54 +120,57 @@ def _resampled(points: Floats, log_weights: Floats, rng: np.random.Generator) ->
     """Resample each chain systematically. Copies stay adjacent, so that they lower the effective sample size."""
     count = log_weights.shape[1]
     edges = softmax(log_weights, axis=1).cumsum(axis=1) * count
-    picks = [np.searchsorted(own[:-1], np.arange(count) + rng.random()) + k * count for k, own in enumerate(edges)]
+    picks = [
+        np.searchsorted(of_chain[:-1], np.arange(count) + rng.random()) + chain * count
+        for chain, of_chain in enumerate(edges)
+    ]
     return points[np.concatenate(picks)]
 
 
 def adaptation_at_modes(search: ModeSearch, start: Sequence[float], has_ridge: bool) -> tuple[Adaptation, Difficulty]:
     """Find the modes, whiten at each by its Hessian, and judge how far the result is from a standard normal."""
     whitenings = [mode.whitening for mode in search.modes(start, has_ridge)]
-    density, parameterization = search.density, search.density.parameterization
-    table = search.spec.table
+    density, table = search.density, search.spec.table
     groups = owners_of(whitenings, [table.group_of(table.parameters[row].block) for row in table.independent])
     whitenings = [by_group(whitening, groups) for whitening in whitenings]
 
-    def probed(target: Target[Density]) -> tuple[Adaptation, float]:
-        if search.switches:
-            first = target.whitenings[0]
-            target = Target(target.density, [first, *(own.applied(first) for own in search.switches)], independent=True)
-        starts, non_normality = probe(target, search.auxiliary, search.rng)
-        return Adaptation(target, starts, groups, non_normality), non_normality
-
-    adaptation, non_normality = probed(Target(density, whitenings))
-    unscaled = parameterization.signed.difference(parameterization.scale_rows.values(), parameterization.compressed)
-    signed = [place for place, row in enumerate(table.independent) if row in unscaled]
-    if len(adaptation.target.whitenings) == 1 and (
-        shears := shears_for(whitenings[0].centre, whitenings[0].scaling, signed)
-    ):
-        straight, left = probed(
-            Target(
-                Density(
-                    search.spec,
-                    density.parts,
-                    parameterization,
-                    density.penalty_sds.tolist(),
-                    partial(sheared, shears=shears),
-                ),
-                whitenings,
-            )
-        )
-        if left < 2 * non_normality:  # a shear can also break a tight linear relation
-            adaptation, non_normality = straight, left
+    adaptation = _probed(Target(density, whitenings), search, groups)
+    if len(adaptation.target.whitenings) == 1 and (with_shears := _with_shears(density, whitenings[0])):
+        straight = _probed(Target(with_shears, whitenings), search, groups)
+        if straight.non_normality < 2 * adaptation.non_normality:  # a shear can also break a tight linear relation
+            adaptation = straight
+    non_normality = adaptation.non_normality
     logging.getLogger(__name__).debug("%d mode(s), non-normality %.2f", len(whitenings), non_normality)
+
     if non_normality > (PLAIN / 2 if has_ridge else ROUGH):
         if not len(density.penalty_sds):  # an inequality's penalty is steep in a direction that needs a dense matrix
-            adaptation, _ = probed(Target(density, [axis_aligned(whitening) for whitening in whitenings]))
+            adaptation = _probed(Target(density, [axis_aligned(whitening) for whitening in whitenings]), search, groups)
         return adaptation, "curved"
     is_feasible = adaptation.is_feasible(whitenings[0].at(adaptation.starts[:, : density.size]).T).all()
     if non_normality > PLAIN or not is_feasible:
         return adaptation, "rough"
-    return (
-        adaptation,
-        "plain" if has_ridge or non_normality > SMOOTH else "smooth" if non_normality > NORMAL else "normal",
-    )
+    if has_ridge or non_normality > SMOOTH:
+        return adaptation, "plain"
+    return adaptation, "smooth" if non_normality > NORMAL else "normal"
+
+
+def _probed(target: Target[Density], search: ModeSearch, groups: NDArray[np.int64]) -> Adaptation:
+    """Add the modes that the search's switches reach, and measure the non-normality."""
+    if search.switches:
+        best = target.whitenings[0]
+        switched = [switch.applied(best) for switch in search.switches]
+        target = Target(target.density, [best, *switched], independent=True)
+    starts, non_normality = probe(target, search.auxiliary, search.rng)
+    return Adaptation(target, starts, groups, non_normality)
+
+
+def _with_shears(density: Density, mode: Whitening) -> Density | None:
+    """Return the density with a shear for each plain signed SD that is near zero, if there is any."""
+    spec, parameterization = density.spec, density.parameterization
+    plain = parameterization.signed.difference(parameterization.scale_rows.values(), parameterization.compressed)
+    places = [place for place, row in enumerate(spec.table.independent) if row in plain]
+    shears = shears_for(mode.centre, mode.scaling, places)
+    if not shears:
+        return None
+    straighten = partial(sheared, shears=shears)
+    return Density(spec, density.parts, parameterization, density.penalty_sds.tolist(), straighten)

@@ -1,4 +1,7 @@
-"""How the auxiliary coordinates depart from a standard normal, at a target's centre."""
+"""How the auxiliary coordinates u, the sampled latent values, depart from a standard normal at a target's centre.
+
+A standard normal's log-density has the derivative -u. So a coordinate's departure is d log p / du + u.
+"""
 
 from dataclasses import replace
 
@@ -18,12 +21,14 @@ def _departures(target: Target[Density], rng: np.random.Generator) -> tuple[Floa
     """Return (probe, coordinate) values, and the gradient there less a standard normal's."""
     size, quantiles = target.density.size, ndtri((np.arange(PROBES) + 0.5) / PROBES)
     u = rng.permuted(np.tile(quantiles[:, None], target.density.auxiliary), axis=0)
-    return u, target.evaluate(np.hstack([np.zeros((PROBES, size)), u]))[1][:, size:] + u
+    _, gradients = target.evaluate(np.hstack([np.zeros((PROBES, size)), u]))
+    return u, gradients[:, size:] + u
 
 
 def departure(target: Target[Density], rng: np.random.Generator) -> float:
     """Return the squared departures summed over the coordinates, with which a trajectory's energy error grows."""
-    return float(np.square(_departures(target, rng)[1]).mean(axis=0).sum())
+    _, departures = _departures(target, rng)
+    return float(np.square(departures).mean(axis=0).sum())
 
 
 def skewed_parts(target: Target[Density], rng: np.random.Generator) -> list[Part]:
@@ -33,4 +38,4 @@ def skewed_parts(target: Target[Density], rng: np.random.Generator) -> list[Part
     skews = ((squares * departures).sum(axis=0) / (3 * np.sum(squares[:, 0] ** 2))).clip(-LARGEST_SKEW, LARGEST_SKEW)
     skews[np.square(departures).mean(axis=0) > NEARLY_NORMAL] = 0.0
     parts, ends = target.density.parts, np.cumsum([part.auxiliary for part in target.density.parts])
-    return [replace(part, skews=own) for part, own in zip(parts, np.split(skews, ends[:-1]), strict=True)]
+    return [replace(part, skews=of_part) for part, of_part in zip(parts, np.split(skews, ends[:-1]), strict=True)]

@@ -7,12 +7,11 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.parts import Part
-from bayessem.kernels.program import Tape
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.sampling.log_priors import correlation_log_density, log_density
 from bayessem.sampling.optimizer import MapOptimizer
 from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
-from bayessem.sampling.target import Compiled, Density, Target, Whitening
+from bayessem.sampling.target import Density, likelihood_alone
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.echelon import in_echelon_form
@@ -23,35 +22,36 @@ STIFF = 1e-4  # the SD of an inequality's penalty, as a share of its margin's po
 
 
 def log_priors(spec: Specification, values: Floats) -> dict[int, Floats]:
-    """Return each free parameter's term, up to a constant. A set's LKJ term goes to its first correlation."""
-    if spec.table.rotations:
-        return log_priors(spec.unrotated, in_echelon_form(spec.table, spec.pilot, values))
+    """Return each free parameter's term, up to a constant. A set's LKJ term goes to its first correlation.
+
+    The priors are those of the model that is sampled, so any rotation is undone first.
+    """
+    spec, values = spec.unrotated, in_echelon_form(spec.table, spec.pilot, values)
     table, terms = spec.table, {}
     for row, quantity in spec.prior_quantities(values).items():
         entry, is_correlation = spec.priors[row], table.parameters[row].kind == "covariances"
         term = (correlation_log_density if is_correlation else log_density)(entry.prior, quantity)
-        terms[row] = term + (entry.power and entry.power * np.log(np.abs(quantity))) + np.zeros(values.shape[1:])
+        if entry.power:
+            term = term + entry.power * np.log(np.abs(quantity))
+        terms[row] = term + np.zeros(values.shape[1:])
     for members in covariance_sets(table):
-        for row in [row for row in members.cells.values() if row in terms and spec.priors[row].prior.family == "lkj"][
-            :1
-        ]:
-            matrix = as_array(
-                members.matrix(lambda _: 1.0, lambda cell: table.correlation(cell, values), 0.0), values.shape[1:]
-            )
-            terms[row] = (spec.priors[row].prior.arguments[0] - 1) * np.linalg.slogdet(matrix)[1]
+        with_lkj = [row for row in members.cells.values() if row in terms and spec.priors[row].prior.family == "lkj"]
+        if with_lkj:
+            cells = members.matrix(lambda _: 1.0, lambda row: table.correlation(row, values), 0.0)
+            (eta,) = spec.priors[with_lkj[0]].prior.arguments
+            terms[with_lkj[0]] = (eta - 1) * np.linalg.slogdet(as_array(cells, values.shape[1:])).logabsdet
     return terms
 
 
 def _likelihood_at(table: Table, parts: Sequence[Part], values: Floats) -> tuple[Floats, Floats]:
-    tape = Tape()
-    compiled = Compiled(table, parts, tape, table.complete({row: tape.input() for row in table.independent}), 0.0)
-    target = Target(compiled, [Whitening(np.zeros(compiled.size), np.eye(compiled.size))])
-    return target.evaluate(values[list(table.independent)].reshape(compiled.size, -1).T)
+    independent = values[list(table.independent)]
+    return likelihood_alone(table, parts).evaluate(independent.reshape(len(independent), -1).T)
 
 
 def log_likelihoods(spec: Specification, parts: Sequence[Part], values: Floats) -> Floats:
     """Return the log-likelihood at each of (parameter, ...) values, up to a constant."""
-    return _likelihood_at(spec.table, parts, values)[0].reshape(values.shape[1:])
+    totals, _ = _likelihood_at(spec.table, parts, values)
+    return totals.reshape(values.shape[1:])
 
 
 def likelihood_gradients(spec: Specification, parts: Sequence[Part] | None, draws: Floats) -> Floats:
@@ -61,7 +61,8 @@ def likelihood_gradients(spec: Specification, parts: Sequence[Part] | None, draw
     """
     table = spec.table
     if parts:
-        return _likelihood_at(table, parts, draws)[1]
+        _, gradients = _likelihood_at(table, parts, draws)
+        return gradients
     steps = 1e-6 * draws[list(table.independent)].std(axis=1) + 1e-300
     moves = np.eye(len(steps), len(steps) + 1, 1) * steps[:, None]
     moved = table.complete(
@@ -80,9 +81,9 @@ def best_fit(spec: Specification, parts: Sequence[Part], n: int, draws: Floats) 
         draws = draws[:, np.argsort(-log_likelihoods(spec, parts, draws))]
         points = np.ascontiguousarray(coordinates_of(spec, parameterization, draws[:, :20]).T)
         spreads = Density(spec, parts, parameterization, flat=True).margins.run(points.T).std(axis=1)
-        density = Density(
-            spec, parts, parameterization, (STIFF * np.where(spreads > 0, spreads, 1.0)).tolist(), flat=True
-        )
+        penalty_sds = STIFF * np.where(spreads > 0, spreads, 1.0)
+        density = Density(spec, parts, parameterization, penalty_sds.tolist(), flat=True)
         optimizer = MapOptimizer(density, np.zeros(0), n)
         mode = optimizer.refine(optimizer.maximize(points[0]))
-        return density.values.run(optimizer.maximize(mode.whitening.centre, mode.whitening.scaling).whitening.centre)
+        mode = optimizer.maximize(mode.whitening.centre, mode.whitening.scaling)
+        return density.values.run(mode.whitening.centre)

@@ -1,6 +1,9 @@
 """Modes that combine independently, such as a factor's sign in each of 20 groups.
 
-k such choices make 2^k modes, but need only k + 1 whitenings. Importance weights correct for any dependence.
+k such choices make 2^k modes, but need only k + 1 whitenings. With t_0 the density of z at the best mode and t_m that
+with choice m switched, each draw takes switch m with the odds t_m / t_0. Importance weights correct for any dependence:
+
+    weight = t(all its switches together) / (t_0 * product over its switches of t_m / t_0).
 """
 
 from dataclasses import dataclass
@@ -10,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
-from bayessem.sampling.target import Density, Target, Whitening
+from bayessem.sampling.target import Density, Target, Whitening, as_it_is
 
 MOVED, RESCALED = 0.5, 0.25  # a coordinate takes part if it moves by so many SDs, or its log SD changes by so much
 
 
 @dataclass(frozen=True, slots=True)
 class Switch:
-    """An affine map from one mode to another. It changes only the `own` coordinates, so others combine with it."""
+    """An affine map from one mode to another. It changes only the `changed` coordinates, so others combine with it."""
 
-    own: NDArray[np.bool_]
+    changed: NDArray[np.bool_]
     matrix: Floats
     shift: Floats
 
@@ -28,16 +31,17 @@ class Switch:
         """A coordinate whose centre changes sign is mirrored, and with it its skew."""
         before, after = (np.linalg.norm(whitening.scaling, axis=0) for whitening in (one, other))
         moved = np.abs(other.centre - one.centre) > MOVED * before
-        own = moved | (np.abs(np.log(after / before)) > RESCALED)
-        signs = np.where(moved & (one.centre * other.centre < 0), -1.0, 1.0)[own]
-        roots = [np.linalg.cholesky(s.T @ s).T for s in (one.scaling[:, own] * signs, other.scaling[:, own])]
+        changed = moved | (np.abs(np.log(after / before)) > RESCALED)
+        signs = np.where(moved & (one.centre * other.centre < 0), -1.0, 1.0)[changed]
+        scalings = one.scaling[:, changed] * signs, other.scaling[:, changed]
+        roots = [np.linalg.cholesky(scaling.T @ scaling).T for scaling in scalings]
         matrix = signs[:, None] * np.linalg.solve(*roots)
-        return cls(own, matrix, other.centre[own] - one.centre[own] @ matrix)
+        return cls(changed, matrix, other.centre[changed] - one.centre[changed] @ matrix)
 
     def applied(self, whitening: Whitening) -> Whitening:
         centre, scaling = whitening.centre.copy(), whitening.scaling.copy()
-        centre[self.own] = centre[self.own] @ self.matrix + self.shift
-        scaling[:, self.own] = scaling[:, self.own] @ self.matrix
+        centre[self.changed] = centre[self.changed] @ self.matrix + self.shift
+        scaling[:, self.changed] = scaling[:, self.changed] @ self.matrix
         return Whitening(centre, scaling)
 
 
@@ -54,11 +58,10 @@ def combined_draws(
     applied = log_odds > rng.logistic(size=log_odds.shape)
     base = first.at(z[:, :size])
     points = base + sum(
-        on[:, None] * (whitening.at(z[:, :size]) - base) for on, whitening in zip(applied, others, strict=True)
+        is_applied[:, None] * (whitening.at(z[:, :size]) - base)
+        for is_applied, whitening in zip(applied, others, strict=True)
     )
-    exact = Target(target.density, [Whitening(np.zeros(size), np.eye(size))]).evaluate(
-        np.hstack([points, z[:, size:]])
-    )[0]
+    exact, _ = as_it_is(target.density).evaluate(np.hstack([points, z[:, size:]]))
     exact += np.array([whitening.log_volume - first.log_volume for whitening in others]) @ applied
-    notable = np.abs(applied.mean(axis=1) - 0.5) < 0.49
-    return points, exact - log_densities[0] - np.where(applied, log_odds, 0).sum(axis=0), int(notable.sum())
+    goes_both_ways = np.abs(applied.mean(axis=1) - 0.5) < 0.49
+    return points, exact - log_densities[0] - np.where(applied, log_odds, 0).sum(axis=0), int(goes_both_ways.sum())

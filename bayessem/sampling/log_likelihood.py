@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bayessem.kernels.program import Tape
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.sampling.coordinate_choice import parameterization_for
 from bayessem.sampling.modes import ModeSearch
-from bayessem.sampling.starts import initial_estimates, parameterization_for, scaled_by, start_values
-from bayessem.sampling.target import Compiled, Target, Whitening
+from bayessem.sampling.starts import initial_estimates, scaled_by, start_values
+from bayessem.sampling.target import Compiled, Target, likelihood_alone
 from bayessem.spec.specification import Specification
 
 
@@ -22,15 +22,8 @@ def compiled_log_likelihood(spec: Specification, likelihood: Likelihood) -> Targ
         search = ModeSearch(spec, parts, parameterization, sample, np.random.default_rng(0))
         mode = search.density.values.run(search.optimize(start).whitening.centre)
         parts = likelihood.kernel_parts(mode)
-
-    def plus(constant: float) -> Target[Compiled]:
-        tape = Tape()
-        values = table.complete({row: tape.input() for row in table.independent})
-        density = Compiled(table, parts, tape, values, constant)
-        return Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
-
-    target = plus(0.0)
+    target = likelihood_alone(table, parts)
     if target.density.auxiliary:
         return target
     (at_mode,), _ = target.evaluate(mode[None, list(table.independent)])
-    return plus(likelihood.total(mode) - float(at_mode))  # a kernel may leave out constants
+    return likelihood_alone(table, parts, likelihood.total(mode) - float(at_mode))  # a kernel may leave out constants

@@ -1,4 +1,7 @@
-"""Starting values for the further modes of a feedback loop, which no optimizer or chain reaches from the first."""
+"""Starting values for the further modes of a feedback loop, which no optimizer or chain reaches from the first.
+
+With B the loop's paths, the likelihood has the factor |det(I - B)|^n, so it is zero on a surface between the modes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,8 +43,9 @@ def past_infinity(table: Table, values: Floats) -> Iterator[dict[int, float]]:
     An optimizer that heads there is stopped by the prior, at a minor mode.
     """
     for node in (node for loop in loops_of(table) for node in loop):
-        rows = {row for row, _ in table.paths_to[node]} | {
-            row for row, p in table.of_kind("covariances") if p.block == node.block and node.name in (p.lhs, p.rhs)
+        rows = {row for row, _ in table.paths_to[node]}
+        rows |= {
+            row for row, covariance in table.of_kind("covariances") if node in (covariance.source, covariance.target)
         }
         yield {row: -values[row] if row in rows else values[row] for row in table.independent}
 
@@ -49,7 +53,7 @@ def past_infinity(table: Table, values: Floats) -> Iterator[dict[int, float]]:
 def past_singularity(table: Table, values: Floats, loop: Loop) -> Iterator[dict[int, float]]:
     """Yield the free parameters with one path reflected about the value at which I - B is singular.
 
-    The likelihood is zero there, yet a weak instrument leaves mass on both determinant_signs.
+    The likelihood is zero there, yet a weak instrument leaves mass on both sides.
     """
     totals, independent = np.linalg.pinv(loop.system), {row: values[row] for row in table.independent}
     for row, (target, source) in loop.cells.items():

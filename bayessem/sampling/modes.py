@@ -1,7 +1,13 @@
-"""A search for the posterior's modes, before any sampling. Their masses are Laplace approximations."""
+"""A search for the posterior's modes, before any sampling.
+
+Each mode's mass is its Laplace approximation (`optimizer.py`). The optimizer starts from the initial estimates, from
+random values, and from rival solutions. It then starts from the neighbours of each mode that it has found, which differ
+in one marker's sign or in one feedback loop, until no new mode appears. Inequalities enter as penalties, which are
+steepened until most of the mass satisfies them.
+"""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, takewhile
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,12 +57,13 @@ class ModeSearch:
         self.auxiliary = rng.normal(size=self.density.auxiliary)
         self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n)
         self.switches: list[Switch] = []
-        self._ends: list[Mode] = []  # of the search among latent classes
+        self._class_modes: list[Mode] = []  # the ends of the search among latent classes
         self.is_complete = True  # whether the modes and switches hold every mode found whose mass matters
         table = spec.table
-        self._equivalent = reflections(table)
+        self._equivalent = reflections(table)  # sign changes that leave the likelihood as it is
         markers = [row for row, _ in table.paths if row in table.constants]
-        self._mirrors = [r for r in reflections(table, released=markers) if r not in self._equivalent]
+        # Those that would, if no marker were fixed.
+        self._mirrors = [mirror for mirror in reflections(table, released=markers) if mirror not in self._equivalent]
 
     def optimize(self, start: Sequence[float]) -> Mode:
         if self.spec.table.classes < 2 or self._sample is None:
@@ -66,9 +73,9 @@ class ModeSearch:
         else:
             ends = ClassSearch(self.optimizer, self._sample, self.rng).solutions(self._feasible(start))
         refined = [self.optimizer.refine(self._largest_first(mode)) for mode in ends]
-        self._ends = sorted(refined, key=lambda mode: -mode.log_mass)
-        self.class_solutions = [self._values(mode.whitening.centre) for mode in self._ends]
-        return self._ends[0]
+        self._class_modes = sorted(refined, key=lambda mode: -mode.log_mass)
+        self.class_solutions = [self._values(mode.whitening.centre) for mode in self._class_modes]
+        return self._class_modes[0]
 
     def _largest_first(self, mode: Mode) -> Mode:
         values = self._values(mode.whitening.centre)[:, None]
@@ -77,75 +84,97 @@ class ModeSearch:
 
     def modes(self, start: Sequence[float], has_ridge: bool) -> list[Mode]:
         """Return the distinct modes, in order of decreasing mass."""
-        found = [self.optimize(start)]
-        first = self._values(found[0].whitening.centre)
-        if len(self.density.penalty_sds):
-            sds = self._margin_sds(found[0].whitening)
-            near = np.abs(self.density.margins.run(found[0].whitening.centre)) < sds
-            self._set_penalty_sds(sds / max(2, int(near.sum())))  # each active inequality costs some draws
-            found = self._tightened([self._optimized_again(found[0])])
-            self._consider(self._feasible(start), found)  # the first optimization ignored the inequalities
-        further = () if has_ridge else chain(self._rival_starts(), self._other_solutions(first, found))
-        rivals = (mode.whitening.centre for mode in self._ends[1:])
-        for point in chain(rivals if self._ends else self._random_starts(start), further):
-            self._consider(point, found)
+        modes = [self.optimize(start)]
+        unconstrained = self._values(modes[0].whitening.centre)
+        has_inequalities = bool(len(self.density.penalty_sds))
+        if has_inequalities:
+            modes = self._within_inequalities(modes[0])
+            self._consider(self._feasible(start), modes)  # the first optimization ignored the inequalities
+        first_starts = (
+            (mode.whitening.centre for mode in self._class_modes[1:])
+            if self._class_modes
+            else self._random_starts(start)
+        )
+        later_starts = () if has_ridge else chain(self._rival_starts(), self._other_solutions(unconstrained, modes))
+        for point in chain(first_starts, later_starts):
+            self._consider(point, modes)
         if has_ridge and not loops_of(self.spec.table):
             self.is_complete = True
-            del found[1:]  # these are different points of one ridge
-        visited: list[Mode] = []
-        while self.is_complete and (pending := [m for m in found if not any(m is v for v in visited)]):
-            visited.append(pending[0])
-            for point in takewhile(lambda _: self.is_complete, self._neighbours(pending[0], found[0].log_density)):
-                self._consider(point, found)
-            self.is_complete &= len(visited) < MAX_VISITS
+            del modes[1:]  # these are different points of one ridge
+        self._visit_neighbours(modes)
         if self._n < self.density.size and not self.density.parameterization.scale_rows:
             self.is_complete = True
-            del found[1:]  # with so few cases, chains cross between the modes
-        found = self._tightened(found) if len(self.density.penalty_sds) else found
-        return found if self.is_complete else self._combined(found)
+            del modes[1:]  # with so few cases, chains cross between the modes
+        if has_inequalities:
+            modes = self._tightened(modes)
+        return modes if self.is_complete else self._combined(modes)
 
-    def _neighbours(self, mode: Mode, top: float) -> Iterator[Floats]:
+    def _within_inequalities(self, mode: Mode) -> list[Mode]:
+        """Set the penalties by the margins' posterior SDs at a mode that ignored them, and return the new mode."""
+        sds = self._margin_sds(mode.whitening)
+        is_active = np.abs(self.density.margins.run(mode.whitening.centre)) < sds
+        self._set_penalty_sds(sds / max(2, int(is_active.sum())))  # each active inequality costs some draws
+        return self._tightened([self._optimized_again(mode)])
+
+    def _visit_neighbours(self, modes: list[Mode]) -> None:
+        """Add the modes that lie next to known ones, until there are no more or too many."""
+        visited: list[Mode] = []
+        while self.is_complete:
+            pending = [mode for mode in modes if not any(mode is earlier for earlier in visited)]
+            if not pending:
+                return
+            visited.append(pending[0])
+            for point in self._neighbours(pending[0], modes[0].log_density):
+                if not self.is_complete:
+                    break
+                self._consider(point, modes)
+            self.is_complete &= len(visited) < MAX_VISITS
+
+    def _neighbours(self, mode: Mode, best_log_density: float) -> Iterator[Floats]:
         """Yield starts that differ from a mode in one marker's sign, or in one loop."""
         centre, rows = mode.whitening.centre, self.spec.table.independent
         # A factor's scale parameter carries its marker's sign, so negating it changes no other coordinate.
-        parameterization, sds = (
-            self.density.parameterization,
-            {scale.variance for scale in self.spec.factor_scales if scale.marker is not None},
-        )
-        carriers = (
-            ()
-            if self.is_complete
-            else sorted({*parameterization.scale_rows.values(), *(sds & parameterization.signed)})
-        )
+        parameterization = self.density.parameterization
+        marked_sds = {scale.variance for scale in self.spec.factor_scales if scale.marker is not None}
+        scale_parameters = {*parameterization.scale_rows.values(), *(marked_sds & parameterization.signed)}
+        carriers = [] if self.is_complete else sorted(scale_parameters)
         flipped = [np.where(np.equal(rows, row), -centre, centre) for row in carriers]
         values = self._values(centre)
         reflected = [self._reflected(values, reflection) for reflection in self._mirrors]
         mirrored = np.ascontiguousarray(self._point(np.transpose(reflected)).T) if reflected else ()
-        yield from (point for point in chain(flipped, mirrored) if self.optimizer.log_density(point) > top - HOPELESS)
+        yield from (
+            point
+            for point in chain(flipped, mirrored)
+            if self.optimizer.log_density(point) > best_log_density - HOPELESS
+        )
         yield from self._loop_starts(mode)
 
-    def _combined(self, found: list[Mode]) -> list[Mode]:
+    def _combined(self, modes: list[Mode]) -> list[Mode]:
         """Return the best mode alone, if `switches` from it reach more modes than were found."""
-        best, is_complete = found[0], True
-        others: list[tuple[Mode, Switch]] = []
+        best, is_complete = modes[0], True
+        switched: list[tuple[Mode, Switch]] = []
         for point in self._neighbours(best, best.log_density):
             mode = self.optimizer.maximize(point)
             if mode.log_density < best.log_density - HOPELESS / 2 or self._same(mode, best):
                 continue
-            if (mode := self.optimizer.refine(mode)).log_mass > best.log_mass - NEGLIGIBLE:
-                switch, signs = Switch.between(best.whitening, mode.whitening), self._opposite_signs(mode, best)
-                # One mode may lie at two points of the coordinates, so overlap is also judged by the values.
-                rivals = [
-                    other
-                    for other, known in others
-                    if (known.own & switch.own).any()
-                    or (np.array_equal(signs, self._opposite_signs(other, best)) and signs.any())
-                ]
-                others += [] if rivals else [(mode, switch)]
-                is_complete &= not rivals or any(self._same(mode, other) for other in rivals)
-        if 2 ** len(others) <= len(found):
-            return found
-        self.switches, self.is_complete = [switch for _, switch in others], is_complete
+            mode = self.optimizer.refine(mode)
+            if not mode.log_mass > best.log_mass - NEGLIGIBLE:
+                continue
+            switch, signs = Switch.between(best.whitening, mode.whitening), self._opposite_signs(mode, best)
+            # One mode may lie at two points of the coordinates, so overlap is also judged by the values.
+            overlapping = [
+                other
+                for other, its_switch in switched
+                if (its_switch.changed & switch.changed).any()
+                or (signs.any() and np.array_equal(signs, self._opposite_signs(other, best)))
+            ]
+            if overlapping:
+                is_complete &= any(self._same(mode, other) for other in overlapping)
+            else:
+                switched.append((mode, switch))
+        if 2 ** len(switched) <= len(modes):
+            return modes
+        self.switches, self.is_complete = [switch for _, switch in switched], is_complete
         return [best]
 
     def _opposite_signs(self, mode: Mode, best: Mode) -> NDArray[np.bool_]:
@@ -153,20 +182,25 @@ class ModeSearch:
         one, other = self._values(mode.whitening.centre), self._values(best.whitening.centre)
         return one * other < -0.01 * np.square([self.spec.unit(row) for row in range(len(one))])
 
-    def _other_solutions(self, first: Floats, found: list[Mode]) -> Iterator[Floats]:
+    def _other_solutions(self, unconstrained: Floats, modes: list[Mode]) -> Iterator[Floats]:
         """Where a constraint rules out the solution that was found first, another may be far away."""
         table = self.spec.table
-        priors = (own.prior for row, own in self.spec.priors.items() if table.parameters[row].op != "~~")
-        bounded = any(np.isfinite(prior.support).any() for prior in priors)
-        if (
-            self.density.parts
-            and (table.inequalities or bounded)
-            and may_have_alternatives(table, moments := observable_moments(table), False)
-        ):
-            for other in alternatives_to(self.spec, moments, first):
-                values = np.where(np.isclose(other, first, atol=0), self._values(found[0].whitening.centre), other)
-                if np.isfinite(self.optimizer.log_density(point := self._point(values))):
-                    yield point
+        priors = [entry.prior for row, entry in self.spec.priors.items() if table.parameters[row].op != "~~"]
+        is_constrained = table.inequalities or any(np.isfinite(prior.support).any() for prior in priors)
+        if not (self.density.parts and is_constrained):
+            return
+        moments = observable_moments(table)
+        if not may_have_alternatives(table, moments, False):
+            return
+        for solution in alternatives_to(self.spec, moments, unconstrained):
+            is_unchanged = np.isclose(solution, unconstrained, atol=0)
+            yield from self._with_density(np.where(is_unchanged, self._values(modes[0].whitening.centre), solution))
+
+    def _with_density(self, values: Sequence[float] | Floats) -> Iterator[Floats]:
+        """Yield the values' point, unless the posterior is zero there."""
+        point = self._point(values)
+        if np.isfinite(self.optimizer.log_density(point)):
+            yield point
 
     def _values(self, point: Floats) -> Floats:
         return self.density.values.run(point)
@@ -202,7 +236,9 @@ class ModeSearch:
     def _random_starts(self, start: Sequence[float]) -> Iterator[Floats]:
         table = self.spec.table
         looped = {node for loop in loops_of(table) for node in loop}
-        for _ in range(RESTARTS_WITH_LOOPS if looped else RESTARTS if table.latents else 0):
+        if not (looped or table.latents):
+            return
+        for _ in range(RESTARTS_WITH_LOOPS if looped else RESTARTS):
             values = {row: start[row] for row in table.independent}
             for row in table.independent:
                 parameter = table.parameters[row]
@@ -211,40 +247,37 @@ class ModeSearch:
                     values[row] += spread * self.spec.priors[row].unit * self.rng.normal()
                 elif parameter.kind == "variances":
                     values[row] *= np.exp(0.5 * self.rng.normal())
-            point = self._point(with_central_means(self.spec, values, {}))
-            if np.isfinite(self.optimizer.log_density(point)):
-                yield point
+            yield from self._with_density(with_central_means(self.spec, values, {}))
 
     def _rival_starts(self) -> Iterator[Floats]:
-        points = map(self._point, rival_starts(self.spec) if self.density.parts and not self._ends else ())
-        return (point for point in points if np.isfinite(self.optimizer.log_density(point)))
+        if self.density.parts and not self._class_modes:
+            for values in rival_starts(self.spec):
+                yield from self._with_density(values)
 
     def _loop_starts(self, mode: Mode) -> Iterator[Floats]:
         table, values = self.spec.table, self._values(mode.whitening.centre)
         for flipped in past_infinity(table, values):
-            point = self._point(with_central_means(self.spec, flipped, {}))
-            if np.isfinite(self.optimizer.log_density(point)):
-                yield point
+            yield from self._with_density(with_central_means(self.spec, flipped, {}))
         for loop in loops_at(table, values):
             held = np.isin(table.independent, list(loop.cells))  # while the other parameters adapt
             for mirrored in past_singularity(table, values, loop):
-                if np.isfinite(self.optimizer.log_density(point := self._point(table.complete(mirrored)))):
+                for point in self._with_density(table.complete(mirrored)):
                     yield self.optimizer.maximize(point, np.diag(~held / np.sqrt(self._n))).whitening.centre
 
-    def _consider(self, point: Floats, found: list[Mode]) -> None:
-        """Optimize from a point, and update `found` if that ends somewhere new or better."""
+    def _consider(self, point: Floats, modes: list[Mode]) -> None:
+        """Optimize from a point, and update `modes` if that ends somewhere new or better."""
         mode = self._largest_first(self.optimizer.maximize(point))
-        known = any(self._same(mode, other) and mode.log_density < other.log_density + 0.1 for other in found)
-        if known or mode.log_density < found[0].log_density - HOPELESS / 2:
+        is_known = any(self._same(mode, other) and mode.log_density < other.log_density + 0.1 for other in modes)
+        if is_known or mode.log_density < modes[0].log_density - HOPELESS / 2:
             return
-        ranked = sorted([*found, self.optimizer.refine(mode)], key=lambda mode: -mode.log_mass)
-        found.clear()
+        ranked = sorted([*modes, self.optimizer.refine(mode)], key=lambda mode: -mode.log_mass)
+        modes.clear()
         for candidate in ranked:
             has_mass = candidate is ranked[0] or candidate.log_mass > ranked[0].log_mass - NEGLIGIBLE
-            if has_mass and not any(self._same(candidate, other) for other in found):
-                found.append(candidate)
-        self.is_complete &= len(found) <= MAX_MODES
-        del found[MAX_MODES:]
+            if has_mass and not any(self._same(candidate, other) for other in modes):
+                modes.append(candidate)
+        self.is_complete &= len(modes) <= MAX_MODES
+        del modes[MAX_MODES:]
 
     def _same(self, mode: Mode, known: Mode) -> bool:
         """Whether two modes are one, up to equivalent signs: the density has no deep valley between them."""
@@ -255,7 +288,7 @@ class ModeSearch:
         units = np.array(
             [self.spec.priors[row].unit if row in self.spec.priors else np.inf for row in range(len(goal))]
         )
-        for reflection in self._equivalent * 2:
+        for reflection in self._equivalent * 2:  # twice over, as one change may call for another
             flipped = self._reflected(values, reflection)
             if np.sum(((flipped - goal) / units) ** 2) < np.sum(((values - goal) / units) ** 2):
                 values = flipped
@@ -279,13 +312,13 @@ class ModeSearch:
     def _optimized_again(self, mode: Mode) -> Mode:
         return self.optimizer.refine(self.optimizer.maximize(mode.whitening.centre, mode.whitening.scaling))
 
-    def _tightened(self, found: list[Mode]) -> list[Mode]:
+    def _tightened(self, modes: list[Mode]) -> list[Mode]:
         """Steepen the penalty of each inequality that the data oppose, until most of the mass satisfies it."""
         for _ in range(20):
-            depth = -self.density.margins.run(found[0].whitening.centre) / self.density.penalty_sds
+            depth = -self.density.margins.run(modes[0].whitening.centre) / self.density.penalty_sds
             allowed = 0.35 / max(int((depth > 0).sum()), 1) ** 0.75
             if not (depth > 1.3 * allowed).any():
                 break
             self._set_penalty_sds(self.density.penalty_sds * np.clip(allowed / np.maximum(depth, allowed), 0.1, 1))
-            found = sorted(map(self._optimized_again, found), key=lambda mode: -mode.log_mass)
-        return [found[0], *(mode for mode in found[1:] if mode.log_mass > found[0].log_mass - NEGLIGIBLE)]
+            modes = sorted(map(self._optimized_again, modes), key=lambda mode: -mode.log_mass)
+        return [modes[0], *(mode for mode in modes[1:] if mode.log_mass > modes[0].log_mass - NEGLIGIBLE)]

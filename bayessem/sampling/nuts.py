@@ -1,4 +1,7 @@
-"""One run of nutpie's NUTS. This is the only file that knows nutpie's undocumented `CompiledPyMCModel`."""
+"""One run of nutpie's No-U-Turn sampler (Hoffman and Gelman 2014).
+
+This is the only file that knows nutpie's undocumented `CompiledPyMCModel`.
+"""
 
 import math
 from collections.abc import Callable
@@ -35,8 +38,9 @@ USUAL_DEPTH = 10
 class Trajectory:
     """The integrator, and when a trajectory ends. None of this changes the posterior.
 
-    If it `rotates`, the integrator solves a standard normal's dynamics exactly (split HMC), so only the departure
-    from that normal limits the step size. A `duration` is a fixed integration time, in place of the U-turn criterion.
+    If it `rotates`, the integrator solves a standard normal's dynamics exactly (split HMC, Shahbaba et al. 2014), so
+    only the departure from that normal limits the step size. A `duration` is a fixed integration time, in place of the
+    U-turn criterion.
     """
 
     rotates: bool = False
@@ -51,12 +55,11 @@ class Trajectory:
 
     @property
     def options(self) -> dict[str, Any]:
-        timed = {} if self.duration is None else {"target_integration_time": self.duration, "check_turning": False}
-        return {
-            "exact_normal_trajectory": self.rotates,
-            "max_step_size": self.max_step,
-            "maxdepth": self.max_depth,
-        } | timed
+        """The same in nutpie's words."""
+        options = {"exact_normal_trajectory": self.rotates, "max_step_size": self.max_step, "maxdepth": self.max_depth}
+        if self.duration is not None:
+            options |= {"target_integration_time": self.duration, "check_turning": False}
+        return options
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,11 +90,12 @@ def run_nuts(
     whole: bool,
 ) -> Trace:
     """Start each chain at one of `starts`. Unless `whole`, auxiliary coordinates are not stored."""
-    stored, finished = target.dimension if whole else target.density.size, [0]
+    stored, finished = target.dimension if whole else target.density.size, 0
     bar = progress_bar(label, "draws", settings.chains * (settings.tune + settings.draws), progress)
 
     def count(chains: Any) -> None:
-        finished[0] = sum(chain.finished_draws for chain in chains)
+        nonlocal finished
+        finished = sum(chain.finished_draws for chain in chains)
 
     sampler = nutpie.sample(
         _model(target, starts, stored),
@@ -108,14 +112,18 @@ def run_nuts(
         **settings.trajectory.options,
     )
     with bar:
-        points, batches = _wait(sampler, lambda: bar.update(finished[0] - bar.n)).get_arrow_trace()
+        positions, diagnostics = _wait(sampler, lambda: bar.update(finished - bar.n)).get_arrow_trace()
 
-    def kept(batch: Any, name: str) -> Any:
-        return pyarrow.array(batch.column(name))[settings.tune :]
+    def after_tuning(chain: Any, name: str) -> Any:
+        return pyarrow.array(chain.column(name))[settings.tune :]
 
-    statistics = {ours: np.array([np.asarray(kept(b, name)) for b in batches]) for name, ours in STATISTICS.items()}
+    statistics = {
+        in_arviz: np.array([np.asarray(after_tuning(chain, in_nutpie)) for chain in diagnostics])
+        for in_nutpie, in_arviz in STATISTICS.items()
+    }
     statistics["reached_max_treedepth"] &= settings.trajectory.ends_at_a_turn
-    return Trace(np.array([np.asarray(kept(batch, "z").flatten()).reshape(-1, stored) for batch in points]), statistics)
+    z = np.array([np.asarray(after_tuning(chain, "z").flatten()).reshape(-1, stored) for chain in positions])
+    return Trace(z, statistics)
 
 
 def _model(target: Target[Density], starts: Floats, stored: int) -> Any:

@@ -1,4 +1,8 @@
-"""The MAP optimizer: from a point to the nearest mode, and the whitening that the Hessian there gives."""
+"""The MAP optimizer: from a point to the nearest mode, and the whitening that the Hessian there gives.
+
+L-BFGS finds the mode. With H the negative Hessian there, by differences of the gradient, the whitening is W = H^(-1/2).
+The Laplace approximation then gives the mode the mass p(mode) |det W|, up to a constant.
+"""
 
 from dataclasses import dataclass
 
@@ -6,7 +10,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
 from bayessem.common.arrays import Floats
-from bayessem.sampling.target import Density, Target, Whitening
+from bayessem.sampling.target import Density, Target, Whitening, as_it_is
 
 STEP = 1e-3  # of a finite difference, in whitened units
 WIDEST = 2.5  # the default priors' SD in the coordinates' units, which bounds a direction with no curvature
@@ -37,21 +41,21 @@ class MapOptimizer:
             [row in density.parameterization.signed and not density.flat for row in density.spec.table.independent]
         )
         self._first_scaling = np.eye(density.size) / np.sqrt(n)
-        self._unwhitened = Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
+        self._unwhitened = as_it_is(density)
 
     def _evaluate(self, target: Target[Density], z: Floats) -> tuple[Floats, Floats]:
         points = np.hstack([z, np.tile(self._auxiliary, (len(z), 1))]) if len(self._auxiliary) else z
-        values, gradients = target.evaluate(points)
+        log_densities, gradients = target.evaluate(points)
         if not len(self._signed):
-            return values, gradients[:, : z.shape[1]]
+            return log_densities, gradients[:, : z.shape[1]]
         whitening = target.whitenings[0]
         scaling = whitening.scaling[:, self._signed]
         sds = whitening.centre[self._signed] + z @ scaling
-        return values + np.log(np.abs(sds)).sum(axis=1), gradients[:, : z.shape[1]] + (1 / sds) @ scaling.T
+        return log_densities + np.log(np.abs(sds)).sum(axis=1), gradients[:, : z.shape[1]] + (1 / sds) @ scaling.T
 
     def log_density(self, point: Floats) -> float:
-        log_density = float(self._evaluate(self._unwhitened, point[None])[0][0])
-        return log_density if np.isfinite(log_density) else -np.inf
+        (log_density,), _ = self._evaluate(self._unwhitened, point[None])
+        return float(log_density) if np.isfinite(log_density) else -np.inf
 
     def maximize(self, point: Floats, scaling: Floats | None = None, goal: float | None = None) -> Mode:
         """Return the point that one run of L-BFGS reaches. `scaling` preconditions it, and is returned unchanged.
@@ -59,25 +63,25 @@ class MapOptimizer:
         With a `goal`, the run ends once its pace is too slow to reach that log-density, or to gain anything more.
         """
         whitening = Whitening(point, self._first_scaling if scaling is None else scaling)
-        target, floor = Target(self.density, [whitening]), self.log_density(point)
+        target, at_start = Target(self.density, [whitening]), self.log_density(point)
 
         def objective(z: Floats) -> tuple[float, Floats]:
-            values, gradients = self._evaluate(target, z[None])
+            (log_density,), (gradient,) = self._evaluate(target, z[None])
             # A finite value outside the support lets the line search step back.
-            return (floor - values[0], -gradients[0]) if np.isfinite(values[0]) else (10.0, 0 * z)
+            return (at_start - log_density, -gradient) if np.isfinite(log_density) else (10.0, 0 * z)
 
         heights: list[float] = []
 
         def stop_if_slow(intermediate_result: OptimizeResult) -> None:  # SciPy goes by this argument's name
-            heights.append(floor - intermediate_result.fun)
+            heights.append(at_start - intermediate_result.fun)
             if goal is not None and len(heights) > RECENT_STEPS:
                 gain = heights[-1] - heights[-1 - RECENT_STEPS]
                 if gain < LEAST_GAIN or heights[-1] + PATIENCE * gain < goal:
                     raise StopIteration
 
         options, origin = {"maxiter": 300, "gtol": 3e-3, "ftol": 0.0}, np.zeros(len(point))
-        found = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options, callback=stop_if_slow)
-        return Mode(Whitening(whitening.at(found.x), whitening.scaling), floor - float(found.fun))
+        result = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options, callback=stop_if_slow)
+        return Mode(Whitening(whitening.at(result.x), whitening.scaling), at_start - float(result.fun))
 
     def refine(self, mode: Mode) -> Mode:
         """Whiten by the Hessian and optimize again, until a Newton step would gain next to nothing."""
@@ -89,11 +93,12 @@ class MapOptimizer:
         return Mode(Whitening(mode.whitening.centre, whitening.scaling), mode.log_density)
 
     def _whiten(self, whitening: Whitening) -> tuple[Whitening, float]:
+        """Return the whitening by the Hessian at this one's centre, and the gain that a Newton step promises."""
         size = len(whitening.centre)
-        values, gradients = self._evaluate(
+        log_densities, gradients = self._evaluate(
             Target(self.density, [whitening]), np.vstack([np.zeros(size), STEP * np.eye(size)])
         )
-        curvature = np.where(np.isfinite(values[1:, None]), (gradients[0] - gradients[1:]) / STEP, np.eye(size))
+        curvature = np.where(np.isfinite(log_densities[1:, None]), (gradients[0] - gradients[1:]) / STEP, np.eye(size))
         eigenvalues, eigenvectors = np.linalg.eigh((curvature + curvature.T) / 2)
         lengths = np.linalg.norm(eigenvectors.T @ whitening.scaling, axis=1)
         eigenvalues = np.maximum(np.abs(eigenvalues), (lengths / WIDEST) ** 2)

@@ -2,6 +2,15 @@
 
 One pass over the parameter table serves both directions. Given a tape's inputs, it records the transform. Given values,
 it finds their coordinates, since each step supplies its own inverse. A `row` is a parameter's index in the table.
+
+For a coordinate u, a quantity is
+
+    origin + unit u                          with no bound, or with sinh(u) in place of u if it is compressed;
+    bound + unit exp(u), or minus            with one bound;
+    low + (high - low) / (1 + exp(-u))       with two.
+
+A correlation matrix is built through its Cholesky factor, from the partial correlations tanh(u) (Lewandowski, Kurowicka
+and Joe 2009).
 """
 
 import math
@@ -20,13 +29,15 @@ from bayessem.sampling.funnels import Funnel
 from bayessem.sampling.log_priors import correlation_log_density, has_mass_at_zero, log_density
 from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.description.distributions import POWER_OF_SD, Prior
-from bayessem.spec.description.table import Node
+from bayessem.spec.description.table import Kind, Node
 from bayessem.spec.priors.composite_scales import rows_to_turn
 from bayessem.spec.priors.default_priors import WIDTH
 from bayessem.spec.specification import Specification
 
 type OfValue = Callable[[Any], Any]
 type Coordinate = Callable[[int, OfValue], Any]  # (row, its value to its coordinate) -> the coordinate
+
+_ASINH_SCALE = 2 / 3  # an item's residual SD, in its units
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +88,8 @@ class Transform:
         self.spec, self.table, self.parameterization, self._coordinate = spec, spec.table, parameterization, coordinate
         self.log_prior: Any = 0.0
         self.log_jacobian: Any = 0.0
-        self.validity: Any = (
-            0.0  # zero, but undefined where fixed or equal covariances leave no positive definite matrix
-        )
+        # This is zero, but undefined where fixed or equal covariances leave no positive definite matrix.
+        self.validity: Any = 0.0
         self.margins: list[Any] = []
         self._values: dict[int, Any] = {}
         self._in_formulas = {term for row in self.table.nonlinear_rows for term in self.table.rules[row].terms}
@@ -92,19 +102,14 @@ class Transform:
             quantities = _with_inverted_weights(spec, parameterization, quantities, partial(apply, Op.ABS))
             self._deviations = spec.scaling.values_at(quantities.__getitem__, sqrt)
         self._scales = {row: self._scale_parameter(row) for row in dict.fromkeys(parameterization.scale_rows.values())}
-        rows = {
-            kind: [row for row in self.table.independent if self.table.parameters[row].kind in kind] for kind in _ORDER
-        }
-        variances, paths, intercepts = rows.values()
-        for row in variances:
+        for row in self._independent("variances"):
             self._variance(row)
-        self._noncentred = {
-            row: value for funnel in parameterization.funnels for row, value in self._funnel(funnel).items()
-        }
-        for row in paths:
+        for funnel in parameterization.funnels:
+            self._noncentred |= self._funnel(funnel)
+        for row in self._independent("loadings", "regressions"):
             self.value(row)
         self._shifts = spec.shifts(self.value)
-        for row in intercepts:
+        for row in self._independent("means", "intercepts"):
             self._intercept(row)
         if not parameterization.own_scales:
             self._scaled_priors()
@@ -113,9 +118,11 @@ class Transform:
         for members in covariance_sets(self.table):
             self._covariances(members)
         self.values = spec.centring.to_stated([self.value(row) for row in range(len(self.table.parameters))])
-        self.margins += [
-            self.table.evaluate(item.margin, self.values.__getitem__, ON_VALUES) for item in self.table.inequalities
-        ]
+        for inequality in self.table.inequalities:
+            self.margins.append(self.table.evaluate(inequality.margin, self.values.__getitem__, ON_VALUES))
+
+    def _independent(self, *kinds: Kind) -> list[int]:
+        return [row for row in self.table.independent if self.table.parameters[row].kind in kinds]
 
     def value(self, row: int) -> Any:
         if row not in self._values:
@@ -130,17 +137,18 @@ class Transform:
         return self._values[row]
 
     def _on_own_scale(self, row: int) -> Any:
+        """Return a new quantity whose default prior is on a factor's own scale, and add that prior."""
         prior = self.spec.priors[row].prior
-        unit = prior.arguments[-1] / (
-            1.0 if prior.family == "student_t" or row in self.parameterization.compressed else WIDTH
-        )
-        quantity = self._bounded(
-            row, *((None, None) if row in self.parameterization.signed else _bounds(prior)), 0.0, unit
-        )
+        is_compressed = prior.family == "student_t" or row in self.parameterization.compressed
+        unit = prior.arguments[-1] / (1.0 if is_compressed else WIDTH)
+        low, high = (None, None) if row in self.parameterization.signed else _bounds(prior)
+        quantity = self._bounded(row, low, high, 0.0, unit)
         self.log_prior += log_density(prior, quantity)
         return quantity
 
     def _scaled_priors(self) -> None:
+        """Add the priors that are on the factors' own scales, where the coordinates are in the markers' units."""
+
         def value_of(row: int) -> Any:
             parameter = self.table.parameters[row]
             return self._sd(parameter.target) if parameter.op == "~~" else self._deviations.get(row, self.value(row))
@@ -166,13 +174,15 @@ class Transform:
         return scale
 
     def _set(self, row: int, value: Any, shift: Any = 0.0) -> None:
+        """Store a value, and add its prior. `shift` takes an intercept to its predictors' means."""
         entry = self.spec.priors[row]
         self._values[row] = value
         deviation = value - entry.offset.at(self.value) - (shift if entry.centred else 0)
         if entry.scaled:
             self._deviations[row] = deviation
         else:
-            self.log_prior += log_density(entry.prior, deviation) + (entry.power and entry.power * log_abs(value))
+            echelon_jacobian = entry.power * log_abs(value) if entry.power else 0.0
+            self.log_prior += log_density(entry.prior, deviation) + echelon_jacobian
 
     def _bounded(self, row: int, low: Any, high: Any, origin: Any, unit: Any, of: OfValue = np.asarray) -> Any:
         """Return a new quantity within bounds, where None is no bound. It is the function `of` of the parameter."""
@@ -201,6 +211,7 @@ class Transform:
         return _ASINH_SCALE / 2 * (growth - 1 / growth)
 
     def _variance(self, row: int, stretch: Any = None) -> None:
+        """Set a variance, whose prior is on a power of the SD: the SD itself, the variance or the precision."""
         if row in self._sds:
             return
         entry = self.spec.priors[row]
@@ -217,7 +228,8 @@ class Transform:
         else:
             size = {1: unit, 2: unit * unit, -2: 1 / (unit * unit)}[power]
             quantity = self._bounded(row, *_bounds(entry.prior), 0.0, size, lambda value: value ** (power / 2) / growth)
-            sd = quantity if power == 1 else sqrt(quantity) if power == 2 else 1 / sqrt(quantity)
+            root = quantity if power == 1 else sqrt(quantity)
+            sd = root if power > 0 else 1 / root
         self.log_prior += 0.0 if entry.scaled else log_density(entry.prior, quantity)
         sd = sd * growth
         self._sds[row], self._values[row] = sd, sd * sd
@@ -230,11 +242,10 @@ class Transform:
             for k, row in enumerate(funnel.rows)
         ]
         self.log_jacobian += funnel.rank * log_abs(width)
-        columns = zip(funnel.rows, funnel.centre.tolist(), funnel.basis.T.tolist(), strict=True)
-        return {
-            row: sum(step * weight for step, weight in zip(steps, line, strict=True)) + centre
-            for row, centre, line in columns
-        }
+        coefficients = {}
+        for row, centre, weights in zip(funnel.rows, funnel.centre.tolist(), funnel.basis.T.tolist(), strict=True):
+            coefficients[row] = sum(step * weight for step, weight in zip(steps, weights, strict=True)) + centre
+        return coefficients
 
     def _path(self, row: int) -> None:
         entry, path = self.spec.priors[row], self.table.parameters[row]
@@ -243,7 +254,7 @@ class Transform:
             self._values[row] = self._deviations[row] + offset
             return
         is_plain = not entry.offset.terms and path.target in self.table.variance_rows
-        stretch = 1.0 if not is_plain else self._scale(path.target) / self._scale(path.source)
+        stretch = self._scale(path.target) / self._scale(path.source) if is_plain else 1.0
         self._set(row, self._bounded(row, *_bounds(entry.prior), offset, entry.unit * stretch))
 
     def _intercept(self, row: int) -> None:
@@ -270,8 +281,8 @@ class Transform:
     def _approximate_variance(self, node: Node) -> Any:
         """Return the variance given the covariates, as if no two causes covaried and no path led back."""
         if node not in self._approximate_variances and node in self.table.variance_rows:
-            own = self._approximate_variances[node] = self.value(self.table.variance_rows[node])
-            self._approximate_variances[node] = own + sum(
+            residual = self._approximate_variances[node] = self.value(self.table.variance_rows[node])
+            self._approximate_variances[node] = residual + sum(
                 self.value(row) * self.value(row) * self._approximate_variance(path.source)
                 for row, path in self.table.paths_to[node]
             )
@@ -280,17 +291,21 @@ class Transform:
     def _thresholds(self, rows: Sequence[int]) -> None:
         """Set an item's thresholds in order, each above the last and below the next that is already known."""
         known = [row for row in rows if self.table.forms[row].terms.keys() <= self._values.keys()]
-        self.margins += [
-            self.value(b) - self.value(a) for a, b in pairwise(known) if {a, b} - self.table.constants.keys()
-        ]
-        between = set(known)  # the thresholds whose order is already ensured
+        for lower, upper in pairwise(known):
+            if {lower, upper} - self.table.constants.keys():
+                self.margins.append(self.value(upper) - self.value(lower))
+        in_order = set(known)  # the thresholds whose order is already ensured
         for place, row in enumerate(rows):
             if row in self.spec.priors and row not in self._values:
-                below = [other for other in rows[:place] if other in between][-1:]
-                above = [other for other in known if other in rows[place:]][:1]
-                if self._threshold(row, *(self.value(side[0]) if side else None for side in (below, above))):
-                    between.add(row)
-        self.margins += [self.value(b) - self.value(a) for a, b in pairwise(rows) if not {a, b} <= between]
+                below = [other for other in rows[:place] if other in in_order]
+                above = [other for other in known if other in rows[place:]]
+                low = self.value(below[-1]) if below else None
+                high = self.value(above[0]) if above else None
+                if self._threshold(row, low, high):
+                    in_order.add(row)
+        for lower, upper in pairwise(rows):
+            if not {lower, upper} <= in_order:
+                self.margins.append(self.value(upper) - self.value(lower))
 
     def _sd(self, node: Node) -> Any:
         row = self.table.variance_rows[node]
@@ -305,26 +320,26 @@ class Transform:
         stated = {row: self.spec.priors[row].prior for row in members.cells.values() if row in self.spec.priors}
         for bounded in (row for row, prior in stated.items() if prior.support != (-1, 1) and prior.within_one):
             self.value(bounded)
-        nested = stated.keys() - self._values.keys() - self._in_formulas
+        by_partials = stated.keys() - self._values.keys() - self._in_formulas
         sds = [self._sd(node) for node in members.nodes]
         factor: list[list[Any]] = []
         eta = next((prior.arguments[0] for prior in stated.values() if prior.family == "lkj"), 1.0)
         for i in range(len(sds)):
-            line: list[Any] = []
-            left: Any = 1.0
+            entries: list[Any] = []
+            unexplained: Any = 1.0
             for j in range(i):
                 row, spread = members.cells.get((i, j)), sds[i] * sds[j]
-                base = sum(a * b for a, b in zip(line, factor[j], strict=False))
-                if row is not None and row in nested:
-                    line.append(self._correlation(row, stated[row], base, sqrt(left), factor[j][j], spread))
+                base = sum(a * b for a, b in zip(entries, factor[j], strict=False))
+                if row is not None and row in by_partials:
+                    entries.append(self._correlation(row, stated[row], base, sqrt(unexplained), factor[j][j], spread))
                 else:
                     covariance = 0.0 if row is None else self.value(row)
-                    line.append((covariance / spread - base) / factor[j][j])
-                left = left - line[j] * line[j]
-            factor.append([*line, sqrt(left)])
-        log_determinant = 2 * sum(log_abs(line[-1]) for line in factor)
+                    entries.append((covariance / spread - base) / factor[j][j])
+                unexplained = unexplained - entries[j] * entries[j]
+            factor.append([*entries, sqrt(unexplained)])
+        log_determinant = 2 * sum(log_abs(entries[-1]) for entries in factor)
         self.log_prior += (eta - 1) * log_determinant
-        if not members.is_complete or len(nested) < len(members.cells):
+        if not members.is_complete or len(by_partials) < len(members.cells):
             self.validity += log_determinant - log_determinant
 
     def _plain_covariance(self, row: int) -> None:
@@ -337,6 +352,12 @@ class Transform:
         self._values[row] = correlation * spread
 
     def _correlation(self, row: int, prior: Prior, base: Any, room: Any, diagonal: Any, spread: Any) -> Any:
+        """Set a covariance from a new partial correlation, and return its entry of the Cholesky factor.
+
+        Earlier entries give the correlation its `base`, and leave this one at most `room`. `spread` is the two SDs'
+        product.
+        """
+
         def inverse(value: Any) -> Any:
             return np.arctanh(np.clip((value / spread - base) / (room * diagonal), -1 + 1e-12, 1 - 1e-12))
 
@@ -349,36 +370,32 @@ class Transform:
         return entry
 
 
-_ASINH_SCALE = 2 / 3  # an item's residual SD, in its units
-_ORDER = (("variances",), ("loadings", "regressions"), ("means", "intercepts"))
-
-
 def _bounds(prior: Prior) -> tuple[float | None, float | None]:
     low, high = prior.support
     return low if math.isfinite(low) else None, high if math.isfinite(high) else None
 
 
 def _with_inverted_weights(
-    spec: Specification, parameterization: Parameterization, quantities: Mapping[int, Any], size: OfValue
+    spec: Specification, parameterization: Parameterization, quantities: Mapping[int, Any], absolute: OfValue
 ) -> dict[int, Any]:
     """This map is its own inverse. It keeps the prior, as a Cauchy variable's reciprocal is one too."""
-    found = dict(quantities)
+    inverted = dict(quantities)
     for scale in spec.factor_scales:
         for ratio in parameterization.inverted.intersection(scale.inputs):
-            sign = quantities[ratio] / size(quantities[ratio])
-            found |= {row: sign * found[row] for row in rows_to_turn(spec.table, scale) if row in found}
-            found[ratio] = spec.scaling.widths[ratio] ** 2 / quantities[ratio]
-    return found
+            sign = quantities[ratio] / absolute(quantities[ratio])
+            inverted |= {row: sign * inverted[row] for row in rows_to_turn(spec.table, scale) if row in inverted}
+            inverted[ratio] = spec.scaling.widths[ratio] ** 2 / quantities[ratio]
+    return inverted
 
 
 def coordinates_of(spec: Specification, parameterization: Parameterization, values: Floats) -> Floats:
     """Return the coordinates of the nearest values that can be reached. Parameters are on the first axis."""
-    found: dict[int, Floats] = {}
+    coordinates: dict[int, Floats] = {}
     zero = np.zeros(values.shape[1:])
     with np.errstate(all="ignore"):
         quantities = spec.prior_quantities(values) if parameterization.own_scales and spec.factor_scales else {}
         given = dict(enumerate(spec.centring.to_centred(values)))
         if scaled := {row: quantity for row, quantity in quantities.items() if spec.priors[row].scaled}:
             given |= _with_inverted_weights(spec, parameterization, scaled, np.abs)
-        Transform(spec, parameterization, lambda row, inverse: found.setdefault(row, inverse(given[row]) + zero))
-    return np.array([found[row] for row in spec.table.independent])
+        Transform(spec, parameterization, lambda row, inverse: coordinates.setdefault(row, inverse(given[row]) + zero))
+    return np.array([coordinates[row] for row in spec.table.independent])

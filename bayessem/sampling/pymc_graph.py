@@ -4,7 +4,7 @@ The parameters keep the sampler's own coordinates, and the graph is evaluated at
 random variables. Its other variables, such as factor scores, are auxiliary coordinates under PyMC's own transforms.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import xarray as xr
+from numpy.typing import NDArray
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.model.transform.optimization import freeze_dims_and_data
 from pytensor.graph import ancestors, graph_replace
@@ -44,27 +45,40 @@ class GraphDensity:
         _refuse_unfit(model, plain, batches, spec.table)
         self._plain, self.sampled = set(plain.named_vars), [variable.name for variable in model.free_RVs]
         with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-            start = model.initial_point(0)
+            initial_point = model.initial_point(0)
         for variable in model.free_RVs:  # PyMC copies no model that has initial values
             model.set_initval(variable, None)
         self._model = model = remove_value_transforms(model, [model[batch.name] for batch in batches])
-        self._inputs = quantities, others = pt.vector(), pt.vector()
-        self._values, jacobian = {}, pt.constant(0.0)
-        for batch in batches:
-            value, term = _value_of(batch, quantities[[spec.table.independent.index(row) for row in batch.rows]])
-            self._values[model.rvs_to_values[model[batch.name]]], jacobian = value, jacobian + term
-        first, starts, is_plain = 0, [np.zeros(0)], [np.zeros(0, dtype=bool)]
-        for variable in (variable for variable in model.value_vars if variable not in self._values):
-            own = start[variable.name]
-            self._values[variable] = others[first : (first := first + own.size)].reshape(own.shape)
-            starts.append(own.ravel())
-            is_plain.append(np.full(own.size, model.values_to_rvs[variable].name in self._plain))
-        self._start, self._is_plain = np.concatenate(starts), np.concatenate(is_plain)
-        terms = [*model.basic_RVs, *(p for p in model.potentials if p.name not in _CONSTRAINTS & self._plain)]
-        log_density = self._substituted([model.logp(terms)])[0] + jacobian
-        gradients = pt.grad(log_density, [quantities, others], disconnected_inputs="ignore")
+        self._prior_quantities, self._auxiliary = pt.vector(), pt.vector()  # the inputs of every compiled function
+        self._values: dict[Any, Any] = {}  # each of PyMC's value variables, in terms of those
+        jacobian = self._map_parameters(batches)
+        self._start, self._is_plain = self._map_others(initial_point)
+        potentials = [potential for potential in model.potentials if potential.name not in _CONSTRAINTS & self._plain]
+        (log_density,) = self._substituted([model.logp([*model.basic_RVs, *potentials])])
+        log_density = log_density + jacobian
+        gradients = pt.grad(log_density, [self._prior_quantities, self._auxiliary], disconnected_inputs="ignore")
         self._function = self._compiled([log_density, *gradients])
         self._kernel = _kernel_of(self._function.vm.jit_fn)
+
+    def _map_parameters(self, batches: list[Batch]) -> Any:
+        """Express the priors' variables in the sampler's quantities. Return the log Jacobian."""
+        model, independent, jacobian = self._model, self._spec.table.independent, pt.constant(0.0)
+        for batch in batches:
+            value, term = _value_of(batch, self._prior_quantities[[independent.index(row) for row in batch.rows]])
+            self._values[model.rvs_to_values[model[batch.name]]], jacobian = value, jacobian + term
+        return jacobian
+
+    def _map_others(self, initial_point: Mapping[str, Floats]) -> tuple[Floats, NDArray[np.bool_]]:
+        """Express the other variables in auxiliary coordinates. Return their start, and which the user did not add."""
+        model, first = self._model, 0
+        starts, is_plain = [np.zeros(0)], [np.zeros(0, dtype=bool)]
+        for variable in [variable for variable in model.value_vars if variable not in self._values]:
+            start = initial_point[variable.name]
+            self._values[variable] = self._auxiliary[first : first + start.size].reshape(start.shape)
+            first += start.size
+            starts.append(start.ravel())
+            is_plain.append(np.full(start.size, model.values_to_rvs[variable].name in self._plain))
+        return np.concatenate(starts), np.concatenate(is_plain)
 
     def _substituted(self, outputs: list[Any]) -> list[Any]:
         replacements = {variable: variable.type.filter_variable(value) for variable, value in self._values.items()}
@@ -72,7 +86,7 @@ class GraphDensity:
 
     def _compiled(self, outputs: list[Any], mode: str = "NUMBA") -> Any:
         with pytensor.config.change_flags(cxx=""):
-            return pm.compile(list(self._inputs), outputs, mode=mode, on_unused_input="ignore")
+            return pm.compile([self._prior_quantities, self._auxiliary], outputs, mode=mode, on_unused_input="ignore")
 
     def _quantities(self, values: Any) -> list[Any]:
         quantities = self._spec.prior_quantities(values)
@@ -85,7 +99,8 @@ class GraphDensity:
         if not (sides and added):
             return orientation
         terms = self._substituted(model.replace_rvs_by_values(added))
-        function = self._compiled([t for t in terms if self._inputs[1] not in ancestors([t])], "FAST_COMPILE")
+        on_parameters = [term for term in terms if self._auxiliary not in ancestors([term])]
+        function = self._compiled(on_parameters, "FAST_COMPILE")
 
         def log_density(turned: list[int]) -> float:
             signs = np.where(np.isin(range(len(values)), turned), -1, 1)
@@ -114,9 +129,10 @@ class GraphDensity:
             centre[self._is_plain] = minimize(descent, centre[self._is_plain], jac=True, method="L-BFGS-B").x
         scales = np.full(len(centre), 0.01)
         for _ in range(2):
-            gradients = [
-                self._function(quantities, centre + scales * z)[2] for z in rng.normal(size=(_PROBES, len(centre)))
-            ]
+            gradients = []
+            for z in rng.normal(size=(_PROBES, len(centre))):
+                _, _, by_auxiliary = self._function(quantities, centre + scales * z)
+                gradients.append(by_auxiliary)
             curvatures = np.nan_to_num(np.std(gradients, axis=0)) / scales
             scales = 1 / np.sqrt(np.where(curvatures > 0, curvatures, 1.0))
         self._centre, self._scales = centre, scales
@@ -138,8 +154,8 @@ class GraphDensity:
             return {}
         quantities = np.reshape(self._quantities(values), (-1, values[0].size)).T.copy()
         others = self._centre + self._scales * auxiliary.reshape(len(quantities), -1)
-        found, variables = zip(*map(function, quantities, others), strict=True), {}
-        for variable, draws in zip(named, map(np.array, found), strict=True):
+        by_variable, variables = zip(*map(function, quantities, others), strict=True), {}
+        for variable, draws in zip(named, map(np.array, by_variable), strict=True):
             given = model.named_vars_to_dims.get(variable.name) or [None] * (draws.ndim - 1)
             dims = [dim or f"{variable.name}_dim_{axis}" for axis, dim in enumerate(given)]
             coords = {
@@ -161,16 +177,17 @@ def _has_scores(model: Any, table: Table) -> bool:
 
 def _refuse_unfit(model: pm.Model, plain: pm.Model, batches: list[Batch], table: Table) -> None:
     free = {variable.name for variable in model.free_RVs}
-    if odd := [
+    lacking = [
         batch.name
         for batch in batches
         if batch.name not in free or model.coords.get(batch.dimension) != plain.coords[batch.dimension]
-    ]:
+    ]
+    if lacking:
         raise BayesSEMError(
-            f"pymc_model lacks this model's free {listing(odd)}. Build on its own to_pymc() and keep its variables. "
+            f"pymc_model lacks this model's free {listing(lacking)}. Build on its own to_pymc() and keep its variables. "
             "To change a prior, use priors= or add a Potential."
         )
-    ours, theirs = ({v.name: getattr(m.rvs_to_values[v], "data", 0) for v in m.observed_RVs} for m in (plain, model))
+    ours, theirs = _data_in(plain), _data_in(model)
     if not all(np.array_equal(data, theirs.get(name, data)) for name, data in ours.items()):
         raise BayesSEMError("pymc_model holds other data than this model. Build on this model's own to_pymc().")
     added = {variable.name for variable in model.unobserved_RVs}.difference(plain.named_vars)
@@ -178,6 +195,10 @@ def _refuse_unfit(model: pm.Model, plain: pm.Model, batches: list[Batch], table:
         raise BayesSEMError(f"The model's text already uses the name {listing(taken)}. Rename it in pymc_model.")
     if discrete := [variable.name for variable in model.discrete_value_vars]:
         raise BayesSEMError(f"NUTS cannot sample the discrete {listing(discrete)}. Sum it out, or use pm.sample().")
+
+
+def _data_in(model: pm.Model) -> dict[str, Any]:
+    return {node.name: getattr(model.rvs_to_values[node], "data", 0) for node in model.observed_RVs}
 
 
 def _value_of(batch: Batch, quantities: Any) -> tuple[Any, Any]:

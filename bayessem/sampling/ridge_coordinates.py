@@ -2,7 +2,11 @@
 
 A linear function t of the coordinates measures the position along the ridge. Each coordinate that moves with it is
 regressed on a spline in t, and the sampler moves the residuals, which are nearly normal. This leaves t unchanged, so
-the Jacobian is 1. The splines have linear tails, as a ridge does where a log SD runs to minus infinity.
+the Jacobian is 1:
+
+    x_j = residual_j + sum over the knots k of w_jk softplus(t - k).
+
+The splines have linear tails, as a ridge does where a log SD runs to minus infinity.
 """
 
 import math
@@ -39,7 +43,9 @@ class RidgeCurve:
         """The sign -1 undoes it."""
         result, basis = list(coordinates), self.basis(coordinates)
         for place, weights in self.weights.items():
-            result[place] = result[place] + sum(h * (sign * w) for h, w in zip(basis, weights, strict=True))
+            result[place] = result[place] + sum(
+                term * (sign * weight) for term, weight in zip(basis, weights, strict=True)
+            )
         return result
 
 
@@ -49,18 +55,18 @@ def fit_curve(points: Floats, gradients: Floats) -> RidgeCurve | None:
     travel = (points - points.mean(axis=1, keepdims=True)) * gradients.std(axis=1, keepdims=True)
     if not np.isfinite(travel).all():
         return None
-    progress = np.linalg.svd(travel, full_matrices=False)[2][0]
-    correlations = np.array([np.corrcoef(line, progress)[0, 1] for line in points])
+    progress = np.linalg.svd(travel, full_matrices=False).Vh[0]  # the first principal component
+    correlations = np.array([np.corrcoef(coordinate, progress)[0, 1] for coordinate in points])
     along = np.where(np.abs(correlations) > CLEAR, correlations / points.std(axis=1), 0.0)
     low, high = np.quantile(along @ points, [EDGE, 1 - EDGE]).tolist()
     if not (high - low) * FARTHEST > np.ptp(along @ points):  # the chains hardly moved, or nothing follows the ridge
         return None
     spacing = (high - low) / (len(KNOTS) - 1)
-    bare = RidgeCurve(
-        {int(k): float(along[k]) / spacing for k in np.flatnonzero(along)}, (low + high) / 2 / spacing, {}
-    )
+    in_knots = {int(place): float(along[place]) / spacing for place in np.flatnonzero(along)}
+    bare = RidgeCurve(in_knots, middle=(low + high) / 2 / spacing, weights={})
     design = np.column_stack([np.ones(len(progress)), along @ points, *bare.basis(points)])
-    fits = [np.linalg.lstsq(columns, points.T)[0] for columns in (design[:, :2], design)]
-    straight, curved = ((points.T - design[:, : len(fit)] @ fit).var(axis=0) for fit in fits)
-    bent = np.flatnonzero((along != 0) | (curved < (1 - EXPLAINED) * straight))
-    return replace(bare, weights={int(k): fits[1][2:, k].tolist() for k in bent})
+    line, *_ = np.linalg.lstsq(design[:, :2], points.T)
+    spline, *_ = np.linalg.lstsq(design, points.T)
+    about_line, about_spline = (points.T - design[:, :2] @ line).var(axis=0), (points.T - design @ spline).var(axis=0)
+    bent = np.flatnonzero((along != 0) | (about_spline < (1 - EXPLAINED) * about_line))
+    return replace(bare, weights={int(place): spline[2:, place].tolist() for place in bent})

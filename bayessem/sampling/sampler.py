@@ -1,10 +1,14 @@
-"""Sampling in rounds, each of which adapts to the draws of the one before."""
+"""Sampling in rounds, each of which adapts to the draws of the one before.
+
+`Sampler` finds the modes and whitens at them. `run` takes a round of draws, and `improve` prepares another: with more
+draws, smaller steps, a new whitening or, as a last resort, other coordinates.
+"""
 
 import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,25 +20,20 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.layout import central_draw
 from bayessem.likelihoods.quadrature.parts import PROBES, Measurement, budget_for, has_rules
 from bayessem.likelihoods.quadrature.record import Integration
-from bayessem.sampling.adaptation import Adaptation, Difficulty, adaptation_at_modes
-from bayessem.sampling.auxiliary import departure, skewed_parts
+from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, adaptation_at_modes
+from bayessem.sampling.auxiliary import skewed_parts
+from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for, without_weak_factors
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.nuts import Settings, Trace, Trajectory, run_nuts
 from bayessem.sampling.optimizer import MapOptimizer
 from bayessem.sampling.parameterization import Parameterization, signable_rows
-from bayessem.sampling.starts import (
-    initial_estimates,
-    on_log_scales,
-    parameterization_for,
-    scaled_by,
-    start_values,
-    without_weak_factors,
-)
+from bayessem.sampling.starts import initial_estimates, scaled_by, start_values
 from bayessem.sampling.target import Density, Target
+from bayessem.sampling.trajectories import UNTIL_A_TURN, trajectory_for
 from bayessem.spec.specification import Specification
 
 DEFAULT_DRAWS, MAX_DRAWS = 1000, 20_000
-DEAR_GRADIENT, DEAR_DRAWS, DEAR_TUNE = 400_000, 400, 50  # so many operations shorten the first round
+COSTLY_GRADIENT, COSTLY_DRAWS, COSTLY_TUNE = 400_000, 400, 50  # so many operations shorten the first round
 COORDINATE_COST = 20  # the operations that NUTS itself spends on each
 TRIAL_DRAWS = 100  # a run with fewer is a trial, whose diagnostics mean little
 MAX_ROUNDS, MAX_TUNINGS = 5, 4
@@ -45,17 +44,10 @@ PROBE_WIDTH = 1.3  # in the normal approximation's SDs, as rules of integration 
 MAX_WORK = 3e11
 USUAL_ACCEPT, FIRST_ACCEPTS = 0.85, {"rough": 0.9, "curved": 0.95}
 LATER_ACCEPTS = (0.95, 0.99, 0.995)
-NEARLY_NORMAL = ("normal", "smooth")
 MAX_DEPTH = 12
-# A normal's orbits are circles: a quarter turn gives an independent draw, and three of these steps go about that far.
-THREE_STEPS = Trajectory(rotates=True, max_step=0.9, max_depth=2)
-QUARTER_TURN = replace(THREE_STEPS, max_step=0.8)  # best for the tails, which set R-hat where the draws are few
-SEVEN_STEPS = Trajectory(rotates=True, max_step=0.5, max_depth=3)
-# The auxiliary coordinates' largest departures for three steps and for seven. Their many small errors add up, and cause
-# no divergence, so a lower acceptance rate costs less than a shorter step would.
-DEPARTURES, ACCEPT_OF_FEW_STEPS, ACCEPT_WITH_SCORES = (4.0, 100.0), 0.6, 0.8
-UNTIL_A_TURN = Trajectory(rotates=True, max_step=0.55)
-MANY_COORDINATES = 60  # with fewer, ordinary steps need no more than seven either
+# The auxiliary coordinates' many small errors add up, and cause no divergence. So a lower acceptance rate costs less
+# than a shorter step would.
+ACCEPT_OF_FEW_STEPS, ACCEPT_WITH_SCORES = 0.6, 0.8
 RIDGE_LENGTHS = 4.5  # a trajectory's duration, in the SDs along a ridge
 LEAST_SHARE = 0.02  # of the draws within the inequalities, which bounds how many more are taken
 
@@ -74,23 +66,15 @@ class Run:
 
     def followed_by(self, later: "Run") -> "Run":
         """Each chain goes on with the draws of another, made after a warm-up of its own."""
-        statistics = {name: np.hstack([own, later.statistics[name]]) for name, own in self.statistics.items()}
+        statistics = {name: np.hstack([earlier, later.statistics[name]]) for name, earlier in self.statistics.items()}
         values, auxiliary = np.dstack([self.values, later.values]), np.hstack([self.auxiliary, later.auxiliary])
         return replace(later, values=values, statistics=statistics, auxiliary=auxiliary)
 
 
-def _trajectory_for(
-    target: Target[Density], difficulty: Difficulty, is_dear: bool, rng: np.random.Generator
-) -> Trajectory:
-    is_short = difficulty == "normal" or (is_dear and difficulty == "smooth")
-    if target.density.auxiliary:  # these are nearly standard normal, whatever the parameters are
-        size = departure(target, rng) if difficulty in NEARLY_NORMAL else math.inf
-        return (
-            QUARTER_TURN if is_short and size < DEPARTURES[0] else SEVEN_STEPS if size < DEPARTURES[1] else UNTIL_A_TURN
-        )
-    if is_short:
-        return QUARTER_TURN if is_dear else THREE_STEPS
-    return UNTIL_A_TURN if difficulty != "plain" and target.dimension > MANY_COORDINATES else Trajectory()
+class _AtModes(NamedTuple):
+    adaptation: Adaptation
+    difficulty: Difficulty
+    has_all_modes: bool
 
 
 class Sampler:
@@ -118,10 +102,11 @@ class Sampler:
         self._fixed_draws = draws
         self._fallback: tuple[Adaptation, Settings] | None = None
         self._earlier: Run | None = None  # the draws that the next round adds to
-        self._rounds, self._work, self._share = 0, 0.0, 1.0
-        own = scaled_by(spec, sample.scales) if sample else spec
-        initial = initial_estimates(own)
-        self._start = start or start_values(own, initial)
+        self._rounds, self._work = 0, 0.0
+        self._feasible_share = 1.0  # of the draws, that satisfy the inequalities
+        scaled = scaled_by(spec, sample.scales) if sample else spec
+        initial = initial_estimates(scaled)
+        self._start = start or start_values(scaled, initial)
         parameterization = (
             parameterization_for(spec, initial, sample) if sample else Parameterization(signable_rows(spec))
         )
@@ -136,9 +121,9 @@ class Sampler:
         self._prepare(parameterization)
 
     def _set_effort(self) -> None:
-        self._is_dear = sum(part.cost + COORDINATE_COST * part.auxiliary for part in self._parts) > DEAR_GRADIENT
-        if self._is_dear and not self._rounds:
-            self._settings = replace(self._settings, draws=DEAR_DRAWS, tune=DEAR_TUNE)
+        self._is_costly = sum(part.cost + COORDINATE_COST * part.auxiliary for part in self._parts) > COSTLY_GRADIENT
+        if self._is_costly and not self._rounds:
+            self._settings = replace(self._settings, draws=COSTLY_DRAWS, tune=COSTLY_TUNE)
 
     def _refine_rules(self, measurement: Measurement) -> Measurement:
         """Take finer rules of integration where the budget allows them. Return the measurement of those in use."""
@@ -175,39 +160,46 @@ class Sampler:
             if not search.density.auxiliary:
                 return
             density = Density(self._spec, self._parts, parameterization)
-            last, mode = (
-                mode,
-                MapOptimizer(density, search.auxiliary, self._n).maximize(mode.centre, mode.scaling).whitening,
-            )
+            optimizer, last = MapOptimizer(density, search.auxiliary, self._n), mode
+            mode = optimizer.maximize(last.centre, last.scaling).whitening
             if np.mean(np.linalg.solve(mode.scaling.T, mode.centre - last.centre) ** 2) < SETTLED:
                 break
         self._parts = skewed_parts(Target(density, [mode]), self._rng)
 
-    def _at_modes(self, parameterization: Parameterization) -> tuple[Adaptation, Difficulty, bool]:
+    def _at_modes(self, parameterization: Parameterization) -> _AtModes:
+        """Search for the modes, and again without the scale parameter of any factor that proves weak."""
         search = self._search(parameterization)
         adaptation, difficulty = adaptation_at_modes(search, self._start, self._has_ridge)
         self._class_solutions = search.class_solutions
         checked = without_weak_factors(self._spec.table, parameterization, adaptation.target.whitenings[0])
         if checked.scale_rows != parameterization.scale_rows:
             return self._at_modes(checked)
-        return adaptation, difficulty, search.is_complete
+        return _AtModes(adaptation, difficulty, search.is_complete)
 
     def _prepare(self, parameterization: Parameterization) -> None:
-        found = self._at_modes(parameterization)
-        while has_rules(self._parts) and found[1] not in FIRST_ACCEPTS and self._has_refined_at(found[0]):
-            found = self._at_modes(parameterization)
-        if found[1] not in NEARLY_NORMAL and self._is_tuned and not (self._has_ridge or self._rounds):
-            other = self._at_modes(on_log_scales(self._spec, parameterization))
-            is_better = other[1] not in FIRST_ACCEPTS and other[0].non_normality < 0.75 * found[0].non_normality
-            found = other if is_better else found
-        self.adaptation, difficulty, self._has_all_modes = found
+        """Whiten at the modes, and choose the trajectory or, for a hard posterior, take warm-up draws."""
+        at_modes = self._at_modes(parameterization)
+        while (
+            has_rules(self._parts)
+            and at_modes.difficulty not in FIRST_ACCEPTS
+            and self._has_refined_at(at_modes.adaptation)
+        ):
+            at_modes = self._at_modes(parameterization)
+        if at_modes.difficulty not in NEARLY_NORMAL and self._is_tuned and not (self._has_ridge or self._rounds):
+            on_logs = self._at_modes(on_log_scales(self._spec, parameterization))
+            is_more_normal = on_logs.adaptation.non_normality < 0.75 * at_modes.adaptation.non_normality
+            if is_more_normal and on_logs.difficulty not in FIRST_ACCEPTS:
+                at_modes = on_logs
+        self.adaptation, difficulty, self._has_all_modes = at_modes
         # The Hessian is taken with the auxiliary coordinates held fixed, which hides part of the parameters' spread.
         is_hidden = self._is_graph or (difficulty == "plain" and self._samples_scores)
-        difficulty = "rough" if is_hidden and difficulty not in FIRST_ACCEPTS else difficulty
+        if is_hidden and difficulty not in FIRST_ACCEPTS:
+            difficulty = "rough"
         if difficulty in FIRST_ACCEPTS:
             self._adapt(difficulty)
         elif self._rounds == 0:
-            trajectory = _trajectory_for(target := self.adaptation.target, difficulty, self._is_dear, self._rng)
+            target = self.adaptation.target
+            trajectory = trajectory_for(target, difficulty, self._is_costly, self._rng)
             accept = ACCEPT_OF_FEW_STEPS if target.density.auxiliary and not trajectory.ends_at_a_turn else USUAL_ACCEPT
             self._settings = replace(self._settings, trajectory=trajectory, target_accept=accept)
 
@@ -241,8 +233,9 @@ class Sampler:
         return trace
 
     def _learn(self, trace: Trace) -> None:
+        """Take from draws the share that meets the inequalities, and a better whitening."""
         points, _ = self.adaptation.unwhitened(trace.points, self._rng)
-        self._share = max(float(self.adaptation.is_feasible(points).mean()), LEAST_SHARE)
+        self._feasible_share = max(float(self.adaptation.is_feasible(points).mean()), LEAST_SHARE)
         self.adaptation = self.adaptation.refined(trace.points)
 
     def run(self) -> Run:
@@ -263,18 +256,20 @@ class Sampler:
         label = "Sampling" if self._rounds == 1 else f"Sampling again, round {self._rounds}"
         whole = self._is_graph or len(adaptation.target.whitenings) > 1
         for _ in range(4):
-            draws = math.ceil(wanted * 1.15 / self._share) if self._share < 1 else wanted
+            draws = math.ceil(wanted * 1.15 / self._feasible_share) if self._feasible_share < 1 else wanted
             self._trace = self._nuts(replace(self._settings, draws=draws), label, whole=whole)
             points, modes = adaptation.unwhitened(self._trace.points, self._rng)
             feasible = adaptation.is_feasible(points)
-            if (kept := int(feasible.sum(axis=1).min())) >= wanted:
+            kept = int(feasible.sum(axis=1).min())
+            if kept >= wanted:
                 break
-            self._share = max(kept / draws, LEAST_SHARE)
+            self._feasible_share = max(kept / draws, LEAST_SHARE)
         if kept < min(wanted, 10):
             raise BayesSEMError(
                 "The sampler found almost no values that satisfy the inequalities. Loosen or remove one."
             )
-        picks = np.arange(len(feasible))[:, None], np.argsort(~feasible, axis=1, kind="stable")[:, : min(wanted, kept)]
+        feasible_first = np.argsort(~feasible, axis=1, kind="stable")
+        picks = np.arange(len(feasible))[:, None], feasible_first[:, : min(wanted, kept)]
         points = points[:, :, :wanted] if feasible.all() else points[:, *picks]
         statistics = {name: values[picks] for name, values in self._trace.statistics.items()}
         density = adaptation.target.density
@@ -290,40 +285,42 @@ class Sampler:
 
         `shortfall` is the factor by which there are too few effective draws.
         """
-        last = self._settings
-        is_dear = self._is_dear or self._samples_scores
+        taken, has_trouble = self._last.values.shape[2], diverged or stuck
+        is_costly = self._is_costly or self._samples_scores
         is_near = shortfall < (6 if self._rounds == 1 else 3)
-        if is_dear and is_near and self._rounds < MAX_ROUNDS and not (diverged or stuck or self._fixed_draws):
-            more = math.ceil(self._last.values.shape[2] * max(1.3 * shortfall - 1, 0.3))
-            self._earlier, self._settings = self._last, replace(last, draws=more)
+        if is_costly and is_near and self._rounds < MAX_ROUNDS and not (has_trouble or self._fixed_draws):
+            more = math.ceil(taken * max(1.3 * shortfall - 1, 0.3))
+            self._earlier, self._settings = self._last, replace(self._settings, draws=more)
             return True
-        draws = self._fixed_draws or min(int(self._last.values.shape[2] * np.clip(1.5 * shortfall, 1, 5)), MAX_DRAWS)
-        useful = draws >= TRIAL_DRAWS and (
-            diverged or stuck or (not self._fixed_draws and draws > self._last.values.shape[2])
-        )
-        if not useful or self._rounds == MAX_ROUNDS or self._work + 1.5 * draws * self._work_per_draw > MAX_WORK:
+        draws = self._fixed_draws or min(int(taken * np.clip(1.5 * shortfall, 1, 5)), MAX_DRAWS)
+        could_help = draws >= TRIAL_DRAWS and (has_trouble or (not self._fixed_draws and draws > taken))
+        if not could_help or self._rounds == MAX_ROUNDS or self._work + 1.5 * draws * self._work_per_draw > MAX_WORK:
             return False
         if self._fallback:  # the straightening missed part of the ridge
             (self.adaptation, self._settings), self._fallback = self._fallback, None
             return True
-        self._settings = replace(last, draws=draws, tune=400)
-        if last.trajectory.rotates:
-            trajectory = Trajectory() if diverged or stuck else UNTIL_A_TURN
-            accept = max(last.target_accept, USUAL_ACCEPT)
-            self._settings = replace(self._settings, trajectory=trajectory, target_accept=accept)
-        if diverged or shortfall > 2:
-            accept = next((accept for accept in LATER_ACCEPTS if accept > last.target_accept), last.target_accept)
-            self._settings = replace(self._settings, target_accept=accept)
-        if self._trace.statistics["reached_max_treedepth"].mean() > 0.05:
-            self._settings = replace(self._settings, trajectory=Trajectory(max_depth=MAX_DEPTH))
-        if self._rounds == ROUND_OF_NEW_PARAMETERIZATION and (diverged or stuck):
-            parameterization = self.adaptation.target.density.parameterization
+        self._settings = self._more_careful(draws, has_trouble, needs_smaller_steps=diverged or shortfall > 2)
+        if self._rounds == ROUND_OF_NEW_PARAMETERIZATION and has_trouble:
             self._settings = replace(self._settings, draws=min(draws, 5 * DEFAULT_DRAWS))
-            self._prepare(
-                replace(parameterization, scale_rows={})
-                if parameterization.scale_rows
-                else replace(parameterization, signed=frozenset())
-            )
+            self._prepare(_plainer(self.adaptation.target.density.parameterization))
         else:
             self._learn(self._trace)
         return True
+
+    def _more_careful(self, draws: int, has_trouble: bool, needs_smaller_steps: bool) -> Settings:
+        last = self._settings
+        trajectory, accept = last.trajectory, last.target_accept
+        if trajectory.rotates:
+            trajectory, accept = Trajectory() if has_trouble else UNTIL_A_TURN, max(accept, USUAL_ACCEPT)
+        if needs_smaller_steps:
+            accept = next((higher for higher in LATER_ACCEPTS if higher > last.target_accept), last.target_accept)
+        if self._trace.statistics["reached_max_treedepth"].mean() > 0.05:
+            trajectory = Trajectory(max_depth=MAX_DEPTH)
+        return replace(last, draws=draws, tune=400, target_accept=accept, trajectory=trajectory)
+
+
+def _plainer(parameterization: Parameterization) -> Parameterization:
+    """Drop the scale parameters or, if there are none, the signed SDs."""
+    if parameterization.scale_rows:
+        return replace(parameterization, scale_rows={})
+    return replace(parameterization, signed=frozenset())

@@ -2,6 +2,9 @@
 
 Other parameters trade off linearly against a variance, so against its signed root they follow a parabola. Near a
 variance of zero no linear whitening fits both of its arms. A shear adds that parabola to them, and has Jacobian 1.
+For an SD s with the mode c, and a coordinate x with the regression slope b on it,
+
+    x becomes x + b (s - c)^2 / (2 c).
 """
 
 from collections.abc import Sequence
@@ -37,13 +40,14 @@ def shears_for(centre: Floats, scaling: Floats, signed: Sequence[int]) -> tuple[
     for count in range(1, len(near) + 1):
         later = near[count : count + 1] or [place for place in range(len(centre)) if place not in near]
         given = near[:count]
-        weights[:count, later] = np.linalg.lstsq(
-            correlations[np.ix_(given, given)], correlations[np.ix_(given, later)]
-        )[0]
-    return tuple(
-        Shear(k, float(centre[k]), {j: float(w * sds[j] / sds[k]) for j, w in enumerate(row) if abs(w) > SLIGHT})
-        for k, row in zip(near, weights, strict=True)
-    )
+        among_given, with_later = correlations[np.ix_(given, given)], correlations[np.ix_(given, later)]
+        weights[:count, later], *_ = np.linalg.lstsq(among_given, with_later)
+    shears = []
+    for place, standardized in zip(near, weights, strict=True):
+        moved = np.flatnonzero(np.abs(standardized) > SLIGHT).tolist()
+        slopes = {other: float(standardized[other] * sds[other] / sds[place]) for other in moved}
+        shears.append(Shear(place, float(centre[place]), slopes))
+    return tuple(shears)
 
 
 def sheared(coordinates: Sequence[Any], shears: Sequence[Shear]) -> list[Any]:

@@ -1,4 +1,11 @@
-"""The log-posterior that NUTS samples: a recorded program, the likelihood's kernels, and the whitening."""
+"""The log-posterior that NUTS samples: a recorded program, the likelihood's kernels, and the whitening.
+
+For the transform t from unconstrained coordinates x to the parameters, and any auxiliary coordinates u,
+
+    log p(x, u) = log prior(t(x)) + log |det t'(x)| + log-likelihood(t(x), u) - penalties.
+
+NUTS moves z, where x = centre + z W. `kernels/callback.py` evaluates that, for one mode or several.
+"""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -33,13 +40,10 @@ class Compiled:
             self.auxiliary += part.auxiliary
         self.program, self.directory = tape.program(outputs), np.array(directory, dtype=np.int64)
         self.skews = np.concatenate([[], *(np.broadcast_to(part.skews, part.auxiliary) for part in parts)])
-        # Roughly the operations in one gradient.
+        kernels_cost = sum(part.cost or 20 * (len(part.data) + len(part.sizes)) for part in parts)
         self.cost = (
-            1000
-            + self.size**2
-            + 10 * len(self.program.code)
-            + sum(p.cost or 20 * (len(p.data) + len(p.sizes)) for p in parts)
-        )
+            1000 + self.size**2 + 10 * len(self.program.code) + kernels_cost
+        )  # about the operations in a gradient
         self.callback = density_callback()
 
 
@@ -67,7 +71,8 @@ class Density(Compiled):
         self.values, self.margins = tape.program(transform.values), tape.program(transform.margins)
         self.penalty_sds = np.array(penalty_sds) if len(penalty_sds) else np.full(len(transform.margins), np.inf)
         violations = [
-            apply(Op.NEGATIVE_PART, m) * (1 / sd) for m, sd in zip(transform.margins, self.penalty_sds, strict=True)
+            apply(Op.NEGATIVE_PART, margin) * (1 / sd)
+            for margin, sd in zip(transform.margins, self.penalty_sds, strict=True)
         ]
         log_prior = 0.0 if any(part.is_pymc_graph for part in parts) else transform.log_prior
         terms = transform.validity + (0.0 if flat else log_prior + transform.log_jacobian)
@@ -86,6 +91,7 @@ class Whitening:
         return self.centre + z @ self.scaling
 
     def refined(self, inner: "Whitening") -> "Whitening":
+        """Return the two in turn, where `inner` whitens this one's z."""
         return Whitening(self.at(inner.centre), inner.scaling @ self.scaling)
 
     @property
@@ -128,3 +134,15 @@ class Target[D: Compiled]:
             if call(self.dimension, z + i * stride, gradient + i * stride, result + 8 * i, header):
                 values[i], gradients[i] = -np.inf, 0.0
         return values, gradients
+
+
+def as_it_is[D: Compiled](density: D) -> Target[D]:
+    """Return the target that takes the density's own coordinates, with no whitening."""
+    return Target(density, [Whitening(np.zeros(density.size), np.eye(density.size))])
+
+
+def likelihood_alone(table: Table, parts: Sequence[Part], constant: float = 0.0) -> Target[Compiled]:
+    """Return the log-likelihood plus a constant, as a function of the independent rows' values."""
+    tape = Tape()
+    values = table.complete({row: tape.input() for row in table.independent})
+    return as_it_is(Compiled(table, parts, tape, values, constant))

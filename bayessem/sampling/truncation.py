@@ -2,6 +2,11 @@
 
 Where the data's own estimate lies past the bound, the posterior's width follows the likelihood's variance and not its
 SD. So stretching the draws is too little, and their distances from the bound are set from the truncated normal.
+A distance d > 0, in standard errors, has the density
+
+    d^(power - 1) exp(-(d - centre)^2 / 2),
+
+where the centre is the one that gives the draws' mean distance.
 """
 
 import numpy as np
@@ -27,8 +32,8 @@ def widened_quantiles(mean: float, error: float, widening: float, power: float, 
 
     def masses(centres: Floats) -> Floats:
         logs = power * np.log(_DISTANCES) - 0.5 * (_DISTANCES - centres[:, None]) ** 2
-        found = np.exp(logs - logs.max(axis=1, keepdims=True))
-        return found / found.sum(axis=1, keepdims=True)
+        relative = np.exp(logs - logs.max(axis=1, keepdims=True))
+        return relative / relative.sum(axis=1, keepdims=True)
 
     centre = np.interp([mean / error], masses(_CENTRES) @ _DISTANCES, _CENTRES, right=mean / error)
     return error * widening * np.interp(shares, masses(centre / widening)[0].cumsum(), _DISTANCES)

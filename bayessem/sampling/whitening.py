@@ -1,4 +1,10 @@
-"""How far a whitened posterior is from a standard normal, and other whitenings than the Hessian's."""
+"""How far a whitened posterior is from a standard normal, and other whitenings than the Hessian's.
+
+A standard normal's log-density has the gradient -z, so the non-normality is the mean square of gradient + z.
+
+From draws with the covariance C and gradients with the covariance G, the whitening W solves W'W G W'W = C. This
+minimizes the Fisher divergence from a standard normal, as nutpie's own adaptation does.
+"""
 
 from collections.abc import Sequence
 
@@ -20,8 +26,8 @@ def probe(target: Target[Density], auxiliary: Floats, rng: np.random.Generator) 
     z = rng.normal(size=(PROBES, size))
     for shrink in 0.5 ** np.arange(20):
         points = np.hstack([shrink * z, np.tile(auxiliary, (PROBES, 1))])
-        values, gradients = target.evaluate(points)
-        errors = np.where(np.isfinite(values), np.mean((gradients[:, :size] + shrink * z) ** 2, axis=1), np.inf)
+        log_densities, gradients = target.evaluate(points)
+        errors = np.where(np.isfinite(log_densities), np.mean((gradients[:, :size] + shrink * z) ** 2, axis=1), np.inf)
         if shrink == 1:
             non_normality = float(np.quantile(errors, 0.75, method="lower"))
         if np.sum(errors < 25) >= PROBES / 2:
@@ -40,8 +46,8 @@ def owners_of(whitenings: Sequence[Whitening], stated: Sequence[int]) -> NDArray
     ties = np.not_equal.outer(groups, groups)
     if ties.any():
         inverses = [np.linalg.inv(whitening.scaling) for whitening in whitenings]
-        units = [inverse / np.linalg.norm(inverse, axis=1, keepdims=True) for inverse in inverses]
-        ties &= np.any([np.abs(unit @ unit.T) > SLIGHT for unit in units], axis=0)
+        normalized = [inverse / np.linalg.norm(inverse, axis=1, keepdims=True) for inverse in inverses]
+        ties &= np.any([np.abs(rows @ rows.T) > SLIGHT for rows in normalized], axis=0)
     while ties.any():
         busiest = ties.sum(axis=0).argmax()
         groups[busiest], ties[busiest], ties[:, busiest] = SHARED, False, False
@@ -56,8 +62,8 @@ def by_group(whitening: Whitening, groups: NDArray[np.int64]) -> Whitening:
     basis, _ = polar(whitening.scaling[:, shared])
     scaling[shared] = basis.T @ whitening.scaling
     rest = whitening.scaling - basis @ scaling[shared]
-    for own in (groups == group for group in np.unique(groups[~shared])):
-        _, scaling[np.ix_(own, own)] = polar(rest[:, own])
+    for in_group in (groups == group for group in np.unique(groups[~shared])):
+        _, scaling[np.ix_(in_group, in_group)] = polar(rest[:, in_group])
     return Whitening(whitening.centre, scaling)
 
 
@@ -74,6 +80,5 @@ def whitening_from(points: Floats, gradients: Floats) -> Whitening:
     point_cov, gradient_cov = (np.atleast_2d(np.cov(x.T)) + ridge * np.eye(len(scale)) for x in scaled)
     root = _power(gradient_cov, 0.5)
     inverse_root = np.linalg.inv(root)
-    return Whitening(
-        points.mean(axis=0), _power(inverse_root @ _power(root @ point_cov @ root, 0.5) @ inverse_root, 0.5) * scale
-    )
+    geometric_mean = inverse_root @ _power(root @ point_cov @ root, 0.5) @ inverse_root  # of C and the inverse of G
+    return Whitening(points.mean(axis=0), _power(geometric_mean, 0.5) * scale)

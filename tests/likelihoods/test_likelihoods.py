@@ -26,8 +26,9 @@ from bayessem.posterior.datatree import parameter_group
 from bayessem.posterior.draws import Posterior
 from bayessem.pymc_model.definition import pymc_model_of
 from bayessem.sampling import evaluation
+from bayessem.sampling.coordinate_choice import parameterization_for
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
-from bayessem.sampling.starts import initial_estimates, parameterization_for
+from bayessem.sampling.starts import initial_estimates
 from bayessem.sampling.target import Density, Target, Whitening
 from bayessem.spec.priors.echelon import in_echelon_form
 from bayessem.spec.variables import batches_of

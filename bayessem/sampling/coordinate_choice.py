@@ -1,0 +1,112 @@
+"""Which parameterization suits a model and its data. `Parameterization` describes the options."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayessem.data.sample import Sample
+from bayessem.sampling.funnels import funnels_of
+from bayessem.sampling.parameterization import Parameterization, signable_rows
+from bayessem.sampling.starts import InitialEstimates
+from bayessem.sampling.target import Whitening
+from bayessem.spec.description.linear import Linear
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.priors.factor_scales import FactorScale
+from bayessem.spec.specification import Specification
+
+CLEAR_CORRELATION, CLEAR_MARKER, CLEAR_MODE = 4.0, 6.0, 2.5  # in standard errors
+COLLAPSED = 1e-3  # an optimizer that runs into a funnel ends at coordinates below this, with SDs as small
+
+
+def _units_in(table: Table, sample: Sample, number: int) -> int:
+    """Return the number of cases or clusters behind a block."""
+    position, level = table.group_of(number), table.blocks[number].level
+    return len(sample.cases[position].at_level(level).first_rows) if level in (2, 3) else sample.sizes[position]
+
+
+def parameterization_for(spec: Specification, initial: InitialEstimates, sample: Sample) -> Parameterization:
+    """Choose the coordinates. A factor gets a scale parameter if its indicators clearly correlate."""
+    table, signed = spec.table, set(signable_rows(spec))
+    scale_rows: dict[Node, int] = {}
+    for latent in table.latents:
+        paths, variance = table.paths_from[latent], table.variance_rows[latent]
+        markers = [row for row, _ in paths if row in table.constants]
+        free = [row for row, path in paths if table.forms[row] == Linear.of(row) and path.op == "=~"]
+        copied = [lead for row, _ in paths if (lead := table.forms[row].copied_row) is not None]
+        if not free and copied and table.parameters[copied[0]].source in scale_rows:  # as with equal loadings in groups
+            scale_rows[latent] = scale_rows[table.parameters[copied[0]].source]
+        is_effect_coded = any(table.forms[row].constant and table.forms[row].terms for row, _ in paths)
+        has_plain_scale = free and len(markers) <= 1 and variance in spec.priors and not is_effect_coded
+        if not (has_plain_scale and _is_clear(table, latent, initial, sample)):
+            continue
+        strongest = max(free, key=lambda row: abs(initial.standardized[row]))
+        is_weak = not markers or abs(initial.standardized[markers[0]]) < 0.5 * abs(initial.standardized[strongest])
+        if not table.paths_to[latent]:
+            scale_rows[latent] = variance
+            if not markers:
+                signed.discard(variance)
+        elif is_weak and spec.priors[strongest].prior.support == (-np.inf, np.inf) and not table.wiggles:
+            scale_rows[latent] = strongest
+    funnels = tuple(funnels_of(spec, sample))
+    signed -= {funnel.variance for funnel in funnels if not funnel.fits_exactly}
+    weight_ratios = [scale.inputs[0] for scale in spec.factor_scales if scale.is_composite(table)]
+    return Parameterization(
+        frozenset(signed),
+        scale_rows,
+        funnels,
+        compressed=_item_loadings(table),
+        standardized_thresholds=True,
+        own_scales=not all(_has_strong_marker(table, scale, initial, sample) for scale in spec.factor_scales),
+        inverted=frozenset(row for row in weight_ratios if abs(spec.pilot.values[row]) > spec.scaling.widths[row]),
+    )
+
+
+def _is_clear(table: Table, latent: Node, initial: InitialEstimates, sample: Sample) -> bool:
+    """Whether two of a factor's effects clearly correlate."""
+    standard_errors = initial.strength.get(latent, 0.0) * np.sqrt(_units_in(table, sample, latent.block))
+    return bool(standard_errors > CLEAR_CORRELATION)
+
+
+def _has_strong_marker(table: Table, scale: FactorScale, initial: InitialEstimates, sample: Sample) -> bool:
+    """Whether the marker is strong. If all are, the marker's units do better than the factor's own near a zero SD."""
+    latent = scale.factors[0]
+    root = np.sqrt(_units_in(table, sample, latent.block))
+    strongest = max(abs(initial.standardized[row]) for row, _ in table.paths_from[latent])
+    if scale.marker is None or not _is_clear(table, latent, initial, sample):
+        return False
+    return abs(initial.standardized[scale.marker]) >= max(0.5 * strongest, CLEAR_MARKER / float(root))
+
+
+def without_weak_factors(table: Table, parameterization: Parameterization, mode: Whitening) -> Parameterization:
+    """Drop the scale parameters of factors that may be zero, judged at the mode. Such coordinates make a funnel."""
+    distances = np.abs(mode.centre) / np.linalg.norm(mode.scaling, axis=0) * (np.abs(mode.centre) > COLLAPSED)
+    clear = {row for row, distance in zip(table.independent, distances, strict=True) if distance > CLEAR_MODE}
+    kept = {
+        scale_row
+        for latent, scale_row in parameterization.scale_rows.items()
+        if scale_row in clear or any(row in clear for row, _ in table.paths_from[latent])
+    }
+    scale_rows = {latent: scale_row for latent, scale_row in parameterization.scale_rows.items() if scale_row in kept}
+    return replace(
+        parameterization,
+        scale_rows=scale_rows,
+        own_scales=parameterization.own_scales or scale_rows != parameterization.scale_rows,
+    )
+
+
+def on_log_scales(spec: Specification, parameterization: Parameterization) -> Parameterization:
+    """Return the coordinates in which changing a factor's scale is a straight line, for SDs that are clear of zero."""
+    table = spec.table
+    scale_rows = {}
+    for latent in table.latents:
+        markers = [row for row, _ in table.paths_from[latent] if row in table.constants]
+        if len(markers) == 1 and table.variance_rows[latent] in spec.priors:
+            scale_rows[latent] = table.variance_rows[latent]
+    return replace(parameterization, signed=frozenset(), scale_rows=scale_rows)
+
+
+def _item_loadings(table: Table) -> frozenset[int]:
+    """Return what sets how strongly each ordinal item loads: its loading or, for a marker, the factor's SD."""
+    items = [node for lowest in table.threshold_rows for node in table.at_all_levels(lowest)]
+    loadings = [(row, path) for node in items for row, path in table.core.paths_to[node] if path.op == "=~"]
+    return frozenset(table.variance_rows[path.source] if row in table.constants else row for row, path in loadings)
