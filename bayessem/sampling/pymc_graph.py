@@ -184,8 +184,8 @@ def _refuse_unfit(model: pm.Model, plain: pm.Model, batches: list[Batch], table:
     ]
     if lacking:
         raise BayesSEMError(
-            f"pymc_model lacks this model's free {listing(lacking)}. Build on its own to_pymc() and keep its variables. "
-            "To change a prior, use priors= or add a Potential."
+            f"pymc_model lacks this model's free {listing(lacking)}. Build on its own to_pymc() and keep its "
+            "variables. To change a prior, use priors= or add a Potential."
         )
     ours, theirs = _data_in(plain), _data_in(model)
     if not all(np.array_equal(data, theirs.get(name, data)) for name, data in ours.items()):
