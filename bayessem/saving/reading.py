@@ -46,8 +46,8 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[ModelRecord, Analysis, dict[
         record = migrated(record, format_version, sample, draws_by_name(tree))
         model = _model_from(record, sample)
         sampler = _sampling_from(record["sampler"]) if record.get("sampler") else None
-        others = {str(name): array for name, array in tree["posterior"].data_vars.items() if "added" in array.attrs}
-        posterior = Posterior(model.spec, *read_tree(model.table, tree), record["modes"], sampler, others)
+        added = {str(name): array for name, array in tree["posterior"].data_vars.items() if "added" in array.attrs}
+        posterior = Posterior(model.spec, *read_tree(model.table, tree), record["modes"], sampler, added)
         if model.data("A fit").is_survey:
             posterior = replace(posterior, unadjusted=read_tree(model.table, tree, unadjusted=True)[0])
     groups = {
@@ -60,7 +60,8 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[ModelRecord, Analysis, dict[
 def _sampling_from(fields: dict[str, Any]) -> Sampling:
     """Earlier formats have no record of the integration."""
     integration = fields.get("integration")
-    return Sampling(**fields | {"integration": integration and Integration.from_dict(integration)})
+    restored: dict[str, Any] = {**fields, "integration": integration and Integration.from_dict(integration)}
+    return Sampling(**restored)
 
 
 def _checked_format(path: Path) -> int:

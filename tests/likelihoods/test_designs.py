@@ -98,7 +98,6 @@ def test_an_unidentified_pair_gets_statuses_bounds_and_pictures(designs):
 @pytest.mark.parametrize(
     ("options", "mention"),
     [
-        ({"ordered": ITEMS, "effect_coding": True}, "effect_coding is not supported with ordered"),
         (
             {"sample_cov": pd.DataFrame(np.eye(3), ITEMS, ITEMS), "n": 50, "ordered": ITEMS},
             "not supported with ordered=",

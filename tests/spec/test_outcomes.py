@@ -140,7 +140,6 @@ def test_options_come_back_from_keywords_a_saved_record_and_the_command_line():
         ("z ~ log(x)", {}, "as a column"),
         ("a ~ x", family("poison", "a"), "Did you mean 'poisson'"),
         ("a ~ x", family("poisson", "a", ordered=["a"]), "both ordered= and family="),
-        ("f =~ a + b + z", family("poisson", "a", effect_coding=True), "effect_coding"),
         ("a ~ x", {"link": "logit"}, "ordered="),
         ("k ~ x", {"censored": {"k": (1, 0)}}, "a floor and a higher ceiling"),
         ("b ~ x; z ~ zero(b):x", family("zero_inflated_poisson", "b"), "not observed"),

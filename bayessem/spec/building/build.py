@@ -50,8 +50,8 @@ def build_table(
     outcomes = outcomes_of(columns, options, design.categories, design.levels)
     _refuse_unsupported(statements, options, design)
     _refuse_unsupported_outcomes(columns, outcomes)
-    relations, membership = classes.apart_from_membership(statements.relations, options)
-    relations = by_linear_predictor(relations, outcomes)
+    within_classes, membership = classes.apart_from_membership(statements.relations, options)
+    relations = by_linear_predictor(within_classes, outcomes)
     contexts = classes.with_predictors(list(contexts_of(relations, options, design, outcomes)), membership)
     blocks = tuple(context.block for context in contexts)
 

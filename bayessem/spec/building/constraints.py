@@ -80,16 +80,21 @@ def _difference(larger: Expression, smaller: Expression, span: Span) -> Expressi
 
 def written_equations(table: Table, constraints: Iterable[Constraint]) -> Iterator[Equation]:
     """Yield the linear ones."""
-    for constraint in (constraint for constraint in constraints if constraint.op == "=="):
-        if (form := linear_form(table, _difference(constraint.left, constraint.right, constraint.span))) is not None:
-            yield form, constraint.span.error
+    for equality in _equalities(constraints):
+        form = linear_form(table, _difference(equality.left, equality.right, equality.span))
+        if form is not None:
+            yield form, equality.span.error
+
+
+def _equalities(constraints: Iterable[Constraint]) -> list[Constraint]:
+    return [constraint for constraint in constraints if constraint.op == "=="]
 
 
 def nonlinear_equalities(table: Table, constraints: Iterable[Constraint]) -> Iterator[Constraint]:
     """Yield the other equalities, with one for each fixed correlation."""
-    for constraint in (constraint for constraint in constraints if constraint.op == "=="):
-        if linear_form(table, _difference(constraint.left, constraint.right, constraint.span)) is None:
-            yield constraint
+    for equality in _equalities(constraints):
+        if linear_form(table, _difference(equality.left, equality.right, equality.span)) is None:
+            yield equality
     for p in table.parameters:
         if not (p.correlation and p.span):
             continue

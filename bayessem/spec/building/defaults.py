@@ -14,8 +14,9 @@ from bayessem.syntax.moderation import columns_in
 
 
 def added_rows(context: Context, written: Collection[Key]) -> Iterator[Parameter]:
-    preset = _composite_values(context) | {(name, "~~", name): 1.0 for name in context.exploratory}
-    preset |= fixed_moments(context.block.shapes)
+    preset = _composite_values(context)
+    preset.update({(name, "~~", name): 1.0 for name in context.exploratory})
+    preset.update(fixed_moments(context.block.shapes))
     sole_indicators = _sole_indicators(context, written)
     added = {key_of(*key): key for key in _candidates(context) if key_of(*key) not in written}
     for key in added.values():

@@ -43,14 +43,15 @@ def refuse_misnamed_predictors(relations: Sequence[Relation], named: Collection[
     """Refuse `dummy_code=` for what is no predictor. As in `ordered`, a column that the model omits may be named."""
     roles = roles_of(relations)
     predictors = {column_behind(name, named) for name in predictors_in(relations)}
-    for name in (name for name in named if name not in predictors):
-        if name in (*roles.observed, *roles.latents):
-            raise BayesSEMError(
-                f"dummy_code names '{name}', which is not only a predictor. Leave it out. "
-                f"For an outcome with unordered categories, use family={{'{name}': 'nominal'}}."
-            )
-        if name not in columns:
-            raise BayesSEMError(f"dummy_code names '{name}', which is not a predictor.{suggest(name, predictors)}")
+    for name in named:
+        if name not in predictors:
+            if name in (*roles.observed, *roles.latents):
+                raise BayesSEMError(
+                    f"dummy_code names '{name}', which is not only a predictor. Leave it out. "
+                    f"For an outcome with unordered categories, use family={{'{name}': 'nominal'}}."
+                )
+            if name not in columns:
+                raise BayesSEMError(f"dummy_code names '{name}', which is not a predictor.{suggest(name, predictors)}")
 
 
 def dummy_coded(statements: Statements, levels: Levels) -> Statements:
@@ -76,11 +77,12 @@ def _refuse_cell_means(relations: Sequence[Relation], levels: Levels) -> None:
 
 def _coded(relation: Relation, levels: Levels) -> Iterator[Relation]:
     for side in (relation.lhs,) if relation.op == "~" else (relation.lhs, relation.rhs):
-        for part in (part for part in side.factors or side.variables if part.name in levels):
-            raise part.span.error(
-                f"'{part.name}' is categorical, so it can only be a predictor. Remove this term. To use its codes as "
-                "numbers, store it as a column of numbers."
-            )
+        for part in side.factors or side.variables:
+            if part.name in levels:
+                raise part.span.error(
+                    f"'{part.name}' is categorical, so it can only be a predictor. Remove this term. To use its codes "
+                    "as numbers, store it as a column of numbers."
+                )
     term = relation.rhs
     choices = [_dummies_for(part, levels) for part in term.factors or (term,)]
     for name, count in Counter(part.name for part in term.factors).items():

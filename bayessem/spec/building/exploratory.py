@@ -204,12 +204,14 @@ def _refuse_unturnable(table: Table, rotation: Rotation) -> None:
         raise BayesSEMError(f"efa('{rotation.name}') has more factors than indicators. Ask for fewer factors.")
     if rotation.is_oblique and rotation.criterion == "varimax":
         raise BayesSEMError("varimax keeps the factors uncorrelated. Remove their covariances, or use oblimin.")
-    for row in (row for row in rows.within.diagonal().tolist() if table.constants.get(row) != 1):
-        raise table.parameters[row].error(f"efa() fixes {table.parameters[row].name} at 1. Remove this term.")
-    for row in (row for row in rows.loadings.ravel().tolist() if row in table.constants):
-        raise table.parameters[row].error(
-            f"{table.parameters[row].name} is fixed, and efa() estimates every loading. Use rotation='target'."
-        )
+    for row in rows.within.diagonal().tolist():
+        if table.constants.get(row) != 1:
+            raise table.parameters[row].error(f"efa() fixes {table.parameters[row].name} at 1. Remove this term.")
+    for row in rows.loadings.ravel().tolist():
+        if row in table.constants:
+            raise table.parameters[row].error(
+                f"{table.parameters[row].name} is fixed, and efa() estimates every loading. Use rotation='target'."
+            )
     values, turn = np.array(generic_values(table))[:, None], np.random.default_rng(0).normal(size=(1, size, size))
     turn = with_unit_variances(turn, by_draw(values, rows.within)) if rotation.is_oblique else np.linalg.qr(turn).Q
     moved = turned(table, rotation, values, turn)

@@ -146,9 +146,9 @@ def linear_part(table: Table, scales: Scales) -> Table:
     table = table.with_zeros(moderating)
     parameters = list(table.parameters)
     for row in moderating:
-        block = parameters[row].block
-        anything = next(node.name for node in table.variance_rows if node.block == block)
-        parameters[row] = Parameter(anything, "=~", anything, "loadings", block, fixed=0.0)
+        number = parameters[row].block
+        anything = next(node.name for node in table.variance_rows if node.block == number)
+        parameters[row] = Parameter(anything, "=~", anything, "loadings", number, fixed=0.0)  # a row that says nothing
 
     means = {covariate: scales.means.get(covariate, 0.0) for _, covariate in fixed_products.values()}
     sds = {covariate: scales.sds.get(covariate, 1.0) for covariate in means}

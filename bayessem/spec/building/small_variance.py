@@ -30,8 +30,9 @@ def omitted_rows(
     linked = {frozenset((row.lhs, row.rhs)) for row in rows}
     if "loadings" in kinds:
         parents = defaultdict(list)
-        for row in (row for row in rows if row.is_path):
-            parents[row.target.name].append(row.rhs if row.by_value else row.source.name)
+        for row in rows:
+            if row.is_path:
+                parents[row.target.name].append(row.rhs if row.by_value else row.source.name)
         causes = {factor: reached(factor, parents) for factor in factors}  # a loading on one would close a loop
         for factor, name in product(factors, indicators):
             if {factor, name} not in linked and name not in causes[factor]:

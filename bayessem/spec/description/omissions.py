@@ -56,8 +56,9 @@ def _conceivable(table: Table, number: int) -> Iterator[Parameter]:
     for outcome in outcomes:
         sources = [*predictors, *(structural if outcome in explained and outcome not in measured else ())]
         sources += [name for name in by_value if name not in sources]
-        for source in (source for source in sources if source != outcome):
-            yield Parameter(outcome, "~", source, "regressions", number, block.suffix, by_value=source in by_value)
+        for source in sources:
+            if source != outcome:
+                yield Parameter(outcome, "~", source, "regressions", number, block.suffix, by_value=source in by_value)
     for names in (measured, structural):
         varying = [name for name in names if table.constants.get(table.variance_rows[Node(number, name)]) != 0]
         yield from (Parameter(a, "~~", b, "covariances", number, block.suffix) for a, b in combinations(varying, 2))

@@ -246,8 +246,9 @@ def _by_name(option: str, value: object, example: str) -> dict[str, Any]:
 
 def _links(value: object) -> dict[str, str]:
     given = _by_name("link", {EVERY_COLUMN: value} if isinstance(value, str) else value, "'logit'")
-    for link in (link for link in given.values() if str(link).lower() not in LINKS):
-        raise BayesSEMError(f"link must be 'probit' or 'logit', not {link!r}. A count's family= sets its log link.")
+    for link in given.values():
+        if str(link).lower() not in LINKS:
+            raise BayesSEMError(f"link must be 'probit' or 'logit', not {link!r}. A count's family= sets its log link.")
     links = {name: link.lower() for name, link in given.items()}
     return {} if links == {EVERY_COLUMN: "probit"} else links
 
@@ -314,8 +315,9 @@ def _column_names(value: object) -> tuple[str, ...]:
     names = names_in_option("names", value.replace(",", " ").split() if isinstance(value, str) else value)
     if isinstance(value, set | frozenset | Mapping):
         raise BayesSEMError("names must be a list, in the order of the columns.")
-    for name in (name for place, name in enumerate(names) if name in names[:place]):
-        raise BayesSEMError(f"names has '{name}' twice. Give each column its own name.")
+    for place, name in enumerate(names):
+        if name in names[:place]:
+            raise BayesSEMError(f"names has '{name}' twice. Give each column its own name.")
     return names
 
 

@@ -62,8 +62,9 @@ def with_lavaans_keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
                 keywords[name] = value
         if isinstance(keywords.get("group"), str) and "group_label" in keywords:
             keywords["group"] = {keywords["group"]: keywords.pop("group_label")}
-        for name in (name for name in keywords if name not in known and not passes_on):
-            raise BayesSEMError(f"There is no option '{name}'.{_advice(name, known)}")
+        for name in keywords:
+            if name not in known and not passes_on:
+                raise BayesSEMError(f"There is no option '{name}'.{_advice(name, known)}")
         return function(*arguments, **keywords)
 
     return respelled

@@ -50,9 +50,10 @@ def with_steady_composites(table: Table, scales: Sequence[FactorScale], values: 
 
     A first indicator that may as well have either sign cannot orient its composite. The strongest other one then does.
     """
-    for scale in (scale for scale in scales if scale.is_composite(table)):
-        is_negative = values[scale.inputs[0]] < 0
-        if 1 - CLEAR_SIGN < is_negative.mean() < CLEAR_SIGN:
-            values = values.copy()
-            values[rows_to_turn(table, scale)] *= np.where(is_negative, -1.0, 1.0)
+    for scale in scales:
+        if scale.is_composite(table):
+            is_negative = values[scale.inputs[0]] < 0
+            if 1 - CLEAR_SIGN < is_negative.mean() < CLEAR_SIGN:
+                values = values.copy()
+                values[rows_to_turn(table, scale)] *= np.where(is_negative, -1.0, 1.0)
     return values

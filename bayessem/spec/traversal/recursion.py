@@ -4,9 +4,9 @@ Each variable, in causal order, is
 
     value = mean + exp(log_sd) * (shared + innovation).
 
-`mean` is its equation. The innovations are independent normals, and `shared` is the regression of its
-residual on earlier innovations, which is a row of the LDL factorization of the residuals' covariance matrix. A feedback
-loop is solved first, which leaves its variables with correlated residuals.
+`mean` and `log_sd` are the sums of products of `description/equations.py`. The innovations are independent normals,
+and `shared` is the regression of the residual on earlier innovations, which is a row of the LDL factorization of the
+residuals' covariance matrix. A feedback loop is solved first, which leaves its variables with correlated residuals.
 
 With levels, a block's variables are their parts at that level. The block takes some values from the level above: the
 higher parts of its observed variables, its random slopes, and its random log variances, half of which go to `log_sd`.
@@ -185,7 +185,10 @@ class Recursion:
         return inside
 
     def _regression(self, values: Any, mix: Sparse, earlier: Mapping[str, _Residual]) -> tuple[Sparse, Any | None]:
-        """Return one more row of the residuals' LDL factorization: its weights, and its diagonal."""
+        """Return one more row of the residuals' LDL factorization: its weights, and its diagonal.
+
+        L_ij = (S_ij - sum_k L_ik L_jk D_k) / D_j and D_i = S_ii - sum_j L_ij^2 D_j, where absent entries are zero.
+        """
 
         def covariance_terms(other: Sparse) -> list[Any]:
             pairs = ((a, b) for a in mix for b in other if (a, b) in self._covariances)
