@@ -17,7 +17,8 @@ def smoothed(log_ratios: Floats, r_eff: float = 1.0) -> tuple[Floats, Floats]:
     """
     log_weights, k = log_softmax(log_ratios, axis=1), np.zeros(len(log_ratios))
     tail = np.partition(log_ratios, -5, axis=1)[:, -5:]
-    if (varies := np.ptp(tail, axis=1) > 1e-12).any():
+    varies = np.ptp(tail, axis=1) > 1e-12
+    if varies.any():
         with np.errstate(all="ignore"):
             log_weights[varies], k[varies] = array_stats.psislw(-log_ratios[varies], r_eff)  # it negates its argument
     return log_weights, np.where(np.isnan(k), np.inf, k)

@@ -34,9 +34,11 @@ class BayesFactor(Shown):
         return self.bf10
 
     def _document(self) -> Document:
-        sides = [f"with {self._name} free", f"with {self._name} = {self._value:g}"][:: 1 if self.bf10 > 1 else -1]
-        label, size = "BF10" if self.bf10 > 1 else "BF01", max(self.bf10, self.bf01)
-        text = f"{label} = {size:.3g}: the data are that much likelier {sides[0]} than {sides[1]}."
+        free, fixed = f"with {self._name} free", f"with {self._name} = {self._value:g}"
+        if self.bf10 > 1:
+            text = f"BF10 = {self.bf10:.3g}: the data are that much likelier {free} than {fixed}."
+        else:
+            text = f"BF01 = {self.bf01:.3g}: the data are that much likelier {fixed} than {free}."
         accuracy = (
             "The value lies beyond nearly all draws, so read this only as an order of magnitude."
             if self.is_extrapolated

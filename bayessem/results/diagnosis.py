@@ -9,7 +9,7 @@ from bayessem.identification.assumptions import Assumption
 from bayessem.posterior.draws import Convergence
 from bayessem.posterior.identification.ambiguity import Ambiguity
 from bayessem.posterior.identification.cautions import Finding
-from bayessem.show.document import Bullets, Document, Grid, Paragraph, Shown
+from bayessem.show.document import Bullets, Document, Element, Grid, Paragraph, Shown
 from bayessem.show.fits import cell, headlines, solutions_grids
 
 MOST_EVIDENCE, MOST_ASSUMPTIONS = 20, 8
@@ -44,9 +44,11 @@ class Diagnosis(Shown):
 
     Examples
     --------
-    >>> found = bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).diagnose()
-    >>> found.findings[0].kind, found.sampler_failed, found.likelihood_is_flat, found.ambiguous, found.weak
-    ('converged', False, False, [], [])
+    >>> diagnosis = bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).diagnose()
+    >>> diagnosis.findings[0].kind, diagnosis.sampler_failed, diagnosis.likelihood_is_flat
+    ('converged', False, False)
+    >>> diagnosis.ambiguous, diagnosis.weak
+    ([], [])
     >>> import warnings
     >>> with warnings.catch_warnings(action="ignore"):
     ...     fit = bs.fit("f =~ a*x4 + b*x5", bs.datasets.holzinger(), std_lv=True, seed=1)
@@ -64,7 +66,7 @@ class Diagnosis(Shown):
         is_unique: bool,
         assumptions: Mapping[str, Sequence[Assumption]],
     ) -> None:
-        self.assumptions = {name: [one.parameter.name for one in own] for name, own in assumptions.items()}
+        self.assumptions = {name: [assumed.parameter.name for assumed in assumptions[name]] for name in assumptions}
         self._assumptions = describe_assumptions(assumptions)
         self._verdicts, self._others = verdicts, others
         self.findings = [*verdicts, *others]
@@ -94,22 +96,18 @@ class Diagnosis(Shown):
             for name, row in flagged.head(MOST_EVIDENCE).iterrows()
         ]
         header = ["", "status", "IQR / prior's", "posterior SD", "likelihood SE", "sensitivity: prior", "likelihood"]
-        more = [Paragraph("The attribute `evidence` has all rows.")] * (len(flagged) > MOST_EVIDENCE)
-        return [
-            *verdicts,
-            others,
-            *solutions_grids(self.solutions),
-            Grid(header, "<<>>>>>", rows),
-            *more,
-            *self._assumptions,
-        ]
+        document: list[Element] = [*verdicts, others, *solutions_grids(self.solutions), Grid(header, "<<>>>>>", rows)]
+        if len(flagged) > MOST_EVIDENCE:
+            document.append(Paragraph("The attribute `evidence` has all rows."))
+        return [*document, *self._assumptions]
 
 
 def describe_assumptions(assumptions: Mapping[str, Sequence[Assumption]]) -> Document:
-    alike: dict[str, list[str]] = {}
-    for name, own in assumptions.items():
-        claims = [one.claim for one in own[:MOST_ASSUMPTIONS]]
-        claims += [f"{len(own) - len(claims)} more"] * (len(own) > len(claims))
+    alike: dict[str, list[str]] = {}  # the definitions that rest on the same assumptions
+    for name, assumed in assumptions.items():
+        claims = [assumption.claim for assumption in assumed[:MOST_ASSUMPTIONS]]
+        if len(assumed) > MOST_ASSUMPTIONS:
+            claims.append(f"{len(assumed) - MOST_ASSUMPTIONS} more")
         alike.setdefault("; ".join(claims), []).append(name)
     if not alike:
         return []

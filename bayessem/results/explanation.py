@@ -45,14 +45,11 @@ class Explanation(Shown):
     def _argument(self) -> Iterator[Element]:
         for stage in self.stages:
             yield Paragraph(stage.title, strong=True)
-            yield Bullets(
-                [
-                    f"{step.rule}{' fails' * (step.holds is False)} ({step.source}). {step.text}"
-                    if step.rule
-                    else step.text
-                    for step in stage.steps
-                ]
-            )
+            texts = []
+            for step in stage.steps:
+                heading = f"{step.rule} fails" if step.holds is False else step.rule
+                texts.append(f"{heading} ({step.source}). {step.text}" if step.rule else step.text)
+            yield Bullets(texts)
 
     def _conclusion(self) -> str:
         if self._deficiency:

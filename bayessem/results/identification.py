@@ -94,7 +94,8 @@ class Identification(Shown):
         self.unidentified = [table.parameters[row].name for row in null_space.moving()]
         self.method = null_space.method
         self.rests_on_shape = null_space.rests_on_shape
-        self.rotated = list(dict.fromkeys(n.name for own in table.rotations if own.size > 1 for n in own.factors[0]))
+        rotations = [rotation for rotation in table.rotations if rotation.size > 1]
+        self.rotated = list(dict.fromkeys(factor.name for rotation in rotations for factor in rotation.factors[0]))
 
     @property
     def still_identified(self) -> list[str]:
@@ -246,73 +247,78 @@ class Identification(Shown):
         }
 
     def _document(self) -> Document:
-        if self.deficiency:
-            headline = f"The model is not identified. No such data could determine {listing(self.unidentified)}."
-        else:
-            headline = "The model is identified: with enough data, every parameter can be determined."
-            headline = "The model is identified only locally." if self.solutions == "several" else headline
-            if self.solutions == "unknown":
-                headline = "The model is identified locally. Whether it has a second solution is unknown."
-            headline = "The model is identified only by its distributions' shapes." if self.rests_on_shape else headline
         return [
-            Paragraph(headline, strong=True),
+            Paragraph(_headline(self), strong=True),
             *_counting(self),
             *describe_method(self),
             *(_trouble(self) if self.deficiency else _solutions(self)),
         ]
 
 
-def describe_method(found: Identification) -> Iterator[Element]:
-    if found.rotated:
+def _headline(result: Identification) -> str:
+    if result.deficiency:
+        return f"The model is not identified. No such data could determine {listing(result.unidentified)}."
+    if result.rests_on_shape:
+        return "The model is identified only by its distributions' shapes."
+    if result.solutions == "unknown":
+        return "The model is identified locally. Whether it has a second solution is unknown."
+    if result.solutions == "several":
+        return "The model is identified only locally."
+    return "The model is identified: with enough data, every parameter can be determined."
+
+
+def describe_method(result: Identification) -> Iterator[Element]:
+    if result.rotated:
         yield Paragraph(
-            f"The rotation of {listing(found.rotated)} is a choice, and no finding: every rotation fits equally well. "
+            f"The rotation of {listing(result.rotated)} is a choice, and no finding: every rotation fits equally well. "
             "It is left out of the counts and the verdict."
         )
-    if found.counts.basis in ("cells", "classes"):
+    if result.counts.basis in ("cells", "classes"):
         yield Paragraph(
             "The order of the classes is a choice, and is left out of the verdict. "
             "A class that is small, or much like another, shows only after a fit, as the status weak."
         )
-    if found.counts.basis == "cumulants":
+    if result.counts.basis == "cumulants":
         yield Paragraph(
             "The rank is that of the means and covariances of a few cases, at several rows of the covariates, and of "
             "third and fourth cumulants where the variables are not normal. No counting rule applies."
         )
-    if found.method != "exact":
-        yield Paragraph(_METHODS[found.method])
-    if found.rests_on_shape:
+    if result.method != "exact":
+        yield Paragraph(_METHODS[result.method])
+    if result.rests_on_shape:
         yield Paragraph(
             "With probit items and linear mediators, more would be unidentified. That part rests on the assumed shape "
             "of a distribution alone, so expect it to be weak even in a large sample. More indicators would mend it."
         )
 
 
-def _counting(found: Identification) -> Iterator[Element]:
-    if (counts := found.counts).basis not in ("moments", "cells"):
+def _counting(result: Identification) -> Iterator[Element]:
+    counts = result.counts
+    if counts.basis not in ("moments", "cells"):
         return
-    lines = [
-        ("means", counts.mean_parameters, counts.mean_moments),
-        ("covariances", counts.covariance_parameters, counts.covariance_moments),
-    ]
-    lines = [*lines * (counts.basis == "moments"), ("in all", counts.parameters, counts.moments)]
-    yield Grid(["Counting rule", "parameters", counts.basis], "<>>", [[name, str(a), str(b)] for name, a, b in lines])
+    rows = []
+    if counts.basis == "moments":
+        rows.append(["means", str(counts.mean_parameters), str(counts.mean_moments)])
+        rows.append(["covariances", str(counts.covariance_parameters), str(counts.covariance_moments)])
+    rows.append(["in all", str(counts.parameters), str(counts.moments)])
+    yield Grid(["Counting rule", "parameters", counts.basis], "<>>", rows)
     outcome = f"It holds, with {counts.degrees_of_freedom} to spare" if counts.passes else "It fails"
-    rank = f"finds {counted(found.deficiency, 'direction')}" if found.deficiency else "finds no direction"
+    rank = f"finds {counted(result.deficiency, 'direction')}" if result.deficiency else "finds no direction"
     yield Paragraph(
         f"The rule asks for no more parameters than moments. {outcome}. The rule is necessary, not sufficient. "
         f"The rank test {rank} in which the parameters can move while the moments stand still."
     )
 
 
-def _solutions(found: Identification) -> Iterator[Element]:
-    if found.counts.basis == "cumulants":
+def _solutions(result: Identification) -> Iterator[Element]:
+    if result.counts.basis == "cumulants":
         return
-    is_searched = found.method == "exact"
+    is_searched = result.method == "exact"
     yield Paragraph(
-        _SOLUTIONS[found.solutions] if is_searched else "The search for a second solution needs an exact rank."
+        _SOLUTIONS[result.solutions] if is_searched else "The search for a second solution needs an exact rank."
     )
-    if found.second_solution:
-        one, other = found.second_solution
+    if result.second_solution:
+        one, other = result.second_solution
         rows = [
             [name, f"{one[name]:.4g}", f"{other[name]:.4g}"]
             for name in one
@@ -325,23 +331,23 @@ def describe_problems(problems: Sequence[Problem]) -> Bullets:
     return Bullets([f"{problem.explanation} This affects {listing(problem.parameters, 6)}." for problem in problems])
 
 
-def _trouble(found: Identification) -> Iterator[Element]:
+def _trouble(result: Identification) -> Iterator[Element]:
     yield Paragraph("Why", strong=True)
-    yield describe_problems(found.problems)
-    if found.still_identified:
-        yield Paragraph(f"Identified all the same: {listing(found.still_identified, MOST_NAMES)}.")
-    if found.functions:
+    yield describe_problems(result.problems)
+    if result.still_identified:
+        yield Paragraph(f"Identified all the same: {listing(result.still_identified, MOST_NAMES)}.")
+    if result.functions:
         yield Paragraph("Identified instead", strong=True)
-        yield Code("\n".join(found.functions[:MOST_FUNCTIONS]))
-        if len(found.functions) > MOST_FUNCTIONS:
-            yield Paragraph(f"The attribute `functions` lists all {len(found.functions)}.")
+        yield Code("\n".join(result.functions[:MOST_FUNCTIONS]))
+        if len(result.functions) > MOST_FUNCTIONS:
+            yield Paragraph(f"The attribute `functions` lists all {len(result.functions)}.")
     else:
         yield Paragraph("Any function of the implied moments is identified, but none here has a short formula.")
-    if found.defined:
+    if result.defined:
         yield Bullets(
-            [f"{name} (:=) is {'identified' if ok else 'not identified'}." for name, ok in found.defined.items()]
+            [f"{name} (:=) is {'identified' if ok else 'not identified'}." for name, ok in result.defined.items()]
         )
-    for heading, repairs in (("Repairs", found.repairs), ("Or change the study", found.redesigns)):
+    for heading, repairs in (("Repairs", result.repairs), ("Or change the study", result.redesigns)):
         if repairs:
             yield Paragraph(f"{heading} (each verified to be identified)", strong=True)
         for number, repair in enumerate(repairs, 1):

@@ -32,8 +32,8 @@ class Implications(Shown):
 
     Examples
     --------
-    >>> found = bs.Model("m ~ x; y ~ m").implications()
-    >>> list(found.table.index), found.degrees_of_freedom, found.unlisted
+    >>> claims = bs.Model("m ~ x; y ~ m").implications()
+    >>> list(claims.table.index), claims.degrees_of_freedom, claims.unlisted
     (['y and x are uncorrelated, given m'], 1, 0)
     """
 
@@ -46,22 +46,26 @@ class Implications(Shown):
         saturated: tuple[SaturatedDraws, Interval] | None = None,
     ) -> None:
         self.degrees_of_freedom, self.unlisted = degrees_of_freedom, degrees_of_freedom - independent
-        texts = [
-            f"{own} {'' if isinstance(own, Equality) else table.blocks[own.block].suffix}".strip() for own in claims
-        ]
-        self.table = pd.DataFrame({"kind": [own.kind for own in claims]}, pd.Index(texts, name="claim"), dtype="str")
-        self._interval = saturated[1] if saturated else None
+        # An equality may span blocks, and names each moment's itself.
+        suffixes = ["" if isinstance(claim, Equality) else table.blocks[claim.block].suffix for claim in claims]
+        texts = [f"{claim} {suffix}".strip() for claim, suffix in zip(claims, suffixes, strict=True)]
+        kinds = [claim.kind for claim in claims]
+        self.table = pd.DataFrame({"kind": kinds}, pd.Index(texts, name="claim"), dtype="str")
+        self._interval = None
         if saturated:
+            draws, self._interval = saturated
             with np.errstate(all="ignore"):
-                draws = Quantities(dict(zip(texts, map(saturated[0].size_of, claims), strict=True)))
-            found = self.table.join(draws.moments(saturated[1]).iloc[:, :4]).rename_axis("claim")
-            self.table = found.assign(z=found["mean"] / found["sd"]).sort_values("z", key=abs, ascending=False)
+                sizes = Quantities(dict(zip(texts, map(draws.size_of, claims), strict=True)))
+            frame = self.table.join(sizes.moments(self._interval).iloc[:, :4]).rename_axis("claim")
+            self.table = frame.assign(z=frame["mean"] / frame["sd"]).sort_values("z", key=abs, ascending=False)
 
     def _document(self) -> Document:
         if not self.degrees_of_freedom:
             return [Paragraph("The model claims nothing that the moments could refute: it is saturated.", strong=True)]
         count, most = len(self.table), MOST_ROWS if self._interval else MOST_CLAIMS
-        notes = [f"The attribute `table` has all {count:,}."] * (count > most)
+        notes = []
+        if count > most:
+            notes.append(f"The attribute `table` has all {count:,}.")
         if self.unlisted:
             notes.append(f"Not listed, for want of a short form: {self.unlisted:,}. measures() tests all together.")
         headline = f"The model makes {counted(self.degrees_of_freedom, 'independent claim')} about the data."

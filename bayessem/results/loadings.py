@@ -19,14 +19,14 @@ class Loadings(Shown):
 
     Examples
     --------
-    >>> found = bs.fit("f =~ x4 + x5 + x6", bs.datasets.holzinger(), seed=1).loadings()
-    >>> found.table.shape, len(found.long)
+    >>> loadings = bs.fit("f =~ x4 + x5 + x6", bs.datasets.holzinger(), seed=1).loadings()
+    >>> loadings.table.shape, len(loadings.long)
     ((3, 1), 3)
     """
 
     def __init__(self, long: pd.DataFrame, interval: Interval, standardized: bool) -> None:
         self.long, self._interval, self._standardized = long, interval, standardized
-        blocks = {title: by_item_and_factor(own, own["mean"]) for title, own in long.groupby("block", sort=False)}
+        blocks = {title: by_item_and_factor(rows, rows["mean"]) for title, rows in long.groupby("block", sort=False)}
         self.table = blocks[""] if list(blocks) == [""] else pd.concat(blocks, names=["block"])
 
     def _document(self) -> Document:

@@ -36,7 +36,7 @@ class Measures(Shown):
     reasons
         Why each figure that is NaN is undefined.
     df
-        The number of moments minus the number of parameters that they can determine. None for a moderated model.
+        The number of moments minus the number of parameters that they can determine. None where no count applies.
     effective_parameters
         pD, the effective number of parameters, which the indices use in place of their count.
 
@@ -91,21 +91,23 @@ class Measures(Shown):
         >>> bs.fit("x4 ~ b*x1", bs.datasets.holzinger(), seed=1).measures().notes[0][:17]
         'Undefined: BRMSEA'
         """
-        notes = [
-            f"Undefined: {', '.join(LABELS[name] for name, own in self.reasons.items() if own == reason)}. {reason}"
-            for reason in dict.fromkeys(self.reasons.values())
-            if "ppp" not in self.reasons
-        ]
+        labels: dict[str, list[str]] = {}  # by the reason why they are undefined
+        if "ppp" not in self.reasons:  # else the verdict gives it
+            for name, reason in self.reasons.items():
+                labels.setdefault(reason, []).append(LABELS[name])
+        notes = [f"Undefined: {', '.join(undefined)}. {reason}" for reason, undefined in labels.items()]
         if self._scale != 1:
             notes.append(
                 f"The chi-square behind the p-value and the indices was divided by {self._scale:.2f}, Satorra and "
                 f"Bentler's factor for the survey's design. Degrees of freedom: {self.df}."
             )
         if self._replicates:
+            degrees = "" if self.df is None else f" Degrees of freedom: {self.df}."
             notes.append(
                 f"The p-value rests on {self._replicates:,} replicates. It is not uniform under a true model, so "
-                f"{SELDOM} is a guide, not a test." + f" Degrees of freedom: {self.df}." * (self.df is not None)
+                f"{SELDOM} is a guide, not a test.{degrees}"
             )
+        if self._replicates and self.table["mean"].notna().any():
             notes.append(
                 "Each index is computed draw by draw, so its interval shows the parameters' uncertainty. With few rows "
                 "or few degrees of freedom, BRMSEA looks worse than its maximum-likelihood namesake."
@@ -113,9 +115,6 @@ class Measures(Shown):
         return notes
 
     def _document(self) -> Document:
-        shown = self.table.dropna(subset="mean").rename(index=LABELS)
-        return [
-            Paragraph(self.verdict, strong=True),
-            *[grid_for(shown, self._interval)] * bool(len(shown)),
-            Bullets(self.notes),
-        ]
+        indices = self.table.dropna(subset="mean").rename(index=LABELS)
+        grids = [grid_for(indices, self._interval)] if len(indices) else []
+        return [Paragraph(self.verdict, strong=True), *grids, Bullets(self.notes)]

@@ -62,7 +62,8 @@ class Report(Shown):
         interval: Interval,
     ) -> None:
         self.verdict, self.methods, self.html = list(verdict), methods, page_of(title, sections)
-        self._exhibits = {part.name: part for own in sections for part in own.parts if isinstance(part, Exhibit)}
+        parts = [part for section in sections for part in section.parts]
+        self._exhibits = {part.name: part for part in parts if isinstance(part, Exhibit)}
         self.tables: dict[str, pd.DataFrame] = {name: exhibit.frame for name, exhibit in self._exhibits.items()}
         self._variables, self._interval = variables, interval
 
@@ -98,12 +99,13 @@ class Report(Shown):
             raise BayesSEMError("labels must be a dict from the variables' names to yours.")
         names = [tables] if isinstance(tables, str) else list(tables or self.tables)
         for option, given, known in (("labels", labels, self._variables), ("tables", names, self.tables)):
-            for name in (name for name in given if name not in known):
-                advice = suggest(str(name), known) or f" It has {listing(known, 20)}."
-                raise BayesSEMError(f"{option} names '{name}', which is not in this report.{advice}")
+            for name in given:
+                if name not in known:
+                    advice = suggest(str(name), known) or f" It has {listing(known, 20)}."
+                    raise BayesSEMError(f"{option} names '{name}', which is not in this report.{advice}")
         wording = Wording(self._variables, {name: " ".join(str(text).split()) for name, text in labels.items()})
-        made = [apa_table(self._exhibits[name], wording, self._interval) for name in names]
-        write_bytes(path, word_document(made) if is_word else latex_document(made).encode())
+        apa_tables = [apa_table(self._exhibits[name], wording, self._interval) for name in names]
+        write_bytes(path, word_document(apa_tables) if is_word else latex_document(apa_tables).encode())
 
     def write_tables(self, folder: str | os.PathLike[str], format: str = "csv") -> list[Path]:
         """Write each table into a folder, which is made if need be, as `csv`, `tex` or `docx`. Return the paths.

@@ -99,7 +99,8 @@ class WhatIf(Shown):
                 f"{self._quantity} is zero where the {self._scale} is {point:z.2f} "
                 f"({self._interval} interval {point.lower:z.2f} to {point.upper:z.2f})."
             )
-            headline += f" In {1 - point.share:.0%} of the draws no value makes it zero." * (point.share < 0.995)
+            if point.share < 0.995:
+                headline += f" In {1 - point.share:.0%} of the draws no value makes it zero."
         shown = shown.iloc[:: 1 + len(shown) // MOST_ROWS]
         text = (
             "The data fit equally well at every possible value, so only knowledge of the subject can choose. A value "

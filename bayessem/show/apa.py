@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from bayessem.posterior.quantities import Interval
+from bayessem.posterior.quantities import CI_KINDS, Interval
 from bayessem.show.document import Grid
 from bayessem.show.frames import end_headings, with_signs
 from bayessem.show.page import Exhibit
@@ -55,21 +55,20 @@ class Wording:
     def __call__(self, text: str, is_in_section: bool = False) -> str:
         """Under a heading such as "Variances", a variable's name says enough."""
 
-        def words(found: re.Match[str]) -> str:
-            if not found[2]:
-                return self._labels.get(found[0], found[0])
-            left, right = (self._labels.get(name, name) for name in (found[1], found[3]))
-            if found[2] == "|t":
-                return f"{left}, threshold {found[3]}"
-            if (found[2], found[3]) in (("~", "1"), ("~~", found[1])):
-                return left if is_in_section else f"{left}, {'intercept' if found[2] == '~' else 'variance'}"
-            return (
-                f"{left} ↔ {right}"
-                if found[2] == "~~"
-                else f"{left} → {right}"
-                if found[2] == "=~"
-                else f"{right} → {left}"
-            )
+        def words(match: re.Match[str]) -> str:
+            lhs, op, rhs = match.groups()
+            left, right = self._labels.get(lhs, lhs), self._labels.get(rhs, rhs)
+            if not op:
+                return left
+            if op == "|t":
+                return f"{left}, threshold {rhs}"
+            if (op, rhs) == ("~", "1"):
+                return left if is_in_section else f"{left}, intercept"
+            if (op, rhs) == ("~~", lhs):
+                return left if is_in_section else f"{left}, variance"
+            if op == "~~":
+                return f"{left} ↔ {right}"
+            return f"{left} → {right}" if op == "=~" else f"{right} → {left}"
 
         return self._parameter.sub(words, text)
 
@@ -78,8 +77,8 @@ def apa_table(exhibit: Exhibit, wording: Wording, interval: Interval) -> ApaTabl
     """An interval takes one column, and a status becomes a sign beside the name."""
     grid, legend = with_signs(exhibit.grid)
     header, (lower, _) = list(grid.header), end_headings(interval)
-    start = header.index(lower) if lower in header else None
-    hidden = {place for place, name in enumerate(header) if name == "status" or place - 1 == start}
+    interval_place = header.index(lower) if lower in header else None
+    abbreviation = "HDI" if interval.kind == "hdi" else "CrI"
     has_sections = any(isinstance(row, str) for row in grid.rows)
 
     def cell(row: Sequence[str], place: int) -> str:
@@ -89,23 +88,26 @@ def apa_table(exhibit: Exhibit, wording: Wording, interval: Interval) -> ApaTabl
         if grid.align[place] == "<":
             is_about_variables = not place or header[place] in ("moderators", "cut by")
             return wording(row[place], has_sections) if is_about_variables else row[place]
-        text = f"[{row[place]}, {row[place + 1]}]" if place == start and row[place] else row[place]
-        is_p = header[place] == "p" or row[0] == "Posterior predictive p"
-        return re.sub(r"(?<!e)-", "−", text.replace("0.", ".", is_p))
+        text = f"[{row[place]}, {row[place + 1]}]" if place == interval_place and row[place] else row[place]
+        if header[place] == "p" or row[0] == "Posterior predictive p":
+            text = text.replace("0.", ".", 1)
+        return re.sub(r"(?<!e)-", "−", text)
 
     def heading(place: int) -> str:
-        if place == start:
-            return f"{100 * interval.prob:g}% {'HDI' if interval.kind == 'hdi' else 'CrI'}"
-        if header[place] in _HEADINGS or not header[place]:
-            return _HEADINGS.get(header[place]) or _STUBS.get(exhibit.name, "Parameter")
-        return (text := wording(header[place]))[0].upper() + text[1:]
+        if place == interval_place:
+            return f"{100 * interval.prob:g}% {abbreviation}"
+        if not header[place]:
+            return _STUBS.get(exhibit.name, "Parameter")
+        text = wording(header[place])
+        return _HEADINGS.get(header[place], text[0].upper() + text[1:])
 
-    places = [place for place in range(len(header)) if place not in hidden]
+    places = [place for place, name in enumerate(header) if name != "status" and place - 1 != interval_place]
     rows = [row if isinstance(row, str) else [cell(row, place) for place in places] for row in grid.rows]
     first, _, rest = exhibit.caption.replace(" y~x is the effect of x on y.", "").partition(". ")
-    notes = [f"{first.rstrip('.')}.", rest, *(text for name, text in _ABBREVIATIONS.items() if name in header)]
-    if start is not None:
-        notes[2:2] = [f"{heading(start).split()[1]} = {str(interval).split()[1]} credible interval."]
+    notes = [f"{first.rstrip('.')}.", rest]
+    if interval_place is not None:
+        notes.append(f"{abbreviation} = {CI_KINDS[interval.kind]} credible interval.")
+    notes += [text for name, text in _ABBREVIATIONS.items() if name in header]
     title = _TITLES.get(exhibit.name, exhibit.name.replace("_", " ").title())
     shown = Grid(list(map(heading, places)), "".join(grid.align[place] for place in places), rows)
     return ApaTable(title, shown, " ".join(filter(None, [*notes, legend])))

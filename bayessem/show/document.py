@@ -72,18 +72,20 @@ def _text(element: Element) -> str:
             return "\n".join(_wrapped(item, "- ") for item in items)
         case Code(text):
             return textwrap.indent(textwrap.dedent(text).strip("\n"), "    ")
-    rows = [row if isinstance(row, str) else ["  " + row[0], *row[1:]] for row in (element.header, *element.rows)]
-    widths = [
-        max(map(display_width, column)) for column in zip(*(r for r in rows if not isinstance(r, str)), strict=True)
-    ]
+    return _grid_text(element)
 
-    def line(cells: Sequence[str]) -> str:
-        pads = (" " * (width - display_width(cell)) for cell, width in zip(cells, widths, strict=True))
-        return "  ".join(
-            c + pad if side == "<" else pad + c for c, pad, side in zip(cells, pads, element.align, strict=True)
-        )
 
-    return "\n".join(row if isinstance(row, str) else line(row).rstrip() for row in rows)
+def _grid_text(grid: Grid) -> str:
+    rows = [row if isinstance(row, str) else ["  " + row[0], *row[1:]] for row in (grid.header, *grid.rows)]
+    columns = zip(*(row for row in rows if not isinstance(row, str)), strict=True)
+    widths = [max(map(display_width, column)) for column in columns]
+
+    def padded(cell: str, width: int, side: str) -> str:
+        spaces = " " * (width - display_width(cell))
+        return cell + spaces if side == "<" else spaces + cell
+
+    lines = [row if isinstance(row, str) else "  ".join(map(padded, row, widths, grid.align)).rstrip() for row in rows]
+    return "\n".join(lines)
 
 
 def as_html(document: Document) -> str:

@@ -1,6 +1,7 @@
 """The page of `explore()`. The template draws it from data, and sets all text as text."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -44,10 +45,8 @@ def explorer_page(
 ) -> str:
     """`usual` is the place of the width to start with, and `priors` has draws for each width of what is `widened`."""
     table = priors[0].spec.table
-    windows = [
-        _window([own.draws(name) for own in (*(stop.posteriors[usual] for stop in stops), *stops[-1].posteriors)])
-        for name in pair
-    ]
+    framed = [*(stop.posteriors[usual] for stop in stops), *stops[-1].posteriors]
+    windows = [_window([posterior.draws(name) for posterior in framed]) for name in pair]
     travel = np.ptp(stops[-1].walk.values, axis=1) / [priors[0].spec.unit(row) for row in range(len(table.parameters))]
     rows = sorted(sorted(table.free, key=lambda row: -travel[row].round(4))[:MOST_PARAMETERS])
     data = {
@@ -83,22 +82,25 @@ def _stop(table: Table, stop: Stop, pair: tuple[str, str], rows: Sequence[int], 
         "logLikelihoods": walk.log_likelihoods.round(3).tolist(),
         "covariances": [_short(cov[:, :MOST_VARIABLES, :MOST_VARIABLES]) for cov in walk.covariances[:MOST_BLOCKS]],
         "fits": [
-            {
-                "draws": [
-                    _short(draws[:: -(-len(draws) // POINTS)]) for draws in (fit.draws(name).ravel() for name in pair)
-                ],
-                "density": _density(fit.draws(pair[0]), window, BINS),
-                "interval": _short(np.nanquantile(fit.draws(pair[0]), [0.025, 0.975])),
-                "median": float(np.nanmedian(fit.draws(pair[0]))),
-                "converged": converged,
-            }
-            for fit, converged in zip(stop.posteriors, stop.converged, strict=True)
+            _fit(posterior, pair, window) | {"converged": converged}
+            for posterior, converged in zip(stop.posteriors, stop.converged, strict=True)
         ],
     }
 
 
-def _window(draws: Sequence[Floats]) -> list[float]:
-    ends = np.array([np.nanquantile(own, [0.005, 0.995]) for own in draws])
+def _fit(posterior: Posterior, pair: tuple[str, str], window: list[float]) -> dict[str, Any]:
+    x, y = (posterior.draws(name).ravel() for name in pair)
+    step = math.ceil(len(x) / POINTS)
+    return {
+        "draws": [_short(x[::step]), _short(y[::step])],
+        "density": _density(x, window, BINS),
+        "interval": _short(np.nanquantile(x, [0.025, 0.975])),
+        "median": float(np.nanmedian(x)),
+    }
+
+
+def _window(by_fit: Sequence[Floats]) -> list[float]:
+    ends = np.array([np.nanquantile(draws, [0.005, 0.995]) for draws in by_fit])
     margin = 0.08 * np.ptp(ends) or 1.0
     return [float(ends.min() - margin), float(ends.max() + margin)]
 

@@ -56,11 +56,10 @@ def grid_of(frame: pd.DataFrame) -> Grid:
 
     frame = flattened(frame)
     headings = list(frame.columns)
-    rows = [
-        [text(cell, heading, row[headings.index("sd")] if "sd" in headings else None) for heading, cell in cells]
-        for row in frame.itertuples(index=False, name=None)
-        for cells in [zip(headings, row, strict=True)]
-    ]
+    rows = []
+    for row in frame.itertuples(index=False, name=None):
+        sd = row[headings.index("sd")] if "sd" in headings else None
+        rows.append([text(cell, heading, sd) for heading, cell in zip(headings, row, strict=True)])
     align = "".join(">" if types.is_any_real_numeric_dtype(dtype) else "<" for dtype in frame.dtypes)
     return Grid([_CONTROL.sub(" ", heading) for heading in headings], align, rows)
 

@@ -16,11 +16,11 @@ def loadings_figure(long: pd.DataFrame, interval: Interval) -> Figure:
     if len(long) > MOST_CELLS:
         raise BayesSEMError(f"A heat map holds up to {MOST_CELLS:,} loadings. Read loadings().table instead.")
     blocks = list(long.groupby("block", sort=False))
-    items, factors = (max(own[column].nunique() for _, own in blocks) for column in ("item", "factor"))
+    items, factors = (max(rows[column].nunique() for _, rows in blocks) for column in ("item", "factor"))
     figure, panels = figure_with_panels(len(blocks), 3, 1.2 + 0.7 * factors, 0.7 + 0.26 * items)
     figure.set_figwidth(max(figure.get_figwidth(), 2.2 + 0.6 * factors))
-    for panel, (title, own) in zip(panels, blocks, strict=True):
-        means, is_clear = by_item_and_factor(own, own["mean"]), by_item_and_factor(own, excludes_zero(own))
+    for panel, (title, rows) in zip(panels, blocks, strict=True):
+        means, is_clear = by_item_and_factor(rows, rows["mean"]), by_item_and_factor(rows, excludes_zero(rows))
         image = panel.imshow(means.to_numpy(float), cmap="RdBu", vmin=-1, vmax=1, aspect="auto")
         for row, column in np.argwhere(means.notna()):
             mean, weight = means.iat[row, column], "bold" if is_clear.iat[row, column] else "normal"

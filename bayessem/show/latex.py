@@ -39,13 +39,15 @@ def latex_document(tables: Sequence[ApaTable]) -> str:
     return _PREAMBLE + "\n\\clearpage\n\n".join(pages) + "\n\\end{document}\n"
 
 
+def _column(side: str, share: float) -> str:
+    """Return the format of a column that wraps within this share of the line."""
+    ragged = "right" if side == "<" else "left"
+    return rf">{{\ragged{ragged}\arraybackslash}}p{{\dimexpr{0.999 * share:.4f}\linewidth-2\tabcolsep}}"
+
+
 def _page(number: int, table: ApaTable) -> Iterator[str]:
     grid, size = table.grid, len(table.grid.header)
-    columns = (
-        rf">{{\ragged{'right' if side == '<' else 'left'}\arraybackslash}}p{{\dimexpr{
-            0.999 * share:.4f}\linewidth-2\tabcolsep}}"
-        for side, share in zip(grid.align, column_shares(grid), strict=True)
-    )
+    columns = map(_column, grid.align, column_shares(grid))
     yield rf"\textbf{{Table {number}}}\par\medskip\textit{{{latex_escaped(table.title)}}}"
     yield rf"{{\footnotesize\begin{{longtable}}{{{''.join(columns)}}}"
     yield from (r"\toprule", _line(grid.header, size, is_header=True), r"\midrule\endhead\bottomrule\endfoot")

@@ -19,9 +19,9 @@ def excludes_zero(long: pd.DataFrame) -> pd.Series:
 
 
 def loading_grids(long: pd.DataFrame) -> Iterator[Grid]:
-    for title, own in long.groupby("block", sort=False):
-        texts = own["mean"].map("{:z.2f}".format) + excludes_zero(own).map({True: "*", False: " "})
-        wide = by_item_and_factor(own, texts).fillna("")
+    for title, rows in long.groupby("block", sort=False):
+        texts = rows["mean"].map("{:z.2f}".format) + excludes_zero(rows).map({True: "*", False: " "})
+        wide = by_item_and_factor(rows, texts).fillna("")
         yield Grid([str(title), *wide], "<" + ">" * wide.shape[1], wide.reset_index().to_numpy().tolist())
 
 

@@ -27,7 +27,10 @@ def _figure(count: int) -> tuple[Figure, list[Axes]]:
 
 
 def _label(panel: Axes, title: str, status: str, held: str, across: str, up: str) -> None:
-    title += f": {status}" * (status != "identified") + f"\nat {held}" * bool(held)
+    if status != "identified":
+        title += f": {status}"
+    if held:
+        title += f"\nat {held}"
     colour = "black" if status == "identified" else STATUS_COLOURS[status]
     panel.set_title(title, color=colour, fontsize="medium", **PLAIN)
     panel.set_xlabel(across, **PLAIN)
@@ -49,30 +52,31 @@ def _points(panel: Axes, line: pd.DataFrame, shift: float, colour: ColorType, la
 
 
 def slopes_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
-    panels_probes: dict[tuple[object, ...], list[Probe]] = {}  # a categorical source's dummies share a panel
-    for probe in (probe for probe in probes if not probe.link.has_observed_mediator):
-        panels_probes.setdefault(
-            (probe.source, probe.link.source.block, probe.link.outcome, probe.moderator), []
-        ).append(probe)
-    curves = [(alike, alike[0].lines(interval)) for alike in panels_probes.values()]
+    by_panel: dict[tuple[object, ...], list[Probe]] = {}  # a categorical source's dummies share a panel
+    for probe in probes:
+        if not probe.link.has_observed_mediator:
+            key = probe.source, probe.link.source.block, probe.link.outcome, probe.moderator
+            by_panel.setdefault(key, []).append(probe)
+    curves = [(alike, alike[0].lines(interval)) for alike in by_panel.values()]
     if not curves:
         raise BayesSEMError("Simple slopes need mediators that act linearly. Use plot_johnson_neyman(), or effects().")
     figure, panels = _figure(len(curves))
     for panel, (alike, lines) in zip(panels, curves, strict=True):
         probe, link = alike[0], alike[0].link
-        has_levels = probe.source != link.source.name
+        is_categorical = probe.source != link.source.name
         colours = colormaps["viridis"](np.linspace(0.05, 0.8, len(lines)))
         for place, ((title, line), colour) in enumerate(zip(lines.items(), colours, strict=True)):
-            if has_levels:
+            if is_categorical:
                 _points(panel, line, 0.4 * ((place + 0.5) / len(lines) - 0.5), colour, title)
             else:
                 _band(panel, line, colour)
                 panel.plot(line.index, line["mean"], color=colour, label=title)
-        if has_levels:  # leaves room for the legend, whose dots would pass for predictions
+        if is_categorical:  # leaves room for the legend, whose dots would pass for predictions
             bottom, top = panel.get_ylim()
             panel.set_ylim(bottom, top + 0.1 * len(lines) * (top - bottom))
-        for text in panel.legend(fontsize="small", frameon=has_levels).get_texts() if any(lines) else ():
-            text.set_parse_math(False)
+        if any(lines):
+            for text in panel.legend(fontsize="small", frameon=is_categorical).get_texts():
+                text.set_parse_math(False)
         up = link.outcome.name if link.is_linear else link.scale
         status = worst_status(status for member in alike for status in member.statuses.values())
         title = probe.derived.posterior.spec.table.name_of(link.source._replace(name=probe.source))

@@ -106,11 +106,11 @@ def picture_of(figure: "Figure", caption: str) -> Picture:
 
 
 def page_of(title: str, sections: Sequence[Section]) -> str:
-    tables, plot_data = count(1), count(1)
+    tables, figures = count(1), count(1)
     links = "".join(f'<a href="#section-{k}">{escape(section.heading)}</a>' for k, section in enumerate(sections))
     body = "\n".join(
         f'<section id="section-{k}"><h2>{escape(section.heading)}</h2>\n'
-        + "\n".join(_markup(part, tables, plot_data) for part in section.parts)
+        + "\n".join(_markup(part, tables, figures) for part in section.parts)
         + "</section>"
         for k, section in enumerate(sections)
     )
@@ -122,15 +122,15 @@ def page_of(title: str, sections: Sequence[Section]) -> str:
     )
 
 
-def _markup(part: Part, tables: Iterator[int], plot_data: Iterator[int]) -> str:
+def _markup(part: Part, tables: Iterator[int], figures: Iterator[int]) -> str:
     match part:
         case Callout(text, grave):
-            return f'<p class="callout{" grave" * grave}">{escape(text)}</p>'
+            return f'<p class="{"callout grave" if grave else "callout"}">{escape(text)}</p>'
         case Exhibit(_, caption, _, grid):
             marked, legend = with_signs(grid)
             label = f"<figcaption><b>Table {next(tables)}.</b> {escape(caption)} {legend}</figcaption>"
             return f'<figure>{label}<div class="scrolls" tabindex="0">{as_html([marked])}</div></figure>'
         case Picture(caption, markup):
-            label = f"<figcaption><b>Figure {next(plot_data)}.</b> {escape(caption)}</figcaption>"
+            label = f"<figcaption><b>Figure {next(figures)}.</b> {escape(caption)}</figcaption>"
             return f'<figure class="picture"><div class="scrolls" tabindex="0">{markup}</div>{label}</figure>'
     return f'<div class="scrolls">{as_html([part])}</div>' if isinstance(part, Grid) else as_html([part])

@@ -30,7 +30,8 @@ def _draw_pair(panel: Axes, pair: Pair, window: Pair | None = None) -> None:
     frame = window or pair
     xlim, ylim = _window(frame.x, frame.x_bounds), _window(frame.y, frame.y_bounds)
     if pair.solutions is not None:
-        xlim, ylim = (_window(*own, reach=np.inf) for own in zip((frame.x, frame.y), pair.solutions, strict=True))
+        x_solutions, y_solutions = pair.solutions
+        xlim, ylim = _window(frame.x, x_solutions, reach=np.inf), _window(frame.y, y_solutions, reach=np.inf)
         panel.plot(*pair.solutions, "X", color=VERMILION, markersize=9, label="equally good fits")
     if pair.outline is not None:
         across, low, high = pair.outline.T
@@ -40,13 +41,13 @@ def _draw_pair(panel: Axes, pair: Pair, window: Pair | None = None) -> None:
             panel.plot(across, high, color=VERMILION, linewidth=2)
             panel.fill_between(across, low, high, color=VERMILION, alpha=0.08, linewidth=0)
         if pair.equation:
-            corner = (0.97, "right") if pair.correlation < 0 else (0.03, "left")
+            across_panel, side = (0.97, "right") if pair.correlation < 0 else (0.03, "left")
             panel.text(
-                corner[0],
+                across_panel,
                 0.97,
                 pair.equation,
                 transform=panel.transAxes,
-                ha=corner[1],
+                ha=side,
                 va="top",
                 color=VERMILION,
                 backgroundcolor="white",

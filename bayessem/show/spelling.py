@@ -68,17 +68,23 @@ def latex_escaped(text: str) -> str:
 
 def in_greek(name: str) -> str:
     """Return `gamma1` as a Greek letter with a subscript, in plain characters. Other names stay as they are."""
-    if (match := re.fullmatch(r"([A-Za-z]+)_?([0-9]*)", name)) and match[1] in LETTERS:
-        return LETTERS[match[1]] + "".join(_SUBSCRIPTS[int(digit)] for digit in match[2])
-    return name
+    stem, digits = _stem_and_digits(name)
+    return LETTERS[stem] + "".join(_SUBSCRIPTS[int(digit)] for digit in digits) if stem in LETTERS else name
 
 
 def named(name: str) -> Spelling:
     """Typeset `lambda2` as a Greek letter with a subscript, `x1` likewise, and other names as they are."""
-    if (match := re.fullmatch(r"([A-Za-z]+)_?([0-9]*)", name)) and (match[1] in LETTERS or len(match[1]) == 1):
-        letter = f"\\{match[1]}" if match[1] in LETTERS else match[1]
-        return Spelling(name, f"{letter}_{{{match[2]}}}" if match[2] else letter)
-    return Spelling(name, tex_text(name))
+    stem, digits = _stem_and_digits(name)
+    if stem not in LETTERS and len(stem) != 1:
+        return Spelling(name, tex_text(name))
+    letter = f"\\{stem}" if stem in LETTERS else stem
+    return Spelling(name, f"{letter}_{{{digits}}}" if digits else letter)
+
+
+def _stem_and_digits(name: str) -> tuple[str, str]:
+    """Split `beta_12` into "beta" and "12". A name of any other form has neither."""
+    match = re.fullmatch(r"([A-Za-z]+)_?([0-9]*)", name)
+    return (match[1], match[2]) if match else ("", "")
 
 
 def indexed(letter: str, names: Sequence[str] = (), block: str = "") -> Spelling:

@@ -17,18 +17,21 @@ def fit_counts(fits: pd.DataFrame) -> str:
     """Say how many fits converged, did not, and failed."""
     failed = int(fits["error"].notna().sum())
     unconverged = len(fits) - failed - int(fits["converged"].sum())
-    troubles = [
-        *[f"{unconverged:,} did not converge (kept in the figures)"] * bool(unconverged),
-        *[f"{failed:,} failed (left out)"] * bool(failed),
-    ]
+    troubles = []
+    if unconverged:
+        troubles.append(f"{unconverged:,} did not converge (kept in the figures)")
+    if failed:
+        troubles.append(f"{failed:,} failed (left out)")
     total = counted(len(fits), "fit")
     return f"Of {total}, {listing(troubles)}." if troubles else f"{total.capitalize()} ran, and all converged."
 
 
 def _causes(fits: pd.DataFrame) -> list[str]:
     counts = fits["error"].value_counts()
-    more = ["The attribute `fits` has the other causes."] * (len(counts) > MOST_CAUSES)
-    return [*(f"{counted(count, 'fit')} failed: {cause}" for cause, count in counts.head(MOST_CAUSES).items()), *more]
+    causes = [f"{counted(count, 'fit')} failed: {cause}" for cause, count in counts.head(MOST_CAUSES).items()]
+    if len(counts) > MOST_CAUSES:
+        causes.append("The attribute `fits` has the other causes.")
+    return causes
 
 
 def _share(row: pd.Series, measure: str) -> str:
@@ -41,10 +44,10 @@ def describe_study(
 ) -> Document:
     counts = [column for column in ("not_converged", "failed") if summary[column].any()]
     rows: list[Sequence[str] | str] = []
-    for name, own in summary.groupby("name", sort=False):
-        for place, ((_, n), row) in enumerate(own.iterrows()):
+    for name, by_size in summary.groupby("name", sort=False):
+        for place, ((_, n), row) in enumerate(by_size.iterrows()):
             true, bias, error, rmse, width = figures(
-                row[["true", "bias", "bias_se", "rmse", "width"]].tolist(), own["width"].min() / 4
+                row[["true", "bias", "bias_se", "rmse", "width"]].tolist(), by_size["width"].min() / 4
             )
             first = [str(name), true] if place == 0 else ["", ""]
             shares = [_share(row, measure) for measure in ("coverage", "power", "weak")]
@@ -56,11 +59,11 @@ def describe_study(
         "Power is the share of " + (f"{100 * ci_prob:g}% " if ci_prob else "") + "intervals that exclude zero. "
         f"Monte Carlo errors are in parentheses. Seed: {seed}."
     )
-    unidentified = [
-        f"{cause}, so the prior decides these figures: {listing(names)}."
-        for status, cause in (("unidentified", "Not identified"), ("ambiguous", "A second solution fits as well"))
-        if len(names := summary.index[summary[status] > 0].unique("name"))
-    ]
+    unidentified = []
+    for status, cause in (("unidentified", "Not identified"), ("ambiguous", "A second solution fits as well")):
+        names = summary.index[summary[status] > 0].unique("name")
+        if len(names):
+            unidentified.append(f"{cause}, so the prior decides these figures: {listing(names)}.")
     return [
         Paragraph(fit_counts(fits), strong=True),
         Bullets([*_causes(fits), *unidentified, *notes, method]),

@@ -50,9 +50,9 @@ def study_figure(summary: pd.DataFrame, fits: pd.DataFrame, ci_prob: float | Non
 
 def _draw_measure(panel: Axes, summary: pd.DataFrame, measure: str) -> None:
     parameters = summary.groupby("name", sort=False)
-    for place, (name, own) in enumerate(parameters):
-        sizes = own.index.get_level_values("n") * 1.015 ** (place - (len(parameters) - 1) / 2)  # bars side by side
-        values, reach = own[measure].to_numpy(), 2 * own[f"{measure}_se"].to_numpy()
+    for place, (name, rows) in enumerate(parameters):
+        sizes = rows.index.get_level_values("n") * 1.015 ** (place - (len(parameters) - 1) / 2)  # bars side by side
+        values, reach = rows[measure].to_numpy(), 2 * rows[f"{measure}_se"].to_numpy()
         top = 1.0 if measure in ("power", "coverage", "weak") else np.inf
         bottom = -np.inf if measure == "bias" else 0.0
         panel.vlines(sizes, *np.clip([values - reach, values + reach], bottom, top), color=SERIES[place], linewidth=1)

@@ -86,16 +86,24 @@ def _grid(matrix: Any, printer: _Plain) -> list[str]:
     ]
 
 
+def _plain_piece(piece: Any, printer: _Plain) -> list[str]:
+    """Return the lines of text that one piece of a formula takes."""
+    if isinstance(piece, sympy.MatrixBase):
+        return _grid(piece, printer)
+    if isinstance(piece, Spelling):
+        return [piece.text]
+    return [piece if isinstance(piece, str) else printer.doprint(piece)]
+
+
+def _tex_piece(piece: Any, printer: _Tex) -> str:
+    if isinstance(piece, Spelling):
+        return piece.tex
+    return _SIGNS.get(piece, piece) if isinstance(piece, str) else str(printer.doprint(piece))
+
+
 def _plain_line(line: Line, printer: _Plain) -> str:
     """Set the pieces side by side, each centred on the tallest."""
-    boxes = [
-        _grid(piece, printer)
-        if isinstance(piece, sympy.MatrixBase)
-        else [
-            piece.text if isinstance(piece, Spelling) else piece if isinstance(piece, str) else printer.doprint(piece)
-        ]
-        for piece in line.pieces
-    ]
+    boxes = [_plain_piece(piece, printer) for piece in line.pieces]
     height, rows = max(map(len, boxes)), []
     for place in range(height):
         places = (place - (height - len(box)) // 2 for box in boxes)
@@ -103,31 +111,30 @@ def _plain_line(line: Line, printer: _Plain) -> str:
             box[k] if 0 <= k < len(box) else " " * display_width(box[0]) for box, k in zip(boxes, places, strict=True)
         ]
         rows.append("    " + " ".join(cells).replace(" · ", "*").replace(" , ", ", ").rstrip())
-    return "\n".join(rows) + "\n" * (height > 1)
+    if height > 1:
+        rows.append("")
+    return "\n".join(rows)
 
 
 def as_text(sheet: Sheet, spellings: Spellings) -> str:
     printer, parts = _Plain(spellings), []
-    for item in sheet:
-        if isinstance(item, Line):
-            parts.append(_plain_line(item, printer))
+    for entry in sheet:
+        if isinstance(entry, Line):
+            parts.append(_plain_line(entry, printer))
         else:
-            parts.append(f"\n{item.text}" if isinstance(item, Heading) else textwrap.fill(item, WIDTH))
+            parts.append(f"\n{entry.text}" if isinstance(entry, Heading) else textwrap.fill(entry, WIDTH))
     return "\n".join(parts).replace("\n\n\n", "\n\n").strip("\n")
 
 
 def as_latex(sheet: Sheet, spellings: Spellings) -> str:
     names = {symbol: f"{{{spelling.tex}}}" for symbol, spelling in spellings.items()}
     printer, rows = _Tex({"mat_str": "pmatrix", "mat_delim": "", "symbol_names": names}), []
-    for item in sheet:
-        if isinstance(item, Line):
-            pieces = (
-                p.tex if isinstance(p, Spelling) else _SIGNS.get(p, p) if isinstance(p, str) else printer.doprint(p)
-                for p in item.pieces
-            )
+    for entry in sheet:
+        if isinstance(entry, Line):
+            pieces = [_tex_piece(piece, printer) for piece in entry.pieces]
             rows.append(r"\quad \displaystyle " + " ".join(pieces) + r" \\[0.6em]")
-        elif isinstance(item, Heading):
-            rows.append(r"\rule{0pt}{1.4em}" + tex_text(item.text).replace(r"\text{", r"\textbf{") + r" \\[0.3em]")
+        elif isinstance(entry, Heading):
+            rows.append(r"\rule{0pt}{1.4em}" + tex_text(entry.text).replace(r"\text{", r"\textbf{") + r" \\[0.3em]")
         else:
-            rows += [tex_text(line) + r" \\" for line in textwrap.wrap(item, _TEX_WIDTH)]
+            rows += [tex_text(line) + r" \\" for line in textwrap.wrap(entry, _TEX_WIDTH)]
     return "\\begin{array}{l}\n" + "\n".join(rows) + "\n\\end{array}"

@@ -20,12 +20,12 @@ def word_document(tables: Sequence[ApaTable]) -> bytes:
     page.left_margin = page.right_margin = docx.shared.Inches(1)
 
     def paragraph(*runs: tuple[str, str]) -> Any:
-        made = document.add_paragraph()
-        made.paragraph_format.space_before = made.paragraph_format.space_after = docx.shared.Pt(6)
+        added = document.add_paragraph()
+        added.paragraph_format.space_before = added.paragraph_format.space_after = docx.shared.Pt(6)
         for text, face in runs:
-            font = made.add_run(text).font
+            font = added.add_run(text).font
             font.size, font.bold, font.italic = docx.shared.Pt(12), face == "bold", face == "italic"
-        return made
+        return added
 
     for number, table in enumerate(tables, 1):
         if table.title:
@@ -34,7 +34,8 @@ def word_document(tables: Sequence[ApaTable]) -> bytes:
         _add_grid(docx, document, table.grid, page.page_width - page.left_margin - page.right_margin)
         if table.note:
             paragraph(("Note. ", "italic"), (table.note, "plain"))
-    document.save(content := io.BytesIO())  # an archive that fails on disk fails again when it is collected
+    content = io.BytesIO()
+    document.save(content)  # an archive that fails on disk fails again when it is collected
     return content.getvalue()
 
 
@@ -54,7 +55,7 @@ def _add_grid(docx: Any, document: Any, grid: Grid, room: int) -> None:
             heading = cells[0].merge(cells[-1]).paragraphs[0]
             heading.add_run(texts).italic = heading.paragraph_format.keep_with_next = True
             continue
-        sides = ["top"] * (number == 0) + ["bottom"] * (number in (0, len(lines) - 1))
+        sides = {len(lines) - 1: ["bottom"], 0: ["top", "bottom"]}.get(number, [])
         rules = "".join(f'<w:{side} w:val="single" w:sz="6"/>' for side in sides)
         for cell, text, side in zip(cells, texts, grid.align, strict=True):
             cell.paragraphs[0].add_run(text).italic = not number and text in ITALIC

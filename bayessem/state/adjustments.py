@@ -24,9 +24,9 @@ def with_survey_design(
     record: ModelRecord, posterior: Posterior, oriented: Specification, cores: int | None = 1
 ) -> Posterior:
     """Give a survey's draws the centre and the spread that its design implies. The record is unrotated."""
-    survey = record.likelihood.survey
-    if not survey:
+    if not record.likelihood.survey:
         return posterior
+    survey = record.likelihood.survey
     with single_threaded_blas():
         source, scale = posterior, survey.weight_scale(posterior.flat)
         if scale > 1:  # no linear move would take the skew out of these draws

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bayessem.posterior.derived import moderation
+from bayessem.posterior.derived.probes import Probe
 from bayessem.posterior.quantities import Interval
 from bayessem.state.analysis import Analysis
 
@@ -117,5 +118,5 @@ class ModerationMethods:
 
         return slopes_figure(self._probes(source, outcome, moderator, at), Interval(ci_prob, ci_kind))
 
-    def _probes(self, *request: Any) -> list[moderation.Probe]:
+    def _probes(self, *request: Any) -> list[Probe]:
         return moderation.required(moderation.probes_of(self.analysis.derived, *request))

@@ -57,7 +57,7 @@ class Checks:
     def _residuals(self) -> list[Residuals]:
         if not self.has_reference:
             return []
-        with_means = has_mean_structure(self.posterior.spec.table, self.likelihood.data)
+        with_means = has_mean_structure(self.null_space, self.likelihood.data)
         return [
             block
             for discrepancy in self.by_group

@@ -23,7 +23,6 @@ from bayessem.likelihoods.layout import Layout, Normal, correlations_of
 from bayessem.likelihoods.projection import Projection
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.spec.building.products import upstream_of
-from bayessem.spec.description.table import Table
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +48,10 @@ class Residuals:
         return np.sqrt(squares.clip(0) / self.cells)
 
 
-def has_mean_structure(table: Table, sample: Sample) -> bool:
+def has_mean_structure(null_space: NullSpace, sample: Sample) -> bool:
     """Whether lavaan's `sem()` models the means: with groups, levels or missing values, or if the model names them."""
-    if not table.has_means:
+    table = null_space.table
+    if not any(moment.kind == "mean" for moment in null_space.moments):
         return False
     if len(table.blocks) > 1 or (sample.groups[0].observed_shares(table.blocks[0].observed) < 1).any():
         return True

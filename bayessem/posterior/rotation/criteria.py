@@ -1,4 +1,12 @@
-"""What each rotation minimizes. Loadings are standardized, as (draw, item, factor)."""
+"""What each rotation minimizes (Browne 2001). With l[i, j] the standardized loading of item i on factor j of m:
+
+    geomin    sum over i of (product over j of (l[i, j]^2 + epsilon))^(1 / m)
+    oblimin   sum over i, and over j != k, of l[i, j]^2 l[i, k]^2 / 4
+    varimax   minus the sum of (l[i, j]^2 - its mean over i)^2 / 4
+    target    sum of (l[i, j] - target[i, j])^2, where a target is given
+
+Loadings are (draw, item, factor).
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,4 +1,8 @@
-"""Minimizes a rotation's criterion for many matrices of loadings at once, by BFGS in coordinates around each."""
+"""Minimizes a rotation's criterion for many matrices of loadings at once, by BFGS in coordinates around each.
+
+The loadings L become L T. For an oblique rotation T = (I + X) D, where X has a zero diagonal and the diagonal D keeps
+the factors' variances at 1. For an orthogonal one T = (I - A / 2)^-1 (I + A / 2), Cayley's transform of A = X - X'.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -52,8 +56,9 @@ class Search:
         """Return the inverse Hessian of the mean criterion of some draws, made positive definite."""
         count = self.dimensions
         nudges = np.repeat(np.vstack([np.eye(count), -np.eye(count)]) * 0.01, len(loadings), axis=0)
-        tiled = (np.tile(own, (2 * count, 1, 1)) for own in (loadings, correlations))
-        up, down = self._evaluate(next(tiled), next(tiled), nudges)[1].reshape(2, count, -1, count).mean(axis=2)
+        copies = (2 * count, 1, 1)
+        _, gradients, _ = self._evaluate(np.tile(loadings, copies), np.tile(correlations, copies), nudges)
+        up, down = gradients.reshape(2, count, -1, count).mean(axis=2)
         strengths, axes = np.linalg.eigh((up - down + (up - down).T) / 0.04)
         return np.asarray(axes / np.maximum(np.abs(strengths), 1e-3 * np.abs(strengths).max() + 1e-9) @ axes.T)
 
@@ -71,13 +76,15 @@ class Search:
         return np.concatenate(turns), np.concatenate(values)
 
     def _descend(self, loadings: Floats, correlations: Floats, guess: Floats) -> tuple[Floats, Floats]:
+        """BFGS for each draw. A step that does not lower the criterion is tried again at a quarter of its length."""
         x, going = np.zeros((len(loadings), len(guess))), np.arange(len(loadings))
         value, gradient, turns = self._evaluate(loadings, correlations, x)
         inverse, lengths = np.tile(guess, (len(x), 1, 1)), np.ones(len(x))
         for _ in range(MOST_STEPS):
             steps = -np.matvec(inverse, gradient)
             sizes = np.abs(steps).max(axis=1)
-            if not (kept := sizes * np.sqrt(lengths) > TOLERANCE).all():
+            kept = sizes * np.sqrt(lengths) > TOLERANCE
+            if not kept.all():
                 going, x, gradient, inverse = going[kept], x[kept], gradient[kept], inverse[kept]
                 steps, sizes, lengths = steps[kept], sizes[kept], lengths[kept]
             if not len(going):
