@@ -117,6 +117,8 @@ class Measurement:
 
     def refined(self, budget: float) -> "Measurement":
         """Return the measurement of parts that reach the goal at these draws, as far as the budget allows."""
+        if not self._choices:
+            return self
         choices = refined(self._choices, self._probes, is_centred=True, goal=error_goal(self.table), budget=budget)
         if cost_of(choices) == cost_of(self._choices):
             return self
