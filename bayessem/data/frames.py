@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -71,6 +70,7 @@ def sample_from_frame(frame: pd.DataFrame, written: Statements, options: Options
         computes_products=statements is not with_dummies,
         absent=absent,
         dummy_coded=coded,
+        shapes=_shapes(decoded, statements, options, coded, groups, roles, scales),
     )
     notes = (
         *decoded.notes,
@@ -101,17 +101,7 @@ def _decoded(
     if _lacks_a_part(decoded, statements, options):
         statements = with_computed(statements)
         decoded = decode(frame, statements, options, CodeScreen(), coded)
-    decoded = _without_effects_of_missing_predictors(decoded, statements)
-    return statements, decoded.without_effects_of_missing_products(statements.relations)
-
-
-def _without_effects_of_missing_predictors(decoded: Decoded, statements: Statements) -> Decoded:
-    """Where a mediator or a random slope's predictor is missing, make what depends on it missing too."""
-    relations, columns = statements.relations, dict(decoded.columns)
-    for name, later in products.dependents(relations, [*decoded.mediators, *slope_predictors(relations)]).items():
-        for other in later & columns.keys():
-            columns[other] = np.where(np.isnan(columns[name]), np.nan, columns[other])
-    return replace(decoded, columns=columns)
+    return statements, decoded.without_effects_of_gaps(statements.relations, options)
 
 
 def _not_normal(frame: pd.DataFrame, statements: Statements, options: Options) -> list[str]:
@@ -180,12 +170,17 @@ def _notes_on_gaps(
     yield from notes_on_covariates([shape for shapes in design.shapes.values() for shape in shapes])
     if design.computes_products:
         yield products.note_on_computing(statements.relations)
-    if not options.listwise:
-        # A row that lacks a product may lose every outcome, and is then not among those kept.
-        in_any_row = [name for name, column in decoded.columns.items() if np.isnan(column).any()]
-        yield from products.notes_on_products(
-            statements.relations, design.incomplete if options.cluster else in_any_row
-        )
+    if options.listwise:
+        return
+    # A row that lacks a predictor may lose every outcome, and is then not among those kept.
+    in_any_row = [name for name, column in decoded.columns.items() if np.isnan(column).any()]
+    yield from products.notes_on_products(statements.relations, design.incomplete if options.cluster else in_any_row)
+    for name in decoded.mediators:
+        if name in in_any_row and options.classes:
+            yield (
+                f"'{name}' predicts by its observed value. With classes, what depends on it is left out of the rows "
+                "where it is missing. This assumes that the chance of its being missing does not depend on those."
+            )
 
 
 def notes_on_losses(marked: Counter[str], dropped: Counter[str]) -> Iterator[str]:
