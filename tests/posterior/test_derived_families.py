@@ -119,6 +119,21 @@ def test_a_mediator_that_interacts_with_the_source():
     assert effects(fit) == natural(lambda a, b: np.exp(0.4 * a + (0.3 + 0.2 * a) * 0.6 * b + (0.3 + 0.2 * a) ** 2 / 2))
 
 
+def test_an_incomplete_dummy_keeps_its_two_values():
+    rows = rows_with(x=2, t=2, y=5)
+    model = bs.Model("y ~ x + t", rows.assign(t=rows["t"].mask(rows.index < 10)), family={"y": "poisson"})
+    share = rows["t"][10:].mean()
+    fit = fit_at(model, {"y~x": 0.5, "y~t": 4, "t~1": share})
+    assert effects(fit) == pytest.approx([np.expm1(0.5) * (1 + share * np.expm1(4))] * 2, rel=0.02)
+
+
+def test_an_outcome_in_a_feedback_loop_has_a_direct_effect_that_does_not_go_round():
+    model = bs.Model("m ~ x + y; y ~ m + x + z", rows_with(x=2, z=0, m=0, y=2), ordered=["y"])
+    fit, sd = fit_at(model, PATHS | {"m~y": 0.5}), np.sqrt(1.09) / 0.85
+    direct, total = ndtr(0.4 / sd) - 0.5, ndtr(0.58 / 0.85 / sd) - 0.5
+    assert effects(fit) == pytest.approx([direct, total - direct, total], abs=0.006)
+
+
 def test_mediators_in_a_feedback_loop():
     text = "m ~ x + k; k ~ m + z; y ~ m + x"
     fit = fit_at(bs.Model(text, rows_with(x=2, z=0, m=0, k=0, y=2), ordered=["y"]), PATHS | {"m~k": 0.5, "k~m": 0.4})
