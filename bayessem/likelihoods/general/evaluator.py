@@ -7,7 +7,7 @@ approximation. `nesting.py` joins the levels.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from bayessem.data.sample import Cases
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.general import integration
 from bayessem.likelihoods.general.for_sampling import moving_approximations, sampled_part
+from bayessem.likelihoods.general.integrals import PlannedIntegrals
 from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.general.latent_values import LatentValues, WithFreshNodes, latent_values, on_grids
 from bayessem.likelihoods.general.level import Level, Runner, levels_of
@@ -23,6 +24,9 @@ from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.patterns import Pattern
 from bayessem.likelihoods.general.program import Input, Plan
 from bayessem.likelihoods.layout import Layout, central_draw, draw_batches, spread_evenly
+from bayessem.likelihoods.quadrature.choice import Choice
+from bayessem.likelihoods.quadrature.parts import parts_of
+from bayessem.likelihoods.quadrature.rules import MOST_FOR_PRODUCTS
 from bayessem.spec.building.moderation import is_moderating
 
 PROBES, PROBE_DISTANCE = 3, 3.0  # the sets of values for which rules are chosen, and their distance in standard errors
@@ -81,18 +85,28 @@ class Evaluator:
 
     def parts(self, near: Floats) -> list[Part]:
         """Return the compiled log-likelihood, with any weights, tuned to one set of values."""
+        return parts_of(Choice.first(self.integrals(near)))
+
+    def integrals(self, near: Floats) -> PlannedIntegrals:
+        """Return the cases' integrals, with first rules that suit the posterior around these values."""
         near, lowest = _without_zeros(self.levels, near[:, None])[:, 0], self.levels[0]
         at_mode = Nesting([level.with_rule(integration.rough_rule) for level in self.levels], near[:, None])
         with np.errstate(all="ignore"):
             points = at_mode.modes()
             moving = moving_approximations(at_mode, points, near) if points else {}
-        needs_rule = any(p.program.dimensions and not self._is_sampled(p) for p in lowest.patterns)
-        probes = self._probes(at_mode, points.get(1), near) if needs_rule else near[:, None]
-        plans: list[Plan | None] = [
-            None if self._is_sampled(pattern) else integration.plan_for(lowest, pattern, probes, points.get(1)).choice
-            for pattern in lowest.patterns
-        ]
-        return [sampled_part(self.levels, moving, plans, self._cases.counts)]
+        above, weights = points.get(1), self._cases.counts
+        probes = cache(lambda: self._probes(at_mode, above, near))
+
+        def first_plan(pattern: Pattern) -> Plan | None:
+            if self._is_sampled(pattern):
+                return None
+            dimensions = pattern.program.dimensions
+            if dimensions > MOST_FOR_PRODUCTS:  # the sampler moves the cases up from here
+                return Plan.with_one_rule(len(pattern.units), integration.rule_for_many(dimensions, 0, 0))
+            return integration.plan_for(lowest, pattern, probes() if dimensions else near[:, None], above).choice
+
+        part_for = partial(sampled_part, self.levels, moving, weights=weights)
+        return PlannedIntegrals(lowest, [*map(first_plan, lowest.patterns)], above, weights, part_for)
 
     def _probes(self, at_mode: Nesting, above: Floats | None, near: Floats) -> Floats:
         """Return values at the posterior's less normal ends.

@@ -25,7 +25,8 @@ from bayessem.likelihoods.general.nesting import Approximation, Nesting
 from bayessem.likelihoods.general.patterns import Pattern, recorded_patterns
 from bayessem.likelihoods.general.program import Indices, Input, Plan
 from bayessem.likelihoods.general.recorder import Recorder
-from bayessem.likelihoods.general.rules import single_node
+from bayessem.likelihoods.quadrature.parts import described
+from bayessem.likelihoods.quadrature.rules import single_node
 
 _NEGLIGIBLE = 1e-7  # a change in y, over a relative change in a parameter, that is rounding error
 
@@ -107,6 +108,8 @@ def sampled_part(
             stages.append(Stage(program, call, starts[k], is_counted=True))
     for number, (pattern, plan) in enumerate(zip(patterns[0], plans, strict=True)):
         plan = _one_node(pattern) if plan is None else plan
+        if not len(plan.order):
+            continue
         call = pattern.program.call(Task.TOTAL, plan, addresses(0, number), weights=weights[pattern.units])
         stages.append(Stage(pattern.program, call, end, is_counted=True))
     for k in moving:
@@ -115,7 +118,11 @@ def sampled_part(
             call = pattern.program.call(Task.TOTAL, _one_node(pattern), with_seeds)
             stages.append(Stage(pattern.program, call, end, is_counted=False))
     has_rules = any(plan is not None and p.program.dimensions for p, plan in zip(patterns[0], plans, strict=True))
-    return replace(chained(stages, sampled, end), is_tuned=bool(moving) or has_rules)
+    return described(
+        replace(chained(stages, sampled, end), is_tuned=bool(moving) or has_rules),
+        sampled=[name for k, number in coordinates for name in patterns[k][number].program.coordinate_names],
+        summed=[name for stage in stages for name in stage.program.summed_names],
+    )
 
 
 def _one_node(pattern: Pattern) -> Plan:

@@ -11,6 +11,7 @@ steps, and changes no integral. This is adaptive quadrature (Naylor and Smith 19
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bayessem.common.arrays import Floats
@@ -34,6 +35,7 @@ from bayessem.likelihoods.general.equations import Equations
 from bayessem.likelihoods.general.program import Input, Program
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.likelihoods.general.variables import Variables
+from bayessem.likelihoods.quadrature.parts import latent_name
 from bayessem.spec.traversal.polynomials import ONE, Polynomial
 
 TRANSFORMED_STEPS = 2  # further Gauss-Newton steps, where a missing covariate is a curve in its unknown
@@ -128,7 +130,12 @@ class Integrand:
                 "A mediator of a higher level is missing, and a random effect that it predicts has no residual "
                 "variance. Free that variance, or leave those clusters out."
             )
-        return recorder.compiled(total, handed, self._posteriors(node, reduced.early, later))
+        program = recorder.compiled(total, handed, self._posteriors(node, reduced.early, later))
+        given = map(self._variables.node, reversed((*self.roles.bounded, *self.roles.smooth)))
+        names = [latent_name(self._variables.table, variable) for variable in given]
+        return replace(
+            program, coordinate_names=names[: len(program.inputs[Input.SHIFT])], summed_names=[*self._summed]
+        )
 
     def _reduced(self, equations: Equations) -> _Reduced:
         def is_curved(factor: Factor) -> bool:

@@ -1,23 +1,26 @@
-"""Chooses each quadrature rule by its measured error: the cheapest that comes close enough to a finer one."""
+"""The rules of each level, chosen by their measured error. `likelihoods/quadrature` has the rules and the methods."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.likelihoods.general import rules
 from bayessem.likelihoods.general.kernel import WIDTH, Task
 from bayessem.likelihoods.general.level import Level, Runner
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.patterns import Pattern
-from bayessem.likelihoods.general.program import Input, Plan
-from bayessem.likelihoods.general.rules import Rule
+from bayessem.likelihoods.general.program import Indices, Input, Plan
+from bayessem.likelihoods.quadrature import rules
+from bayessem.likelihoods.quadrature.rules import MOST_FOR_PRODUCTS, Rule
+from bayessem.likelihoods.quadrature.several_modes import cheapest_rules
 
 TOLERANCES = {1: 1e-4, 2: 1e-3}  # by dimensions: on a case's log-likelihood, at the values for which its rule is chosen
 FEW_CASES = 300  # with fewer the posterior is wide, and finer rules cost little
 CLUSTER_TOLERANCE, FOR_MANY_DRAWS = 1e-4, 0.01  # on a cluster's log-likelihood
+MANY_TOLERANCE, MOST_CASE_NODES, MANY_RUNGS = 3e-3, 512, 8  # for a case with three dimensions or more
 MANY_DRAWS = 50
 PASSES = 300_000  # over the data, for all draws and nodes of the upper levels: about two fits
 MOST_NODES = 3_000  # of the upper levels, for one draw
@@ -47,44 +50,56 @@ def plan_for(level: Level, pattern: Pattern, probes: Floats, above: Floats | Non
     n, dimensions = len(pattern.units), pattern.program.dimensions
     if not dimensions:
         return Measured(Plan.with_one_rule(n, rules.single_node(0)), 0.0)
-    terms_under = _terms(level, pattern, probes, above)
-    if dimensions > 2:
-        rule = rules.gauss_hermite(dimensions, 5) if dimensions < 4 else rules.sobol(dimensions)
-        finer = rules.gauss_hermite(dimensions, 7) if dimensions < 4 else rules.sobol(dimensions, 512)
-        error = np.nan_to_num(np.abs(terms_under(rule) - terms_under(finer))).max()
-        return Measured(Plan.with_one_rule(n, rule), float(error))
-
-    ladder = rules.ladder(dimensions)
-    terms = [terms_under(rule) for rule in ladder]
-    adaptive, fine = terms[max(k for k, rule in enumerate(ladder) if rule.is_adaptive)], terms[-1]
-    # The grid is right where a shift changes it little, unless an outlier's mass lies beyond its edge.
-    with np.errstate(invalid="ignore"):
-        excess, change = fine - adaptive, np.abs(fine - terms_under(ladder[-1].shifted))
-        is_right = (excess > 2 * change) | ((-excess > 20 * change) & (-excess < 0.05))
-        errors = np.nan_to_num(np.abs(terms - np.where(is_right, fine, adaptive))).max(axis=1)
-    tolerance = TOLERANCES[dimensions] * float(np.clip(level.units.n / FEW_CASES, 0.1, 1.0)) ** 2
-    order = np.argsort(errors.clip(tolerance).argmin(axis=0), kind="stable")
-    worst = np.maximum.reduceat(errors[:, order], np.arange(0, n, WIDTH), axis=1)
-    best = worst.clip(tolerance).argmin(axis=0)
-    doubt = np.nan_to_num(np.minimum(change, np.abs(excess))).max()  # of the finest answer itself
-    error = max(worst[best, np.arange(len(best))].max(), doubt)
-    return Measured(Plan(order, [ladder[k] for k in best]), float(error))
-
-
-def _terms(level: Level, pattern: Pattern, probes: Floats, above: Floats | None) -> Callable[[Rule], Floats]:
-    """Return the function from a rule to a pattern's (probe, case) log-likelihoods."""
-    units, program = pattern
-    parameters, count = program.at(probes), len(program.inputs[Input.ABOVE])
-    state = np.tile(np.append([] if above is None else above, 0.0), (len(parameters), 1))
-    addresses = {Input.ABOVE: count * level.parents[units, None] + np.arange(count)}
+    parameters = pattern.program.at(probes)
 
     def terms_under(rule: Rule) -> Floats:
-        terms = np.zeros((len(parameters), len(units)))
-        call = program.call(Task.VALUES, Plan.with_one_rule(len(units), rule), addresses, np.arange(len(units)))
-        call.run(parameters, state, terms)
-        return terms
+        return terms_of(level, pattern, Plan.with_one_rule(n, rule), parameters, above)
 
-    return terms_under
+    if dimensions > MOST_FOR_PRODUCTS:
+        ladder = [rule_for_many(dimensions, rung, 0) for rung in range(MANY_RUNGS)]
+        rule, error = _first_close(ladder, terms_under, len, MANY_TOLERANCE, MOST_CASE_NODES)
+        return Measured(Plan.with_one_rule(n, rule), error)
+    tolerance = TOLERANCES[dimensions] * float(np.clip(level.units.n / FEW_CASES, 0.1, 1.0)) ** 2
+    order, chosen, error = cheapest_rules(dimensions, terms_under, tolerance, WIDTH)
+    return Measured(Plan(order, chosen), error)
+
+
+def rule_for_many(dimensions: int, rung: int, block: int) -> Rule:
+    """Return a case's rule for three dimensions or more. Each block of cases has quasi-random nodes of its own."""
+    if dimensions == 3:
+        return rules.gauss_hermite(dimensions, (3, 4, 5, 7, 9, 12, 16, 21)[rung])
+    return rules.sobol(dimensions, 32 * 2**rung, block)
+
+
+def _first_close[T](
+    ladder: Iterable[T], terms_under: Callable[[T], Floats], nodes: Callable[[T], int], tolerance: float, most: int
+) -> Measured[T]:
+    """Return the first rule that is close to the next, or else the last that has no more than `most` nodes."""
+    candidates = iter(ladder)
+    chosen, error = next(candidates), np.inf
+    terms = terms_under(chosen)
+    for finer in candidates:
+        finer_terms = terms_under(finer)
+        with np.errstate(invalid="ignore"):
+            error = float(np.nan_to_num(np.abs(finer_terms - terms)).max())
+        if error < tolerance or nodes(finer) > most:
+            break
+        chosen, terms = finer, finer_terms
+    return Measured(chosen, error)
+
+
+def addresses_above(level: Level, pattern: Pattern) -> dict[Input, Indices]:
+    count = len(pattern.program.inputs[Input.ABOVE])
+    return {Input.ABOVE: count * level.parents[pattern.units, None] + np.arange(count)}
+
+
+def terms_of(level: Level, pattern: Pattern, plan: Plan, parameters: Floats, above: Floats | None) -> Floats:
+    """Return the (draw, case) log-likelihoods of a pattern, which are 0 for the cases that the plan leaves out."""
+    state = np.tile(np.append([] if above is None else above, 0.0), (len(parameters), 1))
+    terms = np.zeros((len(parameters), len(pattern.units)))
+    call = pattern.program.call(Task.VALUES, plan, addresses_above(level, pattern), np.arange(len(pattern.units)))
+    call.run(np.ascontiguousarray(parameters), state, terms)
+    return terms
 
 
 def rules_for_clusters(at_probes: Nesting, draws: int) -> Measured[Rules]:
@@ -92,17 +107,9 @@ def rules_for_clusters(at_probes: Nesting, draws: int) -> Measured[Rules]:
     tolerance = FOR_MANY_DRAWS if draws > MANY_DRAWS else CLUSTER_TOLERANCE
     affordable = min(PASSES // draws, MOST_NODES)
     dimensions = [runner.level.most(Input.SHIFT) for runner in at_probes.runners]
-    chosen = cluster_rules(dimensions, 0)
-    terms = at_probes.log_likelihoods(at_probes.top, None, chosen)
-    for rung in range(1, len(_AXIS_POINTS)):
-        finer = cluster_rules(dimensions, rung)
-        finer_terms = at_probes.log_likelihoods(at_probes.top, None, finer)
-        with np.errstate(invalid="ignore"):
-            error = float(np.nan_to_num(np.abs(finer_terms - terms)).max())
-        if error < tolerance or node_count(finer) > affordable:
-            break
-        chosen, terms = finer, finer_terms
-    return Measured(chosen, error)
+    ladder = (cluster_rules(dimensions, rung) for rung in range(len(_AXIS_POINTS)))
+    terms_under = partial(at_probes.log_likelihoods, at_probes.top, None)
+    return _first_close(ladder, terms_under, node_count, tolerance, affordable)
 
 
 def cluster_rules(dimensions: Sequence[int], rung: int) -> Rules:

@@ -11,12 +11,12 @@ import numpy as np
 from scipy.special import logit, ndtri
 
 from bayessem.common.arrays import Floats
-from bayessem.likelihoods.general import rules
 from bayessem.likelihoods.general.kernel import WIDTH
 from bayessem.likelihoods.general.level import Inputs, Runner
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.program import Indices, Input, Plan
-from bayessem.likelihoods.general.rules import Rule
+from bayessem.likelihoods.quadrature import rules
+from bayessem.likelihoods.quadrature.rules import Rule
 
 CANDIDATES_IN_ALL, FEWEST_CANDIDATES, MOST_CANDIDATES = 12_000, 24, 256  # over all draws, and for each
 LOGISTIC_SCALE = 0.65  # for an SD of 1.2; the candidates are logistic, as the true tails are longer than a normal's
@@ -174,7 +174,9 @@ class WithFreshNodes(Runner):
         sequences = {count: qmc.Sobol(count, rng=self._seed) for count in dimensions}
         results = []
         for run in runs:
-            fresh = {count: rules.antithetic(ndtri(sequence.random(pairs))) for count, sequence in sequences.items()}
+            fresh = {
+                count: rules.widened(ndtri(sequence.random(pairs))[:, None]) for count, sequence in sequences.items()
+            }
             runner = self.level.with_rule((fresh | {0: rules.single_node(0)}).__getitem__)
             run_inputs = {kind: array[run] if len(array) > 1 else array for kind, array in inputs.items()}
             results.append(runner.posteriors([array[run] for array in parameters], run_inputs))
@@ -207,9 +209,9 @@ def on_grids(runner: Runner) -> Runner:
     """Return the lowest level with an even grid in place of each Gauss-Hermite rule, as only a grid can be shifted."""
 
     def for_draws(rule: Rule) -> Rule:
-        dimensions = rule.nodes.shape[1] - 1
+        dimensions = rule.dimensions
         if dimensions > 2:
-            return rules.sobol(dimensions)
+            return rules.sobol(dimensions, 128)
         if rule.spacing or not dimensions:
             return rule
         return (

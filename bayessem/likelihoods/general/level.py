@@ -14,9 +14,9 @@ from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.patterns import Pattern, recorded_patterns
 from bayessem.likelihoods.general.program import Call, Indices, Input, Plan, Program
 from bayessem.likelihoods.general.recorder import Recorder
-from bayessem.likelihoods.general.rules import Rule
 from bayessem.likelihoods.general.variables import Variables
 from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.quadrature.rules import Rule
 
 type Inputs = Mapping[Input, Floats]  # those from above have a row for each parent, and the others for each unit
 

@@ -20,7 +20,7 @@ from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general.elimination import LOG_TWO_PI
 from bayessem.likelihoods.general.level import Inputs, Runner
 from bayessem.likelihoods.general.program import Input
-from bayessem.likelihoods.general.rules import Rule
+from bayessem.likelihoods.quadrature.rules import Rule
 
 type Rules = Mapping[int, Rule]  # by upper level; where there is none, the one node at the centre serves
 

@@ -12,7 +12,7 @@ from bayessem.common.arrays import Floats
 from bayessem.kernels.calls import NOTHING, call_for_each_draw
 from bayessem.kernels.program import Op, apply, signed_sqrt, sqrt
 from bayessem.likelihoods.general.kernel import WIDTH, Header, Task, unit_densities
-from bayessem.likelihoods.general.rules import Rule
+from bayessem.likelihoods.quadrature.rules import Rule
 
 type Indices = NDArray[np.intp]
 
@@ -93,6 +93,8 @@ class Program:
     shared: list[int]
     unit_cost: int
     node_cost: int
+    coordinate_names: Sequence[str] = ()  # of the variables that the coordinates stand for
+    summed_names: Sequence[str] = ()
 
     @property
     def parameter_count(self) -> int:
@@ -163,6 +165,11 @@ class Program:
     def cost(self, plan: Plan) -> int:
         nodes = len(self.summed) * sum(len(rule.nodes) for rule in plan.rules)
         return WIDTH * (self.unit_cost * len(plan.rules) + self.node_cost * nodes)
+
+    def weight_places(self, plan: Plan) -> Indices:
+        """Return where each unit's weight is in a call's data."""
+        blocks, lanes = np.divmod(np.arange(len(plan.order)), WIDTH)
+        return blocks * WIDTH * (1 + len(self.columns)) + lanes
 
     def _data(self, plan: Plan, weights: Floats | None) -> tuple[Floats, Indices]:
         """Return each block's weights and columns and then the nodes, and each block's first node and their number."""

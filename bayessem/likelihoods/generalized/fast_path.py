@@ -12,7 +12,7 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.generalized.batches import Batches
 from bayessem.likelihoods.generalized.grid_layout import GridIntegral, Items, simple_structure
-from bayessem.likelihoods.generalized.integrals import CaseIntegrals, affordable_rung, first_rung
+from bayessem.likelihoods.generalized.integrals import CaseIntegrals, affordable_rung
 from bayessem.likelihoods.generalized.structure import Structure, has_structure
 from bayessem.likelihoods.layout import Layout, central_draw, in_chunks
 from bayessem.likelihoods.quadrature.choice import Choice
@@ -23,7 +23,7 @@ from bayessem.spec.description.table import Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import implied_moments
 
-NODES_FOR_SCORES = {0: 1, 1: 11, 2: 12}  # and else the first rung's. Their outer product needs only a digit or two.
+NODES_FOR_SCORES = {0: 1, 1: 11, 2: 16}  # and else the first rung's. Their outer product needs only a digit or two.
 
 
 class _Route(NamedTuple):
@@ -32,11 +32,7 @@ class _Route(NamedTuple):
     structure: Structure
     cases: Cases
     items: Items
-    rung: int | None
-
-    @property
-    def is_sampled(self) -> bool:
-        return not self.items and self.rung is None
+    is_sampled: bool
 
 
 class GeneralizedPath(FastPath):
@@ -54,11 +50,12 @@ class GeneralizedPath(FastPath):
     def _routes(self) -> list[_Route]:
         generic, routes = implied_moments(self.table, generic_values(self.table)), []
         for layout, cases in zip(self.layouts, self.sample.cases, strict=True):
-            structure, rung = Structure(layout.within), None
+            structure = Structure(layout.within)
             items = simple_structure(self.table, layout.numbers[0], generic[layout.numbers[0]])
-            if not items:
-                rung = affordable_rung(structure, cases) if cases.weights is None else first_rung(structure, cases)
-            routes.append(_Route(structure, cases, items, rung))
+            # A power of a case's joint density does not integrate to that power of its likelihood.
+            may_sample = not items and cases.weights is None
+            is_sampled = may_sample and affordable_rung(structure, cases, cases.distinct()[0].n) is None
+            routes.append(_Route(structure, cases, items, is_sampled))
         return routes
 
     @property
@@ -73,13 +70,13 @@ class GeneralizedPath(FastPath):
     def _parts_of(self, route: _Route, near: Floats) -> list[Part]:
         structure, cases = route.structure, route.cases
         if route.items:
-            return parts_of(Choice.alike(GridIntegral(self.table, structure.layout.numbers[0], route.items, cases), 0))
-        if route.rung is None:
+            return parts_of(Choice.first(GridIntegral(self.table, structure.layout.numbers[0], route.items, cases)))
+        if route.is_sampled:
             batches = Batches(structure, cases).tune(near)
             return [described(batches.sampled(), sampled=structure.names_of(batches.active))]
         distinct, kinds = cases.distinct()
         integrals = CaseIntegrals(structure, distinct, np.bincount(kinds, cases.counts), near[:, None])
-        return parts_of(Choice.alike(integrals, route.rung))
+        return parts_of(Choice.first(integrals))
 
     def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
         return case_log_likelihoods(Structure(layout.within), cases, values)

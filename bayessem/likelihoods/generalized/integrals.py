@@ -18,7 +18,8 @@ from bayessem.likelihoods.quadrature.rules import Units, ladder_for
 from bayessem.spec.traversal.moments import Implied
 
 # By the number of dimensions: the nodes of the first rules that a sampler may start from, the finest first.
-FIRST_NODES = {0: (1,), 1: (41, 25, 15), 2: (500, 250, 150)}
+FIRST_NODES = {0: (1,), 1: (39, 25, 15), 2: (961, 485, 289)}
+FEWEST_NODES = {1: 15, 2: 49}  # and else 16: where the latent values must be integrated out, whatever it costs
 DEAREST, CHEAP = 2_400_000, 480_000  # operations in a gradient. Above the first, sampling the latent values is faster.
 
 
@@ -34,6 +35,8 @@ class CaseIntegrals(Integrals):
         self._ladder = ladder_for(self.dimensions)
         self.method, self.nodes = self._ladder.method, self._ladder.nodes
         self.variables = structure.names_of(self._batches.active)
+        rung = affordable_rung(structure, cases, cases.n)
+        self.first_rung = self.rung_with(FEWEST_NODES.get(self.dimensions, 16)) if rung is None else rung
 
     def moments(self, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
         return self._batches.moments(values, implied)
@@ -57,25 +60,15 @@ class CaseIntegrals(Integrals):
         return [Summand(part, batches.moment_count, sizes_for_terms, np.arange(len(units)), batches.count_places)]
 
 
-def affordable_rung(structure: Structure, cases: Cases) -> int | None:
-    """Return the rung from which a sampler starts, or None if it is faster to sample the latent values."""
+def affordable_rung(structure: Structure, cases: Cases, distinct: int) -> int | None:
+    """Return a sampler's first rung for so many distinct cases, or None if it is faster to sample the latent values."""
     dimensions = len(structure.active(cases))
     if dimensions not in FIRST_NODES:
         return None
     ladder = ladder_for(dimensions)
-    operations = OPERATIONS * cases.distinct()[0].n * (len(structure.layout.names) + len(structure.dimensions))
+    operations = OPERATIONS * distinct * (len(structure.layout.names) + len(structure.dimensions))
     rungs = [ladder.rung_with(nodes) for nodes in FIRST_NODES[dimensions]]
     for rung in rungs:
         if operations * ladder.nodes[rung] <= CHEAP:
             return rung
     return rungs[-1] if operations * ladder.nodes[rungs[-1]] <= DEAREST or not dimensions else None
-
-
-def first_rung(structure: Structure, cases: Cases) -> int:
-    """Return the rung to start from where the latent values must be integrated out, whatever it costs.
-
-    So it is under a weight or a class, as a power or a sum of a case's joint density does not integrate to that of its
-    likelihood.
-    """
-    rung, dimensions = affordable_rung(structure, cases), len(structure.active(cases))
-    return ladder_for(dimensions).rung_with({1: 15, 2: 40}.get(dimensions, 16)) if rung is None else rung

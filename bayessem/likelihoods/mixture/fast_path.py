@@ -6,6 +6,7 @@ where f_k is its likelihood in class k, and the log odds a_k are linear in the p
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,12 +16,13 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, with_constant
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
-from bayessem.likelihoods.generalized.integrals import CaseIntegrals, first_rung
-from bayessem.likelihoods.generalized.structure import Structure
+from bayessem.likelihoods.general.evaluator import Evaluator
+from bayessem.likelihoods.generalized.integrals import CaseIntegrals
+from bayessem.likelihoods.generalized.structure import Structure, has_structure
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.mixture.parts import MixtureIntegrals, mixture_part
 from bayessem.likelihoods.mixture.statistics import Statistics, statistics_of
-from bayessem.likelihoods.quadrature.choice import Choice
+from bayessem.likelihoods.quadrature.choice import Choice, Integrals
 from bayessem.likelihoods.quadrature.parts import parts_of
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
@@ -70,8 +72,11 @@ class MixturePath(FastPath):
         return mixture_part(self.table.classes, np.hstack([statistics.by_case, design[:, 1:]]), counts, weights)
 
     def _by_kernels(self, cases: Cases, design: Floats, counts: Floats, near: Floats) -> list[Part]:
-        structures = [Structure(layout) for layout in self._class_layouts]
-        by_class = [CaseIntegrals(structure, cases, counts, near[:, None]) for structure in structures]
-        integrals = MixtureIntegrals(by_class, design, membership_of(self.table)[0])
-        nodes = max(within.nodes[first_rung(s, cases)] for within, s in zip(by_class, structures, strict=True))
-        return parts_of(Choice.alike(integrals, integrals.rung_with(nodes)))
+        weighted = replace(cases, weights=counts)  # under which no latent value is sampled
+        by_class: list[Integrals] = []
+        for layout in self._class_layouts:
+            if has_structure(layout.table, [cases]):
+                by_class.append(CaseIntegrals(Structure(layout), cases, counts, near[:, None]))
+            else:
+                by_class.append(Evaluator(layout, weighted).integrals(near))
+        return parts_of(Choice.first(MixtureIntegrals(by_class, design, membership_of(self.table)[0])))

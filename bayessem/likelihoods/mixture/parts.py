@@ -12,8 +12,8 @@ from bayessem.kernels.calls import address_of
 from bayessem.kernels.parts import Part, part_of
 from bayessem.likelihoods.generalized.batches import by_batch
 from bayessem.likelihoods.mixture.kernel import CASES, ENTRY_LENGTH, Entry, Header, mixture
-from bayessem.likelihoods.quadrature.choice import Integrals, Summand
-from bayessem.likelihoods.quadrature.parts import described
+from bayessem.likelihoods.quadrature.choice import Integrals, Rungs, Summand
+from bayessem.likelihoods.quadrature.parts import DescribedPart, described
 from bayessem.likelihoods.quadrature.rules import Units
 from bayessem.spec.description.membership import CLASS
 from bayessem.spec.traversal.moments import Implied
@@ -62,11 +62,13 @@ def mixture_part(
         cost=lines.size * classes + 2 * sum(part.cost for part in inner),
         is_tuned=any(part.is_tuned for part in inner),
     )
-    return described(whole, summed=[CLASS])
+    return described(
+        whole, summed=[CLASS, *(name for part in inner if isinstance(part, DescribedPart) for name in part.summed)]
+    )
 
 
 class MixtureIntegrals(Integrals):
-    """Each case's sum, over the classes, of the class's odds times its integral. A case's classes share their rung.
+    """Each case's sum, over the classes, of the class's odds times its integral. A case's classes rise together.
 
     The log odds are the (case, column) `design` times the values in the (class, column) `rows`.
     """
@@ -74,10 +76,21 @@ class MixtureIntegrals(Integrals):
     def __init__(self, by_class: Sequence[Integrals], design: Floats, rows: Any) -> None:
         self._by_class, self._design, self._rows = by_class, design, rows
         widest = max(by_class, key=lambda integrals: integrals.dimensions)
-        self.dimensions, self.method, self.nodes = widest.dimensions, widest.method, widest.nodes
+        self.dimensions, self.method = widest.dimensions, widest.method
+        self.nodes, self.first_rung = widest.nodes, widest.first_rung
         self.weights, self.width = widest.weights, widest.width
         self.variables = list(dict.fromkeys(name for integrals in by_class for name in integrals.variables))
         self.operations = 2 * sum(integrals.operations for integrals in by_class)
+
+    def _rung_of(self, integrals: Integrals, rung: int) -> int:
+        return min(integrals.first_rung + rung - self.first_rung, len(integrals.nodes) - 1)
+
+    def nodes_used(self, rungs: Rungs, moments: Floats) -> list[int]:
+        counts = []
+        for integrals in (integrals for integrals in self._by_class if integrals.dimensions):
+            its_rungs = np.array([self._rung_of(integrals, rung) for rung in rungs.tolist()])
+            counts += integrals.nodes_used(its_rungs, moments)
+        return counts
 
     def _log_odds_weights(self, values: Sequence[Any], _: Sequence[Implied]) -> list[Any]:
         return [values[row] for row in np.ravel(self._rows).tolist()]
@@ -92,7 +105,7 @@ class MixtureIntegrals(Integrals):
         weights, *inputs = np.hsplit(moments, self._ends)
         log_odds = weights.reshape(len(moments), len(self._by_class), -1) @ self._design[units].T
         within = [
-            integrals.terms(units, integrals.rung_with(self.nodes[rung]), its_inputs)
+            integrals.terms(units, self._rung_of(integrals, rung), its_inputs)
             for integrals, its_inputs in zip(self._by_class, inputs, strict=True)
         ]
         return np.asarray(logsumexp(log_odds + np.stack(within, axis=1), axis=1))
@@ -101,7 +114,7 @@ class MixtureIntegrals(Integrals):
         summands = [
             (number, summand)
             for number, integrals in enumerate(self._by_class)
-            for summand in integrals.summands(units, integrals.rung_with(self.nodes[rung]))
+            for summand in integrals.summands(units, self._rung_of(integrals, rung))
         ]
         design, counts = self._design[units], self.weights[units]
         return mixture_part(len(self._by_class), design, counts, self._log_odds_weights, summands)

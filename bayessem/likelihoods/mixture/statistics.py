@@ -16,7 +16,7 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, with_constant
 from bayessem.kernels.program import Op, apply, exp, log_abs, softplus
-from bayessem.likelihoods.generalized.structure import inverse_cholesky
+from bayessem.likelihoods.generalized.structure import has_structure, inverse_cholesky
 from bayessem.likelihoods.layout import Layout
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.table import Node
@@ -125,6 +125,8 @@ def _log_probabilities(layout: Layout, name: str, values: Sequence[Any]) -> list
 def statistics_of(layouts: Sequence[Layout], cases: Cases) -> Statistics | None:
     """Return None where the classes have no such statistics, or too many."""
     table = layouts[0].table
+    if not has_structure(table, [cases]):
+        return None
     linked = {node.name for members in covariance_sets(table) for node in members.nodes}
     linked |= {end.name for _, path in table.paths for end in (path.source, path.target)}
     if table.outcomes.keys() - table.categories.keys() or linked & table.outcomes.keys():

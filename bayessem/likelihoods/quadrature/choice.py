@@ -53,6 +53,7 @@ class Integrals(ABC):
     nodes: Sequence[int]  # on each rung
     weights: Floats  # of the units' terms
     operations: float  # in a gradient, for each unit and node
+    first_rung: int = 0  # for a sampler
     width: int = 1  # so many units cost the kernel no more than one
 
     @abstractmethod
@@ -91,6 +92,10 @@ class Choice:
     def alike(cls, integrals: Integrals, rung: int) -> "Choice":
         return cls(integrals, np.full(len(integrals.weights), rung, dtype=np.intp))
 
+    @classmethod
+    def first(cls, integrals: Integrals) -> "Choice":
+        return cls.alike(integrals, integrals.first_rung)
+
     def tiers(self) -> Iterator[tuple[Units, int]]:
         """Yield the units that share a rung, and that rung."""
         for rung in np.unique(self.rungs).tolist():
@@ -99,7 +104,9 @@ class Choice:
     @property
     def costs(self) -> Floats:
         """Each unit's operations in a gradient."""
-        return self.integrals.operations * np.array(self.integrals.nodes, dtype=float)[self.rungs]
+        rungs, which = np.unique(self.rungs, return_inverse=True)
+        nodes = np.array([self.integrals.nodes[rung] for rung in rungs.tolist()], dtype=float)
+        return self.integrals.operations * nodes[which]
 
     @property
     def can_rise(self) -> NDArray[np.bool_]:

@@ -8,8 +8,8 @@ steep item, the trapezoid rule does better. With three dimensions or more, quasi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -29,10 +29,16 @@ _BITS = 30  # of a Sobol point's coordinate
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """(node, unit, dimension) points and (node, unit) log weights. One unit may stand for all."""
+    """(node, unit, dimension) points and (node, unit) log weights. One unit may stand for all.
+
+    An adaptive rule is centred on the mode that all of a unit's data give. The others are centred as if nothing
+    depended on the products. They are wider, and so find every mode.
+    """
 
     points: Floats
     log_weights: Floats
+    is_adaptive: bool = True
+    spacing: float = 0.0  # of an even grid, which may be shifted by any part of it
 
     def __len__(self) -> int:
         return len(self.points)
@@ -40,6 +46,27 @@ class Rule:
     @property
     def dimensions(self) -> int:
         return int(self.points.shape[2])
+
+    @cached_property
+    def nodes(self) -> Floats:
+        """The first unit's rule for a plain integral, with no normal density in it.
+
+        Each row has a node's log weight and then its coordinates, from the centre outwards.
+        """
+        points = self.points[:, 0]
+        log_weights = self.log_weights[:, 0] - _log_density(points)
+        return np.column_stack([log_weights, points])[np.argsort(np.square(points).sum(axis=1), kind="stable")]
+
+    @property
+    def shifted(self) -> "Rule":
+        """An even grid, moved by half its spacing on each axis."""
+        points = self.points + self.spacing / 2
+        log_weights = self.log_weights + _log_density(points) - _log_density(self.points)
+        return replace(self, points=points, log_weights=log_weights)
+
+
+def _log_density(points: Floats) -> Floats:
+    return np.asarray(-0.5 * (points**2 + np.log(2 * np.pi)).sum(axis=-1))
 
 
 def _normalized(points: Floats, log_weights: Floats) -> Rule:
@@ -52,21 +79,40 @@ def _product_places(count: int, dimensions: int) -> NDArray[np.intp]:
 
 
 @cache
+def single_node(dimensions: int) -> Rule:
+    """Its plain weight is 1, so it gives the integrand at the centre."""
+    centre = np.zeros((1, 1, dimensions))
+    return Rule(centre, _log_density(centre))
+
+
+@cache
 def gauss_hermite(dimensions: int, count: int) -> Rule:
-    """The product rule, without the corners that weigh less than the ends of an axis."""
+    """The product rule, without the corners that have next to no weight. A finer rule reaches further into them."""
     axis, weights = roots_hermitenorm(count)
     places = _product_places(count, dimensions)
     log_weights = np.log(weights / weights.sum())[places].sum(axis=1)
-    kept = log_weights >= log_weights.max() + np.log(weights.min() / weights.max()) - 1e-9
+    kept = log_weights > -np.log(10) * max(10, 0.7 * count)
     return Rule(axis[places[kept]][:, None], log_weights[kept, None])
+
+
+def _ball(dimensions: int, spacing: float, radius: float) -> Floats:
+    """Return the (node, 1, dimension) points of a lattice that lie within the radius."""
+    axis = spacing * np.arange(-(radius // spacing), radius // spacing + 1)
+    points = axis[_product_places(len(axis), dimensions)]
+    return points[np.linalg.norm(points, axis=1) <= radius, None]
+
+
+@cache
+def grid(dimensions: int, spacing: float, radius: float, is_adaptive: bool = True) -> Rule:
+    """The trapezoid rule."""
+    points = _ball(dimensions, spacing, radius)
+    return Rule(points, dimensions * np.log(spacing) + _log_density(points), is_adaptive, spacing)
 
 
 @cache
 def stretched_grid(dimensions: int, spacing: float, radius: float) -> Rule:
     """The trapezoid rule in t, where u = s sinh(t / s). It is fine near the centre, and reaches far into the tails."""
-    axis = spacing * np.arange(-(radius // spacing), radius // spacing + 1)
-    t = axis[_product_places(len(axis), dimensions)]
-    t = t[np.linalg.norm(t, axis=1) <= radius, None]
+    t = _ball(dimensions, spacing, radius)
     points = _STRETCH * np.sinh(t / _STRETCH)
     return _normalized(points, (np.log(np.cosh(t / _STRETCH)) - points**2 / 2).sum(axis=2))
 
@@ -92,6 +138,12 @@ def widened(normal: Floats) -> Rule:
     both = np.concatenate([normal, -normal])
     log_weights = (np.log(WIDENING) - (WIDENING**2 - 1) / 2 * both**2).sum(axis=-1)
     return Rule(WIDENING * both, log_weights - np.log(len(both)))
+
+
+@cache
+def sobol(dimensions: int, count: int, number: int = 0) -> Rule:
+    """One quasi-random rule for many units. Each `number` gives another."""
+    return quasi_random(dimensions, count, np.array([number]))
 
 
 type Effort = tuple[int, int, int]  # the nodes on each axis with one dimension and with two, and in all with more
@@ -126,10 +178,11 @@ def ladder_for(dimensions: int) -> Ladder:
     if dimensions == 0:
         rules = [gauss_hermite(0, 1)]
     elif dimensions == 1:
-        rules = [gauss_hermite(1, count) for count in (5, 7, 11, 15, 25, 41)]
+        rules = [gauss_hermite(1, count) for count in (5, 7, 11)]
+        rules += [stretched_grid(1, spacing, radius) for spacing, radius in ((0.65, 4.6), (0.42, 5.1), (0.29, 5.6))]
         rules += [stretched_grid(1, spacing, 7.5) for spacing in (0.2, 0.1, 0.05, 0.025, 0.0125, 0.00625)]
     else:
-        rules = [gauss_hermite(2, count) for count in (4, 6, 9, 13, 19, 25, 35)]
+        rules = [gauss_hermite(2, count) for count in (4, 5, 7, 9, 13, 19, 25, 35)]
         rules += [stretched_grid(2, spacing, 6.6) for spacing in (0.3, 0.2, 0.14, 0.1, 0.07)]
     shared = tuple(partial(_same_for_all, rule) for rule in rules)
     return Ladder("quadrature" if dimensions else "closed form", tuple(map(len, rules)), shared)

@@ -22,7 +22,7 @@ class _Effort(NamedTuple):
 
 
 # Two models' cross-validated totals seldom differ by a standard error of less than 0.1 times that root.
-_FOR_FEW_DRAWS, _FOR_MANY_DRAWS = _Effort((25, 150, 256), 1e-4, 1e9), _Effort((11, 20, 16), 5e-3, 1e7)
+_FOR_FEW_DRAWS, _FOR_MANY_DRAWS = _Effort((25, 150, 256), 1e-4, 1e9), _Effort((11, 25, 16), 5e-3, 1e7)
 
 
 def measured_terms(table: Table, integrals: Integrals, values: Floats) -> Floats:
