@@ -26,7 +26,7 @@ from bayessem.likelihoods.general.program import Input, Plan
 from bayessem.likelihoods.layout import Layout, central_draw, draw_batches, spread_evenly
 from bayessem.likelihoods.quadrature.choice import Choice
 from bayessem.likelihoods.quadrature.parts import parts_of
-from bayessem.likelihoods.quadrature.rules import MOST_FOR_PRODUCTS
+from bayessem.likelihoods.quadrature.rules import MOST_FOR_PRODUCTS, cubature
 from bayessem.spec.building.moderation import is_moderating
 
 PROBES, PROBE_DISTANCE = 3, 3.0  # the sets of values for which rules are chosen, and their distance in standard errors
@@ -149,12 +149,14 @@ class Tuned:
         if has_case_rules:
             self._runners[0], self.error = integration.runner_for_cases(levels[0], probes, self._points.get(1))
         self.rules: Rules = {}
-        if len(levels) > 1 and not _is_exact(levels):
-            if is_rough:
-                self.rules = integration.cluster_rules([level.most(Input.SHIFT) for level in levels], 0)
-            else:
-                self.rules, of_clusters = integration.rules_for_clusters(self.at(probes), values.shape[1])
-                self.error = max(self.error, of_clusters)
+        dimensions = [level.most(Input.SHIFT) for level in levels]
+        if is_rough and _is_exact(levels):  # a score is the posterior mean of a quadratic in the coordinates
+            self.rules = {k: cubature(count) for k, count in enumerate(dimensions) if k and count}
+        elif is_rough:
+            self.rules = integration.cluster_rules(dimensions, 0)
+        elif len(levels) > 1 and not _is_exact(levels):
+            self.rules, of_clusters = integration.rules_for_clusters(self.at(probes), values.shape[1])
+            self.error = max(self.error, of_clusters)
 
     def at(self, values: Floats) -> Nesting:
         """One step of Newton's method centres the upper levels for each draw."""

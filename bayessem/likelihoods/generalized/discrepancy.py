@@ -1,4 +1,9 @@
-"""Outcomes that are not normal against the draws, by their one-way and two-way margins."""
+"""Outcomes that are not normal against the draws, by their one-way and two-way margins.
+
+The posterior predictive p-value is the share of draws at which a replicate's discrepancy is at least the data's
+(Gelman, Meng and Stern 1996). Ordinal items have expected margins in closed form (`margins.py`). For other outcomes a
+second replicate stands in for them.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +24,8 @@ from bayessem.likelihoods.generalized.margins import Margins
 from bayessem.likelihoods.layout import Layout, Normal, correlations_of, draw_batches, spread_evenly
 from bayessem.likelihoods.normal.missing import MissingPatterns
 
-REPLICATES, _REPLICATED_ANSWERS = (100, 400), 20_000_000  # the fewest and the most, and the answers that they may hold
+FEWEST_REPLICATES, MOST_REPLICATES = 100, 400
+_REPLICATED_ANSWERS = 20_000_000  # that all replicates together may hold
 _NOT_NORMAL = "These indices rest on normal theory, which does not hold for ordinal items."
 
 
@@ -36,6 +42,7 @@ class MarginalDiscrepancy(Discrepancy):
         )
 
     def excesses(self, normal: Normal, unrestricted: Normal) -> list[Excess]:
+        """Cutting a response into categories loses information, which counts here as noise added to its variance."""
         layout, design, cov = self.layout, self.layout.design(self.cases), normal.within[0]
         sds, centre = np.sqrt(np.diag(cov)), design.mean(axis=0)
         units = np.where(layout.is_item, sds, 1.0)
@@ -49,10 +56,13 @@ class MarginalDiscrepancy(Discrepancy):
 
     @classmethod
     def global_fit(cls, groups: Sequence[Self], null_space: NullSpace, rng: np.random.Generator) -> GlobalFit:
-        count = int(np.clip(_REPLICATED_ANSWERS // sum(g.n * len(g.layout.names) for g in groups), *REPLICATES))
-        observed, made = np.sum([group.statistics(count, rng) for group in groups], axis=0)
+        answers = sum(group.n * len(group.layout.names) for group in groups)
+        count = int(np.clip(_REPLICATED_ANSWERS // answers, FEWEST_REPLICATES, MOST_REPLICATES))
+        observed, replicated = np.sum([group.statistics(count, rng) for group in groups], axis=0)
         reasons = dict.fromkeys(INDICES, _NOT_NORMAL)
-        return GlobalFit(null_space.degrees_of_freedom, float(np.mean(made >= observed)), len(made), reasons=reasons)
+        return GlobalFit(
+            null_space.degrees_of_freedom, float(np.mean(replicated >= observed)), len(replicated), reasons=reasons
+        )
 
     def statistics(self, count: int, rng: np.random.Generator) -> Floats:
         """Return two rows: the data's discrepancy from each of so many draws, and that of a replicate."""
@@ -60,12 +70,15 @@ class MarginalDiscrepancy(Discrepancy):
         design, data = layout.design(self.cases), self.cases.take(layout.names)
         centred = np.column_stack([design[:, 0], design[:, 1:] - design[:, 1:].mean(axis=0)])
         basis = orth(centred / np.maximum(np.abs(centred).max(axis=0), np.finfo(float).tiny), 1e-9)
-        found, missing = [], MissingPatterns(np.isnan(data), np.ones(self.n))
+        pieces, missing = [], MissingPatterns(np.isnan(data), np.ones(self.n))
         for batch in layout.batches(values, missing.cells + data.size * (TERMS if layout.covariates else 1)):
-            made, values = self.replicates(layout, self.cases, values[:, : len(batch)], rng), values[:, len(batch) :]
+            replicated, values = (
+                self.replicates(layout, self.cases, values[:, : len(batch)], rng),
+                values[:, len(batch) :],
+            )
             margins = Margins(batch, design, layout.is_item)
-            found.append([margins.discrepancies(sets, missing, basis) for sets in (data[None], made)])
-        return np.hstack(found)
+            pieces.append([margins.discrepancies(sets, missing, basis) for sets in (data[None], replicated)])
+        return np.hstack(pieces)
 
 
 @dataclass(frozen=True)
@@ -92,17 +105,20 @@ class ReplicatedDiscrepancy(Discrepancy):
         data, first, second = statistics[0], statistics[1::2], statistics[2::2]
         spreads = (first - second).std(axis=0)
         spreads = np.where(spreads > 1e-9, spreads, np.inf)
-        observed, made = (np.square((own - first) / spreads).sum(axis=1) for own in (data, second))
+        observed = np.square((data - first) / spreads).sum(axis=1)
+        replicated = np.square((second - first) / spreads).sum(axis=1)
         reasons = dict.fromkeys(INDICES, "These indices rest on normal theory, which does not hold for these outcomes.")
-        return GlobalFit(null_space.degrees_of_freedom, float(np.mean(made >= observed)), len(made), reasons=reasons)
+        return GlobalFit(
+            null_space.degrees_of_freedom, float(np.mean(replicated >= observed)), len(replicated), reasons=reasons
+        )
 
     def statistics(self, rng: np.random.Generator) -> Floats:
         """Return a row for the data, and two for each draw's replicates. An arcsinh tames long tails."""
-        layout, found = self.layout, []
+        layout, rows = self.layout, []
         data, covariates = self.cases.take(layout.names), self.cases.take(layout.covariates)
         covariates = covariates[:, [name not in layout.table.observed_values for name in layout.covariates]]
         centre, spread, seen = filled(data).mean(axis=0), filled(data).std(axis=0) + 1e-12, ~np.isnan(data)
-        draws = draw_batches(np.repeat(spread_evenly(self.values, REPLICATES[0]), 2, axis=1), data.size)
+        draws = draw_batches(np.repeat(spread_evenly(self.values, FEWEST_REPLICATES), 2, axis=1), data.size)
         for sets in chain([data[None]], (self.replicates(layout, self.cases, values, rng) for values in draws)):
             scores = np.nan_to_num(np.arcsinh((sets - centre) / spread))
             means = scores.sum(axis=1) / np.maximum(seen.sum(axis=0), 1)
@@ -111,5 +127,5 @@ class ReplicatedDiscrepancy(Discrepancy):
             pairs = np.nan_to_num(correlations_of(cov))[:, *np.triu_indices(len(centre), 1)]
             slopes = ((covariates - covariates.mean(axis=0)).T @ deviations).reshape(len(sets), -1)
             lowest = (sets <= np.nanmin(data, axis=0, initial=np.inf)).mean(axis=1)
-            found.append(np.hstack([means, np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), lowest, pairs, slopes]))
-        return np.vstack(found)
+            rows.append(np.hstack([means, np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), lowest, pairs, slopes]))
+        return np.vstack(rows)

@@ -1,4 +1,8 @@
-"""Unrestricted thresholds, slopes and polychoric correlations, estimated by matching the observed margins."""
+"""Unrestricted thresholds, slopes and polychoric correlations, estimated by matching the observed margins.
+
+Each item's probit is fitted to its own answers. Each correlation r then solves c(r) = the observed covariance of the
+two items' scores, where c is Mehler's series (`answers.py`). It rises with r, so bisection finds the root.
+"""
 
 from dataclasses import replace
 
@@ -35,6 +39,7 @@ def unrestricted(start: Normal, design: Floats, data: Floats, is_item: NDArray[n
 def _matched(
     normal: Normal, design: Floats, data: Floats, missing: MissingPatterns, is_item: NDArray[np.bool_]
 ) -> Normal:
+    """Return the moments that match the data, with the missing values imputed under `normal`."""
     margins = Margins(normal, design, is_item)
     filled, scores = margins.completed(data, missing), margins.scores
     residuals, responses = filled.residuals[0], margins.responses(filled)[0]
@@ -44,7 +49,8 @@ def _matched(
     for item in np.flatnonzero(is_item):
         likely = 1 - scores.above[0, :, item] - scores.densities[0, :, item] * responses[:, [item]]
         below = np.where(missing.missing[:, [item]], likely, data[:, [item]] <= np.arange(cuts.shape[1]))
-        weights[0, item], (weights[1:, item], cuts[item]) = 0.0, _probit(design[:, 1:], below)
+        weights[0, item] = 0.0
+        weights[1:, item], cuts[item] = _probit(design[:, 1:], below)
     spreads = np.where(is_item, 1.0, np.sqrt(np.diag(target)))
     coefficients = scores.coefficients[:, 0] * spreads
     products, correlations = coefficients.mT @ coefficients / coefficients.shape[1], np.zeros_like(target)

@@ -73,7 +73,7 @@ def collapses_at(likelihood: Likelihood, columns: list[TiedColumn], values: Floa
     table, (cases,) = likelihood.table, likelihood.data.cases
     with np.errstate(all="ignore"):
         members = np.nan_to_num(likelihood.class_probabilities(cases, values[:, None])[0]) * cases.counts[:, None]
-    found = []
+    collapses = []
     for column in columns:
         observed = cases.take([column.name])[:, 0]
         is_seen = ~np.isnan(observed)
@@ -86,5 +86,5 @@ def collapses_at(likelihood: Likelihood, columns: list[TiedColumn], values: Floa
             is_tied = counts[number].max() > max(counts[number].sum() / 2, FEWEST_TIED)
             is_unsupported = squares[sharing].sum() <= UNSUPPORTED * values[row] * counts[sharing].sum()
             if is_tied and is_unsupported and row not in table.constants:
-                found.append(Collapse(column, number, float(commonest[number])))
-    return found
+                collapses.append(Collapse(column, number, float(commonest[number])))
+    return collapses

@@ -95,6 +95,13 @@ def gauss_hermite(dimensions: int, count: int) -> Rule:
     return Rule(axis[places[kept]][:, None], log_weights[kept, None])
 
 
+@cache
+def cubature(dimensions: int) -> Rule:
+    """Two nodes on each axis, at the root of the dimensions. It is exact for polynomials of up to the third degree."""
+    points = np.sqrt(dimensions) * np.vstack([np.eye(dimensions), -np.eye(dimensions)])[:, None]
+    return _normalized(points, np.zeros(points.shape[:2]))
+
+
 def _ball(dimensions: int, spacing: float, radius: float) -> Floats:
     """Return the (node, 1, dimension) points of a lattice that lie within the radius."""
     axis = spacing * np.arange(-(radius // spacing), radius // spacing + 1)

@@ -1,4 +1,11 @@
-"""What a survey's weights and clusters add to any likelihood of single cases."""
+"""What a survey's weights and clusters add to any likelihood of single cases.
+
+The log-likelihood is the sum of w_i l_i over the cases. Its gradient's variance is estimated between the sampled units:
+
+    J = m / (m - 1) * sum over the m units of S S',    where S is the unit's sum of w_i (score_i - mean score).
+
+`sampling/sandwich.py` gives the draws the spread that J implies (Binder 1983; Williams and Savitsky 2021).
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -131,11 +138,8 @@ class Survey:
         if weights.min() > LEAST_WEIGHT:
             return 1
         centre = central_draw(draws)
-        steps = (
-            1e-4
-            * draws[list(self.likelihood.table.independent)].std(axis=1)
-            * self.likelihood.table.jacobian_at(centre[:, 0])
-        )
+        table = self.likelihood.table
+        steps = 1e-4 * draws[list(table.independent)].std(axis=1) * table.jacobian_at(centre[:, 0])
         scores = np.nan_to_num(np.vstack(list(self._rises(centre + steps, centre - steps))))
         information, variance = (scores.T * weights**power @ scores for power in (1, 2))
         scale = np.linalg.eigvals(scaled_inverse(variance, 1e-9) @ information).real.max()

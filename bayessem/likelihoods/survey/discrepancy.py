@@ -1,8 +1,16 @@
-"""Global fit under a survey's design: the likelihood ratio, scaled as by Satorra and Bentler."""
+"""Global fit under a survey's design: the likelihood ratio, scaled as by Satorra and Bentler (1994).
+
+In coordinates in which the saturated model's information is the identity, let S hold the units' weighted scores, and
+let P project on the directions that the model's parameters span. The scaling factor is
+
+    c = trace(S (I - P) S') / degrees of freedom,
+
+which is the mean design effect of the directions that the model restricts.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +48,11 @@ class NoDiscrepancy(Discrepancy):
         raise NotImplementedError
 
 
+class _Whitened(NamedTuple):
+    scores: Floats  # (unit, direction), of the saturated model
+    slopes: Floats  # (direction, parameter): how the model's parameters move the saturated ones
+
+
 @dataclass(frozen=True)
 class ScaledLikelihoodRatio(LikelihoodRatio):
     """The draws are those from before the sandwich. `units` numbers each case's cluster over all groups."""
@@ -56,49 +69,70 @@ class ScaledLikelihoodRatio(LikelihoodRatio):
         ppp = float(chi2.sf(scaled, len(null_space.moments)).mean())
         return cls.with_indices(groups, null_space, scaled, central / scale, ppp, scale=scale)
 
-    def whitened(self) -> tuple[Floats, Floats]:
-        """Return the saturated model's scores by unit, and its derivatives by the parameters, at unit information."""
-        assert self.best
-        layout, cases, best = self.layout, self.group, self.best.normal
-        design, (a, b) = layout.design(cases), np.triu_indices(len(layout.names))
-        free = free_weights(layout, layout.names, layout.covariates)[:-1]
-        residuals = cases.take(layout.names) - design @ best.weights[0]
-        halves, weights = np.where(a == b, 0.5, 1.0), cases.counts * np.sqrt(1 + 1 / max(effective_units(cases) - 1, 1))
-        scores = np.zeros((MOST_UNITS, free.sum() + len(a)))
-        by_means, by_cov = np.zeros((free.size, free.size)), np.zeros((len(a), len(a)))
-        for missing, at in patterns_of(np.isnan(residuals)):
-            precision, seen = np.zeros_like(best.within[0]), np.ix_(~missing, ~missing)
-            precision[seen] = np.linalg.inv(best.within[0][seen])
-            by_means += np.kron(design[at].T * cases.counts[at] @ design[at], precision)
-            first, second = precision[a] * cases.counts[at].sum(), precision[b]
-            by_cov += first[:, a] * second[:, b] + first[:, b] * second[:, a]
-            for rows in in_chunks(at, scores.shape[1]):
-                z = np.nan_to_num(residuals[rows]) @ precision
-                own = (design[rows, :, None] * z[:, None])[:, free], (z[:, a] * z[:, b] - precision[a, b]) * halves
-                units, codes = np.unique(self.units[rows] % MOST_UNITS, return_inverse=True)
-                scores[units] += csr_array((weights[rows], (codes, np.arange(len(rows))))) @ np.hstack(own)
-        kept = np.ix_(free.ravel(), free.ravel())
-        information = block_diag(by_means[kept], by_cov * np.outer(halves, halves))
+    def whitened(self) -> _Whitened:
+        """Return the saturated model's scores and slopes, in directions that each have unit information."""
+        scores, information = self._saturated_scores()
         sizes = np.sqrt(np.diag(information).clip(1e-300))
         strengths, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
-        strengths, axes = np.sqrt(strengths[strengths > 1e-10]), axes[:, strengths > 1e-10]
+        roots, axes = np.sqrt(strengths[strengths > 1e-10]), axes[:, strengths > 1e-10]
+        return _Whitened(scores / sizes @ axes / roots, (self._slopes() * sizes @ axes * roots).T)
+
+    @property
+    def _is_free(self) -> NDArray[np.bool_]:
+        """Which intercepts and slopes the saturated model estimates. Its variances and covariances follow these."""
+        return free_weights(self.layout, self.layout.names, self.layout.covariates)[:-1]
+
+    def _saturated_scores(self) -> tuple[Floats, Floats]:
+        """Return the (unit, saturated parameter) scores, and the information.
+
+        With the precision K of a case's observed values, its design x and z = K times its residuals, the scores are
+        x z' for the means' weights and (z z' - K) / 2 for the covariance matrix.
+        """
+        assert self.best
+        layout, cases, best, is_free = self.layout, self.group, self.best.normal, self._is_free
+        design, (a, b) = layout.design(cases), np.triu_indices(len(layout.names))
+        residuals = cases.take(layout.names) - design @ best.weights[0]
+        halves = np.where(a == b, 0.5, 1.0)  # a covariance stands for two cells
+        weights = cases.counts * np.sqrt(1 + 1 / max(effective_units(cases) - 1, 1))
+        scores = np.zeros((MOST_UNITS, is_free.sum() + len(a)))
+        on_means, on_cov = np.zeros((is_free.size, is_free.size)), np.zeros((len(a), len(a)))
+        for missing, pattern in patterns_of(np.isnan(residuals)):
+            precision, seen = np.zeros_like(best.within[0]), np.ix_(~missing, ~missing)
+            precision[seen] = np.linalg.inv(best.within[0][seen])
+            on_means += np.kron(design[pattern].T * cases.counts[pattern] @ design[pattern], precision)
+            first, second = precision[a] * cases.counts[pattern].sum(), precision[b]
+            on_cov += first[:, a] * second[:, b] + first[:, b] * second[:, a]
+            for rows in in_chunks(pattern, scores.shape[1]):
+                z = np.nan_to_num(residuals[rows]) @ precision
+                by_means = (design[rows, :, None] * z[:, None])[:, is_free]
+                by_cov = (z[:, a] * z[:, b] - precision[a, b]) * halves
+                units, codes = np.unique(self.units[rows] % MOST_UNITS, return_inverse=True)
+                summing = csr_array((weights[rows], (codes, np.arange(len(rows)))))
+                scores[units] += summing @ np.hstack([by_means, by_cov])
+        kept = np.ix_(is_free.ravel(), is_free.ravel())
+        return scores, block_diag(on_means[kept], on_cov * np.outer(halves, halves))
+
+    def _slopes(self) -> Floats:
+        """Return the (parameter, saturated parameter) changes over a small step in each of the model's parameters."""
+        layout, point = self.layout, central_draw(self.values)
         sds = self.values[list(layout.table.independent)].std(axis=1)
-        point = central_draw(self.values)
         steps = 1e-4 * sds * layout.table.jacobian_at(point[:, 0])
         above, below = layout.normal(point + steps), layout.normal(point - steps)
-        slopes = np.hstack([(above.weights - below.weights)[:, free], (above.within - below.within)[:, a, b]])
-        return scores / sizes @ axes / strengths, (slopes * sizes @ axes * strengths).T
+        of_cov = (above.within - below.within)[:, *np.triu_indices(len(layout.names))]
+        return np.hstack([(above.weights - below.weights)[:, self._is_free], of_cov])
 
 
 def _scaling_factor(groups: Sequence[ScaledLikelihoodRatio], null_space: NullSpace) -> float:
     """Return the mean design effect of the directions in which the model restricts the moments, or else of all."""
-    total, slopes, projected, degrees = 0.0, [], np.zeros(()), null_space.degrees_of_freedom
-    for scores, own in (group.whitened() for group in groups):
-        total, projected = total + np.square(scores).sum(), projected + scores @ own
-        slopes.append(own)
+    total, all_slopes, projected, degrees = 0.0, [], np.zeros(()), null_space.degrees_of_freedom
+    for group in groups:
+        scores, slopes = group.whitened()
+        total, projected = total + np.square(scores).sum(), projected + scores @ slopes
+        all_slopes.append(slopes)
     if degrees <= 0:
         return float(total / len(null_space.moments))
-    lengths = np.linalg.norm(stacked := np.vstack(slopes), axis=0) + 1e-300
+    stacked = np.vstack(all_slopes)
+    lengths = np.linalg.norm(stacked, axis=0) + 1e-300
     _, strengths, axes = np.linalg.svd(stacked / lengths, full_matrices=False)
     rank = len(null_space.moments) - degrees
     return float((total - np.square(projected / lengths @ axes[:rank].T / strengths[:rank]).sum()) / degrees)

@@ -14,28 +14,30 @@ from bayessem.common.arrays import Floats
 NEARLY_ALL = 0.995
 
 
-def unseen_variance(scores: Floats, weights: Floats, units: NDArray[np.intp], h: Floats, seen: Floats) -> Floats:
+def unseen_variance(
+    scores: Floats, weights: Floats, units: NDArray[np.intp], curvature: Floats, seen: Floats
+) -> Floats:
     """Return what to add to `seen`, the variance between units of the weighted (case, parameter) `scores`."""
     whitening = _whitening(scores.T * weights @ scores)
     whitened = scores @ whitening * np.sqrt(weights)[:, None]
     lone = _lone_directions(whitened, units)
     if not lone.size:
-        return np.zeros_like(h)
+        return np.zeros_like(curvature)
     mean_weights, axes = np.linalg.eigh((whitened @ lone).T * weights @ (whitened @ lone))
     directions = whitening @ lone @ axes
     other_scores = whitened - whitened @ lone @ lone.T
     effects = [_borrowed_design_effect(column, other_scores, weights, units) for column in (whitened @ lone @ axes).T]
-    directions = _orthonormal(directions, h)
+    directions = _orthonormal(directions, curvature)
     shortfalls, axes = np.linalg.eigh(np.diag(effects * mean_weights) - directions.T @ seen @ directions)
-    gradients = h @ directions @ axes
+    gradients = curvature @ directions @ axes
     return gradients * shortfalls.clip(0) @ gradients.T
 
 
-def _orthonormal(directions: Floats, h: Floats) -> Floats:
+def _orthonormal(directions: Floats, curvature: Floats) -> Floats:
     """Return the nearest directions that are orthonormal under H, so that no variance is counted twice."""
-    curvatures = (directions * (h @ directions)).sum(axis=0)
+    curvatures = (directions * (curvature @ directions)).sum(axis=0)
     scaled = directions / np.sqrt(np.where(curvatures > 0, curvatures, np.inf))
-    strengths, axes = np.linalg.eigh(scaled.T @ h @ scaled)
+    strengths, axes = np.linalg.eigh(scaled.T @ curvature @ scaled)
     return scaled @ axes / np.sqrt(np.where(strengths > 1e-10, strengths, np.inf)) @ axes.T
 
 
@@ -65,13 +67,13 @@ def _lone_directions(whitened: Floats, units: NDArray[np.intp]) -> Floats:
     """Return an orthonormal basis of the directions in which two units hold nearly all of these rows' squares."""
     leverages = np.bincount(units, np.square(whitened).sum(axis=1))
     rows_of = (whitened[units == unit] for unit in np.flatnonzero(leverages > NEARLY_ALL / 2))
-    size, found = whitened.shape[1], []
+    size, directions = whitened.shape[1], []
     for rows in rows_of:
         shares, axes = np.linalg.eigh(rows.T @ rows)
         # Of two units, one holds half or more. Its partner is the unit that holds most of the rest.
         for axis in axes.T[shares > NEARLY_ALL / 2]:
             pair = whitened[np.isin(units, np.bincount(units, np.square(whitened @ axis)).argsort()[-2:])]
             pair_shares, pair_axes = np.linalg.eigh(pair.T @ pair)
-            found += list(pair_axes.T[pair_shares > NEARLY_ALL])
-    basis, lengths, _ = np.linalg.svd(np.reshape(found, (-1, size)).T, full_matrices=False)
+            directions += list(pair_axes.T[pair_shares > NEARLY_ALL])
+    basis, lengths, _ = np.linalg.svd(np.reshape(directions, (-1, size)).T, full_matrices=False)
     return basis[:, lengths > 0.5]
