@@ -133,11 +133,6 @@ class Likelihood:
             return self.fast_path.is_marginal
         return all(evaluator.is_marginal for evaluator in self._evaluators)
 
-    @property
-    def auxiliary(self) -> str:
-        """PyMC's name for what the kernels sample otherwise."""
-        return "cluster_scores" if self.table.has_levels else "responses"
-
     # The density and its derivatives, with the latent variables integrated out.
 
     @property

@@ -7,7 +7,6 @@ from typing import Any
 
 from bayessem.common.errors import BayesSEMError, whole_number
 from bayessem.kernels.threads import single_threaded_blas
-from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.datatree import latent_flags
 from bayessem.posterior.draws import MAX_STORED, Posterior, Sampling
 from bayessem.posterior.relabelling import relabelled
@@ -71,20 +70,16 @@ def sample_posterior(
         def posterior_of(run: Run) -> Posterior:
             values, turned, _ = relabelled(oriented, run.values)
             added = graph.other_variables(values, run.auxiliary) if graph and pymc_model is not None else {}
-            latent_values = graph.sampled if graph else _sampled_by_kernel(likelihood)
-            sampling = replace(_sampling_of(run), engine="pymc" if graph else "kernel", **latent_flags(latent_values))
-            sampling = replace(sampling, integration=None if graph else run.integration)
+            if graph:
+                sampling = replace(_sampling_of(run), engine="pymc", **latent_flags(graph.sampled))
+            else:
+                sampling = replace(_sampling_of(run), engine="kernel", integration=run.integration)
             posterior = Posterior(spec, values, {**run.statistics, "relabelled": turned}, run.modes, sampling, added)
             return with_rotation(record, with_survey_design(record.unrotated, posterior, oriented, cores))
 
         if not diagnosed:
             return posterior_of(sampler.run()), seed
         return best_round(sampler, posterior_of), seed
-
-
-def _sampled_by_kernel(likelihood: Likelihood) -> list[str]:
-    """Return PyMC's names of the latent values that the kernel samples beside the parameters."""
-    return [] if likelihood.has_marginal_kernel else [likelihood.auxiliary]
 
 
 def _sampling_of(run: Run) -> Sampling:

@@ -103,10 +103,7 @@ def test_sampled_scores_give_the_posterior_of_quadrature(monkeypatch):
     integrated = bs.fit(text, rows, seed=1, **options)
     monkeypatch.setattr(integrals, "FIRST_NODES", {0: (1,)})
     sampled = bs.fit(text, rows, seed=1, **options)
-    assert (integrated.analysis.posterior.sampler.responses, sampled.analysis.posterior.sampler.responses) == (
-        False,
-        True,
-    )
+    assert ["sampled" in set(fit.integration()["method"]) for fit in (integrated, sampled)] == [False, True]
     assert_same_posterior(integrated, sampled)
 
 

@@ -8,6 +8,7 @@ import pytest
 from helpers import short_fit
 from scipy.special import log_expit, log_ndtr, logsumexp, ndtr
 from scipy.stats import norm
+from test_likelihoods import EXAMPLES
 
 import bayessem as bs
 from bayessem.common.errors import BayesSEMError, BayesSEMWarning
@@ -16,6 +17,7 @@ from bayessem.likelihoods.quadrature import rules
 from bayessem.likelihoods.quadrature.parts import Measurement, budget_for, error_goal
 from bayessem.reporting.methods import likelihood_in_words
 from bayessem.sampling.evaluation import log_likelihoods
+from bayessem.sampling.starts import initial_estimates, start_values
 
 TEXT = "\n".join(f"f{item // 3} =~ y{item}" for item in range(9))
 OPTIONS = {"ordered": True, "std_lv": True}
@@ -61,15 +63,16 @@ def test_loglik_holds_at_a_steep_logit(loading):
 
 
 def exact_log_likelihood(rows, loadings, thresholds, correlations):
-    """On a grid of 61³ points, which the items' simple structure makes affordable."""
-    axis, cov = np.linspace(-6, 6, 61), np.eye(3)
+    """On a grid of 41³ points, which the items' simple structure makes affordable."""
+    axis, cov = np.linspace(-5.5, 5.5, 41), np.eye(3)
     cov[np.triu_indices(3, 1)] = cov[np.tril_indices(3, -1)] = correlations
     points = np.stack(np.meshgrid(axis, axis, axis, indexing="ij"), axis=-1)
     weights = np.exp(-0.5 * (points @ np.linalg.inv(cov) * points).sum(axis=-1))
-    signs = 2 * rows.to_numpy()[:, :9, None] - 1
+    patterns, counts = np.unique(rows.to_numpy()[:, :9], axis=0, return_counts=True)
+    signs = 2 * patterns[..., None] - 1
     items = log_ndtr(signs * (loadings[:, None] * axis - thresholds[:, None]))
-    by_factor = np.exp(items.reshape(len(rows), 3, 3, -1).sum(axis=2)).swapaxes(0, 1)
-    return np.log(np.einsum("ijk,ni,nj,nk->n", weights / weights.sum(), *by_factor, optimize=True)).sum()
+    first, second, third = np.exp(items.reshape(len(patterns), 3, 3, -1).sum(axis=2)).swapaxes(0, 1)
+    return counts @ np.log(np.einsum("njk,nj,nk->n", np.tensordot(first, weights / weights.sum(), 1), second, third))
 
 
 @cache
@@ -98,6 +101,15 @@ def test_the_measured_error_is_the_true_one_and_finer_rules_reach_the_goal():
     assert errors[1] < 1.5 * error_goal(record.table)
 
 
+@pytest.mark.slow
+def test_a_part_names_whatever_it_samples():
+    for name, make in EXAMPLES.items():
+        record = make().record.unrotated
+        for part in record.likelihood.kernel_parts(np.array(start_values(record.spec, initial_estimates(record.spec)))):
+            assert bool(part.auxiliary) == bool(getattr(part, "sampled", ())), name
+
+
+@pytest.mark.slow
 def test_without_the_budget_for_an_accurate_rule_a_fit_warns_or_is_refused(monkeypatch):
     monkeypatch.setattr(measuring, "BUDGET", 0)
     monkeypatch.setattr(measuring, "BUDGET_FACTOR", 1)
@@ -114,12 +126,13 @@ def test_without_the_budget_for_an_accurate_rule_a_fit_warns_or_is_refused(monke
 def test_a_fit_keeps_and_reports_how_it_integrated(tmp_path):
     rows = binary_items(200, loading=1.0).assign(x=np.random.default_rng(0).normal(size=200))
     fit = short_fit(bs.Model("f =~ y0 + y1 + y2\ng =~ x\nx ~~ 0.1*x", rows, ordered=["y0", "y1", "y2"]))
-    found = fit.integration()
-    assert found["method"].to_dict() == {"g": "closed form", "f": "quadrature"}
-    assert 0 < found.at["f", "error"] < 1e-3
-    assert f"f out by quadrature, with {found.at['f', 'most_nodes']} nodes" in likelihood_in_words(fit.analysis)
+    frame = fit.integration()
+    assert frame["method"].to_dict() == {"g": "closed form", "f": "quadrature"}
+    assert 0 < frame.at["f", "error"] < 1e-3
+    assert f"f out by quadrature, with {frame.at['f', 'most_nodes']} nodes" in likelihood_in_words(fit.analysis)
     fit.save(tmp_path / "fit.nc")
-    pd.testing.assert_frame_equal(bs.load(tmp_path / "fit.nc").integration(), found)
+    with pytest.warns(BayesSEMWarning, match="did not converge"):
+        pd.testing.assert_frame_equal(bs.load(tmp_path / "fit.nc").integration(), frame)
 
 
 @pytest.mark.slow

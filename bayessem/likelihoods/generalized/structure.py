@@ -154,7 +154,7 @@ def _is_linked(table: Table, node: Node) -> bool:
 
 def has_structure(table: Table, groups: Sequence[Cases]) -> bool:
     """Whether a model has one level, fixed coefficients and known covariates, and ties only normal residuals."""
-    if table.has_levels or table.is_moderated:
+    if table.has_levels or table.is_moderated or any(block.shapes for block in table.blocks):
         return False
     covariates = list(dict.fromkeys(name for block in table.blocks for name in block.covariates))
     if any(np.isnan(cases.take(covariates)).any() for cases in groups):

@@ -8,8 +8,9 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.generalized.structure import has_structure
 from bayessem.likelihoods.generalized_levels.effects import ClusterEffects
+from bayessem.likelihoods.quadrature.parts import described, latent_name
 from bayessem.spec.description.blocks import ROW
-from bayessem.spec.description.table import Table
+from bayessem.spec.description.table import Node, Table
 
 
 class GeneralizedLevelsPath(FastPath):
@@ -33,4 +34,10 @@ class GeneralizedLevelsPath(FastPath):
 
     def parts(self, near: Floats) -> list[Part]:
         groups = [ClusterEffects(layout, cases) for layout, cases in zip(self.layouts, self.sample.cases, strict=True)]
-        return [effects.tune(near).part(effects.batches.sampled()) for effects in groups]
+        parts = []
+        for effects in groups:
+            batches, between = effects.tune(near).batches, effects.layout.numbers[1]
+            sampled = [latent_name(self.table, Node(between, name)) for name in effects.names]
+            sampled += batches.structure.names_of(batches.active)
+            parts.append(described(effects.part(batches.sampled()), sampled=sampled))
+        return parts

@@ -17,6 +17,7 @@ from bayessem.data.sample import Cases, Sample, with_constant
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.general.evaluator import Evaluator
+from bayessem.likelihoods.general.variables import integrates_predictors
 from bayessem.likelihoods.generalized.integrals import CaseIntegrals
 from bayessem.likelihoods.generalized.structure import Structure, has_structure
 from bayessem.likelihoods.layout import Layout, layouts_of
@@ -75,7 +76,7 @@ class MixturePath(FastPath):
         weighted = replace(cases, weights=counts)  # under which no latent value is sampled
         by_class: list[Integrals] = []
         for layout in self._class_layouts:
-            if has_structure(layout.table, [cases]):
+            if has_structure(layout.table, [cases]) and not integrates_predictors(self.table, [cases]):
                 by_class.append(CaseIntegrals(Structure(layout), cases, counts, near[:, None]))
             else:
                 by_class.append(Evaluator(layout, weighted).integrals(near))

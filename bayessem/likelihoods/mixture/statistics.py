@@ -1,7 +1,8 @@
 """Classes whose log-density is linear in statistics of each case, so that one product of matrices gives them all.
 
-That holds for ordinal items with no paths, by their categories' indicators, and for complete normal variables, by
-their products.
+An ordinal item with no paths adds the log probability of its answer, which is linear in the categories' indicators.
+Complete normal variables add -|L v|² / 2 and a constant. Here v holds 1, the covariates and the variables, and L v are
+the standardized residuals. That is linear in the products of the entries of v.
 """
 
 import math
@@ -61,33 +62,35 @@ class Statistics:
     @cached_property
     def by_case(self) -> Floats:
         """Return the (case, statistic) array."""
-        own, categories = with_constant(self._continuous - self._centre), self.layouts[0].table.categories
-        answers = zip(self.items, self.cases.take(self.items).T, self._lowest, strict=True)
-        indicators = (column == k for name, column, low in answers for k in range(low, len(categories[name])))
-        return np.column_stack([*(own[:, a] * own[:, b] for a, b in self.pairs), *indicators])
+        v, categories = with_constant(self._continuous - self._centre), self.layouts[0].table.categories
+        columns = [v[:, a] * v[:, b] for a, b in self.pairs]
+        for name, answers, lowest in zip(self.items, self.cases.take(self.items).T, self._lowest, strict=True):
+            columns += [answers == category for category in range(lowest, len(categories[name]))]
+        return np.column_stack(columns)
 
     def _whitened(self, implied: Implied) -> tuple[list[list[Any]], Any]:
         """Return each standardized residual's weights on the constant and the centred variables, and the log norm."""
         covariates, residuals = self.layouts[0].covariates, []
         for place, (intercept, *slopes) in enumerate(implied.mean_rows(self.normal, covariates)):
             weights = [*(-slope for slope in slopes), *np.eye(len(self.normal))[place].tolist()]
-            residuals.append([sum(w * x for w, x in zip(weights, self._centre, strict=True)) - intercept, *weights])
+            residuals.append([_dot(weights, self._centre) - intercept, *weights])
         inverse = inverse_cholesky(implied.cov_rows(self.normal))
-        lines = [
-            [sum(w * entry for w, entry in zip(line, column, strict=False)) for column in zip(*residuals, strict=True)]
-            for line in inverse
-        ]
+        columns = list(zip(*residuals, strict=True))
+        lines = [[_dot(line, column) for column in columns] for line in inverse]
         return lines, sum(log_abs(line[-1]) for line in inverse) - len(inverse) * math.log(2 * math.pi) / 2
 
     def coefficients(self, layout: Layout, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
         """Return one class's weight on each statistic, in any arithmetic."""
         lines, constant = self._whitened(implied[layout.position])
-        found = [sum(line[a] * line[b] for line in lines) * (-0.5 if a == b else -1.0) for a, b in self.pairs]
+        of_constant, *of_others = (
+            sum(line[a] * line[b] for line in lines) * (-0.5 if a == b else -1.0) for a, b in self.pairs
+        )
         for name, lowest in zip(self.items, self._lowest, strict=True):
             logs = _log_probabilities(layout, name, values)
             base = logs[0] if lowest else 0.0
-            constant, found = constant + base, [*found, *(own - base for own in logs[lowest:])]
-        return [found[0] + constant, *found[1:]]
+            constant = constant + base
+            of_others += [log_probability - base for log_probability in logs[lowest:]]
+        return [of_constant + constant, *of_others]
 
     def log_densities(self, values: Floats) -> Floats:
         """Return the (draw, case, class) array."""
@@ -108,12 +111,18 @@ class Statistics:
         return self.by_case @ ((weights[:, 1:] - weights[:, :1]) / steps[:, None]).mT
 
 
+def _dot(left: Sequence[Any], right: Sequence[Any]) -> Any:
+    """A row of a triangle is shorter than a column, and stands for one that ends in zeros."""
+    return sum(a * b for a, b in zip(left, right, strict=False))
+
+
 def _log_probabilities(layout: Layout, name: str, values: Sequence[Any]) -> list[Any]:
+    """Of each category. For a logit, F(b) - F(a) = F(b) (1 - F(a)) (1 - exp(a - b))."""
     table, node = layout.table, Node(layout.position, name)
     cuts = [values[row] - values[table.intercept_rows[node]] for row in table.threshold_rows[node]]
     if table.outcomes[name].family == "logit":
         above = [-softplus(cut) for cut in cuts]
-        below = [cut + own for cut, own in zip(cuts, above, strict=True)]
+        below = [cut + log_above for cut, log_above in zip(cuts, above, strict=True)]
         gaps = (log_abs(1 - exp(low - high) + _LEAST) for low, high in pairwise(cuts))
         return [below[0], *(a + b + gap for a, b, gap in zip(above, below[1:], gaps, strict=False)), above[-1]]
     cuts = [cut * values[table.variance_rows[node]] ** -0.5 for cut in cuts]
@@ -132,5 +141,5 @@ def statistics_of(layouts: Sequence[Layout], cases: Cases) -> Statistics | None:
     if table.outcomes.keys() - table.categories.keys() or linked & table.outcomes.keys():
         return None
     normal = [name for name in layouts[0].names if name not in table.outcomes]
-    found = Statistics(layouts, cases, list(table.categories), normal)
-    return None if np.isnan(cases.take(normal)).any() or len(found.pairs) * cases.n > MOST_NUMBERS else found
+    statistics = Statistics(layouts, cases, list(table.categories), normal)
+    return None if np.isnan(cases.take(normal)).any() or len(statistics.pairs) * cases.n > MOST_NUMBERS else statistics
