@@ -45,7 +45,7 @@ def may_have_alternatives(table: Table, moments: Sequence[Moment], has_ridge: bo
     """Whether a search is worth its time. A model is judged by its linear part, as if its outcomes were normal."""
     if (has_ridge and not loops_of(table)) or table.classes or table.rotations:  # the last two have countless labels
         return False
-    if table.slopes:  # the search is slow here, and second solutions come from loops
+    if table.rv_nodes:  # the search is slow here, and second solutions come from loops
         return bool(loops_of(table))
     if not is_linear(moments):
         table = linear_part(table, Scales())

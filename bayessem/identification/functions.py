@@ -71,12 +71,14 @@ def _small_solutions(conditions: Sequence[Sequence[Any]], width: int) -> Iterato
 def _moments(null_space: NullSpace, rows: Sequence[int]) -> Iterator[str]:
     """Yield the linear moments, of latent variables too, without their parts that are identified anyway."""
     table = null_space.table
-    if table.nonlinear_rows or table.classes:
+    if table.nonlinear_rows:
         return
     symbols = table.complete({row: Formula.of(table.spelled(row)) for row in table.independent}, Formula.of)
     implied = implied_moments(table.given_slopes, with_typical_slopes(table, symbols))
     formulas = [implied[a.block].cov[a.name].get(b, 0) for a in table.latents for b in table.blocks[a.block].latents]
     moments = null_space.moments if is_linear(null_space.moments) else observable_moments(table)
-    formulas += [raw_moment(table, moment, symbols, implied, Formula.of) for moment in moments]
+    formulas += [
+        raw_moment(table, moment, symbols, implied, Formula.of) for moment in moments if moment.kind != "pattern"
+    ]
     known = {table.spelled(row) for row in table.independent if row not in rows}
     yield from (str(Formula.of(formula).essence(known)) for formula in formulas)

@@ -114,7 +114,7 @@ def _covariates_of_each(table: Table, number: int, unrelated: set[frozenset[str]
 
 def _rows_of_means(table: Table, node: Node) -> Sequence[int | None]:
     """A variable has its mean at its highest level. An ordinal one has its thresholds' rows in place of it."""
-    if table.above(node) or not table.has_means:
+    if table.above(node) or node not in table.intercept_rows:
         return []
     return table.threshold_rows.get(table.parts_of(node)[0], [None])
 
@@ -151,9 +151,9 @@ def _covered(
 ) -> tuple[dict[str, list[DesignRow]], NDArray[np.bool_]]:
     """Return the design rows that the data span for each variable, and which pairs have a covariance to offer."""
     block = table.blocks[number]
-    seen, design = ~np.isnan(cases.take(block.observed)), with_constant(cases.take(block.covariates))
-    if (units := cases.at_level(block.level)).clusters is not None:
-        seen, design = units.cluster_means(seen) > 0, design[units.first_rows]
+    units = cases.at_level(block.level)
+    seen = units.cluster_means(~np.isnan(cases.take(block.observed))) > 0
+    design = with_constant(cases.take(block.covariates))[units.first_rows]
     is_known = ~np.isnan(design)
     spare_rows, designs, spans = seen.sum(axis=0), {}, {}
     for place, name in enumerate(block.observed):

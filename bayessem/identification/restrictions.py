@@ -143,7 +143,12 @@ def _of_single_parameters(draft: Draft, patterns: Patterns, moving: set[int]) ->
     # An intercept of zero would identify a slope by the variables' arbitrary origins, so it mends only the means.
     problems = [null_space.moving(group) for group in unrelated(null_space.directions)]
     only_means = {row for rows in problems if all(_is_location(table.parameters[r]) for r in rows) for row in rows}
-    populations = "classes" if table.classes else "groups"
+    populations = "groups"
+    if table.classes:  # their locations are what tells them apart, so at most two share a threshold
+        populations, only_means = "classes", set()
+        thresholds = (rows for rows in reversed(across.values()) if table.parameters[rows[0]].op == "|")
+        for rows in thresholds:
+            yield from tie(table, 1.25, [[row for row in rows if row in moving][-2:]])
     for rows in reversed(across.values()):
         parameter, flat = table.parameters[rows[0]], [row for row in rows if row in moving]
         if not flat:
@@ -152,9 +157,6 @@ def _of_single_parameters(draft: Draft, patterns: Patterns, moving: set[int]) ->
             yield from tie(
                 table, 1.25 if parameter.is_path else 1.6, [rows], f"make {parameter.stem} equal across {populations}"
             )
-        elif table.classes:  # their locations are what tells them apart, so at most two share a threshold
-            yield from tie(table, 1.25, [flat[-2:]] if parameter.op == "|" else [])
-            continue
         elif not only_means.issuperset(flat):
             continue
         undoes_a_tie = len(table.equal_to(flat[0])) > len(flat)

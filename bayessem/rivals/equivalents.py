@@ -1,4 +1,4 @@
-"""What `Model.equivalents()` returns."""
+"""The models that are equivalent to a given one, as texts, and what they all agree on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -65,22 +65,23 @@ class Equivalents(Shown, list[Equivalent]):
                 Paragraph("No other arrows among the same pairs imply the same distributions.", True),
                 Paragraph(scope),
             ]
-        headline = (
-            f"{'At least ' * (not self.is_complete)}{counted(len(self), 'other model')} would fit any data as well."
-        )
-        notes = [f"The list was cut short at {self._limit}."] * (not self.is_complete)
+        headline, notes = f"{counted(len(self), 'other model')} would fit any data as well.", []
+        if not self.is_complete:
+            headline = f"At least {headline}"
+            notes.append(f"The list was cut short at {self._limit}.")
         notes.append(f"The same value in all of them: {listing(self.shared, 20) if self.shared else 'nothing'}.")
         if more := [name for name in self.directions if name not in self.shared]:
             notes.append(f"The same direction, but another value: {listing(more, 20)}.")
         rows = [
-            [str(place), "; ".join(own.changes), ", ".join(name for name in own.keeps if name not in self.shared)]
-            for place, own in enumerate(self[:MOST_ROWS])
+            [str(place), "; ".join(model.changes), ", ".join(name for name in model.keeps if name not in self.shared)]
+            for place, model in enumerate(self[:MOST_ROWS])
         ]
+        rest = "The list has the others. " if len(self) > MOST_ROWS else ""
         return [
             Paragraph(headline, strong=True),
             Paragraph(" ".join(notes)),
             Grid(["", "changes", "also keeps"], "><<", rows),
-            Paragraph(f"{'The list has the others. ' * (len(self) > MOST_ROWS)}Each has its `syntax`. {scope}"),
+            Paragraph(f"{rest}Each has its `syntax`. {scope}"),
         ]
 
 
@@ -91,11 +92,11 @@ def equivalents_of(draft: Draft, causes: Sequence[str], most: int) -> Equivalent
         advice = suggest(name, scene.graph.parents) or " Name one that is."
         raise BayesSEMError(f"causes= names '{name}', which is not a variable of this model.{advice}")
     search = Rearranger(scene, table.blocks[0].covariates, causes)
-    found = search.equivalents(most)
+    rearranged = search.equivalents(most)
     paths = [p for _, p in table.paths if p.op == "~"]
-    models = [_equivalent(draft, scene, search.links, own) for own in found]
-    directions = [p.label or p.name for p in paths if all(p.rhs in own.slopes[p.lhs] for own in found)]
-    limit = f"{most:,} models, which most= raises" if len(found) == most else f"{MOST_TRIES:,} tries, the limit"
+    models = [_equivalent(draft, scene, search.links, other) for other in rearranged]
+    directions = [p.label or p.name for p in paths if all(p.rhs in other.slopes[p.lhs] for other in rearranged)]
+    limit = f"{most:,} models, which most= raises" if len(rearranged) == most else f"{MOST_TRIES:,} tries, the limit"
     claims = [*(p.label or p.name for p in paths), *table.definitions]
     return Equivalents(models, list(dict.fromkeys(claims)), directions, limit if search.is_cut else None)
 
@@ -109,13 +110,11 @@ def _equivalent(draft: Draft, scene: Scene, first: Sequence[Link], other: Rearra
 
 def _plan(draft: Draft, table: Table, changes: Sequence[tuple[Link, Link]]) -> Plan:
     """`table` models the covariates. Those that are still plain causes become covariates again."""
-    block, pairs = table.blocks[0], {frozenset((old[0], old[2])) for old, _ in changes}
+    block, pairs = table.blocks[0], {old.pair for old, _ in changes}
     rows = [p for p in table.parameters if frozenset((p.lhs, p.rhs)) not in pairs]
     rows = [p for p in rows if p.fixed != 0 or p.kind not in ("regressions", "covariances")]
-    rows += [
-        row(b, "~", a, block.latents) if arrow == "→" else row(a, "~~", b, block.latents)
-        for _, (a, arrow, b) in changes
-    ]
+    for _, (tail, arrow, head) in changes:
+        rows.append(row(head, "~", tail, block.latents) if arrow == "→" else row(tail, "~~", head, block.latents))
     causes = {p.rhs for p in rows if p.op == "~"} - {p.target.name for p in rows if p.is_path} - {*block.latents}
     among = [p for p in rows if not p.is_path and causes & {p.lhs, p.rhs}]
     is_plain = all({p.lhs, p.rhs} <= {*causes, ""} and p.fixed is None and not (p.label or p.prior) for p in among)
@@ -123,14 +122,14 @@ def _plan(draft: Draft, table: Table, changes: Sequence[tuple[Link, Link]]) -> P
     if is_plain and draft.options.fixed_x and causes.isdisjoint(table.outcomes):
         rows = [p for p in rows if p not in among]
         block = replace(block, observed=tuple(name for name in block.observed if name not in causes))
-    lines = [*(own.span.text for own in draft.statements.constraints), *_definitions(table, rows)]
+    lines = [*(constraint.span.text for constraint in draft.statements.constraints), *_definitions(table, rows)]
     return Plan([replace(block, modelled_covariates=())], rows, lines)
 
 
 def _definitions(table: Table, rows: Sequence[Parameter]) -> Iterator[str]:
     known = {name for p in rows for name in (p.label, *p.stems)}
     for name, formula in table.definitions.items():
-        if all(own.name in known for own in names_in(formula)):
+        if all(used.name in known for used in names_in(formula)):
             known.add(name)
             yield f"{quote(name)} := {formula.span.text}"
 
@@ -142,10 +141,10 @@ def _kept(table: Table, scene: Scene, other: Rearranged) -> Iterator[str]:
         if p.is_path:
             return other.slopes[p.target.name].get(p.source.name, 0)
         if p.op == "~~":
-            return other.spread[frozenset((p.lhs, p.rhs))]
-        is_same = all(other.slopes[p.lhs].get(a) == scene.values[k] for a, k in scene.graph.parents[p.lhs].items())
-        is_same = is_same and len(other.slopes[p.lhs]) == len(scene.graph.parents[p.lhs])
-        return scene.values[place] + (not is_same and is_unconstrained(table, place))
+            return other.covariances[frozenset((p.lhs, p.rhs))]
+        slopes = {parent: scene.values[path] for parent, path in scene.graph.parents[p.lhs].items()}
+        has_moved = other.slopes[p.lhs] != slopes and is_unconstrained(table, place)
+        return scene.values[place] + 1 if has_moved else scene.values[place]  # any other value will do
 
     before = scene.values[: len(table.parameters)]
     after = [0 * before[place] + value(place, p) for place, p in enumerate(table.parameters)]
@@ -153,7 +152,9 @@ def _kept(table: Table, scene: Scene, other: Rearranged) -> Iterator[str]:
     yield from dict.fromkeys(paths)
     for name, formula in table.definitions.items():
         try:
-            one, two = (evaluated(table, formula, list(map(Dual, own)))[0].value for own in (before, after))
+            in_this, _ = evaluated(table, formula, list(map(Dual, before)))
+            in_other, _ = evaluated(table, formula, list(map(Dual, after)))
         except ZeroDivisionError:
             continue
-        yield from [name] * (one == two)
+        if in_this.value == in_other.value:
+            yield name

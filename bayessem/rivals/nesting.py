@@ -22,6 +22,7 @@ from bayessem.spec.specification import Specification
 POINTS, STARTS = 3, 12
 EXACT = 1e-8
 SAME_MINIMUM = 4  # starts that end equally far off, after which no better one is expected
+_SIZES = {"covariances": 0.3, "regressions": 0.6}  # of arbitrary values, such that covariance matrices stay valid
 
 type Relation = Literal["equivalent", "nested", "contains", "neither", "unknown"]
 
@@ -57,7 +58,8 @@ class Nesting(Shown):
             "unknown": "The search reached its time limit with no answer. time_limit= allows more time.",
         }[self.relation]
         limits = "That holds for their equalities. The match needed a negative variance, or broke an inequality."
-        return [Paragraph(text, strong=True), *[Paragraph(limits)] * (not self._is_valid)]
+        headline = Paragraph(text, strong=True)
+        return [headline] if self._is_valid else [headline, Paragraph(limits)]
 
 
 class _Model:
@@ -69,6 +71,7 @@ class _Model:
             _key(table, moment): moment for moment in observable_moments(table) if with_means or moment.kind != "mean"
         }
         self.degrees_of_freedom = NullSpace(table, list(self.moments.values())).degrees_of_freedom
+        self.observed = {name for block in table.blocks for name in block.observed}
         self._spec = replace(spec, table=table, units=dict.fromkeys(spec.units, 1.0))
 
     def mapping(self, keys: list[Hashable]) -> MomentMap:
@@ -77,8 +80,11 @@ class _Model:
 
     def random_point(self, rng: np.random.Generator) -> Floats:
         parameters = [self.table.parameters[row] for row in self.table.independent]
-        sizes = [0.3 if p.kind == "covariances" else 0.6 if p.kind == "regressions" else 1 for p in parameters]
-        return rng.uniform(0.6, 1, len(sizes)) * sizes + [int(p.rhs[1:]) - 2 if p.op == "|" else 0 for p in parameters]
+        sizes = [_SIZES.get(parameter.kind, 1.0) for parameter in parameters]
+        offsets = [
+            int(p.rhs.removeprefix("t")) - 2 if p.op == "|" else 0 for p in parameters
+        ]  # keep thresholds in order
+        return rng.uniform(0.6, 1, len(sizes)) * sizes + offsets
 
 
 def _key(table: Table, moment: Moment) -> Hashable:
@@ -97,14 +103,15 @@ def _matches(inner: _Model, outer: _Model, deadline: float) -> Iterator[bool | N
             if time.monotonic() > deadline:
                 raise TimeoutError
             start = outer.random_point(rng)
-            for place, row in enumerate(outer.table.independent) if attempt == 0 else ():
-                same = inner.table.rows_by_name.get(outer.table.parameters[row].name)
-                start[place] = start[place] / 2 if same is None else values[same]
-            found, error = second.solve(start, goal)
+            if attempt == 0:  # from the first model's values, where the other has the same parameters
+                for place, row in enumerate(outer.table.independent):
+                    same = inner.table.rows_by_name.get(outer.table.parameters[row].name)
+                    start[place] = start[place] / 2 if same is None else values[same]
+            nearest, error = second.solve(start, goal)
             misses.append(error)
             if error < EXACT or np.isclose(misses, min(misses), rtol=1e-3).sum() >= SAME_MINIMUM:
                 break
-        yield bool(second.margins(found).min() > -1e-6) if error < EXACT else None
+        yield bool(second.margins(nearest).min() > -1e-6) if error < EXACT else None
 
 
 @single_threaded_blas()
@@ -114,17 +121,20 @@ def nesting_of(first: Specification, other: Specification, time_limit: float) ->
     deadline = time.monotonic() + time_limit
     one, two = (_Model(spec, first.table.has_means and other.table.has_means) for spec in (first, other))
     if one.moments.keys() != two.moments.keys():
-        names = [{name for block in own.table.blocks for name in block.observed} for own in (one, two)]
-        what = listing(sorted(names[0] ^ names[1])) if names[0] != names[1] else "their groups, levels or categories"
+        unshared = one.observed ^ two.observed
+        what = listing(sorted(unshared)) if unshared else "their groups, levels or categories"
         raise BayesSEMError(
             f"The models must describe the same variables, and they differ in {what}. Add them to both."
         )
     difference, is_valid = one.degrees_of_freedom - two.degrees_of_freedom, True
+    inner, outer = (one, two) if difference >= 0 else (two, one)
     try:
-        for match in _matches(*((one, two) if difference >= 0 else (two, one)), deadline):
+        for match in _matches(inner, outer, deadline):
             if match is None:
                 return Nesting("neither", difference)
             is_valid &= match
     except TimeoutError:
         return Nesting("unknown", difference)
-    return Nesting("nested" if difference > 0 else "contains" if difference else "equivalent", difference, is_valid)
+    if difference == 0:
+        return Nesting("equivalent", difference, is_valid)
+    return Nesting("nested" if difference > 0 else "contains", difference, is_valid)

@@ -6,28 +6,40 @@ covariance that the new one fixes then has its fixed value, as both have the sam
 """
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, combinations_with_replacement, count
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from bayessem.identification import finite_field
-from bayessem.identification.rules import Scene, is_unconstrained
+from bayessem.identification.rules import Scene, Weights, is_unconstrained
 from bayessem.spec.description.paths import loops_in_order
 from bayessem.spec.description.table import Node, Table
 
-type Link = tuple[str, Literal["→", "↔"], str]
+type Pair = frozenset[str]
 
 MOST_TRIES = 5_000
 
 
+class Link(NamedTuple):
+    """A path or a covariance."""
+
+    tail: str
+    arrow: Literal["→", "↔"]
+    head: str
+
+    @property
+    def pair(self) -> Pair:
+        return frozenset((self.tail, self.head))
+
+
 @dataclass(frozen=True, slots=True)
 class Rearranged:
-    """`links` are in the order of the first model's. `slopes` and `spread` hold the values at the generic point."""
+    """`links` are in the order of the first model's. The `slopes` and `covariances` are at the generic point."""
 
     links: tuple[Link, ...]
     slopes: Mapping[str, Mapping[str, Any]]
-    spread: Mapping[frozenset[str], Any]
+    covariances: Mapping[Pair, Any]  # of the residuals
 
 
 def movable_variables(scene: Scene) -> list[str]:
@@ -37,24 +49,20 @@ def movable_variables(scene: Scene) -> list[str]:
     def is_free(row: int) -> bool:
         return is_unconstrained(table, row) and row not in table.bounded_rows
 
-    has_free_means = all(
-        is_free(row)
-        for row, p in table.of_kind("intercepts", "thresholds")
-        if p.op == "|" or p.lhs not in table.categories
-    )
-    found = []
+    intercepts = {parameter.target: [row] for row, parameter in table.of_kind("intercepts")}
+    locations = intercepts | dict(table.threshold_rows)  # an ordinal item's thresholds stand for its intercept
+    has_free_means = all(is_free(row) for rows in locations.values() for row in rows)
+    movable = []
     for name, parents in graph.parents.items():
         node = Node(0, name)
-        own = [*parents.values(), *graph.partners[name].values(), *(row for row, _ in table.paths_from[node])]
-        variance = table.variance_rows[node]
-        sets_unit = node in table.latents and bool(table.constants.get(variance)) and all(map(is_free, own))
-        has_mean = (
-            not table.has_means or is_free(table.intercept_rows[node]) or (has_free_means and node in table.latents)
-        )
+        links = [*parents.values(), *graph.partners[name].values(), *(row for row, _ in table.paths_from[node])]
+        variance, intercept = table.variance_rows[node], table.intercept_rows.get(node)
+        sets_unit = node in table.latents and bool(table.constants.get(variance)) and all(map(is_free, links))
+        has_any_mean = intercept is None or is_free(intercept) or (has_free_means and node in table.latents)
         is_plain = all(is_free(row) and table.parameters[row].op == "~" for row in parents.values())
-        if is_plain and has_mean and (is_free(variance) or sets_unit) and name not in table.outcome_of:
-            found.append(name)
-    return found
+        if is_plain and has_any_mean and (is_free(variance) or sets_unit) and name not in table.outcome_of:
+            movable.append(name)
+    return movable
 
 
 class Rearranger:
@@ -62,78 +70,109 @@ class Rearranger:
 
     def __init__(self, scene: Scene, covariates: Sequence[str], causes: Sequence[str]) -> None:
         self._scene, self._causes, graph = scene, causes, scene.graph
-        self.names, links = movable_variables(scene), list[Link]()
-        for a, b in combinations(self.names, 2):
-            own: list[Link] = [(x, "→", y) for x, y in ((a, b), (b, a)) if x in graph.parents[y]]
-            own += [(a, "↔", b)] if b in graph.partners[a] else []
-            is_free = b not in graph.partners[a] or is_unconstrained(scene.table, graph.partners[a][b])
-            links += own if len(own) == 1 and is_free and not {a, b} <= set(covariates) else []
-        self.links = tuple(links)
-        self._others = {a: [p for p in own if (p, "→", a) not in links] for a, own in graph.parents.items()}
+        self.names = movable_variables(scene)
+        pairs = [pair for pair in combinations(self.names, 2) if not set(pair) <= set(covariates)]
+        self.links = tuple(link for a, b in pairs for link in self._sole_link(a, b))
+        self._fixed_parents = {}
+        for name, parents in graph.parents.items():
+            self._fixed_parents[name] = [parent for parent in parents if Link(parent, "→", name) not in self.links]
         self._rows = {frozenset((p.lhs, p.rhs)): row for row, p in scene.table.of_kind("variances", "covariances")}
         self._loops = sum(len(loop) > 1 for loop in loops_in_order(graph.parents))
         self.is_cut = False
 
+    def _sole_link(self, a: str, b: str) -> list[Link]:
+        """Return the link of two variables, if they have just one and it is free."""
+        graph = self._scene.graph
+        links = [Link(tail, "→", head) for tail, head in ((a, b), (b, a)) if tail in graph.parents[head]]
+        if b in graph.partners[a]:
+            if not is_unconstrained(self._scene.table, graph.partners[a][b]):
+                return []
+            links.append(Link(a, "↔", b))
+        return links if len(links) == 1 else []
+
     def equivalents(self, most: int) -> list[Rearranged]:
         """Those with the fewest new covariances come first, and of these the least changed."""
-        order, found, seen = count(), list[Rearranged](), {self.links}
-        queue = [(0, 0, next(order), own) for own in filter(None, [self.solved(self.links)])]
-        while queue and len(found) <= most and len(seen) < MOST_TRIES:
-            found.append(heapq.heappop(queue)[-1])
-            for links in (links for links in self._neighbours(found[-1].links) if links not in seen):
+        order, models, seen = count(), list[Rearranged](), {self.links}
+        original = self.solved(self.links)
+        queue = [(0, 0, next(order), original)] if original else []
+        while queue and len(models) <= most and len(seen) < MOST_TRIES:
+            *_, model = heapq.heappop(queue)
+            models.append(model)
+            for links in (links for links in self._neighbours(model.links) if links not in seen):
                 seen.add(links)
                 if other := self.solved(links):
                     changed = [new for new, old in zip(links, self.links, strict=True) if new != old]
-                    heapq.heappush(queue, (sum(new[1] == "↔" for new in changed), len(changed), next(order), other))
+                    new_covariances = sum(link.arrow == "↔" for link in changed)
+                    heapq.heappush(queue, (new_covariances, len(changed), next(order), other))
         self.is_cut = bool(queue)
-        return found[1:]
+        return models[1:]
 
     def _neighbours(self, links: tuple[Link, ...]) -> Iterator[tuple[Link, ...]]:
-        for place, first in enumerate(self.links):
-            a, b = sorted((first[0], first[2]), key=self.names.index)
-            ways: list[Link] = [(a, "→", b), (b, "→", a), (a, "↔", b)]
-            for link in ways:
-                heads = {link[2], link[0]} if link[1] == "↔" else {link[2]}
-                if link == first or heads.isdisjoint(self._causes):
+        for place, original in enumerate(self.links):
+            a, b = sorted(original.pair, key=self.names.index)
+            for link in (Link(a, "→", b), Link(b, "→", a), Link(a, "↔", b)):
+                heads = link.pair if link.arrow == "↔" else {link.head}
+                if link == original or heads.isdisjoint(self._causes):
                     yield (*links[:place], link, *links[place + 1 :])
 
     def solved(self, links: tuple[Link, ...]) -> Rearranged | None:
-        scene, graph = self._scene, self._scene.graph
-        parents = {
-            a: [*own, *(x for x, arrow, y in links if y == a and arrow == "→")] for a, own in self._others.items()
-        }
+        """Return the model with these links, if it is equivalent to the first."""
+        graph = self._scene.graph
+        parents = {name: list(fixed) for name, fixed in self._fixed_parents.items()}
+        paired = {frozenset((a, b)) for a in graph.partners for b in graph.partners[a]} - {link.pair for link in links}
+        for link in links:
+            if link.arrow == "→":
+                parents[link.head].append(link.tail)
+            else:
+                paired.add(link.pair)
         order = loops_in_order(parents)
-        changed = {a for a in parents if set(parents[a]) != graph.parents[a].keys()}
-        if sum(len(loop) > 1 for loop in order) != self._loops or any(changed & {*o} for o in order if len(o) > 1):
+        loops = [loop for loop in order if len(loop) > 1]
+        changed = {name for name in parents if set(parents[name]) != graph.parents[name].keys()}
+        if len(loops) != self._loops or any(map(changed.intersection, loops)):
             return None
-        moved = {frozenset((a, b)) for a, _, b in links}
-        paired = {frozenset((a, b)) for a, own in graph.partners.items() for b in own} - moved
-        paired |= {frozenset((a, b)) for a, arrow, b in links if arrow == "↔"}
-        for name in (loop[0] for loop in order if len(loop) == 1 and loop[0] in self.names):
+        for name in set(self.names).difference(*loops):
             partners = {other for pair in paired if name in pair for other in pair}
             if partners and partners.isdisjoint(parents[name]):  # its instruments may differ
                 changed.add(name)
-        residuals: dict[str, dict[str, Any]] = {}
-        for name in (name for loop in order for name in loop):
-            slopes: list[Any] | None = [scene.values[graph.parents[name].get(p, 0)] for p in parents[name]]
-            if name in changed and parents[name]:  # the parents' residuals are its instruments
-                rows = [
-                    [scene.cov_of_sums(residuals[z], {x: 1}) for x in (*parents[name], name)] for z in parents[name]
-                ]
-                is_bowed = any(frozenset((name, p)) in paired for p in parents[name])
-                slopes = None if is_bowed else finite_field.solution([r[:-1] for r in rows], [r[-1] for r in rows])
-            if slopes is None:
-                return None
-            residuals[name] = {name: 1} | {p: -slope for p, slope in zip(parents[name], slopes, strict=True)}
-        spread = {}
-        for a, b in combinations_with_replacement(parents, 2):
-            row = self._rows.get(pair := frozenset((a, b)))
+        residuals = self._residuals({name: parents[name] for loop in order for name in loop}, changed, paired)
+        if residuals is None or (covariances := self._covariances(residuals, changed, paired)) is None:
+            return None
+        slopes = {name: {parent: -residuals[name][parent] for parent in parents[name]} for name in residuals}
+        return Rearranged(links, slopes, covariances)
+
+    def _residuals(
+        self, parents: Mapping[str, Sequence[str]], changed: Collection[str], paired: Collection[Pair]
+    ) -> dict[str, Weights] | None:
+        """Solve the equations that changed, in causal order, with their parents' residuals as instruments."""
+        scene, residuals = self._scene, dict[str, Weights]()
+        for name, causes in parents.items():
+            if name in changed and causes:
+                if any(frozenset((name, cause)) in paired for cause in causes):  # a bow
+                    return None
+                matrix = [[scene.cov_of_sums(residuals[z], {cause: 1}) for cause in causes] for z in causes]
+                slopes = finite_field.solution(matrix, [scene.cov_of_sums(residuals[z], {name: 1}) for z in causes])
+                if slopes is None:
+                    return None
+            else:
+                slopes = [scene.values[scene.graph.parents[name][cause]] for cause in causes]
+            residuals[name] = {name: 1} | {cause: -slope for cause, slope in zip(causes, slopes, strict=True)}
+        return residuals
+
+    def _covariances(
+        self, residuals: Mapping[str, Weights], changed: Collection[str], paired: Collection[Pair]
+    ) -> dict[Pair, Any] | None:
+        """Return those of the residuals, unless one that the new model fixes has another value."""
+        scene, covariances = self._scene, {}
+        for a, b in combinations_with_replacement(residuals, 2):
+            pair = frozenset((a, b))
+            row = self._rows.get(pair)
             before = 0 if row is None else scene.values[row]
-            spread[pair] = scene.cov_of_sums(residuals[a], residuals[b]) if a in changed or b in changed else before
+            has_changed = a in changed or b in changed
+            covariances[pair] = scene.cov_of_sums(residuals[a], residuals[b]) if has_changed else before
             is_free = a == b or (pair in paired and (row is None or _is_open(scene.table, row)))
-            if not is_free and spread[pair] != (before if pair in paired else 0):
+            if not is_free and covariances[pair] != (before if pair in paired else 0):
                 return None
-        return Rearranged(links, {a: {p: -w for p, w in own.items() if p != a} for a, own in residuals.items()}, spread)
+        return covariances
 
 
 def _is_open(table: Table, row: int) -> bool:

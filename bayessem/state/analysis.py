@@ -138,10 +138,7 @@ class Analysis:
     @cached_property
     def is_unique(self) -> bool:
         """Whether it is proven, without a long search, that there is no second solution."""
-        table = self.null_space.table
-        if table.outcomes or table.is_moderated or table.classes or table.rotations:  # for which no search is made
-            return is_proven_unique(table, self.null_space.moments)
-        return not (self.null_space.directions or self._may_have_alternatives)
+        return is_proven_unique(self.null_space.table, self.null_space.moments)
 
     @cached_property
     def verdicts(self) -> list[Finding]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,9 +29,17 @@ def differing(quantities: Mapping[str, Floats]) -> list[str]:
     """Return the quantities whose values at the solutions are not all the same. Undefined counts as a value."""
     return [
         name
-        for name, own in quantities.items()
-        if not np.allclose(own, own.flat[0], rtol=10 * SAME, atol=SAME**2, equal_nan=True)
+        for name, values in quantities.items()
+        if not np.allclose(values, values.flat[0], rtol=10 * SAME, atol=SAME**2, equal_nan=True)
     ]
+
+
+class _Cut(NamedTuple):
+    """A solution to exclude, the row that best sets it apart from the first, and a value between the two."""
+
+    solution: int
+    row: int
+    value: float
 
 
 @dataclass(frozen=True)
@@ -53,48 +62,59 @@ class Ambiguity:
         return pd.DataFrame([reported[name][0] for name in names], pd.Index(names, name="name"), columns)
 
     @cached_property
-    def _cuts(self) -> list[tuple[int, int, float]]:
-        """Each is a solution to exclude, the parameter that best sets it apart from the first, and a value between."""
+    def _cuts(self) -> list[_Cut]:
+        """Enough cuts to exclude every solution but the first."""
         table, values = self.solutions.spec.table, self.solutions.flat
         errors = likelihood_errors(self.solutions, self.likelihood, values.shape[1])
         signless = {row for reflection in reflections(table) for row in flipped_rows(table, reflection)}
-        cuts: list[tuple[int, int, float]] = []
-        for k, other in list(enumerate(values.T))[1:]:
-            if any((other[row] < cut) != (values[row, 0] < cut) for _, row, cut in cuts):
+        rows = [row for row in table.free if table.parameters[row].name in self.frame.index]
+        first, cuts = values[:, 0], list[_Cut]()
+        for number in range(1, values.shape[1]):
+            other = values[:, number]
+            if any((other[cut.row] < cut.value) != (first[cut.row] < cut.value) for cut in cuts):
                 continue
-            rows = [row for row in table.free if table.parameters[row].name in self.frame.index]
-            ses = {row: errors[table.parameters[row].name].to_numpy()[[0, k]] for row in rows}
-            differences = {row: other[row] - values[row, 0] for row in rows if other[row] != values[row, 0]}
-            ranks = {
-                row: (row not in signless, abs(difference) / ses[row].sum() * (1 + table.parameters[row].is_path))
-                for row, difference in differences.items()
-            }
-            row = max(ranks, key=ranks.__getitem__)
-            share = np.clip(ses[row][0] / ses[row].sum(), 0.2, 0.8)  # as many standard errors from both
-            cut = values[row, 0] + share * differences[row]
-            rounded = (float(f"{cut:.{digits}g}") for digits in range(1, 18))
-            cuts.append((k, row, next(x for x in rounded if abs(x - cut) <= 0.1 * abs(differences[row]))))
+            both_errors = {row: errors[table.parameters[row].name].to_numpy()[[0, number]] for row in rows}
+            merits = {}
+            for row in (row for row in rows if other[row] != first[row]):
+                distance = abs(other[row] - first[row]) / both_errors[row].sum()
+                merits[row] = row not in signless, 2 * distance if table.parameters[row].is_path else distance
+            row = max(merits, key=merits.__getitem__)
+            share = np.clip(both_errors[row][0] / both_errors[row].sum(), 0.2, 0.8)  # as many errors from both
+            difference = other[row] - first[row]
+            cuts.append(_Cut(number, row, _rounded(first[row] + share * difference, 0.1 * abs(difference))))
         return cuts
 
     @property
     def constraints(self) -> list[str]:
         """Lines for the model's text that keep the first solution and exclude the others."""
         table, first = self.solutions.spec.table, self.solutions.flat[:, 0]
-        return [f"{table.spelled(row)} {'<' if first[row] < cut else '>'} {cut:.12g}" for _, row, cut in self._cuts]
+        return [
+            f"{table.spelled(row)} {'<' if first[row] < value else '>'} {value:.12g}" for _, row, value in self._cuts
+        ]
 
     @property
     def finding(self) -> Finding:
-        spec, values, (other, row, _) = self.solutions.spec, self.solutions.flat, self._cuts[0]
-        is_pair, (one, *rest) = values.shape[1] == 2, (_unstable_loops(spec, column) for column in values.T)
+        spec, values, cut = self.solutions.spec, self.solutions.flat, self._cuts[0]
+        is_pair = values.shape[1] == 2
         statement = (
             f"The fit is ambiguous: {'a second solution fits' if is_pair else 'other solutions fit'} these data "
             f"exactly as well, so they cannot decide {listing(self.frame.index)}, whose estimates may show only one. "
-            f"{spec.table.parameters[row].name} is {values[row, 0]:.3g} in the first solution and "
-            f"{values[row, other]:.3g} in {'the second' if is_pair else 'another'}."
-        ) + " Only in the first is the feedback stable." * (one == 0 and all(rest))
+            f"{spec.table.parameters[cut.row].name} is {values[cut.row, 0]:.3g} in the first solution and "
+            f"{values[cut.row, cut.solution]:.3g} in {'the second' if is_pair else 'another'}."
+        )
+        unstable_in_first, *unstable_in_others = (_unstable_loops(spec, solution) for solution in values.T)
+        if not unstable_in_first and all(unstable_in_others):
+            statement += " Only in the first is the feedback stable."
         advice = f"To keep the first, add {'; '.join(self.constraints)} to the model's text."
-        advice += " The opposite inequality keeps the second." * is_pair
+        if is_pair:
+            advice += " The opposite inequality keeps the second."
         return Finding("ambiguous", tuple(self.frame.index), statement, advice)
+
+
+def _rounded(value: float, tolerance: float) -> float:
+    """Return the number with the fewest digits that is this near."""
+    roundings = (float(f"{value:.{digits}g}") for digits in range(1, 18))
+    return next(rounded for rounded in roundings if abs(rounded - value) <= tolerance)
 
 
 def ambiguity_of(
@@ -112,14 +132,14 @@ def ambiguity_of(
     best = as_stated(best)
     mapping = MomentMap(spec, null_space.moments, table.independent, best)
     singular_values = np.linalg.svd(np.nan_to_num(mapping.jacobian(mapping.point(best))), compute_uv=False)
-    if (singular_values > SAME).sum() < len(table.independent) - len(null_space.directions):
+    if (singular_values > SAME).sum() < len(table.independent) - null_space.deficiency:
         return None  # these data lie at an exception to identification, where equally good fits are not separate
     slack = np.minimum(mapping.margins(mapping.point(best)), 0) - SAME
     sizes = np.abs(best) + [spec.unit(row) for row in range(len(best))]
     fixed = np.setdiff1d(table.free, null_space.moving())
-    kept = [best] * _is_supported(spec, best)
-    for found in alternatives_to(spec, null_space.moments, best):
-        values = as_stated(facing(spec, found, best[:, None]).values)
+    kept = [best] if _is_supported(spec, best) else []
+    for alternative in alternatives_to(spec, null_space.moments, best):
+        values = as_stated(facing(spec, alternative, best[:, None]).values)
         is_new = all((np.abs(values - other) > APART * sizes)[fixed].any() for other in kept)
         if is_new and (mapping.margins(mapping.point(values)) >= slack).all() and _is_supported(spec, values):
             kept.append(np.where(np.abs(values - best) > SAME * sizes, values, best))
@@ -132,9 +152,13 @@ def _is_supported(spec: Specification, values: Floats) -> bool:
     """Whether no prior with a bounded range rules the values out."""
     with np.errstate(all="ignore"):
         quantities = spec.prior_quantities(values)
-    ranges = {row: spec.priors[row].prior.support for row in quantities}
-    rows = (r for r in quantities if spec.table.parameters[r].kind != "covariances" or spec.priors[r].prior.within_one)
-    return not any(quantities[row] < ranges[row][0] or quantities[row] > ranges[row][1] for row in rows)
+    for row, quantity in quantities.items():
+        prior = spec.priors[row].prior
+        low, high = prior.support
+        has_a_range = spec.table.parameters[row].kind != "covariances" or prior.within_one
+        if has_a_range and (quantity < low or quantity > high):
+            return False
+    return True
 
 
 def _unstable_loops(spec: Specification, values: Floats) -> int:
@@ -142,6 +166,7 @@ def _unstable_loops(spec: Specification, values: Floats) -> int:
 
 
 def _stable_first(spec: Specification, values: Floats) -> Floats:
+    """Swap each more stable solution with the first, in the rows where it departs from that."""
     for k in range(1, values.shape[1]):
         if _unstable_loops(spec, values[:, k]) < _unstable_loops(spec, values[:, 0]):
             departs, first = values != values[:, :1], values[:, 0].copy()

@@ -60,13 +60,13 @@ class Bounds(tuple[float, float]):
         return self._errors[1]
 
     def __repr__(self) -> str:
-        low, high = (
-            f"{end:.4g}" + (f" ± {se:.2g}" if se > 0 else "") for end, se in zip(self, self._errors, strict=True)
-        )
-        return f"({low}, {high})"
+        def shown(end: float, error: float) -> str:
+            return f"{end:.4g} ± {error:.2g}" if error > 0 else f"{end:.4g}"
+
+        return f"({shown(self.low, self.low_se)}, {shown(self.high, self.high_se)})"
 
     def __reduce__(self) -> tuple[type, tuple[tuple[float, float]]]:
-        return tuple, ((self[0], self[1]),)
+        return tuple, ((self.low, self.high),)
 
 
 class IdentifiedSet:
@@ -101,20 +101,12 @@ class IdentifiedSet:
     def equation(self, function: str) -> str:
         """Return an identified function, with its value at the best fit, as a reader sees it."""
         value = self.value(self._posterior.spec.table.expression(function), self.best)
-        return re.sub("`(.*?)`", r"(\1)", function) + f" = {value:.3g}" * bool(np.isfinite(value))
+        formula = re.sub("`(.*?)`", r"(\1)", function)
+        return f"{formula} = {value:.3g}" if np.isfinite(value) else formula
 
     def bounds(self, expression: Expression) -> Bounds:
         if self._null_space.determines(expression):
-            solutions = self._combined(expression)
-            found = self.value(expression, solutions)
-            if np.nanmax(found, initial=-np.inf) > np.nanmin(found, initial=np.inf):
-                ends = [np.nanargmin(found), np.nanargmax(found)]
-                return Bounds(
-                    found[ends].tolist(),
-                    lambda: np.column_stack([self.value(expression, self._followed(solutions[:, k])) for k in ends]),
-                )
-            best = float(np.fmax.reduce(found))
-            return Bounds([best, best], lambda: np.column_stack([self._posterior.evaluate(expression).ravel()] * 2))
+            return self._across_solutions(expression)
         if self._posterior.spec.table.depends_on_rotation(expression):
             raise BayesSEMError(
                 f"{expression.span.text} depends on the rotation, and so has no bounds where efa() is not identified. "
@@ -126,19 +118,37 @@ class IdentifiedSet:
         def ends_by_draw() -> Floats:
             """An end at zero or at infinity is the model's own, and the same for every draw."""
             draws, varies = self._posterior.thinned(DRAWS_FOR_ENDS), np.isfinite(bounds) & (bounds != 0)
-            ends = self._ridge([expression]).ends(draws)[0][:, 0] if varies.any() else np.zeros((2, 2))
-            return np.where(varies, ends, bounds)
+            if not varies.any():
+                return np.array([bounds, bounds])
+            ends, _ = self._ridge([expression]).ends(draws)
+            return np.where(varies, ends[:, 0], bounds)
 
         return Bounds(bounds.tolist(), ends_by_draw)
 
+    def _across_solutions(self, expression: Expression) -> Bounds:
+        """Return the range of a locally identified expression, which is a point unless the solutions differ in it."""
+        solutions = self._combined(expression)
+        values = self.value(expression, solutions)
+        if np.nanmax(values, initial=-np.inf) > np.nanmin(values, initial=np.inf):
+            outermost = [np.nanargmin(values), np.nanargmax(values)]
+            return Bounds(
+                values[outermost].tolist(),
+                lambda: np.column_stack([self.value(expression, self._followed(solutions[:, k])) for k in outermost]),
+            )
+        best = float(np.fmax.reduce(values))
+        return Bounds([best, best], lambda: np.column_stack([self._posterior.evaluate(expression).ravel()] * 2))
+
     def _combined(self, expression: Expression) -> Floats:
         """Return the solutions that bear on an expression, with the combinations of those that share no parameter."""
-        used, (first, *others) = list(self._posterior.spec.table.uses(expression)[0]), self._solutions.T
-        found = [first]
-        for other in (other for other in others if (other != first)[used].any()):
+        used_rows, _ = self._posterior.spec.table.uses(expression)
+        first, *others = self._solutions.T
+        combined = [first]
+        for other in others:
             departs = other != first
-            found += [np.where(departs, other, x) for x in found[:MOST_COMBINED] if (x == first)[departs].all()]
-        return np.array(found).T
+            if departs[list(used_rows)].any():
+                compatible = [values for values in combined[:MOST_COMBINED] if (values == first)[departs].all()]
+                combined += [np.where(departs, other, values) for values in compatible]
+        return np.array(combined).T
 
     def _followed(self, solution: Floats) -> Floats:
         """Return (row, draw): a solution as it moves to give each of some draws' moments."""
@@ -146,8 +156,8 @@ class IdentifiedSet:
             spec, draws = self._posterior.spec, self._posterior.thinned(DRAWS_FOR_ENDS)
             mapping = MomentMap(spec, self._null_space.moments, spec.table.independent, self.best)
             goals = (mapping.moments(mapping.point(draw)) for draw in draws.T)
-            moved = (mapping.solve(mapping.point(solution), goal, steps=12)[0] for goal in goals)
-            self._moved[key] = np.array([mapping.values(x) for x in moved]).T
+            moved = (mapping.solve(mapping.point(solution), goal, steps=12) for goal in goals)
+            self._moved[key] = np.array([mapping.values(x) for x, _ in moved]).T
         return self._moved[key]
 
 
@@ -160,6 +170,7 @@ def central_values(posterior: Posterior, null_space: NullSpace) -> Floats:
     goal = moments.mean(axis=1)
     nearest = np.argsort(((moments.T - goal) ** 2).sum(axis=1))
     for start in points.T[nearest[:10]]:
-        if mapping.margins(x := mapping.solve(start, goal, steps=10)[0]).min() >= 0:
+        x, _ = mapping.solve(start, goal, steps=10)
+        if mapping.margins(x).min() >= 0:
             return np.array(mapping.values(x))
     return draws[:, nearest[0]]

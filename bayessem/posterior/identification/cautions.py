@@ -1,6 +1,6 @@
 """Warnings that apply to identified models too: weak markers, Heywood cases, several modes and unstable loops."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,8 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.products import notes_on_products
 from bayessem.spec.description.membership import share_name
 from bayessem.spec.description.paths import is_unstable, loops_of
-from bayessem.spec.traversal.moments import implied_moments
+from bayessem.spec.description.table import Table
+from bayessem.spec.traversal.moments import typical_moments
 
 WEAK_MARKER = 0.3  # a standardized loading, which is also under half of the best
 NEAR_ZERO = 0.1  # the 2.5% point of a variance, in its posterior SDs
@@ -50,45 +51,60 @@ class Finding:
 
 def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]:
     table, values = posterior.spec.table, posterior.thinned(1000)
-    if posterior.modes > 1:
-        is_exact = posterior.sampler and not posterior.sampler.modes_left_out
-        text = (
-            f"The posterior has {posterior.modes:,} separate modes, drawn in their true proportions."
-            if is_exact
-            else f"The draws come from {posterior.modes:,} separate modes, and there may be others."
-        ) + " A mean may fall between them."
-        if table.classes:
-            text += " These rival solutions form the classes in different ways, and the data do not decide among them."
-        yield Finding("several modes", (), text)
+    rows = [row for row in table.independent if table.parameters[row].name in identified]
+    yield from _several_modes(posterior)
     yield from (Finding("product across a link", *note) for note in notes_on_products(table))
     yield from _weak_markers(posterior, values)
-    yield from _reversed_factors(posterior, values)
-    rows = [row for row in table.independent if table.parameters[row].name in identified]
-    variances = [row for row in rows if table.parameters[row].kind == "variances"]
-    small = [table.parameters[r] for r in variances if np.quantile(values[r], 0.025) < NEAR_ZERO * values[r].std()]
-    if low := [p.name for p in small if p.target in table.slope_nodes]:
-        text = f"{listing(low)} may be zero: the data do not show that the slope varies beyond any predictors it has."
-        yield Finding("variance near zero", tuple(low), text)
-    if low := [p.name for p in small if p.target not in table.slope_nodes]:
-        text = (
-            f"{listing(low)} may be zero. The prior keeps a variance from going negative, which can hide a wrong model."
-        )
-        yield Finding("variance near zero", tuple(low), text)
-    covariances = [row for row in rows if table.parameters[row].kind == "covariances"]
-    # A slope's correlation with an intercept depends on where its predictor is 0, and a perfect one is a fan of lines.
-    covariances = [
-        r for r in covariances if len({table.parameters[r].source, table.parameters[r].target} & table.slope_nodes) != 1
-    ]
-    if high := [
-        table.parameters[r].name
-        for r in covariances
-        if np.quantile(np.abs(table.correlation(r, values)), 0.9) > NEAR_ONE
-    ]:
-        yield Finding(
-            "correlation near one",
-            tuple(high),
-            f"The correlation of {listing(high)} may be perfect: the two may be one variable.",
-        )
+    yield from _reversed_factors(table, values)
+    yield from _variances_near_zero(table, rows, values)
+    yield from _correlations_near_one(table, rows, values)
+    yield from _unstable_loops(table, values)
+
+
+def _several_modes(posterior: Posterior) -> Iterator[Finding]:
+    if posterior.modes <= 1:
+        return
+    if posterior.sampler and not posterior.sampler.modes_left_out:
+        text = f"The posterior has {posterior.modes:,} separate modes, drawn in their true proportions."
+    else:
+        text = f"The draws come from {posterior.modes:,} separate modes, and there may be others."
+    text += " A mean may fall between them."
+    if posterior.spec.table.classes:
+        text += " These rival solutions form the classes in different ways, and the data do not decide among them."
+    yield Finding("several modes", (), text)
+
+
+def _variances_near_zero(table: Table, rows: Sequence[int], values: Floats) -> Iterator[Finding]:
+    """For a random effect that is an ordinary result. For any other variable it is a Heywood case."""
+    heywood = "{} may be zero. The prior keeps a variance from going negative, which can hide a wrong model."
+    no_evidence = "{} may be zero: the data do not show that the %s varies beyond any predictors it has."
+    readings = dict.fromkeys(table.slope_nodes, no_evidence % "slope")
+    readings |= dict.fromkeys(table.log_variance_nodes, no_evidence % "residual variance")
+    names: dict[str, list[str]] = {reading: [] for reading in (*sorted(readings.values()), heywood)}
+    for row in rows:
+        parameter = table.parameters[row]
+        if parameter.kind == "variances" and np.quantile(values[row], 0.025) < NEAR_ZERO * values[row].std():
+            names[readings.get(parameter.target, heywood)].append(parameter.name)
+    for reading, small in names.items():
+        if small:
+            yield Finding("variance near zero", tuple(small), reading.format(listing(small)))
+
+
+def _correlations_near_one(table: Table, rows: Sequence[int], values: Floats) -> Iterator[Finding]:
+    """A slope's correlation with an intercept depends on where its predictor is 0. A perfect one is a fan of lines."""
+    names = []
+    for row in rows:
+        parameter = table.parameters[row]
+        if parameter.kind != "covariances" or len({parameter.source, parameter.target} & table.slope_nodes) == 1:
+            continue
+        if np.quantile(np.abs(table.correlation(row, values)), 0.9) > NEAR_ONE:
+            names.append(parameter.name)
+    if names:
+        text = f"The correlation of {listing(names)} may be perfect: the two may be one variable."
+        yield Finding("correlation near one", tuple(names), text)
+
+
+def _unstable_loops(table: Table, values: Floats) -> Iterator[Finding]:
     for loop in loops_of(table):
         if (share := float(is_unstable(table, loop, values).mean())) > 0.05:
             text = (
@@ -100,18 +116,19 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
 
 def empty_classes(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
     count = posterior.spec.table.classes
-    for name in map(share_name, range(count) if count > 1 else ()):
+    for number in range(count if count > 1 else 0):
+        name = share_name(number)
         cases = posterior.reported[name] * sum(sample.sizes)
         if np.quantile(cases, 0.25) < EMPTY:
             text = (
-                f"Class {name[6:-1]} is nearly empty, with about {counted(round(np.median(cases)), 'case')}, so its "
+                f"Class {number + 1} is nearly empty, with about {counted(round(np.median(cases)), 'case')}, so its "
                 "parameters rest on the priors or on a few outliers."
             )
             yield Finding("empty class", (name,), text, "Fit fewer classes.")
 
 
-def _reversed_factors(posterior: Posterior, values: Floats) -> Iterator[Finding]:
-    table, negative = posterior.spec.table, []
+def _reversed_factors(table: Table, values: Floats) -> Iterator[Finding]:
+    negative = []
     for latent in (latent for latent in table.latents if latent not in table.exploratory):
         rows = [row for row, path in table.core.paths_from[latent] if path.op == "=~"]
         if sum(row not in table.constants and (values[row] < 0).mean() > 0.9 for row in rows) > len(rows) / 2:
@@ -128,23 +145,24 @@ def _reversed_factors(posterior: Posterior, values: Floats) -> Iterator[Finding]
 
 def _weak_markers(posterior: Posterior, values: Floats) -> Iterator[Finding]:
     table = posterior.spec.table
-    covs = [implied.cov for implied in implied_moments(table, list(values))]
+    implied = typical_moments(table, list(values))
     for latent in table.latents:
-        cov, own = covs[latent.block], [(row, p) for row, p in table.core.paths_from[latent] if p.op == "=~"]
-        markers = [p for row, p in own if row in table.constants and not p.composite]
-        if len(markers) == 1 and len(own) > 1 and latent.name in cov[latent.name]:
-            loadings = {
-                p: float(np.median(np.abs(values[row]) * np.sqrt(cov[p.lhs][p.lhs] / cov[p.rhs][p.rhs])))
-                for row, p in own
-            }
-            marker, best = markers[0], max(loadings, key=loadings.__getitem__)
-            has_wild_loading = any(p.name in posterior.quantities.without_mean.index for p in loadings)
-            is_weak = loadings[marker] < min(WEAK_MARKER, loadings[best] / 2)
-            if best != marker and (is_weak or has_wild_loading):
-                text = (
-                    f"{marker.rhs} is a weak marker for {latent.name}{marker.suffix} (standardized loading "
-                    f"{loadings[marker]:.2f}), so the "
-                    f"other loadings are unsteady ratios. List {best.rhs} ({loadings[best]:.2f}) first, or use "
-                    "std_lv=True."
-                )
-                yield Finding("weak marker", (marker.name,), text)
+        cov = implied[latent.block].cov
+        loadings = {row: path for row, path in table.core.paths_from[latent] if path.op == "=~"}
+        markers = [path for row, path in loadings.items() if row in table.constants and not path.composite]
+        if len(markers) != 1 or len(loadings) < 2 or latent.name not in cov[latent.name]:
+            continue
+        standardized = {}
+        for row, path in loadings.items():
+            ratio_of_sds = np.sqrt(cov[path.lhs][path.lhs] / cov[path.rhs][path.rhs])
+            standardized[path] = float(np.median(np.abs(values[row]) * ratio_of_sds))
+        marker, best = markers[0], max(standardized, key=standardized.__getitem__)
+        has_wild_loading = any(path.name in posterior.quantities.without_mean.index for path in standardized)
+        is_weak = standardized[marker] < min(WEAK_MARKER, standardized[best] / 2)
+        if best != marker and (is_weak or has_wild_loading):
+            text = (
+                f"{marker.rhs} is a weak marker for {latent.name}{marker.suffix} (standardized loading "
+                f"{standardized[marker]:.2f}), so the other loadings are unsteady ratios. List {best.rhs} "
+                f"({standardized[best]:.2f}) first, or use std_lv=True."
+            )
+            yield Finding("weak marker", (marker.name,), text)

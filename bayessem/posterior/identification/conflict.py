@@ -19,6 +19,7 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import scaled_inverse
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
+from bayessem.spec.specification import Specification
 
 DRAWS = 400
 # In standard errors. Those of a weak parameter are unsteady, and an unidentified one has them only across its ridge.
@@ -40,62 +41,73 @@ def conflicts(
     `maximum` gives the maximum-likelihood values as (row, solution), where there are any to find. It is called only to
     confirm a conflict, which rules out the pull of a variance's bound at zero and of the model's inequalities.
     """
-    spec, table, draws = (
-        posterior.spec,
-        posterior.spec.table,
-        (posterior if maximum else posterior.as_sampled).thinned(DRAWS),
-    )
+    spec, table = posterior.spec, posterior.spec.table
+    draws = (posterior if maximum else posterior.as_sampled).thinned(DRAWS)
     rows, names = list(table.free), [table.parameters[row].name for row in table.free]
-    weights = table.jacobian_at(np.median(draws, axis=1))[rows]
-    # A standard error from few cases is itself uncertain, as in a t test.
-    df = max(min(likelihood.data.sizes) - 1 - max(map(len, table.paths_to.values())), 1)
-    medians, limits = np.median(draws, axis=1), stdtrit(df, ndtr(1)) * status[names].map(PULLED).to_numpy(dtype=float)
-    sds, is_flat = draws[rows].std(axis=1), (status[names] == "unidentified").to_numpy()
+    medians, sds = np.median(draws, axis=1), draws[rows].std(axis=1)
+    weights = table.jacobian_at(medians)[rows]
+    is_flat = (status[names] == "unidentified").to_numpy()
+    has_user_prior = np.array([_has_user_prior(spec, row) for row in rows])
+    is_blamed = has_user_prior & ~np.isin(rows, [*table.small_rows, *chain(*table.wiggles)])
+
+    def errors_under(covariance: Floats) -> Floats:
+        """A survey's design widens them as it did the posterior."""
+        widening = np.nan_to_num(posterior.sds[names] / posterior.as_sampled.sds[names], nan=1.0)
+        return np.asarray(np.sqrt(np.abs((weights @ covariance * weights).sum(axis=1))) * widening)
+
+    def allowed(errors: Floats) -> Floats:
+        """Return the largest shift that is no conflict.
+
+        A standard error from few cases is itself uncertain, as in a t test. And with few cases, or a variance near
+        zero, the likelihood is far wider than its curvature says. So is the posterior.
+        """
+        df = max(min(likelihood.data.sizes) - 1 - max(map(len, table.paths_to.values())), 1)
+        limits = stdtrit(df, ndtr(1)) * status[names].map(PULLED).to_numpy(dtype=float)
+        return np.asarray(np.fmax(limits * errors, np.where(is_flat, 0.0, sds)))
+
     deviations = (draws[rows] - medians[rows, None]) / np.maximum(sds[:, None], 1e-300)
     covariance = _inverse(likelihood, draws[:, np.argmin(np.square(deviations).sum(axis=0))])
-    errors = np.sqrt(np.abs((weights @ covariance * weights).sum(axis=1)))
-    widening = np.nan_to_num(posterior.sds[names] / posterior.as_sampled.sds[names], nan=1.0)  # by a survey's design
-    errors *= widening
-    is_own = [any(spec.priors[t] != spec.defaults[t] for t in table.forms[row].terms) for row in rows]
-    is_blamed = np.array(is_own) & ~np.isin(rows, [*table.small_rows, *chain(*table.wiggles)])
-    # With few cases, or a variance near zero, the likelihood is far wider than its curvature says. So is the posterior.
-    least = np.where(is_flat, 0.0, sds)
+    errors = errors_under(covariance)
 
     def pulls_under(covariance: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         steps = weights @ covariance @ gradients.T
         shifts, noise = steps.mean(axis=1), 3 * steps.std(axis=1) / np.sqrt(steps.shape[1])
-        return shifts, (np.abs(shifts) - noise > np.fmax(limits * errors, least)) & (is_blamed | ~is_flat)
+        return shifts, (np.abs(shifts) - noise > allowed(errors)) & (is_blamed | ~is_flat)
 
     shifts, pulled = pulls_under(covariance)
-    if maximum is None and not (pulled & is_own).any():
+    if maximum is None and not (pulled & has_user_prior).any():
         # Under separation there is no maximum, and the information has all but vanished, so its inverse would make a
         # conflict of any gradient. With nothing to confirm one, a default prior answers only for its first-order pull.
         shifts, cautious = pulls_under(np.atleast_2d(np.cov(draws[list(table.independent)])))
         pulled &= cautious
     if pulled.any() and maximum is not None:
-        best = maximum().T
-        distances = (best - medians)[:, rows]
+        solutions = maximum().T
+        distances = (solutions - medians)[:, rows]
         nearest = np.abs(distances).argmin(axis=0), np.arange(len(rows))
         shifts = np.where(is_flat, shifts, distances[nearest])
-        at_best = np.sqrt(np.abs([(weights @ _inverse(likelihood, own) * weights).sum(axis=1) for own in best]))
-        errors = np.where(is_flat, errors, np.fmax(errors, widening * at_best[nearest]))
-        pulled &= np.abs(shifts) > np.fmax(limits * errors, least)
+        at_maximum = np.array([errors_under(_inverse(likelihood, solution)) for solution in solutions])
+        errors = np.where(is_flat, errors, np.fmax(errors, at_maximum[nearest]))
+        pulled &= np.abs(shifts) > allowed(errors)
     if not pulled.any():
         return
     # A parameter with a prior of the user's own is the likelier cause, and the others only follow it.
-    first, *others = sorted(np.flatnonzero(pulled), key=lambda k: (not is_own[k], -abs(shifts[k]) / errors[k]))
-    median, estimate = medians[rows[first]], medians[rows[first]] + shifts[first]
-    statement = (
-        f"A prior has pulled {names[first]} to {median:.3g}, "
-        + (
-            "away from all the values that fit the data best."
-            if is_flat[first]
-            else f"and the data alone put it near {estimate:.3g} (standard error {errors[first]:.2g})."
+    first, *others = sorted(np.flatnonzero(pulled), key=lambda k: (not has_user_prior[k], -abs(shifts[k]) / errors[k]))
+    median = medians[rows[first]]
+    statement = f"A prior has pulled {names[first]} to {median:.3g}, "
+    if is_flat[first]:
+        statement += "away from all the values that fit the data best."
+    else:
+        statement += (
+            f"and the data alone put it near {median + shifts[first]:.3g} (standard error {errors[first]:.2g})."
         )
-        + f" It has moved {listing(names[k] for k in others)} too." * bool(others)
-    )
+    if others:
+        statement += f" It has moved {listing(names[k] for k in others)} too."
     advice = "Check that the priors say what you believe, in the data's units, or widen them."
     yield Finding("prior conflict", tuple(names[k] for k in (first, *others)), statement, advice)
+
+
+def _has_user_prior(spec: Specification, row: int) -> bool:
+    return any(spec.priors[term] != spec.defaults[term] for term in spec.table.forms[row].terms)
 
 
 def _inverse(likelihood: Likelihood, values: Floats) -> Floats:

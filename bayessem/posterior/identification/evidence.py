@@ -16,13 +16,14 @@ def rank_correlations(posterior: Posterior) -> pd.DataFrame:
     position = {row: place for place, row in enumerate(table.free)}
     np.fill_diagonal(matrix, 0.0)
     for rows in table.copies.values():
-        matrix[np.ix_(*[[position[row] for row in rows]] * 2)] = 0.0
+        places = [position[row] for row in rows]
+        matrix[np.ix_(places, places)] = 0.0
     return pd.DataFrame(matrix, ranks.columns, ranks.columns)
 
 
 def _iqrs(posterior: Posterior) -> pd.Series:
     """A heavy-tailed prior has no SD to compare with."""
-    return pd.Series({name: np.ptp(np.nanquantile(own, [0.25, 0.75])) for name, own in posterior.reported.items()})
+    return pd.Series({name: np.ptp(np.nanquantile(draws, [0.25, 0.75])) for name, draws in posterior.reported.items()})
 
 
 def evidence_of(

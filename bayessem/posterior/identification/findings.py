@@ -50,21 +50,10 @@ def verdicts(
     """Yield what a reader must know before any number. `by_design`: only small-variance priors leave it flat."""
     unidentified, weak, state = _named(status, "unidentified"), _named(status, "weak"), convergence
     if not state.converged:
-        faults = [
-            f"the effective sample size of {state.ess_of} is {state.ess:.0f} (needed: {MIN_ESS})"
-            if state.ess < MIN_ESS
-            else "",
-            f"the R-hat of {state.r_hat_of} is {state.r_hat:.3f} (allowed: {MAX_R_HAT})"
-            if state.r_hat > MAX_R_HAT
-            else "",
-            f"{state.divergences / state.draws:.1%} of the draws diverged (allowed: 0.5%)" if state.diverged else "",
-        ]
-        advice = (
-            "Repair the model first: see identify()."
-            if unidentified and not by_design
-            else "Try more draws, tighter priors or a simpler model."
-        )
-        text = f"The sampler did not converge, so do not use these numbers: {listing(filter(None, faults))}."
+        advice = "Try more draws, tighter priors or a simpler model."
+        if unidentified and not by_design:
+            advice = "Repair the model first: see identify()."
+        text = f"The sampler did not converge, so do not use these numbers: {listing(_faults(state))}."
         yield Finding("not converged", (state.ess_of,), text, advice)
     if unidentified and by_design:
         text = f"The model rests on its small-variance priors, which alone hold {listing(unidentified)} in place."
@@ -81,6 +70,15 @@ def verdicts(
             f"R-hat {state.r_hat:.3f} or less, {counted(state.divergences, 'divergence')}."
         )
         yield Finding("converged", (), text)
+
+
+def _faults(state: Convergence) -> Iterator[str]:
+    if state.ess < MIN_ESS:
+        yield f"the effective sample size of {state.ess_of} is {state.ess:.0f} (needed: {MIN_ESS})"
+    if state.r_hat > MAX_R_HAT:
+        yield f"the R-hat of {state.r_hat_of} is {state.r_hat:.3f} (allowed: {MAX_R_HAT})"
+    if state.diverged:
+        yield f"{state.divergences / state.draws:.1%} of the draws diverged (allowed: 0.5%)"
 
 
 def explanations(convergence: Convergence, problems: Sequence[Problem], evidence: pd.DataFrame) -> Iterator[Finding]:
@@ -129,9 +127,7 @@ def explanations(convergence: Convergence, problems: Sequence[Problem], evidence
 def _signs(evidence: pd.DataFrame, names: Sequence[str]) -> str:
     name = evidence.loc[list(names), "correlation"].abs().idxmax()
     row = evidence.loc[name]
-    pairing = (
-        f"In the posterior, {name} and {row['partner']} have a rank correlation of {row['correlation']:.2f}. "
-        if abs(row["correlation"]) > 0.5
-        else ""
-    )
-    return f"{pairing}The middle half of {name}'s posterior is {row['iqr_ratio']:.0%} as wide as that of its prior."
+    width = f"The middle half of {name}'s posterior is {row['iqr_ratio']:.0%} as wide as that of its prior."
+    if not abs(row["correlation"]) > 0.5:
+        return width
+    return f"In the posterior, {name} and {row['partner']} have a rank correlation of {row['correlation']:.2f}. {width}"

@@ -1,7 +1,7 @@
 """What the plots show, and which parameters they pick."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -14,7 +14,6 @@ from bayessem.identification.null_space import NullSpace
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.bounds import IdentifiedSet
 from bayessem.posterior.identification.evidence import rank_correlations
-from bayessem.spec.description.membership import CLASS
 from bayessem.spec.description.table import Table
 
 MOST_PAIRS, MOST_MARGINALS = 6, 12
@@ -55,7 +54,8 @@ def _distinct(table: Table, names: Sequence[str]) -> list[str]:
 def tightest_pair(posterior: Posterior, correlations: pd.DataFrame, names: Sequence[str]) -> tuple[str, str] | None:
     """Return the two most correlated of these, where two paths count double. A lone one is paired with any other."""
     table = posterior.spec.table
-    names = [name for name in _distinct(table, names) if not (table.classes and name.startswith(f"{CLASS}~1["))]
+    class_intercepts = {parameter.name for _, parameter in table.of_kind("memberships") if parameter.op == "~1"}
+    names = [name for name in _distinct(table, names) if name not in class_intercepts]
     others = names if len(names) > 1 else _distinct(table, list(correlations))
     if not names or len(others) < 2:
         return None
@@ -67,23 +67,22 @@ def tightest_pair(posterior: Posterior, correlations: pd.DataFrame, names: Seque
 def chosen_pairs(posterior: Posterior, problems: Sequence[Problem], status: pd.Series) -> list[tuple[str, str]]:
     """Return a pair for each problem, and for the ambiguous and the weak parameters, or else the most correlated."""
     correlations = rank_correlations(posterior)
-    sets = [
-        *(problem.parameters for problem in problems),
-        *(list(status.index[status == s]) for s in ("ambiguous", "weak")),
-    ]
+    sets = [problem.parameters for problem in problems]
+    sets += [tuple(status.index[status == doubtful]) for doubtful in ("ambiguous", "weak")]
     pairs = [tightest_pair(posterior, correlations, names) for names in sets]
     if not any(pairs):
         pairs = [tightest_pair(posterior, correlations, list(status.index))]
-    found = list(dict.fromkeys(filter(None, pairs)))
-    if not found:
+    distinct_pairs = list(dict.fromkeys(filter(None, pairs)))
+    if not distinct_pairs:
         raise BayesSEMError("A ridge plot needs two free parameters. Use plot_identification().")
-    return found[:MOST_PAIRS]
+    return distinct_pairs[:MOST_PAIRS]
 
 
 def title_of(table: Table, name: str) -> str:
-    row = table.find(name)
-    parameter = None if row is None else table.parameters[row]
-    return name if parameter is None else f"{parameter.name} ({parameter.label})" if parameter.label else parameter.name
+    if (row := table.find(name)) is None:
+        return name
+    parameter = table.parameters[row]
+    return f"{parameter.name} ({parameter.label})" if parameter.label else parameter.name
 
 
 def pair_of(
@@ -98,22 +97,27 @@ def pair_of(
     table = posterior.spec.table
     expressions = [table.expression(name) for name in names]
     x, y = (posterior.evaluate(expression).ravel() for expression in expressions)
-    plain = title, title_of(table, names[0]), title_of(table, names[1]), x, y, float(pd.Series(x).corr(pd.Series(y)))
+    x_name, y_name = (title_of(table, name) for name in names)
+    pair = Pair(title, x_name, y_name, x, y, correlation=float(pd.Series(x).corr(pd.Series(y))))
     if identified_set is None:
-        return Pair(*plain)
+        return pair
     flat = [not null_space.determines(expression) for expression in expressions]
     ends = iter(identified_set.ends(list(compress(expressions, flat))).tolist())
     x_bounds, y_bounds = (tuple(next(ends)) if is_flat else () for is_flat in flat)
+    pair = replace(pair, x_bounds=x_bounds, y_bounds=y_bounds)
     if not (x_bounds and y_bounds):
-        return Pair(*plain, x_bounds, y_bounds)
-    low, high = np.nanquantile(x, [0.001, 0.999])
-    grid = np.linspace(
-        max(x_bounds[0], low - 0.3 * (high - low)), min(x_bounds[1], high + 0.3 * (high - low)), OUTLINE_POINTS
-    )
-    rows = table.uses(expressions[0])[0] | table.uses(expressions[1])[0]
-    own = [text for text in functions if table.uses(table.expression(text))[0] == rows]
-    equation = identified_set.equation(own[0]) if own else ""
-    return Pair(*plain, x_bounds, y_bounds, identified_set.outline(expressions, grid), equation)
+        return pair
+    (lowest, highest), (low, high) = x_bounds, np.nanquantile(x, [0.001, 0.999])
+    margin = 0.3 * (high - low)
+    grid = np.linspace(max(lowest, low - margin), min(highest, high + margin), OUTLINE_POINTS)
+    of_both = [text for text in functions if _rows_in(table, [text]) == _rows_in(table, names)]
+    equation = identified_set.equation(of_both[0]) if of_both else ""
+    return replace(pair, outline=identified_set.outline(expressions, grid), equation=equation)
+
+
+def _rows_in(table: Table, texts: Sequence[str]) -> set[int]:
+    uses = (table.uses(table.expression(text)) for text in texts)
+    return {row for rows, _ in uses for row in rows}
 
 
 def chosen_marginals(posterior: Posterior, status: pd.Series) -> list[str]:

@@ -1,12 +1,12 @@
 """Defined quantities that multiply coefficients across a non-linear link, and so are no effects on the outcome."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import permutations
 
 import numpy as np
 
 from bayessem.common.errors import listing
-from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.spec.description.table import Parameter, Table
 from bayessem.syntax.expressions import Expression
 
 
@@ -14,12 +14,13 @@ def notes_on_products(table: Table) -> Iterator[tuple[tuple[str, ...], str, str]
     """Yield some `:=` names, why they are no effects on the outcome's own scale, and what gives those."""
     across_mediators: dict[str, str] = {}
     into_outcomes: dict[str, str] = {}
-    for name, expression in table.definitions.items() if table.outcomes else ():
-        for first, second in _chained(table, expression):
-            mediator, outcome = (table.outcome_of.get(path.target.name) for path in (first, second))
-            if mediator and not mediator.traits.is_latent_normal and mediator.family != "student_t":
+    linked = {name: outcome for name, outcome in table.outcome_of.items() if outcome.family != "student_t"}
+    for name, expression in table.definitions.items():
+        for first, second in _chained(table, expression, linked):
+            mediator = linked.get(first.target.name)
+            if mediator and not mediator.traits.is_latent_normal:
                 across_mediators[name] = first.target.name
-            elif outcome and outcome.family != "student_t":
+            elif second.target.name in linked:
                 into_outcomes[name] = second.target.name
     if across_mediators:
         statement = (
@@ -40,23 +41,22 @@ def _subject(names: list[str]) -> str:
     return f"{listing(names)} {'multiplies' if len(names) == 1 else 'multiply'}"
 
 
-def _chained(table: Table, expression: Expression) -> Iterator[tuple[Parameter, Parameter]]:
-    """Yield each pair of paths, one into a variable and one out of it, that the expression multiplies."""
-    slope_means = {
-        table.intercept_rows.get(part): path
-        for _, path in table.slopes
-        for part in table.parts_of(Node(path.block + 1, str(path.slope)))
-    }
-    paths = [
-        (row, path)
-        for row in sorted(table.uses(expression)[0])
-        for path in [slope_means.get(equal, table.parameters[equal]) for equal in table.equal_to(row)]
-        if path.is_path
-    ]
+def _chained(table: Table, expression: Expression, linked: Collection[str]) -> Iterator[tuple[Parameter, Parameter]]:
+    """Yield each pair of paths, one into a variable and one out of it, that the expression multiplies.
+
+    One of the two leads to a variable in `linked`. The mean of a random slope counts as its path.
+    """
+    slope_means = {table.intercept_rows[part]: path for _, path in table.slopes for part in table.rv_parts(path)}
+    used_rows, _ = table.uses(expression)
+    paths = []
+    for row in sorted(used_rows):
+        equals = (slope_means.get(equal, table.parameters[equal]) for equal in table.equal_to(row))
+        paths += [(row, path) for path in equals if path.is_path]
     point = np.random.default_rng(0).uniform(0.2, 0.8, len(table.parameters))
     for (first_row, first), (second_row, second) in permutations(paths, 2):
         predictor = second.lhs if second.op == "=~" else second.rhs
-        if first.target.name in (predictor, *table.products.get(predictor, ())):
+        is_in_a_row = first.target.name in (predictor, *table.products.get(predictor, ()))
+        if is_in_a_row and (first.target.name in linked or second.target.name in linked):
             # The mixed difference of a sum is zero, and that of a product is not.
             corners = np.tile(point[:, None], 4)
             corners[first_row] += [0, 0.1, 0, 0.1]

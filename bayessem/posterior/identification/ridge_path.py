@@ -9,7 +9,8 @@ from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.bounds import IdentifiedSet
-from bayessem.spec.traversal.moments import as_array, implied_moments
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal.moments import as_array, typical_moments
 
 STEPS = 41
 
@@ -45,11 +46,19 @@ def walk_of(
         values = identified_set.best[:, None] + np.outer(slopes, np.linspace(-4, 4, STEPS))
         values = values[:, (values[list(table.variance_rows.values())] >= 0).all(axis=0)]
     totals = likelihood.totals(values)
-    values, covariances = values[:, np.isfinite(totals)], []
-    for block, implied in zip(table.blocks, implied_moments(table, list(values)), strict=True):
-        cov = as_array(implied.cov_rows(block.observed), values.shape[1:])
-        if block.level in (None, 1):  # whose SDs are the items' units at every level
-            variances = {name: implied.cov[name][name] for name in block.observed if name in table.categories}
-        sds = np.sqrt(as_array([[variances.get(name, 1.0) for name in block.observed]], values.shape[1:])[:, 0])
-        covariances.append(cov / sds[:, None] / sds[..., None])
-    return Walk(bool(unidentified), values, totals[np.isfinite(totals)], covariances)
+    is_valid = np.isfinite(totals)
+    return Walk(bool(unidentified), values[:, is_valid], totals[is_valid], _covariances(table, values[:, is_valid]))
+
+
+def _covariances(table: Table, values: Floats) -> list[Floats]:
+    """An ordinal variable's unit, at every level, is its SD at the lowest."""
+    implied, shape = typical_moments(table, list(values)), values.shape[1:]
+    variances = {}
+    for node in table.threshold_rows:
+        variances |= dict.fromkeys(table.parts_of(node), implied[node.block].cov[node.name][node.name])
+    covariances = []
+    for number, block in enumerate(table.blocks):
+        cov = as_array(implied[number].cov_rows(block.observed), shape)
+        sds = np.sqrt(as_array([[variances.get(Node(number, name), 1.0) for name in block.observed]], shape))
+        covariances.append(cov / sds / sds.mT)
+    return covariances

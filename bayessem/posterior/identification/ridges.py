@@ -1,10 +1,12 @@
 """The range of a quantity over the values that imply the same moments.
 
+    maximize ±g(θ)    subject to    m(θ) = m(θ₀) and margins(θ) ≥ 0
+
 The search is sequential quadratic programming in the ridge's tangent space (Nocedal and Wright 2006, chapter 18), from
 many starts at once. Each step is projected back onto the ridge, so every point visited fits equally well.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from scipy.linalg import qr
 from scipy.optimize import nnls
 
 from bayessem.common.arrays import Floats
-from bayessem.identification.null_space import NullSpace, unrelated
+from bayessem.identification.null_space import Direction, NullSpace, rows_in, unrelated
 from bayessem.identification.numeric import MomentMap
 from bayessem.kernels.program import ON_VALUES, Tape
 from bayessem.spec.description.covariances import covariance_sets
@@ -58,9 +60,10 @@ class Ridge:
         moves = np.array([row in moving for row in table.independent])
         self._map = MomentMap(spec, null_space.moments, table.independent, best)
         self._best, self._moving = self._map.point(best), np.flatnonzero(moves)
-        own = MomentMap(spec, null_space.moments, sorted(moving), best)
+        local = MomentMap(spec, null_space.moments, sorted(moving), best)
         # The Jacobian's column space is the same all along a ridge, so one choice of independent moments serves.
-        chosen = qr(np.nan_to_num(own.jacobian(own.point(best))).T, mode="r", pivoting=True)[1][: len(moving) - flat]
+        _, pivots = qr(np.nan_to_num(local.jacobian(local.point(best))).T, mode="r", pivoting=True)
+        chosen = pivots[: len(moving) - flat]
         inputs = np.array([tape.input() for _ in table.independent])
         values = self._map.values(inputs)
         quantities = [table.evaluate(e, values.__getitem__, ON_VALUES, np.float64) for e in expressions]
@@ -68,13 +71,15 @@ class Ridge:
         margins = np.array([*self._map.margins(inputs, ON_VALUES), *sides])
         varies = np.isnan(tape.program(list(margins)).run(np.where(moves, np.nan, 1.0)))
         self._program = tape.program([*self._map.moments(inputs)[chosen], *quantities, *margins[varies]])
-        self._rank, self._margins = len(chosen), slice(len(chosen) + len(quantities), None)
+        self._rank = len(chosen)
+        self._quantities = slice(self._rank, self._rank + len(quantities))
+        self._margins = slice(self._quantities.stop, None)
 
     def _outputs(self, x: Floats) -> Floats:
         points = x.reshape(-1, x.shape[-1])
         runs = np.array_split(points, 1 + len(points) * len(self._program.code) // _NUMBERS_AT_ONCE)
-        found = np.hstack([self._program.run(np.ascontiguousarray(run.T)) for run in runs])
-        return found.T.reshape(*x.shape[:-1], len(found))
+        outputs = np.hstack([self._program.run(np.ascontiguousarray(run.T)) for run in runs])
+        return outputs.T.reshape(*x.shape[:-1], len(outputs))
 
     def _points(self, values: Floats) -> Floats:
         return values[list(self._map.rows)].T / self._map.units
@@ -82,7 +87,7 @@ class Ridge:
     def _targets(self, x: Floats) -> Floats:
         """A point that lies just outside the parameter space widens it."""
         targets = self._outputs(x)
-        targets[:, self._rank : self._margins.start] = 0
+        targets[:, self._quantities] = 0
         targets[:, self._margins] = np.minimum(targets[:, self._margins], 0)
         return targets
 
@@ -98,11 +103,11 @@ class Ridge:
 
     def _linearized(self, x: Floats, targets: Floats, rank: int) -> Linearization:
         count = len(self._moving)
-        found = self._outputs(self._moved(x, 1e-7 * np.eye(count + 1, count)[None]))
-        jacobian = np.nan_to_num((found[:, :-1] - found[:, -1:]).mT / 1e-7, posinf=0, neginf=0)
+        outputs = self._outputs(self._moved(x, 1e-7 * np.eye(count + 1, count)[None]))
+        jacobian = np.nan_to_num((outputs[:, :-1] - outputs[:, -1:]).mT / 1e-7, posinf=0, neginf=0)
         basis, triangle = np.linalg.qr(jacobian[:, :rank].mT, mode="complete")
         inverse = basis[..., :rank] @ np.linalg.inv(triangle[:, :rank] + 1e-100 * np.eye(rank)).mT
-        return Linearization(found[:, -1] - targets, jacobian, inverse, basis[..., rank:])
+        return Linearization(outputs[:, -1] - targets, jacobian, inverse, basis[..., rank:])
 
     def _projected(self, x: Floats, targets: Floats, rank: int) -> tuple[Floats, NDArray[np.bool_]]:
         """Move points onto their ridges and into the parameter space by Newton's method. Say which arrived."""
@@ -114,9 +119,11 @@ class Ridge:
                 margins >= -_TOLERANCE * np.linalg.norm(normals, axis=2)
             ).all(axis=1)
             step = -np.matvec(inverse, outputs[:, :rank])
-            step += np.matvec(tangents, _shortest(normals @ tangents, margins + np.matvec(normals, step))[0])
+            inwards, _ = _shortest(normals @ tangents, margins + np.matvec(normals, step))
+            step += np.matvec(tangents, inwards)
             going = ~arrived[left] & (np.abs(step).max(axis=1) < 3)
-            if not len(left := left[going]):
+            left = left[going]
+            if not len(left):
                 break
             x[left] = self._moved(x[left], step[going, None])[:, 0]
         return x, arrived
@@ -155,7 +162,7 @@ class Ridge:
         weights = np.pad(signs, ((0, 0), (self._rank, targets.shape[1] - self._margins.start)))
 
         def objective(x: Floats, which: NDArray[np.intp]) -> Floats:
-            quantities = self._outputs(x)[:, self._rank : self._margins.start]
+            quantities = self._outputs(x)[:, self._quantities]
             return np.where(signs[which] != 0, signs[which] * quantities, 0).sum(axis=1)
 
         left, radius, damping = np.arange(len(x)), np.ones(len(x)), np.ones(len(x))
@@ -178,7 +185,8 @@ class Ridge:
             path.append(x)
             heights.append(height)
             far = FAR if number < STEPS // 3 else FAR**0.5  # a narrow ridge allows only short steps
-            if not len(left := left[(radius[left] > 1e-7) & (self._growth(x[left]) < far)]):
+            left = left[(radius[left] > 1e-7) & (self._growth(x[left]) < far)]
+            if not len(left):
                 break
         growths = self._growth(np.array(path)).T
         return np.array(list(map(_limit, np.transpose(heights), growths, converged))), np.array(path)
@@ -190,15 +198,16 @@ class Ridge:
         """
         count = self._margins.start - self._rank
         signs, points = np.kron(np.eye(count), [[-1], [1]]).astype(float), self._points(through)
-        x, targets = (np.repeat(own, 2 * count, axis=0) for own in (points, self._targets(points)))
+        x, targets = np.repeat(points, 2 * count, axis=0), np.repeat(self._targets(points), 2 * count, axis=0)
         places = np.arange(len(x))
         if draws is not None:
             others = points[[0] * draws.shape[1]]
             others[:, self._moving] = self._points(draws)[:, self._moving]
-            quantities = np.nan_to_num(self._outputs(others)[:, self._rank : self._margins.start])
+            quantities = np.nan_to_num(self._outputs(others)[:, self._quantities])
             heights, deviations = quantities @ signs.T, others - others.mean(axis=0)
-            side = (deviations @ np.linalg.svd(deviations, full_matrices=False)[2][0] > 0)[:, None]
-            ranked = np.concatenate([np.where(own, heights, -np.inf).argmax(axis=0) for own in (side, ~side)])
+            main_axis = np.linalg.svd(deviations, full_matrices=False).Vh[0]
+            side = (deviations @ main_axis > 0)[:, None]
+            ranked = np.concatenate([np.where(half, heights, -np.inf).argmax(axis=0) for half in (side, ~side)])
             others, arrived = self._projected(others[ranked], targets[[0] * len(ranked)], self._rank)
             x, places = np.vstack([x, others[arrived]]), np.r_[places, np.flatnonzero(arrived) % (2 * count)]
         heights, paths = self._maximized(x, targets[places], self._rank, signs[places % (2 * count)])
@@ -208,7 +217,7 @@ class Ridge:
 
     def _at_levels(self, best: Floats, levels: Floats) -> tuple[Floats, Floats]:
         """Return points of the ridge at those `levels` of the first quantity that it reaches, and their targets."""
-        paths = self.ends(best[:, None])[1]
+        _, paths = self.ends(best[:, None])
         path = np.vstack([paths[::-1, 0], paths[:, 1]])
         reached, targets = self._outputs(path)[:, self._rank], self._targets(self._points(best[:, None]))
         targets = np.repeat(targets, len(levels), axis=0)
@@ -219,11 +228,13 @@ class Ridge:
 
     def walk(self, best: Floats, levels: Floats) -> Floats:
         """Return (row, step) values on the ridge, at `levels` of the first quantity."""
-        return np.array(np.broadcast_arrays(*self._map.values(self._at_levels(best, levels)[0].T)))
+        x, _ = self._at_levels(best, levels)
+        return np.array(np.broadcast_arrays(*self._map.values(x.T)))
 
     def outline(self, best: Floats, levels: Floats) -> Floats:
         """Return rows of a level of the first quantity, and the lowest and the highest second one there."""
-        x, targets = (np.repeat(own, 2, axis=0) for own in self._at_levels(best, levels))
+        x, targets = self._at_levels(best, levels)
+        x, targets = np.repeat(x, 2, axis=0), np.repeat(targets, 2, axis=0)  # to go down, and up
         heights, _ = self._maximized(x, targets, self._rank + 1, np.tile([[0, -1.0], [0, 1.0]], (len(x) // 2, 1)))
         return np.column_stack([targets[::2, self._rank], heights.reshape(-1, 2) * [-1, 1]])
 
@@ -233,13 +244,22 @@ def _moving(spec: Specification, null_space: NullSpace, expressions: Sequence[Ex
 
     A direction also bears on them through a covariance matrix or an inequality that it shares with another.
     """
-    table, flat = spec.table, {row for direction in null_space.directions for row in direction}
-    shared = [{*s.cells.values(), *(table.variance_rows[node] for node in s.nodes)} for s in covariance_sets(table)]
-    shared += [table.uses(item.margin)[0] for item in table.inequalities]
-    shared.append({row for expression in expressions for row in table.uses(expression)[0]})
-    links = [{lead: 1 for row in rows for lead in table.forms[row].terms if lead in flat} for rows in shared]
-    group = next(own for own in unrelated([*null_space.directions, *filter(None, links)]) if links[-1] in own)
-    moving = {row for direction in group for row in direction}
+    table, flat = spec.table, rows_in(null_space.directions)
+
+    def link(rows: Iterable[int]) -> Direction:
+        """Return a made-up direction, which relates all the flat directions that move these rows."""
+        return {lead: 1 for row in rows for lead in table.forms[row].terms if lead in flat}
+
+    def rows_of(expression: Expression) -> set[int]:
+        rows, _ = table.uses(expression)
+        return rows
+
+    links = [link(rows_of(inequality.margin)) for inequality in table.inequalities]
+    for members in covariance_sets(table):
+        links.append(link([*members.cells.values(), *(table.variance_rows[node] for node in members.nodes)]))
+    asked = link(row for expression in expressions for row in rows_of(expression))
+    groups = unrelated([*null_space.directions, *filter(None, links), asked])
+    moving = rows_in(next(group for group in groups if asked in group))
     return moving, sum(not moving.isdisjoint(direction) for direction in null_space.directions)
 
 
@@ -252,7 +272,7 @@ def _shortest(normals: Floats, margins: Floats) -> tuple[Floats, Floats]:
     for k in np.flatnonzero((systems[..., -1] > 0).any(axis=1)):
         system, size = systems[k].T, systems[k, :, -1].max()
         system[-1] = np.maximum(system[-1] / size, -1e6)
-        weights = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(system.T))[0]
+        weights, _ = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(system.T))
         weights *= size / max(1 - system[-1] @ weights, 1e-12)
         steps[k], multipliers[k] = system[:-1] @ weights, weights / lengths[k]
     return steps, multipliers

@@ -18,14 +18,17 @@ _ALPHAS = 0.99, 1.01  # the powers between which a sensitivity is measured
 
 def sensitivities(posterior: Posterior, log_densities: Mapping[str, Floats]) -> pd.DataFrame:
     """Return ArviZ's power-scaling sensitivity (Kallioinen et al. 2024) to the "prior" and the "likelihood"."""
-    found = pd.DataFrame(np.nan, list(posterior.reported), ["prior", "likelihood"])
+    frame = pd.DataFrame(np.nan, list(posterior.reported), ["prior", "likelihood"])
     names = [name for name in posterior.diagnostics.dropna().index if not np.isnan(posterior.reported[name]).any()]
-    for kind, totals in log_densities.items() if names and posterior.values[0].size >= FEWEST_DRAWS else ():
-        weights = np.exp(smoothed(np.outer(np.subtract(_ALPHAS, 1), totals))[0]).reshape(2, *totals.shape)
+    if not names or posterior.values[0].size < FEWEST_DRAWS:
+        return frame
+    for kind, totals in log_densities.items():
+        log_weights, _ = smoothed(np.outer(np.subtract(_ALPHAS, 1), totals))
+        weights = np.exp(log_weights).reshape(2, *totals.shape)
         with np.errstate(all="ignore"):
-            each = [array_stats.power_scale_sense(posterior.reported[name], *weights, *_ALPHAS) for name in names]
-        found.loc[names, kind] = np.nan_to_num(each)  # where nothing moves, rounding may leave a negative square
-    return found
+            scores = [array_stats.power_scale_sense(posterior.reported[name], *weights, *_ALPHAS) for name in names]
+        frame.loc[names, kind] = np.nan_to_num(scores)  # where nothing moves, rounding may leave a negative square
+    return frame
 
 
 def _reweighted_means(posterior: Posterior, log_weights: Floats) -> pd.Series:
@@ -54,6 +57,5 @@ def sensitivity_frame(
         "prior and data both matter": to_prior & to_data,
         "the prior outweighs the data": to_prior,
     }
-    return (
-        frame.assign(**means).join(sensitivity).assign(diagnosis=np.select(list(readings.values()), list(readings), ""))
-    )
+    diagnosis = np.select(list(readings.values()), list(readings), "")
+    return frame.assign(**means).join(sensitivity).assign(diagnosis=diagnosis)

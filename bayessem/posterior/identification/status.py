@@ -1,7 +1,12 @@
-"""Whether the data or the prior decide each reported parameter."""
+"""Whether the data or the prior decide each reported parameter.
+
+By the delta method, the likelihood alone gives a quantity with the gradient g the standard error sqrt(g' I⁻¹ g), where
+I is the Fisher information. The quantity is weak if that is far larger than its posterior SD.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -106,24 +111,33 @@ def _variances(
     values, batches = posterior.thinned(count), []
     step = max(_NUMBERS_AT_ONCE // len(posterior.spec.table.free) ** 2, 1)
     for start in range(0, values.shape[1], step):
-        names, gradients, responses = _responses(posterior, information, values[:, start : start + step], formula)
-        batches.append((gradients * responses).sum(axis=2))
+        delta = _delta_method(posterior, information, values[:, start : start + step], formula)
+        batches.append(delta.variances)
     variances = np.vstack(batches)
     if likelihood.survey:
         variances *= _design_effects(posterior, likelihood.survey, information, formula)
-    return pd.DataFrame(variances, columns=names)
+    return pd.DataFrame(variances, columns=delta.names)
 
 
-def _responses(
-    posterior: Posterior, information: Information, values: Floats, formula: Formula | None
-) -> tuple[list[str], Floats, Floats]:
-    """Return the quantities' names, and as (draw, quantity, parameter) their gradients g and their I^-1 g."""
+class _Delta(NamedTuple):
+    """Some quantities' gradients g and their I⁻¹ g, as (draw, quantity, parameter)."""
+
+    names: list[str]
+    gradients: Floats
+    responses: Floats
+
+    @property
+    def variances(self) -> Floats:
+        return np.asarray((self.gradients * self.responses).sum(axis=2))
+
+
+def _delta_method(posterior: Posterior, information: Information, values: Floats, formula: Formula | None) -> _Delta:
     matrices = information(values)
     scales = np.sqrt(np.abs(np.diagonal(matrices, axis1=1, axis2=2)).clip(1e-300))[:, None]
     inverse = np.linalg.inv(matrices / scales / scales.mT + _JITTER * np.eye(matrices.shape[1]))
     by_name = _gradients(posterior, values, formula)
-    gradients = np.stack(np.broadcast_arrays(*by_name.values(), scales[:, 0])[:-1], axis=1)
-    return list(by_name), gradients, gradients / scales @ inverse / scales
+    gradients = np.stack([np.broadcast_to(gradient, matrices.shape[:2]) for gradient in by_name.values()], axis=1)
+    return _Delta(list(by_name), gradients, gradients / scales @ inverse / scales)
 
 
 def _design_effects(posterior: Posterior, survey: Survey, information: Information, formula: Formula | None) -> Floats:
@@ -132,10 +146,11 @@ def _design_effects(posterior: Posterior, survey: Survey, information: Informati
     steps = 1e-3 * iqr(posterior.flat[list(table.independent)], axis=1) + 1e-300
     moves = table.jacobian_at(centre[:, 0]) * steps
     scores = survey.unit_scores(centre + moves, centre - moves) / (2 * steps)
-    _, (gradients,), (responses,) = _responses(posterior, information, centre, formula)
+    delta = _delta_method(posterior, information, centre, formula)
+    (responses,), (plain,) = delta.responses, delta.variances
     by_design = np.square(np.linalg.qr(scores, mode="r") @ responses.T).sum(axis=0)
     with np.errstate(all="ignore"):
-        return np.nan_to_num(by_design / np.abs((gradients * responses).sum(axis=1)), nan=1.0)
+        return np.nan_to_num(by_design / np.abs(plain), nan=1.0)
 
 
 def _gradients(posterior: Posterior, values: Floats, formula: Formula | None) -> dict[str, Floats]:
@@ -185,7 +200,5 @@ def statuses(
     weak = weak_among(errors_at, posterior.sds[judged], [floors.get(name, 0.0) for name in judged])
     weak[weak.index.isin(posterior.quantities.without_mean)] = True
     weak[weak.index.isin([table.parameters[row].name for row in separated_rows(likelihood.data, table)])] = True
-    names = list(posterior.reported)
-    return pd.Series(
-        ["unidentified" if n in unidentified else "weak" if weak.get(n) else "identified" for n in names], names
-    )
+    doubts = dict.fromkeys(weak.index[weak], "weak") | dict.fromkeys(unidentified, "unidentified")
+    return pd.Series({name: doubts.get(name, "identified") for name in posterior.reported})
