@@ -70,7 +70,7 @@ class JointNormal:
         places = self._places(names)
         eigenvalues, eigenvectors = np.linalg.eigh(self._generic_given(given)[np.ix_(places, places)])
         is_involved = (np.abs(eigenvectors[:, eigenvalues < NEGLIGIBLE]) > 1e-6).any(axis=1)
-        return [names[place] for place in np.flatnonzero(is_involved)]
+        return [names[place] for place in np.flatnonzero(is_involved).tolist()]
 
     def basis(self, names: Sequence[str]) -> list[str]:
         """Return a linearly independent subset of `names` that determines the rest."""

@@ -1,4 +1,8 @@
-"""Joint priors: ordered thresholds, and correlations that form a valid matrix."""
+"""Joint priors: ordered thresholds, and correlations that form a valid matrix.
+
+The LKJ density of a correlation matrix R is |R|^(eta - 1) (Lewandowski, Kurowicka and Joe 2009). A matrix with fixed
+zeros has that density times a beta prior on each correlation, wherever it is positive definite.
+"""
 
 from collections.abc import Sequence
 from functools import partial

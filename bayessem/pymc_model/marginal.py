@@ -22,6 +22,7 @@ from bayessem.data.sample import Cases, with_constant
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.simulation import simulated
 from bayessem.pymc_model.levels import add_levels, dimension, row_labels
+from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
 
 type Group = tuple[Layout, Cases]
@@ -32,17 +33,22 @@ def closed_form(layout: Layout, cases: Cases) -> Terms | None:
     """Return a group's terms as a plain graph, or None if its latent values cannot be integrated out in one."""
     table = layout.table
     placeholder = pt.vector(shape=(len(table.parameters),))
-    class_layouts = layouts_of(table.as_groups) if table.classes else [layout]
-    by_class = [_log_densities(placeholder, class_layout, cases) for class_layout in class_layouts]
+    if table.classes:
+        log_densities = _summed_over_classes(placeholder, table, cases)
+    else:
+        log_densities = _log_densities(placeholder, layout, cases)
+    if log_densities is None:
+        return None
+    return lambda values: graph_replace(log_densities * cases.counts, {placeholder: values}, strict=False)
+
+
+def _summed_over_classes(values: Any, table: Table, cases: Cases) -> Any | None:
+    by_class = [_log_densities(values, layout, cases) for layout in layouts_of(table.as_groups)]
     if any(log_densities is None for log_densities in by_class):
         return None
-    if len(by_class) == 1:
-        (log_densities,) = by_class
-    else:
-        rows, predictors = membership_of(table)
-        log_shares = pt.special.log_softmax(with_constant(cases.take(predictors)) @ placeholder[rows].T, axis=1)
-        log_densities = pt.logsumexp(log_shares + pt.stack(by_class, axis=1), axis=1)
-    return lambda values: graph_replace(log_densities * cases.counts, {placeholder: values}, strict=False)
+    rows, predictors = membership_of(table)
+    log_shares = pt.special.log_softmax(with_constant(cases.take(predictors)) @ values[rows].T, axis=1)
+    return pt.logsumexp(log_shares + pt.stack(by_class, axis=1), axis=1)
 
 
 def _log_densities(values: Any, layout: Layout, cases: Cases) -> Any | None:
@@ -61,8 +67,9 @@ def add_observed(values: Any, groups: Sequence[Group], terms: Terms, suffix: str
     """Add a node with a row and a term for each case of these groups. Its density ignores the zeros in the gaps."""
     names = list(dict.fromkeys(name for layout, _ in groups for name in layout.names))
     data = np.vstack([_table_of(dict(zip(cases.columns, cases.values.T, strict=True)), names) for _, cases in groups])
-    labels = row_labels(groups[0][1]) if len(groups) == 1 else range(len(data))
-    size = values.type.shape[0]
+    (_, first_cases), *other_groups = groups
+    labels = range(len(data)) if other_groups else row_labels(first_cases)
+    (size,) = values.type.shape
     pm.CustomDist(
         f"observed{suffix}",
         values,

@@ -64,6 +64,12 @@ class Plan:
         return not products and all(step.log_sd is None for step in steps)
 
     @cached_property
+    def _not_normal(self) -> set[str]:
+        """The outcomes' linear predictors and latent responses, and the covariates that have another shape."""
+        outcomes = outcomes_at(self.table, self.number).values()
+        return {*self.recursion.shapes, *(name for outcome in outcomes for name in outcome.predictors)}
+
+    @cached_property
     def one_at_a_time(self) -> set[str]:
         """The variables that are not normal, and all that depends on them or covaries with them.
 
@@ -78,10 +84,7 @@ class Plan:
             for partner in step.shared.symbols:
                 followers[partner].append(name)
                 followers[name].append(partner)
-        not_normal = {*self.recursion.shapes}
-        for outcome in outcomes_at(self.table, self.number).values():
-            not_normal.update(outcome.predictors)
-        return not_normal.union(*(reached(name, followers) for name in not_normal))
+        return self._not_normal.union(*(reached(name, followers) for name in self._not_normal))
 
     @cached_property
     def jointly_normal(self) -> list[str]:
@@ -111,9 +114,8 @@ class Plan:
         """The factors that one of those measures without error, each with that indicator."""
         indicators = {}
         for name in self._without_residual:
-            node = Node(self.number, name)
-            sources = [path.source.name for _, path in self.table.paths_to[node]]
-            if len(sources) != 1 or sources != self._steps[name].mean.symbols or self.table.outcome_at(node):
+            sources = [path.source.name for _, path in self.table.paths_to[Node(self.number, name)]]
+            if len(sources) != 1 or sources != self._steps[name].mean.symbols or name in self._not_normal:
                 continue
             (factor,) = sources
             is_free = factor in self.one_at_a_time and self._steps[factor].variance is not None

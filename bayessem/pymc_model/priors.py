@@ -75,7 +75,7 @@ def record_of(given: Any, key: str) -> Prior:
     if node is None or not isinstance(node.op, RNGConsumerOp) or given.ndim or not hasattr(node.op, "dist_params"):
         raise refusal
     arguments = node.op.dist_params(node)
-    if any(isinstance(getattr(v.owner, "op", None), RNGConsumerOp) for v in ancestors(arguments)):
+    if any(isinstance(getattr(variable.owner, "op", None), RNGConsumerOp) for variable in ancestors(arguments)):
         raise refusal
     makers = {distribution: _plain(family) for family, (distribution, _) in _DISTRIBUTIONS.items()} | _FROM_PYMC
     for distribution, make in makers.items():

@@ -1,4 +1,8 @@
-"""The search for a mixture's best modes: from clusters of the cases, and then by forming one class anew at a time."""
+"""The search for a mixture's best modes.
+
+The optimizer climbs from several clusterings of the cases (`class_starts.py`). Then one class of the best solution at a
+time is dissolved and formed anew, for as long as that gains. A climb is given up once it cannot catch the leader.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -48,7 +52,9 @@ class ClassSearch:
         table = self._spec.table
         differing = set(differing_rows(table).ravel().tolist())
         # Each coordinate's class, or one past the last if all share it.
-        self._owners = [table.parameters[row].block if row in differing else table.classes for row in table.independent]
+        self._class_of_coordinate = [
+            table.parameters[row].block if row in differing else table.classes for row in table.independent
+        ]
 
     def solutions(self, start: Floats) -> list[Mode]:
         """Return the distinct ends that are about as good as the best, that one first. `start` is a feasible point."""
@@ -76,10 +82,10 @@ class ClassSearch:
         table, point = self._spec.table, start.copy()
         place_of = {row: place for place, row in enumerate(table.independent)}
         directions = np.eye(len(point))
-        for line in differing_rows(table).tolist():
-            places = [place_of[row] for row in line if row in place_of]
+        for in_classes in differing_rows(table).tolist():
+            places = [place_of[row] for row in in_classes if row in place_of]
             directions[places] = 0.0
-            if len(places) == table.classes:
+            if len(places) == len(in_classes):  # it is free in every class
                 point[places] = point[places].mean()
                 directions[places[0], places] = 1.0
         point = point if np.isfinite(self._optimizer.log_density(point)) else start
@@ -88,16 +94,17 @@ class ClassSearch:
     def _climb(self, starts: Floats, most: int | None = None) -> None:
         """Optimize from the likeliest of the (row, start) values, and give up on those that will not catch up."""
         points = np.ascontiguousarray(coordinates_of(self._spec, self._density.parameterization, starts).T)
-        heights = np.array([self._optimizer.log_density(point) for point in points])
-        for number in np.argsort(-heights)[: np.isfinite(heights).sum()][:most]:
+        log_densities = np.array([self._optimizer.log_density(point) for point in points])
+        for number in np.argsort(-log_densities)[: np.isfinite(log_densities).sum()][:most]:
             goal = self._ends[0].merit - CLOSE
             self._add(self._optimizer.maximize(points[number], self._scaling(starts[:, number]), goal))
 
     def _scaling(self, values: Floats) -> Floats:
         """Return rough standard errors of the coordinates: a small class's parameters rest on few cases."""
         table = self._spec.table
-        odds = np.exp(values[membership_of(table)[0][:, 0]])
-        return np.diag((1 + self._n * np.append(odds / odds.sum(), 1.0)[self._owners]) ** -0.5)
+        log_odds_rows, _ = membership_of(table)
+        odds = np.exp(values[log_odds_rows[:, 0]])
+        return np.diag((1 + self._n * np.append(odds / odds.sum(), 1.0)[self._class_of_coordinate]) ** -0.5)
 
     def _add(self, mode: Mode) -> None:
         if not self._ends or mode.log_density > self._ends[0].merit - CLOSE:
@@ -149,7 +156,8 @@ class ClassSearch:
         values = np.transpose([end.values for end in (peak, *ends)])
         values = with_classes_like(self._spec, values, peak.values[:, None])
         points = exact_coordinates(self._spec, self._density.parameterization, values)
-        squares = (np.linalg.lstsq(peak.mode.whitening.scaling.T, points[:, 1:] - points[:, :1])[0] ** 2).sum(axis=0)
+        whitened, *_ = np.linalg.lstsq(peak.mode.whitening.scaling.T, points[:, 1:] - points[:, :1])
+        squares = (whitened**2).sum(axis=0)
         drops = peak.mode.log_density - np.array([end.mode.log_density for end in ends])
         return np.asarray(squares / 2 < 1 + 2 * drops.clip(0, 1))
 

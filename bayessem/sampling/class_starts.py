@@ -34,7 +34,10 @@ TAILS, NEIGHBOURHOODS = 6, 2  # for each class that is dissolved
 
 
 class ClassStarts:
-    """`pooled` holds every row's value in the best solution whose classes are all alike."""
+    """`pooled` holds every row's value in the best solution whose classes are all alike.
+
+    A `line` is one parameter's row of the table in each class.
+    """
 
     def __init__(self, spec: Specification, likelihood: Likelihood, pooled: Floats, rng: np.random.Generator) -> None:
         self._spec, self._likelihood, self._pooled, self._rng = spec, likelihood, pooled, rng
@@ -96,7 +99,7 @@ class ClassStarts:
         """Return (row, start) values in which one class of a solution is dissolved, and formed anew elsewhere."""
         table = self._spec.table
         with np.errstate(all="ignore"):
-            terms = np.nan_to_num(self._likelihood.log_joint(self._cases, solution[:, None])[0], nan=-np.inf)
+            (terms,) = np.nan_to_num(self._likelihood.log_joint(self._cases, solution[:, None]), nan=-np.inf)
         partitions = []
         for dissolved in range(table.classes):
             others = np.delete(np.arange(table.classes), dissolved)
@@ -104,7 +107,7 @@ class ClassStarts:
             residuals = self._features - self._class_means(self._features, labels, table.classes)[labels]
             subsets = [*self._tails(residuals), *self._neighbourhoods(residuals), *self._halves(residuals, labels)]
             partitions += [np.where(subset, dissolved, labels) for subset in subsets]
-            if table.classes == 2 and len(self._spec.exchangeable) == 1:
+            if len(others) == 1 and len(self._spec.exchangeable) == 1:
                 break  # dissolving the other class would give the same
         return self._values(partitions)
 
@@ -136,9 +139,8 @@ class ClassStarts:
         sums = (weights * ordered).cumsum(axis=0)[sizes - 1]
         explained = sums**2 / (total * shares * (1 - shares) * (self._weights @ columns**2) + 1e-300)
         gains = -np.log1p(-explained.clip(0, 0.999)) / 2 - entr(shares) - entr(1 - shares)
-        gains = np.where(
-            gains > 0, gains, gains / shares
-        )  # a loss counts by the case, or single cases would lose least
+        # A loss counts by the case, or single cases would lose least.
+        gains = np.where(gains > 0, gains, gains / shares)
         # Those that gain come first, and each tail's best size before any tail's second best.
         ranks = np.argsort(np.argsort(-gains, axis=0), axis=0)
         priority = np.lexsort([-gains.ravel(), ranks.ravel(), gains.ravel() <= 0])
@@ -162,11 +164,12 @@ class ClassStarts:
             is_member = labels == number
             standard = residuals / (residuals[is_member].std(axis=0) + 1e-12)  # a far class shrinks some features
             scatter = standard[is_member].T * self._weights[is_member] @ standard[is_member]
-            axes = np.linalg.eigh(scatter)[1][:, -1:].T
+            axes = np.linalg.eigh(scatter).eigenvectors[:, -1:].T
             for direction in (*axes, scatter @ self._rng.normal(size=len(scatter))):
                 yield is_member & (standard @ direction > 0)
 
     def _values(self, partitions: list[Labels]) -> Floats:
+        """Return (row, start) values, by one step of Fisher scoring in each class of each partition."""
         table = self._spec.table
         members = np.array([labels == np.arange(table.classes)[:, None] for labels in partitions]) * self._weights
         sizes = np.maximum(members.sum(axis=2), 0.5)  # (start, class)
@@ -178,7 +181,7 @@ class ClassStarts:
             limit = longest.get(kind, np.inf) * self._spec.unit(line[0])
             values[line] += steps.clip(-limit, limit)
         self._rescale_variances(values, averaging, sizes)
-        log_odds = membership_of(table)[0]
+        log_odds, _ = membership_of(table)
         values[log_odds] = 0.0
         values[log_odds[:, 0]] = np.log(sizes).T
         as_they_are = np.tile(np.arange(table.classes), (len(partitions), 1))
@@ -213,12 +216,12 @@ def _related_sets(table: Table, rows: list[int]) -> Labels:
         is_link = parameter.is_path or parameter.kind == "covariances"
         if is_link and set(ends) <= set(names) and table.constants.get(row) != 0:
             links[names.index(ends[0]), names.index(ends[1])] = True
-    set_of = dict(zip(names, connected_components(links, directed=False)[1], strict=True))
-    parameters = [table.parameters[row] for row in rows]
-    alone = len(names) + np.arange(len(rows))
-    return np.array(
-        [k if p.op == "~~" else set_of.get(p.target.name, k) for p, k in zip(parameters, alone, strict=True)]
-    )
+    _, components = connected_components(links, directed=False)
+    set_of, numbers = dict(zip(names, components, strict=True)), []
+    for alone, row in enumerate(rows, len(names)):
+        parameter = table.parameters[row]
+        numbers.append(alone if parameter.op == "~~" else set_of.get(parameter.target.name, alone))
+    return np.array(numbers)
 
 
 def _subsample(features: Floats, counts: Floats, rng: np.random.Generator) -> tuple[Labels, Floats]:

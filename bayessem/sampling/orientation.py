@@ -32,8 +32,9 @@ class Orientation:
         """Return the model with an inequality for each side."""
         table, added = spec.table, []
         for weights in self.sides:
-            margin = parse_expression(" + ".join(f"({w!r})*{table.spelled(row)}" for row, w in weights.items()))
-            added.append(Inequality(margin, f"the orientation of {table.parameters[next(iter(weights))].lhs}"))
+            terms = [f"({weight!r})*{table.spelled(row)}" for row, weight in weights.items()]
+            factor = table.parameters[next(iter(weights))].lhs
+            added.append(Inequality(parse_expression(" + ".join(terms)), f"the orientation of {factor}"))
         return replace(spec, table=replace(table, inequalities=(*table.inequalities, *added))) if added else spec
 
     def margins(self, values: Floats) -> Floats:
@@ -48,30 +49,50 @@ def orientation_of(spec: Specification, likelihood: Likelihood | None, always: b
     table, generators = spec.table, reflections(spec.table)
     if likelihood is None or len(generators) == (0 if always else len(spec.symmetries)):
         return Orientation()
-    sample = likelihood.data
     changes = sign_changes(table, generators)
-    others = {row for rows, _ in changes for row in rows}.difference(*(loadings for _, loadings in changes))
-    # A prior against a loading's starting sign would pull that loading to zero, where it should turn the factor.
-    shifted = _asymmetric(spec, [row for _, loadings in changes for row in loadings])
-    unbounded = [row for row in shifted if np.isinf(spec.priors[row].prior.support).all()]
-    neutral = {row: spec.defaults[row] for row in (*_asymmetric(spec, others), *unbounded)}
-    pilot = replace(spec, table=replace(table, inequalities=()), priors={**spec.priors, **neutral})
-    own, rng = scaled_by(pilot, sample.scales), np.random.default_rng(0)
-    start = start_values(own, initial_estimates(own))
-    parts = likelihood.kernel_parts(np.array(start))
-    search = ModeSearch(pilot, parts, Parameterization(signable_rows(pilot)), sample, rng)
+    neutral = _with_symmetric_priors(spec, changes)
+    scaled = scaled_by(neutral, likelihood.data.scales)
+    start = start_values(scaled, initial_estimates(scaled))
+    parts, parameterization = likelihood.kernel_parts(np.array(start)), Parameterization(signable_rows(neutral))
+    search = ModeSearch(neutral, parts, parameterization, likelihood.data, np.random.default_rng(0))
     values = search.density.values.run(search.optimize(start).whitening.centre)
     for rows, loadings in changes:
-        values[rows] *= first_clear_sign(values[loadings] / [own.unit(row) for row in loadings])
+        values[rows] *= first_clear_sign(values[loadings] / [scaled.unit(row) for row in loadings])
     values = as_stated(spec, values)
     sides: list[dict[int, float]] = []
     for rows, loadings in reversed(changes):  # a second-order factor's side bears on the factors beneath it
-        stated = _signs_stated(table, loadings)
-        held = {row for item in table.inequalities if item not in stated for row in table.uses(item.margin)[0]}
-        if always or held.union(_asymmetric(spec, set(rows) - set(loadings)), *sides).intersection(rows):
-            weights = values[loadings] / np.square([own.unit(row) for row in loadings])
-            sides.append(dict(zip(loadings, (weights / (weights @ values[loadings] or 1.0)).tolist(), strict=True)))
+        if always or _favouring_a_sign(spec, rows, loadings).union(*sides).intersection(rows):
+            weights = values[loadings] / np.square([scaled.unit(row) for row in loadings])
+            weights /= weights @ values[loadings] or 1.0
+            sides.append(dict(zip(loadings, weights.tolist(), strict=True)))
     return Orientation(values.tolist(), sides)
+
+
+def _with_symmetric_priors(spec: Specification, changes: Sequence[tuple[list[int], list[int]]]) -> Specification:
+    """Drop the inequalities, and give default priors to what changes sign with a factor.
+
+    A loading keeps a prior with bounds. Any other would pull that loading to zero, where it should turn the factor.
+    """
+    loadings = [row for _, of_factor in changes for row in of_factor]
+    others = {row for rows, _ in changes for row in rows}.difference(loadings)
+    unbounded = [row for row in _asymmetric(spec, loadings) if np.isinf(spec.priors[row].prior.support).all()]
+    defaults = {row: spec.defaults[row] for row in (*_asymmetric(spec, others), *unbounded)}
+    return replace(spec, table=replace(spec.table, inequalities=()), priors={**spec.priors, **defaults})
+
+
+def _favouring_a_sign(spec: Specification, rows: Sequence[int], loadings: Sequence[int]) -> set[int]:
+    """Return the parameters whose prior or inequality could turn a factor, beside what is said of its loadings."""
+    table, favouring = spec.table, set(_asymmetric(spec, set(rows) - set(loadings)))
+    on_loadings = _signs_stated(table, loadings)
+    for inequality in table.inequalities:
+        if inequality not in on_loadings:
+            favouring |= _rows_in(table, inequality)
+    return favouring
+
+
+def _rows_in(table: Table, inequality: Inequality) -> set[int]:
+    rows, _ = table.uses(inequality.margin)
+    return rows
 
 
 def as_stated(spec: Specification, values: Floats) -> Floats:
@@ -96,15 +117,21 @@ def _asymmetric(spec: Specification, rows: Collection[int]) -> list[int]:
 def _signs_stated(table: Table, loadings: Sequence[int]) -> list[Inequality]:
     """Return the inequalities that state a sign for these loadings: `a < 0` does, and `a < 0.9` and `a > b` do not."""
     trials = np.tile([0.0, 1.0, -1.0], (len(table.parameters), 1))
-    own = [item for item in table.inequalities if table.uses(item.margin)[0] <= set(loadings)]
-    margins = [table.on_arrays(item.margin, trials) + trials[0] * 0 for item in own]
-    return [item for item, (zero, up, down) in zip(own, margins, strict=True) if not zero > 0 and up != down]
+    stated = []
+    for inequality in table.inequalities:
+        if _rows_in(table, inequality) <= set(loadings):
+            at_zero, at_one, at_minus_one = np.broadcast_to(table.on_arrays(inequality.margin, trials), 3)
+            if not at_zero > 0 and at_one != at_minus_one:
+                stated.append(inequality)
+    return stated
 
 
 def _conflict(spec: Specification, loadings: Sequence[int], values: Floats) -> tuple[float, float]:
     """Return how far the loadings lie outside their stated range, and then how unlikely their priors make them."""
-    margins = [spec.table.on_arrays(item.margin, values) for item in _signs_stated(spec.table, loadings)]
+    margins = [spec.table.on_arrays(inequality.margin, values) for inequality in _signs_stated(spec.table, loadings)]
     priors = {row: spec.priors[row].prior for row in _asymmetric(spec, loadings)}
-    margins += [min(values[r] - p.support[0], p.support[1] - values[r]) / spec.unit(r) for r, p in priors.items()]
+    for row, prior in priors.items():
+        low, high = prior.support
+        margins.append(min(values[row] - low, high - values[row]) / spec.unit(row))
     breach = -float(np.minimum(np.nan_to_num(margins, nan=-1.0), 0).sum())
     return breach, 0.0 if breach else -sum(float(log_density(prior, values[row])) for row, prior in priors.items())

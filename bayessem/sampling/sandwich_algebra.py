@@ -1,0 +1,88 @@
+"""The linear move that gives draws the spread that a survey's design implies, after Williams and Savitsky (2021).
+
+With H the curvature of the weighted log-likelihood, J the variance of its gradient between the survey's units, and P
+the prior's curvature, the draws have the covariance (H + P)^-1. In each direction where J exceeds H, the log-likelihood
+is divided by that design effect, so that the prior counts as it would against independent cases. With H and J so
+reduced, the draws are moved to the new mode, and to the covariance (H + P)^-1 (J + P) (H + P)^-1. That is
+(H J^-1 H + P)^-1 in the first H and J, where no design effect is under 1, and a direction that the prior decides stays
+as it is. J is an estimate, so its part gets the tails of Student's t.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from bayessem.common.arrays import Floats
+
+LEAST_CURVATURE = 0.25  # in units of the draws' own precision. The rest comes from a bound, or from higher powers.
+LEAST_DESIGN_EFFECT = 0.01  # with fewer clusters than parameters, some directions show no variance
+
+
+class Curvatures(NamedTuple):
+    """H, J and P at the draws' centre, the outer product of the cases' scores, and the gradient of the log prior."""
+
+    h: Floats
+    j: Floats
+    p: Floats
+    information: Floats
+    prior_gradient: Floats
+
+    def stretched(self, lengths: Floats) -> "Curvatures":
+        """Return the same along directions that are so many times as long."""
+        area = np.outer(lengths, lengths)
+        return Curvatures(
+            self.h * area, self.j * area, self.p * area, self.information * area, self.prior_gradient * lengths
+        )
+
+
+def of_eigenvalues(matrix: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    """Apply a function to the eigenvalues of a matrix's symmetric part."""
+    eigenvalues, axes = np.linalg.eigh((matrix + matrix.T) / 2)
+    return axes * function(eigenvalues) @ axes.T
+
+
+def positive_part(matrix: Floats) -> Floats:
+    return of_eigenvalues(matrix, lambda eigenvalues: eigenvalues.clip(0))
+
+
+def reduction_for(h: Floats, j: Floats) -> Floats:
+    """Return the matrix that divides the log-likelihood's gradient by each direction's design effect, if over 1."""
+    definite = h + 1e-8 * np.eye(len(h))
+    design_effects, axes = eigh(j, definite)
+    return definite @ axes / design_effects.clip(1) @ axes.T
+
+
+def _with_information(h: Floats, information: Floats) -> Floats:
+    """Raise a slight H to the information in the cases' scores, up to LEAST_CURVATURE.
+
+    Off the mode, H can vanish where the data do inform. The design effect there would be infinite.
+    """
+    curvatures, axes = np.linalg.eigh(h)
+    flat = axes[:, curvatures < LEAST_CURVATURE]
+    capped = of_eigenvalues(flat.T @ information @ flat, lambda eigenvalues: eigenvalues.clip(max=LEAST_CURVATURE))
+    return h + flat @ positive_part(capped - flat.T @ h @ flat) @ flat.T
+
+
+def shifts_for(curvatures: Curvatures, deviations: Floats, stretches: Floats) -> Floats:
+    """Return how far each of the (coordinate, draw) deviations moves. These have a covariance of about 1.
+
+    `stretches` multiplies J in each draw, by the degrees of freedom over a chi-square, which gives the tails of t.
+    """
+    sampled_h, p = positive_part(_with_information(curvatures.h, curvatures.information)), positive_part(curvatures.p)
+    p = p + positive_part(LEAST_CURVATURE * np.eye(len(p)) - sampled_h - p)
+    reduction = reduction_for(sampled_h, curvatures.j)
+    h, j = reduction @ sampled_h, reduction @ curvatures.j @ reduction.T
+
+    # The draws' mean score balances the prior's gradient, and the prior gains what the reduction takes from it.
+    # The score at the centre would not do: in a skewed posterior it is far from that mean.
+    move = np.linalg.solve(h + p, curvatures.prior_gradient - reduction @ curvatures.prior_gradient)
+    precisions, axes = eigh(h + p, sampled_h + p)
+    widened = axes / np.sqrt(precisions) @ axes.T @ (sampled_h + p) @ deviations
+
+    j = j + LEAST_DESIGN_EFFECT * h
+    _, axes = eigh(j + p, h + p)
+    by_design, by_prior = ((axes * (part @ axes)).sum(axis=0)[:, None] for part in (j, p))
+    rescaled = axes @ (np.sqrt(by_design * stretches + by_prior) * (axes.T @ (h + p) @ widened))
+    return move[:, None] + rescaled - deviations
