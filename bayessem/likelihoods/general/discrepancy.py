@@ -12,7 +12,7 @@ from bayessem.identification.null_space import NullSpace
 from bayessem.likelihoods.discrepancy import INDICES, GlobalFit
 from bayessem.likelihoods.general.evaluator import Evaluator
 from bayessem.likelihoods.general.integrand import Wanted
-from bayessem.likelihoods.generalized.discrepancy import REPLICATES, ReplicatedDiscrepancy
+from bayessem.likelihoods.generalized.discrepancy import FEWEST_REPLICATES, ReplicatedDiscrepancy
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.likelihoods.simulation import simulated, with_simulated
 from bayessem.spec.traversal.recursion import Recursion
@@ -34,7 +34,7 @@ class ModeratedDiscrepancy(ReplicatedDiscrepancy):
         """
         if not np.isnan(self.cases.values).any():
             return super().statistics(rng)
-        values, differences = spread_evenly(self.values, REPLICATES[0]), []
+        values, differences = spread_evenly(self.values, FEWEST_REPLICATES), []
         for draw, cases in zip(values.T, self._completed(values, rng), strict=True):
             of_draw = ReplicatedDiscrepancy(self.layout, self.n, draw[:, None], cases, self.replicates)
             of_data, *of_replicates = of_draw.statistics(rng)
