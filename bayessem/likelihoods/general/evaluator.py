@@ -61,13 +61,17 @@ class Evaluator:
 
     def log_likelihoods(self, values: Floats) -> Floats:
         """Return the (draw, unit) log-likelihoods, with no weights."""
-        tuned = Tuned(self.levels, values)
+        has_many = values.shape[1] > integration.MANY_DRAWS
+        tuned = Tuned(self.levels, values, integration.FOR_MANY_DRAWS if has_many else integration.FOR_FEW_DRAWS)
         return np.vstack([at.log_likelihoods(at.top, None, tuned.rules) for at in tuned.batches()])
 
     def scores(self, values: Floats, rows: Sequence[int]) -> Floats:
         """Return the (draw, unit, row) derivatives of the log-likelihoods by these rows of the table."""
-        tuned = Tuned(self.levels, values, is_rough=True)
-        return np.array([_scores(tuned.at(draw[:, None]), draw, rows, tuned.rules) for draw in tuned.values.T])
+        tuned = Tuned(self.levels, values, integration.FOR_SCORES)
+        rules = tuned.rules
+        if self.is_exact:  # a score is then the posterior mean of a quadratic in the coordinates
+            rules = {k: cubature(count) for k, count in enumerate(tuned.dimensions) if k and count}
+        return np.array([_scores(tuned.at(draw[:, None]), draw, rows, rules) for draw in tuned.values.T])
 
     def latent_values(
         self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator, are_joint: bool = True
@@ -78,7 +82,7 @@ class Evaluator:
         """
         levels = [replace(level, wanted=names) for level, names in zip(self.levels, wanted, strict=True)]
         needs_grids = are_joint or self._layout.table.is_moderated  # a product's posterior may have several modes
-        tuned = Tuned(levels, values, is_rough=True, has_case_rules=needs_grids)
+        tuned = Tuned(levels, values, effort=None, has_case_rules=needs_grids)
         nesting = tuned.at(tuned.values)
         nesting.runners[0] = on_grids(nesting.runners[0]) if needs_grids else WithFreshNodes(nesting.runners[0], rng)
         return latent_values(nesting, tuned.rules, _is_exact(levels), rng, are_joint)
@@ -134,11 +138,11 @@ class Evaluator:
 class Tuned:
     """The levels with their rules and their points of expansion, which suit some draws.
 
-    A rough tuning gives the upper levels the coarsest rule, which is enough for the information and for resampling.
+    With no `effort`, the upper levels get the coarsest rule, which is enough for resampling.
     """
 
     def __init__(
-        self, levels: Sequence[Level], values: Floats, is_rough: bool = False, has_case_rules: bool = True
+        self, levels: Sequence[Level], values: Floats, effort: integration.Effort | None, has_case_rules: bool = True
     ) -> None:
         self.values = _without_zeros(levels, values)
         self._runners: list[Runner] = [level.with_rule(integration.rough_rule) for level in levels]
@@ -149,13 +153,13 @@ class Tuned:
         if has_case_rules:
             self._runners[0], self.error = integration.runner_for_cases(levels[0], probes, self._points.get(1))
         self.rules: Rules = {}
-        dimensions = [level.most(Input.SHIFT) for level in levels]
-        if is_rough and _is_exact(levels):  # a score is the posterior mean of a quadratic in the coordinates
-            self.rules = {k: cubature(count) for k, count in enumerate(dimensions) if k and count}
-        elif is_rough:
-            self.rules = integration.cluster_rules(dimensions, 0)
-        elif len(levels) > 1 and not _is_exact(levels):
-            self.rules, of_clusters = integration.rules_for_clusters(self.at(probes), values.shape[1])
+        self.dimensions = [level.most(Input.SHIFT) for level in levels]
+        if len(levels) == 1 or _is_exact(levels):
+            return
+        if effort is None:
+            self.rules = integration.cluster_rules(self.dimensions, 0)
+        else:
+            self.rules, of_clusters = integration.rules_for_clusters(self.at(probes), values.shape[1], effort)
             self.error = max(self.error, of_clusters)
 
     def at(self, values: Floats) -> Nesting:

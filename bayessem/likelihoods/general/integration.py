@@ -19,14 +19,22 @@ from bayessem.likelihoods.quadrature.several_modes import cheapest_rules
 
 TOLERANCES = {1: 1e-4, 2: 1e-3}  # by dimensions: on a case's log-likelihood, at the values for which its rule is chosen
 FEW_CASES = 300  # with fewer the posterior is wide, and finer rules cost little
-CLUSTER_TOLERANCE, FOR_MANY_DRAWS = 1e-4, 0.01  # on a cluster's log-likelihood
 MANY_TOLERANCE, MOST_CASE_NODES, MANY_RUNGS = 3e-3, 512, 8  # for a case with three dimensions or more
-MANY_DRAWS = 50
-PASSES = 300_000  # over the data, for all draws and nodes of the upper levels: about two fits
 MOST_NODES = 3_000  # of the upper levels, for one draw
 
 # For the upper levels, from coarse to fine: Gauss-Hermite points on each axis, or Sobol points past three dimensions.
 _AXIS_POINTS, _SOBOL_POINTS = (3, 5, 7, 11, 21, 41), (16, 32, 128, 512, 2048, 8192)
+
+
+class Effort(NamedTuple):
+    """How finely the upper levels are integrated."""
+
+    tolerance: float  # on a cluster's log-likelihood
+    passes: int  # over the data, for all draws and nodes; a fit makes about 150,000
+
+
+FOR_FEW_DRAWS, FOR_MANY_DRAWS, MANY_DRAWS = Effort(1e-4, 300_000), Effort(0.01, 300_000), 50
+FOR_SCORES = Effort(1e-3, 6_000)  # whose passes are dearer, and which every summary needs
 
 
 class Measured[T](NamedTuple):
@@ -102,14 +110,13 @@ def terms_of(level: Level, pattern: Pattern, plan: Plan, parameters: Floats, abo
     return terms
 
 
-def rules_for_clusters(at_probes: Nesting, draws: int) -> Measured[Rules]:
+def rules_for_clusters(at_probes: Nesting, draws: int, effort: Effort) -> Measured[Rules]:
     """Return the upper levels' rules: the first that is close to the next, or the last that so many draws afford."""
-    tolerance = FOR_MANY_DRAWS if draws > MANY_DRAWS else CLUSTER_TOLERANCE
-    affordable = min(PASSES // draws, MOST_NODES)
+    affordable = min(effort.passes // draws, MOST_NODES)
     dimensions = [runner.level.most(Input.SHIFT) for runner in at_probes.runners]
     ladder = (cluster_rules(dimensions, rung) for rung in range(len(_AXIS_POINTS)))
     terms_under = partial(at_probes.log_likelihoods, at_probes.top, None)
-    return _first_close(ladder, terms_under, node_count, tolerance, affordable)
+    return _first_close(ladder, terms_under, node_count, effort.tolerance, affordable)
 
 
 def cluster_rules(dimensions: Sequence[int], rung: int) -> Rules:
