@@ -8,6 +8,7 @@ Where either route samples latent values, a gradient's time says too little, so 
 import argparse
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from markdown_rows import heading, line
@@ -23,6 +24,7 @@ from bayessem.sampling.target import Density, Target, Whitening
 from bayessem.state.fitting import sample_posterior
 
 SECONDS = 0.1  # for which a gradient is repeated
+SEEDS = (1, 2, 3)
 
 
 def factors(count, each, name="f"):
@@ -85,6 +87,9 @@ CASES = {
         SLOPE_VALUES,
         20,
     ),
+    "within_slope_large": Case(
+        "The same, 160 clusters of 45", levels(SLOPE, "y0 + s ~ x"), 7200, TWO, SLOPE_VALUES, 45
+    ),
     "two_factors": Case("10 items on 2 factors, 500 rows", factors(2, 5), 500, {"ordered": items(10)}),
     "logit": Case("20 logit items, 500 rows", factors(1, 20), 500, {"ordered": items(20, 2), "link": "logit"}),
     "three_factors": Case("12 items on 3 factors, 500 rows", factors(3, 4), 500, {"ordered": items(12)}),
@@ -126,9 +131,13 @@ def gradient_seconds(spec, parts, values):
 
 
 def effective_draws_a_second(record, likelihood):
-    """Return the worst parameter's, for a default fit."""
-    (posterior, _), seconds = timed(lambda: sample_posterior(replace(record, likelihood=likelihood), seed=1, cores=1))
-    return posterior.diagnostics["ess_bulk"].min() / seconds
+    """Return the worst parameter's in a default fit, as the median over the seeds."""
+    rates = []
+    for seed in SEEDS:
+        fit = partial(sample_posterior, replace(record, likelihood=likelihood), seed=seed, cores=1)
+        (posterior, _), seconds = timed(fit)
+        rates.append(posterior.diagnostics["ess_bulk"].min() / seconds)
+    return np.median(rates)
 
 
 def compared(case):

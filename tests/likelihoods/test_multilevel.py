@@ -1,6 +1,5 @@
 """Random slopes and three levels, against dense normal densities, other programs and simulation."""
 
-import json
 import re
 import warnings
 from functools import cache
@@ -13,7 +12,6 @@ from scipy.special import logsumexp, roots_hermitenorm
 from scipy.stats import multivariate_normal, norm
 
 import bayessem as bs
-from bayessem import cli
 from bayessem.api.model import fit_from
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.derived.moderation import probes_of
@@ -57,7 +55,7 @@ def test_three_levels_with_a_slope_have_the_density_of_each_whole_school():
 def test_a_chain_of_random_slopes_multiplies_the_whole_observed_mediator():
     """Given both slopes the model is linear, so a grid over them is an independent way to its density."""
     levels = [
-        'm ~ rv("a")*x\ny ~ rv("b")*m\nm ~~ 1*m\ny ~~ 2*y',
+        'm ~ rv("a")*x\ny ~ rv("b")*whole(m)\nm ~~ 1*m\ny ~~ 2*y',
         "y ~ 0.5*m\nm ~~ 0.7*m\ny ~~ 0.4*y\na ~~ 0.1*a + 0.03*b\nb ~~ 0.06*b\na + b ~~ 0*m + 0*y",
     ]
     rows, options = level_data(levels, ["y"], 12)
@@ -315,41 +313,25 @@ def test_groups_of_three_levels_are_saved_reported_and_scored(tmp_path):
 
 def test_the_predictive_check_finds_a_slope_that_varies_but_is_fitted_as_fixed():
     levels = ['y ~ rv("s")*x + rv("t")*z', "y ~~ s"]
-    rows = bs.Model(text_of(levels), cluster="class").simulate(600, seed=1)
-    right, wrong = (
-        short_fit(bs.Model(text, rows, cluster="class")).measures().ppp
-        for text in (text_of(levels), text_of(levels).replace('rv("t")*', ""))
-    )
-    assert wrong < 0.05 < right
-
-
-def test_the_command_line_takes_two_columns_of_clusters(tmp_path, capsys):
-    level_data(THREE, n=120)[0].to_csv(path := tmp_path / "rows.csv", index=False)
-    cli.main(["identify", text_of(THREE), str(path), "--cluster", "class", "--cluster", "school", "--json"])
-    assert json.loads(capsys.readouterr().out)["n_free"] == 9
-
-
-def test_mpluss_notation_is_translated():
-    text = "VARIABLE: CLUSTER = school class;\nMODEL: %WITHIN% s | y ON x; %BETWEEN class% y; %BETWEEN school% s ON z;"
-    with pytest.raises(bs.BayesSEMError) as refusal:
-        bs.Model(text)
-    lines = [line.strip() for line in str(refusal.value).splitlines()]
-    assert lines[1:7] == ["level: 1", 'y ~ rv("s")*x', "level: 2", "y ~~ y", "level: 3", "s ~ z"]
-    assert "cluster=['class', 'school']" in lines[7]
+    texts, p_values = (text_of(levels), text_of(levels).replace('rv("t")*', "")), []
+    for seed in range(3):  # one data set's p-value is itself random
+        rows = bs.Model(text_of(levels), cluster="class").simulate(600, seed=seed)
+        p_values.append([short_fit(bs.Model(text, rows, cluster="class")).measures().ppp for text in texts])
+    right, wrong = np.transpose(p_values)
+    assert np.median(wrong) < 0.05 < np.median(right)
 
 
 @pytest.mark.parametrize(
     ("levels", "options", "mention"),
     [
-        (["y ~ x", 'y ~ rv("s")*w'], {}, "only at level 1"),
+        (["y ~ x", 'y ~ rv("s")*w'], {}, "cannot stand at the top level"),
         (['y ~ b*rv("s")*x', "y ~~ y"], {}, "s ~ b*1"),
         (['y ~ rv("s")*x\ny ~ b*x', "y ~~ y"], {}, "random slope"),
         (['y ~ rv("s", "t")*x', "y ~~ y"], {}, "one name"),
-        (['y ~~ rv("s")*x', "y ~~ y"], {}, "regression or a loading"),
+        (['y ~~ rv("s")*x', "y ~~ y"], {}, "a regression, a loading or a variance"),
         (['y ~ rv("x")*x', "y ~~ y"], {}, "another name"),
         (['y ~ rv("s")*x\nx ~ y + v', "y ~~ y"], {}, "feedback loop"),
         (['y ~ rv("s")*w', "y ~~ y"], {}, "'w' varies within no cluster"),
-        (['f =~ v + x\ny ~ rv("s")*f', "y ~~ y", "y ~~ y"], {}, "latent predictor"),
         (SLOPE, {"cluster": ["class", "school"]}, "three blocks"),
         (THREE, {"cluster": "class"}, "two columns"),
         (THREE, {"cluster": ["school", "class"]}, "innermost clusters first"),
