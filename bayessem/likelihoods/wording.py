@@ -15,7 +15,7 @@ def likelihood_in_words(table: Table) -> list[str]:
     if not table.classes:
         return sentences
     _, predictors = membership_of(table)
-    opening = f"Each case belongs to a latent class, of {table.classes}, which was summed out"
+    opening = f"Each case belonged to one of {table.classes} latent classes, over which we summed"
     opening += f", with a multinomial logit on {listing(predictors)}." if predictors else "."
     return [opening, *(f"Within a class: {sentence}" for sentence in sentences)]
 
@@ -28,7 +28,7 @@ def _distributions(table: Table) -> Iterator[str]:
     if table.outcomes:
         yield from _families(table)
     elif table.is_moderated:
-        yield "The residuals were normal."
+        yield "The residuals were modelled as normal."
     else:
         yield from _linear_normal(table)
     shapes = {shape.name: shape for block in table.blocks for shape in block.shapes}
@@ -63,8 +63,8 @@ def _families(table: Table) -> Iterator[str]:
             by_family.setdefault("normal", []).append(name)
     for description, names in by_family.items():
         yield f"We modelled {listing(names)} as {description}."
-    if table.latents:
-        yield "The latent variables were normal."
+    if set(table.latents) - table.rv_nodes:
+        yield "The latent variables were modelled as normal."
 
 
 def _moderation(table: Table) -> Iterator[str]:
@@ -83,16 +83,19 @@ def _moderation(table: Table) -> Iterator[str]:
 def _levels(table: Table) -> Iterator[str]:
     if not table.has_levels:
         return
-    scale = ", on the scale of the link" if table.outcomes else ""
-    yield f"Each cluster has normal random intercepts{scale}."
-    slopes = dict.fromkeys(f"{path.slope} for {path.stem}" for _, path in table.slopes)
+    clusters = [unit.name for unit in table.blocks[0].unit.and_ancestors[1:]]
+    nesting = " and for ".join(clusters) + (", with the first nested in the second" if len(clusters) > 1 else "")
+    scale = "On the link scale, the" if table.outcomes else "The"
+    yield f"{scale} model had normally distributed random intercepts for {nesting}."
+    slopes = dict.fromkeys(f"{p.target.name} on {p.source.name} ({p.slope})" for _, p in table.slopes)
     if slopes:
-        yield f"It also has normal random slopes: {listing(slopes)}."
+        yield f"It had normally distributed random slopes of {listing(slopes)}."
     within_parts = dict.fromkeys(p.source.name for _, p in table.slopes if table.above(p.source) and not p.whole)
     if within_parts:
-        yield f"The slopes multiply the latent within-cluster part of {listing(within_parts)}."
-    variances = dict.fromkeys(f"{variance.log_variance} for {variance.lhs}" for _, variance in table.random_variances)
+        yield f"The slopes multiplied the latent within-cluster part of {listing(within_parts)} (latent centring)."
+    variances = dict.fromkeys(f"{variance.lhs} ({variance.log_variance})" for _, variance in table.random_variances)
     if variances:
-        yield f"Log residual variances differ between the clusters, and are normal: {listing(variances)}."
-    if table.depth == 3:
-        yield "The clusters are nested in outer ones, which have their own random effects."
+        yield (
+            f"The log residual variance of {listing(variances)} was a normally distributed random effect, as in a "
+            "mixed-effects location-scale model."
+        )

@@ -39,7 +39,8 @@ def _outcomes_of_family(table: Table, family: str) -> list[str]:
 
 def _how_to_read(table: Table, interval: Interval) -> str:
     rows, *clusters = table.blocks[0].unit.and_ancestors
-    levels = [f"Level {unit.level} is between the clusters of {unit.name}." for unit in clusters]
+    levels = [f"{rows.level} is within the clusters of {unit.name}" for unit in clusters[:1]]
+    levels += [f"{unit.level} between those of {unit.name}" for unit in clusters]
     dispersions = [
         f"{name}~~{name} is a {outcome.traits.variance_is}, and no variance."
         for name, outcome in table.outcomes.items()
@@ -50,8 +51,7 @@ def _how_to_read(table: Table, interval: Interval) -> str:
         f"The tables give posterior means and SDs, and {interval} intervals. Every quantity is computed draw by draw. "
         "ESS is the bulk effective sample size. A name reads as in the model's text: =~ is a loading, ~ a regression, "
         "~~ a variance or covariance, ~1 an intercept and | a threshold.",
-        *(f"Level {rows.level} is within the clusters of {unit.name}." for unit in clusters[:1]),
-        *levels,
+        about(levels, "The number in brackets is the level: {}."),
         *dispersions,
         *dict.fromkeys(log_variances),
     )
@@ -84,6 +84,11 @@ def _standardized(analysis: Analysis, interval: Interval) -> Exhibit:
             _slope_names(table),
             "A random slope ({}) is in SDs of its outcome for one SD of its predictor. Its mean, its variance and the "
             "paths to it are in that unit.",
+        ),
+        about(
+            (str(variance.log_variance) for _, variance in table.random_variances),
+            "A random log variance ({}) is that of the standardized variable. So its mean moves, and its variance "
+            "stays as it is.",
         ),
     )
     varying = frame[frame["r_hat"].notna() | frame.index.isin(table.definitions)]

@@ -26,9 +26,10 @@ def identification(analysis: Analysis) -> Iterator[Part]:
         yield Paragraph(analysis.unassessed.text)
         return
     result, findings = analysis.identification, {finding.kind: finding for finding in analysis.verdicts}
+    rank = f"the {result.method} on the rank" if "bound" in result.method else f"the {result.method} rank"
     yield Paragraph(
-        f"The model has {counted(result.n_free, 'free parameter')} for {counted(result.n_moments, 'moment')}. By the "
-        f"{result.method} rank of the moments' Jacobian, the data can determine {result.n_free - result.deficiency:,}."
+        f"The model has {counted(result.n_free, 'free parameter')} for {counted(result.n_moments, 'moment')}. By "
+        f"{rank} of the moments' Jacobian, the data can determine {result.n_free - result.deficiency:,}."
     )
     yield from describe_method(result)
     if "small variance" in findings:

@@ -94,7 +94,7 @@ def test_every_result(name, tmp_path):
     fit = short_fit(clustered_model(name), draws=50)
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(bs.load(tmp_path / "fit.nc").summary(), fit.summary())
-    assert "random intercepts, on the scale of the link" in fit.report().html
+    assert "On the link scale, the model had normally distributed random intercepts" in fit.report().html
     assert fit.loo().n_data_points == fit.cluster_effects().index.get_level_values(0).nunique() == 15
     if name == "clustered_items":
         assert len(fit.plausible_values(sets=2).loc[1]) == 60
