@@ -38,6 +38,7 @@ from bayessem.likelihoods.general.variables import Variables
 from bayessem.likelihoods.quadrature.parts import latent_name
 from bayessem.spec.traversal.polynomials import ONE, Polynomial
 
+MOST_SHARED = 2  # dimensions; more are sampled, and their posterior must not have a mode for each term
 TRANSFORMED_STEPS = 2  # further Gauss-Newton steps, where a missing covariate is a curve in its unknown
 
 # Gives the rows (R, y) of the normal approximation exp(-|Re - y|² / 2) to the children's likelihood of the handed e.
@@ -110,13 +111,13 @@ class Integrand:
         """The outputs are the handed values, and then each wanted variable's mean, squared mean, variance and draw."""
         equations, recorder = self._equations, self._recorder
         reduced = self._reduced(equations)
-        if below and self._summed:
-            # The children are evaluated once, so the handed values must be the same in all terms of the sum.
-            typical = {name: column[[len(column) // 2]] for name, column in self._summed.items()}
+        typical = self._typical_term(has_children=below is not None)
+        if typical:
             guide = Equations(recorder, self._variables, self._units, self._above, typical, self._wanted_names)
-            node, log_jacobian = self._node(self._proposal(guide, self._reduced(guide), below), has_nodes=False)
+            pivots = self._proposal(guide, self._reduced(guide), below)
         else:
-            node, log_jacobian = self._node(self._proposal(equations, reduced, below), has_nodes=below is None)
+            pivots = self._proposal(equations, reduced, below)
+        node, log_jacobian = self._node(pivots, has_nodes=below is None)
         node |= _transformed_values(equations, node)
         node |= _reciprocal_sds(equations, node)
 
@@ -136,6 +137,19 @@ class Integrand:
         return replace(
             program, coordinate_names=names[: len(program.inputs[Input.SHIFT])], summed_names=[*self._summed]
         )
+
+    def _typical_term(self, has_children: bool) -> dict[str, Floats]:
+        """Return the summed values at which one approximation serves all terms of the sum, unless each needs its own.
+
+        Children are evaluated once, so the handed values must be the same in all terms. A covariate's values move the
+        unknowns little, and a rule with a few more nodes costs far less than an approximation at every node.
+        """
+        if has_children:
+            return {name: column[[len(column) // 2]] for name, column in self._summed.items()}
+        are_covariates = self._summed.keys() <= self._variables.recursion.shapes.keys()
+        if are_covariates and not self.roles.bounded and 0 < len(self.roles.smooth) <= MOST_SHARED:
+            return {name: column.mean(keepdims=True) for name, column in self._summed.items()}
+        return {}
 
     def _reduced(self, equations: Equations) -> _Reduced:
         def is_curved(factor: Factor) -> bool:
