@@ -147,7 +147,7 @@ def latent_flags(variables: Iterable[str]) -> dict[str, Any]:
     """Return which kinds of latent value are among these sampled variables, as fields of `Sampling`."""
     stems = {name.removeprefix("free_").rstrip("_0123456789") for name in variables}
     return {
-        "scores": "scores" in stems,
-        "cluster_effects": "cluster_scores" in stems,
+        "scores": any(stem.startswith("scores") for stem in stems),
+        "cluster_effects": any(stem.startswith("cluster_scores") for stem in stems),
         "responses": "responses" in stems,
     }

@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 from helpers import assert_same_posterior, data, fit_unidentified, short_fit
 from mixtures import GROWTH, MIXTURES, mixture_model
-from pymc.model.transform.conditioning import remove_value_transforms
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, softmax
 from scipy.stats import multivariate_normal, norm
 
 import bayessem as bs
@@ -161,18 +160,6 @@ def test_scores_mix_the_classes_posteriors():
     weights = shares * [multivariate_normal(cov=cov).pdf(centred - own) for own in centres]
     means = centres + mean["f~~f[1]"] * np.linalg.solve(cov, centred[:, None] - centres).sum(axis=0)
     assert fit.scores(case)["f"].item() == pytest.approx(np.average(means, weights=weights), abs=0.05)
-
-
-@pytest.mark.slow
-def test_the_pymc_model_of_a_factor_mixture_integrates_to_the_likelihood():
-    fit = short_fit(mixture_model("factor_mixture", 40))
-    model = remove_value_transforms(fit.model.to_pymc())
-    terms = model.compile_fn(model.logp(model["observed"], sum=False), inputs=model.value_vars, mode="FAST_COMPILE")
-    draw = {v.name: fit.idata["posterior"][v.name][0, 0].to_numpy() for v in model.value_vars if "scores" not in v.name}
-    grid = np.linspace(-7, 7, 141)
-    found = np.array([terms(draw | {"standard_scores": np.full((40, 1), z)})[0] for z in grid])
-    total = logsumexp(found + norm.logpdf(grid)[:, None], axis=0, b=0.1).sum()
-    assert total == pytest.approx(fit.analysis.likelihood.total(fit.analysis.posterior.flat[:, 0]), abs=1e-3)
 
 
 def test_the_comparison_finds_the_number_of_classes_and_names_an_empty_one():

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
@@ -111,7 +112,7 @@ every_example = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXAMPLES]
 )
 # Importance sampling is too coarse for its 29 skewed dimensions, so test_multilevel.py checks its graph at a point.
-# So it is for a mixture's scores, which have a mode for each class. test_classes.py integrates those on a grid.
+# A factor mixture's graph is the compiled likelihood, which test_every_form.py checks.
 GRAPHS = [name for name in EXAMPLES if name not in ("latent_slopes_in_a_chain", "factor_mixture")]
 every_graph = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in GRAPHS]
@@ -161,8 +162,9 @@ class Graph:
             shape, first = start[value.name].shape, self.size
             self.size += start[value.name].size
             self._parts[value] = value.type.filter_variable(self._point[first : self.size].reshape(shape))
-        self.log_prior = self.function(model.logp([*parameters, *model.potentials]))
-        self.log_likelihood = self.function(model.logp([v for v in model.basic_RVs if v not in parameters]))
+        jacobians = [potential for potential in model.potentials if potential.name.startswith("jacobian_")]
+        self.log_prior = self.function(model.logp([*parameters, *(p for p in model.potentials if p not in jacobians)]))
+        self.log_likelihood = self.function(model.logp([v for v in model.basic_RVs if v not in parameters] + jacobians))
 
     def function(self, output):
         rows = pt.matrix()
@@ -257,6 +259,21 @@ def test_the_pymc_model_has_the_same_priors_and_casewise_terms(name):
         jacobian = sum(np.log(np.diag(factor)) @ np.arange(len(factor))[::-1] for factor in factors)
         priors.append(graph.log_prior(draw, np.zeros((1, graph.size)))[0] - jacobian)  # PyMC's LKJ is of the factor
     assert np.ptp(priors - sum(evaluation.log_priors(record.spec, draws).values())) < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The effect of Potentials")
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_pymc_model_has_the_gradient_that_nuts_needs_and_replicates_the_data(name):
+    record, _, posterior = example(name)
+    with record.to_pymc(latent_scores=False) as model:
+        assert not model.discrete_value_vars
+        assert np.isfinite(model.compile_dlogp()(model.initial_point(0))).all()
+        replicates = pm.sample_posterior_predictive(posterior.expand_dims("chain"), random_seed=0, progressbar=False)
+    for node in model.observed_RVs:
+        made = replicates["posterior_predictive"][node.name].to_numpy()
+        assert made.shape[2:] == replicates["observed_data"][node.name].shape
+        assert np.isfinite(made).all()
 
 
 @every_graph

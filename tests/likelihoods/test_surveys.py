@@ -12,7 +12,6 @@ from weighted_ml import sandwich
 import bayessem as bs
 from bayessem.cli import main
 from bayessem.sampling.evaluation import log_likelihoods
-from bayessem.spec.variables import free_rows
 
 FACTOR = "f =~ x1 + x2 + x3 + x4"
 DESIGN = {"sampling_weights": "w", "cluster": "c"}
@@ -117,27 +116,6 @@ def test_whole_weights_count_as_copies(text, options):
     assert [weighted.record.likelihood.total(draw) for draw in draws.T] == pytest.approx(exact)
     found = log_likelihoods(weighted.record.spec, weighted.record.likelihood.kernel_parts(draws[:, 0]), draws)
     assert np.ptp(found - exact) < 0.02
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("text", "options"),
-    [(FACTOR, {}), ("x2 ~ z", {"family": {"x2": "poisson"}}), (FACTOR, {"ordered": ["x1", "x2", "x3"]})],
-)
-def test_the_pymc_model_is_weighted(text, options):
-    rows = with_missing(bs.Model(text, **options).simulate(40, seed=1), ["x2"]).assign(w=np.arange(1, 41))
-    model = bs.Model(text, rows, sampling_weights="w", **options)
-    graph, table = model.to_pymc(), model.record.table
-    terms = [graph.logp([*graph.observed_RVs, *graph.potentials])]
-    kinds = [kind for kind in {p.kind for p in table.parameters} if free_rows(table, kind)]
-    outputs = terms + graph.replace_rvs_by_values([graph[kind] for kind in kinds])
-    point = {name: value + 0.1 for name, value in graph.initial_point(1).items()}
-    total, *found = graph.compile_fn(outputs, inputs=graph.value_vars, mode="FAST_COMPILE")(point)
-    names = ([table.parameters[row].name for row in free_rows(table, kind)] for kind in kinds)
-    values = {
-        name: value for own, vector in zip(names, found, strict=True) for name, value in zip(own, vector, strict=True)
-    }
-    assert total == pytest.approx(model.loglik(values), abs=0.02)
 
 
 @pytest.mark.filterwarnings("ignore:The model is not identified")

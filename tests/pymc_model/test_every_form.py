@@ -38,6 +38,7 @@ SAMPLED = {
     "outcome_of_clusters": (levels("y ~ x", "u ~ y + w"), {"ordered": ["u"]}, []),
     "count_at_three_levels": (levels("y ~ x", "y ~~ y", "y ~~ y"), {"family": {"y": "poisson"}}, []),
     "response_beside_product": ("f =~ a + b\nm ~ f + x + f:x\ny ~ m", {"ordered": ["m"]}, ["m"]),
+    "skewed_covariate": ("y ~ t + x", {"family": {"y": "poisson"}}, ["t"]),
     "product_of_three": ("f =~ a + b\ny ~ f + x + z + f:x:z", {}, []),
 }
 MARGINAL = {
@@ -49,6 +50,8 @@ MARGINAL = {
     "weighted_product": (f"{FACTOR}\ny ~ f + f:f", WEIGHTS, []),
     "classes": ("a + b ~ 1\nclass ~ x", {"classes": 2}, ["a"]),
     "classes_of_covarying_items": ("a ~~ b\nc ~ 1", {"classes": 2, "ordered": ["a", "b"]}, []),
+    "factor_mixture": (FACTOR, {"classes": 2, "ordered": True}, []),
+    "missing_dummy": ("y ~ d + x", {"family": {"y": "poisson"}}, ["d"]),
     "missing_mediator": ("m ~ x\ny ~ m + x", {"family": {"m": "poisson"}}, ["m"]),
 }
 
@@ -61,6 +64,10 @@ def model_of(text, options, incomplete, n=60):
     plain = {name: value for name, value in options.items() if name not in ("sampling_weights", "group")}
     sizes = {"cluster_size": [2, 2] if "level: 3" in text else 2} if "cluster" in options else {}
     rows = with_missing(bs.Model(text, **plain).simulate(n, seed=1, **sizes), incomplete)
+    if "t" in incomplete:
+        rows["t"] = np.exp(rows["t"])
+    if "d" in incomplete:
+        rows["d"] = np.sign(rows["d"])
     design = {"w": np.linspace(0.5, 2, n), "arm": np.arange(n) % 2}
     return bs.Model(text, rows.assign(**{name: design[name] for name in design if name not in rows}), **options)
 
@@ -78,7 +85,7 @@ def test_the_nodes_integrate_to_the_general_evaluators_likelihood(name):
     record = model_of(*SAMPLED[name]).record
     (layout,), (cases,) = record.likelihood.layouts, record.likelihood.data.cases
     incomplete = cases.codes[np.isnan(cases.take(layout.names)).any(axis=1)]
-    cases, values = cases.subset([*incomplete, 0][:1]), np.array(true_values(record.table))
+    cases, values = cases.subset([*incomplete[:1], 0]), np.array(true_values(record.table))
     with pm.Model() as model:
         add_levels(pt.constant(values), layout, cases, latent_scores=False)
     point, pieces, size = pt.vector(), {}, 0
@@ -124,8 +131,16 @@ def test_a_marginal_node_has_each_cases_term_a_gradient_and_draws(name):
 
 
 @pytest.mark.slow
-def test_both_engines_agree_where_the_likelihood_is_compiled():
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")
+def test_pymcs_functions_and_both_engines_agree_where_the_likelihood_is_compiled():
     model = model_of(FACTOR, WEIGHTS | {"ordered": True}, [], n=300)
     kernel, graph = model.fit(seed=1), model.fit(seed=1, engine="pymc")
     assert graph.converged
     assert_same_posterior(kernel, graph)
+    with model.to_pymc():
+        idata = pm.sample(1000, tune=400, chains=4, cores=1, random_seed=1, progressbar=False)
+        few = pm.compute_log_likelihood(idata.isel(draw=slice(3)), progressbar=False)
+        pm.sample_posterior_predictive(few, extend_inferencedata=True, progressbar=False)
+    assert few["log_likelihood"]["observed"].shape == (4, 3, 300)
+    assert few["posterior_predictive"]["observed"].shape == (4, 3, 300, 3)
+    assert_same_posterior(kernel, model.attach(idata))
