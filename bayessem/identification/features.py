@@ -103,7 +103,8 @@ class Features:
     @cached_property
     def _terms_by_innovation(self) -> Mapping[str, Mapping[str, set[tuple[Feature, ...]]]]:
         """For each observed variable and innovation, the features of the terms that have it."""
-        expectations, by_name = self._expectations, {}
+        expectations = self._expectations
+        by_name: dict[str, dict[str, set[tuple[Feature, ...]]]] = {}
         for name, form in self._population.observations.items():
             by_name[name] = by_innovation = defaultdict(set)
             for monomial in form.terms:

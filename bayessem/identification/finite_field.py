@@ -39,7 +39,7 @@ def as_fraction(value: Any, largest: int = 10**6) -> Fraction | None:
 
 def matrix_of(rows: Sequence[Sequence[Any]], width: int) -> Any:
     """Rows that are too short end in zeros."""
-    entries = []
+    entries: list[Any] = []
     for row in rows:
         entries += row
         entries += [0] * (width - len(row))

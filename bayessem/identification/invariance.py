@@ -91,7 +91,7 @@ def exempt_rows(table: Table, names: Iterable[str]) -> set[int]:
 
 
 @dataclass(frozen=True)
-class Step:
+class InvarianceStep:
     """The metric or the scalar model. `first` maps a variable to its name at the first occasion."""
 
     configural: Draft

@@ -65,7 +65,8 @@ def random_sums(slopes: Iterable[Any], rank: int, seed: int = 0) -> list[list[An
     """Return a few more than `rank` sparse random sums of a Jacobian's rows. They span nearly all that its rows do."""
     rng, sums = random.Random(seed), [ZERO] * (rank + rank // 8 + 8)
     for slope in (slope for slope in slopes if slope != ZERO):
-        for place in rng.sample(range(len(sums)), SUMS_FOR_EACH_SLOPE):
+        for _ in range(SUMS_FOR_EACH_SLOPE):
+            place = rng.randrange(len(sums))
             sums[place] = sums[place] + slope * rng.getrandbits(60)
     return [total.coeffs() for total in sums]
 

@@ -69,9 +69,13 @@ class MomentMap:
     def margins(self, x: Floats, functions: Mapping[str, Callable[..., Any]] = ON_ARRAYS) -> Floats:
         """Return what must not be negative: variances, Cholesky pivots, steps between thresholds and inequalities."""
         table, values = self.spec.table, self.values(x)
+
+        def variance_of(node: Node) -> Floats:
+            return values[table.variance_rows[node]]
+
         margins = [values[row] / self.spec.unit(row) for row in table.variance_rows.values()]
         for members in self._sets:
-            matrix = members.matrix(lambda node: values[table.variance_rows[node]], values.__getitem__, 0.0)
+            matrix: list[list[Any]] = members.matrix(variance_of, values.__getitem__, 0.0)
             for node, pivot in zip(members.nodes[1:], _later_pivots(matrix), strict=True):
                 margins.append(pivot / self.spec.units[node] ** 2)
         for rows in table.threshold_rows.values():

@@ -129,8 +129,8 @@ def _ties_within_groups(patterns: Patterns, moving: set[int]) -> Iterator[Change
             key = tuple(parameter.stem for parameter in parameters), table.blocks[parameters[0].block].level
             costs.setdefault(key, cost)
             sets[key].append(rows)
-    for key, cost in costs.items():
-        yield from tie(table, cost, sets[key])
+    for alike, cost in costs.items():
+        yield from tie(table, cost, sets[alike])
 
 
 def _of_single_parameters(draft: Draft, patterns: Patterns, moving: set[int]) -> Iterator[Change]:

@@ -9,6 +9,7 @@ tell all. For a small table, the rank of the cells' probabilities is found numer
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from bayessem.data.sample import Sample
@@ -93,11 +94,11 @@ def _matching_cells(
         return moment._replace(plus=(*moment.plus, *((size * rng.random(), other) for other in others)))
 
     by_table = [[moment for moment in variances if moment.node in cells.nodes] for cells in tables]
-    offers = [(moment, []) for of_table in by_table for moment in of_table]  # singly, and else in arbitrary sums
-    for moment, others in (*offers, *((moment, of_table) for of_table in by_table for moment in of_table)):
-        trial = NullSpace(table, [*moments, blurred(moment, others, 1.0)])
-        if deficiency <= trial.deficiency < _deficiency(table, moments) and moving <= set(trial.moving()):
-            moments = list(trial.moments)
+    for as_sums, of_table in product((False, True), by_table):  # singly, and else in arbitrary sums
+        for moment in of_table:
+            trial = NullSpace(table, [*moments, blurred(moment, of_table if as_sums else [], 1.0)])
+            if deficiency <= trial.deficiency < _deficiency(table, moments) and moving <= set(trial.moving()):
+                moments = list(trial.moments)
     # A logit's ridge runs close to a probit's, but no formula that is constant on the one need be so on the other.
     for of_table in by_table:
         nodes = {moment.node for moment in of_table}

@@ -64,7 +64,7 @@ def solutions_of(spec: Specification, null_space: NullSpace, time_limit: float =
 
 def _single(table: Table) -> Solutions:
     """One solution has mirror images, unless no factor can be reflected within the inequalities."""
-    bounded = []
+    bounded: list[int] = []
     for inequality in table.inequalities:
         rows, _ = table.uses(inequality.margin)
         if len(rows) == 1:

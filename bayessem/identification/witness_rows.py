@@ -6,7 +6,7 @@ They are the pivots of a QR decomposition with column pivoting. With no data, a 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ type Mask = NDArray[np.bool_]
 type Places = NDArray[np.intp]
 
 TOLERANCE = 1e-9  # of a pivot, among rows of length 1
+FIRST_ROWS = 200  # which are tried before all the rest
 UNITS_IN_A_UNIT = 3  # in the made-up design
 
 
@@ -30,6 +31,16 @@ class RowPair(NamedTuple):
     first: int
     second: int
     shared: int
+
+
+class Span(NamedTuple):
+    """Pairs at which two variables are `observed`, and the pairs `standing_for` these.
+
+    Where the gaps hide nothing, the latter are the same for all variables, which saves evaluating many rows.
+    """
+
+    observed: list[RowPair]
+    standing_for: list[RowPair]
 
 
 @dataclass(frozen=True)
@@ -85,15 +96,10 @@ class Rows:
         """Return rows that show all that the data show of a variable's mean."""
         lowest, *higher = self.units
         products = frozenset(PairFeature(lowest, feature) for feature in features)
-        return [pair.first for pair in self.for_covariance(name, name, products, frozenset(higher))]
+        return [pair.first for pair in self.for_covariance(name, name, products, frozenset(higher)).standing_for]
 
-    def for_covariance(
-        self, first: str, second: str, features: frozenset[PairFeature], hidden: frozenset[int]
-    ) -> list[RowPair]:
-        """Return pairs that show all that the data show of a covariance. None has its lowest shared unit in `hidden`.
-
-        Where complete rows show as much as all rows would, they serve for every variable alike.
-        """
+    def for_covariance(self, first: str, second: str, features: frozenset[PairFeature], hidden: frozenset[int]) -> Span:
+        """Return pairs that show all that the data show of a covariance. The blocks in `hidden` show none of it."""
 
         def span(left: Mask, right: Mask) -> list[RowPair]:
             key = features, hidden, first == second, left.tobytes(), right.tobytes()
@@ -101,12 +107,24 @@ class Rows:
                 self._spans[key] = self._spanning_pairs(features, hidden, first == second, left, right)
             return self._spans[key]
 
-        complete = span(self._complete, self._complete)
-        if len(complete) == len(span(self._everywhere, self._everywhere)):
-            return complete
         on_left = {name for feature in features for name in (*feature.first.covariates, *feature.first.curve)}
         on_right = {name for feature in features for name in (*feature.second.covariates, *feature.second.curve)}
-        return span(self.seen[first] & self._known(on_left), self.seen[second] & self._known(on_right))
+        left, right = self.seen[first] & self._known(on_left), self.seen[second] & self._known(on_right)
+        without_gaps = span(self._everywhere, self._everywhere)
+        for among in (self._complete, self._first_rows, self._everywhere):  # the cheapest first
+            observed = span(left & among, right & among)
+            if len(observed) == len(without_gaps):
+                return Span(observed, without_gaps)
+        return Span(observed, observed)
+
+    @cached_property
+    def _order(self) -> Places:
+        """The rows by their outermost unit, and within it by the smaller ones."""
+        return np.lexsort(list(self.units.values()))
+
+    @cached_property
+    def _first_rows(self) -> Mask:
+        return np.isin(np.arange(len(self._order)), self._order[:FIRST_ROWS])
 
     def _spanning_pairs(
         self, features: Collection[PairFeature], hidden: Collection[int], is_symmetric: bool, left: Mask, right: Mask
@@ -147,25 +165,27 @@ class Rows:
         """Pair each row in `left` with a few rows in `right` from its unit: its neighbours, and two at random."""
         if block == min(self.units):
             return np.tile(np.flatnonzero(left & right), (2, 1))
-        order = np.lexsort(list(self.units.values()))
-        partners, units = order[right[order]], self.units[block]
+        order, units = self._order, self.units[block]
+        partners = order[right[order]]
         sizes = np.bincount(units[partners], minlength=units.max() + 1)
-        places = np.flatnonzero(left[order] & (sizes[units[order]] > 0))
-        rows, before = order[places], (np.cumsum(right[order]) - right[order])[places]
-        starts = np.zeros_like(sizes)
+        starts = np.zeros_like(sizes)  # of each unit among the partners
         present, firsts = np.unique(units[partners], return_index=True)
         starts[present] = firsts
+        has_partner = left[order] & (sizes[units[order]] > 0)
+        rows, nearest = order[has_partner], (np.cumsum(right[order]) - right[order])[has_partner]
         start, size = starts[units[rows]], sizes[units[rows]]
-        steps = [-1, 0, 1, 2, *np.random.default_rng(0).integers(size, size=(2, len(rows)))]
-        return np.hstack([[rows, partners[start + (before - start + step) % size]] for step in steps])
+        steps: list[Any] = [-1, 0, 1, 2, *np.random.default_rng(0).integers(size, size=(2, len(rows)))]
+        return np.hstack([[rows, partners[start + (nearest - start + step) % size]] for step in steps])
 
     def _column(self, feature: Feature) -> Floats:
         """Return a feature at every row, with the covariates standardized."""
         if feature not in self._columns:
-            column = np.prod([self._everywhere, *map(self._standardized, feature.covariates)], axis=0, dtype=float)
+            column = np.ones(len(self._everywhere))
+            for name in feature.covariates:
+                column *= self._standardized(name)
             slopes = np.random.default_rng(0).uniform(0.5, 1, len(feature.curve)) / max(len(feature.curve), 1) ** 0.5
             for name, slope in zip(feature.curve, slopes, strict=True):
-                column = column * np.exp(slope * np.arctan(self._standardized(name)))
+                column *= np.exp(slope * np.arctan(self._standardized(name)))
             self._columns[feature] = column
         return self._columns[feature]
 

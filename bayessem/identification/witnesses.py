@@ -40,7 +40,7 @@ def witness_moments(table: Table, sample: Sample | None) -> list[Moment]:
 def _with_cumulants(table: Table, moments: list[Moment], groups: Sequence["_Group"]) -> list[Moment]:
     """Those between the cases of a cluster come first, since they are the stronger evidence, and cost less."""
     null_space, rng = NullSpace(table, moments), random.Random(0)
-    flat, added = null_space.directions, []
+    flat, added = null_space.directions, list[Moment]()
     for height, group in product(reversed(range(table.depth)), groups):
         if flat:
             pairs = group.pairs_sharing(group.blocks[height])
@@ -113,9 +113,11 @@ class _Group:
             # Sharing a unit below a variable's lowest level is the same, for it, as sharing one at that level.
             lowest = max(node.block, self._nodes[other].block)
             hidden = frozenset(block for block in self.blocks if max(block, lowest) in common - shown)
-            pairs = self._rows.for_covariance(name, other, frozenset(features), hidden) if features else []
-            self._pairs |= dict.fromkeys(pairs)
-            for pair in pairs:
+            if not features:
+                continue
+            span = self._rows.for_covariance(name, other, frozenset(features), hidden)
+            self._pairs |= dict.fromkeys(span.observed)
+            for pair in span.standing_for:
                 witness = self._rows.witness(pair)
                 yield Moment("covariance", node, other, witness=witness)
                 if name == other and name in residuals and pair.shared <= lowest:

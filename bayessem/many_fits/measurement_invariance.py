@@ -13,7 +13,12 @@ from bayessem.api.fit import Fit
 from bayessem.api.model import Model, Names, model_from
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.identification.drafts import Draft
-from bayessem.identification.invariance import Step, exempt_rows, matched_indicators, with_residual_covariances
+from bayessem.identification.invariance import (
+    InvarianceStep,
+    exempt_rows,
+    matched_indicators,
+    with_residual_covariances,
+)
 from bayessem.many_fits.comparison import paired_terms
 from bayessem.posterior.checking.equalities import equality_tests
 from bayessem.results.invariance import Invariance
@@ -113,7 +118,7 @@ def invariance_models(
 
     configural = with_residual_covariances(record.draft, matches)
     at_first_occasion = _at_first_occasion(record.table, constructs, matches)
-    metric = Step(configural, at_first_occasion, exempt_rows(configural.table, spared), is_scalar=False)
+    metric = InvarianceStep(configural, at_first_occasion, exempt_rows(configural.table, spared), is_scalar=False)
     steps = {"metric": metric}
     if record.table.has_means:
         steps["scalar"] = replace(metric, is_scalar=True)
@@ -133,7 +138,7 @@ def _at_first_occasion(
     return {name: names[0] for names in series for name in names}
 
 
-def _added_equalities(step: Step, metric: Step, approximate: float | None) -> list[list[str]]:
+def _added_equalities(step: InvarianceStep, metric: InvarianceStep, approximate: float | None) -> list[list[str]]:
     """An approximate scalar model loosens the thresholds that the metric one holds exactly equal, so they count."""
     parameters = step.configural.table.parameters
     earlier = metric.equal if step.is_scalar else []
@@ -142,7 +147,7 @@ def _added_equalities(step: Step, metric: Step, approximate: float | None) -> li
     return [[parameters[row].name for row in rows] for rows in step.equal if rows not in earlier]
 
 
-def _notes(last_step: Step, matches: Sequence[Sequence[str]]) -> list[str]:
+def _notes(last_step: InvarianceStep, matches: Sequence[Sequence[str]]) -> list[str]:
     notes, parameters = [], last_step.configural.table.parameters
     if matches:
         notes.append(f"Matched over time: {'; '.join(', '.join(match) for match in matches)}.")
@@ -152,7 +157,7 @@ def _notes(last_step: Step, matches: Sequence[Sequence[str]]) -> list[str]:
     return notes
 
 
-def _model_of(step: Step, record: ModelRecord, approximate: float | None) -> Model:
+def _model_of(step: InvarianceStep, record: ModelRecord, approximate: float | None) -> Model:
     draft, labels = step.written()
     if draft.core.deficiency > step.configural.core.deficiency:
         raise BayesSEMError(

@@ -53,7 +53,7 @@ def walk_of(
 def _covariances(table: Table, values: Floats) -> list[Floats]:
     """An ordinal variable's unit, at every level, is its SD at the lowest."""
     implied, shape = typical_moments(table, list(values)), values.shape[1:]
-    variances = {}
+    variances: dict[Node, Floats] = {}
     for node in table.threshold_rows:
         variances |= dict.fromkeys(table.parts_of(node), implied[node.block].cov[node.name][node.name])
     covariances = []

@@ -19,7 +19,7 @@ def absent_paths(table: Table) -> list[Parameter]:
     present = {
         stem + p.suffix for row, p in enumerate(table.parameters) if table.constants.get(row) != 0 for stem in p.stems
     }
-    arrows = {(path.source, path.target) for _, path in table.paths}
+    arrows = {(path.source, path.target) for _, path in (*table.paths, *table.slopes)}
     descendants = descendants_of(through_observed_values(table))
     sums = {path.target for _, path in table.paths if path.composite}
 
