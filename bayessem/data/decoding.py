@@ -33,7 +33,7 @@ from bayessem.data.wanted import wanted_by
 from bayessem.spec.building.design import ordinal_names
 from bayessem.spec.building.dummies import Levels, column_behind, dummies_of
 from bayessem.spec.building.outcomes import outcomes_of, predicting_by_value, refuse_unknown_levels
-from bayessem.spec.building.products import dependents, missing_with_products
+from bayessem.spec.building.products import missing_with_products
 from bayessem.spec.building.roles import observed_variables, roles_of
 from bayessem.spec.description.families import Outcomes
 from bayessem.spec.description.options import EVERY_COLUMN, Options
@@ -90,15 +90,9 @@ class Decoded:
         """Return the categories of the ordinal outcomes, or of the nominal ones."""
         return {name: outcome.levels for name, outcome in self.outcomes.items() if outcome.traits.values == kind}
 
-    def without_effects_of_gaps(self, relations: Sequence[Relation], options: Options) -> "Decoded":
-        """Where a predictor is missing that the likelihood cannot integrate out, make its effects missing too.
-
-        Such is a product that is a column of the sample, and a mediator's observed value within latent classes.
-        """
+    def without_effects_of_gaps(self, relations: Sequence[Relation]) -> "Decoded":
+        """Where a product that is a column of the sample is missing, make its effects missing too."""
         columns = dict(self.columns)
-        for mediator, effects in dependents(relations, self.mediators if options.classes else ()).items():
-            for effect in effects & columns.keys():
-                columns[effect] = np.where(np.isnan(columns[mediator]), np.nan, columns[effect])
         for product, dependent in missing_with_products(relations):
             column = pd.Series(columns[product])
             levels = {relation.level for relation in relations if relation.rhs.name == product}

@@ -92,7 +92,7 @@ def _decoded(
     """Return the statements, with their products marked if the likelihood must compute them, and the frame's values."""
     relations = statements.relations
     if products.products_in(relations) and products.must_be_computed(
-        relations, _not_normal(frame, statements, options)
+        relations, _not_normal(frame, statements, options), bool(options.classes)
     ):
         statements = with_computed(statements)
     screen = CodeScreen()
@@ -101,7 +101,7 @@ def _decoded(
     if _lacks_a_part(decoded, statements, options):
         statements = with_computed(statements)
         decoded = decode(frame, statements, options, CodeScreen(), coded)
-    return statements, decoded.without_effects_of_gaps(statements.relations, options)
+    return statements, decoded.without_effects_of_gaps(statements.relations)
 
 
 def _not_normal(frame: pd.DataFrame, statements: Statements, options: Options) -> list[str]:
@@ -113,7 +113,7 @@ def _not_normal(frame: pd.DataFrame, statements: Statements, options: Options) -
 def _lacks_a_part(decoded: Decoded, statements: Statements, options: Options) -> bool:
     """Whether a product is missing where that matters, in a model that can compute it from its parts instead."""
     relations = statements.relations
-    if options.listwise or options.classes or not products.can_be_computed(relations):
+    if options.listwise or not products.can_be_computed(relations):
         return False
     missing = {name: np.isnan(column) for name, column in decoded.columns.items()}
     if any(missing[product].any() for product, _ in products.missing_with_products(relations)):
@@ -175,12 +175,6 @@ def _notes_on_gaps(
     # A row that lacks a predictor may lose every outcome, and is then not among those kept.
     in_any_row = [name for name, column in decoded.columns.items() if np.isnan(column).any()]
     yield from products.notes_on_products(statements.relations, design.incomplete if options.cluster else in_any_row)
-    for name in decoded.mediators:
-        if name in in_any_row and options.classes:
-            yield (
-                f"'{name}' predicts by its observed value. With classes, what depends on it is left out of the rows "
-                "where it is missing. This assumes that the chance of its being missing does not depend on those."
-            )
 
 
 def notes_on_losses(marked: Counter[str], dropped: Counter[str]) -> Iterator[str]:

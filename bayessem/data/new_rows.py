@@ -40,7 +40,7 @@ def sample_to_score(
 
     options, screen = _as_fitted(options, design, table, frame), CodeScreen()
     decoded = decode(frame, statements, options, screen, design.dummy_coded)
-    decoded = decoded.without_effects_of_gaps(statements.relations, options)
+    decoded = decoded.without_effects_of_gaps(statements.relations)
     for group in fitted.groups if fitted else ():  # a few new rows have no range of their own
         for name, column in zip(group.columns, _typical_values(group).T, strict=True):
             screen.add(name, column, suspects=())

@@ -6,7 +6,6 @@ is so if all differ in a continuous or a count outcome (Yakowitz and Spragins 19
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import combinations
 from math import ceil, inf, prod
 from typing import NamedTuple
@@ -16,7 +15,7 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample, with_constant
 from bayessem.identification.evaluation import moment_values
-from bayessem.identification.moments import Moment, observable_moments, span_of_rows, typical_sds
+from bayessem.identification.moments import Moment, span_of_rows, typical_sds
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.families import ZERO, Outcome
 from bayessem.spec.description.membership import CLASS
@@ -33,11 +32,15 @@ class KindOfRow(NamedTuple):
     covariates: Floats
 
 
-def class_moments(table: Table, sample: Sample | None) -> list[Moment]:
-    within = observable_moments(table.as_groups, sample and replace(sample, groups=sample.groups * table.classes))
-    if _differ_in_numbers(table, within) or _differ_in_enough_items(table, sample):
+def class_moments(table: Table, sample: Sample | None, within: list[Moment]) -> list[Moment]:
+    """`within` holds the moments that the classes would have as groups."""
+    if can_be_told_apart(table, sample, within):
         return [*within, *_log_odds(table, sample)]
     return list(_patterns(table, sample))
+
+
+def can_be_told_apart(table: Table, sample: Sample | None, within: list[Moment]) -> bool:
+    return _differ_in_numbers(table, within) or _differ_in_enough_items(table, sample)
 
 
 def count_of_cells(table: Table, names: Sequence[str]) -> float:
@@ -50,10 +53,18 @@ def _differ_in_numbers(table: Table, within: list[Moment]) -> bool:
     """Extra zeros do not count, as only their sum over the classes shows."""
     left_out = {name for name, outcome in table.outcome_of.items() if outcome.levels or outcome.traits.part == ZERO}
     moments = [moment for moment in within if left_out.isdisjoint((moment.node.name, moment.other))]
+    moments = [moment for moment in moments if moment.kind not in ("third", "fourth")]  # each class has its own sums
     values = moment_values(table.as_groups, moments, generic_values(table), np.sqrt)
     profiles: list[dict[object, float]] = [{} for _ in table.blocks]
     for moment, value in zip(moments, values, strict=True):
-        key = moment.kind, moment.node.name, moment.other, moment.design, moment.row is None
+        key = (
+            moment.kind,
+            moment.node.name,
+            moment.other,
+            moment.design,
+            moment.row is None,
+            moment.witness and moment.witness[:2],
+        )
         profiles[moment.node.block][key] = round(float(value), 10)
     return all(first != second for first, second in combinations(profiles, 2))
 

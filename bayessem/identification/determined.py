@@ -1,7 +1,9 @@
 """From any model and its data to the moments that they determine, and to the directions in which these stand still."""
 
+from dataclasses import replace
+
 from bayessem.data.sample import Sample
-from bayessem.identification.classes import class_moments
+from bayessem.identification.classes import can_be_told_apart, class_moments
 from bayessem.identification.features import Features
 from bayessem.identification.moments import Moment, observable_moments
 from bayessem.identification.null_space import NullSpace
@@ -17,7 +19,8 @@ def determined_moments(table: Table, sample: Sample | None) -> list[Moment]:
     This raises an `UnknownMomentsError` unless the model `has_moments`.
     """
     if table.classes:
-        return class_moments(table, sample)
+        in_each_class = sample and replace(sample, groups=sample.groups * table.classes)
+        return class_moments(table, sample, determined_moments(table.as_groups, in_each_class))
     if table.is_moderated or table.slopes:
         return witness_moments(table, sample)
     return observable_moments(table, sample)
@@ -28,11 +31,14 @@ def null_space_of(table: Table, sample: Sample | None) -> NullSpace:
 
 
 def has_moments(table: Table) -> bool:
-    """Whether every log SD is normal given the covariates. If not, identification is `unassessed`."""
+    """They need every log SD to be normal given the covariates. Without them, identification is `unassessed`."""
     with_log_sds = {table.levels_of(number)[0] for number, block in enumerate(table.blocks) for _ in block.spreads}
     try:
         for block in with_log_sds:
             Features(table, block)
     except UnknownMomentsError:
         return False
+    # The probabilities of a mixture's response patterns are computed only for fixed coefficients.
+    if table.classes and table.is_moderated:
+        return can_be_told_apart(table, None, determined_moments(table.as_groups, None))
     return True

@@ -36,7 +36,7 @@ def moment_values(
     def value_of(moment: Moment) -> Any:
         if moment.witness is None:
             return linear.value_of(moment)
-        group = table.group_of(moment.node.block)
+        group = table.levels_of(moment.node.block)[0]  # or class
         if group not in groups:
             groups[group] = _Group(table, values, root, number, moment.node.block)
         return groups[group].value_of(moment, moment.witness)

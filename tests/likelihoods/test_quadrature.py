@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import short_fit
-from scipy.special import log_expit, log_ndtr, logsumexp, ndtr
+from scipy.special import expit, log_expit, log_ndtr, logsumexp, ndtr
 from scipy.stats import norm
 from test_likelihoods import EXAMPLES
 
@@ -150,3 +150,28 @@ def test_weights_of_one_change_nothing_with_three_factors_of_binary_items():
     assert np.mean((ours[2] - ours[0]) / (right[2] - right[0])) == pytest.approx(1, abs=0.15)
     assert set(plain.integration()["method"]) == {"sampled"}
     assert weighted.integration()["error"].max() < 0.4
+
+
+def test_the_kernel_of_classes_with_a_square_and_a_missing_mediator_is_their_sum():
+    rng, f = np.random.default_rng(0), np.linspace(-8, 8, 801)[:, None]
+    rows = pd.DataFrame({"w": rng.normal(size=50), "y": rng.normal(1, 2, 50), "m": rng.choice([0, 1, np.nan], 50)})
+    text = "f =~ w\nw ~~ 0.5*w\nf ~~ 1*f\nf ~ 0*1\nw ~ 0*1\nm ~ 0*f\ny ~ 0.4*f + c(u, v)*f:f + b*m\ny ~~ 1*y\nm | t*t1"
+    record = bs.Model(text + "\ny ~ c(p, q)*1", rows, classes=2, ordered="m", link="logit").record
+
+    def exact(u, v, b, t, p, q, odds):
+        total = 0.0
+        for square, intercept, share in ((u, p, expit(odds)), (v, q, expit(-odds))):
+            for m, probability in ((0, expit(t)), (1, expit(-t))):
+                densities = norm.pdf(f) * norm.pdf(rows["w"], f, 0.5**0.5)
+                densities *= norm.pdf(rows["y"], intercept + 0.4 * f + square * f * f + b * m)
+                total += share * probability * (rows["m"] != 1 - m) * densities.sum(axis=0) * (f[1, 0] - f[0, 0])
+        return np.log(total).sum()
+
+    points = np.array([[0.3, -0.2, 1.0, 0.2, 2.0, -1.0, 0.4], [0.4, 0.0, 0.7, -0.1, 1.5, -0.5, 0.0]])
+    named, table = dict(zip([*"uvbtpq", "class~1[1]"], points.T, strict=True)), record.table
+    labels = {row: table.parameters[row].label or table.parameters[row].name for row in table.independent}
+    values = np.array(np.broadcast_arrays(*table.complete({row: named[label] for row, label in labels.items()})))
+    expected = [exact(*point) for point in points]
+    np.testing.assert_allclose(record.likelihood.totals(values), expected, atol=2e-3)
+    in_kernel = log_likelihoods(record.spec, record.likelihood.kernel_parts(values[:, 0]), values)
+    assert np.diff(in_kernel) == pytest.approx(np.diff(expected), abs=2e-3)

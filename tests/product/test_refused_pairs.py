@@ -8,7 +8,6 @@ import pytest
 import bayessem as bs
 
 FACTOR = "f =~ x1 + x2 + x3"
-THREE = f"{FACTOR}\ng =~ x4 + x5 + x6\nh =~ x7 + x8 + x9"
 BLOCK = 'efa("e")*f + efa("e")*g =~ x1 + x2 + x3 + x4 + x5'
 SLOPE = 'y ~ rv("s")*x'
 SQUARE = f"{FACTOR}\nx4 ~ f + f:f"
@@ -47,9 +46,6 @@ ATTEMPTS = {
     "`sampling_weights` with `level:`": [
         (lambda: bs.Model(LEVELS, ROWS, **WEIGHTS, **CLUSTERS), "sampling_weights.*level")
     ],
-    "A survey with products": [
-        (lambda: bs.fit(f"{THREE}\nsex ~ f + g + h + f:f + g:g + h:h", ROWS, **WEIGHTS), "survey.*quadrature")
-    ],
     "[`classes`]": [
         (lambda: bs.Model(FACTOR, classes=2, group="g"), "classes=.*group="),
         (lambda: bs.Model(FACTOR, ROWS, classes=2, **WEIGHTS), "classes=.*sampling_weights"),
@@ -58,7 +54,6 @@ ATTEMPTS = {
     ],
     "`classes` with `efa()`": [
         (lambda: bs.Model(BLOCK, classes=2), "classes=.*efa"),
-        (lambda: bs.Model(SQUARE, classes=2), "classes=.*latent product"),
     ],
     "[`efa()`]": [
         (lambda: bs.Model(f"{BLOCK}; y ~ f + g + f:g"), "efa.*product"),

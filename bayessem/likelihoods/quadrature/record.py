@@ -1,5 +1,6 @@
 """What a fit records of its latent variables: how each was integrated out, and to what error."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -9,6 +10,8 @@ import pandas as pd
 from bayessem.common.errors import listing
 
 type Method = Literal["closed form", "summed", "quadrature", "quasi-Monte Carlo", "sampled"]
+
+_PART_AT_A_LEVEL = re.compile(r"(.+)\[(\d)\]$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +25,7 @@ class Treatment:
 
     @property
     def in_words(self) -> str:
-        names = listing(self.variables)
+        names = listing(_PART_AT_A_LEVEL.sub(r"the level-\2 part of \1", name) for name in self.variables)
         if self.method == "sampled":
             return f"We sampled {names} along with the parameters."
         if self.method == "summed":

@@ -85,13 +85,14 @@ def share_definitions(table: Table) -> Iterator[Definition]:
 def refuse_unsupported(table: Table) -> None:
     if not table.classes:
         return
-    if table.is_moderated:
-        raise BayesSEMError("classes= is not supported with a latent product, sd() or column(). Remove one of them.")
     if table.rotations:
         raise BayesSEMError("classes= is not supported with efa() blocks. Write out each factor's indicators.")
     for product, parts in table.products.items():
-        if not {product, *parts}.isdisjoint(table.blocks[0].observed):
-            raise BayesSEMError(f"With classes=, a product such as {product} can only be of complete covariates.")
+        if not (table.is_moderated or {product, *parts}.isdisjoint(table.blocks[0].observed)):
+            raise BayesSEMError(
+                f"With classes=, {product} has no normal distribution of its own. Use it only as a predictor, and keep "
+                "fixed_x=True."
+            )
     has_predictors, shares = any(p.op == "~" for _, p in table.of_kind("memberships")), range(table.classes)
     for inequality in table.inequalities if has_predictors else ():
         if set(map(share_name, shares)).intersection(table.uses(inequality.margin)[1]):

@@ -68,7 +68,9 @@ def design_without_data(statements: Statements, options: Options) -> tuple[Desig
             f"Assuming the levels 1, 2 and 3 for {listing(assumed)}. "
             f"To name others: dummy_code={{'{assumed[0]}': [...]}}."
         )
-    computes_products = must_be_computed(relations, [*categories, *options.family, *options.censored])
+    computes_products = must_be_computed(
+        relations, [*categories, *options.family, *options.censored], bool(options.classes)
+    )
     if computes_products:  # a product is then no variable, and so not ordinal
         categories = {name: answers for name, answers in categories.items() if name not in products_in(relations)}
     return Design(groups, categories, levels=levels, computes_products=computes_products, dummy_coded=coded), notes

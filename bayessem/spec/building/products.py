@@ -80,11 +80,11 @@ def can_be_computed(relations: Sequence[Relation]) -> bool:
     )
 
 
-def must_be_computed(relations: Sequence[Relation], not_normal: Collection[str]) -> bool:
+def must_be_computed(relations: Sequence[Relation], not_normal: Collection[str], has_classes: bool) -> bool:
     """Whether no column could stand for some product, so that the likelihood computes them all.
 
     That is so where a part is an outcome that is not normal, whose paths do not use its recorded numbers. It is also so
-    where a product with an outcome for a part is at several levels, since its parts there would not be normal.
+    where a product with an outcome for a part is at several levels or in classes, where it would not be normal.
     """
     products = products_in(relations)
     if not products or misplaced_products(relations):
@@ -92,7 +92,7 @@ def must_be_computed(relations: Sequence[Relation], not_normal: Collection[str])
     caused, split = {effect for _, effect in _arrows_in(relations)}, at_several_levels(relations)
     outcomes = set(not_normal)
     return any(
-        outcomes.intersection(parts) or (name in split and caused.intersection(parts))
+        outcomes.intersection(parts) or ((has_classes or name in split) and caused.intersection(parts))
         for name, parts in products.items()
     )
 
