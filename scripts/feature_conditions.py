@@ -18,14 +18,14 @@ FEATURES = {
     *("rotations", "exploratory", "is_rotated", "depends_on_rotation"),
     *("is_survey", "survey", "Survey", "sampling_weights", "psus", "is_weighted"),
     *("has_levels", "slope_nodes", "rv_nodes", "random_variances", "log_variance_nodes", "mean_log_variances"),
-    "is_moderated",
+    *("is_moderated", "coefficient_columns"),
     *("outcome_of", "outcome_at", "observed_values", "by_value", "censored"),
     *("has_rows", "has_means", "sample_cov", "SampleMoments"),
 }
 # These words have other meanings too, so they count only on a table, a block or one of the `OWNERS`.
 AMBIGUOUS = {
     *("depth", "level", "slope", "slopes", "whole", "log_variance"),
-    *("products", "spreads", "outcomes", "categories", "ordered", "classes", "membership"),
+    *("products", "spreads", "shapes", "outcomes", "categories", "ordered", "classes", "membership"),
 }
 OWNERS = {"options", "block", "p", "parameter", "path", "design", "core", "r", "relation"}
 
