@@ -263,7 +263,7 @@ class Transform:
         if row in self._deviations:
             self._values[row] = self._deviations[row] + shift
             return
-        origin = entry.offset.at(self.value) if entry.offset.terms else shift + centre
+        origin = entry.offset.at(self.value) + (shift + centre if entry.centred or not entry.offset.terms else 0.0)
         stretch = 1.0 if centre else self._scale(node)
         self._set(row, self._bounded(row, *_bounds(entry.prior), origin, entry.unit * stretch), shift)
 

@@ -78,6 +78,7 @@ def test_a_random_variance_is_the_log_of_the_residual_variance():
 
 def test_residuals_keep_their_correlation_and_covary_as_stated_at_the_mean_log_variances():
     table = table_of('x ~~ rv("u")*x + y; y ~~ rv("v")*y', "v ~ w", means={"w": 10.0})
+    assert not table_of('x ~~ y; y ~~ rv("v")*y', "v ~ w", means={"w": 2000.0}).inequalities
     given = {"u~1[2]": 0.4, "v~1[2]": -2.0, "v~w[2]": 0.3, "x~~y[1]": 0.9}
     for u, v in [(0.4, 1.0), (-1.0, 2.5)]:
         steps = steps_of(table, 0, given, {"x": 1.0, "y": 0.0}, {"x": 0.0, "y": 0.0, "u": u, "v": v})

@@ -92,3 +92,16 @@ def test_a_product_of_values_has_its_priors_at_the_whole_means(rows):
 def test_a_factors_random_variance_sets_no_scale_while_its_mean_is_free(rows):
     spec = spec_of(rows, 'f =~ NA*a + b + c; f ~~ rv("v")*f', "v ~ w")
     assert spec.factor_scales == []
+
+
+@pytest.mark.slow
+def test_a_fit_of_random_variances_that_covary_ignores_units_and_origins(rows):
+    text = 'level: 1\n a ~~ rv("u")*a + y\n y ~~ rv("v")*y\n sd(y) ~ z\nlevel: 2\n v ~ w'
+    far = rows.assign(y=1000 * rows["y"] + 5e5, w=rows["w"] + 2000, z=rows["z"] + 2)
+    plain, moved = (bs.fit(text, data, cluster="room", draws=300, chains=2, cores=1, seed=1) for data in (rows, far))
+    for name in ("v~w[2]", "v~~v[2]", "sd(y)~z[1]", "`a~~y[1]` / sqrt(`a~~a[1]` * `y~~y[1]`)"):
+        assert np.mean(moved.draws(name)) == pytest.approx(
+            np.mean(plain.draws(name)), abs=0.3 * np.std(plain.draws(name))
+        )
+    log_variance = moved.draws("v~1[2]") + moved.draws("v~w[2]") * far["w"].mean()
+    assert np.log(moved.draws("y~~y[1]")) == pytest.approx(log_variance)

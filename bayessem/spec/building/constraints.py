@@ -200,6 +200,8 @@ def implied_inequalities(table: Table) -> Iterator[Inequality]:
     trials[list(table.variance_rows.values())] **= 2
     for row, _ in table.of_kind("variances"):
         form = table.forms[row]
+        if row in table.mean_log_variances:  # an exponential
+            continue
         if row in table.nonlinear_rows:
             if not (form.at(trials.__getitem__) > 0).all():
                 yield bound(table, row, ">", 0.0)
