@@ -50,6 +50,7 @@ nav:
       - data.md
       - priors.md
       - designs.md
+      - missing.md
       - multilevel.md
       - interaction.md
       - exploratory.md

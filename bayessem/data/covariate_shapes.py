@@ -83,6 +83,10 @@ def notes_on_covariates(shapes: Sequence[Shape]) -> Iterator[str]:
         )
 
 
+def has_few_values(column: Floats) -> bool:
+    return len(_support(column[:, None])) > 0
+
+
 def _support(values: Floats) -> Floats:
     """Return the (value, column) values that a discrete variable takes, or none for any other."""
     if values.shape[1] > 1:

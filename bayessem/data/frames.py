@@ -11,7 +11,7 @@ from bayessem.data.censoring import checked_limits
 from bayessem.data.codes import CodeScreen
 from bayessem.data.coefficients import scales_with
 from bayessem.data.columns import NOTES, SHADOWED, column_of, is_ordered, refuse_look_alikes
-from bayessem.data.covariate_shapes import notes_on_covariates, shapes_in_group
+from bayessem.data.covariate_shapes import has_few_values, notes_on_covariates, shapes_in_group
 from bayessem.data.decoding import Decoded, decode
 from bayessem.data.dummies import levels_of_predictors, notes_on_dummies, without_unused_levels
 from bayessem.data.groups import (
@@ -35,9 +35,10 @@ from bayessem.spec.building.roles import Roles, observed_variables, roles_of
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.shapes import Shape
 from bayessem.spec.description.units import Scales
-from bayessem.syntax.moderation import with_computed
+from bayessem.syntax.levels import random_effect_of
+from bayessem.syntax.moderation import is_moderated, with_computed
 from bayessem.syntax.pasted import notes_on_labels
-from bayessem.syntax.statements import Statements
+from bayessem.syntax.statements import Relation, Statements
 
 
 def sample_from_frame(frame: pd.DataFrame, written: Statements, options: Options) -> Sample:
@@ -150,12 +151,23 @@ def _shapes(
     relations = statements.relations
     candidates = acting_nonlinearly(relations, decoded.outcomes) - products.at_several_levels(relations)
     candidates -= products.products_in(relations).keys()
+    # Added to a factor's residual, a few values are so near to normal that their sum would not repay its cost.
+    candidates -= {name for name in _predicting_only_factors(relations) if has_few_values(decoded.columns[name])}
     lowest_levels = scales.blocks[:: len(scales.blocks) // len(groups)]
     shapes = {
         label: shapes_in_group(cases, roles[label], candidates, coded, moments)
         for label, cases, moments in zip(roles, groups, lowest_levels, strict=True)
     }
     return {label: in_group for label, in_group in shapes.items() if in_group}
+
+
+def _predicting_only_factors(relations: Sequence[Relation]) -> set[str]:
+    """Return the covariates whose paths all end at factors, in a model with no moderation or random slope."""
+    if is_moderated(relations) or any(map(random_effect_of, relations)):
+        return set()
+    factors = {r.lhs.name for r in relations if r.op == "=~" and r.rhs.name != r.lhs.name and not r.composite}
+    direct = {r.rhs.name for r in relations if r.op == "~" and r.lhs.name not in factors}
+    return set(roles_of(relations).covariates) - direct
 
 
 def _notes_on_gaps(

@@ -188,3 +188,55 @@ def test_many_covariates_that_are_missing_together_are_not_refused(rng):
     rows.loc[:30, names] = np.nan
     shapes = shapes_of(bs.Model(f"y ~ {' + '.join(names)}", rows, **COUNT)).values()
     assert 1 < np.prod([len(shape.values) for shape in shapes if isinstance(shape, Discrete)]) < 100
+
+
+def test_a_dummy_that_predicts_only_a_factor_stays_normal_and_a_skewed_covariate_does_not(rng):
+    rows = pd.DataFrame(rng.integers(0, 2, (300, 4)), columns=["a", "b", "c", "d"]).assign(x=rng.exponential(size=300))
+    rows = with_gaps(with_gaps(rows, "x", 0.2, rng), "d", 0.2, rng)
+    assert list(shapes_of(bs.Model("f =~ a + b + c; f ~ d + x", rows, ordered=["a", "b", "c"]))) == ["x"]
+
+
+def spread(draws):
+    return np.subtract(*np.quantile(draws, [0.84, 0.16])) / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "estimate", "error"),
+    [({"ordered": "m", "link": "logit"}, 1.514, 0.058), ({"family": {"m": "student_t"}}, 0.784, 0.019)],
+)
+def test_a_mediator_that_is_missing_where_the_outcome_is_high(options, estimate, error, rng):
+    """The references are the full-information maximum-likelihood estimates."""
+    x = rng.normal(size=2000)
+    if "link" in options:
+        m = 1.0 * (rng.random(2000) < expit(x))
+        y, middle = 1.5 * m + 0.3 * x + rng.normal(size=2000), 1.2
+    else:
+        m = 0.5 * x + rng.standard_t(5, 2000)
+        y, middle = 0.8 * m + rng.normal(size=2000), 0.8
+    rows = with_gaps(pd.DataFrame({"x": x, "m": m, "y": y}), "m", expit(2 * (y - middle)), rng)
+    fit = bs.fit(MEDIATION, rows, seed=1, **options)
+    assert fit.converged
+    assert np.median(fit.draws("y~m")) == pytest.approx(estimate, abs=error)
+
+
+@pytest.mark.slow
+def test_a_product_of_covariates_with_gaps_is_like_that_of_the_complete_rows(rng):
+    x, w = rng.normal(size=(2, 5000))
+    rows = pd.DataFrame({"x": x, "w": w, "y": 0.4 * x + 0.4 * w + 0.8 * x * w + rng.normal(size=5000)})
+    rows = with_gaps(rows, "x", expit(3 * (w - 0.3)), rng)
+    complete, found = (bs.fit("y ~ x + w + x:w", data, seed=1).draws("y~x:w") for data in (rows.dropna(), rows))
+    assert np.median(found) == pytest.approx(np.median(complete), abs=2 * spread(complete))
+
+
+@pytest.mark.slow
+def test_a_fit_with_shapes_is_like_that_of_the_complete_rows_and_can_be_saved(rng, tmp_path):
+    rows = pd.DataFrame({"x": np.exp(rng.normal(size=1000)), "arm": rng.choice(["a", "b", "c"], 1000)})
+    rows["y"] = rng.poisson(np.exp(2 - 0.8 * rows.x + 0.4 * (rows.arm == "b")))
+    rows = with_gaps(with_gaps(rows, "x", 0.3, rng), "arm", 0.1, rng)
+    complete, fit = (bs.fit("y ~ x + arm", data, seed=1, **COUNT) for data in (rows.dropna(), rows))
+    for name in ("y~x", "y~arm(b)"):
+        expected = complete.draws(name)
+        assert np.median(fit.draws(name)) == pytest.approx(np.median(expected), abs=2 * spread(expected))
+    fit.save(tmp_path / "fit.nc")
+    assert shapes_of(bs.load(tmp_path / "fit.nc").model) == shapes_of(fit.model)

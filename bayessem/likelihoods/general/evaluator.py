@@ -30,6 +30,7 @@ from bayessem.likelihoods.quadrature.rules import MOST_FOR_PRODUCTS, cubature
 from bayessem.spec.building.moderation import is_moderating
 
 PROBES, PROBE_DISTANCE = 3, 3.0  # the sets of values for which rules are chosen, and their distance in standard errors
+FEWEST_UNITS = 16  # of a pattern that repays quadrature in two dimensions
 MOST_RESPONSES = 2  # with more outcomes that are not normal, sampling two dimensions is faster than quadrature
 
 
@@ -55,8 +56,13 @@ class Evaluator:
         return not (has_effects or any(map(self._is_sampled, self.levels[0].patterns)))
 
     def _is_sampled(self, pattern: Pattern) -> bool:
-        """A weight must act on a case's likelihood with all its latent values integrated out."""
-        most = 2 if len(self.levels[0].variables.responses) <= MOST_RESPONSES else 1
+        """A weight must act on a case's likelihood with all its latent values integrated out.
+
+        Covariates with shapes make many patterns of a few cases, each of which costs as much as a full block.
+        """
+        variables = self.levels[0].variables
+        is_sparse = bool(variables.block.shapes) and len(pattern.units) < FEWEST_UNITS and self._cases.psus is None
+        most = 1 if is_sparse or len(variables.responses) > MOST_RESPONSES else 2
         return pattern.program.dimensions > most and self._cases.weights is None
 
     def log_likelihoods(self, values: Floats) -> Floats:

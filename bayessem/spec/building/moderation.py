@@ -84,25 +84,6 @@ def _refuse_loop(table: Table, number: int, loop: Sequence[str]) -> None:
         )
 
 
-def exact_indicators(table: Table, number: int) -> dict[str, str]:
-    """Return the factors that an indicator measures without error, each with that indicator."""
-    block, indicator_of = table.blocks[number], dict[str, str]()
-    constant = {
-        node.name for node, row in table.variance_rows.items() if node.block == number and table.constants.get(row) == 0
-    }
-    for name in (name for name in block.observed if name in constant and name not in table.outcome_of):
-        if table.below(Node(number, name)):  # a cluster's part is not observed
-            continue
-        factor, *others = [path.source.name for _, path in table.paths_to[Node(number, name)]] or [""]
-        if others or factor in indicator_of or factor in constant or factor not in block.latents:
-            raise BayesSEMError(
-                f"{name}~~{name} is fixed at 0. In {MODERATED}, that is supported only for the indicator of one "
-                "factor, with no other path into it. Free it, or fix it at a small value."
-            )
-        indicator_of[factor] = name
-    return indicator_of
-
-
 def _refuse_response(table: Table, node: Node) -> None:
     outcome = table.outcome_at(node)
     if outcome and outcome.traits.is_latent_normal and table.constants.get(table.variance_rows[node]) == 0:
