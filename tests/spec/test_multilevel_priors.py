@@ -1,4 +1,4 @@
-"""The default priors of random variances, of slopes above level 1 and of products with levels follow the data's units."""
+"""The default priors of random variances, of slopes above level 1 and of products with levels follow the units."""
 
 import numpy as np
 import pandas as pd
