@@ -29,7 +29,7 @@ def predictor_columns(values: Floats, outcome: Outcome) -> Iterator[tuple[str, F
     for place, name in enumerate(outcome.predictors):
         if outcome.family == "nominal":
             column = values == place
-        elif name in outcome.own:
+        elif name in outcome.main_predictors:
             column = values
         else:
             column = (values == 0) & (outcome.traits.part == ZERO)
@@ -45,7 +45,7 @@ def value_columns(cases: Cases, mediator: str, outcome: Outcome) -> Iterator[tup
     others = cases.take([name for name in cases.columns if name != mediator])
     values = _matched(cases.take([mediator])[:, 0], others)
     for name, column in predictor_columns(values, outcome):
-        if name in outcome.own:
+        if name in outcome.main_predictors:
             yield observed_value(name), column
 
 

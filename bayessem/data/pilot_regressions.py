@@ -102,7 +102,7 @@ def _response(name: str, y: Floats, outcome: Outcome) -> tuple[Floats, Link]:
         return np.where(np.isin(y, [level, len(outcome.levels) - 1]), y == level, np.nan), "logit"
     if outcome.traits.values == "real":
         return np.where(np.isin(y, outcome.limits), np.nan, y), "identity"
-    return (y, "log") if name in outcome.own else (np.where(np.isnan(y), np.nan, y == 0), "logit")
+    return (y, "log") if name in outcome.main_predictors else (np.where(np.isnan(y), np.nan, y == 0), "logit")
 
 
 def regressions_of(
@@ -113,7 +113,7 @@ def regressions_of(
     link: Link
     if outcome is None:
         y, link = columns[name], "identity"
-    elif outcome.traits.part == LOG_DF and name not in outcome.own:
+    elif outcome.traits.part == LOG_DF and name not in outcome.main_predictors:
         return
     else:
         y = columns[next(column for column, other in table.outcomes.items() if other is outcome)]

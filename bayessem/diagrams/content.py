@@ -101,7 +101,12 @@ def panel_of(table: Table, number: int, marks: Mapping[int, Mark], options: Diag
     covariances = tuple(link for link in links if not {link.source, link.target} <= summands)
 
     # These show only if something predicts them, or they have an intercept to show.
-    optional = {name for outcome in table.outcomes.values() for name in outcome.predictors if name not in outcome.own}
+    optional = {
+        name
+        for outcome in table.outcomes.values()
+        for name in outcome.predictors
+        if name not in outcome.main_predictors
+    }
     optional |= set(map(log_sd, block.spreads))
     optional |= {part for name in block.products for part in table.products[name]} & set(block.covariates)
     optional -= {link.source for link in paths}
@@ -135,7 +140,7 @@ def _variable(
     if variance and outcome and outcome.traits.variance_is == "dispersion":
         variance = replace(variance, text=f"dispersion {variance.text}")
     title = options.labels.get(name, in_greek(name)).split("\n")
-    if outcome and outcome.traits.values in ("count", "real") and name in outcome.own:
+    if outcome and outcome.traits.values in ("count", "real") and name in outcome.main_predictors:
         title.append(f"({'count' if outcome.traits.values == 'count' else outcome.traits.title})")
     return Variable(
         name,

@@ -78,7 +78,7 @@ def _response(table: Table, node: Node) -> Response:
     outcome = table.outcome_of[node.name]
     if not outcome.levels:
         return Response((node.name,), 2, is_probit=False)
-    return Response(outcome.own, len(outcome.levels), outcome.traits.is_latent_normal)
+    return Response(outcome.main_predictors, len(outcome.levels), outcome.traits.is_latent_normal)
 
 
 def _cells(table: Table, sample: Sample | None, members: Mapping[Node, Response], implied: Implied) -> Cells | None:
@@ -100,7 +100,7 @@ def _cells(table: Table, sample: Sample | None, members: Mapping[Node, Response]
 
 def _as_covariate(outcome: Outcome, predictor: str, codes: Any) -> Any:
     """A nominal outcome predicts by a dummy for each level, and any other by its category's number."""
-    return codes == outcome.own.index(predictor) if outcome.family == "nominal" else codes
+    return codes == outcome.main_predictors.index(predictor) if outcome.family == "nominal" else codes
 
 
 def _distinct_rows(table: Table, sample: Sample | None, block: int, keys: Sequence[str]) -> Floats:
@@ -118,7 +118,7 @@ def _made_up_rows(table: Table, keys: Sequence[str]) -> Floats:
     """A covariate is continuous unless it is the value of a categorical outcome."""
     rows = np.random.default_rng(0).normal(size=(10 * MOST_CELLS, len(keys)))
     for seed, outcome in enumerate(table.outcomes.values()):
-        for name in outcome.own:
+        for name in outcome.main_predictors:
             if outcome.levels and observed_value(name) in keys:
                 codes = np.random.default_rng(seed).choice(len(outcome.levels), len(rows))
                 rows[:, keys.index(observed_value(name))] = _as_covariate(outcome, name, codes)

@@ -126,7 +126,7 @@ class InvarianceStep:
         if table.at_all_levels(p.target)[-1] != p.target:
             return False  # its intercept is that of the highest level
         outcome = table.outcome_of.get(p.lhs)
-        nodes = [Node(p.block, name) for name in (outcome.own if outcome else (p.lhs,))]
+        nodes = [Node(p.block, name) for name in (outcome.main_predictors if outcome else (p.lhs,))]
         if not any(path.op == "=~" and not path.small for n in nodes for _, path in table.paths_to.get(n, ())):
             return False
         if p.kind == "thresholds":

@@ -124,8 +124,8 @@ def _covariances(table: Table, node: Node, others: Sequence[str]) -> Iterator[Mo
     name, outcome = node.name, table.outcome_at(node)
     hidden: Sequence[str] = ()
     if outcome and outcome.levels:  # categories show no variance
-        hidden = outcome.own
-    elif outcome and name not in outcome.own:
+        hidden = outcome.main_predictors
+    elif outcome and name not in outcome.main_predictors:
         hidden = [name]
     elif outcome and outcome.traits.variance is None and not outcome.traits.is_latent_normal and name in others:
         # A dispersion or a t scale shapes the distribution otherwise than a normal factor does.

@@ -122,7 +122,7 @@ def variances_of_logits(table: Table) -> list[Moment]:
         cov, row = implied[node.block].cov[node.name], table.variance_rows[node]
         if cov.get(node.name, 0) > values[row]:
             moments.append(Moment("covariance", node, node.name, row=row))
-            levels = table.outcome_of[node.name].own
+            levels = table.outcome_of[node.name].main_predictors
             if node.name in levels:  # those of a nominal outcome covary
                 moments += [Moment("covariance", node, other) for other in levels if other < node.name and other in cov]
     return moments

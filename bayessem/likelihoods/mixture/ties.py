@@ -53,7 +53,7 @@ def tied_columns(table: Table, cases: Cases) -> Iterator[TiedColumn]:
     block = table.blocks[0]
     for name in block.observed:
         outcome = table.outcome_of.get(name)
-        is_continuous = outcome is None or (outcome.family == "student_t" and name in outcome.own)
+        is_continuous = outcome is None or (outcome.family == "student_t" and name in outcome.main_predictors)
         if not is_continuous or name in block.modelled_covariates:
             continue
         variances = [table.variance_rows[Node(number, name)] for number in range(table.classes)]

@@ -231,7 +231,7 @@ def links_of(table: Table, source: str | None = None, outcome: str | None = None
 def _sources(graph: Graph, name: str | None) -> list[Node]:
     """The log odds of an excess zero is a source only if it is named."""
     table = graph.table
-    columns = {predictor: column for column, outcome in table.outcomes.items() for predictor in outcome.own}
+    columns = {predictor: column for column, outcome in table.outcomes.items() for predictor in outcome.main_predictors}
     if name is None:
         second_parts = table.outcome_of.keys() - columns.keys()
         return [node for node in graph.structural if node.name not in second_parts]

@@ -45,7 +45,7 @@ def change_of(
     held = dummies.setting(at)
     is_cluster_part, is_by_value = bool(table.below(source)), _acts_as(table, source) != source
     if is_by_value:  # a nominal variable's levels are set against its reference
-        held |= dict.fromkeys(response_of(table, name).outcome.own, 0.0)
+        held |= dict.fromkeys(response_of(table, name).outcome.main_predictors, 0.0)
     if (column := dummies.column_of(name)) and not is_cluster_part:
         ends = [dummies.setting({column.name: level}) for level in (column.reference, column.dummies[name])]
         words = column.change_to(name)

@@ -122,7 +122,7 @@ def _intercept(context: Context, name: str) -> float | None:
         return None if is_probit and context.equal("thresholds", name) and not options.growth else 0.0
     if name in context.mean_elsewhere:
         return 0.0
-    if outcome and name not in outcome.own and not _is_indicator(context, name):
+    if outcome and name not in outcome.main_predictors and not _is_indicator(context, name):
         return None
     if _is_zero_unless_written(context, name) and context.writes_means:
         return 0.0  # a text with no `~ 1` has no mean structure, which free intercepts reproduce

@@ -137,7 +137,7 @@ def refuse_misnamed(relations: Sequence[Relation], options: Options, columns: Se
 def by_linear_predictor(relations: Sequence[Relation], outcomes: Outcomes) -> tuple[Relation, ...]:
     """Return the relations with each nominal outcome's name replaced by its levels, also within products."""
     nominal = {name: outcome for name, outcome in outcomes.items() if outcome.family == "nominal"}
-    unobserved = {name for name, outcome in by_predictor(outcomes).items() if name not in outcome.own}
+    unobserved = {name for name, outcome in by_predictor(outcomes).items() if name not in outcome.main_predictors}
     for part in (part for relation in relations for part in relation.rhs.factors if part.name in unobserved):
         raise part.span.error(f"{part.name} is not observed, so it cannot predict. Use its outcome.")
     if not nominal:
@@ -223,12 +223,13 @@ def refuse_impossible_row(row: Parameter, outcomes: Mapping[str, Outcome]) -> No
                 f"'{name}' is {traits.title}, and has no normal residual that could covary. Let the two share a "
                 f"factor instead: 'u =~ 1*{row.lhs} + 1*{row.rhs}', with 'u ~~ 0*f' for each other factor f."
             )
-        if row.is_path and name not in outcome.own:
+        if row.is_path and name not in outcome.main_predictors:
             if traits.part == LOG_DF:
                 raise row.error(f"{name} has only an intercept, and no paths. Remove this term.")
             if row.source.name == name:
                 raise row.error(
-                    f"{name} is not observed, so it cannot predict. Use {outcome.own[0]}, or a factor on both."
+                    f"{name} is not observed, so it cannot predict. "
+                    f"Use {outcome.main_predictors[0]}, or a factor on both."
                 )
         if row.kind == "variances":
             _refuse_impossible_variance(row, outcome)
@@ -243,6 +244,6 @@ def _refuse_impossible_variance(row: Parameter, outcome: Outcome) -> None:
                 "Free it, or choose another family."
             )
     elif row.fixed is None or not isclose(row.fixed, value, rel_tol=1e-3):
-        is_count = traits.values == "count" and name in outcome.own
+        is_count = traits.values == "count" and name in outcome.main_predictors
         advice = " For more spread, use a negative binomial." if is_count else ""
         raise row.error(f"'{name}' is {traits.title}, which fixes {row.stem} at {value:.3g}. Remove it.{advice}")

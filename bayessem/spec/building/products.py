@@ -117,7 +117,7 @@ def _descendants_of_products(table: Table) -> Mapping[str, set[str]]:
     arrows = [(path.source.name, path.target.name) for path in table.parameters if path.is_path]
     arrows += [(name, covariate) for covariate, name in table.observed_values.items()]
     for name, outcome in table.outcome_of.items():
-        arrows += [(name, other) for other in outcome.own if other != name]
+        arrows += [(name, other) for other in outcome.main_predictors if other != name]
     return _descendants(arrows, table.products, table.products)
 
 

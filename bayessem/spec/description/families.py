@@ -50,16 +50,18 @@ class Outcome:
         return FAMILIES[self.family]
 
     @property
-    def own(self) -> tuple[str, ...]:
+    def main_predictors(self) -> tuple[str, ...]:
         """The predictors that the column's bare name stands for in the text."""
         return self.predictors[:1] if self.traits.part else self.predictors
 
     def is_logistic(self, predictor: str) -> bool:
         """Whether this predictor is a logit, so that the answers give its moments only up to its spread."""
-        return self.family in ("logit", "nominal") or (self.traits.part == ZERO and predictor not in self.own)
+        return self.family in ("logit", "nominal") or (
+            self.traits.part == ZERO and predictor not in self.main_predictors
+        )
 
     def fixed_variance(self, predictor: str) -> float | None:
-        return self.traits.variance if predictor in self.own else 0.0
+        return self.traits.variance if predictor in self.main_predictors else 0.0
 
 
 type Outcomes = Mapping[str, Outcome]  # by column

@@ -109,9 +109,9 @@ def _on_link_scale(outcome: Outcome, name: str, has_data: bool) -> tuple[float |
     """Return a linear predictor's typical mean and SD, or None for what the data give."""
     if outcome.traits.values == "ordinal":
         return 0.0, ORDINAL_UNIT * (outcome.traits.variance or 1.0) ** 0.5
-    if name not in outcome.own and outcome.traits.part == LOG_DF:
+    if name not in outcome.main_predictors and outcome.traits.part == LOG_DF:
         return 2.5, 0.4  # which gives a prior of 2 to 90 degrees of freedom
-    if name not in outcome.own:
+    if name not in outcome.main_predictors:
         return (None, 1.0) if has_data else (-1.0, 0.4)
     if outcome.family == "nominal":
         return None, ORDINAL_UNIT if has_data else 0.6

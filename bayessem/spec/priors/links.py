@@ -19,7 +19,7 @@ LOGIT_UNIT = ORDINAL_UNIT * LOGISTIC_VARIANCE**0.5
 def is_link(table: Table, node: Node) -> bool:
     """Whether this is a log SD, or a linear predictor of counts or categories, at any level."""
     if outcome := table.outcome_of.get(node.name):
-        return outcome.traits.values != "real" or node.name not in outcome.own
+        return outcome.traits.values != "real" or node.name not in outcome.main_predictors
     return node not in table.variance_rows
 
 

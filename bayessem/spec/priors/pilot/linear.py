@@ -110,7 +110,9 @@ def _rows_that_set(table: Table, scale: FactorScale) -> list[int]:
 def _rows_on_a_link(table: Table) -> list[int]:
     """Return the variances and intercepts that are not on the scale of the moments."""
     discrete = {
-        name for name, outcome in table.outcome_of.items() if outcome.traits.values != "real" or name not in outcome.own
+        name
+        for name, outcome in table.outcome_of.items()
+        if outcome.traits.values != "real" or name not in outcome.main_predictors
     }
     variances = [row for node, row in table.variance_rows.items() if node.name in discrete]
     return variances + [table.intercept_rows[node] for node in table.threshold_rows]
