@@ -34,7 +34,6 @@ from bayessem.spec.description.table import Block, Node, Table
 from bayessem.spec.priors.class_labels import membership_of
 from bayessem.spec.traversal.moments import as_array
 from bayessem.spec.traversal.recursion import Recursion, Step
-from bayessem.syntax.moderation import coefficient_column
 
 type Columns = dict[str, Floats]  # by variable; each broadcasts to (draw, case), or to (draw, unit) within a level
 
@@ -72,7 +71,7 @@ def with_simulated(cases: Cases, columns: Mapping[str, Floats], where: NDArray[n
 
 def as_data(table: Table, columns: Mapping[str, Floats]) -> dict[str, Any]:
     """Return one draw of `simulated` as the columns that a user would have."""
-    coefficients = coefficient_columns(table)
+    coefficients = table.coefficient_columns
     products = [name for name, parts in table.products.items() if columns.keys() >= {*parts}]
     internal = {*coefficients, *products, *table.observed_values}
     data: dict[str, Any] = {column: columns[name] for name, column in coefficients.items() if name in columns}
@@ -90,11 +89,6 @@ def as_data(table: Table, columns: Mapping[str, Floats]) -> dict[str, Any]:
         for predictor in set(outcome.predictors) - {name}:
             del data[predictor]
     return data
-
-
-def coefficient_columns(table: Table) -> dict[str, str]:
-    """Return the covariates that hold a path's coefficients, each with its column in the data."""
-    return {coefficient_column(path.column): path.column for path in table.parameters if path.column}
 
 
 def log_class_shares(table: Table, cases: Cases, values: Floats) -> Floats:

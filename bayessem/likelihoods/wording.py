@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from bayessem.common.errors import listing
-from bayessem.likelihoods.simulation import coefficient_columns
 from bayessem.spec.description.shapes import Discrete
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
@@ -68,7 +67,7 @@ def _families(table: Table) -> Iterator[str]:
 
 
 def _moderation(table: Table) -> Iterator[str]:
-    columns = coefficient_columns(table)
+    columns = table.coefficient_columns
     products = [name for name, parts in table.products.items() if columns.keys().isdisjoint(parts)]
     if products and (table.is_moderated or table.outcomes):
         yield f"The predictors included products of uncentred variables: {listing(products)}."

@@ -15,7 +15,7 @@ from bayessem.data.dummies import as_categories
 from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
-from bayessem.likelihoods.simulation import as_data, coefficient_columns
+from bayessem.likelihoods.simulation import as_data
 from bayessem.spec.building.dummies import dummies_of
 from bayessem.spec.building.products import refuse_unsupported_products, upstream_of
 from bayessem.spec.description.covariances import covariance_sets
@@ -176,7 +176,7 @@ def _made_up_covariates(layout: Layout, n: int, rng: np.random.Generator) -> dic
     for name, (column, level) in dummies_of(table.dummy_coded).items():
         if name in covariates:
             covariates[name] = (labels[column] == level).astype(float)
-    for name, column in coefficient_columns(table).items():
+    for name, column in table.coefficient_columns.items():
         if column in covariates:
             covariates[name] = covariates[column]
     return covariates

@@ -12,7 +12,7 @@ import pytest
 from families import CLUSTERED_MODELS, FAMILY_MODELS, clustered_model, family_model
 from helpers import CASES, build, data, short_fit, with_missing
 from importance import integrated
-from levels import LEVEL_MODELS, level_model
+from levels import LEVEL_MODELS, level_model, text_of
 from mixtures import MIXTURES, mixture_model
 from moderated import MODERATED_MODELS, moderated_model
 from pymc.model.transform.conditioning import remove_value_transforms
@@ -105,15 +105,36 @@ EXAMPLES |= {
         priors={"r": "uniform(-0.2, 0.5)", "u": "normal(0.2, 0.3)"},
     ),
 }
+
+
+def simulated_model(text, incomplete=(), **options):
+    """Clusters have four rows, and outer ones three clusters."""
+    text, cluster = (text, None) if isinstance(text, str) else (text_of(text), ["class", "school"][: len(text) - 1])
+    sizes = {"cluster_size": (4, 3)[: len(cluster)]} if cluster else {}
+    rows = bs.Model(text, cluster=cluster, **options).simulate(120, seed=1, **sizes)
+    return bs.Model(text, with_missing(rows, list(incomplete)), cluster=cluster, **options)
+
+
+PAIRS = {  # whose PyMC models test_every_form.py checks
+    "slope_of_within_part": lambda: simulated_model(['y ~ rv("s")*x', "y + s ~ x"], ["y"]),
+    "slope_of_incomplete_predictor": lambda: simulated_model(['m ~ x\ny ~ rv("s")*m', "y ~~ s"], ["m"]),
+    "random_variance": lambda: simulated_model(['y ~ x\ny ~~ rv("v")*y', "y ~~ v"]),
+    "product_within": lambda: simulated_model(["f =~ a + b\ny ~ f + x + f:x", "y ~~ y"], ["a"]),
+    "outcome_of_clusters": lambda: simulated_model(["y ~ x", "u ~ y"], ordered=["u"]),
+    "count_at_three_levels": lambda: simulated_model(["y ~ x", "y ~~ y", "y ~~ y"], family={"y": "poisson"}),
+    "missing_mediator": lambda: simulated_model("m ~ x\ny ~ m + x", ["m"], ordered=["m"], link="logit"),
+}
+EXAMPLES |= PAIRS
 QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build
 SLOW = MODERATED_MODELS.keys() - {"latent_interaction", "moderated_item"}
 SLOW |= LEVEL_MODELS.keys() - {"slopes_in_a_chain", "three_levels"}
+SLOW |= PAIRS.keys()
 every_example = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXAMPLES]
 )
 # Importance sampling is too coarse for its 29 skewed dimensions, so test_multilevel.py checks its graph at a point.
 # A factor mixture's graph is the compiled likelihood, which test_every_form.py checks.
-GRAPHS = [name for name in EXAMPLES if name not in ("latent_slopes_in_a_chain", "factor_mixture")]
+GRAPHS = [name for name in EXAMPLES if name not in ("latent_slopes_in_a_chain", "factor_mixture", *PAIRS)]
 every_graph = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in GRAPHS]
 )

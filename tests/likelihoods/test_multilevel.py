@@ -115,8 +115,8 @@ def test_a_chain_of_latent_slopes_has_its_density_in_the_kernel_and_in_pymc():
 
     graph, rng = model.to_pymc(), np.random.default_rng(0)
     slopes, (f, g) = rng.normal(size=(2, 2)), rng.normal(size=(2, len(rows)))
-    point = {"cluster_scores": slopes, "predictor1_scores": f[:, None], "predictor2_scores": g[:, None]}
-    nodes = [graph[name] for name in ("predictor1_scores", "predictor2_scores", "observed")]
+    point = {"cluster_scores": slopes, "scores_f": f, "scores_g": g}
+    nodes = [graph[name] for name in ("scores_f", "scores_g", "observed_y1", "observed_y2", "observed_y")]
     found = graph.compile_logp(nodes, mode="FAST_COMPILE")(point | {graph.value_vars[0].name: np.array([0.2])})
     a, b = slopes[rows["class"].factorize()[0]].T
     sds = np.sqrt([[1], [0.8], [0.3], [0.4], [0.5]])

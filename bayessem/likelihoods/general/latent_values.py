@@ -21,6 +21,7 @@ from bayessem.likelihoods.quadrature.rules import Rule
 CANDIDATES_IN_ALL, FEWEST_CANDIDATES, MOST_CANDIDATES = 12_000, 24, 256  # over all draws, and for each
 LOGISTIC_SCALE = 0.65  # for an SD of 1.2; the candidates are logistic, as the true tails are longer than a normal's
 DRAWS_FOR_NODES, NODES_IN_ALL = 16, 512  # the draws that share quasi-random nodes, and the fewest nodes of all draws
+GRID_SPACING, GRID_RADIUS = 0.8, 7.5  # for one dimension, when a rule is to have about 16 nodes
 
 
 class LatentValues(NamedTuple):
@@ -166,18 +167,26 @@ class WithFreshNodes(Runner):
     def posteriors(self, parameters: Sequence[Floats], inputs: Inputs) -> tuple[Floats, Floats]:
         from scipy.stats import qmc
 
-        dimensions = {pattern.program.dimensions for pattern in self.level.patterns} - {0}
-        if not dimensions:
+        dimensions = {pattern.program.dimensions for pattern in self.level.patterns}
+        if not any(dimensions):
             return super().posteriors(parameters, inputs)
         runs = _runs_of(len(parameters[0]))
         pairs = 2 ** int(np.ceil(np.log2(max(NODES_IN_ALL / len(runs), DRAWS_FOR_NODES) / 2)))  # of antithetic nodes
-        sequences = {count: qmc.Sobol(count, rng=self._seed) for count in dimensions}
+        sequences = {count: qmc.Sobol(count, rng=self._seed) for count in dimensions if count}
+
+        def next_rule(count: int) -> Rule:
+            if count == 0:
+                return rules.single_node(0)
+            if count == 1:  # where a grid is as cheap, and reaches further into a long tail
+                spacing = GRID_SPACING * DRAWS_FOR_NODES / (2 * pairs)
+                grid = rules.grid(1, spacing, GRID_RADIUS)
+                points = grid.points + spacing * (sequences[1].random(1) - 0.5)
+                return Rule(points, grid.log_weights + (grid.points**2 - points**2)[..., 0] / 2)
+            return rules.widened(ndtri(sequences[count].random(pairs))[:, None])
+
         results = []
         for run in runs:
-            fresh = {
-                count: rules.widened(ndtri(sequence.random(pairs))[:, None]) for count, sequence in sequences.items()
-            }
-            runner = self.level.with_rule((fresh | {0: rules.single_node(0)}).__getitem__)
+            runner = self.level.with_rule({count: next_rule(count) for count in dimensions}.__getitem__)
             run_inputs = {kind: array[run] if len(array) > 1 else array for kind, array in inputs.items()}
             results.append(runner.posteriors([array[run] for array in parameters], run_inputs))
         over_nodes, at_node = zip(*results, strict=True)
