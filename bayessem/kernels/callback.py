@@ -12,11 +12,8 @@ as one group's sign. The sum over all combinations of the choices is then a prod
     q(z) = t_0(z) * product over the later modes m of (1 + t_m(z) / t_0(z)).
 """
 
-import ctypes
 import math
-from collections.abc import Sequence
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,9 +21,8 @@ from numba import carray, types
 from numba.extending import intrinsic
 
 from bayessem.common.arrays import Floats
-from bayessem.kernels import calls
 from bayessem.kernels.cache import cached_cfunc
-from bayessem.kernels.calls import call_at
+from bayessem.kernels.calls import address_of, call_at
 from bayessem.kernels.interpreter import backward, forward
 from bayessem.kernels.jit import clear, kernel
 from bayessem.kernels.layouts import read_record
@@ -81,7 +77,7 @@ _HEADER_LENGTH, _ENTRY_LENGTH = len(_Header._fields), len(PartEntry._fields)
 def part_entry(part: Part, moments: range, auxiliary_start: int) -> PartEntry:
     graph: Any = part.kernel
     return PartEntry(
-        graph.address if part.is_pymc_graph else calls.address_of(part.kernel),
+        graph.address if part.is_pymc_graph else address_of(part.kernel),
         moments.start,
         moments.stop,
         *_extent(part.sizes),
@@ -209,15 +205,3 @@ def expand_callback() -> Any:
         return 0
 
     return cached_cfunc(expand, _EXPAND, "expand")
-
-
-@cache
-def compiled_kernel(function: Any) -> Any:
-    """The kernel behind an interface of six pointers, for callers that do not give the lengths."""
-    with_lengths = calls._C_FUNCTION(calls.address_of(function))  # noqa: SLF001
-
-    def unbounded(*pointers: Sequence[int]) -> float:
-        return with_lengths(*(number for pointer in pointers for number in (pointer, 2**40)))
-
-    wrapper = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 6)(unbounded)
-    return SimpleNamespace(address=ctypes.cast(wrapper, ctypes.c_void_p).value, wrapper=wrapper)

@@ -28,7 +28,10 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 
 def leaf[F: Callable[..., Any]](function: F) -> F:
-    """For a function that allocates nothing, and so needs no reference counting."""
+    """For a function that allocates nothing, and so needs no reference counting.
+
+    It must not return an array to a `kernel`, which would release a reference that was never counted.
+    """
     return _jit(function, _nrt=False)
 
 

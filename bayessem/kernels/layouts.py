@@ -33,7 +33,7 @@ def read_record(_: Any, layout: Any, integers: Any) -> Any:
 
 @inlined
 def split(array: Any, length: int) -> tuple[Any, Any]:
-    """Return the first `length` entries, and the rest."""
+    """Return the first `length` entries, and the rest. Only a `leaf` may call this, as it returns arrays."""
     return array[:length], array[length:]
 
 

@@ -18,11 +18,12 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.layout import central_draw
-from bayessem.likelihoods.quadrature.parts import PROBES, Measurement, budget_for, has_rules
+from bayessem.likelihoods.quadrature.parts import Measurement, budget_for, has_rules
 from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, adaptation_at_modes
 from bayessem.sampling.auxiliary import skewed_parts
 from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for, without_weak_factors
+from bayessem.sampling.integration import measured_around
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.nuts import Settings, Trace, Trajectory, run_nuts
 from bayessem.sampling.optimizer import MapOptimizer
@@ -39,7 +40,6 @@ TRIAL_DRAWS = 100  # a run with fewer is a trial, whose diagnostics mean little
 MAX_ROUNDS, MAX_TUNINGS = 5, 4
 SETTLED = 1.0  # the mean square of a mode's move, in posterior SDs, below which it is not worth tuning again
 ROUND_OF_NEW_PARAMETERIZATION = 3
-PROBE_WIDTH = 1.3  # in the normal approximation's SDs, as rules of integration fail in a posterior's long tail
 # Operations in all, or a few minutes. A clock would make the draws depend on the machine.
 MAX_WORK = 3e11
 USUAL_ACCEPT, FIRST_ACCEPTS = 0.85, {"rough": 0.9, "curved": 0.95}
@@ -135,9 +135,7 @@ class Sampler:
     def _has_refined_at(self, adaptation: Adaptation) -> bool:
         """Measure the rules on a normal approximation, which spares a run with rules that are too coarse."""
         target = adaptation.target
-        normal = np.random.default_rng(0).normal(scale=PROBE_WIDTH, size=(PROBES, target.density.size))
-        draws = target.density.values.run(target.whitenings[0].at(normal).T)
-        measurement = Measurement.at(self._spec.table, self._parts, draws)
+        measurement = measured_around(target.density, target.whitenings[0], self._parts)
         if measurement.is_tolerable:
             return False
         refined = self._refine_rules(measurement)
