@@ -134,12 +134,12 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
     groups = labels_in(cells[options.group]) if options.group else one_group
     clusters = labels_in(cells[options.cluster]) if options.cluster else None
     subclusters = labels_in(cells[options.subcluster]) if options.subcluster else None
-    undeclared_labels = {
+    undeclared_labels: dict[str | None, pd.Categorical | None] = {
         None if options.group_labels else options.group: groups,
         options.cluster: clusters,
         options.subcluster: subclusters,
-        **{name: column for name, column in labels.items() if not options.dummy_code.get(name)},
     }
+    undeclared_labels |= {name: column for name, column in labels.items() if not options.dummy_code.get(name)}
     if subclusters is not None and clusters is not None:
         subclusters, clusters = nested(subclusters, clusters, options)
 

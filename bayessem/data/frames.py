@@ -131,9 +131,9 @@ def _refuse_unusable(decoded: Decoded, options: Options) -> None:
             raise BayesSEMError(f"Column '{name}' is constant, so it tells nothing. Remove it from the model.")
     if decoded.index.empty:
         raise BayesSEMError("The data have no rows. Check how they were read or filtered, or leave data out.")
-    for name, clusters in ((options.cluster, decoded.clusters), (options.subcluster, decoded.subclusters)):
-        if name and clusters is not None:
-            refuse_look_alikes(name, clusters.categories, "number the clusters")
+    for column, clusters in ((options.cluster, decoded.clusters), (options.subcluster, decoded.subclusters)):
+        if column and clusters is not None:
+            refuse_look_alikes(column, clusters.categories, "number the clusters")
 
 
 def _shapes(

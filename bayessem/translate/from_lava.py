@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bayessem.common.errors import BayesSEMError, listing, suggest
-from bayessem.spec.building.defaults import Key
+from bayessem.spec.building.written import Key
 from bayessem.spec.description.options import names_in_option
 from bayessem.spec.description.table import Block, Parameter
 from bayessem.syntax.lava import parse_lava

@@ -116,6 +116,7 @@ class Equations:
 
     def _innovation(self, step: Step, residual: Polynomial, counts: Any) -> Polynomial:
         """Add a normal variable's factor, and return its form."""
+        assert step.variance is not None
         name = step.name
         if step.log_sd is not None:
             self.rest -= step.log_sd * counts
