@@ -10,7 +10,8 @@ TEMPLATE = """\
 
 Every method of `Model` and `Fit` applies to every model, but for those on this page. Asking for one that does not apply
 raises an error with the reason below, and the report leaves it out. Features that cannot share a model are
-[listed with the designs](designs.md#what-is-refused).
+[listed with the designs](designs.md#what-is-refused). A method may still refuse an argument, such as a parameter with a
+default prior in `bayes_factor()`, or [latent scores that PyMC cannot sample](pymc.md).
 
 ## Results for one kind of model
 

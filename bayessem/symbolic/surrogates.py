@@ -100,8 +100,6 @@ def _rank(table: Table) -> int:
 def surrogate_of(spec: Specification, draft: Draft, lineage: Lineage | None, step: Step) -> Surrogate:
     """A rescaled model must allow exactly the distributions that this one does. The exact rank checks that."""
     table, call = spec.table, "center()" if step == "center" else f"rescale('{step}')"
-    if table.wiggles or table.small_rows:
-        raise BayesSEMError(f"{call} cannot carry over wiggle= or small_variance=. Build the model without them.")
     plain: dict[str, Any] = PLAIN_DEFAULTS | {"group_equal": (), "group_partial": ()}
     options = replace(draft.options, **plain, group_labels=draft.design.groups, ordered=draft.design.categories)
     present, rank = Lineage.of(table, draft.options), _rank(table)

@@ -85,7 +85,7 @@ def test_dependent_items_have_no_test_information():
 def test_refusals_name_the_cause():
     fit, normal = three_items(), fit_at(bs.Model("f =~ x1 + x2 + x3", bs.datasets.holzinger()), {})
     for call, words in [
-        (normal.item_parameters, r"item_parameters\(\) is for binary and ordinal items"),
+        (normal.item_parameters, r"item_parameters\(\) needs binary or ordinal items"),
         (lambda: fit.information("g"), "'g' is not a factor"),
         (lambda: fit.item_curves(items=["z"]), "'z' is not an ordinal item"),
         (lambda: fit.item_curves(at="high"), "at= takes"),

@@ -39,3 +39,12 @@ def test_each_level_has_the_variance_of_its_means():
     assert residuals.at["y~~y[3]", "observed"] == pytest.approx(rows.groupby("school")["y"].mean().var(ddof=0))
     expected = {"y~~y[1]": 2 * 3 / 4, "y~~y[2]": (1 + 2 / 4) * 2 / 3, "y~~y[3]": (0.5 + 1.5 / 3) * 39 / 40}
     assert residuals["implied"][list(expected)].to_dict() == pytest.approx(expected, rel=0.05)
+
+
+def test_a_variance_that_does_not_exist_is_judged_by_its_median():
+    options, values = {"family": {"y": "student_t"}}, {"y~x": 0, "y~~y": 1, "y~1": 0, "log_df(y)~1": np.log(1.5)}
+    rows = bs.Model("y ~ x", **options).simulate(200, values, seed=1)
+    variance = residuals_at(bs.Model("y ~ x", rows, **options), values).loc["y~~y"]
+    expected = np.median(np.random.default_rng(1).standard_t(1.5, (4000, 200)).var(axis=1))
+    assert variance["centre"] == "median"
+    assert variance["implied"] * rows["y"].var(ddof=0) == pytest.approx(expected, rel=0.3)

@@ -32,6 +32,8 @@ def plain():
 # For each trait, a model that has it and as few others as can be.
 EXAMPLES = {
     traits.NO_LATENTS: plain,
+    traits.NO_LOADINGS: plain,
+    traits.NO_ITEMS: plain,
     traits.NO_CLASSES: plain,
     traits.NO_ROTATION: plain,
     traits.NO_RANDOM_EFFECTS: plain,
@@ -52,6 +54,7 @@ EXAMPLES = {
     traits.PRODUCTS_OF_OUTCOMES: lambda: bs.Model("m ~ x; y ~ m + w + m:w"),
     traits.NONLINEAR_EQUALITIES: lambda: bs.Model("x ~~ cor(0.3)*y"),
     traits.COMPOSITES: lambda: bs.Model("c <~ a + b; y + z ~ c"),
+    traits.WIGGLES: lambda: bs.Model(FACTOR, ROWS, group="school", wiggle="loadings"),
     traits.SMALL_VARIANCES: lambda: bs.Model(FACTOR, small_variance="residual.covariances"),
     traits.NO_NORMAL_RESPONSE: lambda: bs.Model("y ~ x", family={"y": "poisson"}),
     traits.OTHER_FAMILIES: lambda: bs.Model("y ~ x", family={"y": "poisson"}),

@@ -31,7 +31,7 @@ class ItemMethods:
         ['f=~N1: discrimination', 'f=~N1: difficulty 1']
         """
         interval = Interval(ci_prob, ci_kind)
-        chosen = irt.chosen(self.analysis.model.table, "item_parameters()", factor)
+        chosen = irt.chosen(self.analysis.model.table_for("item_parameters()"), factor)
         return self.analysis.derived.item_parameters(chosen).summary(interval)
 
     def item_curves(
@@ -54,8 +54,8 @@ class ItemMethods:
         >>> print(fit.item_curves(items="N1", at=0)["mean"].sum().round(6))
         1.0
         """
-        interval, table = Interval(ci_prob, ci_kind), self.analysis.model.table
-        chosen = irt.chosen(table, "item_curves()", factor, items)
+        interval, table = Interval(ci_prob, ci_kind), self.analysis.model.table_for("item_curves()")
+        chosen = irt.chosen(table, factor, items)
         return irt.curves(table, chosen, self.analysis.derived.item_parameters(chosen), at, interval)
 
     def information(
@@ -78,8 +78,8 @@ class ItemMethods:
         >>> list(fit.information(at=0)["item"])
         ['N1', 'N2', 'N3', '(test)']
         """
-        interval, table = Interval(ci_prob, ci_kind), self.analysis.model.table
-        chosen = irt.chosen(table, "information()", factor, items)
+        interval, table = Interval(ci_prob, ci_kind), self.analysis.model.table_for("information()")
+        chosen = irt.chosen(table, factor, items)
         for text in irt.without_test(table, chosen):
             warn(text)
         return irt.information(table, chosen, self.analysis.derived.item_parameters(chosen), at, interval)

@@ -23,7 +23,7 @@ class LoadingMethods:
         >>> bs.fit(text, bs.datasets.holzinger(), seed=1).loadings().table.idxmax(axis=1).tolist()
         ['f2', 'f2', 'f2', 'f1', 'f1', 'f1']
         """
-        interval, analysis = Interval(ci_prob, ci_kind), self.analysis
+        interval, analysis = Interval(ci_prob, ci_kind), self.analysis.checked_for("loadings()")
         posterior = analysis.derived.standardized_posterior if standardized else analysis.posterior
         return Loadings(loadings.loadings_of(posterior, interval), interval, standardized)
 

@@ -36,8 +36,11 @@ def replicated_residuals(
         cases = checked_cases(likelihood.data, layout, rng)
         outcomes = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
         moments |= _moments(layout, cases, outcomes)
-    differences = {name: moment[0] - moment[1:] for name, moment in moments.items()}
-    frame = Quantities(differences).moments(interval)
+    differences = Quantities({name: moment[0] - moment[None, 1:] for name, moment in moments.items()})
+    frame, medians = differences.moments(interval), differences.without_mean
+    if len(medians):  # as for the variance of a long-tailed outcome
+        frame.loc[medians.index, ["mean", "sd"]] = medians
+        frame["centre"] = np.where(frame.index.isin(medians.index), "median", "")
     frame.insert(0, "observed", [moment[0] for moment in moments.values()])
     frame.insert(1, "implied", frame["observed"] - frame["mean"])
     return frame.sort_values("mean", key=abs, ascending=False, kind="stable").iloc[:most]

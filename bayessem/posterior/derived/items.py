@@ -18,8 +18,8 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.formulas import Solution
-from bayessem.posterior.derived.responses import Ordinal, response_of
 from bayessem.posterior.quantities import Estimates, Interval, worst_status
+from bayessem.spec.description.paths import item_loadings
 from bayessem.spec.description.products import multipliers_of
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.expectations import exp
@@ -52,15 +52,11 @@ class Item:
 
 
 def items_of(table: Table) -> list[Item]:
-    """Return every item on each of its factors, except by the cross-loadings of a small-variance prior."""
+    """Return every item on each of its factors."""
     items = []
-    for _, path in table.core.given_slopes.paths:
-        response = response_of(table, path.rhs)
-        if path.op == "=~" and not path.column and isinstance(response, Ordinal):
-            node, outcome = table.parts_of(path.target)[0], response.outcome
-            if table.constants.get(table.variance_rows[node]) != 0:
-                reference = _reference(table, path.source)
-                items.append(Item(node, path.source, reference, path.name, outcome.family, outcome.levels))
+    for path in item_loadings(table):
+        node, outcome = table.parts_of(path.target)[0], table.outcomes[path.rhs]
+        items.append(Item(node, path.source, _reference(table, path.source), path.name, outcome.family, outcome.levels))
     return items
 
 
@@ -77,12 +73,8 @@ def _reference(table: Table, factor: Node) -> Node:
     return next(node for node in namesakes if node in linked)
 
 
-def chosen(table: Table, purpose: str, factor: str | None, names: str | Sequence[str] | None = None) -> list[Item]:
-    if not (items := items_of(table)):
-        raise BayesSEMError(
-            f"{purpose} is for binary and ordinal items that measure a factor, and this model has none. "
-            "Name such items with ordered=."
-        )
+def chosen(table: Table, factor: str | None, names: str | Sequence[str] | None = None) -> list[Item]:
+    items = items_of(table)
     factors = list(dict.fromkeys(item.factor.name for item in items))
     if factor is not None and str(factor) not in factors:
         raise BayesSEMError(f"'{factor}' is not a factor with items of its own. Those are {listing(factors)}.")

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
 
@@ -10,8 +9,6 @@ from bayessem.posterior.quantities import Interval, Quantities
 def loadings_of(posterior: Posterior, interval: Interval) -> pd.DataFrame:
     table = posterior.spec.table
     rows = {row: p for row, p in table.paths if p.op == "=~" and not p.composite}
-    if not rows:
-        raise BayesSEMError("The model has no loadings. Write a factor with '=~', or read summary().")
     frame = Quantities({p.name: posterior.values[row] for row, p in rows.items()}).moments(interval)
     labels = [(table.blocks[p.block].title, p.rhs, p.lhs) for p in rows.values()]
     return pd.DataFrame(labels, frame.index, ["block", "item", "factor"]).join(frame)

@@ -47,6 +47,18 @@ RULES = (
         "Write a factor with `=~`.",
     ),
     Rule(
+        ("loadings()",),
+        (traits.NO_LOADINGS,),
+        "It tabulates the paths from factors to their indicators.",
+        "Write a factor with `=~`, or read `summary()`.",
+    ),
+    Rule(
+        ("item_parameters()", "item_curves()", "information()"),
+        (traits.NO_ITEMS,),
+        "It describes the probabilities of their answers.",
+        "Name such items with `ordered=`.",
+    ),
+    Rule(
         _OF_CLASSES,
         (traits.NO_CLASSES,),
         "It describes the classes.",
@@ -137,6 +149,12 @@ RULES = (
         "Use `identify()`, or ask it of the model without that.",
     ),
     Rule(
+        ("center()", "rescale()"),
+        (traits.WIGGLES, traits.SMALL_VARIANCES),
+        "Such priors are part of the model, and would mean something else on the new scales.",
+        "Build the model without them.",
+    ),
+    Rule(
         _ALGEBRA,
         (traits.NO_NORMAL_RESPONSE,),
         "It is the algebra of normal variables, and such an outcome has no normal latent response.",
@@ -167,9 +185,9 @@ RULES = (
         "Fit the model as it is written, or sample yours with PyMC.",
     ),
     Rule(
-        ("identify()", "diagnose()", "bounds()", "plot_ridge()", "measures()"),
+        ("identify()", "diagnose()", "bounds()", "plot_ridge()", "measures()", "residuals()"),
         (traits.UNKNOWN_MOMENTS,),
-        "Its variances have no closed form, and may be infinite.",
+        "It starts from the moments that the model implies, which then have no closed form and may be infinite.",
         "Compare each posterior with its prior in `plot_identification()`, and use `predictive_check()`.",
     ),
     Rule(

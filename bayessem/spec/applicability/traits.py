@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from bayessem.spec.building.products import upstream_of
+from bayessem.spec.description.paths import item_loadings
 from bayessem.spec.description.table import Table
 
 
@@ -84,6 +85,8 @@ def _names_a_rotated_parameter(request: Request) -> bool:
 
 
 NO_LATENTS = _lack_of("a latent variable", lambda table: table.latents)
+NO_LOADINGS = _lack_of("loadings", lambda table: any(p.op == "=~" and not p.composite for _, p in table.paths))
+NO_ITEMS = _lack_of("binary or ordinal items that measure a factor", item_loadings)
 NO_CLASSES = _lack_of("latent classes", lambda table: table.classes)
 NO_ROTATION = _lack_of("exploratory factors", lambda table: table.rotations)
 NO_RANDOM_EFFECTS = _lack_of("a variable with a part between clusters", _has_random_effects)
@@ -106,6 +109,7 @@ PRODUCTS = _of_model("products", lambda table: table.products)
 PRODUCTS_OF_OUTCOMES = _of_model("a product that has an outcome as a part", upstream_of)
 NONLINEAR_EQUALITIES = _of_model("a non-linear equality or `cor()`", lambda table: table.nonlinear_rows)
 COMPOSITES = _of_model("composites", lambda table: any(path.composite for _, path in table.paths))
+WIGGLES = _of_model("`wiggle`", lambda table: table.wiggles)
 SMALL_VARIANCES = _of_model("`small_variance`", lambda table: table.small_rows)
 NO_NORMAL_RESPONSE = _of_model("a logit, count, nominal or Student t outcome", _has_no_normal_response)
 OTHER_FAMILIES = _of_model("a count, nominal, censored or Student t outcome", _has_no_polychoric_model)

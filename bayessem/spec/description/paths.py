@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.table import Node, Parameter, Table
 
 
 def reached[T: Hashable](start: T, neighbours: Mapping[T, Iterable[T]]) -> set[T]:
@@ -54,3 +54,13 @@ def is_unstable(table: Table, loop: Sequence[Node], values: Sequence[Floats] | F
         if path.source in loop and path.target in loop:
             paths[..., loop.index(path.target), loop.index(path.source)] += values[row]
     return np.abs(np.linalg.eigvals(paths)).max(axis=-1) >= 1
+
+
+def item_loadings(table: Table) -> list[Parameter]:
+    """Return the loadings of the ordinal items that have a residual, but for those that a small-variance prior adds."""
+    return [
+        path
+        for _, path in table.core.given_slopes.paths
+        if path.op == "=~" and not path.column and path.rhs in table.categories
+        if table.constants.get(table.variance_rows[table.parts_of(path.target)[0]]) != 0
+    ]
