@@ -95,10 +95,11 @@ def dummies_in(table: Table, sample: Sample) -> Dummies:
     columns = categorical_predictors(table)
     sets = [list(column.dummies) for column in columns.values()]
     skipped = {*table.products, *table.observed_values, *(name for names in sets for name in names)}
-    for level in dict.fromkeys(block.level for block in table.blocks):
-        blocks = [block for block in table.blocks if block.level == level]
-        predictors = dict.fromkeys(name for block in blocks for name in (*block.covariates, *block.modelled_covariates))
-        names = [name for name in predictors if name not in skipped]
+    by_level: dict[int | None, list[str]] = {}
+    for block in table.blocks:
+        by_level.setdefault(block.level, []).extend((*block.covariates, *block.modelled_covariates))
+    for level, predictors in by_level.items():
+        names = [name for name in dict.fromkeys(predictors) if name not in skipped]
         skipped.update(names)
         if len(names) > 1:
             sets += _exclusive_sets(names, _cross_products(sample, names, level))
