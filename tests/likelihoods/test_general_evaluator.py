@@ -89,7 +89,10 @@ def test_counts_with_a_random_slope_of_level_two(rows):
 @pytest.mark.parametrize("is_normal", [False, True])
 def test_scores_are_the_derivatives_of_the_log_likelihoods(rows, is_normal):
     model = bs.Model(THREE_LEVELS, rows, cluster=["c", "school"]) if is_normal else three_level_model(rows)
-    (evaluator, values), free = evaluator_at(model, COUNT_VALUES | {"count~~count[1]": 2.0}), list(model.record.table.free)
+    (evaluator, values), free = (
+        evaluator_at(model, COUNT_VALUES | {"count~~count[1]": 2.0}),
+        list(model.record.table.free),
+    )
     steps = 1e-4 * np.eye(len(values))[:, free]
     up, down = np.split(evaluator.log_likelihoods(np.hstack([values + steps, values - steps])), 2)
     numeric = (up - down).T / 2e-4

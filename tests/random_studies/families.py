@@ -16,6 +16,7 @@ class Family(NamedTuple):
     is_continuous: bool = False
     has_intercept: bool = True  # one, so that a growth curve can describe it
     bare_statement: str = "~ 1"  # what brings it into a model in which it has no path
+    has_sd: bool = True  # a residual one, which may be moderated or random
 
 
 def normal(predictor, sd, rng):
@@ -74,11 +75,13 @@ NORMAL = Family(normal, declared(), is_continuous=True, bare_statement="~~ {}")
 FAMILIES = {
     "probit": Family(probit, declared(ordered=None, link="probit"), has_intercept=False, bare_statement="| t1"),
     "logit": Family(logit, declared(ordered=None, link="logit"), has_intercept=False, bare_statement="| t1"),
-    "nominal": Family(nominal, declared(family="nominal"), has_intercept=False),
-    "poisson": Family(counts(0, 0), declared(family="poisson")),
-    "negative_binomial": Family(counts(0.5, 0), declared(family="negative_binomial")),
-    "zero_inflated_poisson": Family(counts(0, 0.3), declared(family="zero_inflated_poisson")),
-    "zero_inflated_negative_binomial": Family(counts(0.3, 0.3), declared(family="zero_inflated_negative_binomial")),
+    "nominal": Family(nominal, declared(family="nominal"), has_intercept=False, has_sd=False),
+    "poisson": Family(counts(0, 0), declared(family="poisson"), has_sd=False),
+    "negative_binomial": Family(counts(0.5, 0), declared(family="negative_binomial"), has_sd=False),
+    "zero_inflated_poisson": Family(counts(0, 0.3), declared(family="zero_inflated_poisson"), has_sd=False),
+    "zero_inflated_negative_binomial": Family(
+        counts(0.3, 0.3), declared(family="zero_inflated_negative_binomial"), has_sd=False
+    ),
     "student_t": Family(student_t, declared(family="student_t"), is_continuous=True),
     "censored": Family(censored, lambda values: {"censored": (float(values.min()), None)}, is_continuous=True),
 }

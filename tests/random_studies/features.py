@@ -213,6 +213,9 @@ def with_family(family, plan, rng):
             choices += [plan.indicators(name)] * 2
     if not plan.factors:
         choices += [plan.focus] * 2
+    if not family.has_sd:
+        moderated = {name for name in plan.observed if any(s.left == f"sd({name})" for s in plan.statements)}
+        choices = [choice for choice in choices if moderated.isdisjoint(choice)]
     if not choices:
         plan.variables["d"] = Variable()
         plan.regress(["d"], plan.focus[0], 0.4)
@@ -305,6 +308,9 @@ def slope_of_an_outcome(plan, rng):
 @feature(0.04, "two_levels")
 def random_variance(plan, rng):
     name = plan.focus[0]
+    if not plan.variables[name].family.has_sd:
+        name, plan.variables["e"] = "e", Variable()
+        plan.regress(["e"], plan.focus[0], 0.4)
     plan.variables[name].sd = plan.variables[name].sd * np.exp(pick(rng, [0.3, 0.02]) * plan.by_cluster(rng))
     plan.state(name, "~~", name, 'rv("spread")*')
     plan.state("spread", "~~", "spread", level=2)
