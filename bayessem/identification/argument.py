@@ -39,7 +39,7 @@ def argument_for(table: Table, moments: Sequence[Moment]) -> list[Stage]:
         return stages
     if obstacle := _obstacle(table, moments):
         return [*stages, Stage(FIRST_STAGE, (Step(None, obstacle, None),))]
-    if table.rotations:
+    if any(moment.kind == "rotation" for moment in moments):
         return [*stages, Stage(FIRST_STAGE, (_exploratory(table),))]
     for scene in scenes_of(with_random_covariates(table)):
         stages += stages_of(scene, _has_free_means(table))

@@ -52,7 +52,7 @@ def _solved(
     rates = [[change.get(node, 0) for node in nodes] for change in changes]
     conditions = [[change.get(node, 0) for node in nodes] for change in held]
     for row, form in enumerate(table.forms):
-        if form.copied_row != row and row not in table.mean_log_variances:
+        if form.copied_row != row and row not in table.nonlinear_rows:  # the latter are judged by the moments
             condition = rates[row]
             for term, weight in form.terms.items():
                 condition = [a - finite_field.element(weight) * b for a, b in zip(condition, rates[term], strict=True)]

@@ -60,5 +60,5 @@ def counts_of(table: Table, moments: Sequence[Moment]) -> Counts:
         mean_moments=kinds["mean"],
         covariance_parameters=parameters - mean_parameters - kinds["rotation"],
         covariance_moments=len(moments) - kinds["mean"] - kinds["rotation"],
-        basis="cumulants" if table.is_moderated or kinds["third"] or kinds["fourth"] else "moments",
+        basis="cumulants" if kinds["third"] or kinds["fourth"] else "moments",
     )

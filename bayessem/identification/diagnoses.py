@@ -265,13 +265,12 @@ def _routes(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diag
 
 def _random_twice(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
     table = null_space.table
-    ends = dict.fromkeys(end for parameter in moving for end in (parameter.target, parameter.source))
-    if effects := [end for end in ends if end in table.rv_nodes]:
+    for effect in sorted(table.rv_nodes.intersection(parameter.target for parameter in moving)):
         explanation = (
-            f"Other parameters can do whatever {named(table, effects)} does to the data, so the two cannot be told "
+            f"Other parameters can do whatever {named(table, [effect])} does to the data, so the two cannot be told "
             "apart. Look for another path, covariance or random effect that links the same variables."
         )
-        yield Diagnosis("redundant random effect", explanation, effects)
+        yield Diagnosis("redundant random effect", explanation, [effect])
 
 
 def _otherwise(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:

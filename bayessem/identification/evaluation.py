@@ -71,7 +71,7 @@ class _Linear(_Point):
     @cached_property
     def _inverse_sds(self) -> dict[Node, Any]:
         """By each part of a categorical variable."""
-        inverse_sds = {}
+        inverse_sds: dict[Node, Any] = {}
         for node, noise in self.noises.items():
             variance = self._implied[node.block].cov[node.name].get(node.name, 0) + noise
             inverse_sds |= dict.fromkeys(self.table.parts_of(node), 1 / self.root(variance))

@@ -45,8 +45,10 @@ def solutions_of(spec: Specification, null_space: NullSpace, time_limit: float =
     if not (null_space.is_exact and is_linear(null_space.moments)):
         return Solutions("unknown")
     is_proven = is_proven_unique(table, null_space.moments)
-    if table.classes or table.rotations:
-        return Solutions(("rotation" if table.rotations else "labels") if is_proven else "unknown")
+    if table.classes:
+        return Solutions("labels" if is_proven else "unknown")
+    if any(moment.kind == "rotation" for moment in null_space.moments):
+        return Solutions("rotation" if is_proven else "unknown")
     if is_proven:
         return _single(table)
     variables = max(len(block.observed) + len(block.latents) for block in table.blocks)
