@@ -88,8 +88,8 @@ def _obstacle(table: Table, moments: Sequence[Moment]) -> str | None:
     for outcome in table.outcomes.values():
         if not outcome.traits.is_latent_normal:
             return f"The rules are for normal variables, and do not apply to a {outcome.traits.title} outcome."
-    if any(moment.row is not None for moment in moments):  # a threshold
-        return "The rules start from covariances, and ordinal answers give only correlations."
+        if outcome.levels:
+            return "The rules start from covariances, and ordinal answers give only correlations."
     if len(moments) < len(observable_moments(table)):
         return "The rules start from all covariances, and these data lack some of them."
     if len({(path.source, path.target) for _, path in table.paths}) < len(table.paths):

@@ -10,6 +10,7 @@ from bayessem.identification.causes import Problem, problems_of
 from bayessem.identification.counting import counts_of
 from bayessem.identification.drafts import Draft
 from bayessem.identification.functions import identified_functions
+from bayessem.identification.moments import Moment, is_linear
 from bayessem.identification.redesigns import redesigns_of
 from bayessem.identification.repairs import Repair, repairs_of
 from bayessem.identification.solutions import Solutions, Verdict, solutions_of
@@ -251,7 +252,7 @@ class Identification(Shown):
             Paragraph(_headline(self), strong=True),
             *_counting(self),
             *describe_method(self),
-            *(_trouble(self) if self.deficiency else _solutions(self)),
+            *(_trouble(self) if self.deficiency else _solutions(self, self._draft.null_space.moments)),
         ]
 
 
@@ -310,8 +311,8 @@ def _counting(result: Identification) -> Iterator[Element]:
     )
 
 
-def _solutions(result: Identification) -> Iterator[Element]:
-    if result.counts.basis == "cumulants":
+def _solutions(result: Identification, moments: Sequence[Moment]) -> Iterator[Element]:
+    if not is_linear(moments):  # no search is made, and the headline has said enough
         return
     is_searched = result.method == "exact"
     yield Paragraph(

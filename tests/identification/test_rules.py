@@ -7,7 +7,7 @@ from random_models import factor_model, path_model
 from teaching import random_models, reference_models
 
 import bayessem as bs
-from bayessem.identification.alternatives import alternatives_to
+from bayessem.identification.alternatives import alternatives_to, may_have_alternatives
 from bayessem.spec.description.values import generic_values
 
 GROWTH = "i =~ 1*t1 + 1*t2 + 1*t3; s =~ 0*t1 + 1*t2 + 2*t3"
@@ -132,3 +132,9 @@ def test_no_rule_contradicts_the_exact_rank():
 def test_no_rule_contradicts_the_reference_verdicts():
     for case in read_json("identification.json"):
         assert build(case).identify().explain().verdict in (None, case["deficiency"] == 0), case["name"]
+
+
+@pytest.mark.parametrize("link", ["probit", "logit"])
+def test_items_of_a_proven_factor_need_no_search_for_a_second_solution(link):
+    null_space = bs.Model("f =~ a + b + c", ordered=dict.fromkeys("abc", (0, 1)), link=link).record.draft.null_space
+    assert not may_have_alternatives(null_space.table, null_space.moments, has_ridge=False)
