@@ -94,19 +94,12 @@ CASES = {
     "logit": Case("20 logit items, 500 rows", factors(1, 20), 500, {"ordered": items(20, 2), "link": "logit"}),
     "three_factors": Case("12 items on 3 factors, 500 rows", factors(3, 4), 500, {"ordered": items(12)}),
     "count": Case("A count on 4 covariates, 1,000 rows", "y0 ~ a + b + c + d", 1000, {"family": {"y0": "poisson"}}),
-    "binary_slope": Case(
-        "A binary outcome with a random slope, 100 clusters of 20",
-        levels(SLOPE, "y0 + s ~ w"),
-        2000,
-        TWO | {"ordered": items(1, 2), "link": "logit"},
-        SLOPE_VALUES,
-        20,
-    ),
     "clustered_items": Case(
         "4 items on a factor at two levels, 100 clusters of 10",
         FACTOR_AT_BOTH,
         1000,
         TWO | {"ordered": items(4)},
+        {f"y{k}~~y{k}[2]": 0.1 for k in range(4)} | {"g0~~g0[2]": 0.3},
         cluster_size=10,
     ),
     "classes": Case(

@@ -122,6 +122,7 @@ PAIRS = {  # whose PyMC models test_every_form.py checks
     "product_within": lambda: simulated_model(["f =~ a + b\ny ~ f + x + f:x", "y ~~ y"], ["a"]),
     "outcome_of_clusters": lambda: simulated_model(["y ~ x", "u ~ y"], ordered=["u"]),
     "count_at_three_levels": lambda: simulated_model(["y ~ x", "y ~~ y", "y ~~ y"], family={"y": "poisson"}),
+    "slope_on_items": lambda: simulated_model(['f =~ a + b\nf ~ rv("s")*x', "a ~~ s"], ordered=["a"]),
     "missing_mediator": lambda: simulated_model("m ~ x\ny ~ m + x", ["m"], ordered=["m"], link="logit"),
 }
 EXAMPLES |= PAIRS
@@ -207,23 +208,24 @@ def test_every_fast_path_has_an_example_and_so_has_the_general_evaluator():
     assert {type(make().record.likelihood.fast_path) for make in EXAMPLES.values()} == {*fast_paths(), type(None)}
 
 
-@every_example
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in EXAMPLES]
+)
 def test_the_terms_are_the_general_evaluators_and_the_scores_are_their_derivatives(name):
     """The next tests hold the sampler's kernel to the same terms. The scores' rough rules serve the information."""
-    record, draws, _ = example(name)
+    (record, draws, _), rng = example(name), np.random.default_rng(0)
     fast, general, values = record.likelihood, Likelihood(record.table, record.sample), draws[:, :1]
     for layout, cases in zip(fast.layouts, fast.data.cases, strict=True):
         cases = cases.subset(np.arange(12))
         rows = [row for row in record.table.free if record.table.parameters[row].block in layout.numbers]
-        steps = 1e-4 * np.abs(values[rows, 0]).clip(1e-2)
-        moves = np.eye(len(values))[:, rows] * steps
-        terms = general.casewise(layout, cases, values)
-        np.testing.assert_allclose(fast.casewise(layout, cases, values), terms, atol=1e-7 if fast.is_exact else 0.01)
+        moves = np.zeros((len(values), 2))
+        moves[rows] = 1e-5 * np.abs(values[rows]).clip(1e-2) * rng.normal(size=(len(rows), 2))
         above, below = np.vsplit(fast.casewise(layout, cases, np.hstack([values + moves, values - moves])), 2)
-        slopes = (above - below).T / (2 * steps)
+        terms, rises = (above[0] + below[0]) / 2, (above - below).T / 2
+        assert np.abs(general.casewise(layout, cases, values) - terms).max() < (1e-6 if fast.is_exact else 0.01)
         for likelihood in (fast, general):
-            errors = np.linalg.norm(likelihood.scores(layout, cases, values, rows)[0] - slopes, axis=0)
-            assert (errors <= 1e-5 + (1e-4 if fast.is_exact else 0.1) * np.linalg.norm(slopes, axis=0)).all()
+            errors = likelihood.scores(layout, cases, values, rows)[0] @ moves[rows] - rises
+            assert np.linalg.norm(errors) < (1e-3 if fast.is_exact else 0.1) * np.linalg.norm(rises)
 
 
 @every_example

@@ -30,7 +30,7 @@ class Effort(NamedTuple):
     """How finely the upper levels are integrated."""
 
     tolerance: float  # on a cluster's log-likelihood
-    passes: int  # over the data, for all draws and nodes; a fit makes about 150,000
+    passes: int  # over the data, for all draws and the nodes of all levels; a fit makes about 150,000
 
 
 FOR_FEW_DRAWS, FOR_MANY_DRAWS, MANY_DRAWS = Effort(1e-4, 300_000), Effort(0.01, 300_000), 50
@@ -112,7 +112,8 @@ def terms_of(level: Level, pattern: Pattern, plan: Plan, parameters: Floats, abo
 
 def rules_for_clusters(at_probes: Nesting, draws: int, effort: Effort) -> Measured[Rules]:
     """Return the upper levels' rules: the first that is close to the next, or the last that so many draws afford."""
-    affordable = min(effort.passes // draws, MOST_NODES)
+    case_nodes = np.mean([len(rule) for plan in at_probes.runners[0].plans for rule in plan.rules])
+    affordable = min(int(effort.passes / draws / case_nodes), MOST_NODES)
     dimensions = [runner.level.most(Input.SHIFT) for runner in at_probes.runners]
     ladder = (cluster_rules(dimensions, rung) for rung in range(len(_AXIS_POINTS)))
     terms_under = partial(at_probes.log_likelihoods, at_probes.top, None)

@@ -21,7 +21,7 @@ from bayessem.likelihoods.quadrature.rules import Rule
 CANDIDATES_IN_ALL, FEWEST_CANDIDATES, MOST_CANDIDATES = 12_000, 24, 256  # over all draws, and for each
 LOGISTIC_SCALE = 0.65  # for an SD of 1.2; the candidates are logistic, as the true tails are longer than a normal's
 DRAWS_FOR_NODES, NODES_IN_ALL = 16, 512  # the draws that share quasi-random nodes, and the fewest nodes of all draws
-GRID_SPACING, GRID_RADIUS = 0.8, 7.5  # for one dimension, when a rule is to have about 16 nodes
+GRID_SPACING, GRID_RADIUS = 0.8, 7.5  # for one dimension
 
 
 class LatentValues(NamedTuple):
@@ -172,16 +172,14 @@ class WithFreshNodes(Runner):
             return super().posteriors(parameters, inputs)
         runs = _runs_of(len(parameters[0]))
         pairs = 2 ** int(np.ceil(np.log2(max(NODES_IN_ALL / len(runs), DRAWS_FOR_NODES) / 2)))  # of antithetic nodes
-        sequences = {count: qmc.Sobol(count, rng=self._seed) for count in dimensions if count}
+        sequences = {count: qmc.Sobol(count, rng=self._seed) for count in dimensions if count > 1}
+        line, inputs = _rising_grid(), {**inputs, **self._on_a_line(inputs)}
 
         def next_rule(count: int) -> Rule:
             if count == 0:
                 return rules.single_node(0)
-            if count == 1:  # where a grid is as cheap, and reaches further into a long tail
-                spacing = GRID_SPACING * DRAWS_FOR_NODES / (2 * pairs)
-                grid = rules.grid(1, spacing, GRID_RADIUS)
-                points = grid.points + spacing * (sequences[1].random(1) - 0.5)
-                return Rule(points, grid.log_weights + (grid.points**2 - points**2)[..., 0] / 2)
+            if count == 1:
+                return line
             return rules.widened(ndtri(sequences[count].random(pairs))[:, None])
 
         results = []
@@ -191,6 +189,30 @@ class WithFreshNodes(Runner):
             results.append(runner.posteriors([array[run] for array in parameters], run_inputs))
         over_nodes, at_node = zip(*results, strict=True)
         return np.concatenate(over_nodes), np.concatenate(at_node)
+
+    def _on_a_line(self, inputs: Inputs) -> dict[Input, Floats]:
+        """Give the units with one dimension quasi-random pairs of a shift of their grid and a quantile of its nodes.
+
+        A grid is as cheap there as quasi-random nodes, and reaches further into a long tail.
+        """
+        from scipy.stats import qmc
+
+        has_one = (self.level.coordinate_counts == 1)[:, None]
+        if Input.UNIFORM not in inputs or not has_one.any():
+            return {}
+        draws, rng = len(inputs[Input.UNIFORM]), np.random.default_rng(self._seed)
+        pairs = rng.permutation(qmc.Sobol(2, rng=rng).random_base2((draws - 1).bit_length())[:draws])
+        quantiles, shifts = pairs.T[..., None, None]
+        return {
+            Input.UNIFORM: np.where(has_one, quantiles, inputs[Input.UNIFORM]),
+            Input.SHIFT: (GRID_SPACING * (shifts - 0.5) * has_one).repeat(self.level.most(Input.SHIFT), axis=2),
+        }
+
+
+def _rising_grid() -> Rule:
+    grid = rules.grid(1, GRID_SPACING, GRID_RADIUS)
+    order = np.argsort(grid.points.ravel())
+    return Rule(grid.points[order], grid.log_weights[order])
 
 
 def _by_output(numbers: Floats) -> _Outputs:

@@ -159,8 +159,13 @@ def has_structure(table: Table, groups: Sequence[Cases]) -> bool:
     covariates = list(dict.fromkeys(name for block in table.blocks for name in block.covariates))
     if any(np.isnan(cases.take(covariates)).any() for cases in groups):
         return False
-    unbounded = {name for o in table.outcomes.values() if not family_of(o).bounds for name in o.predictors}
-    return not any(_is_linked(table, node) for node in table.variance_rows if node.name in unbounded)
+    return ties_only_normal_residuals(table)
+
+
+def ties_only_normal_residuals(table: Table) -> bool:
+    """Whether no outcome that lacks a normal latent response predicts by its linear predictor, or covaries."""
+    outcomes = ((node, table.outcome_at(node)) for node in table.variance_rows)
+    return not any(outcome and not family_of(outcome).bounds and _is_linked(table, node) for node, outcome in outcomes)
 
 
 def inverse_cholesky(cov: Sequence[Sequence[Any]]) -> list[list[Any]]:

@@ -1,15 +1,21 @@
 """The clusters' random intercepts and slopes, in coordinates that are nearly standard normal.
 
-Each cluster's likelihood is approximated by a normal one in its effects. Its precision is that of a class of similar
-clusters, and its centre moves with the means and thresholds of level 1. With the model of level 2, that gives the
-effects a mean and a Cholesky factor. The change of variables is exact however rough the approximation.
+Under the model of level 2, a cluster's effects are b = m + Rz, with z standard normal. Their likelihood is approximated
+by exp(h'(b + s) - (b + s)'P(b + s) / 2), where the shift s moves with the means and thresholds of level 1. With
+LL' = I + R'PR, the approximate posterior then gives
+
+    z = inverse(L') (inverse(L) R'(h - P(m + s)) + u),
+
+where u is nearly standard normal, and is what the sampler moves. This is a partially non-centred parameterization
+(Papaspiliopoulos, Roberts and Sköld 2007), and it is exact however rough the approximation. Similar clusters form a bin
+that shares P, so that b and z are one matrix times each cluster's features and u.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +25,12 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, patterns_of, with_constant
 from bayessem.kernels.calls import address_of
 from bayessem.kernels.parts import Part, part_of
-from bayessem.kernels.program import Program, Tape, log_abs, signed_sqrt, sqrt
+from bayessem.kernels.program import log_abs, signed_sqrt, sqrt
 from bayessem.likelihoods.generalized.batches import Batches
 from bayessem.likelihoods.generalized.structure import Structure
-from bayessem.likelihoods.generalized_levels.kernel import clustered
+from bayessem.likelihoods.generalized_levels.kernel import Header, clustered
 from bayessem.likelihoods.layout import Layout, independent_among
-from bayessem.likelihoods.quadrature.rules import Rule, rule_of
+from bayessem.likelihoods.quadrature.rules import rule_of
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
@@ -32,8 +38,22 @@ type Objects = NDArray[Any]  # of numbers, or of a tape's values
 
 NEWTON_STEPS, TUNED_AT = 8, (0, 3, 7)  # and the steps at which the cases' own approximations are fitted
 LONGEST_STEP = 1.0  # of a discrete outcome's predictor
-MOST_CLASSES, MOST_CELLS = 4, 200  # of precision, and the cells of all their matrices
-FOR_TUNING = (5, 3, 2)
+MOST_BINS, MOST_CELLS = 4, 200  # the latter are those of all the bins' precisions
+FOR_TUNING = (5, 3, 2)  # nodes on each axis for one latent value of a case, for two, and in all for more
+
+
+class _Prior(NamedTuple):
+    """The model of level 2, given a cluster's observed variables. `means` and `residuals` weight its features."""
+
+    means: Objects  # m
+    residuals: Objects  # of the observed variables, standardized
+    root: Objects  # R
+    log_constant: Any
+
+
+class _Bin(NamedTuple):
+    seen: Sequence[bool]  # which variables of level 2 its clusters have
+    precision: Floats  # P
 
 
 class ClusterEffects:
@@ -47,21 +67,25 @@ class ClusterEffects:
         table, (within, between) = layout.table, layout.blocks
         self.layout, self.cases, self.codes, first = layout, cases, cases.codes, cases.first_rows
         self.batches = Batches(Structure(layout.within), cases)
-        self.split = [name for name in between.observed if name in within.observed]
-        self.upper = [name for name in between.observed if name not in within.observed]
+        self.intercepts = [name for name in between.observed if name in within.observed]
+        self.only_between = [name for name in between.observed if name not in within.observed]
         self.slopes = [path for _, path in table.slopes if path.block == layout.numbers[0]]
-        self.names = [*self.split, *(str(path.slope) for path in self.slopes)]
+        self.names = [*self.intercepts, *(str(path.slope) for path in self.slopes)]
         self.multipliers = np.hstack(
-            [np.ones((cases.n, len(self.split))), cases.take([p.source.name for p in self.slopes])]
+            [np.ones((cases.n, len(self.intercepts))), cases.take([p.source.name for p in self.slopes])]
         )
         self.sums = csr_array((np.ones(cases.n), (self.codes, np.arange(cases.n))))
-        self.design, self.observed = with_constant(cases.take(between.covariates)[first]), cases.take(self.upper)[first]
+        self.design, self.observed = (
+            with_constant(cases.take(between.covariates)[first]),
+            cases.take(self.only_between)[first],
+        )
         means = cases.cluster_means(cases.take(within.covariates))
         self._fixed_features = np.hstack([self.design, np.nan_to_num(self.observed), means])
-        self._generic = implied_moments(table, generic := generic_values(table))
-        self._pairs = np.argwhere(self._weights(generic, self._generic).astype(float))
+        generic = generic_values(table)
+        self._generic = implied_moments(table, generic)
+        self._nonzero_weights = np.argwhere(self._weights(generic, self._generic).astype(float))
         self._varying = independent_among(as_array(self._generic[layout.numbers[1]].cov_rows(self.names)))
-        self._classify(
+        self._set_bins(
             np.zeros((len(first), len(self.names), len(self.names))), np.zeros((len(first), len(self.names)))
         )
 
@@ -70,20 +94,26 @@ class ClusterEffects:
         """The number of each cluster's auxiliary coordinates."""
         return len(self._varying)
 
+    @property
+    def sampled_count(self) -> int:
+        """The number of coordinates of all clusters and cases."""
+        return self.size * len(self.design) + len(self.batches.active) * self.cases.n
+
     def _weights(self, values: Sequence[Any], implied: Sequence[Implied]) -> Objects:
         """Return the (predictor, effect) weights, in the kernel's units."""
         names = self.batches.names
         totals = implied[self.layout.numbers[0]].total_rows(names, [path.target.name for path in self.slopes])
-        lines = [[*(int(name == own) for own in self.split), *line] for name, line in zip(names, totals, strict=True)]
+        lines = []
+        for name, of_slopes in zip(names, totals, strict=True):
+            lines.append([*(int(name == other) for other in self.intercepts), *of_slopes])
         return np.array(lines, dtype=object) * np.array(self.batches.scales(values), dtype=object)[:, None]
 
     def _shifts(self, values: Sequence[Any], implied: Sequence[Implied]) -> Objects:
         """Return (effect, feature) weights for what level 1 adds to a random intercept, less a typical threshold."""
         within, number = self.layout.blocks[0], self.layout.numbers[0]
         shifts = np.zeros((len(self.names), self._fixed_features.shape[1]), dtype=object)
-        for line, name, (constant, *slopes) in zip(
-            shifts, self.split, implied[number].mean_rows(self.split, within.covariates), strict=False
-        ):
+        means = implied[number].mean_rows(self.intercepts, within.covariates)
+        for line, name, (constant, *slopes) in zip(shifts, self.intercepts, means, strict=False):
             thresholds = (values[row] * share for row, share in self._threshold_shares.get(name, ()))
             line[0], line[len(line) - len(slopes) :] = constant - sum(thresholds), slopes
         return shifts
@@ -91,20 +121,18 @@ class ClusterEffects:
     @cached_property
     def _threshold_shares(self) -> dict[str, list[tuple[int, float]]]:
         """A threshold counts as much as the answers beside it."""
-        found = {}
+        shares = {}
         for node, rows in self.layout.table.threshold_rows.items():
             if node.block == self.layout.numbers[0]:
                 beside = 1 + (np.abs(self.cases.take([node.name]) - np.arange(len(rows)) - 0.5) < 1).sum(axis=0)
-                found[node.name] = list(zip(rows, (beside / beside.sum()).tolist(), strict=True))
-        return found
+                shares[node.name] = list(zip(rows, (beside / beside.sum()).tolist(), strict=True))
+        return shares
 
-    def _prior(self, implied: Sequence[Implied], seen: Sequence[bool]) -> tuple[Objects, Objects, Objects, Any]:
-        """Condition on the variables of level 2 that are `seen`. Return the effects' means and these variables'
-        standardized residuals as weights on the features, a root of the effects' covariance, and a log constant.
-        """
-        number, count = self.layout.numbers[1], len(self.upper)
-        names, columns = [*self.upper, *self.names], self.design.shape[1]
-        cov = whole = np.array(implied[number].cov_rows(names), dtype=object)
+    def _prior(self, implied: Sequence[Implied], seen: Sequence[bool]) -> _Prior:
+        """Factor the covariance of the variables of level 2 that are `seen` and of the effects, in that order."""
+        number, count = self.layout.numbers[1], len(self.only_between)
+        names, columns = [*self.only_between, *self.names], self.design.shape[1]
+        cov = marginal = np.array(implied[number].cov_rows(names), dtype=object)
         means = np.zeros((len(names), self._fixed_features.shape[1]), dtype=object)
         means[:, :columns] = implied[number].mean_rows(names, self.layout.blocks[1].covariates)
         order = [*np.flatnonzero(seen), *(count + k for k in self._varying)]
@@ -113,7 +141,7 @@ class ClusterEffects:
         constant: Any = 0.0
         for k in (order[place] for place in independent_among(pattern)):
             # With the sign of the SD that is sampled, the density is smooth where that passes through zero.
-            sd = signed_sqrt(whole[k, k]) * abs(cov[k, k] / whole[k, k]) ** 0.5
+            sd = signed_sqrt(marginal[k, k]) * abs(cov[k, k] / marginal[k, k]) ** 0.5
             line = cov[k] * _boxed(1 / sd)
             cov = cov - np.outer(line, line)
             if k < count:
@@ -121,13 +149,13 @@ class ClusterEffects:
                 means, constant = means + np.outer(line, residuals[k]), constant - log_abs(sd * math.sqrt(2 * math.pi))
             else:
                 root[:, self._varying.index(k - count)] = line[count:]
-        return means[count:], residuals, root, constant
+        return _Prior(means[count:], residuals, root, constant)
 
     def moments(self, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
-        """Return the cases' moments, the effects' weights, and each class's constant and matrix."""
-        found = [*self.batches.moments(values, implied), *self._weights(values, implied)[*self._pairs.T]]
+        """Return the cases' moments, the effects' weights, and each bin's constant and matrix."""
+        moments = [*self.batches.moments(values, implied), *self._weights(values, implied)[*self._nonzero_weights.T]]
         shifts, effects = self._shifts(values, implied), len(self.names)
-        for seen, precision in self._classes:
+        for seen, precision in self._bins:
             means, residuals, root, constant = self._prior(implied, seen)
             inverse = _inverse_root(np.eye(self.size) + root.T @ precision @ root)
             narrowed = root @ inverse.T
@@ -135,23 +163,24 @@ class ClusterEffects:
             given = np.vstack([means, np.zeros((self.size, means.shape[1])), residuals])
             matrix = np.hstack([given, np.zeros((len(given), effects + self.size))])
             matrix[: effects + self.size] += np.vstack([narrowed, inverse.T]) @ centre
-            found += [constant + sum(map(log_abs, inverse.diagonal())), *matrix.ravel()]
-        return found
+            moments += [constant + sum(map(log_abs, inverse.diagonal())), *matrix.ravel()]
+        return moments
 
-    def _classify(self, precisions: Floats, linear: Floats, at: Floats | float = 0.0) -> None:
-        """Give each cluster its class's precision, in an approximation that has the gradient `linear` at this point."""
+    def _set_bins(self, precisions: Floats, linear: Floats, at: Floats | float = 0.0) -> None:
+        """Give each cluster its bin's precision, in an approximation that has the gradient `linear` at this point."""
         sizes = (precisions.diagonal(0, 1, 2) / (precisions.diagonal(0, 1, 2).mean(axis=0) + 1e-300)).sum(axis=1)
-        count = int(np.clip(MOST_CELLS // len(self.names) ** 2 if self.names else 1, 1, MOST_CLASSES))
+        count = int(np.clip(MOST_CELLS // len(self.names) ** 2 if self.names else 1, 1, MOST_BINS))
         low, high = np.quantile(sizes, [0.02, 0.98]) + 1e-9
         edges = np.geomspace(low, high, count + 1)[1:-1]
-        self._classes: list[tuple[Sequence[bool], Floats]] = []
-        self.classes = np.empty(len(sizes), dtype=int)
+        self._bins: list[_Bin] = []
+        self._cluster_bins = np.empty(len(sizes), dtype=int)
         for missing, rows in patterns_of(np.isnan(self.observed)):
-            bins = np.digitize(sizes[rows], edges)
-            for own in (rows[bins == k] for k in np.unique(bins)):
-                self.classes[own] = len(self._classes)
-                self._classes.append(((~missing).tolist(), precisions[own].mean(axis=0)))
-        shared = np.array([precision for _, precision in self._classes])[self.classes]
+            ranks = np.digitize(sizes[rows], edges)
+            for rank in np.unique(ranks):
+                members = rows[ranks == rank]
+                self._cluster_bins[members] = len(self._bins)
+                self._bins.append(_Bin((~missing).tolist(), precisions[members].mean(axis=0)))
+        shared = np.array([precision for _, precision in self._bins])[self._cluster_bins]
         self.features = np.hstack([self._fixed_features, linear + np.matvec(shared, at + 0 * linear)])
 
     def tune(self, values: Floats) -> "ClusterEffects":
@@ -161,17 +190,21 @@ class ClusterEffects:
         weights, count = self._weights(given, implied).astype(float), len(self.names)
         means, covariances = np.empty((len(self.design), count)), np.empty((len(self.design), count, count))
         for missing, rows in patterns_of(np.isnan(self.observed)):
-            own, _, root, _ = self._prior(implied, (~missing).tolist())
-            means[rows], covariances[rows] = self._fixed_features[rows] @ own.T, root @ root.T
+            prior = self._prior(implied, (~missing).tolist())
+            means[rows], covariances[rows] = self._fixed_features[rows] @ prior.means.T, prior.root @ prior.root.T
         outcomes = self.layout.table.outcome_of
         is_discrete = [name in outcomes and outcomes[name].traits.values != "real" for name in batches.names]
         steps, modes = 1e-4 * np.sqrt(covariances.diagonal(0, 1, 2).max(axis=0, initial=0.0)) + 1e-9, means
         for step in range(NEWTON_STEPS):
             if step in TUNED_AT:
-                part = batches.tune(values, self.offsets(weights, modes)).integrated(self.inner_rule(FOR_TUNING))
-            points = (self.offsets(weights, modes + move) for move in np.eye(count + 1, count, -1) * steps)
-            by_offsets = (batches.by_offsets(part, batches.with_offsets(moments, own)) for own in points)
-            gradients = np.array([self.sums @ (own.T @ weights * self.multipliers) for own in by_offsets])
+                batches.tune(values, self.offsets(weights, modes))
+                part = batches.integrated(rule_of(len(batches.active), self.cases.n, FOR_TUNING))
+            gradients = np.empty((1 + count, *modes.shape))  # at the modes, and then a step along each effect
+            for k, move in enumerate(np.eye(count + 1, count, -1) * steps):
+                by_offsets = batches.by_offsets(
+                    part, batches.with_offsets(moments, self.offsets(weights, modes + move))
+                )
+                gradients[k] = self.sums @ (by_offsets.T @ weights * self.multipliers)
             precisions = _positive((gradients[:1] - gradients[1:]).swapaxes(0, 1) * steps, steps)
             if step == NEWTON_STEPS - 1:
                 break
@@ -180,7 +213,7 @@ class ClusterEffects:
             largest = np.full(len(move), LONGEST_STEP)
             np.maximum.at(largest, self.codes, np.abs(self.offsets(weights[is_discrete], move)).max(axis=0, initial=0))
             modes = modes + move * (LONGEST_STEP / largest)[:, None]
-        self._classify(
+        self._set_bins(
             precisions, gradients[0], modes + self._fixed_features @ self._shifts(given, implied).astype(float).T
         )
         return self
@@ -189,40 +222,27 @@ class ClusterEffects:
         """Return the (predictor, case) offsets that (cluster, effect) values make."""
         return weights @ (effects[self.codes] * self.multipliers).T
 
-    def inner_rule(self, effort: tuple[int, int, int]) -> Rule:
-        return rule_of(len(self.batches.active), self.cases.n, effort)
-
-    @cached_property
-    def program(self) -> Program:
-        """From every row's value to the moments. It is recorded when first asked for, which must be after `tune`."""
-        tape = Tape()
-        values = [tape.input() for _ in self.layout.table.parameters]
-        return tape.program(self.moments(values, implied_moments(self.layout.table, values)))
-
-    def at(self, values: Floats) -> list[tuple[Floats, Floats, Floats, Floats]]:
-        """Return, for each draw, the cases' moments, the effects' weights, and the classes' constants and matrices."""
-        found = self.program.run(_without_zeros(self.layout, values)).T
-        columns, rows = self.features.shape[1] + self.size, len(self.names) + self.size + len(self.upper)
-        last = found.shape[1] - len(self._classes) * (1 + rows * columns)
-        weights = np.zeros((len(found), len(self.batches.names), len(self.names)))
-        weights[:, *self._pairs.T] = found[:, last - len(self._pairs) : last]
-        classes = found[:, last:].reshape(len(found), len(self._classes), -1)
-        matrices = classes[..., 1:].reshape(*classes.shape[:2], rows, columns)
-        return list(zip(found[:, : last - len(self._pairs)], weights, classes[..., 0], matrices, strict=True))
-
-    def part(self, inner: Part) -> Part:
-        """Wrap the part of the cases, which `batches` has made."""
-        batches, (clusters, features), effects = self.batches, self.features.shape, len(self.names)
-        rows, filler = effects + self.size + len(self.upper), (0, batches.length - batches.n)
-        header = [clusters, features, self.size, effects, rows, len(self._pairs)]
-        header += [batches.moment_count, len(batches.names), batches.length]
-        sizes: list[Any] = [header, self.classes, self._pairs, np.pad(self.codes, filler)]
-        address = address_of(inner.kernel)
-        data: list[Any] = [[address], self.features, np.pad(self.multipliers.T, [(0, 0), filler])]
-        auxiliary = clusters * self.size + inner.auxiliary
-        found = part_of(clustered, self.moments, [*sizes, inner.sizes], [*data, inner.data], auxiliary)
-        cost = inner.cost + 4 * clusters * rows * (features + self.size) + (30 + 8 * effects) * batches.length
-        return replace(found, cost=cost, is_tuned=True)
+    def part(self) -> Part:
+        """Return the kernel that samples the effects, around the one that samples the cases' latent values."""
+        batches, of_cases, effects = self.batches, self.batches.sampled(), len(self.names)
+        header = Header(
+            clusters=len(self.features),
+            features=self.features.shape[1],
+            coordinates=self.size,
+            effects=effects,
+            outputs=effects + self.size + len(self.only_between),
+            weights=len(self._nonzero_weights),
+            case_moments=batches.moment_count,
+            predictors=len(batches.names),
+            cases=batches.length,
+        )
+        padding = 0, batches.length - batches.n
+        sizes: list[Any] = [header, self._cluster_bins, self._nonzero_weights.T, np.pad(self.codes, padding)]
+        data: list[Any] = [[address_of(of_cases.kernel)], self.features, np.pad(self.multipliers.T, [(0, 0), padding])]
+        auxiliary = header.clusters * self.size + of_cases.auxiliary
+        part = part_of(clustered, self.moments, [*sizes, of_cases.sizes], [*data, of_cases.data], auxiliary)
+        cost = 4 * header.clusters * header.outputs * (header.features + self.size) + (30 + 8 * effects) * header.cases
+        return replace(part, cost=of_cases.cost + cost, is_tuned=True)
 
 
 def _boxed(value: Any) -> Objects:
@@ -247,9 +267,6 @@ def _positive(scaled: Floats, steps: Floats) -> Floats:
 
 def _without_zeros(layout: Layout, values: Floats) -> Floats:
     """A variance of level 2 is divided by its root."""
-    rows, found = (
-        [row for node, row in layout.table.variance_rows.items() if node.block == layout.numbers[1]],
-        values.copy(),
-    )
-    found[rows] += 1e-100
-    return found
+    positive = values.copy()
+    positive[[row for node, row in layout.table.variance_rows.items() if node.block == layout.numbers[1]]] += 1e-100
+    return positive

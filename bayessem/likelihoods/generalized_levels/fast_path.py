@@ -1,15 +1,12 @@
-"""Outcomes of any family in clusters, whose linear predictors have normal random intercepts and slopes."""
-
-from dataclasses import replace
+"""Outcomes of any family in clusters, with a factor within them. Without one, the general evaluator is as fast."""
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
-from bayessem.likelihoods.generalized.structure import has_structure
+from bayessem.likelihoods.generalized.structure import ties_only_normal_residuals
 from bayessem.likelihoods.generalized_levels.effects import ClusterEffects
-from bayessem.likelihoods.quadrature.parts import described, latent_name
-from bayessem.spec.description.blocks import ROW
+from bayessem.likelihoods.quadrature.parts import described, latent_name, refuse_too_many_sampled
 from bayessem.spec.description.table import Node, Table
 
 
@@ -18,15 +15,15 @@ class GeneralizedLevelsPath(FastPath):
 
     @staticmethod
     def takes(table: Table, sample: Sample) -> bool:
+        """Every outcome that is not normal is at level 1, and every random slope is of a covariate."""
         if not table.outcomes or table.depth != 2 or table.is_moderated:
             return False
-        if any(
-            name not in table.blocks[number].observed for number in table.lowest_blocks for name in table.outcome_of
-        ):
-            return False
-        if any(path.source.name not in table.blocks[path.block].covariates for _, path in table.slopes):
-            return False
-        return has_structure(replace(table, blocks=tuple(replace(b, unit=ROW) for b in table.blocks)), sample.cases)
+        within = [table.blocks[number] for number in table.lowest_blocks]
+        return (
+            all(block.latents and table.outcome_of.keys() <= {*block.observed} for block in within)
+            and all(path.source.name in table.blocks[path.block].covariates for _, path in table.slopes)
+            and ties_only_normal_residuals(table)
+        )
 
     @property
     def is_marginal(self) -> bool:
@@ -34,10 +31,11 @@ class GeneralizedLevelsPath(FastPath):
 
     def parts(self, near: Floats) -> list[Part]:
         groups = [ClusterEffects(layout, cases) for layout, cases in zip(self.layouts, self.sample.cases, strict=True)]
+        refuse_too_many_sampled(sum(effects.sampled_count for effects in groups))
         parts = []
         for effects in groups:
             batches, between = effects.tune(near).batches, effects.layout.numbers[1]
             sampled = [latent_name(self.table, Node(between, name)) for name in effects.names]
             sampled += batches.structure.names_of(batches.active)
-            parts.append(described(effects.part(batches.sampled()), sampled=sampled))
+            parts.append(described(effects.part(), sampled=sampled))
         return parts

@@ -6,12 +6,12 @@ that class's variance goes to 0. Such a mode says nothing about the other outcom
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Cases
-from bayessem.likelihoods.interface import Likelihood
+from bayessem.data.sample import Cases, Sample
 from bayessem.spec.description.table import Node, Table
 
 FEWEST_TIED = 2.5  # cases of a class; fewer are outliers, and no ties
@@ -66,7 +66,17 @@ def tied_columns(table: Table, cases: Cases) -> Iterator[TiedColumn]:
             yield TiedColumn(name, variances, is_shared, levels, counts)
 
 
-def collapses_at(likelihood: Likelihood, columns: list[TiedColumn], values: Floats) -> list[Collapse]:
+class ClassLikelihood(Protocol):
+    """What `collapses_at` needs of `Likelihood`."""
+
+    @property
+    def table(self) -> Table: ...
+    @property
+    def data(self) -> Sample: ...
+    def class_probabilities(self, cases: Cases, values: Floats) -> Floats: ...
+
+
+def collapses_at(likelihood: ClassLikelihood, columns: list[TiedColumn], values: Floats) -> list[Collapse]:
     """Return the classes that have collapsed at one point: most of their cases are tied, and hardly any lie near."""
     if not columns:
         return []

@@ -21,6 +21,7 @@ from bayessem.spec.description.table import Table
 from bayessem.syntax.composites import is_auxiliary
 
 DRAWS = 500
+FEW_VALUES, MOST_REPEATS = 16, 4  # observed values of a unit, and the uses of each draw where it has fewer
 _FIGURES = ("", "_sd", "_lower", "_upper")
 
 
@@ -123,7 +124,14 @@ def _summaries(
     seed: int,
     are_whole: bool = False,
 ) -> list[Floats]:
-    """Return a (unit, variable, figure) array for the named variables of each level."""
+    """Return a (unit, variable, figure) array for the named variables of each level.
+
+    With no closed form, each draw gives one point of a unit's posterior. Few observed values leave that posterior far
+    from normal, so that its ends need more points, and they also make the points cheap.
+    """
+    if not likelihood.is_exact:
+        observed = len(layout.names) * cases.n // len(cases.first_rows)
+        values = np.tile(values, int(np.clip(FEW_VALUES // observed, 1, MOST_REPEATS)))
     kinds = np.arange(cases.n)
     if cases.clusters is None:
         cases, kinds = cases.distinct()
