@@ -77,7 +77,7 @@ def every_kernel():
 
 
 def run_models():
-    """Evaluate each small model's gradient and its units' terms, with numbers of cases that fill no vector."""
+    """Evaluate each small model's gradient and its units' terms, scores and latent values."""
     from test_likelihoods import EXAMPLES, unwhitened
 
     from bayessem.sampling.parameterization import Parameterization, coordinates_of
@@ -93,7 +93,14 @@ def run_models():
         density = Density(record.spec, record.likelihood.kernel_parts(values), Parameterization())
         point = np.append(coordinates_of(record.spec, Parameterization(), values), np.zeros(density.auxiliary))
         unwhitened(density).evaluate(point[None])
-        record.likelihood.total(values)
+        likelihood = record.likelihood
+        likelihood.total(values)
+        if record.sample.has_rows:
+            layout, cases = likelihood.layouts[0], likelihood.data.cases[0]
+            likelihood.scores(layout, cases, values[:, None], record.table.independent[:2])
+            names = [block.latents for block in layout.levels]
+            if any(names):
+                likelihood.latent_values(layout, cases, names, values[:, None], np.random.default_rng(0))
 
     errors = {name: errors_of(lambda make=make: run(make()))[:1] for name, make in EXAMPLES.items()}
     return {"errors": {name: first for name, first in errors.items() if first}, "unused": [*every_kernel() - used]}

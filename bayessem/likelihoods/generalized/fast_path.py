@@ -47,10 +47,14 @@ class GeneralizedPath(FastPath):
         return bool(table.outcomes) and not table.classes and has_structure(table, sample.cases)
 
     @cached_property
+    def _structures(self) -> list[Structure]:
+        return [Structure(layout.within) for layout in self.layouts]
+
+    @cached_property
     def _routes(self) -> list[_Route]:
         generic, routes = implied_moments(self.table, generic_values(self.table)), []
         for layout, cases in zip(self.layouts, self.sample.cases, strict=True):
-            structure = Structure(layout.within)
+            structure = self._structures[layout.position]
             items = simple_structure(self.table, layout.numbers[0], generic[layout.numbers[0]])
             # A power of a case's joint density does not integrate to that power of its likelihood.
             may_sample = not items and cases.weights is None
@@ -79,11 +83,11 @@ class GeneralizedPath(FastPath):
         return parts_of(Choice.first(integrals))
 
     def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
-        return case_log_likelihoods(Structure(layout.within), cases, values)
+        return case_log_likelihoods(self._structures[layout.position], cases, values)
 
     def scores(self, layout: Layout, cases: Cases, values: Floats, rows: Sequence[int]) -> Floats:
         distinct, kinds = cases.distinct()
-        pieces = list(_scores(Structure(layout.within), distinct, values, list(rows)))
+        pieces = list(_scores(self._structures[layout.position], distinct, values, list(rows)))
         return np.concatenate(pieces, axis=1)[:, kinds]
 
 
