@@ -106,11 +106,11 @@ class Features:
         expectations = self._expectations
         by_name: dict[str, dict[str, set[tuple[Feature, ...]]]] = {}
         for name, form in self._population.observations.items():
-            by_name[name] = by_innovation = defaultdict(set)
+            by_name[name] = defaultdict(set)
             for monomial in form.terms:
                 in_exponents = (symbol for exponent in self._exponents(monomial) for symbol in exponent)
                 for innovation in expectations.variances.keys() & {*monomial, *in_exponents}:
-                    by_innovation[innovation].add(self._with_derivatives(monomial))
+                    by_name[name][innovation].add(self._with_derivatives(monomial))
         return by_name
 
     def _with_derivatives(self, monomial: Monomial) -> tuple[Feature, ...]:
