@@ -194,8 +194,8 @@ class Graph:
         function = pytensor.function([*self._inputs, rows], output, on_unused_input="ignore")
         return lambda draw, points: np.atleast_1d(function(*(draw[name].to_numpy() for name in self.names), points))
 
-    def integral(self, draw):
-        return integrated(lambda points: self.log_likelihood(draw, points), self.size)
+    def integral(self, draw, count=2**10):
+        return integrated(lambda points: self.log_likelihood(draw, points), self.size, count)
 
 
 @pytest.fixture(autouse=True)
@@ -277,7 +277,8 @@ def test_the_pymc_model_has_the_same_priors_and_casewise_terms(name):
     }
     for place, values in enumerate(draws.T):
         draw = posterior.isel(draw=place)
-        assert graph.integral(draw)[0] == pytest.approx(likelihood.total(values), abs=1e-6 if not graph.size else 0.02)
+        integral, *_ = graph.integral(draw, 2**13 if name == "slopes_in_a_chain" else 2**10)  # 17 skewed dimensions
+        assert integral == pytest.approx(likelihood.total(values), abs=1e-6 if not graph.size else 0.02)
         factors = (draw[name].to_numpy() for name in graph.names if name.startswith("correlation_factor"))
         jacobian = sum(np.log(np.diag(factor)) @ np.arange(len(factor))[::-1] for factor in factors)
         priors.append(graph.log_prior(draw, np.zeros((1, graph.size)))[0] - jacobian)  # PyMC's LKJ is of the factor
