@@ -79,6 +79,9 @@ CASES = {
     "within_slope": Case(
         "A slope of a latent within part, 100 clusters of 20", levels(SLOPE, "y0 + s ~ x"), 2000, TWO, SLOPE_VALUES, 20
     ),
+    "within_slope_large": Case(
+        "The same, 160 clusters of 45", levels(SLOPE, "y0 + s ~ x"), 7200, TWO, SLOPE_VALUES, 45
+    ),
     "latent_slope": Case(
         "A slope of a factor, 100 clusters of 20",
         levels('f =~ y1 + y2 + y3\ny0 ~ rv("s")*f', "y0 ~~ s"),
@@ -87,12 +90,8 @@ CASES = {
         SLOPE_VALUES,
         20,
     ),
-    "within_slope_large": Case(
-        "The same, 160 clusters of 45", levels(SLOPE, "y0 + s ~ x"), 7200, TWO, SLOPE_VALUES, 45
-    ),
     "two_factors": Case("10 items on 2 factors, 500 rows", factors(2, 5), 500, {"ordered": items(10)}),
     "logit": Case("20 logit items, 500 rows", factors(1, 20), 500, {"ordered": items(20, 2), "link": "logit"}),
-    "three_factors": Case("12 items on 3 factors, 500 rows", factors(3, 4), 500, {"ordered": items(12)}),
     "count": Case("A count on 4 covariates, 1,000 rows", "y0 ~ a + b + c + d", 1000, {"family": {"y0": "poisson"}}),
     "clustered_items": Case(
         "4 items on a factor at two levels, 100 clusters of 10",
