@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
-from bayessem.likelihoods.layout import Layout, draw_batches
+from bayessem.likelihoods.layout import Layout, central_draw, draw_batches
 from bayessem.likelihoods.simulation import simulated, with_simulated
 from bayessem.spec.description.table import Table
 
@@ -24,16 +24,21 @@ MOST_UNITS = 20_000  # a random part of larger data stands for the whole
 _SIMULATED_ROWS = 200_000  # over all draws; past this, neighbouring draws share their simulated data
 
 
-def information_from_scores(scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats) -> Floats:
-    """Return the (draw, row, row) information on these rows of the table."""
+def information_from_scores(
+    scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats, is_costly: bool
+) -> Floats:
+    """Return the (draw, row, row) information on these rows of the table.
+
+    If new data are costly, as each cluster's mode must be found again, all draws share those of a central one.
+    """
     units, rng = len(cases.first_rows), np.random.default_rng(0)
     copies = ceil(UNITS_FOR_PARAMETER * len(rows) / units)
     if copies <= 1:
         used = _with_empty_categories(cases.subset(rng.permutation(units)[:MOST_UNITS]), layout.table)
         return _outer_products(scores, layout, used, rows, values) * (cases.counts.sum() / used.counts.sum())
     design, draws = _copied(cases, copies), values.shape[1]
-    batches = np.array_split(values, min(max(_SIMULATED_ROWS // design.n, 3), draws), axis=1)
-    columns = simulated(layout, design, np.column_stack([batch[:, 0] for batch in batches]), rng)
+    batches = np.array_split(values, 1 if is_costly else min(max(_SIMULATED_ROWS // design.n, 3), draws), axis=1)
+    columns = simulated(layout, design, np.hstack([central_draw(batch) for batch in batches]), rng)
     replicates = with_simulated(design, columns, where=~np.isnan(design.values))
     pairs = zip(replicates, batches, strict=True)
     return np.vstack([_outer_products(scores, layout, replicate, rows, batch) for replicate, batch in pairs]) / copies

@@ -173,7 +173,8 @@ class Likelihood:
         """Return a fitted group's (draw, row, row) Fisher information. Normal moments have a closed form."""
         if is_linear_normal(self.table) and self.table.depth < 3:
             return normal_information(layout, rows, values, pieces_of(layout, self.data.groups[layout.position]))
-        return information_from_scores(self.scores, layout, self.data.cases[layout.position], rows, values)
+        cases, is_costly = self.data.cases[layout.position], self.table.has_levels and not self.is_exact
+        return information_from_scores(self.scores, layout, cases, rows, values, is_costly)
 
     def total_information(self, values: Floats) -> Floats:
         """Return the (draw, independent row, independent row) Fisher information of all groups."""

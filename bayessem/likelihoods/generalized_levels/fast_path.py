@@ -32,7 +32,7 @@ class GeneralizedLevelsPath(FastPath):
     def parts(self, near: Floats) -> list[Part]:
         groups = [ClusterEffects(layout, cases) for layout, cases in zip(self.layouts, self.sample.cases, strict=True)]
         refuse_too_many_sampled(sum(effects.sampled_count for effects in groups))
-        parts = []
+        parts: list[Part] = []
         for effects in groups:
             batches, between = effects.tune(near).batches, effects.layout.numbers[1]
             sampled = [latent_name(self.table, Node(between, name)) for name in effects.names]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bayessem.data.sample import Cases, root_of, roots_by_pattern, with_constant
+from bayessem.data.sample import Cases, Root, root_of, roots_by_pattern, with_constant
 from bayessem.kernels.parts import Part, by_column, lower_triangle
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal.statistics import normal_moments, normal_part
@@ -25,7 +25,7 @@ def complete_cluster_parts(layout: Layout, cases: Cases) -> list[Part]:
     means, parts = cases.cluster_means(rows), []
     if len(sizes) < cases.n:
         none_missing = np.zeros(len(within.observed), dtype=bool)
-        deviations = none_missing, cases.n - len(sizes), root_of(rows - means[cases.codes])
+        deviations = Root(none_missing, cases.n - len(sizes), root_of(rows - means[cases.codes]))
         moments = normal_moments(layout.numbers[0], within.observed, within.covariates)
         parts.append(normal_part([deviations], design_columns, moments))
     first_rows, only_between = cases.first_rows, layout.names[len(within.observed) :]
