@@ -1,6 +1,6 @@
 """Holds a censored outcome's values against its floor and its ceiling."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, counted
 from bayessem.data.columns import refuse_first
+from bayessem.data.sample import Cases
 from bayessem.spec.description.families import Outcome, Outcomes
 
 NEIGHBOURS = 10  # the distinct values whose ties show how many a value has by chance
@@ -52,11 +53,11 @@ def within_limits(column: pd.Series, values: Floats, outcome: Outcome) -> Floats
     return values
 
 
-def checked_limits(columns: Mapping[str, Floats], outcomes: Outcomes) -> Iterator[str]:
+def checked_limits(groups: Sequence[Cases], outcomes: Outcomes) -> Iterator[str]:
     """Refuse a limit that misses a pile of values, which would be fitted as exact. Note one that censors nothing."""
     for name, outcome in outcomes.items():
         for limit in _limits_of(outcome):
-            values = columns[name][~np.isnan(columns[name])]
+            values = np.concatenate([_measurements(cases, name) for cases in groups if name in cases.columns])
             if (pile := _missed_pile(values, limit, outcome)) is not None:
                 raise BayesSEMError(
                     f"Column '{name}' has {counted(int((values == pile).sum()), 'value')} piled up at {pile!r}, which "
@@ -66,6 +67,16 @@ def checked_limits(columns: Mapping[str, Floats], outcomes: Outcomes) -> Iterato
                 )
             if limit.value not in values:
                 yield f"No value of '{name}' is at its {limit.kind} of {limit.value:.15g}, so that censors nothing."
+
+
+def _measurements(cases: Cases, name: str) -> Floats:
+    """Return the recorded values. One that describes a whole cluster counts once, and not for each of its rows."""
+    values = cases.take([name])[:, 0]
+    for units in (cases.at_level(level) for level in (3, 2, 1)):
+        if np.array_equal(values, values[units.first_rows][units.codes], equal_nan=True):
+            break
+    measured = values[units.first_rows]
+    return measured[~np.isnan(measured)]
 
 
 def _missed_pile(values: Floats, limit: _Limit, outcome: Outcome) -> float | None:

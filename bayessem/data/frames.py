@@ -82,7 +82,7 @@ def sample_from_frame(frame: pd.DataFrame, written: Statements, options: Options
         *notes_on_reading(frame, statements),
         *notes_on_normal_outcomes(decoded, statements, options),
         *decoded.survey.notes(groups),
-        *checked_limits(decoded.columns, decoded.outcomes),
+        *checked_limits(groups, decoded.outcomes),
     )
     return Sample(tuple(groups), design, scales, notes, frame.index)
 

@@ -73,3 +73,11 @@ def test_new_rows_need_not_reach_the_limit():
         cores=1,
     )
     assert fit.scores(pd.DataFrame({"y": [1, 1, 1, 1, 2]}))["f"].notna().all()
+
+
+def test_the_rows_of_one_cluster_are_no_pile():
+    rng, cluster = np.random.default_rng(0), np.repeat(np.arange(30), 8)
+    rating = np.append([1.0, 1.0, 1.0001], rng.uniform(1.5, 4, 27))
+    rows = pd.DataFrame({"c": cluster, "y": rng.normal(size=240), "rating": rating[cluster]})
+    model = bs.Model("level: 1\n y ~~ y\nlevel: 2\n rating ~ y", rows, cluster="c", censored={"rating": (1, None)})
+    assert "rating" in model.record.table.outcomes

@@ -12,6 +12,7 @@ A level is known by its position, with 0 for the lowest. Arrays are (draw, unit,
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,14 @@ from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general.elimination import LOG_TWO_PI
 from bayessem.likelihoods.general.level import Inputs, Runner
 from bayessem.likelihoods.general.program import Input
-from bayessem.likelihoods.quadrature.rules import Rule
+from bayessem.likelihoods.quadrature.rules import Rule, gauss_hermite
 
 type Rules = Mapping[int, Rule]  # by upper level; where there is none, the one node at the centre serves
 
 NEWTON_STEPS, HALVINGS = 30, 30
 SETTLED = 1e-3  # the squared length of a step, in the likelihood's standard errors
 _DIFFERENCE = 0.01  # the step of a finite difference, over a typical gradient
+_DRAWS_AT_ONCE, _CLUSTERS_AT_ONCE = 512, 20_000  # in a batch of nodes
 _RIDGE = 1e-11  # is added to a singular curvature, as a share of a typical one
 
 
@@ -56,13 +58,13 @@ class Nesting:
         self.runners, self.top = list(runners), len(runners) - 1
         self.parameters = [runner.level.parameters(values) for runner in runners]
         self.approximations: dict[int, Approximation] = {}
-        self._below: dict[int, Floats] = {}
+        self.below: dict[int, Floats] = {}  # the approximations, as the programs' inputs
 
     def set_approximation(self, k: int, approximation: Approximation) -> None:
-        self.approximations[k], self._below[k] = approximation, approximation.inputs
+        self.approximations[k], self.below[k] = approximation, approximation.inputs
 
     def inputs(self, k: int, above: Floats | None, z: Floats | None = None) -> dict[Input, Floats]:
-        given = {Input.ABOVE: above, Input.SHIFT: z, Input.BELOW: self._below.get(k)}
+        given = {Input.ABOVE: above, Input.SHIFT: z, Input.BELOW: self.below.get(k)}
         return {kind: array for kind, array in given.items() if array is not None}
 
     def handed_down(self, k: int, above: Floats | None, z: Floats | None = None) -> tuple[Floats, Floats]:
@@ -73,43 +75,57 @@ class Nesting:
             log_density = log_density - 0.5 * ((z * z + LOG_TWO_PI) * is_spare).sum(axis=2)
         return log_density, handed
 
-    def _nodes(self, k: int, rules: Rules) -> Iterator[tuple[float, Floats]]:
-        """Each unit turns the nodes' signs its own way, so that the errors of a rule do not add up over the units."""
-        level = self.runners[k].level
+    def _at_nodes(self, k: int, above: Floats | None, rules: Rules) -> Iterator["_Nodes"]:
+        """Yield the nodes of level k in batches. With few draws, a call for each node would take most of the time.
+
+        Each unit turns the nodes' signs its own way, so that the errors of a rule do not add up over the units.
+        """
+        level, draws = self.runners[k].level, len(self.parameters[k][0])
         dimensions = level.most(Input.SHIFT)
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (1, level.units.n, dimensions))
-        if k in rules:
-            return ((node[0], signs * node[1:]) for node in rules[k].nodes)
-        return iter([(0.5 * LOG_TWO_PI * dimensions, np.zeros(signs.shape))])
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (level.units.n, dimensions))
+        nodes = (rules[k] if k in rules else gauss_hermite(dimensions, 1)).nodes
+        size = max(min(_DRAWS_AT_ONCE, _CLUSTERS_AT_ONCE // self.runners[1].level.units.n) // draws, 1)
+        for start in range(0, len(nodes), size):
+            batch = nodes[start : start + size]
+            repeated = copy(self)
+            repeated.parameters = [[_tiled(array, len(batch)) for array in arrays] for arrays in self.parameters]
+            repeated.below = {j: _tiled(array, len(batch)) for j, array in self.below.items()}
+            its_above = above if above is None or len(above) == 1 else _tiled(above, len(batch))
+            z = np.repeat(signs * batch[:, None, 1:], draws, axis=0)
+            yield _Nodes(repeated, its_above, z, batch[:, 0, None, None])
 
     def log_likelihoods(self, k: int, above: Floats | None, rules: Rules) -> Floats:
         """Return the log-likelihoods of level k's units, summed within each parent."""
         if k == 0:
             return self.runners[0].log_likelihoods(self.parameters[0], self.inputs(0, above), by_parent=True)
         total = np.array(-np.inf)
-        for log_weight, z in self._nodes(k, rules):
-            log_density, handed = self.handed_down(k, above, z)
-            total = np.logaddexp(total, log_weight + log_density + self.log_likelihoods(k - 1, handed, rules))
+        for nodes in self._at_nodes(k, above, rules):
+            log_density, handed = nodes.nesting.handed_down(k, nodes.above, nodes.z)
+            terms = nodes.by_node(log_density + nodes.nesting.log_likelihoods(k - 1, handed, rules)) + nodes.log_weights
+            total = np.logaddexp(total, np.logaddexp.reduce(terms, axis=0))
         return self.runners[k].level.summed_by_parent(total)
 
     def gradients(
         self, k: int, above: Floats | None, rules: Rules, jacobians: Sequence[Sequence[Floats]] = ()
     ) -> Floats:
-        """Return the same, then its derivatives by `above`, and then those by the rows that `jacobians` are for."""
+        """Return the same, then its derivatives by `above`, and then those by the rows that `jacobians` are for.
+
+        A unit's gradient is the posterior mean of its gradients at the nodes.
+        """
         runner, to_rows = self.runners[k], jacobians[k] if jacobians else ()
         if k == 0:
             return runner.gradients(self.parameters[0], self.inputs(0, above), True, to_rows)
         total, mean = np.array(-np.inf), np.array(0.0)
-        for log_weight, z in self._nodes(k, rules):
-            log_density, handed = self.handed_down(k, above, z)
-            children = self.gradients(k - 1, handed, rules, jacobians)
-            terms, seeds, by_rows = np.split(children, [1, 1 + handed.shape[2]], axis=2)
-            inputs: Inputs = self.inputs(k, above, z) | {Input.SEED: seeds}
-            gradient = runner.gradients(self.parameters[k], inputs, False, to_rows)[..., 1:]
-            gradient[..., gradient.shape[2] - by_rows.shape[2] :] += by_rows
-            term = log_weight + log_density[..., None] + terms
-            total = np.logaddexp(total, term)
-            mean = mean + np.exp(term - total) * np.nan_to_num(gradient - mean)
+        for nodes in self._at_nodes(k, above, rules):
+            log_density, handed = nodes.nesting.handed_down(k, nodes.above, nodes.z)
+            children = nodes.nesting.gradients(k - 1, handed, rules, jacobians)
+            of_children, seeds, by_rows = np.split(children, [1, 1 + handed.shape[2]], axis=2)
+            inputs: Inputs = nodes.nesting.inputs(k, nodes.above, nodes.z) | {Input.SEED: seeds}
+            gradients = runner.gradients(nodes.nesting.parameters[k], inputs, False, to_rows)[..., 1:]
+            gradients[..., gradients.shape[2] - by_rows.shape[2] :] += by_rows
+            terms = nodes.by_node(log_density[..., None] + of_children) + nodes.log_weights[..., None]
+            total = np.logaddexp(total, np.logaddexp.reduce(terms, axis=0))
+            mean = mean + (np.exp(terms - total) * np.nan_to_num(nodes.by_node(gradients) - mean)).sum(axis=0)
         return runner.level.summed_by_parent(np.concatenate([total, mean], axis=2))
 
     def approximate(self, k: int, point: Floats) -> Floats:
@@ -151,6 +167,22 @@ class Nesting:
                     break
                 step[is_too_long] /= 2
             points[k] = points[k] + step
+
+
+class _Nodes(NamedTuple):
+    """Some nodes of one level. On the first axis of each array, all draws follow for one node after another."""
+
+    nesting: Nesting
+    above: Floats | None
+    z: Floats
+    log_weights: Floats  # (node, 1, 1)
+
+    def by_node(self, array: Floats) -> Floats:
+        return array.reshape(len(self.log_weights), len(array) // len(self.log_weights), *array.shape[1:])
+
+
+def _tiled(array: Floats, times: int) -> Floats:
+    return array if times == 1 else np.concatenate([array] * times)
 
 
 def _root_of(curvature: Floats) -> Floats:
