@@ -34,7 +34,7 @@ class Effort(NamedTuple):
 
 
 FOR_FEW_DRAWS, FOR_MANY_DRAWS, MANY_DRAWS = Effort(1e-4, 300_000), Effort(0.01, 300_000), 50
-FOR_SCORES = Effort(1e-3, 6_000)  # whose passes are dearer, and which every summary needs
+FOR_SCORES = Effort(1e-3, 1_000)  # whose passes are dearer, and which every summary needs
 
 
 class Measured[T](NamedTuple):
