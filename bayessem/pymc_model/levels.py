@@ -92,7 +92,7 @@ class _Level:
         self._add_outcomes()
         if self.sampled and self._name("scores") not in pm.modelcontext(None).named_vars:
             pm.Deterministic(self._name("scores"), self._stacked(known, self.sampled), dims=self._latent_dimensions())
-        handed_down = self.plan.recursion.handed_down(known, self.above)
+        handed_down = self.plan.handed_down(known, self.above)
         return {name: self._by_unit(value)[self.unit_of_row] for name, value in handed_down.items()}
 
     def _traverse(self, settle: Any, without_residuals: Sequence[str]) -> dict[str, Any]:
@@ -102,7 +102,7 @@ class _Level:
             if parameter.block == self.plan.number and parameter.lhs in without_residuals:
                 values[row] = float(parameter.kind == "variances")
         covariates = {name: pt.as_tensor(self.data[name]) for name in self.plan.block.covariates}
-        return self.plan.recursion.run(values, covariates, 1.0, settle, self.above)
+        return self.plan.run(values, covariates, 1.0, settle, self.above)
 
     def _name(self, kind: str, variable: str = "") -> str:
         stem = f"{kind}_{variable.replace('/', '_')}" if variable else kind

@@ -15,7 +15,7 @@ from bayessem.data.sample import Cases
 from bayessem.likelihoods.simulation import outcomes_at
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.shapes import Discrete
-from bayessem.spec.description.table import Block, Node, Table
+from bayessem.spec.description.table import Block, Node
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.polynomials import ONE, Polynomial
 from bayessem.spec.traversal.recursion import Recursion, Step
@@ -24,17 +24,12 @@ _GIVEN = ""  # the symbol for any covariate, and for anything that comes from a 
 
 
 @dataclass(frozen=True)
-class Plan:
-    table: Table
-    number: int  # of the block
+class Plan(Recursion):
+    """A block's traversal, with what the PyMC model must know before it runs that."""
 
     @property
     def block(self) -> Block:
         return self.table.blocks[self.number]
-
-    @cached_property
-    def recursion(self) -> Recursion:
-        return Recursion(self.table, self.number)
 
     @cached_property
     def _steps(self) -> dict[str, Step]:
@@ -46,8 +41,8 @@ class Plan:
             return Polynomial.of(step.name), Polynomial.of(step.name)
 
         covariates = dict.fromkeys(self.block.covariates, Polynomial.of(_GIVEN))
-        above = dict.fromkeys(self.recursion.from_above, Polynomial.of(_GIVEN))
-        self.recursion.run(generic_values(self.table), covariates, ONE, settle, above)
+        above = dict.fromkeys(self.from_above, Polynomial.of(_GIVEN))
+        self.run(generic_values(self.table), covariates, ONE, settle, above)
         return steps
 
     @cached_property
@@ -67,7 +62,7 @@ class Plan:
     def _not_normal(self) -> set[str]:
         """The outcomes' linear predictors and latent responses, and the covariates that have another shape."""
         outcomes = outcomes_at(self.table, self.number).values()
-        return {*self.recursion.shapes, *(name for outcome in outcomes for name in outcome.predictors)}
+        return {*self.shapes, *(name for outcome in outcomes for name in outcome.predictors)}
 
     @cached_property
     def one_at_a_time(self) -> set[str]:
