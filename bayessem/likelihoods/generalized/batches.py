@@ -97,7 +97,7 @@ class Batches:
         """Return some of the cases, as they are tuned. Copies of the last, which count for nothing, fill the batch."""
         some, filler = copy(self), (0, -len(units) % CASES)
         padded = np.pad(units, filler, mode="edge")
-        arrays = _ByCase(*(array[..., padded] for array in self._cases))
+        arrays = _ByCase._make(array[..., padded] for array in self._cases)
         some.n, some.length = len(units), len(padded)
         some._cases = arrays._replace(counts=np.pad(self._cases.counts[units], filler))  # noqa: SLF001
         some._pack()  # noqa: SLF001
