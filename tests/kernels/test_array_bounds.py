@@ -109,7 +109,7 @@ def run_models():
 def with_bounds_checked(function):
     here = os.path.dirname(__file__)
     path = os.pathsep.join([here, os.path.join(here, "..", "likelihoods"), *sys.path])
-    code = f"import json, test_bounds; print(json.dumps(test_bounds.{function.__name__}()))"
+    code = f"import json, test_array_bounds as tests; print(json.dumps(tests.{function.__name__}()))"
     environment = os.environ | {"PYTHONPATH": path, "NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
     finished = subprocess.run([sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE, check=True)
     return json.loads(finished.stdout)

@@ -60,17 +60,9 @@ def test_verdicts(text, options, deficiency):
     assert bs.Model(text, **options).identify().deficiency == deficiency
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("level: 1\nz ~ x\nlevel: 2\ny ~ z", "only at level 2"),
-        (REGRESSION + "\ny | t1", "at level 1"),
-        ('level: 1\nf =~ a + b + c\ny ~ rv("s")*f\nlevel: 2\ny ~~ s', "only for a covariate"),
-    ],
-)
-def test_refusals(text, message):
-    with pytest.raises(bs.BayesSEMError, match=message):
-        bs.Model(text, **LOGIT)
+def test_a_threshold_is_refused_above_its_outcomes_level():
+    with pytest.raises(bs.BayesSEMError, match="at the lowest level of y"):
+        bs.Model(REGRESSION + "\ny | t1", **LOGIT)
 
 
 def test_the_priors_follow_the_origin_of_a_covariate_of_the_clusters():

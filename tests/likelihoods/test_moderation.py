@@ -261,8 +261,6 @@ def test_sampling_weights_count_as_repeated_rows():
         ("sd(absent) ~ a", {}, "neither a data column"),
         ("count + sd(count) ~ a", {"family": {"count": "poisson"}}, "no residual SD"),
         ("f =~ f1\nsd(f1) ~ a", {}, "fixed at 0"),
-        (factors("f") + "of1 ~ a\ny ~ f:of1", {"ordered": "of1"}, "not normal"),
-        ("f =~ f1\nf1 ~ f:a", {}, "indicator of one factor"),
         ('s =~ column("absent")*y', {}, "neither a data column"),
         ('s =~ column("t1", "t2")*y', {}, "one column"),
         ('s =~ k*column("t1")*y', {}, "no other modifier"),

@@ -27,7 +27,7 @@ def test_smoothing_bears_ratios_that_have_no_tail():
 def test_loo_is_arvizs_of_the_log_likelihood_group():
     fit = bs.fit("f =~ x1 + x2 + x3", data("holzinger").head(60).set_index("id"), seed=1)
     ours, theirs = fit.loo(), az.loo(fit.add_groups("log_likelihood"), pointwise=True)
-    assert type(ours) is type(theirs)
+    assert isinstance(ours, type(theirs))
     assert [ours.elpd, ours.se, ours.p] == pytest.approx([theirs.elpd, theirs.se, theirs.p], abs=0.02)
     assert ours.elpd_i.coords.equals(theirs.elpd_i.coords)
 

@@ -55,11 +55,12 @@ def ridge_page(tmp_path_factory):
 
 def test_the_prior_moves_the_posterior_along_the_ridge_and_the_data_do_not(open_page, ridge_page):
     page = open_page(ridge_page)
-    wide, small, narrow = (
-        np.median(state(page, size=size, width=width)["draws"], axis=0) for size, width in ((1, 1), (0, 1), (1, 0))
+    with_few, with_many = (
+        np.subtract(*(np.median(state(page, size=size, width=width)["draws"], axis=0) for width in (1, 0)))
+        for size in (0, 1)
     )
-    assert (narrow < wide).all()  # a falls and b rises, as the picture's y runs downwards
-    assert wide[0] - narrow[0] > 2 * abs(wide[0] - small[0])
+    assert (with_few > 0).all()  # the narrow prior lowers a and raises b, as the picture's y runs downwards
+    assert (with_many > with_few / 2).all()  # 25 times the data would all but remove its pull on an identified one
 
 
 @pytest.mark.parametrize("width", [1280, 375])

@@ -120,8 +120,8 @@ def test_arviz_opens_the_file_and_it_holds_no_unused_column(holzinger, small_fit
 def test_other_defaults_and_another_order_of_rows_change_nothing(small_fit, tmp_path, monkeypatch):
     small_fit.save(tmp_path / "fit.nc")
     terms = small_fit.model.attach(small_fit.idata).add_groups("log_prior")["log_prior"]["parameters"]
-    rows_of, pilot_of = building.rows_of, specification.pilot_of
-    monkeypatch.setattr(building, "rows_of", lambda context: reversed(list(rows_of(context))))
+    entries_of, pilot_of = building._entries_of, specification.pilot_of
+    monkeypatch.setattr(building, "_entries_of", lambda context: reversed(list(entries_of(context))))
     monkeypatch.setattr(specification, "pilot_of", lambda table, _, scales: pilot_of(table, Scales(), scales))
     loaded = bs.load(tmp_path / "fit.nc")
     before, after = (fit.model.parameters.set_index("name")["prior"] for fit in (small_fit, loaded))

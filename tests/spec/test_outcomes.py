@@ -92,13 +92,13 @@ def test_equal_thresholds_of_logit_items_free_only_the_later_means():
     assert fixed_values(bs.Model("f =~ a + b + c", **logits(2, "abc"), **spared))["f~1[2]"] == 0
 
 
-@pytest.mark.parametrize(("options", "incomplete"), [({}, {"a"}), ({"classes": 2}, {"a", "z"})])
-def test_a_missing_mediator_takes_its_effects_along_only_within_classes(options, incomplete):
+@pytest.mark.parametrize("options", [{}, {"classes": 2}])
+def test_what_depends_on_a_missing_mediator_is_kept(options):
     rows = ROWS.assign(a=ROWS.a.mask(ROWS.index < 5))
     model = bs.Model(TEXT, rows, **MIXED, **options)
     (cases,) = model.record.sample.groups
     columns = dict(zip(cases.columns, cases.values.T, strict=True))
-    assert {name for name, column in columns.items() if np.isnan(column).any()} == incomplete
+    assert {name for name, column in columns.items() if np.isnan(column).any()} == {"a"}
     assert np.array_equal(columns["observed(a)"][5:], ROWS.a[5:])
     assert np.array_equal(columns["zero(b)"], ROWS.b == 0)
     assert np.array_equal(columns["m(car)"], ROWS.m == "car")

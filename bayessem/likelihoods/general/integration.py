@@ -33,7 +33,7 @@ class Effort(NamedTuple):
     passes: int  # over the data, for all draws and the nodes of all levels; a fit makes about 150,000
 
 
-FOR_FEW_DRAWS, FOR_MANY_DRAWS, MANY_DRAWS = Effort(1e-4, 300_000), Effort(0.01, 300_000), 50
+FOR_FEW_DRAWS, FOR_MANY_DRAWS, MANY_DRAWS = Effort(1e-5, 300_000), Effort(0.01, 300_000), 50
 FOR_SCORES = Effort(1e-3, 1_000)  # whose passes are dearer, and which every summary needs
 
 

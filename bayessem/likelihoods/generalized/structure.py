@@ -156,8 +156,8 @@ def has_structure(table: Table, groups: Sequence[Cases]) -> bool:
     """Whether a model has one level, fixed coefficients and known covariates, and ties only normal residuals."""
     if table.has_levels or table.is_moderated or any(block.shapes for block in table.blocks):
         return False
-    covariates = list(dict.fromkeys(name for block in table.blocks for name in block.covariates))
-    if any(np.isnan(cases.take(covariates)).any() for cases in groups):
+    covariates = {name for block in table.blocks for name in block.covariates}
+    if any(not covariates.isdisjoint(cases.incomplete) for cases in groups):
         return False
     return ties_only_normal_residuals(table)
 
