@@ -11,14 +11,20 @@ from bayessem.data.sample import Cases, Sample
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.layout import Layout, draw_batches, layouts_of
-from bayessem.likelihoods.multilevel.integration import quadrature, with_stand_ins
+from bayessem.likelihoods.multilevel.integration import (
+    FOR_FEW_DRAWS,
+    FOR_MANY_DRAWS,
+    FOR_SCORES,
+    quadrature,
+    with_stand_ins,
+)
 from bayessem.likelihoods.multilevel.statistics import Statistics
 from bayessem.likelihoods.multilevel.structure import Structure
 from bayessem.likelihoods.quadrature.parts import described
+from bayessem.likelihoods.quadrature.terms import FEW_DRAWS
 from bayessem.spec.description.table import Table
 
 _STEP = 1e-4  # as a share of a parameter's size
-_POINTS_FOR_SCORES = 3
 
 
 class MultilevelPath(FastPath):
@@ -50,10 +56,10 @@ class MultilevelPath(FastPath):
 
     def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
         statistics, terms = statistics_of(layout, cases, values[:, 0]), []
-        structure = statistics.structure
+        structure, effort = statistics.structure, FOR_FEW_DRAWS if values.shape[1] <= FEW_DRAWS else FOR_MANY_DRAWS
         for batch in draw_batches(values, 4 * len(layout.names) ** 2 + 50 * statistics.part.auxiliary):
             if structure.sampled:
-                terms.append(logsumexp(quadrature(statistics, structure.at(batch))[1], axis=0))
+                terms.append(logsumexp(quadrature(statistics, structure.at(batch), effort)[1], axis=0))
             else:
                 terms.append(statistics.log_densities(structure.at(batch)))
         return np.vstack(terms)
@@ -75,7 +81,7 @@ def _by_moments(statistics: Statistics, moments: Floats) -> Floats:
     """Return the (draw, unit, moment) scores. Each is the posterior mean of the gradient given the sampled slopes."""
     if not statistics.structure.sampled:
         return statistics.gradients_in_moments(moments)
-    points, terms = quadrature(statistics, moments, _POINTS_FOR_SCORES)
+    points, terms = quadrature(statistics, moments, FOR_SCORES)
     nodes = zip(points, softmax(terms, axis=0), strict=True)
     return np.asarray(sum(shares[..., None] * statistics.gradients_in_moments(moments, u) for u, shares in nodes))
 

@@ -6,19 +6,18 @@ With m the mode of a cluster's coordinates u, and RR' the inverse of the curvatu
 """
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
-from scipy.special import ndtri, roots_hermitenorm
-from scipy.stats import qmc
 
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.multilevel.statistics import Statistics
-from bayessem.likelihoods.normal.missing import LOG_TAU
+from bayessem.likelihoods.quadrature.rules import gauss_hermite, sobol
 from bayessem.spec.traversal.moments import as_array, implied_moments
 
-POINTS = {1: 9, 2: 5, 3: 4}  # of Gauss-Hermite quadrature on each axis, by the number of slopes
-QUASI_RANDOM = 128  # points, for more slopes
+type Effort = tuple[int, int, int, int]  # the nodes on each axis for one, two and three slopes, and in all for more
+
+# `loo()` measures the error of the second against the first.
+FOR_FEW_DRAWS, FOR_MANY_DRAWS, FOR_SCORES = (41, 15, 9, 2048), (9, 5, 4, 128), (3, 3, 3, 128)
 _STEP = 1e-4
 
 
@@ -59,21 +58,12 @@ def _normal_approximation(statistics: Statistics, moments: Floats) -> tuple[Floa
     return mode, root
 
 
-def _rule(dimensions: int, most_points: int) -> tuple[Floats, Floats]:
-    """Return (node, dimension) standard normal nodes, and their weights."""
-    if dimensions in POINTS:
-        axis, axis_weights = roots_hermitenorm(min(POINTS[dimensions], most_points))
-        weights = np.prod(list(product(axis_weights, repeat=dimensions)), axis=1)
-        return np.array(list(product(axis, repeat=dimensions))), weights / weights.sum()
-    half = ndtri(qmc.Sobol(dimensions, seed=0).random(QUASI_RANDOM // 2))
-    return np.vstack([half, -half]), np.full(QUASI_RANDOM, 1 / QUASI_RANDOM)
-
-
-def quadrature(statistics: Statistics, moments: Floats, most_points: int = POINTS[1]) -> tuple[list[Floats], Floats]:
-    """Return u at each node, and the (node, draw, cluster) logs of the sum's terms. `most_points` is for each axis."""
+def quadrature(statistics: Statistics, moments: Floats, effort: Effort) -> tuple[list[Floats], Floats]:
+    """Return u at each node, and the (node, draw, cluster) logs of the sum's terms."""
     mode, root = _normal_approximation(statistics, moments)
-    nodes, weights = _rule(mode.shape[-1], most_points)
-    log_volume = np.linalg.slogdet(root)[1] + 0.5 * mode.shape[-1] * LOG_TAU
-    points = [mode + np.matvec(root, node) for node in nodes]
+    count = mode.shape[-1]
+    *on_each_axis, in_all = effort
+    rule = gauss_hermite(count, on_each_axis[count - 1]) if count <= len(on_each_axis) else sobol(count, in_all)
+    points = [mode + np.matvec(root, node) for node in rule.nodes[:, 1:]]
     densities = np.array([statistics.log_densities(moments, u) for u in points])
-    return points, densities + log_volume + (np.log(weights) + 0.5 * np.square(nodes).sum(axis=1))[:, None, None]
+    return points, densities + np.linalg.slogdet(root)[1] + rule.nodes[:, 0, None, None]
