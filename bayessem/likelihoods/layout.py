@@ -127,9 +127,9 @@ def draw_batches(values: Floats, size: int) -> list[Floats]:
     return np.array_split(values, min(1 + values.shape[1] * size // _MOMENTS_AT_ONCE, values.shape[1]), axis=1)
 
 
-def in_chunks(rows: NDArray[np.intp], numbers_per_row: int) -> list[NDArray[np.intp]]:
-    """Split the rows, so that an array with so many numbers for each fits in memory."""
-    step = max(_NUMBERS_AT_ONCE // numbers_per_row, 1)
+def in_chunks(rows: NDArray[np.intp], numbers_per_row: int, width: int = 1) -> list[NDArray[np.intp]]:
+    """Split the rows, so that an array with so many numbers for each fits in memory, into multiples of `width`."""
+    step = width * max(_NUMBERS_AT_ONCE // (width * numbers_per_row), 1)
     return [rows[start : start + step] for start in range(0, len(rows), step)]
 
 

@@ -43,7 +43,7 @@ class CaseIntegrals(Integrals):
 
     def terms(self, units: Units, rung: int, moments: Floats) -> Floats:
         pieces = []
-        for some in in_chunks(units, 4 * self.nodes[rung] * (self.dimensions + 1)):
+        for some in in_chunks(units, 4 * self.nodes[rung] * (self.dimensions + 1), self.width):
             rule, draws = self._ladder.rules[rung](some), np.array_split(moments, len(self._tunings))
             terms = [tuned.subset(some).case_terms(rule)(at) for tuned, at in zip(self._tunings, draws, strict=True)]
             pieces.append(np.vstack(terms))

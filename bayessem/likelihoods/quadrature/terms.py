@@ -9,6 +9,7 @@ from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.likelihoods.quadrature.choice import Choice, Integrals, Probe, cost_of, refined
 from bayessem.likelihoods.quadrature.parts import moments_at
+from bayessem.likelihoods.quadrature.rules import MOST_FOR_PRODUCTS
 from bayessem.spec.description.table import Table
 
 FEW_DRAWS = 20  # up to which the terms are as accurate as `loglik()` needs
@@ -23,12 +24,17 @@ class _Effort(NamedTuple):
 
 # Two models' cross-validated totals seldom differ by a standard error of less than 0.1 times that root.
 _FOR_FEW_DRAWS, _FOR_MANY_DRAWS = _Effort((25, 150, 256), 1e-4, 1e9), _Effort((11, 25, 16), 5e-3, 1e7)
+# Quasi-random rules need hundreds of times the nodes for the finer goal. A few draws at once are compared with each
+# other, as in a line search, and most of the error of their shared nodes cancels.
+_FOR_QUASI_RANDOM_COMPARISONS = _FOR_MANY_DRAWS._replace(first_nodes=_FOR_FEW_DRAWS.first_nodes)
 
 
 def measured_terms(table: Table, integrals: Integrals, values: Floats) -> Floats:
     """Return the (draw, unit) log-likelihoods. All draws share their rules, so that their differences are smooth."""
     (moments,), is_few = moments_at(table, [integrals], values), values.shape[1] <= FEW_DRAWS
     effort = _FOR_FEW_DRAWS if is_few else _FOR_MANY_DRAWS
+    if is_few and len(moments) > 1 and integrals.dimensions > MOST_FOR_PRODUCTS:
+        effort = _FOR_QUASI_RANDOM_COMPARISONS
     first = Choice.alike(integrals, integrals.rung_with(effort.first_nodes[min(integrals.dimensions, 3) - 1]))
     probe = Probe(integrals, moments if is_few else spread_evenly(moments.T, PROBES).T)
     goal, budget = effort.goal * math.sqrt(integrals.weights.sum()), max(effort.operations, 4 * cost_of([first]))
