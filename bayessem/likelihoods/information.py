@@ -3,6 +3,8 @@
     information = sum over the units of weight * score score'.
 
 That needs many more units than parameters. With too few, outcomes are simulated for copies of their design.
+So they are if a variable that the model takes as normal has only two values, as a dummy beside an incomplete covariate
+has. Its square is then linear in itself, so the scores of its mean and its variance are collinear in the real data.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,15 +35,23 @@ def information_from_scores(
     """
     units, rng = len(cases.first_rows), np.random.default_rng(0)
     copies = ceil(UNITS_FOR_PARAMETER * len(rows) / units)
-    if copies <= 1:
-        used = _with_empty_categories(cases.subset(rng.permutation(units)[:MOST_UNITS]), layout.table)
+    design = cases.subset(rng.permutation(units)[:MOST_UNITS]) if copies <= 1 else _copied(cases, copies)
+    if copies <= 1 and not _has_two_valued_normal(layout, cases):
+        used = _with_empty_categories(design, layout.table)
         return _outer_products(scores, layout, used, rows, values) * (cases.counts.sum() / used.counts.sum())
-    design, draws = _copied(cases, copies), values.shape[1]
+    draws = values.shape[1]
     batches = np.array_split(values, 1 if is_costly else min(max(_SIMULATED_ROWS // design.n, 3), draws), axis=1)
     columns = simulated(layout, design, np.hstack([central_draw(batch) for batch in batches]), rng)
     replicates = with_simulated(design, columns, where=~np.isnan(design.values))
     pairs = zip(replicates, batches, strict=True)
-    return np.vstack([_outer_products(scores, layout, replicate, rows, batch) for replicate, batch in pairs]) / copies
+    products = np.vstack([_outer_products(scores, layout, replicate, rows, batch) for replicate, batch in pairs])
+    return products * (cases.counts.sum() / design.counts.sum())
+
+
+def _has_two_valued_normal(layout: Layout, cases: Cases) -> bool:
+    shaped = {shape.name for block in layout.blocks for shape in block.shapes}
+    normal = [name for name in layout.names if name not in shaped and name not in layout.table.outcome_of]
+    return any(len(np.unique(column[~np.isnan(column)])) == 2 for column in cases.take(normal).T)
 
 
 def _outer_products(scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats) -> Floats:

@@ -240,3 +240,20 @@ def test_a_fit_with_shapes_is_like_that_of_the_complete_rows_and_can_be_saved(rn
         assert np.median(fit.draws(name)) == pytest.approx(np.median(expected), abs=2 * spread(expected))
     fit.save(tmp_path / "fit.nc")
     assert shapes_of(bs.load(tmp_path / "fit.nc").model) == shapes_of(fit.model)
+
+
+@pytest.mark.parametrize("arms", [2, 3])
+def test_the_shares_of_a_complete_predictor_beside_an_incomplete_one_have_their_binomial_errors(arms, rng):
+    n = 1000
+    rows = pd.DataFrame({"x": rng.normal(size=n), "arm": rng.choice(list("abc")[:arms], n), "y": rng.poisson(1, n)})
+    record = bs.Model("y ~ x + arm", with_gaps(rows, "x", 0.2, rng), **COUNT).record
+    table, dummies = record.table, pd.get_dummies(rows["arm"], dtype=float).rename(columns="arm({})".format)
+    covariates = dummies.assign(x=rows["x"])
+    named = {f"{name}~1": mean for name, mean in covariates.mean().items()}
+    named |= {f"{left}~~{right}": moment for (left, right), moment in covariates.cov().stack().items()}
+    names = [table.parameters[row].name for row in table.independent]
+    values = table.complete({row: named.get(name, 0.0) for row, name in zip(table.independent, names, strict=True)})
+    (information,) = record.likelihood.total_information(np.array(values, dtype=float)[:, None])
+    errors = pd.Series(np.sqrt(np.diag(np.linalg.inv(information))), names)
+    for name in dummies.columns[1:]:
+        assert errors[f"{name}~1"] == pytest.approx(dummies[name].sem(), rel=0.1)

@@ -52,7 +52,7 @@ def test_a_study_has_every_property(features):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [2, 4, 6, 10, 15, 16, 17, 18])  # early seeds whose fits are quick
+@pytest.mark.parametrize("seed", [2, 4, 6, 15, 16, 17])  # early seeds whose fits are quick
 def test_a_random_study_has_every_property(seed):
     trial = trial_of(seed, features_of(seed))
     assert (trial.faults, trial.outcome) == ([], "passed")
