@@ -297,7 +297,7 @@ def test_the_order_of_blocks_and_rows_and_the_numbering_of_classes_change_nothin
 
 @pytest.mark.slow
 def test_groups_of_three_levels_are_saved_reported_and_scored(tmp_path):
-    rows, options = level_data(THREE, ["y", "x"], 240)
+    rows, options = level_data(THREE, ["y"], 240)
     fit = short_fit(bs.Model(text_of(THREE), rows.assign(arm=rows["school"] % 2), group="arm", **options))
     fit.save(tmp_path / "fit.nc")
     with warnings.catch_warnings(action="ignore"):

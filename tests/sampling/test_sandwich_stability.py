@@ -3,15 +3,24 @@
 import numpy as np
 import pandas as pd
 import pytest
-from random_studies.features import features_of, study_of
+from random_studies.features import study_of
 
 import bayessem as bs
 
 pytestmark = pytest.mark.slow
 
+# Random studies that once failed, by their seeds.
+FEATURES = {
+    3: ["growth", "categorical_predictor", "survey_weights", "tiny_residual", "wild_origins"],
+    11: ["growth", "survey_clusters", "wild_origins"],
+    57: ["zero_inflated_poisson", "group_equalities", "survey_clusters"],
+    244: ["factor", "logit", "student_t", "groups", "survey_clusters", "wild_units"],
+    264: ["efa", "categorical_predictor", "mediation", "groups", "survey_weights"],
+}
+
 
 def fits_of(study_seed, fit_seeds):
-    model = study_of(study_seed, features_of(study_seed)).model()
+    model = study_of(study_seed, FEATURES[study_seed]).model()
     return [model.fit(seed=seed, cores=1) for seed in fit_seeds]
 
 
@@ -25,11 +34,11 @@ def test_a_skewed_logit_loading_keeps_its_centre_and_stays_within_its_prior():
     for fit in fits_of(244, [244, 245]):
         loading = fit.draws("f=~a1[north]")
         assert np.median(loading) == pytest.approx(2.9, abs=0.3)  # as without the clusters, where its SD is 1.1
-        assert loading.max() < 7 * 2.72  # its prior's SD
+        assert np.quantile(loading, 0.99) < 6 * 2.72  # its prior's SD; the maximum would hang on one draw
 
 
 def test_clusters_do_not_carry_off_a_zero_inflation():
-    study = study_of(57, features_of(57))
+    study = study_of(57, FEATURES[57])
     fits = fits_of(57, [57, 58])
     options = {name: value for name, value in study.options.items() if name != "cluster"}
     plain = bs.fit(study.text, study.rows, seed=1, cores=1, **options).draws("zero(y)~1[north]")
@@ -45,7 +54,7 @@ def test_a_variance_near_zero_is_rescaled_alike_for_each_seed(study_seed, fit_se
 
 
 def test_the_order_of_items_does_not_matter_where_several_variances_reach_zero():
-    study = study_of(264, features_of(264))
+    study = study_of(264, FEATURES[264])
     texts = [study.text, study.text.replace("q0 + q1 + q2 + q3 + q4 + q5", "q5 + q4 + q3 + q2 + q1 + q0")]
     assert texts[0] != texts[1]
     fits = [bs.fit(text, study.rows, seed=264, cores=1, **study.options) for text in texts]

@@ -33,7 +33,8 @@ class Treatment:
         if self.method == "closed form":
             return f"We integrated {names} out in closed form."
         counts = " to ".join(f"{count:,}" for count in dict.fromkeys((self.fewest_nodes, self.most_nodes)))
-        return f"We integrated {names} out by {self.method}, with {counts} nodes."
+        method = "adaptive quadrature" if self.method == "quadrature" else self.method
+        return f"We integrated {names} out by {method}, with {counts} nodes."
 
 
 @dataclass(frozen=True, slots=True)
