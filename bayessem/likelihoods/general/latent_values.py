@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit, ndtri
+from scipy.special import logit
 
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general.kernel import WIDTH
@@ -180,7 +180,8 @@ class WithFreshNodes(Runner):
                 return rules.single_node(0)
             if count == 1:
                 return line
-            return rules.widened(ndtri(sequences[count].random(pairs))[:, None])
+            shares = sequences[count].random(pairs).clip(1e-12)[:, None]
+            return rules.logistic(np.concatenate([shares, 1 - shares]))
 
         results = []
         for run in runs:

@@ -22,7 +22,6 @@ from bayessem.likelihoods.quadrature.record import Method
 type Units = NDArray[np.intp]
 
 MOST_FOR_PRODUCTS = 2  # dimensions
-WIDENING = 1.1  # of normal draws, as the true tails are longer than the approximation's
 _STRETCH = 3.0  # beyond this distance from the centre, a stretched grid's spacing grows exponentially
 _BITS = 30  # of a Sobol point's coordinate
 
@@ -128,23 +127,22 @@ def quasi_random(dimensions: int, count: int, units: Units) -> Rule:
     """Scrambled Sobol points, as draws of a logistic distribution. `count` is a power of two.
 
     Each unit gets its own digital shift, which depends on its number alone, so that the units' errors do not add up.
-    The long tails bound the importance weights. With normal draws, the error of binary items is up to three times as
-    large. The scale falls towards a standard normal's as the dimensions multiply the waste.
     """
     from scipy.stats import qmc
 
     digits = (qmc.Sobol(dimensions, bits=_BITS, rng=count).random(count) * 2**_BITS).astype(np.int64)
     shifts = np.random.default_rng(count).integers(2**_BITS, size=(units.max(initial=0) + 1, dimensions))[units]
-    shares = ((digits[:, None] ^ shifts) + 0.5) / 2**_BITS
-    points = (0.55 + 0.6 / dimensions) * logit(shares)
+    return logistic(((digits[:, None] ^ shifts) + 0.5) / 2**_BITS)
+
+
+def logistic(shares: Floats) -> Rule:
+    """Turn (node, unit, dimension) uniform points into draws of a logistic distribution, with importance weights.
+
+    The long tails bound the weights. With normal draws, the error of binary items is up to three times as large. The
+    scale falls towards a standard normal's as the dimensions multiply the waste.
+    """
+    points = (0.55 + 0.6 / shares.shape[2]) * logit(shares)
     return _normalized(points, -(points**2 / 2 + np.log(shares * (1 - shares))).sum(axis=2))
-
-
-def widened(normal: Floats) -> Rule:
-    """Turn (node, unit, dimension) standard normal draws into a wider, antithetic rule."""
-    both = np.concatenate([normal, -normal])
-    log_weights = (np.log(WIDENING) - (WIDENING**2 - 1) / 2 * both**2).sum(axis=-1)
-    return Rule(WIDENING * both, log_weights - np.log(len(both)))
 
 
 @cache
