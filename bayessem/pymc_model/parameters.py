@@ -101,8 +101,10 @@ class Parameters:
     def _prior(self, batch: Batch) -> Any:
         """Add a batch's random variable. Return the vector of the quantities that its priors are on."""
         priors = [self.spec.priors[row].prior for row in batch.rows]
-        # A chain whose marker opposes the other loadings can stick there. These starts could break an inequality.
-        if batch.name == "loadings_scaled_normal" and not self.table.inequalities:
+        # A chain whose marker opposes the other loadings can stick there, and the echelon form has no density at a
+        # loading of 0. These starts could break an inequality.
+        vanishes_at_zero = priors[0].family == "normal" and any(self.spec.priors[row].power for row in batch.rows)
+        if (batch.name == "loadings_scaled_normal" or vanishes_at_zero) and not self.table.inequalities:
             signs = np.copysign(1.0, [self.spec.pilot.values[row] for row in batch.rows])
             return started_normal(batch.name, priors, signs, batch.dimension)
         if batch.form == "scalar":

@@ -51,7 +51,8 @@ def random_variable(name: str, priors: Sequence[Prior], dimension: str) -> Any:
         return pm.HalfNormal(name, arguments["sigma"], dims=dimension)
     if first.family == "student_t" and not arguments["mu"].any():
         return pm.HalfStudentT(name, nu=arguments["nu"], sigma=arguments["sigma"], dims=dimension)
-    return pm.Truncated(name, distribution.dist(**arguments), lower=0, dims=dimension)
+    # PyMC starts at the location unless that is out of bounds, and a start at 0 has no logarithm.
+    return pm.Truncated(name, distribution.dist(**arguments), lower=np.finfo(float).tiny, dims=dimension)
 
 
 def started_normal(name: str, priors: Sequence[Prior], signs: Floats, dimension: str) -> Any:
