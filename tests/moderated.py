@@ -49,8 +49,8 @@ MODERATED_MODELS = {
         ["of1"],
         {"ordered": ITEMS, "link": {"of2": "logit"}},
     ),
-    "moderated_families": (
-        "f =~ f2 + count + floored\ncount ~ f:a\nsd(f2) + sd(floored) ~ b",
+    "moderated_families": (  # without f1, f2's residual collapses, and its degrees of freedom have no effect
+        "f =~ f2 + f1 + count + floored\ncount ~ f:a\nsd(f2) + sd(floored) ~ b",
         ["count"],
         {"family": {"count": "zero_inflated_poisson", "f2": "student_t"}, "censored": {"floored": (-1, None)}},
     ),

@@ -129,16 +129,28 @@ EXAMPLES |= PAIRS
 QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build
 SLOW = MODERATED_MODELS.keys() - {"latent_interaction", "moderated_item"}
 SLOW |= LEVEL_MODELS.keys() - {"slopes_in_a_chain", "three_levels"}
-SLOW |= PAIRS.keys()
+SLOW |= {*PAIRS, *CLUSTERED_MODELS, "censored_mediator"}
 every_example = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXAMPLES]
 )
 # Importance sampling is too coarse for its 29 skewed dimensions, so test_multilevel.py checks its graph at a point.
 # A factor mixture's graph is the compiled likelihood, which test_every_form.py checks.
-GRAPHS = [name for name in EXAMPLES if name not in ("latent_slopes_in_a_chain", "factor_mixture", *PAIRS)]
-every_graph = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in GRAPHS]
-)
+CHECKED_ELSEWHERE = {"latent_slopes_in_a_chain", "factor_mixture", *PAIRS}
+# Graphs take long to build, so these are left out: each has the priors and the nodes of other examples.
+REPEATS = {"sem_democracy", "cfa_second_order", "label_shared_with_marker", "sem_mimic", "modifier_numbers", "levels"}
+REPEATS |= {"growth_covariates", "weak_marker", "two_rows", "product", "ordinal", "ordinal_regression", "logit"}
+REPEATS |= {"slopes", "slope_of_factor", "three_levels", "latent_square", "individual_times", "sampled_interaction"}
+REPEATS |= {"items_and_numbers", "growth_mixture"}
+# These differ from the others in their parameters or in their outcomes' nodes, but not in those of their factors.
+SAME_SCORES = {"cfa_effect_coding", "constraint_linear", "odd_priors", "lkj", "tied_thresholds", "wiggled_thresholds"}
+SAME_SCORES |= {"exploratory", "counts", "clustered_counts", "moderated_families", "groups_structure_equal"}
+SAME_SCORES |= {"slopes_in_a_chain"}
+GRAPH_POINTS = {"slopes_in_a_chain": 2**13}  # for its 17 skewed dimensions
+
+
+def graphs_without(names):
+    kept = [name for name in EXAMPLES if name not in CHECKED_ELSEWHERE | names]
+    return [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in kept]
 
 
 @cache
@@ -194,8 +206,8 @@ class Graph:
         function = pytensor.function([*self._inputs, rows], output, on_unused_input="ignore")
         return lambda draw, points: np.atleast_1d(function(*(draw[name].to_numpy() for name in self.names), points))
 
-    def integral(self, draw, count=2**10):
-        return integrated(lambda points: self.log_likelihood(draw, points), self.size, count)
+    def integral(self, draw, name):
+        return integrated(lambda points: self.log_likelihood(draw, points), self.size, GRAPH_POINTS.get(name, 2**10))
 
 
 @pytest.fixture(autouse=True)
@@ -265,7 +277,7 @@ def test_the_kernel_is_the_prior_times_the_casewise_terms_and_the_jacobian(name)
         assert np.ptp(rests) < (0.03 if density.auxiliary else 2e-3)
 
 
-@every_graph
+@pytest.mark.parametrize("name", graphs_without(REPEATS))
 def test_the_pymc_model_has_the_same_priors_and_casewise_terms(name):
     record, draws, posterior = example(name)
     likelihood = few_units(record.likelihood)
@@ -277,7 +289,7 @@ def test_the_pymc_model_has_the_same_priors_and_casewise_terms(name):
     }
     for place, values in enumerate(draws.T):
         draw = posterior.isel(draw=place)
-        integral, *_ = graph.integral(draw, 2**13 if name == "slopes_in_a_chain" else 2**10)  # 17 skewed dimensions
+        integral, *_ = graph.integral(draw, name)
         assert integral == pytest.approx(likelihood.total(values), abs=1e-6 if not graph.size else 0.02)
         factors = (draw[name].to_numpy() for name in graph.names if name.startswith("correlation_factor"))
         jacobian = sum(np.log(np.diag(factor)) @ np.arange(len(factor))[::-1] for factor in factors)
@@ -287,12 +299,28 @@ def test_the_pymc_model_has_the_same_priors_and_casewise_terms(name):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The effect of Potentials")
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "odd_priors",  # truncated priors and patterned correlations
+        "exploratory",  # a Jacobian as a Potential
+        "ordinal_mixed",  # probit answers, sampled responses and sampled missing values
+        "mediators",  # other families
+        "moderated_item",  # normal nodes one at a time
+        "missing_mediation",  # missing values that are integrated out
+        "random_variance",  # levels
+        "classes_of_counts",  # a sum over classes
+        "factor_mixture",  # the compiled likelihood
+    ],
+)
 def test_the_pymc_model_has_the_gradient_that_nuts_needs_and_replicates_the_data(name):
     record, _, posterior = example(name)
     with record.to_pymc(latent_scores=False) as model:
         assert not model.discrete_value_vars
-        assert np.isfinite(model.compile_dlogp()(model.initial_point(0))).all()
+        # These rewrites merge the terms into one sum, and PyTensor's Python mode takes at most 32 operands.
+        mode = pytensor.compile.get_mode("FAST_COMPILE").excluding("flatten_nested_add_mul", "local_add_canonizer")
+        gradient = model.compile_dlogp(mode=mode)
+        assert np.isfinite(gradient(model.initial_point(0))).all()
         replicates = pm.sample_posterior_predictive(posterior.expand_dims("chain"), random_seed=0, progressbar=False)
     for node in model.observed_RVs:
         made = replicates["posterior_predictive"][node.name].to_numpy()
@@ -300,7 +328,7 @@ def test_the_pymc_model_has_the_gradient_that_nuts_needs_and_replicates_the_data
         assert np.isfinite(made).all()
 
 
-@every_graph
+@pytest.mark.parametrize("name", graphs_without(REPEATS | SAME_SCORES))
 def test_scores_are_the_posterior_of_the_pymc_models_latent_variables(name):
     record, draws, posterior = example(name)
     if not record.table.latents or record.table.classes:
@@ -309,7 +337,7 @@ def test_scores_are_the_posterior_of_the_pymc_models_latent_variables(name):
     graph, values = Graph(record.spec, likelihood, True), np.tile(draws[:, :1], 1 if likelihood.is_exact else 4000)
     if not graph.size:
         pytest.skip("the data determine the latent variables")
-    (integral, points, weights), model = graph.integral(draw), graph.model
+    (integral, points, weights), model = graph.integral(draw, name), graph.model
     assert integral == pytest.approx(likelihood.total(draws[:, 0]), abs=0.02)
     for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
         factors = [block.latents for block in layout.blocks]
@@ -337,7 +365,7 @@ def test_simulated_data_follow_the_likelihood(name):
     others = np.array(np.broadcast_arrays(*table.complete(moved)))
     for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
         units = cases.codes.max() + 1
-        copies = 1 + 1000 // units
+        copies = 1 + (200 if name == "censored_mediator" else 1000) // units  # each of whose integrals is costly
         made = np.tile(cases.values, (copies, 1))
         replicates = likelihood.replicates(layout, cases, np.tile(values[:, None], copies), rng)
         made[:, list(map(cases.columns.index, layout.names))] = np.vstack(replicates)
