@@ -173,17 +173,11 @@ KINDS = {
         "n": 118,
     },
     "missing-mediator": {
-        "model": "m ~ x; k ~ x; y ~ m + k + x",
+        "model": "m ~ x; y ~ m + x",
         "ordered": ["m"],
         "link": "logit",
-        "family": {"k": "student_t"},
-        "priors": {
-            "regressions": "normal(0, 1)",
-            "thresholds": "normal(0, 1)",
-            "log_df(k)~1": "normal(2, 0.5)",
-            **SPREAD,
-        },
-        "gaps": {"m": 0.3, "k": 0.3},
+        "priors": {"regressions": "normal(0, 1)", "thresholds": "normal(0, 1)", **SPREAD},
+        "gaps": {"m": 0.3},
         "n": 60,
     },
     "exploratory": {

@@ -129,7 +129,9 @@ def test_a_fit_keeps_and_reports_how_it_integrated(tmp_path):
     frame = fit.integration()
     assert frame["method"].to_dict() == {"g": "closed form", "f": "quadrature"}
     assert 0 < frame.at["f", "error"] < 1e-3
-    assert f"f out by adaptive quadrature, with {frame.at['f', 'most_nodes']} nodes" in likelihood_in_words(fit.analysis)
+    assert f"f out by adaptive quadrature, with {frame.at['f', 'most_nodes']} nodes" in likelihood_in_words(
+        fit.analysis
+    )
     fit.save(tmp_path / "fit.nc")
     with pytest.warns(BayesSEMWarning, match="did not converge"):
         pd.testing.assert_frame_equal(bs.load(tmp_path / "fit.nc").integration(), frame)
