@@ -79,6 +79,7 @@ def test_a_far_code_is_refused_until_it_is_declared_or_kept(others, codes, times
     assert len(values_of(bs.Model("y ~ 1", rows, keep_codes=["y"]))) == len(rows)
 
 
+@pytest.mark.slow
 def test_real_values_pass():
     rng = np.random.default_rng(2)
     columns = [[AGES, 99], [np.arange(200) % 70 + 20, [99] * 4], [[97, 98, 99] * 9], [[-9, 1, 1] * 9], [[-1, 1] * 9]]

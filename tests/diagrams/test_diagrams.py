@@ -123,6 +123,7 @@ def test_the_gallery_is_legible_at_a_pages_width_and_in_the_textbooks_layouts(ga
 
 
 @pytest.mark.parametrize("direction", ["right", "down", "left", "up"])
+@pytest.mark.slow
 def test_no_two_variables_of_a_random_model_overlap(direction):
     for model in random_models(6, 40):
         boxes = [shape.box for shape in model.diagram(direction=direction)._drawing.shapes if shape.key]

@@ -199,6 +199,7 @@ def test_random_intercepts_alone_are_shrunken_means():
     assert fit.icc().at["y[2]", "mean"] == pytest.approx(0.25)
 
 
+@pytest.mark.slow
 def test_icc_and_r_squared_are_those_of_simulated_data():
     levels = ['m ~ rv("a")*x\ny ~ rv("b")*m', "m ~~ y\na ~~ b", "y ~~ y\nb ~~ b"]
     values = {"a~1[2]": 0.5, "b~1[3]": 0.8, "m~1[2]": 1, "a~~a[2]": 0.4, "b~~b[2]": 0.3, "b~~b[3]": 0.2, "a~~b[2]": 0.2}

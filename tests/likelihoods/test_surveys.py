@@ -166,6 +166,7 @@ def test_copies_change_no_check(holzinger):
     assert (spreads[0] / spreads[1]).mean() == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.slow
 def test_copies_strain_no_equality():
     rows = bs.Model(FACTOR, group="g").simulate(500, {"x3~1[2]": 0.6}, seed=1)
     plain, copies = (

@@ -129,6 +129,7 @@ TWO_FACTORS = "f =~ 1*a + 1*b + 1*c; g =~ 1*d + 1*e + 1*h"
 
 
 @pytest.mark.parametrize("kind", ["normal", "logit", "probit", "poisson"])
+@pytest.mark.slow
 def test_plausible_values_keep_the_factors_correlation(kind):
     rng, names = np.random.default_rng(1), list("abcdeh")
     factors = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 3000).repeat(3, axis=1)

@@ -32,6 +32,7 @@ def test_mediation_has_its_closed_form(mediation):
     assert result.plot().axes[0].get_xlabel() == "residual correlation of x4 and x5"
 
 
+@pytest.mark.slow
 def test_a_free_parameter_on_a_ridge_gives_the_same(mediation, holzinger):
     free = bs.fit(f"{MEDIATION}; x4 ~~ r*x5", holzinger, seed=1).what_if("r", "indirect", [-0.4, 0, 0.4])
     fixed = mediation.what_if("x5~~x4", "indirect", [0.4, 0, -0.4])

@@ -36,6 +36,7 @@ def test_degrees_of_freedom_are_lavaans(name):
     assert found.n_moments - found.n_free == CASES[name]["df"]
 
 
+@pytest.mark.slow
 def test_random_models_have_lavaans_table(holzinger):
     compared = 0
     for case in read_json("tables.json"):

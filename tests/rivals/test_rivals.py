@@ -39,6 +39,7 @@ def test_each_rival_of_a_latent_model_reproduces_its_moments(options):
     assert {model.nesting(own.syntax).relation for own in found} == {"equivalent"}
 
 
+@pytest.mark.slow
 def test_rivals_of_random_models_pass_the_numerical_test():
     rng, count = random.Random(2), 0
     for _ in range(120):

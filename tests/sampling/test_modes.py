@@ -46,6 +46,7 @@ def test_only_the_loadings_choose_the_orientation(text, options, positive, negat
 
 
 @pytest.mark.filterwarnings("ignore:A prior has pulled")
+@pytest.mark.slow
 def test_orientation_at_two_levels_and_with_ordinal_items(holzinger):
     text = "level: 1\nfw =~ a*y1 + y2 + y3\ny4 ~ b*fw\nlevel: 2\nfb =~ c*y1 + y2 + y3\ny4 ~ d*fb"
     priors = dict.fromkeys("bd", "normal(-0.5, 0.5)")

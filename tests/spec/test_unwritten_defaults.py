@@ -44,6 +44,7 @@ def test_a_random_slope_far_from_its_origin_has_the_variance_of_lme4():
     assert fit.draws("s~1[2]").std() == pytest.approx(0.0215, rel=0.2)
 
 
+@pytest.mark.slow
 def test_an_indirect_effect_includes_the_covariance_of_its_random_slopes():
     _, noise = normals()
     cluster, shared = clusters(300, 20), noise(300)

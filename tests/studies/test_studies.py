@@ -67,6 +67,7 @@ def dying_once(flag):
     return gaps
 
 
+@pytest.mark.slow
 def test_a_slopes_figures_are_those_of_theory():
     n, slope, count = 60, 0.3, 120
     result = bs.study("y ~ b*x", {"b": slope}, [n], **QUICK | {"replications": count, "draws": 250})

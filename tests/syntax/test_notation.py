@@ -101,6 +101,7 @@ def test_a_default_covariance_of_a_constant_is_fixed():
     assert "i~~s" in model.notes[-1]
 
 
+@pytest.mark.slow
 def test_damaged_text_gives_a_model_or_a_refusal(holzinger):
     rng, outcomes = random.Random(0), set()
     pieces = [*"~=*+-()?:;,|<>^/\n`\"'01.", "c(", "NA", ":=", "==", "group:", "level:", "prior(", "a", "x1", "1e999"]
