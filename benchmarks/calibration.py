@@ -116,7 +116,7 @@ KINDS = {
         "n": 118,
     },
     "random-mediation": {
-        "model": 'level: 1\n m ~ rv("a")*x\n y ~ rv("b")*m\nlevel: 2\n y ~ m\n a ~~ b',
+        "model": 'level: 1\n m ~ rv("a")*x\n y ~ rv("b")*whole(m)\nlevel: 2\n y ~ m\n a ~~ b',
         "cluster": "class",
         "cluster_size": 6,
         "priors": {"means": "normal(0, 0.7)", "regressions": "normal(0, 0.7)", **NORMAL_SDS},

@@ -23,7 +23,7 @@ from bayessem.likelihoods.families.family import Coding
 from bayessem.likelihoods.generalized.kernel import IMPOSSIBLE, conditional
 from bayessem.likelihoods.generalized.kernel_layout import CASES, Header, OutcomeEntry, Task
 from bayessem.likelihoods.generalized.structure import Structure, family_of
-from bayessem.likelihoods.quadrature.rules import Rule, Units
+from bayessem.likelihoods.quadrature.rules import Rule, Units, gauss_hermite
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
 ROUNDS, DAMPING = 7, 0.7  # of the fixed-point iteration
@@ -205,6 +205,8 @@ class Batches:
         return self._sizes(task, active, nodes, dimensions + 1, is_shared), by_batch(lines)
 
     def sampled(self) -> Part:
+        if not self.active:  # the kernel reads one line of a node even then, which a rule has and an empty sample lacks
+            return self.integrated(gauss_hermite(0, 1))
         sizes = self._sizes(Task.SAMPLE, self.active, nodes=1, lines=len(self.active), is_shared=False)
         auxiliary = self.length * len(self.active)
         return Part(conditional, self.moments, sizes, self._data, auxiliary, self.cost, is_tuned=True)
