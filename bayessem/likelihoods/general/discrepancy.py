@@ -1,31 +1,26 @@
 """A moderated model against its data, by replicates. It has no saturated model, and so no fit indices."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
-from bayessem.identification.null_space import NullSpace
-from bayessem.likelihoods.discrepancy import INDICES, GlobalFit
 from bayessem.likelihoods.general.evaluator import Evaluator
 from bayessem.likelihoods.general.integrand import Wanted
-from bayessem.likelihoods.generalized.discrepancy import FEWEST_REPLICATES, ReplicatedDiscrepancy
+from bayessem.likelihoods.generalized.discrepancy import (
+    FEWEST_REPLICATES,
+    NoCovarianceDiscrepancy,
+    ReplicatedDiscrepancy,
+)
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.likelihoods.simulation import simulated, with_simulated
 from bayessem.spec.traversal.recursion import Recursion
 
 
 @dataclass(frozen=True)
-class ModeratedDiscrepancy(ReplicatedDiscrepancy):
+class ModeratedDiscrepancy(NoCovarianceDiscrepancy):
     no_reference = "With a latent product, sd(), column() or a product's missing part, no one covariance matrix holds."
-
-    @classmethod
-    def global_fit(cls, groups: Sequence[Self], null_space: NullSpace, rng: np.random.Generator) -> GlobalFit:
-        overall = super().global_fit(groups, null_space, rng)
-        return replace(overall, degrees=None, reasons=dict.fromkeys(INDICES, cls.no_reference))
 
     def statistics(self, rng: np.random.Generator) -> Floats:
         """Missing values are drawn too, as those that are left may be a selection.

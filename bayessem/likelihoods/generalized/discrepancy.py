@@ -6,7 +6,7 @@ second replicate stands in for them.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Self
@@ -129,3 +129,13 @@ class ReplicatedDiscrepancy(Discrepancy):
             lowest = (sets <= np.nanmin(data, axis=0, initial=np.inf)).mean(axis=1)
             rows.append(np.hstack([means, np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), lowest, pairs, slopes]))
         return np.vstack(rows)
+
+
+@dataclass(frozen=True)
+class NoCovarianceDiscrepancy(ReplicatedDiscrepancy):
+    """For a model that no one covariance matrix describes. It has no degrees of freedom and no fit indices."""
+
+    @classmethod
+    def global_fit(cls, groups: Sequence[Self], null_space: NullSpace, rng: np.random.Generator) -> GlobalFit:
+        overall = super().global_fit(groups, null_space, rng)
+        return replace(overall, degrees=None, reasons=dict.fromkeys(INDICES, cls.no_reference))
