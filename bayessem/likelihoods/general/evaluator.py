@@ -113,7 +113,7 @@ class Evaluator:
             dimensions = pattern.program.dimensions
             if dimensions > MOST_FOR_PRODUCTS:  # the sampler moves the cases up from here
                 return Plan.with_one_rule(len(pattern.units), integration.rule_for_many(dimensions, 0, 0))
-            return integration.plan_for(lowest, pattern, probes() if dimensions else near[:, None], above).choice
+            return integration.plan_for(lowest, pattern, probes() if dimensions else near[:, None], above)
 
         part_for = partial(sampled_part, self.levels, moving, weights=weights)
         return PlannedIntegrals(lowest, [*map(first_plan, lowest.patterns)], above, weights, part_for)
@@ -155,9 +155,8 @@ class Tuned:
         with np.errstate(all="ignore"):
             self._points = Nesting(self._runners, central_draw(self.values)).modes()
         probes = spread_evenly(self.values, PROBES)
-        self.error = np.nan
         if has_case_rules:
-            self._runners[0], self.error = integration.runner_for_cases(levels[0], probes, self._points.get(1))
+            self._runners[0] = integration.runner_for_cases(levels[0], probes, self._points.get(1))
         self.rules: Rules = {}
         self.dimensions = [level.most(Input.SHIFT) for level in levels]
         if len(levels) == 1 or _is_exact(levels):
@@ -165,8 +164,7 @@ class Tuned:
         if effort is None:
             self.rules = integration.cluster_rules(self.dimensions, 0)
         else:
-            self.rules, of_clusters = integration.rules_for_clusters(self.at(probes), values.shape[1], effort)
-            self.error = max(self.error, of_clusters)
+            self.rules = integration.rules_for_clusters(self.at(probes), values.shape[1], effort)
 
     def at(self, values: Floats) -> Nesting:
         """One step of Newton's method centres the upper levels for each draw."""

@@ -37,27 +37,22 @@ FOR_FEW_DRAWS, FOR_MANY_DRAWS, MANY_DRAWS = Effort(1e-5, 300_000), Effort(0.01, 
 FOR_SCORES = Effort(1e-3, 1_000)  # whose passes are dearer, and which every summary needs
 
 
-class Measured[T](NamedTuple):
-    choice: T
-    error: float  # the largest on any unit's log-likelihood
-
-
 def rough_rule(dimensions: int) -> Rule:
     """Serves to find modes. Its single node is Laplace's approximation."""
     return rules.gauss_hermite(dimensions, 3) if dimensions in (1, 2) else rules.single_node(dimensions)
 
 
-def runner_for_cases(level: Level, probes: Floats, above: Floats | None) -> Measured[Runner]:
+def runner_for_cases(level: Level, probes: Floats, above: Floats | None) -> Runner:
     """Return the lowest level under rules that suit these (row, probe) values."""
     plans = [plan_for(level, pattern, probes, above) for pattern in level.patterns]
-    return Measured(Runner(level, [plan for plan, _ in plans]), max(error for _, error in plans))
+    return Runner(level, plans)
 
 
-def plan_for(level: Level, pattern: Pattern, probes: Floats, above: Floats | None) -> Measured[Plan]:
+def plan_for(level: Level, pattern: Pattern, probes: Floats, above: Floats | None) -> Plan:
     """Order the cases by their difficulty, and give each 32 of them the cheapest rule that suits them."""
     n, dimensions = len(pattern.units), pattern.program.dimensions
     if not dimensions:
-        return Measured(Plan.with_one_rule(n, rules.single_node(0)), 0.0)
+        return Plan.with_one_rule(n, rules.single_node(0))
     parameters = pattern.program.at(probes)
 
     def terms_under(rule: Rule) -> Floats:
@@ -65,11 +60,11 @@ def plan_for(level: Level, pattern: Pattern, probes: Floats, above: Floats | Non
 
     if dimensions > MOST_FOR_PRODUCTS:
         ladder = [rule_for_many(dimensions, rung, 0) for rung in range(MANY_RUNGS)]
-        rule, error = _first_close(ladder, terms_under, len, MANY_TOLERANCE, MOST_CASE_NODES)
-        return Measured(Plan.with_one_rule(n, rule), error)
+        rule = _first_close(ladder, terms_under, len, MANY_TOLERANCE, MOST_CASE_NODES)
+        return Plan.with_one_rule(n, rule)
     tolerance = TOLERANCES[dimensions] * float(np.clip(level.units.n / FEW_CASES, 0.1, 1.0)) ** 2
-    order, chosen, error = cheapest_rules(dimensions, terms_under, tolerance, WIDTH)
-    return Measured(Plan(order, chosen), error)
+    order, chosen = cheapest_rules(dimensions, terms_under, tolerance, WIDTH)
+    return Plan(order, chosen)
 
 
 def rule_for_many(dimensions: int, rung: int, block: int) -> Rule:
@@ -81,10 +76,10 @@ def rule_for_many(dimensions: int, rung: int, block: int) -> Rule:
 
 def _first_close[T](
     ladder: Iterable[T], terms_under: Callable[[T], Floats], nodes: Callable[[T], int], tolerance: float, most: int
-) -> Measured[T]:
+) -> T:
     """Return the first rule that is close to the next, or else the last that has no more than `most` nodes."""
     candidates = iter(ladder)
-    chosen, error = next(candidates), np.inf
+    chosen = next(candidates)
     terms = terms_under(chosen)
     for finer in candidates:
         finer_terms = terms_under(finer)
@@ -93,7 +88,7 @@ def _first_close[T](
         if error < tolerance or nodes(finer) > most:
             break
         chosen, terms = finer, finer_terms
-    return Measured(chosen, error)
+    return chosen
 
 
 def addresses_above(level: Level, pattern: Pattern) -> dict[Input, Indices]:
@@ -110,7 +105,7 @@ def terms_of(level: Level, pattern: Pattern, plan: Plan, parameters: Floats, abo
     return terms
 
 
-def rules_for_clusters(at_probes: Nesting, draws: int, effort: Effort) -> Measured[Rules]:
+def rules_for_clusters(at_probes: Nesting, draws: int, effort: Effort) -> Rules:
     """Return the upper levels' rules: the first that is close to the next, or the last that so many draws afford."""
     case_nodes = np.mean([len(rule) for plan in at_probes.runners[0].plans for rule in plan.rules])
     affordable = min(int(effort.passes / draws / case_nodes), MOST_NODES)

@@ -20,7 +20,6 @@ class BlockRules(NamedTuple):
 
     order: Units
     rules: list[Rule]
-    error: float  # the largest on any unit's log-likelihood
 
 
 def _candidates(dimensions: int) -> list[Rule]:
@@ -46,9 +45,7 @@ def cheapest_rules(dimensions: int, terms_under: Callable[[Rule], Floats], toler
     order = np.argsort(errors.clip(tolerance).argmin(axis=0), kind="stable")
     worst = np.maximum.reduceat(errors[:, order], np.arange(0, len(order), width), axis=1)
     best = worst.clip(tolerance).argmin(axis=0)
-    doubt = np.nan_to_num(np.minimum(change, np.abs(excess))).max()  # of the finest answer itself
-    error = max(worst[best, np.arange(len(best))].max(), doubt)
-    return BlockRules(order, [candidates[k] for k in best], float(error))
+    return BlockRules(order, [candidates[k] for k in best])
 
 
 def finer(rule: Rule, steps: int) -> Rule:
