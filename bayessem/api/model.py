@@ -516,8 +516,9 @@ class Model(AlgebraMethods, Shown):
         if pymc_model is None and record.has_ridge and record.draft.core.deficiency:
             warn(not_identified(self.identify().unidentified).text)
         posterior, seed = sample_posterior(record, draws, chains, seed, cores, progress, engine, pymc_model)
-        analysis = Analysis(replace(record, is_extended=pymc_model is not None), posterior, seed)
-        return fit_from(self, analysis, told="unidentified")
+        if record.is_extended != (pymc_model is not None):  # a copy would work out the rank again
+            record = replace(record, is_extended=pymc_model is not None)
+        return fit_from(self, Analysis(record, posterior, seed), told="unidentified")
 
     def attach(self, idata: "xr.DataTree") -> "Fit[Model]":
         """Return a `Fit` of draws that were sampled from `to_pymc()`. Mirror modes are turned to one orientation.

@@ -172,12 +172,12 @@ class Posterior:
 
     @cached_property
     def convergence(self) -> Convergence:
-        table, diverging = self.spec.table, self.statistics["diverging"]
+        table, diverging, mixing = self.spec.table, self.statistics["diverging"], self.quantities.mixing
         # A parameter that should vary and does not has a stuck sampler behind it.
-        should_vary = self.diagnostics.index.isin([table.parameters[row].name for row in table.independent])
-        is_stuck = should_vary & self.diagnostics["ess_bulk"].isna()
-        ess = self.diagnostics["ess_bulk"].mask(is_stuck, 1.0)
-        r_hat = self.diagnostics["r_hat"].mask(is_stuck, np.inf)
+        should_vary = mixing.index.isin([table.parameters[row].name for row in table.independent])
+        is_stuck = should_vary & mixing["ess_bulk"].isna()
+        ess = mixing["ess_bulk"].mask(is_stuck, 1.0)
+        r_hat = mixing["r_hat"].mask(is_stuck, np.inf)
         return Convergence(
             ess=float(ess.min()),
             ess_of=str(ess.idxmin()),

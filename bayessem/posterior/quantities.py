@@ -1,19 +1,23 @@
 """Named draws and their summary. Every result passes through it, so an interval has one answer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import batched, groupby
+from math import prod
 
 import numpy as np
 import pandas as pd
-from arviz_stats.base import array_stats
+from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
+from bayessem.posterior.diagnostics import bulk_ess_and_r_hat, tail_ess
 
 CI_KINDS = {"eti": "equal-tailed", "hdi": "highest-density"}
 # An SD beyond so many widths of the 95% interval, or of the middle half, hangs on a few draws.
 WILD_WIDTHS, WILD_IQRS = 0.5, 8.0  # a normal's are 0.26 and 0.74
+_DRAWS_AT_ONCE = 50_000  # over all quantities, so that a batch stays in the processor's cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +55,31 @@ class Quantities:
     draws: Mapping[str, Floats]
 
     @cached_property
+    def varying(self) -> list[str]:
+        return [name for name, draws in self.draws.items() if not _is_constant(draws)]
+
+    @cached_property
+    def mixing(self) -> pd.DataFrame:
+        """Bulk ESS and R-hat, by which convergence is judged. They are NaN for a row that does not vary."""
+        return self._diagnosed(bulk_ess_and_r_hat, ["ess_bulk", "r_hat"])
+
+    @cached_property
     def diagnostics(self) -> pd.DataFrame:
-        """Bulk ESS, tail ESS and R-hat, which are NaN for a row that does not vary."""
-        figures = {name: _diagnostics(draws) for name, draws in self.draws.items() if not _is_constant(draws)}
-        frame = pd.DataFrame(figures.values(), list(figures), ["ess_bulk", "ess_tail", "r_hat"], dtype=float)
-        return frame.reindex(list(self.draws))
+        """Those two, with the tail ESS."""
+        return self.mixing.join(self._diagnosed(tail_ess, ["ess_tail"]))[["ess_bulk", "ess_tail", "r_hat"]]
+
+    def _diagnosed(self, diagnostic: Callable[[Floats], Floats], columns: list[str]) -> pd.DataFrame:
+        """An undefined draw ranks above every number."""
+        places = {name: place for place, name in enumerate(self.draws)}
+        figures = np.full((len(places), len(columns)), np.nan)
+        for shape, alike in groupby(self.varying, lambda name: self.draws[name].shape):
+            for names in batched(alike, max(_DRAWS_AT_ONCE // prod(shape), 1)):
+                draws = np.array([self.draws[name] for name in names], dtype=float)
+                if not np.isfinite(draws).all():
+                    draws = np.nan_to_num(draws, nan=1e300, posinf=1e299, neginf=-1e299)
+                with np.errstate(all="ignore"):
+                    figures[[places[name] for name in names]] = diagnostic(draws).reshape(len(names), -1)
+        return pd.DataFrame(figures, list(places), columns)
 
     @cached_property
     def without_mean(self) -> pd.DataFrame:
@@ -63,28 +87,25 @@ class Quantities:
 
         Each has its median as `mean`, and as `sd` half the width of its central 68%. For a normal these are the same.
         """
-        figures = {}
-        for name in self.diagnostics.dropna(subset="ess_bulk").index:
-            draws = self.draws[name][np.isfinite(self.draws[name])]
-            width, two_sds, iqr = _central_widths(draws, [0.95, 0.6827, 0.5])
-            if iqr > 0 and draws.std() > min(WILD_WIDTHS * width, WILD_IQRS * iqr):
-                figures[name] = np.median(draws), two_sds / 2
-        return pd.DataFrame(figures.values(), list(figures), ["mean", "sd"], dtype=float)
+        finite = [self.draws[name][np.isfinite(self.draws[name])] for name in self.varying]
+        figures, is_wild = np.zeros((len(finite), 2)), np.zeros(len(finite), dtype=bool)
+        for places, ordered in _sorted_by_count(finite):
+            width, two_sds, iqr = (np.diff(Interval(share).ends(ordered))[:, 0] for share in (0.95, 0.6827, 0.5))
+            wild = (iqr > 0) & (ordered.std(axis=1) > np.minimum(WILD_WIDTHS * width, WILD_IQRS * iqr))
+            is_wild[places] = wild
+            figures[places[wild]] = np.column_stack([np.median(ordered[wild], axis=1), two_sds[wild] / 2])
+        return pd.DataFrame(figures, self.varying, ["mean", "sd"])[is_wild]
 
     def moments(self, interval: Interval) -> pd.DataFrame:
         """Return the mean, the SD and the interval of the draws that are defined, and count any that are not."""
-        sizes = np.array([draws.size for draws in self.draws.values()], dtype=int)  # a costly quantity has fewer
-        ordered = np.full((len(sizes), sizes.max(initial=1)), np.nan)
-        for row, draws in zip(ordered, self.draws.values(), strict=True):
-            row[: draws.size] = np.sort(draws, axis=None)
-        defined = (~np.isnan(ordered)).sum(axis=1)
-        figures = np.full((len(ordered), 4), np.nan)
-        for count in set(defined.tolist()) - {0, 1}:
-            rows = ordered[defined == count, :count]
-            columns = [rows.mean(axis=1), rows.std(axis=1, ddof=1), interval.ends(rows)]
-            figures[defined == count] = np.column_stack(columns)
+        defined = [draws[~np.isnan(draws)] for draws in self.draws.values()]
+        figures = np.full((len(defined), 4), np.nan)
+        for places, ordered in _sorted_by_count(defined):
+            columns = [ordered.mean(axis=1), ordered.std(axis=1, ddof=1), interval.ends(ordered)]
+            figures[places] = np.column_stack(columns)
         frame = pd.DataFrame(figures, pd.Index(list(self.draws), name="name"), ["mean", "sd", "lower", "upper"])
-        return frame.assign(undefined=sizes - defined) if (defined < sizes).any() else frame
+        undefined = [draws.size - kept.size for draws, kept in zip(self.draws.values(), defined, strict=True)]
+        return frame.assign(undefined=undefined) if any(undefined) else frame
 
     def summary(self, interval: Interval) -> pd.DataFrame:
         moments = self.moments(interval)
@@ -117,18 +138,14 @@ def worst_status(statuses: Iterable[str]) -> str:
     return min(statuses, key=["unidentified", "ambiguous", "weak", "identified", "unassessed"].index)
 
 
-def _central_widths(draws: Floats, shares: list[float]) -> Floats:
-    low, high = np.quantile(draws, 0.5 + np.outer([-0.5, 0.5], shares))
-    return high - low
-
-
-def _diagnostics(draws: Floats) -> list[float]:
-    """An undefined draw ranks above every number. R-hat needs two chains, so a single one gives its halves."""
-    draws = np.nan_to_num(draws, nan=1e300, posinf=1e299, neginf=-1e299)
-    chains = draws if len(draws) > 1 else draws[0, draws.size % 2 :].reshape(2, -1)
-    with np.errstate(all="ignore"):
-        ess = array_stats.ess(draws), array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
-        return [*map(float, ess), float(array_stats.rhat(chains))]
+def _sorted_by_count(rows: Sequence[Floats]) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+    """Yield the places of the rows that have the same number of draws, two or more, and those rows sorted."""
+    counts = np.array([len(row) for row in rows], dtype=int)
+    for count in np.unique(counts[counts > 1]):
+        places = np.flatnonzero(counts == count)
+        ordered = np.array([rows[place] for place in places], dtype=float)
+        ordered.sort()
+        yield places, ordered
 
 
 def _is_constant(draws: Floats) -> bool:

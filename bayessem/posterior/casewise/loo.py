@@ -60,7 +60,7 @@ def cross_validated(posterior: Posterior, likelihood: Likelihood) -> Validation:
     affordable = _TERMS_IN_ALL // sum(sample.sizes) if likelihood.is_exact else 0
     used = posterior.as_sampled.fewer(max(affordable, ENOUGH_DRAWS))
     draws, units = used.values[0].size, likelihood.units
-    efficiency = min(float(posterior.diagnostics["ess_bulk"].fillna(draws).mean()) / draws, 1.0)
+    efficiency = min(float(posterior.quantities.mixing["ess_bulk"].fillna(draws).mean()) / draws, 1.0)
     totals, left_out = np.zeros(draws), []
     for places, terms in _whole_units(terms_in_pieces(used, likelihood, "loo()"), units.all_codes):
         codes, weights = units.all_codes[places], units.weights[places]

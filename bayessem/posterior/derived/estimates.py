@@ -124,7 +124,7 @@ class Derivations:
                 return formula(Solution(self.posterior.spec.table, self.projection, values, formulas.FOR_SLOPES))
 
             flat = formulas.undetermined(formula, self.null_space, self.projection)
-            judged = quantities.diagnostics.dropna(subset="ess_bulk").index.difference(flat, sort=False)
+            judged = pd.Index(quantities.varying).difference(flat, sort=False)
             floors = VAGUE_VARIANCE * judged.isin(judged if shares is None else shares)
             errors_at = partial(
                 likelihood_errors, self.posterior, self.likelihood, formula=formula_at, score=self.score

@@ -192,7 +192,7 @@ def statuses(
 ) -> pd.Series:
     """Return the status of each reported parameter."""
     table = posterior.spec.table
-    judged = [name for name in posterior.diagnostics.dropna(subset="ess_bulk").index if name not in unidentified]
+    judged = [name for name in posterior.quantities.varying if name not in unidentified]
     floors = {p.name: VAGUE_VARIANCE * posterior.spec.unit(row) for row, p in table.of_kind("variances")}
     rotated = filter(table.is_rotated, table.free)
     floors |= {table.parameters[row].name: VAGUE_ROTATED * posterior.spec.unit(row) for row in rotated}
