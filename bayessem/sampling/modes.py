@@ -65,9 +65,19 @@ class ModeSearch:
         # Those that would, if no marker were fixed.
         self._mirrors = [mirror for mirror in reflections(table, released=markers) if mirror not in self._equivalent]
 
+    @property
+    def _has_classes(self) -> bool:
+        return self.spec.table.classes > 1 and self._sample is not None
+
+    def locate(self, start: Sequence[float]) -> Mode:
+        """Return a mode, whose whitening may be only a guess. That spares a gradient for each parameter."""
+        return self.optimize(start) if self._has_classes else self.optimizer.maximize(self._feasible(start))
+
     def optimize(self, start: Sequence[float]) -> Mode:
-        if self.spec.table.classes < 2 or self._sample is None:
-            return self.optimizer.refine(self.optimizer.maximize(self._feasible(start)))
+        """Return a mode, with the whitening by its Hessian."""
+        if not self._has_classes:
+            return self.optimizer.refine(self.locate(start))
+        assert self._sample is not None
         if self.class_solutions:
             ends = [self.optimizer.maximize(self._exact_point(values)) for values in self.class_solutions]
         else:
@@ -266,7 +276,10 @@ class ModeSearch:
 
     def _consider(self, point: Floats, modes: list[Mode]) -> None:
         """Optimize from a point, and update `modes` if that ends somewhere new or better."""
-        mode = self._largest_first(self.optimizer.maximize(point))
+        mode = self.optimizer.maximize(point, known=modes)
+        if any(mode is other for other in modes):
+            return
+        mode = self._largest_first(mode)
         is_known = any(self._same(mode, other) and mode.log_density < other.log_density + 0.1 for other in modes)
         if is_known or mode.log_density < modes[0].log_density - HOPELESS / 2:
             return

@@ -1,32 +1,43 @@
 """The MAP optimizer: from a point to the nearest mode, and the whitening that the Hessian there gives.
 
-L-BFGS finds the mode. With H the negative Hessian there, by differences of the gradient, the whitening is W = H^(-1/2).
+L-BFGS finds the mode. With H the negative Hessian there, the whitening is W = H^(-1/2) (`curvature.py`).
 The Laplace approximation then gives the mode the mass p(mode) |det W|, up to a constant.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
 from bayessem.common.arrays import Floats
-from bayessem.sampling.target import Density, Target, Whitening, as_it_is
+from bayessem.sampling.curvature import whitened_by_hessian
+from bayessem.sampling.target import Density, Whitening, as_it_is
+from bayessem.spec.description.table import Table
 
-STEP = 1e-3  # of a finite difference, in whitened units
-WIDEST = 2.5  # the default priors' SD in the coordinates' units, which bounds a direction with no curvature
 MAX_OPTIMIZATIONS = 8
 RECENT_STEPS, LEAST_GAIN = 4, 0.05
 PATIENCE = 15  # a run may still gain so many times what its recent steps did
+ARRIVED = 0.5  # in a mode's SDs
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Mode:
     whitening: Whitening
     log_density: float
 
-    @property
+    @cached_property
     def log_mass(self) -> float:
         return self.log_density + self.whitening.log_volume
+
+    def attracts(self, point: Floats, log_density: float, gradient: Floats) -> bool:
+        """Whether a point lies on this mode's slope: lower, and a Newton step with this mode's Hessian leads here."""
+        whitening = self.whitening
+        if not 0 <= self.log_density - log_density < len(point):
+            return False
+        miss = point + whitening.at(whitening.gradient_in_z(gradient)) - 2 * whitening.centre
+        return bool(np.all(np.abs(miss) < ARRIVED * whitening.sds))
 
 
 class MapOptimizer:
@@ -36,71 +47,86 @@ class MapOptimizer:
     """
 
     def __init__(self, density: Density, auxiliary: Floats, n: int) -> None:
-        self.density, self._auxiliary = density, auxiliary
+        self.density, self._auxiliary, table = density, auxiliary, density.spec.table
         self._signed = np.flatnonzero(
-            [row in density.parameterization.signed and not density.flat for row in density.spec.table.independent]
+            [row in density.parameterization.signed and not density.flat for row in table.independent]
         )
-        self._first_scaling = np.eye(density.size) / np.sqrt(n)
+        self._groups = np.array([table.group_of(table.parameters[row].block) for row in table.independent])
+        self._first_scaling = np.diag(1 / np.sqrt(n * _shares_of_groups(table)))
         self._unwhitened = as_it_is(density)
 
-    def _evaluate(self, target: Target[Density], z: Floats) -> tuple[Floats, Floats]:
-        points = np.hstack([z, np.tile(self._auxiliary, (len(z), 1))]) if len(self._auxiliary) else z
-        log_densities, gradients = target.evaluate(points)
-        if not len(self._signed):
-            return log_densities, gradients[:, : z.shape[1]]
-        whitening = target.whitenings[0]
-        scaling = whitening.scaling[:, self._signed]
-        sds = whitening.centre[self._signed] + z @ scaling
-        return log_densities + np.log(np.abs(sds)).sum(axis=1), gradients[:, : z.shape[1]] + (1 / sds) @ scaling.T
+    def _evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        log_densities, gradients = self._unwhitened.evaluate_given(points, self._auxiliary)
+        if len(self._signed):
+            sds = points[:, self._signed]
+            log_densities += np.log(np.abs(sds)).sum(axis=1)
+            gradients[:, self._signed] += 1 / sds
+        return log_densities, gradients
+
+    def _evaluate_whitened(self, whitening: Whitening, z: Floats) -> tuple[Floats, Floats]:
+        log_densities, gradients = self._evaluate(whitening.at(z))
+        return log_densities, whitening.gradient_in_z(gradients)
 
     def log_density(self, point: Floats) -> float:
-        (log_density,), _ = self._evaluate(self._unwhitened, point[None])
+        (log_density,), _ = self._evaluate(point[None])
         return float(log_density) if np.isfinite(log_density) else -np.inf
 
-    def maximize(self, point: Floats, scaling: Floats | None = None, goal: float | None = None) -> Mode:
+    def maximize(
+        self, point: Floats, scaling: Floats | None = None, goal: float | None = None, known: Sequence[Mode] = ()
+    ) -> Mode:
         """Return the point that one run of L-BFGS reaches. `scaling` preconditions it, and is returned unchanged.
 
         With a `goal`, the run ends once its pace is too slow to reach that log-density, or to gain anything more.
+        A run that comes to the slope of one of the `known` modes ends there, and returns that mode itself.
         """
         whitening = Whitening(point, self._first_scaling if scaling is None else scaling)
-        target, at_start = Target(self.density, [whitening]), self.log_density(point)
+        at_start, last_point, last_gradient = self.log_density(point), point, 0 * point
 
         def objective(z: Floats) -> tuple[float, Floats]:
-            (log_density,), (gradient,) = self._evaluate(target, z[None])
-            # A finite value outside the support lets the line search step back.
-            return (at_start - log_density, -gradient) if np.isfinite(log_density) else (10.0, 0 * z)
+            nonlocal last_point, last_gradient
+            last_point = whitening.at(z)
+            (log_density,), (last_gradient,) = self._evaluate(last_point[None])
+            if not np.isfinite(log_density):
+                return 10.0, 0 * z  # a finite value outside the support lets the line search step back
+            return at_start - log_density, -whitening.gradient_in_z(last_gradient)
 
         heights: list[float] = []
+        reached: list[Mode] = []
 
-        def stop_if_slow(intermediate_result: OptimizeResult) -> None:  # SciPy goes by this argument's name
+        def stop_early(intermediate_result: OptimizeResult) -> None:  # SciPy goes by this argument's name
             heights.append(at_start - intermediate_result.fun)
-            if goal is not None and len(heights) > RECENT_STEPS:
-                gain = heights[-1] - heights[-1 - RECENT_STEPS]
-                if gain < LEAST_GAIN or heights[-1] + PATIENCE * gain < goal:
-                    raise StopIteration
+            reached.extend(mode for mode in known if mode.attracts(last_point, heights[-1], last_gradient))
+            if reached or (goal is not None and _is_too_slow(heights, goal)):
+                raise StopIteration
 
         options, origin = {"maxiter": 300, "gtol": 3e-3, "ftol": 0.0}, np.zeros(len(point))
-        result = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options, callback=stop_if_slow)
+        result = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options, callback=stop_early)
+        if reached:
+            return reached[0]
         return Mode(Whitening(whitening.at(result.x), whitening.scaling), at_start - float(result.fun))
 
     def refine(self, mode: Mode) -> Mode:
         """Whiten by the Hessian and optimize again, until a Newton step would gain next to nothing."""
         for _ in range(MAX_OPTIMIZATIONS):
-            whitening, gain = self._whiten(mode.whitening)
+            evaluate = partial(self._evaluate_whitened, mode.whitening)
+            scaling, gain = whitened_by_hessian(evaluate, mode.whitening.scaling, self._groups)
             if gain < 0.05:
                 break
-            mode = self.maximize(whitening.centre, whitening.scaling)
-        return Mode(Whitening(mode.whitening.centre, whitening.scaling), mode.log_density)
+            mode = self.maximize(mode.whitening.centre, scaling)
+        return Mode(Whitening(mode.whitening.centre, scaling), mode.log_density)
 
-    def _whiten(self, whitening: Whitening) -> tuple[Whitening, float]:
-        """Return the whitening by the Hessian at this one's centre, and the gain that a Newton step promises."""
-        size = len(whitening.centre)
-        log_densities, gradients = self._evaluate(
-            Target(self.density, [whitening]), np.vstack([np.zeros(size), STEP * np.eye(size)])
-        )
-        curvature = np.where(np.isfinite(log_densities[1:, None]), (gradients[0] - gradients[1:]) / STEP, np.eye(size))
-        eigenvalues, eigenvectors = np.linalg.eigh((curvature + curvature.T) / 2)
-        lengths = np.linalg.norm(eigenvectors.T @ whitening.scaling, axis=1)
-        eigenvalues = np.maximum(np.abs(eigenvalues), (lengths / WIDEST) ** 2)
-        inner = eigenvectors / np.sqrt(eigenvalues) @ eigenvectors.T
-        return Whitening(whitening.centre, inner @ whitening.scaling), float(np.sum((inner @ gradients[0]) ** 2) / 2)
+
+def _is_too_slow(heights: Sequence[float], goal: float) -> bool:
+    if len(heights) <= RECENT_STEPS:
+        return False
+    gain = heights[-1] - heights[-1 - RECENT_STEPS]
+    return gain < LEAST_GAIN or heights[-1] + PATIENCE * gain < goal
+
+
+def _shares_of_groups(table: Table) -> Floats:
+    """Return the share of the groups that have each parameter, which is about that of the cases behind it."""
+    counts = [
+        len({table.group_of(table.parameters[row].block) for row in (lead, *table.copies.get(lead, ()))})
+        for lead in table.independent
+    ]
+    return np.array(counts) / len(table.groups)

@@ -10,9 +10,11 @@ NUTS moves z, where x = centre + z W. `kernels/callback.py` evaluates that, for 
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.callback import density_callback, part_entry, user_data
@@ -24,6 +26,7 @@ from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
 from bayessem.spec.traversal.moments import implied_moments
 
+FEW_COORDINATES = 200  # with no more, a dense product is as fast as a sparse one
 _PLAIN_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
 
 
@@ -80,7 +83,7 @@ class Density(Compiled):
         super().__init__(spec.table, parts, tape, transform.values, terms)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Whitening:
     """The coordinates x = centre + z @ scaling, in which a mode should look like a standard normal."""
 
@@ -88,7 +91,23 @@ class Whitening:
     scaling: Floats
 
     def at(self, z: Floats) -> Floats:
-        return self.centre + z @ self.scaling
+        _, transposed = self._for_products
+        return np.asarray(self.centre + (transposed @ z.T).T)
+
+    def gradient_in_z(self, gradient_in_x: Floats) -> Floats:
+        scaling, _ = self._for_products
+        return np.asarray((scaling @ gradient_in_x.T).T)
+
+    @cached_property
+    def _for_products(self) -> tuple[Any, Any]:
+        """The scaling and its transpose. A diagonal one, or that of many groups, is mostly zeros."""
+        is_sparse = len(self.scaling) > FEW_COORDINATES and np.count_nonzero(self.scaling) < self.scaling.size / 8
+        scaling = csr_array(self.scaling) if is_sparse else self.scaling
+        return scaling, scaling.T
+
+    @cached_property
+    def sds(self) -> Floats:
+        return np.asarray(np.linalg.norm(self.scaling, axis=0))
 
     def refined(self, inner: "Whitening") -> "Whitening":
         """Return the two in turn, where `inner` whitens this one's z."""
@@ -133,6 +152,16 @@ class Target[D: Compiled]:
         for i in range(len(points)):
             if call(self.dimension, z + i * stride, gradient + i * stride, result + 8 * i, header):
                 values[i], gradients[i] = -np.inf, 0.0
+        return values, gradients
+
+    def evaluate_given(self, points: Floats, auxiliary: Floats) -> tuple[Floats, Floats]:
+        """Do the same for points and gradients in the parameters alone, with the auxiliary coordinates held fixed."""
+        if not len(auxiliary):
+            return self.evaluate(points)
+        values, gradients = np.empty(len(points)), np.empty(points.shape)
+        for i, point in enumerate(points):  # one at a time, as the auxiliary coordinates may be millions
+            (values[i],), (gradient,) = self.evaluate(np.concatenate([point, auxiliary])[None])
+            gradients[i] = gradient[: len(point)]
         return values, gradients
 
 

@@ -1,0 +1,53 @@
+"""The whitening by the Hessian, and the gradients that a search for the modes takes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayessem as bs
+from bayessem.sampling.curvature import whitened_by_hessian
+from bayessem.sampling.optimizer import Mode
+from bayessem.sampling.sampler import Sampler
+from bayessem.sampling.target import Target, Whitening
+
+
+def grouped_precision(groups, shared, rng):
+    """Each group's cases inform its own coordinates and the shared ones."""
+    precision = np.eye(len(groups))
+    for group in np.unique(groups):
+        design = rng.normal(size=(20, len(groups))) * ((groups == group) | np.isin(np.arange(len(groups)), shared))
+        precision += design.T @ design
+    return precision
+
+
+@pytest.mark.parametrize("shared", [[], [0, 2], [0, 13, 20]])
+def test_groups_share_their_differences_and_the_whitening_is_exact(shared):
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(12), [6, 3, 4] * 4)
+    precision, mode, points = grouped_precision(groups, shared, rng), rng.normal(size=len(groups)), []
+
+    def evaluate(z):
+        points.extend(z)
+        return np.zeros(len(z)), (mode - z) @ precision
+
+    scaling, gain = whitened_by_hessian(evaluate, np.eye(len(groups)), groups)
+    np.testing.assert_allclose(scaling.T @ scaling, np.linalg.inv(precision), atol=1e-8)
+    assert gain == pytest.approx(mode @ precision @ mode / 2)
+    if max(shared, default=0) < 6:  # those of the first group
+        assert len(points) == 12 + len(shared) + 6
+
+
+def test_a_mode_attracts_its_own_slope_and_not_that_of_its_neighbour():
+    mode, point = Mode(Whitening(np.zeros(4), 0.1 * np.eye(4)), 0.0), np.array([0.2, 0.0, 0.1, 0.0])
+    assert mode.attracts(point, -2.5, -100 * point)
+    assert not mode.attracts(point, -2.5, -100 * (point - [0.4, 0.0, 0.0, 0.0]))
+    assert not mode.attracts(point, 1.0, -100 * point)
+
+
+def test_the_search_in_many_groups_takes_fewer_gradients_than_there_are_parameters(monkeypatch):
+    rng, group = np.random.default_rng(0), np.arange(6000) // 300
+    rows = pd.DataFrame(rng.normal(size=(6000, 1)) + rng.normal(size=(6000, 5)), columns=list("abcde")).assign(g=group)
+    record = bs.Model("f =~ a + b + c + d + e", rows, group="g").record
+    counts, evaluate = [], Target.evaluate
+    monkeypatch.setattr(Target, "evaluate", lambda target, z: counts.append(len(z)) or evaluate(target, z))
+    Sampler(record.spec, record.likelihood.data, record.likelihood.kernel_parts, draws=None, chains=4, seed=1)
+    assert sum(counts) < len(record.table.independent)
