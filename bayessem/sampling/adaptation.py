@@ -17,12 +17,13 @@ from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.sampling.independent_modes import combined_draws
+from bayessem.sampling.log_sds import clear_sds
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.parameterization import coordinates_of
 from bayessem.sampling.ridge_coordinates import fit_curve
 from bayessem.sampling.shear import sheared, shears_for
 from bayessem.sampling.target import Density, Target, Whitening, as_it_is
-from bayessem.sampling.whitening import axis_aligned, by_group, owners_of, probe, whitening_from
+from bayessem.sampling.whitening import at_the_mean, axis_aligned, by_group, owners_of, probe, whitening_from
 
 # Each difficulty's largest non-normality, as `probe` measures it. Beyond the last it is "curved".
 NORMAL, SMOOTH, PLAIN, ROUGH = 0.03, 0.3, 1.0, 30.0
@@ -132,11 +133,11 @@ def adaptation_at_modes(search: ModeSearch, start: Sequence[float], has_ridge: b
     whitenings = [mode.whitening for mode in search.modes(start, has_ridge)]
     density, table = search.density, search.spec.table
     groups = owners_of(whitenings, [table.group_of(table.parameters[row].block) for row in table.independent])
-    whitenings = [by_group(whitening, groups) for whitening in whitenings]
+    whitenings = [by_group(whitening, groups, is_alone=len(whitenings) == 1) for whitening in whitenings]
 
     adaptation = _probed(Target(density, whitenings), search, groups)
-    if len(adaptation.target.whitenings) == 1 and (with_shears := _with_shears(density, whitenings[0])):
-        straight = _probed(Target(with_shears, whitenings), search, groups)
+    if len(adaptation.target.whitenings) == 1 and (straightened := _with_straight_sds(density, whitenings[0])):
+        straight = _probed(Target(straightened, whitenings), search, groups)
         if straight.non_normality < 2 * adaptation.non_normality:  # a shear can also break a tight linear relation
             adaptation = straight
     non_normality = adaptation.non_normality
@@ -151,6 +152,7 @@ def adaptation_at_modes(search: ModeSearch, start: Sequence[float], has_ridge: b
         return adaptation, "rough"
     if has_ridge or non_normality > SMOOTH:
         return adaptation, "plain"
+    adaptation = replace(adaptation, target=at_the_mean(adaptation.target, search.rng))
     return adaptation, "smooth" if non_normality > NORMAL else "normal"
 
 
@@ -164,13 +166,14 @@ def _probed(target: Target[Density], search: ModeSearch, groups: NDArray[np.int6
     return Adaptation(target, starts, groups, non_normality)
 
 
-def _with_shears(density: Density, mode: Whitening) -> Density | None:
-    """Return the density with a shear for each plain signed SD that is near zero, if there is any."""
+def _with_straight_sds(density: Density, mode: Whitening) -> Density | None:
+    """Return the density with a shear for each plain signed SD near zero, and logarithms for the others, if any."""
     spec, parameterization = density.spec, density.parameterization
     plain = parameterization.signed.difference(parameterization.scale_rows.values(), parameterization.compressed)
     places = [place for place, row in enumerate(spec.table.independent) if row in plain]
     shears = shears_for(mode.centre, mode.scaling, places)
-    if not shears:
+    log_sds = clear_sds(mode.centre, mode.sds, places)
+    if not (shears or log_sds):
         return None
     straighten = partial(sheared, shears=shears)
-    return Density(spec, density.parts, parameterization, density.penalty_sds.tolist(), straighten)
+    return Density(spec, density.parts, parameterization, density.penalty_sds.tolist(), straighten, log_sds=log_sds)

@@ -15,6 +15,7 @@ from bayessem.spec.priors.factor_scales import FactorScale
 from bayessem.spec.specification import Specification
 
 CLEAR_CORRELATION, CLEAR_MARKER, CLEAR_MODE = 4.0, 6.0, 2.5  # in standard errors
+SMALL_SHARE = 0.22
 COLLAPSED = 1e-3  # an optimizer that runs into a funnel ends at coordinates below this, with SDs as small
 
 
@@ -41,6 +42,8 @@ def parameterization_for(spec: Specification, initial: InitialEstimates, sample:
             continue
         strongest = max(free, key=lambda row: abs(initial.standardized[row]))
         is_weak = not markers or abs(initial.standardized[markers[0]]) < 0.5 * abs(initial.standardized[strongest])
+        if not is_weak and _is_widely_shared(table, strongest, sample):
+            continue
         if not table.paths_to[latent]:
             scale_rows[latent] = variance
             if not markers:
@@ -65,6 +68,13 @@ def _is_clear(table: Table, latent: Node, initial: InitialEstimates, sample: Sam
     """Whether two of a factor's effects clearly correlate."""
     standard_errors = initial.strength.get(latent, 0.0) * np.sqrt(_units_in(table, sample, latent.block))
     return bool(standard_errors > CLEAR_CORRELATION)
+
+
+def _is_widely_shared(table: Table, loading: int, sample: Sample) -> bool:
+    """Whether other groups hold most of the cases behind a loading. One group's SD would then be a poor unit for it."""
+    groups = {table.group_of(table.parameters[row].block) for row in table.copies[loading]}
+    in_first = sample.sizes[table.group_of(table.parameters[loading].block)]
+    return in_first < SMALL_SHARE * sum(sample.sizes[group] for group in groups)
 
 
 def _has_strong_marker(table: Table, scale: FactorScale, initial: InitialEstimates, sample: Sample) -> bool:

@@ -8,7 +8,7 @@ NUTS moves z, where x = centre + z W. `kernels/callback.py` evaluates that, for 
 """
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,7 @@ from bayessem.kernels.callback import density_callback, part_entry, user_data
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Op, Tape, apply
 from bayessem.kernels.strips import in_strips
+from bayessem.sampling.log_sds import from_log_scales
 from bayessem.sampling.parameterization import Parameterization, Transform
 from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
@@ -53,7 +54,8 @@ class Compiled:
 class Density(Compiled):
     """The log-posterior in a parameterization's coordinates or, if `flat`, the log-likelihood.
 
-    `straighten` is applied to the coordinates first, and must have Jacobian 1.
+    `straighten` is applied to the coordinates first, and must have Jacobian 1. `log_sds` gives the modes of the SDs
+    that are then taken from the log scale.
     A violated inequality adds a quadratic penalty, the log of a normal density with its SD in `penalty_sds`, as a hard
     bound would make NUTS diverge. Dropping the draws that violate it then leaves exactly the constrained posterior.
     """
@@ -66,10 +68,12 @@ class Density(Compiled):
         penalty_sds: Sequence[float] = (),
         straighten: Callable[[list[Any]], list[Any]] = list,
         flat: bool = False,
+        log_sds: Mapping[int, float] | None = None,
     ) -> None:
         self.spec, self.parameterization, self.flat = spec, parameterization, flat
         tape, rows = Tape(), spec.table.independent
-        inputs = dict(zip(rows, straighten([tape.input() for _ in rows]), strict=True))
+        coordinates, log_jacobian = from_log_scales(straighten([tape.input() for _ in rows]), log_sds or {})
+        inputs = dict(zip(rows, coordinates, strict=True))
         transform = Transform(spec, parameterization, lambda row, _: inputs[row])
         self.values, self.margins = tape.program(transform.values), tape.program(transform.margins)
         self.penalty_sds = np.array(penalty_sds) if len(penalty_sds) else np.full(len(transform.margins), np.inf)
@@ -78,7 +82,7 @@ class Density(Compiled):
             for margin, sd in zip(transform.margins, self.penalty_sds, strict=True)
         ]
         log_prior = 0.0 if any(part.is_pymc_graph for part in parts) else transform.log_prior
-        terms = transform.validity + (0.0 if flat else log_prior + transform.log_jacobian)
+        terms = transform.validity + (0.0 if flat else log_prior + transform.log_jacobian + log_jacobian)
         terms -= 0.5 * sum(violation * violation for violation in violations)
         super().__init__(spec.table, parts, tape, transform.values, terms)
 

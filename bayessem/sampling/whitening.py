@@ -16,7 +16,9 @@ from bayessem.common.arrays import Floats
 from bayessem.sampling.target import Density, Target, Whitening
 
 PROBES = 48
+LARGEST_SHIFT = 1.0  # from the mode to the mean, as a root mean square in posterior SDs
 SHARED = -1  # the group of a coordinate on which several groups depend
+LARGE_BLOCK = 64
 SLIGHT = 0.01  # a smaller partial correlation counts as none
 
 
@@ -33,6 +35,26 @@ def probe(target: Target[Density], auxiliary: Floats, rng: np.random.Generator) 
         if np.sum(errors < 25) >= PROBES / 2:
             break
     return points[errors <= np.median(errors)], non_normality
+
+
+def at_the_mean(target: Target[Density], rng: np.random.Generator) -> Target[Density]:
+    """Move a nearly normal target's centre from its mode to its mean, which takes away half of its non-normality.
+
+    If the mean is m, the gradient at z is about m - z. Opposite points cancel the z, and any error in the Hessian.
+    """
+    density, (whitening, *others) = target.density, target.whitenings
+    if others or len(density.penalty_sds):  # a penalty's slope is no guide to the mean
+        return target
+    shift = np.zeros(density.size)
+    for _ in range(PROBES // 2):
+        z = rng.normal(size=target.dimension)
+        log_densities, gradients = target.evaluate(np.array([z, -z]))
+        if not np.isfinite(log_densities).all():
+            return target
+        shift += gradients[:, : density.size].sum(axis=0) / PROBES
+    if np.mean(shift**2) > LARGEST_SHIFT**2:
+        return target
+    return Target(density, [Whitening(whitening.at(shift), whitening.scaling)])
 
 
 def axis_aligned(whitening: Whitening) -> Whitening:
@@ -54,16 +76,26 @@ def owners_of(whitenings: Sequence[Whitening], stated: Sequence[int]) -> NDArray
     return groups
 
 
-def by_group(whitening: Whitening, groups: NDArray[np.int64]) -> Whitening:
-    """Return a block-sparse whitening, in which no group moves another. Its cost is linear in the groups."""
-    if len(set(groups)) == 1:
+def by_group(whitening: Whitening, groups: NDArray[np.int64], is_alone: bool = False) -> Whitening:
+    """Return a block-sparse whitening, in which no group moves another. Its cost is linear in the groups.
+
+    Symmetric blocks keep several modes aligned. If a mode `is_alone`, a large block is triangular: half the cost.
+    """
+
+    def factored(columns: Floats) -> tuple[Floats, Floats]:
+        """Return orthonormal columns and a square block, whose product these are."""
+        basis, block = np.linalg.qr(columns) if is_alone and columns.shape[1] > LARGE_BLOCK else polar(columns)
+        return basis, block
+
+    if len(set(groups)) == 1 and not (is_alone and len(groups) > LARGE_BLOCK):
         return whitening
     shared, scaling = groups == SHARED, np.zeros_like(whitening.scaling)
-    basis, _ = polar(whitening.scaling[:, shared])
+    basis, among_shared = factored(whitening.scaling[:, shared])
     scaling[shared] = basis.T @ whitening.scaling
+    scaling[np.ix_(shared, shared)] = among_shared
     rest = whitening.scaling - basis @ scaling[shared]
     for in_group in (groups == group for group in np.unique(groups[~shared])):
-        _, scaling[np.ix_(in_group, in_group)] = polar(rest[:, in_group])
+        _, scaling[np.ix_(in_group, in_group)] = factored(rest[:, in_group])
     return Whitening(whitening.centre, scaling)
 
 

@@ -51,3 +51,16 @@ def test_the_search_in_many_groups_takes_fewer_gradients_than_there_are_paramete
     monkeypatch.setattr(Target, "evaluate", lambda target, z: counts.append(len(z)) or evaluate(target, z))
     Sampler(record.spec, record.likelihood.data, record.likelihood.kernel_parts, draws=None, chains=4, seed=1)
     assert sum(counts) < len(record.table.independent)
+
+
+def test_many_variances_on_the_log_scale_keep_their_posterior():
+    """With known means of zero and a flat prior on its SD, a variance has the posterior mean sum(y²) / (n - 3)."""
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 24))).add_prefix("y")
+    text = "\n".join(f"{name} ~~ {name}; {name} ~ 0*1" for name in rows)
+    record = bs.Model(text, rows, priors={"sds": "normal(0, 100)"}).record
+    sampler = Sampler(record.spec, record.likelihood.data, record.likelihood.kernel_parts, draws=500, chains=4, seed=1)
+    far_below = sampler.adaptation.target.density.values.run(np.full(24, -50.0))
+    variances = list(record.table.independent)
+    assert np.all(far_below[variances] < 1e-6)  # a signed SD's square would be large
+    ratios = sampler.run().values[variances].mean(axis=(1, 2)) / (np.square(rows).sum() / 77)
+    assert ratios.mean() == pytest.approx(1, abs=0.004)  # without the Jacobian it would be 0.987
