@@ -23,12 +23,12 @@ from scipy.stats import gmean
 from speed import WORKLOADS, read
 
 import bayessem as bs
-from bayessem.sampling import adaptation, coordinate_choice, modes, sampler
+from bayessem.sampling import adaptation, coordinate_choice, effort, modes, sampler
 from bayessem.sampling.nuts import Trajectory
 from bayessem.sampling.target import Target
 from bayessem.state.fitting import sample_posterior
 
-MAX_WORK = 5e9  # a sixtieth of a default fit's bound on further rounds
+BOUND = effort.Bound(operations=5e9, gradients=0)  # on further rounds, far below a default fit's
 RAW = {"loadings": "normal(0, 10)", "sds": "gamma(1, 0.5)"}  # a user's priors, which are not on a factor's own scale
 
 
@@ -48,7 +48,7 @@ def separately(_combined, search, found):
 
 # Each device is a function, and what replaces its result. The replacement is given the result and the arguments.
 DEVICES = {
-    "Rotating steps": (sampler, "trajectory_for", lambda *_: Trajectory()),
+    "Rotating steps": (sampler, "untried_trajectory", lambda *_: Trajectory()),
     "Fixed integration time": (sampler, "Trajectory", lambda found: replace(found, duration=None)),
     "Warm-up whitening": (sampler, "adaptation_at_modes", without_warm_up),
     "Diagonal whitening": (adaptation, "axis_aligned", lambda _, whitening: whitening),
@@ -193,7 +193,8 @@ def fit(kind, name, off=None):
         return patch.object(owner, attribute, call)
 
     with ExitStack() as stack:
-        stack.enter_context(patch.multiple(sampler, run_nuts=counted_nuts, MAX_WORK=MAX_WORK))
+        stack.enter_context(patch.object(sampler, "run_nuts", counted_nuts))
+        stack.enter_context(patch.multiple(effort, WITH_HOPE=BOUND, WITHOUT_HOPE=BOUND))
         stack.enter_context(patch.object(Target, "evaluate", counted_evaluate))
         for device in [off] if off else DEVICES:
             stack.enter_context(switched(device, *DEVICES[device]))

@@ -110,7 +110,6 @@ def gradient_seconds(model):
             chains=4,
             seed=1,
             cores=1,
-            progress=False,
         ).adaptation
     start, calls = time.process_time(), 0
     while time.process_time() < start + 0.3:

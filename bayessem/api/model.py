@@ -478,6 +478,7 @@ class Model(AlgebraMethods, Shown):
         *,
         cores: int | None = None,
         progress: bool | None = None,
+        time_limit: float | None = None,
         engine: Literal["kernel", "pymc"] = "kernel",
         pymc_model: Any = None,
     ) -> "Fit[Model]":
@@ -486,7 +487,7 @@ class Model(AlgebraMethods, Shown):
         Parameters
         ----------
         draws
-            Draws in each chain. By default 1,000, and more where convergence needs it, up to 20,000.
+            Draws in each chain. By default 1,000, or fewer for a large study, and more where convergence needs it.
         chains
             The number of chains.
         seed
@@ -494,7 +495,10 @@ class Model(AlgebraMethods, Shown):
         cores
             By default, all of them.
         progress
-            Whether to show a progress bar. By default it shows in a terminal or a notebook.
+            Whether to show progress. By default a terminal or a notebook gets a bar, and a log file a line every ten
+            seconds.
+        time_limit
+            Seconds after which sampling stops, and the fit holds the draws that there are.
         engine
             `"pymc"` samples the graph of `to_pymc()` itself. The default is a compiled form of the same density.
         pymc_model
@@ -515,7 +519,9 @@ class Model(AlgebraMethods, Shown):
             record.require("fit(pymc_model=...)")
         if pymc_model is None and record.has_ridge and record.draft.core.deficiency:
             warn(not_identified(self.identify().unidentified).text)
-        posterior, seed = sample_posterior(record, draws, chains, seed, cores, progress, engine, pymc_model)
+        posterior, seed = sample_posterior(
+            record, draws, chains, seed, cores, progress, engine, pymc_model, time_limit=time_limit
+        )
         if record.is_extended != (pymc_model is not None):  # a copy would work out the rank again
             record = replace(record, is_extended=pymc_model is not None)
         return fit_from(self, Analysis(record, posterior, seed), told="unidentified")
@@ -616,6 +622,7 @@ def fit(
     seed: int | None = None,
     cores: int | None = None,
     progress: bool | None = None,
+    time_limit: float | None = None,
     engine: Literal["kernel", "pymc"] = "kernel",
     **options: Any,
 ) -> "Fit[Model]":
@@ -626,7 +633,8 @@ def fit(
     >>> bs.fit("f =~ x1 + x2 + x3", bs.datasets.holzinger(), std_lv=True, seed=1).converged
     True
     """
-    return Model(syntax, data, **options).fit(draws, chains, seed, cores=cores, progress=progress, engine=engine)
+    model = Model(syntax, data, **options)
+    return model.fit(draws, chains, seed, cores=cores, progress=progress, time_limit=time_limit, engine=engine)
 
 
 def model_of(model: Model | str, options: Mapping[str, Any]) -> Model:

@@ -106,6 +106,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_fit_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--engine", choices=["kernel", "pymc"], default="kernel", help="pymc samples PyMC's own graph")
+    parser.add_argument("--time-limit", type=float, metavar="SECONDS", help="stop sampling then, with what there is")
     parser.add_argument("--save", metavar="FILE", help="keep the fit, with its data, in a NetCDF file for bs.load()")
 
 

@@ -43,7 +43,7 @@ def fit_from(arguments: argparse.Namespace) -> "Fit[Model]":
         check_output("--save", arguments.save, arguments)
     if arguments.data is None and not getattr(arguments, "sample_cov", None):
         raise BayesSEMError("A fit needs data. Give a DATA file, or --sample-cov and --n.")
-    options = {name: getattr(arguments, name) for name in ("draws", "chains", "seed", "cores", "engine")}
+    options = {name: getattr(arguments, name) for name in ("draws", "chains", "seed", "cores", "time_limit", "engine")}
     fit = model_from(arguments).fit(**options)
     if arguments.save:
         fit.save(arguments.save)

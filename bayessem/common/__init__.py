@@ -1,1 +1,1 @@
-"""What every package may use: array types, errors and progress bars."""
+"""What every package may use: array types, errors, the thresholds of convergence and progress bars."""

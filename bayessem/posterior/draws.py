@@ -12,6 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
+from bayessem.common.thresholds import MAX_DIVERGENT, MAX_R_HAT, MIN_ESS
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.posterior.quantities import Quantities
@@ -21,9 +22,6 @@ from bayessem.spec.specification import Specification
 from bayessem.syntax.expressions import Expression
 
 MAX_STORED = 250_000_000  # numbers, or 2 GB
-MIN_ESS = 400
-MAX_R_HAT = 1.01
-MAX_DIVERGENT = 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +76,7 @@ class Sampling:
     modes_left_out: bool = False
     engine: str | None = None
     integration: Integration | None = None  # None: not recorded
+    timed_out: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from bayessem.common.errors import counted
-from bayessem.posterior.draws import MAX_DIVERGENT, MAX_R_HAT, MIN_ESS, Posterior
+from bayessem.common.thresholds import MAX_DIVERGENT, MAX_R_HAT, MIN_ESS
+from bayessem.posterior.draws import Posterior
 from bayessem.show.document import Bullets
 from bayessem.show.page import Part, picture_of
 from bayessem.state.analysis import Analysis

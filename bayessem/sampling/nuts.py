@@ -4,7 +4,6 @@ This is the only file that knows nutpie's undocumented `CompiledPyMCModel`.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +16,9 @@ from nutpie.compile_pymc import CompiledPyMCModel
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
-from bayessem.common.progress import progress_bar
 from bayessem.kernels.callback import expand_callback
 from bayessem.sampling.target import Density, Target
+from bayessem.sampling.watch import OutOfTimeError, Watch
 
 # From nutpie's names to those of ArviZ's schema.
 STATISTICS = {
@@ -31,7 +30,8 @@ STATISTICS = {
     "mean_tree_accept": "acceptance_rate",
     "maxdepth_reached": "reached_max_treedepth",
 }
-USUAL_DEPTH = 10
+LEAST_DEPTH, USUAL_DEPTH = 6, 10  # of a tree that should end at a U-turn
+FEWEST_DRAWS = 10  # in a chain, below which ArviZ's diagnostics mean nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class Trajectory:
     @property
     def ends_at_a_turn(self) -> bool:
         """Whether only a U-turn should end a trajectory, so that reaching `max_depth` is worth reporting."""
-        return self.duration is None and self.max_depth >= USUAL_DEPTH
+        return self.duration is None and self.max_depth >= LEAST_DEPTH
 
     @property
     def options(self) -> dict[str, Any]:
@@ -86,44 +86,60 @@ def run_nuts(
     seed: int,
     cores: int | None,
     label: str,
-    progress: bool | None,
+    watch: Watch,
     whole: bool,
 ) -> Trace:
-    """Start each chain at one of `starts`. Unless `whole`, auxiliary coordinates are not stored."""
+    """Start each chain at one of `starts`. Unless `whole`, auxiliary coordinates are not stored.
+
+    At the time limit the trace holds what there is, which may be fewer chains as well as fewer draws.
+    """
+    if watch.is_over:
+        raise OutOfTimeError
     stored, finished = target.dimension if whole else target.density.size, 0
-    bar = progress_bar(label, "draws", settings.chains * (settings.tune + settings.draws), progress)
 
     def count(chains: Any) -> None:
         nonlocal finished
-        finished = sum(chain.finished_draws for chain in chains)
+        so_far = sum(chain.finished_draws for chain in chains)
+        watch.advance(so_far - finished)
+        finished = so_far
 
-    sampler = nutpie.sample(
-        _model(target, starts, stored),
-        draws=settings.draws,
-        tune=settings.tune,
-        chains=settings.chains,
-        cores=min(cores or cpu_count(), settings.chains),
-        seed=seed,
-        target_accept=settings.target_accept,
-        blocking=False,
-        return_raw_trace=True,
-        progress_bar=False,
-        progress_callback=None if bar.disable else count,
-        **settings.trajectory.options,
-    )
-    with bar:
-        positions, diagnostics = _wait(sampler, lambda: bar.update(finished - bar.n)).get_arrow_trace()
+    with watch.stage(label, "draws", settings.chains * (settings.tune + settings.draws)):
+        sampler = nutpie.sample(
+            _model(target, starts, stored),
+            draws=settings.draws,
+            tune=settings.tune,
+            chains=settings.chains,
+            cores=min(cores or cpu_count(), settings.chains),
+            seed=seed,
+            target_accept=settings.target_accept,
+            blocking=False,
+            return_raw_trace=True,
+            progress_bar=False,
+            progress_callback=count if watch.is_shown else None,
+            **settings.trajectory.options,
+        )
+        positions, diagnostics = _wait(sampler, watch).get_arrow_trace()
+    chains, draws = _most_draws([len(pyarrow.array(chain.column("z"))) - settings.tune for chain in positions])
 
-    def after_tuning(chain: Any, name: str) -> Any:
-        return pyarrow.array(chain.column(name))[settings.tune :]
+    def after_tuning(batches: Any, name: str) -> list[Any]:
+        return [pyarrow.array(batches[chain].column(name))[settings.tune :][:draws] for chain in chains]
 
     statistics = {
-        in_arviz: np.array([np.asarray(after_tuning(chain, in_nutpie)) for chain in diagnostics])
+        in_arviz: np.array([np.asarray(column) for column in after_tuning(diagnostics, in_nutpie)])
         for in_nutpie, in_arviz in STATISTICS.items()
     }
     statistics["reached_max_treedepth"] &= settings.trajectory.ends_at_a_turn
-    z = np.array([np.asarray(after_tuning(chain, "z").flatten()).reshape(-1, stored) for chain in positions])
+    z = np.array([np.asarray(column.flatten()).reshape(-1, stored) for column in after_tuning(positions, "z")])
     return Trace(z, statistics)
+
+
+def _most_draws(lengths: list[int]) -> tuple[list[int], int]:
+    """Return the chains to keep, and the length to cut them to, which leave the most draws."""
+    long_enough = [length for length in lengths if length >= FEWEST_DRAWS]
+    if not long_enough:
+        raise OutOfTimeError
+    draws = max(long_enough, key=lambda length: length * sum(other >= length for other in lengths))
+    return [chain for chain, length in enumerate(lengths) if length >= draws], draws
 
 
 def _model(target: Target[Density], starts: Floats, stored: int) -> Any:
@@ -145,13 +161,14 @@ def _model(target: Target[Density], starts: Floats, stored: int) -> Any:
     )
 
 
-def _wait(sampler: Any, meanwhile: Callable[[], object]) -> Any:
+def _wait(sampler: Any, watch: Watch) -> Any:
     try:
         while True:
             try:
                 return sampler.wait(timeout=0.1)
             except TimeoutError:
-                meanwhile()
+                if watch.is_over:
+                    return sampler.abort()
             except RuntimeError as error:
                 if "initialization points failed" not in str(error):
                     raise

@@ -1,12 +1,13 @@
 """Sampling in rounds, each of which adapts to the draws of the one before.
 
 `Sampler` finds the modes and whitens at them. `run` takes a round of draws, and `improve` prepares another: with more
-draws, smaller steps, a new whitening or, as a last resort, other coordinates.
+draws, smaller steps, a new whitening or, as a last resort, other coordinates. `effort.py` bounds them all.
 """
 
 import logging
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -23,33 +24,44 @@ from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, adaptation_at_modes
 from bayessem.sampling.auxiliary import skewed_parts
 from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for, without_weak_factors
+from bayessem.sampling.effort import COSTLY_GRADIENT, FIRST_ROUND_WORK, LONGEST_RUN, PILOT_WORK, Work, draws_needed
 from bayessem.sampling.integration import measured_around
 from bayessem.sampling.modes import ModeSearch
-from bayessem.sampling.nuts import Settings, Trace, Trajectory, run_nuts
+from bayessem.sampling.nuts import FEWEST_DRAWS, Settings, Trace, Trajectory, run_nuts
 from bayessem.sampling.optimizer import MapOptimizer
 from bayessem.sampling.parameterization import Parameterization, signable_rows
 from bayessem.sampling.starts import initial_estimates, scaled_by, start_values
 from bayessem.sampling.target import Density, Target
-from bayessem.sampling.trajectories import UNTIL_A_TURN, trajectory_for
+from bayessem.sampling.trajectories import UNTIL_A_TURN, fewest_steps, untried_trajectory
+from bayessem.sampling.watch import OutOfTimeError, Watch
 from bayessem.spec.specification import Specification
 
-DEFAULT_DRAWS, MAX_DRAWS = 1000, 20_000
-COSTLY_GRADIENT, COSTLY_DRAWS, COSTLY_TUNE = 400_000, 400, 50  # so many operations shorten the first round
-COORDINATE_COST = 20  # the operations that NUTS itself spends on each
-TRIAL_DRAWS = 100  # a run with fewer is a trial, whose diagnostics mean little
+DEFAULT_DRAWS, MAX_DRAWS, USUAL_TUNE = 1000, 20_000, 150
+COSTLY_DRAWS, COSTLY_TUNE = 400, 50  # of the first round, where gradients are costly and no trial has told more
+QUARTER_TURN_TUNE, TRIAL_DRAWS = 30, 40
+FEWEST_TO_JUDGE = 100  # the diagnostics of a run with fewer draws mean little
+STEP_COST, COORDINATE_COST = 4000, 20  # the operations that NUTS itself spends on a step, and on each coordinate
 MAX_ROUNDS, MAX_TUNINGS = 5, 4
 SETTLED = 1.0  # the mean square of a mode's move, in posterior SDs, below which it is not worth tuning again
 ROUND_OF_NEW_PARAMETERIZATION = 3
-# Operations in all, or a few minutes. A clock would make the draws depend on the machine.
-MAX_WORK = 3e11
 USUAL_ACCEPT, FIRST_ACCEPTS = 0.85, {"rough": 0.9, "curved": 0.95}
 LATER_ACCEPTS = (0.95, 0.99, 0.995)
 MAX_DEPTH = 12
-# The auxiliary coordinates' many small errors add up, and cause no divergence. So a lower acceptance rate costs less
-# than a shorter step would.
-ACCEPT_OF_FEW_STEPS, ACCEPT_WITH_SCORES = 0.6, 0.8
+# Many coordinates' small errors add up, and cause no divergence. So a lower acceptance rate costs less than a shorter
+# step would.
+ACCEPT_OF_QUARTER_TURNS, ACCEPT_WITH_SCORES = 0.5, 0.8
 RIDGE_LENGTHS = 4.5  # a trajectory's duration, in the SDs along a ridge
 LEAST_SHARE = 0.02  # of the draws within the inequalities, which bounds how many more are taken
+CORNERS = 16
+
+
+class Symptoms(NamedTuple):
+    """What is wrong with a round. `shortfall` is the factor by which it has too few effective draws."""
+
+    shortfall: float
+    diverged: bool
+    is_stuck: bool
+    has_hope: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,17 +104,17 @@ class Sampler:
         start: Sequence[float] | None = None,
         has_ridge: bool = False,
         cores: int | None = None,
-        progress: bool | None = False,
+        watch: Watch | None = None,
     ) -> None:
-        self._spec, self._has_ridge, self._cores, self._progress = spec, has_ridge, cores, progress
+        self._spec, self._has_ridge, self._cores, self.watch = spec, has_ridge, cores, watch or Watch()
         self._sample, self._n = sample, sum(sample.sizes) if sample else 1
         self._class_solutions: Sequence[Floats] = ()  # of a mixture's last search
         self._rng = np.random.default_rng(seed)
-        self._settings = Settings(DEFAULT_DRAWS, 150, chains, USUAL_ACCEPT, Trajectory())
+        self._settings = Settings(DEFAULT_DRAWS, USUAL_TUNE, chains, USUAL_ACCEPT, Trajectory())
         self._fixed_draws = draws
         self._fallback: tuple[Adaptation, Settings] | None = None
         self._earlier: Run | None = None  # the draws that the next round adds to
-        self._rounds, self._work = 0, 0.0
+        self._rounds, self._work = 0, Work()
         self._feasible_share = 1.0  # of the draws, that satisfy the inequalities
         scaled = scaled_by(spec, sample.scales) if sample else spec
         initial = initial_estimates(scaled)
@@ -115,21 +127,23 @@ class Sampler:
         if self._is_tuned:
             self._tune(parts_near, parameterization)
         self._budget = budget_for(self._parts)
-        self._set_effort()
         self._is_graph = any(part.is_pymc_graph and part.auxiliary for part in self._parts)
         self._samples_scores = any(part.auxiliary for part in self._parts) and not self._is_graph
         self._prepare(parameterization)
 
-    def _set_effort(self) -> None:
-        self._is_costly = sum(part.cost + COORDINATE_COST * part.auxiliary for part in self._parts) > COSTLY_GRADIENT
-        if self._is_costly and not self._rounds:
-            self._settings = replace(self._settings, draws=COSTLY_DRAWS, tune=COSTLY_TUNE)
+    @property
+    def _gradient_cost(self) -> float:
+        target = self.adaptation.target
+        return len(target.whitenings) * target.density.cost + STEP_COST + COORDINATE_COST * target.dimension
+
+    @property
+    def _is_costly(self) -> bool:
+        return self._gradient_cost > COSTLY_GRADIENT
 
     def _refine_rules(self, measurement: Measurement) -> Measurement:
         """Take finer rules of integration where the budget allows them. Return the measurement of those in use."""
         refined = measurement.refined(self._budget)
         self._parts = list(refined.parts)
-        self._set_effort()
         return refined
 
     def _has_refined_at(self, adaptation: Adaptation) -> bool:
@@ -193,13 +207,34 @@ class Sampler:
         is_hidden = self._is_graph or (difficulty == "plain" and self._samples_scores)
         if is_hidden and difficulty not in FIRST_ACCEPTS:
             difficulty = "rough"
-        if difficulty in FIRST_ACCEPTS:
-            self._adapt(difficulty)
-        elif self._rounds == 0:
-            target = self.adaptation.target
-            trajectory = trajectory_for(target, difficulty, self._is_costly, self._rng)
-            accept = ACCEPT_OF_FEW_STEPS if target.density.auxiliary and not trajectory.ends_at_a_turn else USUAL_ACCEPT
-            self._settings = replace(self._settings, trajectory=trajectory, target_accept=accept)
+        if self._is_costly and not self._rounds:
+            self._settings = replace(self._settings, draws=COSTLY_DRAWS, tune=COSTLY_TUNE)
+        with suppress(OutOfTimeError):  # the round that follows will say so
+            if difficulty in FIRST_ACCEPTS:
+                self._adapt(difficulty)
+            elif self._rounds == 0:
+                self._choose_trajectory(difficulty)
+
+    def _choose_trajectory(self, difficulty: Difficulty) -> None:
+        """Where gradients are costly, try for the fewest steps a draw, and take no more draws than are needed."""
+        density = self.adaptation.target.density
+        is_worth_trials = difficulty in NEARLY_NORMAL and (self._is_costly or density.auxiliary)
+        passed = fewest_steps(self._trial_acceptance, may_add_draws=not self._fixed_draws) if is_worth_trials else None
+        if passed is None:
+            trajectory = untried_trajectory(difficulty, density.size, density.auxiliary)
+            self._settings = replace(self._settings, trajectory=trajectory, target_accept=USUAL_ACCEPT)
+            return
+        trajectory, autocorrelation_time = passed
+        chains = self._settings.chains
+        draws = draws_needed(density.size, chains, autocorrelation_time) if self._is_costly else DEFAULT_DRAWS
+        self._settings = Settings(draws, QUARTER_TURN_TUNE, chains, ACCEPT_OF_QUARTER_TURNS, trajectory)
+
+    def _trial_acceptance(self, trajectory: Trajectory) -> float:
+        """Return the acceptance rate of one short chain, or 0 if it diverged or had to shorten its steps."""
+        trial = Settings(TRIAL_DRAWS, QUARTER_TURN_TUNE, 1, ACCEPT_OF_QUARTER_TURNS, trajectory)
+        statistics = self._nuts(trial, "Choosing the steps", whole=False).statistics
+        has_failed = statistics["diverging"].any() or statistics["step_size"].mean() < 0.9 * trajectory.max_step
+        return 0.0 if has_failed else float(statistics["acceptance_rate"].mean())
 
     def _adapt(self, difficulty: Difficulty) -> None:
         """Estimate the whitening from warm-up draws and, on a ridge, its coordinates."""
@@ -209,11 +244,14 @@ class Sampler:
             accept = ACCEPT_WITH_SCORES if difficulty == "rough" and not self._rounds else accept
             self._settings = replace(self._settings, tune=100, target_accept=accept, trajectory=UNTIL_A_TURN)
         pilot = replace(self._settings, draws=max(100, self.adaptation.target.density.size), tune=100)
-        self._learn(self._nuts(pilot, "Adapting", whole=True))
+        self._learn(self._nuts(pilot, "Adapting", whole=True, bound=PILOT_WORK))
+        # A first round that is kept short shows early whether there is hope.
+        affordable = max(int(round(FIRST_ROUND_WORK / self._work.per_draw, -2)), COSTLY_DRAWS)
+        draws = self._settings.draws if self._rounds else min(self._settings.draws, affordable)
+        self._settings = replace(self._settings, draws=draws)
         if difficulty != "curved":
             return
-        draws = self._settings.draws
-        self._settings = replace(self._settings, draws=max(draws, 2 * DEFAULT_DRAWS))
+        self._settings = replace(self._settings, draws=max(draws, min(2 * DEFAULT_DRAWS, affordable)))
         if self._has_ridge and self._rounds == 0 and (straight := self.adaptation.straightened()):
             self._fallback, self.adaptation = (self.adaptation, self._settings), straight
             # The oscillation across a ridge meets the U-turn criterion, before a trajectory has gone far along it.
@@ -221,13 +259,15 @@ class Sampler:
                 self._settings, draws=draws, trajectory=Trajectory(duration=RIDGE_LENGTHS * straight.largest_sd)
             )
 
-    def _nuts(self, settings: Settings, label: str, whole: bool) -> Trace:
-        target, seed = self.adaptation.target, int(self._rng.integers(2**63))
-        trace = run_nuts(target, settings, self.adaptation.starts, seed, self._cores, label, self._progress, whole)
-        steps = float(trace.statistics["n_steps"].mean())
-        self._work_per_draw = steps * settings.chains * len(target.whitenings) * target.density.cost
-        self._work += self._work_per_draw * (settings.draws + settings.tune)
-        logging.getLogger(__name__).debug("%s: %s, %.0f steps a draw", label, settings, steps)
+    def _nuts(self, settings: Settings, label: str, whole: bool, bound: float = LONGEST_RUN) -> Trace:
+        target, starts = self.adaptation.target, self.adaptation.starts
+        if settings.trajectory.rotates and settings.tune == QUARTER_TURN_TUNE:
+            # nutpie's first scales are 1 / sqrt|gradient|, so at a corner of the unit cube they are right already.
+            starts = np.sign(self._rng.normal(size=(CORNERS, target.dimension)))
+        settings, seed = self._work.bounded(settings, self._gradient_cost, bound), int(self._rng.integers(2**63))
+        trace = run_nuts(target, settings, starts, seed, self._cores, label, self.watch, whole)
+        self._work.add(settings, float(trace.statistics["n_steps"].mean()), self._gradient_cost)
+        logging.getLogger(__name__).debug("%s: %s, %.0f steps a draw", label, settings, self._work.steps)
         return trace
 
     def _learn(self, trace: Trace) -> None:
@@ -240,11 +280,10 @@ class Sampler:
         """Sample one round, and again with finer rules of integration if its draws show that they are needed."""
         while True:
             run, measurement = self._round()
-            if measurement.is_tolerable or self._refine_rules(measurement) is measurement:
+            if measurement.is_tolerable or self.watch.is_over or self._refine_rules(measurement) is measurement:
                 return run
             self._rounds -= 1
             self._start, self._fallback = central_draw(run.values.reshape(len(run.values), -1))[:, 0].tolist(), None
-            self._set_effort()
             self._prepare(self.adaptation.target.density.parameterization)
 
     def _round(self) -> tuple[Run, Measurement]:
@@ -259,10 +298,13 @@ class Sampler:
             points, modes = adaptation.unwhitened(self._trace.points, self._rng)
             feasible = adaptation.is_feasible(points)
             kept = int(feasible.sum(axis=1).min())
-            if kept >= wanted:
+            if kept >= wanted or self.watch.is_over:
                 break
             self._feasible_share = max(kept / draws, LEAST_SHARE)
-        if kept < min(wanted, 10):
+        cannot_follow = self._earlier is not None and len(feasible) < self._settings.chains
+        if self.watch.is_over and (kept < FEWEST_DRAWS or cannot_follow):
+            raise OutOfTimeError
+        if kept < min(wanted, FEWEST_DRAWS):
             raise BayesSEMError(
                 "The sampler found almost no values that satisfy the inequalities. Loosen or remove one."
             )
@@ -278,32 +320,49 @@ class Sampler:
         self._last, self._earlier = run if self._earlier is None else self._earlier.followed_by(run), None
         return self._last, measurement
 
-    def improve(self, shortfall: float, diverged: bool, stuck: bool) -> bool:
-        """Prepare another round, or return False when the bounds allow none that could help.
+    def hurried_run(self) -> Run:
+        """Return the fewest draws that make a fit, for when the time limit has passed before there were any."""
+        trajectory = Trajectory(rotates=self._settings.trajectory.rotates, max_depth=3)
+        self._settings = replace(self._settings, tune=2 * FEWEST_DRAWS, trajectory=trajectory)
+        self._fixed_draws, self._earlier, self.watch = FEWEST_DRAWS, None, self.watch.without_limit()
+        run, _ = self._round()
+        return run
 
-        `shortfall` is the factor by which there are too few effective draws.
-        """
-        taken, has_trouble = self._last.values.shape[2], diverged or stuck
-        is_costly = self._is_costly or self._samples_scores
-        is_near = shortfall < (6 if self._rounds == 1 else 3)
-        if is_costly and is_near and self._rounds < MAX_ROUNDS and not (has_trouble or self._fixed_draws):
+    def improve(self, symptoms: Symptoms) -> bool:
+        """Prepare another round, or return False when the bounds allow none that could help."""
+        shortfall, has_trouble = symptoms.shortfall, symptoms.diverged or symptoms.is_stuck
+        taken, draws_left = self._last.values.shape[2], self._work.draws_left(symptoms.has_hope, self._gradient_cost)
+        if self._rounds == MAX_ROUNDS:
+            return False
+        if shortfall < self._largest_addition and not (has_trouble or self._fixed_draws or self._fallback):
             more = math.ceil(taken * max(1.3 * shortfall - 1, 0.3))
-            self._earlier, self._settings = self._last, replace(self._settings, draws=more)
-            return True
-        draws = self._fixed_draws or min(int(taken * np.clip(1.5 * shortfall, 1, 5)), MAX_DRAWS)
-        could_help = draws >= TRIAL_DRAWS and (has_trouble or (not self._fixed_draws and draws > taken))
-        if not could_help or self._rounds == MAX_ROUNDS or self._work + 1.5 * draws * self._work_per_draw > MAX_WORK:
+            if more <= min(draws_left, MAX_DRAWS - taken):
+                self._earlier, self._settings = self._last, replace(self._settings, draws=more)
+                return True
+        draws_left /= 1.5  # as more careful steps are shorter
+        draws = self._fixed_draws or int(min(taken * np.clip(1.5 * shortfall, 1, 5), MAX_DRAWS, draws_left))
+        # Smaller steps may mend trouble with no more draws, and a new whitening may halve the draws that are needed.
+        could_help = draws >= taken / 2 if has_trouble else draws > taken and draws_left > shortfall * taken / 2
+        if not could_help or not FEWEST_TO_JUDGE <= draws <= draws_left:
             return False
         if self._fallback:  # the straightening missed part of the ridge
             (self.adaptation, self._settings), self._fallback = self._fallback, None
             return True
-        self._settings = self._more_careful(draws, has_trouble, needs_smaller_steps=diverged or shortfall > 2)
+        needs_smaller_steps = symptoms.diverged or (shortfall > 2 and bool(self._last.statistics["diverging"].any()))
+        self._settings = self._more_careful(draws, has_trouble, needs_smaller_steps)
         if self._rounds == ROUND_OF_NEW_PARAMETERIZATION and has_trouble:
             self._settings = replace(self._settings, draws=min(draws, 5 * DEFAULT_DRAWS))
             self._prepare(_plainer(self.adaptation.target.density.parameterization))
         else:
             self._learn(self._trace)
         return True
+
+    @property
+    def _largest_addition(self) -> float:
+        """The shortfall up to which draws are added to those in hand, as that costs less than adapting again."""
+        if self._is_costly or self._samples_scores:
+            return 6 if self._rounds == 1 else 3
+        return 2
 
     def _more_careful(self, draws: int, has_trouble: bool, needs_smaller_steps: bool) -> Settings:
         last = self._settings
@@ -314,7 +373,8 @@ class Sampler:
             accept = next((higher for higher in LATER_ACCEPTS if higher > last.target_accept), last.target_accept)
         if self._trace.statistics["reached_max_treedepth"].mean() > 0.05:
             trajectory = Trajectory(max_depth=MAX_DEPTH)
-        return replace(last, draws=draws, tune=400, target_accept=accept, trajectory=trajectory)
+        tune = USUAL_TUNE if self._is_costly else 400
+        return replace(last, draws=draws, tune=tune, target_accept=accept, trajectory=trajectory)
 
 
 def _plainer(parameterization: Parameterization) -> Parameterization:

@@ -152,10 +152,10 @@ class Analysis:
         if integration and not integration.is_tolerable:
             others.append(coarsely_integrated(integration.error))
         if not self.is_assessed:
-            return list(verdicts(posterior.convergence, self.status, False, [*others, self.unassessed]))
+            return list(verdicts(posterior, self.status, False, [*others, self.unassessed]))
         # A collapsed variance is held up by its prior alone, which is no conflict that another prior would mend.
         faults = list(collapsed_classes(posterior, self.likelihood)) or self._conflicts
-        return [*faults, *verdicts(posterior.convergence, self.status, self._is_flat_by_design, others)]
+        return [*faults, *verdicts(posterior, self.status, self._is_flat_by_design, others)]
 
     @property
     def unassessed(self) -> Finding:

@@ -5,13 +5,14 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-from bayessem.common.errors import BayesSEMError, whole_number
+from bayessem.common.errors import BayesSEMError, seconds, whole_number
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.datatree import latent_flags
 from bayessem.posterior.draws import MAX_STORED, Posterior, Sampling
 from bayessem.posterior.relabelling import relabelled
 from bayessem.sampling.orientation import orientation_of
 from bayessem.sampling.sampler import Run, Sampler
+from bayessem.sampling.watch import Watch
 from bayessem.spec.building.products import refuse_unsupported_products
 from bayessem.state.adjustments import with_rotation, with_survey_design
 from bayessem.state.record import ModelRecord
@@ -30,6 +31,7 @@ def sample_posterior(
     engine: str = "kernel",
     pymc_model: Any = None,
     diagnosed: bool = True,
+    time_limit: float | None = None,
 ) -> tuple[Posterior, int]:
     """Return the first round that converges, or else the best, and the seed. Unless `diagnosed`, sample one round."""
     spec, likelihood = record.unrotated.spec, record.unrotated.likelihood
@@ -39,6 +41,7 @@ def sample_posterior(
     cores = None if cores is None else whole_number("cores", cores, 1)
     chains = whole_number("chains", chains, 1)
     seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
+    watch = Watch(progress) if time_limit is None else Watch(progress, seconds(time_limit))
     refuse_unsupported_products(spec.table)
     if not spec.table.independent:
         raise BayesSEMError("Every parameter is fixed, so there is nothing to fit. Free one, or use loglik({}).")
@@ -64,7 +67,7 @@ def sample_posterior(
             chains=chains,
             seed=seed,
             cores=cores,
-            progress=progress,
+            watch=watch,
         )
 
         def posterior_of(run: Run) -> Posterior:

@@ -1,13 +1,16 @@
-"""Sampling on, round after round, until the draws converge."""
+"""Sampling on, round after round, until the draws converge, the time is up, or there is no hope that they will."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from bayessem.posterior.draws import Convergence, Posterior
-from bayessem.sampling.sampler import Run, Sampler
+from bayessem.sampling.sampler import Run, Sampler, Symptoms
+from bayessem.sampling.watch import OutOfTimeError
 
 STUCK_R_HAT = 1.1
+NEARLY_THERE, FAR_OFF = 2.0, 10.0  # of the badness, which is 1 where the worst diagnostic is at its limit
 
 
 def best_round(
@@ -18,18 +21,35 @@ def best_round(
     """Sample until a round is enough or the sampler can do no better, and return the best round."""
     best: Posterior | None = None
     rounds = 0
-    while True:
-        rounds += 1
-        # A copy computes its diagnostics anew, so a round is numbered before they are first asked for.
-        last = _after(rounds, posterior_of(sampler.run()))
-        convergence = last.convergence
-        logging.getLogger(__name__).debug("%s", convergence)
-        if best is None or convergence.badness < best.convergence.badness:
-            best = last
-        is_stuck = convergence.r_hat > STUCK_R_HAT
-        if is_enough(convergence) or not sampler.improve(convergence.shortfall, convergence.diverged, is_stuck):
-            return last if best is last else _after(rounds, best)
+    try:
+        while True:
+            # A copy computes its diagnostics anew, so a round is numbered before they are first asked for.
+            last = _with(posterior_of(sampler.run()), rounds=rounds + 1)
+            rounds, convergence = rounds + 1, last.convergence
+            logging.getLogger(__name__).debug("%s", convergence)
+            if is_enough(convergence):
+                return last
+            symptoms = _symptoms(convergence, best.convergence if best else None)
+            if best is None or convergence.badness < best.convergence.badness:
+                best = last
+            if sampler.watch.is_over:
+                raise OutOfTimeError
+            if not sampler.improve(symptoms):
+                return last if best is last else _with(best, rounds=rounds)
+    except OutOfTimeError:
+        return _with(best or posterior_of(sampler.hurried_run()), rounds=max(rounds, 1), timed_out=True)
 
 
-def _after(rounds: int, posterior: Posterior) -> Posterior:
-    return replace(posterior, sampler=posterior.sampler and replace(posterior.sampler, rounds=rounds))
+def _symptoms(convergence: Convergence, best_before: Convergence | None) -> Symptoms:
+    """There is hope while the diagnostics are not far off, and each round improves on those before it."""
+    has_improved = best_before is None or convergence.badness < max(best_before.badness, NEARLY_THERE)
+    return Symptoms(
+        shortfall=convergence.shortfall,
+        diverged=convergence.diverged,
+        is_stuck=convergence.r_hat > STUCK_R_HAT,
+        has_hope=has_improved and convergence.badness < FAR_OFF,
+    )
+
+
+def _with(posterior: Posterior, **of_sampling: Any) -> Posterior:
+    return replace(posterior, sampler=posterior.sampler and replace(posterior.sampler, **of_sampling))

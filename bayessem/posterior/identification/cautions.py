@@ -56,8 +56,8 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
     yield from (Finding("product across a link", *note) for note in notes_on_products(table))
     yield from _weak_markers(posterior, values)
     yield from _reversed_factors(table, values)
-    yield from _variances_near_zero(table, rows, values)
-    yield from _correlations_near_one(table, rows, values)
+    yield from variances_near_zero(table, rows, values)
+    yield from correlations_near_one(table, rows, values)
     yield from _unstable_loops(table, values)
 
 
@@ -74,7 +74,7 @@ def _several_modes(posterior: Posterior) -> Iterator[Finding]:
     yield Finding("several modes", (), text)
 
 
-def _variances_near_zero(table: Table, rows: Sequence[int], values: Floats) -> Iterator[Finding]:
+def variances_near_zero(table: Table, rows: Sequence[int], values: Floats) -> Iterator[Finding]:
     """For a random effect that is an ordinary result. For any other variable it is a Heywood case."""
     heywood = "{} may be zero. The prior keeps a variance from going negative, which can hide a wrong model."
     no_evidence = "{} may be zero: the data do not show that the %s varies beyond any predictors it has."
@@ -90,7 +90,7 @@ def _variances_near_zero(table: Table, rows: Sequence[int], values: Floats) -> I
             yield Finding("variance near zero", tuple(small), reading.format(listing(small)))
 
 
-def _correlations_near_one(table: Table, rows: Sequence[int], values: Floats) -> Iterator[Finding]:
+def correlations_near_one(table: Table, rows: Sequence[int], values: Floats) -> Iterator[Finding]:
     """A slope's correlation with an intercept depends on where its predictor is 0. A perfect one is a fan of lines."""
     names = []
     for row in rows:

@@ -6,8 +6,9 @@ import pandas as pd
 
 from bayessem.common.errors import counted, listing
 from bayessem.identification.causes import Problem
-from bayessem.posterior.draws import MAX_R_HAT, MIN_ESS, Convergence
+from bayessem.posterior.draws import Convergence, Posterior
 from bayessem.posterior.identification.cautions import Finding
+from bayessem.posterior.identification.nonconvergence import not_converged
 from bayessem.posterior.identification.sensitivity import SENSITIVE
 from bayessem.posterior.identification.status import TAIL_RATIO, WEAK_RATIO
 
@@ -45,16 +46,12 @@ def unassessed(title: str | None) -> Finding:
 
 
 def verdicts(
-    convergence: Convergence, status: pd.Series, by_design: bool = False, others: Sequence[Finding] = ()
+    posterior: Posterior, status: pd.Series, by_design: bool = False, others: Sequence[Finding] = ()
 ) -> Iterator[Finding]:
     """Yield what a reader must know before any number. `by_design`: only small-variance priors leave it flat."""
-    unidentified, weak, state = _named(status, "unidentified"), _named(status, "weak"), convergence
+    unidentified, weak, state = _named(status, "unidentified"), _named(status, "weak"), posterior.convergence
     if not state.converged:
-        advice = "Try more draws, tighter priors or a simpler model."
-        if unidentified and not by_design:
-            advice = "Repair the model first: see identify()."
-        text = f"The sampler did not converge, so do not use these numbers: {listing(_faults(state))}."
-        yield Finding("not converged", (state.ess_of,), text, advice)
+        yield not_converged(posterior, needs_repair=bool(unidentified) and not by_design)
     if unidentified and by_design:
         text = f"The model rests on its small-variance priors, which alone hold {listing(unidentified)} in place."
         yield Finding("small variance", unidentified, text, "They can hide misfit, so try other prior SDs.")
@@ -70,15 +67,6 @@ def verdicts(
             f"R-hat {state.r_hat:.3f} or less, {counted(state.divergences, 'divergence')}."
         )
         yield Finding("converged", (), text)
-
-
-def _faults(state: Convergence) -> Iterator[str]:
-    if state.ess < MIN_ESS:
-        yield f"the effective sample size of {state.ess_of} is {state.ess:.0f} (needed: {MIN_ESS})"
-    if state.r_hat > MAX_R_HAT:
-        yield f"the R-hat of {state.r_hat_of} is {state.r_hat:.3f} (allowed: {MAX_R_HAT})"
-    if state.diverged:
-        yield f"{state.divergences / state.draws:.1%} of the draws diverged (allowed: 0.5%)"
 
 
 def explanations(convergence: Convergence, problems: Sequence[Problem], evidence: pd.DataFrame) -> Iterator[Finding]:

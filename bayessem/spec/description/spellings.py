@@ -40,7 +40,7 @@ _ADVICE = {
     "save_lvs": "Call fit.scores().",
     "mcmcfile mcmcextra": "Call model.to_pymc().",
     "do_fit": "bs.Model() builds a model without fitting it.",
-    "draws chains seed cores progress": "It belongs to fit(), as in model.fit(draws=1000, chains=4, seed=1).",
+    "draws chains seed cores progress time_limit": "It belongs to fit(), as in model.fit(draws=1000, seed=1).",
 }
 
 

@@ -1,0 +1,71 @@
+"""How many draws convergence needs, and how much work a fit may take.
+
+With m half-chains of n draws each and the autocorrelation time t, a converged parameter has about
+
+    R-hat^2 = 1 + (t F - 1) / n,    where (m - 1) F is chi-square on m - 1 degrees of freedom.
+
+Among many parameters the largest F decides, so R-hat and not the effective sample size sets the number of draws.
+
+Work is counted in operations, about four to a nanosecond. A clock would make the draws depend on the machine.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from scipy.stats import chi2
+
+from bayessem.common.thresholds import MAX_R_HAT, MIN_ESS
+from bayessem.sampling.nuts import LEAST_DEPTH, Settings
+
+CHANCE_OF_MORE = 0.15  # that some R-hat is too high by chance, so that more draws must be added
+ESS_MARGIN = 1.5  # the least of many estimated effective sample sizes lies well below the true one
+
+COSTLY_GRADIENT = 150_000  # so many operations make it worth taking no more draws than are needed
+PILOT_WORK, FIRST_ROUND_WORK, LONGEST_RUN = 1e10, 1e10, 1e11
+
+
+class Bound(NamedTuple):
+    """A fit may take so many operations or, as a large study needs, so many gradients."""
+
+    operations: float
+    gradients: float
+
+
+WITH_HOPE = Bound(1.6e11, 150_000)  # about a minute
+WITHOUT_HOPE = Bound(3e10, 30_000)  # about ten seconds
+
+
+def draws_needed(parameters: int, chains: int, autocorrelation_time: float) -> int:
+    """Return the draws in each chain with which all the parameters will probably converge, as a round number."""
+    halves = 2 * max(chains, 2)  # a single chain is judged as two
+    largest_f = chi2.isf(CHANCE_OF_MORE / parameters, halves - 1) / (halves - 1)
+    for_r_hat = halves * (autocorrelation_time * largest_f - 1) / (MAX_R_HAT**2 - 1)
+    for_ess = ESS_MARGIN * MIN_ESS * autocorrelation_time
+    return 50 * math.ceil(max(for_r_hat, for_ess) / chains / 50)
+
+
+@dataclass(slots=True)
+class Work:
+    """The operations that NUTS has taken. `steps` and `per_draw`, which is for all the chains, are the last run's."""
+
+    total: float = 0.0
+    per_draw: float = 0.0
+    steps: float = 0.0
+
+    def add(self, settings: Settings, steps: float, gradient_cost: float) -> None:
+        self.steps, self.per_draw = steps, steps * settings.chains * gradient_cost
+        self.total += self.per_draw * (settings.draws + settings.tune)
+
+    def draws_left(self, has_hope: bool, gradient_cost: float) -> float:
+        """Return how many more draws like the last a chain may take."""
+        bound = WITH_HOPE if has_hope else WITHOUT_HOPE
+        return (max(bound.operations, bound.gradients * gradient_cost) - self.total) / self.per_draw
+
+    def bounded(self, settings: Settings, gradient_cost: float, bound: float) -> Settings:
+        """Lower the trees' depth, if at their deepest the run would exceed a bound and far outgrow the last one."""
+        affordable = bound / (settings.chains * (settings.draws + settings.tune) * gradient_cost)
+        depth = max(math.ceil(math.log2(max(affordable, 4 * self.steps, 1))), LEAST_DEPTH)
+        if depth >= settings.trajectory.max_depth:
+            return settings
+        return replace(settings, trajectory=replace(settings.trajectory, max_depth=depth))
