@@ -22,7 +22,7 @@ from bayessem.likelihoods.general.evaluator import Evaluator
 from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.general.latent_values import LatentValues
 from bayessem.likelihoods.layout import Layout, draw_batches
-from bayessem.likelihoods.mixture.statistics import Statistics, statistics_of
+from bayessem.likelihoods.mixture.closed_form import ClosedForm, closed_forms
 from bayessem.likelihoods.simulation import class_at, log_class_shares
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
@@ -49,20 +49,32 @@ class ClassSum:
     may_use_statistics: bool  # the mixture's fast path, where they exist
 
     @cached_property
-    def _statistics(self) -> Statistics | None:
-        return statistics_of(self.within.layouts, self.cases) if self.may_use_statistics else None
+    def _forms(self) -> list[ClosedForm]:
+        """The closed forms of all the cases, or none."""
+        if not self.may_use_statistics:
+            return []
+        forms, others = closed_forms(self.within.layouts, self.cases)
+        return [] if len(others) else forms
+
+    def _joined(self, by_form: Sequence[Floats]) -> Floats:
+        """Put the forms' cases, which are on the last axis, back in their order."""
+        if len(by_form) == 1:
+            return by_form[0]
+        places = np.argsort(np.concatenate([form.members for form in self._forms]))
+        return np.concatenate(by_form, axis=-1).take(places, axis=-1)
 
     def _within_values(self, values: Floats) -> Floats:
         return values[: len(self.within.table.parameters)]
 
     def log_joint(self, values: Floats) -> Floats:
-        """Return the (draw, case, class) logs of p_k f_k."""
-        if self._statistics:
-            return log_class_shares(self.table, self.cases, values) + self._statistics.log_densities(values)
-        terms = [
-            self.within.casewise(layout, self.cases, self._within_values(values)) for layout in self.within.layouts
-        ]
-        return log_class_shares(self.table, self.cases, values) + np.stack(terms, axis=2)
+        """Return the (draw, case, class) logs of p_k f_k. In memory the cases come last, which speeds sums."""
+        if self._forms:
+            terms = self._joined([form.log_densities(values) for form in self._forms])
+        else:
+            within, layouts = self._within_values(values), self.within.layouts
+            terms = np.stack([self.within.casewise(layout, self.cases, within) for layout in layouts], axis=1)
+        terms += log_class_shares(self.table, self.cases, values).mT
+        return terms.mT
 
     def log_likelihoods(self, values: Floats) -> Floats:
         distinct, kinds = self.cases.distinct()
@@ -70,23 +82,27 @@ class ClassSum:
         return np.vstack([logsumexp(of_distinct.log_joint(batch), axis=2) for batch in batches])[:, kinds]
 
     def _class_scores(self, layout: Layout, values: Floats, rows: list[int]) -> Floats:
-        if self._statistics:
-            return self._statistics.scores(layout, values, rows)
-        return self.within.scores(layout, self.cases, self._within_values(values), rows)
+        """Return the (draw, row, case) scores of f_k."""
+        if self._forms:
+            return self._joined([form.scores(layout, values, rows) for form in self._forms])
+        return np.nan_to_num(self.within.scores(layout, self.cases, self._within_values(values), rows)).mT
 
     def scores(self, values: Floats, rows: Sequence[int]) -> Floats:
-        probabilities = softmax(self.log_joint(values), axis=2)
-        excess = probabilities - np.exp(log_class_shares(self.table, self.cases, values))
+        probabilities = softmax(self.log_joint(values), axis=2).mT
+        excess = probabilities - np.exp(log_class_shares(self.table, self.cases, values)).mT
         log_odds_rows, predictors = membership_of(self.table)
-        design = with_constant(self.cases.take(predictors))
-        scores = np.zeros((values.shape[1], self.cases.n, len(values)))
+        design, place_of = with_constant(self.cases.take(predictors)), {row: place for place, row in enumerate(rows)}
+        scores = np.zeros((values.shape[1], len(rows), self.cases.n))
         for k, layout in enumerate(self.within.layouts):
-            of_class = [row for row, p in enumerate(self.within.table.parameters) if p.block == k and row in rows]
+            of_class = [row for row, p in enumerate(self.within.table.parameters) if p.block == k and row in place_of]
             if of_class:
                 class_scores = self._class_scores(layout, values, of_class)
-                scores[..., of_class] = probabilities[..., [k]] * np.nan_to_num(class_scores)
-            scores[..., log_odds_rows[k]] = excess[..., [k]] * design
-        return scores[..., list(rows)]
+                class_scores *= probabilities[:, [k]]
+                scores[:, [place_of[row] for row in of_class]] = class_scores
+            for row, column in zip(log_odds_rows[k].tolist(), design.T, strict=True):
+                if row in place_of:
+                    scores[:, place_of[row]] = excess[:, k] * column
+        return scores.mT
 
     def latent_values(
         self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator, are_joint: bool = True

@@ -21,8 +21,9 @@ from bayessem.likelihoods.general.variables import integrates_predictors
 from bayessem.likelihoods.generalized.integrals import CaseIntegrals
 from bayessem.likelihoods.generalized.structure import Structure, has_structure
 from bayessem.likelihoods.layout import Layout, layouts_of
-from bayessem.likelihoods.mixture.parts import MixtureIntegrals, mixture_part
-from bayessem.likelihoods.mixture.statistics import Statistics, statistics_of
+from bayessem.likelihoods.mixture.closed_form import ClosedForm, closed_forms
+from bayessem.likelihoods.mixture.item_parts import item_part
+from bayessem.likelihoods.mixture.parts import MixtureIntegrals, Weights, cost_of_sum, log_odds_weights, mixture_part
 from bayessem.likelihoods.quadrature.choice import Choice, Integrals
 from bayessem.likelihoods.quadrature.parts import parts_of
 from bayessem.spec.description.table import Table
@@ -31,7 +32,7 @@ from bayessem.spec.traversal.moments import Implied
 
 
 class MixturePath(FastPath):
-    """Where log f_k is linear in statistics of the case, one product gives all classes. Else each has a kernel."""
+    """Where log f_k has a closed form, one kernel gives all the classes. Otherwise each has a kernel of its own."""
 
     @staticmethod
     def takes(table: Table, sample: Sample) -> bool:
@@ -46,31 +47,50 @@ class MixturePath(FastPath):
         (cases,), (rows, predictors) = self.sample.cases, membership_of(self.table)
         distinct, kinds = cases.distinct()
         design, counts = with_constant(distinct.take(predictors)), np.bincount(kinds, cases.counts)
-        statistics = statistics_of(self._class_layouts, distinct)
-        if statistics:
-            parts = [self._by_statistics(statistics, design, counts)]
-        else:
-            parts = self._by_kernels(distinct, design, counts, near)
-
-        def log_odds_weights(values: Sequence[Any], _: Sequence[Implied]) -> list[Any]:
-            return [values[row] for row in np.ravel(rows).tolist()]
-
+        forms, others = closed_forms(self._class_layouts, distinct)
+        parts = [self._in_closed_form(form, design[form.members], counts[form.members]) for form in forms]
+        if len(others):
+            parts += self._by_kernels(distinct.subset(others), design[others], counts[others], near)
         settings, which = np.unique(design, axis=0, return_inverse=True)
-        return [*parts, mixture_part(self.table.classes, settings, -np.bincount(which, counts), log_odds_weights)]
+        return [*parts, mixture_part(self.table.classes, settings, -np.bincount(which, counts), log_odds_weights(rows))]
 
-    def _by_statistics(self, statistics: Statistics, design: Floats, counts: Floats) -> Part:
-        """The predictors of class join the statistics, whose constant they share."""
+    def _in_closed_form(self, form: ClosedForm, design: Floats, counts: Floats) -> Part:
+        """The answers come from tables of products or, if that is cheaper, count among the statistics."""
+        answers, classes = form.answers, self.table.classes
+        statistics, weights = self._differing_statistics(form, design, counts)
+        if answers.categories:
+            by_tables = item_part(answers, statistics, counts, weights)
+            if by_tables.cost < cost_of_sum(classes, len(counts), statistics.shape[1] + sum(answers.categories)):
+                return by_tables
+
+        def with_answers(values: Sequence[Any], implied: Sequence[Implied]) -> list[list[Any]]:
+            pairs = zip(weights(values, implied), self._class_layouts, strict=True)
+            return [of_class + answers.log_probabilities(layout, values) for of_class, layout in pairs]
+
+        return mixture_part(classes, np.hstack([statistics, answers.indicators]), counts, with_answers)
+
+    def _differing_statistics(self, form: ClosedForm, design: Floats, counts: Floats) -> tuple[Floats, Weights]:
+        """Return the constant, the statistics whose weights differ by class, and the predictors of class.
+
+        A statistic with one weight in all classes leaves the sum over them. So its mean can join the constant.
+        """
         rows, _ = membership_of(self.table)
+        statistics = form.statistics
+        differing = [place for place, is_shared in enumerate(statistics.is_shared) if place and not is_shared]
+        means = np.average(statistics.by_case, axis=0, weights=counts)
+        means[differing] = 0.0
 
-        def weights(values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
-            joined = []
+        def weights(values: Sequence[Any], implied: Sequence[Implied]) -> list[list[Any]]:
+            by_class = []
             for layout, class_rows in zip(self._class_layouts, rows, strict=True):
                 intercept, *slopes = (values[row] for row in class_rows)
-                constant, *coefficients = statistics.coefficients(layout, values, implied)
-                joined += [intercept + constant, *coefficients, *slopes]
-            return joined
+                coefficients = statistics.coefficients(layout, implied)
+                terms = [coefficient * mean for coefficient, mean in zip(coefficients, means.tolist(), strict=True)]
+                constant = sum(reversed(terms))  # the shared ones first, so that the classes share their sum
+                by_class.append([intercept + constant, *(coefficients[place] for place in differing), *slopes])
+            return by_class
 
-        return mixture_part(self.table.classes, np.hstack([statistics.by_case, design[:, 1:]]), counts, weights)
+        return np.hstack([statistics.by_case[:, [0, *differing]], design[:, 1:]]), weights
 
     def _by_kernels(self, cases: Cases, design: Floats, counts: Floats, near: Floats) -> list[Part]:
         weighted = replace(cases, weights=counts)  # under which no latent value is sampled

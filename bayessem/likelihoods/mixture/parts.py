@@ -18,7 +18,9 @@ from bayessem.likelihoods.quadrature.rules import Units
 from bayessem.spec.description.membership import CLASS
 from bayessem.spec.traversal.moments import Implied
 
-type Weights = Callable[[Sequence[Any], Sequence[Implied]], list[Any]]  # on the statistics, class after class
+type Weights = Callable[[Sequence[Any], Sequence[Implied]], list[list[Any]]]  # each class's, on the statistics
+
+EXPONENTIAL_COST = 12  # operations, for each case and class
 
 
 def mixture_part(
@@ -27,7 +29,7 @@ def mixture_part(
     """`statistics` is (case, statistic), and each summand comes with the number of its class."""
 
     def moments(values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
-        inputs = weights(values, implied)
+        inputs = [weight for of_class in weights(values, implied) for weight in of_class]
         for _, summand in summands:
             inputs += summand.part.moments(values, implied)
         return inputs
@@ -59,12 +61,21 @@ def mixture_part(
     inner = [summand.part for _, summand in summands]
     whole = replace(
         part_of(mixture, moments, [header, *entries, *tables], data),
-        cost=lines.size * classes + 2 * sum(part.cost for part in inner),
+        cost=cost_of_sum(classes, *statistics.shape) + 2 * sum(part.cost for part in inner),
         is_tuned=any(part.is_tuned for part in inner),
     )
     return described(
         whole, summed=[CLASS, *(name for part in inner if isinstance(part, DescribedPart) for name in part.summed)]
     )
+
+
+def cost_of_sum(classes: int, cases: int, statistics: int) -> int:
+    return cases * classes * (statistics + EXPONENTIAL_COST)
+
+
+def log_odds_weights(rows: Any) -> Weights:
+    """Return the weights that are the values in these (class, column) rows."""
+    return lambda values, _: [[values[row] for row in of_class] for of_class in np.asarray(rows).tolist()]
 
 
 class MixtureIntegrals(Integrals):
@@ -92,11 +103,8 @@ class MixtureIntegrals(Integrals):
             counts += integrals.nodes_used(its_rungs, moments)
         return counts
 
-    def _log_odds_weights(self, values: Sequence[Any], _: Sequence[Implied]) -> list[Any]:
-        return [values[row] for row in np.ravel(self._rows).tolist()]
-
     def moments(self, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
-        pieces = [self._log_odds_weights(values, implied)]
+        pieces = [[values[row] for row in np.ravel(self._rows).tolist()]]
         pieces += [integrals.moments(values, implied) for integrals in self._by_class]
         self._ends = np.cumsum([len(piece) for piece in pieces])[:-1]
         return [moment for piece in pieces for moment in piece]
@@ -117,4 +125,4 @@ class MixtureIntegrals(Integrals):
             for summand in integrals.summands(units, self._rung_of(integrals, rung))
         ]
         design, counts = self._design[units], self.weights[units]
-        return mixture_part(len(self._by_class), design, counts, self._log_odds_weights, summands)
+        return mixture_part(len(self._by_class), design, counts, log_odds_weights(self._rows), summands)
