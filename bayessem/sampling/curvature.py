@@ -17,7 +17,7 @@ from bayessem.common.arrays import Floats
 
 STEP = 1e-3  # of a finite difference, in whitened units
 WIDEST = 2.5  # the default priors' SD in the coordinates' units, which bounds a direction with no curvature
-ROUNDING = 1e-7  # a smaller entry of the Hessian counts as zero
+SLIGHT_TIE = 0.002  # a smaller entry between two groups, as a prior on a factor's scale makes, counts as zero
 
 type Evaluate = Callable[[Floats], tuple[Floats, Floats]]  # from rows of points to log-densities and gradients
 type Places = NDArray[np.intp]
@@ -65,7 +65,7 @@ def _shared(hessian_times: Callable[[Floats], Floats], groups: NDArray[np.int64]
     if not len(later):
         return np.zeros(len(groups), dtype=bool)
     uneven = 1 + np.cos(np.arange(len(groups))) / 2  # so that no two ties cancel
-    is_tied = np.abs(hessian_times((groups == later) * uneven)) > ROUNDING
+    is_tied = np.abs(hessian_times((groups == later) * uneven)) > SLIGHT_TIE
     return np.asarray((is_tied & (groups < later)).any(axis=0))
 
 

@@ -164,7 +164,7 @@ class Sampler:
     def _tune(self, parts_near: Callable[[Floats], list[Part]], parameterization: Parameterization) -> None:
         """Make the parts again at the mode. Where they sample, that moves the mode, so this is repeated."""
         search = self._search(parameterization)
-        mode = search.optimize(self._start).whitening
+        mode = search.locate(self._start).whitening
         self._class_solutions = search.class_solutions
         for _ in range(MAX_TUNINGS):
             self._start = search.density.values.run(mode.centre).tolist()
@@ -172,9 +172,10 @@ class Sampler:
             if not search.density.auxiliary:
                 return
             density = Density(self._spec, self._parts, parameterization)
-            optimizer, last = MapOptimizer(density, search.auxiliary, self._n), mode
-            mode = optimizer.maximize(last.centre, last.scaling).whitening
-            if np.mean(np.linalg.solve(mode.scaling.T, mode.centre - last.centre) ** 2) < SETTLED:
+            optimizer = MapOptimizer(density, search.auxiliary, self._n)
+            moved = optimizer.maximize(mode.centre, mode.scaling, goal=-np.inf)
+            gain, mode = moved.log_density - optimizer.log_density(mode.centre), moved.whitening
+            if 2 * gain / density.size < SETTLED:
                 break
         self._parts = skewed_parts(Target(density, [mode]), self._rng)
 

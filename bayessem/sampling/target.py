@@ -20,7 +20,7 @@ from bayessem.common.arrays import Floats
 from bayessem.kernels.callback import density_callback, part_entry, user_data
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Op, Tape, apply
-from bayessem.kernels.strips import in_strips
+from bayessem.kernels.strips import WIDTH, in_strips
 from bayessem.sampling.log_sds import from_log_scales
 from bayessem.sampling.parameterization import Parameterization, Transform
 from bayessem.spec.description.table import Table
@@ -45,9 +45,8 @@ class Compiled:
         self.program, self.directory = tape.program(outputs), np.array(directory, dtype=np.int64)
         self.skews = np.concatenate([[], *(np.broadcast_to(part.skews, part.auxiliary) for part in parts)])
         kernels_cost = sum(part.cost or 20 * (len(part.data) + len(part.sizes)) for part in parts)
-        self.cost = (
-            1000 + self.size**2 + 10 * len(self.program.code) + kernels_cost
-        )  # about the operations in a gradient
+        whitening_cost = self.size * (self.size // len(table.groups) + 4 * WIDTH) // 2
+        self.cost = 1000 + whitening_cost + 12 * len(self.program.code) + kernels_cost  # the operations in a gradient
         self.callback = density_callback()
 
 
