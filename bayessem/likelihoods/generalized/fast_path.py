@@ -11,17 +11,17 @@ from bayessem.data.sample import Cases, Sample
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.generalized.batches import Batches
-from bayessem.likelihoods.generalized.grid_layout import GridIntegral, Items, simple_structure
+from bayessem.likelihoods.generalized.grid_layout import Items, OneFactorGrid, grid_for, simple_structure
 from bayessem.likelihoods.generalized.integrals import CaseIntegrals, affordable_rung
 from bayessem.likelihoods.generalized.structure import Structure, has_structure
 from bayessem.likelihoods.layout import Layout, central_draw, in_chunks
 from bayessem.likelihoods.quadrature.choice import Choice
-from bayessem.likelihoods.quadrature.parts import described, parts_of, refuse_too_many_sampled
+from bayessem.likelihoods.quadrature.parts import described, moments_at, parts_of, refuse_too_many_sampled
 from bayessem.likelihoods.quadrature.rules import ladder_for
-from bayessem.likelihoods.quadrature.terms import FEW_DRAWS, measured_terms
+from bayessem.likelihoods.quadrature.terms import FEW_DRAWS, measured_rung, measured_terms
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.values import generic_values
-from bayessem.spec.traversal.moments import implied_moments
+from bayessem.spec.traversal.moments import Implied, implied_moments
 
 NODES_FOR_SCORES = {0: 1, 1: 11, 2: 16}  # and else the first rung's. Their outer product needs only a digit or two.
 
@@ -36,7 +36,7 @@ class _Route(NamedTuple):
 
 
 class GeneralizedPath(FastPath):
-    """Items that each load on one of at most two factors are integrated on a grid (`grid.py`).
+    """Items that each load on one of at most two factors are integrated on a grid (`grid_axis.py`).
 
     In any other model a change of variables makes each case's latent values nearly standard normal (`kernel.py`).
     They are then integrated out where that is cheap or where the cases have weights, and sampled otherwise.
@@ -51,11 +51,18 @@ class GeneralizedPath(FastPath):
         return [Structure(layout.within) for layout in self.layouts]
 
     @cached_property
+    def _generic(self) -> Sequence[Implied]:
+        return implied_moments(self.table, generic_values(self.table))
+
+    def _grid_items(self, layout: Layout, cases: Cases) -> Items:
+        return simple_structure(self.table, layout.numbers[0], self._generic[layout.numbers[0]], cases)
+
+    @cached_property
     def _routes(self) -> list[_Route]:
-        generic, routes = implied_moments(self.table, generic_values(self.table)), []
+        routes = []
         for layout, cases in zip(self.layouts, self.sample.cases, strict=True):
             structure = self._structures[layout.position]
-            items = simple_structure(self.table, layout.numbers[0], generic[layout.numbers[0]])
+            items = self._grid_items(layout, cases)
             # A power of a case's joint density does not integrate to that power of its likelihood.
             may_sample = not items and cases.weights is None
             is_sampled = may_sample and affordable_rung(structure, cases, cases.distinct()[0].n) is None
@@ -74,7 +81,7 @@ class GeneralizedPath(FastPath):
     def _parts_of(self, route: _Route, near: Floats) -> list[Part]:
         structure, cases = route.structure, route.cases
         if route.items:
-            return parts_of(Choice.first(GridIntegral(self.table, structure.layout.numbers[0], route.items, cases)))
+            return parts_of(Choice.first(grid_for(self.table, structure.layout.numbers[0], route.items, cases)))
         if route.is_sampled:
             batches = Batches(structure, cases).tune(near)
             return [described(batches.sampled(), sampled=structure.names_of(batches.active))]
@@ -83,9 +90,18 @@ class GeneralizedPath(FastPath):
         return parts_of(Choice.first(integrals))
 
     def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
-        return case_log_likelihoods(self._structures[layout.position], cases, values)
+        """A few draws may be far from any posterior, where adaptive rules hold up better than a grid."""
+        items = self._grid_items(layout, cases)
+        if not items or values.shape[1] <= FEW_DRAWS:
+            return case_log_likelihoods(self._structures[layout.position], cases, values)
+        grid = grid_for(self.table, layout.numbers[0], items, cases)
+        (moments,) = moments_at(self.table, [grid], values)
+        return grid.case_terms(measured_rung(grid, moments, cases.counts.sum()), moments)
 
     def scores(self, layout: Layout, cases: Cases, values: Floats, rows: Sequence[int]) -> Floats:
+        items = self._grid_items(layout, cases)
+        if len(items) == 1:
+            return _grid_scores(self.table, OneFactorGrid(self.table, layout.numbers[0], items, cases), values, rows)
         distinct, kinds = cases.distinct()
         pieces = list(_scores(self._structures[layout.position], distinct, values, list(rows)))
         return np.concatenate(pieces, axis=1)[:, kinds]
@@ -102,12 +118,24 @@ def case_log_likelihoods(structure: Structure, cases: Cases, values: Floats) -> 
     return np.hstack(pieces)[:, kinds]
 
 
+def _nearby(values: Floats, rows: Sequence[int]) -> tuple[Floats, Floats]:
+    """Return (parameter, draw, 1 + row) values, which are each draw and then a step in each row, and those steps."""
+    steps = 1e-6 * np.maximum(np.abs(values[list(rows)]).mean(axis=1), 1e-6)
+    moves = np.zeros((len(values), 1, 1 + len(rows)))
+    moves[list(rows), 0, 1 + np.arange(len(rows))] = steps
+    return values[:, :, None] + moves, steps
+
+
+def _grid_scores(table: Table, grid: OneFactorGrid, values: Floats, rows: Sequence[int]) -> Floats:
+    nearby, steps = _nearby(values, rows)
+    (all_moments,) = moments_at(table, [grid], nearby.reshape(len(values), -1))
+    by_draw = all_moments.reshape(*nearby.shape[1:], -1)
+    return np.array([grid.scores(moments[0], (moments[1:] - moments[0]).T / steps) for moments in by_draw])
+
+
 def _scores(structure: Structure, cases: Cases, values: Floats, rows: list[int]) -> Iterator[Floats]:
     """Yield (draw, case, row) gradients for some cases at a time. Those of the moments are difference quotients."""
-    steps = 1e-6 * np.maximum(np.abs(values[rows]).mean(axis=1), 1e-6)
-    moves = np.zeros((len(values), 1, 1 + len(rows)))
-    moves[rows, 0, 1 + np.arange(len(rows))] = steps
-    nearby = values[:, :, None] + moves
+    nearby, steps = _nearby(values, rows)
     for units in in_chunks(np.arange(cases.n), len(rows)):
         batches = Batches(structure, cases.subset(units)).tune(central_draw(values)[:, 0])
         ladder = ladder_for(len(batches.active))

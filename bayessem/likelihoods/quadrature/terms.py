@@ -45,3 +45,10 @@ def measured_terms(table: Table, integrals: Integrals, values: Floats) -> Floats
     for units, rung in choice.tiers():
         terms[:, units] = integrals.terms(units, rung, moments)
     return terms
+
+
+def measured_rung(integrals: Integrals, moments: Floats, cases: float) -> int:
+    """Return the rung for many draws' (draw, moment) inputs, where so many cases share one rule as a single unit."""
+    probe, goal = Probe(integrals, spread_evenly(moments.T, PROBES).T), _FOR_MANY_DRAWS.goal * math.sqrt(cases)
+    (choice,) = refined([Choice.first(integrals)], [probe], is_centred=False, goal=goal, budget=math.inf)
+    return int(choice.rungs[0])
