@@ -23,19 +23,23 @@ type Scores = Callable[[Layout, Cases, Floats, Sequence[int]], Floats]  # (draw,
 
 UNITS_FOR_PARAMETER = 8
 MOST_UNITS = 20_000  # a random part of larger data stands for the whole
+ROUGH_ROWS = 2_000  # over all groups; with the next two, the least that gives a rough information
+ROUGH_UNITS, ROUGH_UNITS_FOR_PARAMETER = 150, 12
+OPERATIONS_FOR_SCORE = 500  # of one row of the data in one parameter
 _SIMULATED_ROWS = 200_000  # over all draws; past this, neighbouring draws share their simulated data
 
 
 def information_from_scores(
-    scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats, is_costly: bool
+    scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats, is_costly: bool, share: float
 ) -> Floats:
-    """Return the (draw, row, row) information on these rows of the table.
+    """Return the (draw, row, row) information on these rows of the table, from about this share of the units.
 
     If new data are costly, as each cluster's mode must be found again, all draws share those of a central one.
     """
     units, rng = len(cases.first_rows), np.random.default_rng(0)
     copies = ceil(UNITS_FOR_PARAMETER * len(rows) / units)
-    design = cases.subset(rng.permutation(units)[:MOST_UNITS]) if copies <= 1 else _copied(cases, copies)
+    taken = min(max(ceil(share * units), ROUGH_UNITS, ROUGH_UNITS_FOR_PARAMETER * len(rows)), MOST_UNITS)
+    design = cases.subset(rng.permutation(units)[:taken]) if copies <= 1 else _copied(cases, copies)
     if copies <= 1 and not _has_two_valued_normal(layout, cases):
         used = _with_empty_categories(design, layout.table)
         return _outer_products(scores, layout, used, rows, values) * (cases.counts.sum() / used.counts.sum())
@@ -61,7 +65,8 @@ def _outer_products(scores: Scores, layout: Layout, cases: Cases, rows: list[int
         weights = np.bincount(kinds, weights)
     products = []
     for batch in draw_batches(values, len(weights) * len(rows) // 4):
-        by_unit = np.nan_to_num(scores(layout, cases, batch, rows), copy=False, posinf=0.0, neginf=0.0)
+        by_unit = scores(layout, cases, batch, rows)
+        by_unit[~np.isfinite(by_unit)] = 0.0
         by_unit *= np.sqrt(weights)[:, None]
         products.append(by_unit.mT @ by_unit)
     return np.vstack(products)

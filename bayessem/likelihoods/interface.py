@@ -13,11 +13,11 @@ from bayessem.data.sample import Cases, Sample, SampleMoments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.fast_path import FastPath
-from bayessem.likelihoods.information import information_from_scores
+from bayessem.likelihoods.information import MOST_UNITS, OPERATIONS_FOR_SCORE, ROUGH_ROWS, information_from_scores
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.misfit import discrepancy_of
 from bayessem.likelihoods.normal import is_linear_normal
-from bayessem.likelihoods.normal.information import normal_information, pieces_of
+from bayessem.likelihoods.normal.information import Piece, normal_information, pieces_of, some_pieces
 from bayessem.likelihoods.normal.scatter import replicated_moments
 from bayessem.likelihoods.simulation import simulated
 from bayessem.likelihoods.survey.design import Survey
@@ -169,22 +169,52 @@ class Likelihood:
             return np.hstack([self.totals(half) for half in np.array_split(values, 2, axis=1)])
         return np.where(np.isnan(totals), -np.inf, totals)
 
-    def information(self, layout: Layout, rows: list[int], values: Floats) -> Floats:
-        """Return a fitted group's (draw, row, row) Fisher information. Normal moments have a closed form."""
-        if is_linear_normal(self.table) and self.table.depth < 3:
-            return normal_information(layout, rows, values, pieces_of(layout, self.data.groups[layout.position]))
-        cases, is_costly = self.data.cases[layout.position], self.table.has_levels and not self.is_exact
-        return information_from_scores(self.scores, layout, cases, rows, values, is_costly)
+    @property
+    def _has_closed_information(self) -> bool:
+        return is_linear_normal(self.table) and self.table.depth < 3
 
-    def total_information(self, values: Floats) -> Floats:
+    @cached_property
+    def _pieces(self) -> list[list[Piece]]:
+        return list(map(pieces_of, self.layouts, self.data.groups))
+
+    @cached_property
+    def _free_rows(self) -> list[list[int]]:
+        """Those of each group."""
+        blocks = {row: self.table.parameters[row].block for row in self.table.free}
+        return [[row for row, block in blocks.items() if block in layout.numbers] for layout in self.layouts]
+
+    def information(self, layout: Layout, rows: list[int], values: Floats, is_rough: bool = False) -> Floats:
+        """Return a fitted group's (draw, row, row) Fisher information. Normal moments have a closed form.
+
+        If it `is_rough`, some of the cases stand for all, which will do only for parameters that many cases inform.
+        """
+        if self._has_closed_information:
+            pieces = self._pieces[layout.position]
+            return normal_information(layout, rows, values, some_pieces(pieces) if is_rough else pieces)
+        cases, is_costly = self.data.cases[layout.position], self.table.has_levels and not self.is_exact
+        share = ROUGH_ROWS / sum(self.data.sizes) if is_rough else 1.0
+        return information_from_scores(self.scores, layout, cases, rows, values, is_costly, share)
+
+    @property
+    def information_cost(self) -> float:
+        """About the operations in one draw's information and its inverse."""
+        cost = len(self.table.independent) ** 3
+        for layout, rows, size in zip(self.layouts, self._free_rows, self.data.sizes, strict=True):
+            if self._has_closed_information:
+                cost += 6 * len(self._pieces[layout.position]) * len(layout.names) * len(rows) ** 2
+            else:
+                cost += min(size, MOST_UNITS) * len(rows) * (len(rows) + OPERATIONS_FOR_SCORE)
+        return float(cost)
+
+    def total_information(self, values: Floats, is_rough: bool = False) -> Floats:
         """Return the (draw, independent row, independent row) Fisher information of all groups."""
         table, size = self.table, len(self.table.independent)
         total = np.zeros((values.shape[1], size, size))
-        for layout in self.layouts:
-            rows = [row for row in table.free if table.parameters[row].block in layout.numbers]
+        jacobians = table.jacobian_at(values)
+        for layout, rows in zip(self.layouts, self._free_rows, strict=True):
             used = np.flatnonzero(table.jacobian[rows].any(axis=0))
-            jacobian = table.jacobian_at(values)[..., np.array(rows, dtype=int)[:, None], used]
-            total[:, used[:, None], used] += jacobian.mT @ self.information(layout, rows, values) @ jacobian
+            jacobian = jacobians[..., np.array(rows, dtype=int)[:, None], used]
+            total[:, used[:, None], used] += jacobian.mT @ self.information(layout, rows, values, is_rough) @ jacobian
         return with_rotation_held(table, values, total)
 
     # The latent variables, given the data.

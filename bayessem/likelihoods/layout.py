@@ -95,7 +95,7 @@ class Layout:
 
     def normal(self, values: Floats) -> Normal:
         """Return the moments at (parameter, draw) values."""
-        shape, all_moments = values.shape[1:], implied_moments(self.table, list(values))
+        shape, all_moments = values.shape[1:], implied_moments(self.table, list(values), self.numbers)
         implied = [all_moments[number] for number in self.numbers]
         weights = np.zeros((*shape, 1 + len(self.covariates), len(self.names)))
         for block, moments in zip(self.blocks, implied, strict=True):

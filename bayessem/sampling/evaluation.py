@@ -1,6 +1,6 @@
 """The log prior and the log-likelihood at given values, and the maximum likelihood estimate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.kernels.parts import Part
 from bayessem.kernels.threads import single_threaded_blas
+from bayessem.likelihoods.layout import draw_batches
 from bayessem.sampling.log_priors import correlation_log_density, log_density
 from bayessem.sampling.optimizer import MapOptimizer
 from bayessem.sampling.parameterization import Parameterization, coordinates_of, signable_rows
@@ -43,34 +44,35 @@ def log_priors(spec: Specification, values: Floats) -> dict[int, Floats]:
     return terms
 
 
-def _likelihood_at(table: Table, parts: Sequence[Part], values: Floats) -> tuple[Floats, Floats]:
-    independent = values[list(table.independent)]
-    return likelihood_alone(table, parts).evaluate(independent.reshape(len(independent), -1).T)
+def _as_points(table: Table, values: Floats) -> Floats:
+    return values[list(table.independent)].reshape(len(table.independent), -1).T
 
 
 def log_likelihoods(spec: Specification, parts: Sequence[Part], values: Floats) -> Floats:
     """Return the log-likelihood at each of (parameter, ...) values, up to a constant."""
-    totals, _ = _likelihood_at(spec.table, parts, values)
+    totals, _ = likelihood_alone(spec.table, parts).evaluate(_as_points(spec.table, values))
     return totals.reshape(values.shape[1:])
 
 
-def likelihood_gradients(spec: Specification, parts: Sequence[Part] | None, draws: Floats) -> Floats:
-    """Return (draw, free parameter) gradients whose mean over posterior draws is that of the log-likelihood's.
+def score_of(table: Table, parts: Sequence[Part]) -> Callable[[Floats], Floats]:
+    """Return the function from (parameter, ...) values to the log-likelihood's (draw, free parameter) gradients."""
+    target = likelihood_alone(table, parts)
+    return lambda values: target.evaluate(_as_points(table, values))[1]
 
-    With no `parts` that give the marginal likelihood, the log prior's gradient has that mean with the other sign.
-    """
-    table = spec.table
-    if parts:
-        _, gradients = _likelihood_at(table, parts, draws)
-        return gradients
+
+def negative_prior_gradients(spec: Specification, draws: Floats) -> Floats:
+    """Return (draw, free parameter) gradients whose mean over posterior draws is that of the log-likelihood's."""
+    table, gradients = spec.table, []
     steps = 1e-6 * draws[list(table.independent)].std(axis=1) + 1e-300
     moves = np.eye(len(steps), len(steps) + 1, 1) * steps[:, None]
-    moved = table.complete(
-        {row: draws[row, :, None] + move for row, move in zip(table.independent, moves, strict=True)}
-    )
-    with np.errstate(all="ignore"):
-        totals = np.sum(list(log_priors(spec, np.array(np.broadcast_arrays(*moved))).values()), axis=0)
-    return np.nan_to_num(totals[:, :1] - totals[:, 1:], posinf=0.0, neginf=0.0) / steps
+    for batch in draw_batches(draws, len(draws) * len(steps)):
+        moved = table.complete(
+            {row: batch[row, :, None] + move for row, move in zip(table.independent, moves, strict=True)}
+        )
+        with np.errstate(all="ignore"):
+            totals = np.sum(list(log_priors(spec, np.array(np.broadcast_arrays(*moved))).values()), axis=0)
+        gradients.append(np.nan_to_num(totals[:, :1] - totals[:, 1:], posinf=0.0, neginf=0.0) / steps)
+    return np.vstack(gradients)
 
 
 def best_fit(spec: Specification, parts: Sequence[Part], n: int, draws: Floats) -> Floats:

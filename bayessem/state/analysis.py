@@ -29,10 +29,11 @@ from bayessem.posterior.identification.ambiguity import Ambiguity, ambiguity_of,
 from bayessem.posterior.identification.bounds import IdentifiedSet, central_values
 from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes
 from bayessem.posterior.identification.class_cautions import collapsed_classes, ties_passed_over
+from bayessem.posterior.identification.errors import LikelihoodErrors, Score
 from bayessem.posterior.identification.evidence import evidence_of
 from bayessem.posterior.identification.findings import MODES_LEFT_OUT, coarsely_integrated, unassessed, verdicts
 from bayessem.posterior.identification.sensitivity import sensitivities, sensitivity_frame
-from bayessem.posterior.identification.status import DRAWS, Score, likelihood_errors, statuses
+from bayessem.posterior.identification.status import statuses
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.rotation.cautions import rotation_cautions
 from bayessem.results.identification import Identification
@@ -100,12 +101,16 @@ class Analysis:
         """The compiled marginal likelihood, where there is one."""
         return self.likelihood.kernel_parts(self.posterior.flat[:, 0]) if self._has_kernel else None
 
-    @property
-    def _score(self) -> Score | None:
-        def gradients(values: Floats) -> Floats:
-            return evaluation.likelihood_gradients(self.posterior.spec, self._parts, values)
+    @cached_property
+    def _score(self) -> Score:
+        """The compiled likelihood's gradient, where it has a kernel."""
+        assert self._parts
+        return evaluation.score_of(self.posterior.spec.table, self._parts)
 
-        return gradients if self._has_kernel else None
+    @cached_property
+    def _errors(self) -> LikelihoodErrors:
+        score = (lambda values: self._score(values)) if self._has_kernel else None  # few statuses need it built
+        return LikelihoodErrors(self.posterior, self.likelihood, score)
 
     @cached_property
     def status(self) -> pd.Series:
@@ -114,7 +119,7 @@ class Analysis:
         unidentified = set(self.identification.unidentified)
         unidentified |= {name for name, is_identified in self.identification.defined.items() if not is_identified}
         with single_threaded_blas():
-            status = statuses(self.posterior, self.likelihood, unidentified, self._score)
+            status = statuses(self._errors, unidentified)
         return status.mask(status.index.isin(self.solutions.index), "ambiguous")
 
     @cached_property
@@ -174,14 +179,13 @@ class Analysis:
         if not self.posterior.convergence.converged:
             return []
         if self._parts:
-            posterior, likelihood = self.posterior, self.likelihood
-            draws, maximum = posterior.thinned(conflict.DRAWS), lambda: self._solutions
+            errors, score, maximum = self._errors, self._score, lambda: self._solutions
         else:  # the likelihood's gradient is then found from the prior's, which holds only for what was sampled
-            posterior, likelihood = unrotated(self.model, self.posterior), self.model.unrotated.likelihood
-            draws, maximum = posterior.as_sampled.thinned(conflict.DRAWS), None
+            posterior = unrotated(self.model, self.posterior.fewer(conflict.DRAWS))
+            errors = LikelihoodErrors(posterior, self.model.unrotated.likelihood)
+            score, maximum = partial(evaluation.negative_prior_gradients, posterior.spec), None
         with single_threaded_blas():
-            gradients = evaluation.likelihood_gradients(posterior.spec, self._parts, draws)
-            return list(conflict.conflicts(posterior, likelihood, self.status, gradients, maximum))
+            return list(conflict.conflicts(errors, self.status, score, maximum))
 
     @cached_property
     def cautions(self) -> list[Finding]:
@@ -204,7 +208,7 @@ class Analysis:
     @cached_property
     def derived(self) -> Derivations:
         null_space = self.null_space if self.is_assessed else None
-        return Derivations(self.posterior, null_space, self.likelihood, self.status, self.ambiguity, self._score)
+        return Derivations(self.posterior, null_space, self.likelihood, self.status, self.ambiguity, self._errors)
 
     @cached_property
     def class_probabilities(self) -> pd.DataFrame:
@@ -296,8 +300,7 @@ class Analysis:
 
     @cached_property
     def evidence(self) -> pd.DataFrame:
-        errors = likelihood_errors(self.posterior, self.likelihood, DRAWS, score=self._score).median()
-        return evidence_of(self.posterior, self.prior, self.status, errors, self._sensitivities)
+        return evidence_of(self.posterior, self.prior, self.status, self._errors.typical, self._sensitivities)
 
     def has_bounds(self, name: str) -> bool:
         """Whether a quantity that is not identified has bounds. One that the rotation decides has none."""

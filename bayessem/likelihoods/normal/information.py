@@ -10,7 +10,7 @@ values are missing.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ from bayessem.data.sample import Cases, SampleMoments, patterns_of
 from bayessem.likelihoods.layout import Layout
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
+
+ROUGH_PIECES = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,17 @@ def pieces_of(layout: Layout, group: Cases | SampleMoments) -> list[Piece]:
     return pieces
 
 
+def some_pieces(pieces: Sequence[Piece]) -> Sequence[Piece]:
+    """Return a systematic sample in proportion to the pieces' cases, with each scaled to stand for those left out."""
+    sizes = np.array([piece.n for piece in pieces])
+    if len(pieces) <= ROUGH_PIECES:
+        return pieces
+    expected = ROUGH_PIECES * sizes / sizes.sum()
+    times = np.diff(np.round(np.cumsum(expected)), prepend=0)
+    factors = {place: times[place] / expected[place] for place in np.flatnonzero(times)}
+    return [replace(pieces[k], n=by * pieces[k].n, design=by * pieces[k].design) for k, by in factors.items()]
+
+
 def _within_clusters(layout: Layout, cases: Cases) -> Iterator[Piece]:
     design, varies_within = layout.design(cases), np.isin(layout.names, layout.blocks[0].observed)
     deviations = design - cases.cluster_means(design)[cases.codes]
@@ -61,7 +74,7 @@ def _between_clusters(layout: Layout, cases: Cases) -> Iterator[Piece]:
 def normal_information(layout: Layout, rows: Sequence[int], values: Floats, pieces: Sequence[Piece]) -> Floats:
     """Return the (draw, row, row) information on these rows of the table."""
     table, names, numbers, draws = layout.table, layout.names, layout.numbers, values.shape[1]
-    implied = implied_moments(table, list(values))
+    implied = implied_moments(table, list(values), numbers)
     covs = [as_array(implied[number].cov_rows(names), (draws,)) for number in numbers]
     u, v, m = directions(table, numbers, names, rows, implied, draws)
     levels = [numbers.index(table.parameters[row].block) for row in rows]

@@ -17,7 +17,8 @@ from bayessem.posterior.derived.formulas import Formula, Solution
 from bayessem.posterior.derived.links import Graph
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.ambiguity import Ambiguity, differing
-from bayessem.posterior.identification.status import VAGUE_VARIANCE, Score, likelihood_errors, weak_among
+from bayessem.posterior.identification.errors import VAGUE_VARIANCE, LikelihoodErrors
+from bayessem.posterior.identification.status import weak_among
 from bayessem.posterior.quantities import Estimates, Interval
 from bayessem.spec.description.table import Node
 from bayessem.syntax.expressions import Expression
@@ -50,7 +51,7 @@ class Derivations:
     likelihood: Likelihood
     status: pd.Series
     ambiguity: Ambiguity | None
-    score: Score | None  # the log-likelihood's gradient, where a kernel gives it
+    errors: LikelihoodErrors
 
     @cached_property
     def projection(self) -> Projection:
@@ -126,11 +127,8 @@ class Derivations:
             flat = formulas.undetermined(formula, self.null_space, self.projection)
             judged = pd.Index(quantities.varying).difference(flat, sort=False)
             floors = VAGUE_VARIANCE * judged.isin(judged if shares is None else shares)
-            errors_at = partial(
-                likelihood_errors, self.posterior, self.likelihood, formula=formula_at, score=self.score
-            )
-            weak = weak_among(errors_at, quantities.moments(Interval())["sd"][judged], floors)
-            status[weak.index[weak]] = "weak"
+            weak = weak_among(self.errors, quantities.moments(Interval())["sd"][judged], floors, formula_at)
+            status[status.index.isin(weak)] = "weak"
             if self.ambiguity:
                 at_solutions = formulas.on_draws(formula, self.ambiguity.solutions, self.projection).draws
                 status[status.index.isin(differing(at_solutions))] = "ambiguous"

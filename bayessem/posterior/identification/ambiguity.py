@@ -16,7 +16,7 @@ from bayessem.identification.numeric import MomentMap
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
-from bayessem.posterior.identification.status import likelihood_errors
+from bayessem.posterior.identification.errors import LikelihoodErrors
 from bayessem.posterior.relabelling import facing
 from bayessem.spec.description.paths import is_unstable, loops_of
 from bayessem.spec.description.reflections import flipped_rows, reflections
@@ -65,7 +65,7 @@ class Ambiguity:
     def _cuts(self) -> list[_Cut]:
         """Enough cuts to exclude every solution but the first."""
         table, values = self.solutions.spec.table, self.solutions.flat
-        errors = likelihood_errors(self.solutions, self.likelihood, values.shape[1])
+        errors = LikelihoodErrors(self.solutions, self.likelihood).at_every_draw()
         signless = {row for reflection in reflections(table) for row in flipped_rows(table, reflection)}
         rows = [row for row in table.free if table.parameters[row].name in self.frame.index]
         first, cuts = values[:, 0], list[_Cut]()

@@ -6,6 +6,7 @@ the distance between the two, it does not mistake a skewed posterior for a confl
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -16,31 +17,28 @@ from scipy.special import ndtr, stdtrit
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import listing
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import scaled_inverse
-from bayessem.posterior.draws import Posterior
+from bayessem.likelihoods.layout import central_draw
+from bayessem.likelihoods.variances import generalized_inverse, variances_of
 from bayessem.posterior.identification.cautions import Finding
+from bayessem.posterior.identification.errors import LikelihoodErrors, Score
 from bayessem.spec.specification import Specification
 
 DRAWS = 400
+STRIDES = (16, 4, 1)  # every 16th draw's gradient is taken first, and more only while there is doubt
 # In standard errors. Those of a weak parameter are unsteady, and an unidentified one has them only across its ridge.
 PULLED = {"identified": 1.0, "ambiguous": 1.0, "weak": 2.0, "unidentified": 3.0}
 _FLAT = 1e-9  # of the scaled information's largest eigenvalue
 
 
 def conflicts(
-    posterior: Posterior,
-    likelihood: Likelihood,
-    status: pd.Series,
-    gradients: Floats,
-    maximum: Callable[[], Floats] | None,
+    source: LikelihoodErrors, status: pd.Series, score: Score, maximum: Callable[[], Floats] | None
 ) -> Iterator[Finding]:
-    """`gradients` holds the log-likelihood's, as (draw, independent row), at `DRAWS` of the draws.
-
-    With no `maximum`, a survey's are those as sampled, before they were rescaled.
+    """`score` has the mean of the log-likelihood's gradient: with no `maximum`, over a survey's draws as sampled.
 
     `maximum` gives the maximum-likelihood values as (row, solution), where there are any to find. It is called only to
     confirm a conflict, which rules out the pull of a variance's bound at zero and of the model's inequalities.
     """
+    posterior, likelihood = source.posterior, source.likelihood
     spec, table = posterior.spec, posterior.spec.table
     draws = (posterior if maximum else posterior.as_sampled).thinned(DRAWS)
     rows, names = list(table.free), [table.parameters[row].name for row in table.free]
@@ -53,7 +51,7 @@ def conflicts(
     def errors_under(covariance: Floats) -> Floats:
         """A survey's design widens them as it did the posterior."""
         widening = np.nan_to_num(posterior.sds[names] / posterior.as_sampled.sds[names], nan=1.0)
-        return np.asarray(np.sqrt(np.abs((weights @ covariance * weights).sum(axis=1))) * widening)
+        return np.asarray(np.sqrt(np.abs(variances_of(weights[None], covariance[None])[0])) * widening)
 
     def allowed(errors: Floats) -> Floats:
         """Return the largest shift that is no conflict.
@@ -65,20 +63,35 @@ def conflicts(
         limits = stdtrit(df, ndtr(1)) * status[names].map(PULLED).to_numpy(dtype=float)
         return np.asarray(np.fmax(limits * errors, np.where(is_flat, 0.0, sds)))
 
-    deviations = (draws[rows] - medians[rows, None]) / np.maximum(sds[:, None], 1e-300)
-    covariance = _inverse(likelihood, draws[:, np.argmin(np.square(deviations).sum(axis=0))])
+    @cache
+    def central_covariance() -> Floats:
+        return _inverse(likelihood, central_draw(draws)[:, 0])
+
+    # Most priors pull too little to need many gradients, or the information of all the cases.
+    draws_covariance = cache(lambda: np.atleast_2d(np.cov(draws[list(table.independent)])))
+    if maximum is None and not has_user_prior.any():
+        stand_in = draws_covariance()  # which must show a pull too, as explained below
+    else:
+        stand_in = central_covariance() if source.rough_covariances is None else source.rough_covariances[0]
+    offsets = draws[rows] - draws[rows].mean(axis=1, keepdims=True)
+    gradients, is_known = np.empty((draws.shape[1], len(stand_in))), np.zeros(draws.shape[1], dtype=bool)
+    for stride in STRIDES:
+        is_taken = np.arange(draws.shape[1]) % stride == 0
+        gradients[is_taken & ~is_known], is_known = score(draws[:, is_taken & ~is_known]), is_taken
+        if _is_clearly_within(sds, weights @ (stand_in @ gradients[is_known].T), offsets[:, is_known]):
+            return
+    covariance = central_covariance()
     errors = errors_under(covariance)
 
     def pulls_under(covariance: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        steps = weights @ covariance @ gradients.T
-        shifts, noise = steps.mean(axis=1), 3 * steps.std(axis=1) / np.sqrt(steps.shape[1])
+        shifts, noise = _mean_and_noise(weights @ (covariance @ gradients.T))
         return shifts, (np.abs(shifts) - noise > allowed(errors)) & (is_blamed | ~is_flat)
 
     shifts, pulled = pulls_under(covariance)
     if maximum is None and not (pulled & has_user_prior).any():
         # Under separation there is no maximum, and the information has all but vanished, so its inverse would make a
         # conflict of any gradient. With nothing to confirm one, a default prior answers only for its first-order pull.
-        shifts, cautious = pulls_under(np.atleast_2d(np.cov(draws[list(table.independent)])))
+        shifts, cautious = pulls_under(draws_covariance())
         pulled &= cautious
     if pulled.any() and maximum is not None:
         solutions = maximum().T
@@ -106,10 +119,25 @@ def conflicts(
     yield Finding("prior conflict", tuple(names[k] for k in (first, *others)), statement, advice)
 
 
+def _mean_and_noise(steps: Floats) -> tuple[Floats, Floats]:
+    """Return the mean of (parameter, draw) steps, and three times its standard error."""
+    return steps.mean(axis=1), 3 * steps.std(axis=1) / np.sqrt(steps.shape[1])
+
+
+def _is_clearly_within(sds: Floats, steps: Floats, offsets: Floats) -> bool:
+    """Whether a few draws' steps show that each mean step is under a posterior SD, and so no conflict.
+
+    A draw's `offsets` from the posterior mean average 0, so they can be added as a control variate. That leaves next to
+    no noise in a normal posterior, where every draw's step ends at the data's own estimate.
+    """
+    bounds = [np.abs(mean) + noise for mean, noise in map(_mean_and_noise, (steps, steps + offsets))]
+    return bool((np.minimum(*bounds) <= sds).all())
+
+
 def _has_user_prior(spec: Specification, row: int) -> bool:
     return any(spec.priors[term] != spec.defaults[term] for term in spec.table.forms[row].terms)
 
 
 def _inverse(likelihood: Likelihood, values: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        return scaled_inverse(np.nan_to_num(likelihood.total_information(values[:, None])[0]), _FLAT)
+        return generalized_inverse(np.nan_to_num(likelihood.total_information(values[:, None])[0]), _FLAT)

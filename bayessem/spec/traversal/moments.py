@@ -8,8 +8,9 @@ All of it is done sparsely, one variable at a time, with `+ - * /` alone. So flo
 program and finite fields share this one definition. `population.py` has the moments of models that are not linear.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,13 +29,19 @@ class Reduced(NamedTuple):
     inputs: Sparse  # its weights on what enters the variables of its loop from outside: a + G x + e
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Implied:
     """The moments of one block's variables, latent ones included. Absent entries are zero."""
 
-    cov: Mapping[str, Mapping[str, Any]]
+    given_cov: Mapping[str, Mapping[str, Any]] | None  # None: it follows from `form` and `residuals`
     mean: Mapping[str, Mapping[str | None, Any]]  # the weight of each covariate; None keys the constant
     form: Mapping[str, Reduced] = field(default_factory=dict)
+    residuals: Mapping[str, Sparse] = field(default_factory=dict)  # S
+
+    @cached_property
+    def cov(self) -> Mapping[str, Mapping[str, Any]]:
+        """It is the costly part, which many uses do without."""
+        return covariances(self.form, self.residuals) if self.given_cov is None else self.given_cov
 
     def cov_rows(self, names: Sequence[str]) -> list[list[Any]]:
         return [[self.cov.get(a, {}).get(b, 0) for b in names] for a in names]
@@ -96,14 +103,20 @@ def propagate[T: Hashable](form: Mapping[T, Reduced], inputs: Mapping[T, Sparse]
     return totals
 
 
-def implied_moments(table: Table, values: Sequence[Any]) -> list[Implied]:
-    """Return each block's moments, given the value of every row."""
+def implied_moments(table: Table, values: Sequence[Any], only: Collection[int] | None = None) -> list[Implied]:
+    """Return each block's moments, given the value of every row. With `only` some blocks, the others' are empty."""
+    wanted = range(len(table.blocks)) if only is None else only
 
     def empty_matrices() -> list[dict[str, Sparse]]:
-        return [{name: {} for name in (*block.latents, *block.observed)} for block in table.blocks]
+        return [
+            {name: {} for name in (*block.latents, *block.observed)} if number in wanted else {}
+            for number, block in enumerate(table.blocks)
+        ]
 
     paths, residuals, shifts = empty_matrices(), empty_matrices(), empty_matrices()  # A, S, and a beside G
     for row, parameter in enumerate(table.parameters):
+        if parameter.block not in wanted:
+            continue
         number, target = parameter.target
         if table.constants.get(row) == 0 or target not in paths[number]:  # the latter is a log SD
             continue
@@ -116,12 +129,11 @@ def implied_moments(table: Table, values: Sequence[Any]) -> list[Implied]:
             residuals[number][target][parameter.rhs] = residuals[number][parameter.rhs][target] = values[row]
     forms = [reduced_form(block_paths) for block_paths in paths]
     return [
-        Implied(_covariances(form, residuals[number]), propagate(form, shifts[number]), form)
-        for number, form in enumerate(forms)
+        Implied(None, propagate(form, shifts[number]), form, residuals[number]) for number, form in enumerate(forms)
     ]
 
 
-def _covariances(form: Mapping[str, Reduced], residuals: Mapping[str, Sparse]) -> dict[str, Sparse]:
+def covariances(form: Mapping[str, Reduced], residuals: Mapping[str, Sparse]) -> dict[str, Sparse]:
     """A variable covaries with an earlier one, or itself, through its parents and through its residual."""
     with_residuals = propagate(form, residuals)
     cov: dict[str, Sparse] = {}
