@@ -79,6 +79,7 @@ def every_kernel():
 def run_models():
     """Evaluate each small model's gradient and its units' terms, scores and latent values."""
     from test_likelihoods import EXAMPLES, unwhitened
+    from test_normal_factors import long_scale
 
     from bayessem.sampling.parameterization import Parameterization, coordinates_of
     from bayessem.sampling.starts import initial_estimates, start_values
@@ -102,7 +103,8 @@ def run_models():
             if any(names):
                 likelihood.latent_values(layout, cases, names, values[:, None], np.random.default_rng(0))
 
-    errors = {name: errors_of(lambda make=make: run(make()))[:1] for name, make in EXAMPLES.items()}
+    models = EXAMPLES | {"long_scale": long_scale}
+    errors = {name: errors_of(lambda make=make: run(make()))[:1] for name, make in models.items()}
     return {"errors": {name: first for name, first in errors.items() if first}, "unused": [*every_kernel() - used]}
 
 

@@ -10,6 +10,7 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.normal import is_linear_normal
+from bayessem.likelihoods.normal.factor_structure import by_factors
 from bayessem.likelihoods.normal.missing import MissingPatterns, complete_deviances
 from bayessem.likelihoods.normal.statistics import normal_moments, normal_part
 from bayessem.spec.description.table import Table
@@ -32,7 +33,9 @@ class NormalPath(FastPath):
         parts = []
         for layout, group in zip(self.layouts, self.sample.groups, strict=True):
             moments = normal_moments(layout.numbers[0], layout.names, layout.covariates)
-            parts.append(normal_part(group.roots(layout.covariates, layout.names), 1 + len(layout.covariates), moments))
+            roots = group.roots(layout.covariates, layout.names)
+            part = normal_part(roots, 1 + len(layout.covariates), moments)
+            parts.append(by_factors(layout, roots, part) or part)
         return parts
 
     def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats:

@@ -1,10 +1,11 @@
 """The sufficient statistics of normal cases, laid out for the kernel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Root, root_of
@@ -39,4 +40,12 @@ def normal_part(roots: Sequence[Root], design_columns: int, moments: Moments) ->
     for missing, count, root in incomplete:
         sizes += [Pattern(len(root), int(missing.sum())), np.flatnonzero(missing)]
         data += [count, padded(root)]
-    return part_of(normal, moments, sizes, data)
+    return replace(part_of(normal, moments, sizes, data), cost=_cost(outcomes, design_columns, incomplete))
+
+
+def _cost(outcomes: int, design_columns: int, incomplete: Sequence[tuple[NDArray[np.bool_], float, Floats]]) -> int:
+    cost = 1000 + outcomes**2 * (30 + design_columns) + 3 * outcomes**3 // 4
+    for missing, _, root in incomplete:
+        gaps = int(missing.sum())
+        cost += 150 * gaps + gaps**3 + len(root) * (outcomes + 20) * (2 * gaps + design_columns)
+    return 3 * cost // 4
