@@ -2,6 +2,7 @@
 
 The first whitening comes from the Hessian at each mode. Where that leaves the posterior far from a standard normal,
 warm-up draws give a better one (`whitening.py`), or coordinates that follow a ridge (`ridge_coordinates.py`).
+At either stage, skewed coordinates are warped (`margins.py`).
 """
 
 import logging
@@ -16,19 +17,24 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
+from bayessem.sampling.effort import COSTLY_GRADIENT
 from bayessem.sampling.independent_modes import combined_draws
 from bayessem.sampling.log_sds import clear_sds
+from bayessem.sampling.margins import unwarped, warped, warps_from_draws, warps_from_gradients
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.parameterization import coordinates_of
 from bayessem.sampling.ridge_coordinates import fit_curve
 from bayessem.sampling.shear import sheared, shears_for
 from bayessem.sampling.target import Density, Target, Whitening, as_it_is
-from bayessem.sampling.whitening import at_the_mean, axis_aligned, by_group, owners_of, probe, whitening_from
+from bayessem.sampling.whitening import PROBES, at_the_mean, axis_aligned, by_group, owners_of, probe, whitening_from
 
 # Each difficulty's largest non-normality, as `probe` measures it. Beyond the last it is "curved".
 NORMAL, SMOOTH, PLAIN, ROUGH = 0.03, 0.3, 1.0, 30.0
 NEAR_ZERO = 0.1  # a variance is near zero below this share of its mean
 WORTHWHILE = 0.7  # ridge coordinates are kept if they shrink the largest SD to this share
+WORTH_WARPING = 0.8  # warps are kept if they shrink the non-normality to this share
+SLIGHT_DEPARTURE = 0.5  # the non-normality summed over the coordinates, at which one step a draw is enough
+MOST_TO_WARP = 600  # coordinates, as the warps at a mode take the cube of their number
 NOTABLE = 0.01  # the share of the draws at which a mode is worth a mention
 
 type Difficulty = Literal["normal", "smooth", "plain", "rough", "curved"]
@@ -42,7 +48,7 @@ class Adaptation:
     target: Target[Density]
     starts: Floats
     groups: NDArray[np.int64]
-    non_normality: float = math.nan  # as `probe` measured it at the modes
+    non_normality: float = math.nan  # as `probe` measured it at the modes, or else at the draws
 
     @property
     def largest_sd(self) -> float:
@@ -50,7 +56,7 @@ class Adaptation:
         points = self.starts[:, : self.target.density.size]
         return float(np.linalg.norm(points - points.mean(axis=0), 2) / np.sqrt(len(points)))
 
-    def refined(self, draws: Floats) -> "Adaptation":
+    def refined(self, draws: Floats, may_warp: bool = False) -> "Adaptation":
         """Estimate the whitening again from (chain, draw, coordinate) draws, if they hold all the coordinates."""
         target, size = self.target, self.target.density.size
         if draws.shape[-1] < target.dimension:
@@ -61,7 +67,22 @@ class Adaptation:
         inner = by_group(whitening_from(points[:, :size], gradients[:, :size]), self.groups)
         points[:, :size] = np.linalg.solve(inner.scaling.T, (points[:, :size] - inner.centre).T).T
         whitenings = [whitening.refined(inner) for whitening in target.whitenings]
-        return Adaptation(Target(target.density, whitenings, target.independent), points, self.groups)
+        non_normality = float(np.mean((inner.gradient_in_z(gradients[:, :size]) + points[:, :size]) ** 2))
+        refined = Adaptation(Target(target.density, whitenings, target.independent), points, self.groups, non_normality)
+        return refined._with_warps() if may_warp and len(whitenings) == 1 else refined
+
+    def _with_warps(self) -> "Adaptation":
+        """Warp the coordinates in which the starts are skewed, if that brings these draws nearer to a normal."""
+        density, (whitening,) = self.target.density, self.target.whitenings
+        plain, _ = warped(whitening.at(self.starts[:, : density.size]).T, density.warps)
+        warps = warps_from_draws(np.array(plain))
+        if not warps:
+            return self
+        points = unwarped(np.array(plain), warps).T
+        z = np.linalg.solve(whitening.scaling.T, (points - whitening.centre).T).T
+        starts = np.hstack([z, self.starts[:, density.size :]])
+        candidate = Adaptation(Target(density.with_warps(warps), [whitening]), starts, self.groups).refined(starts)
+        return candidate if candidate.non_normality < WORTH_WARPING * self.non_normality else self
 
     def straightened(self) -> "Adaptation | None":
         """Return coordinates along and across the ridge on which the starts lie, or None if they gain little."""
@@ -140,6 +161,10 @@ def adaptation_at_modes(search: ModeSearch, start: Sequence[float], has_ridge: b
         straight = _probed(Target(straightened, whitenings), search, groups)
         if straight.non_normality < 2 * adaptation.non_normality:  # a shear can also break a tight linear relation
             adaptation = straight
+    if not has_ridge and (with_warps := _with_warps_at_mode(adaptation, search.rng)):
+        straight = _probed(with_warps, search, groups)
+        if straight.non_normality < WORTH_WARPING * adaptation.non_normality:
+            adaptation = straight
     non_normality = adaptation.non_normality
     logging.getLogger(__name__).debug("%d mode(s), non-normality %.2f", len(whitenings), non_normality)
 
@@ -164,6 +189,23 @@ def _probed(target: Target[Density], search: ModeSearch, groups: NDArray[np.int6
         target = Target(target.density, [best, *switched], independent=True)
     starts, non_normality = probe(target, search.auxiliary, search.rng)
     return Adaptation(target, starts, groups, non_normality)
+
+
+def _with_warps_at_mode(adaptation: Adaptation, rng: np.random.Generator) -> Target[Density] | None:
+    """Return the target with the warps that gradients around its one mode call for, if these could be of use."""
+    target, density, (mode, *others) = adaptation.target, adaptation.target.density, adaptation.target.whitenings
+    if others or density.auxiliary or len(density.penalty_sds) or density.size > MOST_TO_WARP:
+        return None
+    # Where gradients are cheap, a smooth posterior takes as many steps with warps as without.
+    least = SLIGHT_DEPARTURE / density.size if density.cost > COSTLY_GRADIENT else SMOOTH
+    if not least < adaptation.non_normality < ROUGH:
+        return None
+    z = rng.normal(size=(PROBES // 2, density.size))
+    log_densities, gradients = target.evaluate(np.vstack([z, -z]))
+    if not np.isfinite(log_densities).all():
+        return None
+    warps = warps_from_gradients(mode.centre, mode.scaling, z, (gradients[: len(z)] + gradients[len(z) :]) / 2)
+    return Target(density.with_warps(warps), [mode]) if warps else None
 
 
 def _with_straight_sds(density: Density, mode: Whitening) -> Density | None:

@@ -56,8 +56,8 @@ class ClassSearch:
             table.parameters[row].block if row in differing else table.classes for row in table.independent
         ]
 
-    def solutions(self, start: Floats) -> list[Mode]:
-        """Return the distinct ends that are about as good as the best, that one first. `start` is a feasible point."""
+    def solutions(self, start: Floats) -> list[Floats]:
+        """Return the values of the ends that are about as good as the best, that one first. `start` is feasible."""
         self._pooled = self._density.values.run(self._with_alike_classes(start).whitening.centre)
         # The start holds any start() values of the text. Without those its classes are alike, which is a saddle.
         nudged = start + NUDGE * self._rng.normal(size=len(start))
@@ -75,7 +75,7 @@ class ClassSearch:
         self._refuse_unbounded(best)
         # A collapsed end's density is on another scale, so it has no rivals and is no one's.
         rivals = [end for end in others if not (best.collapses or end.collapses)]
-        return [end.mode for end in (best, *rivals)]
+        return [end.values for end in (best, *rivals)]
 
     def _with_alike_classes(self, start: Floats) -> Mode:
         """Return the best point at which the classes differ only where the text makes them."""

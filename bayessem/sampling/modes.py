@@ -7,6 +7,7 @@ steepened until most of the mass satisfies them.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -18,6 +19,7 @@ from bayessem.data.sample import Sample
 from bayessem.identification.alternatives import alternatives_to, may_have_alternatives
 from bayessem.identification.moments import observable_moments
 from bayessem.kernels.parts import Part
+from bayessem.sampling.category_odds import category_odds_at
 from bayessem.sampling.class_search import ClassSearch, exact_coordinates
 from bayessem.sampling.independent_modes import Switch
 from bayessem.sampling.loops import determinant_signs, loops_at, past_infinity, past_singularity
@@ -78,19 +80,33 @@ class ModeSearch:
         if not self._has_classes:
             return self.optimizer.refine(self.locate(start))
         assert self._sample is not None
-        if self.class_solutions:
-            ends = [self.optimizer.maximize(self._exact_point(values)) for values in self.class_solutions]
-        else:
-            ends = ClassSearch(self.optimizer, self._sample, self.rng).solutions(self._feasible(start))
+        if not self.class_solutions:
+            self._take_category_odds([np.array(start)])
+            found = ClassSearch(self.optimizer, self._sample, self.rng).solutions(self._feasible(start))
+            self.class_solutions = [self._in_order(values) for values in found]
+        self._take_category_odds(self.class_solutions)
+        ends = [self.optimizer.maximize(self._exact_point(values)) for values in self.class_solutions]
         refined = [self.optimizer.refine(self._largest_first(mode)) for mode in ends]
         self._class_modes = sorted(refined, key=lambda mode: -mode.log_mass)
         self.class_solutions = [self._values(mode.whitening.centre) for mode in self._class_modes]
         return self._class_modes[0]
 
+    def _take_category_odds(self, solutions: Sequence[Floats]) -> None:
+        """Give the items the coordinates that suit these values."""
+        density, category_odds = self.density, category_odds_at(self.spec, solutions)
+        if category_odds != density.parameterization.category_odds:
+            self.density = Density(
+                self.spec, density.parts, replace(density.parameterization, category_odds=category_odds)
+            )
+            self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n)
+
+    def _in_order(self, values: Floats) -> Floats:
+        return largest_first(self.spec.table, self.spec.exchangeable, values[:, None])[:, 0]
+
     def _largest_first(self, mode: Mode) -> Mode:
-        values = self._values(mode.whitening.centre)[:, None]
-        ordered = largest_first(self.spec.table, self.spec.exchangeable, values)
-        return mode if ordered is values else self.optimizer.maximize(self._exact_point(ordered[:, 0]))
+        values = self._values(mode.whitening.centre)
+        ordered = self._in_order(values)
+        return mode if np.array_equal(ordered, values) else self.optimizer.maximize(self._exact_point(ordered))
 
     def modes(self, start: Sequence[float], has_ridge: bool) -> list[Mode]:
         """Return the distinct modes, in order of decreasing mass."""

@@ -25,6 +25,7 @@ from scipy.special import logit
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.program import ON_VALUES, Op, apply, exp, log_abs, softplus, sqrt
+from bayessem.sampling.category_odds import CategoryOdds
 from bayessem.sampling.funnels import Funnel
 from bayessem.sampling.log_priors import correlation_log_density, has_mass_at_zero, log_density
 from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
@@ -62,6 +63,7 @@ class Parameterization:
     signed: frozenset[int] = frozenset()
     scale_rows: Mapping[Node, int] = field(default_factory=dict)
     funnels: tuple[Funnel, ...] = ()
+    category_odds: tuple[CategoryOdds, ...] = ()
     compressed: frozenset[int] = frozenset()
     standardized_thresholds: bool = False
     own_scales: bool = True
@@ -95,7 +97,7 @@ class Transform:
         self._in_formulas = {term for row in self.table.nonlinear_rows for term in self.table.rules[row].terms}
         self._sds: dict[int, Any] = {}
         self._approximate_variances: dict[Node, Any] = {}
-        self._noncentred: dict[int, Any] = {}
+        self._jointly_set: dict[int, Any] = {}  # the values that come from several coordinates
         self._deviations: dict[int, Any] = {}  # from their offsets, of the parameters with priors on a factor's scale
         if parameterization.own_scales:
             quantities = {row: self._on_own_scale(row) for row in spec.scaling.widths}
@@ -105,7 +107,9 @@ class Transform:
         for row in self._independent("variances"):
             self._variance(row)
         for funnel in parameterization.funnels:
-            self._noncentred |= self._funnel(funnel)
+            self._jointly_set |= self._funnel(funnel)
+        for item in parameterization.category_odds:
+            self._jointly_set |= self._by_category_odds(item)
         for row in self._independent("loadings", "regressions"):
             self.value(row)
         self._shifts = spec.shifts(self.value)
@@ -186,9 +190,9 @@ class Transform:
 
     def _bounded(self, row: int, low: Any, high: Any, origin: Any, unit: Any, of: OfValue = np.asarray) -> Any:
         """Return a new quantity within bounds, where None is no bound. It is the function `of` of the parameter."""
+        if row in self._jointly_set:
+            return self._jointly_set[row]
         if low is None and high is None:
-            if row in self._noncentred:
-                return self._noncentred[row]
             self.log_jacobian += log_abs(unit)
             return unit * self._unbounded(row, lambda value: (of(value) - origin) / unit) + origin
         least = self.parameterization.least_margin
@@ -246,6 +250,12 @@ class Transform:
         for row, centre, weights in zip(funnel.rows, funnel.centre.tolist(), funnel.basis.T.tolist(), strict=True):
             coefficients[row] = sum(step * weight for step, weight in zip(steps, weights, strict=True)) + centre
         return coefficients
+
+    def _by_category_odds(self, item: CategoryOdds) -> dict[int, Any]:
+        """The inverse takes all the item's values at once, so `coordinates_of` has applied it already."""
+        values, log_jacobian = item.values_at([self._coordinate(row, np.asarray) for row in item.rows])
+        self.log_jacobian += log_jacobian
+        return dict(zip(item.rows, values, strict=True))
 
     def _path(self, row: int) -> None:
         entry, path = self.spec.priors[row], self.table.parameters[row]
@@ -394,7 +404,10 @@ def coordinates_of(spec: Specification, parameterization: Parameterization, valu
     zero = np.zeros(values.shape[1:])
     with np.errstate(all="ignore"):
         quantities = spec.prior_quantities(values) if parameterization.own_scales and spec.factor_scales else {}
-        given = dict(enumerate(spec.centring.to_centred(values)))
+        centred = spec.centring.to_centred(values)
+        given = dict(enumerate(centred))
+        for item in parameterization.category_odds:
+            given |= zip(item.rows, item.coordinates_at(centred, parameterization.least_margin), strict=True)
         if scaled := {row: quantity for row, quantity in quantities.items() if spec.priors[row].scaled}:
             given |= _with_inverted_weights(spec, parameterization, scaled, np.abs)
         Transform(spec, parameterization, lambda row, inverse: coordinates.setdefault(row, inverse(given[row]) + zero))

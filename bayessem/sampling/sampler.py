@@ -275,7 +275,7 @@ class Sampler:
         """Take from draws the share that meets the inequalities, and a better whitening."""
         points, _ = self.adaptation.unwhitened(trace.points, self._rng)
         self._feasible_share = max(float(self.adaptation.is_feasible(points).mean()), LEAST_SHARE)
-        self.adaptation = self.adaptation.refined(trace.points)
+        self.adaptation = self.adaptation.refined(trace.points, may_warp=not self._has_ridge)
 
     def run(self) -> Run:
         """Sample one round, and again with finer rules of integration if its draws show that they are needed."""

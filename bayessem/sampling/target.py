@@ -22,6 +22,7 @@ from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Op, Tape, apply
 from bayessem.kernels.strips import WIDTH, in_strips
 from bayessem.sampling.log_sds import from_log_scales
+from bayessem.sampling.margins import Warps, warped
 from bayessem.sampling.parameterization import Parameterization, Transform
 from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
@@ -53,8 +54,8 @@ class Compiled:
 class Density(Compiled):
     """The log-posterior in a parameterization's coordinates or, if `flat`, the log-likelihood.
 
-    `straighten` is applied to the coordinates first, and must have Jacobian 1. `log_sds` gives the modes of the SDs
-    that are then taken from the log scale.
+    Three maps may come before that of the parameterization, in this order: the `warps` of single coordinates,
+    `straighten`, which must have Jacobian 1, and the log scale for the SDs whose modes `log_sds` gives.
     A violated inequality adds a quadratic penalty, the log of a normal density with its SD in `penalty_sds`, as a hard
     bound would make NUTS diverge. Dropping the draws that violate it then leaves exactly the constrained posterior.
     """
@@ -68,10 +69,14 @@ class Density(Compiled):
         straighten: Callable[[list[Any]], list[Any]] = list,
         flat: bool = False,
         log_sds: Mapping[int, float] | None = None,
+        warps: Warps | None = None,
     ) -> None:
         self.spec, self.parameterization, self.flat = spec, parameterization, flat
+        self.warps, self._straighten, self._log_sds = warps or {}, straighten, log_sds or {}
         tape, rows = Tape(), spec.table.independent
-        coordinates, log_jacobian = from_log_scales(straighten([tape.input() for _ in rows]), log_sds or {})
+        coordinates, jacobian_of_warps = warped([tape.input() for _ in rows], self.warps)
+        coordinates, jacobian_of_logs = from_log_scales(straighten(coordinates), self._log_sds)
+        log_jacobian = jacobian_of_warps + jacobian_of_logs
         inputs = dict(zip(rows, coordinates, strict=True))
         transform = Transform(spec, parameterization, lambda row, _: inputs[row])
         self.values, self.margins = tape.program(transform.values), tape.program(transform.margins)
@@ -84,6 +89,11 @@ class Density(Compiled):
         terms = transform.validity + (0.0 if flat else log_prior + transform.log_jacobian + log_jacobian)
         terms -= 0.5 * sum(violation * violation for violation in violations)
         super().__init__(spec.table, parts, tape, transform.values, terms)
+
+    def with_warps(self, warps: Warps) -> "Density":
+        """These replace any that it has."""
+        settings = self.penalty_sds.tolist(), self._straighten, self.flat, self._log_sds
+        return Density(self.spec, self.parts, self.parameterization, *settings, warps)
 
 
 @dataclass(frozen=True)
