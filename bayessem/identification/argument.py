@@ -1,6 +1,6 @@
 """A whole proof of identification by the rules: counting, the two stages, the scales and the means."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from bayessem.common.errors import counted, listing
 from bayessem.identification import finite_field
@@ -140,23 +140,27 @@ def _names(table: Table, nodes: Sequence[Node]) -> str:
 
 def _scales(table: Table) -> Iterator[Step]:
     reasons: dict[Node, str] = {}
-    while settled := next(_new_units(table, reasons), None):
+    unset, paths = set(table.latents), {row: {path.source, path.target} for row, path in table.paths}
+    while settled := next(_new_units(table, paths, unset), None):
         node, reason = settled
         reasons[node] = reason
+        unset.remove(node)
+        paths = {row: ends for row, ends in paths.items() if not unset.isdisjoint(ends)}
     for reason in dict.fromkeys(reasons.values()):
         nodes = [node for node in reasons if reasons[node] == reason]
         yield Step("Scale rule", f"The unit of {_names(table, nodes)} is set by {reason}.")
-    if unset := [node for node in table.latents if node not in reasons]:
-        yield Step(None, f"No rule sets the unit of {_names(table, unset)}.", None)
+    if left := [node for node in table.latents if node in unset]:
+        yield Step(None, f"No rule sets the unit of {_names(table, left)}.", None)
 
 
-def _new_units(table: Table, settled: Collection[Node]) -> Iterator[tuple[Node, str]]:
-    """Yield each latent variable whose unit follows from those that are settled, with the reason."""
+def _new_units(table: Table, paths: Iterable[int], unset: Set[Node]) -> Iterator[tuple[Node, str]]:
+    """Yield each `unset` latent variable whose unit follows from the others', with the reason. `paths` are rows."""
 
     def has_unit(*nodes: Node) -> bool:
-        return all(node in settled or node not in table.latents for node in nodes)
+        return unset.isdisjoint(nodes)
 
-    for row, path in table.paths:
+    for row in paths:
+        path = table.parameters[row]
         open_ends = [node for node in (path.source, path.target) if not has_unit(node)]
         if len(open_ends) != 1:
             continue

@@ -56,6 +56,12 @@ def rank(rows: Sequence[Sequence[Any]], width: int) -> int:
     return int(matrix_of(rows, width).rank())
 
 
+def echelon_rows(rows: Sequence[Sequence[Any]], width: int) -> list[list[Any]]:
+    """Return the rows of the reduced echelon form that are not zero."""
+    reduced, count = matrix_of(rows, width).rref()
+    return reduced.tolist()[:count]
+
+
 def independent_rows(rows: Sequence[Sequence[Any]]) -> list[int]:
     """Return the places of the rows that are no combinations of earlier ones."""
     reduced, count = matrix_of(rows, len(rows[0]) if rows else 0).transpose().rref()

@@ -9,6 +9,7 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, Literal
 
 from flint import nmod_poly
@@ -107,6 +108,19 @@ def unrelated(directions: Iterable[Direction]) -> list[list[Direction]]:
     return [groups[rows] for rows in sorted(groups, key=min)]
 
 
+def _rows_by_group(table: Table) -> tuple[list[list[int]], list[int]]:
+    """Return the independent rows on which each group alone depends, and those that several share."""
+    groups_of: dict[int, set[int]] = {row: set() for row in table.independent}
+    for parameter, form in zip(table.parameters, table.forms, strict=True):
+        for row in form.terms:
+            groups_of[row].add(table.group_of(parameter.block))
+    by_group: list[list[int]] = [[] for _ in table.groups]
+    shared: list[int] = []
+    for row, groups in groups_of.items():
+        (by_group[min(groups)] if len(groups) == 1 else shared).append(row)
+    return by_group, shared
+
+
 @dataclass(frozen=True)
 class NullSpace:
     """The null space of the moments' Jacobian at a random point."""
@@ -143,11 +157,39 @@ class NullSpace:
     @cached_property
     def directions(self) -> list[Direction]:
         """Random sums of the moments rule out most directions cheaply. All moments then judge those that are left."""
+        if len(self.table.groups) > 1 and self._has_full_rank_by_groups:
+            return []
         everything = axes(self.table.independent)
         left = combinations(everything, random_sums(self._slopes(everything), len(everything), self.seed))
         if not left:
             return []
         return combinations(left, [slope.coeffs() for slope in self._slopes(left) if slope != ZERO])
+
+    @property
+    def _has_full_rank_by_groups(self) -> bool:
+        """Whether each group's moments give its own parameters, and what is left of them all gives the shared ones.
+
+        The cost is linear in the groups, where that of the whole Jacobian is cubic. No moment depends on another
+        group's own parameters, so the first of every group can share a column, and so on.
+        """
+        table = self.table
+        if table.classes or any(moment.plus or moment.weights for moment in self.moments):  # these may span groups
+            return False
+        by_group, shared = _rows_by_group(table)
+        one = finite_field.element(1)
+        columns = [{row: one for row in rows if row is not None} for rows in zip_longest(*by_group)]
+        width = len(columns) + len(shared)
+        jacobians: list[list[Any]] = [[] for _ in by_group]
+        for moment, slope in zip(self.moments, self._slopes([*columns, *axes(shared)]), strict=True):
+            jacobians[table.group_of(moment.node.block)].append(slope)
+        conditions = []
+        for rows, slopes in zip(by_group, jacobians, strict=True):
+            lines = random_sums(slopes, width) if len(slopes) > 3 * width else [slope.coeffs() for slope in slopes]
+            reduced = finite_field.echelon_rows(lines, width)
+            if len(reduced) < len(rows) or any(reduced[place][place] == 0 for place in range(len(rows))):
+                return False
+            conditions += [line[len(columns) :] for line in reduced[len(rows) :]]
+        return finite_field.rank(conditions, len(shared)) == len(shared)
 
     @property
     def deficiency(self) -> int:

@@ -3,9 +3,10 @@
 They are the pivots of a QR decomposition with column pivoting. With no data, a small balanced design stands in.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ type Places = NDArray[np.intp]
 
 TOLERANCE = 1e-9  # of a pivot, among rows of length 1
 FIRST_ROWS = 200  # which are tried before all the rest
+PAIRS_AT_ONCE = 10_000
 UNITS_IN_A_UNIT = 3  # in the made-up design
 
 
@@ -129,8 +131,6 @@ class Rows:
     def _spanning_pairs(
         self, features: Collection[PairFeature], hidden: Collection[int], is_symmetric: bool, left: Mask, right: Mask
     ) -> list[RowPair]:
-        from scipy.linalg import qr
-
         reach = max(feature.block for feature in features)
         blocks = [block for block in self.units if block <= reach and block not in hidden]
         if not blocks:
@@ -143,19 +143,30 @@ class Rows:
         first, second, shared = first[allowed], second[allowed], shared[allowed]
         if not len(first):
             return []
-        columns = []
-        for feature in sorted(features):
-            of_first, of_second = self._column(feature.first), self._column(feature.second)
-            products = of_first[first] * of_second[second]
-            if is_symmetric and reach != min(self.units):
-                products = products + of_first[second] * of_second[first]
-            columns.append(products * (shared <= feature.block))
-        lengths = np.maximum(np.linalg.norm(columns, axis=0), np.finfo(float).tiny)
-        # Among equals, the pivots are the rows with the most variables.
+        is_summed = is_symmetric and reach != min(self.units)  # over both orders of the two rows
+        if is_summed:
+            features = {PairFeature(f.block, *sorted((f.first, f.second))) for f in features}
+
+        def vectors_of(pairs: Places) -> Floats:
+            return self._vectors(sorted(features), is_summed, first[pairs], second[pairs], shared[pairs])
+
+        return [RowPair(int(first[k]), int(second[k]), int(shared[k])) for k in _pivots(vectors_of, len(first))]
+
+    def _vectors(
+        self, features: Sequence[PairFeature], is_summed: bool, first: Places, second: Places, shared: Places
+    ) -> Floats:
+        """Return the (feature, pair) values. A pair's length is near 1, and grows with the variables that it has."""
+        at_first = {side: self._column(side)[first] for f in features for side in (f.first, f.second)}
+        at_second = {side: self._column(side)[second] for side in at_first}
+        vectors = np.empty((len(features), len(first)))
+        for place, feature in enumerate(features):
+            products = at_first[feature.first] * at_second[feature.second]
+            if is_summed:
+                products += at_second[feature.first] * at_first[feature.second]
+            vectors[place] = products * (shared <= feature.block)
+        lengths = np.maximum(np.linalg.norm(vectors, axis=0), np.finfo(float).tiny)
         fullness = (2 + self._shares_seen[first] + self._shares_seen[second]) / 4
-        triangle, order = qr(np.array(columns) * (fullness / lengths), mode="r", pivoting=True)
-        pivots = order[: int((np.abs(np.diag(triangle)) > TOLERANCE).sum())]
-        return [RowPair(int(first[k]), int(second[k]), int(shared[k])) for k in pivots]
+        return vectors * (fullness / lengths)
 
     @cached_property
     def _shares_seen(self) -> Floats:
@@ -192,3 +203,25 @@ class Rows:
     def _standardized(self, name: str) -> Floats:
         column = self._filled[name]
         return (column - column.mean()) / column.std() if np.ptp(column) else 0 * column
+
+
+def _pivots(vectors_of: Callable[[Places], Floats], count: int) -> Places:
+    """Return some of `count` vectors that span them all. Among equals, they are the longest.
+
+    The vectors are taken in interleaved batches. A later one is decomposed only if it leaves the span of the pivots.
+    """
+    from scipy.linalg import qr
+
+    batches, pivots, beyond = ceil(count / PAIRS_AT_ONCE), np.zeros(0, dtype=np.intp), None
+    for start in range(batches):
+        places = np.arange(start, count, batches)
+        if beyond is not None:
+            places = places[np.linalg.norm(beyond.T @ vectors_of(places), axis=0) > TOLERANCE]
+        if len(places):
+            places = np.concatenate([pivots, places])
+            axes, triangle, order = qr(vectors_of(places), pivoting=True)
+            rank = int((np.abs(np.diag(triangle)) > TOLERANCE).sum())
+            pivots, beyond = places[order[:rank]], axes[:, rank:]
+            if rank == len(axes):
+                break
+    return pivots

@@ -21,12 +21,14 @@ from bayessem.likelihoods.layout import central_draw
 from bayessem.likelihoods.variances import generalized_inverse, variances_of
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.identification.errors import LikelihoodErrors, Score
+from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
 
 DRAWS = 400
 STRIDES = (16, 4, 1)  # every 16th draw's gradient is taken first, and more only while there is doubt
 # In standard errors. Those of a weak parameter are unsteady, and an unidentified one has them only across its ridge.
 PULLED = {"identified": 1.0, "ambiguous": 1.0, "weak": 2.0, "unidentified": 3.0}
+SCORING_STEPS, SETTLED = 6, 0.1  # the last step is under so many posterior SDs
 _FLAT = 1e-9  # of the scaled information's largest eigenvalue
 
 
@@ -67,18 +69,18 @@ def conflicts(
     def central_covariance() -> Floats:
         return _inverse(likelihood, central_draw(draws)[:, 0])
 
-    # Most priors pull too little to need many gradients, or the information of all the cases.
+    # Most priors pull so little that a few gradients show it. A shift within a posterior SD is never a conflict.
+    rough = source.rough_covariances if maximum else None
+    if rough is not None and _has_maximum_near(table, medians, draws.std(axis=1), rough[0], score):
+        return
     draws_covariance = cache(lambda: np.atleast_2d(np.cov(draws[list(table.independent)])))
-    if maximum is None and not has_user_prior.any():
-        stand_in = draws_covariance()  # which must show a pull too, as explained below
-    else:
-        stand_in = central_covariance() if source.rough_covariances is None else source.rough_covariances[0]
-    offsets = draws[rows] - draws[rows].mean(axis=1, keepdims=True)
-    gradients, is_known = np.empty((draws.shape[1], len(stand_in))), np.zeros(draws.shape[1], dtype=bool)
+    deciding = central_covariance() if maximum or has_user_prior.any() else draws_covariance()  # as explained below
+    gradients, is_known = np.empty((draws.shape[1], len(deciding))), np.zeros(draws.shape[1], dtype=bool)
     for stride in STRIDES:
         is_taken = np.arange(draws.shape[1]) % stride == 0
         gradients[is_taken & ~is_known], is_known = score(draws[:, is_taken & ~is_known]), is_taken
-        if _is_clearly_within(sds, weights @ (stand_in @ gradients[is_known].T), offsets[:, is_known]):
+        shifts, noise = _mean_and_noise(weights @ (deciding @ gradients[is_known].T))
+        if (np.abs(shifts) + noise <= sds).all():
             return
     covariance = central_covariance()
     errors = errors_under(covariance)
@@ -124,14 +126,18 @@ def _mean_and_noise(steps: Floats) -> tuple[Floats, Floats]:
     return steps.mean(axis=1), 3 * steps.std(axis=1) / np.sqrt(steps.shape[1])
 
 
-def _is_clearly_within(sds: Floats, steps: Floats, offsets: Floats) -> bool:
-    """Whether a few draws' steps show that each mean step is under a posterior SD, and so no conflict.
-
-    A draw's `offsets` from the posterior mean average 0, so they can be added as a control variate. That leaves next to
-    no noise in a normal posterior, where every draw's step ends at the data's own estimate.
-    """
-    bounds = [np.abs(mean) + noise for mean, noise in map(_mean_and_noise, (steps, steps + offsets))]
-    return bool((np.minimum(*bounds) <= sds).all())
+def _has_maximum_near(table: Table, medians: Floats, sds: Floats, covariance: Floats, score: Score) -> bool:
+    """Whether Fisher scoring from the medians soon settles within an SD of them, as in most narrow posteriors."""
+    rows, free, values = list(table.independent), list(table.free), medians
+    for _ in range(SCORING_STEPS):
+        (gradient,) = score(values[:, None])
+        if not gradient.any():  # the likelihood is undefined here
+            return False
+        step = covariance @ gradient
+        values = np.array(table.complete(dict(zip(rows, values[rows] + step, strict=True))))
+        if (np.abs(step) <= SETTLED * sds[rows]).all():
+            return bool((np.abs(values - medians) <= (1 - SETTLED) * sds)[free].all())
+    return False
 
 
 def _has_user_prior(spec: Specification, row: int) -> bool:

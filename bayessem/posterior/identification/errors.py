@@ -30,6 +30,7 @@ NARROW = 0.15  # a posterior SD, as a share of its parameter's typical size
 ROUGH_DRAWS = 3
 CURVATURE_DRAWS, CURVATURE_TAIL = 20, 3  # the third smallest and largest of 20 are the first and the ninth decile
 STEADY_RATIO = 1.75  # of an error's ninth decile over the draws to its first. Towards a boundary it is 2.5 or more.
+_DRAWS_FOR_STEPS = 200
 _NUMBERS_AT_ONCE = 2_000_000
 
 type Score = Callable[[Floats], Floats]  # from (row, ...) values to the log-likelihood's (draw, parameter) gradients
@@ -224,4 +225,4 @@ def _observed_information(posterior: Posterior, score: Score) -> Information:
 
 def _spreads(posterior: Posterior) -> Floats:
     """Return the independent parameters' interquartile ranges, which set the steps of difference quotients."""
-    return iqr(posterior.flat[list(posterior.spec.table.independent)], axis=1)
+    return iqr(posterior.thinned(_DRAWS_FOR_STEPS)[list(posterior.spec.table.independent)], axis=1)

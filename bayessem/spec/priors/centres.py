@@ -61,13 +61,15 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
 def _counterpart(table: Table, node: Node) -> Node | None:
     """Return the variable with a fixed origin from which this one's mean is a difference."""
     first_group = Node(table.block_at(0, table.blocks[node.block].level or 1), node.name)
+    if table.intercept_rows.get(first_group) in table.constants:
+        return first_group
     indicators = {path.target for _, path in table.paths_from[node]}
     intercepts = [table.intercept_rows[indicator] for indicator in indicators]
     twins = {table.parameters[row].target for intercept in intercepts for row in table.equal_to(intercept)}
     occasions = [
         path.source for twin in sorted(twins - indicators) for _, path in table.paths_to[twin] if path.op == "=~"
     ]
-    return next((n for n in (first_group, *occasions) if table.intercept_rows.get(n) in table.constants), None)
+    return next((n for n in occasions if table.intercept_rows.get(n) in table.constants), None)
 
 
 def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callable[[int], Any]) -> dict[int, Any]:

@@ -125,7 +125,8 @@ class Scoring:
         is_penalized = basis[self.penalty > 0].any(axis=0)
         self.basis = basis[:, is_penalized]
         self.mean_basis = basis[:, basis[is_intercept].any(axis=0) & ~is_penalized]
-        self.curvature = self.basis.T * self.penalty @ self.basis
+        weighted = np.sqrt(self.penalty)[:, None] * self.basis
+        self.curvature = weighted.T @ weighted
         self.x = x + self.basis @ np.linalg.solve(self.curvature, self.basis.T @ (self.penalty * (start - x)))
 
     def run(self, tolerance: float) -> None:
@@ -180,13 +181,17 @@ class Scoring:
         information = self.curvature.copy()
         effects_on_means = []
         for block in self.blocks:
-            basis, derivatives = self.basis[block.rows], block.derivatives()
-            used = np.flatnonzero(basis.any(axis=0))
-            score += derivatives.score @ basis
-            information[np.ix_(used, used)] += basis[:, used].T @ derivatives.information @ basis[:, used]
-            effects_on_means.append(block.n**0.5 * block.mean_weight * derivatives.effects_on_means @ basis)
-        beyond_intercepts = np.vstack(effects_on_means)
+            used, derivatives = np.flatnonzero(self.basis[block.rows].any(axis=0)), block.derivatives()
+            basis, effects = self.basis[np.ix_(block.rows, used)], np.zeros((len(block.mean_residual), len(score)))
+            score[used] += derivatives.score @ basis
+            information[np.ix_(used, used)] += basis.T @ derivatives.information @ basis
+            effects[:, used] = block.n**0.5 * block.mean_weight * derivatives.effects_on_means @ basis
+            effects_on_means.append(effects)
+        all_effects = np.vstack(effects_on_means)
+        moving = np.flatnonzero(all_effects.any(axis=0))  # only paths move the means
+        beyond_intercepts = all_effects[:, moving]
         beyond_intercepts -= self.mean_design @ self._regress_on_intercepts(beyond_intercepts)
-        score = score + self._mean_residuals() @ beyond_intercepts
-        step = np.linalg.solve(information + beyond_intercepts.T @ beyond_intercepts, score)
+        score[moving] += self._mean_residuals() @ beyond_intercepts
+        information[np.ix_(moving, moving)] += beyond_intercepts.T @ beyond_intercepts
+        step = np.linalg.solve(information, score)
         return self.basis @ step, float(step @ score)
