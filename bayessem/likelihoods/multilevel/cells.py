@@ -1,180 +1,142 @@
 """The kernel's work at level 1. A cell is the cases that share a cluster and a pattern of missing values.
 
-A case's residual is E'v, with v = (d, -x * u). d holds a constant and its data, u its cluster's random intercepts and
-slopes, and x the column of d that each of these multiplies. With K the inverse covariance of its observed outcomes,
+A case has the deviance v'Fv (`kinds.py`), with v = (d, -x * u). d holds a constant and its data, u its cluster's random
+intercepts and slopes, and x the column of d that each of these multiplies. So a cell enters only by its sums of
+products of d.
 
-    deviance = v'Fv + log|2 pi inverse(K)|,  where F = EKE'.
-
-So a cell enters only by its sums of products of d. With G the posterior expectation of the sum of vv', the gradient of
-the log-likelihood is -KE'G in E', and (KE'GEK - nK) / 2 in the covariance. That is Fisher's identity.
-
-E and the covariance are polynomials in the sampled slopes. The moments hold their coefficients, monomial by monomial.
-Cells of one kind share K and E. With sampled slopes, each cell is a kind of its own.
+A layer holds one cell, or none, for each cluster of a batch. If the cells of one pattern share their kind, each lane
+keeps a copy of its kind's F until a layer has another there, and so it does with G. Otherwise, as with sampled slopes,
+each layer is a batch of kinds of its own.
 """
 
 from typing import NamedTuple
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, inlined, leaf
-from bayessem.kernels.lanes import load1
+from bayessem.kernels.lanes import load1, load16, store
 from bayessem.kernels.layouts import split
-from bayessem.kernels.matrices import add_product, add_row, dot, invert, padded
-from bayessem.likelihoods.multilevel.effects import entry
-from bayessem.likelihoods.multilevel.levels import LOG_TAU, Level, below_at, corner, increase
+from bayessem.likelihoods.multilevel.kinds import Kinds, differentiate_kinds, prepare_kinds
+from bayessem.likelihoods.multilevel.lane_matrices import (
+    LANES,
+    entry,
+    in_each_lane,
+    increase,
+    inner,
+    lower_entry,
+    symmetric_entry,
+)
+from bayessem.likelihoods.multilevel.levels import Level, below_at, corner, hand_to_clusters, slopes_at
+from bayessem.likelihoods.multilevel.sampled_slopes import SampledSlopes
+
+NO_KIND = -1
 
 
 class Cells(NamedTuple):
-    outcomes: int
     columns: int  # of d
-    monomials: int
     multipliers: Ints  # the column of d that each random intercept or slope multiplies
-    powers: Ints  # (monomial, sampled slope)
-    kinds: Ints  # of each cell
-    clusters: Ints  # of each cell
-    seen: Floats  # (kind, outcome)
-    products: Floats  # (cell, column, column), padded
-
-
-@inlined
-def _v_length(cells: Cells) -> int:
-    return cells.columns + len(cells.multipliers)
-
-
-@inlined
-def monomial_length(cells: Cells) -> int:
-    """Each monomial has a covariance matrix and then E' in the moments, both padded."""
-    return cells.outcomes * (padded(cells.outcomes) + padded(_v_length(cells)))
-
-
-@inlined
-def _form_length(cells: Cells) -> int:
-    return _v_length(cells) * padded(_v_length(cells))
-
-
-@inlined
-def kind_length(outcomes: int, v_length: int) -> int:
-    """Each kind keeps K, KE', F and G."""
-    return outcomes * (padded(outcomes) + padded(v_length)) + 2 * v_length * padded(v_length)
-
-
-@inlined
-def _form_at(cells: Cells, cell: int) -> int:
-    """Return where the F of a cell's kind is, among the matrices of all kinds."""
-    return cells.kinds[cell] * kind_length(cells.outcomes, _v_length(cells)) + monomial_length(cells)
-
-
-@inlined
-def _monomial(cells: Cells, monomial: int, slopes: Floats, by_slope: int) -> float:
-    """Return a monomial's derivative by one of the slopes or, for -1, its value."""
-    value = 1.0
-    for k in range(len(slopes)):
-        power = cells.powers[monomial * len(slopes) + k]
-        value *= power if k == by_slope else 1
-        for _ in range(power - (k == by_slope)):
-            value *= slopes[k]
-    return value
+    batches: Ints  # of each layer's clusters
+    # If kinds are shared: (layer, lane) kinds, after a first row of NO_KIND. An empty cell has the kind before it.
+    kinds: Ints
+    products: Floats  # (layer, entry of the lower triangle, lane)
+    shared: Floats  # for each batch of shared kinds, F on the way up and G on the way down
 
 
 @leaf
-def _invert_seen(matrix: Floats, seen: Floats, size: int, width: int) -> float:
-    """Invert the rows and columns that are seen, clear the others, and return the log determinant."""
-    for i in range(size):
-        if not seen[i] > 0:
-            for j in range(size):
-                matrix[i * width + j] = matrix[j * width + i] = 0.0
-            matrix[i * width + i] = 1.0
-    log_determinant = invert(matrix, size, width)
-    for i in range(size):
-        if not seen[i] > 0:
-            matrix[i * width + i] = 0.0
-    return log_determinant
-
-
-@leaf
-def prepare_kind(cells: Cells, kind: int, moments: Floats, slopes: Floats, matrices: Floats, work: Floats) -> None:
-    """Fill in a kind's K, KE' and F."""
-    outcomes, v_length = cells.outcomes, _v_length(cells)
-    width, v_width = padded(outcomes), padded(v_length)
-    precision, weighted, form = matrices, matrices[outcomes * width :], matrices[monomial_length(cells) :]
-    weights = work[: outcomes * v_width]
-    clear(weights)
-    for monomial in range(cells.monomials):
-        value, cov_at = _monomial(cells, monomial, slopes, -1), monomial * monomial_length(cells)
-        add_row(precision, 0, value, moments, cov_at, outcomes * width)
-        add_row(weights, 0, value, moments, cov_at + outcomes * width, outcomes * v_width)
-    seen = cells.seen[kind * outcomes :]
-    constant = _invert_seen(precision, seen, outcomes, width)
-    add_product(weighted, precision, weights, (outcomes, outcomes, v_width), (width, 1), lower=False)
-    add_product(form, weights, weighted, (v_length, outcomes, v_width), (1, v_width), lower=False)
-    for outcome in range(outcomes):
-        constant += LOG_TAU * seen[outcome]
-    form[0] += constant  # the first of a cell's products counts its cases
-
-
-@leaf
-def add_to_clusters(cells: Cells, matrices: Floats, level: Level) -> None:
-    """Add each cell's deviance, as a quadratic in the effects, to that of its cluster."""
-    columns, order = cells.columns, level.effects + 1
-    width, v_width = padded(columns), padded(_v_length(cells))
-    for cell in range(len(cells.kinds)):
-        form = _form_at(cells, cell)
-        below, products = below_at(level, cells.clusters[cell]), cells.products[cell * columns * width :]
-        constant = 0.0
-        for column in range(columns):
-            constant += dot(products[column * width :], matrices, form + column * v_width, width)
-        increase(level.batches, below + corner(level), constant)
-        for a in range(len(cells.multipliers)):
-            by_multiplier, form_row = products[cells.multipliers[a] * width :], form + (columns + a) * v_width
-            linear = dot(by_multiplier, matrices, form_row, width)
-            increase(level.batches, below + entry(order, level.effects, a), linear)
-            for b in range(a + 1):
-                quadratic = load1(by_multiplier, cells.multipliers[b]) * load1(matrices, form_row + columns + b)
-                increase(level.batches, below + entry(order, a, b), quadratic)
-
-
-@leaf
-def add_expected_products(cells: Cells, matrices: Floats, level: Level) -> None:
-    """Add each cell to its kind's G. The block below the diagonal gets its own entries and those of the one above."""
-    columns, order, random = cells.columns, level.effects + 1, len(cells.multipliers)
-    width, v_width = padded(columns), padded(_v_length(cells))
-    for cell in range(len(cells.kinds)):
-        expected = _form_at(cells, cell) + _form_length(cells)
-        posterior, products = below_at(level, cells.clusters[cell]), cell * columns * width
-        for column in range(columns):
-            add_row(matrices, expected + column * v_width, 1.0, cells.products, products + column * width, width)
-        for a in range(random):
-            mean = load1(level.batches, posterior + entry(order, level.effects, a))
-            by_multiplier = products + cells.multipliers[a] * width
-            add_row(matrices, expected + (columns + a) * v_width, -2.0 * mean, cells.products, by_multiplier, width)
-            for b in range(random):
-                square = mean * load1(level.batches, posterior + entry(order, level.effects, b))
-                square += load1(level.batches, posterior + entry(order, a, b))
-                product = load1(cells.products, by_multiplier + cells.multipliers[b])
-                increase(matrices, expected + (columns + a) * v_width + columns + b, square * product)
-
-
-@leaf
-def differentiate_kind(
-    cells: Cells, moments: Floats, gradient: Floats, slopes: Floats, by_slopes: Floats, matrices: Floats, work: Floats
+def add_cells_to_clusters(
+    cells: Cells, kinds: Kinds, moments: Floats, slopes: SampledSlopes, level: Level, work: Floats
 ) -> None:
-    """Pass one kind's G back to the moments and to the sampled slopes."""
-    outcomes, v_length, length = cells.outcomes, _v_length(cells), monomial_length(cells)
-    width, v_width = padded(outcomes), padded(v_length)
-    precision, weighted, expected = matrices, matrices[outcomes * width :], matrices[length + _form_length(cells) :]
-    for i in range(cells.columns, v_length):
-        for j in range(cells.columns):
-            expected[i * v_width + j] = expected[j * v_width + i] = 0.5 * expected[i * v_width + j]
+    """Add each cell's deviance, as a quadratic in the effects, to that of its cluster."""
+    form = work[: lower_entry(kinds.v_length, 0)]
+    clear(form)
+    for batch in range(len(cells.shared) // len(form)):
+        prepare_kinds(kinds, batch, moments, slopes.values, cells.shared[batch * len(form) :])
+    for layer, batch in enumerate(cells.batches):
+        if len(cells.shared):
+            _fetch_forms(cells, layer, form)
+        else:
+            prepare_kinds(kinds, layer, moments, slopes.values[slopes_at(level, batch) :], form)
+        _add_deviance(cells, layer, form, level, below_at(level, batch * LANES))
 
-    # These are the gradients of minus the log-likelihood, laid out as a monomial's moments are.
-    by_moments, cases = work[:length], expected[0]
-    clear(by_moments)
-    by_cov, by_weights = split(by_moments, outcomes * width)
-    add_product(by_weights, weighted, expected, (outcomes, v_length, v_width), (v_width, 1), lower=False)
-    for i in range(outcomes):
-        for j in range(outcomes):
-            scatter = dot(by_weights[i * v_width :], weighted, j * v_width, v_width)
-            by_cov[i * width + j] = 0.5 * (cases * precision[i * width + j] - scatter)
-    for monomial in range(cells.monomials):
-        add_row(gradient, monomial * length, -_monomial(cells, monomial, slopes, -1), by_moments, 0, length)
-        for k in range(len(slopes)):
-            by_slopes[k] -= _monomial(cells, monomial, slopes, k) * dot(by_moments, moments, monomial * length, length)
+
+@leaf
+def differentiate_cells(
+    cells: Cells, kinds: Kinds, moments: Floats, slopes: SampledSlopes, level: Level, work: Floats
+) -> None:
+    """Pass the effects' posterior back to the moments of level 1 and to the sampled slopes."""
+    expected, work = split(work, lower_entry(kinds.v_length, 0))
+    clear(expected)
+    clear(cells.shared)
+    for layer in range(len(cells.batches) - 1, -1, -1):
+        batch = cells.batches[layer]
+        _add_expected_products(cells, layer, expected, level, below_at(level, batch * LANES))
+        if len(cells.shared):
+            _return_products(cells, layer, expected)
+        else:
+            values, by_values = slopes.values[slopes_at(level, batch) :], slopes.by_values[slopes_at(level, batch) :]
+            differentiate_kinds(kinds, layer, moments, level.by_moments, values, by_values, expected, work)
+            hand_to_clusters(level, batch, 0, len(kinds.entries))
+            clear(expected)
+    for batch in range(len(cells.shared) // len(expected)):
+        products = cells.shared[batch * len(expected) :]
+        differentiate_kinds(kinds, batch, moments, level.by_moments, slopes.values, slopes.by_values, products, work)
+
+
+@inlined
+def _new_kind_at(cells: Cells, layer: int, lane: int, length: int) -> int:
+    """Return where a cell's kind starts among the shared matrices, or -1 if the layer before has the same."""
+    before, kind = cells.kinds[layer * LANES + lane], cells.kinds[(layer + 1) * LANES + lane]
+    return -1 if kind == before else kind // LANES * length + kind % LANES
+
+
+@leaf
+def _fetch_forms(cells: Cells, layer: int, form: Floats) -> None:
+    for lane in range(LANES):
+        start = _new_kind_at(cells, layer, lane, len(form))
+        for at in range(0, len(form) if start >= 0 else 0, LANES):
+            store(form, at + lane, load1(cells.shared, start + at))
+
+
+@leaf
+def _return_products(cells: Cells, layer: int, expected: Floats) -> None:
+    """The layers come in reverse, so a lane is done with a kind at the layer that first had it."""
+    for lane in range(LANES):
+        start = _new_kind_at(cells, layer, lane, len(expected))
+        for at in range(0, len(expected) if start >= 0 else 0, LANES):
+            store(cells.shared, start + at, load1(cells.shared, start + at) + load1(expected, at + lane))
+            store(expected, at + lane, 0.0)
+
+
+@leaf
+def _add_deviance(cells: Cells, layer: int, form: Floats, level: Level, below: int) -> None:
+    columns, order = cells.columns, level.effects + 1
+    products = cells.products[layer * lower_entry(columns, 0) :]
+    constant = 2.0 * inner(products, 0, LANES, form, 0, LANES, lower_entry(columns, 0) // LANES)
+    for k in range(columns):  # the diagonal counts once
+        constant -= load16(products, lower_entry(k, k)) * load16(form, lower_entry(k, k))
+    increase(level.batches, below + corner(level), constant)
+    for a, multiplier in enumerate(cells.multipliers):
+        row, linear = lower_entry(columns + a, 0), in_each_lane(0.0, form)
+        for k in range(columns):
+            linear += load16(products, symmetric_entry(multiplier, k)) * load16(form, row + k * LANES)
+        increase(level.batches, below + entry(order, level.effects, a), linear)
+        for b in range(a + 1):
+            product = load16(products, symmetric_entry(multiplier, cells.multipliers[b]))
+            increase(level.batches, below + entry(order, a, b), product * load16(form, row + (columns + b) * LANES))
+
+
+@leaf
+def _add_expected_products(cells: Cells, layer: int, expected: Floats, level: Level, posterior: int) -> None:
+    columns, order = cells.columns, level.effects + 1
+    products = cells.products[layer * lower_entry(columns, 0) :]
+    for at in range(0, lower_entry(columns, 0), LANES):
+        increase(expected, at, load16(products, at))
+    for a, multiplier in enumerate(cells.multipliers):
+        row, mean = lower_entry(columns + a, 0), load16(level.batches, posterior + entry(order, level.effects, a))
+        for k in range(columns):
+            at = row + k * LANES
+            store(expected, at, load16(expected, at) - mean * load16(products, symmetric_entry(multiplier, k)))
+        for b in range(a + 1):
+            square = mean * load16(level.batches, posterior + entry(order, level.effects, b))
+            square += load16(level.batches, posterior + entry(order, a, b))
+            product = load16(products, symmetric_entry(multiplier, cells.multipliers[b]))
+            increase(expected, row + (columns + b) * LANES, square * product)

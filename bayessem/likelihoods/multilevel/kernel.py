@@ -16,29 +16,25 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
+from bayessem.kernels.lanes import load16, summed
 from bayessem.kernels.layouts import read_record, split
-from bayessem.kernels.matrices import padded
-from bayessem.likelihoods.multilevel.cells import (
-    Cells,
-    add_expected_products,
-    add_to_clusters,
-    differentiate_kind,
-    kind_length,
-    monomial_length,
-    prepare_kind,
-)
-from bayessem.likelihoods.multilevel.effects import LANES, WORK_MATRICES, batch_length, matrix_length
+from bayessem.likelihoods.multilevel.cells import Cells, add_cells_to_clusters, differentiate_cells
+from bayessem.likelihoods.multilevel.effects import WORK_MATRICES, batch_length, matrix_length
+from bayessem.likelihoods.multilevel.kinds import Kinds, stack_length
+from bayessem.likelihoods.multilevel.lane_matrices import LANES, batch_count, entry, lower_entry
 from bayessem.likelihoods.multilevel.levels import (
     Level,
     above_at,
+    batches_of,
     corner,
-    gradient_at,
+    field_at,
+    moments_end,
     pass_down,
     pass_up,
-    record_at,
-    weight_at,
 )
 from bayessem.likelihoods.multilevel.sampled_slopes import SampledSlopes, differentiate_slopes, slopes_from_u
+
+_SLOPE_ARRAYS = len(SampledSlopes._fields)
 
 
 class Task(IntEnum):
@@ -48,9 +44,9 @@ class Task(IntEnum):
 
 
 class Header(NamedTuple):
-    """The sizes go on with the integer arrays of `Cells`, a cluster of each kind, and each level's `outermost`.
+    """The sizes go on with the integer arrays of `Kinds` and of `Cells`, and each level's `outermost`.
 
-    The data are the float arrays of `Cells`, and each level's.
+    The data are the kinds' `seen`, the cells' `products`, and each level's.
     """
 
     task: int
@@ -60,8 +56,10 @@ class Header(NamedTuple):
     effects: int  # these, and the observed variables of the higher levels
     sampled: int  # slopes
     monomials: int
-    kinds: int
-    cells: int
+    coefficients: int  # of the monomials
+    shares_kinds: int
+    kind_batches: int
+    layers: int
     clusters: int
     design: int  # columns at level 2
     outer_clusters: int = 0  # at level 3
@@ -71,17 +69,26 @@ class Header(NamedTuple):
 @kernel
 def multilevel(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, u: Floats, by_u: Floats) -> float:
     header = read_record(Header, sizes)
+    v_length = header.columns + header.random
+    stack, form = stack_length(header.outcomes, v_length), lower_entry(v_length, 0)
     batches = _batches_length(header, header.clusters) + _batches_length(header, header.outer_clusters)
-    kinds = (header.kinds + 1) * kind_length(header.outcomes, header.columns + header.random)  # one is to work in
-    work = WORK_MATRICES * matrix_length(header.effects + 1)
-    memory = np.empty(batches + 3 * header.clusters * header.sampled + kinds + work)
+    work = max(WORK_MATRICES * matrix_length(header.effects + 1), form + 2 * stack, header.sampled * LANES)
+    memory = np.empty(batches + _SLOPE_ARRAYS * _slopes_length(header) + LANES * len(moments) + work)
     clear(memory)
-    return _log_density(header, moments, gradient, sizes, data, u, by_u, memory)
+    stacks, shared = np.empty(header.kind_batches * stack), np.empty(header.shares_kinds * header.kind_batches * form)
+
+    powers, sizes = sizes[len(header) :], sizes[len(header) + header.monomials * header.sampled :]
+    ends, entries = sizes[: header.monomials], sizes[header.monomials :][: header.coefficients]
+    kinds = Kinds(header.outcomes, v_length, header.sampled, powers, ends, entries, data, stacks)
+    sizes, data = sizes[len(ends) + len(entries) :], data[entry(header.outcomes, header.kind_batches, 0) :]
+    return _log_density(header, kinds, shared, moments, gradient, sizes, data, u, by_u, memory)
 
 
 @leaf
 def _log_density(
     header: Header,
+    kinds: Kinds,
+    shared: Floats,
     moments: Floats,
     gradient: Floats,
     sizes: Ints,
@@ -90,48 +97,32 @@ def _log_density(
     by_u: Floats,
     memory: Floats,
 ) -> float:
-    effects, sampled = header.effects, header.sampled
-    multipliers, sizes = split(sizes[len(header) :], header.random)
-    powers, sizes = split(sizes, header.monomials * sampled)
-    cell_kinds, sizes = split(sizes, header.cells)
-    cell_clusters, sizes = split(sizes, header.cells)
-    kind_clusters, sizes = split(sizes, header.kinds)
-    outermost, sizes = split(sizes, header.clusters)
-    seen, data = split(data, header.kinds * header.outcomes)
-    products, data = split(data, header.cells * header.columns * padded(header.columns))
-    cells = Cells(
-        header.outcomes,
-        header.columns,
-        header.monomials,
-        multipliers,
-        powers,
-        cell_kinds,
-        cell_clusters,
-        seen,
-        products,
-    )
+    multipliers, sizes = split(sizes, header.random)
+    layer_batches, sizes = split(sizes, header.layers)
+    cell_kinds, sizes = split(sizes, header.shares_kinds * (1 + header.layers) * LANES)
+    outermost, top_clusters = split(sizes, header.clusters)
+    products, data = split(data, header.layers * lower_entry(header.columns, 0))
+    cells = Cells(header.columns, multipliers, layer_batches, cell_kinds, products, shared)
 
-    slope_count, per_kind = header.clusters * sampled, kind_length(header.outcomes, header.columns + header.random)
     inner_batches, memory = split(memory, _batches_length(header, header.clusters))
     outer_batches, memory = split(memory, _batches_length(header, header.outer_clusters))
-    z, memory = split(memory, slope_count)
-    slope_values, memory = split(memory, slope_count)
-    by_slopes, memory = split(memory, slope_count)
-    matrices, work = split(memory, header.kinds * per_kind)
-    slopes = SampledSlopes(u, z, slope_values, by_u, by_slopes)
+    by_moments, memory = split(memory, LANES * len(moments))
+    u_by_lane, memory = split(memory, _slopes_length(header))
+    z, memory = split(memory, _slopes_length(header))
+    slope_values, memory = split(memory, _slopes_length(header))
+    by_u_by_lane, memory = split(memory, _slopes_length(header))
+    by_slopes, work = split(memory, _slopes_length(header))
+    slopes = SampledSlopes(u_by_lane, z, slope_values, by_u_by_lane, by_slopes)
 
-    stride = len(moments) if header.task == Task.GRADIENT_BY_UNIT.value else 0
-    cov_at = header.monomials * monomial_length(cells)
-    inner = Level(effects, sampled, header.design, cov_at, stride, outermost, data, inner_batches)
-    cov_at, data = weight_at(inner, header.design + sampled, 0), data[record_at(inner, header.clusters) :]
-    outer = Level(effects, 0, header.outer_design, cov_at, stride, sizes[: header.outer_clusters], data, outer_batches)
-    no_level = Level(effects, 0, 0, 0, 0, sizes[:0], data, outer_batches)
+    effects, by_unit = header.effects, gradient if header.task == Task.GRADIENT_BY_UNIT.value else gradient[:0]
+    cov_at = header.coefficients
+    inner = Level(effects, header.sampled, header.design, cov_at, outermost, data, inner_batches, by_moments, by_unit)
+    cov_at, data = moments_end(inner), data[field_at(inner, batches_of(inner), 0) :]
+    outer = Level(effects, 0, header.outer_design, cov_at, top_clusters, data, outer_batches, by_moments, by_unit)
+    no_level = Level(effects, 0, 0, 0, sizes[:0], data, outer_batches, by_moments, by_unit)
 
-    slopes_from_u(inner, moments, slopes)
-    for kind in range(header.kinds):
-        cluster_slopes = slope_values[kind_clusters[kind] * sampled :][:sampled]
-        prepare_kind(cells, kind, moments, cluster_slopes, matrices[kind * per_kind :], work)
-    add_to_clusters(cells, matrices, inner)
+    slopes_from_u(inner, moments, u, slopes)
+    add_cells_to_clusters(cells, kinds, moments, slopes, inner, work)
     deviance = pass_up(inner, moments, z, outer, work)
     if header.outer_clusters:
         deviance = pass_up(outer, moments, z, no_level, work)
@@ -142,18 +133,20 @@ def _log_density(
         return -0.5 * deviance
 
     if header.outer_clusters:
-        pass_down(outer, moments, gradient, z, no_level, work)
-    pass_down(inner, moments, gradient, z, outer, work)
-    add_expected_products(cells, matrices, inner)
-    for kind in range(header.kinds):
-        cluster = kind_clusters[kind]
-        cluster_slopes, by_cluster_slopes = slope_values[cluster * sampled :][:sampled], by_slopes[cluster * sampled :]
-        cluster_gradient, kind_matrices = gradient[gradient_at(inner, cluster) :], matrices[kind * per_kind :]
-        differentiate_kind(cells, moments, cluster_gradient, cluster_slopes, by_cluster_slopes, kind_matrices, work)
-    differentiate_slopes(inner, moments, gradient, slopes, work)
+        pass_down(outer, moments, z, no_level, work)
+    pass_down(inner, moments, z, outer, work)
+    differentiate_cells(cells, kinds, moments, slopes, inner, work)
+    differentiate_slopes(inner, moments, by_u, slopes, work)
+    for moment in range(0 if len(by_unit) else len(moments)):
+        gradient[moment] += summed(load16(by_moments, LANES * moment))
     return -0.5 * deviance
 
 
 @inlined
 def _batches_length(header: Header, clusters: int) -> int:
-    return (clusters + LANES - 1) // LANES * batch_length(header.effects + 1)
+    return batch_count(clusters) * batch_length(header.effects + 1)
+
+
+@inlined
+def _slopes_length(header: Header) -> int:
+    return entry(header.sampled, batch_count(header.clusters), 0)

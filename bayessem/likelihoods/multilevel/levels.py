@@ -5,38 +5,33 @@ standard normal variables behind its sampled slopes. With s the score of the eff
 gradient is (x, z) s' in W, and (s s' - P) / 2 in the effects' covariance.
 """
 
-import math
 from typing import NamedTuple
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, inlined, leaf
-from bayessem.kernels.lanes import load1, store
+from bayessem.kernels.lanes import Lanes, load1, load16, store, summed
 from bayessem.kernels.layouts import split
-from bayessem.likelihoods.multilevel.effects import (
-    LANES,
-    batch_length,
-    condition,
-    entry,
-    integrate,
-    matrix_length,
-    means_at,
-    seen_at,
-)
-
-LOG_TAU = math.log(2 * math.pi)
+from bayessem.likelihoods.multilevel.effects import batch_length, condition, integrate, matrix_length, means_at, seen_at
+from bayessem.likelihoods.multilevel.kinds import LOG_TAU
+from bayessem.likelihoods.multilevel.lane_matrices import LANES, batch_count, entry, in_each_lane, increase
 
 
 class Level(NamedTuple):
-    """Its moments are the effects' covariance, and then W, whose columns are the effects and the sampled slopes."""
+    """Its moments are the effects' covariance, and then W, whose columns are the effects and the sampled slopes.
+
+    The data are (batch, field, lane). The fields are the design, which effects are observed, their values, and the
+    slopes' stand-ins. They are all zero in a spare lane, which then adds nothing.
+    """
 
     effects: int
     sampled: int  # slopes
     design: int  # the number of its columns
     cov_at: int  # in the moments
-    gradient_stride: int  # from one outermost cluster's gradient to the next; 0 if they are summed
     outermost: Ints  # the cluster of the top level to which each belongs
-    data: Floats  # for each cluster: its design, which effects are observed, their values, and the slopes' stand-ins
+    data: Floats
     batches: Floats
+    by_moments: Floats  # the gradient, lane by lane
+    by_unit: Floats  # (outermost cluster, moment) gradients, if those are wanted
 
 
 @inlined
@@ -46,9 +41,24 @@ def weight_at(level: Level, source: int, target: int) -> int:
 
 
 @inlined
-def record_at(level: Level, cluster: int) -> int:
-    """Return where a cluster's data start."""
-    return cluster * (level.design + 2 * (level.effects + level.sampled))
+def moments_end(level: Level) -> int:
+    return weight_at(level, level.design + level.sampled, 0)
+
+
+@inlined
+def batches_of(level: Level) -> int:
+    return batch_count(len(level.outermost))
+
+
+@inlined
+def field_at(level: Level, batch: int, field: int) -> int:
+    return entry(level.design + 2 * (level.effects + level.sampled), batch, field)
+
+
+@inlined
+def slopes_at(level: Level, batch: int) -> int:
+    """Return where a batch starts in a (batch, sampled slope, lane) array."""
+    return entry(level.sampled, batch, 0)
 
 
 @inlined
@@ -68,103 +78,98 @@ def corner(level: Level) -> int:
     return entry(level.effects + 1, level.effects, level.effects)
 
 
-@inlined
-def gradient_at(level: Level, cluster: int) -> int:
-    """Return where the gradient starts to which a cluster adds."""
-    return int(level.gradient_stride * level.outermost[cluster])
+@leaf
+def hand_to_clusters(level: Level, batch: int, start: int, end: int) -> None:
+    """If each outermost cluster has a gradient of its own, move this batch's there, for a range of the moments."""
+    if not len(level.by_unit):
+        return
+    for lane, unit in enumerate(level.outermost[batch * LANES :][:LANES]):
+        gradient = level.by_unit[unit * (len(level.by_moments) // LANES) :]
+        for moment in range(start, end):
+            store(gradient, moment, load1(gradient, moment) + load1(level.by_moments, moment * LANES + lane))
+    for moment in range(start, end):
+        store(level.by_moments, moment * LANES, in_each_lane(0.0, level.by_moments))
 
 
 @inlined
-def increase(vector: Floats, at: int, amount: float) -> None:
-    store(vector, at, load1(vector, at) + amount)
-
-
-@inlined
-def mean_of(level: Level, moments: Floats, cluster: int, z: Floats, known: int, target: int) -> float:
+def mean_of(level: Level, moments: Floats, batch: int, z: Floats, known: int, target: int) -> Lanes:
     """Return the mean of an effect or of a sampled slope, given the design and the first `known` of z."""
-    mean = 0.0
+    mean = in_each_lane(0.0, level.data)
     for column in range(level.design):
-        mean += load1(level.data, record_at(level, cluster) + column) * load1(moments, weight_at(level, column, target))
+        mean += load16(level.data, field_at(level, batch, column)) * moments[weight_at(level, column, target)]
     for k in range(known):
-        mean += load1(z, cluster * level.sampled + k) * load1(moments, weight_at(level, level.design + k, target))
+        mean += load16(z, slopes_at(level, batch) + k * LANES) * moments[weight_at(level, level.design + k, target)]
     return mean
 
 
 @inlined
-def differentiate_mean(
-    level: Level, gradient: Floats, cluster: int, z: Floats, known: int, target: int, by_mean: float
-) -> None:
+def differentiate_mean(level: Level, batch: int, z: Floats, known: int, target: int, by_mean: Lanes) -> None:
     """Pass the gradient in `mean_of` back to W."""
-    record = record_at(level, cluster)
     for column in range(level.design):
-        increase(gradient, weight_at(level, column, target), by_mean * load1(level.data, record + column))
+        source = load16(level.data, field_at(level, batch, column))
+        increase(level.by_moments, LANES * weight_at(level, column, target), by_mean * source)
     for k in range(known):
-        increase(gradient, weight_at(level, level.design + k, target), by_mean * load1(z, cluster * level.sampled + k))
+        source = load16(z, slopes_at(level, batch) + k * LANES)
+        increase(level.by_moments, LANES * weight_at(level, level.design + k, target), by_mean * source)
 
 
 @leaf
 def _copy_cov_to_lanes(level: Level, moments: Floats, cov: Floats) -> None:
     for i in range(level.effects):
         for j in range(level.effects):
-            for lane in range(LANES):
-                cov[entry(level.effects + 1, i, j) + lane] = moments[level.cov_at + i * level.effects + j]
+            store(cov, entry(level.effects + 1, i, j), in_each_lane(moments[level.cov_at + i * level.effects + j], cov))
 
 
 @leaf
 def pass_up(level: Level, moments: Floats, z: Floats, parent: Level, work: Floats) -> float:
     """Add each cluster's deviance to its parent's, if it has one. Return their sum where the parents' effects are 0."""
-    effects, order, clusters, batches = level.effects, level.effects + 1, len(level.outermost), level.batches
-    for cluster in range(clusters):
-        below, is_seen_at = below_at(level, cluster), record_at(level, cluster) + level.design
-        for effect in range(effects):
-            mean = mean_of(level, moments, cluster, z, level.sampled, effect)
-            store(batches, below + means_at(order) + effect * LANES, mean)
-            if load1(level.data, is_seen_at + effect):
-                value = load1(level.data, is_seen_at + effects + effect)
-                batches[below + seen_at(order) + effect * LANES] = 1.0
-                batches[below + entry(order, effect, effect)] = 1.0
-                batches[below + entry(order, effects, effect)] = value
-                batches[below + corner(level)] += value * value + LOG_TAU
-
+    effects, order = level.effects, level.effects + 1
     cov, spare = split(work, matrix_length(order))
     _copy_cov_to_lanes(level, moments, cov)
-    for first in range(0, clusters, LANES):
-        integrate(batches[below_at(level, first) :], cov, order, spare)
+    deviance = in_each_lane(0.0, cov)
+    for batch in range(batches_of(level)):
+        below = level.batches[below_at(level, batch * LANES) :]
+        for effect in range(effects):
+            is_seen = load16(level.data, field_at(level, batch, level.design + effect))
+            value = load16(level.data, field_at(level, batch, level.design + effects + effect))
+            store(below, means_at(order) + effect * LANES, mean_of(level, moments, batch, z, level.sampled, effect))
+            store(below, seen_at(order) + effect * LANES, is_seen)
+            increase(below, entry(order, effect, effect), is_seen)
+            increase(below, entry(order, effects, effect), value)
+            increase(below, corner(level), value * value + LOG_TAU * is_seen)
+        integrate(below, cov, order, spare)
+        deviance += load16(below, matrix_length(order) + corner(level))
 
-    deviance = 0.0
-    for cluster in range(clusters):
-        above = above_at(level, cluster)
-        deviance += load1(batches, above + corner(level))
-        if len(parent.outermost):
-            parent_below = below_at(parent, level.outermost[cluster])
-            for i in range(order):
-                for j in range(i + 1):
-                    at = entry(order, i, j)
-                    increase(parent.batches, parent_below + at, load1(batches, above + at))
-    return deviance
+    for cluster in range(len(level.outermost) if len(parent.outermost) else 0):
+        above, parent_below = above_at(level, cluster), below_at(parent, level.outermost[cluster])
+        for i in range(order):
+            for j in range(i + 1):
+                total = load1(parent.batches, parent_below + entry(order, i, j))
+                total += load1(level.batches, above + entry(order, i, j))
+                store(parent.batches, parent_below + entry(order, i, j), total)
+    return summed(deviance)
 
 
 @leaf
-def pass_down(level: Level, moments: Floats, gradient: Floats, z: Floats, parent: Level, work: Floats) -> None:
+def pass_down(level: Level, moments: Floats, z: Floats, parent: Level, work: Floats) -> None:
     """Find the effects' posterior, and the gradient in this level's moments."""
-    effects, order, clusters, batches = level.effects, level.effects + 1, len(level.outermost), level.batches
+    effects, order, clusters = level.effects, level.effects + 1, len(level.outermost)
     has_parents = len(parent.outermost) > 0
     cov, spare = split(work, matrix_length(order))
     parents, spare = split(spare, matrix_length(order))
     _copy_cov_to_lanes(level, moments, cov)
-    for first in range(0, clusters, LANES):
+    for batch in range(batches_of(level)):
         for lane in range(LANES if has_parents else 0):
-            parent_below = below_at(parent, level.outermost[min(first + lane, clusters - 1)])
+            parent_below = below_at(parent, level.outermost[min(batch * LANES + lane, clusters - 1)])
             for at in range(0, matrix_length(order), LANES):
                 store(parents, at + lane, load1(parent.batches, parent_below + at))
-        condition(batches[below_at(level, first) :], cov, order, parents, has_parents, spare)
+        condition(level.batches[below_at(level, batch * LANES) :], cov, order, parents, has_parents, spare)
 
-    for cluster in range(clusters):
-        above, cluster_gradient = above_at(level, cluster), gradient[gradient_at(level, cluster) :]
+        above = level.batches[above_at(level, batch * LANES) :]
         for a in range(effects):
-            score = load1(batches, above + entry(order, effects, a))
-            differentiate_mean(level, cluster_gradient, cluster, z, level.sampled, a, score)
+            score = load16(above, entry(order, effects, a))
+            differentiate_mean(level, batch, z, level.sampled, a, score)
             for b in range(effects):
-                square = score * load1(batches, above + entry(order, effects, b))
-                precision = load1(batches, above + entry(order, a, b))
-                increase(cluster_gradient, level.cov_at + a * effects + b, 0.5 * (square - precision))
+                excess = score * load16(above, entry(order, effects, b)) - load16(above, entry(order, a, b))
+                increase(level.by_moments, LANES * (level.cov_at + a * effects + b), 0.5 * excess)
+        hand_to_clusters(level, batch, level.cov_at, moments_end(level))

@@ -13,19 +13,21 @@ from bayessem.data.sample import Cases, filled, with_constant
 from bayessem.kernels.calls import call_for_each_draw
 from bayessem.kernels.layouts import with_header
 from bayessem.kernels.parts import Part, part_of
+from bayessem.likelihoods.multilevel.cells import NO_KIND
 from bayessem.likelihoods.multilevel.kernel import Header, Task, multilevel
+from bayessem.likelihoods.multilevel.lane_matrices import LANES, batch_count
 from bayessem.likelihoods.multilevel.structure import Structure
 from bayessem.likelihoods.normal.missing import kinds_of
 
 
-class _Cells(NamedTuple):
-    """As `cells.Cells`."""
+class _Layers(NamedTuple):
+    """The cells, as `cells.Cells` and `kinds.Kinds` describe them."""
 
-    kinds: NDArray[np.intp]
-    clusters: NDArray[np.intp]
-    kind_clusters: NDArray[np.intp]  # whose slopes and gradient each kind uses
-    seen: NDArray[np.bool_]
+    batches: NDArray[np.intp]
+    kinds: NDArray[np.intp]  # empty unless they are shared
+    seen: Floats  # (batch of kinds, outcome, lane)
     products: Floats
+    columns: int
 
 
 @dataclass(frozen=True)
@@ -56,20 +58,29 @@ class Statistics:
     def _centred(self, names: Sequence[str]) -> Floats:
         return self.cases.take(names) - np.array([self.structure.centres[name] for name in names])
 
-    def _cells(self) -> _Cells:
+    def _layers(self) -> _Layers:
+        """A cluster's cells go from the commonest pattern to the rarest, so that a lane seldom changes its kind."""
         structure, block = self.structure, self.structure.layout.blocks[0]
         centred = np.nan_to_num(self._centred([*block.covariates, *block.observed]))
-        columns = np.column_stack([with_constant(centred), filled(self.cases.take(structure.predictors))])
+        columns = np.vstack([with_constant(centred).T, filled(self.cases.take(structure.predictors)).T])
         patterns, row_patterns = kinds_of(np.isnan(self.cases.take(block.observed)))
+        order = np.argsort(-np.bincount(row_patterns), kind="stable")
+        patterns, row_patterns = patterns[order], np.argsort(order)[row_patterns]
         keys, row_cells = np.unique(self.clusters.codes * len(patterns) + row_patterns, return_inverse=True)
         clusters, cell_patterns = np.divmod(keys, len(patterns))
-        count = columns.shape[1]
-        products = np.zeros((len(keys), count, count + -count % 4))
-        for i, j in zip(*np.tril_indices(count), strict=True):
-            products[:, i, j] = products[:, j, i] = np.bincount(row_cells, columns[:, i] * columns[:, j])
+
+        ranks, batch_total = np.arange(len(keys)) - np.searchsorted(clusters, clusters), batch_count(self.u_shape[0])
+        layer_keys, layers = np.unique(ranks * batch_total + clusters // LANES, return_inverse=True)
+        kinds = np.full((len(layer_keys), LANES), NO_KIND)
+        kinds[layers, clusters % LANES] = cell_patterns
+        row_places = (layers * LANES + clusters % LANES)[row_cells]
+        pairs = zip(*np.tril_indices(len(columns)), strict=True)
+        products = np.column_stack([np.bincount(row_places, columns[i] * columns[j], kinds.size) for i, j in pairs])
         if self.kinds_by_cluster or structure.sampled:
-            return _Cells(np.arange(len(keys)), clusters, clusters, ~patterns[cell_patterns], products)
-        return _Cells(cell_patterns, clusters, np.zeros(len(patterns), dtype=np.intp), ~patterns, products)
+            seen, kinds = ~patterns[kinds.ravel()] & (kinds.reshape(-1, 1) != NO_KIND), kinds[:0]
+        else:
+            seen, kinds = ~patterns, _carried_down(np.vstack([np.full(LANES, NO_KIND), kinds]))
+        return _Layers(layer_keys % batch_total, kinds, _in_lanes(seen), _in_lanes(products), len(columns))
 
     def design(self, level: int) -> Floats:
         """Return a constant and the covariates for each cluster of level 2 or 3."""
@@ -77,7 +88,7 @@ class Statistics:
         return with_constant(covariates[self.cases.at_level(level).first_rows])
 
     def _level_data(self, level: int) -> Floats:
-        """Return each cluster's record, as `levels.Level` describes it. A variable is observed at its lowest level."""
+        """Return the clusters' data, as `levels.Level` describes them. A variable is observed at its lowest level."""
         effects, blocks = self.structure.effects, self.structure.layout.blocks
         lower = {name for block in blocks[: level - 1] for name in block.observed}
         names = [name for name in blocks[level - 1].observed if name not in lower]
@@ -87,34 +98,35 @@ class Statistics:
         stand_ins = (
             np.zeros((len(values), 2 * len(self.structure.sampled))) if self.stand_ins is None else self.stand_ins
         )
-        return np.hstack([self.design(level), ~np.isnan(values), np.nan_to_num(values), stand_ins])
+        return _in_lanes(np.hstack([self.design(level), ~np.isnan(values), np.nan_to_num(values), stand_ins]))
 
     @cached_property
     def _header_and_part(self) -> tuple[Header, Part]:
-        structure, cells, blocks = self.structure, self._cells(), self.structure.layout.blocks
-        clusters, sampled = self.u_shape
+        structure, layers, blocks = self.structure, self._layers(), self.structure.layout.blocks
+        (clusters, sampled), entries = self.u_shape, list(structure.coefficients.values())
         header = Header(
             task=Task.GRADIENT,
             outcomes=len(blocks[0].observed),
-            columns=cells.products.shape[1],
+            columns=layers.columns,
             random=len(structure.multipliers),
             effects=len(structure.effects),
             sampled=sampled,
-            monomials=len(structure.monomials),
-            kinds=len(cells.seen),
-            cells=len(cells.kinds),
+            monomials=len(entries),
+            coefficients=sum(map(len, entries)),
+            shares_kinds=len(layers.kinds) > 0,
+            kind_batches=len(layers.seen),
+            layers=len(layers.batches),
             clusters=clusters,
             design=1 + len(blocks[1].covariates),
         )
         if len(blocks) == 3:
             header = header._replace(outer_clusters=self.units, outer_design=1 + len(blocks[2].covariates))
         outermost = self.cases.codes[self.clusters.first_rows], np.arange(header.outer_clusters)
-        sizes: list[Any] = [header, structure.multipliers, structure.powers]
-        sizes += [cells.kinds, cells.clusters, cells.kind_clusters, *outermost]
-        data = [cells.seen, cells.products, *map(self._level_data, range(2, len(blocks) + 1))]
+        sizes: list[Any] = [header, structure.powers, np.cumsum([*map(len, entries)]), *entries]
+        sizes += [structure.multipliers, layers.batches, layers.kinds, *outermost]
+        data = [layers.seen, layers.products, *map(self._level_data, range(2, len(blocks) + 1))]
         part = part_of(multilevel, structure.moments, sizes, data, clusters * sampled)
-        per_kind = 2 * header.outcomes * (header.columns + header.random) * (header.monomials + 4 * header.columns)
-        return header, replace(part, cost=10 * len(part.data) + header.kinds * per_kind, is_tuned=sampled > 0)
+        return header, replace(part, cost=_cost(header, layers.kinds), is_tuned=sampled > 0)
 
     @property
     def part(self) -> Part:
@@ -142,3 +154,25 @@ class Statistics:
         sizes = with_header(part.sizes, header._replace(task=task))
         u = np.zeros(part.auxiliary) if u is None else np.ascontiguousarray(u)
         call_for_each_draw(multilevel, moments, gradient, sizes, part.data, u, by_u)
+
+
+def _in_lanes(rows: NDArray[Any]) -> Floats:
+    """From (row, field) to (batch, field, lane), with zeros in the spare lanes."""
+    padded = np.pad(rows.astype(float), [(0, -len(rows) % LANES), (0, 0)])
+    return padded.reshape(batch_count(len(rows)), LANES, rows.shape[1]).swapaxes(1, 2)
+
+
+def _carried_down(kinds: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Give each empty cell the last kind in its lane."""
+    last_layers = np.maximum.accumulate(np.where(kinds == NO_KIND, 0, np.arange(len(kinds))[:, None]))
+    return np.take_along_axis(kinds, last_layers, axis=0)
+
+
+def _cost(header: Header, kinds: NDArray[np.intp]) -> int:
+    """Count the work in each lane, and the copying where a lane changes its kind."""
+    v_length = header.columns + header.random
+    per_kind = 2 * header.outcomes * v_length * (v_length + header.outcomes) + 4 * header.coefficients
+    per_cluster = 4 * (header.effects + 1) ** 3 + 60 * header.sampled
+    in_lanes = header.kind_batches * per_kind + header.layers * 2 * v_length**2
+    in_lanes += (batch_count(header.clusters) + batch_count(header.outer_clusters)) * per_cluster
+    return int(LANES * in_lanes // 2 + 2 * np.count_nonzero(np.diff(kinds, axis=0)) * v_length**2)

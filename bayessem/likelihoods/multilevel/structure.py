@@ -21,7 +21,7 @@ type Matrix = list[list[Any]]
 
 class _Moments(NamedTuple):
     cov: Matrix
-    weights: Matrix  # E' at level 1 (see `cells.py`), and W above it (see `levels.py`)
+    weights: Matrix  # E' at level 1 (see `kinds.py`), and W above it (see `levels.py`)
 
 
 @dataclass(frozen=True)
@@ -89,20 +89,27 @@ class Structure:
         return [0] * len(self.intercepts) + of_slopes
 
     @cached_property
-    def monomials(self) -> list[Monomial]:
-        """The products of sampled slopes that occur in the moments of level 1."""
+    def coefficients(self) -> dict[Monomial, list[int]]:
+        """For each product of sampled slopes, the entries that have it in the stack of level 1 (see `kinds.py`)."""
         values = generic_values(self.layout.table)
-        cov, weights = self._within(values, implied_moments(self.layout.table, values))
-        monomials: set[Monomial] = {()}
-        for line in (*cov, *weights):
-            for polynomial in line:
-                monomials.update((ONE * polynomial).terms)
-        return sorted(monomials)
+        stack = self._stack(values, implied_moments(self.layout.table, values))
+        monomials = sorted({monomial for polynomial in stack.values() for monomial in polynomial.terms} - {()})
+        having = {monomial: [at for at in stack if monomial in stack[at].terms] for monomial in monomials}
+        return {(): list(stack), **having}
+
+    def _stack(self, values: Sequence[Any], implied: Sequence[Implied]) -> dict[int, Polynomial]:
+        """Return the covariance's lower triangle and E, by their entries."""
+        cov, weights = self._within(values, implied)
+        outcomes, stack = len(cov), {}
+        for k in range(outcomes):
+            stack |= {i * outcomes + k: ONE * cov[i][k] for i in range(k, outcomes)}
+            stack |= {i * outcomes + k: ONE * weight for i, weight in enumerate(weights[k], 2 * outcomes)}
+        return stack
 
     @cached_property
     def powers(self) -> list[list[int]]:
         """Each sampled slope's power in each monomial."""
-        return [[monomial.count(name) for name in self.sampled] for monomial in self.monomials]
+        return [[monomial.count(name) for name in self.sampled] for monomial in self.coefficients]
 
     def _as_polynomials(self, values: Sequence[Any]) -> Implied:
         """Return the moments of level 1 as polynomials in the sampled slopes."""
@@ -167,12 +174,8 @@ class Structure:
 
     def moments(self, values: Sequence[Any], implied: Sequence[Implied], slopes_as_z: bool = False) -> list[Any]:
         """Return the kernel's arguments."""
-        within, effects = self._within(values, implied), len(self.effects)
-        moments = []
-        for monomial in self.monomials:
-            for line in (*within.cov, *within.weights):
-                moments += [(ONE * polynomial).terms.get(monomial, 0) for polynomial in line]
-                moments += [0] * (-len(line) % 4)
+        stack, effects = self._stack(values, implied), len(self.effects)
+        moments = [stack[at].terms.get(monomial, 0) for monomial, places in self.coefficients.items() for at in places]
         for number in self.layout.numbers[1:]:
             marginal = self._between(number, implied)
             cov, weights = self._with_slopes_as_z(marginal) if slopes_as_z else self._given_z(marginal)
