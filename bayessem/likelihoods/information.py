@@ -21,7 +21,7 @@ from bayessem.spec.description.table import Table
 
 type Scores = Callable[[Layout, Cases, Floats, Sequence[int]], Floats]  # (draw, unit, row)
 
-UNITS_FOR_PARAMETER = 8
+UNITS_FOR_PARAMETER, FEW_COPIES = 8, 4
 MOST_UNITS = 20_000  # a random part of larger data stands for the whole
 ROUGH_ROWS = 2_000  # over all groups; with the next two, the least that gives a rough information
 ROUGH_UNITS, ROUGH_UNITS_FOR_PARAMETER = 150, 12
@@ -34,7 +34,8 @@ def information_from_scores(
 ) -> Floats:
     """Return the (draw, row, row) information on these rows of the table, from about this share of the units.
 
-    If new data are costly, as each cluster's mode must be found again, all draws share those of a central one.
+    All draws share the simulated data of a central one, if new data are costly, as each cluster's mode must be found
+    again. So they do if the real units are nearly enough, since the draws then imply much the same data.
     """
     units, rng = len(cases.first_rows), np.random.default_rng(0)
     copies = ceil(UNITS_FOR_PARAMETER * len(rows) / units)
@@ -44,12 +45,19 @@ def information_from_scores(
         used = _with_empty_categories(design, layout.table)
         return _outer_products(scores, layout, used, rows, values) * (cases.counts.sum() / used.counts.sum())
     draws = values.shape[1]
-    batches = np.array_split(values, 1 if is_costly else min(max(_SIMULATED_ROWS // design.n, 3), draws), axis=1)
+    is_shared = is_costly or (copies <= FEW_COPIES and units >= ROUGH_UNITS)
+    batches = np.array_split(values, 1 if is_shared else min(max(_SIMULATED_ROWS // design.n, 3), draws), axis=1)
     columns = simulated(layout, design, np.hstack([central_draw(batch) for batch in batches]), rng)
     replicates = with_simulated(design, columns, where=~np.isnan(design.values))
     pairs = zip(replicates, batches, strict=True)
     products = np.vstack([_outer_products(scores, layout, replicate, rows, batch) for replicate, batch in pairs])
     return products * (cases.counts.sum() / design.counts.sum())
+
+
+def cost_of_scores(cases: int, parameters: int) -> int:
+    """Return about the operations in one draw's information."""
+    used = min(max(cases, UNITS_FOR_PARAMETER * parameters), MOST_UNITS)
+    return used * parameters * (parameters + OPERATIONS_FOR_SCORE)
 
 
 def _has_two_valued_normal(layout: Layout, cases: Cases) -> bool:
@@ -66,9 +74,13 @@ def _outer_products(scores: Scores, layout: Layout, cases: Cases, rows: list[int
     products = []
     for batch in draw_batches(values, len(weights) * len(rows) // 4):
         by_unit = scores(layout, cases, batch, rows)
-        by_unit[~np.isfinite(by_unit)] = 0.0
-        by_unit *= np.sqrt(weights)[:, None]
-        products.append(by_unit.mT @ by_unit)
+        with np.errstate(invalid="ignore", over="ignore"):
+            by_unit *= np.sqrt(weights)[:, None]
+            product = by_unit.mT @ by_unit
+        if not np.isfinite(product).all():
+            by_unit[~np.isfinite(by_unit)] = 0.0
+            product = by_unit.mT @ by_unit
+        products.append(product)
     return np.vstack(products)
 
 

@@ -13,7 +13,7 @@ from bayessem.data.sample import Cases, Sample, SampleMoments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.fast_path import FastPath
-from bayessem.likelihoods.information import MOST_UNITS, OPERATIONS_FOR_SCORE, ROUGH_ROWS, information_from_scores
+from bayessem.likelihoods.information import ROUGH_ROWS, cost_of_scores, information_from_scores
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.misfit import discrepancy_of
 from bayessem.likelihoods.normal import is_linear_normal
@@ -203,7 +203,7 @@ class Likelihood:
             if self._has_closed_information:
                 cost += 6 * len(self._pieces[layout.position]) * len(layout.names) * len(rows) ** 2
             else:
-                cost += min(size, MOST_UNITS) * len(rows) * (len(rows) + OPERATIONS_FOR_SCORE)
+                cost += cost_of_scores(size, len(rows))
         return float(cost)
 
     def total_information(self, values: Floats, is_rough: bool = False) -> Floats:

@@ -3,7 +3,7 @@
 By the delta method, a quantity with the gradient g has the error sqrt(g' I⁻¹ g), where I is the Fisher information.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,9 +23,9 @@ from bayessem.spec.description.functions import ON_ARRAYS
 TAIL_SHARE = 0.1
 VAGUE_VARIANCE = 0.1  # of the variable's own; a variance with a smaller error is narrow only where zero cuts it off
 AT_ZERO = 0.1  # the 2.5% point of a variance that its bound cuts off, in its posterior SDs
-FIRST_DRAWS = 10
-FEWEST_BETWEEN, MOST_BETWEEN = 2, 10  # further draws between each two of the first ones, which makes 28 to 100 in all
-AFFORDABLE = 1e9  # operations for each of those nine further draws
+DRAWS, STRIDE = 100, 11
+INSTALMENTS = (0,), (4, 7), (2, 9), (1, 3, 5, 6, 8, 10)  # places in each stride, which make 10, 28, 46 and 100 draws
+FEWEST_INSTALMENTS, AFFORDABLE = 2, 5e9  # the operations of any further one
 NARROW = 0.15  # a posterior SD, as a share of its parameter's typical size
 ROUGH_DRAWS = 3
 CURVATURE_DRAWS, CURVATURE_TAIL = 20, 3  # the third smallest and largest of 20 are the first and the ninth decile
@@ -63,19 +63,23 @@ class LikelihoodErrors:
         """Return the errors under each of the `rough_covariances`, if there are any."""
         if self.rough_covariances is None:
             return None
-        gradients = _gradients(self.posterior, self.posterior.thinned(FIRST_DRAWS), formula)
+        gradients = _gradients(self.posterior, self._draws_of(INSTALMENTS[0]), formula)
         return pd.concat([_variances(gradients, covariance[None]) for covariance in self.rough_covariances]) ** 0.5
 
-    def first(self, formula: Formula | None = None) -> pd.DataFrame:
-        """Return the errors at a few draws."""
-        return self._by_information(formula).at(self.posterior.thinned(FIRST_DRAWS)).abs() ** 0.5
+    def in_instalments(self, formula: Formula | None = None) -> Iterator[pd.DataFrame]:
+        """Yield the errors at ever more of 100 draws. A costly information is spared the later instalments."""
 
-    def with_further(self, first: pd.DataFrame, formula: Formula | None = None) -> pd.DataFrame:
-        """Add the errors at draws between the `first` ones: the fewer, the more the information costs."""
-        between = int(np.clip(AFFORDABLE // self.likelihood.information_cost, FEWEST_BETWEEN, MOST_BETWEEN))
-        values = self.posterior.thinned(FIRST_DRAWS + (FIRST_DRAWS - 1) * between)
-        further = np.delete(values, np.s_[:: between + 1], axis=1)
-        return pd.concat([first, self._by_information(formula).at(further).abs() ** 0.5], ignore_index=True)
+        def information(values: Floats) -> Floats:
+            return self.likelihood.total_information(values) + np.diag(self._precisions_by_bounds)
+
+        by_information = _DeltaMethod(self, information, formula)
+        errors: list[pd.DataFrame] = []
+        for number, offsets in enumerate(INSTALMENTS):
+            taken = self._draws_of(offsets)
+            if number >= FEWEST_INSTALMENTS and taken.shape[1] * self.likelihood.information_cost > AFFORDABLE:
+                return
+            errors.append(by_information.at(taken).abs() ** 0.5)
+            yield pd.concat(errors, ignore_index=True)
 
     def with_curvature(self, errors: pd.DataFrame, formula: Formula | None = None) -> pd.DataFrame:
         """Return the errors, with those that the information overstates replaced by the observed curvature's.
@@ -102,17 +106,16 @@ class LikelihoodErrors:
     @property
     def typical(self) -> pd.Series:
         """Each reported parameter's median error."""
-        return self.with_curvature(self.with_further(self.first())).median()
+        *_, errors = self.in_instalments()
+        return self.with_curvature(errors).median()
 
     def at_every_draw(self) -> pd.DataFrame:
         """Return the errors by the information alone, for a few values that need not be a posterior's."""
         return _DeltaMethod(self, self.likelihood.total_information, None).at(self.posterior.flat).abs() ** 0.5
 
-    def _by_information(self, formula: Formula | None) -> "_DeltaMethod":
-        def information(values: Floats) -> Floats:
-            return self.likelihood.total_information(values) + np.diag(self._precisions_by_bounds)
-
-        return _DeltaMethod(self, information, formula)
+    def _draws_of(self, offsets: Sequence[int]) -> Floats:
+        places = np.linspace(0, self.posterior.flat.shape[1] - 1, DRAWS).astype(int)
+        return self.posterior.flat[:, places[np.isin(np.arange(DRAWS) % STRIDE, offsets)]]
 
     @cached_property
     def _precisions_by_bounds(self) -> Floats:

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayessem.common.arrays import Floats
 from bayessem.data.pilot_fits import separated_rows
 from bayessem.posterior.identification.errors import TAIL_SHARE, VAGUE_VARIANCE, Formula, LikelihoodErrors
 
 WEAK_RATIO, TAIL_RATIO = 2.5, 4.0
+CLEAR = 0.8  # of those ratios
 FIRST_RATIO = 2.0  # of a first screening, which nearly every ordinary fit passes
 VAGUE_ROTATED = 0.25  # standardized; a rotation holds some loadings nearer to 0 than their errors would
 
@@ -24,25 +26,30 @@ def weak_among(errors: LikelihoodErrors, sds: pd.Series, floors: ArrayLike, form
     prior decides, and the second that the posterior reaches a point where the model is not identified. An error
     under its floor is never large.
     """
+    names = sds.index
 
-    def limits(ratio: float) -> pd.Series:
-        return pd.Series(np.fmax(ratio * sds, floors), sds.index)
+    def shares_over(at_draws: pd.DataFrame, ratio: float) -> Floats:
+        return (at_draws[names].to_numpy() > np.fmax(ratio * sds.to_numpy(), floors)).mean(axis=0)
 
-    def passes_screening(at_draws: pd.DataFrame) -> bool:
-        return not (at_draws[sds.index].to_numpy() > limits(FIRST_RATIO).to_numpy()).any()
+    def is_settled(at_draws: pd.DataFrame) -> bool:
+        """Whether each quantity is so far to one side of the rule that more draws would hardly change its status."""
+        is_small = (shares_over(at_draws, CLEAR * WEAK_RATIO) < 0.5) & (shares_over(at_draws, CLEAR * TAIL_RATIO) == 0)
+        is_large = (shares_over(at_draws, WEAK_RATIO) > 0.8) | (shares_over(at_draws, TAIL_RATIO) > 3 * TAIL_SHARE)
+        return bool((is_small | is_large).all())
 
     def weak_in(at_draws: pd.DataFrame) -> pd.Index:
-        names = at_draws.columns
-        throughout = at_draws.median() > limits(WEAK_RATIO)[names]
-        return names[throughout | (at_draws.quantile(1 - TAIL_SHARE) > limits(TAIL_RATIO)[names])]
+        middle, tail = at_draws.reindex(columns=names).quantile([0.5, 1 - TAIL_SHARE]).to_numpy()
+        return names[(middle > np.fmax(WEAK_RATIO * sds, floors)) | (tail > np.fmax(TAIL_RATIO * sds, floors))]
 
     rough = errors.rough(formula)
-    if rough is not None and passes_screening(rough.fillna(np.inf)):
-        return sds.index[:0]
-    first = errors.first(formula)
-    if passes_screening(first):
-        return sds.index[:0]
-    at_draws = errors.with_further(first, formula)[sds.index]
+    if rough is not None and not shares_over(rough.fillna(np.inf), FIRST_RATIO).any():
+        return names[:0]
+    instalments = errors.in_instalments(formula)
+    if not shares_over(next(instalments), FIRST_RATIO).any():
+        return names[:0]
+    for at_draws in instalments:
+        if is_settled(at_draws):
+            break
     weak = weak_in(at_draws)
     return weak_in(errors.with_curvature(at_draws[weak], formula)) if len(weak) else weak
 
