@@ -2,24 +2,29 @@
 
 Such values all fit equally well. So each draw is moved along the ridge, with its moments held, until the assumption has
 the value in question. No refit is needed, and the posterior of the moments stays that of the fit (Gustafson 2015).
+
+The values are taken in order, and a draw's last two steps show where to look for its next.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import qr
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.identification import finite_field
 from bayessem.identification.assumptions import Assumption
+from bayessem.identification.moments import Moment
 from bayessem.identification.null_space import combinations, unrelated
 from bayessem.identification.numeric import MomentMap
-from bayessem.likelihoods.layout import covariate_moments
+from bayessem.likelihoods.layout import covariate_moments, spread_evenly
 from bayessem.likelihoods.projection import projection_of
 from bayessem.posterior.derived import formulas
 from bayessem.posterior.derived.formulas import Solution
@@ -30,9 +35,11 @@ from bayessem.syntax.expressions import Expression
 MOST_DRAWS, FEWEST_DRAWS = 4000, 400
 _WORK = 600_000  # draws times moments times moving parameters
 _NEWTON_STEPS, _SUBSTEPS, _NUDGE, _EXACT = 15, 8, 1e-7, 1e-7
+_CHOOSING_DRAWS, _SAME_MOMENT, _SHORT_STEP = 4, 1e-4, 1e-3
 _PATH = np.union1d(np.arange(-19, 20) / 20, [-0.995, -0.98, 0.98, 0.995])
 
 type Function = Callable[[Sequence[Floats]], Floats]  # of all rows' values
+type Draws = NDArray[np.intp]  # places among the ridge's draws
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,31 +73,57 @@ class _Ridge:
     def assumed(self, values: Sequence[Floats]) -> Floats:
         return self.solution(values).standardized(self._row)
 
-    def stepped(self, values: Floats, target: float) -> Floats:
-        """Move the assumption to its target. A draw for which one step is too long takes several."""
-        moved = self.moved(values, self.assumed, np.full(values.shape[1], target))
+    def _moments_at(self, moments: Sequence[Moment], values: Floats) -> Floats:
+        mapping = MomentMap(self._spec, moments, self._rows, values)
+        return mapping.moments(values[self._rows] / mapping.units[:, None])
+
+    @cached_property
+    def _all_moments(self) -> Floats:
+        """By moment and draw, as in the fit."""
+        return self._moments_at(self.null_space.moments, self.start)
+
+    @cached_property
+    def _telling(self) -> list[int]:
+        """The places of a few moments that hold the others too: those that column pivoting picks at several draws."""
+        count, chosen = len(self._all_moments), set[int]()
+        if count <= _CHOOSING_DRAWS * len(self._rows):
+            return list(range(count))
+        for values in spread_evenly(self.start, _CHOOSING_DRAWS).T:
+            mapping = MomentMap(self._spec, self.null_space.moments, self._rows, values)
+            nudges = _NUDGE * np.eye(len(self._rows), 1 + len(self._rows), 1)
+            moments = mapping.moments(mapping.point(values)[:, None] + nudges)
+            _, pivots = qr(np.nan_to_num(moments[:, 1:] - moments[:, :1]).T, mode="r", pivoting=True)
+            chosen.update(pivots[: len(self._rows)].tolist())
+        return sorted(chosen)
+
+    def stepped(self, draws: Draws, values: Floats, guesses: Floats, target: float) -> Floats:
+        """Move the assumption to its target, from the guesses. A draw for which that fails takes several steps."""
+        moved = self.moved(draws, guesses, self.assumed, np.full(len(draws), target))
         lost = np.isnan(moved[0])
         if lost.any():
             is_correlation = self.table.parameters[self._row].kind == "covariances"
             stretch, shrink = (np.arctanh, np.tanh) if is_correlation else (np.asarray, np.asarray)
             state = values[:, lost]
             for between in shrink(np.linspace(stretch(self.assumed(list(state))), stretch(target), _SUBSTEPS + 1)[1:]):
-                state = self.moved(state, self.assumed, between) if np.isfinite(state[0]).any() else state
+                if np.isfinite(state[0]).any():
+                    state = self.moved(draws[lost], state, self.assumed, between)
             moved[:, lost] = state
         return moved
 
-    def moved(self, values: Floats, function: Function, targets: Floats) -> Floats:
-        """Return the values with the same moments at which the function is on target, or NaN if none are valid.
+    def moved(self, draws: Draws, values: Floats, function: Function, targets: Floats) -> Floats:
+        """Return the nearby values with these draws' moments at which the function is on target, or else NaN.
 
         Gauss-Newton steps solve for all draws at once. `going` holds those that have not yet arrived.
         """
-        mapping, axes = MomentMap(self._spec, self.null_space.moments, self._rows, values), np.eye(len(self._rows))
+        telling = [self.null_space.moments[place] for place in self._telling]
+        mapping, axes = MomentMap(self._spec, telling, self._rows, values), np.eye(len(self._rows))
         x = values[self._rows] / mapping.units[:, None]
-        goal = np.vstack([mapping.moments(x), targets])
+        fitted = self._all_moments[:, draws]
+        goal = np.vstack([fitted[self._telling], targets])
         has_arrived, going = np.zeros(len(x.T), bool), np.arange(len(x.T))
 
-        def outputs(point: Floats, draws: NDArray[np.intp]) -> Floats:
-            at_draws = MomentMap(self._spec, self.null_space.moments, self._rows, values[:, draws])
+        def outputs(point: Floats, some: NDArray[np.intp]) -> Floats:
+            at_draws = MomentMap(self._spec, telling, self._rows, values[:, some])
             return np.concatenate([at_draws.moments(point), [function(at_draws.values(point)) + 0 * point[0]]])
 
         before, inverse = np.full(len(going), np.inf), np.zeros((len(going), len(axes), len(goal)))
@@ -113,7 +146,11 @@ class _Ridge:
                 break
             x[:, going] -= (inverse[going] @ error.T[left, :, None])[..., 0].T
         is_valid = has_arrived & (mapping.margins(x) > -1e-6).all(axis=0)
-        return np.where(is_valid, np.array(np.broadcast_arrays(*mapping.values(x))), np.nan)
+        ends = np.array(np.broadcast_arrays(*mapping.values(x)))
+        if len(telling) < len(fitted):
+            changes = np.abs(self._moments_at(self.null_space.moments, ends) - fitted)
+            is_valid &= (changes < _SAME_MOMENT * (1 + np.abs(fitted))).all(axis=0)
+        return np.where(is_valid, ends, np.nan)
 
 
 def _covariate_values(table: Table, sample: Sample) -> dict[str, float]:
@@ -166,17 +203,22 @@ def swept(
     size = np.nanstd(quantity(list(ridge.start))) + 1e-100
     for way in (1, -1):
         state, last = ridge.start.copy(), quantity(list(ridge.start))
-        before_zero = state.copy()
+        before_zero, reached, slopes = state.copy(), origin.copy(), np.zeros_like(state)
         for place in np.arange(len(path))[::way]:
             going = np.flatnonzero((way * (path[place] - origin) >= 0) & np.isfinite(state[0]))
             if going.size:
-                moved = ridge.stepped(state[:, going], path[place])
+                here, steps = state[:, going], path[place] - reached[going]
+                moved = ridge.stepped(going, here, here + slopes[:, going] * steps, path[place])
+                slopes[:, going] = np.where(np.abs(steps) > _SHORT_STEP, (moved - here) / steps, 0.0)
+                reached[going] = path[place]
                 draws[place, going] = now = quantity(list(moved))
                 is_short = ~(now * last[going] > 0)
                 last[going], state[:, going] = np.where(is_short, np.nan, now), moved
                 before_zero[:, going[~is_short]] = moved[:, ~is_short]
         # A zero may also lie between a draw's last valid step and the end of its ridge.
-        at_zero = ridge.moved(before_zero, lambda rows: quantity(rows) / size, np.zeros(len(origin)))
+        at_zero = ridge.moved(
+            np.arange(len(origin)), before_zero, lambda rows: quantity(rows) / size, np.zeros(len(origin))
+        )
         points = ridge.assumed(list(at_zero))
         better = np.abs(points - origin) < distances
         zeros[better], distances[better] = points[better], np.abs(points - origin)[better]
