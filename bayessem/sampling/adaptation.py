@@ -7,7 +7,7 @@ At either stage, skewed coordinates are warped (`margins.py`).
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -17,6 +17,9 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
+from bayessem.sampling.boundary_choice import near_boundaries
+from bayessem.sampling.class_search import exact_coordinates
+from bayessem.sampling.coordinate_choice import with_clearest_scales
 from bayessem.sampling.effort import COSTLY_GRADIENT
 from bayessem.sampling.independent_modes import combined_draws
 from bayessem.sampling.log_sds import clear_sds
@@ -24,9 +27,10 @@ from bayessem.sampling.margins import unwarped, warped, warps_from_draws, warps_
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.parameterization import coordinates_of
 from bayessem.sampling.ridge_coordinates import fit_curve
-from bayessem.sampling.shear import sheared, shears_for
+from bayessem.sampling.shear import sheared, shears_for, unsheared
 from bayessem.sampling.target import Density, Target, Whitening, as_it_is
 from bayessem.sampling.whitening import PROBES, at_the_mean, axis_aligned, by_group, owners_of, probe, whitening_from
+from bayessem.spec.specification import Specification
 
 # Each difficulty's largest non-normality, as `probe` measures it. Beyond the last it is "curved".
 NORMAL, SMOOTH, PLAIN, ROUGH = 0.03, 0.3, 1.0, 30.0
@@ -69,9 +73,29 @@ class Adaptation:
         whitenings = [whitening.refined(inner) for whitening in target.whitenings]
         non_normality = float(np.mean((inner.gradient_in_z(gradients[:, :size]) + points[:, :size]) ** 2))
         refined = Adaptation(Target(target.density, whitenings, target.independent), points, self.groups, non_normality)
-        return refined._with_warps() if may_warp and len(whitenings) == 1 else refined
+        return refined.refitted().with_warps() if may_warp and len(whitenings) == 1 else refined
 
-    def _with_warps(self) -> "Adaptation":
+    def refitted(self) -> "Adaptation":
+        """Fit the coordinates near boundaries to the starts, if that brings these draws nearer to a normal."""
+        density, (whitening,) = self.target.density, self.target.whitenings
+        spec, last = density.spec, density.parameterization
+        if not (last.hinges or last.guides):
+            return self
+        values = density.values.run(whitening.at(self.starts[:, : density.size]).T)
+        parameterization = near_boundaries(spec, with_clearest_scales(spec, last, values), values)
+        points = exact_coordinates(spec, parameterization, values)
+        if not (np.isfinite(points).all() and np.ptp(points, axis=1).all()):
+            return self
+        centre = points.mean(axis=1)
+        scaling = (points.T - centre) / np.sqrt(len(self.starts))
+        shears = shears_for(centre, scaling, [], _places_of(spec, parameterization.hinges))
+        starts = np.column_stack([*unsheared(points, shears), self.starts[:, density.size :]])
+        straighten = partial(sheared, shears=shears)
+        target = as_it_is(Density(spec, density.parts, parameterization, density.penalty_sds.tolist(), straighten))
+        candidate = Adaptation(target, starts, self.groups).refined(starts)
+        return candidate if candidate.non_normality < self.non_normality else self
+
+    def with_warps(self) -> "Adaptation":
         """Warp the coordinates in which the starts are skewed, if that brings these draws nearer to a normal."""
         density, (whitening,) = self.target.density, self.target.whitenings
         plain, _ = warped(whitening.at(self.starts[:, : density.size]).T, density.warps)
@@ -212,10 +236,14 @@ def _with_straight_sds(density: Density, mode: Whitening) -> Density | None:
     """Return the density with a shear for each plain signed SD near zero, and logarithms for the others, if any."""
     spec, parameterization = density.spec, density.parameterization
     plain = parameterization.signed.difference(parameterization.scale_rows.values(), parameterization.compressed)
-    places = [place for place, row in enumerate(spec.table.independent) if row in plain]
-    shears = shears_for(mode.centre, mode.scaling, places)
+    places = _places_of(spec, plain)
+    shears = shears_for(mode.centre, mode.scaling, places, _places_of(spec, parameterization.hinges))
     log_sds = clear_sds(mode.centre, mode.sds, places)
     if not (shears or log_sds):
         return None
     straighten = partial(sheared, shears=shears)
     return Density(spec, density.parts, parameterization, density.penalty_sds.tolist(), straighten, log_sds=log_sds)
+
+
+def _places_of(spec: Specification, rows: Collection[int]) -> list[int]:
+    return [place for place, row in enumerate(spec.table.independent) if row in rows]

@@ -1,15 +1,20 @@
 """Which parameterization suits a model and its data. `Parameterization` describes the options."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
+from bayessem.sampling.boundary_choice import distance_from_zero
 from bayessem.sampling.funnels import funnels_of
 from bayessem.sampling.parameterization import Parameterization, signable_rows
 from bayessem.sampling.starts import InitialEstimates
 from bayessem.sampling.target import Whitening
 from bayessem.spec.description.linear import Linear
+from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.priors.factor_scales import FactorScale
 from bayessem.spec.specification import Specification
@@ -104,15 +109,65 @@ def without_weak_factors(table: Table, parameterization: Parameterization, mode:
     )
 
 
-def on_log_scales(spec: Specification, parameterization: Parameterization) -> Parameterization:
-    """Return the coordinates in which changing a factor's scale is a straight line, for SDs that are clear of zero."""
-    table = spec.table
-    scale_rows = {}
+def on_log_scales(spec: Specification, parameterization: Parameterization, values: Floats) -> Parameterization:
+    """Return the coordinates in which changing a factor's scale is a straight line, for SDs that are clear of zero.
+
+    Factors that can only be rescaled together share one scale parameter.
+    """
+    table, scale_rows = spec.table, {}
+    for factors in _rescaled_together(table):
+        variances = [row for factor in factors if (row := table.variance_rows[factor]) in spec.priors]
+        markers = [row for factor in factors for row, _ in table.paths_from[factor] if row in table.constants]
+        if variances and (len(markers) == 1 or (markers and _has_loose_scale(table, factors))):
+            scale_rows |= dict.fromkeys(factors, variances[0])
+    on_logs = replace(parameterization, signed=frozenset(), scale_rows=scale_rows, anchors=_anchors(spec))
+    return with_clearest_scales(spec, on_logs, values)
+
+
+def with_clearest_scales(spec: Specification, parameterization: Parameterization, values: Floats) -> Parameterization:
+    """Where factors share a scale parameter on the log scale, take the SD that is clearest of zero."""
+    table, scale_rows = spec.table, dict(parameterization.scale_rows)
+    for factors in _rescaled_together(table):
+        variances = [row for factor in factors if (row := table.variance_rows[factor]) in spec.priors]
+        if scale_rows.get(factors[0]) in set(variances) - parameterization.signed:
+            clearest = max(variances, key=lambda row: distance_from_zero(np.sqrt(values[row])))
+            scale_rows |= dict.fromkeys(factors, clearest)
+    return replace(parameterization, scale_rows=scale_rows)
+
+
+def _rescaled_together(table: Table) -> list[list[Node]]:
+    """Return the sets of factors that fixed loadings tie, as those of a growth curve and of its occasions."""
+    neighbours: dict[Node, set[Node]] = defaultdict(set)
     for latent in table.latents:
-        markers = [row for row, _ in table.paths_from[latent] if row in table.constants]
-        if len(markers) == 1 and table.variance_rows[latent] in spec.priors:
-            scale_rows[latent] = table.variance_rows[latent]
-    return replace(parameterization, signed=frozenset(), scale_rows=scale_rows)
+        fixed = [path.target for row, path in table.paths_from[latent] if table.constants.get(row)]
+        for target in fixed if len(fixed) > 1 else ():
+            neighbours[latent].add(target)
+            neighbours[target].add(latent)
+    sets = dict.fromkeys(frozenset({latent, *reached(latent, neighbours)}) for latent in table.latents)
+    return [[latent for latent in table.latents if latent in members] for members in sets]
+
+
+def _has_loose_scale(table: Table, factors: Sequence[Node]) -> bool:
+    """Whether free loadings, or an ordinal item's thresholds, can make up for a change in the factors' scale."""
+    paths = [(row, path) for factor in factors for row, path in table.paths_from[factor] if path.op == "=~"]
+    return any(row not in table.constants or path.target in table.threshold_rows for row, path in paths)
+
+
+def _anchors(spec: Specification) -> dict[int, Node]:
+    """Return, for each ordinal item's free residual variance, the item with a fixed one whose thresholds it shares."""
+    table, anchors = spec.table, {}
+    for item, (threshold, *_) in table.threshold_rows.items():
+        variance, lead = table.variance_rows[item], table.forms[threshold].copied_row
+        if variance in spec.priors and lead is not None and not spec.priors[variance].offset.terms:
+            anchor = table.parameters[lead].target
+            if table.variance_rows[anchor] in table.constants:
+                anchors[variance] = anchor
+    # An anchor's SD must be known first, so nothing that it depends on may follow from these variances.
+    for row, form in enumerate(table.forms):
+        parameter = table.parameters[row]
+        if parameter.kind != "variances" or table.paths_from[parameter.target]:
+            anchors = {variance: anchor for variance, anchor in anchors.items() if variance not in form.terms}
+    return {} if table.nonlinear_rows else anchors
 
 
 def _item_loadings(table: Table) -> frozenset[int]:

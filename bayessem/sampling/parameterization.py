@@ -10,7 +10,7 @@ For a coordinate u, a quantity is
     low + (high - low) / (1 + exp(-u))       with two.
 
 A correlation matrix is built through its Cholesky factor, from the partial correlations tanh(u) (Lewandowski, Kurowicka
-and Joe 2009).
+and Joe 2009). `boundaries.py` has other maps, for variances and correlations near their bounds.
 """
 
 import math
@@ -25,12 +25,13 @@ from scipy.special import logit
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.program import ON_VALUES, Op, apply, exp, log_abs, softplus, sqrt
+from bayessem.sampling.boundaries import Guide, GuidedRange, hinge, inverse_hinge, log_hinge_slope
 from bayessem.sampling.category_odds import CategoryOdds
 from bayessem.sampling.funnels import Funnel
 from bayessem.sampling.log_priors import correlation_log_density, has_mass_at_zero, log_density
 from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.description.distributions import POWER_OF_SD, Prior
-from bayessem.spec.description.table import Kind, Node
+from bayessem.spec.description.table import Kind, Node, Table
 from bayessem.spec.priors.composite_scales import rows_to_turn
 from bayessem.spec.priors.default_priors import WIDTH
 from bayessem.spec.specification import Specification
@@ -53,11 +54,15 @@ class Parameterization:
 
     An ordinal item's raw loading and thresholds grow without bound as it nears a perfect indicator. So a `compressed`
     parameter has its inverse hyperbolic sine as its coordinate, which for a loading is Fisher's z, and
-    `standardized_thresholds` are sampled in their item's SD.
+    `standardized_thresholds` are sampled in their item's SD. An item with a free residual variance may share its
+    thresholds with one whose variance is fixed. That is its anchor, and its residual SD is in the anchor's SD too.
 
     If `own_scales`, a parameter whose default prior is on the factors' own scales has that quantity as its coordinate.
     A composite's weight is then a ratio to its first one. Where that is the weaker, the ratio is `inverted`, and passes
     smoothly through zero in place of infinity.
+
+    `hinges` has the spread of each variance that may be zero, in its units, and `guides` tell where the likelihood puts
+    correlations (`boundaries.py`).
     """
 
     signed: frozenset[int] = frozenset()
@@ -66,8 +71,11 @@ class Parameterization:
     category_odds: tuple[CategoryOdds, ...] = ()
     compressed: frozenset[int] = frozenset()
     standardized_thresholds: bool = False
+    anchors: Mapping[int, Node] = field(default_factory=dict)
     own_scales: bool = True
     inverted: frozenset[int] = frozenset()
+    hinges: Mapping[int, float] = field(default_factory=dict)
+    guides: Mapping[int, Guide] = field(default_factory=dict)
     least_margin: float = 0.01  # a value nearer to its bound, in its units, is given the coordinate of this margin
 
 
@@ -83,6 +91,12 @@ def signable_rows(spec: Specification) -> frozenset[int]:
     return frozenset(row for row, entry in spec.priors.items() if has_mass_at_zero(entry.prior) and row not in lopsided)
 
 
+def lead_variances(table: Table, members: CovarianceSet) -> dict[Node, int]:
+    """Return the independent row that each member's variance equals, where there is one."""
+    leads = {node: table.forms[table.variance_rows[node]].copied_row for node in members.nodes}
+    return {node: row for node, row in leads.items() if row is not None}
+
+
 class Transform:
     """Computes each parameter's value in turn. An inequality holds where its entry of `margins` is positive."""
 
@@ -96,6 +110,7 @@ class Transform:
         self._values: dict[int, Any] = {}
         self._in_formulas = {term for row in self.table.nonlinear_rows for term in self.table.rules[row].terms}
         self._sds: dict[int, Any] = {}
+        self._small_sds: dict[int, Any] = {}  # of the variances with hinges, in their units
         self._approximate_variances: dict[Node, Any] = {}
         self._jointly_set: dict[int, Any] = {}  # the values that come from several coordinates
         self._deviations: dict[int, Any] = {}  # from their offsets, of the parameters with priors on a factor's scale
@@ -104,7 +119,7 @@ class Transform:
             quantities = _with_inverted_weights(spec, parameterization, quantities, partial(apply, Op.ABS))
             self._deviations = spec.scaling.values_at(quantities.__getitem__, sqrt)
         self._scales = {row: self._scale_parameter(row) for row in dict.fromkeys(parameterization.scale_rows.values())}
-        for row in self._independent("variances"):
+        for row in sorted(self._independent("variances"), key=parameterization.anchors.__contains__):
             self._variance(row)
         for funnel in parameterization.funnels:
             self._jointly_set |= self._funnel(funnel)
@@ -224,11 +239,15 @@ class Transform:
             sd = self._deviations[row] if row in self.parameterization.signed else apply(Op.ABS, self._deviations[row])
             self._sds[row], self._values[row] = sd, sd * sd
             return
+        if row in self.parameterization.anchors:
+            stretch = self._relative_sd(self.parameterization.anchors[row])
         unit = entry.unit * (self._scale(self.table.parameters[row].target) if stretch is None else stretch)
         power, growth = POWER_OF_SD[entry.prior.scale], exp(entry.offset.at(self.value))
         if row in self.parameterization.signed:
             sd = self._bounded(row, None, None, 0.0, unit, lambda value: np.sqrt(value) / growth)
             quantity = apply(Op.ABS, sd)
+        elif row in self.parameterization.hinges:
+            sd = quantity = self._hinged_sd(row, unit, growth)
         else:
             size = {1: unit, 2: unit * unit, -2: 1 / (unit * unit)}[power]
             quantity = self._bounded(row, *_bounds(entry.prior), 0.0, size, lambda value: value ** (power / 2) / growth)
@@ -237,6 +256,13 @@ class Transform:
         self.log_prior += 0.0 if entry.scaled else log_density(entry.prior, quantity)
         sd = sd * growth
         self._sds[row], self._values[row] = sd, sd * sd
+
+    def _hinged_sd(self, row: int, unit: Any, growth: Any) -> Any:
+        spread, least = self.parameterization.hinges[row], self.parameterization.least_margin**2
+        u = self._coordinate(row, lambda value: inverse_hinge(np.maximum(value / (unit * growth) ** 2 / spread, least)))
+        in_units = self._small_sds[row] = sqrt(spread * hinge(u))
+        self.log_jacobian += log_hinge_slope(u) + log_abs(0.5 * spread * unit / in_units)
+        return in_units * apply(Op.ABS, unit)
 
     def _funnel(self, funnel: Funnel) -> dict[int, Any]:
         """The inverse gives the funnel's centre, which is all that a start needs."""
@@ -282,11 +308,14 @@ class Transform:
         entry, shift = self.spec.priors[row], self._shifts.get(row, 0.0)
         item, unit = self.table.parameters[row].target, entry.unit
         if self.parameterization.standardized_thresholds and not entry.offset.terms:
-            unit = unit / self.spec.units[item] * sqrt(self._approximate_variance(item))
+            unit = unit * self._relative_sd(item)
         unbounded = _bounds(entry.prior) == (None, None)
         low, high = (low, high) if unbounded else _bounds(entry.prior)
         self._set(row, self._bounded(row, low, high, shift, unit), shift)
         return unbounded
+
+    def _relative_sd(self, item: Node) -> Any:
+        return sqrt(self._approximate_variance(item)) * (1 / self.spec.units[item])
 
     def _approximate_variance(self, node: Node) -> Any:
         """Return the variance given the covariates, as if no two causes covaried and no path led back."""
@@ -331,6 +360,10 @@ class Transform:
         for bounded in (row for row, prior in stated.items() if prior.support != (-1, 1) and prior.within_one):
             self.value(bounded)
         by_partials = stated.keys() - self._values.keys() - self._in_formulas
+        leads = lead_variances(self.table, members)
+        small_sds = {node: self._small_sds[lead] for node, lead in leads.items() if lead in self._small_sds}
+        if len(by_partials) == len(members.cells):
+            members = members.with_last(small_sds)  # or the others' partial correlations would follow their wide ones
         sds = [self._sd(node) for node in members.nodes]
         factor: list[list[Any]] = []
         eta = next((prior.arguments[0] for prior in stated.values() if prior.family == "lkj"), 1.0)
@@ -341,7 +374,9 @@ class Transform:
                 row, spread = members.cells.get((i, j)), sds[i] * sds[j]
                 base = sum(a * b for a, b in zip(entries, factor[j], strict=False))
                 if row is not None and row in by_partials:
-                    entries.append(self._correlation(row, stated[row], base, sqrt(unexplained), factor[j][j], spread))
+                    small = small_sds.get(members.nodes[i], 1.0) * small_sds.get(members.nodes[j], 1.0)
+                    room = sqrt(unexplained)
+                    entries.append(room * self._correlation(row, base, room * factor[j][j], spread, small))
                 else:
                     covariance = 0.0 if row is None else self.value(row)
                     entries.append((covariance / spread - base) / factor[j][j])
@@ -361,23 +396,29 @@ class Transform:
         self.log_prior += correlation_log_density(prior, correlation)
         self._values[row] = correlation * spread
 
-    def _correlation(self, row: int, prior: Prior, base: Any, room: Any, diagonal: Any, spread: Any) -> Any:
-        """Set a covariance from a new partial correlation, and return its entry of the Cholesky factor.
+    def _correlation(self, row: int, base: Any, reach: Any, spread: Any, small_sds: Any) -> Any:
+        """Set a covariance from a new partial correlation, and return that.
 
-        Earlier entries give the correlation its `base`, and leave this one at most `room`. `spread` is the two SDs'
-        product.
+        Earlier entries keep the correlation within `reach` of its `base`. `spread` is the two SDs' product, and
+        `small_sds` that of those with hinges.
         """
 
-        def inverse(value: Any) -> Any:
-            return np.arctanh(np.clip((value / spread - base) / (room * diagonal), -1 + 1e-12, 1 - 1e-12))
+        def partial_of(value: Any) -> Any:
+            return np.clip((value / spread - base) / reach, -1 + 1e-12, 1 - 1e-12)
 
-        given_earlier = apply(Op.TANH, self._coordinate(row, inverse))
-        entry = given_earlier * room
-        correlation = entry * diagonal + base
-        self.log_jacobian += log_abs((1 - given_earlier * given_earlier) * room * diagonal)
-        self.log_prior += correlation_log_density(prior, correlation)
+        if row in self.parameterization.guides:
+            guided = GuidedRange(self.parameterization.guides[row], base * small_sds, reach * small_sds)
+            u = self._coordinate(row, lambda value: guided.coordinate(partial_of(value)))
+            given_earlier, log_slope = guided.place(u)
+            log_slope += log_abs(reach)
+        else:
+            given_earlier = apply(Op.TANH, self._coordinate(row, lambda value: np.arctanh(partial_of(value))))
+            log_slope = log_abs((1 - given_earlier * given_earlier) * reach)
+        correlation = given_earlier * reach + base
+        self.log_jacobian += log_slope
+        self.log_prior += correlation_log_density(self.spec.priors[row].prior, correlation)
         self._values[row] = correlation * spread
-        return entry
+        return given_earlier
 
 
 def _bounds(prior: Prior) -> tuple[float | None, float | None]:

@@ -23,6 +23,7 @@ from bayessem.likelihoods.quadrature.parts import Measurement, budget_for, has_r
 from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, adaptation_at_modes
 from bayessem.sampling.auxiliary import skewed_parts
+from bayessem.sampling.boundary_choice import approximate_draws, has_funnel, near_boundaries
 from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for, without_weak_factors
 from bayessem.sampling.effort import COSTLY_GRADIENT, FIRST_ROUND_WORK, LONGEST_RUN, PILOT_WORK, Work, draws_needed
 from bayessem.sampling.integration import measured_around
@@ -189,6 +190,24 @@ class Sampler:
             return self._at_modes(checked)
         return _AtModes(adaptation, difficulty, search.is_complete)
 
+    def _in_fitted_coordinates(self, first: _AtModes) -> _AtModes:
+        """Search again in coordinates that are fitted to the first mode, where these may suit the posterior better."""
+        spec, target = self._spec, first.adaptation.target
+        parameterization = target.density.parameterization
+        wants_logs = first.difficulty not in NEARLY_NORMAL and self._is_tuned
+        # Sampled effects pass smoothly through a signed SD's zero, and mix better that way than with a hinge.
+        wants_hinges = not target.density.auxiliary and has_funnel(target)
+        if not (wants_logs or wants_hinges):
+            return first
+        values = approximate_draws(target)
+        if wants_logs:
+            parameterization = on_log_scales(spec, parameterization, values)
+        second = self._at_modes(near_boundaries(spec, parameterization, values))
+        if wants_hinges:  # the probes around a mode do not reach into its funnel, so they flatter the first
+            return first if second.difficulty == "curved" else second
+        is_more_normal = second.adaptation.non_normality < 0.75 * first.adaptation.non_normality
+        return second if is_more_normal and second.difficulty not in FIRST_ACCEPTS else first
+
     def _prepare(self, parameterization: Parameterization) -> None:
         """Whiten at the modes, and choose the trajectory or, for a hard posterior, take warm-up draws."""
         at_modes = self._at_modes(parameterization)
@@ -198,11 +217,8 @@ class Sampler:
             and self._has_refined_at(at_modes.adaptation)
         ):
             at_modes = self._at_modes(parameterization)
-        if at_modes.difficulty not in NEARLY_NORMAL and self._is_tuned and not (self._has_ridge or self._rounds):
-            on_logs = self._at_modes(on_log_scales(self._spec, parameterization))
-            is_more_normal = on_logs.adaptation.non_normality < 0.75 * at_modes.adaptation.non_normality
-            if is_more_normal and on_logs.difficulty not in FIRST_ACCEPTS:
-                at_modes = on_logs
+        if self._sample and not (self._has_ridge or self._rounds):
+            at_modes = self._in_fitted_coordinates(at_modes)
         self.adaptation, difficulty, self._has_all_modes = at_modes
         # The Hessian is taken with the auxiliary coordinates held fixed, which hides part of the parameters' spread.
         is_hidden = self._is_graph or (difficulty == "plain" and self._samples_scores)
@@ -379,7 +395,10 @@ class Sampler:
 
 
 def _plainer(parameterization: Parameterization) -> Parameterization:
-    """Drop the scale parameters or, if there are none, the signed SDs."""
+    """Drop the hinges or, if there are none, the scale parameters or else the signed SDs."""
+    if parameterization.hinges:
+        signed = parameterization.signed.union(parameterization.hinges)
+        return replace(parameterization, signed=signed, hinges={}, guides={})
     if parameterization.scale_rows:
         return replace(parameterization, scale_rows={})
     return replace(parameterization, signed=frozenset())

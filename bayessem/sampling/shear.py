@@ -1,19 +1,22 @@
-"""Straightens the parabola that a signed SD puts in a posterior.
+"""Straightens the parabola that a signed SD puts in a posterior, and the bend that a hinge does.
 
 Other parameters trade off linearly against a variance, so against its signed root they follow a parabola. Near a
 variance of zero no linear whitening fits both of its arms. A shear adds that parabola to them, and has Jacobian 1.
 For an SD s with the mode c, and a coordinate x with the regression slope b on it,
 
     x becomes x + b (s - c)^2 / (2 c).
+
+In general, for a variance v(s), the term is b (c + (v(s) - v(c)) / v'(c) - s).
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
+from bayessem.sampling.boundaries import hinge, log_hinge_slope
 
 NEAR_ZERO = 10.0  # an SD within this many of its own posterior SDs from zero
 SLIGHT = 0.05  # a smaller standardized slope is left out
@@ -27,14 +30,23 @@ class Shear:
     place: int
     centre: float
     slopes: dict[int, float]
+    is_hinge: bool
+
+    def variance(self, coordinate: Any) -> Any:
+        """Return the variance, in the units and with the origin in which it equals the coordinate around the centre."""
+        if self.is_hinge:
+            slope = float(np.exp(log_hinge_slope(self.centre)))
+            return hinge(coordinate) * (1 / slope) + float(self.centre - hinge(self.centre) / slope)
+        return coordinate * coordinate * (0.5 / self.centre) + 0.5 * self.centre
 
 
-def shears_for(centre: Floats, scaling: Floats, signed: Sequence[int]) -> tuple[Shear, ...]:
+def shears_for(centre: Floats, scaling: Floats, signed: Sequence[int], hinged: Collection[int]) -> tuple[Shear, ...]:
     """Return a shear for each SD near zero, the nearest first. Each moves only what comes after it."""
     cov = scaling.T @ scaling
     sds = np.sqrt(np.diag(cov))
     distance = np.abs(centre) / sds
-    near = sorted((place for place in signed if distance[place] < NEAR_ZERO), key=distance.__getitem__)[:MAX_SHEARS]
+    near = [place for place in (*signed, *hinged) if distance[place] < NEAR_ZERO]
+    near = sorted(near, key=distance.__getitem__)[:MAX_SHEARS]
     correlations = cov / np.outer(sds, sds)
     weights = np.zeros((len(near), len(centre)))
     for count in range(1, len(near) + 1):
@@ -46,7 +58,7 @@ def shears_for(centre: Floats, scaling: Floats, signed: Sequence[int]) -> tuple[
     for place, standardized in zip(near, weights, strict=True):
         moved = np.flatnonzero(np.abs(standardized) > SLIGHT).tolist()
         slopes = {other: float(standardized[other] * sds[other] / sds[place]) for other in moved}
-        shears.append(Shear(place, float(centre[place]), slopes))
+        shears.append(Shear(place, float(centre[place]), slopes, place in hinged))
     return tuple(shears)
 
 
@@ -54,8 +66,17 @@ def sheared(coordinates: Sequence[Any], shears: Sequence[Shear]) -> list[Any]:
     """At the centre this changes neither the point nor its first derivatives, so the whitening there still holds."""
     result = list(coordinates)
     for shear in shears:
-        root = result[shear.place]
-        parabola = root * root * (0.5 / shear.centre) + 0.5 * shear.centre - coordinates[shear.place]
+        bend = shear.variance(result[shear.place]) - coordinates[shear.place]
         for place, slope in shear.slopes.items():
-            result[place] = result[place] + slope * parabola
+            result[place] = result[place] + slope * bend
+    return result
+
+
+def unsheared(points: Floats, shears: Sequence[Shear]) -> Floats:
+    """Undo `sheared`, for (coordinate, draw) points."""
+    result = points.copy()
+    for shear in shears:
+        bend = shear.variance(points[shear.place]) - result[shear.place]
+        for place, slope in shear.slopes.items():
+            result[place] -= slope * bend
     return result

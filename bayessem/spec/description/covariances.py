@@ -1,6 +1,6 @@
 """Sets of variables whose disturbances covary."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from bayessem.spec.description.table import Node, Table
@@ -16,6 +16,14 @@ class CovarianceSet:
     @property
     def is_complete(self) -> bool:
         return len(self.cells) == len(self.nodes) * (len(self.nodes) - 1) // 2
+
+    def with_last(self, last: Collection[Node]) -> "CovarianceSet":
+        """Return the set with these variables at its end. An incomplete one keeps the order that its zeros need."""
+        if not self.is_complete:
+            return self
+        order = sorted(range(len(self.nodes)), key=lambda place: self.nodes[place] in last)
+        cells = {(i, j): self.cells[max(a, b), min(a, b)] for i, a in enumerate(order) for j, b in enumerate(order[:i])}
+        return CovarianceSet(tuple(self.nodes[place] for place in order), cells)
 
     def matrix[T](self, diagonal: Callable[[Node], T], cell: Callable[[int], T], zero: T) -> list[list[T]]:
         matrix = [[diagonal(a) if a == b else zero for b in self.nodes] for a in self.nodes]
