@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from bayessem.likelihoods.general.evaluator import Evaluator
     from bayessem.likelihoods.general.latent_values import LatentValues
     from bayessem.likelihoods.mixture.class_sum import ClassSum
+    from bayessem.likelihoods.mixture.closed_form import ClosedForms
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,13 @@ class Likelihood:
     def _class_sum(self, cases: Cases) -> "ClassSum":
         from bayessem.likelihoods.mixture.class_sum import ClassSum
 
-        return ClassSum(self.table, cases, self._within_classes, may_use_statistics=bool(self.fast_path))
+        return ClassSum(self.table, cases, self._within_classes, self._closed_forms)
+
+    @cached_property
+    def _closed_forms(self) -> "ClosedForms | None":
+        from bayessem.likelihoods.mixture.closed_form import ClosedForms
+
+        return ClosedForms(self._within_classes.layouts) if self.fast_path else None
 
     @cached_property
     def _within_classes(self) -> "Likelihood":

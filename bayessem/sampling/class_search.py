@@ -2,6 +2,7 @@
 
 The optimizer climbs from several clusterings of the cases (`class_starts.py`). Then one class of the best solution at a
 time is dissolved and formed anew, for as long as that gains. A climb is given up once it cannot catch the leader.
+Most others lead back to the leader, and its Hessian shortens their last and slowest stretch.
 """
 
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ MOST_REARRANGEMENTS = 60  # in one round; the likeliest are taken
 CLOSE = 14.0  # an end is kept if its log-density is this near the best one's
 LEAST_PROGRESS = 0.5  # in log-density, that earns another round
 MOST_REFINEMENTS = 16
+REPLICATED = 0.3  # two ends this near in log-density are taken for one mode
+WITHIN_REACH = 0.5  # in log-density for each coordinate: as far below its mode as a posterior's draws lie
 NUDGE = 0.1  # in the coordinates' units
 
 
@@ -40,6 +43,7 @@ class End:
     values: Floats
     merit: float
     collapses: Sequence[Collapse]
+    is_refined: bool = False
 
 
 class ClassSearch:
@@ -95,9 +99,50 @@ class ClassSearch:
         """Optimize from the likeliest of the (row, start) values, and give up on those that will not catch up."""
         points = np.ascontiguousarray(coordinates_of(self._spec, self._density.parameterization, starts).T)
         log_densities = np.array([self._optimizer.log_density(point) for point in points])
+        unfinished = []
         for number in np.argsort(-log_densities)[: np.isfinite(log_densities).sum()][:most]:
-            goal = self._ends[0].merit - CLOSE
-            self._add(self._optimizer.maximize(points[number], self._scaling(starts[:, number]), goal))
+            scaling, enough = self._scaling(starts[:, number]), self._within_reach
+            mode = self._optimizer.maximize(points[number], scaling, self._goal, enough=enough)
+            if mode.log_density > enough:
+                unfinished.append(mode)
+            else:
+                self._add(mode)
+        if unfinished:
+            self._finish(unfinished)
+
+    @property
+    def _goal(self) -> float:
+        return self._ends[0].merit - CLOSE
+
+    @property
+    def _within_reach(self) -> float:
+        """The log-density from which a climb may be on the leader's slope. Only a leader that was met twice has one."""
+        leader, *others = self._ends
+        is_replicated = leader.is_refined or any(end.merit > leader.merit - REPLICATED for end in others)
+        return leader.merit - WITHIN_REACH * self._density.size if is_replicated and not leader.collapses else np.inf
+
+    def _finish(self, climbs: Sequence[Mode]) -> None:
+        """Go on with the classes in the leader's order, and with its whitening where that explains the density."""
+        leader = self._refined(self._ends[0])
+        self._ends = sorted([leader, *self._ends[1:]], key=lambda end: -end.merit)
+        values = self._density.values.run(np.transpose([mode.whitening.centre for mode in climbs]))
+        values, points, squares = self._beside(leader, values)
+        for number, mode in enumerate(climbs):
+            is_on_slope = squares[number] / 2 < 1 + 2 * (leader.mode.log_density - mode.log_density)
+            scaling = leader.mode.whitening.scaling if is_on_slope else self._scaling(values[:, number])
+            end = self._optimizer.maximize(points[number], scaling, self._goal, known=[leader.mode])
+            if end is not leader.mode:
+                self._add(end)
+
+    def _beside(self, peak: End, values: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return (row, point) values in a refined peak's order, their points, and the squared distances in its SDs."""
+        values = with_classes_like(self._spec, np.column_stack([peak.values, values]), peak.values[:, None])
+        points = np.ascontiguousarray(exact_coordinates(self._spec, self._density.parameterization, values).T)
+        whitened, *_ = np.linalg.lstsq(peak.mode.whitening.scaling.T, (points[1:] - points[0]).T)
+        return values[:, 1:], points[1:], (whitened**2).sum(axis=0)
+
+    def _refined(self, end: End) -> End:
+        return end if end.is_refined else replace(self._end_at(self._optimizer.refine(end.mode)), is_refined=True)
 
     def _scaling(self, values: Floats) -> Floats:
         """Return rough standard errors of the coordinates: a small class's parameters rest on few cases."""
@@ -107,7 +152,7 @@ class ClassSearch:
         return np.diag((1 + self._n * np.append(odds / odds.sum(), 1.0)[self._class_of_coordinate]) ** -0.5)
 
     def _add(self, mode: Mode) -> None:
-        if not self._ends or mode.log_density > self._ends[0].merit - CLOSE:
+        if not self._ends or mode.log_density > self._goal:
             self._ends = sorted([*self._ends, self._end_at(mode)], key=lambda end: -end.merit)
 
     def _end_at(self, mode: Mode) -> End:
@@ -139,10 +184,10 @@ class ClassSearch:
         """Refine the best end, drop those that were on their way to it, and so on. Return these, the best first."""
         pending, distinct = list(self._ends), list[End]()
         for _ in range(MOST_REFINEMENTS):
-            pending = [end for end in pending if end.merit > self._ends[0].merit - CLOSE]
+            pending = [end for end in pending if end.merit > self._goal]
             if not pending:
                 break
-            refined = self._end_at(self._optimizer.refine(pending.pop(0).mode))
+            refined = self._refined(pending.pop(0))
             is_same = self._are_around(refined, [*distinct, *pending])
             pending = [end for end, same in zip(pending, is_same[len(distinct) :], strict=True) if not same]
             if not is_same[: len(distinct)].any():
@@ -153,11 +198,7 @@ class ClassSearch:
         """Return which ends lie no further from a refined peak, in its SDs, than their lower density explains."""
         if not ends:
             return np.zeros(0, dtype=bool)
-        values = np.transpose([end.values for end in (peak, *ends)])
-        values = with_classes_like(self._spec, values, peak.values[:, None])
-        points = exact_coordinates(self._spec, self._density.parameterization, values)
-        whitened, *_ = np.linalg.lstsq(peak.mode.whitening.scaling.T, points[:, 1:] - points[:, :1])
-        squares = (whitened**2).sum(axis=0)
+        _, _, squares = self._beside(peak, np.transpose([end.values for end in ends]))
         drops = peak.mode.log_density - np.array([end.mode.log_density for end in ends])
         return np.asarray(squares / 2 < 1 + 2 * drops.clip(0, 1))
 

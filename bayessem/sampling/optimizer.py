@@ -72,12 +72,18 @@ class MapOptimizer:
         return float(log_density) if np.isfinite(log_density) else -np.inf
 
     def maximize(
-        self, point: Floats, scaling: Floats | None = None, goal: float | None = None, known: Sequence[Mode] = ()
+        self,
+        point: Floats,
+        scaling: Floats | None = None,
+        goal: float | None = None,
+        known: Sequence[Mode] = (),
+        enough: float = np.inf,
     ) -> Mode:
         """Return the point that one run of L-BFGS reaches. `scaling` preconditions it, and is returned unchanged.
 
         With a `goal`, the run ends once its pace is too slow to reach that log-density, or to gain anything more.
         A run that comes to the slope of one of the `known` modes ends there, and returns that mode itself.
+        A run also ends as soon as its log-density is `enough`.
         """
         whitening = Whitening(point, self._first_scaling if scaling is None else scaling)
         at_start, last_point, last_gradient = self.log_density(point), point, 0 * point
@@ -96,7 +102,7 @@ class MapOptimizer:
         def stop_early(intermediate_result: OptimizeResult) -> None:  # SciPy goes by this argument's name
             heights.append(at_start - intermediate_result.fun)
             reached.extend(mode for mode in known if mode.attracts(last_point, heights[-1], last_gradient))
-            if reached or (goal is not None and _is_too_slow(heights, goal)):
+            if reached or heights[-1] > enough or (goal is not None and _is_too_slow(heights, goal)):
                 raise StopIteration
 
         options, origin = {"maxiter": 300, "gtol": 3e-3, "ftol": 0.0}, np.zeros(len(point))

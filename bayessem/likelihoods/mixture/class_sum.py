@@ -8,13 +8,13 @@ The score is sum(r_k * score of f_k) in the classes' parameters, and (r_k - p_k)
 2000). A latent variable's posterior is the mixture of the classes' with the weights r_k.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, with_constant
@@ -22,7 +22,7 @@ from bayessem.likelihoods.general.evaluator import Evaluator
 from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.general.latent_values import LatentValues
 from bayessem.likelihoods.layout import Layout, draw_batches
-from bayessem.likelihoods.mixture.closed_form import ClosedForm, closed_forms
+from bayessem.likelihoods.mixture.closed_form import ClosedForm, ClosedForms
 from bayessem.likelihoods.simulation import class_at, log_class_shares
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
@@ -46,14 +46,14 @@ class ClassSum:
     table: Table
     cases: Cases
     within: WithinClasses
-    may_use_statistics: bool  # the mixture's fast path, where they exist
+    closed_forms: ClosedForms | None  # the mixture's fast path
 
     @cached_property
     def _forms(self) -> list[ClosedForm]:
         """The closed forms of all the cases, or none."""
-        if not self.may_use_statistics:
+        if not self.closed_forms:
             return []
-        forms, others = closed_forms(self.within.layouts, self.cases)
+        forms, others = self.closed_forms.of(self.cases)
         return [] if len(others) else forms
 
     def _joined(self, by_form: Sequence[Floats]) -> Floats:
@@ -79,26 +79,34 @@ class ClassSum:
     def log_likelihoods(self, values: Floats) -> Floats:
         distinct, kinds = self.cases.distinct()
         of_distinct, batches = replace(self, cases=distinct), draw_batches(values, distinct.n * self.table.classes)
-        return np.vstack([logsumexp(of_distinct.log_joint(batch), axis=2) for batch in batches])[:, kinds]
+        return np.vstack([_log_sum_in_place(of_distinct.log_joint(batch)) for batch in batches])[:, kinds]
 
-    def _class_scores(self, layout: Layout, values: Floats, rows: list[int]) -> Floats:
-        """Return the (draw, row, case) scores of f_k."""
+    def _class_scores(self, values: Floats, rows_by_class: Sequence[list[int]]) -> Iterator[Floats]:
+        """Yield the (draw, row, case) scores of each f_k."""
         if self._forms:
-            return self._joined([form.scores(layout, values, rows) for form in self._forms])
-        return np.nan_to_num(self.within.scores(layout, self.cases, self._within_values(values), rows)).mT
+            yield from map(
+                self._joined, zip(*(form.scores(values, rows_by_class) for form in self._forms), strict=True)
+            )
+            return
+        for layout, rows in zip(self.within.layouts, rows_by_class, strict=True):
+            if rows:
+                yield np.nan_to_num(self.within.scores(layout, self.cases, self._within_values(values), rows)).mT
+            else:
+                yield np.empty((values.shape[1], 0, self.cases.n))
 
     def scores(self, values: Floats, rows: Sequence[int]) -> Floats:
         probabilities = softmax(self.log_joint(values), axis=2).mT
         excess = probabilities - np.exp(log_class_shares(self.table, self.cases, values)).mT
         log_odds_rows, predictors = membership_of(self.table)
         design, place_of = with_constant(self.cases.take(predictors)), {row: place for place, row in enumerate(rows)}
+        rows_by_class = [
+            [row for row, p in enumerate(self.within.table.parameters) if p.block == k and row in place_of]
+            for k in range(self.table.classes)
+        ]
         scores = np.zeros((values.shape[1], len(rows), self.cases.n))
-        for k, layout in enumerate(self.within.layouts):
-            of_class = [row for row, p in enumerate(self.within.table.parameters) if p.block == k and row in place_of]
-            if of_class:
-                class_scores = self._class_scores(layout, values, of_class)
-                class_scores *= probabilities[:, [k]]
-                scores[:, [place_of[row] for row in of_class]] = class_scores
+        for k, class_scores in enumerate(self._class_scores(values, rows_by_class)):
+            class_scores *= probabilities[:, [k]]
+            scores[:, [place_of[row] for row in rows_by_class[k]]] = class_scores
             for row, column in zip(log_odds_rows[k].tolist(), design.T, strict=True):
                 if row in place_of:
                     scores[:, place_of[row]] = excess[:, k] * column
@@ -118,3 +126,11 @@ class ClassSum:
             )
             np.copyto(mixed, in_class, where=(classes == k)[..., None])
         return [LatentValues(*mixed)]
+
+
+def _log_sum_in_place(terms: Floats) -> Floats:
+    """Return the log of the sum of exp(terms) over the last axis, with no copy of these largest of all arrays."""
+    highest = np.nan_to_num(terms.max(axis=-1), copy=False)
+    terms -= highest[..., None]
+    with np.errstate(divide="ignore"):
+        return np.asarray(highest + np.log(np.exp(terms, out=terms).sum(axis=-1)))

@@ -5,10 +5,10 @@
 so that one product of matrices gives them all. Related normal variables need other weights b for each pattern of gaps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,11 +43,12 @@ class ClosedForm:
     def by_case(self) -> Floats:
         return np.hstack([self.statistics.by_case, self.answers.indicators])
 
-    def _weights(self, layouts: Sequence[Layout], values: Floats) -> Floats:
+    def weights(self, values: Floats) -> Floats:
         """Return b at (row, ...) values, as (..., class, column)."""
         rows: list[Any] = list(values)
+        layouts = self.statistics.layouts
         with np.errstate(all="ignore"):
-            implied = implied_moments(layouts[0].table, rows)
+            implied = implied_moments(layouts[0].table, rows) if self.statistics.sets else []
             weights = [
                 self.statistics.coefficients(layout, implied) + self.answers.log_probabilities(layout, rows)
                 for layout in layouts
@@ -56,46 +57,72 @@ class ClosedForm:
 
     def log_densities(self, values: Floats) -> Floats:
         """Return the (draw, class, case) array."""
-        weights = self._weights(self.statistics.layouts, values)
+        weights = self.weights(values)
         return (weights.reshape(-1, weights.shape[2]) @ self.by_case.T).reshape(*weights.shape[:2], -1)
 
-    def scores(self, layout: Layout, values: Floats, rows: Sequence[int]) -> Floats:
-        """Return the (draw, row, case) gradients of one class's log-density. Its weights' are difference quotients."""
-        steps = 1e-6 * np.maximum(np.abs(values[list(rows)]).mean(axis=1), 1e-6)
-        moves = np.zeros((len(values), 1, 1 + len(rows)))
-        moves[rows, 0, 1 + np.arange(len(rows))] = steps
-        weights = self._weights([layout], values[..., None] + moves)[..., 0, :]
-        return np.nan_to_num((weights[:, 1:] - weights[:, :1]) / steps[:, None]) @ self.by_case.T
+    def scores(self, values: Floats, rows_by_class: Sequence[list[int]]) -> Iterator[Floats]:
+        """Yield each class's (draw, row, case) gradients in these rows of its own.
+
+        Those of b are difference quotients, for which one row of every class moves at a time.
+        """
+        steps = 1e-6 * np.maximum(np.abs(values).mean(axis=1), 1e-6)
+        moves = np.zeros((len(values), 1, 1 + max(map(len, rows_by_class))))
+        for rows in rows_by_class:
+            moves[rows, 0, 1 + np.arange(len(rows))] = steps[rows]
+        weights = self.weights(values[..., None] + moves)
+        for k, rows in enumerate(rows_by_class):
+            slopes = (weights[:, 1 : 1 + len(rows), k] - weights[:, :1, k]) / steps[rows, None]
+            yield np.nan_to_num(slopes) @ self.by_case.T
 
 
-class ClosedForms(NamedTuple):
-    forms: list[ClosedForm]
-    others: Indices  # the cases that are in none of them
+@dataclass(frozen=True)
+class ClosedForms:
+    """Those of one model, which has a layout for each class."""
 
+    layouts: Sequence[Layout]
 
-def closed_forms(layouts: Sequence[Layout], cases: Cases) -> ClosedForms:
-    """Return one for each pattern of gaps with enough cases to repay its weights. Each class has a layout."""
-    table = layouts[0].table
-    if not (has_structure(table, [cases]) and _has_only_lone_items(table)):
-        return ClosedForms([], np.arange(cases.n))
-    generic = implied_moments(table, generic_values(table))
-    sets = _related_sets(layouts, generic)
-    related = [name for members in sets if len(members) > 1 for name in members]
-    patterns, which = _patterns(cases, related)
-    is_common = np.bincount(which) >= len(related)
-    if (~is_common).sum() * len(related) ** 3 <= SLIGHT_WORK:
-        is_common[:] = True
-    forms = []
-    for number in np.flatnonzero(is_common):
-        missing = {name for name, is_missing in zip(related, patterns[number], strict=True) if is_missing}
-        seen_sets = [seen for members in sets if (seen := [name for name in members if name not in missing])]
-        members = np.flatnonzero(which == number)
-        its_cases = cases.subset(members)
-        statistics = Statistics(layouts, generic, its_cases, seen_sets)
-        if len(statistics.products) * cases.n > MOST_NUMBERS:
-            return ClosedForms([], np.arange(cases.n))
-        forms.append(ClosedForm(members, statistics, Answers(layouts, its_cases)))
-    return ClosedForms(forms, np.flatnonzero(~is_common[which]))
+    @cached_property
+    def _exist(self) -> bool:
+        table = self.layouts[0].table
+        return has_structure(table, []) and _has_only_lone_items(table)
+
+    @cached_property
+    def _generic(self) -> Sequence[Implied]:
+        table = self.layouts[0].table
+        return implied_moments(table, generic_values(table))
+
+    @cached_property
+    def _sets(self) -> list[list[str]]:
+        """The normal variables, in sets that are independent of one another in every class."""
+        names = [name for name in self.layouts[0].names if name not in self.layouts[0].table.outcome_of]
+        if not names:
+            return []
+        covariances = [as_array(self._generic[layout.position].cov_rows(names)) for layout in self.layouts]
+        count, labels = connected_components(np.any(covariances, axis=0), directed=False)
+        return [[names[place] for place in np.flatnonzero(labels == label)] for label in range(count)]
+
+    def of(self, cases: Cases) -> tuple[list[ClosedForm], Indices]:
+        """Return one for each pattern of gaps with enough cases to repay its weights, and the cases that are left."""
+        if not self._exist or np.isnan(cases.take(self.layouts[0].covariates)).any():
+            return [], np.arange(cases.n)
+        related = [name for members in self._sets if len(members) > 1 for name in members]
+        patterns, which = _patterns(cases, related)
+        is_common = np.bincount(which) >= len(related)
+        if (~is_common).sum() * len(related) ** 3 <= SLIGHT_WORK:
+            is_common[:] = True
+        forms = []
+        for number in np.flatnonzero(is_common):
+            missing = {name for name, is_missing in zip(related, patterns[number], strict=True) if is_missing}
+            forms.append(self._form(cases, np.flatnonzero(which == number), missing))
+        if sum(len(form.statistics.products) * len(form.members) for form in forms) > MOST_NUMBERS:
+            return [], np.arange(cases.n)
+        return forms, np.flatnonzero(~is_common[which])
+
+    def _form(self, cases: Cases, members: Indices, missing: set[str]) -> ClosedForm:
+        its_cases = cases if len(members) == cases.n else cases.subset(members)
+        seen_sets = [[name for name in names if name not in missing] for names in self._sets]
+        statistics = Statistics(self.layouts, self._generic, its_cases, [names for names in seen_sets if names])
+        return ClosedForm(members, statistics, Answers(self.layouts, its_cases))
 
 
 def _has_only_lone_items(table: Table) -> bool:
@@ -106,16 +133,6 @@ def _has_only_lone_items(table: Table) -> bool:
         outcome.traits.values in ("ordinal", "nominal") and linked.isdisjoint(outcome.predictors)
         for outcome in table.outcomes.values()
     )
-
-
-def _related_sets(layouts: Sequence[Layout], generic: Sequence[Implied]) -> list[list[str]]:
-    """Return the normal variables, in sets that are independent of one another in every class."""
-    names = [name for name in layouts[0].names if name not in layouts[0].table.outcome_of]
-    if not names:
-        return []
-    covariances = [as_array(generic[layout.position].cov_rows(names)) for layout in layouts]
-    count, labels = connected_components(np.any(covariances, axis=0), directed=False)
-    return [[names[place] for place in np.flatnonzero(labels == label)] for label in range(count)]
 
 
 def _patterns(cases: Cases, names: Sequence[str]) -> tuple[NDArray[np.bool_], Indices]:

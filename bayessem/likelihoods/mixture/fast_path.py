@@ -21,7 +21,7 @@ from bayessem.likelihoods.general.variables import integrates_predictors
 from bayessem.likelihoods.generalized.integrals import CaseIntegrals
 from bayessem.likelihoods.generalized.structure import Structure, has_structure
 from bayessem.likelihoods.layout import Layout, layouts_of
-from bayessem.likelihoods.mixture.closed_form import ClosedForm, closed_forms
+from bayessem.likelihoods.mixture.closed_form import ClosedForm, ClosedForms
 from bayessem.likelihoods.mixture.item_parts import item_part
 from bayessem.likelihoods.mixture.parts import MixtureIntegrals, Weights, cost_of_sum, log_odds_weights, mixture_part
 from bayessem.likelihoods.quadrature.choice import Choice, Integrals
@@ -47,7 +47,7 @@ class MixturePath(FastPath):
         (cases,), (rows, predictors) = self.sample.cases, membership_of(self.table)
         distinct, kinds = cases.distinct()
         design, counts = with_constant(distinct.take(predictors)), np.bincount(kinds, cases.counts)
-        forms, others = closed_forms(self._class_layouts, distinct)
+        forms, others = ClosedForms(self._class_layouts).of(distinct)
         parts = [self._in_closed_form(form, design[form.members], counts[form.members]) for form in forms]
         if len(others):
             parts += self._by_kernels(distinct.subset(others), design[others], counts[others], near)

@@ -57,7 +57,7 @@ class Statistics:
 
     @cached_property
     def _generic_weights(self) -> dict[Product, tuple[float, ...]]:
-        by_class = [self._weights(self.generic[layout.position]) for layout in self.layouts]
+        by_class = [self._weights(layout, self.generic) for layout in self.layouts]
         return {product: tuple(weights[product] for weights in by_class) for product in by_class[0]}
 
     @cached_property
@@ -83,13 +83,13 @@ class Statistics:
 
     def coefficients(self, layout: Layout, implied: Sequence[Implied]) -> list[Any]:
         """Return one class's weight on each product, in any arithmetic."""
-        weights = self._weights(implied[layout.position])
+        weights = self._weights(layout, implied)
         return [weights[product] for product in self.products]
 
-    def _weights(self, implied: Implied) -> dict[Product, Any]:
+    def _weights(self, layout: Layout, implied: Sequence[Implied]) -> dict[Product, Any]:
         weights: dict[Product, Any] = {CONSTANT: 0.0}
         for members in self.sets:
-            lines, log_norm = self._whitened(implied, members)
+            lines, log_norm = self._whitened(implied[layout.position], members)
             needs = members[0] if members[0] in self._incomplete else None
             entries = enumerate([None, *self.layouts[0].covariates, *members])
             for (a, left), (b, right) in combinations_with_replacement(entries, 2):
