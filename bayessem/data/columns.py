@@ -120,21 +120,22 @@ def categories_in(
     """Return each answer's position and the categories in order. The alphabet never gives the order."""
     if declared or is_ordered(column):
         categories = pd.Index(declared or column.cat.categories)
-        answers = column.astype(object)
+        kinds, answers = pd.factorize(column)
     else:
         advice = f"Words have no order of their own: use an ordered Categorical, or ordered={{'{column.name}': [...]}}."
-        answers = pd.Series(numbers_in(column, advice))
-        categories = pd.Index([int(v) if v.is_integer() else v for v in np.sort(answers.dropna().unique()).tolist()])
+        kinds, answers = pd.factorize(numbers_in(column, advice))
+        categories = pd.Index([int(v) if v.is_integer() else v for v in np.sort(answers).tolist()])
     if len(categories) > MAX_CATEGORIES:
         raise BayesSEMError(
             f"Column '{column.name}' has {len(categories):,} categories, and the limit is {MAX_CATEGORIES}. "
             "Treat it as a number, or merge categories."
         )
-    codes = categories.astype(object).get_indexer(answers.astype(object))
-    unlisted = (codes < 0) & column.notna().to_numpy()
-    if unlisted.any():  # a file or a command line may hold as text what the other side holds as a number
-        codes[unlisted] = pd.Index(map(as_label, categories)).get_indexer(list(map(as_label, answers[unlisted])))
-        unlisted &= codes < 0
+    answers = answers.astype(object)  # the distinct ones
+    places = categories.astype(object).get_indexer(answers)
+    if (unknown := places < 0).any():  # a file or a command line may hold as text what the other side holds as a number
+        places[unknown] = pd.Index(map(as_label, categories)).get_indexer(list(map(as_label, answers[unknown])))
+    codes = np.append(places, -1)[kinds]
+    unlisted = (codes < 0) & (kinds >= 0)
     refuse_first(
         column, unlisted, f"which is not among {listing(categories)}", f"Add it to {option}=, or make it missing."
     )

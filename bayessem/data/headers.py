@@ -73,8 +73,9 @@ def text_rows(names: Row, rows: Sequence[Row], wanted: Wanted) -> int:
     places = [place for place, name in enumerate(names) if name in wanted.needed]
     for count, row in enumerate(rows[:MOST_TEXT_ROWS]):
         texts = {(place, row[place]) for place in places if place < len(row) and row[place] not in NO_VALUE}
-        later = {cell for other in rows[MOST_TEXT_ROWS:] for cell in enumerate(other)}
-        if not texts or any(map(_is_value, row)) or texts & later or any(text in wanted.answers for _, text in texts):
+        if not texts or any(map(_is_value, row)) or any(text in wanted.answers for _, text in texts):
+            return count
+        if any(cell in texts for later in rows[MOST_TEXT_ROWS:] for cell in enumerate(later)):
             return count
     return MOST_TEXT_ROWS if len(rows) > MOST_TEXT_ROWS else 0
 

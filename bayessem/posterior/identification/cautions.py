@@ -147,14 +147,14 @@ def _weak_markers(posterior: Posterior, values: Floats) -> Iterator[Finding]:
     table = posterior.spec.table
     implied = typical_moments(table, list(values))
     for latent in table.latents:
-        cov = implied[latent.block].cov
+        variance_of = implied[latent.block].variance
         loadings = {row: path for row, path in table.core.paths_from[latent] if path.op == "=~"}
         markers = [path for row, path in loadings.items() if row in table.constants and not path.composite]
-        if len(markers) != 1 or len(loadings) < 2 or latent.name not in cov[latent.name]:
+        if len(markers) != 1 or len(loadings) < 2 or not np.any(variance_of(latent.name)):
             continue
         standardized = {}
         for row, path in loadings.items():
-            ratio_of_sds = np.sqrt(cov[path.lhs][path.lhs] / cov[path.rhs][path.rhs])
+            ratio_of_sds = np.sqrt(variance_of(path.lhs) / variance_of(path.rhs))
             standardized[path] = float(np.median(np.abs(values[row]) * ratio_of_sds))
         marker, best = markers[0], max(standardized, key=standardized.__getitem__)
         has_wild_loading = any(path.name in posterior.quantities.without_mean.index for path in standardized)

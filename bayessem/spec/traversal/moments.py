@@ -43,13 +43,21 @@ class Implied:
         """It is the costly part, which many uses do without."""
         return covariances(self.form, self.residuals) if self.given_cov is None else self.given_cov
 
+    @cached_property
+    def _totals(self) -> dict[str, Sparse]:
+        return propagate(self.form, {name: {name: 1} for name in self.form})
+
+    def variance(self, name: str) -> Any:
+        """Return one entry of T S T', at a small part of the cost of `cov`."""
+        effects = self._totals[name]
+        return sum(effect * sum(_products(self.residuals[source], effects)) for source, effect in effects.items())
+
     def cov_rows(self, names: Sequence[str]) -> list[list[Any]]:
         return [[self.cov.get(a, {}).get(b, 0) for b in names] for a in names]
 
     def total_rows(self, names: Sequence[str], sources: Sequence[str]) -> list[list[Any]]:
         """Return part of T: the effect on each of `names` of each source's own input."""
-        totals = propagate(self.form, {name: {name: 1} for name in self.form})
-        return [[totals.get(name, {}).get(source, 0) for source in sources] for name in names]
+        return [[self._totals.get(name, {}).get(source, 0) for source in sources] for name in names]
 
     def mean_rows(self, names: Sequence[str], covariates: Sequence[str]) -> list[list[Any]]:
         return [[self.mean.get(name, {}).get(key, 0) for key in (None, *covariates)] for name in names]
