@@ -10,6 +10,7 @@ import bayessem as bs
 from bayessem.likelihoods.general.evaluator import Evaluator
 from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.layout import layouts_of
+from bayessem.sampling.target import likelihood_alone
 
 AXIS = np.linspace(-7, 7, 141)  # of a standard normal
 LOG_MASS = norm.logpdf(AXIS) + np.log(0.1)
@@ -176,3 +177,32 @@ def test_a_variance_of_exactly_zero(rows):
     terms = pd.Series(poisson.logpmf(rows["count"], np.exp(1 + 0.1 * rows["x"])), rows["c"])
     named = {"count~x[1]": 0.1, "count~~count[2]": 0.0, "count~1[2]": 1.0}
     assert_log_likelihoods(model, named, terms.groupby("c").sum())
+
+
+@pytest.mark.parametrize(("link", "cdf"), [("logit", expit), ("probit", norm.cdf)])
+def test_binary_answers_in_clusters_that_fill_runs_of_blocks(link, cdf):
+    """Such blocks read their clusters' values and write their sums only once. A second outcome keeps rows with gaps."""
+    rng = np.random.default_rng(0)
+    cluster = rng.permutation(np.repeat(np.arange(45), rng.integers(3, 60, 45)))
+    x, y, z = rng.normal(size=(3, len(cluster)))
+    answers = np.where(rng.random(len(x)) < 0.1, np.nan, y + x + rng.normal(size=45)[cluster] > 0)
+    rows = pd.DataFrame({"c": cluster, "x": x, "a": answers, "z": z})
+    text = "level: 1\n a + z ~ x\n a ~~ 0*z\nlevel: 2\n a ~~ a"
+    model = bs.Model(text, rows, cluster="c", ordered=["a"], link=link)
+    named = {"a~x[1]": 0.8, "a|t1[1]": 0.2, "a~~a[2]": 0.49, "z~x[1]": 0.0, "z~1[1]": 0.0, "z~~z[1]": 1.0}
+
+    def expected(slope):
+        margins = (2 * answers[:, None] - 1) * (slope * x[:, None] + 0.7 * AXIS - 0.2)
+        by_case = np.nan_to_num(np.log(cdf(margins))) + norm.logpdf(z)[:, None]
+        return logsumexp(pd.DataFrame(by_case).groupby(cluster).sum().to_numpy() + LOG_MASS, axis=1)
+
+    assert_log_likelihoods(model, named, expected(0.8))
+    (evaluator, values), table = evaluator_at(model, named), model.record.table
+    scores = evaluator.scores(values, [table.rows_by_name["a~x[1]"]])[0, :, 0]
+    np.testing.assert_allclose(np.sort(scores), np.sort(expected(0.8001) - expected(0.7999)) / 2e-4, atol=0.01)
+
+    target = likelihood_alone(table, evaluator.parts(values[:, 0]))
+    point = np.append(values[list(table.independent), 0], rng.normal(size=45))
+    move = 1e-6 * rng.normal(size=len(point))
+    totals, gradients = target.evaluate(point + np.outer([0, 1, -1], move))
+    assert gradients[0] @ move == pytest.approx((totals[1] - totals[2]) / 2, rel=1e-5)

@@ -107,7 +107,8 @@ def sampled_part(
             )
             stages.append(Stage(program, call, starts[k], is_counted=True))
     for number, (pattern, plan) in enumerate(zip(patterns[0], plans, strict=True)):
-        plan = _one_node(pattern) if plan is None else plan
+        if plan is None:
+            plan = Plan.by_parent(levels[0].parents[pattern.units], single_node(pattern.program.dimensions))
         if not len(plan.order):
             continue
         call = pattern.program.call(Task.TOTAL, plan, addresses(0, number), weights=weights[pattern.units])

@@ -52,7 +52,7 @@ def plan_for(level: Level, pattern: Pattern, probes: Floats, above: Floats | Non
     """Order the cases by their difficulty, and give each 32 of them the cheapest rule that suits them."""
     n, dimensions = len(pattern.units), pattern.program.dimensions
     if not dimensions:
-        return Plan.with_one_rule(n, rules.single_node(0))
+        return Plan.by_parent(level.parents[pattern.units], rules.single_node(0))
     parameters = pattern.program.at(probes)
 
     def terms_under(rule: Rule) -> Floats:

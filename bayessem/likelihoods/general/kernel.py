@@ -7,7 +7,8 @@ for each of the 32 units. The registers are the parameters, the data's columns, 
 then the instructions' results. The first instructions run once for each unit, and the others once for each node.
 
 `state` holds the inputs, which differ by unit and by call: values from other levels, sampled coordinates and random
-numbers. `program.py` lays out `sizes` and `data`.
+numbers. If the next block has the same inputs and targets in every lane, as cases of the same clusters do, they are
+read and written once for both. `program.py` lays out `sizes` and `data`.
 """
 
 from enum import IntEnum
@@ -18,10 +19,10 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, inlined, leaf
 from bayessem.kernels.jit import kernel as jitted
-from bayessem.kernels.lanes import Lanes, if_less, load8, load16, magnitude, root, store, summed
+from bayessem.kernels.lanes import Lanes, if_less, load1, load8, load16, magnitude, root, store, summed
 from bayessem.kernels.layouts import read_record
 from bayessem.kernels.program import Op
-from bayessem.kernels.special import bounded_exp, log, normal_masses, upper_quantile
+from bayessem.kernels.special import bounded_exp, log, logistic_masses, normal_masses, upper_quantile
 from bayessem.likelihoods.families.dispatch import log_density
 from bayessem.likelihoods.families.predictors import Predictors
 
@@ -62,15 +63,17 @@ class Header(NamedTuple):
     addresses_at: int  # of each unit's inputs in `state`
     targets_at: int
     rules_at: int  # for each block: where its nodes start in `data`, and their number
+    continued_at: int  # for each block: whether the next has the same inputs and targets
     code_at: int
 
 
 # An instruction is (operation, result, a, b, c, which operands need derivatives).
-# A function's is (FUNCTION, result, its number, where its operands are listed, its number of predictors, 0).
+# A function's is (FUNCTION, result, its number, where its operands are listed, its number of predictors, which of a
+# predictor's operands need derivatives).
 # A choice's is (CHOICE, result, the register of each unit's position, where the alternatives are listed, 0, 0).
 INSTRUCTION = 6
 CHOICE, FUNCTION = 60, 100
-TRUNCATED_NORMAL = -1  # the other functions are the families' log-densities
+TRUNCATED_NORMAL, LOG_NORMAL_CDF, LOG_LOGISTIC_CDF = -1, -2, -3  # the other functions are the families' log-densities
 OPERANDS, DERIVATIVES = 5, 3  # of a function, for each predictor
 OPERATIONS = (Op.MULTIPLY_ADD, Op.RECIPROCAL, Op.EXP, Op.LOG_ABS, Op.SQRT)
 
@@ -90,11 +93,11 @@ def unit_densities(
     code, rules = sizes[header.code_at :], sizes[header.rules_at :]
     shared = sizes[header.shared_at :][: header.shared]
     values, by, by_node = np.zeros(length), np.zeros(length), np.zeros(length)
-    terms, mass = np.zeros(WIDTH), np.zeros(WIDTH)
+    terms, mass, unwritten = np.zeros(WIDTH), np.zeros(WIDTH), np.zeros(WIDTH)
     posterior = np.zeros(2 * WIDTH * header.reported)
     spare = np.zeros((7, 16 * header.predictors))
     predictors = Predictors(spare[0], spare[1], spare[2], spare[3], spare[4], spare[5], spare[6])
-    is_differentiated, total = task in (_TOTAL, _GRADIENTS), 0.0
+    is_differentiated, is_continued, total = task in (_TOTAL, _GRADIENTS), False, 0.0
 
     for k in range(header.parameters):
         _fill(values, WIDTH * k, parameters[k])
@@ -104,32 +107,35 @@ def unit_densities(
         nodes, node_count = data[rules[2 * block] :], rules[2 * block + 1]
         for at in range(0, WIDTH * columns, 16):
             store(values, first_column + at, load16(weights, WIDTH + at))
-        _gather(values, sizes, state, first, count)
+        if not is_continued:
+            _gather(values, sizes, state, first, count)
         _forward(values, code, 0, header.unit_steps, predictors)
-
         for node in range(node_count):
             log_weight = _at_node(values, sizes, nodes, node, predictors)
-            _add_node(values, by_node, header.result, shared, log_weight, node == 0, terms, mass)
+            if node_count == 1:
+                _take_only_node(values, by, header.result, log_weight, weights, terms)
+            else:
+                _add_node(values, by_node, header.result, shared, log_weight, node == 0, terms, mass)
             if is_differentiated:
-                _backward(values, by_node, code, header.unit_steps, header.steps)
-        for half in range(0, WIDTH, 16):
-            _add(terms, half, log(load16(mass, half)))
-            total += summed(load16(terms, half) * load16(weights, half))
-            share = load16(weights, half) / load16(mass, half)
-            for register in shared:
-                _add(by, register + half, load16(by_node, register + half) * share)
-        for register in shared:
-            _fill(by_node, register, 0.0)
+                _backward(values, by if node_count == 1 else by_node, code, header.unit_steps, header.steps)
+        if node_count > 1:
+            _finish_sum(by, by_node, shared, weights, terms, mass)
         if is_differentiated:
             _backward(values, by, code, 0, header.unit_steps)
+        total += summed(load16(terms, 0) * load16(weights, 0) + load16(terms, 16) * load16(weights, 16))
 
-        if task == _TOTAL:
-            _scatter(by, sizes, written, first, count)
-        elif task == _POSTERIOR:
+        is_continued = sizes[header.continued_at + block] > 0
+        if task == _POSTERIOR:
             _summarize(values, sizes, nodes, node_count, terms, posterior, predictors)
             _write_posterior(posterior, terms, sizes, written, first, count)
-        else:
-            _write(by if task == _GRADIENTS else values, task == _GRADIENTS, terms, sizes, written, first, count)
+        elif task != _TOTAL:
+            _add(unwritten, 0, load16(terms, 0))
+            _add(unwritten, 16, load16(terms, 16))
+            if not is_continued:
+                _write(by if is_differentiated else values, is_differentiated, unwritten, sizes, written, first, count)
+                _fill(unwritten, 0, 0.0)
+        elif not is_continued:
+            _scatter(by, sizes, written, first, count)
     if task == _TOTAL:
         for k in range(header.parameters):
             gradient[k] += summed(load16(by, WIDTH * k) + load16(by, WIDTH * k + 16))
@@ -144,7 +150,8 @@ def _gather(values: Floats, sizes: Ints, state: Floats, first: int, count: int) 
     for k in range(inputs):
         register = sizes[header.inputs_at + k]
         for lane in range(WIDTH):
-            values[register + lane] = state[addresses[inputs * (first + min(lane, count - 1)) + k]]
+            address = _entry(addresses, inputs * (first + min(lane, count - 1)) + k)
+            store(values, register + lane, load1(state, address))
 
 
 @leaf
@@ -154,7 +161,7 @@ def _scatter(by: Floats, sizes: Ints, by_state: Floats, first: int, count: int) 
     for k in range(header.differentiated):
         register = sizes[header.inputs_at + k]
         for lane in range(count):
-            by_state[addresses[inputs * (first + lane) + k]] += by[register + lane]
+            _add_one(by_state, _entry(addresses, inputs * (first + lane) + k), load1(by, register + lane))
         _fill(by, register, 0.0)
 
 
@@ -167,6 +174,14 @@ def _at_node(values: Floats, sizes: Ints, nodes: Floats, node: int, predictors: 
         _fill(values, header.first_coordinate + WIDTH * k, nodes[at + 1 + k])
     _forward(values, sizes[header.code_at :], header.unit_steps, header.steps, predictors)
     return nodes[at]
+
+
+@leaf
+def _take_only_node(values: Floats, by: Floats, result: int, log_weight: float, weights: Floats, terms: Floats) -> None:
+    """A sum of one term needs no exponential, and its reverse pass starts from the units' weights."""
+    for half in range(0, WIDTH, 16):
+        store(terms, half, load16(values, result + half) + log_weight)
+        _add(by, result + half, load16(weights, half))
 
 
 @leaf
@@ -195,6 +210,18 @@ def _add_node(
         weight = bounded_exp(term - load16(scales, half))
         _add(mass, half, weight)
         _add(by_node, result + half, weight)
+
+
+@leaf
+def _finish_sum(by: Floats, by_node: Floats, shared: Ints, weights: Floats, scales: Floats, mass: Floats) -> None:
+    """Turn the scales into the log-likelihoods, and pass the nodes' derivatives on to the registers before them."""
+    for half in range(0, WIDTH, 16):
+        _add(scales, half, log(load16(mass, half)))
+        share = load16(weights, half) / load16(mass, half)
+        for register in shared:
+            _add(by, register + half, load16(by_node, register + half) * share)
+    for register in shared:
+        _fill(by_node, register, 0.0)
 
 
 @leaf
@@ -227,9 +254,9 @@ def _write(
     reported = sizes[header.reported_at :][: header.reported]
     for lane in range(count):
         row = (1 + len(reported)) * sizes[header.targets_at + first + lane]
-        written[row] += terms[lane]
+        _add_one(written, row, load1(terms, lane))
         for k in range(len(reported)):
-            written[row + 1 + k] += registers[reported[k] + lane]
+            _add_one(written, row + 1 + k, load1(registers, _entry(reported, k) + lane))
     for k in range(len(reported) if clears else 0):
         _fill(registers, reported[k], 0.0)
 
@@ -248,15 +275,17 @@ def _write_posterior(posterior: Floats, terms: Floats, sizes: Ints, written: Flo
 @leaf
 def _forward(values: Floats, code: Ints, first: int, last: int, predictors: Predictors) -> None:
     for i in range(INSTRUCTION * first, INSTRUCTION * last, INSTRUCTION):
-        operation, result, a, b, c = code[i], code[i + 1], code[i + 2], code[i + 3], code[i + 4]
+        operation, result, a, b, c, _ = _instruction(code, i)
         if operation == _MULTIPLY_ADD:
             store(values, result, load16(values, a) * load16(values, b) + load16(values, c))
             store(values, result + 16, load16(values, a + 16) * load16(values, b + 16) + load16(values, c + 16))
         elif operation == CHOICE:
             for lane in range(WIDTH):
-                values[result + lane] = values[code[b + int(values[a + lane])] + lane]
+                store(values, result + lane, load1(values, _entry(code, b + int(load1(values, a + lane))) + lane))
         elif operation == FUNCTION and a == TRUNCATED_NORMAL:
             _truncated_normal(values, result, code[b:])
+        elif operation == FUNCTION and a < 0:
+            _log_cdf(values, result, _entry(code, b), a == LOG_LOGISTIC_CDF)
         elif operation == FUNCTION:
             _family(values, result, a, code[b:], c, predictors)
         else:
@@ -276,11 +305,11 @@ def _forward(values: Floats, code: Ints, first: int, last: int, predictors: Pred
 def _backward(values: Floats, by: Floats, code: Ints, first: int, last: int) -> None:
     """Pass each result's derivative on to those operands that need one, and clear it."""
     for i in range(INSTRUCTION * (last - 1), INSTRUCTION * first - 1, -INSTRUCTION):
-        operation, result, a, b, c, needs = code[i], code[i + 1], code[i + 2], code[i + 3], code[i + 4], code[i + 5]
+        operation, result, a, b, c, needs = _instruction(code, i)
         low, high = load16(by, result), load16(by, result + 16)
         if operation == CHOICE:
             for lane in range(WIDTH):
-                by[code[b + int(values[a + lane])] + lane] += by[result + lane]
+                _add_one(by, _entry(code, b + int(load1(values, a + lane))) + lane, load1(by, result + lane))
         _fill(by, result, 0.0)
         if operation == _MULTIPLY_ADD:
             if needs & 1:
@@ -293,13 +322,13 @@ def _backward(values: Floats, by: Floats, code: Ints, first: int, last: int) -> 
                 _add(by, c, low)
                 _add(by, c + 16, high)
         elif operation == FUNCTION:
-            for k in range(DERIVATIVES * c):
-                operand, derivative = (
-                    code[b + OPERANDS * (k // DERIVATIVES) + k % DERIVATIVES],
-                    result + WIDTH * (k + 1),
-                )
-                _add(by, operand, low * load16(values, derivative))
-                _add(by, operand + 16, high * load16(values, derivative + 16))
+            for predictor in range(c):
+                for k in range(DERIVATIVES):
+                    if needs >> k & 1:
+                        operand = _entry(code, b + OPERANDS * predictor + k)
+                        derivative = result + WIDTH * (1 + DERIVATIVES * predictor + k)
+                        _add(by, operand, low * load16(values, derivative))
+                        _add(by, operand + 16, high * load16(values, derivative + 16))
         elif needs:
             for half in range(0, WIDTH, 16):
                 y, by_y = load16(values, result + half), high if half else low
@@ -333,6 +362,21 @@ def _family(values: Floats, result: int, family: int, operands: Ints, count: int
 
 
 @leaf
+def _log_cdf(values: Floats, result: int, operand: int, is_logistic: bool) -> None:
+    """The logarithm of a distribution function, and its derivative in the next register, as in `_family`."""
+    for lane in range(0, WIDTH, 8):
+        if is_logistic:
+            mass, derivative, _ = logistic_masses(load8(values, operand + lane))
+        else:
+            mass, _, density = normal_masses(load8(values, operand + lane))
+            derivative = density / mass
+        store(values, result + lane, if_less(mass, _LEAST_MASS, _LEAST_MASS, mass))
+        store(values, result + WIDTH + lane, if_less(mass, _LEAST_MASS, 0.0, derivative))
+    for lane in range(0, WIDTH, 8):  # in a loop of its own, so that the processor overlaps its turns
+        store(values, result + lane, log(load8(values, result + lane)))
+
+
+@leaf
 def _truncated_normal(values: Floats, result: int, operands: Ints) -> None:
     """The x for which Φ(x) = Φ(low) (1 - Φ(z)) + Φ(high) Φ(z), and its derivatives by low, high and z."""
     for lane in range(0, WIDTH, 8):
@@ -355,6 +399,31 @@ def _add(array: Floats, at: int, lanes: Lanes) -> None:
 
 
 @inlined
+def _add_one(array: Floats, at: int, amount: float) -> None:
+    store(array, at, load1(array, at) + amount)
+
+
+@inlined
 def _fill(array: Floats, at: int, value: float) -> None:
-    for lane in range(WIDTH):
-        array[at + lane] = value
+    any_lanes = load16(array, at)
+    lanes = if_less(any_lanes, any_lanes, value, value)
+    store(array, at, lanes)
+    store(array, at + 16, lanes)
+
+
+@inlined
+def _entry(table: Ints, at: int) -> int:
+    """An unsigned index needs no test for counting from the end."""
+    return np.int64(table[np.uint64(at)])  # type: ignore[return-value]
+
+
+@inlined
+def _instruction(code: Ints, at: int) -> tuple[int, int, int, int, int, int]:
+    return (
+        _entry(code, at),
+        _entry(code, at + 1),
+        _entry(code, at + 2),
+        _entry(code, at + 3),
+        _entry(code, at + 4),
+        _entry(code, at + 5),
+    )

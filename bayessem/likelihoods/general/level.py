@@ -67,7 +67,7 @@ class Level:
 
     def with_rule(self, rule_for: Callable[[int], Rule]) -> "Runner":
         """`rule_for` gives the rule for so many dimensions."""
-        plans = [Plan.with_one_rule(len(units), rule_for(program.dimensions)) for units, program in self.patterns]
+        plans = [Plan.by_parent(self.parents[units], rule_for(program.dimensions)) for units, program in self.patterns]
         return Runner(self, plans)
 
     def summed_by_parent(self, by_unit: Floats) -> Floats:

@@ -16,6 +16,8 @@ from bayessem.likelihoods.quadrature.rules import Rule
 
 type Indices = NDArray[np.intp]
 
+RUNS = (32, 16, 8, 4, 2)  # the blocks in a row that share their parents, as far as the parents' sizes allow
+
 
 class Input(StrEnum):
     """The numbers that a call may give each unit. Those that it does not give are 0."""
@@ -60,6 +62,19 @@ class Plan(NamedTuple):
     @classmethod
     def with_one_rule(cls, n: int, rule: Rule) -> "Plan":
         return cls(np.arange(n), [rule] * -(-n // WIDTH))
+
+    @classmethod
+    def by_parent(cls, parents: Indices, rule: Rule) -> "Plan":
+        """Give each lane a run of units with one parent, so that several blocks in a row have the same inputs."""
+        left, pieces = np.argsort(parents, kind="stable"), []
+        for run in RUNS:
+            _, firsts, sizes = np.unique(parents[left], return_index=True, return_counts=True)
+            ends_of_runs = np.repeat(firsts + sizes - sizes % run, sizes)
+            in_runs = np.flatnonzero(np.arange(len(left)) < ends_of_runs)
+            in_runs = in_runs[: len(in_runs) - len(in_runs) % (WIDTH * run)]
+            pieces.append(left[in_runs].reshape(-1, WIDTH, run).swapaxes(1, 2).ravel())
+            left = np.delete(left, in_runs)
+        return cls.with_one_rule(len(parents), rule)._replace(order=np.concatenate([*pieces, left]))
 
 
 class Call(NamedTuple):
@@ -137,6 +152,9 @@ class Program:
             "addresses_at": table[plan.order].ravel(),
             "targets_at": [] if targets is None else targets[plan.order],
             "rules_at": rules.ravel(),
+            "continued_at": _is_continued(
+                np.column_stack([table, *([] if targets is None else [targets])])[plan.order]
+            ),
             "code_at": self.code,
         }
         starts = len(Header._fields) + np.cumsum([0, *map(len, lists.values())])
@@ -184,3 +202,11 @@ class Program:
             pieces.append(nodes.ravel())
             extents[rule], start = (start, len(nodes)), start + nodes.size
         return np.concatenate(pieces), np.array([extents[rule] for rule in plan.rules])
+
+
+def _is_continued(places: Floats) -> NDArray[np.bool_]:
+    """Return, for each block of these (unit, place) rows, whether the next is full and has the same."""
+    full = len(places) // WIDTH
+    blocks = places[: full * WIDTH].reshape(full, WIDTH * places.shape[1])
+    is_same = (blocks[:-1] == blocks[1:]).all(axis=1)
+    return np.pad(is_same, (0, -(-len(places) // WIDTH) - len(is_same)))

@@ -198,7 +198,9 @@ def _encoded(steps: Sequence[_Step], places: dict[int, int], needs_derivative: S
         result = places[step.result] = WIDTH * register_count
         operands, listed_at = [places[operand] for operand in step.operands], INSTRUCTION * len(steps) + len(lists)
         if step.predictors:
-            instructions += [FUNCTION, result, step.operation - FUNCTION, listed_at, step.predictors, 0]
+            kinds = (step.operands[k::OPERANDS] for k in range(DERIVATIVES))
+            needs = sum(any(needs_derivative[operand] for operand in kind) << bit for bit, kind in enumerate(kinds))
+            instructions += [FUNCTION, result, step.operation - FUNCTION, listed_at, step.predictors, needs]
             lists += operands
         elif step.operation == CHOICE:
             instructions += [CHOICE, result, operands[0], listed_at, 0, 0]

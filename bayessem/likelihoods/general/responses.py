@@ -15,7 +15,7 @@ from bayessem.kernels.program import exp, sqrt
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import FAR, Coding, Given
 from bayessem.likelihoods.general.elimination import Factor, tangent
-from bayessem.likelihoods.general.kernel import TRUNCATED_NORMAL
+from bayessem.likelihoods.general.kernel import LOG_LOGISTIC_CDF, LOG_NORMAL_CDF, TRUNCATED_NORMAL
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.traversal.polynomials import Polynomial
@@ -24,6 +24,7 @@ type Column = Callable[[Any], Any]  # puts data on the tape
 
 FEW_CHOICES = 6  # up to which a sum over columns of 0 and 1 is faster than a choice in each lane
 ANSWER_PRECISION = 1.5  # roughly what an answer says of its latent response, in that response's residual precision
+_LOG_CDFS = {"probit": LOG_NORMAL_CDF, "logit": LOG_LOGISTIC_CDF}
 
 
 class _Operands(NamedTuple):
@@ -51,21 +52,33 @@ class Response:
     ) -> None:
         self.forms, self._recorder, self._given, self._log_sd, self._name = forms, recorder, given, log_sd, name
         self._family, self._number = FAMILIES[outcome.family], list(FAMILIES).index(outcome.family)
+        self._log_cdf = _LOG_CDFS.get(outcome.family) if len(given.thresholds) == 1 else None
         self._codings = self._family.coded(data, given)
         self._column: Column = lambda entries: column(np.broadcast_to(entries, len(data)))
 
+    def _given_at(self, point: Mapping[str, Any]) -> Given:
+        return self._given._replace(variance=self._given.variance * exp(self._log_sd.at(point).constant * 2.0))
+
+    def _margin(self, point: Mapping[str, Any], predictor: Any) -> Any:
+        """Return the x for which a binary answer has the probability F(x), which costs half as much as two ends."""
+        (coding,) = self._codings
+        _, threshold, _ = coding.parameters(self._given_at(point))
+        sign = np.add(coding.first, coding.second) - 2  # -1 below the threshold, 1 above it, and 0 if missing
+        return (predictor - threshold) * self._column(sign) + self._column(FAR * (sign == 0))
+
     def _arguments(self, point: Mapping[str, Any]) -> tuple[list[Polynomial], list[_Operands]]:
         """Return each linear predictor on the family's scale, and its other operands."""
-        variance = self._given.variance * exp(self._log_sd.at(point).constant * 2.0)
-        given = self._given._replace(variance=variance)
+        given = self._given_at(point)
         operands = [_operands(self._recorder, coding, given, self._column) for coding in self._codings]
-        return [self.forms[0] * self._family.scale(variance), *self.forms[1:]], operands
+        return [self.forms[0] * self._family.scale(given.variance), *self.forms[1:]], operands
 
     def log_density(self, point: Mapping[str, Any], moved: int = 0, step: Any = 0.0) -> Any:
         """The linear predictor at the place `moved` has `step` added."""
         forms, operands = self._arguments(point)
         predictors = [form.at(point).constant for form in forms]
         predictors[moved] = predictors[moved] + step
+        if self._log_cdf is not None:
+            return self._recorder.function(self._log_cdf, [self._margin(point, predictors[0]), 0.0, 0.0, 0.0, 0.0])
         listed = [entry for predictor, rest in zip(predictors, operands, strict=True) for entry in (predictor, *rest)]
         return self._recorder.function(self._number, listed)
 
