@@ -1,9 +1,4 @@
-"""A group's cases laid out for the kernel, with the normal approximation of each observation.
-
-The approximations are fitted by Gaussian variational inference (Opper and Archambeau 2009). At its fixed point, a
-site's precision is minus the slope in the regression of the log-density's derivative on the linear predictor, over the
-approximate posterior, and its linear term is that regression's intercept.
-"""
+"""A group's cases laid out for the kernel, with the normal approximation of each observation."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -17,44 +12,34 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.kernels.calls import NOTHING, call, call_for_each_draw
 from bayessem.kernels.jit import Ints
-from bayessem.kernels.parts import Part, lower_triangle
+from bayessem.kernels.parts import Part, by_column
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import Coding
+from bayessem.likelihoods.generalized.entries import Entries
 from bayessem.likelihoods.generalized.kernel import IMPOSSIBLE, conditional
-from bayessem.likelihoods.generalized.kernel_layout import CASES, Header, OutcomeEntry, Task
+from bayessem.likelihoods.generalized.kernel_layout import CASES, NONE, SITE_LINES, Header, OutcomeEntry, Task
 from bayessem.likelihoods.generalized.structure import Structure, family_of
 from bayessem.likelihoods.quadrature.rules import Rule, Units, gauss_hermite
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
-ROUNDS, DAMPING = 7, 0.7  # of the fixed-point iteration
+ROUNDS = 6  # of fitting the sites
 OPERATIONS = 20  # in a gradient, for each predictor or dimension of a case
 
 
-class Points(NamedTuple):
-    """What the kernel finds for each case at each node of a rule. The arrays are (node, case) or (what, node, case)."""
-
-    log_weights: Floats
-    latent: Floats
-    shifts: Floats
-    by_predictors: Floats
-
-
 class _ByCase(NamedTuple):
-    """The cases are on each array's last axis. The first axis of the last five is the predictor."""
+    """The cases are on each array's last axis."""
 
     counts: Floats
     design: Floats  # (column, case)
-    picks: NDArray[np.intp]  # the observation's two parameters among its predictor's, where -1 picks a zero
-    observations: Floats  # the value and the mark
-    centre_weights: Floats  # of the site's centre, on the two parameters
-    precisions: Floats
-    constants: Floats  # in the sites' linear terms
+    pairs: NDArray[np.intp]  # (predictor, case): the number of the observation's pair of parameters
+    observations: Floats  # (predictor, value or mark, case)
+    sites: Floats  # (field, predictor, case), with the fields of `Batch`
 
 
 class Batches:
     """The last batch is filled up with cases of which nothing is observed.
 
-    A rule may be for the `active` dimensions or for all of them.
+    A rule is for the `active` dimensions.
     """
 
     def __init__(self, structure: Structure, cases: Cases, counts: ArrayLike = 1.0) -> None:
@@ -74,24 +59,30 @@ class Batches:
             elif family.bounds:
                 self._codings.append(family.bounds(columns, given))
         self.names = [name for outcome in (*structure.free, *structure.bounded) for name in outcome.predictors]
-        loaded = [structure.loaded.get(name, []) for name in self.names]
-        self._tables = [np.cumsum([0, *map(len, loaded)]), *loaded, *outcomes]
+        self._entries = Entries(structure.links, list(structure.loaded.values()))
+        bounded = {name: j for j, name in enumerate(self.names) if name not in structure.loaded}
+        bounds = [bounded.get(name, NONE) for name in structure.dimensions]
+        self._tables = [self._entries.tables, bounds, *outcomes, self._entries.updates]
 
         def stacked(fields: Callable[[Coding], Sequence[ArrayLike]]) -> Floats:
             """Return a (predictor, field, case) array."""
             lines = [[np.broadcast_to(field, self.length) for field in fields(coding)] for coding in self._codings]
             return np.array(lines, dtype=float)
 
-        precisions, centres = stacked(lambda coding: (coding.precision, coding.centre)).swapaxes(0, 1)
+        self._picks, pairs = _distinct_pairs(self._codings, self.length)
+        sites = stacked(
+            lambda coding: (coding.precision, np.multiply(coding.precision, coding.centre), *coding.weights)
+        )
         self._cases = _ByCase(
             counts=np.pad(np.broadcast_to(counts, cases.n), filler, constant_values=1),
             design=np.pad(structure.layout.design(cases).T, [(0, 0), filler]),
-            picks=stacked(lambda coding: (coding.first, coding.second)).astype(np.intp),
+            pairs=pairs,
             observations=stacked(lambda coding: (coding.value, coding.mark)),
-            centre_weights=stacked(lambda coding: coding.weights),
-            precisions=precisions,
-            constants=precisions * centres,
+            sites=sites.swapaxes(0, 1),
         )
+        self._pairs_at = len(self._entries) + len(self.names) * len(self._cases.design) + 1  # among the moments
+        self.moment_count = self._pairs_at + 2 * sum(map(len, self._picks))
+        self._pack()
 
     def subset(self, units: Units) -> "Batches":
         """Return some of the cases, as they are tuned. Copies of the last, which count for nothing, fill the batch."""
@@ -104,23 +95,23 @@ class Batches:
         return some
 
     def moments(self, values: Sequence[Any], implied: Sequence[Implied]) -> list[Any]:
-        """Return a constant, the prior precision, the predictors' weights and loadings, their parameters and a zero."""
+        """Return the sparse matrices' entries, the predictors' weights, a constant and the pairs of parameters."""
         structure, layout = self.structure, self.structure.layout
         in_block = implied[layout.numbers[0]]
         precision, constant = structure.prior(in_block)
-        weights, loadings, parameters, scales = [], [], list[list[Any]](), iter(self.scales(values))
+        weights, loadings, pairs = list[list[Any]](), [], []
+        predictors = zip(self.scales(values), self._codings, self._picks, strict=True)
         for outcome in (*structure.free, *structure.bounded):
             means = in_block.mean_rows(outcome.predictors, layout.covariates)
             given = structure.given(outcome, values, [intercept for intercept, *_ in means])
-            for name, mean_weights, scale in zip(outcome.predictors, means, scales, strict=False):
-                weights += [weight * scale for weight in mean_weights]
+            for name, mean_weights, (scale, coding, picks) in zip(outcome.predictors, means, predictors, strict=False):
+                weights.append([weight * scale for weight in mean_weights])
                 if name in structure.loaded:
                     by_dimension = structure.loadings(name, values, in_block, precision)
-                    loadings += [by_dimension[k] * scale for k in structure.loaded[name]]
-                parameters.append(self._codings[len(parameters)].parameters(given))
-        head = [constant, *lower_triangle(precision), *weights, *loadings]
-        self._starts = np.cumsum([len(head), *map(len, parameters)])  # of each predictor's parameters, and the zero
-        return [*head, *(value for listed in parameters for value in listed), 0.0]
+                    loadings.append({k: by_dimension[k] * scale for k in structure.loaded[name]})
+                parameters = [*coding.parameters(given), 0.0]
+                pairs += [parameters[pick] for pair in picks for pick in pair]
+        return [*self._entries.values(precision, loadings), *by_column(weights), constant, *pairs]
 
     def scales(self, values: Sequence[Any]) -> list[Any]:
         """Return what the kernel's predictors are, in multiples of the model's."""
@@ -146,43 +137,40 @@ class Batches:
 
     def tune(self, values: Floats, offsets: Floats | None = None) -> "Batches":
         """Fit the sites at one set of values. The regressions are over a Hadamard design of values of u."""
-        (moments,), dimensions, cases = self.at(values[:, None]), len(self.structure.dimensions), self._cases
-        weights_at, columns = 1 + dimensions * (dimensions + 1) // 2, len(cases.design)
-        means = moments[weights_at:][: len(self.names) * columns].reshape(-1, columns) @ cases.design
-        if offsets is not None:
-            means[:, : self.n] += offsets
-        moments = self.with_offsets(moments, offsets)
-        self._pack()
-        centres = (cases.centre_weights * moments[self._places]).sum(axis=1) - means
-        design = hadamard(2 ** dimensions.bit_length())[:, None, 1 : dimensions + 1]
-        free = slice(len(self.names) - len(self.structure.bounded))
-        for _ in range(ROUNDS if dimensions and self.structure.free else 0):
-            points = self.each_point(moments, Rule(design, np.zeros(design.shape[:2])), self.length)
-            shifts, derivatives = points.shifts[free], points.by_predictors[free]
-            deviations = shifts - shifts.mean(axis=1, keepdims=True)
-            with np.errstate(all="ignore"):
-                precisions = (-(deviations * derivatives).sum(axis=1) / (deviations**2).sum(axis=1)).clip(0)
-                constants = derivatives.mean(axis=1) + precisions * (shifts.mean(axis=1) - centres[free])
-            is_usable = np.isfinite(constants) & (np.abs(deviations).max(axis=1) > 1e-6)
-            for old, new in ((cases.precisions[free], precisions), (cases.constants[free], constants)):
-                old += DAMPING * np.where(is_usable, new - old, 0.0)
-            self._pack()
+        if not self.active:
+            return self
+        moments = self.with_offsets(self.at(values[:, None])[0], offsets)
+        design = hadamard(2 ** len(self.active).bit_length())[:, None, 1 : len(self.active) + 1]
+        sizes, nodes = self._laid_out(Task.REFIT, Rule(design, np.zeros(design.shape[:2])))
+        self._data = self._data.copy()  # an earlier part may still use these
+        for _ in range(ROUNDS):
+            call(conditional, moments, NOTHING, sizes, self._data, nodes, NOTHING)
+        batches = self.length // CASES
+        lines = self._data[: batches * self._batch_size].reshape(batches, -1, CASES).swapaxes(0, 1)
+        sites = lines[len(self._cases.design) :].reshape(self._cases.sites.shape)
+        self._cases = self._cases._replace(sites=sites)
         return self
 
     def _pack(self) -> None:
         cases = self._cases
-        precisions = cases.precisions[:, None]
-        sites = np.concatenate([precisions, cases.constants[:, None], precisions * cases.centre_weights], axis=1)
-        self._data = by_batch(np.vstack([cases.counts, *cases.design[1:], *sites, *cases.observations]))
-        self._places = np.where(cases.picks < 0, self._starts[-1], cases.picks + self._starts[:-1, None, None])
+        lines = np.vstack([cases.counts, cases.design[1:], *cases.sites])
+        self._data = np.concatenate([by_batch(lines), by_batch(cases.observations.reshape(-1, self.length))])
+        self._places = by_batch(self._pairs_at + 2 * cases.pairs).astype(np.int32)
 
-    def _sizes(self, task: Task, active: Sequence[int], nodes: int, lines: int, is_shared: bool) -> Ints:
+    @property
+    def _batch_size(self) -> int:
+        """That of the counts, the covariates and the sites."""
+        return CASES * (len(self._cases.design) + SITE_LINES * len(self.names))
+
+    def _sizes(self, task: Task, nodes: int, lines: int, is_shared: bool) -> Ints:
         structure, dimensions = self.structure, len(self.structure.dimensions)
         header = Header(
             task=task,
             columns=len(self._cases.design),
             dimensions=dimensions,
-            unbounded=dimensions - len(structure.bounded),
+            cells=len(self._entries.cells),
+            updates=len(self._entries.updates),
+            free=len(structure.loaded),
             predictors=len(self.names),
             outcomes=len(structure.free),
             moments=self.moment_count,
@@ -192,8 +180,8 @@ class Batches:
             batch_step=0 if is_shared else CASES * lines * nodes,
             offsets_step=self.length if structure.layout.table.has_levels else 0,
         )
-        sources = [active.index(k) if k in active else -1 for k in range(dimensions)]
-        return np.concatenate([header, sources, *self._tables, by_batch(np.vstack(self._places))]).astype(np.int32)
+        sources = [self.active.index(k) if k in self.active else NONE for k in range(dimensions)]
+        return np.append(np.concatenate([header, *self._tables, sources]).astype(np.int32), self._places)
 
     def _laid_out(self, task: Task, rule: Rule) -> tuple[Ints, Floats]:
         """Return the sizes, and the rule with a last line of log weights at each node."""
@@ -201,13 +189,12 @@ class Batches:
         lines = np.concatenate([rule.points, rule.log_weights[..., None]], axis=2).swapaxes(1, 2).reshape(-1, cases)
         is_shared = cases == 1
         lines = np.repeat(lines, CASES, axis=1) if is_shared else np.pad(lines, [(0, 0), (0, -cases % CASES)])
-        active = self.active if dimensions == len(self.active) else range(dimensions)
-        return self._sizes(task, active, nodes, dimensions + 1, is_shared), by_batch(lines)
+        return self._sizes(task, nodes, dimensions + 1, is_shared), by_batch(lines)
 
     def sampled(self) -> Part:
         if not self.active:  # the kernel reads one line of a node even then, which a rule has and an empty sample lacks
             return self.integrated(gauss_hermite(0, 1))
-        sizes = self._sizes(Task.SAMPLE, self.active, nodes=1, lines=len(self.active), is_shared=False)
+        sizes = self._sizes(Task.SAMPLE, nodes=1, lines=len(self.active), is_shared=False)
         auxiliary = self.length * len(self.active)
         return Part(conditional, self.moments, sizes, self._data, auxiliary, self.cost, is_tuned=True)
 
@@ -220,11 +207,7 @@ class Batches:
     def count_places(self) -> NDArray[np.intp]:
         """Where each case's count is in a part's data."""
         batches, lanes = np.divmod(np.arange(self.n), CASES)
-        return batches * (len(self._data) * CASES // self.length) + lanes
-
-    @property
-    def moment_count(self) -> int:
-        return int(self._starts[-1]) + 1
+        return batches * self._batch_size + lanes
 
     @property
     def operations(self) -> int:
@@ -254,24 +237,29 @@ class Batches:
 
         return terms_at
 
-    def each_gradient(self, moments: Floats, rule: Rule) -> Floats:
-        """Return the (moment, case) gradients."""
+    def case_gradients(self, rule: Rule) -> Callable[[Floats], Floats]:
+        """Return the function from the moments to the (case, moment) gradients."""
         part = self.integrated(rule, Task.EACH_GRADIENT)
-        written = self._written(moments, part.sizes, part.data, NOTHING, (1 + len(moments),))
-        return np.nan_to_num(written[1:, : self.n])
 
-    def each_point(self, moments: Floats, rule: Rule, cases: int | None = None) -> Points:
-        ends = np.cumsum([1, len(self.structure.dimensions), len(self.names), len(self.names)])
-        sizes, nodes = self._laid_out(Task.EACH_POINT, rule)
-        lines = self._written(moments, sizes, self._data, nodes, (len(rule), ends[-1])).swapaxes(0, 1)
-        (log_weights,), latent, shifts, by_predictors = np.split(lines[..., : cases or self.n], ends[:-1])
-        return Points(log_weights, latent, shifts, by_predictors)
+        def gradients_at(moments: Floats) -> Floats:
+            gradients = np.zeros((self.length, self.moment_count))
+            call(conditional, np.ascontiguousarray(moments), gradients, part.sizes, part.data, NOTHING, NOTHING)
+            return gradients[: self.n]
 
-    def _written(self, moments: Floats, sizes: Ints, data: Floats, u: Floats, shape: tuple[int, ...]) -> Floats:
-        """Return the kernel's (..., case) output, which has this shape for each case."""
-        output = np.empty((self.length // CASES, *shape, CASES))
-        call(conditional, np.ascontiguousarray(moments), output, sizes, data, u, NOTHING)
-        return np.moveaxis(output, 0, -2).reshape(*shape, -1)
+        return gradients_at
+
+
+def _distinct_pairs(codings: Sequence[Coding], cases: int) -> tuple[list[list[tuple[int, int]]], NDArray[np.intp]]:
+    """Return the pairs of parameters that each predictor's observations pick, and the number of each one's pair."""
+    picks: list[list[tuple[int, int]]] = []
+    numbers = []
+    for coding in codings:
+        picked = np.array([np.broadcast_to(pick, cases) for pick in (coding.first, coding.second)])
+        codes = np.ravel_multi_index(tuple(picked + 1), picked.max(axis=1) + 2)
+        _, first_cases, among_own = np.unique(codes, return_index=True, return_inverse=True)
+        numbers.append(among_own + sum(map(len, picks)))
+        picks.append(picked[:, first_cases].T.tolist())
+    return picks, np.array(numbers)
 
 
 def by_batch(lines: Any) -> Any:

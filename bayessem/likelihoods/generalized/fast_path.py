@@ -141,8 +141,8 @@ def _scores(structure: Structure, cases: Cases, values: Floats, rows: list[int])
         ladder = ladder_for(len(batches.active))
         rule = ladder.rules[ladder.rung_with(NODES_FOR_SCORES.get(len(batches.active), 1))](units)
         all_moments = batches.at(nearby.reshape(len(values), -1)).reshape(*nearby.shape[1:], -1)
-        scores = np.empty((values.shape[1], len(units), len(rows)))
+        scores, gradients_at = np.empty((values.shape[1], len(units), len(rows))), batches.case_gradients(rule)
         for draw, moments in enumerate(all_moments):
             slopes = (moments[1:] - moments[0]) / steps[:, None]
-            scores[draw] = (slopes @ batches.each_gradient(moments[0], rule)).T
+            scores[draw] = gradients_at(moments[0]) @ slopes.T
         yield scores

@@ -14,7 +14,7 @@ from bayessem.likelihoods.generalized.kernel_layout import CASES, Header, Task
 from bayessem.likelihoods.generalized.structure import Structure
 from bayessem.likelihoods.layout import in_chunks
 from bayessem.likelihoods.quadrature.choice import Integrals, Summand
-from bayessem.likelihoods.quadrature.rules import Units, ladder_for
+from bayessem.likelihoods.quadrature.rules import Units, cubature, ladder_for
 from bayessem.spec.traversal.moments import Implied
 
 # By the number of dimensions: the nodes of the first rules that a sampler may start from, the finest first.
@@ -48,6 +48,9 @@ class CaseIntegrals(Integrals):
             terms = [tuned.subset(some).case_terms(rule)(at) for tuned, at in zip(self._tunings, draws, strict=True)]
             pieces.append(np.vstack(terms))
         return np.hstack(pieces)
+
+    def rough_terms(self, units: Units, moments: Floats) -> Floats:
+        return self._batches.subset(units).case_terms(cubature(self.dimensions))(moments)
 
     def part(self, units: Units, rung: int) -> Part:
         return self._batches.subset(units).integrated(self._ladder.rules[rung](units))

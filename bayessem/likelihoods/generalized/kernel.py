@@ -15,7 +15,7 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
-from bayessem.kernels.lanes import Lanes, if_less, load8, store, summed
+from bayessem.kernels.lanes import Lanes, if_less, load1, load8, store, summed
 from bayessem.kernels.layouts import read_record, split
 from bayessem.kernels.special import log, share_from_log
 from bayessem.likelihoods.families.predictors import Predictors
@@ -31,25 +31,25 @@ from bayessem.likelihoods.generalized.kernel_layout import (
     Shape,
     Task,
     Work,
-    cell,
+    entry,
     line,
     set_line,
 )
-from bayessem.likelihoods.generalized.latent_values import TRUNCATION_LINES, differentiate_point, draw, observe
+from bayessem.likelihoods.generalized.latent_values import add_share_of_outcomes, differentiate_point, draw, observe
+from bayessem.likelihoods.generalized.sites import refit
+from bayessem.likelihoods.generalized.truncation import TRUNCATION_LINES
 
 IMPOSSIBLE = -1e300  # stands for the log of a weight that is zero or undefined
-_WORK_ROWS = len(Work._fields) - 1
 
 
 @kernel
 def conditional(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, u: Floats, by_u: Floats) -> float:
-    """The arguments are laid out as `kernel_layout.py` describes. EACH_POINT takes its rule as `u`."""
+    """The arguments are laid out as `kernel_layout.py` describes. REFIT takes its design of values as `u`."""
     header = read_record(Header, sizes)
-    rows = np.empty((_WORK_ROWS, CASES * max(header.predictors, header.dimensions * header.dimensions)))
-    point_lines = 1 + (1 + TRUNCATION_LINES) * header.dimensions + 4 * header.predictors
-    by_moments, points = np.empty(CASES * header.moments), np.empty((header.nodes, CASES * point_lines))
-    clear(by_moments)
-    return _batches(header, moments, gradient, sizes[len(header) :], data, u, by_u, rows, by_moments, points)
+    work_lines = 8 * header.predictors + 6 * header.dimensions + 2 * header.cells + header.moments
+    point_lines = _values_at(header) + 4 * header.predictors + TRUNCATION_LINES * (header.predictors - header.free)
+    space, points = np.empty(CASES * work_lines), np.empty((header.nodes, CASES * point_lines))
+    return _batches(header, moments, gradient, sizes[len(header) :], data, u, by_u, space, points)
 
 
 @leaf
@@ -61,28 +61,30 @@ def _batches(
     data: Floats,
     u: Floats,
     by_u: Floats,
-    rows: Floats,
-    by_moments: Floats,
+    space: Floats,
     points: Floats,
 ) -> float:
     shape, places = _shape(header, tables)
-    work, task = _work(rows, by_moments), header.task
+    work, task = _work(shape, space), header.task
     is_sampled = task == Task.SAMPLE.value
-    batch_size = CASES * (header.columns + (SITE_LINES + OBSERVATION_LINES) * header.predictors)
-    rule = u if is_sampled or task == Task.EACH_POINT.value else data[header.batches * batch_size :]
-    total, written = 0.0, 0
+    sites, observations = split(data, header.batches * CASES * (header.columns + SITE_LINES * header.predictors))
+    rule = observations[header.batches * CASES * OBSERVATION_LINES * header.predictors :]
+    if is_sampled or task == Task.REFIT.value:
+        rule = u
+    lane_step = header.moments if task == Task.EACH_GRADIENT.value else 0
+    total = 0.0
+    clear(work.by_moments)
     for number in range(header.batches):
-        design, rest = split(data[number * batch_size :], CASES * header.columns)
-        sites, observations = split(rest, CASES * SITE_LINES * header.predictors)
-        batch = Batch(design, sites, observations, places[2 * CASES * number * header.predictors :])
+        batch = _batch(shape, sites, observations, places, number)
         first_node, offsets_at = number * header.batch_step, header.moments + CASES * number
 
         approximate(shape, work, batch, moments, moments[offsets_at:])
         for node in range(header.nodes):
-            point, predictors = _views(shape, work, batch, points[node])
+            point, predictors = _views(header, work, batch, points[node])
             at_node = rule[first_node + node * header.node_step :]
-            log_weight = draw(shape, work, point, predictors, moments, at_node)
-            log_weight += observe(shape, work, point, predictors, moments)
+            weight = draw(shape, work, point, predictors, moments, at_node)
+            term, product = observe(shape, work, batch, point, predictors, moments, weight)
+            log_weight = term + log(product)
             if is_sampled:
                 for at in range(0, header.node_step, CASES):
                     log_weight -= 0.5 * load8(at_node, at) * load8(at_node, at)
@@ -90,102 +92,167 @@ def _batches(
                 log_weight = if_less(IMPOSSIBLE, log_weight, log_weight, IMPOSSIBLE)
                 log_weight += load8(at_node, header.node_step - CASES)
             set_line(point.log_weight, 0, log_weight)
-            if task == Task.EACH_POINT.value:
-                length = CASES * (1 + header.dimensions + 2 * header.predictors)
-                written = _write(gradient, written, points[node], length)
-        if task == Task.EACH_POINT.value:
+        if task == Task.REFIT.value:
+            refit(shape, work, batch, points, _values_at(header), _values_at(header) + header.predictors)
             continue
 
-        log_likelihood, counts = _log_sum(points), line(design, 0)
+        log_likelihood, counts = _log_sum(points), line(batch.design, 0)
         total += summed(counts * log_likelihood)
-        if task in (Task.EACH_CASE.value, Task.EACH_GRADIENT.value):
-            store(gradient, written, log_likelihood)
-            written += CASES
         if task == Task.EACH_CASE.value:
+            set_line(gradient, number, log_likelihood)
             continue
 
-        for derivatives in (work.by_factor, work.by_centre, work.by_means, work.by_first, work.by_second):
-            clear(derivatives)
+        _clear_derivatives(shape, work, shape.free if is_sampled else 0)
         for node in range(header.nodes):
-            point, predictors = _views(shape, work, batch, points[node])
+            point, predictors = _views(header, work, batch, points[node])
             share = counts * share_from_log(line(point.log_weight, 0) - log_likelihood) if header.nodes > 1 else counts
+            if not is_sampled:
+                add_share_of_outcomes(shape, work, predictors, share)
             at_node = rule[first_node + node * header.node_step :]
             differentiate_point(shape, work, point, predictors, moments, share, at_node, by_u[first_node:], is_sampled)
-        differentiate_approximation(shape, work, batch, moments, gradient[offsets_at:])
+        of_batch = gradient[CASES * number * lane_step :]
+        differentiate_approximation(shape, work, batch, moments, of_batch, lane_step, gradient[offsets_at:])
         if task == Task.EACH_GRADIENT.value:
-            written = _write(gradient, written, by_moments, len(by_moments))
-            clear(by_moments)
+            _move_to_rows(work.by_moments, of_batch, lane_step)
     if task in (Task.SAMPLE.value, Task.INTEGRATE.value):
-        for j in range(header.moments):
-            gradient[j] += summed(line(by_moments, j))
+        for j in range(len(work.by_moments) // CASES):
+            gradient[j] += summed(line(work.by_moments, j))
     return total
 
 
 @inlined
 def _shape(header: Header, tables: Ints) -> tuple[Shape, Ints]:
-    """Return the shape, and the places of all batches' parameters."""
-    sources, rest = split(tables, header.dimensions)
-    ends, rest = split(rest, header.predictors + 1)
-    loaded, rest = split(rest, ends[header.predictors])
-    outcomes, places = split(rest, OUTCOME_LENGTH * header.outcomes)
-    weights_at = 1 + cell(header.dimensions, 0)
+    """Return the shape, and the places of all batches' pairs."""
+    cells, rest = split(tables, header.dimensions + 1)
+    products, rest = split(rest, header.cells + 1)
+    by_dimension, rest = split(rest, header.dimensions + 1)
+    by_predictor, rest = split(rest, header.free + 1)
+    weights_at = entry(by_predictor, header.free)
+    entry_columns, rest = split(rest, weights_at)
+    bounds, rest = split(rest, header.dimensions)
+    outcomes, rest = split(rest, OUTCOME_LENGTH * header.outcomes)
+    updates, rest = split(rest, header.updates)
+    sources, places = split(rest, header.dimensions)
     shape = Shape(
         columns=header.columns,
         dimensions=header.dimensions,
-        unbounded=header.unbounded,
+        free=header.free,
         predictors=header.predictors,
         offsets_step=header.offsets_step,
+        cell_count=header.cells,
         weights_at=weights_at,
-        loadings_at=weights_at + header.predictors * header.columns,
-        sources=sources,
-        ends=ends,
-        loaded=loaded,
+        constant_at=weights_at + header.predictors * header.columns,
+        cells=cells,
+        products=products,
+        by_dimension=by_dimension,
+        by_predictor=by_predictor,
+        entry_columns=entry_columns,
+        bounds=bounds,
         outcomes=outcomes,
+        updates=updates,
+        sources=sources,
     )
     return shape, places
 
 
 @inlined
-def _work(rows: Floats, by_moments: Floats) -> Work:
+def _work(shape: Shape, space: Floats) -> Work:
+    predictors, dimensions, cells = CASES * shape.predictors, CASES * shape.dimensions, CASES * shape.cell_count
+    means, by_means, rest = _two_runs(space, predictors)
+    first, by_first, rest = _two_runs(rest, predictors)
+    second, by_second, rest = _two_runs(rest, predictors)
+    linear, by_linear, rest = _two_runs(rest, predictors)
+    pulls, by_pulls, rest = _two_runs(rest, dimensions)
+    sds, variances, rest = _two_runs(rest, dimensions)
+    origins, by_latent, rest = _two_runs(rest, dimensions)
+    precision, by_precision, rest = _two_runs(rest, cells)
     return Work(
-        means=rows[0],
-        first=rows[1],
-        second=rows[2],
-        predictor_values=rows[3],
-        linear=rows[4],
-        factor=rows[5],
-        centre=rows[6],
-        by_latent=rows[7],
-        by_factor=rows[8],
-        by_centre=rows[9],
-        by_means=rows[10],
-        by_first=rows[11],
-        by_second=rows[12],
-        by_moments=by_moments,
+        means=means,
+        first=first,
+        second=second,
+        linear=linear,
+        precision=precision,
+        pulls=pulls,
+        sds=sds,
+        variances=variances,
+        origins=origins,
+        by_latent=by_latent,
+        by_precision=by_precision,
+        by_pulls=by_pulls,
+        by_linear=by_linear,
+        by_means=by_means,
+        by_first=by_first,
+        by_second=by_second,
+        by_moments=rest[: CASES * (shape.constant_at + 1)],
     )
 
 
 @inlined
-def _views(shape: Shape, work: Work, batch: Batch, kept: Floats) -> tuple[Point, Predictors]:
-    """Name the lines that are kept for one node. Those that EACH_POINT writes come first."""
-    shifts, size = kept[CASES * (1 + shape.dimensions) :], CASES * shape.predictors
+def _two_runs(array: Floats, length: int) -> tuple[Floats, Floats, Floats]:
+    """Return an array's first two runs of this length, and the rest."""
+    return array[:length], array[length : 2 * length], array[2 * length :]
+
+
+@inlined
+def _batch(shape: Shape, sites: Floats, observations: Floats, places: Ints, number: int) -> Batch:
+    length = CASES * shape.predictors
+    design, rest = split(sites[number * (CASES * shape.columns + SITE_LINES * length) :], CASES * shape.columns)
+    precisions, constants, rest = _two_runs(rest, length)
+    on_first, on_second, later = _two_runs(rest, length)
+    return Batch(
+        design=design,
+        precisions=precisions,
+        constants=constants,
+        on_first=on_first,
+        on_second=on_second,
+        later=later,
+        observations=observations[number * OBSERVATION_LINES * length :],
+        places=places[number * length :],
+    )
+
+
+@inlined
+def _values_at(header: Header) -> int:
+    """Return the first of the predictors' lines, among those that are kept for a node."""
+    return 1 + 2 * header.dimensions
+
+
+@inlined
+def _views(header: Header, work: Work, batch: Batch, kept: Floats) -> tuple[Point, Predictors]:
+    """Name the lines that are kept for one node. A sampled point's derivatives are the batch's, so they go there."""
+    rest, length = kept[CASES * _values_at(header) :], CASES * header.predictors
+    is_sampled = header.task == Task.SAMPLE.value
     predictors = Predictors(
-        value=work.predictor_values,
+        value=rest,
         first=work.first,
         second=work.second,
         data=batch.observations,
-        by_value=shifts[size:],
-        by_first=shifts[2 * size :],
-        by_second=shifts[3 * size :],
+        by_value=work.by_means if is_sampled else rest[length:],
+        by_first=work.by_first if is_sampled else rest[2 * length :],
+        by_second=work.by_second if is_sampled else rest[3 * length :],
     )
-    return Point(log_weight=kept, latent=kept[CASES:], shifts=shifts, truncation=shifts[4 * size :]), predictors
+    centres = kept[CASES * (1 + header.dimensions) :]
+    return Point(log_weight=kept, latent=kept[CASES:], centres=centres, truncation=rest[4 * length :]), predictors
 
 
 @inlined
-def _write(target: Floats, at: int, source: Floats, length: int) -> int:
-    for j in range(0, length, CASES):
-        store(target, at + j, load8(source, j))
-    return at + length
+def _clear_derivatives(shape: Shape, work: Work, first_predictor: int) -> None:
+    zero = 0.0 * line(work.means, 0)
+    for j in range(first_predictor, shape.predictors):
+        set_line(work.by_means, j, zero)
+        set_line(work.by_first, j, zero)
+        set_line(work.by_second, j, zero)
+    clear(work.by_precision)
+    clear(work.by_pulls)
+
+
+@inlined
+def _move_to_rows(lines: Floats, rows: Floats, row_length: int) -> None:
+    """Write each lane's numbers to a row of its own, and clear the lines."""
+    for lane in range(CASES):
+        for j in range(len(lines) // CASES):
+            store(rows, lane * row_length + j, load1(lines, CASES * j + lane))
+    clear(lines)
 
 
 @inlined

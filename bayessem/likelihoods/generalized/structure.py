@@ -3,25 +3,35 @@
 Those are the latent values x. Given the covariates they are normal, and each free outcome's linear predictor is its
 mean plus loadings times x. A residual that covaries, or that predicts another variable, is not independent of the rest.
 Its variable joins x, and its observation then only bounds it.
+
+Such latent responses are drawn first, with their factors integrated out, or else after their factors. Given these, the
+responses fall into small independent sets, and the last of each set need not be drawn at all. The order that draws
+fewer values is taken.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases
-from bayessem.kernels.program import log_abs, sqrt
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import Family, Given
+from bayessem.likelihoods.generalized.sparsity import Links, links_among, precision_of, residual_weights
 from bayessem.likelihoods.layout import Layout, independent_among
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
+
+
+class _Order(NamedTuple):
+    names: list[str]  # of the dimensions
+    links: Links
+    needed: set[str]  # the factors whose approximation is not exact, and the responses that other dimensions depend on
 
 
 @dataclass(frozen=True)
@@ -54,12 +64,16 @@ class Structure:
         table, node = self.layout.table, self.node(name)
         return _is_linked(table, node) or table.constants.get(table.variance_rows[node]) == 0
 
-    def _basis(self, bounded: Sequence[str]) -> list[str]:
-        """Return the bounded variables, and as many of the others' latent parents as these leave undetermined."""
-        table, latents = self.layout.table, self.layout.blocks[0].latents
-        others = (name for name in self.layout.names if name not in bounded)
-        parents = {path.source.name for name in others for _, path in table.paths_to[self.node(name)]}
-        names = [*bounded, *(name for name in latents if name in parents)]
+    def _parents(self, names: Iterable[str]) -> set[str]:
+        return {path.source.name for name in names for _, path in self.layout.table.paths_to[self.node(name)]}
+
+    def _basis(self, bounded: Sequence[str], measuring: Sequence[str] = ()) -> list[str]:
+        """Return the bounded variables, and as many of the others' latent parents as these leave undetermined.
+
+        The parents of the bounded variables in `measuring` count too.
+        """
+        parents = self._parents(name for name in self.layout.names if name not in bounded or name in measuring)
+        names = [*bounded, *(name for name in self.layout.blocks[0].latents if name in parents)]
         return [names[place] for place in independent_among(as_array(self._generic.cov_rows(names)))]
 
     @cached_property
@@ -84,28 +98,47 @@ class Structure:
         return [outcome for outcome in self.outcomes if outcome not in self.bounded]
 
     @cached_property
-    def dimensions(self) -> list[str]:
-        """The factors that only normal outcomes measure come first, and the bounded outcomes last."""
-        bounded = [outcome.predictors[0] for outcome in self.bounded]
-        return [*sorted(self._basis(bounded)[len(bounded) :], key=self._is_approximated), *bounded]
+    def _order(self) -> _Order:
+        responses = [outcome.predictors[0] for outcome in self.bounded if outcome.family == "probit"]
+        orders = [self._order_with(after_factors=[])]
+        # An item that is bounded by choice may have a residual variance near 0, which would pin it to its factor.
+        if responses and all(map(self._is_tied, responses)):
+            orders.append(self._order_with(after_factors=responses))
+        return min(orders, key=lambda order: len(order.needed))
 
-    def _is_approximated(self, name: str) -> bool:
-        """Whether an outcome that is not normal depends on this variable, directly or through a determined factor."""
-        table, basis = self.layout.table, self._basis([outcome.predictors[0] for outcome in self.bounded])
-        predictors = [other for outcome in self.free if outcome.family != "normal" for other in outcome.predictors]
-        parents = {path.source.name for other in predictors for _, path in table.paths_to[self.node(other)]}
-        return name in parents or any(name in self._generic.cov.get(parent, ()) for parent in parents - {*basis})
+    def _order_with(self, after_factors: Sequence[str]) -> _Order:
+        """The factors that only normal outcomes measure come first, and the other bounded outcomes last."""
+        bounded = [outcome.predictors[0] for outcome in self.bounded]
+        basis = self._basis(bounded, after_factors)
+        not_normal = [name for outcome in self.free if outcome.family != "normal" for name in outcome.predictors]
+        parents = self._parents([*not_normal, *after_factors])
+        # A parent that is no dimension passes its outcomes on to those that it covaries with.
+        measured = parents.union(*(self._generic.cov.get(parent, ()) for parent in parents - {*basis}))
+        exact = [name for name in basis[len(bounded) :] if name not in measured]
+        approximated = [name for name in basis[len(bounded) :] if name in measured]
+        names = [*exact, *after_factors, *approximated, *(name for name in bounded if name not in after_factors)]
+        links = links_among(self.layout, names)
+        linked = {names[k] for later in links for k in later}
+        return _Order(names, links, {*approximated, *linked.intersection(bounded)})
+
+    @property
+    def dimensions(self) -> list[str]:
+        """The last is drawn first."""
+        return self._order.names
+
+    @property
+    def links(self) -> Links:
+        return self._order.links
 
     def active(self, cases: Cases) -> list[int]:
         """Return the dimensions of u on which some case's weight depends. For the others the approximation is exact."""
-        unbounded = len(self.dimensions) - len(self.bounded)
-        active = [k for k in range(unbounded) if self._is_approximated(self.dimensions[k])]
-        for k, outcome in enumerate(self.bounded, unbounded):
-            is_known = outcome.family == "normal" and not np.isnan(cases.take(outcome.predictors)).any()
-            is_needed = k > 0 or self.free  # nothing depends on the value that is drawn last, but free outcomes
-            if is_needed and not is_known:
-                active.append(k)
-        return active
+        needed = set(self._order.needed)
+        loaded = {self.dimensions[k] for dimensions in self.loaded.values() for k in dimensions}
+        for outcome in self.bounded:
+            needed |= loaded.intersection(outcome.predictors)
+            if outcome.family == "normal" and not np.isnan(cases.take(outcome.predictors)).any():
+                needed -= {*outcome.predictors}
+        return [k for k, name in enumerate(self.dimensions) if name in needed]
 
     def names_of(self, active: Sequence[int]) -> list[str]:
         """Return the variables that these dimensions stand for. An outcome's name means its latent response."""
@@ -125,10 +158,7 @@ class Structure:
 
     def prior(self, implied: Implied) -> tuple[list[list[Any]], Any]:
         """Return the precision of the latent values, and half its log determinant, in any arithmetic."""
-        inverse = inverse_cholesky(implied.cov_rows(self.dimensions))
-        places = range(len(inverse))
-        precision = [[sum(line[i] * line[j] for line in inverse[max(i, j) :]) for j in places] for i in places]
-        return precision, sum(log_abs(line[-1]) for line in inverse)
+        return precision_of(implied.cov_rows(self.dimensions), self.links)
 
     def loadings(self, name: str, values: Any, implied: Implied, precision: list[list[Any]]) -> dict[int, Any]:
         """Return a predictor's weights by dimension. A parent that is no dimension follows from those that are."""
@@ -170,16 +200,7 @@ def ties_only_normal_residuals(table: Table) -> bool:
 
 def inverse_cholesky(cov: Sequence[Sequence[Any]]) -> list[list[Any]]:
     """Return the rows of inverse(L), where L L' = cov and L is lower triangular, in any arithmetic."""
-    factor: list[list[Any]] = []
-    inverse: list[list[Any]] = []
-    for i, row in enumerate(cov):
-        line: list[Any] = []
-        for j in range(i):
-            line.append((row[j] - sum(a * b for a, b in zip(line, factor[j], strict=False))) / factor[j][j])
-        factor.append([*line, sqrt(row[i] - sum(a * a for a in line))])
-        lower = [-sum(line[k] * inverse[k][j] for k in range(j, i)) / factor[i][i] for j in range(i)]
-        inverse.append([*lower, 1 / factor[i][i]])
-    return inverse
+    return residual_weights(cov, [tuple(range(i + 1)) for i in range(len(cov))])
 
 
 def family_of(outcome: Outcome) -> Family:
