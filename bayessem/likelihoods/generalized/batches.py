@@ -23,7 +23,9 @@ from bayessem.likelihoods.quadrature.rules import Rule, Units, gauss_hermite
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 
 ROUNDS = 6  # of fitting the sites
-OPERATIONS = 20  # in a gradient, for each predictor or dimension of a case
+OPERATIONS = 20  # in a gradient, for each predictor or dimension of a case, at each node of a rule
+# With one node, the approximation counts too. These are for a free predictor, a bounded one, and a matrix's entry.
+FREE_OPERATIONS, BOUNDED_OPERATIONS, ENTRY_OPERATIONS = 30, 100, 1
 
 
 class _ByCase(NamedTuple):
@@ -196,7 +198,7 @@ class Batches:
             return self.integrated(gauss_hermite(0, 1))
         sizes = self._sizes(Task.SAMPLE, nodes=1, lines=len(self.active), is_shared=False)
         auxiliary = self.length * len(self.active)
-        return Part(conditional, self.moments, sizes, self._data, auxiliary, self.cost, is_tuned=True)
+        return Part(conditional, self.moments, sizes, self._data, auxiliary, self._sampled_cost, is_tuned=True)
 
     def integrated(self, rule: Rule, task: Task = Task.INTEGRATE) -> Part:
         sizes, nodes = self._laid_out(task, rule)
@@ -217,6 +219,11 @@ class Batches:
     @property
     def cost(self) -> int:
         return self.operations * self.length
+
+    @property
+    def _sampled_cost(self) -> int:
+        predictors = FREE_OPERATIONS * len(self.structure.loaded) + BOUNDED_OPERATIONS * len(self.structure.bounded)
+        return self.length * (predictors + ENTRY_OPERATIONS * (len(self._entries) + 2 * len(self._entries.updates)))
 
     def by_offsets(self, part: Part, moments: Floats) -> Floats:
         """Return the (predictor, case) derivatives of an `integrated` part."""
