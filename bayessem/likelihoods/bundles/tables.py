@@ -9,11 +9,20 @@ T, each of which is the product of two earlier ones. A second table of the same 
 which is the derivative of the log-likelihood by the line's logarithm. A place is where a line starts in its table.
 """
 
+import numpy as np
+
 from bayessem.common.arrays import Floats
-from bayessem.kernels.jit import Ints, inlined, leaf
+from bayessem.kernels.jit import Ints, inlined, kernel, leaf
 from bayessem.kernels.lanes import Lanes, load8, store
 
 LANES = 8
+
+
+@kernel
+def in_cache_lines(length: int) -> Floats:
+    """Return room in which no line of a table straddles two lines of the processor's cache."""
+    room = np.empty(length + LANES)
+    return room[-np.int64(room.ctypes.data >> 3) & (LANES - 1) :][:length]
 
 
 @leaf

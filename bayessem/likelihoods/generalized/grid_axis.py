@@ -22,7 +22,7 @@ from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
 from bayessem.kernels.lanes import Lanes, if_less, load1, load8, store, summed
 from bayessem.kernels.special import log, logistic_masses, normal_masses
-from bayessem.likelihoods.bundles.tables import LANES, fill_products, pass_counts_to_answers, product_of
+from bayessem.likelihoods.bundles.tables import LANES, fill_products, in_cache_lines, pass_counts_to_answers, product_of
 
 REACH, REACH_STEP = 6.0, 0.5
 SPACING = 1.15  # h / s, for an error under 1e-6
@@ -129,8 +129,8 @@ def axis_for(
         table_length=table_length,
         negligible=NEGLIGIBLE * math.exp(-2.0 * header.fineness),
         nodes=np.empty(count),
-        probabilities=_in_cache_lines(blocks * table_length),
-        expected=_in_cache_lines(blocks * table_length),
+        probabilities=in_cache_lines(blocks * table_length),
+        expected=in_cache_lines(blocks * table_length),
         densities=np.empty(blocks * first_product),
     )
     for node in range(count):
@@ -139,13 +139,6 @@ def axis_for(
     for block in range(blocks):
         _tabulate(axis, block, items, sd, header.is_logit > 0)
     return axis
-
-
-@kernel
-def _in_cache_lines(length: int) -> Floats:
-    """Return room in which no line of a table straddles two lines of the processor's cache."""
-    room = np.empty(length + LANES)
-    return room[-np.int64(room.ctypes.data >> 3) & (LANES - 1) :][:length]
 
 
 @leaf

@@ -19,20 +19,14 @@ from bayessem.kernels.jit import Ints, clear, inlined, kernel, leaf
 from bayessem.kernels.lanes import if_less, load1, load8, store, summed
 from bayessem.kernels.layouts import read_record
 from bayessem.kernels.special import log, share_from_log
-from bayessem.likelihoods.bundles.tables import (
-    LANES,
-    add_to_counts,
-    fill_products,
-    pass_counts_to_answers,
-    product_of,
-)
+from bayessem.likelihoods.bundles.tables import LANES, fill_products, in_cache_lines, pass_counts_to_answers
 
 BLOCK = 64  # cases, whose terms stay in the processor's cache between the passes
 _HEADROOM = 2.0**900  # a product starts from this, so that a thousand items do not make it underflow
 
 
 class Header(NamedTuple):
-    """The places of the products' factors follow it in the sizes, and then those of each case's bundles.
+    """The places of the products' factors follow it in the sizes, and then the (bundle, case) places.
 
     The moments are the (statistic, class) weights and the (answer, class) log probabilities.
     The data are the counts and the (case, statistic) values. The cases are padded to a multiple of eight.
@@ -64,7 +58,8 @@ def item_mixture(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, _
     first_answer, weights_length = header.statistics * header.classes, LANES * header.statistics
 
     weights, by_weights = np.empty(tables * weights_length), np.empty(tables * weights_length)
-    probabilities, counts, highest = np.empty(tables * length), np.empty(tables * length), np.empty(header.answers)
+    probabilities, counts = in_cache_lines(tables * length), in_cache_lines(tables * length)
+    highest = np.empty(header.answers)
     clear(weights)
     clear(by_weights)
     clear(counts)
@@ -73,7 +68,7 @@ def item_mixture(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, _
     for table in range(tables):
         fill_products(probabilities[table * length :], first_product, pairs)
 
-    joint, masses = np.empty(tables * LANES * BLOCK), np.empty(BLOCK)
+    joint, masses = in_cache_lines(tables * LANES * BLOCK), np.empty(BLOCK)
     total = _add_cases(header, places, data, weights, probabilities, joint, masses, by_weights, counts)
 
     for table in range(tables):
@@ -137,20 +132,28 @@ def _add_cases(
     for first in range(0, header.cases, BLOCK):
         cases = min(BLOCK, header.cases - first)
         case_counts, statistics = data[first:], data[header.cases + first * header.statistics :]
-        its_places = places[first * header.bundles :]
         if header.statistics:
             total += _fill_odds(header, cases, case_counts, statistics, weights, joint, masses)
-        _multiply_by_answers(header, cases, its_places, probabilities, joint, masses)
+        else:
+            _fill_even_odds(joint)
+        _multiply_by_answers(header, cases, places[first:], probabilities, joint)
+        _sum_classes(header, cases, joint, masses)
         logs = 0.0 * load8(masses, 0)
         for at in range(0, cases, LANES):
             count, mass = load8(case_counts, at), load8(masses, at)
             logs += count * (log(mass) - math.log(_HEADROOM))
             store(masses, at, count / mass)
         total += summed(logs)
-        _add_to_answers(header, cases, its_places, joint, masses, counts)
-        if header.statistics:
-            _add_to_weights(header, cases, statistics, joint, masses, by_weights)
+        _scale_cases(header, cases, joint, masses)
+        _add_to_answers(header, cases, places[first:], joint, counts)
+        _add_to_weights(header, cases, statistics, joint, by_weights)
     return total
+
+
+@leaf
+def _fill_even_odds(odds: Floats) -> None:
+    for place in range(len(odds)):
+        store(odds, place, _HEADROOM)
 
 
 @leaf
@@ -182,41 +185,48 @@ def _fill_odds(
 
 
 @leaf
-def _multiply_by_answers(
-    header: Header, cases: int, places: Ints, probabilities: Floats, joint: Floats, masses: Floats
-) -> None:
-    """Fill in each class's term of each case, and their sums."""
-    bundles, length = header.bundles, _table_length(header)
-    even_odds = _HEADROOM * load8(probabilities, LANES * header.answers)
-    clear(masses)
+def _multiply_by_answers(header: Header, cases: int, places: Ints, probabilities: Floats, joint: Floats) -> None:
+    """The inner loop is over the cases, as one over a few bundles would cost more than its arithmetic."""
+    for table in range(_tables(header)):
+        lines, terms = probabilities[table * _table_length(header) :], joint[table * LANES * BLOCK :]
+        for first in range(0, header.bundles * header.cases, header.cases):
+            for case, place in enumerate(places[first : first + cases]):
+                store(terms, LANES * case, load8(terms, LANES * case) * load8(lines, place))
+
+
+@leaf
+def _sum_classes(header: Header, cases: int, joint: Floats, masses: Floats) -> None:
+    for case in range(cases):
+        store(masses, case, summed(load8(joint, LANES * case)))
+    for table in range(1, _tables(header)):
+        for case in range(cases):
+            store(masses, case, load1(masses, case) + summed(load8(joint, LANES * (table * BLOCK + case))))
+
+
+@leaf
+def _scale_cases(header: Header, cases: int, joint: Floats, factors: Floats) -> None:
     for table in range(_tables(header)):
         for case in range(cases):
             place = LANES * (table * BLOCK + case)
-            odds = load8(joint, place) if header.statistics else even_odds
-            term = product_of(probabilities, table * length, places[case * bundles : (case + 1) * bundles], odds)
-            store(joint, place, term)
-            store(masses, case, load1(masses, case) + summed(term))
+            store(joint, place, load8(joint, place) * load1(factors, case))
 
 
 @leaf
-def _add_to_answers(header: Header, cases: int, places: Ints, joint: Floats, per_mass: Floats, counts: Floats) -> None:
-    bundles, length = header.bundles, _table_length(header)
+def _add_to_answers(header: Header, cases: int, places: Ints, shares: Floats, counts: Floats) -> None:
     for table in range(_tables(header)):
-        for case in range(cases):
-            share = load8(joint, LANES * (table * BLOCK + case)) * load1(per_mass, case)
-            add_to_counts(counts, table * length, places[case * bundles : (case + 1) * bundles], share)
+        lines, its_shares = counts[table * _table_length(header) :], shares[table * LANES * BLOCK :]
+        for first in range(0, header.bundles * header.cases, header.cases):
+            for case, place in enumerate(places[first : first + cases]):
+                store(lines, place, load8(lines, place) + load8(its_shares, LANES * case))
 
 
 @leaf
-def _add_to_weights(
-    header: Header, cases: int, statistics: Floats, joint: Floats, per_mass: Floats, by_weights: Floats
-) -> None:
+def _add_to_weights(header: Header, cases: int, statistics: Floats, shares: Floats, by_weights: Floats) -> None:
     size = header.statistics
     for table in range(_tables(header)):
         for j in range(size):
             place = LANES * (table * size + j)
             total = load8(by_weights, place)
             for case in range(cases):
-                factor = load1(per_mass, case) * load1(statistics, case * size + j)
-                total += factor * load8(joint, LANES * (table * BLOCK + case))
+                total += load1(statistics, case * size + j) * load8(shares, LANES * (table * BLOCK + case))
             store(by_weights, place, total)

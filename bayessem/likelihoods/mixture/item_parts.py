@@ -49,7 +49,7 @@ def item_part(answers: Answers, statistics: Floats, counts: Floats, weights: Wei
         bundles=bundles.places.shape[1],
     )
     part = part_of(
-        item_mixture, moments, [header, bundles.pairs, bundles.places], [padded_counts, statistics[padded, 1:]]
+        item_mixture, moments, [header, bundles.pairs, bundles.places.T], [padded_counts, statistics[padded, 1:]]
     )
     return described(replace(part, cost=_cost(header)), summed=[CLASS])
 
