@@ -195,8 +195,9 @@ class Sampler:
         spec, target = self._spec, first.adaptation.target
         parameterization = target.density.parameterization
         wants_logs = first.difficulty not in NEARLY_NORMAL and self._is_tuned
-        # Sampled effects pass smoothly through a signed SD's zero, and mix better that way than with a hinge.
-        wants_hinges = not target.density.auxiliary and has_funnel(target)
+        # The clusters' sampled effects pass smoothly through a signed SD's zero, and mix better that way.
+        samples_effects = target.density.auxiliary and spec.table.has_levels
+        wants_hinges = not samples_effects and has_funnel(target)
         if not (wants_logs or wants_hinges):
             return first
         values = approximate_draws(target)
