@@ -509,22 +509,8 @@ class Model(AlgebraMethods, Shown):
         >>> bs.Model("x4 ~ x1", bs.datasets.holzinger()).fit(seed=1).converged
         True
         """
-        from bayessem.posterior.identification.findings import not_identified
-        from bayessem.state.analysis import Analysis
-        from bayessem.state.fitting import sample_posterior
-
-        record = self.record
-        record.data("fit()")
-        if pymc_model is not None:
-            record.require("fit(pymc_model=...)")
-        if pymc_model is None and record.has_ridge and record.draft.core.deficiency:
-            warn(not_identified(self.identify().unidentified).text)
-        posterior, seed = sample_posterior(
-            record, draws, chains, seed, cores, progress, engine, pymc_model, time_limit=time_limit
-        )
-        if record.is_extended != (pymc_model is not None):  # a copy would work out the rank again
-            record = replace(record, is_extended=pymc_model is not None)
-        return fit_from(self, Analysis(record, posterior, seed), told="unidentified")
+        sampling = {"draws": draws, "chains": chains, "seed": seed, "cores": cores, "progress": progress}
+        return sampled_fit(self, pymc_model, engine=engine, time_limit=time_limit, **sampling)
 
     def attach(self, idata: "xr.DataTree") -> "Fit[Model]":
         """Return a `Fit` of draws that were sampled from `to_pymc()`. Mirror modes are turned to one orientation.
@@ -589,6 +575,27 @@ def model_from(record: ModelRecord) -> Model:
     model = Model.__new__(Model)
     model.record = record
     return model
+
+
+def sampled_fit(
+    model: Model, pymc_model: Any = None, after: "Fit[Model] | None" = None, **sampling: Any
+) -> "Fit[Model]":
+    """Do what `Model.fit` does. In a series of related models, each starts from the fit that it comes `after`."""
+    from bayessem.posterior.identification.findings import not_identified
+    from bayessem.state.analysis import Analysis
+    from bayessem.state.fitting import sample_posterior
+
+    record = model.record
+    record.data("fit()")
+    if pymc_model is not None:
+        record.require("fit(pymc_model=...)")
+    if pymc_model is None and record.has_ridge and record.draft.core.deficiency:
+        warn(not_identified(model.identify().unidentified).text)
+    earlier = after.analysis.posterior if after and not after.analysis.model.has_ridge else None
+    posterior, seed = sample_posterior(record, pymc_model=pymc_model, earlier=earlier, **sampling)
+    if record.is_extended != (pymc_model is not None):  # a copy would work out the rank again
+        record = replace(record, is_extended=pymc_model is not None)
+    return fit_from(model, Analysis(record, posterior, seed), told="unidentified")
 
 
 def fit_from(model: Model, analysis: "Analysis", told: str = "") -> "Fit[Model]":

@@ -15,6 +15,7 @@ from bayessem.api.model import Model
 from bayessem.common.errors import BayesSEMError, BayesSEMWarning, counted, listing
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.units import Units
+from bayessem.posterior.casewise.loo import pointwise_elpd
 from bayessem.spec.building.products import conditioned
 from bayessem.state.analysis import Analysis
 
@@ -44,7 +45,8 @@ def compare(*fits: Fit[Model] | Mapping[str, Fit[Model]] | Sequence[Fit[Model]],
     import arviz_stats
 
     by_name = _by_name(fits, named)
-    terms = paired_terms(by_name)
+    orders = _paired_orders(by_name)
+    terms = {name: fit.loo().elpd_i.to_numpy()[orders[name]] for name, fit in by_name.items()}
     best = np.max(list(terms.values()), axis=0)  # taken off each term, so that a large cluster's does not underflow
     results = {
         name: replace(fit.loo(), elpd_i=fit.loo().elpd_i.copy(data=terms[name] - best)) for name, fit in by_name.items()
@@ -72,14 +74,23 @@ def _by_name(given: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Fit[Mo
 
 
 def paired_terms(fits: Mapping[str, Fit[Model]]) -> dict[str, NDArray[np.float64]]:
-    """Return each fit's pointwise elpd in one order of the units, or refuse fits to different data."""
+    """Return each fit's pointwise elpd in one order of the units, without the diagnostics of `loo()`."""
+    terms = {}
+    for name, order in _paired_orders(fits).items():
+        analysis = fits[name].analysis.checked_for("loo()")
+        terms[name] = pointwise_elpd(analysis.posterior, analysis.likelihood)[order]
+    return terms
+
+
+def _paired_orders(fits: Mapping[str, Fit[Model]]) -> dict[str, NDArray[np.intp]]:
+    """Return the orders in which the fits' units correspond, or refuse fits to different data."""
     predicted = {name: _Predicted(fit.analysis) for name, fit in fits.items()}
     first, *others = predicted
     for name in others:
         difference = _difference(predicted[first], predicted[name])
         if difference:
             raise BayesSEMError(f"'{first}' and '{name}' were fitted to different data: {difference}")
-    return {name: fit.loo().elpd_i.to_numpy()[predicted[name].order] for name, fit in fits.items()}
+    return {name: of_fit.order for name, of_fit in predicted.items()}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.api.fit import Fit
-from bayessem.api.model import Model
+from bayessem.api.model import Model, sampled_fit
 from bayessem.common.errors import BayesSEMError, BayesSEMWarning, listing, whole_number
 from bayessem.data.loading import Data
 from bayessem.many_fits.comparison import paired_terms
@@ -94,7 +94,7 @@ def _enumerated(noun: str, up_to: int, model_with: Callable[[int], Model], sampl
         if model.record.has_ridge:
             raise BayesSEMError(f"The model is not identified even with one of the {noun}. See its identify().")
         with warnings.catch_warnings(action="ignore", category=BayesSEMWarning):
-            fits[count] = model.fit(**sampling)
+            fits[count] = sampled_fit(model, after=fits.get(count - 1), **sampling)
     return Enumeration(noun, fits, range(len(fits) + 1, up_to + 1))
 
 

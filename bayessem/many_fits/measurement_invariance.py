@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.api.fit import Fit
-from bayessem.api.model import Model, Names, model_from
+from bayessem.api.model import Model, Names, model_from, sampled_fit
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.identification.drafts import Draft
 from bayessem.identification.invariance import (
@@ -75,12 +75,14 @@ def invariance(
     ['configural', 'metric', 'scalar']
     """
     models, equalities, notes = invariance_models(syntax, data, group, time, partial, approximate, **options)
-    fits = {}
+    sampling = {"draws": draws, "chains": chains, "seed": seed, "cores": cores, "progress": progress}
+    fits: dict[str, Fit[Model]] = {}
+    last = None
     for step, model in models.items():
         with warnings.catch_warnings():
             if model.record.table.wiggles:  # by design, and the notes say what the prior decides
                 warnings.filterwarnings("ignore", "The model is not identified")
-            fits[step] = model.fit(draws, chains, seed, cores=cores, progress=progress)
+            fits[step] = last = sampled_fit(model, after=last, **sampling)
     tests = {
         step: equality_tests(fits[step].analysis.posterior, fits[step].analysis.likelihood, sets)
         for step, sets in equalities.items()

@@ -15,6 +15,7 @@ from bayessem.sampling.sampler import Run, Sampler
 from bayessem.sampling.watch import Watch
 from bayessem.spec.building.products import refuse_unsupported_products
 from bayessem.state.adjustments import with_rotation, with_survey_design
+from bayessem.state.earlier_fits import start_after
 from bayessem.state.record import ModelRecord
 from bayessem.state.rounds import best_round
 
@@ -32,8 +33,12 @@ def sample_posterior(
     pymc_model: Any = None,
     diagnosed: bool = True,
     time_limit: float | None = None,
+    earlier: Posterior | None = None,
 ) -> tuple[Posterior, int]:
-    """Return the first round that converges, or else the best, and the seed. Unless `diagnosed`, sample one round."""
+    """Return the first round that converges, or else the best, and the seed. Unless `diagnosed`, sample one round.
+
+    The search for the modes starts from an `earlier` fit of a related model, if there is one.
+    """
     spec, likelihood = record.unrotated.spec, record.unrotated.likelihood
     if engine not in ("kernel", "pymc"):
         raise BayesSEMError(f"engine must be 'kernel' or 'pymc', not {engine!r}.")
@@ -61,7 +66,7 @@ def sample_posterior(
             oriented,
             likelihood.data,
             graph.parts if graph else likelihood.kernel_parts,
-            start=orientation.start,
+            start=orientation.start or (earlier and start_after(earlier, oriented)),
             has_ridge=record.has_posterior_ridge,
             draws=draws,
             chains=chains,

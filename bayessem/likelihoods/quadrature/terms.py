@@ -1,4 +1,8 @@
-"""Each unit's log-likelihood as a result, by rules whose error is measured. `choice.py` has the method."""
+"""Each unit's log-likelihood as a result, by rules whose error is measured. `choice.py` has the method.
+
+Over the draws of a narrow posterior, a rough rule's error in a unit is nearly constant. Where the probes show that, the
+rough rule gives every draw's term, and their mean error at the probes is added.
+"""
 
 import math
 from typing import NamedTuple
@@ -9,11 +13,12 @@ from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.likelihoods.quadrature.choice import Choice, Integrals, Probe, cost_of, refined
 from bayessem.likelihoods.quadrature.parts import moments_at
-from bayessem.likelihoods.quadrature.rules import MOST_FOR_PRODUCTS
+from bayessem.likelihoods.quadrature.rules import MOST_FOR_PRODUCTS, Units
 from bayessem.spec.description.table import Table
 
 FEW_DRAWS = 20  # up to which the terms are as accurate as `loglik()` needs
-PROBES = 4  # of many draws, on which the rules for all are chosen
+PROBES = 6  # of many draws, on which the rules for all are chosen
+STEADY_SHARE = 0.02  # of the terms' own SD over the draws, by which a steady error may vary
 
 
 class _Effort(NamedTuple):
@@ -26,7 +31,7 @@ class _Effort(NamedTuple):
 _FOR_FEW_DRAWS, _FOR_MANY_DRAWS = _Effort((25, 150, 256), 1e-4, 1e9), _Effort((11, 25, 16), 5e-3, 1e7)
 # Quasi-random rules need hundreds of times the nodes for the finer goal. A few draws at once are compared with each
 # other, as in a line search, and most of the error of their shared nodes cancels.
-_FOR_QUASI_RANDOM_COMPARISONS = _FOR_MANY_DRAWS._replace(first_nodes=_FOR_FEW_DRAWS.first_nodes)
+_FOR_QUASI_RANDOM_COMPARISONS = _Effort((25, 150, 32), _FOR_MANY_DRAWS.goal, 2e8)
 
 
 def measured_terms(table: Table, integrals: Integrals, values: Floats) -> Floats:
@@ -42,9 +47,33 @@ def measured_terms(table: Table, integrals: Integrals, values: Floats) -> Floats
     if is_few:
         return probe.terms(choice.finer)
     terms = np.empty((len(moments), len(integrals.weights)))
-    for units, rung in choice.tiers():
-        terms[:, units] = integrals.terms(units, rung, moments)
+    steady, errors = _steady_errors(choice, probe, effort.goal)
+    if len(steady):
+        terms[:, steady] = errors + integrals.rough_terms(steady, moments)
+    for tier, rung in choice.tiers():
+        units = np.setdiff1d(tier, steady)
+        if len(units):
+            terms[:, units] = integrals.terms(units, rung, moments)
     return terms
+
+
+def _steady_errors(choice: Choice, probe: Probe, goal: float) -> tuple[Units, Floats]:
+    """Return the units for which the rough rule is cheaper and has a steady error, and those errors."""
+    integrals, nothing = choice.integrals, (np.zeros(0, dtype=np.intp), np.zeros(0))
+    units = np.flatnonzero(np.array(integrals.nodes)[choice.rungs] >= 3 * integrals.dimensions)
+    rough = integrals.rough_terms(units, probe.moments) if len(units) and integrals.dimensions else None
+    if rough is None:
+        return nothing
+    accurate = probe.terms(choice.finer)[:, units]
+    if not (np.isfinite(rough).all() and np.isfinite(accurate).all()):
+        return nothing
+    errors, tolerance = accurate - rough, min(goal, STEADY_SHARE * np.sqrt(accurate.var(axis=0).mean()))
+    is_steady = errors.std(axis=0) <= tolerance
+    units, errors = units[is_steady], errors[:, is_steady]
+    error_of_the_mean = (errors @ integrals.weights[units]).std() / np.sqrt(len(errors) - 1)
+    if error_of_the_mean > tolerance * np.sqrt(integrals.weights.sum()):
+        return nothing
+    return units, errors.mean(axis=0)
 
 
 def measured_rung(integrals: Integrals, moments: Floats, cases: float) -> int:

@@ -5,12 +5,15 @@ a term's log-likelihood and w its weight. With these ratios smoothed and normali
 
     elpd[u] = sum over i of w[i] * log(sum over s of r[u, s] * exp(l[i, s])).
 
-Except in a survey, each unit has one term, with the weight 1.
+Except in a survey, each unit has one term, with the weight 1. One of many units moves the posterior little, so its
+ratios are mostly so even that smoothing would change next to nothing. They then stay as they are, and only its Pareto k
+needs the fit of their tail.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -18,7 +21,7 @@ from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
@@ -30,6 +33,8 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.psis import FEWEST_DRAWS, RELIABLE, smoothed
 
 ENOUGH_DRAWS = 1000
+MANY_UNITS = 500
+EVEN = 10.0  # the largest of even ratios, over their mean
 _CHECKED_DRAWS = 2
 _TERMS_AT_ONCE = 100  # keeps the arrays in the processor's cache
 _TERMS_IN_ALL = 2_000_000  # over all cases, above which the draws are thinned
@@ -51,21 +56,81 @@ class Validation:
     totals: Floats
 
 
-@single_threaded_blas()
-def cross_validated(posterior: Posterior, likelihood: Likelihood) -> Validation:
-    """Thin to 1,000 draws where the terms are many or costly. One among many cases moves the posterior little."""
+def _draws_used(posterior: Posterior, likelihood: Likelihood) -> Posterior:
+    """Thin to 1,000 draws where the terms are many or costly."""
     sample = likelihood.data.with_rows("loo()")
     if posterior.values[0].size < FEWEST_DRAWS:
         raise BayesSEMError(f"loo() needs {FEWEST_DRAWS} or more draws in all. Fit with more.")
     affordable = _TERMS_IN_ALL // sum(sample.sizes) if likelihood.is_exact else 0
-    used = posterior.as_sampled.fewer(max(affordable, ENOUGH_DRAWS))
+    return posterior.as_sampled.fewer(max(affordable, ENOUGH_DRAWS))
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Some whole units. `terms` is (term, draw), and `codes` holds each term's unit, from 0."""
+
+    terms: Floats
+    codes: NDArray[np.intp]
+    weights: Floats
+    efficiency: float
+    is_among_many: bool
+
+    @cached_property
+    def _summing(self) -> csr_array:
+        return csr_array((self.weights, (self.codes, np.arange(len(self.codes)))))
+
+    @cached_property
+    def _log_ratios(self) -> Floats:
+        return np.asarray(log_softmax(-(self._summing @ self.terms), axis=1))
+
+    @cached_property
+    def _is_even(self) -> NDArray[np.bool_]:
+        return self.is_among_many & (self._log_ratios.max(axis=1) < np.log(EVEN / self.terms.shape[1]))
+
+    @cached_property
+    def _uneven_smoothed(self) -> tuple[Floats, Floats]:
+        return smoothed(self._log_ratios[~self._is_even], self.efficiency)
+
+    def elpd(self) -> Floats:
+        """Return each unit's log predictive density when it is left out."""
+        log_ratios = self._log_ratios.copy()
+        log_ratios[~self._is_even], _ = self._uneven_smoothed
+        return np.asarray(self._summing @ logsumexp(log_ratios[self.codes] + self.terms, axis=1))
+
+    def fitted(self) -> Floats:
+        """Return the same when it is not left out."""
+        return np.asarray(self._summing @ (logsumexp(self.terms, axis=1) - np.log(self.terms.shape[1])))
+
+    def pareto_shapes(self) -> Floats:
+        shapes = np.empty(len(self._is_even))
+        _, shapes[~self._is_even] = self._uneven_smoothed
+        _, shapes[self._is_even] = smoothed(self._log_ratios[self._is_even], self.efficiency)
+        return shapes
+
+
+def _runs(posterior: Posterior, used: Posterior, likelihood: Likelihood) -> Iterator[_Run]:
     draws, units = used.values[0].size, likelihood.units
     efficiency = min(float(posterior.quantities.mixing["ess_bulk"].fillna(draws).mean()) / draws, 1.0)
-    totals, left_out = np.zeros(draws), []
+    is_among_many = len(units.labels) > MANY_UNITS
     for places, terms in _whole_units(terms_in_pieces(used, likelihood, "loo()"), units.all_codes):
-        codes, weights = units.all_codes[places], units.weights[places]
-        totals += weights @ terms
-        left_out.append(_left_out(terms, codes - codes[0], weights, efficiency))
+        codes = units.all_codes[places]
+        yield _Run(terms, codes - codes[0], units.weights[places], efficiency, is_among_many)
+
+
+@single_threaded_blas()
+def pointwise_elpd(posterior: Posterior, likelihood: Likelihood) -> Floats:
+    """Return the `elpd_i` of `cross_validated` alone. Its diagnostics can cost several times as much."""
+    return np.concatenate([run.elpd() for run in _runs(posterior, _draws_used(posterior, likelihood), likelihood)])
+
+
+@single_threaded_blas()
+def cross_validated(posterior: Posterior, likelihood: Likelihood) -> Validation:
+    used, units = _draws_used(posterior, likelihood), likelihood.units
+    draws = used.values[0].size
+    totals, left_out = np.zeros(draws), []
+    for run in _runs(posterior, used, likelihood):
+        totals += run.weights @ run.terms
+        left_out.append([run.elpd(), run.fitted(), run.pareto_shapes()])
     coords = {units.dimension: units.labels.to_numpy()}
     elpd, fitted, shapes = (xr.DataArray(figure, coords, [units.dimension]) for figure in np.hstack(left_out))
     error = 0.0 if likelihood.is_exact else _integration_error(likelihood, used.flat, totals)
@@ -91,23 +156,6 @@ def _whole_units(pieces: Iterable[Floats], codes: NDArray[np.intp]) -> Iterator[
             if ends_a_run[end - 1]:
                 yield slice(start, end), np.ascontiguousarray(np.vstack(held))
                 held, start = [], end
-
-
-class _LeftOut(NamedTuple):
-    """Each unit's log predictive density when it is left out and when it is not, and its Pareto k."""
-
-    elpd: Floats
-    fitted: Floats
-    shapes: Floats
-
-
-def _left_out(terms: Floats, codes: NDArray[np.intp], weights: Floats, efficiency: float) -> _LeftOut:
-    """`terms` is (term, draw), and `codes` holds each term's unit, from 0."""
-    summing = csr_array((weights, (codes, np.arange(len(codes)))))
-    log_ratios, shapes = smoothed(-(summing @ terms), efficiency)
-    elpd = logsumexp(log_ratios[codes] + terms, axis=1)
-    fitted = logsumexp(terms, axis=1) - np.log(terms.shape[1])
-    return _LeftOut(summing @ elpd, summing @ fitted, shapes)
 
 
 def _result(elpd: xr.DataArray, fitted: xr.DataArray, shapes: xr.DataArray, draws: int, error: float) -> Any:

@@ -237,15 +237,15 @@ def _without_equalities(table: Table, tested: Sequence[int]) -> Table:
 
 
 def _derivatives_at(likelihood: Likelihood, point: Floats) -> _Derivatives:
-    """Return those by the free rows. The scores are central differences, over a thousandth of a standard error."""
+    """Return those by the free rows. The scores are differences, over a ten-thousandth of a standard error."""
     table, units, rows = likelihood.table, likelihood.units, list(likelihood.table.free)
     information, gradient = likelihood.total_information(point)[0], np.zeros(len(rows))
-    sizes = np.where(np.diag(information) > 1e-200, 1e-3 / np.sqrt(np.diag(information).clip(1e-200)), 0.0)
+    sizes = np.where(np.diag(information) > 1e-200, 1e-4 / np.sqrt(np.diag(information).clip(1e-200)), 0.0)
     steps, by_unit = np.eye(len(point))[:, rows] * sizes, np.zeros((len(units.labels), len(rows)))
     for layout, cases, codes in zip(likelihood.layouts, likelihood.data.cases, units.codes, strict=True):
         moved = np.flatnonzero([table.parameters[row].block in layout.numbers for row in rows] & (sizes > 0))
-        terms = likelihood.casewise(layout, cases, np.hstack([point + steps[:, moved], point - steps[:, moved]]))
-        scores, weights = np.subtract(*np.vsplit(terms, 2)) / (2 * sizes[moved, None]), cases.counts[cases.first_rows]
+        terms = likelihood.casewise(layout, cases, np.hstack([point, point + steps[:, moved]]))
+        scores, weights = (terms[1:] - terms[0]) / sizes[moved, None], cases.counts[cases.first_rows]
         gradient[moved] = scores @ weights
         totals = np.bincount(codes, weights)
         effective = totals.sum() ** 2 / np.square(totals).sum()  # Kish's number of units
