@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
@@ -68,5 +69,5 @@ def _cheapest_size(columns: Sequence[Indices]) -> int:
 def _distinct_pairs(left: Indices, right: Indices) -> tuple[Indices, Indices]:
     """Return the pairs of lines that occur, and which of them each case has."""
     base = right.max() + 1
-    keys, which = np.unique(left * base + right, return_inverse=True)
+    which, keys = pd.factorize(left * base + right, sort=True)  # by hashing, which is faster than np.unique's sort
     return np.column_stack(np.divmod(keys, base)), which
