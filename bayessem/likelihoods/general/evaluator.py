@@ -73,7 +73,7 @@ class Evaluator:
 
     def scores(self, values: Floats, rows: Sequence[int]) -> Floats:
         """Return the (draw, unit, row) derivatives of the log-likelihoods by these rows of the table."""
-        tuned = Tuned(self.levels, values, integration.FOR_SCORES)
+        tuned = Tuned(self.levels, values, integration.effort_for_scores(self._cases.n))
         rules = tuned.rules
         if self.is_exact:  # a score is then the posterior mean of a quadratic in the coordinates
             rules = {k: cubature(count) for k, count in enumerate(tuned.dimensions) if k and count}

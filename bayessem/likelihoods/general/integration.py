@@ -34,7 +34,11 @@ class Effort(NamedTuple):
 
 
 FOR_FEW_DRAWS, FOR_MANY_DRAWS, MANY_DRAWS = Effort(1e-5, 300_000), Effort(0.01, 300_000), 50
-FOR_SCORES = Effort(1e-3, 1_000)  # whose passes are dearer, and which every summary needs
+
+
+def effort_for_scores(rows: int) -> Effort:
+    """Their passes are dearer, and every summary needs them. Their outer product needs only a digit or two."""
+    return Effort(1e-3, min(1_000, 1_000_000 // rows))
 
 
 def rough_rule(dimensions: int) -> Rule:
@@ -79,13 +83,16 @@ def _first_close[T](
 ) -> T:
     """Return the first rule that is close to the next, or else the last that has no more than `most` nodes."""
     candidates = iter(ladder)
-    chosen = next(candidates)
-    terms = terms_under(chosen)
+    chosen, terms = next(candidates), None
     for finer in candidates:
+        if nodes(finer) > most:
+            break
+        if terms is None:
+            terms = terms_under(chosen)
         finer_terms = terms_under(finer)
         with np.errstate(invalid="ignore"):
             error = float(np.nan_to_num(np.abs(finer_terms - terms)).max())
-        if error < tolerance or nodes(finer) > most:
+        if error < tolerance:
             break
         chosen, terms = finer, finer_terms
     return chosen
