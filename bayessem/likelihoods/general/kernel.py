@@ -67,11 +67,13 @@ class Header(NamedTuple):
     code_at: int
 
 
-# An instruction is (operation, result, a, b, c, which operands need derivatives).
+# An instruction is (operation, result, its operand, 0, 0, whether that needs a derivative).
+# A sum of products' is (MULTIPLY_ADD, result, its first term, where its products are listed, their number, likewise).
+# Each product is listed as its two factors, and which of them need derivatives.
 # A function's is (FUNCTION, result, its number, where its operands are listed, its number of predictors, which of a
 # predictor's operands need derivatives).
 # A choice's is (CHOICE, result, the register of each unit's position, where the alternatives are listed, 0, 0).
-INSTRUCTION = 6
+INSTRUCTION, PRODUCT = 6, 3
 CHOICE, FUNCTION = 60, 100
 TRUNCATED_NORMAL, LOG_NORMAL_CDF, LOG_LOGISTIC_CDF = -1, -2, -3  # the other functions are the families' log-densities
 OPERANDS, DERIVATIVES = 5, 3  # of a function, for each predictor
@@ -277,8 +279,13 @@ def _forward(values: Floats, code: Ints, first: int, last: int, predictors: Pred
     for i in range(INSTRUCTION * first, INSTRUCTION * last, INSTRUCTION):
         operation, result, a, b, c, _ = _instruction(code, i)
         if operation == _MULTIPLY_ADD:
-            store(values, result, load16(values, a) * load16(values, b) + load16(values, c))
-            store(values, result + 16, load16(values, a + 16) * load16(values, b + 16) + load16(values, c + 16))
+            low, high = load16(values, a), load16(values, a + 16)
+            for product in range(c):
+                left, right = _entry(code, b + PRODUCT * product), _entry(code, b + PRODUCT * product + 1)
+                low += load16(values, left) * load16(values, right)
+                high += load16(values, left + 16) * load16(values, right + 16)
+            store(values, result, low)
+            store(values, result + 16, high)
         elif operation == CHOICE:
             for lane in range(WIDTH):
                 store(values, result + lane, load1(values, _entry(code, b + int(load1(values, a + lane))) + lane))
@@ -312,15 +319,18 @@ def _backward(values: Floats, by: Floats, code: Ints, first: int, last: int) -> 
                 _add_one(by, _entry(code, b + int(load1(values, a + lane))) + lane, load1(by, result + lane))
         _fill(by, result, 0.0)
         if operation == _MULTIPLY_ADD:
-            if needs & 1:
-                _add(by, a, low * load16(values, b))
-                _add(by, a + 16, high * load16(values, b + 16))
-            if needs & 2:
-                _add(by, b, low * load16(values, a))
-                _add(by, b + 16, high * load16(values, a + 16))
-            if needs & 4:
-                _add(by, c, low)
-                _add(by, c + 16, high)
+            if needs:
+                _add(by, a, low)
+                _add(by, a + 16, high)
+            for product in range(c):
+                at = b + PRODUCT * product
+                left, right, factor_needs = _entry(code, at), _entry(code, at + 1), _entry(code, at + 2)
+                if factor_needs & 1:
+                    _add(by, left, low * load16(values, right))
+                    _add(by, left + 16, high * load16(values, right + 16))
+                if factor_needs & 2:
+                    _add(by, right, low * load16(values, left))
+                    _add(by, right + 16, high * load16(values, left + 16))
         elif operation == FUNCTION:
             for predictor in range(c):
                 for k in range(DERIVATIVES):

@@ -1,7 +1,7 @@
 """Records one unit's log-density on a tape, and sorts the instructions by how often they must run."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -29,6 +29,8 @@ class _Varies(IntEnum):
 
 
 class _Step(NamedTuple):
+    """The operands of a MULTIPLY_ADD are the two factors of each of its products, and then the term they add to."""
+
     operation: int
     result: int
     operands: list[int]
@@ -37,6 +39,11 @@ class _Step(NamedTuple):
     def predictors(self) -> int:
         """The linear predictors of a function. Other steps have none."""
         return len(self.operands) // OPERANDS if self.operation > CHOICE else 0
+
+    @property
+    def cost(self) -> int:
+        """Roughly its operations for one unit."""
+        return len(self.operands) // 2 if self.operation == Op.MULTIPLY_ADD else 4 + 12 * self.predictors
 
 
 # The kinds of the tape's inputs, beside those of `Input`.
@@ -115,8 +122,9 @@ class Recorder:
         """The outputs are the values that are handed down, and then the others."""
         recorded = self._tape.program([result, *handed, *others])
         steps, varies, needs_derivative = self._steps(recorded)
-        unit_steps = sum(varies[step.result] == _Varies.BY_UNIT for step in steps)
         ends = recorded.outputs.tolist()
+        steps = _with_sums_joined(steps, ends, varies)
+        unit_steps = sum(varies[step.result] == _Varies.BY_UNIT for step in steps)
 
         by_kind = defaultdict(list)
         for register, kind in enumerate(self._kinds):
@@ -130,7 +138,7 @@ class Recorder:
 
         at_nodes = [operand for step in steps[unit_steps:] for operand in step.operands if needs_derivative[operand]]
         shared = [register for register in dict.fromkeys([ends[0], *at_nodes]) if varies[register] < _Varies.BY_NODE]
-        costs = [1 if step.operation == Op.MULTIPLY_ADD else 4 + 12 * step.predictors for step in steps]
+        costs = [step.cost for step in steps]
         first_result = recorded.inputs + len(recorded.constants)
         instructions = enumerate(recorded.code.tolist(), first_result)
         once = [(result, *line) for result, line in instructions if varies[result] == _Varies.BY_PARAMETERS]
@@ -191,8 +199,23 @@ class Recorder:
         return sorted(steps, key=lambda step: varies[step.result]), varies, needs_derivative
 
 
+def _with_sums_joined(steps: Sequence[_Step], outputs: Sequence[int], varies: Sequence[_Varies]) -> list[_Step]:
+    """Join each partial sum to the only step that uses it, so that the kernel never stores it."""
+    uses = Counter([*outputs, *(operand for step in steps for operand in step.operands)])
+    joined: dict[int, _Step] = {}
+    for step in steps:
+        term = step.operands[-1]
+        is_partial = term in joined and uses[term] == 1 and varies[term] == varies[step.result]
+        if is_partial and step.operation == joined[term].operation == Op.MULTIPLY_ADD:
+            *earlier, first_term = joined.pop(term).operands
+            joined[step.result] = step._replace(operands=[*earlier, *step.operands[:-1], first_term])
+        else:
+            joined[step.result] = step
+    return list(joined.values())
+
+
 def _encoded(steps: Sequence[_Step], places: dict[int, int], needs_derivative: Sequence[bool]) -> tuple[list[int], int]:
-    """Give each result its place. Return the code, followed by the functions' operands, and the registers' number."""
+    """Give each result its place. Return the code, followed by the lists of operands, and the registers' number."""
     register_count, instructions, lists = len(places), list[int](), list[int]()
     for step in steps:
         result = places[step.result] = WIDTH * register_count
@@ -205,9 +228,13 @@ def _encoded(steps: Sequence[_Step], places: dict[int, int], needs_derivative: S
         elif step.operation == CHOICE:
             instructions += [CHOICE, result, operands[0], listed_at, 0, 0]
             lists += operands[1:]
+        elif step.operation == Op.MULTIPLY_ADD:
+            *of_factors, of_term = (needs_derivative[operand] for operand in step.operands)
+            instructions += [step.operation, result, operands[-1], listed_at, len(of_factors) // 2, of_term]
+            for k in range(0, len(of_factors), 2):
+                lists += [*operands[k : k + 2], of_factors[k] + 2 * of_factors[k + 1]]
         elif step.operation in OPERATIONS:
-            needs = sum(needs_derivative[operand] << bit for bit, operand in enumerate(step.operands))
-            instructions += [step.operation, result, *operands, needs]
+            instructions += [step.operation, result, operands[0], 0, 0, needs_derivative[step.operands[0]]]
         else:
             raise BayesSEMError(
                 "A dispersion or a number of degrees of freedom would differ between cases, which is not supported. "
