@@ -22,6 +22,7 @@ from bayessem.syntax.moderation import log_sd
 type Rows = np.typing.NDArray[np.intp]
 
 MOST_ROWS, MOST_ROWS_FOR_CLASSES = 50_000, 3000
+FIRST_ROWS = 1000  # of a search for separation
 DISTINCT = 0.95  # a class's mean probability among its members, above which it stands apart from the others
 
 
@@ -113,12 +114,21 @@ class _Group:
         table = self._table
         names = [name for name in self._names if name in table.outcome_of and len(table.categories.get(name, ())) < 3]
         names = [name for name in names if self._predictors[name]]
+        if self._cases.n > 2 * FIRST_ROWS:  # if some rows determine the slopes, no further ones can separate them
+            some = np.arange(0, self._cases.n, self._cases.n // FIRST_ROWS)
+            determined = {name for name, fit in self._regressions(names, some) if self._is_determined(name, fit)}
+            names = [name for name in names if name not in determined]
         return {
             (name, cause)
             for name, estimates in self._regressions(names, np.arange(self._cases.n))
             for cause, diverges in zip(self._predictors[name], estimates.diverges[1:], strict=True)
             if diverges
         }
+
+    def _is_determined(self, name: str, estimates: Estimates) -> bool:
+        """Whether a regression has a maximum, with an error under 1 for each SD of a predictor."""
+        sds = [np.nanstd(self._columns[cause]) for cause in self._predictors[name]]
+        return not estimates.diverges.any() and bool((estimates.errors[1:] * sds < 1).all())
 
     def summary(self, moments: Moments) -> RowSummary:
         names = [

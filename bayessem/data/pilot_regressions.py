@@ -18,6 +18,7 @@ from bayessem.syntax.moderation import log_sd
 type Link = Literal["identity", "logit", "log"]
 
 MAX_STEPS, SETTLED = 50, 1e-8  # the latter is a gain in log-likelihood
+HALVINGS = 30
 LOGITS_PER_PROBIT = 1.7
 
 
@@ -48,8 +49,10 @@ def _moments_of(eta: Floats, link: Link) -> _Moments:
     if link == "log":
         mean = np.exp(np.minimum(eta, 200.0))
         return _Moments(mean, mean, mean)
-    cumulant = np.logaddexp(0.0, eta)
-    return _Moments(cumulant, np.exp(eta - cumulant), np.exp(eta - 2 * cumulant))
+    odds = np.exp(-np.abs(eta))  # of the rarer answer
+    likelier = 1 / (1 + odds)
+    rarer = odds * likelier
+    return _Moments(np.maximum(eta, 0.0) + np.log1p(odds), np.where(eta > 0, likelier, rarer), rarer * likelier)
 
 
 def regression(y: Floats, centred: Floats, weights: Floats, link: Link) -> Estimates:
@@ -67,19 +70,24 @@ def regression(y: Floats, centred: Floats, weights: Floats, link: Link) -> Estim
     to_coefficients = directions.T / np.maximum(strengths, 1e-9) / lengths[:, None]
     basis, weights = basis * (strengths > 1e-9), weights / weights.mean()
 
-    def log_likelihood(position: Floats) -> float:
+    def log_likelihood(position: Floats) -> tuple[float, _Moments]:
         eta = basis @ position
-        return float(weights @ (y * eta - _moments_of(eta, link).cumulant))
+        moments = _moments_of(eta, link)
+        return float(weights @ (y * eta - moments.cumulant)), moments
 
     position = basis.sum(axis=0) * (np.log(np.average(y, weights=weights)) if link == "log" else 0.0)
+    height, moments = log_likelihood(position)
     for _ in range(MAX_STEPS):
-        _, mean, variance = _moments_of(basis @ position, link)
-        covariance = np.linalg.inv(basis.T * (weights * variance) @ basis + 1e-14 * np.eye(len(position)))
-        score = basis.T @ (weights * (y - mean))
-        step, height = covariance @ score, log_likelihood(position)
-        lengths_tried = (length for length in 0.5 ** np.arange(30) if log_likelihood(position + length * step) > height)
-        position = position + next(lengths_tried, 0.0) * step
-        if link == "identity" or step @ score < SETTLED:
+        covariance = np.linalg.inv(basis.T * (weights * moments.variance) @ basis + 1e-14 * np.eye(len(position)))
+        score = basis.T @ (weights * (y - moments.mean))
+        step = covariance @ score
+        is_last = link == "identity" or step @ score < SETTLED
+        for length in 0.5 ** np.arange(1 if is_last else HALVINGS):
+            higher, there = log_likelihood(position + length * step)
+            if higher > height:
+                position, height, moments = position + length * step, higher, there
+                break
+        if is_last:
             break
     if link == "identity":
         covariance = covariance * np.average((y - basis @ position) ** 2, weights=weights)

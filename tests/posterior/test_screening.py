@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import bayessem as bs
+from bayessem.data.pilot_fits import separated_rows
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.variances import generalized_inverse, inverses_of, variances_of
 from bayessem.posterior.identification import conflict
@@ -82,3 +83,12 @@ def test_the_inverses_and_variances_are_numpys(size):
 
 def test_a_flat_direction_is_left_out_of_the_generalized_inverse():
     assert generalized_inverse(np.ones((2, 2)) + 1e-13 * np.eye(2), 1e-9) == pytest.approx(np.full((2, 2), 0.25))
+
+
+@pytest.mark.parametrize("rare", [[0, 5, 10], [1, 2, 3]], ids=["among the first rows tried", "beyond them"])
+def test_a_rare_dummy_that_separates_is_found_among_many_rows(rare):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=5000), "d": 0, "u": rng.integers(0, 2, 5000), "v": [0, 1] * 2500})
+    rows.loc[rare, ["d", "u"]] = 1
+    record = bs.Model("u + v ~ x + d", rows, ordered=["u", "v"], link="logit").record
+    assert [record.table.parameters[row].name for row in separated_rows(record.sample, record.table)] == ["u~d"]

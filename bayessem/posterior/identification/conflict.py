@@ -69,8 +69,10 @@ def conflicts(
     def central_covariance() -> Floats:
         return _inverse(likelihood, central_draw(draws)[:, 0])
 
-    # Most priors pull so little that a few gradients show it. A shift within a posterior SD is never a conflict.
-    rough = source.rough_covariances if maximum else None
+    # Most priors pull so little that a few gradients show it. A shift within a posterior SD is no conflict, but on a
+    # ridge, which is far longer than it is wide.
+    harmless = np.where(is_flat, np.where(is_blamed, 0.0, np.inf), sds)
+    rough = source.rough_covariances if maximum and not is_flat.any() else None
     if rough is not None and _has_maximum_near(table, medians, draws.std(axis=1), rough[0], score):
         return
     draws_covariance = cache(lambda: np.atleast_2d(np.cov(draws[list(table.independent)])))
@@ -80,7 +82,7 @@ def conflicts(
         is_taken = np.arange(draws.shape[1]) % stride == 0
         gradients[is_taken & ~is_known], is_known = score(draws[:, is_taken & ~is_known]), is_taken
         shifts, noise = _mean_and_noise(weights @ (deciding @ gradients[is_known].T))
-        if (np.abs(shifts) + noise <= sds).all():
+        if (np.abs(shifts) + noise <= harmless).all():
             return
     covariance = central_covariance()
     errors = errors_under(covariance)
