@@ -199,6 +199,8 @@ def filled(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def root_of(rows: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the upper triangular R with R'R = rows' rows. It has no more rows than it needs."""
+    if len(rows) == 1:  # as most patterns of many items have
+        return rows.astype(float)
     root = rows[:0]
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         root = np.linalg.qr(np.vstack([root, rows[start : start + _ROWS_AT_ONCE]]), mode="r")

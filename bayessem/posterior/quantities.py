@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import blake2b
 from itertools import batched, groupby
 from math import prod
 
@@ -72,14 +73,25 @@ class Quantities:
         """An undefined draw ranks above every number."""
         places = {name: place for place, name in enumerate(self.draws)}
         figures = np.full((len(places), len(columns)), np.nan)
-        for shape, alike in groupby(self.varying, lambda name: self.draws[name].shape):
+        for shape, alike in groupby(dict.fromkeys(self._originals.values()), lambda name: self.draws[name].shape):
             for names in batched(alike, max(_DRAWS_AT_ONCE // prod(shape), 1)):
                 draws = np.array([self.draws[name] for name in names], dtype=float)
                 if not np.isfinite(draws).all():
                     draws = np.nan_to_num(draws, nan=1e300, posinf=1e299, neginf=-1e299)
                 with np.errstate(all="ignore"):
                     figures[[places[name] for name in names]] = diagnostic(draws).reshape(len(names), -1)
+        for name, original in self._originals.items():
+            figures[places[name]] = figures[places[original]]
         return pd.DataFrame(figures, list(places), columns)
+
+    @cached_property
+    def _originals(self) -> dict[str, str]:
+        """For each varying quantity, the first with the same draws, as parameters that are held equal have."""
+        firsts: dict[tuple[tuple[int, ...], bytes], str] = {}
+        return {
+            name: firsts.setdefault((self.draws[name].shape, blake2b(self.draws[name].tobytes()).digest()), name)
+            for name in self.varying
+        }
 
     @cached_property
     def without_mean(self) -> pd.DataFrame:

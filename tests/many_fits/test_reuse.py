@@ -8,7 +8,9 @@ from helpers import data
 from scipy import stats
 
 import bayessem as bs
+from bayessem.likelihoods.generalized.integrals import CaseIntegrals
 from bayessem.many_fits.comparison import paired_terms
+from bayessem.sampling.starts import initial_estimates, start_values
 from bayessem.state.earlier_fits import start_after
 
 TEXT = "f =~ x4 + x5 + x6"
@@ -45,3 +47,23 @@ def test_a_table_of_many_cases_has_loos_terms_and_smooths_only_uneven_ratios(mon
     exact = stats.norm((y.sum() - y) / 600, np.sqrt(1 + 1 / 600)).logpdf(y)
     np.testing.assert_allclose(terms[1:], np.sort(exact)[1:], atol=0.01)
     assert np.isfinite(fit.loo().pareto_k).all()
+
+
+def test_a_rough_rule_with_its_steady_error_gives_the_terms_of_many_draws(monkeypatch):
+    rng = np.random.default_rng(0)
+    responses = np.repeat(rng.normal(size=(200, 3)) + rng.normal(size=(200, 1)), 3, axis=1) + rng.normal(size=(200, 9))
+    rows = pd.DataFrame(np.digitize(responses, [-1.5, -0.5, 0.5, 1.5])).add_prefix("y")
+    record = bs.Model("f =~ y0 + y1 + y2\ng =~ y3 + y4 + y5\nh =~ y6 + y7 + y8", rows, ordered=True).record
+    start = np.array(start_values(record.spec, initial_estimates(record.spec)))
+    values = start[:, None] + 0.03 * rng.normal(size=(len(start), 40)) * record.table.jacobian.any(axis=1)[:, None]
+    counts, rough_terms = [], CaseIntegrals.rough_terms
+
+    def counted(integrals, units, moments):
+        counts.append(len(units))
+        return rough_terms(integrals, units, moments)
+
+    monkeypatch.setattr(CaseIntegrals, "rough_terms", counted)
+    likelihood = record.likelihood
+    totals = likelihood.casewise(likelihood.layouts[0], likelihood.data.cases[0], values).sum(axis=1)
+    assert counts[2] > 150  # the first two calls are checks
+    assert totals[1] == pytest.approx(likelihood.total(values[:, 1]), abs=0.15)

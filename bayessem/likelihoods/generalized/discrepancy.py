@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import orth
 
 from bayessem.common.arrays import Floats
@@ -25,6 +26,7 @@ from bayessem.likelihoods.layout import Layout, Normal, correlations_of, draw_ba
 from bayessem.likelihoods.normal.missing import MissingPatterns
 
 FEWEST_REPLICATES, MOST_REPLICATES = 100, 400
+ENOUGH_REPLICATES, LARGEST_ERROR = 200, 0.025  # the first may do, if they give the p-value this Monte Carlo error
 _REPLICATED_ANSWERS = 20_000_000  # that all replicates together may hold
 _NOT_NORMAL = "These indices rest on normal theory, which does not hold for ordinal items."
 
@@ -58,15 +60,18 @@ class MarginalDiscrepancy(Discrepancy):
     def global_fit(cls, groups: Sequence[Self], null_space: NullSpace, rng: np.random.Generator) -> GlobalFit:
         answers = sum(group.n * len(group.layout.names) for group in groups)
         count = int(np.clip(_REPLICATED_ANSWERS // answers, FEWEST_REPLICATES, MOST_REPLICATES))
-        observed, replicated = np.sum([group.statistics(count, rng) for group in groups], axis=0)
+        draws, exceeds = rng.permutation(spread_evenly(np.arange(groups[0].values.shape[1]), count)), np.zeros(0)
+        for some in np.split(draws, range(ENOUGH_REPLICATES, len(draws), FEWEST_REPLICATES)):
+            observed, replicated = np.sum([group.statistics(some, rng) for group in groups], axis=0)
+            exceeds = np.append(exceeds, replicated >= observed)
+            if exceeds.var() <= LARGEST_ERROR**2 * len(exceeds):
+                break
         reasons = dict.fromkeys(INDICES, _NOT_NORMAL)
-        return GlobalFit(
-            null_space.degrees_of_freedom, float(np.mean(replicated >= observed)), len(replicated), reasons=reasons
-        )
+        return GlobalFit(null_space.degrees_of_freedom, float(exceeds.mean()), len(exceeds), reasons=reasons)
 
-    def statistics(self, count: int, rng: np.random.Generator) -> Floats:
-        """Return two rows: the data's discrepancy from each of so many draws, and that of a replicate."""
-        layout, values = self.layout, spread_evenly(self.values, count)
+    def statistics(self, draws: NDArray[np.intp], rng: np.random.Generator) -> Floats:
+        """Return two rows: the data's discrepancy from each of these draws, and that of a replicate."""
+        layout, values = self.layout, self.values[:, draws]
         design, data = layout.design(self.cases), self.cases.take(layout.names)
         centred = np.column_stack([design[:, 0], design[:, 1:] - design[:, 1:].mean(axis=0)])
         basis = orth(centred / np.maximum(np.abs(centred).max(axis=0), np.finfo(float).tiny), 1e-9)

@@ -28,7 +28,9 @@ class Margins:
 
     def completed(self, data: Floats, missing: MissingPatterns) -> Completed:
         """Return each score minus its expectation, with missing values predicted linearly from the observed ones."""
-        residuals = np.where(self._is_item, data - self.scores.means, (data - self._means) / self._sds)
+        residuals = data - np.where(self._is_item, self.scores.means, self._means)
+        if not self._is_item.all():
+            residuals /= np.where(self._is_item, 1.0, self._sds)
         return missing.completed(residuals, self._cov)
 
     def responses(self, filled: Completed) -> Floats:
@@ -53,10 +55,11 @@ class Margins:
         residuals, precision = filled.residuals, filled.precision
         excess = (residuals.mT @ residuals + filled.conditional_cov - n * cov) @ precision / np.sqrt(n)
         slopes = basis.T @ residuals
-        responses = self.responses(filled) * missing.missing
         expected = _summed(~missing.missing[None], -np.diff(scores.above, prepend=1.0, append=0.0))
-        excesses = np.stack([(data == answer).sum(axis=1) for answer in range(expected.shape[-1])], axis=-1) - expected
-        excesses -= _summed(responses, np.diff(scores.densities, prepend=0.0, append=0.0))
+        excesses = np.stack([np.ones(n) @ (data == answer) for answer in range(expected.shape[-1])], axis=-1) - expected
+        if missing.sets:
+            responses = self.responses(filled) * missing.missing
+            excesses -= _summed(responses, np.diff(scores.densities, prepend=0.0, append=0.0))
         # Adding 1 to the expected counts keeps a rare category from dominating the sum.
         categories = (excesses**2 / (expected + 1))[:, self._is_item]
         parts = excess * excess.mT / 2, slopes @ precision * slopes, categories

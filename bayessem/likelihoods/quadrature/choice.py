@@ -72,9 +72,9 @@ class Integrals(ABC):
         """Return the same sum in the form that a sum over classes needs."""
         raise NotImplementedError
 
-    def rough_terms(self, units: Units, moments: Floats) -> Floats | None:
-        """Return the terms by a rule of two nodes on each axis, if there is one."""
-        return None
+    def rough_terms(self, units: Units, moments: Floats) -> Floats:
+        """Return the terms by a rule of two nodes on each axis."""
+        raise NotImplementedError
 
     def rung_with(self, nodes: int) -> int:
         """Return the first rung that has so many nodes, or else the last."""

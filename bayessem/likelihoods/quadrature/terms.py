@@ -1,7 +1,7 @@
 """Each unit's log-likelihood as a result, by rules whose error is measured. `choice.py` has the method.
 
-Over the draws of a narrow posterior, a rough rule's error in a unit is nearly constant. Where the probes show that, the
-rough rule gives every draw's term, and their mean error at the probes is added.
+Over the draws of a narrow posterior, a rough rule's error in a unit is nearly constant. Where the probes and the farthest
+draws show that, the rough rule gives every draw's term, and its mean error at the probes is added.
 """
 
 import math
@@ -19,6 +19,8 @@ from bayessem.spec.description.table import Table
 FEW_DRAWS = 20  # up to which the terms are as accurate as `loglik()` needs
 PROBES = 6  # of many draws, on which the rules for all are chosen
 STEADY_SHARE = 0.02  # of the terms' own SD over the draws, by which a steady error may vary
+NEARLY_ALL = 0.95
+FAR_DRAWS, FAR_ERROR = 4, 6.0  # at the farthest draws, a steady error may change by so many times the goal
 
 
 class _Effort(NamedTuple):
@@ -48,8 +50,10 @@ def measured_terms(table: Table, integrals: Integrals, values: Floats) -> Floats
         return probe.terms(choice.finer)
     terms = np.empty((len(moments), len(integrals.weights)))
     steady, errors = _steady_errors(choice, probe, effort.goal)
-    if len(steady):
+    if len(steady) and _hold_far_out(choice, steady, errors, moments, goal):
         terms[:, steady] = errors + integrals.rough_terms(steady, moments)
+    else:
+        steady = steady[:0]
     for tier, rung in choice.tiers():
         units = np.setdiff1d(tier, steady)
         if len(units):
@@ -61,14 +65,15 @@ def _steady_errors(choice: Choice, probe: Probe, goal: float) -> tuple[Units, Fl
     """Return the units for which the rough rule is cheaper and has a steady error, and those errors."""
     integrals, nothing = choice.integrals, (np.zeros(0, dtype=np.intp), np.zeros(0))
     units = np.flatnonzero(np.array(integrals.nodes)[choice.rungs] >= 3 * integrals.dimensions)
-    rough = integrals.rough_terms(units, probe.moments) if len(units) and integrals.dimensions else None
-    if rough is None:
+    if not (len(units) and integrals.dimensions):
         return nothing
-    accurate = probe.terms(choice.finer)[:, units]
+    rough, accurate = integrals.rough_terms(units, probe.moments), probe.terms(choice.finer)[:, units]
     if not (np.isfinite(rough).all() and np.isfinite(accurate).all()):
         return nothing
     errors, tolerance = accurate - rough, min(goal, STEADY_SHARE * np.sqrt(accurate.var(axis=0).mean()))
     is_steady = errors.std(axis=0) <= tolerance
+    if is_steady.mean() < NEARLY_ALL:  # the others may have passed by chance
+        return nothing
     units, errors = units[is_steady], errors[:, is_steady]
     error_of_the_mean = (errors @ integrals.weights[units]).std() / np.sqrt(len(errors) - 1)
     if error_of_the_mean > tolerance * np.sqrt(integrals.weights.sum()):
@@ -81,3 +86,14 @@ def measured_rung(integrals: Integrals, moments: Floats, cases: float) -> int:
     probe, goal = Probe(integrals, spread_evenly(moments.T, PROBES).T), _FOR_MANY_DRAWS.goal * math.sqrt(cases)
     (choice,) = refined([Choice.first(integrals)], [probe], is_centred=False, goal=goal, budget=math.inf)
     return int(choice.rungs[0])
+
+
+def _hold_far_out(choice: Choice, units: Units, errors: Floats, moments: Floats, goal: float) -> bool:
+    """Whether these errors also hold at the draws whose inputs lie farthest out, as where an item is very steep."""
+    deviations = np.abs(moments - np.median(moments, axis=0))
+    spreads = np.median(deviations, axis=0)
+    distances = (deviations[:, spreads > 0] / spreads[spreads > 0]).max(axis=1, initial=0.0)
+    integrals, farthest = choice.integrals, moments[np.argsort(distances)[-FAR_DRAWS:]]
+    accurate = Probe(integrals, farthest).terms(choice)[:, units]
+    changes = (accurate - errors - integrals.rough_terms(units, farthest)) @ integrals.weights[units]
+    return bool(np.all(np.abs(changes) <= FAR_ERROR * goal))
