@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -31,6 +31,11 @@ if TYPE_CHECKING:
     from bayessem.likelihoods.general.latent_values import LatentValues
     from bayessem.likelihoods.mixture.class_sum import ClassSum
     from bayessem.likelihoods.mixture.closed_form import ClosedForms
+
+# Of an information. A fair one gives standard errors to a few percent, as some patterns of missing values stand for
+# all. In a rough one some of the cases do, which serves only for parameters that many cases inform.
+type Detail = Literal["full", "fair", "rough"]
+PIECES = {"fair": 200, "rough": 60}
 
 
 @dataclass(frozen=True)
@@ -181,8 +186,16 @@ class Likelihood:
         return is_linear_normal(self.table) and self.table.depth < 3
 
     @cached_property
-    def _pieces(self) -> list[list[Piece]]:
-        return list(map(pieces_of, self.layouts, self.data.groups))
+    def _pieces(self) -> Callable[[int, Detail], list[Piece]]:
+        """Gives those of the group at a position, in some detail."""
+
+        @cache
+        def pieces(position: int, detail: Detail) -> list[Piece]:
+            if detail == "full":
+                return pieces_of(self.layouts[position], self.data.groups[position])
+            return some_pieces(pieces(position, "full"), PIECES[detail])
+
+        return pieces
 
     @cached_property
     def _free_rows(self) -> list[list[int]]:
@@ -190,30 +203,26 @@ class Likelihood:
         blocks = {row: self.table.parameters[row].block for row in self.table.free}
         return [[row for row, block in blocks.items() if block in layout.numbers] for layout in self.layouts]
 
-    def information(self, layout: Layout, rows: list[int], values: Floats, is_rough: bool = False) -> Floats:
-        """Return a fitted group's (draw, row, row) Fisher information. Normal moments have a closed form.
-
-        If it `is_rough`, some of the cases stand for all, which will do only for parameters that many cases inform.
-        """
+    def information(self, layout: Layout, rows: list[int], values: Floats, detail: Detail = "full") -> Floats:
+        """Return a fitted group's (draw, row, row) Fisher information. Normal moments have a closed form."""
         if self._has_closed_information:
-            pieces = self._pieces[layout.position]
-            return normal_information(layout, rows, values, some_pieces(pieces) if is_rough else pieces)
+            return normal_information(layout, rows, values, self._pieces(layout.position, detail))
         cases, is_costly = self.data.cases[layout.position], self.table.has_levels and not self.is_exact
-        share = ROUGH_ROWS / sum(self.data.sizes) if is_rough else 1.0
+        share = ROUGH_ROWS / sum(self.data.sizes) if detail == "rough" else 1.0
         return information_from_scores(self.scores, layout, cases, rows, values, is_costly, share)
 
     @property
     def information_cost(self) -> float:
-        """About the operations in one draw's information and its inverse."""
+        """About the operations in one draw's fair information and its inverse."""
         cost = len(self.table.independent) ** 3
         for layout, rows, size in zip(self.layouts, self._free_rows, self.data.sizes, strict=True):
             if self._has_closed_information:
-                cost += 6 * len(self._pieces[layout.position]) * len(layout.names) * len(rows) ** 2
+                cost += 6 * len(self._pieces(layout.position, "fair")) * len(layout.names) * len(rows) ** 2
             else:
                 cost += cost_of_scores(size, len(rows))
         return float(cost)
 
-    def total_information(self, values: Floats, is_rough: bool = False) -> Floats:
+    def total_information(self, values: Floats, detail: Detail = "full") -> Floats:
         """Return the (draw, independent row, independent row) Fisher information of all groups."""
         table, size = self.table, len(self.table.independent)
         total = np.zeros((values.shape[1], size, size))
@@ -221,7 +230,7 @@ class Likelihood:
         for layout, rows in zip(self.layouts, self._free_rows, strict=True):
             used = np.flatnonzero(table.jacobian[rows].any(axis=0))
             jacobian = jacobians[..., np.array(rows, dtype=int)[:, None], used]
-            total[:, used[:, None], used] += jacobian.mT @ self.information(layout, rows, values, is_rough) @ jacobian
+            total[:, used[:, None], used] += jacobian.mT @ self.information(layout, rows, values, detail) @ jacobian
         return with_rotation_held(table, values, total)
 
     # The latent variables, given the data.

@@ -28,9 +28,9 @@ def test_a_narrow_posterior_needs_one_rough_information_and_a_few_gradients(monk
     analysis, calls, gradients = bs.fit(TWO_FACTORS, answers(3000), seed=1).analysis, [], []
     total_information, score = Likelihood.total_information, analysis._score
 
-    def counted_information(self, values, is_rough=False):
-        calls.append((values.shape[1], is_rough))
-        return total_information(self, values, is_rough)
+    def counted_information(self, values, detail="full"):
+        calls.append((values.shape[1], detail))
+        return total_information(self, values, detail)
 
     def counted_score(values):
         gradients.append(values.shape[1])
@@ -40,7 +40,7 @@ def test_a_narrow_posterior_needs_one_rough_information_and_a_few_gradients(monk
     fresh = replace(analysis)
     assert set(fresh.status) == {"identified"}
     assert not list(conflict.conflicts(fresh._errors, fresh.status, counted_score, lambda: None))
-    assert calls == [(ROUGH_DRAWS, True)]
+    assert calls == [(ROUGH_DRAWS, "rough")]
     assert sum(gradients) <= conflict.SCORING_STEPS
 
 
@@ -51,12 +51,16 @@ def test_a_posterior_that_a_prior_makes_narrow_is_weak_and_in_conflict():
     assert list(fit.analysis.status.index[fit.analysis.status == "weak"]) == ["f=~y1"]
 
 
-def test_some_patterns_of_missing_values_give_nearly_the_errors_of_all():
-    record = bs.Model(TWO_FACTORS, answers(3000, missing=0.25)).record
+@pytest.mark.parametrize(("detail", "tolerance"), [("fair", 0.1), ("rough", 0.25)])
+def test_some_patterns_of_missing_values_give_nearly_the_errors_of_all(detail, tolerance):
+    """Even for a covariance and a slope that rest on a few cases."""
+    rows = answers(3000, missing=0.3).assign(rare=np.arange(3000) % 500 == 0)
+    rows.loc[10:1500, "y1"] = rows.loc[1501:, "y2"] = np.nan
+    record = bs.Model(f"{TWO_FACTORS}\ny1 ~~ y2\nf ~ rare", rows).record
     values = np.array(record.spec.pilot.values)[:, None]
-    whole, rough = (inverses_of(record.likelihood.total_information(values, flag))[0] for flag in (False, True))
-    assert not np.allclose(rough, whole)
-    assert np.sqrt(np.diag(rough) / np.diag(whole)) == pytest.approx(1, abs=0.15)
+    whole, partial = (inverses_of(record.likelihood.total_information(values, kind))[0] for kind in ("full", detail))
+    assert not np.allclose(partial, whole)
+    assert np.sqrt(np.diag(partial) / np.diag(whole)) == pytest.approx(1, abs=tolerance)
 
 
 def test_one_groups_information_is_that_of_its_rows_alone():

@@ -11,17 +11,16 @@ values are missing.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, SampleMoments, patterns_of
-from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.layout import Layout, scaled_inverse
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
-
-ROUGH_PIECES = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,15 +43,29 @@ def pieces_of(layout: Layout, group: Cases | SampleMoments) -> list[Piece]:
     return pieces
 
 
-def some_pieces(pieces: Sequence[Piece]) -> Sequence[Piece]:
-    """Return a systematic sample in proportion to the pieces' cases, with each scaled to stand for those left out."""
-    sizes = np.array([piece.n for piece in pieces])
-    if len(pieces) <= ROUGH_PIECES:
-        return pieces
-    expected = ROUGH_PIECES * sizes / sizes.sum()
-    times = np.diff(np.round(np.cumsum(expected)), prepend=0)
-    factors = {place: times[place] / expected[place] for place in np.flatnonzero(times)}
-    return [replace(pieces[k], n=by * pieces[k].n, design=by * pieces[k].design) for k, by in factors.items()]
+def some_pieces(pieces: Sequence[Piece], count: int) -> list[Piece]:
+    """Return a systematic sample, with each piece scaled to stand for those left out.
+
+    At each level, every pair of variables keeps about `count` of its pieces, or all if it has no more.
+    """
+    sample = []
+    for level in sorted({piece.weights[-1] for piece in pieces}):
+        of_level = [piece for piece in pieces if piece.weights[-1] == level and piece.n]
+        chances = np.minimum(count * _largest_shares(of_level), 1) if len(of_level) > count else np.ones(len(of_level))
+        is_taken = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0
+        for piece, chance in compress(zip(of_level, chances, strict=True), is_taken):
+            sample.append(replace(piece, n=piece.n / chance, design=piece.design / chance))
+    return sample
+
+
+def _largest_shares(pieces: Sequence[Piece]) -> Floats:
+    """Return each piece's share of the cases of its rarest pair of variables or, if larger, its mean leverage."""
+    sizes, seen = np.array([piece.n for piece in pieces]), np.array([piece.seen for piece in pieces], dtype=float)
+    together = seen.T * sizes @ seen
+    fewest = np.array([together[piece.seen][:, piece.seen].min(initial=np.inf) for piece in pieces])
+    designs = np.array([piece.design for piece in pieces])
+    leverages = np.tensordot(designs, scaled_inverse(designs.sum(axis=0)), 2) / designs.shape[1]
+    return np.maximum(sizes / fewest, leverages)
 
 
 def _within_clusters(layout: Layout, cases: Cases) -> Iterator[Piece]:

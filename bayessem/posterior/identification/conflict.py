@@ -148,4 +148,4 @@ def _has_user_prior(spec: Specification, row: int) -> bool:
 
 def _inverse(likelihood: Likelihood, values: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        return generalized_inverse(np.nan_to_num(likelihood.total_information(values[:, None])[0]), _FLAT)
+        return generalized_inverse(np.nan_to_num(likelihood.total_information(values[:, None], "fair")[0]), _FLAT)

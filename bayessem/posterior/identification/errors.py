@@ -57,7 +57,7 @@ class LikelihoodErrors:
         if self.likelihood.survey or any(flat[row].std() > NARROW * spec.unit(row) for row in spec.table.independent):
             return None
         with single_threaded_blas():
-            return inverses_of(self.likelihood.total_information(self.posterior.thinned(ROUGH_DRAWS), is_rough=True))
+            return inverses_of(self.likelihood.total_information(self.posterior.thinned(ROUGH_DRAWS), "rough"))
 
     def rough(self, formula: Formula | None = None) -> pd.DataFrame | None:
         """Return the errors under each of the `rough_covariances`, if there are any."""
@@ -70,7 +70,7 @@ class LikelihoodErrors:
         """Yield the errors at ever more of 100 draws. A costly information is spared the later instalments."""
 
         def information(values: Floats) -> Floats:
-            return self.likelihood.total_information(values) + np.diag(self._precisions_by_bounds)
+            return self.likelihood.total_information(values, "fair") + np.diag(self._precisions_by_bounds)
 
         by_information = _DeltaMethod(self, information, formula)
         errors: list[pd.DataFrame] = []
