@@ -3,6 +3,9 @@
 The optimizer climbs from several clusterings of the cases (`class_starts.py`). Then one class of the best solution at a
 time is dissolved and formed anew, for as long as that gains. A climb is given up once it cannot catch the leader.
 Most others lead back to the leader, and its Hessian shortens their last and slowest stretch.
+
+A start from the fit with one class fewer holds all classes but the last. That one is then formed from parts of the
+others, in place of half the clusterings.
 """
 
 from collections.abc import Sequence
@@ -10,13 +13,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.likelihoods.choice import likelihood_for
 from bayessem.likelihoods.mixture.ties import Collapse, collapses_at, tied_columns
-from bayessem.sampling.class_starts import ClassStarts
+from bayessem.likelihoods.simulation import log_class_shares
+from bayessem.sampling.class_starts import ClassStarts, from_last_class
 from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
 from bayessem.spec.class_order import with_classes_like
@@ -32,6 +37,7 @@ LEAST_PROGRESS = 0.5  # in log-density, that earns another round
 MOST_REFINEMENTS = 16
 REPLICATED = 0.3  # two ends this near in log-density are taken for one mode
 WITHIN_REACH = 0.5  # in log-density for each coordinate: as far below its mode as a posterior's draws lie
+DISSOLVED = 1e-9  # the share of a class that has no cases
 NUDGE = 0.1  # in the coordinates' units
 
 
@@ -68,11 +74,16 @@ class ClassSearch:
         is_feasible = np.isfinite(self._optimizer.log_density(nudged))
         self._add(self._optimizer.maximize(nudged if is_feasible else start, goal=-np.inf))
         starts, classes = ClassStarts(self._spec, self._likelihood, self._pooled, self._rng), self._spec.table.classes
-        self._climb(starts.clustered(CLUSTERINGS * (classes - 1)))
+        clusterings, given = CLUSTERINGS * (classes - 1), self._density.values.run(start)
+        if classes > 2 and self._holds_all_but_the_last(given):
+            self._climb(starts.rearranged(given, [classes - 1]))
+            clusterings //= 2
+        self._climb(starts.clustered(clusterings))
         for _ in range(1 if classes == 2 else 2 * classes):
             leader = self._ends[0]
-            self._climb(starts.rearranged(leader.values), MOST_REARRANGEMENTS)
-            if self._ends[0].merit < leader.merit + LEAST_PROGRESS:
+            self._climb(starts.rearranged(leader.values, range(classes)), MOST_REARRANGEMENTS)
+            gain = self._ends[0].merit - leader.merit
+            if gain < LEAST_PROGRESS or (gain < self._gain_from_noise and self.has_spare_class(self._ends[0].values)):
                 break
         self._refuse_unbounded(self._ends[0])
         best, *others = self._distinct()
@@ -80,6 +91,51 @@ class ClassSearch:
         # A collapsed end's density is on another scale, so it has no rivals and is no one's.
         rivals = [end for end in others if not (best.collapses or end.collapses)]
         return [end.values for end in (best, *rivals)]
+
+    @property
+    def _gain_from_noise(self) -> float:
+        """About the most log-likelihood that a class gains by fitting noise: a little over 1 for each parameter."""
+        own = len(differing_rows(self._spec.table))
+        return float(own + 2.5 * np.sqrt(own))
+
+    def has_spare_class(self, solution: Floats) -> bool:
+        """Whether the others can take over some class's cases, at a loss that noise could explain."""
+        table = self._spec.table
+        log_odds_rows, _ = membership_of(table)
+        if not set(log_odds_rows[:-1, 0].tolist()) <= set(table.independent):
+            return False  # the text fixes the shares, so no class can be dissolved
+        goal = self._likelihood.total(solution) - self._gain_from_noise
+        is_membership = np.isin(table.independent, log_odds_rows)
+        dissolved = self._dissolved(solution, range(table.classes))
+        points = np.ascontiguousarray(exact_coordinates(self._spec, self._density.parameterization, dissolved).T)
+        for number, log_likelihood in enumerate(self._likelihood.totals(dissolved)):
+            enough = self._optimizer.log_density(points[number]) + goal - log_likelihood
+            if np.isfinite(enough):
+                is_held = is_membership | np.equal(self._class_of_coordinate, number)
+                scaling = self._scaling(dissolved[:, number]) * ~is_held
+                if self._optimizer.maximize(points[number], scaling, enough, enough=enough).log_density > enough:
+                    return True
+        return False
+
+    def _dissolved(self, solution: Floats, classes: Sequence[int]) -> Floats:
+        """Return (row, class) values, in each of which the others have taken over the cases of one of these classes."""
+        table, (cases,) = self._spec.table, self._likelihood.data.cases
+        log_odds_rows, _ = membership_of(table)
+        with np.errstate(all="ignore"):
+            (terms,) = np.nan_to_num(self._likelihood.log_joint(cases, solution[:, None]), nan=-np.inf)
+            shares = np.exp(log_class_shares(table, cases, solution[:, None])[0]).mean(axis=0)
+        values = np.tile(solution[:, None], len(classes))
+        for place, number in enumerate(classes):
+            members = softmax(np.where(np.arange(table.classes) == number, -np.inf, terms), axis=1)
+            new_shares = np.average(members, axis=0, weights=cases.counts) + DISSOLVED
+            values[log_odds_rows[:, 0], place] += np.log(new_shares / (shares + DISSOLVED))
+        return from_last_class(table, values)
+
+    def _holds_all_but_the_last(self, start: Floats) -> bool:
+        """Whether a start's other classes fit clearly better than classes that are alike."""
+        without_last = self._dissolved(start, [self._spec.table.classes - 1])
+        of_start, of_alike = self._likelihood.totals(np.column_stack([without_last, self._pooled]))
+        return bool(of_start > of_alike + CLOSE)
 
     def _with_alike_classes(self, start: Floats) -> Mode:
         """Return the best point at which the classes differ only where the text makes them."""
@@ -92,6 +148,11 @@ class ClassSearch:
             if len(places) == len(in_classes):  # it is free in every class
                 point[places] = point[places].mean()
                 directions[places[0], places] = 1.0
+            elif (
+                table.parameters[in_classes[0]].kind in ("memberships", "means")
+                and table.constants.get(in_classes[-1]) == 0
+            ):
+                point[places] = 0.0  # it is measured from the last class
         point = point if np.isfinite(self._optimizer.log_density(point)) else start
         return self._optimizer.maximize(point, directions / np.sqrt(self._n))
 

@@ -8,7 +8,7 @@ which is one step of Fisher scoring, and for a normal outcome's mean is the mean
 thresholds, slopes and growth factors in every family. The partitions are made from the same scores.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -95,13 +95,13 @@ class ClassStarts:
             partitions.append(self._k_means(self._features * weights, self._spec.table.classes, steps=number % 3 * 2))
         return self._values(partitions)
 
-    def rearranged(self, solution: Floats) -> Floats:
-        """Return (row, start) values in which one class of a solution is dissolved, and formed anew elsewhere."""
+    def rearranged(self, solution: Floats, classes: Iterable[int]) -> Floats:
+        """Return (row, start) values in which one of these classes is dissolved, and formed anew elsewhere."""
         table = self._spec.table
         with np.errstate(all="ignore"):
             (terms,) = np.nan_to_num(self._likelihood.log_joint(self._cases, solution[:, None]), nan=-np.inf)
         partitions = []
-        for dissolved in range(table.classes):
+        for dissolved in classes:
             others = np.delete(np.arange(table.classes), dissolved)
             labels = others[terms[:, others].argmax(axis=1)]
             residuals = self._features - self._class_means(self._features, labels, table.classes)[labels]
@@ -184,8 +184,7 @@ class ClassStarts:
         log_odds, _ = membership_of(table)
         values[log_odds] = 0.0
         values[log_odds[:, 0]] = np.log(sizes).T
-        as_they_are = np.tile(np.arange(table.classes), (len(partitions), 1))
-        return completed(table, reordered(table, values, as_they_are))  # measured from the last class
+        return from_last_class(table, values)
 
     def _rescale_variances(self, values: Floats, averaging: Floats, sizes: Floats) -> None:
         """Multiply each variance by the share of its residual's variance that is left, and keep the correlations."""
@@ -205,6 +204,12 @@ class ClassStarts:
                     growth[table.parameters[row].target] = factor
         for row, covariance in table.of_kind("covariances"):
             values[row] *= np.sqrt(growth.get(covariance.source, 1.0) * growth.get(covariance.target, 1.0))
+
+
+def from_last_class(table: Table, values: Floats) -> Floats:
+    """Return (row, start) values whose log odds and factor means are measured from the last class's."""
+    as_they_are = np.tile(np.arange(table.classes), (values.shape[1], 1))
+    return completed(table, reordered(table, values, as_they_are))
 
 
 def _related_sets(table: Table, rows: list[int]) -> Labels:

@@ -31,9 +31,17 @@ class Bound(NamedTuple):
     operations: float
     gradients: float
 
+    def at(self, gradient_cost: float) -> float:
+        return max(self.operations, self.gradients * gradient_cost)
+
 
 WITH_HOPE = Bound(1.6e11, 150_000)  # about a minute
 WITHOUT_HOPE = Bound(3e10, 30_000)  # about ten seconds
+
+
+def draws_without_hope(gradient_cost: float, chains: int) -> float:
+    """Return the draws of a chain, its warm-up too, that take the whole bound if all trees have the least depth."""
+    return WITHOUT_HOPE.at(gradient_cost) / (chains * 2**LEAST_DEPTH * gradient_cost)
 
 
 def draws_needed(parameters: int, chains: int, autocorrelation_time: float) -> int:
@@ -52,6 +60,7 @@ class Work:
     total: float = 0.0
     per_draw: float = 0.0
     steps: float = 0.0
+    has_little_hope: bool = False  # whatever a round shows, so that the lower bound holds for every run
 
     def add(self, settings: Settings, steps: float, gradient_cost: float) -> None:
         self.steps, self.per_draw = steps, steps * settings.chains * gradient_cost
@@ -59,13 +68,16 @@ class Work:
 
     def draws_left(self, has_hope: bool, gradient_cost: float) -> float:
         """Return how many more draws like the last a chain may take."""
-        bound = WITH_HOPE if has_hope else WITHOUT_HOPE
-        return (max(bound.operations, bound.gradients * gradient_cost) - self.total) / self.per_draw
+        bound = WITH_HOPE if has_hope and not self.has_little_hope else WITHOUT_HOPE
+        return (bound.at(gradient_cost) - self.total) / self.per_draw
 
     def bounded(self, settings: Settings, gradient_cost: float, bound: float) -> Settings:
         """Lower the trees' depth, if at their deepest the run would exceed a bound and far outgrow the last one."""
-        affordable = bound / (settings.chains * (settings.draws + settings.tune) * gradient_cost)
-        depth = max(math.ceil(math.log2(max(affordable, 4 * self.steps, 1))), LEAST_DEPTH)
+        of_one_step = settings.chains * (settings.draws + settings.tune) * gradient_cost
+        steps = max(bound / of_one_step, 4 * self.steps, 1)
+        if self.has_little_hope:
+            steps = min(steps, max(WITHOUT_HOPE.at(gradient_cost) - self.total, 1) / of_one_step)
+        depth = max(math.ceil(math.log2(steps)), LEAST_DEPTH)
         if depth >= settings.trajectory.max_depth:
             return settings
         return replace(settings, trajectory=replace(settings.trajectory, max_depth=depth))

@@ -9,7 +9,9 @@ Its tails are linear, with the slopes exp(A) and exp(-A). At the centre it chang
 derivative. The rates come from warm-up draws or, near a normal, from gradients around the mode.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ QUANTILE = 1.3  # in a normal's SDs: the two draws whose distances from the medi
 SLIGHT_IN_DRAWS = 0.15  # half the log of the ratio of these distances, below which it may be chance
 SLIGHT_AT_MODE = 0.005  # A r times the coordinate's SD, which is about a sixth of its skewness
 
+_SLOPES_TO_A_LOG = 100  # each lies between 0.1 and 10, so their product is within a float's range
 _GRID = np.sinh(np.linspace(-12, 12, 24001))  # of r d
 _WARPED_GRID = _GRID * np.exp(STRETCH * np.tanh(_GRID))
 
@@ -37,14 +40,15 @@ type Warps = Mapping[int, Warp]  # by the coordinate's place
 
 def warped(coordinates: Sequence[Any] | Floats, warps: Warps) -> tuple[list[Any], Any]:
     """Return x for the coordinates u, and the log Jacobian, in any arithmetic."""
-    result, log_jacobian = list(coordinates), 0.0
+    result, slopes = list(coordinates), []
     for place, (centre, rate) in warps.items():
         distance = coordinates[place] - centre
         exponent = STRETCH * apply(Op.TANH, rate * distance)
-        result[place] = distance * exp(exponent) + centre
+        growth = exp(exponent)
+        result[place] = distance * growth + centre
         exponent_slope = rate * STRETCH - rate / STRETCH * (exponent * exponent)
-        log_jacobian += exponent + log_abs(distance * exponent_slope + 1)
-    return result, log_jacobian
+        slopes.append(growth * (distance * exponent_slope + 1))
+    return result, sum(log_abs(math.prod(some)) for some in batched(slopes, _SLOPES_TO_A_LOG))
 
 
 def unwarped(points: Floats, warps: Warps) -> Floats:

@@ -91,6 +91,11 @@ class ModeSearch:
         self.class_solutions = [self._values(mode.whitening.centre) for mode in self._class_modes]
         return self._class_modes[0]
 
+    def has_spare_class(self) -> bool:
+        """Whether the best of the `class_solutions` has more classes than the data hold."""
+        assert self._sample is not None
+        return ClassSearch(self.optimizer, self._sample, self.rng).has_spare_class(self.class_solutions[0])
+
     def _take_category_odds(self, solutions: Sequence[Floats]) -> None:
         """Give the items the coordinates that suit these values."""
         density, category_odds = self.density, category_odds_at(self.spec, solutions)
@@ -116,11 +121,12 @@ class ModeSearch:
         if has_inequalities:
             modes = self._within_inequalities(modes[0])
             self._consider(self._feasible(start), modes)  # the first optimization ignored the inequalities
-        first_starts = (
-            (mode.whitening.centre for mode in self._class_modes[1:])
-            if self._class_modes
-            else self._random_starts(start)
-        )
+        for rival in self._class_modes[1:]:
+            if has_inequalities:
+                self._consider(rival.whitening.centre, modes)
+            else:
+                self._admit(rival, modes)
+        first_starts = () if self._class_modes else self._random_starts(start)
         later_starts = () if has_ridge else chain(self._rival_starts(), self._other_solutions(unconstrained, modes))
         for point in chain(first_starts, later_starts):
             self._consider(point, modes)
@@ -299,7 +305,11 @@ class ModeSearch:
         is_known = any(self._same(mode, other) and mode.log_density < other.log_density + 0.1 for other in modes)
         if is_known or mode.log_density < modes[0].log_density - HOPELESS / 2:
             return
-        ranked = sorted([*modes, self.optimizer.refine(mode)], key=lambda mode: -mode.log_mass)
+        self._admit(self.optimizer.refine(mode), modes)
+
+    def _admit(self, mode: Mode, modes: list[Mode]) -> None:
+        """Add a refined mode to `modes`, and keep those that are distinct and have mass."""
+        ranked = sorted([*modes, mode], key=lambda mode: -mode.log_mass)
         modes.clear()
         for candidate in ranked:
             has_mass = candidate is ranked[0] or candidate.log_mass > ranked[0].log_mass - NEGLIGIBLE

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,15 @@ from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, 
 from bayessem.sampling.auxiliary import skewed_parts
 from bayessem.sampling.boundary_choice import approximate_draws, has_funnel, near_boundaries
 from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for, without_weak_factors
-from bayessem.sampling.effort import COSTLY_GRADIENT, FIRST_ROUND_WORK, LONGEST_RUN, PILOT_WORK, Work, draws_needed
+from bayessem.sampling.effort import (
+    COSTLY_GRADIENT,
+    FIRST_ROUND_WORK,
+    LONGEST_RUN,
+    PILOT_WORK,
+    Work,
+    draws_needed,
+    draws_without_hope,
+)
 from bayessem.sampling.integration import measured_around
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.nuts import FEWEST_DRAWS, Settings, Trace, Trajectory, run_nuts
@@ -141,6 +150,13 @@ class Sampler:
     def _is_costly(self) -> bool:
         return self._gradient_cost > COSTLY_GRADIENT
 
+    @cached_property
+    def _has_spare_class(self) -> bool:
+        """Such a class may empty or copy any other, so chains mix slowly. A user who sets the draws will wait."""
+        if self._fixed_draws or not len(self._class_solutions):
+            return False
+        return self._search(self.adaptation.target.density.parameterization).has_spare_class()
+
     def _refine_rules(self, measurement: Measurement) -> Measurement:
         """Take finer rules of integration where the budget allows them. Return the measurement of those in use."""
         refined = measurement.refined(self._budget)
@@ -227,6 +243,12 @@ class Sampler:
             difficulty = "rough"
         if self._is_costly and not self._rounds:
             self._settings = replace(self._settings, draws=COSTLY_DRAWS, tune=COSTLY_TUNE)
+        if not self._rounds and difficulty not in NEARLY_NORMAL and self._has_spare_class:
+            self._work.has_little_hope = True
+            affordable = draws_without_hope(self._gradient_cost, self._settings.chains)
+            if affordable < COSTLY_DRAWS + USUAL_TUNE:  # so the least of rounds must show whether more could help
+                self._settings = replace(self._settings, draws=FEWEST_TO_JUDGE, tune=COSTLY_TUNE)
+                return
         with suppress(OutOfTimeError):  # the round that follows will say so
             if difficulty in FIRST_ACCEPTS:
                 self._adapt(difficulty)
@@ -349,8 +371,9 @@ class Sampler:
     def improve(self, symptoms: Symptoms) -> bool:
         """Prepare another round, or return False when the bounds allow none that could help."""
         shortfall, has_trouble = symptoms.shortfall, symptoms.diverged or symptoms.is_stuck
+        self._work.has_little_hope = self._has_spare_class
         taken, draws_left = self._last.values.shape[2], self._work.draws_left(symptoms.has_hope, self._gradient_cost)
-        if self._rounds == MAX_ROUNDS:
+        if self._rounds == MAX_ROUNDS or (self._work.has_little_hope and draws_left < shortfall * taken / 2):
             return False
         if shortfall < self._largest_addition and not (has_trouble or self._fixed_draws or self._fallback):
             more = math.ceil(taken * max(1.3 * shortfall - 1, 0.3))
@@ -358,7 +381,9 @@ class Sampler:
                 self._earlier, self._settings = self._last, replace(self._settings, draws=more)
                 return True
         draws_left /= 1.5  # as more careful steps are shorter
-        draws = self._fixed_draws or int(min(taken * np.clip(1.5 * shortfall, 1, 5), MAX_DRAWS, draws_left))
+        # A chain that stuck where it diverged says little of how many draws smaller steps will need.
+        most_growth = 2 if symptoms.diverged and self._rounds == 1 else 5
+        draws = self._fixed_draws or int(min(taken * np.clip(1.5 * shortfall, 1, most_growth), MAX_DRAWS, draws_left))
         # Smaller steps may mend trouble with no more draws, and a new whitening may halve the draws that are needed.
         could_help = draws >= taken / 2 if has_trouble else draws > taken and draws_left > shortfall * taken / 2
         if not could_help or not FEWEST_TO_JUDGE <= draws <= draws_left:

@@ -29,6 +29,7 @@ from bayessem.spec.specification import Specification
 from bayessem.spec.traversal.moments import implied_moments
 
 FEW_COORDINATES = 200  # with no more, a dense product is as fast as a sparse one
+_SLOW_FUNCTIONS = Op.EXP, Op.LOG_ABS, Op.TANH, Op.SOFTPLUS, Op.NORMAL_CDF, Op.LOG_GAMMA
 _PLAIN_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
 
 
@@ -47,7 +48,9 @@ class Compiled:
         self.skews = np.concatenate([[], *(np.broadcast_to(part.skews, part.auxiliary) for part in parts)])
         kernels_cost = sum(part.cost or 20 * (len(part.data) + len(part.sizes)) for part in parts)
         whitening_cost = self.size * (self.size // len(table.groups) + 4 * WIDTH) // 2
-        self.cost = 1000 + whitening_cost + 12 * len(self.program.code) + kernels_cost  # the operations in a gradient
+        functions = int(np.isin(self.program.code[:, 0], _SLOW_FUNCTIONS).sum())
+        program_cost = 12 * len(self.program.code) + 80 * functions
+        self.cost = 1000 + whitening_cost + program_cost + kernels_cost  # the operations in a gradient
         self.callback = density_callback()
 
 

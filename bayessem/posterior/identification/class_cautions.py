@@ -1,15 +1,19 @@
-"""What tied values do to a mixture whose outcomes are treated as continuous."""
+"""What tied values do to a mixture whose outcomes are treated as continuous, and what a spare class does to any."""
 
 from collections import Counter
 from collections.abc import Iterator
+
+import numpy as np
 
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.mixture.ties import TiedColumn, collapses_at, tied_columns
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
+from bayessem.spec.description.membership import share_name
 
 DRAWS = 9  # a class has collapsed if it has in most of these
 NOTABLE_TIES = 0.1  # the share of the cases at an outcome's commonest value
+UNSETTLED = 3.0  # the ratio of the ends of a share's 90% interval
 
 
 def collapsed_classes(posterior: Posterior, likelihood: Likelihood) -> Iterator[Finding]:
@@ -37,6 +41,22 @@ def ties_passed_over(posterior: Posterior, likelihood: Likelihood) -> Iterator[F
             "values, with a variance of 0. These draws are of the best solution in which none does."
         )
         yield Finding("tied values", (), statement, column.advice)
+
+
+def with_advice_on_classes(posterior: Posterior, advice: str) -> str:
+    """A spare class is the likeliest reason why a mixture did not converge. Signs of one replace any other advice."""
+    count = posterior.spec.table.classes
+    if count < 2:
+        return advice
+    lows, highs = np.quantile([posterior.reported[share_name(k)] for k in range(count)], [0.05, 0.95], axis=(1, 2))
+    vaguest = int(np.argmin(lows / highs))
+    if highs[vaguest] > UNSETTLED * lows[vaguest]:
+        sign = f"class {vaguest + 1} may have anything from {lows[vaguest]:.1%} to {highs[vaguest]:.1%} of the cases"
+    elif posterior.modes > 1:
+        sign = "rival solutions form them differently"
+    else:
+        return f"{advice} If the data may hold fewer classes, fit fewer."
+    return f"The data seem to hold fewer than {count} classes, as {sign}. Fit fewer: compare_classes() shows how many."
 
 
 def _columns_at_risk(likelihood: Likelihood) -> list[TiedColumn]:

@@ -8,6 +8,7 @@ from bayessem.common.errors import listing
 from bayessem.common.thresholds import MAX_DIVERGENT, MAX_R_HAT, MIN_ESS
 from bayessem.posterior.draws import Convergence, Posterior
 from bayessem.posterior.identification.cautions import Finding, correlations_near_one, variances_near_zero
+from bayessem.posterior.identification.class_cautions import with_advice_on_classes
 
 MOST_NAMED = 4
 AMONG_THE_WORST = 0.5  # a parameter is at fault if its shortfall is at least this share of the worst
@@ -29,7 +30,10 @@ def not_converged(posterior: Posterior, needs_repair: bool) -> Finding:
         places = [f"{name} is {end}" for name, end in ends.items()]
         statement += f" The divergences lie where {listing(places)}."
     at_fault = list(dict.fromkeys([*ends, *slowest]))
-    advice = "Repair the model first: see identify()." if needs_repair else _advice(posterior, at_fault)
+    if needs_repair:
+        advice = "Repair the model first: see identify()."
+    else:
+        advice = with_advice_on_classes(posterior, _advice(posterior, at_fault))
     return Finding("not converged", tuple(at_fault), statement, advice)
 
 
