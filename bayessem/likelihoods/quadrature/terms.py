@@ -1,7 +1,7 @@
 """Each unit's log-likelihood as a result, by rules whose error is measured. `choice.py` has the method.
 
-Over the draws of a narrow posterior, a rough rule's error in a unit is nearly constant. Where the probes and the farthest
-draws show that, the rough rule gives every draw's term, and its mean error at the probes is added.
+Over the draws of a narrow posterior, a rough rule's error in a unit is nearly constant. Where the probes and the
+farthest draws show that, the rough rule gives every draw's term, and its mean error at the probes is added.
 """
 
 import math
