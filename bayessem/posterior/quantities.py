@@ -155,7 +155,7 @@ def _sorted_by_count(rows: Sequence[Floats]) -> Iterator[tuple[NDArray[np.intp],
     counts = np.array([len(row) for row in rows], dtype=int)
     for count in np.unique(counts[counts > 1]):
         places = np.flatnonzero(counts == count)
-        ordered = np.array([rows[place] for place in places], dtype=float)
+        ordered = np.array([rows[place] for place in places.tolist()], dtype=np.float64)
         ordered.sort()
         yield places, ordered
 

@@ -13,6 +13,7 @@ from bayessem.likelihoods.variances import generalized_inverse, inverses_of, var
 from bayessem.posterior.identification import conflict
 from bayessem.posterior.identification.errors import ROUGH_DRAWS
 from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.moments import implied_moments
 
 TWO_FACTORS = "f =~ y0 + y1 + y2 + y3 + y4\ng =~ y5 + y6 + y7 + y8 + y9"
 
@@ -70,6 +71,12 @@ def test_one_groups_information_is_that_of_its_rows_alone():
     alone = second.likelihood.total_information(values)[0]
     together = both.likelihood.total_information(np.vstack([values, values]))[0]
     assert together[len(alone) :, len(alone) :] == pytest.approx(alone)
+
+
+def test_a_variance_alone_is_the_covariance_matrix_entry():
+    table = bs.Model("f =~ a + b + c\nx ~ y + f\ny ~ x\nx ~~ y + c").record.table
+    (implied,) = implied_moments(table, generic_values(table))
+    assert [implied.variance(name) for name in implied.cov] == pytest.approx([r[k] for k, r in implied.cov.items()])
 
 
 @pytest.mark.parametrize("size", [4, 60])
