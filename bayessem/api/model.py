@@ -509,8 +509,17 @@ class Model(AlgebraMethods, Shown):
         >>> bs.Model("x4 ~ x1", bs.datasets.holzinger()).fit(seed=1).converged
         True
         """
-        sampling = {"draws": draws, "chains": chains, "seed": seed, "cores": cores, "progress": progress}
-        return sampled_fit(self, pymc_model, engine=engine, time_limit=time_limit, **sampling)
+        return sampled_fit(
+            self,
+            pymc_model,
+            draws=draws,
+            chains=chains,
+            seed=seed,
+            cores=cores,
+            progress=progress,
+            engine=engine,
+            time_limit=time_limit,
+        )
 
     def attach(self, idata: "xr.DataTree") -> "Fit[Model]":
         """Return a `Fit` of draws that were sampled from `to_pymc()`. Mirror modes are turned to one orientation.

@@ -66,7 +66,7 @@ def sample_posterior(
             oriented,
             likelihood.data,
             graph.parts if graph else likelihood.kernel_parts,
-            start=orientation.start or (earlier and start_after(earlier, oriented)),
+            start=orientation.start or (start_after(earlier, oriented) if earlier else None),
             has_ridge=record.has_posterior_ridge,
             draws=draws,
             chains=chains,

@@ -27,7 +27,8 @@ from bayessem.kernels.calls import call_at
 from bayessem.kernels.jit import Ints, clear, kernel, leaf
 from bayessem.kernels.lanes import Lanes, if_less, load1, summed
 from bayessem.kernels.layouts import read_record, split
-from bayessem.kernels.matrices import add_half_packed, add_product, invert, padded, unpack
+from bayessem.kernels.matrices import invert, padded, unpack
+from bayessem.likelihoods.normal.kernel import weighted_scatter
 from bayessem.likelihoods.normal.lane_algebra import (
     LANES,
     Sparse,
@@ -281,20 +282,13 @@ def _outcomes_part(
 
 @leaf
 def _factors_part(m: int, n: float, precision: Floats, score_products: Floats, by_cov: Floats, memory: Floats) -> float:
-    """Return tr(KC), where K is the inverse of Psi, and add the gradient (KCK - nK) / 2."""
-    width, trace = padded(m), 0.0
-    scatter, memory = split(memory, m * width)
-    product, twice_gradient = split(memory, m * width)
+    """Return tr(inverse(Psi) C), and add the gradient in Psi."""
+    width = padded(m)
+    scatter, spare = split(memory, m * width)
     for i in range(m):
         for j in range(i + 1):
             scatter[i * width + j] = scatter[j * width + i] = total(score_products, in_triangle(i, j))
-    add_product(product, precision, scatter, (m, m, width), (width, 1), lower=False)
-    for i in range(m):
-        trace += product[i * width + i]
-        product[i * width + i] -= n
-    add_product(twice_gradient, product, precision, (m, m, width), (width, 1), lower=True)
-    add_half_packed(by_cov, twice_gradient, m, width)
-    return trace
+    return weighted_scatter(by_cov, precision, scatter, n, m, split(spare, m * width))
 
 
 @leaf

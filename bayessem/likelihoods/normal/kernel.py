@@ -94,17 +94,27 @@ def _log_likelihood(
         clear(product)
         clear(by_cov)
 
-    add_product(product, precision, scatter, (p, p, width), (width, 1), lower=False)
-    for i in range(p):
-        deviance += product[i * width + i]
-        product[i * width + i] -= n
-    add_product(by_cov, product, precision, (p, p, width), (width, 1), lower=True)
-    add_half_packed(gradient, by_cov, p, width)
+    deviance += weighted_scatter(gradient, precision, scatter, n, p, (product, by_cov))
     by_weights = errors
     clear(by_weights)
     add_product(by_weights, design_errors, precision, (q, p, width), (width, 1), lower=False)
     add_unpadded(gradient[triangle:], -1.0, by_weights, q, p, width)
     return -0.5 * deviance
+
+
+@leaf
+def weighted_scatter(
+    by_triangle: Floats, precision: Floats, scatter: Floats, n: float, size: int, zeros: tuple[Floats, Floats]
+) -> float:
+    """Return tr(KW), and add the gradient (KWK - nK) / 2. `zeros` are two matrices to work in."""
+    (product, twice_gradient), width, trace = zeros, padded(size), 0.0
+    add_product(product, precision, scatter, (size, size, width), (width, 1), lower=False)
+    for i in range(size):
+        trace += product[i * width + i]
+        product[i * width + i] -= n
+    add_product(twice_gradient, product, precision, (size, size, width), (width, 1), lower=True)
+    add_half_packed(by_triangle, twice_gradient, size, width)
+    return trace
 
 
 @leaf
