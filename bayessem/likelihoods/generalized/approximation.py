@@ -115,10 +115,8 @@ def _differentiate_elimination(shape: Shape, work: Work) -> None:
 
 
 @inlined
-def differentiate_approximation(
-    shape: Shape, work: Work, batch: Batch, moments: Floats, by_pairs: Floats, lane_step: int, by_offsets: Floats
-) -> None:
-    """Carry the derivatives back through H and r, to the moments. Each lane adds to its own part of `by_pairs`."""
+def differentiate_approximation(shape: Shape, work: Work, batch: Batch, moments: Floats, by_offsets: Floats) -> None:
+    """Carry the derivatives back through H and r, to the moments."""
     zero = 0.0 * line(batch.design, 0)
     _differentiate_elimination(shape, work)
     for cell in range(shape.cell_count):
@@ -136,7 +134,7 @@ def differentiate_approximation(
         by_mean = line(work.by_means, j) - by_centre
         set_line(work.by_means, j, by_mean)
         add_to_line(work.by_moments, shape.weights_at + j, by_mean)
-        add_to_pairs(by_pairs, batch.places, CASES * j, lane_step, by_first, by_second)
+        add_to_pairs(work.by_moments, batch.places, CASES * j, by_first, by_second)
     for column in range(1, shape.columns):
         covariate, weights_at = line(batch.design, column), shape.weights_at + column * shape.predictors
         for j in range(shape.predictors):

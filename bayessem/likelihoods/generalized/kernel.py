@@ -36,6 +36,7 @@ from bayessem.likelihoods.generalized.kernel_layout import (
     set_line,
 )
 from bayessem.likelihoods.generalized.latent_values import add_share_of_outcomes, differentiate_point, draw, observe
+from bayessem.likelihoods.generalized.pairs import prefetch
 from bayessem.likelihoods.generalized.sites import refit
 from bayessem.likelihoods.generalized.truncation import TRUNCATION_LINES
 
@@ -71,7 +72,6 @@ def _batches(
     rule = observations[header.batches * CASES * OBSERVATION_LINES * header.predictors :]
     if is_sampled or task == Task.REFIT.value:
         rule = u
-    lane_step = header.moments if task == Task.EACH_GRADIENT.value else 0
     total = 0.0
     clear(work.by_moments)
     for number in range(header.batches):
@@ -82,6 +82,9 @@ def _batches(
         for node in range(header.nodes):
             point, predictors = _views(header, work, batch, points[node])
             at_node = rule[first_node + node * header.node_step :]
+            for at in range(0, header.node_step if is_sampled else 0, CASES):
+                prefetch(at_node, header.batch_step + at)
+                prefetch(by_u, first_node + at)
             weight = draw(shape, work, point, predictors, moments, at_node)
             term, product = observe(shape, work, batch, point, predictors, moments, weight)
             log_weight = term + log(product)
@@ -93,7 +96,7 @@ def _batches(
                 log_weight += load8(at_node, header.node_step - CASES)
             set_line(point.log_weight, 0, log_weight)
         if task == Task.REFIT.value:
-            refit(shape, work, batch, points, _values_at(header), _values_at(header) + header.predictors)
+            refit(shape, work, batch, points, _values_at(header))
             continue
 
         log_likelihood, counts = _log_sum(points), line(batch.design, 0)
@@ -110,13 +113,12 @@ def _batches(
                 add_share_of_outcomes(shape, work, predictors, share)
             at_node = rule[first_node + node * header.node_step :]
             differentiate_point(shape, work, point, predictors, moments, share, at_node, by_u[first_node:], is_sampled)
-        of_batch = gradient[CASES * number * lane_step :]
-        differentiate_approximation(shape, work, batch, moments, of_batch, lane_step, gradient[offsets_at:])
+        differentiate_approximation(shape, work, batch, moments, gradient[offsets_at:])
         if task == Task.EACH_GRADIENT.value:
-            _move_to_rows(work.by_moments, of_batch, lane_step)
+            _collect(shape, work.by_moments, gradient[CASES * number * header.moments :], header.moments)
+            clear(work.by_moments)
     if task in (Task.SAMPLE.value, Task.INTEGRATE.value):
-        for j in range(len(work.by_moments) // CASES):
-            gradient[j] += summed(line(work.by_moments, j))
+        _collect(shape, work.by_moments, gradient, 0)
     return total
 
 
@@ -183,7 +185,7 @@ def _work(shape: Shape, space: Floats) -> Work:
         by_means=by_means,
         by_first=by_first,
         by_second=by_second,
-        by_moments=rest[: CASES * (shape.constant_at + 1)],
+        by_moments=rest,
     )
 
 
@@ -247,12 +249,19 @@ def _clear_derivatives(shape: Shape, work: Work, first_predictor: int) -> None:
 
 
 @inlined
-def _move_to_rows(lines: Floats, rows: Floats, row_length: int) -> None:
-    """Write each lane's numbers to a row of its own, and clear the lines."""
+def _collect(shape: Shape, by_moments: Floats, gradient: Floats, lane_step: int) -> None:
+    """Add each lane's derivatives to a gradient, which starts `lane_step` entries after that of the lane before."""
     for lane in range(CASES):
-        for j in range(len(lines) // CASES):
-            store(rows, lane * row_length + j, load1(lines, CASES * j + lane))
-    clear(lines)
+        for j in range(shape.constant_at + 1):
+            _add(gradient, lane * lane_step + j, load1(by_moments, CASES * j + lane))
+        for j in range(shape.constant_at + 1, len(by_moments) // CASES, 2):
+            _add(gradient, lane * lane_step + j, load1(by_moments, CASES * j + 2 * lane))
+            _add(gradient, lane * lane_step + j + 1, load1(by_moments, CASES * j + 2 * lane + 1))
+
+
+@inlined
+def _add(array: Floats, at: int, value: float) -> None:
+    store(array, at, load1(array, at) + value)
 
 
 @inlined

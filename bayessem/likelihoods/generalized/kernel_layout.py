@@ -113,7 +113,7 @@ class Work(NamedTuple):
     by_means: Floats
     by_first: Floats
     by_second: Floats
-    by_moments: Floats
+    by_moments: Floats  # a line for each moment. A pair's two hold one lane's pair after another.
 
 
 class Point(NamedTuple):

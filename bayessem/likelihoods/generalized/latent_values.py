@@ -20,7 +20,7 @@ from bayessem.kernels.jit import inlined
 from bayessem.kernels.lanes import Lanes, exponent_of, if_less, load1, power_of_two
 from bayessem.kernels.layouts import read_record
 from bayessem.likelihoods.families.dispatch import log_density
-from bayessem.likelihoods.families.predictors import Predictors
+from bayessem.likelihoods.families.predictors import Predictors, set_derivatives
 from bayessem.likelihoods.generalized.kernel_layout import (
     CASES,
     NONE,
@@ -78,7 +78,7 @@ def _bounds(work: Work, predictors: Predictors, j: int, sd: Lanes) -> tuple[Lane
 def draw(shape: Shape, work: Work, point: Point, predictors: Predictors, moments: Floats, u: Floats) -> Weight:
     """Turn u into the latent values. Return their prior density over that which u gives them.
 
-    A bounded dimension's predictor is set to its mean given the later dimensions, with the log mass's derivative there.
+    A bounded dimension's predictor is set to its mean given the later dimensions, with the log mass's derivatives.
     """
     zero = 0.0 * line(work.means, 0)
     term, product = zero + load1(moments, shape.constant_at), zero + 1.0
@@ -101,7 +101,10 @@ def draw(shape: Shape, work: Work, point: Point, predictors: Predictors, moments
             term += if_less(low, high, 0.5 * step * step, -_HALF_LOG_TAU)
             product *= if_less(low, high, mass * sd, 1.0)
             set_line(predictors.value, j, line(work.means, j) + centre * sd)
-            set_line(predictors.by_value, j, if_less(low, high, line(kept, AT_LOW) - line(kept, AT_HIGH), step) / sd)
+            over_sd = 1.0 / sd
+            by_low = if_less(low, high, 0.0 - line(kept, AT_LOW), 0.0 - step) * over_sd
+            by_high = if_less(low, high, line(kept, AT_HIGH), 0.0) * over_sd
+            set_derivatives(predictors, CASES * j, 0.0 - by_low - by_high, by_low, by_high)
         latent = (centre + step) * sd
         set_line(point.centres, i, centre)
         set_line(point.latent, i, latent)
@@ -122,6 +125,7 @@ def observe(
     for number in range(len(shape.outcomes) // OUTCOME_LENGTH):
         for site_line in range(SITE_LINES):  # memory is idle during this arithmetic, so it can fetch the next batch
             prefetch(batch.later, CASES * (SITE_LINES * number + site_line))
+        prefetch(batch.places, CASES * (shape.predictors + number))
         outcome = read_record(OutcomeEntry, shape.outcomes[OUTCOME_LENGTH * number :])
         at = CASES * outcome.first_predictor
         probability, added = log_density(outcome.family, predictors, at, outcome.predictors)

@@ -15,16 +15,16 @@ from bayessem.kernels.lanes import address_in
 _PAIR, _PLACE = ir.VectorType(ir.DoubleType(), 2), ir.IntType(32)
 
 
-def _addresses(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int, step: Any) -> list[Any]:
-    """Emit the address of each lane's pair. The arguments start with the table, the places and where these start."""
-    (table_type, places_type, *_), (table, places, at, *_) = signature.args, arguments
-    addresses = []
-    for lane in range(lanes):
-        place = builder.load(address_in(context, builder, places_type, places, builder.add(at, at.type(lane)), 1))
-        place = builder.add(builder.sext(place, at.type), builder.mul(step, at.type(lane)))
-        address = address_in(context, builder, table_type, table, place, 2)
-        addresses.append(builder.bitcast(address, _PAIR.as_pointer()))
-    return addresses
+def _places(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> list[Any]:
+    """Emit each lane's place. The arguments start with the table, the places and where the lanes' ones start."""
+    places_type, (_, places, at, *_) = signature.args[1], arguments
+    indices = [builder.add(at, at.type(lane)) for lane in range(lanes)]
+    addresses = [address_in(context, builder, places_type, places, index, 1) for index in indices]
+    return [builder.sext(builder.load(address), at.type) for address in addresses]
+
+
+def _pair_address(context: Any, builder: Any, signature: Any, arguments: Any, place: Any) -> Any:
+    return builder.bitcast(address_in(context, builder, signature.args[0], arguments[0], place, 2), _PAIR.as_pointer())
 
 
 def _shuffled(builder: Any, left: Any, right: Any, places: Any) -> Any:
@@ -38,8 +38,8 @@ def load_pairs(_: Any, table: Any, places: Any, at: Any, like: Any) -> Any:
     result = types.UniTuple(like, 2)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        addresses = _addresses(context, builder, signature, arguments, like.count, arguments[2].type(0))
-        pieces = [builder.load(address, align=8) for address in addresses]
+        call = context, builder, signature, arguments
+        pieces = [builder.load(_pair_address(*call, place), align=8) for place in _places(*call, like.count)]
         while len(pieces) > 2:
             neighbours = zip(pieces[::2], pieces[1::2], strict=True)
             pieces = [_shuffled(builder, left, right, range(2 * len(left.type))) for left, right in neighbours]
@@ -50,15 +50,20 @@ def load_pairs(_: Any, table: Any, places: Any, at: Any, like: Any) -> Any:
 
 
 @intrinsic
-def add_to_pairs(_: Any, table: Any, places: Any, at: Any, step: Any, first: Any, second: Any) -> Any:
-    """Add lanes to the pairs at `places[at:]`. Each lane's table starts `step` entries after the one before."""
+def add_to_pairs(_: Any, sums: Any, places: Any, at: Any, first: Any, second: Any) -> Any:
+    """Add lanes to the sums for the pairs at `places[at:]`.
+
+    Each pair has a sum for each lane, from its place times the number of lanes on. So no lane waits for another's.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        for lane, address in enumerate(_addresses(context, builder, signature, arguments, first.count, arguments[3])):
-            pair = _shuffled(builder, arguments[4], arguments[5], [lane, first.count + lane])
+        call, lanes = (context, builder, signature, arguments), first.count
+        for lane, place in enumerate(_places(*call, lanes)):
+            address = _pair_address(*call, builder.add(builder.mul(place, place.type(lanes)), place.type(2 * lane)))
+            pair = _shuffled(builder, arguments[3], arguments[4], [lane, lanes + lane])
             builder.store(builder.fadd(builder.load(address, align=8), pair), address, align=8)
 
-    return types.void(table, places, types.intp, types.intp, first, second), generate
+    return types.void(sums, places, types.intp, first, second), generate
 
 
 @intrinsic

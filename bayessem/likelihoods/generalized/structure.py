@@ -116,6 +116,9 @@ class Structure:
         measured = parents.union(*(self._generic.cov.get(parent, ()) for parent in parents - {*basis}))
         exact = [name for name in basis[len(bounded) :] if name not in measured]
         approximated = [name for name in basis[len(bounded) :] if name in measured]
+        # A factor with more outcomes is drawn earlier. Each coordinate then lies nearer to one set of outcomes' own
+        # direction, which is where their skew is, and a general factor adds no links among the specific ones.
+        approximated.sort(key=lambda name: len(self.layout.table.paths_from[self.node(name)]))
         names = [*exact, *after_factors, *approximated, *(name for name in bounded if name not in after_factors)]
         links = links_among(self.layout, names)
         linked = {names[k] for later in links for k in later}
