@@ -28,7 +28,7 @@ from bayessem.kernels.jit import clear, kernel
 from bayessem.kernels.layouts import read_record
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Program
-from bayessem.kernels.skews import skew, unskew
+from bayessem.kernels.warps import unwarp, warp
 from bayessem.kernels.strips import WIDTH, transform
 
 _DOUBLES = types.CPointer(types.double)
@@ -62,8 +62,8 @@ class _Header(NamedTuple):
     outputs_length: int
     directory_address: int
     parts: int
-    skews_address: int
-    skews_length: int
+    warps_address: int
+    warps_length: int
     whitenings_address: int  # for each mode: log |det W|, and the strips of centre + z W and of a gradient times W'
     whitenings_length: int
     modes: int
@@ -88,7 +88,7 @@ def part_entry(part: Part, moments: range, auxiliary_start: int) -> PartEntry:
 
 
 def user_data(
-    program: Program, directory: Any, skews: Floats, whitenings: Floats, modes: int, independent: bool
+    program: Program, directory: Any, warps: Floats, whitenings: Floats, modes: int, independent: bool
 ) -> Any:
     """Return the callback's header. It holds the arrays' addresses, so the caller must keep the arrays."""
     header = _Header(
@@ -96,7 +96,7 @@ def user_data(
         *_extent(program.code),
         *_extent(program.outputs),
         *_extent(directory),
-        *_extent(skews),
+        *_extent(warps),
         *_extent(whitenings),
         modes,
         program.inputs,
@@ -150,11 +150,11 @@ def _model_density(position: Floats, gradient: Floats, header: _Header) -> float
 @kernel
 def _mode_term(z: Floats, whitening: Floats, header: _Header, by_z: Floats, by_x: Floats) -> tuple[float, Floats]:
     """Return log t_m(z) and the later modes' whitenings, and fill in the gradient `by_z`."""
-    skews, first = carray(_pointer(header.skews_address), header.skews_length, np.float64), header.parameters
+    warps, first = carray(_pointer(header.warps_address), header.warps_length, np.float64), header.parameters
     log_volume, x = whitening[0], by_z  # x is not needed once its gradient is known
     transposed = whitening[1 + transform(x, z, whitening[1:], first) :]
-    skew(x[first:], z[first:], skews)
-    log_density = _model_density(x, by_x, header) + unskew(by_x[first:], z[first:], skews)
+    warp(x[first:], z[first:], warps)
+    log_density = _model_density(x, by_x, header) + unwarp(by_x[first:], z[first:], warps)
     return log_density + log_volume, transposed[transform(by_z, by_x, transposed, first) :]
 
 

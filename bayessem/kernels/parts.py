@@ -31,7 +31,7 @@ class Part:
     cost: int = 0  # operations in a gradient, where the size of the data is no guide
     is_tuned: bool = False  # to the values that it was made near, so that it gains from being made again at the mode
     is_pymc_graph: bool = False  # if so, the kernel includes the priors
-    skews: ArrayLike = 0.0  # of the auxiliary coordinates, as the sampler has measured them
+    warps: ArrayLike = 0.0  # (term, auxiliary coordinate), as the sampler has fitted them
 
 
 def part_of(

@@ -1,6 +1,7 @@
-"""How the auxiliary coordinates u, the sampled latent values, depart from a standard normal at a target's centre.
+"""The warps that bring the auxiliary coordinates, the sampled latent values, nearer to a standard normal.
 
-A standard normal's log-density has the derivative -u. So a coordinate's departure is d log p / du + u.
+A standard normal's log-density has the derivative -z. So a coordinate's departure is d log p / dz + z. To first order,
+the warp u = z + h(z) takes h + z h' - h'' from it. A regression on that gives the weight of each of the warp's terms.
 """
 
 from dataclasses import replace
@@ -10,32 +11,42 @@ from scipy.special import ndtri
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.parts import Part
-from bayessem.kernels.skews import LARGEST_SKEW
+from bayessem.kernels.warps import AT_ONE, KNEE
 from bayessem.sampling.target import Density, Target
 
-PROBES = 24
-NEARLY_NORMAL = 0.2  # the largest mean square of a coordinate's departures at which they tell its skew
+PROBES = ndtri((np.arange(32) + 0.5) / 32)  # the values that each coordinate takes, in an order of its own
+NEARLY_NORMAL = 0.2  # the largest mean square of a coordinate's departures at which the first order tells its warp
+LEAST_SLOPE = 0.2  # of a warp
 
 
-def _departures(target: Target[Density], rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Return (probe, coordinate) values, and the gradient there less a standard normal's."""
-    size, quantiles = target.density.size, ndtri((np.arange(PROBES) + 0.5) / PROBES)
-    u = rng.permuted(np.tile(quantiles[:, None], target.density.auxiliary), axis=0)
-    _, gradients = target.evaluate(np.hstack([np.zeros((PROBES, size)), u]))
-    return u, gradients[:, size:] + u
+def departures(target: Target[Density], rng: np.random.Generator) -> Floats:
+    """Return each coordinate's departure at each of the probes, with the parameters at the target's centre."""
+    size, count = target.density.size, target.density.auxiliary
+    orders = rng.permuted(np.tile(np.arange(len(PROBES), dtype=np.uint8), (count, 1)), axis=1)
+    found = np.empty((count, len(PROBES)))
+    for places in orders.T:
+        z = PROBES[places]
+        _, (gradient,) = target.evaluate(np.append(np.zeros(size), z)[None])
+        found[np.arange(count), places] = gradient[size:] + z
+    return found
 
 
-def departure(target: Target[Density], rng: np.random.Generator) -> float:
-    """Return the squared departures summed over the coordinates, with which a trajectory's energy error grows."""
-    _, departures = _departures(target, rng)
-    return float(np.square(departures).mean(axis=0).sum())
-
-
-def skewed_parts(target: Target[Density], rng: np.random.Generator) -> list[Part]:
-    """A term a (u³ - 3u) in the log-density adds 3a (u² - 1) to its derivative, so a regression on u² gives a."""
-    u, departures = _departures(target, rng)
-    squares = u**2 - np.mean(u[:, 0] ** 2)
-    skews = ((squares * departures).sum(axis=0) / (3 * np.sum(squares[:, 0] ** 2))).clip(-LARGEST_SKEW, LARGEST_SKEW)
-    skews[np.square(departures).mean(axis=0) > NEARLY_NORMAL] = 0.0
+def warped_parts(target: Target[Density], rng: np.random.Generator) -> list[Part]:
+    """The target's own parts have no warps."""
+    found = departures(target, rng)
+    warps = np.linalg.pinv(_effects(PROBES).T) @ found.T
+    warps[:, np.square(found).mean(axis=1) > NEARLY_NORMAL] = 0.0
+    stretches, skews, tails = warps
+    largest_fall = np.abs(skews) - stretches - np.minimum(tails, 0)  # of the slope
+    warps /= np.maximum(largest_fall / (1 - LEAST_SLOPE), 1)
     parts, ends = target.density.parts, np.cumsum([part.auxiliary for part in target.density.parts])
-    return [replace(part, skews=of_part) for part, of_part in zip(parts, np.split(skews, ends[:-1]), strict=True)]
+    return [replace(part, warps=of_part) for part, of_part in zip(parts, np.hsplit(warps, ends[:-1]), strict=True)]
+
+
+def _effects(z: Floats) -> Floats:
+    """Return h + z h' - h'' for each of the warp's terms."""
+    r = np.hypot(z, KNEE)
+    terms = np.array([z, r - AT_ONE, z * (1 - KNEE / r)])
+    slopes = np.array([np.ones_like(z), z / r, 1 - (KNEE / r) ** 3])
+    curvatures = np.array([np.zeros_like(z), KNEE**2 / r**3, 3 * KNEE**3 * z / r**5])
+    return terms + z * slopes - curvatures
