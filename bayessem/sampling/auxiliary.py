@@ -2,8 +2,10 @@
 
 A standard normal's log-density has the derivative -z. So a coordinate's departure is d log p / dz + z. To first order,
 the warp u = z + h(z) takes h + z h' - h'' from it. A regression on that gives the weight of each of the warp's terms.
+A second regression, on the departures that are left, adds the higher orders.
 """
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +13,14 @@ from scipy.special import ndtri
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.parts import Part
-from bayessem.kernels.warps import AT_ONE, KNEE
+from bayessem.kernels.warps import AT_ONE, KNEE, TERMS
 from bayessem.sampling.target import Density, Target
 
-PROBES = ndtri((np.arange(32) + 0.5) / 32)  # the values that each coordinate takes, in an order of its own
+# Each coordinate takes these values, in an order of its own. They reach a little further than a normal's quantiles.
+PROBES = 1.1 * ndtri((np.arange(24) + 0.5) / 24)
 NEARLY_NORMAL = 0.2  # the largest mean square of a coordinate's departures at which the first order tells its warp
 LEAST_SLOPE = 0.2  # of a warp
+REGRESSIONS = 2
 
 
 def departures(target: Target[Density], rng: np.random.Generator) -> Floats:
@@ -32,15 +36,22 @@ def departures(target: Target[Density], rng: np.random.Generator) -> Floats:
 
 
 def warped_parts(target: Target[Density], rng: np.random.Generator) -> list[Part]:
-    """The target's own parts have no warps."""
-    found = departures(target, rng)
-    warps = np.linalg.pinv(_effects(PROBES).T) @ found.T
-    warps[:, np.square(found).mean(axis=1) > NEARLY_NORMAL] = 0.0
+    """Return the target's parts, each with the warps of its coordinates."""
+    density, regression = copy(target.density), np.linalg.pinv(_effects(PROBES).T)
+    warps = density.warps.reshape(TERMS, -1)
+    for _ in range(REGRESSIONS):
+        found = departures(Target(density, target.whitenings), rng)
+        warps = _rising(warps + regression @ found.T * (np.square(found).mean(axis=1) < NEARLY_NORMAL))
+        density.warps = warps.ravel()
+    ends = np.cumsum([part.auxiliary for part in density.parts])
+    return [replace(part, warps=of_part) for part, of_part in zip(density.parts, np.hsplit(warps, ends), strict=False)]
+
+
+def _rising(warps: Floats) -> Floats:
+    """Shrink any warp whose slope could fall too far."""
     stretches, skews, tails = warps
-    largest_fall = np.abs(skews) - stretches - np.minimum(tails, 0)  # of the slope
-    warps /= np.maximum(largest_fall / (1 - LEAST_SLOPE), 1)
-    parts, ends = target.density.parts, np.cumsum([part.auxiliary for part in target.density.parts])
-    return [replace(part, warps=of_part) for part, of_part in zip(parts, np.hsplit(warps, ends[:-1]), strict=True)]
+    largest_fall = np.abs(skews) - stretches - np.minimum(tails, 0)
+    return np.asarray(warps / np.maximum(largest_fall / (1 - LEAST_SLOPE), 1))
 
 
 def _effects(z: Floats) -> Floats:

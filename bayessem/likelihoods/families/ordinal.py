@@ -15,26 +15,42 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import inlined
-from bayessem.kernels.lanes import Lanes, if_less, load8
+from bayessem.kernels.lanes import Lanes, if_less, load8, summed
 from bayessem.kernels.special import logistic_masses, normal_masses
 from bayessem.likelihoods.families.family import FAR, Coding, Family, Given
 from bayessem.likelihoods.families.predictors import Predictors, set_derivatives
 
 LOGISTIC_VARIANCE = math.pi**2 / 3
+_HALF_FAR = FAR / 2  # beyond it an end stands for infinity
 
 
 def _log_density_with(masses: Callable[..., Any]) -> Callable[..., Any]:
     @inlined
-    def log_density(predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
-        low = load8(predictors.first, at) - load8(predictors.value, at)
+    def beyond_one(predictors: Predictors, at: int, low: Lanes, high: Lanes) -> Lanes:
+        """Each answer has at most one finite end, as a binary item's has, so one tail gives its probability."""
+        mass, _, density = masses(if_less(low, -_HALF_FAR, high, 0.0 - low))
+        by_low = if_less(low, -_HALF_FAR, 0.0, 0.0 - density / mass)
+        by_high = if_less(low, -_HALF_FAR, density / mass, 0.0)
+        set_derivatives(predictors, at, 0.0 - by_low - by_high, by_low, by_high)
+        return mass
+
+    @inlined
+    def between_two(predictors: Predictors, at: int, low: Lanes, high: Lanes) -> Lanes:
         below_low, above_low, at_low = masses(low)
-        below_high, above_high, at_high = masses(load8(predictors.second, at) - load8(predictors.value, at))
+        below_high, above_high, at_high = masses(high)
         mass = if_less(low, 0.0, below_high - below_low, above_low - above_high)  # the smaller tails have the digits
         reciprocal = 1.0 / mass
         set_derivatives(
             predictors, at, (at_low - at_high) * reciprocal, 0.0 - at_low * reciprocal, at_high * reciprocal
         )
-        return mass, 0.0 * mass
+        return mass
+
+    @inlined
+    def log_density(predictors: Predictors, at: int, width: int) -> tuple[Lanes, Lanes]:
+        first, second, value = load8(predictors.first, at), load8(predictors.second, at), load8(predictors.value, at)
+        if summed(if_less(second - first, _HALF_FAR, 1.0, 0.0)):
+            return between_two(predictors, at, first - value, second - value), 0.0 * first
+        return beyond_one(predictors, at, first - value, second - value), 0.0 * first
 
     return log_density
 
