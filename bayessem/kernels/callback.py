@@ -10,6 +10,9 @@ ever crosses between the modes. With independent modes, each later whitening dif
 as one group's sign. The sum over all combinations of the choices is then a product:
 
     q(z) = t_0(z) * product over the later modes m of (1 + t_m(z) / t_0(z)).
+
+NUTS keeps q exactly whatever force moves it, as it weights each point by the true density. So the callback can report
+a standard normal's gradient, -z, in place of that of q. A rotating step then has no kicks, and only turns.
 """
 
 import math
@@ -21,6 +24,7 @@ from numba import carray, types
 from numba.extending import intrinsic
 
 from bayessem.common.arrays import Floats
+from bayessem.kernels.bends import bend, unbend
 from bayessem.kernels.cache import cached_cfunc
 from bayessem.kernels.calls import address_of, call_at
 from bayessem.kernels.interpreter import backward, forward
@@ -28,7 +32,6 @@ from bayessem.kernels.jit import clear, kernel
 from bayessem.kernels.layouts import read_record
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Program
-from bayessem.kernels.warps import unwarp, warp
 from bayessem.kernels.strips import WIDTH, transform
 
 _DOUBLES = types.CPointer(types.double)
@@ -62,13 +65,14 @@ class _Header(NamedTuple):
     outputs_length: int
     directory_address: int
     parts: int
-    warps_address: int
-    warps_length: int
+    bends_address: int
+    bends_length: int
     whitenings_address: int  # for each mode: log |det W|, and the strips of centre + z W and of a gradient times W'
     whitenings_length: int
     modes: int
     parameters: int  # the coordinates that are whitened, which the auxiliary ones follow
     has_independent_modes: int
+    has_kicks: int  # if not, the gradient that is reported is a standard normal's
 
 
 _HEADER_LENGTH, _ENTRY_LENGTH = len(_Header._fields), len(PartEntry._fields)
@@ -88,7 +92,7 @@ def part_entry(part: Part, moments: range, auxiliary_start: int) -> PartEntry:
 
 
 def user_data(
-    program: Program, directory: Any, warps: Floats, whitenings: Floats, modes: int, independent: bool
+    program: Program, directory: Any, bends: Floats, whitenings: Floats, modes: int, independent: bool, has_kicks: bool
 ) -> Any:
     """Return the callback's header. It holds the arrays' addresses, so the caller must keep the arrays."""
     header = _Header(
@@ -96,11 +100,12 @@ def user_data(
         *_extent(program.code),
         *_extent(program.outputs),
         *_extent(directory),
-        *_extent(warps),
+        *_extent(bends),
         *_extent(whitenings),
         modes,
         program.inputs,
         independent,
+        has_kicks,
     )
     return np.array(header, dtype=np.int64)
 
@@ -150,11 +155,11 @@ def _model_density(position: Floats, gradient: Floats, header: _Header) -> float
 @kernel
 def _mode_term(z: Floats, whitening: Floats, header: _Header, by_z: Floats, by_x: Floats) -> tuple[float, Floats]:
     """Return log t_m(z) and the later modes' whitenings, and fill in the gradient `by_z`."""
-    warps, first = carray(_pointer(header.warps_address), header.warps_length, np.float64), header.parameters
+    bends, first = carray(_pointer(header.bends_address), header.bends_length, np.float64), header.parameters
     log_volume, x = whitening[0], by_z  # x is not needed once its gradient is known
     transposed = whitening[1 + transform(x, z, whitening[1:], first) :]
-    warp(x[first:], z[first:], warps)
-    log_density = _model_density(x, by_x, header) + unwarp(by_x[first:], z[first:], warps)
+    bend(x[first:], z[first:], bends)
+    log_density = _model_density(x, by_x, header) + unbend(by_x[first:], z[first:], bends)
     return log_density + log_volume, transposed[transform(by_z, by_x, transposed, first) :]
 
 
@@ -187,6 +192,9 @@ def density_callback() -> Any:
                     first_term = term
                     for j in range(size):
                         first_gradient[j] = term_gradient[j]
+        if not header.has_kicks:
+            for j in range(size):
+                gradient[j] = -z[j]
         result_at[0], is_finite = total, math.isfinite(total)
         for j in range(size):
             is_finite &= math.isfinite(gradient[j])

@@ -31,7 +31,8 @@ class Part:
     cost: int = 0  # operations in a gradient, where the size of the data is no guide
     is_tuned: bool = False  # to the values that it was made near, so that it gains from being made again at the mode
     is_pymc_graph: bool = False  # if so, the kernel includes the priors
-    warps: ArrayLike = 0.0  # (term, auxiliary coordinate), as the sampler has fitted them
+    bends: ArrayLike = 0.0  # (term, auxiliary coordinate), as the sampler has fitted them
+    sizes_for_value: NDArray[np.int32] | None = None  # with these the kernel may skip the gradient
 
 
 def part_of(

@@ -1,7 +1,7 @@
-"""The warps that bring the auxiliary coordinates, the sampled latent values, nearer to a standard normal.
+"""The bends that bring the auxiliary coordinates, the sampled latent values, nearer to a standard normal.
 
 A standard normal's log-density has the derivative -z. So a coordinate's departure is d log p / dz + z. To first order,
-the warp u = z + h(z) takes h + z h' - h'' from it. A regression on that gives the weight of each of the warp's terms.
+the bend u = z + h(z) takes h + z h' - h'' from it. A regression on that gives the weight of each of the bend's terms.
 A second regression, on the departures that are left, adds the higher orders.
 """
 
@@ -12,14 +12,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayessem.common.arrays import Floats
+from bayessem.kernels.bends import AT_ONE, KNEE, TERMS
 from bayessem.kernels.parts import Part
-from bayessem.kernels.warps import AT_ONE, KNEE, TERMS
 from bayessem.sampling.target import Density, Target
 
 # Each coordinate takes these values, in an order of its own. They reach a little further than a normal's quantiles.
 PROBES = 1.1 * ndtri((np.arange(24) + 0.5) / 24)
-NEARLY_NORMAL = 0.2  # the largest mean square of a coordinate's departures at which the first order tells its warp
-LEAST_SLOPE = 0.2  # of a warp
+NEARLY_NORMAL = 0.2  # the largest mean square of a coordinate's departures at which the first order tells its bend
+LEAST_SLOPE = 0.2  # of a bend
 REGRESSIONS = 2
 
 
@@ -35,27 +35,27 @@ def departures(target: Target[Density], rng: np.random.Generator) -> Floats:
     return found
 
 
-def warped_parts(target: Target[Density], rng: np.random.Generator) -> list[Part]:
-    """Return the target's parts, each with the warps of its coordinates."""
+def bent_parts(target: Target[Density], rng: np.random.Generator) -> list[Part]:
+    """Return the target's parts, each with the bends of its coordinates."""
     density, regression = copy(target.density), np.linalg.pinv(_effects(PROBES).T)
-    warps = density.warps.reshape(TERMS, -1)
+    bends = density.bends.reshape(TERMS, -1)
     for _ in range(REGRESSIONS):
         found = departures(Target(density, target.whitenings), rng)
-        warps = _rising(warps + regression @ found.T * (np.square(found).mean(axis=1) < NEARLY_NORMAL))
-        density.warps = warps.ravel()
+        bends = _rising(bends + regression @ found.T * (np.square(found).mean(axis=1) < NEARLY_NORMAL))
+        density.bends = bends.ravel()
     ends = np.cumsum([part.auxiliary for part in density.parts])
-    return [replace(part, warps=of_part) for part, of_part in zip(density.parts, np.hsplit(warps, ends), strict=False)]
+    return [replace(part, bends=of_part) for part, of_part in zip(density.parts, np.hsplit(bends, ends), strict=False)]
 
 
-def _rising(warps: Floats) -> Floats:
-    """Shrink any warp whose slope could fall too far."""
-    stretches, skews, tails = warps
+def _rising(bends: Floats) -> Floats:
+    """Shrink any bend whose slope could fall too far."""
+    stretches, skews, tails = bends
     largest_fall = np.abs(skews) - stretches - np.minimum(tails, 0)
-    return np.asarray(warps / np.maximum(largest_fall / (1 - LEAST_SLOPE), 1))
+    return np.asarray(bends / np.maximum(largest_fall / (1 - LEAST_SLOPE), 1))
 
 
 def _effects(z: Floats) -> Floats:
-    """Return h + z h' - h'' for each of the warp's terms."""
+    """Return h + z h' - h'' for each of the bend's terms."""
     r = np.hypot(z, KNEE)
     terms = np.array([z, r - AT_ONE, z * (1 - KNEE / r)])
     slopes = np.array([np.ones_like(z), z / r, 1 - (KNEE / r) ** 3])

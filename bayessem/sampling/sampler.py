@@ -23,7 +23,7 @@ from bayessem.likelihoods.layout import central_draw
 from bayessem.likelihoods.quadrature.parts import Measurement, budget_for, has_rules
 from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, adaptation_at_modes
-from bayessem.sampling.auxiliary import skewed_parts
+from bayessem.sampling.auxiliary import bent_parts
 from bayessem.sampling.boundary_choice import approximate_draws, has_funnel, near_boundaries
 from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for, without_weak_factors
 from bayessem.sampling.effort import (
@@ -194,7 +194,7 @@ class Sampler:
             gain, mode = moved.log_density - optimizer.log_density(mode.centre), moved.whitening
             if 2 * gain / density.size < SETTLED:
                 break
-        self._parts = skewed_parts(Target(density, [mode]), self._rng)
+        self._parts = bent_parts(Target(density, [mode]), self._rng)
 
     def _at_modes(self, parameterization: Parameterization) -> _AtModes:
         """Search for the modes, and again without the scale parameter of any factor that proves weak."""

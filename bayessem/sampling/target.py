@@ -9,7 +9,7 @@ NUTS moves z, where x = centre + z W. `kernels/callback.py` evaluates that, for 
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayessem.common.arrays import Floats
+from bayessem.kernels.bends import TERMS
 from bayessem.kernels.callback import density_callback, part_entry, user_data
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Op, Tape, apply
@@ -37,15 +38,19 @@ class Compiled:
     """`log_prior` plus the log-likelihood at `values`, as a function of the tape's inputs and auxiliary variables."""
 
     def __init__(self, table: Table, parts: Sequence[Part], tape: Tape, values: Sequence[Any], log_prior: Any) -> None:
-        implied, outputs, directory = implied_moments(table, values), [log_prior], []
+        implied, outputs, directory, directory_for_value = implied_moments(table, values), [log_prior], [], []
         self.parts, self.size, self.auxiliary = parts, len(table.independent), 0
         for part in parts:
             start = len(outputs)
             outputs += part.moments(values, implied)
             directory.append(part_entry(part, range(start, len(outputs)), self.auxiliary))
+            for_value = part if part.sizes_for_value is None else replace(part, sizes=part.sizes_for_value)
+            directory_for_value.append(part_entry(for_value, range(start, len(outputs)), self.auxiliary))
             self.auxiliary += part.auxiliary
         self.program, self.directory = tape.program(outputs), np.array(directory, dtype=np.int64)
-        self.skews = np.concatenate([[], *(np.broadcast_to(part.skews, part.auxiliary) for part in parts)])
+        self.directory_for_value = np.array(directory_for_value, dtype=np.int64)
+        bends = (np.broadcast_to(part.bends, (TERMS, part.auxiliary)) for part in parts)
+        self.bends = np.hstack([np.empty((TERMS, 0)), *bends]).ravel()
         kernels_cost = sum(part.cost or 20 * (len(part.data) + len(part.sizes)) for part in parts)
         whitening_cost = self.size * (self.size // len(table.groups) + 4 * WIDTH) // 2
         functions = int(np.isin(self.program.code[:, 0], _SLOW_FUNCTIONS).sum())
@@ -149,9 +154,9 @@ class Target[D: Compiled]:
             for volume, whitening in zip(volumes, whitenings, strict=True)
         ]
         self._modes = np.concatenate([piece for mode in pieces for piece in mode])
-        self.header = user_data(
-            density.program, density.directory, density.skews, self._modes, len(whitenings), independent
-        )
+        rest = density.bends, self._modes, len(whitenings), independent
+        self.header = user_data(density.program, density.directory, *rest, has_kicks=True)
+        self.header_without_kicks = user_data(density.program, density.directory_for_value, *rest, has_kicks=False)
         self.dimension = density.size + density.auxiliary
 
     @property

@@ -1,5 +1,6 @@
-"""The skewed coordinates of sampled scores."""
+"""The bent coordinates of sampled scores."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,7 @@ from helpers import data
 from scipy.integrate import trapezoid
 
 import bayessem as bs
-from bayessem.kernels.skews import LARGEST_SKEW
-from bayessem.sampling.auxiliary import departure, skewed_parts
+from bayessem.sampling.auxiliary import bent_parts, departures
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
 from bayessem.sampling.starts import initial_estimates, start_values
 from bayessem.sampling.target import Density, Target, Whitening
@@ -29,13 +29,13 @@ def target_of():
     return made
 
 
-@pytest.mark.parametrize("skew", [LARGEST_SKEW, -LARGEST_SKEW])
-def test_a_skew_keeps_the_integral_and_has_the_right_gradient(target_of, skew):
+@pytest.mark.parametrize("bend", [(0, 0.8, 0), (0, -0.8, 0), (0.2, 0.4, -0.6), (-0.3, -0.3, 0.5)])
+def test_a_bend_keeps_the_integral_and_has_the_right_gradient(target_of, bend):
     plain = target_of()
-    skewed = target_of(skews=skew * np.eye(plain.density.auxiliary)[3])
+    bent = target_of(bends=np.outer(bend, np.eye(plain.density.auxiliary)[3]))
     points = np.zeros((4001, plain.dimension))
     z = points[:, plain.density.size + 3] = np.linspace(-25, 25, len(points))
-    (before, _), (after, gradients) = plain.evaluate(points), skewed.evaluate(points)
+    (before, _), (after, gradients) = plain.evaluate(points), bent.evaluate(points)
     assert np.abs(after - before)[np.abs(z) < 2].max() > 0.1
     assert trapezoid(np.exp(after - before.max())) == pytest.approx(trapezoid(np.exp(before - before.max())))
     near = np.abs(z) < 4
@@ -44,6 +44,17 @@ def test_a_skew_keeps_the_integral_and_has_the_right_gradient(target_of, skew):
     )
 
 
-def test_measured_skews_bring_the_scores_nearer_to_a_normal(target_of):
+def test_fitted_bends_bring_the_scores_nearer_to_a_normal(target_of):
     plain, rng = target_of(), np.random.default_rng(0)
-    assert departure(target_of(skewed_parts(plain, rng)), rng) < 0.5 * departure(plain, rng)
+    bent = target_of(bent_parts(plain, rng))
+    assert np.sum(departures(bent, rng) ** 2) < 0.5 * np.sum(departures(plain, rng) ** 2)
+
+
+def test_without_kicks_the_density_is_the_same_and_the_gradient_is_a_standard_normals(target_of):
+    target = target_of(bends=0.1)
+    turning = copy(target)
+    turning.header = target.header_without_kicks
+    points = 0.1 * np.random.default_rng(0).normal(size=(3, target.dimension))
+    log_densities, gradients = turning.evaluate(points)
+    np.testing.assert_array_equal(log_densities, target.evaluate(points)[0])
+    np.testing.assert_array_equal(gradients, -points)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.kernels.calls import NOTHING, call, call_for_each_draw
 from bayessem.kernels.jit import Ints
+from bayessem.kernels.layouts import with_header
 from bayessem.kernels.parts import Part, by_column
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import Coding
@@ -168,6 +170,7 @@ class Batches:
         structure, dimensions = self.structure, len(self.structure.dimensions)
         header = Header(
             task=task,
+            has_gradient=True,
             columns=len(self._cases.design),
             dimensions=dimensions,
             cells=len(self._entries.cells),
@@ -198,7 +201,9 @@ class Batches:
             return self.integrated(gauss_hermite(0, 1))
         sizes = self._sizes(Task.SAMPLE, nodes=1, lines=len(self.active), is_shared=False)
         auxiliary = self.length * len(self.active)
-        return Part(conditional, self.moments, sizes, self._data, auxiliary, self._sampled_cost, is_tuned=True)
+        part = Part(conditional, self.moments, sizes, self._data, auxiliary, self._sampled_cost, is_tuned=True)
+        header = Header(*sizes[: len(Header._fields)])._replace(has_gradient=False)
+        return replace(part, sizes_for_value=with_header(sizes, header))
 
     def integrated(self, rule: Rule, task: Task = Task.INTEGRATE) -> Part:
         sizes, nodes = self._laid_out(task, rule)

@@ -103,6 +103,7 @@ def _batches(
         total += summed(counts * log_likelihood)
         if task == Task.EACH_CASE.value:
             set_line(gradient, number, log_likelihood)
+        if task == Task.EACH_CASE.value or not header.has_gradient:
             continue
 
         _clear_derivatives(shape, work, shape.free if is_sampled else 0)

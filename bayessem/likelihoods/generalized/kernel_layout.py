@@ -32,6 +32,7 @@ class Task(IntEnum):
 
 class Header(NamedTuple):
     task: int
+    has_gradient: int  # if not, the first two tasks stop at the log-density
     columns: int  # of the design, the constant included
     dimensions: int  # of the latent values
     cells: int  # of their precision

@@ -1,9 +1,9 @@
-"""A rising function that warps each auxiliary coordinate, so that what NUTS samples is nearer to a normal.
+"""A rising function that bends each auxiliary coordinate, so that what NUTS samples is nearer to a normal.
 
     u = z + stretch z + skew (r - sqrt(1 + k²)) + tail z (1 - k / r),    where r = sqrt(z² + k²), for the knee k.
 
 Near zero the three terms go as z, z² - 1 and z³, as in the Cornish-Fisher expansion. Beyond the knee, u is linear in z.
-`warps` holds all the stretches, then the skews, and then the tails. The last coordinates, which do not fill a vector,
+`bends` holds all the stretches, then the skews, and then the tails. The last coordinates, which do not fill a vector,
 are left as they are.
 """
 
@@ -18,27 +18,27 @@ _PER_LOG = 256  # slopes whose product shares one logarithm
 
 
 @inlined
-def _weights(warps: Floats, at: int, count: int) -> tuple[Lanes, Lanes, Lanes]:
-    return load8(warps, at), load8(warps, count + at), load8(warps, 2 * count + at)
+def _weights(bends: Floats, at: int, count: int) -> tuple[Lanes, Lanes, Lanes]:
+    return load8(bends, at), load8(bends, count + at), load8(bends, 2 * count + at)
 
 
 @leaf
-def warp(u: Floats, z: Floats, warps: Floats) -> None:
-    count = len(warps) // TERMS
+def bend(u: Floats, z: Floats, bends: Floats) -> None:
+    count = len(bends) // TERMS
     for at in range(0, count - 7, 8):
-        (stretch, skew, tail), z_lanes = _weights(warps, at, count), load8(z, at)
+        (stretch, skew, tail), z_lanes = _weights(bends, at, count), load8(z, at)
         r = root(z_lanes * z_lanes + KNEE**2)
         store(u, at, z_lanes * (1.0 + stretch + tail * (1.0 - KNEE / r)) + skew * (r - AT_ONE))
 
 
 @leaf
-def unwarp(gradient: Floats, z: Floats, warps: Floats) -> float:
+def unbend(gradient: Floats, z: Floats, bends: Floats) -> float:
     """Turn the gradient by u into that by z, with the log Jacobian's. Return the log Jacobian."""
-    count, log_jacobian = len(warps) // TERMS, 0.0
+    count, log_jacobian = len(bends) // TERMS, 0.0
     for start in range(0, count - 7, _PER_LOG):
-        jacobian = 0.0 * load8(warps, start) + 1.0
+        jacobian = 0.0 * load8(bends, start) + 1.0
         for at in range(start, min(start + _PER_LOG, count - 7), 8):
-            (stretch, skew, tail), z_lanes = _weights(warps, at, count), load8(z, at)
+            (stretch, skew, tail), z_lanes = _weights(bends, at, count), load8(z, at)
             over_r = 1.0 / root(z_lanes * z_lanes + KNEE**2)
             sine, cosine = z_lanes * over_r, KNEE * over_r
             slope = 1.0 + stretch + skew * sine + tail * (1.0 - cosine * cosine * cosine)
