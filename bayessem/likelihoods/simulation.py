@@ -55,10 +55,18 @@ def simulated(
         return _Simulation(layout, cases, values, rng).columns(given)
     shares = np.exp(log_class_shares(table, cases, values))
     classes = class_at(shares, rng.random((values.shape[1], cases.n)))
-    columns: Columns = {}
+    are_alike = not (given or layout.covariates or table.products)  # so that a class needs only its number of cases
+    by_class, places, drawn = [], np.empty_like(classes), 0
     for number, class_layout in enumerate(layouts_of(table.as_groups)):
-        for name, column in simulated(class_layout, cases, values, rng, given).items():
-            columns[name] = np.where(classes == number, column, columns.get(name, 0.0))
+        is_member = classes == number
+        its_places = is_member.cumsum(axis=1) - 1 if are_alike else np.arange(cases.n)
+        count = its_places.max(initial=0) + 1
+        its_cases = Cases(cases.columns, cases.values[:count], cases.index[:count]) if are_alike else cases
+        by_class.append(simulated(class_layout, its_cases, values, rng, given))
+        np.copyto(places, drawn + its_places, where=is_member)
+        drawn += its_cases.n
+    places += drawn * np.arange(len(places))[:, None]  # in the flattened (draw, drawn case) array
+    columns = {name: np.hstack([of_class[name] for of_class in by_class]).take(places) for name in by_class[0]}
     return columns | {CLASS: classes + 1}
 
 
