@@ -7,17 +7,20 @@ from functools import cache
 import numpy as np
 import pytest
 from helpers import data, short_fit
-from levels import LEVEL_MODELS, level_data, text_of
+from levels import LEVEL_MODELS, level_data, level_model, text_of
 from scipy.special import logsumexp, roots_hermitenorm
 from scipy.stats import multivariate_normal, norm
 
 import bayessem as bs
 from bayessem.api.model import fit_from
 from bayessem.kernels.threads import single_threaded_blas
+from bayessem.likelihoods.multilevel import statistics
 from bayessem.posterior.derived.moderation import probes_of
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.simulation import true_values
+from bayessem.sampling.starts import initial_estimates, start_values
+from bayessem.sampling.target import likelihood_alone
 from bayessem.state.analysis import Analysis
 
 
@@ -349,3 +352,20 @@ def test_what_cannot_be_honoured_is_refused(levels, options, mention):
             rows.assign(copy=rows["class"]),
             **{"cluster": ["class", "school"][: len(levels) - 1]} | options,
         )
+
+
+@pytest.mark.parametrize("name", ["slopes", "slope_of_factor", "slopes_in_a_chain"])
+def test_chunks_of_clusters_add_up_to_the_whole(name, monkeypatch):
+    record = level_model(name).record
+    likelihood, rows = record.likelihood, list(record.table.independent)
+    values = np.array(start_values(record.spec, initial_estimates(record.spec)))
+    (layout,), (cases,), results = likelihood.layouts, likelihood.data.cases, []
+    for size in (32, 1024):
+        monkeypatch.setattr(statistics, "CHUNK_CLUSTERS", size)
+        target = likelihood_alone(record.table, likelihood.kernel_parts(values))
+        point = np.append(values[rows], np.random.default_rng(0).normal(size=target.density.auxiliary))
+        by_cluster = likelihood.casewise(layout, cases, values[:, None])
+        scores = likelihood.scores(layout, cases, values[:, None], rows)
+        results.append(np.concatenate([*target.evaluate(point[None]), by_cluster, scores], axis=None))
+    assert np.isfinite(results).all()
+    np.testing.assert_allclose(*results, rtol=1e-6, atol=1e-6)

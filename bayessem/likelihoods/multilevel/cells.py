@@ -35,10 +35,10 @@ class Cells(NamedTuple):
     columns: int  # of d
     multipliers: Ints  # the column of d that each random intercept or slope multiplies
     batches: Ints  # of each layer's clusters
-    # If kinds are shared: (layer, lane) kinds, after a first row of NO_KIND. An empty cell has the kind before it.
-    kinds: Ints
+    kinds: Ints  # (layer, lane), if they are shared. An empty cell has the kind before it.
     products: Floats  # (layer, entry of the lower triangle, lane)
-    shared: Floats  # for each batch of shared kinds, F on the way up and G on the way down
+    forms: Floats  # F for each batch of shared kinds
+    expected: Floats  # and G
 
 
 @leaf
@@ -48,10 +48,8 @@ def add_cells_to_clusters(
     """Add each cell's deviance, as a quadratic in the effects, to that of its cluster."""
     form = work[: lower_entry(kinds.v_length, 0)]
     clear(form)
-    for batch in range(len(cells.shared) // len(form)):
-        prepare_kinds(kinds, batch, moments, slopes.values, cells.shared[batch * len(form) :])
     for layer, batch in enumerate(cells.batches):
-        if len(cells.shared):
+        if len(cells.kinds):
             _fetch_forms(cells, layer, form)
         else:
             prepare_kinds(kinds, layer, moments, slopes.values[slopes_at(level, batch) :], form)
@@ -65,26 +63,22 @@ def differentiate_cells(
     """Pass the effects' posterior back to the moments of level 1 and to the sampled slopes."""
     expected, work = split(work, lower_entry(kinds.v_length, 0))
     clear(expected)
-    clear(cells.shared)
     for layer in range(len(cells.batches) - 1, -1, -1):
         batch = cells.batches[layer]
         _add_expected_products(cells, layer, expected, level, below_at(level, batch * LANES))
-        if len(cells.shared):
+        if len(cells.kinds):
             _return_products(cells, layer, expected)
         else:
             values, by_values = slopes.values[slopes_at(level, batch) :], slopes.by_values[slopes_at(level, batch) :]
             differentiate_kinds(kinds, layer, moments, level.by_moments, values, by_values, expected, work)
             hand_to_clusters(level, batch, 0, len(kinds.entries))
             clear(expected)
-    for batch in range(len(cells.shared) // len(expected)):
-        products = cells.shared[batch * len(expected) :]
-        differentiate_kinds(kinds, batch, moments, level.by_moments, slopes.values, slopes.by_values, products, work)
 
 
 @inlined
 def _new_kind_at(cells: Cells, layer: int, lane: int, length: int) -> int:
     """Return where a cell's kind starts among the shared matrices, or -1 if the layer before has the same."""
-    before, kind = cells.kinds[layer * LANES + lane], cells.kinds[(layer + 1) * LANES + lane]
+    kind, before = cells.kinds[layer * LANES + lane], cells.kinds[(layer - 1) * LANES + lane] if layer else NO_KIND
     return -1 if kind == before else kind // LANES * length + kind % LANES
 
 
@@ -93,7 +87,7 @@ def _fetch_forms(cells: Cells, layer: int, form: Floats) -> None:
     for lane in range(LANES):
         start = _new_kind_at(cells, layer, lane, len(form))
         for at in range(0, len(form) if start >= 0 else 0, LANES):
-            store(form, at + lane, load1(cells.shared, start + at))
+            store(form, at + lane, load1(cells.forms, start + at))
 
 
 @leaf
@@ -102,7 +96,7 @@ def _return_products(cells: Cells, layer: int, expected: Floats) -> None:
     for lane in range(LANES):
         start = _new_kind_at(cells, layer, lane, len(expected))
         for at in range(0, len(expected) if start >= 0 else 0, LANES):
-            store(cells.shared, start + at, load1(cells.shared, start + at) + load1(expected, at + lane))
+            store(cells.expected, start + at, load1(cells.expected, start + at) + load1(expected, at + lane))
             store(expected, at + lane, 0.0)
 
 

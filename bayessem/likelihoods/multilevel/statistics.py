@@ -19,11 +19,14 @@ from bayessem.likelihoods.multilevel.lane_matrices import LANES, batch_count
 from bayessem.likelihoods.multilevel.structure import Structure
 from bayessem.likelihoods.normal.missing import kinds_of
 
+CHUNK_CLUSTERS = 8 * LANES
+
 
 class _Layers(NamedTuple):
     """The cells, as `cells.Cells` and `kinds.Kinds` describe them."""
 
-    batches: NDArray[np.intp]
+    chunks: NDArray[np.intp]
+    batches: NDArray[np.intp]  # within the chunk
     kinds: NDArray[np.intp]  # empty unless they are shared
     seen: Floats  # (batch of kinds, outcome, lane)
     products: Floats
@@ -55,6 +58,12 @@ class Statistics:
     def units(self) -> int:
         return len(self.cases.first_rows)
 
+    @property
+    def _chunk_clusters(self) -> int:
+        """A third level needs all the clusters at once."""
+        everyone = LANES * batch_count(self.u_shape[0])
+        return everyone if len(self.structure.layout.blocks) == 3 else min(CHUNK_CLUSTERS, everyone)
+
     def _centred(self, names: Sequence[str]) -> Floats:
         return self.cases.take(names) - np.array([self.structure.centres[name] for name in names])
 
@@ -69,8 +78,13 @@ class Statistics:
         keys, row_cells = np.unique(self.clusters.codes * len(patterns) + row_patterns, return_inverse=True)
         clusters, cell_patterns = np.divmod(keys, len(patterns))
 
-        ranks, batch_total = np.arange(len(keys)) - np.searchsorted(clusters, clusters), batch_count(self.u_shape[0])
-        layer_keys, layers = np.unique(ranks * batch_total + clusters // LANES, return_inverse=True)
+        ranks = np.arange(len(keys)) - np.searchsorted(clusters, clusters)
+        shape = self.u_shape[0], len(patterns), batch_count(self._chunk_clusters)
+        chunks, places = np.divmod(clusters, self._chunk_clusters)
+        layer_keys, layers = np.unique(
+            np.ravel_multi_index((chunks, ranks, places // LANES), shape), return_inverse=True
+        )
+        layer_chunks, _, layer_batches = np.unravel_index(layer_keys, shape)
         kinds = np.full((len(layer_keys), LANES), NO_KIND)
         kinds[layers, clusters % LANES] = cell_patterns
         row_places = (layers * LANES + clusters % LANES)[row_cells]
@@ -79,8 +93,8 @@ class Statistics:
         if self.kinds_by_cluster or structure.sampled:
             seen, kinds = ~patterns[kinds.ravel()] & (kinds.reshape(-1, 1) != NO_KIND), kinds[:0]
         else:
-            seen, kinds = ~patterns, _carried_down(np.vstack([np.full(LANES, NO_KIND), kinds]))
-        return _Layers(layer_keys % batch_total, kinds, _in_lanes(seen), _in_lanes(products), len(columns))
+            seen, kinds = ~patterns, _carried_down(kinds)
+        return _Layers(layer_chunks, layer_batches, kinds, _in_lanes(seen), _in_lanes(products), len(columns))
 
     def design(self, level: int) -> Floats:
         """Return a constant and the covariates for each cluster of level 2 or 3."""
@@ -104,6 +118,7 @@ class Statistics:
     def _header_and_part(self) -> tuple[Header, Part]:
         structure, layers, blocks = self.structure, self._layers(), self.structure.layout.blocks
         (clusters, sampled), entries = self.u_shape, list(structure.coefficients.values())
+        chunk_layers = np.bincount(layers.chunks)
         header = Header(
             task=Task.GRADIENT,
             outcomes=len(blocks[0].observed),
@@ -113,17 +128,18 @@ class Statistics:
             sampled=sampled,
             monomials=len(entries),
             coefficients=sum(map(len, entries)),
-            shares_kinds=len(layers.kinds) > 0,
-            kind_batches=len(layers.seen),
+            shared_batches=len(layers.seen) if len(layers.kinds) else 0,
             layers=len(layers.batches),
+            most_layers=chunk_layers.max(),
             clusters=clusters,
+            chunk_clusters=self._chunk_clusters,
             design=1 + len(blocks[1].covariates),
         )
         if len(blocks) == 3:
             header = header._replace(outer_clusters=self.units, outer_design=1 + len(blocks[2].covariates))
         outermost = self.cases.codes[self.clusters.first_rows], np.arange(header.outer_clusters)
         sizes: list[Any] = [header, structure.powers, np.cumsum([*map(len, entries)]), *entries]
-        sizes += [structure.multipliers, layers.batches, layers.kinds, *outermost]
+        sizes += [structure.multipliers, np.cumsum([0, *chunk_layers]), layers.batches, layers.kinds, *outermost]
         data = [layers.seen, layers.products, *map(self._level_data, range(2, len(blocks) + 1))]
         part = part_of(multilevel, structure.moments, sizes, data, clusters * sampled)
         return header, replace(part, cost=_cost(header, layers.kinds), is_tuned=sampled > 0)
@@ -173,6 +189,6 @@ def _cost(header: Header, kinds: NDArray[np.intp]) -> int:
     v_length = header.columns + header.random
     per_kind = 2 * header.outcomes * v_length * (v_length + header.outcomes) + 4 * header.coefficients
     per_cluster = 4 * (header.effects + 1) ** 3 + 60 * header.sampled
-    in_lanes = header.kind_batches * per_kind + header.layers * 2 * v_length**2
+    in_lanes = (header.shared_batches or header.layers) * per_kind + header.layers * 2 * v_length**2
     in_lanes += (batch_count(header.clusters) + batch_count(header.outer_clusters)) * per_cluster
     return int(LANES * in_lanes // 2 + 2 * np.count_nonzero(np.diff(kinds, axis=0)) * v_length**2)

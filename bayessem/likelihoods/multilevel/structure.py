@@ -100,7 +100,7 @@ class Structure:
     def _stack(self, values: Sequence[Any], implied: Sequence[Implied]) -> dict[int, Polynomial]:
         """Return the covariance's lower triangle and E, by their entries."""
         cov, weights = self._within(values, implied)
-        outcomes, stack = len(cov), {}
+        outcomes, stack = len(cov), dict[int, Polynomial]()
         for k in range(outcomes):
             stack |= {i * outcomes + k: ONE * cov[i][k] for i in range(k, outcomes)}
             stack |= {i * outcomes + k: ONE * weight for i, weight in enumerate(weights[k], 2 * outcomes)}
