@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
-from bayessem.sampling.boundary_choice import near_boundaries
+from bayessem.sampling.boundary_choice import funnel_rows, near_boundaries
 from bayessem.sampling.class_search import exact_coordinates
 from bayessem.sampling.coordinate_choice import with_clearest_scales
 from bayessem.sampling.effort import COSTLY_GRADIENT
@@ -37,6 +37,7 @@ NORMAL, SMOOTH, PLAIN, ROUGH = 0.03, 0.3, 1.0, 30.0
 NEAR_ZERO = 0.1  # a variance is near zero below this share of its mean
 WORTHWHILE = 0.7  # ridge coordinates are kept if they shrink the largest SD to this share
 WORTH_WARPING = 0.8  # warps are kept if they shrink the non-normality to this share
+WARPING_WITH_HINGES = 1.25  # near boundaries, long tails slow the chains far more than they add to the non-normality
 SLIGHT_DEPARTURE = 0.5  # the non-normality summed over the coordinates, at which one step a draw is enough
 MOST_TO_WARP = 600  # coordinates, as the warps at a mode take the cube of their number
 NOTABLE = 0.01  # the share of the draws at which a mode is worth a mention
@@ -106,7 +107,8 @@ class Adaptation:
         z = np.linalg.solve(whitening.scaling.T, (points - whitening.centre).T).T
         starts = np.hstack([z, self.starts[:, density.size :]])
         candidate = Adaptation(Target(density.with_warps(warps), [whitening]), starts, self.groups).refined(starts)
-        return candidate if candidate.non_normality < WORTH_WARPING * self.non_normality else self
+        share = WARPING_WITH_HINGES if density.parameterization.hinges else WORTH_WARPING
+        return candidate if candidate.non_normality < share * self.non_normality else self
 
     def straightened(self) -> "Adaptation | None":
         """Return coordinates along and across the ridge on which the starts lie, or None if they gain little."""
@@ -236,6 +238,8 @@ def _with_straight_sds(density: Density, mode: Whitening) -> Density | None:
     """Return the density with a shear for each plain signed SD near zero, and logarithms for the others, if any."""
     spec, parameterization = density.spec, density.parameterization
     plain = parameterization.signed.difference(parameterization.scale_rows.values(), parameterization.compressed)
+    if density.auxiliary:  # the mode of a funnel is then set by chance, and its correlation follows no parabola
+        plain -= funnel_rows(density, mode)
     places = _places_of(spec, plain)
     shears = shears_for(mode.centre, mode.scaling, places, _places_of(spec, parameterization.hinges))
     log_sds = clear_sds(mode.centre, mode.sds, places)

@@ -9,16 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from bayessem.common.arrays import Floats
+from bayessem.likelihoods.walls import walls_of
 from bayessem.sampling.boundaries import Guide
 from bayessem.sampling.parameterization import Parameterization, coordinates_of, lead_variances, signable_rows
-from bayessem.sampling.target import Density, Target
+from bayessem.sampling.target import Density, Target, Whitening
 from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.specification import Specification
 
 DRAWS = 200
 LEAST_SPREAD = 1e-12  # of draws that did not move
 # Distances from a bound, in posterior SDs. An SD's distance is about twice its variance's.
-NEAR_ZERO, IN_A_FUNNEL, NEAR_ONE = 7.0, 4.5, 2.5
+NEAR_ZERO, VANISHING, NEAR_ONE = 7.0, 4.5, 2.5
 LOGISTIC_WIDTH = 0.6  # of the logistic distribution that is nearest to a standard normal
 
 
@@ -61,15 +62,30 @@ def _guidable_sets(spec: Specification, parameterization: Parameterization) -> l
     ]
 
 
-def has_funnel(target: Target[Density]) -> bool:
-    """Whether a variable that has a free correlation may have no variance."""
-    spec, parameterization = target.density.spec, target.density.parameterization
+def vanishing_sds(density: Density, mode: Whitening) -> set[int]:
+    """Return the rows of the signed SDs that may well be zero."""
+    is_near = np.abs(mode.centre) < VANISHING * mode.sds
+    near = {row for row, flag in zip(density.spec.table.independent, is_near, strict=True) if flag}
+    return near & density.parameterization.signed
+
+
+def funnel_rows(density: Density, mode: Whitening) -> set[int]:
+    """Return the variances that may well be zero, and whose variables have free correlations."""
+    spec, parameterization = density.spec, density.parameterization
     sets = _guidable_sets(spec, parameterization)
-    variances = {row for members in sets for row in lead_variances(spec.table, members).values()}
-    rows = sorted(variances & _hingeable_rows(spec, parameterization))
+    correlated = {row for members in sets for row in lead_variances(spec.table, members).values()}
+    return correlated & vanishing_sds(density, mode) & _hingeable_rows(spec, parameterization)
+
+
+def walls_in_reach(target: Target[Density]) -> list[int]:
+    """If any item's residual variance may well be zero, return all those that are near it (`walls.py`)."""
+    rows = walls_of(target.density.parts)
     if not rows:
-        return False
-    return any(distance_from_zero(sds) < IN_A_FUNNEL for sds in np.sqrt(approximate_draws(target)[rows]))
+        return []
+    distances = [distance_from_zero(sds) for sds in np.sqrt(approximate_draws(target)[rows])]
+    if min(distances) > VANISHING:
+        return []
+    return [row for row, distance in zip(rows, distances, strict=True) if distance < NEAR_ZERO]
 
 
 def near_boundaries(spec: Specification, parameterization: Parameterization, values: Floats) -> Parameterization:

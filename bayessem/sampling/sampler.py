@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +22,16 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.layout import central_draw
 from bayessem.likelihoods.quadrature.parts import Measurement, budget_for, has_rules
 from bayessem.likelihoods.quadrature.record import Integration
+from bayessem.likelihoods.walls import parts_without_walls
 from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, adaptation_at_modes
 from bayessem.sampling.auxiliary import bent_parts
-from bayessem.sampling.boundary_choice import approximate_draws, has_funnel, near_boundaries
+from bayessem.sampling.boundary_choice import (
+    approximate_draws,
+    funnel_rows,
+    near_boundaries,
+    vanishing_sds,
+    walls_in_reach,
+)
 from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for, without_weak_factors
 from bayessem.sampling.effort import (
     COSTLY_GRADIENT,
@@ -97,6 +104,7 @@ class _AtModes(NamedTuple):
     adaptation: Adaptation
     difficulty: Difficulty
     has_all_modes: bool
+    is_near_boundary: bool = False  # if so, a mode tells little of the posterior's shape
 
 
 class Sampler:
@@ -132,7 +140,7 @@ class Sampler:
         parameterization = (
             parameterization_for(spec, initial, sample) if sample else Parameterization(signable_rows(spec))
         )
-        self._parts = parts_near(np.array(self._start))
+        self._parts_near, self._parts = parts_near, parts_near(np.array(self._start))
         self._is_tuned = any(part.is_tuned for part in self._parts)
         if self._is_tuned:
             self._tune(parts_near, parameterization)
@@ -206,22 +214,34 @@ class Sampler:
             return self._at_modes(checked)
         return _AtModes(adaptation, difficulty, search.is_complete)
 
+    def _clear_of_walls(self, first: _AtModes) -> _AtModes:
+        """Tune and search again with other latent values sampled, if the first ones would meet walls."""
+        rows = walls_in_reach(first.adaptation.target)
+        if not rows:
+            return first
+        parameterization = first.adaptation.target.density.parameterization
+        parts_near = partial(parts_without_walls, self._parts_near, rows)
+        self._parts = parts_near(np.array(self._start))
+        self._tune(parts_near, parameterization)
+        return self._at_modes(parameterization)._replace(is_near_boundary=True)
+
     def _in_fitted_coordinates(self, first: _AtModes) -> _AtModes:
         """Search again in coordinates that are fitted to the first mode, where these may suit the posterior better."""
         spec, target = self._spec, first.adaptation.target
-        parameterization = target.density.parameterization
-        wants_logs = first.difficulty not in NEARLY_NORMAL and self._is_tuned
-        # The clusters' sampled effects pass smoothly through a signed SD's zero, and mix better that way.
-        samples_effects = target.density.auxiliary and spec.table.has_levels
-        wants_hinges = not samples_effects and has_funnel(target)
-        if not (wants_logs or wants_hinges):
+        density, mode, parameterization = target.density, target.whitenings[0], target.density.parameterization
+        first = first._replace(is_near_boundary=first.is_near_boundary or bool(funnel_rows(density, mode)))
+        blocks = {spec.table.parameters[row].block for row in vanishing_sds(density, mode)}
+        if density.auxiliary and blocks.difference(spec.table.lowest_blocks):
+            return first  # the clusters' sampled effects mix only if such an SD can pass through zero
+        wants_logs = self._is_tuned and first.difficulty not in NEARLY_NORMAL
+        if not (wants_logs or first.is_near_boundary):
             return first
         values = approximate_draws(target)
         if wants_logs:
             parameterization = on_log_scales(spec, parameterization, values)
         second = self._at_modes(near_boundaries(spec, parameterization, values))
-        if wants_hinges:  # the probes around a mode do not reach into its funnel, so they flatter the first
-            return first if second.difficulty == "curved" else second
+        if first.is_near_boundary:  # the probes around a mode do not reach a boundary, so they flatter the first
+            return first if second.difficulty == "curved" else second._replace(is_near_boundary=True)
         is_more_normal = second.adaptation.non_normality < 0.75 * first.adaptation.non_normality
         return second if is_more_normal and second.difficulty not in FIRST_ACCEPTS else first
 
@@ -235,10 +255,10 @@ class Sampler:
         ):
             at_modes = self._at_modes(parameterization)
         if self._sample and not (self._has_ridge or self._rounds):
-            at_modes = self._in_fitted_coordinates(at_modes)
-        self.adaptation, difficulty, self._has_all_modes = at_modes
+            at_modes = self._in_fitted_coordinates(self._clear_of_walls(at_modes))
+        self.adaptation, difficulty, self._has_all_modes, is_near_boundary = at_modes
         # The Hessian is taken with the auxiliary coordinates held fixed, which hides part of the parameters' spread.
-        is_hidden = self._is_graph or (difficulty == "plain" and self._samples_scores)
+        is_hidden = self._is_graph or (self._samples_scores and (difficulty == "plain" or is_near_boundary))
         if is_hidden and difficulty not in FIRST_ACCEPTS:
             difficulty = "rough"
         if self._is_costly and not self._rounds:

@@ -1,7 +1,8 @@
 """The fast path for single cases whose outcomes, of any family, are independent given normal latent values."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,16 @@ from bayessem.likelihoods.generalized.integrals import CaseIntegrals, affordable
 from bayessem.likelihoods.generalized.structure import Structure, has_structure
 from bayessem.likelihoods.layout import Layout, central_draw, in_chunks
 from bayessem.likelihoods.quadrature.choice import Choice
-from bayessem.likelihoods.quadrature.parts import described, moments_at, parts_of, refuse_too_many_sampled
+from bayessem.likelihoods.quadrature.parts import (
+    DescribedPart,
+    described,
+    moments_at,
+    parts_of,
+    refuse_too_many_sampled,
+)
 from bayessem.likelihoods.quadrature.rules import ladder_for
 from bayessem.likelihoods.quadrature.terms import FEW_DRAWS, measured_rung, measured_terms
+from bayessem.likelihoods.walls import walled
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import Implied, implied_moments
@@ -83,8 +91,7 @@ class GeneralizedPath(FastPath):
         if route.items:
             return parts_of(Choice.first(grid_for(self.table, structure.layout.numbers[0], route.items, cases)))
         if route.is_sampled:
-            batches = Batches(structure, cases).tune(near)
-            return [described(batches.sampled(), sampled=structure.names_of(batches.active))]
+            return [walled(_sampled(structure, cases, near), _walls(structure), partial(_by_responses, route))]
         distinct, kinds = cases.distinct()
         integrals = CaseIntegrals(structure, distinct, np.bincount(kinds, cases.counts), near[:, None])
         return parts_of(Choice.first(integrals))
@@ -105,6 +112,25 @@ class GeneralizedPath(FastPath):
         distinct, kinds = cases.distinct()
         pieces = list(_scores(self._structures[layout.position], distinct, values, list(rows)))
         return np.concatenate(pieces, axis=1)[:, kinds]
+
+
+def _sampled(structure: Structure, cases: Cases, near: Floats) -> DescribedPart:
+    batches = Batches(structure, cases).tune(near)
+    return described(batches.sampled(), sampled=structure.names_of(batches.active))
+
+
+def _walls(structure: Structure) -> dict[int, str]:
+    """Return the probit items whose residual variances are free and whose responses are not sampled, by those rows."""
+    table = structure.layout.table
+    items = [outcome.predictors[0] for outcome in structure.free if outcome.family == "probit"]
+    by_row = {table.variance_rows[structure.node(item)]: item for item in items}
+    return {row: item for row, item in by_row.items() if row not in table.constants}
+
+
+def _by_responses(route: _Route, rows: Collection[int], near: Floats) -> Part:
+    """Sample the latent responses of the items with these residual variances."""
+    items = frozenset(item for row, item in _walls(route.structure).items() if row in rows)
+    return _sampled(replace(route.structure, by_responses=items), route.cases, near)
 
 
 def case_log_likelihoods(structure: Structure, cases: Cases, values: Floats) -> Floats:

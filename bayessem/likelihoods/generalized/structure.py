@@ -39,6 +39,7 @@ class Structure:
     """The latent values are the `factors` and the latent responses of the `bounded` outcomes."""
 
     layout: Layout
+    by_responses: frozenset[str] = frozenset()  # items that are bounded even if their residuals are independent
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
@@ -80,7 +81,11 @@ class Structure:
     def bounded(self) -> list[Outcome]:
         """The last is drawn first, so the continuous ones come last."""
         able = [outcome for outcome in self.outcomes if family_of(outcome).bounds]
-        chosen = [outcome for outcome in able if self._is_tied(outcome.predictors[0])]
+        chosen = [
+            outcome
+            for outcome in able
+            if self._is_tied(outcome.predictors[0]) or outcome.predictors[0] in self.by_responses
+        ]
         basis = self._basis([outcome.predictors[0] for outcome in chosen])
         for name in (outcome.predictors[0] for outcome in chosen):
             if name not in basis:
