@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
+from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.membership import share_name
 from bayessem.spec.description.paths import loops_in_order
 from bayessem.spec.description.table import Node, Table
@@ -102,7 +103,10 @@ def largest_first(table: Table, sets: Sequence[Sequence[int]], values: Floats) -
     thinned = values[:, :: max(values.shape[1] // 200, 1)]
     for classes in sets:
         if len(classes) > 1:
-            shares = [np.mean(table.on_arrays(table.expression(share_name(k)), thinned)) for k in classes]
+            names = list(map(share_name, classes))
+            with np.errstate(all="ignore"):
+                by_name = table.evaluate_definitions(thinned.__getitem__, ON_ARRAYS, np.float64, names)
+            shares = [np.mean(by_name[name]) for name in names]
             order[list(classes)] = np.array(classes)[np.argsort(np.negative(shares), kind="stable")]
     is_same = (order == np.arange(table.classes)).all()
     return values if is_same else completed(table, reordered(table, values, np.tile(order, (values.shape[1], 1))))
