@@ -130,7 +130,7 @@ class Statistics:
             coefficients=sum(map(len, entries)),
             shared_batches=len(layers.seen) if len(layers.kinds) else 0,
             layers=len(layers.batches),
-            most_layers=chunk_layers.max(),
+            most_layers=int(chunk_layers.max()),
             clusters=clusters,
             chunk_clusters=self._chunk_clusters,
             design=1 + len(blocks[1].covariates),
