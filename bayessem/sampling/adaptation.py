@@ -92,7 +92,9 @@ class Adaptation:
         shears = shears_for(centre, scaling, [], _places_of(spec, parameterization.hinges))
         starts = np.column_stack([*unsheared(points, shears), self.starts[:, density.size :]])
         straighten = partial(sheared, shears=shears)
-        target = as_it_is(Density(spec, density.parts, parameterization, density.penalty_sds.tolist(), straighten))
+        target = as_it_is(
+            Density(spec, density.parts, parameterization, density.penalty_sds.tolist()).straightened(straighten)
+        )
         candidate = Adaptation(target, starts, self.groups).refined(starts)
         return candidate if candidate.non_normality < self.non_normality else self
 
@@ -130,7 +132,7 @@ class Adaptation:
         if curve is None:
             return None
         starts = np.column_stack([*curve.applied(points, -1), auxiliary])
-        target = as_it_is(Density(spec, density.parts, parameterization, straighten=curve.applied))
+        target = as_it_is(unbent.density.straightened(curve.applied))
         straight = Adaptation(target, starts, self.groups).refined(starts)
         return straight if straight.largest_sd < WORTHWHILE * self.largest_sd else None
 
@@ -245,8 +247,7 @@ def _with_straight_sds(density: Density, mode: Whitening) -> Density | None:
     log_sds = clear_sds(mode.centre, mode.sds, places)
     if not (shears or log_sds):
         return None
-    straighten = partial(sheared, shears=shears)
-    return Density(spec, density.parts, parameterization, density.penalty_sds.tolist(), straighten, log_sds=log_sds)
+    return density.straightened(partial(sheared, shears=shears), log_sds)
 
 
 def _places_of(spec: Specification, rows: Collection[int]) -> list[int]:

@@ -9,9 +9,10 @@ NUTS moves z, where x = centre + z W. `kernels/callback.py` evaluates that, for 
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -22,6 +23,7 @@ from bayessem.kernels.callback import density_callback, part_entry, user_data
 from bayessem.kernels.parts import Part
 from bayessem.kernels.program import Op, Tape, apply
 from bayessem.kernels.strips import WIDTH, in_strips
+from bayessem.sampling.composition import composed
 from bayessem.sampling.log_sds import from_log_scales
 from bayessem.sampling.margins import Warps, warped
 from bayessem.sampling.parameterization import Parameterization, Transform
@@ -32,6 +34,8 @@ from bayessem.spec.traversal.moments import implied_moments
 FEW_COORDINATES = 200  # with no more, a dense product is as fast as a sparse one
 _SLOW_FUNCTIONS = Op.EXP, Op.LOG_ABS, Op.TANH, Op.SOFTPLUS, Op.NORMAL_CDF, Op.LOG_GAMMA
 _PLAIN_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
+
+type Straighten = Callable[[list[Any]], list[Any]]  # a map of the coordinates, with Jacobian 1
 
 
 class Compiled:
@@ -51,19 +55,28 @@ class Compiled:
         self.directory_for_value = np.array(directory_for_value, dtype=np.int64)
         bends = (np.broadcast_to(part.bends, (TERMS, part.auxiliary)) for part in parts)
         self.bends = np.hstack([np.empty((TERMS, 0)), *bends]).ravel()
-        kernels_cost = sum(part.cost or 20 * (len(part.data) + len(part.sizes)) for part in parts)
-        whitening_cost = self.size * (self.size // len(table.groups) + 4 * WIDTH) // 2
+        self._groups, self.callback = len(table.groups), density_callback()
+
+    @property
+    def cost(self) -> int:
+        """About the operations in a gradient."""
+        kernels_cost = sum(part.cost or 20 * (len(part.data) + len(part.sizes)) for part in self.parts)
+        whitening_cost = self.size * (self.size // self._groups + 4 * WIDTH) // 2
         functions = int(np.isin(self.program.code[:, 0], _SLOW_FUNCTIONS).sum())
-        program_cost = 12 * len(self.program.code) + 80 * functions
-        self.cost = 1000 + whitening_cost + program_cost + kernels_cost  # the operations in a gradient
-        self.callback = density_callback()
+        return 1000 + whitening_cost + 12 * len(self.program.code) + 80 * functions + kernels_cost
+
+
+class _Maps(NamedTuple):
+    """What may come before the parameterization's own transform, in this order."""
+
+    warps: Warps  # of single coordinates
+    straighten: Straighten
+    log_sds: Mapping[int, float]  # the modes of the SDs that are on the log scale
 
 
 class Density(Compiled):
     """The log-posterior in a parameterization's coordinates or, if `flat`, the log-likelihood.
 
-    Three maps may come before that of the parameterization, in this order: the `warps` of single coordinates,
-    `straighten`, which must have Jacobian 1, and the log scale for the SDs whose modes `log_sds` gives.
     A violated inequality adds a quadratic penalty, the log of a normal density with its SD in `penalty_sds`, as a hard
     bound would make NUTS diverge. Dropping the draws that violate it then leaves exactly the constrained posterior.
     """
@@ -74,18 +87,12 @@ class Density(Compiled):
         parts: Sequence[Part],
         parameterization: Parameterization,
         penalty_sds: Sequence[float] = (),
-        straighten: Callable[[list[Any]], list[Any]] = list,
         flat: bool = False,
-        log_sds: Mapping[int, float] | None = None,
-        warps: Warps | None = None,
     ) -> None:
         self.spec, self.parameterization, self.flat = spec, parameterization, flat
-        self.warps, self._straighten, self._log_sds = warps or {}, straighten, log_sds or {}
+        self._maps = _Maps({}, list, {})
         tape, rows = Tape(), spec.table.independent
-        coordinates, jacobian_of_warps = warped([tape.input() for _ in rows], self.warps)
-        coordinates, jacobian_of_logs = from_log_scales(straighten(coordinates), self._log_sds)
-        log_jacobian = jacobian_of_warps + jacobian_of_logs
-        inputs = dict(zip(rows, coordinates, strict=True))
+        inputs = {row: tape.input() for row in rows}
         transform = Transform(spec, parameterization, lambda row, _: inputs[row])
         self.values, self.margins = tape.program(transform.values), tape.program(transform.margins)
         self.penalty_sds = np.array(penalty_sds) if len(penalty_sds) else np.full(len(transform.margins), np.inf)
@@ -94,14 +101,32 @@ class Density(Compiled):
             for margin, sd in zip(transform.margins, self.penalty_sds, strict=True)
         ]
         log_prior = 0.0 if any(part.is_pymc_graph for part in parts) else transform.log_prior
-        terms = transform.validity + (0.0 if flat else log_prior + transform.log_jacobian + log_jacobian)
+        terms = transform.validity + (0.0 if flat else log_prior + transform.log_jacobian)
         terms -= 0.5 * sum(violation * violation for violation in violations)
         super().__init__(spec.table, parts, tape, transform.values, terms)
+        self._unmapped = self.program, self.values, self.margins
+
+    @property
+    def warps(self) -> Warps:
+        return self._maps.warps
 
     def with_warps(self, warps: Warps) -> "Density":
         """These replace any that it has."""
-        settings = self.penalty_sds.tolist(), self._straighten, self.flat, self._log_sds
-        return Density(self.spec, self.parts, self.parameterization, *settings, warps)
+        return self._mapped(self._maps._replace(warps=warps))
+
+    def straightened(self, straighten: Straighten, log_sds: Mapping[int, float] | None = None) -> "Density":
+        """These replace any maps that it has."""
+        return self._mapped(_Maps({}, straighten, log_sds or {}))
+
+    def _mapped(self, maps: _Maps) -> "Density":
+        tape, mapped = Tape(), copy(self)
+        coordinates, jacobian_of_warps = warped([tape.input() for _ in range(self.size)], maps.warps)
+        coordinates, jacobian_of_logs = from_log_scales(maps.straighten(coordinates), maps.log_sds)
+        (program, values, margins), first = self._unmapped, tape.program(coordinates)
+        mapped.program = composed(tape.program([*coordinates, jacobian_of_warps + jacobian_of_logs]), program)
+        mapped.values, mapped.margins = composed(first, values), composed(first, margins)
+        mapped._maps = maps  # noqa: SLF001
+        return mapped
 
 
 @dataclass(frozen=True)

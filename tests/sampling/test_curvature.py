@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import bayessem as bs
+from bayessem.kernels.program import Tape, exp
+from bayessem.sampling.composition import composed
 from bayessem.sampling.curvature import whitened_by_hessian
 from bayessem.sampling.optimizer import Mode
 from bayessem.sampling.sampler import Sampler
@@ -64,3 +66,12 @@ def test_many_variances_on_the_log_scale_keep_their_posterior():
     assert np.all(far_below[variances] < 1e-6)  # a signed SD's square would be large
     ratios = sampler.run().values[variances].mean(axis=(1, 2)) / (np.square(rows).sum() / 77)
     assert ratios.mean() == pytest.approx(1, abs=0.004)  # without the Jacobian it would be 0.987
+
+
+def test_joined_programs_compute_one_function_of_the_other():
+    tape, later = Tape(), Tape()
+    (a, b), (x, y) = (tape.input(), tape.input()), (later.input(), later.input())
+    first, second = tape.program([exp(a) + 2.0, b, 3.0 * a * b]), later.program([x * y + 0.5, x / y, 7.0])
+    a, b = points = np.random.default_rng(0).normal(size=(2, 5))
+    expected = [(np.exp(a) + 2) * b + 0.5 + 3 * a * b, (np.exp(a) + 2) / b, np.full(5, 7.0)]
+    np.testing.assert_allclose(composed(first, second).run(points), expected)
