@@ -27,14 +27,14 @@ def probe(target: Target[Density], auxiliary: Floats, rng: np.random.Generator) 
     size = target.density.size
     z = rng.normal(size=(PROBES, size))
     for shrink in 0.5 ** np.arange(20):
-        points = np.hstack([shrink * z, np.tile(auxiliary, (PROBES, 1))])
-        log_densities, gradients = target.evaluate(points)
-        errors = np.where(np.isfinite(log_densities), np.mean((gradients[:, :size] + shrink * z) ** 2, axis=1), np.inf)
+        log_densities, gradients = target.evaluate_given(shrink * z, auxiliary)
+        errors = np.where(np.isfinite(log_densities), np.mean((gradients + shrink * z) ** 2, axis=1), np.inf)
         if shrink == 1:
             non_normality = float(np.quantile(errors, 0.75, method="lower"))
         if np.sum(errors < 25) >= PROBES / 2:
             break
-    return points[errors <= np.median(errors)], non_normality
+    points = shrink * z[errors <= np.median(errors)]
+    return np.hstack([points, np.tile(auxiliary, (len(points), 1))]), non_normality
 
 
 def at_the_mean(target: Target[Density], rng: np.random.Generator) -> Target[Density]:
@@ -43,13 +43,14 @@ def at_the_mean(target: Target[Density], rng: np.random.Generator) -> Target[Den
     If the mean is m, the gradient at z is about m - z. Opposite points cancel the z, and any error in the Hessian.
     """
     density, (whitening, *others) = target.density, target.whitenings
-    if others or len(density.penalty_sds):  # a penalty's slope is no guide to the mean
+    if others:
         return target
     shift = np.zeros(density.size)
     for _ in range(PROBES // 2):
         z = rng.normal(size=target.dimension)
         log_densities, gradients = target.evaluate(np.array([z, -z]))
-        if not np.isfinite(log_densities).all():
+        margins = density.margins.run(whitening.at(np.array([z, -z])[:, : density.size]).T)
+        if not np.isfinite(log_densities).all() or (margins < 0).any():  # a penalty's slope is no guide to the mean
             return target
         shift += gradients[:, : density.size].sum(axis=0) / PROBES
     if np.mean(shift**2) > LARGEST_SHIFT**2:

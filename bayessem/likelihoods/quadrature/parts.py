@@ -15,7 +15,7 @@ from bayessem.likelihoods.quadrature.record import Integration, Method, Treatmen
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import as_array, implied_moments
 
-MAX_SAMPLED = 500_000  # latent values
+MAX_SAMPLED = 2_000_000  # latent values, each of which takes a few kilobytes
 HOPELESS = 1.0  # an error at which sampling is not worth starting
 PROBES = 16  # draws at which the error is measured
 # A gradient may cost so many operations, about 50 ms, or else so many times what it does under the first rules.
