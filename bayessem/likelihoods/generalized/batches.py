@@ -15,6 +15,7 @@ from bayessem.kernels.calls import NOTHING, call, call_for_each_draw
 from bayessem.kernels.jit import Ints
 from bayessem.kernels.layouts import with_header
 from bayessem.kernels.parts import Part, by_column
+from bayessem.kernels.program import log_abs, sqrt
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import Coding
 from bayessem.likelihoods.generalized.entries import Entries
@@ -105,16 +106,26 @@ class Batches:
         precision, constant = structure.prior(in_block)
         weights, loadings, pairs = list[list[Any]](), [], []
         predictors = zip(self.scales(values), self._codings, self._picks, strict=True)
+        sds = {name: sqrt(in_block.cov[name][name]) for name in structure.standardized}
+        units = [sds.get(name, 1.0) for name in structure.dimensions]
         for outcome in (*structure.free, *structure.bounded):
             means = in_block.mean_rows(outcome.predictors, layout.covariates)
             given = structure.given(outcome, values, [intercept for intercept, *_ in means])
+            if (sd := sds.get(outcome.predictors[0])) is not None:
+                means = [[weight / sd for weight in mean_weights] for mean_weights in means]
+                given = given._replace(thresholds=[threshold / sd for threshold in given.thresholds])
             for name, mean_weights, (scale, coding, picks) in zip(outcome.predictors, means, predictors, strict=False):
                 weights.append([weight * scale for weight in mean_weights])
                 if name in structure.loaded:
                     by_dimension = structure.loadings(name, values, in_block, precision)
-                    loadings.append({k: by_dimension[k] * scale for k in structure.loaded[name]})
+                    loadings.append({k: by_dimension[k] * scale * units[k] for k in structure.loaded[name]})
                 parameters = [*coding.parameters(given), 0.0]
                 pairs += [parameters[pick] for pair in picks for pick in pair]
+        if sds:
+            precision = [
+                [entry * units[i] * units[k] for k, entry in enumerate(line)] for i, line in enumerate(precision)
+            ]
+            constant = constant + sum(map(log_abs, sds.values()))
         return [*self._entries.values(precision, loadings), *by_column(weights), constant, *pairs]
 
     def scales(self, values: Sequence[Any]) -> list[Any]:

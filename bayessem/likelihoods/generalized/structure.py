@@ -168,6 +168,17 @@ class Structure:
         """Return the precision of the latent values, and half its log determinant, in any arithmetic."""
         return precision_of(implied.cov_rows(self.dimensions), self.links)
 
+    @cached_property
+    def standardized(self) -> list[str]:
+        """The latent responses that the kernel takes in their SDs, so that their sites hold as their scales change.
+
+        Free residual variances leave these scales loose. With levels, the clusters' effects come in the model's units.
+        """
+        table = self.layout.table
+        items = [outcome.predictors[0] for outcome in self.bounded if outcome.family == "probit"]
+        is_loose = any(table.variance_rows[self.node(item)] not in table.constants for item in items)
+        return items if is_loose and not table.has_levels else []
+
     def loadings(self, name: str, values: Any, implied: Implied, precision: list[list[Any]]) -> dict[int, Any]:
         """Return a predictor's weights by dimension. A parent that is no dimension follows from those that are."""
         weights: dict[int, Any] = {}
