@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
-from bayessem.sampling.boundary_choice import funnel_rows, near_boundaries
+from bayessem.sampling.boundary_choice import funnel_rows, near_boundaries, vanishing_sds
 from bayessem.sampling.class_search import exact_coordinates
 from bayessem.sampling.coordinate_choice import with_clearest_scales
 from bayessem.sampling.effort import COSTLY_GRADIENT
@@ -29,7 +29,15 @@ from bayessem.sampling.parameterization import coordinates_of
 from bayessem.sampling.ridge_coordinates import fit_curve
 from bayessem.sampling.shear import sheared, shears_for, unsheared
 from bayessem.sampling.target import Density, Target, Whitening, as_it_is
-from bayessem.sampling.whitening import PROBES, at_the_mean, axis_aligned, by_group, owners_of, probe, whitening_from
+from bayessem.sampling.whitening import (
+    at_the_mean,
+    axis_aligned,
+    by_group,
+    even_gradients,
+    owners_of,
+    probe,
+    whitening_from,
+)
 from bayessem.spec.specification import Specification
 
 # Each difficulty's largest non-normality, as `probe` measures it. Beyond the last it is "curved".
@@ -38,7 +46,7 @@ NEAR_ZERO = 0.1  # a variance is near zero below this share of its mean
 WORTHWHILE = 0.7  # ridge coordinates are kept if they shrink the largest SD to this share
 WORTH_WARPING = 0.8  # warps are kept if they shrink the non-normality to this share
 WARPING_WITH_HINGES = 1.25  # near boundaries, long tails slow the chains far more than they add to the non-normality
-SLIGHT_DEPARTURE = 0.5  # the non-normality summed over the coordinates, at which one step a draw is enough
+SLIGHT_DEPARTURE = 0.2  # the non-normality summed over the coordinates, at which single steps seldom stick
 MOST_TO_WARP = 600  # coordinates, as the warps at a mode take the cube of their number
 NOTABLE = 0.01  # the share of the draws at which a mode is worth a mention
 
@@ -222,17 +230,17 @@ def _probed(target: Target[Density], search: ModeSearch, groups: NDArray[np.int6
 def _with_warps_at_mode(adaptation: Adaptation, rng: np.random.Generator) -> Target[Density] | None:
     """Return the target with the warps that gradients around its one mode call for, if these could be of use."""
     target, density, (mode, *others) = adaptation.target, adaptation.target.density, adaptation.target.whitenings
-    if others or density.auxiliary or len(density.penalty_sds) or density.size > MOST_TO_WARP:
+    if others or density.size > MOST_TO_WARP:
+        return None
+    # With the auxiliary coordinates held fixed, only a clear mode is where the posterior is.
+    if density.auxiliary and (adaptation.non_normality > SMOOTH or vanishing_sds(density, mode)):
         return None
     # Where gradients are cheap, a smooth posterior takes as many steps with warps as without.
     least = SLIGHT_DEPARTURE / density.size if density.cost > COSTLY_GRADIENT else SMOOTH
     if not least < adaptation.non_normality < ROUGH:
         return None
-    z = rng.normal(size=(PROBES // 2, density.size))
-    log_densities, gradients = target.evaluate(np.vstack([z, -z]))
-    if not np.isfinite(log_densities).all():
-        return None
-    warps = warps_from_gradients(mode.centre, mode.scaling, z, (gradients[: len(z)] + gradients[len(z) :]) / 2)
+    probed = even_gradients(target, rng)
+    warps = None if probed is None else warps_from_gradients(mode.centre, mode.scaling, *probed)
     return Target(density.with_warps(warps), [mode]) if warps else None
 
 

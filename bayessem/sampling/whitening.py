@@ -37,22 +37,33 @@ def probe(target: Target[Density], auxiliary: Floats, rng: np.random.Generator) 
     return np.hstack([points, np.tile(auxiliary, (len(points), 1))]), non_normality
 
 
+def even_gradients(target: Target[Density], rng: np.random.Generator) -> tuple[Floats, Floats] | None:
+    """Return normal values z of the parameters, and the means of their gradients at z and -z, around one mode.
+
+    Return None if a point has no density, or breaks an inequality, whose penalty's slope says nothing of the posterior.
+    """
+    density, (whitening,) = target.density, target.whitenings
+    points, means = np.empty((2, PROBES // 2, density.size))
+    for number in range(len(points)):  # a pair at a time, as the auxiliary coordinates may be millions
+        pair = np.outer([1, -1], rng.normal(size=target.dimension))
+        log_densities, gradients = target.evaluate(pair)
+        margins = density.margins.run(whitening.at(pair[:, : density.size]).T)
+        if not np.isfinite(log_densities).all() or (margins < 0).any():
+            return None
+        points[number], means[number] = pair[0, : density.size], gradients[:, : density.size].mean(axis=0)
+    return points, means
+
+
 def at_the_mean(target: Target[Density], rng: np.random.Generator) -> Target[Density]:
     """Move a nearly normal target's centre from its mode to its mean, which takes away half of its non-normality.
 
     If the mean is m, the gradient at z is about m - z. Opposite points cancel the z, and any error in the Hessian.
     """
     density, (whitening, *others) = target.density, target.whitenings
-    if others:
+    probed = None if others else even_gradients(target, rng)
+    if probed is None:
         return target
-    shift = np.zeros(density.size)
-    for _ in range(PROBES // 2):
-        z = rng.normal(size=target.dimension)
-        log_densities, gradients = target.evaluate(np.array([z, -z]))
-        margins = density.margins.run(whitening.at(np.array([z, -z])[:, : density.size]).T)
-        if not np.isfinite(log_densities).all() or (margins < 0).any():  # a penalty's slope is no guide to the mean
-            return target
-        shift += gradients[:, : density.size].sum(axis=0) / PROBES
+    shift = probed[1].mean(axis=0)
     if np.mean(shift**2) > LARGEST_SHIFT**2:
         return target
     return Target(density, [Whitening(whitening.at(shift), whitening.scaling)])
