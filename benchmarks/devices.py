@@ -23,7 +23,7 @@ from scipy.stats import gmean
 from speed import WORKLOADS, read
 
 import bayessem as bs
-from bayessem.sampling import adaptation, coordinate_choice, effort, modes, sampler
+from bayessem.sampling import adaptation, coordinate_choice, effort, modes, preparation, sampler
 from bayessem.sampling.nuts import Trajectory
 from bayessem.sampling.target import Target
 from bayessem.state.fitting import sample_posterior
@@ -50,13 +50,17 @@ def separately(_combined, search, found):
 DEVICES = {
     "Rotating steps": (sampler, "untried_trajectory", lambda *_: Trajectory()),
     "Fixed integration time": (sampler, "Trajectory", lambda found: replace(found, duration=None)),
-    "Warm-up whitening": (sampler, "adaptation_at_modes", without_warm_up),
+    "Warm-up whitening": (preparation, "adaptation_at_modes", without_warm_up),
     "Diagonal whitening": (adaptation, "axis_aligned", lambda _, whitening: whitening),
     "Whitening by group": (adaptation, "owners_of", lambda found, *_: 0 * found),
     "Signed SDs": (coordinate_choice, "signable_rows", lambda *_: frozenset()),
     "Shears": (adaptation, "shears_for", lambda *_: ()),
-    "Scale parameters": (sampler, "parameterization_for", lambda found, *_: replace(found, scale_rows={})),
-    "No scale parameter for a weak factor": (sampler, "without_weak_factors", lambda _, _table, given, _mode: given),
+    "Scale parameters": (preparation, "parameterization_for", lambda found, *_: replace(found, scale_rows={})),
+    "No scale parameter for a weak factor": (
+        preparation,
+        "without_weak_factors",
+        lambda _, _table, given, _mode: given,
+    ),
     "A factor's own scale": (coordinate_choice, "_has_strong_marker", lambda *_: True),
     "The markers' units": (coordinate_choice, "_has_strong_marker", lambda *_: False),
     "Ridge coordinates": (adaptation.Adaptation, "straightened", lambda *_: None),

@@ -167,8 +167,10 @@ def _algorithm(sampler: Sampling | None) -> str:
         return "Markov chain Monte Carlo"
     if sampler.algorithm == "fixed-time":
         return "Hamiltonian Monte Carlo with trajectories of a fixed integration time"
+    if sampler.max_depth == 1:
+        return "Metropolis sampling with proposals from the Hamiltonian dynamics of a normal approximation"
     if sampler.max_depth:
-        return f"Hamiltonian Monte Carlo with trajectories of at most {counted(2**sampler.max_depth - 1, 'step')}"
+        return f"Hamiltonian Monte Carlo with trajectories of at most {2**sampler.max_depth - 1} steps"
     if sampler.attached and sampler.library:
         return f"the No-U-Turn sampler in {sampler.library}"
     return "the No-U-Turn sampler"

@@ -27,6 +27,7 @@ from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
 from bayessem.sampling.starts import rival_starts, with_central_means
 from bayessem.sampling.target import Density, Whitening
+from bayessem.sampling.watch import Watch
 from bayessem.spec.class_order import with_classes_like
 from bayessem.spec.description.paths import loops_of
 from bayessem.spec.description.reflections import Reflection, flipped_rows, reflections
@@ -51,13 +52,14 @@ class ModeSearch:
         sample: Sample | None,
         rng: np.random.Generator,
         class_solutions: Sequence[Floats] = (),
+        watch: Watch | None = None,
     ) -> None:
         """With no sample, the density is the prior's. A mixture's `class_solutions` spare it a second search."""
         self.spec, self.rng, self._sample, self.class_solutions = spec, rng, sample, class_solutions
-        self._n = sum(sample.sizes) if sample else 1
+        self._n, self._watch = sum(sample.sizes) if sample else 1, watch
         self.density = Density(spec, parts, parameterization)
         self.auxiliary = rng.normal(size=self.density.auxiliary)
-        self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n)
+        self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n, self._watch)
         self.switches: list[Switch] = []
         self._class_modes: list[Mode] = []  # the ends of the search among latent classes
         self.is_complete = True  # whether the modes and switches hold every mode found whose mass matters
@@ -103,7 +105,7 @@ class ModeSearch:
             self.density = Density(
                 self.spec, density.parts, replace(density.parameterization, category_odds=category_odds)
             )
-            self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n)
+            self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n, self._watch)
 
     def _in_order(self, values: Floats) -> Floats:
         return largest_first(self.spec.table, self.spec.exchangeable, values[:, None])[:, 0]
@@ -346,7 +348,7 @@ class ModeSearch:
 
     def _set_penalty_sds(self, penalty_sds: Floats) -> None:
         self.density = Density(self.spec, self.density.parts, self.density.parameterization, penalty_sds.tolist())
-        self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n)
+        self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n, self._watch)
 
     def _optimized_again(self, mode: Mode) -> Mode:
         return self.optimizer.refine(self.optimizer.maximize(mode.whitening.centre, mode.whitening.scaling))

@@ -47,6 +47,7 @@ class Trajectory:
     max_step: float = math.pi
     max_depth: int = USUAL_DEPTH
     duration: float | None = None
+    kicks: bool = True  # whether the departure from the normal bends the path, or only decides its acceptance
 
     @property
     def ends_at_a_turn(self) -> bool:
@@ -105,7 +106,7 @@ def run_nuts(
 
     with watch.stage(label, "draws", settings.chains * (settings.tune + settings.draws)):
         sampler = nutpie.sample(
-            _model(target, starts, stored),
+            _model(target, starts, stored, settings.trajectory.kicks),
             draws=settings.draws,
             tune=settings.tune,
             chains=settings.chains,
@@ -142,7 +143,7 @@ def _most_draws(lengths: list[int]) -> tuple[list[int], int]:
     return [chain for chain, length in enumerate(lengths) if length >= draws], draws
 
 
-def _model(target: Target[Density], starts: Floats, stored: int) -> Any:
+def _model(target: Target[Density], starts: Floats, stored: int, kicks: bool) -> Any:
     return CompiledPyMCModel(
         dims={},
         compiled_logp_func=target.density.callback,
@@ -150,7 +151,7 @@ def _model(target: Target[Density], starts: Floats, stored: int) -> Any:
         initial_point_func=lambda seed: starts[np.random.default_rng(seed).integers(len(starts))].copy(),
         shared_data={},
         shared_var_keys={},
-        user_data=target.header,
+        user_data=target.header if kicks else target.header_without_kicks,
         n_expanded=stored,
         shape_info=(["z"], [slice(0, stored)], [(stored,)]),
         logp_func=target,  # keeps the arrays behind the header alive

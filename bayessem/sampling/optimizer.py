@@ -14,6 +14,7 @@ from scipy.optimize import OptimizeResult, minimize
 from bayessem.common.arrays import Floats
 from bayessem.sampling.curvature import whitened_by_hessian
 from bayessem.sampling.target import Density, Whitening, as_it_is
+from bayessem.sampling.watch import Watch
 from bayessem.spec.description.table import Table
 
 MAX_OPTIMIZATIONS = 8
@@ -46,7 +47,8 @@ class MapOptimizer:
     A signed SD gets the Jacobian that its logarithm would have. That keeps the mode off zero, where little mass lies.
     """
 
-    def __init__(self, density: Density, auxiliary: Floats, n: int) -> None:
+    def __init__(self, density: Density, auxiliary: Floats, n: int, watch: Watch | None = None) -> None:
+        self.watch = watch or Watch()
         self.density, self._auxiliary, table = density, auxiliary, density.spec.table
         self._signed = np.flatnonzero(
             [row in density.parameterization.signed and not density.flat for row in table.independent]
@@ -100,6 +102,7 @@ class MapOptimizer:
         reached: list[Mode] = []
 
         def stop_early(intermediate_result: OptimizeResult) -> None:  # SciPy goes by this argument's name
+            self.watch.advance()
             heights.append(at_start - intermediate_result.fun)
             reached.extend(mode for mode in known if mode.attracts(last_point, heights[-1], last_gradient))
             if reached or heights[-1] > enough or (goal is not None and _is_too_slow(heights, goal)):
@@ -116,7 +119,7 @@ class MapOptimizer:
         for _ in range(MAX_OPTIMIZATIONS):
             evaluate = partial(self._evaluate_whitened, mode.whitening)
             scaling, gain = whitened_by_hessian(evaluate, mode.whitening.scaling, self._groups)
-            if gain < 0.05:
+            if gain < 0.05 or self.watch.is_over:
                 break
             mode = self.maximize(mode.whitening.centre, scaling)
         return Mode(Whitening(mode.whitening.centre, scaling), mode.log_density)

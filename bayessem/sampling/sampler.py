@@ -1,6 +1,6 @@
 """Sampling in rounds, each of which adapts to the draws of the one before.
 
-`Sampler` finds the modes and whitens at them. `run` takes a round of draws, and `improve` prepares another: with more
+`Sampler` starts from a `Preparation`. `run` takes a round of draws, and `improve` prepares another: with more
 draws, smaller steps, a new whitening or, as a last resort, other coordinates. `effort.py` bounds them all.
 """
 
@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,19 +20,9 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.layout import central_draw
-from bayessem.likelihoods.quadrature.parts import Measurement, budget_for, has_rules
+from bayessem.likelihoods.quadrature.parts import Measurement
 from bayessem.likelihoods.quadrature.record import Integration
-from bayessem.likelihoods.walls import parts_without_walls
-from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, adaptation_at_modes
-from bayessem.sampling.auxiliary import bent_parts
-from bayessem.sampling.boundary_choice import (
-    approximate_draws,
-    funnel_rows,
-    near_boundaries,
-    vanishing_sds,
-    walls_in_reach,
-)
-from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for, without_weak_factors
+from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty
 from bayessem.sampling.effort import (
     COSTLY_GRADIENT,
     FIRST_ROUND_WORK,
@@ -42,31 +32,27 @@ from bayessem.sampling.effort import (
     draws_needed,
     draws_without_hope,
 )
-from bayessem.sampling.integration import measured_around
-from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.nuts import FEWEST_DRAWS, Settings, Trace, Trajectory, run_nuts
-from bayessem.sampling.optimizer import MapOptimizer
-from bayessem.sampling.parameterization import Parameterization, signable_rows
-from bayessem.sampling.starts import initial_estimates, scaled_by, start_values
-from bayessem.sampling.target import Density, Target
-from bayessem.sampling.trajectories import UNTIL_A_TURN, fewest_steps, untried_trajectory
+from bayessem.sampling.parameterization import Parameterization
+from bayessem.sampling.preparation import FAR_FROM_NORMAL, Preparation
+from bayessem.sampling.trajectories import QUARTER_TURNS, UNTIL_A_TURN, QuarterTurn, untried_trajectory
 from bayessem.sampling.watch import OutOfTimeError, Watch
 from bayessem.spec.specification import Specification
 
 DEFAULT_DRAWS, MAX_DRAWS, USUAL_TUNE = 1000, 20_000, 150
 COSTLY_DRAWS, COSTLY_TUNE = 400, 50  # of the first round, where gradients are costly and no trial has told more
-QUARTER_TURN_TUNE, TRIAL_DRAWS = 30, 40
+QUARTER_TURN_TUNE = 30
+SINGLE_STEPS_SHORTFALL = 1.6  # more than this is no chance: a chain has stuck in a tail that is longer than a normal's
 FEWEST_TO_JUDGE = 100  # the diagnostics of a run with fewer draws mean little
 STEP_COST, COORDINATE_COST = 4000, 20  # the operations that NUTS itself spends on a step, and on each coordinate
-MAX_ROUNDS, MAX_TUNINGS = 5, 4
-SETTLED = 1.0  # the mean square of a mode's move, in posterior SDs, below which it is not worth tuning again
+MAX_ROUNDS = 5
 ROUND_OF_NEW_PARAMETERIZATION = 3
 USUAL_ACCEPT, FIRST_ACCEPTS = 0.85, {"rough": 0.9, "curved": 0.95}
 LATER_ACCEPTS = (0.95, 0.99, 0.995)
 MAX_DEPTH = 12
 # Many coordinates' small errors add up, and cause no divergence. So a lower acceptance rate costs less than a shorter
 # step would.
-ACCEPT_OF_QUARTER_TURNS, ACCEPT_WITH_SCORES = 0.5, 0.8
+ACCEPT_OF_QUARTER_TURNS, ACCEPT_WITH_SCORES = 0.3, 0.8
 RIDGE_LENGTHS = 4.5  # a trajectory's duration, in the SDs along a ridge
 LEAST_SHARE = 0.02  # of the draws within the inequalities, which bounds how many more are taken
 CORNERS = 16
@@ -79,6 +65,11 @@ class Symptoms(NamedTuple):
     diverged: bool
     is_stuck: bool
     has_hope: bool
+
+    @property
+    def has_trouble(self) -> bool:
+        """Whether more of the same draws would not help."""
+        return self.diverged or self.is_stuck
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,13 +91,6 @@ class Run:
         return replace(later, values=values, statistics=statistics, auxiliary=auxiliary)
 
 
-class _AtModes(NamedTuple):
-    adaptation: Adaptation
-    difficulty: Difficulty
-    has_all_modes: bool
-    is_near_boundary: bool = False  # if so, a mode tells little of the posterior's shape
-
-
 class Sampler:
     """With no sample, it draws from the prior."""
 
@@ -125,8 +109,6 @@ class Sampler:
         watch: Watch | None = None,
     ) -> None:
         self._spec, self._has_ridge, self._cores, self.watch = spec, has_ridge, cores, watch or Watch()
-        self._sample, self._n = sample, sum(sample.sizes) if sample else 1
-        self._class_solutions: Sequence[Floats] = ()  # of a mixture's last search
         self._rng = np.random.default_rng(seed)
         self._settings = Settings(DEFAULT_DRAWS, USUAL_TUNE, chains, USUAL_ACCEPT, Trajectory())
         self._fixed_draws = draws
@@ -134,20 +116,8 @@ class Sampler:
         self._earlier: Run | None = None  # the draws that the next round adds to
         self._rounds, self._work = 0, Work()
         self._feasible_share = 1.0  # of the draws, that satisfy the inequalities
-        scaled = scaled_by(spec, sample.scales) if sample else spec
-        initial = initial_estimates(scaled)
-        self._start = start or start_values(scaled, initial)
-        parameterization = (
-            parameterization_for(spec, initial, sample) if sample else Parameterization(signable_rows(spec))
-        )
-        self._parts_near, self._parts = parts_near, parts_near(np.array(self._start))
-        self._is_tuned = any(part.is_tuned for part in self._parts)
-        if self._is_tuned:
-            self._tune(parts_near, parameterization)
-        self._budget = budget_for(self._parts)
-        self._is_graph = any(part.is_pymc_graph and part.auxiliary for part in self._parts)
-        self._samples_scores = any(part.auxiliary for part in self._parts) and not self._is_graph
-        self._prepare(parameterization)
+        self._preparation = Preparation(spec, sample, parts_near, start, has_ridge, self._rng, self.watch)
+        self._prepare(self._preparation.first_parameterization)
 
     @property
     def _gradient_cost(self) -> float:
@@ -161,106 +131,13 @@ class Sampler:
     @cached_property
     def _has_spare_class(self) -> bool:
         """Such a class may empty or copy any other, so chains mix slowly. A user who sets the draws will wait."""
-        if self._fixed_draws or not len(self._class_solutions):
-            return False
-        return self._search(self.adaptation.target.density.parameterization).has_spare_class()
-
-    def _refine_rules(self, measurement: Measurement) -> Measurement:
-        """Take finer rules of integration where the budget allows them. Return the measurement of those in use."""
-        refined = measurement.refined(self._budget)
-        self._parts = list(refined.parts)
-        return refined
-
-    def _has_refined_at(self, adaptation: Adaptation) -> bool:
-        """Measure the rules on a normal approximation, which spares a run with rules that are too coarse."""
-        target = adaptation.target
-        measurement = measured_around(target.density, target.whitenings[0], self._parts)
-        if measurement.is_tolerable:
-            return False
-        refined = self._refine_rules(measurement)
-        self._start = target.density.values.run(target.whitenings[0].centre).tolist()
-        if refined is measurement:
-            measurement.refuse_if_hopeless()
-        return refined is not measurement
-
-    def _search(self, parameterization: Parameterization) -> ModeSearch:
-        return ModeSearch(self._spec, self._parts, parameterization, self._sample, self._rng, self._class_solutions)
-
-    def _tune(self, parts_near: Callable[[Floats], list[Part]], parameterization: Parameterization) -> None:
-        """Make the parts again at the mode. Where they sample, that moves the mode, so this is repeated."""
-        search = self._search(parameterization)
-        mode = search.locate(self._start).whitening
-        self._class_solutions = search.class_solutions
-        for _ in range(MAX_TUNINGS):
-            self._start = search.density.values.run(mode.centre).tolist()
-            self._parts = parts_near(np.array(self._start))
-            if not search.density.auxiliary:
-                return
-            density = Density(self._spec, self._parts, parameterization)
-            optimizer = MapOptimizer(density, search.auxiliary, self._n)
-            moved = optimizer.maximize(mode.centre, mode.scaling, goal=-np.inf)
-            gain, mode = moved.log_density - optimizer.log_density(mode.centre), moved.whitening
-            if 2 * gain / density.size < SETTLED:
-                break
-        self._parts = bent_parts(Target(density, [mode]), self._rng)
-
-    def _at_modes(self, parameterization: Parameterization) -> _AtModes:
-        """Search for the modes, and again without the scale parameter of any factor that proves weak."""
-        search = self._search(parameterization)
-        adaptation, difficulty = adaptation_at_modes(search, self._start, self._has_ridge)
-        self._class_solutions = search.class_solutions
-        checked = without_weak_factors(self._spec.table, parameterization, adaptation.target.whitenings[0])
-        if checked.scale_rows != parameterization.scale_rows:
-            return self._at_modes(checked)
-        return _AtModes(adaptation, difficulty, search.is_complete)
-
-    def _clear_of_walls(self, first: _AtModes) -> _AtModes:
-        """Tune and search again with other latent values sampled, if the first ones would meet walls."""
-        rows = walls_in_reach(first.adaptation.target)
-        if not rows:
-            return first
-        parameterization = first.adaptation.target.density.parameterization
-        parts_near = partial(parts_without_walls, self._parts_near, rows)
-        self._parts = parts_near(np.array(self._start))
-        self._tune(parts_near, parameterization)
-        return self._at_modes(parameterization)._replace(is_near_boundary=True)
-
-    def _in_fitted_coordinates(self, first: _AtModes) -> _AtModes:
-        """Search again in coordinates that are fitted to the first mode, where these may suit the posterior better."""
-        spec, target = self._spec, first.adaptation.target
-        density, mode, parameterization = target.density, target.whitenings[0], target.density.parameterization
-        first = first._replace(is_near_boundary=first.is_near_boundary or bool(funnel_rows(density, mode)))
-        blocks = {spec.table.parameters[row].block for row in vanishing_sds(density, mode)}
-        if density.auxiliary and blocks.difference(spec.table.lowest_blocks):
-            return first  # the clusters' sampled effects mix only if such an SD can pass through zero
-        wants_logs = self._is_tuned and first.difficulty not in NEARLY_NORMAL
-        if not (wants_logs or first.is_near_boundary):
-            return first
-        values = approximate_draws(target)
-        if wants_logs:
-            parameterization = on_log_scales(spec, parameterization, values)
-        second = self._at_modes(near_boundaries(spec, parameterization, values))
-        if first.is_near_boundary:  # the probes around a mode do not reach a boundary, so they flatter the first
-            return first if second.difficulty == "curved" else second._replace(is_near_boundary=True)
-        is_more_normal = second.adaptation.non_normality < 0.75 * first.adaptation.non_normality
-        return second if is_more_normal and second.difficulty not in FIRST_ACCEPTS else first
+        parameterization = self.adaptation.target.density.parameterization
+        return not self._fixed_draws and self._preparation.has_spare_class(parameterization)
 
     def _prepare(self, parameterization: Parameterization) -> None:
         """Whiten at the modes, and choose the trajectory or, for a hard posterior, take warm-up draws."""
-        at_modes = self._at_modes(parameterization)
-        while (
-            has_rules(self._parts)
-            and at_modes.difficulty not in FIRST_ACCEPTS
-            and self._has_refined_at(at_modes.adaptation)
-        ):
-            at_modes = self._at_modes(parameterization)
-        if self._sample and not (self._has_ridge or self._rounds):
-            at_modes = self._in_fitted_coordinates(self._clear_of_walls(at_modes))
-        self.adaptation, difficulty, self._has_all_modes, is_near_boundary = at_modes
-        # The Hessian is taken with the auxiliary coordinates held fixed, which hides part of the parameters' spread.
-        is_hidden = self._is_graph or (self._samples_scores and (difficulty == "plain" or is_near_boundary))
-        if is_hidden and difficulty not in FIRST_ACCEPTS:
-            difficulty = "rough"
+        at_modes = self._preparation.whitened(parameterization, may_fit_coordinates=not self._rounds)
+        self.adaptation, difficulty, self._has_all_modes, _ = at_modes
         if self._is_costly and not self._rounds:
             self._settings = replace(self._settings, draws=COSTLY_DRAWS, tune=COSTLY_TUNE)
         if not self._rounds and difficulty not in NEARLY_NORMAL and self._has_spare_class:
@@ -270,7 +147,7 @@ class Sampler:
                 self._settings = replace(self._settings, draws=FEWEST_TO_JUDGE, tune=COSTLY_TUNE)
                 return
         with suppress(OutOfTimeError):  # the round that follows will say so
-            if difficulty in FIRST_ACCEPTS:
+            if difficulty in FAR_FROM_NORMAL:
                 self._adapt(difficulty)
             elif self._rounds == 0:
                 self._choose_trajectory(difficulty)
@@ -278,32 +155,37 @@ class Sampler:
     def _choose_trajectory(self, difficulty: Difficulty) -> None:
         """Where gradients are costly, try for the fewest steps a draw, and take no more draws than are needed."""
         density = self.adaptation.target.density
-        is_worth_trials = difficulty in NEARLY_NORMAL and (self._is_costly or density.auxiliary)
-        passed = fewest_steps(self._trial_acceptance, may_add_draws=not self._fixed_draws) if is_worth_trials else None
-        if passed is None:
-            trajectory = untried_trajectory(difficulty, density.size, density.auxiliary)
-            self._settings = replace(self._settings, trajectory=trajectory, target_accept=USUAL_ACCEPT)
-            return
-        trajectory, autocorrelation_time = passed
-        chains = self._settings.chains
-        draws = draws_needed(density.size, chains, autocorrelation_time) if self._is_costly else DEFAULT_DRAWS
-        self._settings = Settings(draws, QUARTER_TURN_TUNE, chains, ACCEPT_OF_QUARTER_TURNS, trajectory)
+        if difficulty in NEARLY_NORMAL and (self._is_costly or density.auxiliary):
+            # Single steps make up for their rejections by more draws, so they do not suit a set number of draws.
+            is_number_free = self._is_costly and not self._fixed_draws
+            if self._takes_a_quarter_turn(QUARTER_TURNS if is_number_free else QUARTER_TURNS[1:]):
+                return
+        trajectory = untried_trajectory(difficulty, density.size, density.auxiliary)
+        self._settings = replace(self._settings, trajectory=trajectory, target_accept=USUAL_ACCEPT)
 
-    def _trial_acceptance(self, trajectory: Trajectory) -> float:
-        """Return the acceptance rate of one short chain, or 0 if it diverged or had to shorten its steps."""
-        trial = Settings(TRIAL_DRAWS, QUARTER_TURN_TUNE, 1, ACCEPT_OF_QUARTER_TURNS, trajectory)
-        statistics = self._nuts(trial, "Choosing the steps", whole=False).statistics
-        has_failed = statistics["diverging"].any() or statistics["step_size"].mean() < 0.9 * trajectory.max_step
-        return 0.0 if has_failed else float(statistics["acceptance_rate"].mean())
+    def _takes_a_quarter_turn(self, turns: Sequence[QuarterTurn]) -> bool:
+        """Set the next round to the first of these that passes a trial in one short chain, if any does."""
+        for turn in turns:
+            trial = Settings(turn.trial_draws, QUARTER_TURN_TUNE, 1, ACCEPT_OF_QUARTER_TURNS, turn.trajectory)
+            statistics = self._nuts(trial, "Choosing the steps", whole=False).statistics
+            acceptance = float(statistics["acceptance_rate"].mean())
+            has_shortened_steps = statistics["step_size"].mean() < 0.9 * turn.trajectory.max_step
+            if acceptance >= turn.least_acceptance and not (has_shortened_steps or statistics["diverging"].any()):
+                chains, parameters = self._settings.chains, self.adaptation.target.density.size
+                needed = draws_needed(parameters, chains, turn.autocorrelation_time(acceptance))
+                self._settings = replace(trial, draws=needed if self._is_costly else DEFAULT_DRAWS, chains=chains)
+                return True
+        return False
 
     def _adapt(self, difficulty: Difficulty) -> None:
         """Estimate the whitening from warm-up draws and, on a ridge, its coordinates."""
         accept = max(self._settings.target_accept, FIRST_ACCEPTS[difficulty])
         self._settings = replace(self._settings, tune=200, target_accept=accept, trajectory=Trajectory())
-        if self._samples_scores:
+        if self._preparation.samples_scores:
             accept = ACCEPT_WITH_SCORES if difficulty == "rough" and not self._rounds else accept
-            self._settings = replace(self._settings, tune=100, target_accept=accept, trajectory=UNTIL_A_TURN)
-        pilot = replace(self._settings, draws=max(100, self.adaptation.target.density.size), tune=100)
+            self._settings = replace(self._settings, tune=COSTLY_TUNE, target_accept=accept, trajectory=UNTIL_A_TURN)
+        pilot_draws = max(100, self.adaptation.target.density.size)
+        pilot = replace(self._settings, draws=pilot_draws, tune=min(self._settings.tune, 100))
         self._learn(self._nuts(pilot, "Adapting", whole=True, bound=PILOT_WORK))
         # A first round that is kept short shows early whether there is hope.
         affordable = max(int(round(FIRST_ROUND_WORK / self._work.per_draw, -2)), COSTLY_DRAWS)
@@ -340,10 +222,12 @@ class Sampler:
         """Sample one round, and again with finer rules of integration if its draws show that they are needed."""
         while True:
             run, measurement = self._round()
-            if measurement.is_tolerable or self.watch.is_over or self._refine_rules(measurement) is measurement:
+            if measurement.is_tolerable or self.watch.is_over:
                 return run
-            self._rounds -= 1
-            self._start, self._fallback = central_draw(run.values.reshape(len(run.values), -1))[:, 0].tolist(), None
+            if self._preparation.refine_rules(measurement) is measurement:
+                return run
+            self._rounds, self._fallback = self._rounds - 1, None
+            self._preparation.start = central_draw(run.values.reshape(len(run.values), -1))[:, 0].tolist()
             self._prepare(self.adaptation.target.density.parameterization)
 
     def _round(self) -> tuple[Run, Measurement]:
@@ -351,7 +235,7 @@ class Sampler:
         self._rounds += 1
         adaptation, wanted = self.adaptation, self._fixed_draws or self._settings.draws
         label = "Sampling" if self._rounds == 1 else f"Sampling again, round {self._rounds}"
-        whole = self._is_graph or len(adaptation.target.whitenings) > 1
+        whole = self._preparation.is_graph or len(adaptation.target.whitenings) > 1
         for _ in range(4):
             draws = math.ceil(wanted * 1.15 / self._feasible_share) if self._feasible_share < 1 else wanted
             self._trace = self._nuts(replace(self._settings, draws=draws), label, whole=whole)
@@ -375,7 +259,7 @@ class Sampler:
         density = adaptation.target.density
         auxiliary = self._trace.points[picks][..., density.size :]
         values = density.values.run(points)
-        measurement = Measurement.at(self._spec.table, self._parts, values)
+        measurement = Measurement.at(self._spec.table, self._preparation.parts, values)
         run = Run(values, statistics, modes, self._has_all_modes, self._settings, auxiliary, measurement.record())
         self._last, self._earlier = run if self._earlier is None else self._earlier.followed_by(run), None
         return self._last, measurement
@@ -390,16 +274,29 @@ class Sampler:
 
     def improve(self, symptoms: Symptoms) -> bool:
         """Prepare another round, or return False when the bounds allow none that could help."""
-        shortfall, has_trouble = symptoms.shortfall, symptoms.diverged or symptoms.is_stuck
         self._work.has_little_hope = self._has_spare_class
         taken, draws_left = self._last.values.shape[2], self._work.draws_left(symptoms.has_hope, self._gradient_cost)
-        if self._rounds == MAX_ROUNDS or (self._work.has_little_hope and draws_left < shortfall * taken / 2):
+        is_out_of_reach = self._work.has_little_hope and draws_left < symptoms.shortfall * taken / 2
+        if self._rounds == MAX_ROUNDS or is_out_of_reach:
             return False
-        if shortfall < self._largest_addition and not (has_trouble or self._fixed_draws or self._fallback):
-            more = math.ceil(taken * max(1.3 * shortfall - 1, 0.3))
-            if more <= min(draws_left, MAX_DRAWS - taken):
-                self._earlier, self._settings = self._last, replace(self._settings, draws=more)
-                return True
+        is_more_than_chance = symptoms.has_trouble or symptoms.shortfall > SINGLE_STEPS_SHORTFALL
+        if is_more_than_chance and not self._settings.trajectory.kicks:
+            return self._takes_a_quarter_turn(QUARTER_TURNS[1:]) or self._starts_anew(symptoms, taken, draws_left)
+        return self._adds_draws(symptoms, taken, draws_left) or self._starts_anew(symptoms, taken, draws_left)
+
+    def _adds_draws(self, symptoms: Symptoms, taken: int, draws_left: float) -> bool:
+        """Set the next round to add to the draws in hand, if all that they lack is number."""
+        if symptoms.shortfall >= self._largest_addition or symptoms.has_trouble or self._fixed_draws or self._fallback:
+            return False
+        more = math.ceil(taken * max(1.3 * symptoms.shortfall - 1, 0.3))
+        if more > min(draws_left, MAX_DRAWS - taken):
+            return False
+        self._earlier, self._settings = self._last, replace(self._settings, draws=more)
+        return True
+
+    def _starts_anew(self, symptoms: Symptoms, taken: int, draws_left: float) -> bool:
+        """Set the next round to replace the draws in hand, with what they have taught, if that could help."""
+        shortfall, has_trouble = symptoms.shortfall, symptoms.has_trouble
         draws_left /= 1.5  # as more careful steps are shorter
         # A chain that stuck where it diverged says little of how many draws smaller steps will need.
         most_growth = 2 if symptoms.diverged and self._rounds == 1 else 5
@@ -423,7 +320,7 @@ class Sampler:
     @property
     def _largest_addition(self) -> float:
         """The shortfall up to which draws are added to those in hand, as that costs less than adapting again."""
-        if self._is_costly or self._samples_scores:
+        if self._is_costly or self._preparation.samples_scores:
             return 6 if self._rounds == 1 else 3
         return 2
 

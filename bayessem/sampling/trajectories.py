@@ -6,10 +6,12 @@ independent draw. Near a normal, a few long steps that solve this part exactly g
 A tree of depth d has 2^d - 1 steps, and its draw lies 2^(d - 1) steps from the start on average. So steps of length
 pi / 2^d make the quarter turn. The energy's error grows with the fourth power of that length, and with the posterior's
 departure from the normal. A short trial shows the fewest steps whose draws are accepted often enough.
+
+A single step is so long that the departure's gradients at its two ends mislead more than they help. So it leaves them
+out, and proposes a fresh draw of the normal. The Metropolis correction keeps the draws exact, whatever the path.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from bayessem.sampling.adaptation import Difficulty
@@ -26,32 +28,29 @@ class QuarterTurn(NamedTuple):
     depth: int
     least_acceptance: float
     least_autocorrelation_time: float
+    trial_draws: int
 
     @property
     def trajectory(self) -> Trajectory:
-        return Trajectory(rotates=True, max_step=math.pi / 2**self.depth, max_depth=self.depth)
+        return Trajectory(rotates=True, max_step=math.pi / 2**self.depth, max_depth=self.depth, kicks=self.depth > 1)
 
     def autocorrelation_time(self, acceptance: float) -> float:
-        """With the autocorrelation r it is (1 + r) / (1 - r), and rejections shrink 1 - r by the acceptance rate."""
-        return (1 + self.least_autocorrelation_time) / acceptance - 1
+        """With the autocorrelation r it is (1 + r) / (1 - r), and rejections shrink 1 - r by the acceptance rate.
+
+        A single step's rejections come in runs, which the power allows for.
+        """
+        moves = acceptance ** (1 if self.trajectory.kicks else 1.4)
+        return float((1 + self.least_autocorrelation_time) / moves - 1)
 
 
-ONE_STEP, THREE_STEPS, SEVEN_STEPS = QuarterTurn(1, 0.68, 1.05), QuarterTurn(2, 0.6, 1.35), QuarterTurn(3, 0.6, 1.5)
+QUARTER_TURNS = (
+    QuarterTurn(depth=1, least_acceptance=0.5, least_autocorrelation_time=1.0, trial_draws=100),
+    QuarterTurn(depth=2, least_acceptance=0.6, least_autocorrelation_time=1.35, trial_draws=40),
+    QuarterTurn(depth=3, least_acceptance=0.6, least_autocorrelation_time=1.5, trial_draws=40),
+)
 PAST_A_QUARTER = Trajectory(rotates=True, max_step=0.9, max_depth=2)  # its draws are antithetic, which helps the means
 UNTIL_A_TURN = Trajectory(rotates=True, max_step=0.55)
 MANY_COORDINATES = 60  # with fewer, ordinary steps need no more than seven either
-
-
-def fewest_steps(acceptance_of: Callable[[Trajectory], float], may_add_draws: bool) -> tuple[Trajectory, float] | None:
-    """Return the first quarter turn that passes its trial, and its autocorrelation time. None may pass.
-
-    Single steps make up for their rejections by more draws, so they do not suit a fixed number of draws.
-    """
-    for turn in (ONE_STEP, THREE_STEPS, SEVEN_STEPS) if may_add_draws else (THREE_STEPS, SEVEN_STEPS):
-        acceptance = acceptance_of(turn.trajectory)
-        if acceptance >= turn.least_acceptance:
-            return turn.trajectory, turn.autocorrelation_time(acceptance)
-    return None
 
 
 def untried_trajectory(difficulty: Difficulty, parameters: int, auxiliary: int) -> Trajectory:

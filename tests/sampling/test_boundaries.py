@@ -9,7 +9,7 @@ from scipy.special import expit
 from scipy.stats import logistic
 
 import bayessem as bs
-from bayessem.sampling import sampler
+from bayessem.sampling import preparation
 from bayessem.sampling.boundaries import Guide, GuidedRange, hinge, inverse_hinge
 from bayessem.sampling.boundary_choice import near_boundaries
 from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for
@@ -133,7 +133,7 @@ def test_a_growth_curve_of_factors_has_one_scale_and_its_items_have_anchors():
 def test_a_slope_variance_near_zero_takes_fewer_steps_for_the_same_posterior(monkeypatch):
     model = bs.Model(growth_curve("i s", 4), steady_growth(1, 200, 4), growth=True)
     hinged = model.fit(seed=1, cores=1, progress=False)
-    monkeypatch.setattr(sampler, "funnel_rows", lambda *_: set())
+    monkeypatch.setattr(preparation, "funnel_rows", lambda *_: set())
     signed = model.fit(seed=1, cores=1, progress=False)
     assert hinged.converged
     for name in ("s~~s", "i~~s", "i~~i"):
