@@ -22,6 +22,7 @@ from bayessem.kernels.parts import Part
 from bayessem.sampling.category_odds import category_odds_at
 from bayessem.sampling.class_search import ClassSearch, exact_coordinates
 from bayessem.sampling.independent_modes import Switch
+from bayessem.sampling.label_anchors import anchors_at
 from bayessem.sampling.loops import determinant_signs, loops_at, past_infinity, past_singularity
 from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
@@ -57,7 +58,7 @@ class ModeSearch:
         """With no sample, the density is the prior's. A mixture's `class_solutions` spare it a second search."""
         self.spec, self.rng, self._sample, self.class_solutions = spec, rng, sample, class_solutions
         self._n, self._watch = sum(sample.sizes) if sample else 1, watch
-        self.density = Density(spec, parts, parameterization)
+        self.density = Density(spec, parts, replace(parameterization, label_anchors=None))
         self.auxiliary = rng.normal(size=self.density.auxiliary)
         self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n, self._watch)
         self.switches: list[Switch] = []
@@ -100,12 +101,9 @@ class ModeSearch:
 
     def _take_category_odds(self, solutions: Sequence[Floats]) -> None:
         """Give the items the coordinates that suit these values."""
-        density, category_odds = self.density, category_odds_at(self.spec, solutions)
-        if category_odds != density.parameterization.category_odds:
-            self.density = Density(
-                self.spec, density.parts, replace(density.parameterization, category_odds=category_odds)
-            )
-            self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n, self._watch)
+        parameterization, category_odds = self.density.parameterization, category_odds_at(self.spec, solutions)
+        if category_odds != parameterization.category_odds:
+            self._set_parameterization(replace(parameterization, category_odds=category_odds))
 
     def _in_order(self, values: Floats) -> Floats:
         return largest_first(self.spec.table, self.spec.exchangeable, values[:, None])[:, 0]
@@ -141,7 +139,19 @@ class ModeSearch:
             del modes[1:]  # with so few cases, chains cross between the modes
         if has_inequalities:
             modes = self._tightened(modes)
+        if self._class_modes and len(modes) == 1:  # anchors at one mode could weigh down another's order of the classes
+            self._anchor_labels(modes[0].whitening)
         return modes if self.is_complete else self._combined(modes)
+
+    def _anchor_labels(self, mode: Whitening) -> None:
+        values = self._values(mode.centre)
+        moves = (self._values((mode.centre + 0.01 * mode.scaling).T) - values[:, None]) / 0.01
+        if anchors := anchors_at(self.spec, values, moves):
+            self._set_parameterization(replace(self.density.parameterization, label_anchors=anchors))
+
+    def _set_parameterization(self, parameterization: Parameterization) -> None:
+        self.density = Density(self.spec, self.density.parts, parameterization, self.density.penalty_sds.tolist())
+        self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n, self._watch)
 
     def _within_inequalities(self, mode: Mode) -> list[Mode]:
         """Set the penalties by the margins' posterior SDs at a mode that ignored them, and return the new mode."""

@@ -28,6 +28,7 @@ from bayessem.kernels.program import ON_VALUES, Op, apply, exp, log_abs, softplu
 from bayessem.sampling.boundaries import Guide, GuidedRange, hinge, inverse_hinge, log_hinge_slope
 from bayessem.sampling.category_odds import CategoryOdds
 from bayessem.sampling.funnels import Funnel
+from bayessem.sampling.label_anchors import LabelAnchors
 from bayessem.sampling.log_priors import correlation_log_density, has_mass_at_zero, log_density
 from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.description.distributions import POWER_OF_SD, Prior
@@ -69,6 +70,7 @@ class Parameterization:
     scale_rows: Mapping[Node, int] = field(default_factory=dict)
     funnels: tuple[Funnel, ...] = ()
     category_odds: tuple[CategoryOdds, ...] = ()
+    label_anchors: LabelAnchors | None = None
     compressed: frozenset[int] = frozenset()
     standardized_thresholds: bool = False
     anchors: Mapping[int, Node] = field(default_factory=dict)
@@ -137,6 +139,8 @@ class Transform:
         for members in covariance_sets(self.table):
             self._covariances(members)
         self.values = spec.centring.to_stated([self.value(row) for row in range(len(self.table.parameters))])
+        if parameterization.label_anchors:
+            self.log_jacobian += parameterization.label_anchors.log_chance(self.values)
         for inequality in self.table.inequalities:
             self.margins.append(self.table.evaluate(inequality.margin, self.values.__getitem__, ON_VALUES))
 
