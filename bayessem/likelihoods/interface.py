@@ -260,6 +260,11 @@ class Likelihood:
         """Return the (draw, case, class) log-densities of each case and its being in each class."""
         return self._class_sum(cases).log_joint(values)
 
+    def rough_log_joint(self, cases: Cases, values: Floats) -> Floats:
+        """Return the (case, class) ones at one set of values, with any integrals only as exact as a search needs."""
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(self._class_sum(cases).rough_log_joint(values), nan=-1e300, neginf=-1e300)
+
     def class_probabilities(self, cases: Cases, values: Floats) -> Floats:
         """Return the (draw, case, class) probabilities, given each case's data."""
         return np.asarray(softmax(self.log_joint(cases, values), axis=2))

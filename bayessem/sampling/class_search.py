@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
@@ -104,11 +104,12 @@ class ClassSearch:
         log_odds_rows, _ = membership_of(table)
         if not set(log_odds_rows[:-1, 0].tolist()) <= set(table.independent):
             return False  # the text fixes the shares, so no class can be dissolved
-        goal = self._likelihood.total(solution) - self._gain_from_noise
         is_membership = np.isin(table.independent, log_odds_rows)
-        dissolved = self._dissolved(solution, range(table.classes))
+        terms = self._terms(solution)
+        dissolved, log_likelihoods = self._dissolved(solution, terms, range(table.classes))
+        goal = self._total(terms) - self._gain_from_noise
         points = np.ascontiguousarray(exact_coordinates(self._spec, self._density.parameterization, dissolved).T)
-        for number, log_likelihood in enumerate(self._likelihood.totals(dissolved)):
+        for number, log_likelihood in enumerate(log_likelihoods):
             enough = self._optimizer.log_density(points[number]) + goal - log_likelihood
             if np.isfinite(enough):
                 is_held = is_membership | np.equal(self._class_of_coordinate, number)
@@ -117,25 +118,32 @@ class ClassSearch:
                     return True
         return False
 
-    def _dissolved(self, solution: Floats, classes: Sequence[int]) -> Floats:
-        """Return (row, class) values, in each of which the others have taken over the cases of one of these classes."""
+    def _terms(self, values: Floats) -> Floats:
+        return self._likelihood.rough_log_joint(self._likelihood.data.cases[0], values)
+
+    def _total(self, terms: Floats) -> float:
+        return float(self._likelihood.data.cases[0].counts @ logsumexp(terms, axis=1))
+
+    def _dissolved(self, solution: Floats, terms: Floats, classes: Sequence[int]) -> tuple[Floats, list[float]]:
+        """Return (row, class) values in which the others have taken over that class's cases, and their log-likelihoods.
+
+        `terms` are the solution's (case, class) log-densities.
+        """
         table, (cases,) = self._spec.table, self._likelihood.data.cases
         log_odds_rows, _ = membership_of(table)
-        with np.errstate(all="ignore"):
-            (terms,) = np.nan_to_num(self._likelihood.log_joint(cases, solution[:, None]), nan=-np.inf)
-            shares = np.exp(log_class_shares(table, cases, solution[:, None])[0]).mean(axis=0)
-        values = np.tile(solution[:, None], len(classes))
+        (log_shares,) = log_class_shares(table, cases, solution[:, None])
+        values, shares = np.tile(solution[:, None], len(classes)), np.exp(log_shares).mean(axis=0) + DISSOLVED
         for place, number in enumerate(classes):
             members = softmax(np.where(np.arange(table.classes) == number, -np.inf, terms), axis=1)
             new_shares = np.average(members, axis=0, weights=cases.counts) + DISSOLVED
-            values[log_odds_rows[:, 0], place] += np.log(new_shares / (shares + DISSOLVED))
-        return from_last_class(table, values)
+            values[log_odds_rows[:, 0], place] += np.log(new_shares / shares)
+        totals = [self._total(terms - log_shares + changed) for changed in log_class_shares(table, cases, values)]
+        return from_last_class(table, values), totals
 
     def _holds_all_but_the_last(self, start: Floats) -> bool:
         """Whether a start's other classes fit clearly better than classes that are alike."""
-        without_last = self._dissolved(start, [self._spec.table.classes - 1])
-        of_start, of_alike = self._likelihood.totals(np.column_stack([without_last, self._pooled]))
-        return bool(of_start > of_alike + CLOSE)
+        _, (without_last,) = self._dissolved(start, self._terms(start), [self._spec.table.classes - 1])
+        return without_last > self._total(self._terms(self._pooled)) + CLOSE
 
     def _with_alike_classes(self, start: Floats) -> Mode:
         """Return the best point at which the classes differ only where the text makes them."""
@@ -162,6 +170,8 @@ class ClassSearch:
         log_densities = np.array([self._optimizer.log_density(point) for point in points])
         unfinished = []
         for number in np.argsort(-log_densities)[: np.isfinite(log_densities).sum()][:most]:
+            if self._optimizer.watch.is_over:
+                break
             scaling, enough = self._scaling(starts[:, number]), self._within_reach
             mode = self._optimizer.maximize(points[number], scaling, self._goal, enough=enough)
             if mode.log_density > enough:

@@ -97,9 +97,7 @@ class ClassStarts:
 
     def rearranged(self, solution: Floats, classes: Iterable[int]) -> Floats:
         """Return (row, start) values in which one of these classes is dissolved, and formed anew elsewhere."""
-        table = self._spec.table
-        with np.errstate(all="ignore"):
-            (terms,) = np.nan_to_num(self._likelihood.log_joint(self._cases, solution[:, None]), nan=-np.inf)
+        table, terms = self._spec.table, self._likelihood.rough_log_joint(self._cases, solution)
         partitions = []
         for dissolved in classes:
             others = np.delete(np.arange(table.classes), dissolved)

@@ -103,7 +103,7 @@ class ModeSearch:
         """Give the items the coordinates that suit these values."""
         parameterization, category_odds = self.density.parameterization, category_odds_at(self.spec, solutions)
         if category_odds != parameterization.category_odds:
-            self._set_parameterization(replace(parameterization, category_odds=category_odds))
+            self._set_density(replace(parameterization, category_odds=category_odds), self.density.penalty_sds)
 
     def _in_order(self, values: Floats) -> Floats:
         return largest_first(self.spec.table, self.spec.exchangeable, values[:, None])[:, 0]
@@ -147,10 +147,10 @@ class ModeSearch:
         values = self._values(mode.centre)
         moves = (self._values((mode.centre + 0.01 * mode.scaling).T) - values[:, None]) / 0.01
         if anchors := anchors_at(self.spec, values, moves):
-            self._set_parameterization(replace(self.density.parameterization, label_anchors=anchors))
+            self._set_density(replace(self.density.parameterization, label_anchors=anchors), self.density.penalty_sds)
 
-    def _set_parameterization(self, parameterization: Parameterization) -> None:
-        self.density = Density(self.spec, self.density.parts, parameterization, self.density.penalty_sds.tolist())
+    def _set_density(self, parameterization: Parameterization, penalty_sds: Floats) -> None:
+        self.density = Density(self.spec, self.density.parts, parameterization, penalty_sds.tolist())
         self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n, self._watch)
 
     def _within_inequalities(self, mode: Mode) -> list[Mode]:
@@ -163,7 +163,7 @@ class ModeSearch:
     def _visit_neighbours(self, modes: list[Mode]) -> None:
         """Add the modes that lie next to known ones, until there are no more or too many."""
         visited: list[Mode] = []
-        while self.is_complete:
+        while self.is_complete and not self.optimizer.watch.is_over:
             pending = [mode for mode in modes if not any(mode is earlier for earlier in visited)]
             if not pending:
                 return
@@ -310,6 +310,8 @@ class ModeSearch:
 
     def _consider(self, point: Floats, modes: list[Mode]) -> None:
         """Optimize from a point, and update `modes` if that ends somewhere new or better."""
+        if self.optimizer.watch.is_over:
+            return
         mode = self.optimizer.maximize(point, known=modes)
         if any(mode is other for other in modes):
             return
@@ -357,8 +359,7 @@ class ModeSearch:
         return np.where(sds > 0, sds, 1.0)
 
     def _set_penalty_sds(self, penalty_sds: Floats) -> None:
-        self.density = Density(self.spec, self.density.parts, self.density.parameterization, penalty_sds.tolist())
-        self.optimizer = MapOptimizer(self.density, self.auxiliary, self._n, self._watch)
+        self._set_density(self.density.parameterization, penalty_sds)
 
     def _optimized_again(self, mode: Mode) -> Mode:
         return self.optimizer.refine(self.optimizer.maximize(mode.whitening.centre, mode.whitening.scaling))

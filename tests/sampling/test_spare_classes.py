@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from mixtures import mixture_model
 
 import bayessem as bs
 from bayessem.sampling import sampler
@@ -11,6 +12,7 @@ from bayessem.sampling.effort import WITHOUT_HOPE
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.parameterization import Parameterization
 from bayessem.sampling.starts import initial_estimates, start_values
+from bayessem.spec.description.values import generic_values
 
 TEXT = "y0 + y1 + y2 + y3 ~ 1"
 CENTRES = np.array([[1, 1, -1, -1], [-1, -1, 1, 1], [2, -2, 2, -2]])
@@ -55,3 +57,11 @@ def test_a_fit_with_spare_classes_ends_within_the_lower_bound_and_advises_fewer(
     with pytest.warns(bs.BayesSEMWarning, match="seem to hold fewer than 5 classes.*Fit fewer"):
         bs.fit(TEXT, profiles([0.5, 0.5, 0]), classes=5, seed=1)
     assert spent.total < 1.5 * WITHOUT_HOPE.operations
+
+
+def test_the_search_has_rough_terms_for_classes_over_a_factor():
+    model = mixture_model("factor_mixture", 40)
+    likelihood, values = model.record.likelihood, np.array(generic_values(model.record.table))
+    (cases,) = likelihood.data.cases
+    exact = likelihood.log_joint(cases, values[:, None])[0]
+    np.testing.assert_allclose(likelihood.rough_log_joint(cases, values), exact, atol=0.01)

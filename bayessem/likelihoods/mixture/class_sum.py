@@ -23,6 +23,8 @@ from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.general.latent_values import LatentValues
 from bayessem.likelihoods.layout import Layout, draw_batches
 from bayessem.likelihoods.mixture.closed_form import ClosedForm, ClosedForms
+from bayessem.likelihoods.mixture.parts import class_integrals
+from bayessem.likelihoods.quadrature.parts import moments_at
 from bayessem.likelihoods.simulation import class_at, log_class_shares
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
@@ -75,6 +77,20 @@ class ClassSum:
             terms = np.stack([self.within.casewise(layout, self.cases, within) for layout in layouts], axis=1)
         terms += log_class_shares(self.table, self.cases, values).mT
         return terms.mT
+
+    def rough_log_joint(self, values: Floats) -> Floats:
+        """Return the (case, class) logs at one set of values, by the rules that a sampler starts with."""
+        if self._forms:
+            return np.asarray(self.log_joint(values[:, None])[0])
+        distinct, kinds = self.cases.distinct()
+        counts, units = np.bincount(kinds).astype(float), np.arange(distinct.n)
+        by_class = class_integrals(self.table, self.within.layouts, distinct, counts, values)
+        all_moments = moments_at(self.table, by_class, values[:, None])
+        terms = [
+            integrals.terms(units, integrals.first_rung, moments)[0, kinds]
+            for integrals, moments in zip(by_class, all_moments, strict=True)
+        ]
+        return np.asarray(log_class_shares(self.table, self.cases, values[:, None])[0] + np.transpose(terms))
 
     def log_likelihoods(self, values: Floats) -> Floats:
         distinct, kinds = self.cases.distinct()

@@ -6,7 +6,6 @@ where f_k is its likelihood in class k, and the log odds a_k are linear in the p
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,15 +15,18 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, with_constant
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
-from bayessem.likelihoods.general.evaluator import Evaluator
-from bayessem.likelihoods.general.variables import integrates_predictors
-from bayessem.likelihoods.generalized.integrals import CaseIntegrals
-from bayessem.likelihoods.generalized.structure import Structure, has_structure
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.mixture.closed_form import ClosedForm, ClosedForms
 from bayessem.likelihoods.mixture.item_parts import item_part
-from bayessem.likelihoods.mixture.parts import MixtureIntegrals, Weights, cost_of_sum, log_odds_weights, mixture_part
-from bayessem.likelihoods.quadrature.choice import Choice, Integrals
+from bayessem.likelihoods.mixture.parts import (
+    MixtureIntegrals,
+    Weights,
+    class_integrals,
+    cost_of_sum,
+    log_odds_weights,
+    mixture_part,
+)
+from bayessem.likelihoods.quadrature.choice import Choice
 from bayessem.likelihoods.quadrature.parts import parts_of
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
@@ -93,11 +95,5 @@ class MixturePath(FastPath):
         return np.hstack([statistics.by_case[:, [0, *differing]], design[:, 1:]]), weights
 
     def _by_kernels(self, cases: Cases, design: Floats, counts: Floats, near: Floats) -> list[Part]:
-        weighted = replace(cases, weights=counts)  # under which no latent value is sampled
-        by_class: list[Integrals] = []
-        for layout in self._class_layouts:
-            if has_structure(layout.table, [cases]) and not integrates_predictors(self.table, [cases]):
-                by_class.append(CaseIntegrals(Structure(layout), cases, counts, near[:, None]))
-            else:
-                by_class.append(Evaluator(layout, weighted).integrals(near))
+        by_class = class_integrals(self.table, self._class_layouts, cases, counts, near)
         return parts_of(Choice.first(MixtureIntegrals(by_class, design, membership_of(self.table)[0])))

@@ -8,14 +8,21 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases
 from bayessem.kernels.calls import address_of
 from bayessem.kernels.parts import Part, part_of
+from bayessem.likelihoods.general.evaluator import Evaluator
+from bayessem.likelihoods.general.variables import integrates_predictors
 from bayessem.likelihoods.generalized.batches import by_batch
+from bayessem.likelihoods.generalized.integrals import CaseIntegrals
+from bayessem.likelihoods.generalized.structure import Structure, has_structure
+from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.mixture.kernel import CASES, ENTRY_LENGTH, Entry, Header, mixture
 from bayessem.likelihoods.quadrature.choice import Integrals, Rungs, Summand
 from bayessem.likelihoods.quadrature.parts import DescribedPart, described
 from bayessem.likelihoods.quadrature.rules import Units
 from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.moments import Implied
 
 type Weights = Callable[[Sequence[Any], Sequence[Implied]], list[list[Any]]]  # each class's, on the statistics
@@ -76,6 +83,16 @@ def cost_of_sum(classes: int, cases: int, statistics: int) -> int:
 def log_odds_weights(rows: Any) -> Weights:
     """Return the weights that are the values in these (class, column) rows."""
     return lambda values, _: [[values[row] for row in of_class] for of_class in np.asarray(rows).tolist()]
+
+
+def class_integrals(
+    table: Table, layouts: Sequence[Layout], cases: Cases, counts: Floats, near: Floats
+) -> list[Integrals]:
+    """Return those of each class's layout, tuned to one set of values."""
+    if has_structure(layouts[0].table, [cases]) and not integrates_predictors(table, [cases]):
+        return [CaseIntegrals(Structure(layout), cases, counts, near[:, None]) for layout in layouts]
+    weighted = replace(cases, weights=counts)  # under which no latent value is sampled
+    return [Evaluator(layout, weighted).integrals(near) for layout in layouts]
 
 
 class MixtureIntegrals(Integrals):
