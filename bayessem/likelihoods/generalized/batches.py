@@ -169,7 +169,7 @@ class Batches:
     def _pack(self) -> None:
         cases = self._cases
         lines = np.vstack([cases.counts, cases.design[1:], *cases.sites])
-        self._data = np.concatenate([by_batch(lines), by_batch(cases.observations.reshape(-1, self.length))])
+        self._data: Floats = np.concatenate([by_batch(lines), by_batch(cases.observations.reshape(-1, self.length))])
         self._places = by_batch(self._pairs_at + 2 * cases.pairs).astype(np.int32)
 
     @property

@@ -41,16 +41,17 @@ from bayessem.likelihoods.generalized.sites import refit
 from bayessem.likelihoods.generalized.truncation import TRUNCATION_LINES
 
 IMPOSSIBLE = -1e300  # stands for the log of a weight that is zero or undefined
+_WORK_ROWS = len(Work._fields) - 1
 
 
 @kernel
 def conditional(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, u: Floats, by_u: Floats) -> float:
     """The arguments are laid out as `kernel_layout.py` describes. REFIT takes its design of values as `u`."""
     header = read_record(Header, sizes)
-    work_lines = 8 * header.predictors + 6 * header.dimensions + 2 * header.cells + header.moments
+    rows = np.empty((_WORK_ROWS, CASES * max(header.predictors, header.cells)))
     point_lines = _values_at(header) + 4 * header.predictors + TRUNCATION_LINES * (header.predictors - header.free)
-    space, points = np.empty(CASES * work_lines), np.empty((header.nodes, CASES * point_lines))
-    return _batches(header, moments, gradient, sizes[len(header) :], data, u, by_u, space, points)
+    by_moments, points = np.empty(CASES * header.moments), np.empty((header.nodes, CASES * point_lines))
+    return _batches(header, moments, gradient, sizes[len(header) :], data, u, by_u, rows, by_moments, points)
 
 
 @leaf
@@ -62,16 +63,18 @@ def _batches(
     data: Floats,
     u: Floats,
     by_u: Floats,
-    space: Floats,
+    rows: Floats,
+    by_moments: Floats,
     points: Floats,
 ) -> float:
     shape, places = _shape(header, tables)
-    work, task = _work(shape, space), header.task
+    work, task = _work(shape, rows, by_moments), header.task
     is_sampled = task == Task.SAMPLE.value
     sites, observations = split(data, header.batches * CASES * (header.columns + SITE_LINES * header.predictors))
     rule = observations[header.batches * CASES * OBSERVATION_LINES * header.predictors :]
     if is_sampled or task == Task.REFIT.value:
         rule = u
+    lane_step = header.moments if task == Task.EACH_GRADIENT.value else 0  # between the cases' gradients
     total = 0.0
     clear(work.by_moments)
     for number in range(header.batches):
@@ -115,11 +118,9 @@ def _batches(
             at_node = rule[first_node + node * header.node_step :]
             differentiate_point(shape, work, point, predictors, moments, share, at_node, by_u[first_node:], is_sampled)
         differentiate_approximation(shape, work, batch, moments, gradient[offsets_at:])
-        if task == Task.EACH_GRADIENT.value:
-            _collect(shape, work.by_moments, gradient[CASES * number * header.moments :], header.moments)
+        if lane_step or number == header.batches - 1:
+            _collect(shape, work.by_moments, gradient[CASES * number * lane_step :], lane_step)
             clear(work.by_moments)
-    if task in (Task.SAMPLE.value, Task.INTEGRATE.value):
-        _collect(shape, work.by_moments, gradient, 0)
     return total
 
 
@@ -159,56 +160,41 @@ def _shape(header: Header, tables: Ints) -> tuple[Shape, Ints]:
 
 
 @inlined
-def _work(shape: Shape, space: Floats) -> Work:
-    predictors, dimensions, cells = CASES * shape.predictors, CASES * shape.dimensions, CASES * shape.cell_count
-    means, by_means, rest = _two_runs(space, predictors)
-    first, by_first, rest = _two_runs(rest, predictors)
-    second, by_second, rest = _two_runs(rest, predictors)
-    linear, by_linear, rest = _two_runs(rest, predictors)
-    pulls, by_pulls, rest = _two_runs(rest, dimensions)
-    sds, variances, rest = _two_runs(rest, dimensions)
-    origins, by_latent, rest = _two_runs(rest, dimensions)
-    precision, by_precision, rest = _two_runs(rest, cells)
+def _work(shape: Shape, rows: Floats, by_moments: Floats) -> Work:
+    """Cutting one array piece by piece would give addresses that take the compiler three times as long."""
     return Work(
-        means=means,
-        first=first,
-        second=second,
-        linear=linear,
-        precision=precision,
-        pulls=pulls,
-        sds=sds,
-        variances=variances,
-        origins=origins,
-        by_latent=by_latent,
-        by_precision=by_precision,
-        by_pulls=by_pulls,
-        by_linear=by_linear,
-        by_means=by_means,
-        by_first=by_first,
-        by_second=by_second,
-        by_moments=rest,
+        means=rows[0],
+        first=rows[1],
+        second=rows[2],
+        linear=rows[3],
+        precision=rows[4],
+        pulls=rows[5],
+        sds=rows[6],
+        variances=rows[7],
+        origins=rows[8],
+        by_latent=rows[9],
+        by_precision=rows[10][: CASES * shape.cell_count],
+        by_pulls=rows[11][: CASES * shape.dimensions],
+        by_linear=rows[12],
+        by_means=rows[13],
+        by_first=rows[14],
+        by_second=rows[15],
+        by_moments=by_moments,
     )
-
-
-@inlined
-def _two_runs(array: Floats, length: int) -> tuple[Floats, Floats, Floats]:
-    """Return an array's first two runs of this length, and the rest."""
-    return array[:length], array[length : 2 * length], array[2 * length :]
 
 
 @inlined
 def _batch(shape: Shape, sites: Floats, observations: Floats, places: Ints, number: int) -> Batch:
     length = CASES * shape.predictors
-    design, rest = split(sites[number * (CASES * shape.columns + SITE_LINES * length) :], CASES * shape.columns)
-    precisions, constants, rest = _two_runs(rest, length)
-    on_first, on_second, later = _two_runs(rest, length)
+    design_at = number * (CASES * shape.columns + SITE_LINES * length)
+    sites_at = design_at + CASES * shape.columns
     return Batch(
-        design=design,
-        precisions=precisions,
-        constants=constants,
-        on_first=on_first,
-        on_second=on_second,
-        later=later,
+        design=sites[design_at:],
+        precisions=sites[sites_at:],
+        constants=sites[sites_at + length :],
+        on_first=sites[sites_at + 2 * length :],
+        on_second=sites[sites_at + 3 * length :],
+        later=sites[sites_at + SITE_LINES * length :],
         observations=observations[number * OBSERVATION_LINES * length :],
         places=places[number * length :],
     )
@@ -252,17 +238,12 @@ def _clear_derivatives(shape: Shape, work: Work, first_predictor: int) -> None:
 @inlined
 def _collect(shape: Shape, by_moments: Floats, gradient: Floats, lane_step: int) -> None:
     """Add each lane's derivatives to a gradient, which starts `lane_step` entries after that of the lane before."""
-    for lane in range(CASES):
-        for j in range(shape.constant_at + 1):
-            _add(gradient, lane * lane_step + j, load1(by_moments, CASES * j + lane))
-        for j in range(shape.constant_at + 1, len(by_moments) // CASES, 2):
-            _add(gradient, lane * lane_step + j, load1(by_moments, CASES * j + 2 * lane))
-            _add(gradient, lane * lane_step + j + 1, load1(by_moments, CASES * j + 2 * lane + 1))
-
-
-@inlined
-def _add(array: Floats, at: int, value: float) -> None:
-    store(array, at, load1(array, at) + value)
+    for j in range(len(by_moments) // CASES):
+        among_pairs = j - shape.constant_at - 1
+        at, step = (CASES * j, 1) if among_pairs < 0 else (CASES * j - (CASES - 1) * (among_pairs & 1), 2)
+        for lane in range(CASES):
+            place = lane * lane_step + j
+            store(gradient, place, load1(gradient, place) + load1(by_moments, at + step * lane))
 
 
 @inlined
