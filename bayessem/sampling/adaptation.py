@@ -110,7 +110,9 @@ class Adaptation:
         """Warp the coordinates in which the starts are skewed, if that brings these draws nearer to a normal."""
         density, (whitening,) = self.target.density, self.target.whitenings
         plain, _ = warped(whitening.at(self.starts[:, : density.size]).T, density.warps)
-        warps = warps_from_draws(np.array(plain))
+        # A warp would stretch a hinge's lower tail, in which the chains would then linger.
+        hinged = _places_of(density.spec, density.parameterization.hinges)
+        warps = {place: warp for place, warp in warps_from_draws(np.array(plain)).items() if place not in hinged}
         if not warps:
             return self
         points = unwarped(np.array(plain), warps).T

@@ -20,6 +20,7 @@ DRAWS = 200
 LEAST_SPREAD = 1e-12  # of draws that did not move
 # Distances from a bound, in posterior SDs. An SD's distance is about twice its variance's.
 NEAR_ZERO, VANISHING, NEAR_ONE = 7.0, 4.5, 2.5
+HIDDEN_SPREAD = 1.4  # a binary item's residual SD varies so much more than it does with the scores held fixed
 LOGISTIC_WIDTH = 0.6  # of the logistic distribution that is nearest to a standard normal
 
 
@@ -82,10 +83,13 @@ def walls_in_reach(target: Target[Density]) -> list[int]:
     rows = walls_of(target.density.parts)
     if not rows:
         return []
-    distances = [distance_from_zero(sds) for sds in np.sqrt(approximate_draws(target)[rows])]
-    if min(distances) > VANISHING:
+    table, values, distances = target.density.spec.table, approximate_draws(target), {}
+    for row in rows:
+        is_binary = len(table.threshold_rows[table.parameters[row].target]) == 1
+        distances[row] = distance_from_zero(np.sqrt(values[row])) / (HIDDEN_SPREAD if is_binary else 1.0)
+    if min(distances.values()) > VANISHING:
         return []
-    return [row for row, distance in zip(rows, distances, strict=True) if distance < NEAR_ZERO]
+    return [row for row in rows if distances[row] < NEAR_ZERO]
 
 
 def near_boundaries(spec: Specification, parameterization: Parameterization, values: Floats) -> Parameterization:

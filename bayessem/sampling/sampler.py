@@ -35,7 +35,7 @@ from bayessem.sampling.effort import (
 from bayessem.sampling.nuts import FEWEST_DRAWS, Settings, Trace, Trajectory, run_nuts
 from bayessem.sampling.parameterization import Parameterization
 from bayessem.sampling.preparation import FAR_FROM_NORMAL, Preparation
-from bayessem.sampling.trajectories import QUARTER_TURNS, UNTIL_A_TURN, QuarterTurn, untried_trajectory
+from bayessem.sampling.trajectories import NEAR_BOUNDARIES, QUARTER_TURNS, UNTIL_A_TURN, QuarterTurn, untried_trajectory
 from bayessem.sampling.watch import OutOfTimeError, Watch
 from bayessem.spec.specification import Specification
 
@@ -183,7 +183,8 @@ class Sampler:
         self._settings = replace(self._settings, tune=200, target_accept=accept, trajectory=Trajectory())
         if self._preparation.samples_scores:
             accept = ACCEPT_WITH_SCORES if difficulty == "rough" and not self._rounds else accept
-            self._settings = replace(self._settings, tune=COSTLY_TUNE, target_accept=accept, trajectory=UNTIL_A_TURN)
+            trajectory = NEAR_BOUNDARIES if self.adaptation.target.density.parameterization.hinges else UNTIL_A_TURN
+            self._settings = replace(self._settings, tune=COSTLY_TUNE, target_accept=accept, trajectory=trajectory)
         pilot_draws = max(100, self.adaptation.target.density.size)
         pilot = replace(self._settings, draws=pilot_draws, tune=min(self._settings.tune, 100))
         self._learn(self._nuts(pilot, "Adapting", whole=True, bound=PILOT_WORK))

@@ -50,6 +50,7 @@ QUARTER_TURNS = (
 )
 PAST_A_QUARTER = Trajectory(rotates=True, max_step=0.9, max_depth=2)  # its draws are antithetic, which helps the means
 UNTIL_A_TURN = Trajectory(rotates=True, max_step=0.55)
+NEAR_BOUNDARIES = Trajectory(rotates=True, max_step=0.42)  # longer steps suit the bulk, but stick where a hinge bends
 MANY_COORDINATES = 60  # with fewer, ordinary steps need no more than seven either
 
 

@@ -17,7 +17,10 @@ MODELS = {
     "one_pair": TWO_WAVES + "y1 ~~ y4\nf + y2 ~ x",
     "chain": "y1 ~~ y2\ny2 ~~ y3\ny3 ~~ y4\ny4 ~~ y5\ny5 ~~ y6",
     "mediator": "f =~ y1 + y2 + y3\ny4 ~ f + x\ny5 + y6 ~ y4\ny5 ~~ 0*y6",
+    "one_wall": TWO_WAVES + "y1 ~~ NA*y1\nf ~ x",
+    "many_walls": TWO_WAVES + "y1 ~~ NA*y1\ny2 ~~ NA*y2\ny4 ~~ NA*y4",
 }
+BY_RESPONSES = {"one_wall": {"y1"}, "many_walls": {"y1", "y2", "y4"}}
 CUTS = [-0.8, 0.1, 0.9]
 
 
@@ -36,7 +39,7 @@ class Example:
         for thresholds in table.threshold_rows.values():
             values |= dict(zip(thresholds, CUTS, strict=True))
         self.values = np.array(table.complete(values), dtype=float)
-        self.batches = Batches(Structure(self.layout), self.cases)
+        self.batches = Batches(Structure(self.layout, frozenset(BY_RESPONSES.get(name, ()))), self.cases)
         (self.moments,) = self.batches.at(self.values[:, None])
 
     def sampled(self, moments, u):

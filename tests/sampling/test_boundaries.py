@@ -142,3 +142,29 @@ def test_a_slope_variance_near_zero_takes_fewer_steps_for_the_same_posterior(mon
         np.testing.assert_allclose(shares, [0.25, 0.5, 0.75], atol=0.07)  # over three Monte Carlo errors
     steps = [float(fit.idata["sample_stats"]["n_steps"].mean()) for fit in (hinged, signed)]
     assert steps[0] < 0.8 * steps[1]
+
+
+def gradients_of(fit):
+    return int(fit.idata["sample_stats"]["n_steps"].sum())
+
+
+@pytest.mark.slow
+def test_residual_variances_of_binary_items_reach_zero():
+    """With sampled scores the chains diverged at this wall, and never came within 0.01 of it."""
+    fit = growth_of_binary_items(1, 500).fit(seed=1, cores=1, progress=False)
+    assert fit.converged
+    assert gradients_of(fit) < 70_000
+    assert np.mean(fit.draws("a2~~a2") < 0.01) > 0.01
+
+
+@pytest.mark.slow
+def test_a_logits_slope_variance_near_zero_converges_in_few_gradients():
+    rng = np.random.default_rng(5)
+    cluster, level = np.arange(7000) // 10, rng.normal(size=700)
+    x = rng.integers(0, 2, 7000)
+    y = rng.random(7000) < expit(-2.2 + 1.3 * level[cluster] + (0.5 + 0.2 * level[cluster]) * x)
+    rows = pd.DataFrame({"c": cluster, "x": x, "y": 1 * y})
+    text = 'level: 1\n y ~ rv("s")*x\nlevel: 2\n y ~~ s'
+    fit = bs.fit(text, rows, cluster="c", ordered="y", link="logit", seed=1, cores=1, progress=False)
+    assert fit.converged
+    assert gradients_of(fit) < 70_000
