@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 import bayessem as bs
-from bayessem.likelihoods.generalized import integrals
+from bayessem.likelihoods.generalized import fast_path, integrals
 
 
 def with_zeros(probability, y):
@@ -101,6 +101,7 @@ def test_sampled_scores_give_the_posterior_of_quadrature(monkeypatch):
     text, options = FAMILY_MODELS["logit"]
     rows = bs.Model(text, **options).simulate(300, {f"f=~{item}": 1.5 for item in "abc"}, seed=1)
     integrated = bs.fit(text, rows, seed=1, **options)
+    monkeypatch.setattr(fast_path, "simple_structure", lambda *_: [])
     monkeypatch.setattr(integrals, "FIRST_NODES", {0: (1,)})
     sampled = bs.fit(text, rows, seed=1, **options)
     assert ["sampled" in set(fit.integration()["method"]) for fit in (integrated, sampled)] == [False, True]

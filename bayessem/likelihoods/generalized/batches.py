@@ -47,6 +47,8 @@ class Batches:
     A rule is for the `active` dimensions.
     """
 
+    _data: Floats  # the cases as the kernel takes them
+
     def __init__(self, structure: Structure, cases: Cases, counts: ArrayLike = 1.0) -> None:
         self.structure, self.n, self.active = structure, cases.n, structure.active(cases)
         filler = (0, -cases.n % CASES)
@@ -169,7 +171,7 @@ class Batches:
     def _pack(self) -> None:
         cases = self._cases
         lines = np.vstack([cases.counts, cases.design[1:], *cases.sites])
-        self._data: Floats = np.concatenate([by_batch(lines), by_batch(cases.observations.reshape(-1, self.length))])
+        self._data = np.concatenate([by_batch(lines), by_batch(cases.observations.reshape(-1, self.length))])
         self._places = by_batch(self._pairs_at + 2 * cases.pairs).astype(np.int32)
 
     @property
