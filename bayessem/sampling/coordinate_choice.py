@@ -114,7 +114,7 @@ def on_log_scales(spec: Specification, parameterization: Parameterization, value
 
     Factors that can only be rescaled together share one scale parameter.
     """
-    table, scale_rows = spec.table, {}
+    table, scale_rows = spec.table, dict[Node, int]()
     for factors in _rescaled_together(table):
         variances = [row for factor in factors if (row := table.variance_rows[factor]) in spec.priors]
         markers = [row for factor in factors for row, _ in table.paths_from[factor] if row in table.constants]
