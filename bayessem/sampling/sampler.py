@@ -50,6 +50,7 @@ ROUND_OF_NEW_PARAMETERIZATION = 3
 USUAL_ACCEPT, FIRST_ACCEPTS = 0.85, {"rough": 0.9, "curved": 0.95}
 LATER_ACCEPTS = (0.95, 0.99, 0.995)
 MAX_DEPTH = 12
+CAREFUL_STEPS = 1.5  # a more careful round takes about so many times the steps of the last
 # Many coordinates' small errors add up, and cause no divergence. So a lower acceptance rate costs less than a shorter
 # step would.
 ACCEPT_OF_QUARTER_TURNS, ACCEPT_WITH_SCORES = 0.3, 0.8
@@ -277,6 +278,8 @@ class Sampler:
         """Prepare another round, or return False when the bounds allow none that could help."""
         self._work.has_little_hope = self._has_spare_class
         taken, draws_left = self._last.values.shape[2], self._work.draws_left(symptoms.has_hope, self._gradient_cost)
+        if self._rounds == 1:  # one chain may have stuck by bad luck, so a second round as long is worth a try
+            draws_left = max(draws_left, min(CAREFUL_STEPS * taken, self._work.draws_left(True, self._gradient_cost)))
         is_out_of_reach = self._work.has_little_hope and draws_left < symptoms.shortfall * taken / 2
         if self._rounds == MAX_ROUNDS or is_out_of_reach:
             return False
@@ -298,7 +301,7 @@ class Sampler:
     def _starts_anew(self, symptoms: Symptoms, taken: int, draws_left: float) -> bool:
         """Set the next round to replace the draws in hand, with what they have taught, if that could help."""
         shortfall, has_trouble = symptoms.shortfall, symptoms.has_trouble
-        draws_left /= 1.5  # as more careful steps are shorter
+        draws_left /= CAREFUL_STEPS
         # A chain that stuck where it diverged says little of how many draws smaller steps will need.
         most_growth = 2 if symptoms.diverged and self._rounds == 1 else 5
         draws = self._fixed_draws or int(min(taken * np.clip(1.5 * shortfall, 1, most_growth), MAX_DRAWS, draws_left))

@@ -21,19 +21,16 @@ from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import inlined
 from bayessem.kernels.lanes import Lanes, load1, load8, root, store
 from bayessem.likelihoods.generalized.kernel_layout import (
-    CASES,
     NONE,
     Batch,
     Shape,
     Work,
-    add_to_line,
     differentiate_row,
     entry,
-    line,
     plus_row_times,
-    set_line,
 )
 from bayessem.likelihoods.generalized.pairs import add_to_pairs, load_pairs
+from bayessem.likelihoods.lines import CASES, add_to_line, line, set_line
 
 
 @inlined

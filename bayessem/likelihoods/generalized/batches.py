@@ -20,8 +20,9 @@ from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import Coding
 from bayessem.likelihoods.generalized.entries import Entries
 from bayessem.likelihoods.generalized.kernel import IMPOSSIBLE, conditional
-from bayessem.likelihoods.generalized.kernel_layout import CASES, NONE, SITE_LINES, Header, OutcomeEntry, Task
+from bayessem.likelihoods.generalized.kernel_layout import NONE, SITE_LINES, Header, OutcomeEntry, Task
 from bayessem.likelihoods.generalized.structure import Structure, family_of
+from bayessem.likelihoods.lines import CASES
 from bayessem.likelihoods.quadrature.rules import Rule, Units, gauss_hermite
 from bayessem.spec.traversal.moments import Implied, as_array, implied_moments
 

@@ -10,9 +10,10 @@ from bayessem.data.sample import Cases
 from bayessem.kernels.layouts import with_header
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.generalized.batches import OPERATIONS, Batches
-from bayessem.likelihoods.generalized.kernel_layout import CASES, Header, Task
+from bayessem.likelihoods.generalized.kernel_layout import Header, Task
 from bayessem.likelihoods.generalized.structure import Structure
 from bayessem.likelihoods.layout import in_chunks
+from bayessem.likelihoods.lines import CASES
 from bayessem.likelihoods.quadrature.choice import Integrals, Summand
 from bayessem.likelihoods.quadrature.rules import Units, cubature, ladder_for
 from bayessem.spec.traversal.moments import Implied

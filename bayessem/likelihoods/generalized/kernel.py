@@ -21,7 +21,6 @@ from bayessem.kernels.special import log, share_from_log
 from bayessem.likelihoods.families.predictors import Predictors
 from bayessem.likelihoods.generalized.approximation import approximate, differentiate_approximation
 from bayessem.likelihoods.generalized.kernel_layout import (
-    CASES,
     OBSERVATION_LINES,
     OUTCOME_LENGTH,
     SITE_LINES,
@@ -32,13 +31,12 @@ from bayessem.likelihoods.generalized.kernel_layout import (
     Task,
     Work,
     entry,
-    line,
-    set_line,
 )
 from bayessem.likelihoods.generalized.latent_values import add_share_of_outcomes, differentiate_point, draw, observe
 from bayessem.likelihoods.generalized.pairs import prefetch
 from bayessem.likelihoods.generalized.sites import refit
 from bayessem.likelihoods.generalized.truncation import TRUNCATION_LINES
+from bayessem.likelihoods.lines import CASES, line, set_line
 
 IMPOSSIBLE = -1e300  # stands for the log of a weight that is zero or undefined
 _WORK_ROWS = len(Work._fields) - 1

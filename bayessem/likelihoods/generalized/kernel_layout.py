@@ -13,9 +13,9 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, inlined
-from bayessem.kernels.lanes import Lanes, load1, load8, store
+from bayessem.kernels.lanes import Lanes, load1
+from bayessem.likelihoods.lines import add_to_line, line
 
-CASES = 8
 SITE_LINES, OBSERVATION_LINES = 4, 2
 NONE = -1  # in a table of places
 
@@ -130,21 +130,6 @@ class Point(NamedTuple):
 def entry(table: Ints, at: int) -> int:
     """An unsigned index needs no test for counting from the end."""
     return np.int64(table[np.uint64(at)])  # type: ignore[return-value]
-
-
-@inlined
-def line(lines: Floats, number: int) -> Lanes:
-    return load8(lines, CASES * number)
-
-
-@inlined
-def set_line(lines: Floats, number: int, value: Lanes) -> None:
-    store(lines, CASES * number, value)
-
-
-@inlined
-def add_to_line(lines: Floats, number: int, value: Lanes) -> None:
-    store(lines, CASES * number, load8(lines, CASES * number) + value)
 
 
 @inlined

@@ -22,7 +22,6 @@ from bayessem.kernels.layouts import read_record
 from bayessem.likelihoods.families.dispatch import log_density
 from bayessem.likelihoods.families.predictors import Predictors, set_derivatives
 from bayessem.likelihoods.generalized.kernel_layout import (
-    CASES,
     NONE,
     OUTCOME_LENGTH,
     SITE_LINES,
@@ -31,12 +30,9 @@ from bayessem.likelihoods.generalized.kernel_layout import (
     Point,
     Shape,
     Work,
-    add_to_line,
     differentiate_row,
     entry,
-    line,
     plus_row_times,
-    set_line,
 )
 from bayessem.likelihoods.generalized.pairs import prefetch
 from bayessem.likelihoods.generalized.truncation import (
@@ -49,6 +45,7 @@ from bayessem.likelihoods.generalized.truncation import (
     TRUNCATION_LINES,
     truncate,
 )
+from bayessem.likelihoods.lines import CASES, add_to_line, line, set_line
 
 _HALF_LOG_TAU, _LOG_TWO = 0.5 * math.log(2 * math.pi), math.log(2)
 _LEAST_PRODUCT = 1e-305

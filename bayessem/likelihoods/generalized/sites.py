@@ -14,7 +14,8 @@ from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import clear, inlined, leaf
 from bayessem.kernels.lanes import Lanes, if_less, magnitude
 from bayessem.likelihoods.generalized.approximation import site_centre
-from bayessem.likelihoods.generalized.kernel_layout import NONE, Batch, Shape, Work, add_to_line, entry, line
+from bayessem.likelihoods.generalized.kernel_layout import NONE, Batch, Shape, Work, entry
+from bayessem.likelihoods.lines import add_to_line, line
 
 DAMPING = 0.7
 _LEAST_SPREAD = 1e-12  # a shift with a smaller variance tells no slope

@@ -7,7 +7,7 @@ from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import leaf
 from bayessem.kernels.lanes import Lanes, if_less
 from bayessem.kernels.special import normal_masses, upper_quantile
-from bayessem.likelihoods.generalized.kernel_layout import set_line
+from bayessem.likelihoods.lines import set_line
 
 _LEAST_TAIL = 1e-280
 # The lines that are kept: the step, its derivatives, and the density at each end over the mass.

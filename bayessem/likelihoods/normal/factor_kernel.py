@@ -28,16 +28,13 @@ from bayessem.kernels.jit import Ints, clear, kernel, leaf
 from bayessem.kernels.lanes import Lanes, if_less, load1, summed
 from bayessem.kernels.layouts import read_record, split
 from bayessem.kernels.matrices import invert, padded, unpack
+from bayessem.likelihoods.lines import CASES, add_to_line, line, set_line
 from bayessem.likelihoods.normal.kernel import weighted_scatter
 from bayessem.likelihoods.normal.lane_algebra import (
-    LANES,
     Sparse,
-    add,
     add_outer_product,
-    get,
     in_triangle,
     invert_symmetric,
-    put,
     subtract_product,
     total,
     transposed_product,
@@ -100,7 +97,7 @@ def normal_factors(moments: Floats, gradient: Floats, sizes: Ints, data: Floats,
     header = read_record(Header, sizes)
     p, q, m = header.outcomes, header.design, header.factors
     for_lanes = (3 + q) * p + header.loadings + header.pairs + m * (m + 4)
-    memory = np.empty(LANES * for_lanes + 4 * m * padded(m) + header.loadings + header.pairs)
+    memory = np.empty(CASES * for_lanes + 4 * m * padded(m) + header.loadings + header.pairs)
     clear(memory)
     deviance = _deviance(header, sizes, moments, gradient, data, memory)
     if not math.isnan(deviance):
@@ -137,11 +134,11 @@ def _deviance(header: Header, sizes: Ints, flat: Floats, by_flat: Floats, data: 
     """Add the log-likelihood's gradient. Or return NaN and add nothing, if digits would be lost."""
     p, m, n, width = header.outcomes, header.factors, data[1], padded(header.factors)
     structure, moments, gradient = _structure(header, sizes), _moments(header, flat), _moments(header, by_flat)
-    with_design, memory = split(memory, LANES * header.design * p)
-    squares, memory = split(memory, LANES * p)
-    with_scores, memory = split(memory, LANES * header.loadings)
-    score_covs, memory = split(memory, LANES * header.pairs)
-    score_products, memory = split(memory, LANES * in_triangle(m, 0))
+    with_design, memory = split(memory, CASES * header.design * p)
+    squares, memory = split(memory, CASES * p)
+    with_scores, memory = split(memory, CASES * header.loadings)
+    score_covs, memory = split(memory, CASES * header.pairs)
+    score_products, memory = split(memory, CASES * in_triangle(m, 0))
     precision, memory = split(memory, m * width)
     for_factors, memory = split(memory, 3 * m * width)
     sums = _Sums(with_design, squares, with_scores, score_covs, score_products)
@@ -178,12 +175,12 @@ def _sum_cases(
 ) -> float:
     """Fill in the sums, and return that of -log|M|."""
     p, m, loadings, pairs = header.outcomes, header.factors, structure.loadings, structure.pairs
-    errors, memory = split(memory, LANES * p)
-    is_observed, memory = split(memory, LANES * p)
-    pulls, memory = split(memory, LANES * m)
-    scores, memory = split(memory, LANES * m)
-    score_cov, memory = split(memory, LANES * in_triangle(m, 0))
-    column, memory = split(memory, LANES * m)
+    errors, memory = split(memory, CASES * p)
+    is_observed, memory = split(memory, CASES * p)
+    pulls, memory = split(memory, CASES * m)
+    scores, memory = split(memory, CASES * m)
+    score_cov, memory = split(memory, CASES * in_triangle(m, 0))
+    column, memory = split(memory, CASES * m)
     loadings_by_variance, pairs_by_variance = split(memory, header.loadings)
     for a in range(header.loadings):
         loadings_by_variance[a] = moments.loadings[a] / moments.variances[loadings.rows[a]]
@@ -191,20 +188,20 @@ def _sum_cases(
         one, other = structure.one_of_pair[pair], structure.other_of_pair[pair]
         pairs_by_variance[pair] = loadings_by_variance[one] * moments.loadings[other]
 
-    log_determinants = 0.0 * get(batches, 0)
+    log_determinants = 0.0 * line(batches, 0)
     for number in range(header.batches):
-        cases, batch = split(batches[number * LANES * (1 + header.design + p) :], LANES)
+        cases, batch = split(batches[number * CASES * (1 + header.design + p) :], CASES)
         _read_errors(header, moments.weights, batch, errors, is_observed)
         transposed_product(pulls, loadings, loadings_by_variance, errors)
         if structure.has_own_patterns[number]:
             transposed_product(score_cov, pairs, pairs_by_variance, is_observed)
             for i in range(m):
                 for j in range(i + 1):
-                    add(score_cov, in_triangle(i, j), load1(precision, i * padded(m) + j))
-            log_determinants += get(cases, 0) * invert_symmetric(score_cov, column, m)
-        _add_scores(m, score_cov, pulls, get(cases, 0), scores, sums.score_products)
+                    add_to_line(score_cov, in_triangle(i, j), load1(precision, i * padded(m) + j))
+            log_determinants += line(cases, 0) * invert_symmetric(score_cov, column, m)
+        _add_scores(m, score_cov, pulls, line(cases, 0), scores, sums.score_products)
         subtract_product(errors, loadings, moments.loadings, scores)
-        _add_residuals(header, batch, get(cases, 0), errors, is_observed, sums)
+        _add_residuals(header, batch, line(cases, 0), errors, is_observed, sums)
         add_outer_product(sums.with_scores, loadings, errors, scores)
         if structure.has_own_patterns[number]:
             add_outer_product(sums.score_covs, pairs, is_observed, score_cov)
@@ -216,25 +213,25 @@ def _read_errors(header: Header, weights: Floats, batch: Floats, errors: Floats,
     """Fill in e, which is 0 where it is missing."""
     p, q = header.outcomes, header.design
     for j in range(p):
-        outcome = get(batch, q + j)
-        error = outcome - load1(weights, j) * get(batch, 0)
+        outcome = line(batch, q + j)
+        error = outcome - load1(weights, j) * line(batch, 0)
         for k in range(1, q):
-            error -= load1(weights, k * p + j) * get(batch, k)
-        put(errors, j, if_less(outcome, MISSING, error, 0.0))
-        put(is_observed, j, if_less(outcome, MISSING, 1.0, 0.0))
+            error -= load1(weights, k * p + j) * line(batch, k)
+        set_line(errors, j, if_less(outcome, MISSING, error, 0.0))
+        set_line(is_observed, j, if_less(outcome, MISSING, 1.0, 0.0))
 
 
 @leaf
 def _add_scores(m: int, score_cov: Floats, pulls: Floats, cases: Lanes, scores: Floats, products: Floats) -> None:
     """Fill in s, and add to C."""
     for i in range(m):
-        score = get(score_cov, in_triangle(i, 0)) * get(pulls, 0)
+        score = line(score_cov, in_triangle(i, 0)) * line(pulls, 0)
         for j in range(1, m):
-            score += get(score_cov, in_triangle(i, j)) * get(pulls, j)
-        put(scores, i, score)
+            score += line(score_cov, in_triangle(i, j)) * line(pulls, j)
+        set_line(scores, i, score)
         row = in_triangle(i, 0)
         for j in range(i + 1):
-            add(products, row + j, score * get(scores, j) + cases * get(score_cov, row + j))
+            add_to_line(products, row + j, score * line(scores, j) + cases * line(score_cov, row + j))
 
 
 @leaf
@@ -244,14 +241,14 @@ def _add_residuals(
     """Set r to 0 where it is missing, and add its products. `is_observed` becomes the number of cases."""
     p = header.outcomes
     for j in range(p):
-        residual = get(residuals, j) * get(is_observed, j)
-        put(residuals, j, residual)
-        put(is_observed, j, cases * get(is_observed, j))
-        add(sums.squares, j, residual * residual)
+        residual = line(residuals, j) * line(is_observed, j)
+        set_line(residuals, j, residual)
+        set_line(is_observed, j, cases * line(is_observed, j))
+        add_to_line(sums.squares, j, residual * residual)
     for k in range(header.design):
-        covariate = get(batch, k)
+        covariate = line(batch, k)
         for j in range(p):
-            add(sums.with_design, k * p + j, covariate * get(residuals, j))
+            add_to_line(sums.with_design, k * p + j, covariate * line(residuals, j))
 
 
 @leaf
@@ -311,7 +308,7 @@ def _by_covariance_matrix(
     for entry in range(q * p):
         dense[triangle + entry] = moments.weights[entry]
 
-    its_data, unused = data[2 + p + header.batches * LANES * (1 + q + p) :], dense[:0]
+    its_data, unused = data[2 + p + header.batches * CASES * (1 + q + p) :], dense[:0]
     log_likelihood = call_at(np.uint64(data[0]), dense, by_dense, structure.dense_sizes, its_data, unused, unused)
 
     for j in range(p):

@@ -16,8 +16,8 @@ from bayessem.data.sample import Root
 from bayessem.kernels.calls import address_of
 from bayessem.kernels.parts import Part, by_column, lower_triangle, part_of
 from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.lines import CASES
 from bayessem.likelihoods.normal.factor_kernel import MISSING, Header, normal_factors
-from bayessem.likelihoods.normal.lane_algebra import LANES
 from bayessem.spec.description.table import Node
 from bayessem.spec.traversal.moments import Implied, covariances
 
@@ -115,18 +115,18 @@ def _batches(roots: Sequence[Root], design_columns: int) -> tuple[Floats, NDArra
 
     A pattern with many rows fills whole batches, and the others share theirs.
     """
-    tall = [root for root in roots if len(root.root) > LANES]
-    short = [root for root in roots if len(root.root) <= LANES]
+    tall = [root for root in roots if len(root.root) > CASES]
+    short = [root for root in roots if len(root.root) <= CASES]
     batches, has_own_patterns = [], []
     for together in [*([root] for root in tall), *([short] if short else [])]:
         heights = np.array([len(root) for _, _, root in together])
         rows = np.vstack([root for _, _, root in together])
         cases = np.zeros(len(rows))
         cases[heights.cumsum() - heights] = [count for _, count, _ in together]
-        rows = np.pad(np.column_stack([cases, rows]), [(0, -len(rows) % LANES), (0, 0)])
+        rows = np.pad(np.column_stack([cases, rows]), [(0, -len(rows) % CASES), (0, 0)])
         heights[-1] += len(rows) - heights.sum()
         rows[:, 1 + design_columns :][np.repeat([missing for missing, _, _ in together], heights, axis=0)] = MISSING
-        batches.append(rows.reshape(-1, LANES, rows.shape[1]).mT)
+        batches.append(rows.reshape(-1, CASES, rows.shape[1]).mT)
         has_own_patterns += [True] + [together is short] * (len(batches[-1]) - 1)
     return np.concatenate(batches), np.array(has_own_patterns)
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.jit import Ints, inlined, leaf
-from bayessem.kernels.lanes import Lanes, load1, load8, store, summed
+from bayessem.kernels.lanes import Lanes, load1, summed
 from bayessem.kernels.special import log
+from bayessem.likelihoods.lines import add_to_line, line, set_line
 
-LANES = 8
 PIVOTS_AT_ONCE = 4  # whose product has one logarithm, and cannot overflow
 
 
@@ -22,23 +22,8 @@ class Sparse(NamedTuple):
 
 
 @inlined
-def get(lanes: Floats, entry: int) -> Lanes:
-    return load8(lanes, LANES * entry)
-
-
-@inlined
-def put(lanes: Floats, entry: int, value: Lanes) -> None:
-    store(lanes, LANES * entry, value)
-
-
-@inlined
-def add(lanes: Floats, entry: int, term: Lanes) -> None:
-    put(lanes, entry, get(lanes, entry) + term)
-
-
-@inlined
 def total(lanes: Floats, entry: int) -> float:
-    return summed(get(lanes, entry))
+    return summed(line(lanes, entry))
 
 
 @inlined
@@ -49,30 +34,30 @@ def in_triangle(i: int, j: int) -> int:
 @leaf
 def transposed_product(result: Floats, sparse: Sparse, entries: Floats, vector: Floats) -> None:
     """Fill in S' vector."""
-    zero = 0.0 * get(vector, 0)
+    zero = 0.0 * line(vector, 0)
     for column in range(len(sparse.starts) - 1):
         product = zero
         for at in range(sparse.starts[column], sparse.starts[column + 1]):
-            product += load1(entries, at) * get(vector, sparse.rows[at])
-        put(result, column, product)
+            product += load1(entries, at) * line(vector, sparse.rows[at])
+        set_line(result, column, product)
 
 
 @leaf
 def subtract_product(result: Floats, sparse: Sparse, entries: Floats, vector: Floats) -> None:
     """Subtract S vector."""
     for column in range(len(sparse.starts) - 1):
-        factor = 0.0 - get(vector, column)
+        factor = 0.0 - line(vector, column)
         for at in range(sparse.starts[column], sparse.starts[column + 1]):
-            add(result, sparse.rows[at], load1(entries, at) * factor)
+            add_to_line(result, sparse.rows[at], load1(entries, at) * factor)
 
 
 @leaf
 def add_outer_product(sums: Floats, sparse: Sparse, left: Floats, right: Floats) -> None:
     """Add left right', at the entries that S has."""
     for column in range(len(sparse.starts) - 1):
-        factor = get(right, column)
+        factor = line(right, column)
         for at in range(sparse.starts[column], sparse.starts[column + 1]):
-            add(sums, at, get(left, sparse.rows[at]) * factor)
+            add_to_line(sums, at, line(left, sparse.rows[at]) * factor)
 
 
 @leaf
@@ -81,23 +66,23 @@ def invert_symmetric(matrix: Floats, column: Floats, size: int) -> Lanes:
 
     Sweeping on every pivot leaves the inverse's negative.
     """
-    log_determinant = 0.0 * get(matrix, 0)
+    log_determinant = 0.0 * line(matrix, 0)
     pivots = log_determinant + 1.0
     for k in range(size):
         for i in range(size):
-            put(column, i, get(matrix, in_triangle(i, k)))
-        reciprocal, pivots, cell = 1.0 / get(column, k), pivots * get(column, k), 0
+            set_line(column, i, line(matrix, in_triangle(i, k)))
+        reciprocal, pivots, cell = 1.0 / line(column, k), pivots * line(column, k), 0
         if (k + 1) % PIVOTS_AT_ONCE == 0 or k + 1 == size:
             log_determinant, pivots = log_determinant + log(pivots), 0.0 * pivots + 1.0
         for i in range(size):
-            weight = reciprocal * get(column, i)
+            weight = reciprocal * line(column, i)
             for j in range(i + 1):
-                put(matrix, cell + j, get(matrix, cell + j) - weight * get(column, j))
-            put(matrix, in_triangle(i, k), weight)
+                set_line(matrix, cell + j, line(matrix, cell + j) - weight * line(column, j))
+            set_line(matrix, in_triangle(i, k), weight)
             cell += i + 1
         for i in range(k):  # the update of row k overwrote these
-            put(matrix, in_triangle(i, k), reciprocal * get(column, i))
-        put(matrix, in_triangle(k, k), 0.0 - reciprocal)
+            set_line(matrix, in_triangle(i, k), reciprocal * line(column, i))
+        set_line(matrix, in_triangle(k, k), 0.0 - reciprocal)
     for cell in range(in_triangle(size, 0)):
-        put(matrix, cell, 0.0 - get(matrix, cell))
+        set_line(matrix, cell, 0.0 - line(matrix, cell))
     return log_determinant

@@ -62,6 +62,7 @@ def statuses(errors: LikelihoodErrors, unidentified: Collection[str]) -> pd.Seri
     rotated = filter(table.is_rotated, table.free)
     floors |= {table.parameters[row].name: VAGUE_ROTATED * posterior.spec.unit(row) for row in rotated}
     weak = set(weak_among(errors, posterior.sds[judged], [floors.get(name, 0.0) for name in judged]))
+    weak |= set(posterior.quantities.without_mean.index)
     weak |= {table.parameters[row].name for row in separated_rows(errors.likelihood.data, table)}
     doubts = dict.fromkeys(weak.intersection(judged), "weak") | dict.fromkeys(unidentified, "unidentified")
     return pd.Series({name: doubts.get(name, "identified") for name in posterior.reported})
