@@ -95,6 +95,7 @@ def test_a_factor_with_an_item_that_only_the_minority_answered():
     assert_like_the_sandwich(fit, rows, terms, start)
 
 
+@pytest.mark.filterwarnings("ignore:A prior has pulled")  # by one standard error, which is just the limit
 def test_an_informative_prior_keeps_its_weight_beside_a_minority():
     """The majority alone estimates the intercept, with a standard error of 1 / sqrt(600)."""
     rows = oversampled(y=np.random.default_rng(1).normal(size=N))

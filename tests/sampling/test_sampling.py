@@ -98,9 +98,10 @@ def test_straightening_a_ridge_changes_no_quantile(text, options, monkeypatch):
     assert (np.abs(np.subtract(found, shares)) < 4 * np.sqrt(np.multiply(shares, shares[::-1]) / 1500)).all()
 
 
-@pytest.mark.parametrize(("columns", "n", "steps"), [(4, 2000, 3), (70, 110, 7)])
-def test_rotating_steps_find_the_exact_posterior_of_a_regression(columns, n, steps):
+@pytest.mark.parametrize(("columns", "n", "is_called_normal", "steps"), [(4, 2000, True, 3), (70, 110, False, 7)])
+def test_rotating_steps_find_the_exact_posterior_of_a_regression(columns, n, is_called_normal, steps, monkeypatch):
     """The SD's density is known once the coefficients are integrated out."""
+    monkeypatch.setattr("bayessem.sampling.adaptation.NORMAL", np.inf if is_called_normal else 0.0)
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(n, columns)), rng.normal(size=n)
     rows = pd.DataFrame(x).add_prefix("x").assign(y=y)

@@ -15,6 +15,7 @@ from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.ridges import Ridge
 from bayessem.posterior.relabelling import facing
+from bayessem.spec.description.reflections import reflections, sign_changes
 from bayessem.syntax.expressions import Expression
 
 DRAWS_FOR_ENDS = 40
@@ -80,11 +81,24 @@ class IdentifiedSet:
     def _ridge(self, expressions: Sequence[Expression]) -> Ridge:
         return Ridge(self._posterior.spec, self._null_space, expressions, self.best, self._orientations)
 
+    def _ridge_for_ends(self, expressions: Sequence[Expression]) -> Ridge:
+        """Leave a factor free to turn round where that changes no expression, so that no search stalls at the turn."""
+        spec, draws = self._posterior.spec, self._posterior.thinned(DRAWS_FOR_ENDS)
+        binding = []
+        changes = sign_changes(spec.table, reflections(spec.table))
+        for (rows, _), orientation in zip(changes, self._orientations, strict=True):
+            turned = draws.copy()
+            turned[rows] *= -1
+            pairs = ((self.value(expression, draws), self.value(expression, turned)) for expression in expressions)
+            if spec.table.inequalities or not all(np.allclose(*pair, atol=0) for pair in pairs):
+                binding.append(orientation)
+        return Ridge(spec, self._null_space, expressions, self.best, binding)
+
     @single_threaded_blas()
     def ends(self, expressions: Sequence[Expression]) -> Floats:
         """Return (expression, low or high) for unidentified expressions."""
         through = np.hstack([self.best[:, None], self._solutions[:, (self.best != self._solutions.T).any(axis=1)]])
-        ends, _ = self._ridge(expressions).ends(through, self._posterior.thinned(DRAWS_FOR_ENDS))
+        ends, _ = self._ridge_for_ends(expressions).ends(through, self._posterior.thinned(DRAWS_FOR_ENDS))
         return np.column_stack([np.fmin.reduce(ends[..., 0]), np.fmax.reduce(ends[..., 1])])
 
     @single_threaded_blas()
@@ -120,7 +134,7 @@ class IdentifiedSet:
             draws, varies = self._posterior.thinned(DRAWS_FOR_ENDS), np.isfinite(bounds) & (bounds != 0)
             if not varies.any():
                 return np.array([bounds, bounds])
-            ends, _ = self._ridge([expression]).ends(draws)
+            ends, _ = self._ridge_for_ends([expression]).ends(draws)
             return np.where(varies, ends[:, 0], bounds)
 
         return Bounds(bounds.tolist(), ends_by_draw)

@@ -18,7 +18,7 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import listing
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import central_draw
-from bayessem.likelihoods.variances import generalized_inverse, variances_of
+from bayessem.likelihoods.variances import generalized_inverse, inverses_of, variances_of
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.identification.errors import LikelihoodErrors, Score
 from bayessem.spec.description.table import Table
@@ -67,7 +67,8 @@ def conflicts(
 
     @cache
     def central_covariance() -> Floats:
-        return _inverse(likelihood, central_draw(draws)[:, 0])
+        (information,) = _informations(likelihood, central_draw(draws))
+        return generalized_inverse(information, _FLAT)
 
     # Most priors pull so little that a few gradients show it. A shift within a posterior SD is no conflict, but on a
     # ridge, which is far longer than it is wide.
@@ -102,7 +103,8 @@ def conflicts(
         distances = (solutions - medians)[:, rows]
         nearest = np.abs(distances).argmin(axis=0), np.arange(len(rows))
         shifts = np.where(is_flat, shifts, distances[nearest])
-        at_maximum = np.array([errors_under(_inverse(likelihood, solution)) for solution in solutions])
+        # Under separation the search ends where the likelihood has gone flat, and that must make the error vast.
+        at_maximum = np.array([errors_under(c) for c in inverses_of(_informations(likelihood, solutions.T))])
         errors = np.where(is_flat, errors, np.fmax(errors, at_maximum[nearest]))
         pulled &= np.abs(shifts) > allowed(errors)
     if not pulled.any():
@@ -146,6 +148,6 @@ def _has_user_prior(spec: Specification, row: int) -> bool:
     return any(spec.priors[term] != spec.defaults[term] for term in spec.table.forms[row].terms)
 
 
-def _inverse(likelihood: Likelihood, values: Floats) -> Floats:
+def _informations(likelihood: Likelihood, values: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        return generalized_inverse(np.nan_to_num(likelihood.total_information(values[:, None], "fair")[0]), _FLAT)
+        return np.nan_to_num(likelihood.total_information(values, "fair"))
