@@ -180,6 +180,14 @@ KINDS = {
         "gaps": {"m": 0.3},
         "n": 60,
     },
+    "large-test": {  # large enough for single steps, and for no more draws than are needed
+        "model": "f =~ " + " + ".join(f"x{k}" for k in range(1, 13)),
+        "std_lv": True,
+        "ordered": True,
+        "link": "logit",
+        "priors": {"loadings": "normal(1.2, 0.3)", "thresholds": "normal(0, 1)"},
+        "n": 4000,
+    },
     "exploratory": {
         "model": 'efa("e")*f1 + efa("e")*f2 =~ x1 + x2 + x3 + x4 + x5 + x6',
         "priors": {"loadings": "normal(0, 1)", **NORMAL_SDS},

@@ -8,7 +8,7 @@ GROWTH = "i =~ 1*y1 + 1*y2 + 1*y3\ns =~ 0*y1 + 1*y2 + 2*y3"
 ITEMS = {f"{item}|t1[{k}]": value for item in "abcd" for k, value in ((1, -1.5), (2, 1.5))}
 # The text, the options, the true values, and the columns that lose values.
 MIXTURES = {
-    "latent_classes": ("a + b + c + d | t1\nd | t2", {"link": "logit"}, ITEMS | {"d|t2[2]": 2.5}, ["a"]),
+    "latent_classes": ("a + b + c + d | t1\nd | t2\nclass ~ z", {"link": "logit"}, ITEMS | {"d|t2[2]": 2.5}, ["a"]),
     "items_and_numbers": ("a + b + c + d | t1\ny ~ c(u, v)*x", {}, ITEMS | {"u": 2.0}, []),
     "growth_mixture": (f"{GROWTH}\nclass ~ z", {"growth": True}, {"i~1[1]": 5.0, "class~z[1]": 1.0}, []),
     "incomplete_profiles": ("y1 + y2 ~ 1\ny1 ~~ c(NA, NA)*y1 + y2", {}, {"y1~1[1]": 5.0}, ["y1", "y2"]),

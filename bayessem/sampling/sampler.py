@@ -304,9 +304,11 @@ class Sampler:
         draws_left /= CAREFUL_STEPS
         # A chain that stuck where it diverged says little of how many draws smaller steps will need.
         most_growth = 2 if symptoms.diverged and self._rounds == 1 else 5
-        draws = self._fixed_draws or int(min(taken * np.clip(1.5 * shortfall, 1, most_growth), MAX_DRAWS, draws_left))
+        wanted = max(taken * min(1.5 * shortfall, most_growth), min(taken, 2 * DEFAULT_DRAWS))
+        draws = self._fixed_draws or int(min(wanted, MAX_DRAWS, draws_left))
         # Smaller steps may mend trouble with no more draws, and a new whitening may halve the draws that are needed.
-        could_help = draws >= taken / 2 if has_trouble else draws > taken and draws_left > shortfall * taken / 2
+        is_within_reach = draws > taken and draws_left > shortfall * taken / 2
+        could_help = draws >= min(taken, wanted) / 2 if has_trouble else is_within_reach
         if not could_help or not FEWEST_TO_JUDGE <= draws <= draws_left:
             return False
         if self._fallback:  # the straightening missed part of the ridge

@@ -20,6 +20,7 @@ def best_round(
 ) -> Posterior:
     """Sample until a round is enough or the sampler can do no better, and return the best round."""
     best: Posterior | None = None
+    before: Convergence | None = None
     rounds = 0
     try:
         while True:
@@ -29,7 +30,7 @@ def best_round(
             logging.getLogger(__name__).debug("%s", convergence)
             if is_enough(convergence):
                 return last
-            symptoms = _symptoms(convergence, best.convergence if best else None)
+            symptoms, before = _symptoms(convergence, before), convergence
             if best is None or convergence.badness < best.convergence.badness:
                 best = last
             if sampler.watch.is_over:
@@ -40,9 +41,9 @@ def best_round(
         return _with(best or posterior_of(sampler.hurried_run()), rounds=max(rounds, 1), timed_out=True)
 
 
-def _symptoms(convergence: Convergence, best_before: Convergence | None) -> Symptoms:
-    """There is hope while the diagnostics are not far off, and each round improves on those before it."""
-    has_improved = best_before is None or convergence.badness < max(best_before.badness, NEARLY_THERE)
+def _symptoms(convergence: Convergence, before: Convergence | None) -> Symptoms:
+    """There is hope while the diagnostics are not far off, and each round improves on the one before."""
+    has_improved = before is None or convergence.badness < max(before.badness, NEARLY_THERE)
     return Symptoms(
         shortfall=convergence.shortfall,
         diverged=convergence.diverged,

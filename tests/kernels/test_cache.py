@@ -88,7 +88,8 @@ def test_another_users_temporary_folder_is_not_trusted(tmp_path, unwritable, mon
 @pytest.mark.skipif(sys.platform == "win32", reason="sets HOME")
 @pytest.mark.slow
 def test_first_runs_at_once_with_no_home_compile_once_and_draw_the_same(abilities_fit, tmp_path, unwritable):
-    code = f"import bayessem as bs; print(bs.fit({ABILITIES!r}, bs.datasets.holzinger(), seed=1).draws('x9~~x9').sum())"
+    fit = f"bs.fit({ABILITIES!r}, bs.datasets.holzinger(), seed=1, progress=False)"
+    code = f"import bayessem as bs; print({fit}.draws('x9~~x9').sum())"
     redirected = ("XDG_", "NUMBA_CACHE", "PYTENSOR", "MPLCONFIG")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(redirected)}
     environment |= {"HOME": unwritable, "TMPDIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}

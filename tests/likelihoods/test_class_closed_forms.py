@@ -30,13 +30,17 @@ MODELS = {
 }
 
 
-def study(name):
+def model_of(name):
     text, options, missing, _ = MODELS[name]
     rng = np.random.default_rng(1)
     columns = {f"y{k}": rng.normal(size=203) for k in range(6)} | {f"u{k}": rng.integers(0, 3, 203) for k in range(4)}
     rows = pd.DataFrame(columns)
     rows = rows.mask(rng.random(rows.shape) < missing).assign(x=rng.normal(size=203))
-    record = bs.Model(text, rows, **options).record
+    return bs.Model(text, rows, **options)
+
+
+def study(name):
+    record = model_of(name).record
     values = np.array(generic_values(record.table))
     for thresholds in record.table.threshold_rows.values():
         values[thresholds] = np.sort(values[thresholds]) + np.linspace(-1, 0, len(thresholds))

@@ -23,6 +23,7 @@ import bayessem as bs
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.choice import fast_paths
 from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.quadrature.parts import has_rules
 from bayessem.posterior.datatree import parameter_group
 from bayessem.posterior.draws import Posterior
 from bayessem.pymc_model.definition import pymc_model_of
@@ -262,8 +263,11 @@ def test_the_kernel_is_the_prior_times_the_casewise_terms_and_the_jacobian(name)
     likelihood = likelihood if likelihood.has_marginal_kernel else few_units(likelihood)
     parts = likelihood.kernel_parts(draws[:, 0])
     for parameterization in (Parameterization(), parameterization_for(spec, initial_estimates(spec), record.sample)):
-        target, rests = unwhitened(density := Density(spec, parts, parameterization)), []
-        for point in coordinates_of(spec, parameterization, draws).T:
+        rests = []
+        for draw, point in zip(draws.T, coordinates_of(spec, parameterization, draws).T, strict=True):
+            # A rule of integration has its stated accuracy only near the values for which it was chosen.
+            near_draw = likelihood.kernel_parts(draw) if has_rules(parts) else parts
+            target = unwhitened(density := Density(spec, near_draw, parameterization))
             values = density.values.run(point)
             prior = sum(evaluation.log_priors(spec, values[:, None]).values())[0]
 

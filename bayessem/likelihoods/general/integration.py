@@ -21,6 +21,8 @@ TOLERANCES = {1: 1e-4, 2: 1e-3}  # by dimensions: on a case's log-likelihood, at
 FEW_CASES = 300  # with fewer the posterior is wide, and finer rules cost little
 MANY_TOLERANCE, MOST_CASE_NODES, MANY_RUNGS = 3e-3, 512, 8  # for a case with three dimensions or more
 MOST_NODES = 3_000  # of the upper levels, for one draw
+# A cluster with two modes needs more, which a single set of values can afford. Its last two rules differ by so much.
+FAR_OFF, MOST_NODES_IF_FAR_OFF = 0.005, 40_000
 
 # For the upper levels, from coarse to fine: Gauss-Hermite points on each axis, or Sobol points past three dimensions.
 _AXIS_POINTS, _SOBOL_POINTS = (3, 5, 7, 11, 21, 41), (16, 32, 128, 512, 2048, 8192)
@@ -64,7 +66,7 @@ def plan_for(level: Level, pattern: Pattern, probes: Floats, above: Floats | Non
 
     if dimensions > MOST_FOR_PRODUCTS:
         ladder = [rule_for_many(dimensions, rung, 0) for rung in range(MANY_RUNGS)]
-        rule = _first_close(ladder, terms_under, len, MANY_TOLERANCE, MOST_CASE_NODES)
+        rule = _first_close(ladder, terms_under, lambda finer, _: len(finer) <= MOST_CASE_NODES, MANY_TOLERANCE)
         return Plan.with_one_rule(n, rule)
     tolerance = TOLERANCES[dimensions] * float(np.clip(level.units.n / FEW_CASES, 0.1, 1.0)) ** 2
     order, chosen = cheapest_rules(dimensions, terms_under, tolerance, WIDTH)
@@ -79,13 +81,13 @@ def rule_for_many(dimensions: int, rung: int, block: int) -> Rule:
 
 
 def _first_close[T](
-    ladder: Iterable[T], terms_under: Callable[[T], Floats], nodes: Callable[[T], int], tolerance: float, most: int
+    ladder: Iterable[T], terms_under: Callable[[T], Floats], is_affordable: Callable[[T, float], bool], tolerance: float
 ) -> T:
-    """Return the first rule that is close to the next, or else the last that has no more than `most` nodes."""
+    """Return the first rule that is close to the next, or else the last that is affordable at the error so far."""
     candidates = iter(ladder)
-    chosen, terms = next(candidates), None
+    chosen, terms, error = next(candidates), None, 0.0
     for finer in candidates:
-        if nodes(finer) > most:
+        if not is_affordable(finer, error):
             break
         if terms is None:
             terms = terms_under(chosen)
@@ -115,11 +117,15 @@ def terms_of(level: Level, pattern: Pattern, plan: Plan, parameters: Floats, abo
 def rules_for_clusters(at_probes: Nesting, draws: int, effort: Effort) -> Rules:
     """Return the upper levels' rules: the first that is close to the next, or the last that so many draws afford."""
     case_nodes = np.mean([len(rule) for plan in at_probes.runners[0].plans for rule in plan.rules])
-    affordable = min(int(effort.passes / draws / case_nodes), MOST_NODES)
+
+    def is_affordable(finer: Rules, error: float) -> bool:
+        most = MOST_NODES_IF_FAR_OFF if draws == 1 and error > FAR_OFF else MOST_NODES
+        return bool(node_count(finer) <= min(effort.passes / draws / case_nodes, most))
+
     dimensions = [runner.level.most(Input.SHIFT) for runner in at_probes.runners]
     ladder = (cluster_rules(dimensions, rung) for rung in range(len(_AXIS_POINTS)))
     terms_under = partial(at_probes.log_likelihoods, at_probes.top, None)
-    return _first_close(ladder, terms_under, node_count, effort.tolerance, affordable)
+    return _first_close(ladder, terms_under, is_affordable, effort.tolerance)
 
 
 def cluster_rules(dimensions: Sequence[int], rung: int) -> Rules:

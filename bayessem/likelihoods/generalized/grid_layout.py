@@ -27,6 +27,7 @@ from bayessem.spec.traversal.moments import Implied
 type Items = dict[str, list[tuple[str, int]]]  # each factor's items, with their loadings' rows
 
 MOST_SURPRISE = 240.0  # minus the log probability of a case's answers by chance; with more, it might underflow
+WIDEST_RANGE = 8.0  # of a covariate, in interquartile ranges; a normal one's is 7 in a million cases
 RUNGS = 6
 # Operations in a gradient: for a pattern, for each of its bundles, for its own weights, and for each b' W.
 _PER_PATTERN, _PER_BUNDLE, _PER_MEAN, _PER_SECOND_ROW = 60, 24, 100, 1200
@@ -48,9 +49,17 @@ def simple_structure(table: Table, number: int, generic: Implied, cases: Cases) 
         and all(table.constants.get(table.variance_rows[Node(number, name)]) != 0 for name in observed)
         and _is_short(table, block.observed, cases)
         and len(items) <= (1 if block.covariates else 2)
+        and _lie_close_together(cases.take(block.covariates))
         and all(name in block.latents for name in items)
     )
     return items if is_simple and np.linalg.eigvalsh(generic.cov_rows(list(items)))[0] > 1e-9 else {}
+
+
+def _lie_close_together(covariates: Floats) -> bool:
+    """The grid spans all the cases' means, so a far outlier would leave the others too few nodes."""
+    low, lower_quartile, upper_quartile, high = np.nanquantile(covariates, [0, 0.25, 0.75, 1], axis=0).reshape(4, -1)
+    is_dummy = ((covariates == low) | (covariates == high)).all(axis=0)
+    return bool(np.all(is_dummy | (high - low <= WIDEST_RANGE * (upper_quartile - lower_quartile))))
 
 
 def _is_short(table: Table, names: Sequence[str], cases: Cases) -> bool:
