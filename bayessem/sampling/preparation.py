@@ -13,7 +13,7 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
 from bayessem.kernels.parts import Part
-from bayessem.likelihoods.quadrature.parts import Measurement, budget_for, has_rules
+from bayessem.likelihoods.quadrature.parts import HOPELESS, Measurement, budget_for, has_rules
 from bayessem.likelihoods.walls import parts_without_walls
 from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, adaptation_at_modes
 from bayessem.sampling.auxiliary import bent_parts
@@ -36,6 +36,7 @@ from bayessem.spec.specification import Specification
 
 FAR_FROM_NORMAL: tuple[Difficulty, ...] = ("rough", "curved")
 MAX_TUNINGS = 4
+SOMEWHAT_FINER = 10  # times the cost of the first rules
 SETTLED = 1.0  # the mean square of a mode's move, in posterior SDs, below which it is not worth tuning again
 
 
@@ -73,7 +74,7 @@ class Preparation:
         if self._is_tuned:
             with watch.stage("Tuning the likelihood", "steps"):
                 self._tune(parts_near, self.first_parameterization)
-        self._budget = budget_for(self.parts)
+        self._budget, self._has_doubted_mode = budget_for(self.parts), False
         self.is_graph = any(part.is_pymc_graph and part.auxiliary for part in self.parts)
         self.samples_scores = any(part.auxiliary for part in self.parts) and not self.is_graph
 
@@ -111,11 +112,27 @@ class Preparation:
         measurement = measured_around(target.density, target.whitenings[0], self.parts)
         if measurement.is_tolerable:
             return False
+        if measurement.error > HOPELESS and not self._has_doubted_mode:
+            self.refine_rules(self._measured_at_a_truer_mode(measurement, target.density.parameterization))
+            return True
         refined = self.refine_rules(measurement)
         self.start = target.density.values.run(target.whitenings[0].centre).tolist()
         if refined is measurement:
             measurement.refuse_if_hopeless()
         return refined is not measurement
+
+    def _measured_at_a_truer_mode(self, coarse: Measurement, parameterization: Parameterization) -> Measurement:
+        """Very coarse rules can make a false mode, as at a steep item, where the finest would then seem to be needed.
+
+        So find the mode with somewhat finer ones, and make and measure the parts anew there.
+        """
+        self._has_doubted_mode = True
+        budget = min(SOMEWHAT_FINER * sum(part.cost for part in self.parts), self._budget)
+        self.parts = list(coarse.refined(budget).parts)
+        search = self._search(parameterization)
+        mode = search.optimize(self.start).whitening
+        self.start, self._class_solutions = search.density.values.run(mode.centre).tolist(), search.class_solutions
+        return measured_around(search.density, mode, self._parts_near(np.array(self.start)))
 
     def _search(self, parameterization: Parameterization) -> ModeSearch:
         solutions = self._class_solutions
