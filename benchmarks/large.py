@@ -95,7 +95,7 @@ def peers(names, seed, lavaan, others):
         study = study_of(name, seed)
         peer, seconds = theirs(name, study, lavaan if name in IN_LAVAAN else others)
         timing = in_new_process(ours, study)
-        ratio = f"{seconds / timing.seconds:.2g}×" if timing.converged else ""
+        ratio = f"{seconds / timing.seconds:.3g}×" if timing.converged else ""
         effort = f"{timing.draws:,}", f"{timing.steps:.0f}"
         line(f"`{name}`", STUDIES[name].__doc__, peer, f"{seconds:.1f}", timing, ratio, *effort)
 
