@@ -22,6 +22,7 @@ CHANCE_OF_MORE = 0.15  # that some R-hat is too high by chance, so that more dra
 ESS_MARGIN = 1.5  # the least of many estimated effective sample sizes lies well below the true one
 
 COSTLY_GRADIENT = 150_000  # so many operations make it worth taking no more draws than are needed
+A_MOMENT = 1.4e9  # about a third of a second
 PILOT_WORK, FIRST_ROUND_WORK, LONGEST_RUN = 1e10, 1e10, 1e11
 
 
@@ -42,6 +43,11 @@ WITHOUT_HOPE = Bound(3e10, 30_000)  # about ten seconds
 def draws_without_hope(gradient_cost: float, chains: int) -> float:
     """Return the draws of a chain, its warm-up too, that take the whole bound if all trees have the least depth."""
     return WITHOUT_HOPE.at(gradient_cost) / (chains * 2**LEAST_DEPTH * gradient_cost)
+
+
+def draws_in_a_moment(work_per_draw: float) -> int:
+    """Return the draws that take no time worth saving, as a round number."""
+    return 50 * int(A_MOMENT / work_per_draw / 50)
 
 
 def draws_needed(parameters: int, chains: int, autocorrelation_time: float) -> int:

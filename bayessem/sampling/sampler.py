@@ -29,6 +29,7 @@ from bayessem.sampling.effort import (
     LONGEST_RUN,
     PILOT_WORK,
     Work,
+    draws_in_a_moment,
     draws_needed,
     draws_without_hope,
 )
@@ -174,7 +175,9 @@ class Sampler:
             if acceptance >= turn.least_acceptance and not (has_shortened_steps or statistics["diverging"].any()):
                 chains, parameters = self._settings.chains, self.adaptation.target.density.size
                 needed = draws_needed(parameters, chains, turn.autocorrelation_time(acceptance))
-                self._settings = replace(trial, draws=needed if self._is_costly else DEFAULT_DRAWS, chains=chains)
+                cheap = min(draws_in_a_moment(self._work.per_draw * chains), DEFAULT_DRAWS)
+                draws = max(needed, cheap) if self._is_costly else DEFAULT_DRAWS
+                self._settings = replace(trial, draws=draws, chains=chains)
                 return True
         return False
 

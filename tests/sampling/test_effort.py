@@ -25,6 +25,7 @@ FACTOR = "f =~ x1 + x2 + x3 + x4"
 def costly(monkeypatch):
     """Treat every gradient as a large study's."""
     monkeypatch.setattr(sampler, "COSTLY_GRADIENT", 0)
+    monkeypatch.setattr(effort, "A_MOMENT", 0)
 
 
 def autoregressive(rng, correlation, shape):
