@@ -73,7 +73,7 @@ def _advice(posterior: Posterior, at_fault: Sequence[str]) -> str:
     table, convergence = posterior.spec.table, posterior.convergence
     draws = posterior.values.shape[2]
     if draws < FEW_DRAWS:
-        return "Take more draws, or leave draws= out."
+        return "Take more draws, such as draws=1000."
     values = posterior.thinned(1000)
     rows = [row for row in table.independent if table.parameters[row].name in at_fault]
     for finding in variances_near_zero(table, rows, values):
