@@ -46,7 +46,7 @@ QUARTER_TURN_TUNE = 30
 SINGLE_STEPS_SHORTFALL = 1.6  # more than this is no chance: a chain has stuck in a tail that is longer than a normal's
 FEWEST_TO_JUDGE = 100  # the diagnostics of a run with fewer draws mean little
 STEP_COST, COORDINATE_COST = 4000, 20  # the operations that NUTS itself spends on a step, and on each coordinate
-MAX_ROUNDS = 5
+MAX_ROUNDS, MAX_ROUNDS_WITH_HOPE = 5, 8
 ROUND_OF_NEW_PARAMETERIZATION = 3
 USUAL_ACCEPT, FIRST_ACCEPTS = 0.85, {"rough": 0.9, "curved": 0.95}
 LATER_ACCEPTS = (0.95, 0.99, 0.995)
@@ -284,7 +284,7 @@ class Sampler:
         if self._rounds == 1:  # one chain may have stuck by bad luck, so a second round as long is worth a try
             draws_left = max(draws_left, min(CAREFUL_STEPS * taken, self._work.draws_left(True, self._gradient_cost)))
         is_out_of_reach = self._work.has_little_hope and draws_left < symptoms.shortfall * taken / 2
-        if self._rounds == MAX_ROUNDS or is_out_of_reach:
+        if self._rounds >= (MAX_ROUNDS_WITH_HOPE if symptoms.has_hope else MAX_ROUNDS) or is_out_of_reach:
             return False
         is_more_than_chance = symptoms.has_trouble or symptoms.shortfall > SINGLE_STEPS_SHORTFALL
         if is_more_than_chance and not self._settings.trajectory.kicks:

@@ -44,11 +44,12 @@ def best_round(
 def _symptoms(convergence: Convergence, before: Convergence | None) -> Symptoms:
     """There is hope while the diagnostics are not far off, and each round improves on the one before."""
     has_improved = before is None or convergence.badness < max(before.badness, NEARLY_THERE)
+    only_diverged = convergence.shortfall <= 1  # which smaller steps usually mend
     return Symptoms(
         shortfall=convergence.shortfall,
         diverged=convergence.diverged,
         is_stuck=convergence.r_hat > STUCK_R_HAT,
-        has_hope=has_improved and convergence.badness < FAR_OFF,
+        has_hope=(has_improved or only_diverged) and convergence.badness < FAR_OFF,
     )
 
 
