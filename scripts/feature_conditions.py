@@ -17,8 +17,16 @@ FEATURES = {
     *("by_class", "latent_class"),
     *("rotations", "exploratory", "is_rotated", "depends_on_rotation"),
     *("is_survey", "survey", "Survey", "sampling_weights", "psus", "is_weighted"),
-    *("has_levels", "slope_nodes", "rv_nodes", "random_variances", "log_variance_nodes", "mean_log_variances"),
-    *("is_moderated", "coefficient_columns"),
+    *(
+        "is_crossed",
+        "has_levels",
+        "slope_nodes",
+        "rv_nodes",
+        "random_variances",
+        "log_variance_nodes",
+        "mean_log_variances",
+    ),
+    *("is_moderated", "coefficient_columns", "is_crossed"),
     *("outcome_of", "outcome_at", "observed_values", "by_value", "censored"),
     *("has_rows", "has_means", "sample_cov", "SampleMoments"),
 }

@@ -94,6 +94,8 @@ class Model(AlgebraMethods, Shown):
     cluster
         The column of clusters. With no `level:` blocks in the text, they are a survey's, and widen the intervals.
         For three levels, two columns with the innermost first: `["class", "school"]`.
+    crossed
+        Whether the columns of `cluster` are crossed, as persons and items are. Each has a block, such as `level: item`.
     sampling_weights
         The column of a survey's weights. The posterior is then weighted, and its spread allows for the weights.
     frequency_weights
@@ -155,6 +157,7 @@ class Model(AlgebraMethods, Shown):
         family: Mapping[str, str | Mapping[str, Sequence[Any]]] | None = None,
         censored: Mapping[str, tuple[float | None, float | None]] | None = None,
         cluster: Names = None,
+        crossed: bool = False,
         sampling_weights: str | None = None,
         frequency_weights: str | None = None,
         dummy_code: Names | Mapping[str, Sequence[Any]] = None,
@@ -178,7 +181,7 @@ class Model(AlgebraMethods, Shown):
             switches = {"std_lv": std_lv, "orthogonal": orthogonal, "growth": growth, "effect_coding": effect_coding}
             without_defaults({"defaults": defaults, **switches}, "A model written as equations")
         statements = parse(translation.text if translation else syntax)
-        has_levels = any(relation.level is not None for relation in statements.relations)
+        level_headings = [relation.level for relation in statements.relations if relation.level is not None]
         options = read_options(
             {
                 "std_lv": std_lv,
@@ -198,8 +201,10 @@ class Model(AlgebraMethods, Shown):
             link=link,
             family=family,
             censored=censored,
-            cluster=cluster if has_levels else None,
-            sampling_cluster=None if has_levels else cluster,
+            cluster=cluster if level_headings else None,
+            sampling_cluster=None if level_headings else cluster,
+            crossed=crossed,
+            level_headings=level_headings,
             sampling_weights=sampling_weights,
             frequency_weights=frequency_weights,
             dummy_code=dummy_code,
@@ -557,6 +562,7 @@ class Model(AlgebraMethods, Shown):
         cluster_size
             By default the data's sizes, or 10. Covariates, too, come from the data, or else are standard normal.
             With three levels it may be a pair: the rows in a cluster, and the clusters in an outer one (by default 5).
+            With crossed clusters it is the rows in a cluster of each. One number crosses the first two completely.
 
         Examples
         --------

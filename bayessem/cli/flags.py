@@ -75,6 +75,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="the column of clusters; twice for three levels, the innermost first",
     )
+    parser.add_argument("--crossed", action="store_true", help="the columns of --cluster are crossed, and not nested")
     parser.add_argument("--sampling-weights", metavar="COLUMN", help="the column of a survey's weights")
     parser.add_argument("--frequency-weights", metavar="COLUMN", help="the column of each row's number of cases")
     parser.add_argument("--classes", type=int, metavar="K", help="the number of latent classes")

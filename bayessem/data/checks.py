@@ -81,17 +81,17 @@ def _varies(cases: Cases, names: Sequence[str]) -> pd.DataFrame:
     return rows.max() - rows.min() > 1e-9 * values.std(ddof=0)
 
 
-def check_upper(cases: Cases, names: Sequence[str], where: str, level: int) -> None:
+def check_upper(cases: Cases, names: Sequence[str], where: str, level: int | str, lower_level: int) -> None:
     """Refuse a variable that is used at no lower level, and that varies within a cluster."""
     varies = _varies(cases, names)
     for name in varies.columns[varies.any()]:
         raise BayesSEMError(
             f"Column '{name}' is used only at level {level}, but it varies within cluster "
-            f"'{varies[name].idxmax()}'{where}. Use it at level {level - 1} too, or replace it by its cluster means."
+            f"'{varies[name].idxmax()}'{where}. Use it at level {lower_level} too, or replace it by its cluster means."
         )
 
 
-def check_split(cases: Cases, names: Sequence[str], where: str, level: int) -> None:
+def check_split(cases: Cases, names: Sequence[str], where: str, level: int | str) -> None:
     """Refuse clusters that cannot split these variables into their two levels."""
     assert cases.clusters is not None
     if len(cases.clusters.categories) < 2:

@@ -25,7 +25,7 @@ from bayessem.data.columns import (
     without_marks,
 )
 from bayessem.data.dummies import dummy_column, labels_among
-from bayessem.data.levels import nested
+from bayessem.data.levels import nested, one_cluster
 from bayessem.data.outcomes import checked_values, predictor_columns, value_columns
 from bayessem.data.sample import Cases, filled
 from bayessem.data.surveys import Survey
@@ -57,6 +57,7 @@ class Decoded:
     groups: pd.Categorical
     clusters: pd.Categorical | None
     subclusters: pd.Categorical | None
+    crossed: tuple[pd.Categorical, ...]
     survey: Survey
     marked: Counter[str]  # each column's number of values that `na_values` made missing
     notes: Sequence[str]
@@ -71,9 +72,9 @@ class Decoded:
             return None if labels is None else labels[rows].remove_unused_categories()
 
         values = np.column_stack([self.columns[name][rows] for name in names])
-        return Cases(
-            names, values, self.index[rows], of_rows(self.clusters), rows, subclusters=of_rows(self.subclusters)
-        )
+        cases = Cases(names, values, self.index[rows], of_rows(self.clusters), rows)
+        crossed = tuple(labels[rows].remove_unused_categories() for labels in self.crossed)
+        return replace(cases, subclusters=of_rows(self.subclusters), crossed=crossed)
 
     def with_derived_columns(self, cases: Cases) -> Cases:
         """Add those of the outcomes' linear predictors, of the mediators' values, and last of the coefficients."""
@@ -97,10 +98,15 @@ class Decoded:
             column = pd.Series(columns[product])
             levels = {relation.level for relation in relations if relation.rhs.name == product}
             if self.clusters is not None and relations[0].level not in levels:
-                clusters = self.clusters if self.subclusters is None else self.subclusters
-                column = column.groupby(clusters.codes).transform("first")  # one row may give its cluster's value
+                column = self._spread_within_clusters(column)
             columns[dependent] = np.where(column.isna(), np.nan, columns[dependent])
         return replace(self, columns=columns)
+
+    def _spread_within_clusters(self, column: pd.Series) -> pd.Series:
+        """One row may give its cluster's value. The clusters are the first within which the column is constant."""
+        candidates = [*self.crossed, self.subclusters, self.clusters]
+        groupings = [column.groupby(labels.codes) for labels in candidates if labels is not None]
+        return next((by for by in groupings if by.nunique().max() <= 1), groupings[0]).transform("first")
 
 
 def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen: CodeScreen, coded: Levels) -> Decoded:
@@ -139,6 +145,8 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
         options.cluster: clusters,
         options.subcluster: subclusters,
     }
+    crossed = tuple(labels_in(cells[column]) for column in options.crossed)
+    undeclared_labels |= zip(options.crossed, crossed, strict=True)
     undeclared_labels |= {name: column for name, column in labels.items() if not options.dummy_code.get(name)}
     if subclusters is not None and clusters is not None:
         subclusters, clusters = nested(subclusters, clusters, options)
@@ -159,8 +167,9 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
         mediators=predicting_by_value(relations, outcomes),
         index=frame.index,
         groups=groups,
-        clusters=clusters,
+        clusters=one_cluster(crossed) if crossed else clusters,
         subclusters=subclusters,
+        crossed=crossed,
         survey=Survey.of(cells, options, screen),
         marked=marked,
         notes=notes,
@@ -214,7 +223,7 @@ def _refuse_unknown_columns(
     for variable in observed_variables(relations).values():
         require_known(variable, known, latents)
         source = column_behind(variable.name, frame.columns)
-        if source in (options.group, options.sampling_cluster, options.subcluster, options.cluster):
+        if source in (options.group, options.sampling_cluster, *options.cluster_columns):
             raise variable.span.error(f"'{source}' labels the groups or clusters, so it cannot be a variable too.")
     for _, name, span in columns_in(relations):
         require_known(Variable(name, span), frame.columns, latents)

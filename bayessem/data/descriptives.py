@@ -13,9 +13,12 @@ def describe_size(table: Table, sample: Sample) -> str:
     """Return, for instance, "600 rows in 40 clusters (280 in boys and 320 in girls)"."""
     groups = [group for group in sample.groups if isinstance(group, Cases)]
     text = counted(sum(sample.sizes), "row" if sample.has_rows else "case")
-    for level in range(2, table.depth + 1):
-        clusters = sum(len(cases.at_level(level).first_rows) for cases in groups)
-        text += f" in {counted(clusters, 'outer cluster' if level == 3 else 'cluster')}"
+    for unit in table.blocks[0].unit.and_ancestors[1:]:
+        clusters = sum(len(cases.at_level(unit.level).first_rows) for cases in groups)
+        if unit.is_crossed:
+            text += f" {'in' if unit.level == 2 else 'by'} {counted(clusters, f'{unit.name} cluster')}"
+        else:
+            text += f" in {counted(clusters, 'outer cluster' if unit.level == 3 else 'cluster')}"
     psus = {label for cases in groups if cases.psus is not None for label in cases.psus.categories}
     if psus:
         text += f" in {counted(len(psus), 'cluster')}"

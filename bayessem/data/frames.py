@@ -60,7 +60,7 @@ def sample_from_frame(frame: pd.DataFrame, written: Statements, options: Options
     groups = []
     for label, rows in kept.items():
         cases, where = decoded.cases(names_in(roles[label]), rows), in_group(label)
-        cases = checked_cases(cases, roles[label], where, slope_predictors(statements.relations))
+        cases = checked_cases(cases, roles[label], where, slope_predictors(statements.relations), options)
         groups.append(decoded.survey.added_to(decoded.with_derived_columns(cases), where))
     scales = scales_with(groups, decoded.outcomes, list(decoded.coefficients))
     design = Design(
@@ -131,7 +131,8 @@ def _refuse_unusable(decoded: Decoded, options: Options) -> None:
             raise BayesSEMError(f"Column '{name}' is constant, so it tells nothing. Remove it from the model.")
     if decoded.index.empty:
         raise BayesSEMError("The data have no rows. Check how they were read or filtered, or leave data out.")
-    for column, clusters in ((options.cluster, decoded.clusters), (options.subcluster, decoded.subclusters)):
+    by_level = decoded.crossed or (decoded.clusters, decoded.subclusters)
+    for column, clusters in zip(options.crossed or (options.cluster, options.subcluster), by_level, strict=True):
         if column and clusters is not None:
             refuse_look_alikes(column, clusters.categories, "number the clusters")
 

@@ -10,7 +10,7 @@ from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.checks import by_cluster, check_split, check_spread, check_upper
 from bayessem.data.columns import refuse_look_alikes
 from bayessem.data.decoding import Decoded, Rows
-from bayessem.data.levels import check_nesting
+from bayessem.data.levels import check_crossing, check_nesting
 from bayessem.data.sample import Cases
 from bayessem.spec.building.absent import dispensable
 from bayessem.spec.building.roles import Roles, roles_of
@@ -106,7 +106,7 @@ def usable_rows(decoded: Decoded, rows: Rows, roles: Sequence[Roles], options: O
 
 
 def _unusable(missing: Mask, unclustered: Mask, roles: Sequence[Roles], options: Options) -> Iterator[tuple[str, Mask]]:
-    cluster_columns = " or ".join(f"'{name}'" for name in (options.cluster, options.subcluster) if name)
+    cluster_columns = " or ".join(f"'{name}'" for name in reversed(options.cluster_columns))
     yield f"no value of {cluster_columns}", unclustered
     yield "nothing observed", missing.all(axis=1)
     if options.listwise:
@@ -119,20 +119,28 @@ def _unusable(missing: Mask, unclustered: Mask, roles: Sequence[Roles], options:
         yield "no outcome observed", has_no_outcome
 
 
-def checked_cases(cases: Cases, roles: Sequence[Roles], where: str, slope_predictors: Sequence[str]) -> Cases:
+def checked_cases(
+    cases: Cases, roles: Sequence[Roles], where: str, slope_predictors: Sequence[str], options: Options
+) -> Cases:
     """Refuse a variable that does not vary at a level that has it. Return the cases as `spread_to_clusters` does."""
     within = roles[0].observed
     check_spread(within, cases.take(within) if cases.columns != within else cases.values, where)
     check_nesting(cases, where)
+    check_crossing(cases, where, options)
     for level, level_roles in enumerate(roles[1:], 2):
-        here = (*level_roles.observed, *slope_predictors) if level == 2 else level_roles.observed
+        has_slopes = level == 2 and not cases.crossed  # a trait of the persons may have a slope for each item
+        here = (*level_roles.observed, *slope_predictors) if has_slopes else level_roles.observed
         split = [name for name in names_in(roles[: level - 1]) if name in here]
-        check_split(cases.at_level(level), split, where, level)
-    cases = spread_to_clusters(cases, roles, where)
+        check_split(cases.at_level(level), split, where, _heading(level, options))
+    cases = spread_to_clusters(cases, roles, where, options)
     for level, names in variables_by_lowest_level(roles).items():
         if level > 1 and names:
             check_spread(names, by_cluster(cases.at_level(level), names), where)
     return cases
+
+
+def _heading(level: int, options: Options) -> int | str:
+    return options.crossed[level - 2] if options.crossed else level
 
 
 def variables_by_lowest_level(roles: Sequence[Roles]) -> dict[int, list[str]]:
@@ -143,11 +151,11 @@ def variables_by_lowest_level(roles: Sequence[Roles]) -> dict[int, list[str]]:
     }
 
 
-def spread_to_clusters(cases: Cases, roles: Sequence[Roles], where: str) -> Cases:
+def spread_to_clusters(cases: Cases, roles: Sequence[Roles], where: str, options: Options) -> Cases:
     """Give each row its cluster's value of a higher level's variable, which one row is enough to record."""
     for level, names in variables_by_lowest_level(roles).items():
         if level > 1 and names and cases.n:
             units = cases.at_level(level)
-            check_upper(units, names, where, level)
+            check_upper(units, names, where, _heading(level, options), 1 if cases.crossed else level - 1)
             cases.values[:, [cases.columns.index(name) for name in names]] = by_cluster(units, names)[units.codes]
     return cases

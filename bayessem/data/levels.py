@@ -1,6 +1,7 @@
-"""Clusters within clusters, and the predictors of random slopes."""
+"""Nested and crossed clusters, and the predictors of random slopes."""
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations, permutations
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,19 @@ def nested(inner: pd.Categorical, outer: pd.Categorical, options: Options) -> tu
     )
 
 
+def one_cluster(crossed: Sequence[pd.Categorical]) -> pd.Categorical:
+    """Return the one independent unit of crossed rows. A row that lacks any label is not in it."""
+    is_known = np.all([labels.codes >= 0 for labels in crossed], axis=0)
+    return pd.Categorical.from_codes(np.where(is_known, 0, -1), pd.Index(["all"]))
+
+
+def lies_within(inner: pd.Categorical, outer: pd.Categorical) -> bool:
+    """Whether all rows of each inner cluster are in one outer cluster."""
+    outer_of = np.empty(len(inner.categories), dtype=np.intp)
+    outer_of[inner.codes] = outer.codes
+    return bool((outer_of[inner.codes] == outer.codes).all())
+
+
 def slope_predictors(relations: Sequence[Relation]) -> list[str]:
     """Return the observed variables that a random slope multiplies."""
     observed = roles_of(relations).observed
@@ -56,8 +70,38 @@ def notes_on_levels(relations: Sequence[Relation], groups: Sequence[Cases], opti
     if any(c.subclusters is not None and c.subclusters.categories.str.contains("/").all() for c in groups):
         yield (
             f"A value of '{options.subcluster}' that occurs in several of '{options.cluster}' counts as another "
-            "cluster in each. Crossed clusters are not supported."
+            f"cluster in each. If it is the same '{options.subcluster}' in all of them, give crossed=True."
         )
+    yield from _notes_on_crossing(groups, options)
+
+
+def _notes_on_crossing(groups: Sequence[Cases], options: Options) -> Iterator[str]:
+    if len(options.crossed) == 2:
+        for (inner, inner_name), (outer, outer_name) in permutations(enumerate(options.crossed)):
+            if all(lies_within(cases.crossed[inner], cases.crossed[outer]) for cases in groups):
+                yield (
+                    f"Each '{inner_name}' lies within one '{outer_name}', so these clusters are nested. "
+                    f"cluster=['{inner_name}', '{outer_name}'] without crossed=True gives more results, and sooner."
+                )
+    for place, name in enumerate(options.crossed):
+        labels = [label for cases in groups for label in cases.crossed[place].categories]
+        if len(set(labels)) < len(labels):
+            yield f"A value of '{name}' that occurs in several groups has effects of its own in each."
+
+
+def check_crossing(cases: Cases, where: str, options: Options) -> None:
+    """Refuse crossed classifications that are one, or that are the rows."""
+    by_name = dict(zip(options.crossed, cases.crossed, strict=True))
+    for name, labels in by_name.items():
+        if len(labels.categories) in (1, cases.n):
+            problem = "has only one value" if len(labels.categories) == 1 else "has another value in every row"
+            raise BayesSEMError(f"'{name}' {problem}{where}. Remove it from cluster= with its block, or check it.")
+    for first, second in combinations(by_name, 2):
+        if lies_within(by_name[first], by_name[second]) and lies_within(by_name[second], by_name[first]):
+            raise BayesSEMError(
+                f"'{first}' and '{second}' divide the rows into the same clusters{where}, so their effects cannot be "
+                "told apart. Remove one from cluster= with its block, or check the columns."
+            )
 
 
 def check_nesting(cases: Cases, where: str) -> None:

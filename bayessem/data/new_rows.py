@@ -60,7 +60,7 @@ def sample_to_score(
         is_member = (decoded.groups == label) & (decoded.clusters is None or decoded.clusters.notna())
         is_empty = np.all([np.isnan(decoded.columns[name]) for name in names], axis=0)
         cases = decoded.cases(names, np.flatnonzero(is_member & ~is_empty))
-        cases = decoded.with_derived_columns(spread_to_clusters(cases, roles, in_group(label)))
+        cases = decoded.with_derived_columns(spread_to_clusters(cases, roles, in_group(label), options))
         covariates = [name for number in table.blocks_of_group(position) for name in table.blocks[number].covariates]
         for row, column in np.argwhere(np.isnan(cases.take(covariates)))[:1]:
             raise BayesSEMError(

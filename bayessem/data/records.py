@@ -51,6 +51,9 @@ def sample_record(sample: Sample) -> tuple[Record, Arrays]:
                     list(group.subclusters.categories),
                     group.subclusters.codes,
                 )
+            for place, labels in enumerate(group.crossed):
+                record.setdefault("crossed", []).append(list(labels.categories))
+                stored[f"crossed_{place}"] = labels.codes
         groups.append(record)
         arrays |= {f"{name}_{number}": array for name, array in stored.items() if array is not None}
     if sample.index is not None:
@@ -78,7 +81,11 @@ def sample_from(record: Record, arrays: Arrays, scales: Scales) -> Sample:
         if inner := group.get("subclusters"):
             cases = replace(cases, subclusters=pd.Categorical.from_codes(arrays[f"subclusters_{number}"], inner))
         psus = pd.Categorical.from_codes(arrays[f"psus_{number}"], group["psus"]) if "psus" in group else None
-        groups.append(replace(cases, weights=arrays.get(f"weights_{number}"), psus=psus))
+        crossed = tuple(
+            pd.Categorical.from_codes(arrays[f"crossed_{place}_{number}"], categories)
+            for place, categories in enumerate(group.get("crossed", ()))
+        )
+        groups.append(replace(cases, weights=arrays.get(f"weights_{number}"), psus=psus, crossed=crossed))
     design = _design_from(record["design"])
     source = _LeftInTheirFile() if record["rows_in_file"] else None
     return Sample(

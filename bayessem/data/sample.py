@@ -35,6 +35,8 @@ class Cases:
     weights: NDArray[np.float64] | None = None  # a survey's, with a mean of 1
     psus: pd.Categorical | None = None  # a survey's clusters, which the model does not describe
     subclusters: pd.Categorical | None = None  # with three levels, those of level 2; `clusters` are the outermost
+    # Each crossed classification. No part of such rows is independent of the rest, so `clusters` has one for them all.
+    crossed: tuple[pd.Categorical, ...] = ()
 
     @property
     def counts(self) -> NDArray[np.float64]:
@@ -62,8 +64,13 @@ class Cases:
 
     def at_level(self, level: int | None) -> "Cases":
         """Return the same rows with this level's units as their clusters. At level 1, each row is its own."""
-        inner = self.clusters if self.subclusters is None else self.subclusters
-        return replace(self, clusters={2: inner, 3: self.clusters}.get(level or 1), subclusters=None)
+        clusters = dict(enumerate(self.classifications, 2)).get(level or 1)
+        return replace(self, clusters=clusters, subclusters=None, crossed=())
+
+    @property
+    def classifications(self) -> list[pd.Categorical]:
+        """The clusters of each level above the first."""
+        return list(self.crossed) or [labels for labels in (self.subclusters, self.clusters) if labels is not None]
 
     def cluster_means(self, values: NDArray[Any]) -> NDArray[np.float64]:
         sums = [np.bincount(self.codes, column) for column in values.T]
@@ -98,7 +105,8 @@ class Cases:
         clusters = None if self.clusters is None else self.clusters[rows].remove_unused_categories()
         inner = None if self.subclusters is None else self.subclusters[rows].remove_unused_categories()
         weights = None if self.weights is None else self.weights[rows]
-        return Cases(self.columns, self.values[rows], self.index[rows], clusters, weights=weights, subclusters=inner)
+        cases = Cases(self.columns, self.values[rows], self.index[rows], clusters, weights=weights, subclusters=inner)
+        return replace(cases, crossed=self.crossed)  # of which the one cluster has all rows
 
 
 @dataclass(frozen=True, slots=True)

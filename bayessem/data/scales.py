@@ -16,6 +16,7 @@ from bayessem.spec.description.families import Outcomes
 from bayessem.spec.description.units import Moments, Scales
 
 EM_STEPS, EM_WORK = 50, 1e8  # the most steps, and roughly the operations in all of them
+SWEEPS = 2  # over crossed classifications. Where they are nearly nested, more would inflate both variances.
 
 
 def scales_of(groups: Sequence[Cases | SampleMoments], outcomes: Outcomes | None = None) -> Scales:
@@ -48,12 +49,40 @@ def _levels_of(group: Cases | SampleMoments, least: float) -> list[Moments]:
         return [Moments(group.columns, group.size, mean, group.cov)]
     if group.clusters is None:
         return [_moments(group.columns, group.values, least, group.weights)]
-    inner, missing = group.at_level(2), np.isnan(group.values)
-    with np.errstate(invalid="ignore"):
-        means = inner.cluster_means(np.where(missing, 0.0, group.values)) / inner.cluster_means(~missing)
+    if group.crossed:
+        return _crossed_levels_of(group, least)
+    inner = group.at_level(2)
+    means = _observed_means(inner, group.values)
     outer = None if group.subclusters is None else group.clusters[inner.first_rows]
     higher = _levels_of(Cases(group.columns, means, group.index[inner.first_rows], outer), least)
     return [_moments(group.columns, group.values - means[inner.codes] + higher[-1].mean, least), *higher]
+
+
+def _crossed_levels_of(group: Cases, least: float) -> list[Moments]:
+    """Each classification in turn takes the means of what the others leave (backfitting).
+
+    A column that describes one classification's clusters is that one's alone.
+    """
+    units = [group.at_level(level) for level in range(2, len(group.crossed) + 2)]
+    units_by_count = sorted(range(len(units)), key=lambda k: len(units[k].first_rows))
+    centre = _observed_means(group, group.values)
+    rest = group.values - centre
+    effects = [np.zeros((len(clusters.first_rows), len(group.columns))) for clusters in units]
+    for sweep in range(1 + SWEEPS):
+        for k in units_by_count:
+            means = _observed_means(units[k], rest)
+            if sweep == 0:
+                deviations = np.nan_to_num(np.abs(rest - means[units[k].codes])).max(axis=0)
+                means *= deviations <= 1e-9 * np.nan_to_num(np.abs(rest)).max(axis=0)
+            effects[k] += means
+            rest = rest - means[units[k].codes]
+    return [_moments(group.columns, part + centre, least) for part in (rest, *effects)]
+
+
+def _observed_means(clusters: Cases, values: Floats) -> Floats:
+    missing = np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return clusters.cluster_means(np.where(missing, 0.0, values)) / clusters.cluster_means(~missing)
 
 
 def _moments(columns: tuple[str, ...], values: Floats, least: float, weights: Floats | None = None) -> Moments:

@@ -76,7 +76,7 @@ def wanted_by(statements: Statements, options: Options) -> Wanted:
     parts += [name for _, name, _ in columns_in(statements.relations)]
     return Wanted(
         tuple(dict.fromkeys(filter(None, [*parts, options.sampling_weights, options.frequency_weights]))),
-        tuple(name for name in (options.group, options.sampling_cluster, options.subcluster, options.cluster) if name),
+        tuple(name for name in (options.group, options.sampling_cluster, *options.cluster_columns) if name),
         tuple(name for name in named if name != EVERY_COLUMN),
         (*roles_of(statements.relations).latents, *labelled(statements.relations)),
         tuple(str(answer) for answers in declared for answer in answers),

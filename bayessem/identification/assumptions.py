@@ -92,7 +92,7 @@ def assumption_named(draft: Draft, text: str) -> Assumption:
     p = _left_out(table, text) if row is None else table.parameters[row]
     assumption = Assumption(draft, p)
     for part in table.rv_parts(p):
-        what, level = "slope" if p.is_path else "variance", table.blocks[part.block].level
+        what, level = "slope" if p.is_path else "variance", table.blocks[part.block].unit.heading
         raise BayesSEMError(f"{p.name} is a random {what}. Name a parameter of {part.name} at level {level} instead.")
     if assumption.models_covariates and {p.lhs, p.rhs} <= set(table.blocks[p.block].covariates):
         advice = f"To allow for error in it, write 'true =~ {p.lhs}' and regress on that, then ask again."

@@ -151,7 +151,7 @@ def covariate_moments(table: Table, sample: Sample, number: int) -> tuple[Floats
         root = group.root(block.covariates)
         return root[0, 1:] / np.sqrt(group.n), root[1:, 1:].T @ root[1:, 1:] / group.n
     rows = group.take(block.covariates)
-    if block.level in (2, 3):
+    if block.level not in (None, 1):
         rows = rows[group.at_level(block.level).first_rows]
     shifted = rows - rows[0]  # which makes a constant's variance exactly zero
     weights = np.ones(len(rows)) if group.weights is None else group.weights

@@ -208,9 +208,11 @@ class _Simulation:
                 held[name] = _part_at(level, remainders[name])
                 remainders[name] = remainders[name] - held[name]
             covariates = level.by_unit({name: inputs[name] for name in block.covariates})
-            observations, handed_down = self._draw_level(level, covariates, level.by_unit(held), level.by_unit(above))
+            taken = level.by_unit(level.recursion.taken(above))
+            observations, handed_down = self._draw_level(level, covariates, level.by_unit(held), taken)
             columns |= {name: column[..., level.unit_of_row] for name, column in observations.items()}
-            above = {name: column[..., level.unit_of_row] for name, column in handed_down.items()}
+            in_rows = {name: column[..., level.unit_of_row] for name, column in handed_down.items()}
+            above = level.recursion.with_passing(in_rows, above)
         return columns | inputs
 
     def _draw_level(self, level: _Level, covariates: Columns, held: Columns, above: Columns) -> tuple[Columns, Columns]:

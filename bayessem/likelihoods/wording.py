@@ -83,7 +83,9 @@ def _levels(table: Table) -> Iterator[str]:
     if not table.has_levels:
         return
     clusters = [unit.name for unit in table.blocks[0].unit.and_ancestors[1:]]
-    nesting = " and for ".join(clusters) + (", with the first nested in the second" if len(clusters) > 1 else "")
+    nesting = " and for ".join(clusters)
+    if len(clusters) > 1:
+        nesting += ", which were crossed" if table.is_crossed else ", with the first nested in the second"
     scale = "On the link scale, the" if table.outcomes else "The"
     yield f"{scale} model had normally distributed random intercepts for {nesting}."
     slopes = dict.fromkeys(f"{p.target.name} on {p.source.name} ({p.slope})" for _, p in table.slopes)

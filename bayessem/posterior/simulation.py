@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, whole_number
 from bayessem.data.dummies import as_categories
+from bayessem.data.new_clusters import cluster_fields, made_up_clusters, resampled_clusters
 from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
@@ -23,7 +24,6 @@ from bayessem.spec.description.options import Options
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.values import values_by_row
 
-CLUSTER_SIZES = 10, 5  # the rows in a cluster, and the clusters in an outer one
 MAX_CELLS = 500_000_000
 _PLAIN_VALUES = {"loadings": 1.0, "regressions": 0.3, "variances": 1.0}  # and 0 for the other kinds
 
@@ -73,18 +73,6 @@ def group_sizes(n: Any, groups: Sequence[str], sample: Sample | None) -> list[in
     return np.diff(np.round(cumulative / cumulative[-1] * whole_number("n", n, count))).astype(int).tolist()
 
 
-def rows_in_clusters(cluster_size: Any, depth: int) -> list[int]:
-    """Return the number of rows in a cluster of each level above the first."""
-    if cluster_size is None:
-        given = []
-    else:
-        given = list(cluster_size) if isinstance(cluster_size, list | tuple) else [cluster_size]
-    if len(given) >= max(depth, 2):
-        raise BayesSEMError(f"cluster_size takes one number, or two for three levels, not {cluster_size!r}.")
-    sizes = [*(whole_number("cluster_size", size, 1) for size in given), *CLUSTER_SIZES[len(given) :]]
-    return np.cumprod(sizes[: depth - 1], dtype=int).tolist()
-
-
 def simulate_frame(
     likelihood: Likelihood,
     options: Options,
@@ -95,7 +83,7 @@ def simulate_frame(
 ) -> pd.DataFrame:
     """Return rows of these `sizes` by group. What the model does not describe is borrowed from its data, if any."""
     table, sample = likelihood.table, likelihood.sample
-    cluster_columns = list(filter(None, [options.subcluster, options.cluster, options.sampling_cluster]))
+    cluster_columns = list(filter(None, [*options.cluster_columns, options.sampling_cluster]))
     weight_columns = list(filter(None, [options.sampling_weights]))
     covariates = [name for block in table.blocks for name in block.covariates]
     _refuse_unsupported(table, sample, sizes)
@@ -105,7 +93,7 @@ def simulate_frame(
     frames, clusters_so_far = [], Counter[str]()
     for layout, size in zip(likelihood.layouts, sizes, strict=True):
         lender = sample.cases[layout.position] if sample and borrowed_columns else None
-        rows = _new_rows(lender, size, cluster_size, max(table.depth, 2), rng)
+        rows = _new_rows(lender, size, cluster_size, table, rng)
         cases = _new_cases(layout, lender, rows, rng)
         drawn = likelihood.simulate(layout, cases, np.array(values)[:, None], rng)
         frame = pd.DataFrame(as_data(table, {name: column[0] for name, column in drawn.items()}))
@@ -130,35 +118,27 @@ def _refuse_unsupported(table: Table, sample: Sample | None, sizes: Sequence[int
             raise BayesSEMError(f"Simulating {name} needs '{part}', which the model lacks. Add the term 0*{part}.")
 
 
-def _new_rows(data: Cases | None, n: int, cluster_size: Any, depth: int, rng: np.random.Generator) -> _NewRows:
+def _new_rows(data: Cases | None, n: int, cluster_size: Any, table: Table, rng: np.random.Generator) -> _NewRows:
     """Resample the data's whole clusters if they are to keep their sizes, and otherwise its rows."""
     clusters = [] if data is None or cluster_size is not None else _cluster_codes(data)
     if not clusters:
         lenders = np.arange(n) if data is None or data.n == n else rng.integers(data.n, size=n)
-        return _NewRows(lenders, [np.arange(n) // size for size in rows_in_clusters(cluster_size, depth)])
-    *inner_levels, outermost = clusters
-    rows_in_data = len(outermost)
-    if n == rows_in_data:
+        return _NewRows(lenders, made_up_clusters(table, n, cluster_size, rng))
+    if n == len(clusters[0]):
         return _NewRows(np.arange(n), clusters)
-    members = np.split(np.argsort(outermost, kind="stable"), np.cumsum(np.bincount(outermost))[:-1])
-    picked = [members[cluster] for _ in range(n // rows_in_data + 1) for cluster in rng.permutation(len(members))]
-    lenders = np.concatenate(picked)[:n]
-    outer = np.repeat(np.arange(len(picked)), list(map(len, picked)))[:n]
-    inner = [pd.factorize(outer * rows_in_data + codes[lenders])[0] for codes in inner_levels]
-    return _NewRows(lenders, [*inner, outer])
+    return _NewRows(*resampled_clusters(table, clusters, n, rng))
 
 
 def _cluster_codes(data: Cases) -> list[NDArray[np.intp]]:
     """Return each row's cluster, in the model or in a survey's design, from the lowest level up."""
-    nestings = data.subclusters, data.clusters, data.psus
+    nestings = *data.classifications, data.psus
     return [clusters.codes.astype(np.intp) for clusters in nestings if clusters is not None]
 
 
 def _new_cases(layout: Layout, data: Cases | None, rows: _NewRows, rng: np.random.Generator) -> Cases:
     """Return the new rows' covariates, weights and clusters."""
     index = pd.RangeIndex(len(rows.lenders))
-    from_the_top = reversed(rows.clusters[: layout.table.depth - 1])
-    nesting: dict[str, Any] = dict(zip(("clusters", "subclusters"), map(pd.Categorical, from_the_top), strict=False))
+    nesting = cluster_fields(layout.table, rows.clusters)
     if data is None:
         covariates = _made_up_covariates(layout, len(index), rng)
         return Cases(tuple(covariates), np.reshape([*covariates.values()], (-1, len(index))).T, index, **nesting)

@@ -27,6 +27,7 @@ from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.simulation import family_parameters, outcomes_at
 from bayessem.pymc_model.joint_normal import JointNormal, incomplete_normal
 from bayessem.pymc_model.plan import Plan
+from bayessem.spec.description.blocks import Unit
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.description.shapes import Transformed
 from bayessem.spec.description.table import Node
@@ -48,8 +49,9 @@ def add_levels(values: Any, layout: Layout, cases: Cases, latent_scores: bool) -
     above: dict[str, Any] = {}
     observations = []
     for number in reversed(layout.numbers):
-        level = _Level(Plan(layout.table, number), values, cases, above, latent_scores, layout.node_suffix)
-        above = level.add_nodes()
+        plan = Plan(layout.table, number)
+        level = _Level(plan, values, cases, plan.taken(above), latent_scores, layout.node_suffix)
+        above = plan.with_passing(level.add_nodes(), above)
         observations += level.observations
     return observations
 
@@ -71,7 +73,7 @@ class _Level:
     ) -> None:
         """`above` has an entry for each row."""
         self.plan, self.table, self.vector, self.suffix = plan, plan.table, values, suffix
-        self.prefix, self.sampled = _PREFIXES[plan.block.level], plan.sampled(latent_scores)
+        self.prefix, self.sampled = _prefix_of(plan.block.unit), plan.sampled(latent_scores)
         constants = self.table.constants
         self.values = [constants[row] if row in constants else values[row] for row in range(len(self.table.parameters))]
         units = cases.at_level(plan.block.level)
@@ -278,6 +280,11 @@ class _Level:
             observed=answers[units, places].astype(int),
         )
         self.observations.append(Observation(node, units))
+
+
+def _prefix_of(unit: Unit) -> str:
+    """A crossed classification's nodes bear the name of its column."""
+    return f"cluster_{unit.name.replace('/', '_')}_" if unit.is_crossed else _PREFIXES[unit.level]
 
 
 def _residual_scale(step: Step) -> Any:

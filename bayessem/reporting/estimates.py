@@ -40,7 +40,7 @@ def _outcomes_of_family(table: Table, family: str) -> list[str]:
 def _how_to_read(table: Table, interval: Interval) -> str:
     rows, *clusters = table.blocks[0].unit.and_ancestors
     levels = [f"{rows.level} is within the clusters of {unit.name}" for unit in clusters[:1]]
-    levels += [f"{unit.level} between those of {unit.name}" for unit in clusters]
+    levels += [f"{unit.heading} between those of {unit.name}" for unit in clusters]
     dispersions = [
         f"{name}~~{name} is a {outcome.traits.variance_is}, and no variance."
         for name, outcome in table.outcomes.items()
@@ -51,7 +51,7 @@ def _how_to_read(table: Table, interval: Interval) -> str:
         f"The tables give posterior means and SDs, and {interval} intervals. Every quantity is computed draw by draw. "
         "ESS is the bulk effective sample size. A name reads as in the model's text: =~ is a loading, ~ a regression, "
         "~~ a variance or covariance, ~1 an intercept and | a threshold.",
-        about(levels, "The number in brackets is the level: {}."),
+        about(levels, "In brackets is the level: {}."),
         *dispersions,
         *dict.fromkeys(log_variances),
     )

@@ -27,7 +27,7 @@ COLLAPSED = 1e-3  # an optimizer that runs into a funnel ends at coordinates bel
 def _units_in(table: Table, sample: Sample, number: int) -> int:
     """Return the number of cases or clusters behind a block."""
     position, level = table.group_of(number), table.blocks[number].level
-    return len(sample.cases[position].at_level(level).first_rows) if level in (2, 3) else sample.sizes[position]
+    return sample.sizes[position] if level in (None, 1) else len(sample.cases[position].at_level(level).first_rows)
 
 
 def parameterization_for(spec: Specification, initial: InitialEstimates, sample: Sample) -> Parameterization:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.common.errors import BayesSEMError, suggest, whole_number
-from bayessem.posterior.simulation import rows_in_clusters
+from bayessem.data.new_clusters import rows_in_clusters
 from bayessem.show.models import parameter_frame
 from bayessem.state.record import ModelRecord
 from bayessem.studies.runner import Sizes
@@ -49,7 +49,7 @@ class Recipe:
     def probe(self, values: Sequence[float]) -> pd.DataFrame:
         """Return a large, fixed data set, which shows mistakes early and distinguishes one recipe from another."""
         groups = max(len(self.model.design.groups), 1)
-        largest_cluster = max(rows_in_clusters(self.cluster_size, self.model.table.depth), default=1)
+        largest_cluster = max(rows_in_clusters(self.cluster_size, self.model.table))
         rows = max(_PROBE_ROWS, _PROBE_CLUSTERS * largest_cluster)
         return self.data(values, (rows,) * groups, np.random.default_rng(0))
 

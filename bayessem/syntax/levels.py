@@ -18,10 +18,12 @@ class LevelHeading(NamedTuple):
 
 
 def innermost_first(headings: Sequence[str]) -> list[str]:
-    """Blocks go by their numbers or, if they have other names, by their order in the text."""
+    """Blocks go by their numbers or, if they have other names, by their order in the text after any level 1."""
     numbers = [_LEVELS.get(heading.lower(), 0) for heading in headings]
     is_numbered = sorted(numbers) == list(range(1, len(headings) + 1))
-    return sorted(headings, key=lambda heading: _LEVELS[heading.lower()]) if is_numbered else list(headings)
+    if is_numbered:
+        return sorted(headings, key=lambda heading: _LEVELS[heading.lower()])
+    return sorted(headings, key=lambda heading: _LEVELS.get(heading.lower()) != 1)
 
 
 def random_effect_of(relation: Relation) -> Variable | None:
@@ -101,7 +103,7 @@ def _declarations(relations: Sequence[Relation]) -> Iterator[tuple[Relation, Rel
         _refuse_misused(effect.name, introduction, relations, headings)
     for lower, heading in pairwise(headings):
         block = [r for r in relations if r.level == heading]
-        named = {variable.name for r in block for variable in _named_by(r)}
+        named = {variable.name for r in block for variable in named_by(r)}
         named |= {r.lhs.name for r in relations if r.level == lower and random_effect_of(r)}
         for effect, introduction in introductions.values():
             if introduction.level == lower or (effect.name in named and introduction.level != heading):
@@ -109,7 +111,12 @@ def _declarations(relations: Sequence[Relation]) -> Iterator[tuple[Relation, Rel
                 yield block[0], Relation(effect, "=~", effect, (zero,), effect.span, block[0].group, heading)
 
 
-def _named_by(relation: Relation) -> list[Variable]:
+def is_declaration(relation: Relation) -> bool:
+    """Whether this is one of the relations that `with_slopes` adds."""
+    return relation.op == "=~" and relation.lhs is relation.rhs
+
+
+def named_by(relation: Relation) -> list[Variable]:
     """Return a relation's two sides, and the variables within a product or an `sd()`."""
     variables = []
     for side in (relation.lhs, relation.rhs):
@@ -126,7 +133,7 @@ def _refuse_misused(name: str, introduction: Relation, relations: Sequence[Relat
     level = headings.index(str(introduction.level)) + 2
     for relation in relations:
         is_too_low = relation.level in headings[: level - 1]
-        for variable in _named_by(relation):
+        for variable in named_by(relation):
             if variable.name == name and (is_too_low or (relation.op == "=~" and variable is relation.lhs)):
                 raise variable.span.error(
                     f"'{name}' names a {_kind(introduction)}, which is a latent variable of level {level} and has no "

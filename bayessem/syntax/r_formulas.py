@@ -218,7 +218,7 @@ class _Formula:
         else:
             self.steps.append(
                 f"Pass cluster={clusters}, with the innermost first: swap the clusters and their blocks if need be. "
-                "Crossed clusters, and more than three levels, are not supported."
+                "If they are crossed, and not nested, pass crossed=True too."
             )
         if fixed:
             self.steps.append("Move a predictor that is constant within each cluster to that cluster's level.")

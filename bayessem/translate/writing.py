@@ -104,7 +104,7 @@ def _text(plan: Plan, parameters: Sequence[Parameter], markers: set[tuple[int, s
             heading = populations.index(block.population) + 1 if _is_awkward(plan) else quote(block.population)
             lines.append(f"group: {heading}")
         if block.level is not None:
-            lines.append(f"level: {block.level}")
+            lines.append(f"level: {quote(block.unit.name) if block.unit.is_crossed else block.level}")
         in_block = [p for p in parameters if p.block == number]
         first_seen = {lhs: place for place, lhs in enumerate(dict.fromkeys(p.lhs for p in in_block))}
         in_block.sort(key=lambda p: (_ORDER.index(p.op), p.kind == "covariances", first_seen[p.lhs]))

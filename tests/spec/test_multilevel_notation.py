@@ -120,7 +120,7 @@ def test_blocks_know_their_coordinates():
     table = table_of("y ~ x", "y ~~ y", "y ~~ y", group="g", group_labels=("a", "b"))
     assert [block.unit.name for block in table.blocks[3:]] == ["row", "room", "school"]
     assert (table.lowest_blocks, table.blocks_above(3), table.block_at(1, 2)) == ((0, 3), (4, 5), 4)
-    assert (table.block_above(2), table.block_below(3), table.block_below(2)) == (None, None, 1)
+    assert (table.blocks_above(2), table.block_below(3), table.block_below(2)) == ((), None, 1)
     classes = bs.Model("x ~ 1", classes=2).record.table
     assert [(block.group, block.latent_class) for block in classes.blocks] == [(None, 1), (None, 2)]
     assert (classes.group_of(1), classes.as_groups.group_of(1)) == (0, 1)

@@ -32,7 +32,7 @@ class MultilevelPath(FastPath):
 
     @staticmethod
     def takes(table: Table, sample: Sample) -> bool:
-        if not table.has_levels or table.outcomes or table.is_moderated or table.classes:
+        if not table.has_levels or table.outcomes or table.is_moderated or table.classes or table.is_crossed:
             return False
         if any(table.block_below(p.block) is not None for _, p in table.slopes):
             return False

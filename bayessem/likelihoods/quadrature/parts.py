@@ -43,7 +43,7 @@ def described(
 
 def latent_name(table: Table, node: Node) -> str:
     """A variable's part at a higher level has that level after its name."""
-    return f"{node.name}[{table.blocks[node.block].level}]" if table.below(node) else node.name
+    return f"{node.name}[{table.blocks[node.block].unit.heading}]" if table.below(node) else node.name
 
 
 def parts_of(choice: Choice) -> list[Part]:

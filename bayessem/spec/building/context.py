@@ -8,7 +8,7 @@ from bayessem.spec.building.outcomes import predictors_and_parts, roles_with_par
 from bayessem.spec.building.random_effects import covarying_effects
 from bayessem.spec.building.roles import Roles, roles_of
 from bayessem.spec.building.sections import Section, blocks_named, sections_of, without_absent
-from bayessem.spec.description.blocks import Block, nested_units
+from bayessem.spec.description.blocks import Block, crossed_units, nested_units
 from bayessem.spec.description.families import Outcome, Outcomes, by_predictor, observed_value
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.parameters import Parameter, kind_of
@@ -121,7 +121,7 @@ def _block(
     if shapes:  # a shape is given the earlier covariates, so the complete ones come first
         last = dict.fromkeys([*(shape.name for shape in shapes), *(name for name in modelled if name in never_fixed)])
         observed = (*(name for name in observed if name not in last), *last)
-    units = nested_units([column for column in (options.subcluster, options.cluster) if column])
+    units = (crossed_units if options.crossed else nested_units)(options.cluster_columns)
     block = Block(
         observed,
         roles.latents,

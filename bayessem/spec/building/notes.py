@@ -59,8 +59,8 @@ def notes_on_levels(table: Table) -> Iterator[str]:
         if path.whole:
             yield (
                 f"The random slope {path.slope} multiplies the whole of '{name}', not only its part within clusters. "
-                f"So a path from '{name}' at level {table.blocks[higher_parts[0].block].level} is what its cluster "
-                "part adds to that slope."
+                f"So a path from '{name}' at level {table.blocks[higher_parts[0].block].unit.heading} is what its "
+                "cluster part adds to that slope."
             )
         elif higher_parts:
             yield (
@@ -72,7 +72,7 @@ def notes_on_levels(table: Table) -> Iterator[str]:
             operands = [operand for operand in operands_of_product(table, Node(number, product)) if not operand.above]
             split = [operand.name for operand in operands if len(table.parts_of(Node(number, operand.name))) > 1]
             if split:
-                yield f"At level {block.level}, {product} multiplies only that level's part of {listing(split)}."
+                yield f"At level {block.unit.heading}, {product} multiplies only that level's part of {listing(split)}."
     covariances = (p for _, p in table.of_kind("covariances") if p.span is None and p.fixed is None)
     added = [f"{p.lhs} ~~ {p.rhs}" for p in covariances if not table.rv_nodes.isdisjoint((p.source, p.target))]
     if added:

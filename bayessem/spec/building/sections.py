@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from bayessem.common.errors import BayesSEMError, counted, listing
 from bayessem.spec.building.absent import without_items
+from bayessem.spec.building.crossed import crossed_levels
 from bayessem.spec.building.random_effects import with_random_intercepts
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.options import Design, Options
@@ -75,6 +76,8 @@ def _levels(relations: Sequence[Relation], options: Options) -> list[tuple[int |
         return [(None, tuple(relations))]
     if options.cluster is None:
         raise relations[0].lhs.span.error("'level:' blocks need the clusters' column. Name it with cluster=.")
+    if options.crossed:
+        return list(enumerate(crossed_levels(relations, headings, options), 1))
     if options.subcluster and len(headings) != 3:
         raise BayesSEMError(
             f"With cluster=['{options.subcluster}', '{options.cluster}'] the text needs three blocks, 'level: 1', "

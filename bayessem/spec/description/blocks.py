@@ -22,12 +22,22 @@ class Unit:
 
     name: str  # the column that labels the clusters
     level: int | None = None  # the number of its `level:` block, in a text that has them
-    parent: "Unit | None" = None  # each of these lies within one of those
+    parents: "tuple[Unit, ...]" = ()  # each of these lies within one of each of those
+    is_crossed: bool = False  # whether it is one of several classifications of the rows, none of which holds another
 
     @property
     def and_ancestors(self) -> list["Unit"]:
-        """This unit, its parent, and so on up."""
-        return [self, *self.parent.and_ancestors] if self.parent else [self]
+        """This unit, its parents, and so on up."""
+        return [self, *(ancestor for parent in self.parents for ancestor in parent.and_ancestors)]
+
+    @property
+    def heading(self) -> int | str | None:
+        """What follows `level:` in a text, and ends its parameters' names."""
+        return self.name if self.is_crossed else self.level
+
+    @property
+    def title(self) -> str | None:
+        return f"Between {self.name} clusters" if self.is_crossed else _LEVEL_TITLES.get(self.level or 0)
 
 
 ROW = Unit("row")
@@ -37,10 +47,16 @@ def nested_units(cluster_columns: list[str]) -> list[Unit]:
     """Return the rows and then each kind of cluster, given the clusters' columns from the innermost out."""
     if not cluster_columns:
         return [ROW]
-    parent = None
+    parents: tuple[Unit, ...] = ()
     for level, column in reversed(list(enumerate(cluster_columns, 2))):
-        parent = Unit(column, level, parent)
-    return Unit(ROW.name, 1, parent).and_ancestors
+        parents = (Unit(column, level, parents),)
+    return Unit(ROW.name, 1, parents).and_ancestors
+
+
+def crossed_units(cluster_columns: list[str]) -> list[Unit]:
+    """Return the rows and then each classification. These are numbered like levels, in the order of their blocks."""
+    classifications = (Unit(column, level, is_crossed=True) for level, column in enumerate(cluster_columns, 2))
+    return Unit(ROW.name, 1, tuple(classifications)).and_ancestors
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,10 +92,10 @@ class Block:
     @property
     def suffix(self) -> str:
         """What follows the name of each of its parameters: `[group,class,level]`, of those that it has."""
-        parts = [str(part) for part in (self.population, self.level) if part is not None]
+        parts = [str(part) for part in (self.population, self.unit.heading) if part is not None]
         return f"[{','.join(parts)}]" if parts else ""
 
     @property
     def title(self) -> str:
         """The coordinates in words."""
-        return ": ".join(filter(None, [self.population, _LEVEL_TITLES.get(self.level or 0)]))
+        return ": ".join(filter(None, [self.population, self.unit.title]))

@@ -1,6 +1,6 @@
 """The options of a model, checked, and the facts about its data that shape its table."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
 from numbers import Real
@@ -70,6 +70,12 @@ class Options:
     target: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)  # as in `Rotation`
     dummy_code: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # no levels: take them from the data
     frequency_weights: str | None = None
+    crossed: tuple[str, ...] = ()  # the columns of crossed clusters, in their blocks' order; `cluster` is the last
+
+    @property
+    def cluster_columns(self) -> list[str]:
+        """The column of each level above the first."""
+        return list(self.crossed or filter(None, (self.subcluster, self.cluster)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,10 +120,12 @@ def read_options(
     target: object = None,
     dummy_code: object = None,
     frequency_weights: object = None,
+    crossed: object = False,
+    level_headings: Sequence[str] = (),
 ) -> Options:
     if defaults not in ("sem", "lavaan"):
         raise BayesSEMError(f"defaults must be 'sem' or 'lavaan' (what is unwritten is zero), not {defaults!r}.")
-    for name, value in switches.items():
+    for name, value in {**switches, "crossed": crossed}.items():
         if not isinstance(value, bool | np.bool_):
             raise BayesSEMError(f"{name} must be True or False, not {value!r}.")
     if str(missing).lower() not in (*_FIML, "listwise"):
@@ -129,11 +137,7 @@ def read_options(
         ((group, declared),) = group.items()
         labels = tuple(map(str, _levels("group", declared)))
     families, levels = _families(family)
-    clusters = names_in_option("cluster", cluster)
-    if len(clusters) > 2 or len(set(clusters)) < len(clusters):
-        raise BayesSEMError(f"cluster takes one column, or two different ones for three levels, not {cluster!r}.")
-    if isinstance(cluster, set | frozenset):
-        raise BayesSEMError("cluster needs its columns in order, the innermost first. Give a list.")
+    clusters = _crossed_clusters(cluster, level_headings) if crossed else _nested_clusters(cluster)
     plain: dict[str, Any] = {name: bool(value) for name, value in switches.items()} | read_rotation(rotation, target)
     options = Options(
         **plain,
@@ -156,7 +160,8 @@ def read_options(
         levels=levels,
         censored={name: _limits(name, ends) for name, ends in _by_name("censored", censored, "(0, None)").items()},
         cluster=clusters[-1] if clusters else None,
-        subcluster=clusters[0] if len(clusters) == 2 else None,
+        subcluster=clusters[0] if len(clusters) == 2 and not crossed else None,
+        crossed=clusters if crossed else (),
         listwise=str(missing).lower() == "listwise",
         na_values=_na_values(na_values),
         keep_codes=_keep_codes(keep_codes),
@@ -192,6 +197,8 @@ def keywords_of(options: Options) -> dict[str, Any]:
         given["cluster"] = options.sampling_cluster
     if given.pop("subcluster", None):
         given["cluster"] = [options.subcluster, options.cluster]
+    if options.crossed:
+        given |= {"cluster": list(options.crossed), "crossed": True}
     if given.pop("listwise", False):
         given["missing"] = "listwise"
     if EVERY_COLUMN in options.keep_codes:
@@ -215,7 +222,7 @@ def _refuse_conflicts(options: Options) -> None:
             raise BayesSEMError(f"{name} compares groups, and there are none. Name their column with group=.")
     if options.group_partial and not (options.group_equal or options.wiggle or options.classes):
         raise BayesSEMError("group_partial lists exceptions to group_equal, which is empty. Give group_equal too.")
-    if options.group is not None and options.group in (options.cluster, options.subcluster):
+    if options.group is not None and options.group in options.cluster_columns:
         raise BayesSEMError(f"'{options.group}' cannot be both the group and the cluster. Choose one.")
     if options.sampling_weights and options.cluster:
         raise BayesSEMError(
@@ -291,6 +298,26 @@ def _column(option: str, value: object) -> str | None:
     if value is None or isinstance(value, str):
         return value
     raise BayesSEMError(f"{option} must be the name of one column, not {type(value).__name__}.")
+
+
+def _nested_clusters(value: object) -> tuple[str, ...]:
+    names = names_in_option("cluster", value)
+    if len(names) > 2 or len(set(names)) < len(names):
+        raise BayesSEMError(f"cluster takes one column, or two different ones for three levels, not {value!r}.")
+    if isinstance(value, set | frozenset):
+        raise BayesSEMError("cluster needs its columns in order, the innermost first. Give a list.")
+    return names
+
+
+def _crossed_clusters(value: object, headings: Sequence[str]) -> tuple[str, ...]:
+    """Return the columns in the order of the blocks that bear their names."""
+    names = names_in_option("cluster", value)
+    if len(set(names)) < max(len(names), 2) or not headings:
+        raise BayesSEMError(
+            "crossed=True needs two or more different columns, as in cluster=['pupil', 'item'], and the blocks "
+            "'level: 1', 'level: pupil' and 'level: item' in the text."
+        )
+    return tuple(sorted(names, key=headings.index)) if set(names) <= set(headings) else names
 
 
 def _sampling_cluster(value: object) -> str | None:

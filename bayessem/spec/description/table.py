@@ -107,8 +107,13 @@ class Table:
         return self.blocks[0].level is not None
 
     @property
+    def is_crossed(self) -> bool:
+        """Whether the rows lie in several classifications, none of which holds another."""
+        return len(self.blocks[0].unit.parents) > 1
+
+    @property
     def depth(self) -> int:
-        """The number of levels."""
+        """The number of levels. Each crossed classification counts as one."""
         return len(self.levels_of(0))
 
     @cached_property
@@ -139,14 +144,20 @@ class Table:
 
     def blocks_above(self, block: int) -> tuple[int, ...]:
         """Return the blocks of the units in which this one's lie, from the nearest up."""
+        return () if self.blocks[block].unit.is_crossed else self.blocks_after(block)
+
+    def blocks_after(self, block: int) -> tuple[int, ...]:
+        """Return those above it, or the later of the classifications that it is crossed with.
+
+        Of the blocks that share a variable, the last has its mean.
+        """
         levels = self.levels_of(block)
         return levels[levels.index(block) + 1 :]
 
-    def block_above(self, block: int) -> int | None:
-        return next(iter(self.blocks_above(block)), None)
-
     def block_below(self, block: int) -> int | None:
-        return next((number for number in self.levels_of(block) if self.block_above(number) == block), None)
+        """Return the block of the units that lie directly within this one's."""
+        lower = (number for number in reversed(self.levels_of(block)) if block in self.blocks_above(number))
+        return next(lower, None)
 
     @cached_property
     def _levels(self) -> list[tuple[int, ...]]:
@@ -199,12 +210,12 @@ class Table:
         return parts if node in parts else [node]
 
     def below(self, node: Node) -> list[Node]:
-        """Return a variable's parts at lower levels."""
-        return [part for part in self.parts_of(node) if node.block in self.blocks_above(part.block)]
+        """Return a variable's parts at lower levels, or in earlier crossed classifications."""
+        return [part for part in self.parts_of(node) if node.block in self.blocks_after(part.block)]
 
     def above(self, node: Node) -> list[Node]:
-        """Return a variable's parts at higher levels."""
-        return [part for part in self.parts_of(node) if part.block in self.blocks_above(node.block)]
+        """Return a variable's parts at higher levels, or in later crossed classifications. These hold its mean."""
+        return [part for part in self.parts_of(node) if part.block in self.blocks_after(node.block)]
 
     def random_effects(self, block: int) -> tuple[str, ...]:
         """Return the random intercepts, slopes and log variances among a block's variables."""

@@ -72,7 +72,7 @@ class Scales:
         data = known[number if len(known) > 1 else 0].of(names)  # all classes have the same cases
         is_known = np.isin(names, self.order) & ~np.isnan(data.mean)
         higher = table.blocks_above(number)
-        split = np.isin(names, [name for k in higher for name in table.blocks[k].observed])
+        split = np.isin(names, [name for k in table.blocks_after(number) for name in table.blocks[k].observed])
         mean = np.where(is_known, data.mean, [self.means.get(name, 0.0) for name in names])
         mean = np.where(split, 0.0, mean)
         cov = data.cov

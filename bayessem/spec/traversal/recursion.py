@@ -10,7 +10,8 @@ residuals' covariance matrix. A feedback loop is solved first, which leaves its 
 
 With levels, a block's variables are their parts at that level. The block takes some values from the level above: the
 higher parts of its observed variables, its random slopes, and its random log variances, half of which go to `log_sd`.
-It adds its own parts to those, and hands them down.
+It adds its own parts to those, and hands them down. Crossed classifications take nothing, and the rows take the sum of
+what they all hand down.
 
 The simulator, the PyMC model, the general evaluator and the moments differ only in how they `settle` each variable.
 """
@@ -113,14 +114,27 @@ class Recursion:
         needed = [*table.blocks[self.number].observed, *operands, *self.to_below]
         return tuple(name for name in dict.fromkeys(needed) if name in random_effects)
 
-    @property
+    @cached_property
     def to_below(self) -> tuple[str, ...]:
-        return self.below.from_above if self.below else ()
+        """Those of which this block, or one above it, has a part that the next level down takes."""
+        blocks = self.number, *self.table.blocks_above(self.number)
+        random_effects = {name for number in blocks for name in self.table.random_effects(number)}
+        return tuple(name for name in self.below.from_above if name in random_effects) if self.below else ()
+
+    def taken[T](self, above: Mapping[str, T]) -> dict[str, T]:
+        """Return those of the values handed down so far that are for this block, and do not pass it by."""
+        return {name: value for name, value in above.items() if name in self.from_above}
+
+    def with_passing(self, handed: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+        """Add to what this block hands down the values that pass it by, from the classifications that it crosses."""
+        passing = {name: value for name, value in above.items() if name not in self.from_above}
+        return passing | {name: value + passing[name] if name in passing else value for name, value in handed.items()}
 
     def handed_down(self, known: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
         """Return what the next level down takes from above, given the result of `run`."""
-        parts_here = self.table.random_effects(self.number)
-        return {name: known[name] + above.get(name, 0) if name in parts_here else above[name] for name in self.to_below}
+        parts_here, taken = self.table.random_effects(self.number), self.taken(above)
+        handed = {n: known[n] + taken.get(n, 0) if n in parts_here else taken[n] for n in self.to_below}
+        return self.with_passing(handed, above)
 
     def run(
         self, values: Any, covariates: Mapping[str, Any], one: Any, settle: Settle, above: Mapping[str, Any] = {}
@@ -129,7 +143,7 @@ class Recursion:
 
         `values` holds each row of the table, and `above` each name of `from_above`.
         """
-        table, known = self.table, dict(covariates)
+        table, known, above = self.table, dict(covariates), self.taken(above)
         innovations: dict[str, Any] = {}
         earlier: dict[str, _Residual] = {}
         for loop in self._loops:
