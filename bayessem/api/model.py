@@ -96,6 +96,11 @@ class Model(AlgebraMethods, Shown):
         For three levels, two columns with the innermost first: `["class", "school"]`.
     crossed
         Whether the columns of `cluster` are crossed, as persons and items are. Each has a block, such as `level: item`.
+    time
+        The column that orders the rows of a series, for `lag()`. With `cluster`, each cluster has a series.
+    time_step
+        The length of one lag. Each time moves to the nearest step from its series' first. By default it is the
+        shortest interval, of which all others must be multiples.
     sampling_weights
         The column of a survey's weights. The posterior is then weighted, and its spread allows for the weights.
     frequency_weights
@@ -158,6 +163,8 @@ class Model(AlgebraMethods, Shown):
         censored: Mapping[str, tuple[float | None, float | None]] | None = None,
         cluster: Names = None,
         crossed: bool = False,
+        time: str | None = None,
+        time_step: float | None = None,
         sampling_weights: str | None = None,
         frequency_weights: str | None = None,
         dummy_code: Names | Mapping[str, Sequence[Any]] = None,
@@ -205,6 +212,8 @@ class Model(AlgebraMethods, Shown):
             sampling_cluster=None if level_headings else cluster,
             crossed=crossed,
             level_headings=level_headings,
+            time=time,
+            time_step=time_step,
             sampling_weights=sampling_weights,
             frequency_weights=frequency_weights,
             dummy_code=dummy_code,

@@ -58,6 +58,7 @@ class Decoded:
     clusters: pd.Categorical | None
     subclusters: pd.Categorical | None
     crossed: tuple[pd.Categorical, ...]
+    times: Floats | None
     survey: Survey
     marked: Counter[str]  # each column's number of values that `na_values` made missing
     notes: Sequence[str]
@@ -170,6 +171,7 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
         clusters=one_cluster(crossed) if crossed else clusters,
         subclusters=subclusters,
         crossed=crossed,
+        times=numbers_in(cells[options.time]) if options.time else None,
         survey=Survey.of(cells, options, screen),
         marked=marked,
         notes=notes,
@@ -236,7 +238,8 @@ def _cells(frame: pd.DataFrame, names: Iterable[str], options: Options) -> tuple
         raise BayesSEMError(f"{option} names '{name}', which is not a column.{suggest(name, frame.columns)}")
     cells, marked = {}, Counter[str]()
     for name in dict.fromkeys(names):
-        option = {options.group: "group", options.sampling_weights: "sampling_weights"}.get(name, "cluster")
+        by_column = {options.group: "group", options.sampling_weights: "sampling_weights", options.time: "time"}
+        option = by_column.get(name, "cluster")
         cells[name] = column = column_of(frame, name, option)
         if marks := marks_for(name, options):
             cells[name] = without_marks(column, marks)

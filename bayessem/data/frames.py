@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,17 +25,20 @@ from bayessem.data.groups import (
     rows_of_group,
 )
 from bayessem.data.levels import notes_on_levels, slope_predictors
+from bayessem.data.occasions import with_occasions
 from bayessem.data.outcomes import notes_on_shapes
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.wanted import wanted_by
 from bayessem.spec.building import products
 from bayessem.spec.building.design import ordinal_names
 from bayessem.spec.building.dummies import Levels, dummy_coded
+from bayessem.spec.building.lags import refuse_unsupported_lags
 from bayessem.spec.building.outcomes import acting_nonlinearly
 from bayessem.spec.building.roles import Roles, observed_variables, roles_of
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.shapes import Shape
 from bayessem.spec.description.units import Scales
+from bayessem.syntax.lags import lags_in
 from bayessem.syntax.levels import random_effect_of
 from bayessem.syntax.moderation import is_moderated, with_computed
 from bayessem.syntax.pasted import notes_on_labels
@@ -42,6 +46,7 @@ from bayessem.syntax.statements import Relation, Statements
 
 
 def sample_from_frame(frame: pd.DataFrame, written: Statements, options: Options) -> Sample:
+    refuse_unsupported_lags(written.relations, options, {})
     coded = levels_of_predictors(frame, written.relations, options)
     with_dummies = dummy_coded(written, coded)
     statements, decoded = _decoded(frame, with_dummies, options, coded)
@@ -84,6 +89,9 @@ def sample_from_frame(frame: pd.DataFrame, written: Statements, options: Options
         *decoded.survey.notes(groups),
         *checked_limits(groups, decoded.outcomes),
     )
+    if decoded.times is not None and lags_in(statements.relations):
+        groups, step, on_time = with_occasions(groups, decoded.times, options)
+        design, notes = replace(design, time_step=step), (*notes, *on_time)
     return Sample(tuple(groups), design, scales, notes, frame.index)
 
 
@@ -147,6 +155,8 @@ def _shapes(
     scales: Scales,
 ) -> dict[str, tuple[Shape, ...]]:
     """Return each group's incomplete covariates that are not taken as normal. In a linear normal model all are."""
+    if lags_in(statements.relations):
+        return {}
     if options.classes or not options.fixed_x or not any(cases.incomplete for cases in groups):
         return {}
     relations = statements.relations

@@ -99,6 +99,9 @@ def usable_rows(decoded: Decoded, rows: Rows, roles: Sequence[Roles], options: O
     """Return those of a group's rows that a fit can use, and add the others to `dropped` by their reason."""
     missing, kept = np.isnan(decoded.values(names_in(roles), rows)), np.ones(len(rows), dtype=bool)
     unclustered = ~kept if decoded.clusters is None else decoded.clusters[rows].isna()
+    if decoded.times is not None:
+        kept = ~np.isnan(decoded.times[rows])
+        dropped[f"no value of '{options.time}'"] += int((~kept).sum())
     for reason, unusable in _unusable(missing, unclustered, roles, options):
         dropped[reason] += int((unusable & kept).sum())
         kept &= ~unusable

@@ -50,6 +50,8 @@ def load_sample(
             raise BayesSEMError("Both data and sample_cov were given. Give one.")
         if is_moderated(statements.relations):
             raise BayesSEMError("Latent products, sd() and column() need the rows, and sample_cov has none. Give data.")
+        if options.time:
+            raise BayesSEMError("time= orders the rows, and sample_cov has none. Give data.")
         if options.classes:
             raise BayesSEMError("classes= needs the rows, and sample_cov has none. Give data.")
         for option in (option for option in ("na_values", "keep_codes") if getattr(options, option)):
@@ -70,6 +72,8 @@ def load_sample(
         return source.whole("A model with frequency weights or categorical predictors")
     if options.sampling_weights or options.sampling_cluster:
         return source.whole("A model with sampling weights or clusters")
+    if options.time:
+        return source.whole("A series")
     if options.classes:
         return source.whole("A model with latent classes")
     if is_moderated(statements.relations):

@@ -13,6 +13,7 @@ from bayessem.spec.description.options import Design
 from bayessem.spec.description.units import Scales
 
 _ROWS_AT_ONCE = 20_000
+SERIES, OCCASION = "series()", "occasion()"  # with lags, the last two columns: each row's series, and its step there
 
 
 class Root(NamedTuple):

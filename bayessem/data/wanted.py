@@ -75,7 +75,7 @@ def wanted_by(statements: Statements, options: Options) -> Wanted:
     parts = [part.name for variable in variables for part in variable.factors or (variable,)]
     parts += [name for _, name, _ in columns_in(statements.relations)]
     return Wanted(
-        tuple(dict.fromkeys(filter(None, [*parts, options.sampling_weights, options.frequency_weights]))),
+        tuple(dict.fromkeys(filter(None, [*parts, options.sampling_weights, options.frequency_weights, options.time]))),
         tuple(name for name in (options.group, options.sampling_cluster, *options.cluster_columns) if name),
         tuple(name for name in named if name != EVERY_COLUMN),
         (*roles_of(statements.relations).latents, *labelled(statements.relations)),

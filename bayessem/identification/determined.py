@@ -32,6 +32,8 @@ def null_space_of(table: Table, sample: Sample | None) -> NullSpace:
 
 def has_moments(table: Table) -> bool:
     """They need every log SD to be normal given the covariates. Without them, identification is `unassessed`."""
+    if table.is_dynamic:
+        return False
     with_log_sds = {table.levels_of(number)[0] for number, block in enumerate(table.blocks) for _ in block.spreads}
     try:
         for block in with_log_sds:

@@ -12,9 +12,11 @@ from math import ceil
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Cases
+from bayessem.data.sample import SERIES, Cases
+from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.layout import Layout, central_draw, draw_batches
 from bayessem.likelihoods.simulation import simulated, with_simulated
 from bayessem.spec.description.table import Table
@@ -40,7 +42,7 @@ def information_from_scores(
     units, rng = len(cases.first_rows), np.random.default_rng(0)
     copies = ceil(UNITS_FOR_PARAMETER * len(rows) / units)
     taken = min(max(ceil(share * units), ROUGH_UNITS, ROUGH_UNITS_FOR_PARAMETER * len(rows)), MOST_UNITS)
-    design = cases.subset(rng.permutation(units)[:taken]) if copies <= 1 else _copied(cases, copies)
+    design = cases.subset(_in_random_order(cases, rng)[:taken]) if copies <= 1 else _copied(cases, copies)
     if copies <= 1 and not _has_two_valued_normal(layout, cases):
         used = _with_empty_categories(design, layout.table)
         return _outer_products(scores, layout, used, rows, values) * (cases.counts.sum() / used.counts.sum())
@@ -58,6 +60,13 @@ def cost_of_scores(cases: int, parameters: int) -> int:
     """Return about the operations in one draw's information."""
     used = min(max(cases, UNITS_FOR_PARAMETER * parameters), MOST_UNITS)
     return used * parameters * (parameters + OPERATIONS_FOR_SCORE)
+
+
+def _in_random_order(cases: Cases, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Return the units' numbers. The occasions of a series keep their order, so that the first few are a series too."""
+    if cases.clusters is None and SERIES in cases.columns:
+        return np.argsort(Timeline.of(cases).slots)
+    return rng.permutation(len(cases.first_rows))
 
 
 def _has_two_valued_normal(layout: Layout, cases: Cases) -> bool:
@@ -85,16 +94,20 @@ def _outer_products(scores: Scores, layout: Layout, cases: Cases, rows: list[int
 
 
 def _copied(cases: Cases, copies: int) -> Cases:
-    """Return the rows so many times, each time in new clusters."""
+    """Return the rows so many times, each time in new clusters and series."""
 
     def relabelled(clusters: pd.Categorical | None) -> pd.Categorical | None:
         if clusters is None:
             return None
         return pd.Categorical((clusters.codes + len(clusters.categories) * np.arange(copies)[:, None]).ravel())
 
+    values = np.tile(cases.values, (copies, 1))
+    if SERIES in cases.columns:
+        series = values[:, cases.columns.index(SERIES)]
+        series += (series.max() + 1) * np.repeat(np.arange(copies), cases.n)
     return Cases(
         cases.columns,
-        np.tile(cases.values, (copies, 1)),
+        values,
         pd.RangeIndex(copies * cases.n),
         relabelled(cases.clusters),
         weights=None if cases.weights is None else np.tile(cases.weights, copies),
@@ -104,7 +117,7 @@ def _copied(cases: Cases, copies: int) -> Cases:
 
 def _with_empty_categories(cases: Cases, table: Table) -> Cases:
     """Add a case for each empty category between two others. Its absence says much, and shows in no case's score."""
-    if cases.clusters is not None:
+    if cases.clusters is not None or SERIES in cases.columns:
         return cases
     added = []
     for place, name in enumerate(cases.columns):

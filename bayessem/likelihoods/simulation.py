@@ -25,8 +25,10 @@ from scipy.special import log_softmax
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases, filled, with_constant
+from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.simulated_lags import simulated_lags
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.description.membership import CLASS
@@ -168,6 +170,7 @@ class _Simulation:
             self.levels.append(_Level(Recursion(table, number), units, dict(zip(names, noise, strict=True))))
         # A family may use more random numbers for one mean than for another, so each outcome has a stream of its own.
         self.seeds = dict(zip(table.outcomes, rng.integers(2**63, size=len(table.outcomes)).tolist(), strict=True))
+        self.seed_of_gaps = int(rng.integers(2**63)) if table.is_dynamic else 0
 
     def columns(self, given: Mapping[str, Floats]) -> Columns:
         layout, table = self.layout, self.table
@@ -235,6 +238,9 @@ class _Simulation:
                 residual = residual * np.exp(step.log_sd)
             return held.get(step.name, step.mean + residual), innovation
 
+        if level.recursion.lags:
+            timeline, rng = Timeline.of(self.cases), np.random.default_rng(self.seed_of_gaps)
+            covariates = covariates | simulated_lags(level.recursion, timeline, self.values, above, level.noise, rng)
         try:
             with np.errstate(divide="raise"):
                 known = level.recursion.run(self.values, covariates, 1.0, settle, above)

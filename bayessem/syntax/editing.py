@@ -11,6 +11,8 @@ from bayessem.syntax.statements import Relation, Setting, Statements, Variable
 def spell(variable: Variable) -> str:
     if variable.spread_of:
         return f"sd({spell(variable.spread_of)})"
+    if variable.lag:
+        return variable.lag.written(quote(variable.lag.variable))
     return ":".join(quote(part.name) for part in variable.factors or (variable,))
 
 

@@ -9,6 +9,7 @@ from typing import Literal, cast
 from bayessem.common.errors import BayesSEMError
 from bayessem.syntax.composites import with_composites
 from bayessem.syntax.expressions import expression_from
+from bayessem.syntax.lags import is_lag, read_lag, refuse_misplaced_lags
 from bayessem.syntax.levels import LevelHeading, with_empty_levels, with_slopes
 from bayessem.syntax.moderation import with_moderation
 from bayessem.syntax.modifiers import efa_block_of, read_modifiers
@@ -75,6 +76,7 @@ def read_statements(text: str) -> Statements:
                     raise operator.span.error(f"the model has over {MAX_RELATIONS:,} terms, the limit. Reduce it.")
     if not relations:
         raise BayesSEMError("The model is empty: it relates no variables. Write a line such as 'f =~ x1 + x2 + x3'.")
+    refuse_misplaced_lags(relations)
     expanded = with_moderation(with_slopes(with_composites(with_empty_levels(relations, levels))))
     return Statements(text, tuple(expanded), tuple(definitions), tuple(constraints))
 
@@ -228,6 +230,8 @@ def _is_part(tokens: Tokens) -> bool:
 
 
 def _variable(tokens: Tokens) -> Variable:
+    if any(is_lag(piece) for piece, _ in _split(tokens, ":")):
+        return read_lag(tokens)
     if _is_part(tokens):
         inside = tokens[2].text if len(tokens) == 4 else span_of(tokens[2:-1]).text
         spread_of = Variable(inside, span_of(tokens[2:-1])) if tokens[0].text == "sd" else None

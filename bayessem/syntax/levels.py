@@ -120,7 +120,7 @@ def named_by(relation: Relation) -> list[Variable]:
     """Return a relation's two sides, and the variables within a product or an `sd()`."""
     variables = []
     for side in (relation.lhs, relation.rhs):
-        variables += [side.spread_of or side, *side.factors]
+        variables += [side.spread_of or side.earlier or side, *side.factors]
     return variables
 
 

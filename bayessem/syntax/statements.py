@@ -1,13 +1,30 @@
 """What a model's text says, in any notation."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from bayessem.syntax.expressions import Expression
 from bayessem.syntax.scanner import Span
 
 type Operator = Literal["=~", "~", "~~", "~1", "|"]
 type Setting = Literal["fixed", "start", "label", "prior", "lower", "upper", "slope", "column", "correlation"]
+
+
+class Lag(NamedTuple):
+    """A variable, or its residual, so many occasions earlier and less its mean."""
+
+    variable: str
+    steps: int = 1
+    of_residual: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.written(self.variable)
+
+    def written(self, variable: str) -> str:
+        """Return the term, with the variable in this spelling."""
+        inside = f"residual({variable})" if self.of_residual else variable
+        return f"lag({inside})" if self.steps == 1 else f"lag({inside},{self.steps})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +37,13 @@ class Variable:
     is_computed: bool = False  # a product that the likelihood computes, and that is no column of the sample
     spread_of: "Variable | None" = None  # for `sd(y)`
     efa_block: str | None = None  # for `efa("e")*f`
+    lag: Lag | None = None  # for `lag(y)`
+    earlier: "Variable | None" = None  # the `y` of `lag(y)`
 
     @property
     def variables(self) -> tuple["Variable", ...]:
         """The model's variables that this term names."""
-        return self.factors if self.is_computed else (self.spread_of or self,)
+        return self.factors if self.is_computed else (self.spread_of or self.earlier or self,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +67,7 @@ class Relation:
     group: str | None = None
     level: str | None = None
     composite: str | None = None  # of which this is a weight, written with `<~`
-    is_implied: bool = False  # not in the text: it only gives its variable a part at this level
+    is_implied: bool = False  # not in the text: it gives a variable a part at this level, or a covariate a model
     whole: bool = False  # for `rv("s")*whole(x)`
 
 

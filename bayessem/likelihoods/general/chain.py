@@ -20,7 +20,6 @@ from bayessem.kernels.jit import Ints
 from bayessem.kernels.jit import kernel as jitted
 from bayessem.kernels.layouts import read_record
 from bayessem.kernels.parts import Part, part_of
-from bayessem.likelihoods.general.kernel import unit_densities
 from bayessem.likelihoods.general.program import Call, Program
 
 
@@ -55,7 +54,7 @@ def chained(stages: Sequence[Stage], sampled: int, half: int) -> Part:
     programs = list({id(stage.program): stage.program for stage in stages}.values())
     starts = np.cumsum([0, *(program.parameter_count for program in programs)])
     parameters_at = dict(zip(map(id, programs), starts, strict=False))
-    sizes_at, data_at, directory = _HEADER_LENGTH + _ENTRY_LENGTH * len(stages), 1, []
+    sizes_at, data_at, directory = _HEADER_LENGTH + _ENTRY_LENGTH * len(stages), len(stages), []
     for program, call, written_at, is_counted in stages:
         directory.append(_Entry(parameters_at[id(program)], sizes_at, data_at, written_at, is_counted))
         sizes_at, data_at = sizes_at + len(call.sizes), data_at + len(call.data)
@@ -64,7 +63,7 @@ def chained(stages: Sequence[Stage], sampled: int, half: int) -> Part:
         return [parameter for program in programs for parameter in program.parameters(values)]
 
     sizes: list[Any] = [_Header(sampled, half, len(stages)), directory, *(stage.call.sizes for stage in stages)]
-    data: list[Any] = [[address_of(unit_densities)], *(stage.call.data for stage in stages)]
+    data: list[Any] = [[address_of(stage.call.kernel) for stage in stages], *(stage.call.data for stage in stages)]
     part = part_of(all_levels, parameters, sizes, data, sampled)
     return replace(part, cost=sum(stage.call.cost for stage in stages))
 
@@ -78,7 +77,7 @@ def all_levels(parameters: Floats, gradient: Floats, sizes: Ints, data: Floats, 
     for stage in range(header.stages):
         entry = read_record(_Entry, sizes[_HEADER_LENGTH + _ENTRY_LENGTH * stage :])
         term = call_at(
-            np.uint64(data[0]),
+            np.uint64(data[stage]),
             parameters[entry.parameters_at :],
             gradient[entry.parameters_at :],
             sizes[entry.sizes_at :],

@@ -23,6 +23,7 @@ from bayessem.likelihoods.general.level import Level, Runner, levels_of
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.patterns import Pattern
 from bayessem.likelihoods.general.program import Input, Plan
+from bayessem.likelihoods.general.series.level import SeriesLevel
 from bayessem.likelihoods.layout import Layout, central_draw, draw_batches, spread_evenly
 from bayessem.likelihoods.quadrature.choice import Choice
 from bayessem.likelihoods.quadrature.parts import parts_of
@@ -42,7 +43,13 @@ class Evaluator:
 
     @cached_property
     def levels(self) -> list[Level]:
-        return levels_of(self._layout, self._cases)
+        lowest, *upper = levels_of(self._layout, self._cases)
+        return [SeriesLevel.of(lowest) if lowest.variables.block.lags else lowest, *upper]
+
+    @property
+    def _only_series(self) -> SeriesLevel | None:
+        """With no persons to stand as independent units, the terms are those of each occasion given its past."""
+        return self.levels[-1] if isinstance(self.levels[-1], SeriesLevel) else None
 
     @property
     def is_exact(self) -> bool:
@@ -67,12 +74,16 @@ class Evaluator:
 
     def log_likelihoods(self, values: Floats) -> Floats:
         """Return the (draw, unit) log-likelihoods, with no weights."""
+        if self._only_series:
+            return self._only_series.predictive_terms(values)
         has_many = values.shape[1] > integration.MANY_DRAWS
         tuned = Tuned(self.levels, values, integration.FOR_MANY_DRAWS if has_many else integration.FOR_FEW_DRAWS)
         return np.vstack([at.log_likelihoods(at.top, None, tuned.rules) for at in tuned.batches()])
 
     def scores(self, values: Floats, rows: Sequence[int]) -> Floats:
         """Return the (draw, unit, row) derivatives of the log-likelihoods by these rows of the table."""
+        if self._only_series:
+            return self._only_series.predictive_scores(values, rows)
         tuned = Tuned(self.levels, values, integration.effort_for_scores(self._cases.n))
         rules = tuned.rules
         if self.is_exact:  # a score is then the posterior mean of a quadratic in the coordinates
@@ -104,7 +115,7 @@ class Evaluator:
         with np.errstate(all="ignore"):
             points = at_mode.modes()
             moving = moving_approximations(at_mode, points, near) if points else {}
-        above, weights = points.get(1), self._cases.counts
+        above, weights = points.get(1), lowest.units.counts
         probes = cache(lambda: self._probes(at_mode, above, near))
 
         def first_plan(pattern: Pattern) -> Plan | None:

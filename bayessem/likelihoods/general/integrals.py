@@ -9,8 +9,9 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.parts import Part
+from bayessem.likelihoods.general.instructions import WIDTH
 from bayessem.likelihoods.general.integration import MANY_RUNGS, rule_for_many, terms_of
-from bayessem.likelihoods.general.kernel import WIDTH, Task, unit_densities
+from bayessem.likelihoods.general.kernel import Task, unit_densities
 from bayessem.likelihoods.general.level import Level
 from bayessem.likelihoods.general.patterns import Pattern
 from bayessem.likelihoods.general.program import Plan, Program

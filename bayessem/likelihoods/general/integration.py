@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.likelihoods.general.kernel import WIDTH, Task
+from bayessem.likelihoods.general.instructions import WIDTH
+from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.level import Level, Runner
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.patterns import Pattern

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import logit
 
 from bayessem.common.arrays import Floats
-from bayessem.likelihoods.general.kernel import WIDTH
+from bayessem.likelihoods.general.instructions import WIDTH
 from bayessem.likelihoods.general.level import Inputs, Runner
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.program import Indices, Input, Plan

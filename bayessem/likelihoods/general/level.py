@@ -82,7 +82,7 @@ def levels_of(layout: Layout, cases: Cases) -> list[Level]:
     levels = []
     for number, units, parents in zip(layout.numbers, codes, [*codes[1:], codes[-1]], strict=True):
         first = np.unique(units, return_index=True)[1]
-        rows = Cases(cases.columns, cases.values[first], cases.index[first])
+        rows = Cases(cases.columns, cases.values[first], cases.index[first], weights=cases.counts[first])
         levels.append(Level(Variables(layout.table, number), rows, parents[first]))
     return levels
 

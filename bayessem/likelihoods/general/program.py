@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.calls import NOTHING, call_for_each_draw
+from bayessem.kernels.parts import Kernel
 from bayessem.kernels.program import Op, apply, signed_sqrt, sqrt
-from bayessem.likelihoods.general.kernel import WIDTH, Header, Task, unit_densities
+from bayessem.likelihoods.general.instructions import WIDTH
+from bayessem.likelihoods.general.kernel import Header, Task, unit_densities
 from bayessem.likelihoods.quadrature.rules import Rule
 
 type Indices = NDArray[np.intp]
@@ -28,6 +30,15 @@ class Input(StrEnum):
     SEED = "seed"  # the derivatives of its children's log-likelihood by what it hands down
     RANDOM = "random"  # standard normal numbers, for a draw of what is eliminated
     UNIFORM = "uniform"  # for the draw of a node
+
+
+class RowInput(StrEnum):
+    """The numbers that differ between the occasions of a series."""
+
+    COLUMN = "row column"
+    MEAN = "carried mean"
+    COVARIANCE = "carried covariance"
+    GATHERED = "gathered"  # from the call's state, and with a derivative
 
 
 @dataclass(frozen=True)
@@ -81,10 +92,11 @@ class Call(NamedTuple):
     sizes: NDArray[np.int32]
     data: Floats
     cost: int  # roughly the operations in it
+    kernel: Kernel = unit_densities
 
     def run(self, parameters: Floats, state: Floats, written: Floats) -> None:
         """Call the kernel for each draw. The arrays are contiguous, and have the draws on their first axis."""
-        call_for_each_draw(unit_densities, parameters, NOTHING, self.sizes, self.data, state, written)
+        call_for_each_draw(self.kernel, parameters, NOTHING, self.sizes, self.data, state, written)
 
 
 @dataclass(frozen=True)
@@ -95,6 +107,7 @@ class Program:
     columns: Floats  # (column, unit); the first says whether the unit's rule is adaptive
     summed: Floats  # (term, number), for the sum over the missing discrete values
     inputs: Mapping[Input, list[int]]
+    row_inputs: Mapping[RowInput, list[int]]
     dimensions: int  # of the rule that it needs
     first_coordinate: int
     register_count: int

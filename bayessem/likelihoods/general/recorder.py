@@ -13,8 +13,16 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.kernels.program import Op, Tape, Value
 from bayessem.kernels.program import Program as TapeProgram
-from bayessem.likelihoods.general.kernel import CHOICE, DERIVATIVES, FUNCTION, INSTRUCTION, OPERANDS, OPERATIONS, WIDTH
-from bayessem.likelihoods.general.program import Input, Prelude, Program
+from bayessem.likelihoods.general.instructions import (
+    CHOICE,
+    DERIVATIVES,
+    FUNCTION,
+    INSTRUCTION,
+    OPERANDS,
+    OPERATIONS,
+    WIDTH,
+)
+from bayessem.likelihoods.general.program import Input, Prelude, Program, RowInput
 from bayessem.spec.description.table import Table
 
 _LIST = 50  # on the tape only: joins the operands of a function or a choice
@@ -49,7 +57,9 @@ class _Step(NamedTuple):
 # The kinds of the tape's inputs, beside those of `Input`.
 _PARAMETER, _COLUMN, _COORDINATE, _SUMMED = "parameter", "column", "coordinate", "summed"
 _VARIES = {_PARAMETER: _Varies.BY_PARAMETERS, _COORDINATE: _Varies.BY_NODE, _SUMMED: _Varies.BY_NODE}
-_DIFFERENTIATED = (_PARAMETER, Input.ABOVE, Input.SHIFT)
+_VARIES |= dict.fromkeys(RowInput, _Varies.BY_NODE)
+_LINEAR = (Input.ABOVE, Input.SHIFT, RowInput.MEAN, RowInput.GATHERED)  # in which a normal log-density is quadratic
+_DIFFERENTIATED = (_PARAMETER, *_LINEAR, RowInput.COVARIANCE)
 
 
 class Recorder:
@@ -132,7 +142,8 @@ class Recorder:
         used = [*ends, *(operand for step in steps for operand in step.operands)]
         parameters = [register for register in dict.fromkeys(used) if varies[register] == _Varies.BY_PARAMETERS]
         before_nodes = [*parameters, *by_kind[_COLUMN], *(register for kind in Input for register in by_kind[kind])]
-        first_registers = [*before_nodes, *by_kind[_COORDINATE], *by_kind[_SUMMED]]
+        of_rows = [register for kind in RowInput for register in by_kind[kind]]
+        first_registers = [*before_nodes, *by_kind[_COORDINATE], *by_kind[_SUMMED], *of_rows]
         places = {register: WIDTH * place for place, register in enumerate(first_registers)}
         code, register_count = _encoded(steps, places, needs_derivative)
 
@@ -147,6 +158,7 @@ class Recorder:
             columns=np.array([np.zeros(self._n), *map(np.frombuffer, self._columns)]),
             summed=np.array([*map(np.frombuffer, self._summed)]).T if self._summed else np.empty((1, 0)),
             inputs={kind: [places[register] for register in by_kind[kind]] for kind in Input},
+            row_inputs={kind: [places[register] for register in by_kind[kind]] for kind in RowInput},
             dimensions=len(by_kind[_COORDINATE]),
             first_coordinate=WIDTH * len(before_nodes),
             register_count=register_count,
@@ -163,7 +175,7 @@ class Recorder:
         )
 
     def _is_quadratic(self, recorded: TapeProgram, handed: int) -> bool:
-        degrees: list[float] = [kind in (Input.ABOVE, Input.SHIFT) for kind in self._kinds]
+        degrees: list[float] = [kind in _LINEAR for kind in self._kinds]
         degrees += [0] * len(recorded.constants)
         for operation, a, b, c in recorded.code.tolist():
             if operation == Op.MULTIPLY_ADD:

@@ -15,7 +15,7 @@ from bayessem.kernels.program import exp, sqrt
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import FAR, Coding, Given
 from bayessem.likelihoods.general.elimination import Factor, tangent
-from bayessem.likelihoods.general.kernel import LOG_LOGISTIC_CDF, LOG_NORMAL_CDF, TRUNCATED_NORMAL
+from bayessem.likelihoods.general.instructions import LOG_LOGISTIC_CDF, LOG_NORMAL_CDF, TRUNCATED_NORMAL
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.traversal.polynomials import Polynomial

@@ -11,6 +11,7 @@ from bayessem.spec.building.defaults import added_rows
 from bayessem.spec.building.dummies import dummy_coded
 from bayessem.spec.building.effect_coding import effects_coded
 from bayessem.spec.building.growth import without_repeated_means
+from bayessem.spec.building.lags import notes_on_lags, refuse_unsupported_lags
 from bayessem.spec.building.moderation import computed_products, refuse_unsupported_moderation
 from bayessem.spec.building.notes import notes_on_defaults, notes_on_levels
 from bayessem.spec.building.outcomes import by_column, by_linear_predictor, outcomes_of, predicting_by_value
@@ -49,6 +50,7 @@ def build_table(
     columns = by_column(statements, options).relations
     outcomes = outcomes_of(columns, options, design.categories, design.levels)
     _refuse_unsupported(statements, options, design)
+    refuse_unsupported_lags(columns, options, outcomes)
     _refuse_unsupported_outcomes(columns, outcomes)
     within_classes, membership = classes.apart_from_membership(statements.relations, options)
     relations = by_linear_predictor(within_classes, outcomes)
@@ -95,6 +97,7 @@ def build_table(
         *notes_on_defaults(table, contexts, zeroed),
         *small_variance_notes(table, options),
         *notes_on_levels(table),
+        *notes_on_lags(relations, options),
     ]
     table = replace(table, inequalities=inequalities, wiggles=wiggles, notes=tuple(dict.fromkeys(notes)))
     if table.is_moderated:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from bayessem.spec.building.lags import state_of, trends_in
 from bayessem.spec.building.moderation import moderated_block
 from bayessem.spec.building.outcomes import predictors_and_parts, roles_with_parts
 from bayessem.spec.building.random_effects import covarying_effects
@@ -114,7 +115,9 @@ def _block(
 ) -> Block:
     never_fixed = design.incomplete | split
     is_conditional = options.fixed_x and never_fixed.isdisjoint(roles.covariates)
-    covariates, modelled = (roles.covariates, ()) if is_conditional else ((), roles.covariates)
+    trends = trends_in(section.relations, options) - never_fixed
+    covariates = tuple(name for name in roles.covariates if is_conditional or name in trends)
+    modelled = tuple(name for name in roles.covariates if name not in covariates)
     observed = tuple(name for name in roles.observed if name not in covariates)
     covariates += tuple(observed_value(name) for name in predictors_and_parts(section.relations) if name in by_value)
     shapes = tuple(shape for shape in design.shapes.get(section.group or "", ()) if shape.name in modelled)
@@ -128,6 +131,7 @@ def _block(
         covariates,
         modelled,
         shapes=shapes,
+        lags=state_of(section.relations),
         group=None if options.classes else section.group,
         latent_class=section.position + 1 if options.classes else None,
         unit=next(unit for unit in units if unit.level == section.level),

@@ -11,6 +11,7 @@ from bayessem.spec.building.products import dependents, products_in
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.paths import descendants_of
 from bayessem.spec.description.table import Table
+from bayessem.syntax.lags import lags_in
 from bayessem.syntax.levels import implied_variance, random_effect_of
 from bayessem.syntax.statements import Relation
 
@@ -18,16 +19,20 @@ type Level = tuple[Relation, ...]
 
 
 def with_random_intercepts(levels: Sequence[Level]) -> list[Level]:
-    """Return one group's levels, the innermost first, with each slope's outcome named wherever the slope varies."""
+    """Return one group's levels, the innermost first, with each slope's outcome named wherever the slope varies.
+
+    A lagged variable is named at level 2, as its lag is the distance from the person's own mean.
+    """
     completed = [levels[0]]
     for upper in levels[1:]:
         lower = [relation for level in completed for relation in level]
-        added = (implied_variance(name, upper[0]) for name in _lacking_intercepts(lower, upper))
+        lagged = {lag.variable for lag in lags_in(completed[-1])}
+        added = (implied_variance(name, upper[0]) for name in _lacking_intercepts(lower, upper, lagged))
         completed.append((*added, *upper))
     return completed
 
 
-def _lacking_intercepts(lower: Sequence[Relation], upper: Sequence[Relation]) -> list[str]:
+def _lacking_intercepts(lower: Sequence[Relation], upper: Sequence[Relation], lagged: set[str]) -> list[str]:
     """Return the observed variables that need a part at the upper level, and that it does not name.
 
     A variable's part there no longer reaches what it predicts below, so those need parts too. A factor's part is that
@@ -37,7 +42,7 @@ def _lacking_intercepts(lower: Sequence[Relation], upper: Sequence[Relation]) ->
     named = set(above.variables)
     outcomes = {(r.lhs.spread_of or r.lhs).name for _, r in _effects_among(above.latents, lower) if r.op != "=~"}
     needed: set[str] = set()
-    for outcome, later in dependents(lower, outcomes - named).items():
+    for outcome, later in dependents(lower, (outcomes | lagged) - named).items():
         if outcome in below.observed or named.isdisjoint(later):
             needed |= {outcome, *later}
     needed -= {*named, *products_in(lower)}

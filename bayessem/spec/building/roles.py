@@ -44,7 +44,8 @@ def roles_of(relations: Sequence[Relation]) -> Roles:
         for name, variable in predictors.items()
         if name not in caused and name not in latents and not any(f.name in outcomes for f in variable.factors)
     ]
-    terminal = [name for name in outcomes if name not in indicators and name not in predictors]
+    simultaneous = {v.name for r in relations if r.op == "~" and not r.rhs.lag for v in r.rhs.variables}
+    terminal = [name for name in outcomes if name not in indicators and name not in simultaneous]
     return Roles(
         latents=latents,
         observed=tuple(

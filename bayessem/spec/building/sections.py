@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bayessem.common.errors import BayesSEMError, counted, listing
 from bayessem.spec.building.absent import without_items
 from bayessem.spec.building.crossed import crossed_levels
+from bayessem.spec.building.lags import with_covariate_models
 from bayessem.spec.building.random_effects import with_random_intercepts
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.options import Design, Options
@@ -73,7 +74,7 @@ def _headings(relations: Sequence[Relation], which: str) -> list[str]:
 def _levels(relations: Sequence[Relation], options: Options) -> list[tuple[int | None, tuple[Relation, ...]]]:
     headings = _headings(relations, "level")
     if not headings and options.cluster is None:
-        return [(None, tuple(relations))]
+        return [(None, with_covariate_models(relations, options))]
     if options.cluster is None:
         raise relations[0].lhs.span.error("'level:' blocks need the clusters' column. Name it with cluster=.")
     if options.crossed:
@@ -90,6 +91,7 @@ def _levels(relations: Sequence[Relation], options: Options) -> list[tuple[int |
             f"'level: 2' for between them. It has {len(headings)}.{advice}"
         )
     levels = [tuple(r for r in relations if r.level == heading) for heading in innermost_first(headings)]
+    levels[0] = with_covariate_models(levels[0], options)
     return list(enumerate(with_random_intercepts(levels) if options.defaults == "sem" else levels, 1))
 
 

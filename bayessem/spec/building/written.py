@@ -83,7 +83,7 @@ def _only_names(context: Context, relation: Relation) -> bool:
     So does `y ~~ y` as the sole mention, at its lowest level, of an outcome whose family sets its variance.
     """
     if relation.is_implied:
-        return True
+        return relation.lhs.name == relation.rhs.name
     name, outcome = relation.lhs.name, context.outcomes.get(relation.lhs.name)
     is_bare = relation.op == "~~" and relation.rhs.name == name and not relation.modifiers
     if not (is_bare and outcome and context.block.level):
@@ -98,7 +98,8 @@ def _plain_row(context: Context, relations: Sequence[Relation]) -> Parameter:
     has_several_values = any(len(modifier.values) > 1 and modifier.setting != "start" for modifier in modifiers)
     return replace(
         context.row(first.lhs.name, first.op, first.rhs.name),
-        span=first.rhs.span,
+        span=None if first.is_implied else first.rhs.span,
+        lag=first.rhs.lag,
         composite=first.composite,
         by_class=has_several_values and context.options.classes > 0,
     )

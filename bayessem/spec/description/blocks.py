@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bayessem.spec.description.shapes import Shape
 from bayessem.syntax.moderation import log_sd
+from bayessem.syntax.statements import Lag
 
 _LEVEL_TITLES = {1: "Within clusters", 2: "Between clusters", 3: "Between outer clusters"}
 
@@ -70,6 +71,7 @@ class Block:
     products: tuple[str, ...] = ()  # those that the likelihood computes from their parts
     spreads: tuple[str, ...] = ()  # the variables whose residual SD has predictors, or is random
     shapes: tuple[Shape, ...] = ()  # of the modelled covariates that are not normal
+    lags: tuple[Lag, ...] = ()  # the state that one occasion hands on to the next
     group: str | None = None  # its label in the data
     latent_class: int | None = None  # counted from 1
     unit: Unit = ROW
@@ -87,7 +89,7 @@ class Block:
     @property
     def terms(self) -> tuple[str, ...]:
         """The ends of paths that are no variables."""
-        return (*self.products, *map(log_sd, self.spreads))
+        return (*self.products, *map(log_sd, self.spreads), *(lag.name for lag in self.lags))
 
     @property
     def suffix(self) -> str:

@@ -70,6 +70,8 @@ class Options:
     target: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)  # as in `Rotation`
     dummy_code: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # no levels: take them from the data
     frequency_weights: str | None = None
+    time: str | None = None
+    time_step: float | None = None
     crossed: tuple[str, ...] = ()  # the columns of crossed clusters, in their blocks' order; `cluster` is the last
 
     @property
@@ -91,6 +93,7 @@ class Design:
     absent: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the items that a group never got
     dummy_coded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # predictors' levels, the reference first
     shapes: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)  # of incomplete covariates, by group or ""
+    time_step: float = 1.0  # the length of one lag, in the units of the time column
 
 
 def read_options(
@@ -122,6 +125,8 @@ def read_options(
     frequency_weights: object = None,
     crossed: object = False,
     level_headings: Sequence[str] = (),
+    time: object = None,
+    time_step: object = None,
 ) -> Options:
     if defaults not in ("sem", "lavaan"):
         raise BayesSEMError(f"defaults must be 'sem' or 'lavaan' (what is unwritten is zero), not {defaults!r}.")
@@ -155,6 +160,8 @@ def read_options(
             name: tuple(map(as_label, given)) for name, given in _with_levels("dummy_code", dummy_code).items()
         },
         frequency_weights=_column("frequency_weights", frequency_weights),
+        time=_column("time", time),
+        time_step=_time_step(time_step, time),
         link=_links(link),
         family=families,
         levels=levels,
@@ -318,6 +325,16 @@ def _crossed_clusters(value: object, headings: Sequence[str]) -> tuple[str, ...]
             "'level: 1', 'level: pupil' and 'level: item' in the text."
         )
     return tuple(sorted(names, key=headings.index)) if set(names) <= set(headings) else names
+
+
+def _time_step(value: object, time: object) -> float | None:
+    if value is None:
+        return None
+    if time is None:
+        raise BayesSEMError("time_step is the length of a lag, and there is no time. Name its column with time=.")
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise BayesSEMError(f"time_step must be a positive number, in the units of '{time}', not {value!r}.")
+    return float(value)
 
 
 def _sampling_cluster(value: object) -> str | None:

@@ -11,7 +11,7 @@ from bayessem.spec.description.families import observed_value
 from bayessem.syntax.expressions import Expression
 from bayessem.syntax.moderation import coefficient_column
 from bayessem.syntax.scanner import Span
-from bayessem.syntax.statements import Operator
+from bayessem.syntax.statements import Lag, Operator
 
 type Kind = Literal[
     "loadings", "regressions", "covariances", "variances", "intercepts", "means", "thresholds", "memberships"
@@ -62,6 +62,7 @@ class Parameter:
     correlation: float | None = None  # at which a covariance is held
     composite: str | None = None  # of which this path is a weight
     by_class: bool = False  # written with a value or a label for each class, and so not held equal
+    lag: Lag | None = None  # of a path's predictor
 
     @property
     def column(self) -> str | None:
@@ -102,6 +103,11 @@ class Parameter:
             return Node(self.block, observed_value(self.rhs))
         name = self.lhs if self.op == "=~" else self.rhs
         return Node(self.block, f"{name}:{coefficient_column(self.column)}" if self.column else name)
+
+    @property
+    def source_variable(self) -> Node:
+        """The source or, if that is a lag, the variable whose sign and scale it has."""
+        return Node(self.block, self.lag.variable) if self.lag else self.source
 
     @property
     def target(self) -> Node:

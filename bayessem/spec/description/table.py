@@ -92,8 +92,16 @@ class Table:
 
     @property
     def is_moderated(self) -> bool:
-        """Whether it has a product with a latent part, `sd()`, `column()` or a random variance."""
+        """Whether it has a product with a latent part, `sd()`, `column()`, a random variance or a lag.
+
+        No one covariance matrix of independent rows then describes it.
+        """
         return any(block.terms for block in self.blocks)
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether its rows are occasions that depend on the earlier ones."""
+        return any(block.lags for block in self.blocks)
 
     @property
     def has_dense_loadings(self) -> bool:

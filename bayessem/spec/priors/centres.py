@@ -81,7 +81,7 @@ def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callab
         return {}
     parents: dict[Node, dict[Node, Any]] = {node: {} for node in (*table.intercept_rows, *centres)}
     for row, path in table.paths:
-        if path.target in parents:  # which a log SD is not
+        if path.target in parents and not path.lag:  # a log SD has no centre, and a lag adds nothing to the mean
             parents[path.target][path.source] = value_of(row) + parents[path.target].get(path.source, 0)
     references: dict[Node, dict[Node, float]] = {}
     for node, centre in centres.items():

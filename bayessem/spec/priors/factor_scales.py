@@ -93,6 +93,9 @@ def _restricted(table: Table, sharing: Mapping[Node, Factors]) -> set[Factors]:
     for _, variance in table.random_variances:  # its row is fixed, but sets no scale unless its log's mean is too
         if any(table.intercept_rows[part] not in table.constants for part in table.rv_parts(variance)):
             restricted.update(_powers(variance, sharing))
+    for p in table.parameters:  # a factor's own scale does not allow for what carries over
+        if p.lag:
+            restricted.update(sharing[node] for node in (p.source_variable, p.target) if node in sharing)
     for rows in table.wiggles:
         restricted.update(_powers(table.parameters[rows[0]], sharing))
     return restricted

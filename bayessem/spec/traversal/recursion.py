@@ -13,6 +13,8 @@ higher parts of its observed variables, its random slopes, and its random log va
 It adds its own parts to those, and hands them down. Crossed classifications take nothing, and the rows take the sum of
 what they all hand down.
 
+In a series, a block takes its lags as it takes its covariates, and `next_state` gives those of the next occasion.
+
 The simulator, the PyMC model, the general evaluator and the moments differ only in how they `settle` each variable.
 """
 
@@ -26,11 +28,12 @@ from typing import Any, NamedTuple
 from bayessem.spec.building.moderation import causes_in
 from bayessem.spec.description.equations import Summand, summands_of
 from bayessem.spec.description.parameters import Operand
-from bayessem.spec.description.paths import loops_in_order
+from bayessem.spec.description.paths import loops_in_order, reached
 from bayessem.spec.description.shapes import Shape
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import Sparse, reduced_form
 from bayessem.syntax.moderation import log_sd
+from bayessem.syntax.statements import Lag
 
 
 class Step(NamedTuple):
@@ -76,8 +79,23 @@ class Recursion:
 
     @cached_property
     def _loops(self) -> list[list[str]]:
-        covariates = self.table.blocks[self.number].covariates
-        return [loop for loop in loops_in_order(self.causes) if loop[0] not in covariates]
+        inputs = {*self.table.blocks[self.number].covariates, *(lag.name for lag in self.lags)}
+        return [loop for loop in loops_in_order(self.causes) if loop[0] not in inputs]
+
+    @property
+    def lags(self) -> tuple[Lag, ...]:
+        return self.table.blocks[self.number].lags
+
+    @cached_property
+    def has_random_dynamics(self) -> bool:
+        """Whether a random slope lies on a way from one occasion's state to the next's."""
+        state, lagged = {lag.name for lag in self.lags}, {lag.variable for lag in self.lags}
+        before_lagged = lagged.union(*(reached(name, self.causes) for name in lagged))
+        return any(
+            path.target.name in before_lagged and state & {path.source.name, *reached(path.source.name, self.causes)}
+            for _, path in self.table.slopes
+            if path.block == self.number
+        )
 
     @cached_property
     def _covariances(self) -> dict[tuple[str, str], int]:
@@ -92,6 +110,7 @@ class Recursion:
     def linked(self) -> set[str]:
         """The variables that affect another, or whose residuals covary."""
         causes = {cause for names in self.causes.values() for cause in names}
+        causes |= {lag.variable for lag in self.lags}
         return causes | {first for first, second in self._covariances if first != second}
 
     def has_residual(self, name: str) -> bool:
@@ -163,10 +182,23 @@ class Recursion:
                     earlier[name] = _Residual(mix, regression, variance)
         return known
 
+    def next_state(self, values: Any, known: Mapping[str, Any], one: Any, above: Mapping[str, Any] = {}) -> list[Any]:
+        """Return the next occasion's value of each lag, before its mean is taken off, given the result of `run`."""
+        lagged_residuals = [lag.name for lag in self.lags if lag.of_residual]
+
+        def following(lag: Lag) -> Any:
+            if lag.steps > 1:
+                return known[lag._replace(steps=lag.steps - 1).name]
+            if lag.of_residual:
+                return known[lag.variable] - self._input(lag.variable, lagged_residuals, values, known, above, one)
+            return known[lag.variable]
+
+        return [following(lag) for lag in self.lags]
+
     def _input(
-        self, name: str, loop: list[str], values: Any, known: Mapping[str, Any], above: Mapping[str, Any], one: Any
+        self, name: str, left_out: list[str], values: Any, known: Mapping[str, Any], above: Mapping[str, Any], one: Any
     ) -> Any:
-        """Return the value of an equation, without the paths from within its feedback loop."""
+        """Return the value of an equation, without the paths from some predictors, as from within its feedback loop."""
 
         def value_of(operand: Operand) -> Any:
             value = known[operand.name] if operand.here else above[operand.name]
@@ -180,7 +212,7 @@ class Recursion:
 
         addends = []
         for summand in self.equations[name]:
-            if any(operand.here and operand.name in loop for operand in summand.operands):
+            if any(operand.here and operand.name in left_out for operand in summand.operands):
                 continue
             multiplied = [value_of(operand) for operand in summand.operands] or [one]
             if summand.row is not None:

@@ -1,0 +1,61 @@
+"""The lowest level of a model with lags. Its units are whole series, as only those are independent given the person."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases
+from bayessem.data.timeline import Timeline
+from bayessem.likelihoods.general.kernel import Task
+from bayessem.likelihoods.general.level import Level
+from bayessem.likelihoods.general.patterns import Pattern
+from bayessem.likelihoods.general.program import Plan
+from bayessem.likelihoods.general.series.occasion import recorded_series
+from bayessem.likelihoods.general.series.program import SeriesProgram
+from bayessem.likelihoods.quadrature.rules import single_node
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesLevel(Level):
+    rows: Cases
+    timeline: Timeline
+
+    @classmethod
+    def of(cls, by_row: Level) -> "SeriesLevel":
+        """Join a level's rows into their series."""
+        rows, timeline = by_row.units, Timeline.of(by_row.units)
+        first = timeline.first_rows
+        parents = np.unique(by_row.parents[first], return_inverse=True)[1]
+        units = Cases(rows.columns, rows.values[first], rows.index[first])
+        return cls(by_row.variables, units, parents, rows=rows, timeline=timeline)
+
+    @cached_property
+    def program(self) -> SeriesProgram:
+        return recorded_series(self.variables, self.rows, self.timeline)
+
+    @cached_property
+    def patterns(self) -> list[Pattern]:
+        return [Pattern(np.arange(self.units.n), self.program)]
+
+    def predictive_terms(self, values: Floats) -> Floats:
+        """Return the (draw, row) log-density of each occasion given the earlier ones, in a model with one level."""
+        plan = Plan.with_one_rule(self.units.n, single_node(0))
+        terms = np.zeros((values.shape[1], len(self.timeline.rows)))
+        self.program.call(Task.VALUES, plan, {}, by_slot=True).run(self.program.at(values), np.zeros(1), terms)
+        return terms[:, self.timeline.slots]
+
+    def predictive_scores(self, values: Floats, rows: Sequence[int]) -> Floats:
+        """Return their (draw, row of the data, row of the table) derivatives, by central differences.
+
+        A reverse pass gives only the derivatives of their sum.
+        """
+        scores = np.empty((values.shape[1], self.rows.n, len(rows)))
+        for place, row in enumerate(rows):
+            step = np.zeros_like(values)
+            step[row] = 1e-6 * np.where(values[row] != 0, np.abs(values[row]), 1e-3)
+            up, down = np.split(self.predictive_terms(np.hstack([values + step, values - step])), 2)
+            scores[..., place] = (up - down) / (2 * step[row, :, None])
+        return scores

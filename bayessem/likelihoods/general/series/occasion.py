@@ -1,0 +1,79 @@
+"""The density of an occasion's data given the earlier ones, and the state that it hands on.
+
+The traversal of the block adds each variable to a `Belief`, which starts as the carried state. Every unknown there is a
+deviation from the variable's mean given the covariates and the person's effects. So a variable's form is that mean plus
+its own symbol, and a lag is a symbol alone. An absent occasion is one at which nothing is seen.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayessem.common.errors import BayesSEMError
+from bayessem.data.sample import Cases
+from bayessem.data.timeline import Timeline
+from bayessem.kernels.parts import lower_triangle
+from bayessem.likelihoods.general.program import Input
+from bayessem.likelihoods.general.series.belief import Belief
+from bayessem.likelihoods.general.series.program import SeriesProgram, SeriesRecorder
+from bayessem.likelihoods.general.variables import Variables
+from bayessem.spec.traversal.dynamics import first_covariance, scale_of, transition_of
+from bayessem.spec.traversal.polynomials import ONE, Polynomial
+from bayessem.spec.traversal.recursion import Step
+
+
+def recorded_series(variables: Variables, rows: Cases, timeline: Timeline) -> SeriesProgram:
+    """What is carried is the state's means, and then the lower triangle of its covariance."""
+    recorder, recursion = SeriesRecorder(variables.table, timeline), variables.recursion
+    above = {name: recorder.input(Input.ABOVE) for name in recursion.from_above}
+    state = [lag.name for lag in recursion.lags]
+    means, covariance = recorder.carried_state(len(state))
+    occasion = Occasion(recorder, variables, rows, above, Belief(state, means, covariance))
+
+    at_first = first_covariance(recursion, transition_of(recursion, recorder.values, above))
+    belief, following = occasion.belief, occasion.next_state
+    next_covariance = [belief.covariance(a, b) for place, a in enumerate(following) for b in following[: place + 1]]
+    return recorder.compiled_series(
+        occasion.log_density,
+        first=[*(0.0 for _ in state), *lower_triangle(at_first)],
+        following=[*map(belief.mean, following), *next_covariance],
+    )
+
+
+class Occasion:
+    def __init__(
+        self, recorder: SeriesRecorder, variables: Variables, rows: Cases, above: Mapping[str, Any], belief: Belief
+    ) -> None:
+        self._recorder, self._variables, self._rows, self.belief = recorder, variables, rows, belief
+        self.log_density: Any = 0.0
+        recursion, handed = variables.recursion, {name: ONE * value for name, value in above.items()}
+        inputs = {name: ONE * recorder.column(self._data(name)) for name in variables.block.covariates}
+        inputs |= {lag.name: Polynomial.of(lag.name) for lag in recursion.lags}
+        self.forms = recursion.run(recorder.values, inputs, ONE, self._settle, handed)
+        self.next_state = [form.without(()) for form in recursion.next_state(recorder.values, self.forms, ONE, handed)]
+
+    def _data(self, name: str) -> Any:
+        return self._rows.take([name])[:, 0]
+
+    def _settle(self, step: Step) -> tuple[Polynomial, Polynomial]:
+        variables, name, scale = self._variables, step.name, scale_of(step)
+        self._refuse_unsupported(step)
+        expected, explained = step.mean.constant, step.mean.without(()) + step.shared * scale
+        if step.variance is None and name not in variables.measured:
+            return step.mean, Polynomial()
+        self.belief.add(name, explained, 0.0 if step.variance is None else step.variance * (scale * scale))
+        if name in variables.measured:
+            if isinstance(self.belief.variance(name), int | float) and not self.belief.variance(name):
+                raise BayesSEMError(f"Other variables determine '{name}' exactly. Give it a residual variance.")
+            data, column = self._data(name), self._recorder.column
+            deviation = column(np.nan_to_num(data)) - (expected + step.above.constant)
+            self.log_density += self.belief.observe(name, deviation, column(~np.isnan(data)))
+        if name not in variables.recursion.linked:
+            self.belief.forget(name)
+        return Polynomial.of(name) + expected, (Polynomial.of(name) - explained) * (1 / scale)
+
+    def _refuse_unsupported(self, step: Step) -> None:
+        is_curved = any(len(monomial) > 1 for monomial in step.mean.terms) or (step.log_sd and step.log_sd.symbols)
+        if is_curved or step.name in self._variables.outcomes:
+            raise BayesSEMError(f"With lag(), '{step.name}' must be normal and linear in the other variables.")

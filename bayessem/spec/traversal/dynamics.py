@@ -1,0 +1,99 @@
+"""How one occasion leads to the next, in any arithmetic.
+
+The state s holds a block's lags. Each is an earlier value less its mean, so the state has the mean 0, and
+
+    s[t + 1] = A s[t] + G e[t],        Q = G Cov(e) G',
+
+where e holds the occasion's independent innovations. A and G come from one traversal of the block with symbols for s
+and e. A series that started n steps ago has the covariance
+
+    P(n) = Σ A^k Q A^k'  for k < n,        and so  P(2n) = P(n) + A^n P(n) A^n'.
+
+With fixed coefficients n is so large that P is the stationary covariance, and it overflows if A is unstable. Random
+coefficients are normal, so some person's A is unstable in every draw. Those series start 32 steps back.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from bayessem.spec.description.functions import functions_for
+from bayessem.spec.traversal.polynomials import ONE, Polynomial
+from bayessem.spec.traversal.recursion import Recursion, Step
+
+type Matrix = list[list[Any]]
+
+DOUBLINGS, DOUBLINGS_IF_RANDOM = 16, 5
+
+
+class Transition(NamedTuple):
+    carry: Matrix  # A
+    shocks: Matrix  # G
+    variances: dict[str, Any]  # of the innovations, by their variables
+
+    @property
+    def noise(self) -> Matrix:
+        """Q."""
+        variances = [*self.variances.values()]
+        weighted = [[weight * variance for weight, variance in zip(row, variances, strict=True)] for row in self.shocks]
+        return symmetric_product(weighted, self.shocks)
+
+
+def transition_of(recursion: Recursion, values: Any, above: Mapping[str, Any]) -> Transition:
+    """`above` holds what the person hands down, of which the random slopes and variances matter."""
+    variances: dict[str, Any] = {}
+
+    def settle(step: Step) -> tuple[Polynomial, Polynomial]:
+        if step.variance is None:
+            return step.mean, Polynomial()
+        variances[step.name], innovation = step.variance, Polynomial.of(step.name)
+        return step.mean + (step.shared + innovation) * scale_of(step), innovation
+
+    state = [lag.name for lag in recursion.lags]
+    inputs = dict.fromkeys(recursion.table.blocks[recursion.number].covariates, Polynomial())
+    inputs |= {name: Polynomial.of(name) for name in state}
+    handed = {name: ONE * value for name, value in above.items()}
+    known = recursion.run(values, inputs, ONE, settle, handed)
+    following = recursion.next_state(values, known, ONE, handed)
+    return Transition(_weights(following, state), _weights(following, [*variances]), variances)
+
+
+def scale_of(step: Step) -> Any:
+    """Return what multiplies a residual, in a traversal with symbols on which its SD does not depend."""
+    if step.log_sd is None:
+        return 1.0
+    return functions_for(step.log_sd.constant)["exp"](step.log_sd.constant)
+
+
+def _weights(forms: Sequence[Polynomial], symbols: Sequence[str]) -> Matrix:
+    return [[form.terms.get((symbol,), 0.0) for symbol in symbols] for form in forms]
+
+
+def first_covariance(recursion: Recursion, transition: Transition) -> Matrix:
+    """Return the covariance of the state at a series' first occasion."""
+    power, covariance = transition.carry, transition.noise
+    for _ in range(DOUBLINGS_IF_RANDOM if recursion.has_random_dynamics else DOUBLINGS):
+        covariance = matrix_sum(covariance, symmetric_product(product(power, covariance), power))
+        power = product(power, power)
+    return covariance
+
+
+def product(left: Matrix, right: Matrix) -> Matrix:
+    return [[_dot(row, column) for column in zip(*right, strict=True)] for row in left]
+
+
+def symmetric_product(left: Matrix, right: Matrix) -> Matrix:
+    """Return left right', which is known to be symmetric."""
+    lower = [[_dot(row, other) for other in right[: i + 1]] for i, row in enumerate(left)]
+    return [[lower[max(i, j)][min(i, j)] for j in range(len(left))] for i in range(len(left))]
+
+
+def matrix_sum(left: Matrix, right: Matrix) -> Matrix:
+    return [[a + b for a, b in zip(*rows, strict=True)] for rows in zip(left, right, strict=True)]
+
+
+def _dot(row: Sequence[Any], column: Sequence[Any]) -> Any:
+    return sum((a * b for a, b in zip(row, column, strict=True) if not (_is_zero(a) or _is_zero(b))), 0.0)
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, int | float) and value == 0
