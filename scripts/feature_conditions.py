@@ -26,7 +26,7 @@ FEATURES = {
         "log_variance_nodes",
         "mean_log_variances",
     ),
-    *("is_moderated", "coefficient_columns", "is_crossed"),
+    *("is_moderated", "coefficient_columns", "is_crossed", "is_dynamic"),
     *("outcome_of", "outcome_at", "observed_values", "by_value", "censored"),
     *("has_rows", "has_means", "sample_cov", "SampleMoments"),
 }

@@ -18,7 +18,7 @@ FEWEST_NEIGHBOURS = 0.02  # as a share of the intervals; with fewer of one step,
 
 def with_occasions(groups: Sequence[Cases], times: Floats, options: Options) -> tuple[list[Cases], float, list[str]]:
     """Add two columns to each group. Return the groups, the step and the notes. `times` has all the frame's rows."""
-    series = [np.zeros(cases.n) if cases.clusters is None else cases.at_level(2).codes for cases in groups]
+    series = [_series_of(cases) for cases in groups]
     elapsed = [_since_first(times[cases.positions], codes) for cases, codes in zip(groups, series, strict=True)]
     step = options.time_step or _step_of(np.concatenate([*map(_intervals, elapsed, series)]), options)
     occasions = [np.rint(time / step) for time in elapsed]
@@ -36,6 +36,11 @@ def with_occasions(groups: Sequence[Cases], times: Floats, options: Options) -> 
         )
     moves = np.abs(np.concatenate(occasions) * step - np.concatenate(elapsed))
     return timed, step, [*_notes(step, int(length) - len(moves), moves, options)]
+
+
+def _series_of(cases: Cases) -> Floats:
+    """Each cluster of level 2 has a series. With no clusters, the group has one."""
+    return np.zeros(cases.n) if cases.clusters is None else cases.at_level(2).codes.astype(float)
 
 
 def _since_first(times: Floats, series: Floats) -> Floats:

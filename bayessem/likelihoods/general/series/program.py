@@ -53,8 +53,9 @@ class SeriesRecorder(Recorder):
         program = self.compiled(log_density, following[:means], [*following[means:], *first, *reported])
         carried, outputs = len(following), program.outputs
         shared = {field.name: getattr(program, field.name) for field in fields(Program)}
+        shared["outputs"] = outputs[2 * carried :]
         return SeriesProgram(
-            **shared | {"outputs": outputs[2 * carried :]},
+            **shared,
             timeline=self._timeline,
             row_columns=np.array([*map(np.frombuffer, self._by_row)]).reshape(len(self._by_row), -1),
             following=outputs[:carried],
