@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, counted
-from bayessem.data.sample import OCCASION, SERIES, Cases
+from bayessem.data.sample import OCCASION, SERIES, TIME, Cases
 from bayessem.spec.description.options import Options
 
 MAX_OCCASIONS = 5_000_000  # of all series, the absent ones included
@@ -17,16 +17,16 @@ FEWEST_NEIGHBOURS = 0.02  # as a share of the intervals; with fewer of one step,
 
 
 def with_occasions(groups: Sequence[Cases], times: Floats, options: Options) -> tuple[list[Cases], float, list[str]]:
-    """Add two columns to each group. Return the groups, the step and the notes. `times` has all the frame's rows."""
-    series = [_series_of(cases) for cases in groups]
+    """Add three columns to each group. Return the groups, the step and the notes. `times` has all the frame's rows."""
+    series = [series_of(cases) for cases in groups]
     elapsed = [_since_first(times[cases.positions], codes) for cases, codes in zip(groups, series, strict=True)]
     step = options.time_step or _step_of(np.concatenate([*map(_intervals, elapsed, series)]), options)
     occasions = [np.rint(time / step) for time in elapsed]
     timed = []
     for cases, codes, occasion in zip(groups, series, occasions, strict=True):
         _refuse_repeats(cases, codes, occasion, step, options)
-        values = np.column_stack([cases.values, codes, occasion])
-        timed.append(replace(cases, columns=(*cases.columns, SERIES, OCCASION), values=values))
+        values = np.column_stack([cases.values, times[cases.positions], codes, occasion])
+        timed.append(replace(cases, columns=(*cases.columns, TIME, SERIES, OCCASION), values=values))
 
     length = sum(pd.Series(o).groupby(codes).max().add(1).sum() for o, codes in zip(occasions, series, strict=True))
     if length > MAX_OCCASIONS:
@@ -38,7 +38,7 @@ def with_occasions(groups: Sequence[Cases], times: Floats, options: Options) -> 
     return timed, step, [*_notes(step, int(length) - len(moves), moves, options)]
 
 
-def _series_of(cases: Cases) -> Floats:
+def series_of(cases: Cases) -> Floats:
     """Each cluster of level 2 has a series. With no clusters, the group has one."""
     return np.zeros(cases.n) if cases.clusters is None else cases.at_level(2).codes.astype(float)
 

@@ -13,7 +13,8 @@ from bayessem.spec.description.options import Design
 from bayessem.spec.description.units import Scales
 
 _ROWS_AT_ONCE = 20_000
-SERIES, OCCASION = "series()", "occasion()"  # with lags, the last two columns: each row's series, and its step there
+# With lags, the last three columns: each row's time as a number, its series, and its step in that series.
+TIME, SERIES, OCCASION = "time()", "series()", "occasion()"
 
 
 class Root(NamedTuple):

@@ -13,6 +13,7 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, whole_number
 from bayessem.data.dummies import as_categories
 from bayessem.data.new_clusters import cluster_fields, made_up_clusters, resampled_clusters
+from bayessem.data.new_occasions import time_columns, with_new_times
 from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
@@ -20,17 +21,20 @@ from bayessem.likelihoods.simulation import as_data
 from bayessem.spec.building.dummies import dummies_of
 from bayessem.spec.building.products import refuse_unsupported_products, upstream_of
 from bayessem.spec.description.covariances import covariance_sets
-from bayessem.spec.description.options import Options
-from bayessem.spec.description.table import Table
+from bayessem.spec.description.options import Design, Options
+from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import values_by_row
 
 MAX_CELLS = 500_000_000
 _PLAIN_VALUES = {"loadings": 1.0, "regressions": 0.3, "variances": 1.0}  # and 0 for the other kinds
+_PLAIN_CARRY_OVER = 0.6  # the most that a variable's lagged effects add up to, which keeps a series stable
+_PLAIN_SD_OF_LAGGED_EFFECT = 0.1  # between persons, so that nearly all of them are stable
 
 
 class _NewRows(NamedTuple):
     lenders: NDArray[np.intp]  # for each new row, the row of the data that lends it its covariates
     clusters: list[NDArray[np.intp]]  # each new row's cluster, from the lowest level up
+    keeps_design: bool  # whether they are the data's own rows, or whole clusters of them
 
 
 def generator(seed: int | None) -> np.random.Generator:
@@ -46,10 +50,32 @@ def plain_values(table: Table) -> dict[int, float]:
     for rows in table.threshold_rows.values():
         cuts = [NormalDist(0, 1.5).inv_cdf((k + 1) / (len(rows) + 1)) for k in range(len(rows))]
         values |= {row: cut for row, cut in zip(rows, cuts, strict=True) if row in values}
+    values = _with_stable_lags(table, values)
     for lead, rows in table.copies.items():
         for row in rows:
             if (start := table.parameters[row].start) is not None:
                 values[lead] = start
+    return values
+
+
+def _with_stable_lags(table: Table, plain: Mapping[int, float]) -> dict[int, float]:
+    """Keep the lagged effects small enough for a stable series, and those of most persons too."""
+    values = dict(plain)
+    lagged = [(row, path) for row, path in (*table.paths, *table.slopes) if path.lag]
+    counts = Counter(path.target for _, path in lagged)
+    sds: dict[Node, float] = {}
+    for row, path in lagged:
+        random_parts = table.rv_parts(path) if path.slope else ()
+        sds |= dict.fromkeys(random_parts, _PLAIN_SD_OF_LAGGED_EFFECT)
+        means = [mean for mean, parameter in table.of_kind("means") if parameter.target in random_parts]
+        effect = min(_PLAIN_VALUES["regressions"], _PLAIN_CARRY_OVER / counts[path.target])
+        values |= {place: effect for place in (row, *means) if place in values}
+    for row in values:
+        parameter = table.parameters[row]
+        if parameter.op in ("~", "~~"):
+            values[row] *= sds.get(parameter.target, 1.0)
+        if parameter.op == "~~":
+            values[row] *= sds.get(Node(parameter.block, parameter.rhs), 1.0)
     return values
 
 
@@ -76,6 +102,7 @@ def group_sizes(n: Any, groups: Sequence[str], sample: Sample | None) -> list[in
 def simulate_frame(
     likelihood: Likelihood,
     options: Options,
+    design: Design,
     values: Sequence[float],
     sizes: Sequence[int],
     cluster_size: Any,
@@ -88,13 +115,16 @@ def simulate_frame(
     covariates = [name for block in table.blocks for name in block.covariates]
     _refuse_unsupported(table, sample, sizes)
     if cluster_size is not None and not cluster_columns:
-        raise BayesSEMError("cluster_size needs a model with cluster=. Leave it out.")
-    borrowed_columns = [*covariates, *cluster_columns, *weight_columns]
+        of_series = " One series has n occasions." if options.time else ""
+        raise BayesSEMError(f"cluster_size needs a model with cluster=. Leave it out.{of_series}")
+    borrowed_columns = [*covariates, *cluster_columns, *weight_columns, *filter(None, [options.time])]
     frames, clusters_so_far = [], Counter[str]()
     for layout, size in zip(likelihood.layouts, sizes, strict=True):
         lender = sample.cases[layout.position] if sample and borrowed_columns else None
         rows = _new_rows(lender, size, cluster_size, table, rng)
         cases = _new_cases(layout, lender, rows, rng)
+        if options.time:
+            cases = with_new_times(cases, options.time, design.time_step, rows.keeps_design)
         drawn = likelihood.simulate(layout, cases, np.array(values)[:, None], rng)
         frame = pd.DataFrame(as_data(table, {name: column[0] for name, column in drawn.items()}))
         if options.group:
@@ -103,6 +133,8 @@ def simulate_frame(
         for column, codes in zip(cluster_columns, rows.clusters, strict=False):
             frame[column] = codes + clusters_so_far[column] + 1
             clusters_so_far[column] = int(frame[column].max())
+        if options.time and options.time not in layout.names:
+            frame = frame.assign(**time_columns(cases, options.time))
         frames.append(frame)
     frequencies = {options.frequency_weights: 1} if options.frequency_weights else {}
     return as_categories(pd.concat(frames, ignore_index=True), table.dummy_coded).assign(**frequencies)
@@ -123,10 +155,11 @@ def _new_rows(data: Cases | None, n: int, cluster_size: Any, table: Table, rng: 
     clusters = [] if data is None or cluster_size is not None else _cluster_codes(data)
     if not clusters:
         lenders = np.arange(n) if data is None or data.n == n else rng.integers(data.n, size=n)
-        return _NewRows(lenders, made_up_clusters(table, n, cluster_size, rng))
+        keeps_design = data is not None and data.n == n and cluster_size is None
+        return _NewRows(lenders, made_up_clusters(table, n, cluster_size, rng), keeps_design)
     if n == len(clusters[0]):
-        return _NewRows(np.arange(n), clusters)
-    return _NewRows(*resampled_clusters(table, clusters, n, rng))
+        return _NewRows(np.arange(n), clusters, True)
+    return _NewRows(*resampled_clusters(table, clusters, n, rng), True)
 
 
 def _cluster_codes(data: Cases) -> list[NDArray[np.intp]]:

@@ -162,7 +162,7 @@ class ModelRecord:
 
     def simulated(self, values: Sequence[float], n: Any, cluster_size: Any, rng: np.random.Generator) -> pd.DataFrame:
         sizes = group_sizes(n, self.design.groups, self.sample)
-        return simulate_frame(self.likelihood, self.options, values, sizes, cluster_size, rng)
+        return simulate_frame(self.likelihood, self.options, self.design, values, sizes, cluster_size, rng)
 
     @property
     def _options_with_design(self) -> Options:

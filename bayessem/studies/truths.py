@@ -66,7 +66,7 @@ class Truth:
         for name in (*(parameter.stem + block.suffix for block in blocks), parameter.label):
             if name and name in rows:
                 return self.values[rows[name]]
-        ends = {parameter.lhs, parameter.rhs}
+        ends = {parameter.lhs, parameter.lag.variable if parameter.lag else parameter.rhs}
         for block in blocks:
             if parameter.is_path and ends <= {*block.observed, *block.latents, *block.covariates}:
                 same = (row for row, p in self.table.paths if p.suffix == block.suffix and _joins_alike(p, parameter))
@@ -106,7 +106,7 @@ class _Scales:
     def stretch(self, parameter: Parameter) -> float:
         if parameter.op == "~~":
             return self._of(parameter.target) * self._of(Node(parameter.block, parameter.rhs))
-        return self._of(parameter.target) / (self._of(parameter.source) if parameter.is_path else 1.0)
+        return self._of(parameter.target) / (self._of(parameter.source_variable) if parameter.is_path else 1.0)
 
     def _of(self, node: Node) -> float:
         if node not in self._known:

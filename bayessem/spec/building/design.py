@@ -1,6 +1,7 @@
 """The study's layout, as far as the text and the options give it."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.spec.building.dummies import refuse_misnamed_predictors
@@ -73,4 +74,5 @@ def design_without_data(statements: Statements, options: Options) -> tuple[Desig
     )
     if computes_products:  # a product is then no variable, and so not ordinal
         categories = {name: answers for name, answers in categories.items() if name not in products_in(relations)}
-    return Design(groups, categories, levels=levels, computes_products=computes_products, dummy_coded=coded), notes
+    design = Design(groups, categories, levels=levels, computes_products=computes_products, dummy_coded=coded)
+    return replace(design, time_step=options.time_step or design.time_step), notes
