@@ -18,6 +18,7 @@ from bayessem.identification import finite_field
 from bayessem.identification.evaluation import moment_values
 from bayessem.identification.finite_field import PRIME, ZERO, Dual, Functions
 from bayessem.identification.moments import Moment
+from bayessem.spec.description.paths import unrelated_sets
 from bayessem.spec.description.table import Table
 from bayessem.syntax.expressions import Expression
 
@@ -98,14 +99,10 @@ def rows_in(directions: Iterable[Direction]) -> set[int]:
     return {row for direction in directions for row in direction}
 
 
-def unrelated(directions: Iterable[Direction]) -> list[list[Direction]]:
+def unrelated(directions: Sequence[Direction]) -> list[list[Direction]]:
     """Group the directions that share parameters."""
-    groups: dict[frozenset[int], list[Direction]] = {}  # by their rows
-    for direction in directions:
-        touching = [rows for rows in groups if not rows.isdisjoint(direction)]
-        members = [member for rows in touching for member in groups.pop(rows)]
-        groups[frozenset(direction).union(*touching)] = [*members, direction]
-    return [groups[rows] for rows in sorted(groups, key=min)]
+    groups = ([directions[place] for place in places] for places in unrelated_sets(directions))
+    return sorted(groups, key=lambda members: min(rows_in(members)))
 
 
 def _rows_by_group(table: Table) -> tuple[list[list[int]], list[int]]:

@@ -9,6 +9,7 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.table import Table
+from bayessem.spec.traversal.stability import stable_sets
 
 _SCALES = {"sd": "SD", "var": "variance", "prec": "precision"}
 
@@ -23,6 +24,8 @@ def cuts_of(table: Table) -> Iterator[tuple[list[int], str]]:
             yield rows, "the thresholds' order"
     for inequality in table.inequalities:
         yield list(table.uses(inequality.margin)[0]), inequality.text
+    for cycles in stable_sets(table):
+        yield cycles.rows, "stability"
 
 
 def effective_prior(prior: Posterior, interval: Interval) -> pd.DataFrame:

@@ -49,7 +49,7 @@ def parameterization_for(spec: Specification, initial: InitialEstimates, sample:
         is_weak = not markers or abs(initial.standardized[markers[0]]) < 0.5 * abs(initial.standardized[strongest])
         if not is_weak and _is_widely_shared(table, strongest, sample):
             continue
-        if not table.paths_to[latent]:
+        if all(path.lag for _, path in table.paths_to[latent]):
             scale_rows[latent] = variance
             if not markers:
                 signed.discard(variance)

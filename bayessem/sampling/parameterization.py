@@ -10,14 +10,15 @@ For a coordinate u, a quantity is
     low + (high - low) / (1 + exp(-u))       with two.
 
 A correlation matrix is built through its Cholesky factor, from the partial correlations tanh(u) (Lewandowski, Kurowicka
-and Joe 2009). `boundaries.py` has other maps, for variances and correlations near their bounds.
+and Joe 2009). `boundaries.py` has other maps, for variances and correlations near their bounds, and
+`stable_region.py` one for lagged effects.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,14 @@ from bayessem.sampling.category_odds import CategoryOdds
 from bayessem.sampling.funnels import Funnel
 from bayessem.sampling.label_anchors import LabelAnchors
 from bayessem.sampling.log_priors import correlation_log_density, has_mass_at_zero, log_density
+from bayessem.sampling.stable_region import before_stabilizing, can_be_scaled, spectral_radius, stabilized
 from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.description.distributions import POWER_OF_SD, Prior
 from bayessem.spec.description.table import Kind, Node, Table
 from bayessem.spec.priors.composite_scales import rows_to_turn
 from bayessem.spec.priors.default_priors import WIDTH
 from bayessem.spec.specification import Specification
+from bayessem.spec.traversal.stability import UNIT_ROOT_MARGIN, StableSet
 
 type OfValue = Callable[[Any], Any]
 type Coordinate = Callable[[int, OfValue], Any]  # (row, its value to its coordinate) -> the coordinate
@@ -127,6 +130,8 @@ class Transform:
             self._jointly_set |= self._funnel(funnel)
         for item in parameterization.category_odds:
             self._jointly_set |= self._by_category_odds(item)
+        for cycles in filter(partial(can_be_scaled, spec), spec.stable_sets):
+            self._jointly_set |= self._stable(cycles)
         for row in self._independent("loadings", "regressions"):
             self.value(row)
         self._shifts = spec.shifts(self.value)
@@ -143,6 +148,8 @@ class Transform:
             self.log_jacobian += parameterization.label_anchors.log_chance(self.values)
         for inequality in self.table.inequalities:
             self.margins.append(self.table.evaluate(inequality.margin, self.values.__getitem__, ON_VALUES))
+        for cycles in filterfalse(partial(can_be_scaled, spec), spec.stable_sets):
+            self.margins.append(1 + UNIT_ROOT_MARGIN - spectral_radius(cycles.matrices(self.values.__getitem__)))
 
     def _independent(self, *kinds: Kind) -> list[int]:
         return [row for row in self.table.independent if self.table.parameters[row].kind in kinds]
@@ -287,15 +294,25 @@ class Transform:
         self.log_jacobian += log_jacobian
         return dict(zip(item.rows, values, strict=True))
 
+    def _stable(self, cycles: StableSet) -> dict[int, Any]:
+        """As for the odds of answers, `coordinates_of` has undone the shrinkage already."""
+        free = {row: self._bounded(row, None, None, 0.0, self._path_unit(row)) for row in cycles.leads}
+        values, log_jacobian = stabilized(cycles, free, self.value)
+        self.log_jacobian += log_jacobian
+        return values
+
     def _path(self, row: int) -> None:
-        entry, path = self.spec.priors[row], self.table.parameters[row]
+        entry = self.spec.priors[row]
         offset = entry.offset.at(self.value)
         if row in self._deviations:
             self._values[row] = self._deviations[row] + offset
             return
+        self._set(row, self._bounded(row, *_bounds(entry.prior), offset, self._path_unit(row)))
+
+    def _path_unit(self, row: int) -> Any:
+        entry, path = self.spec.priors[row], self.table.parameters[row]
         is_plain = not entry.offset.terms and path.target in self.table.variance_rows
-        stretch = self._scale(path.target) / self._scale(path.source) if is_plain else 1.0
-        self._set(row, self._bounded(row, *_bounds(entry.prior), offset, entry.unit * stretch))
+        return entry.unit * (self._scale(path.target) / self._scale(path.source_variable) if is_plain else 1.0)
 
     def _intercept(self, row: int) -> None:
         entry, node = self.spec.priors[row], self.table.parameters[row].target
@@ -453,6 +470,8 @@ def coordinates_of(spec: Specification, parameterization: Parameterization, valu
         given = dict(enumerate(centred))
         for item in parameterization.category_odds:
             given |= zip(item.rows, item.coordinates_at(centred, parameterization.least_margin), strict=True)
+        for cycles in filter(partial(can_be_scaled, spec), spec.stable_sets):
+            given |= before_stabilizing(cycles, centred)
         if scaled := {row: quantity for row, quantity in quantities.items() if spec.priors[row].scaled}:
             given |= _with_inverted_weights(spec, parameterization, scaled, np.abs)
         Transform(spec, parameterization, lambda row, inverse: coordinates.setdefault(row, inverse(given[row]) + zero))

@@ -28,6 +28,7 @@ from bayessem.spec.priors.feasibility import refuse_impossible
 from bayessem.spec.priors.pilot import Pilot, pilot_of
 from bayessem.spec.priors.scaled_priors import scaled_priors
 from bayessem.spec.priors.spread_origins import with_spread_origins
+from bayessem.spec.traversal.stability import StableSet, stable_sets
 from bayessem.syntax.statements import Statements
 
 
@@ -64,6 +65,11 @@ class Specification:
     def exchangeable(self) -> list[list[int]]:
         """The sets of classes whose labels are arbitrary."""
         return exchangeable_classes(self.table, self.priors, self.defaults) if self.table.classes else []
+
+    @cached_property
+    def stable_sets(self) -> list[StableSet]:
+        """The lagged effects whose priors are restricted to the stable region."""
+        return stable_sets(self.table)
 
     def shifts(self, value_of: Callable[[int], Any]) -> dict[int, Any]:
         return origin_shifts(self.table, self.centres, value_of)
@@ -132,6 +138,8 @@ class Specification:
         words.append(
             {"covariances": "on the correlation", "thresholds": "in order"}.get(table.parameters[lead].kind, "")
         )
+        if any(lead in cycles.leads for cycles in self.stable_sets):
+            words.append("where stable")
         if table.is_rotated(row):
             words.append("before rotation")
         return " ".join(filter(None, words))

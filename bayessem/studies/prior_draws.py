@@ -19,6 +19,7 @@ from bayessem.spec.description.distributions import POWER_OF_SD, Prior
 from bayessem.spec.priors.in_scipy import IN_SCIPY
 from bayessem.spec.specification import Specification
 from bayessem.spec.traversal.moments import as_array
+from bayessem.spec.traversal.stability import UNIT_ROOT_MARGIN
 
 BATCHES = (8, 256, *[4096] * 100)
 
@@ -30,8 +31,8 @@ def prior_draw(spec: Specification, rng: np.random.Generator) -> Floats:
         if accepted.size:
             return accepted[:, 0]
     raise BayesSEMError(
-        "Almost no draw of the priors satisfies the inequalities, the order of the thresholds and positive "
-        "definiteness. Give narrower priors."
+        "Almost no draw of the priors satisfies the inequalities, the order of the thresholds, stability and "
+        "positive definiteness. Give narrower priors."
     )
 
 
@@ -124,6 +125,8 @@ class _Proposals:
             valid &= (np.diff(values[rows], axis=0) > 0).all(axis=0)
         for inequality in table.inequalities:
             valid &= table.on_arrays(inequality.margin, values) > 0
+        for cycles in self._spec.stable_sets:
+            valid &= cycles.radius(values) < 1 + UNIT_ROOT_MARGIN
         for members in covariance_sets(table):
             if self._is_wishart(members):
                 continue

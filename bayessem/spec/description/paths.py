@@ -41,6 +41,16 @@ def loops_in_order[T: Hashable](parents: Mapping[T, Iterable[T]]) -> list[list[T
     return list(loops.values())
 
 
+def unrelated_sets[T: Hashable](members: Sequence[Iterable[T]]) -> list[list[int]]:
+    """Group the places of some collections, so that those which share a member are together."""
+    groups: dict[frozenset[T], list[int]] = {}  # by all their members
+    for place, collection in enumerate(map(frozenset, members)):
+        touching = [others for others in groups if not others.isdisjoint(collection)]
+        places = [other for others in touching for other in groups.pop(others)]
+        groups[collection.union(*touching)] = [*places, place]
+    return list(groups.values())
+
+
 def loops_of(table: Table) -> list[list[Node]]:
     """Return the feedback loops."""
     parents = {node: [path.source for _, path in paths] for node, paths in table.paths_to.items()}

@@ -28,6 +28,12 @@ class Moments:
     def sds(self) -> list[float]:
         return list(map(float, np.sqrt(np.diag(self.cov))))
 
+    @property
+    def inflation_factors(self) -> NDArray[np.float64]:
+        """Each variable's variance over its variance given the others, or 1 where they determine it."""
+        sds = np.array([sd or 1.0 for sd in self.sds])
+        return np.maximum(np.diag(np.linalg.pinv(self.cov / np.outer(sds, sds), 1e-13, hermitian=True)), 1.0)
+
     def of(self, names: Sequence[str]) -> "Moments":
         """A name that is absent has no mean and no variance."""
         places = [self.names.index(name) if name in self.names else -1 for name in names]

@@ -93,9 +93,6 @@ def _restricted(table: Table, sharing: Mapping[Node, Factors]) -> set[Factors]:
     for _, variance in table.random_variances:  # its row is fixed, but sets no scale unless its log's mean is too
         if any(table.intercept_rows[part] not in table.constants for part in table.rv_parts(variance)):
             restricted.update(_powers(variance, sharing))
-    for p in table.parameters:  # a factor's own scale does not allow for what carries over
-        if p.lag:
-            restricted.update(sharing[node] for node in (p.source_variable, p.target) if node in sharing)
     for rows in table.wiggles:
         restricted.update(_powers(table.parameters[rows[0]], sharing))
     return restricted
@@ -105,7 +102,7 @@ def _powers(p: Parameter, sharing: Mapping[Node, Factors]) -> dict[Factors, int]
     """Return the power to which each scale enters a parameter."""
     powers = Counter({sharing.get(p.target): 1})
     if p.is_path or p.op == "~~":
-        powers[sharing.get(p.source)] += -1 if p.is_path else 1
+        powers[sharing.get(p.source_variable)] += -1 if p.is_path else 1
     return {factors: power for factors, power in powers.items() if factors and power}
 
 

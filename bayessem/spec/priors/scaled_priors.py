@@ -79,12 +79,12 @@ def _of_factors(defaults: DefaultPriors, stated: Collection[int]) -> Iterator[_C
 def _inputs_of(defaults: DefaultPriors, scale: FactorScale) -> list[int]:
     """Return the rows, but for the first variance, that grow with a scale.
 
-    A mean is among them unless it follows an indicator's origin.
+    A mean is among them unless it follows an indicator's origin. A lagged path is not, as it may lead back.
     """
     table, rows = defaults.table, []
     for node in scale.factors:
         rows.append(table.variance_rows[node])
-        rows += [row for row, path in table.paths_to[node] if path.source not in scale.factors]
+        rows += [row for row, path in table.paths_to[node] if path.source not in scale.factors and not path.lag]
         if node in defaults.centres:
             intercepts = [table.intercept_rows[path.target] for _, path in table.paths_from[node] if path.op == "=~"]
             if defaults.centres[node].reference or all(row in table.constants for row in intercepts):

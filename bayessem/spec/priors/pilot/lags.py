@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.priors.pilot.estimate import Pilot
 
+LAG_UNIT = 0.4  # the default prior of an autoregression is then normal(0, 1), which leaves most draws stable
 TYPICAL_AUTOREGRESSION = 0.3  # a start of 0 would not tell a process from its measurement error
 
 
@@ -21,12 +24,16 @@ def without_lags(table: Table) -> Table:
 
 
 def with_lags(table: Table, pilot: Pilot) -> Pilot:
-    """A lag has the size of its variable, and the mean 0."""
-    variables = {
-        Node(number, lag.name): Node(number, lag.variable)
-        for number, block in enumerate(table.blocks)
-        for lag in block.lags
-    }
+    """A lag has the mean 0, and a size that gives a standardized lagged effect the unit `LAG_UNIT`.
+
+    That unit grows where the lagged variables are collinear.
+    """
+    sizes: dict[Node, float] = {}
+    for number, block in enumerate(table.blocks):
+        inflations = _inflations(pilot, number, list(dict.fromkeys(lag.variable for lag in block.lags)))
+        for lag in block.lags:
+            unit = pilot.units[Node(number, lag.variable)]
+            sizes[Node(number, lag.name)] = unit / (LAG_UNIT * inflations[lag.variable])
     values = list(pilot.values)
     for row, path in table.paths:
         if path.lag:
@@ -35,7 +42,14 @@ def with_lags(table: Table, pilot: Pilot) -> Pilot:
     return replace(
         pilot,
         values=values,
-        means={**pilot.means, **dict.fromkeys(variables, 0.0)},
-        sds={**pilot.sds, **{lag: pilot.sds[variable] for lag, variable in variables.items()}},
-        units={**pilot.units, **{lag: pilot.units[variable] for lag, variable in variables.items()}},
+        means={**pilot.means, **dict.fromkeys(sizes, 0.0)},
+        sds={**pilot.sds, **sizes},
+        units={**pilot.units, **sizes},
     )
+
+
+def _inflations(pilot: Pilot, block: int, names: list[str]) -> dict[str, float]:
+    """Return each variable's SD over its SD given the others."""
+    if not names:
+        return {}
+    return dict(zip(names, np.sqrt(pilot.correlations[block].of(names).inflation_factors).tolist(), strict=True))

@@ -89,6 +89,4 @@ def _sd_given_others(table: Table, pilot: Pilot, path: Parameter) -> float:
     """Return the SD of a path's predictor, given its outcome's other predictors."""
     predictors = [other.source.name for _, other in table.given_slopes.paths_to[path.target]]
     moments, place = pilot.correlations[path.block].of(predictors), predictors.index(path.source.name)
-    sds = np.array([sd or 1.0 for sd in moments.sds])
-    inflation = np.linalg.pinv(moments.cov / np.outer(sds, sds), 1e-13, hermitian=True)[place, place]
-    return float(pilot.sds[path.source] / max(float(inflation), 1.0) ** 0.5)
+    return float(pilot.sds[path.source] / moments.inflation_factors[place] ** 0.5)
