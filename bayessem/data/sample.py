@@ -64,6 +64,16 @@ class Cases:
         """The first row of each cluster."""
         return np.unique(self.codes, return_index=True)[1]
 
+    @property
+    def is_one_series(self) -> bool:
+        """Whether each row depends on the earlier ones, with no persons who are independent of each other."""
+        return self.clusters is None and SERIES in self.columns
+
+    def runs(self, size: int) -> list[NDArray[np.intp]]:
+        """Return the numbers of the cases or clusters, in runs of this size. One series cannot be taken apart."""
+        units = np.arange(self.codes.max() + 1)
+        return [units] if self.is_one_series else np.split(units, range(size, len(units), size))
+
     def at_level(self, level: int | None) -> "Cases":
         """Return the same rows with this level's units as their clusters. At level 1, each row is its own."""
         clusters = dict(enumerate(self.classifications, 2)).get(level or 1)

@@ -24,6 +24,7 @@ from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.patterns import Pattern
 from bayessem.likelihoods.general.program import Input, Plan
 from bayessem.likelihoods.general.series.level import SeriesLevel
+from bayessem.likelihoods.general.series.smoother import Smoother
 from bayessem.likelihoods.layout import Layout, central_draw, draw_batches, spread_evenly
 from bayessem.likelihoods.quadrature.choice import Choice
 from bayessem.likelihoods.quadrature.parts import parts_of
@@ -101,7 +102,11 @@ class Evaluator:
         needs_grids = are_joint or self._layout.table.is_moderated  # a product's posterior may have several modes
         tuned = Tuned(levels, values, effort=None, has_case_rules=needs_grids)
         nesting = tuned.at(tuned.values)
-        nesting.runners[0] = on_grids(nesting.runners[0]) if needs_grids else WithFreshNodes(nesting.runners[0], rng)
+        lowest = nesting.runners[0]
+        if isinstance(lowest.level, SeriesLevel):
+            nesting.runners[0] = Smoother(lowest, tuned.values)
+        else:
+            nesting.runners[0] = on_grids(lowest) if needs_grids else WithFreshNodes(lowest, rng)
         return latent_values(nesting, tuned.rules, _is_exact(levels), rng, are_joint)
 
     def parts(self, near: Floats) -> list[Part]:

@@ -15,6 +15,7 @@ from bayessem.likelihoods.general.instructions import WIDTH
 from bayessem.likelihoods.general.level import Inputs, Runner
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.program import Indices, Input, Plan
+from bayessem.likelihoods.general.series.smoother import Smoother
 from bayessem.likelihoods.quadrature import rules
 from bayessem.likelihoods.quadrature.rules import Rule
 
@@ -110,7 +111,9 @@ def _given_coordinates(
     for k in range(nesting.top, -1, -1):
         runner, inputs = nesting.runners[k], nesting.inputs(k, above, coordinates.get(k))
         shape = len(nesting.parameters[k][0]), runner.level.units.n
-        if not runner.level.wanted.names:
+        if isinstance(runner, Smoother):
+            by_level.append(LatentValues(*runner.smoothed(above, rng if are_joint else None)))
+        elif not runner.level.wanted.names:
             by_level.append(LatentValues(*np.zeros((3, *shape, 0))))
         else:
             if rng:

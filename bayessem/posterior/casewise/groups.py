@@ -28,8 +28,8 @@ def terms_in_pieces(posterior: Posterior, likelihood: Likelihood, purpose: str) 
     table, step = likelihood.table, max(_TERMS_AT_ONCE // posterior.values[0].size, 1)
     groups = products_filled(table, likelihood.data.with_rows(purpose)).cases
     for layout, cases in zip(layouts_of(conditioned(table)), groups, strict=True):
-        for first in range(0, cases.codes.max() + 1, step):
-            yield likelihood.casewise(layout, cases.subset(np.arange(first, first + step)), posterior.flat)
+        for units in cases.runs(step):
+            yield likelihood.casewise(layout, cases.subset(units), posterior.flat)
 
 
 def _refuse_too_many(count: int, purpose: str) -> None:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
-from bayessem.data.sample import Cases, Sample
+from bayessem.data.sample import SERIES, Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import Layout, in_chunks
+from bayessem.likelihoods.layout import Layout, in_chunks, spread_evenly
 from bayessem.posterior.draws import MAX_STORED, Posterior
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.scores.summary import mixture_summary
@@ -21,6 +21,7 @@ from bayessem.spec.description.table import Table
 from bayessem.syntax.composites import is_auxiliary
 
 DRAWS = 500
+OCCASIONS_IN_ALL, FEWEST_DRAWS = 3_000_000, 100  # over all draws; long series get fewer, but no fewer than this
 FEW_VALUES, MOST_REPEATS = 16, 4  # observed values of a unit, and the uses of each draw where it has fewer
 _FIGURES = ("", "_sd", "_lower", "_upper")
 
@@ -111,7 +112,7 @@ def _chunks(cases: Cases, names: Sequence[Sequence[str]], draws: int) -> list[ND
     units = len(cases.first_rows)
     counts = [len(cases.at_level(level).first_rows) for level in range(1, len(names) + 1)]
     numbers = sum(count * (1 + len(level_names)) for count, level_names in zip(counts, names, strict=True))
-    return in_chunks(np.arange(units), 1 + draws * numbers // units)
+    return cases.runs(len(in_chunks(np.arange(units), 1 + draws * numbers // units)[0]))
 
 
 def _summaries(
@@ -129,6 +130,8 @@ def _summaries(
     With no closed form, each draw gives one point of a unit's posterior. Few observed values leave that posterior far
     from normal, so that its ends need more points, and they also make the points cheap.
     """
+    if SERIES in cases.columns:
+        values = spread_evenly(values, max(OCCASIONS_IN_ALL // cases.n, FEWEST_DRAWS))
     if not likelihood.is_exact:
         observed = len(layout.names) * cases.n // len(cases.first_rows)
         values = np.tile(values, int(np.clip(FEW_VALUES // observed, 1, MOST_REPEATS)))

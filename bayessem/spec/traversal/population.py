@@ -39,7 +39,8 @@ class Population:
     `rows` holds a covariate's values over the units of a block. A covariate with rows at several levels is the sum of
     these parts, which are independent. With one row, the moments are conditional on it. Populations that share their
     `expectations` share their innovations. The variables and covariates in `held` are set to these numbers or
-    polynomials, whatever their causes.
+    polynomials, whatever their causes. So must the lags of a series be, as the moments are given the past. `above` is
+    what the highest of the traversals is handed, if the model has further levels.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Population:
         rows: Mapping[Node, Floats],
         expectations: Expectations,
         held: Mapping[Node, Any] | None = None,
+        above: Mapping[str, Any] = {},
     ) -> None:
         self.expectations = expectations
         self.blocks = [traversal.number for traversal in traversals]
@@ -60,14 +62,18 @@ class Population:
         covariates: dict[str, Polynomial] = {}
         for node, column in rows.items():
             covariates[node.name] = covariates.get(node.name, Polynomial()) + expectations.covariate(node, column)
-        above: Mapping[str, Polynomial] = {}
+        above = {name: ONE * value for name, value in above.items()}
         for traversal in reversed(traversals):
             block, variables = traversal.number, traversal.table.blocks[traversal.number]
             given = {name: self._unless_held(Node(block, name), covariates.get(name)) for name in variables.covariates}
+            given |= self._state(traversal, values, above)
             known = traversal.run(values, given, ONE, partial(self._settle, block), above)
             self.parts |= {Node(block, name): form for name, form in known.items()}
             self.observations |= {name: self.wholes[Node(block, name)] for name in variables.observed}
             above = traversal.handed_down(known, above)
+
+    def _state(self, traversal: Recursion, values: Any, above: Mapping[str, Polynomial]) -> dict[str, Polynomial]:
+        return {lag.name: ONE * self._held[Node(traversal.number, lag.name)] for lag in traversal.lags}
 
     def _settle(self, block: int, step: Step) -> tuple[Polynomial, Polynomial]:
         node, value, innovation = Node(block, step.name), step.mean, Polynomial()
