@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from bayessem.api.algebra import AlgebraMethods
 from bayessem.common.errors import BayesSEMError, seconds, warn, whole_number
 from bayessem.data.columns import SHADOWED
+from bayessem.data.lagged_columns import LAGGED_BY_HAND
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.published import group_labels
 from bayessem.identification.solutions import TIME_LIMIT
@@ -97,10 +99,16 @@ class Model(AlgebraMethods, Shown):
     crossed
         Whether the columns of `cluster` are crossed, as persons and items are. Each has a block, such as `level: item`.
     time
-        The column that orders the rows of a series, for `lag()`. With `cluster`, each cluster has a series.
+        The column that orders the rows of a series: numbers, or dates and times. With `cluster`, each has a series.
     time_step
-        The length of one lag. Each time moves to the nearest step from its series' first. By default it is the
-        shortest interval, of which all others must be multiples.
+        The length of one lag: a number, or a duration such as `"3h"`, `"day"` or `"month"`. Each time moves to the
+        nearest step from its series' first. By default it is the shortest interval, if all others are its multiples.
+    time_unit
+        The unit in which dates are counted, for trends and for `change()`, such as `"hour"`. By default that of
+        `time_step`, or else hours for times of day, and days, months or years for dates.
+    restart
+        The column of days, each of which begins a new series, so that nothing carries over a night. `True` takes the
+        calendar days of `time`.
     sampling_weights
         The column of a survey's weights. The posterior is then weighted, and its spread allows for the weights.
     frequency_weights
@@ -164,7 +172,9 @@ class Model(AlgebraMethods, Shown):
         cluster: Names = None,
         crossed: bool = False,
         time: str | None = None,
-        time_step: float | None = None,
+        time_step: float | str | timedelta | None = None,
+        time_unit: str | None = None,
+        restart: str | bool | None = None,
         sampling_weights: str | None = None,
         frequency_weights: str | None = None,
         dummy_code: Names | Mapping[str, Sequence[Any]] = None,
@@ -214,6 +224,8 @@ class Model(AlgebraMethods, Shown):
             level_headings=level_headings,
             time=time,
             time_step=time_step,
+            time_unit=time_unit,
+            restart=restart,
             sampling_weights=sampling_weights,
             frequency_weights=frequency_weights,
             dummy_code=dummy_code,
@@ -232,6 +244,9 @@ class Model(AlgebraMethods, Shown):
             self.record = with_strong_first_indicators(ModelRecord.of(statements, options, prior_records, sample))
         if translation:
             self.record = _from_equations(self.record, translation)
+        for note in self.notes:
+            if note.startswith(LAGGED_BY_HAND):
+                warn(note)
 
     @classmethod
     @with_lavaans_keywords
@@ -572,6 +587,8 @@ class Model(AlgebraMethods, Shown):
             By default the data's sizes, or 10. Covariates, too, come from the data, or else are standard normal.
             With three levels it may be a pair: the rows in a cluster, and the clusters in an outer one (by default 5).
             With crossed clusters it is the rows in a cluster of each. One number crosses the first two completely.
+            In a diary it is each person's number of occasions, and with `restart` a pair: a day's occasions, and the
+            days. Without it, the data's persons lend their times and gaps. One series has `n` occasions.
 
         Examples
         --------

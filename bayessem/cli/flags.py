@@ -76,6 +76,12 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         help="the column of clusters; twice for three levels, the innermost first",
     )
     parser.add_argument("--crossed", action="store_true", help="the columns of --cluster are crossed, and not nested")
+    parser.add_argument("--time", metavar="COLUMN", help="the column that orders the rows, for lag() and change()")
+    parser.add_argument("--time-step", metavar="STEP", help="the length of one lag: a number, or such as 3h or month")
+    parser.add_argument("--time-unit", metavar="UNIT", help="in which dates are counted, such as hour or day")
+    parser.add_argument(
+        "--restart", nargs="?", const=True, metavar="COLUMN", help="the days, each a new series; alone, those of --time"
+    )
     parser.add_argument("--sampling-weights", metavar="COLUMN", help="the column of a survey's weights")
     parser.add_argument("--frequency-weights", metavar="COLUMN", help="the column of each row's number of cases")
     parser.add_argument("--classes", type=int, metavar="K", help="the number of latent classes")

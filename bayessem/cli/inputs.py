@@ -21,7 +21,7 @@ _PLAIN_OPTIONS = (
     *SWITCHES,
     *LISTS,
     *("defaults", "fixed_x", "missing", "wiggle_sd", "encoding", "classes", "rotation"),
-    *("sampling_weights", "frequency_weights", "crossed"),
+    *("sampling_weights", "frequency_weights", "crossed", "time", "time_step", "time_unit", "restart"),
 )
 
 

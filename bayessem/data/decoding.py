@@ -29,6 +29,7 @@ from bayessem.data.levels import nested, one_cluster
 from bayessem.data.outcomes import checked_values, predictor_columns, value_columns
 from bayessem.data.sample import Cases, filled
 from bayessem.data.surveys import Survey
+from bayessem.data.times import Times, read_times
 from bayessem.data.wanted import wanted_by
 from bayessem.spec.building.design import ordinal_names
 from bayessem.spec.building.dummies import Levels, column_behind, dummies_of
@@ -58,10 +59,19 @@ class Decoded:
     clusters: pd.Categorical | None
     subclusters: pd.Categorical | None
     crossed: tuple[pd.Categorical, ...]
-    times: Floats | None
+    clock: Times | None
     survey: Survey
     marked: Counter[str]  # each column's number of values that `na_values` made missing
     notes: Sequence[str]
+
+    @property
+    def times(self) -> Floats | None:
+        return self.clock.values if self.clock else None
+
+    @property
+    def innermost(self) -> pd.Categorical | None:
+        """The clusters of level 2."""
+        return next((labels for labels in (*self.crossed, self.subclusters, self.clusters) if labels is not None), None)
 
     def values(self, names: Sequence[str], rows: Rows) -> Floats:
         return np.array([self.columns[name][rows] for name in names]).T
@@ -110,10 +120,17 @@ class Decoded:
         return next((by for by in groupings if by.nunique().max() <= 1), groupings[0]).transform("first")
 
 
-def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen: CodeScreen, coded: Levels) -> Decoded:
+def decode(
+    frame: pd.DataFrame,
+    statements: Statements,
+    options: Options,
+    screen: CodeScreen,
+    coded: Levels,
+    origin: str | None = None,
+) -> Decoded:
     """Read each cell that the model uses, and show the `screen` any that may be a code for a missing value.
 
-    The statements name the dummies of the `coded` predictors.
+    The statements name the dummies of the `coded` predictors. Dates are counted from the `origin`, or from the first.
     """
     relations = statements.relations
     refuse_unknown_levels(relations, coded)
@@ -127,6 +144,7 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
     cells |= {name: dummy_column(labels[column], level) for name, (column, level) in dummies.items() if name in needed}
 
     variables, reader = observed_variables(relations), _VariableReader(cells, options)
+    times = reader.read_time(options.time, origin) if options.time else None
     stored_in_order = [name for name in variables if name in cells and is_ordered(cells[name])]
     ordinal = ordinal_names(statements, options, frame.columns, stored_in_order)
     columns = {name: reader.read(variable, name in ordinal) for name, variable in variables.items()}
@@ -171,7 +189,7 @@ def decode(frame: pd.DataFrame, statements: Statements, options: Options, screen
         clusters=one_cluster(crossed) if crossed else clusters,
         subclusters=subclusters,
         crossed=crossed,
-        times=numbers_in(cells[options.time]) if options.time else None,
+        clock=times,
         survey=Survey.of(cells, options, screen),
         marked=marked,
         notes=notes,
@@ -187,6 +205,7 @@ class _VariableReader:
     categories: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # of the ordinal variables
     levels: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # of the nominal ones
     numbers: dict[str, Floats] = field(default_factory=dict)  # as they were typed, where no option lists them
+    computed: dict[str, Floats] = field(default_factory=dict)  # the time, which may have been typed as dates
 
     def read(self, variable: Variable, is_ordinal: bool) -> Floats:
         """Return a variable's numbers, or the position of each answer among its categories."""
@@ -199,8 +218,19 @@ class _VariableReader:
         return self.read_numbers(variable.name)
 
     def read_numbers(self, name: str) -> Floats:
+        if name in self.computed:
+            return self.computed[name]
         self.numbers[name] = numbers_in(self.cells[name])
         return self.numbers[name]
+
+    def read_time(self, name: str, origin: str | None) -> Times:
+        """A trend then takes the same numbers. Only typed ones can be codes for a missing value."""
+        column, days = self.cells[name], self.cells[self.options.restart] if self.options.restart else None
+        times = read_times(column, days, self.options, origin)
+        self.computed[name] = times.values
+        if times.origin is None and pd.api.types.is_numeric_dtype(column):
+            self.numbers[name] = times.values
+        return times
 
     def _read_ordinal(self, name: str) -> Floats:
         declared = self.options.ordered.get(name, ())
@@ -238,7 +268,8 @@ def _cells(frame: pd.DataFrame, names: Iterable[str], options: Options) -> tuple
         raise BayesSEMError(f"{option} names '{name}', which is not a column.{suggest(name, frame.columns)}")
     cells, marked = {}, Counter[str]()
     for name in dict.fromkeys(names):
-        by_column = {options.group: "group", options.sampling_weights: "sampling_weights", options.time: "time"}
+        by_column = {options.group: "group", options.sampling_weights: "sampling_weights"}
+        by_column |= {options.restart: "restart", options.time: "time"}
         option = by_column.get(name, "cluster")
         cells[name] = column = column_of(frame, name, option)
         if marks := marks_for(name, options):

@@ -30,7 +30,7 @@ def levels_of_predictors(
     for name in dict.fromkeys(column_behind(name, known) for name in predictors_in(relations)):
         if options.dummy_code.get(name):
             levels[name] = options.dummy_code[name]
-        elif name in frame.columns and name not in (*options.ordered, *options.family, *options.censored):
+        elif name in frame.columns and name not in (*options.ordered, *options.family, *options.censored, options.time):
             column = _cells(frame, name, options)
             if name in options.dummy_code or _holds_categories(column):
                 levels[name] = _levels_in(column)

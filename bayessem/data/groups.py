@@ -101,7 +101,8 @@ def usable_rows(decoded: Decoded, rows: Rows, roles: Sequence[Roles], options: O
     unclustered = ~kept if decoded.clusters is None else decoded.clusters[rows].isna()
     if decoded.times is not None:
         kept = ~np.isnan(decoded.times[rows])
-        dropped[f"no value of '{options.time}'"] += int((~kept).sum())
+        columns = dict.fromkeys(f"'{name}'" for name in (options.time, options.restart) if name)
+        dropped[f"no value of {' or '.join(columns)}"] += int((~kept).sum())
     for reason, unusable in _unusable(missing, unclustered, roles, options):
         dropped[reason] += int((unusable & kept).sum())
         kept &= ~unusable

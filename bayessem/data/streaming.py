@@ -12,6 +12,7 @@ from bayessem.data.codes import CodeScreen
 from bayessem.data.decoding import decode
 from bayessem.data.frames import notes_on_losses, notes_on_normal_outcomes, notes_on_reading
 from bayessem.data.groups import in_group, ordered_groups, usable_rows
+from bayessem.data.lagged_columns import notes_on_lagged_columns
 from bayessem.data.sample import RowSource, Sample, SampleMoments, root_of, with_constant
 from bayessem.data.scales import scales_of
 from bayessem.spec.building.roles import roles_of
@@ -57,6 +58,7 @@ def summarised(
             return None
         if number == 0:
             shapes += notes_on_normal_outcomes(decoded, statements, options)
+            shapes += notes_on_lagged_columns(decoded.columns, None, statements.relations)
         marked.update(decoded.marked)
         dropped[f"no value of '{options.group}'"] += int(decoded.groups.isna().sum())
         for label in decoded.groups.categories:

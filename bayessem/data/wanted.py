@@ -74,9 +74,10 @@ def wanted_by(statements: Statements, options: Options) -> Wanted:
     named = (*options.ordered, *options.family, *options.censored, *options.na_values, *options.keep_codes)
     parts = [part.name for variable in variables for part in variable.factors or (variable,)]
     parts += [name for _, name, _ in columns_in(statements.relations)]
+    days = None if options.restart in (options.time, *parts) else options.restart
     return Wanted(
         tuple(dict.fromkeys(filter(None, [*parts, options.sampling_weights, options.frequency_weights, options.time]))),
-        tuple(name for name in (options.group, options.sampling_cluster, *options.cluster_columns) if name),
+        tuple(filter(None, (options.group, options.sampling_cluster, *options.cluster_columns, days))),
         tuple(name for name in named if name != EVERY_COLUMN),
         (*roles_of(statements.relations).latents, *labelled(statements.relations)),
         tuple(str(answer) for answers in declared for answer in answers),

@@ -13,7 +13,7 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, whole_number
 from bayessem.data.dummies import as_categories
 from bayessem.data.new_clusters import cluster_fields, made_up_clusters, resampled_clusters
-from bayessem.data.new_occasions import time_columns, with_new_times
+from bayessem.data.new_occasions import days_and_clusters, time_columns, with_new_times
 from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
@@ -114,17 +114,18 @@ def simulate_frame(
     weight_columns = list(filter(None, [options.sampling_weights]))
     covariates = [name for block in table.blocks for name in block.covariates]
     _refuse_unsupported(table, sample, sizes)
-    if cluster_size is not None and not cluster_columns:
+    in_a_day, sizes_of_clusters = days_and_clusters(cluster_size, options)
+    if sizes_of_clusters is not None and not cluster_columns:
         of_series = " One series has n occasions." if options.time else ""
         raise BayesSEMError(f"cluster_size needs a model with cluster=. Leave it out.{of_series}")
     borrowed_columns = [*covariates, *cluster_columns, *weight_columns, *filter(None, [options.time])]
     frames, clusters_so_far = [], Counter[str]()
     for layout, size in zip(likelihood.layouts, sizes, strict=True):
         lender = sample.cases[layout.position] if sample and borrowed_columns else None
-        rows = _new_rows(lender, size, cluster_size, table, rng)
+        rows = _new_rows(lender, size, sizes_of_clusters, table, rng)
         cases = _new_cases(layout, lender, rows, rng)
         if options.time:
-            cases = with_new_times(cases, options.time, design.time_step, rows.keeps_design)
+            cases = with_new_times(cases, options, design, rows.keeps_design and not in_a_day, in_a_day)
         drawn = likelihood.simulate(layout, cases, np.array(values)[:, None], rng)
         frame = pd.DataFrame(as_data(table, {name: column[0] for name, column in drawn.items()}))
         if options.group:
@@ -134,7 +135,7 @@ def simulate_frame(
             frame[column] = codes + clusters_so_far[column] + 1
             clusters_so_far[column] = int(frame[column].max())
         if options.time and options.time not in layout.names:
-            frame = frame.assign(**time_columns(cases, options.time))
+            frame = frame.assign(**time_columns(cases, options, design))
         frames.append(frame)
     frequencies = {options.frequency_weights: 1} if options.frequency_weights else {}
     return as_categories(pd.concat(frames, ignore_index=True), table.dummy_coded).assign(**frequencies)

@@ -166,11 +166,10 @@ class ModelRecord:
 
     @property
     def _options_with_design(self) -> Options:
-        """The options, with the groups and the categories that the data showed."""
+        """The options, with the groups, the categories and the unit of time that the data showed."""
         design = self.design
-        return replace(
-            self.options, group_labels=design.groups, ordered=design.categories, dummy_code=design.dummy_coded
-        )
+        options = replace(self.options, group_labels=design.groups, time_unit=design.time_unit)
+        return replace(options, ordered=design.categories, dummy_code=design.dummy_coded)
 
     def with_text(self, text: str) -> "ModelRecord":
         """Return another model with the same options, groups and categories, and with no data."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayessem.common.errors import BayesSEMError, suggest, whole_number
 from bayessem.data.new_clusters import rows_in_clusters
+from bayessem.data.new_occasions import days_and_clusters
 from bayessem.show.models import parameter_frame
 from bayessem.state.record import ModelRecord
 from bayessem.studies.runner import Sizes
@@ -49,7 +50,8 @@ class Recipe:
     def probe(self, values: Sequence[float]) -> pd.DataFrame:
         """Return a large, fixed data set, which shows mistakes early and distinguishes one recipe from another."""
         groups = max(len(self.model.design.groups), 1)
-        largest_cluster = max(rows_in_clusters(self.cluster_size, self.model.table))
+        _, cluster_size = days_and_clusters(self.cluster_size, self.model.options)
+        largest_cluster = max(rows_in_clusters(cluster_size, self.model.table))
         rows = max(_PROBE_ROWS, _PROBE_CLUSTERS * largest_cluster)
         return self.data(values, (rows,) * groups, np.random.default_rng(0))
 

@@ -8,9 +8,12 @@ from bayessem.spec.building.dummies import refuse_misnamed_predictors
 from bayessem.spec.building.outcomes import by_column, refuse_misnamed, refuse_unknown_levels
 from bayessem.spec.building.products import must_be_computed, products_in
 from bayessem.spec.building.roles import roles_of
+from bayessem.spec.description.durations import step_in_units, unit_of_step
 from bayessem.spec.description.families import FAMILIES
 from bayessem.spec.description.options import Design, Options
 from bayessem.syntax.statements import Statements
+
+FIRST_DATE = "2000-01-01"  # of simulated rows
 
 
 def ordinal_names(
@@ -75,4 +78,13 @@ def design_without_data(statements: Statements, options: Options) -> tuple[Desig
     if computes_products:  # a product is then no variable, and so not ordinal
         categories = {name: answers for name, answers in categories.items() if name not in products_in(relations)}
     design = Design(groups, categories, levels=levels, computes_products=computes_products, dummy_coded=coded)
-    return replace(design, time_step=options.time_step or design.time_step), notes
+    return _with_time(design, options), notes
+
+
+def _with_time(design: Design, options: Options) -> Design:
+    """The time is taken to be dates where the options would not suit plain numbers."""
+    by_calendar = options.restart and options.restart == options.time
+    unit = options.time_unit or unit_of_step(options.time_step) or ("hour" if by_calendar else None)
+    has_dates = by_calendar or unit != options.time_unit
+    step = step_in_units(options.time_step, unit) or design.time_step
+    return replace(design, time_step=step, time_unit=unit, time_origin=FIRST_DATE if has_dates else None)

@@ -10,6 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from bayessem.common.errors import BayesSEMError, listing, suggest, whole_number
+from bayessem.spec.description.durations import read_time_step, read_time_unit
 from bayessem.spec.description.families import FAMILIES, LINKS
 from bayessem.spec.description.rotation_options import read_rotation
 from bayessem.spec.description.shapes import Shape
@@ -71,7 +72,9 @@ class Options:
     dummy_code: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # no levels: take them from the data
     frequency_weights: str | None = None
     time: str | None = None
-    time_step: float | None = None
+    time_step: float | str | None = None  # a number of the time's units, or a duration such as "3 hours"
+    time_unit: str | None = None
+    restart: str | None = None  # the column of days; if it is the time's, its calendar days
     crossed: tuple[str, ...] = ()  # the columns of crossed clusters, in their blocks' order; `cluster` is the last
 
     @property
@@ -94,6 +97,9 @@ class Design:
     dummy_coded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # predictors' levels, the reference first
     shapes: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)  # of incomplete covariates, by group or ""
     time_step: float = 1.0  # the length of one lag, in the units of the time column
+    short_interval: float | None = None  # in continuous time, the lower quartile of the intervals
+    time_unit: str | None = None  # such as "hour", where it is known
+    time_origin: str | None = None  # the date and time that count as 0, where the column holds dates
 
 
 def read_options(
@@ -127,6 +133,8 @@ def read_options(
     level_headings: Sequence[str] = (),
     time: object = None,
     time_step: object = None,
+    time_unit: object = None,
+    restart: object = None,
 ) -> Options:
     if defaults not in ("sem", "lavaan"):
         raise BayesSEMError(f"defaults must be 'sem' or 'lavaan' (what is unwritten is zero), not {defaults!r}.")
@@ -161,7 +169,9 @@ def read_options(
         },
         frequency_weights=_column("frequency_weights", frequency_weights),
         time=_column("time", time),
-        time_step=_time_step(time_step, time),
+        time_step=read_time_step(time_step),
+        time_unit=read_time_unit(time_unit),
+        restart=_restart(restart, time),
         link=_links(link),
         family=families,
         levels=levels,
@@ -206,6 +216,8 @@ def keywords_of(options: Options) -> dict[str, Any]:
         given["cluster"] = [options.subcluster, options.cluster]
     if options.crossed:
         given |= {"cluster": list(options.crossed), "crossed": True}
+    if options.restart and options.restart == options.time:
+        given["restart"] = True
     if given.pop("listwise", False):
         given["missing"] = "listwise"
     if EVERY_COLUMN in options.keep_codes:
@@ -231,6 +243,9 @@ def _refuse_conflicts(options: Options) -> None:
         raise BayesSEMError("group_partial lists exceptions to group_equal, which is empty. Give group_equal too.")
     if options.group is not None and options.group in options.cluster_columns:
         raise BayesSEMError(f"'{options.group}' cannot be both the group and the cluster. Choose one.")
+    for name in ("time_step", "time_unit", "restart"):
+        if getattr(options, name) and options.time is None:
+            raise BayesSEMError(f"{name} is about the time, and there is none. Name its column with time=.")
     if options.sampling_weights and options.cluster:
         raise BayesSEMError(
             "sampling_weights is not supported with 'level:' blocks, as each level needs weights of its own. "
@@ -242,6 +257,8 @@ def _refuse_conflicts(options: Options) -> None:
         "weight": options.sampling_weights,
         "frequency": options.frequency_weights,
     }
+    if not options.crossed:  # occasions may be one of the classifications
+        columns["time"] = options.time
     for first, second in combinations(columns, 2):
         if columns[first] and columns[first] == columns[second]:
             raise BayesSEMError(f"'{columns[first]}' cannot be both the {first} and the {second}. Choose one.")
@@ -327,14 +344,10 @@ def _crossed_clusters(value: object, headings: Sequence[str]) -> tuple[str, ...]
     return tuple(sorted(names, key=headings.index)) if set(names) <= set(headings) else names
 
 
-def _time_step(value: object, time: object) -> float | None:
-    if value is None:
-        return None
-    if time is None:
-        raise BayesSEMError("time_step is the length of a lag, and there is no time. Name its column with time=.")
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
-        raise BayesSEMError(f"time_step must be a positive number, in the units of '{time}', not {value!r}.")
-    return float(value)
+def _restart(value: object, time: object) -> str | None:
+    if isinstance(value, bool | np.bool_):
+        return str(time) if value else None
+    return _column("restart", value)
 
 
 def _sampling_cluster(value: object) -> str | None:
