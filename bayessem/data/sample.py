@@ -80,6 +80,11 @@ class Cases:
         return replace(self, clusters=clusters, subclusters=None, crossed=())
 
     @property
+    def by_term(self) -> "Cases":
+        """The rows, with those that cross-validation leaves out together as their clusters. Crossed rows go singly."""
+        return self.at_level(1) if self.crossed else self
+
+    @property
     def classifications(self) -> list[pd.Categorical]:
         """The clusters of each level above the first."""
         return list(self.crossed) or [labels for labels in (self.subclusters, self.clusters) if labels is not None]

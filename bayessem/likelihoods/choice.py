@@ -11,6 +11,7 @@ from bayessem.spec.description.table import Table
 
 def fast_paths() -> list[type[FastPath]]:
     """Return them in the order in which they are tried. They import numba, so they are imported late."""
+    from bayessem.likelihoods.crossed_intercepts.fast_path import CrossedInterceptsPath
     from bayessem.likelihoods.generalized.fast_path import GeneralizedPath
     from bayessem.likelihoods.generalized_levels.fast_path import GeneralizedLevelsPath
     from bayessem.likelihoods.mixture.fast_path import MixturePath
@@ -18,7 +19,15 @@ def fast_paths() -> list[type[FastPath]]:
     from bayessem.likelihoods.normal.fast_path import NormalPath
     from bayessem.likelihoods.two_level.fast_path import TwoLevelPath
 
-    return [MixturePath, NormalPath, TwoLevelPath, MultilevelPath, GeneralizedLevelsPath, GeneralizedPath]
+    return [
+        MixturePath,
+        NormalPath,
+        TwoLevelPath,
+        MultilevelPath,
+        CrossedInterceptsPath,
+        GeneralizedLevelsPath,
+        GeneralizedPath,
+    ]
 
 
 def fast_path_for(table: Table, sample: Sample) -> FastPath | None:

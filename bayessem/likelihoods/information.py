@@ -56,6 +56,28 @@ def information_from_scores(
     return products * (cases.counts.sum() / design.counts.sum())
 
 
+def crossed_information(scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats) -> Floats:
+    """Return the same for crossed rows, which have a score for each cluster of each classification.
+
+    A classification needs enough clusters for its block's parameters. The largest needs them for those of the rows too.
+    """
+    counts = [len(labels.categories) for labels in cases.crossed]
+    blocks = [layout.table.parameters[row].block for row in rows]
+    parameters = [blocks.count(number) for number in layout.numbers[1:]]
+    parameters[int(np.argmax(counts))] += blocks.count(layout.numbers[0])
+    shortage = max(np.divide(parameters, counts))
+    affordable = max(_SIMULATED_ROWS // cases.n, ceil(2 * shortage))
+    copies = min(ceil(UNITS_FOR_PARAMETER * shortage), affordable)
+    if copies > 1 or _has_two_valued_normal(layout, cases):
+        design = _copied(cases, max(copies, 1))
+        columns = simulated(layout, design, central_draw(values), np.random.default_rng(0))
+        (design,) = with_simulated(design, columns, where=~np.isnan(design.values))
+    else:
+        design = cases
+    by_cluster = np.nan_to_num(scores(layout, design, values, rows), posinf=0.0, neginf=0.0)
+    return by_cluster.mT @ by_cluster * (cases.n / design.n)
+
+
 def cost_of_scores(cases: int, parameters: int) -> int:
     """Return about the operations in one draw's information."""
     used = min(max(cases, UNITS_FOR_PARAMETER * parameters), MOST_UNITS)
@@ -96,10 +118,11 @@ def _outer_products(scores: Scores, layout: Layout, cases: Cases, rows: list[int
 def _copied(cases: Cases, copies: int) -> Cases:
     """Return the rows so many times, each time in new clusters and series."""
 
-    def relabelled(clusters: pd.Categorical | None) -> pd.Categorical | None:
-        if clusters is None:
-            return None
+    def in_copies(clusters: pd.Categorical) -> pd.Categorical:
         return pd.Categorical((clusters.codes + len(clusters.categories) * np.arange(copies)[:, None]).ravel())
+
+    def relabelled(clusters: pd.Categorical | None) -> pd.Categorical | None:
+        return None if clusters is None else in_copies(clusters)
 
     values = np.tile(cases.values, (copies, 1))
     if SERIES in cases.columns:
@@ -112,6 +135,7 @@ def _copied(cases: Cases, copies: int) -> Cases:
         relabelled(cases.clusters),
         weights=None if cases.weights is None else np.tile(cases.weights, copies),
         subclusters=relabelled(cases.subclusters),
+        crossed=tuple(map(in_copies, cases.crossed)),
     )
 
 

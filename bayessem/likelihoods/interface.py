@@ -13,7 +13,7 @@ from bayessem.data.sample import Cases, Sample, SampleMoments
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.discrepancy import Discrepancy
 from bayessem.likelihoods.fast_path import FastPath
-from bayessem.likelihoods.information import ROUGH_ROWS, cost_of_scores, information_from_scores
+from bayessem.likelihoods.information import ROUGH_ROWS, cost_of_scores, crossed_information, information_from_scores
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.misfit import discrepancy_of
 from bayessem.likelihoods.normal import is_linear_normal
@@ -75,8 +75,17 @@ class Likelihood:
     @property
     def unit(self) -> str:
         """What is independent, and so what cross-validation leaves out."""
-        is_clustered = self.table.has_levels or (self.data.is_survey and self.units.dimension == "cluster")
+        is_clustered = (self.table.has_levels or self.data.is_survey) and self.units.dimension == "cluster"
         return "cluster" if is_clustered else "case"
+
+    @property
+    def what_is_left_out(self) -> str:
+        """Cross-validation's step, in words."""
+        if self.table.is_crossed:
+            return "one row at a time, which is predicted from the other rows, also those of its own clusters"
+        if self.data.cases[0].is_one_series:
+            return "one occasion at a time, which is predicted from the earlier ones"
+        return f"one {self.unit} at a time, with any factors integrated out"
 
     @cached_property
     def survey(self) -> Survey | None:
@@ -98,9 +107,13 @@ class Likelihood:
         return self.choose_fast_path(self.table, self.sample) if self.choose_fast_path and self.sample else None
 
     def _evaluator(self, layout: Layout, cases: Cases) -> "Evaluator | ClassSum":
+        return self._class_sum(cases) if self.table.classes else self._within_class(layout, cases)
+
+    def _within_class(self, layout: Layout, cases: Cases) -> "Evaluator":
+        from bayessem.likelihoods.general.crossed.evaluator import CrossedEvaluator
         from bayessem.likelihoods.general.evaluator import Evaluator
 
-        return self._class_sum(cases) if self.table.classes else Evaluator(layout, cases)
+        return CrossedEvaluator(layout, cases) if cases.crossed else Evaluator(layout, cases)
 
     def _class_sum(self, cases: Cases) -> "ClassSum":
         from bayessem.likelihoods.mixture.class_sum import ClassSum
@@ -121,10 +134,8 @@ class Likelihood:
 
     @cached_property
     def _evaluators(self) -> list["Evaluator"]:
-        from bayessem.likelihoods.general.evaluator import Evaluator
-
         assert not self.table.classes  # whose sum only their fast path gives the sampler
-        return list(map(Evaluator, self.layouts, self.data.cases))
+        return list(map(self._within_class, self.layouts, self.data.cases))
 
     # For the sampler.
 
@@ -154,6 +165,11 @@ class Likelihood:
             return self.fast_path.is_exact
         return all(evaluator.is_exact for evaluator in self._evaluators)
 
+    @property
+    def terms_add_up(self) -> bool:
+        """Whether `casewise` sums to the log-likelihood. Crossed rows' terms are given their clusters' effects."""
+        return not self.table.is_crossed
+
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
         """Return the unweighted (draw, case or outermost cluster) log-likelihoods."""
         terms = self.fast_path.log_likelihoods(layout, cases, values) if self.fast_path else None
@@ -172,14 +188,22 @@ class Likelihood:
         """Return each draw's weighted log-likelihood: minus infinity where the values imply no distribution."""
         try:
             with np.errstate(invalid="ignore", divide="ignore"):
-                groups = zip(self.layouts, self.data.cases, strict=True)
-                terms = np.hstack([self.casewise(layout, cases, values) for layout, cases in groups])
-                totals = terms @ self.units.weights
+                totals = self._totals(values)
         except np.linalg.LinAlgError:
             if values.shape[1] == 1:
                 return np.array([-np.inf])
             return np.hstack([self.totals(half) for half in np.array_split(values, 2, axis=1)])
         return np.where(np.isnan(totals), -np.inf, totals)
+
+    def _totals(self, values: Floats) -> Floats:
+        from bayessem.likelihoods.general.crossed.evaluator import CrossedEvaluator
+
+        if not self.terms_add_up:
+            return np.sum(
+                [group.totals(values) for group in self._evaluators if isinstance(group, CrossedEvaluator)], 0
+            )
+        groups = zip(self.layouts, self.data.cases, strict=True)
+        return np.hstack([self.casewise(layout, cases, values) for layout, cases in groups]) @ self.units.weights
 
     @property
     def _has_closed_information(self) -> bool:
@@ -208,6 +232,8 @@ class Likelihood:
         if self._has_closed_information:
             return normal_information(layout, rows, values, self._pieces(layout.position, detail))
         cases, is_costly = self.data.cases[layout.position], self.table.has_levels and not self.is_exact
+        if cases.crossed:
+            return crossed_information(self.scores, layout, cases, rows, values)
         share = ROUGH_ROWS / sum(self.data.sizes) if detail == "rough" else 1.0
         return information_from_scores(self.scores, layout, cases, rows, values, is_costly, share)
 

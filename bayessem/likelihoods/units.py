@@ -1,7 +1,8 @@
 """The independent units of a sample, which cross-validation leaves out and a survey's sandwich sums over.
 
 A likelihood has one term for each case or, with levels, for each outermost cluster. A unit's log-likelihood is the
-weighted sum of its terms. It has only one, unless it is a survey's cluster.
+weighted sum of its terms. It has only one, unless it is a survey's cluster. Crossed rows have no independent unit.
+Their terms are those of the rows, given the clusters' effects.
 """
 
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ class Units:
 
     @classmethod
     def of(cls, groups: Sequence[Cases]) -> "Units":
+        groups = [cases.by_term for cases in groups]
         weights = [cases.counts[cases.first_rows] for cases in groups]
         codes = np.arange(sum(map(len, weights)))
         if groups[0].psus is not None:

@@ -130,13 +130,13 @@ class _Predicted:
             rows = pd.DataFrame(cases.take(names) + 0.0, columns=names).reindex(columns=sorted(self.outcomes))
             rows[""] = cases.counts.astype(np.float32)  # sampling weights
             by_row = pd.util.hash_pandas_object(rows.fillna(np.inf), index=False).to_numpy()
-            by_group.append(_sums(by_row, cases.codes))
+            by_group.append(_sums(by_row, cases.by_term.codes))
         return _sums(np.concatenate(by_group), self.units.all_codes)
 
     @cached_property
     def order(self) -> NDArray[np.intp]:
         """The order of the units by their hashes. The rows' labels order those that are alike."""
-        labels = [pd.util.hash_pandas_object(cases.index[cases.first_rows]) for cases in self.analysis.sample.cases]
+        labels = [pd.util.hash_pandas_object(c.index[c.by_term.first_rows]) for c in self.analysis.sample.cases]
         return np.lexsort([_sums(np.concatenate(labels), self.units.all_codes), self.hashes])
 
 

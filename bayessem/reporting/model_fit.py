@@ -75,7 +75,7 @@ def _cross_validation(analysis: Analysis) -> str:
     doubtful = int((loo.pareto_k > loo.good_k).sum())
     exceeding = f"{counted(doubtful, unit)}, so the estimate is unreliable" if doubtful else f"no {unit}"
     text = (
-        f"Leaving out one {unit} at a time, with any factors integrated out: elpd {loo.elpd:,.1f} (standard error "
+        f"Leaving out {analysis.likelihood.what_is_left_out}: elpd {loo.elpd:,.1f} (standard error "
         f"{loo.se:.1f}) and {loo.p:.1f} effective parameters. Pareto k exceeds {loo.good_k:.2g} for {exceeding}."
     )
     if loo.integration_error >= NOTABLE_ERROR:

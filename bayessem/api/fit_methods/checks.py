@@ -60,7 +60,8 @@ class CheckMethods:
     def loo(self) -> Any:
         """Return ArviZ's result of leave-one-out cross-validation, with `elpd`, `se`, `p`, `elpd_i` and `pareto_k`.
 
-        It leaves out one case at a time, or one cluster, with the factors integrated out.
+        It leaves out one case at a time, or one cluster, with the factors integrated out. With crossed clusters it
+        leaves out one row, and keeps the others of its clusters. `left_out` says which, and is printed.
 
         Examples
         --------

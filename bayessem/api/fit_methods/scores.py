@@ -52,12 +52,12 @@ class ScoreMethods:
         return plausible_values_of(analysis.posterior, analysis.likelihood, sample, sets, seed)
 
     def cluster_effects(
-        self, data: Any = None, *, level: int = 2, ci_prob: float = 0.95, seed: int | None = None
+        self, data: Any = None, *, level: int | str = 2, ci_prob: float = 0.95, seed: int | None = None
     ) -> pd.DataFrame:
         """Return each cluster's own intercepts and slopes, with their SDs and intervals.
 
         They include what the cluster's predictors and any outer cluster add. `level=3` gives the outer clusters' own.
-        `data` and `seed` are as for `scores`.
+        With crossed clusters, name the classification, as in `level="item"`. `data` and `seed` are as for `scores`.
 
         Examples
         --------

@@ -24,7 +24,7 @@ from bayessem.likelihoods.general.program import Call, Program
 
 
 class Stage(NamedTuple):
-    program: Program
+    program: Program | None  # whose parameters the call takes, if any
     call: Call
     written_at: int  # in the shared array
     is_counted: bool  # whether its sum is part of the log-density
@@ -51,12 +51,14 @@ _HEADER_LENGTH, _ENTRY_LENGTH = len(_Header._fields), len(_Entry._fields)
 
 def chained(stages: Sequence[Stage], sampled: int, half: int) -> Part:
     """Return the part that runs these stages in order."""
-    programs = list({id(stage.program): stage.program for stage in stages}.values())
+    programs = list({id(stage.program): stage.program for stage in stages if stage.program}.values())
     starts = np.cumsum([0, *(program.parameter_count for program in programs)])
     parameters_at = dict(zip(map(id, programs), starts, strict=False))
     sizes_at, data_at, directory = _HEADER_LENGTH + _ENTRY_LENGTH * len(stages), len(stages), []
     for program, call, written_at, is_counted in stages:
-        directory.append(_Entry(parameters_at[id(program)], sizes_at, data_at, written_at, is_counted))
+        directory.append(
+            _Entry(parameters_at[id(program)] if program else 0, sizes_at, data_at, written_at, is_counted)
+        )
         sizes_at, data_at = sizes_at + len(call.sizes), data_at + len(call.data)
 
     def parameters(values: Sequence[Any], _: Any) -> list[Any]:

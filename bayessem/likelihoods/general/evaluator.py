@@ -5,7 +5,7 @@ runs (`kernel.py`). Each latent variable is eliminated in closed form, summed ov
 approximation. `nesting.py` joins the levels.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
@@ -16,7 +16,7 @@ from bayessem.data.sample import Cases
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.general import integration
 from bayessem.likelihoods.general.for_sampling import moving_approximations, sampled_part
-from bayessem.likelihoods.general.integrals import PlannedIntegrals
+from bayessem.likelihoods.general.integrals import PlannedIntegrals, Plans
 from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.general.latent_values import LatentValues, WithFreshNodes, latent_values, on_grids
 from bayessem.likelihoods.general.level import Level, Runner, levels_of
@@ -115,12 +115,19 @@ class Evaluator:
 
     def integrals(self, near: Floats) -> PlannedIntegrals:
         """Return the cases' integrals, with first rules that suit the posterior around these values."""
-        near, lowest = _without_zeros(self.levels, near[:, None])[:, 0], self.levels[0]
+        near = without_zeros(self.levels, near[:, None])[:, 0]
         at_mode = Nesting([level.with_rule(integration.rough_rule) for level in self.levels], near[:, None])
         with np.errstate(all="ignore"):
             points = at_mode.modes()
             moving = moving_approximations(at_mode, points, near) if points else {}
-        above, weights = points.get(1), lowest.units.counts
+        part_for = partial(sampled_part, self.levels, moving, weights=self.levels[0].units.counts)
+        return self._planned(at_mode, points.get(1), near, part_for)
+
+    def _planned(
+        self, at_mode: Nesting, above: Floats | None, near: Floats, part_for: Callable[[Plans], Part]
+    ) -> PlannedIntegrals:
+        """`above` holds what the cases take from the upper levels at their mode."""
+        lowest = self.levels[0]
         probes = cache(lambda: self._probes(at_mode, above, near))
 
         def first_plan(pattern: Pattern) -> Plan | None:
@@ -131,8 +138,7 @@ class Evaluator:
                 return Plan.with_one_rule(len(pattern.units), integration.rule_for_many(dimensions, 0, 0))
             return integration.plan_for(lowest, pattern, probes() if dimensions else near[:, None], above)
 
-        part_for = partial(sampled_part, self.levels, moving, weights=weights)
-        return PlannedIntegrals(lowest, [*map(first_plan, lowest.patterns)], above, weights, part_for)
+        return PlannedIntegrals(lowest, [*map(first_plan, lowest.patterns)], above, lowest.units.counts, part_for)
 
     def _probes(self, at_mode: Nesting, above: Floats | None, near: Floats) -> Floats:
         """Return values at the posterior's less normal ends.
@@ -166,7 +172,7 @@ class Tuned:
     def __init__(
         self, levels: Sequence[Level], values: Floats, effort: integration.Effort | None, has_case_rules: bool = True
     ) -> None:
-        self.values = _without_zeros(levels, values)
+        self.values = without_zeros(levels, values)
         self._runners: list[Runner] = [level.with_rule(integration.rough_rule) for level in levels]
         with np.errstate(all="ignore"):
             self._points = Nesting(self._runners, central_draw(self.values)).modes()
@@ -218,7 +224,7 @@ def _jacobians(level: Level, values: Floats, rows: Sequence[int]) -> list[Floats
     return [(up - down).T / (2 * steps) for up, down in ends]
 
 
-def _without_zeros(levels: Sequence[Level], values: Floats) -> Floats:
+def without_zeros(levels: Sequence[Level], values: Floats) -> Floats:
     """A variance that is not fixed is divided by. So one of exactly 0 becomes a negligible share of the largest."""
     table, numbers = levels[0].variables.table, [level.variables.number for level in levels]
     rows = [row for node, row in table.variance_rows.items() if node.block in numbers and row not in table.constants]

@@ -11,7 +11,7 @@ So the coordinates are nearly independent of the parameters.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from bayessem.likelihoods.general.program import Indices, Input, Plan
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.likelihoods.quadrature.parts import described
 from bayessem.likelihoods.quadrature.rules import single_node
+from bayessem.spec.description.table import Table
 
 _NEGLIGIBLE = 1e-7  # a change in y, over a relative change in a parameter, that is rounding error
 
@@ -36,6 +37,17 @@ class MovingApproximation(NamedTuple):
     observation: Floats  # (unit, handed)
     slopes: Floats  # (followed row, unit, handed)
     origin: dict[int, float]  # the followed rows' values
+
+    @classmethod
+    def through(cls, root: Floats, observations: Floats, steps: Floats, origin: dict[int, float]) -> Self:
+        """`observations` has y at the origin, and then with each followed row moved by its step."""
+        changes = observations[1:] - observations[0]
+        changes *= np.abs(changes).max(axis=1, keepdims=True) > _NEGLIGIBLE * 1e-4
+        return cls(root, observations[0], changes / steps[:, None, None], origin)
+
+    def at(self, values: Floats) -> Approximation:
+        changes = values[list(self.origin)].T - list(self.origin.values())
+        return Approximation(self.root[None], self.observation + np.tensordot(changes, self.slopes, 1))
 
     def below(self, units: Indices) -> Below:
         def rows(recorder: Recorder) -> list[tuple[list[Any], Any]]:
@@ -49,14 +61,18 @@ class MovingApproximation(NamedTuple):
         return rows
 
 
-def moving_approximations(at_mode: Nesting, points: dict[int, Floats], near: Floats) -> dict[int, MovingApproximation]:
+def followed_rows(table: Table, blocks: Sequence[int]) -> list[int]:
     """A variance is not followed, as a line in it would soon leave the truth."""
-    table, numbers = at_mode.runners[0].level.variables.table, [r.level.variables.number for r in at_mode.runners]
-    followed = [
+    return [
         row
         for row, parameter in enumerate(table.parameters)
-        if parameter.block in numbers[:-1] and parameter.op != "~~" and row not in table.constants
+        if parameter.block in blocks and parameter.op != "~~" and row not in table.constants
     ]
+
+
+def moving_approximations(at_mode: Nesting, points: dict[int, Floats], near: Floats) -> dict[int, MovingApproximation]:
+    table, numbers = at_mode.runners[0].level.variables.table, [r.level.variables.number for r in at_mode.runners]
+    followed = followed_rows(table, numbers[:-1])
     steps = 1e-4 * np.abs(near[followed]) + 1e-8
     moved = np.tile(near[:, None], 1 + len(followed))
     moved[followed, 1 + np.arange(len(followed))] += steps
@@ -64,11 +80,8 @@ def moving_approximations(at_mode: Nesting, points: dict[int, Floats], near: Flo
     for k in range(1, at_mode.top + 1):
         root, gradient = at_mode.approximations[k].root, nesting.gradients(k - 1, points[k], {})[..., 1:]
         nesting.set_approximation(k, Approximation.around(points[k], np.nan_to_num(gradient), root))
-        observations = nesting.approximations[k].observation
-        changes = observations[1:] - observations[0]
-        changes *= np.abs(changes).max(axis=1, keepdims=True) > _NEGLIGIBLE * 1e-4
         origin = dict(zip(followed, near[followed].tolist(), strict=True))
-        moving[k] = MovingApproximation(root[0], observations[0], changes / steps[:, None, None], origin)
+        moving[k] = MovingApproximation.through(root[0], nesting.approximations[k].observation, steps, origin)
     return moving
 
 
@@ -103,7 +116,7 @@ def sampled_part(
     for k in reversed(moving):
         for number, (units, program) in enumerate(patterns[k]):
             call = program.call(
-                Task.VALUES, _one_node(patterns[k][number]), addresses(k, number), units, program.outputs
+                Task.VALUES, one_node(patterns[k][number]), addresses(k, number), units, program.outputs
             )
             stages.append(Stage(program, call, starts[k], is_counted=True))
     for number, (pattern, plan) in enumerate(zip(patterns[0], plans, strict=True)):
@@ -116,7 +129,7 @@ def sampled_part(
     for k in moving:
         for number, pattern in enumerate(patterns[k]):
             with_seeds = addresses(k, number) | {Input.SEED: end + handed[k][pattern.units]}
-            call = pattern.program.call(Task.TOTAL, _one_node(pattern), with_seeds)
+            call = pattern.program.call(Task.TOTAL, one_node(pattern), with_seeds)
             stages.append(Stage(pattern.program, call, end, is_counted=False))
     has_rules = any(plan is not None and p.program.dimensions for p, plan in zip(patterns[0], plans, strict=True))
     return described(
@@ -126,5 +139,5 @@ def sampled_part(
     )
 
 
-def _one_node(pattern: Pattern) -> Plan:
+def one_node(pattern: Pattern) -> Plan:
     return Plan.with_one_rule(len(pattern.units), single_node(pattern.program.dimensions))

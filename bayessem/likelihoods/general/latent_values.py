@@ -110,19 +110,26 @@ def _given_coordinates(
     by_level, above = [], None
     for k in range(nesting.top, -1, -1):
         runner, inputs = nesting.runners[k], nesting.inputs(k, above, coordinates.get(k))
-        shape = len(nesting.parameters[k][0]), runner.level.units.n
         if isinstance(runner, Smoother):
             by_level.append(LatentValues(*runner.smoothed(above, rng if are_joint else None)))
-        elif not runner.level.wanted.names:
-            by_level.append(LatentValues(*np.zeros((3, *shape, 0))))
         else:
-            if rng:
-                inputs |= _random_inputs(runner, shape, rng) if are_joint else _shared_inputs(runner, shape, rng)
-            over_nodes, at_node = map(_by_output, runner.posteriors(nesting.parameters[k], inputs))
-            has_nodes = any(program.dimensions or len(program.summed) > 1 for _, program in runner.level.patterns)
-            by_level.append(_matched(over_nodes, at_node) if has_nodes else _as_values(at_node))
+            by_level.append(given_inputs(runner, nesting.parameters[k], inputs, rng, are_joint))
         above = nesting.handed_down(k, above, coordinates[k])[1] if k else None
     return by_level[::-1]
+
+
+def given_inputs(
+    runner: Runner, parameters: Sequence[Floats], inputs: Inputs, rng: np.random.Generator | None, are_joint: bool
+) -> LatentValues:
+    """Return the posterior of one level's wanted variables, given its coordinates and what it takes from above."""
+    shape = len(parameters[0]), runner.level.units.n
+    if not runner.level.wanted.names:
+        return LatentValues(*np.zeros((3, *shape, 0)))
+    if rng:
+        inputs = {**inputs, **(_random_inputs if are_joint else _shared_inputs)(runner, shape, rng)}
+    over_nodes, at_node = map(_by_output, runner.posteriors(parameters, inputs))
+    has_nodes = any(program.dimensions or len(program.summed) > 1 for _, program in runner.level.patterns)
+    return _matched(over_nodes, at_node) if has_nodes else _as_values(at_node)
 
 
 def _random_inputs(runner: Runner, shape: tuple[int, int], rng: np.random.Generator) -> dict[Input, Floats]:

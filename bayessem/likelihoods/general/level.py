@@ -116,6 +116,16 @@ class Runner:
 
         return self._run(Task.GRADIENTS, reported, parameters, inputs, by_parent, jacobians)
 
+    def by_coordinates(self, parameters: Sequence[Floats], inputs: Inputs) -> Floats:
+        """Return the derivatives of each unit's log-density by its coordinates, and 0 for those that it lacks."""
+        most = self.level.most(Input.SHIFT)
+
+        def reported(program: Program) -> list[int]:
+            coordinates = program.inputs[Input.SHIFT]
+            return [*coordinates, *program.inputs[Input.UNIFORM] * (most - len(coordinates))]
+
+        return self._run(Task.GRADIENTS, reported, parameters, inputs, False)[..., 1:]
+
     def posteriors(self, parameters: Sequence[Floats], inputs: Inputs) -> tuple[Floats, Floats]:
         """Return the wanted outputs' means over the nodes, and their values at a drawn node."""
         count = self.level.handed_count

@@ -10,6 +10,7 @@ This is a realized discrepancy (Gelman, Meng and Stern 1996), in which the first
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -70,17 +71,25 @@ class LevelDiscrepancy(Discrepancy):
 
     @cached_property
     def _nesting(self) -> list[tuple[NDArray[np.intp], csr_array]]:
-        """For each level but the top: its units' parents, and the matrix that sums within these."""
+        """For each level but the first: the cluster of each unit directly below, and the matrix that sums these."""
         nesting = []
-        for lower, upper in zip(self.layout.blocks, self.layout.blocks[1:], strict=False):
+        for previous, upper in pairwise(self.layout.blocks):
+            lower = self.layout.blocks[0] if upper.unit.is_crossed else previous
             parents = self.cases.at_level(upper.level).codes[self.cases.at_level(lower.level).first_rows]
             nesting.append((parents, csr_array((np.ones(len(parents)), (parents, np.arange(len(parents)))))))
         return nesting
 
     def _moments(self, values: Floats) -> Iterator[Floats]:
         """Yield each level's SDs and correlations. The clusters' own slopes count among the variables above level 1."""
+        if not self.layout.table.is_crossed:
+            return self._nested_moments(values, self._nesting)
+        return chain.from_iterable(self._nested_moments(values, [clusters]) for clusters in self._nesting)
+
+    def _nested_moments(
+        self, values: Floats, nesting: Sequence[tuple[NDArray[np.intp], csr_array]]
+    ) -> Iterator[Floats]:
         block, first_covariate = self.layout.blocks[0], len(self.layout.names)
-        for level, (parents, summing) in enumerate(self._nesting, 1):
+        for level, (parents, summing) in enumerate(nesting, 1):
             seen = ~np.isnan(values)
             with np.errstate(invalid="ignore"):
                 means = summing @ np.where(seen, values, 0.0) / (summing @ seen)

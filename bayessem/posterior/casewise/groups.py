@@ -138,7 +138,8 @@ def with_terms_by_outcome(group: xr.Dataset, likelihood: Likelihood) -> xr.Datas
     `az.loo_pit` looks for these under each outcome's name, and `az.loo` takes only a group with a single variable. So
     they go into that group as coordinates.
     """
-    groups, terms, labels = likelihood.data.cases, group["observed"].to_numpy(), _row_labels(likelihood)
+    groups = [cases.by_term for cases in likelihood.data.cases]
+    terms, labels = group["observed"].to_numpy(), _row_labels(likelihood)
     units = np.concatenate([codes[cases.codes] for codes, cases in zip(likelihood.units.codes, groups, strict=True)])
     by_row = terms if groups[0].clusters is None else terms[..., units]  # the former saves a copy
     coords: dict[str, Any] = {}

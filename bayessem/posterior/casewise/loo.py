@@ -42,9 +42,13 @@ _TERMS_IN_ALL = 2_000_000  # over all cases, above which the draws are thinned
 
 @dataclass(kw_only=True, repr=False)
 class LeaveOneOut(ELPDDataLOO):
-    """ArviZ's result, with the error that numerical integration leaves in `elpd`."""
+    """ArviZ's result, with the error that numerical integration leaves in `elpd`, and what was left out, in words."""
 
     integration_error: float
+    left_out: str
+
+    def __str__(self) -> str:
+        return f"Leaving out {self.left_out}.\n{super().__str__()}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,8 +137,10 @@ def cross_validated(posterior: Posterior, likelihood: Likelihood) -> Validation:
         left_out.append([run.elpd(), run.fitted(), run.pareto_shapes()])
     coords = {units.dimension: units.labels.to_numpy()}
     elpd, fitted, shapes = (xr.DataArray(figure, coords, [units.dimension]) for figure in np.hstack(left_out))
-    error = 0.0 if likelihood.is_exact else _integration_error(likelihood, used.flat, totals)
-    return Validation(_result(elpd, fitted, shapes, draws, error), used, totals.reshape(used.values.shape[1:]))
+    is_checked = likelihood.terms_add_up and not likelihood.is_exact
+    error = _integration_error(likelihood, used.flat, totals) if is_checked else 0.0
+    result = _result(elpd, fitted, shapes, draws, error, likelihood.what_is_left_out)
+    return Validation(result, used, totals.reshape(used.values.shape[1:]))
 
 
 def _integration_error(likelihood: Likelihood, values: Floats, totals: Floats) -> float:
@@ -158,11 +164,14 @@ def _whole_units(pieces: Iterable[Floats], codes: NDArray[np.intp]) -> Iterator[
                 held, start = [], end
 
 
-def _result(elpd: xr.DataArray, fitted: xr.DataArray, shapes: xr.DataArray, draws: int, error: float) -> Any:
+def _result(
+    elpd: xr.DataArray, fitted: xr.DataArray, shapes: xr.DataArray, draws: int, error: float, left_out: str
+) -> Any:
     total, se, p, _ = array_stats.loo_summary(elpd, fitted - elpd)
     good_k = float(min(1 - 1 / np.log10(draws), RELIABLE))
     return LeaveOneOut(
         integration_error=error,
+        left_out=left_out,
         elpd=float(total),
         se=float(se),
         p=float(p),

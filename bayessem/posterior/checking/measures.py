@@ -10,14 +10,14 @@ from bayessem.posterior.checking.residuals import Residuals
 
 TOO_FEW = "There are too few rows or clusters to estimate unrestricted covariances, against which fit is judged."
 _NO_PAIRS = "No two variables clearly vary there, so there is no correlation to reproduce."
-_SRMR = {None: "srmr", 1: "srmr_within", 2: "srmr_between", 3: "srmr_between"}
+_SRMR = {None: "srmr", 1: "srmr_within"}
 
 
 def global_fit(
     groups: Sequence[Discrepancy], null_space: NullSpace, residuals: Sequence[Residuals], seed: int
 ) -> GlobalFit:
     """`groups` and `residuals` are at the same draws. There are no residuals if a saturated fit is lacking."""
-    names = {block.level: _SRMR[block.level] for block in null_space.table.blocks}
+    names = {block.level: _SRMR.get(block.level, "srmr_between") for block in null_space.table.blocks}
     no_reference = groups[0].no_reference
     if not residuals and not no_reference:
         undefined = ["ppp", *INDICES, *names.values()]

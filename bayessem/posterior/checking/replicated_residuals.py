@@ -2,7 +2,7 @@
 
 The same statistics are taken of the data and of each data set that the posterior makes, with the data's covariates,
 clusters and gaps (Gelman, Meng and Stern 1996). They are the correlations and the variances at each level, and the
-means. A variable's part at a level is its mean over that level's unit, minus its mean over the unit above.
+means. A variable's part at a level is its mean over that level's unit, minus its mean over each unit above.
 """
 
 from collections.abc import Iterator, Sequence
@@ -75,11 +75,13 @@ def _parts_by_level(cases: Cases, blocks: Sequence[Block], column: Floats) -> li
     """Split (data set, row) values into (data set, unit) parts, from the lowest level up."""
     units = [cases.at_level(block.level) for block in blocks]
     means = [pd.DataFrame(column.T).groupby(unit.codes).mean().to_numpy().T for unit in units]
-    parts = [
-        means[level] - means[level + 1][:, units[level + 1].codes[units[level].first_rows]]
-        for level in range(len(units) - 1)
-    ]
-    return [*parts, means[-1]]
+    position = {block.unit: level for level, block in enumerate(blocks)}
+    parts = []
+    for block, part, unit in zip(blocks, means, units, strict=True):
+        for parent in map(position.__getitem__, block.unit.parents):
+            part = part - means[parent][:, units[parent].codes[unit.first_rows]]
+        parts.append(part)
+    return parts
 
 
 def _correlations(first: Floats, second: Floats) -> Floats:

@@ -9,7 +9,7 @@ moved away can be added as an innovation of negative variance.
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise, product
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -172,7 +172,8 @@ class _VarianceByLevel:
         where a is the dispersion. With excess zeros, each term is multiplied by the chance that none intervenes. That
         chance is weighted by the counts' means, which shifts its log odds by their covariance with the log mean.
         """
-        shared = _from_each_level_up(variances)
+        holders = _holders(self._table, node.block)
+        shared = _shared_at_each_level(variances, holders)
         mean = np.exp(self._mean(node) + shared[0] / 2)
         dispersion = self._solution.values[self._table.variance_rows[node]]
         mean_products = [mean**2 * np.exp(variance) for variance in shared]
@@ -180,19 +181,27 @@ class _VarianceByLevel:
         for name in self._solution.responses[node].predictors[1:]:
             zero = node._replace(name=name)
             centre = self._mean(zero)
-            spreads = _from_each_level_up([np.maximum(variance, 0) for variance in self._covariances(zero, zero)])
-            shifts = _from_each_level_up(self._covariances(zero, node))
+            spreads = _shared_at_each_level([np.maximum(part, 0) for part in self._covariances(zero, zero)], holders)
+            shifts = _shared_at_each_level(self._covariances(zero, node), holders)
             mean = mean * _no_excess_zero(centre + shifts[0], spreads[0], 0.0, cases=1)
             for level, (spread, shift) in enumerate(zip(spreads, shifts, strict=True)):
                 chance = _no_excess_zero(centre + shifts[0] + shift, spread, spreads[0] - spread, 2 if level else 1)
                 mean_products[level] = mean_products[level] * chance
         mean_products[0] = mean_products[0] + mean
-        return [lower - higher for lower, higher in pairwise(mean_products)]
+        between = [mean_products[level] - mean_products[min(holders[level], default=-1)] for level in holders[0]]
+        return [mean_products[0] - mean_products[-1] - sum(between), *between]
 
 
-def _from_each_level_up(variances: Sequence[Any]) -> list[Any]:
-    """Return the sums from each level to the top, and then 0, which cases of different outer clusters share."""
-    return [sum(variances[level:], 0.0) for level in range(len(variances) + 1)]
+def _holders(table: Table, lowest: int) -> list[list[int]]:
+    """Return, for each level from this block's up, the positions of the levels whose units hold its own."""
+    blocks = [lowest, *table.blocks_above(lowest)]
+    return [[blocks.index(higher) for higher in table.blocks_above(block)] for block in blocks]
+
+
+def _shared_at_each_level(variances: Sequence[Any], holders: Sequence[Sequence[int]]) -> list[Any]:
+    """Return what two cases in one unit of each level share, and then 0 for those that have no unit in common."""
+    shared = [sum((variances[k] for k in above), variance) for variance, above in zip(variances, holders, strict=True)]
+    return [*shared, 0.0]
 
 
 def _no_excess_zero(centre: Any, shared: Any, apart: Any, cases: int) -> Floats:
@@ -234,10 +243,10 @@ def _principal_components(block: int, nodes: Sequence[Node], covariances: Floats
 
 
 def _variance_components(cases: Cases, names: Sequence[str], homes: NDArray[np.intp], depth: int) -> Floats:
-    """Return the (level, covariate, covariate) covariances of a nested analysis of variance of the complete rows.
+    """Return the (level, covariate, covariate) covariances of an analysis of variance of the complete rows.
 
-    The sums of squares within the clusters of one level have the expectation sum_k c_k V_k over the lower levels k,
-    where c_k = n - sum over units of level k of (its size)² / (its cluster's size).
+    The sums of squares within the clusters of one level have the expectation sum_k c_k V_k over the levels k, where
+    c_k = n - sum over the rows of the share of the row's cluster that is also in its unit of level k.
     """
     values = cases.take(names)
     complete = ~np.isnan(values).any(axis=1)
@@ -245,13 +254,19 @@ def _variance_components(cases: Cases, names: Sequence[str], homes: NDArray[np.i
     if len(frame) < 2 or not names:
         return np.zeros((depth, len(names), len(names)))
     units = [cases.at_level(level + 1).codes[complete] for level in range(depth)] + [np.zeros(len(frame), int)]
-    sizes = [np.bincount(codes)[codes] for codes in units]
+
+    def in_both(first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.intp]:
+        cells = pd.factorize(first * (second.max() + 1) + second)[0]
+        return np.bincount(cells)[cells]
+
     sds = frame.std(ddof=0).replace(0, 1).to_numpy()
     squares, weights = [], np.zeros((depth, depth))
     for level in range(depth):
         deviations = (frame - frame.groupby(units[level + 1]).transform("mean")).to_numpy() / sds
         squares.append((deviations.T @ deviations).ravel())
-        weights[level, : level + 1] = [len(frame) - (size / sizes[level + 1]).sum() for size in sizes[: level + 1]]
+        clusters = units[level + 1]
+        sizes = np.bincount(clusters)[clusters]
+        weights[level] = [len(frame) - (in_both(codes, clusters) / sizes).sum() for codes in units[:depth]]
     components = np.linalg.lstsq(weights, np.array(squares))[0].reshape(depth, len(names), len(names))
     # A covariate that is centred or balanced within clusters has a negative estimate between them.
     for component, home in product(components, set(homes.tolist())):

@@ -74,20 +74,17 @@ def plausible_values_of(
 
 
 def cluster_effects_of(
-    posterior: Posterior, likelihood: Likelihood, sample: Sample, level: int, ci_prob: float, seed: int | None
+    posterior: Posterior, likelihood: Likelihood, sample: Sample, level: int | str, ci_prob: float, seed: int | None
 ) -> pd.DataFrame:
     """Return the same four columns for each random intercept, slope and variance, in each cluster of a level."""
     table, values, ci_prob = posterior.spec.table, posterior.thinned(DRAWS), Interval(ci_prob).prob
-    upper_levels = range(2, table.depth + 1)
-    if isinstance(level, bool) or level not in upper_levels:
-        raise BayesSEMError(f"level must be {' or '.join(map(str, upper_levels))} in this model, not {level!r}.")
-    position, frames = int(level) - 1, {}
+    position, frames = _position_of(table, level), {}
     seeds = generator(seed).integers(2**63, size=len(sample.groups))
     for layout, cases in _groups_with_rows(likelihood, sample):
         names: list[Sequence[str]] = [()] * table.depth
         names[position] = table.random_effects(layout.numbers[position])
         by_level = _summaries(likelihood, layout, cases, names, values, ci_prob, seeds[layout.position], are_whole=True)
-        clusters = cases.at_level(level).clusters
+        clusters = cases.at_level(position + 1).clusters
         assert clusters is not None
         labels = clusters.categories.rename("cluster")
         frames[layout.blocks[0].group] = _as_frame(by_level[position], labels, names[position])
@@ -96,11 +93,22 @@ def cluster_effects_of(
     return frames[None] if None in frames else pd.concat(frames, names=["group"])
 
 
+def _position_of(table: Table, level: int | str) -> int:
+    """A level goes by its number, or by the column of its clusters."""
+    _, *units = table.blocks[0].unit.and_ancestors
+    for position, unit in enumerate(units, 1):
+        if level in (unit.level, unit.name):
+            return position
+    raise BayesSEMError(
+        f"level must be {' or '.join(repr(unit.heading) for unit in units)} in this model, not {level!r}."
+    )
+
+
 def _factor_titles(table: Table) -> dict[tuple[int | None, str], str]:
     """Return each factor's column, by its level and name."""
-    factors = dict.fromkeys((block.level, name) for block in table.blocks for name in block.latents)
+    factors = dict.fromkeys((block.unit, name) for block in table.blocks for name in block.latents)
     levels = Counter(name for _, name in factors)
-    return {(level, name): name if levels[name] == 1 else f"{name}[{level}]" for level, name in factors}
+    return {(unit.level, name): name if levels[name] == 1 else f"{name}[{unit.heading}]" for unit, name in factors}
 
 
 def _groups_with_rows(likelihood: Likelihood, sample: Sample) -> list[tuple[Layout, Cases]]:

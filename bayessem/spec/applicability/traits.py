@@ -98,7 +98,7 @@ SURVEY_BEYOND_NORMAL = Trait("a survey with other families or moderation", _is_s
 
 GROUPS = _of_model("groups", lambda table: len(table.groups) > 1)
 LEVELS = _of_model("levels", lambda table: table.has_levels)
-THREE_LEVELS = _of_model("three levels", lambda table: table.depth == 3)
+THREE_LEVELS = _of_model("three levels or crossed clusters", lambda table: table.depth > 2)
 RANDOM_COEFFICIENTS = _of_model("random slopes or variances", lambda table: table.rv_nodes)
 CATEGORIES_WITH_LEVELS = _of_model("ordinal outcomes and levels", lambda table: table.has_levels and table.categories)
 CLASSES = _of_model("latent classes", lambda table: table.classes)

@@ -10,7 +10,7 @@ them, z with variance v, let m_k = E[z^k exp(t z)]. Stein's lemma gives
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -40,6 +40,7 @@ class Expectations:
         self.rows: dict[str, Floats] = {}  # of the covariates' symbols, centred
         self.exponents: dict[str, Polynomial] = {}  # of the exponentials' symbols
         self.tilted: set[str] = set()  # the symbols in these exponents
+        self.crossed: set[int] = set()  # the blocks of crossed classifications, which no other block is above
         self._weights = weights or {}
         self._averages: dict[Monomial, Polynomial] = {}
         self._means: dict[Monomial, Any] = {(): 1}
@@ -89,7 +90,10 @@ class Expectations:
 
     def averaged(self, form: Polynomial, block: int) -> Polynomial:
         """Return the expectation over the symbols of this block and the lower ones, given those of the higher ones."""
-        for lowest in sorted(number for number in set(self.block_of.values()) if number <= block):
+        return self._averaged_over(form, (number for number in set(self.block_of.values()) if number <= block))
+
+    def _averaged_over(self, form: Polynomial, blocks: Iterable[int]) -> Polynomial:
+        for lowest in sorted(blocks):
             terms = []
             for monomial, value in form.terms.items():
                 taken = tuple(symbol for symbol in monomial if self.block_of[symbol] == lowest)
@@ -101,6 +105,8 @@ class Expectations:
 
     def given(self, form: Polynomial, block: int) -> Polynomial:
         """Return the expectation given the symbols of this block and the higher ones."""
+        if block in self.crossed:
+            return self._averaged_over(form, set(self.block_of.values()) - {block})
         return self.averaged(form, block - 1)
 
     def deviation(self, form: Polynomial, block: int) -> Polynomial:

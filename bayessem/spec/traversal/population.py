@@ -8,7 +8,8 @@ units of level k and above,
 
     Cov(a, b) = Σ_k E[Cov(E_k a, E_k b | the levels above k)].
 
-Two cases that share their units from level k up have the terms from k up in common.
+Two cases that share their units from level k up have the terms from k up in common. A crossed classification's term is
+Cov(E_k a, E_k b), given its unit alone. What takes the effects of two classifications together counts for the rows.
 """
 
 from collections.abc import Mapping
@@ -54,6 +55,7 @@ class Population:
     ) -> None:
         self.expectations = expectations
         self.blocks = [traversal.number for traversal in traversals]
+        expectations.crossed.update(t.number for t in traversals if t.table.blocks[t.number].unit.is_crossed)
         self.parts: dict[Node, Polynomial] = {}  # of variables, covariates, products and log SDs
         self.wholes: dict[Node, Polynomial] = {}  # each variable's part, with its parts at the higher levels
         self.observations: dict[str, Polynomial] = {}  # each observed variable, as the sum of all its parts
@@ -112,9 +114,19 @@ class Population:
     def covariances_by_level(self, first: Polynomial, second: Polynomial) -> list[Any]:
         """Return the terms of the sum above, from the lowest level up."""
         expectations, covariances = self.expectations, []
+        by_classification = [
+            sum(
+                expectations.covariance_terms(expectations.given(first, k), second, self.blocks[-1]),
+                expectations.number(0),
+            )
+            for k in self.blocks
+            if k in expectations.crossed
+        ]
         for block in self.blocks:
             covariances.append(sum(expectations.covariance_terms(first, second, block), expectations.number(0)))
             first, second = expectations.averaged(first, block), expectations.averaged(second, block)
+        if by_classification:
+            return [sum(covariances[1:], covariances[0]) - sum(by_classification), *by_classification]
         return covariances
 
     def mean_square_of_scale(self, node: Node) -> Any:

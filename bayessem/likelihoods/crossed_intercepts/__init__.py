@@ -1,0 +1,1 @@
+"""The fast path for one normal outcome with two crossed random intercepts."""

@@ -1,0 +1,1 @@
+"""The general evaluator for rows that lie in several classifications, none of which holds another."""

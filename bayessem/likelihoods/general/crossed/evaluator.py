@@ -1,0 +1,119 @@
+"""The likelihood of one group's crossed rows. Each level has the programs that it would have if it were nested."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.likelihoods.general import integration
+from bayessem.likelihoods.general.crossed.classifications import Classification, classifications_of, crossed_levels
+from bayessem.likelihoods.general.crossed.crossing import Crossing, Points
+from bayessem.likelihoods.general.crossed.effects import drawn_coordinates
+from bayessem.likelihoods.general.crossed.for_sampling import sampled_part
+from bayessem.likelihoods.general.crossed.scores import cluster_scores
+from bayessem.likelihoods.general.crossed.standardization import Standardization
+from bayessem.likelihoods.general.evaluator import PROBES, Evaluator, without_zeros
+from bayessem.likelihoods.general.integrals import PlannedIntegrals
+from bayessem.likelihoods.general.integrand import Wanted
+from bayessem.likelihoods.general.latent_values import LatentValues, given_inputs, on_grids
+from bayessem.likelihoods.general.level import Level, Runner
+from bayessem.likelihoods.general.nesting import Nesting
+from bayessem.likelihoods.general.program import Input
+from bayessem.likelihoods.layout import central_draw, draw_batches, spread_evenly
+
+
+class CrossedEvaluator(Evaluator):
+    """`values` is (row, draw), for every row of the table."""
+
+    @cached_property
+    def levels(self) -> list[Level]:
+        return crossed_levels(self._layout, self._cases)
+
+    @cached_property
+    def _classifications(self) -> list[Classification]:
+        return classifications_of(self.levels, self._cases)
+
+    @property
+    def is_exact(self) -> bool:
+        """The rows' terms rest on drawn effects, even where their total has a closed form."""
+        return False
+
+    def totals(self, values: Floats) -> Floats:
+        """Return each draw's log-likelihood with the effects integrated out, by Laplace's method."""
+        values = without_zeros(self.levels, values)
+        with np.errstate(all="ignore"):
+            central, points = self._near_mode(values)
+            rows = self._with_rules(values, central.in_rows(points))
+            batches = (Crossing(rows, self._classifications, batch) for batch in self._batches(values))
+            return np.hstack([crossing.log_likelihoods(points) for crossing in batches])
+
+    def log_likelihoods(self, values: Floats) -> Floats:
+        """Return the (draw, row) log-likelihoods given the clusters' effects, which are drawn from their posterior.
+
+        With such terms, cross-validation leaves out one row, and keeps the other rows of its clusters.
+        """
+        terms, done = np.empty((values.shape[1], self._cases.n)), 0
+        for crossing, z in self._drawn(values, np.random.default_rng(0)):
+            inputs = {Input.ABOVE: crossing.in_rows(crossing.handed_down(z)[1])}
+            terms[done : done + len(z)] = crossing.rows.log_likelihoods(crossing.parameters, inputs, by_parent=True)
+            done += len(z)
+        return terms
+
+    def scores(self, values: Floats, rows: Sequence[int]) -> Floats:
+        """Return the (draw, cluster of any classification, row) scores of `scores.py`."""
+        values = without_zeros(self.levels, values)
+        with np.errstate(all="ignore"):
+            central, points = self._near_mode(values)
+            return np.vstack([cluster_scores(central.at(batch), points, rows) for batch in self._batches(values)])
+
+    def latent_values(
+        self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator, are_joint: bool = True
+    ) -> list[LatentValues]:
+        """Return the posterior of the wanted variables of the rows and of each classification."""
+        rows, *upper = levels = [replace(level, wanted=names) for level, names in zip(self.levels, wanted, strict=True)]
+        asked = CrossedEvaluator(self._layout, self._cases)
+        asked.levels = [replace(rows, wanted=Wanted()), *upper]
+        batches, runner = [], None
+        for crossing, z in asked._drawn(values, rng):
+            in_rows = crossing.in_rows(crossing.handed_down(z)[1])
+            if runner is None:
+                runner = on_grids(integration.runner_for_cases(rows, crossing.values[:, :1], in_rows[:1]))
+            runners = [runner, *(classification.runner for classification in crossing.classifications)]
+            inputs = [{Input.ABOVE: in_rows}, *(crossing.inputs(k, z) for k in range(len(upper)))]
+            parameters = [level.parameters(crossing.values) for level in levels]
+            batches.append(
+                [given_inputs(*of_level, rng, are_joint) for of_level in zip(runners, parameters, inputs, strict=True)]
+            )
+        return [LatentValues(*map(np.vstack, zip(*of_level, strict=True))) for of_level in zip(*batches, strict=True)]
+
+    def integrals(self, near: Floats) -> PlannedIntegrals:
+        """Return the rows' integrals, with first rules that suit the posterior around these values."""
+        central = self._roughly_at(without_zeros(self.levels, near[:, None]))
+        with np.errstate(all="ignore"):
+            tuning = Standardization.at_mode(central)
+        part_for = partial(sampled_part, self.levels[0], self._classifications, tuning)
+        return self._planned(Nesting([central.rows], central.values), tuning.in_rows, central.values[:, 0], part_for)
+
+    def _roughly_at(self, values: Floats) -> Crossing:
+        return Crossing(self.levels[0].with_rule(integration.rough_rule), self._classifications, values)
+
+    def _near_mode(self, values: Floats) -> tuple[Crossing, Points]:
+        """Return the crossing at a central draw, and points near its mode."""
+        central = self._roughly_at(central_draw(values))
+        return central, central.first_points()
+
+    def _with_rules(self, values: Floats, in_rows: Floats) -> Runner:
+        return integration.runner_for_cases(self.levels[0], spread_evenly(values, PROBES), in_rows)
+
+    def _batches(self, values: Floats) -> list[Floats]:
+        width = 1 + len(self.levels[0].variables.recursion.from_above)
+        return draw_batches(values, 10 * self._cases.n * width**2)
+
+    def _drawn(self, values: Floats, rng: np.random.Generator) -> Iterator[tuple[Crossing, Floats]]:
+        values = without_zeros(self.levels, values)
+        with np.errstate(all="ignore"):
+            tuning = Standardization.at_mode(self._roughly_at(central_draw(values)))
+        central = Crossing(self._with_rules(values, tuning.in_rows), self._classifications, values[:, :1])
+        return drawn_coordinates(central, tuning, values, rng)

@@ -1,0 +1,58 @@
+"""Scores whose outer products sum to about the Fisher information, although crossed rows have no independent unit.
+
+Near the mode e of the effects, the log-likelihood is a sum over the clusters:
+
+    log L ≈ Σ_largest classification log p(its rows | the others' e) + Σ_others log p(e).
+
+Each term is differentiated while e follows the parameters' pull on the means. So the terms are nearly uncorrelated: a
+covariate that describes the items leaves the persons' terms as they are, since the items' effects make up for it. For
+the coefficients of a linear normal model, the outer products have about the exact information as their expectation.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.likelihoods.general.crossed.crossing import Crossing, Points, with_each_moved
+from bayessem.likelihoods.general.nesting import Approximation, Nesting
+
+
+def cluster_scores(crossing: Crossing, start: Points, rows: Sequence[int]) -> Floats:
+    """Return the (draw, cluster of any classification, row of the table) scores."""
+    z, curvature = crossing.mode_from(start)
+    values, steps = with_each_moved(crossing.values, rows)
+    moved = [crossing.at(one) for one in values]
+    points, shifts = crossing.handed_down(z)[1], crossing.responses(z, curvature, moved)
+    largest = int(np.argmax([classification.count for classification in crossing.classifications]))
+
+    by_classification = []
+    for k, point in enumerate(points):
+        terms = _with_rows(crossing, k, points)
+        if k == largest:
+            ends = ([old + move for old, move in zip(points, shift, strict=True)] for shift in shifts)
+            changes = [_with_rows(other, k, end) - terms for other, end in zip(moved, ends, strict=True)]
+        else:
+            approximation = crossing.nestings[k].approximations[1]
+            pull = np.vecmat(approximation.observation - np.matvec(approximation.root, point), approximation.root)
+            here = _integral(crossing.nestings[k], approximation)
+            changes = [
+                _integral(other.nestings[k], approximation) - here - np.vecdot(pull, shift[k])
+                for other, shift in zip(moved, shifts, strict=True)
+            ]
+        by_classification.append(np.stack(changes, axis=2))
+    return np.concatenate(by_classification, axis=1) / steps.T[:, None]
+
+
+def _with_rows(crossing: Crossing, k: int, points: Points) -> Floats:
+    """Return the log-likelihood of each cluster's rows given the other classifications, by Laplace's method."""
+    nesting = crossing.given_others(k, points)
+    at_point, approximation = nesting.approximate(1, points[k]), nesting.approximations[1]
+    return at_point - approximation.log_value(points[k]) + _integral(nesting, approximation)
+
+
+def _integral(nesting: Nesting, approximation: Approximation) -> Floats:
+    """Return the log of each cluster's integral over a normal approximation to its rows, up to a constant."""
+    nesting.set_approximation(1, approximation)
+    log_density, handed = nesting.handed_down(1, None)
+    return log_density + approximation.log_value(handed)
