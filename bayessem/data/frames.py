@@ -24,6 +24,7 @@ from bayessem.data.groups import (
     roles_by_group,
     rows_of_group,
 )
+from bayessem.data.intervals import with_exact_times
 from bayessem.data.levels import notes_on_levels, slope_predictors
 from bayessem.data.occasions import with_occasions
 from bayessem.data.outcomes import notes_on_shapes
@@ -38,6 +39,7 @@ from bayessem.spec.building.roles import Roles, observed_variables, roles_of
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.shapes import Shape
 from bayessem.spec.description.units import Scales
+from bayessem.syntax.changes import processes_in
 from bayessem.syntax.lags import lags_in
 from bayessem.syntax.levels import random_effect_of
 from bayessem.syntax.moderation import is_moderated, with_computed
@@ -89,7 +91,10 @@ def sample_from_frame(frame: pd.DataFrame, written: Statements, options: Options
         *decoded.survey.notes(groups),
         *checked_limits(groups, decoded.outcomes),
     )
-    if decoded.times is not None and lags_in(statements.relations):
+    if decoded.times is not None and processes_in(statements.relations):
+        groups, design, on_time = with_exact_times(groups, design, decoded.times, options)
+        notes = (*notes, *on_time)
+    elif decoded.times is not None and lags_in(statements.relations):
         groups, step, on_time = with_occasions(groups, decoded.times, options)
         design, notes = replace(design, time_step=step), (*notes, *on_time)
     return Sample(tuple(groups), design, scales, notes, frame.index)

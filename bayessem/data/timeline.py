@@ -54,6 +54,10 @@ class Timeline:
         rows[self.slots] = np.arange(len(self.slots))
         return rows
 
+    @cached_property
+    def series_of_slots(self) -> Indices:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
     def side_by_side(self, series: Indices) -> Indices:
         """Return the (occasion, series) slots of some series, with -1 after the end of the shorter ones."""
         occasions = np.arange(self.lengths[series].max())[:, None]

@@ -25,7 +25,6 @@ from scipy.special import log_softmax
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases, filled, with_constant
-from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.simulated_lags import simulated_lags
@@ -239,8 +238,8 @@ class _Simulation:
             return held.get(step.name, step.mean + residual), innovation
 
         if level.recursion.lags:
-            timeline, rng = Timeline.of(self.cases), np.random.default_rng(self.seed_of_gaps)
-            covariates = covariates | simulated_lags(level.recursion, timeline, self.values, above, level.noise, rng)
+            rng = np.random.default_rng(self.seed_of_gaps)
+            covariates = covariates | simulated_lags(level.recursion, self.cases, self.values, above, level.noise, rng)
         try:
             with np.errstate(divide="raise"):
                 known = level.recursion.run(self.values, covariates, 1.0, settle, above)

@@ -149,7 +149,8 @@ class Transform:
         for inequality in self.table.inequalities:
             self.margins.append(self.table.evaluate(inequality.margin, self.values.__getitem__, ON_VALUES))
         for cycles in filterfalse(partial(can_be_scaled, spec), spec.stable_sets):
-            self.margins.append(1 + UNIT_ROOT_MARGIN - spectral_radius(cycles.matrices(self.values.__getitem__)))
+            if not cycles.signs:
+                self.margins.append(1 + UNIT_ROOT_MARGIN - spectral_radius(cycles.matrices(self.values.__getitem__)))
 
     def _independent(self, *kinds: Kind) -> list[int]:
         return [row for row in self.table.independent if self.table.parameters[row].kind in kinds]
@@ -307,12 +308,15 @@ class Transform:
         if row in self._deviations:
             self._values[row] = self._deviations[row] + offset
             return
-        self._set(row, self._bounded(row, *_bounds(entry.prior), offset, self._path_unit(row)))
+        low, high = _bounds(entry.prior)
+        for sign in (cycles.signs[row] for cycles in self.spec.stable_sets if row in cycles.signs):
+            low, high = (max(low or 0.0, 0.0), high) if sign > 0 else (low, min(high or 0.0, 0.0))
+        self._set(row, self._bounded(row, low, high, offset, self._path_unit(row)))
 
     def _path_unit(self, row: int) -> Any:
         entry, path = self.spec.priors[row], self.table.parameters[row]
         is_plain = not entry.offset.terms and path.target in self.table.variance_rows
-        return entry.unit * (self._scale(path.target) / self._scale(path.source_variable) if is_plain else 1.0)
+        return entry.unit * (self._scale(path.target_variable) / self._scale(path.source_variable) if is_plain else 1.0)
 
     def _intercept(self, row: int) -> None:
         entry, node = self.spec.priors[row], self.table.parameters[row].target

@@ -35,7 +35,7 @@ def can_be_scaled(spec: Specification, cycles: StableSet) -> bool:
     table = spec.table
     for lead in cycles.leads:
         entry, lags = spec.priors[lead], [table.parameters[row].lag for row in table.copies[lead]]
-        has_one_lag = all(lags) and len({lag.steps for lag in lags if lag}) == 1
+        has_one_lag = all(lag and lag.steps for lag in lags) and len({lag.steps for lag in lags if lag}) == 1
         if not has_one_lag or entry.offset.terms or np.isfinite(entry.prior.support).any():
             return False
     return all(table.forms[row].copied_row is not None for row in cycles.rows)

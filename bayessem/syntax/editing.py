@@ -5,12 +5,14 @@ from dataclasses import replace
 from itertools import groupby
 
 from bayessem.syntax.scanner import Span, quote
-from bayessem.syntax.statements import Relation, Setting, Statements, Variable
+from bayessem.syntax.statements import Relation, Setting, Statements, Variable, change_of
 
 
 def spell(variable: Variable) -> str:
     if variable.spread_of:
         return f"sd({spell(variable.spread_of)})"
+    if variable.changing:
+        return change_of(spell(variable.changing))
     if variable.lag:
         return variable.lag.written(quote(variable.lag.variable))
     return ":".join(quote(part.name) for part in variable.factors or (variable,))

@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 from typing import Literal, cast
 
 from bayessem.common.errors import BayesSEMError
+from bayessem.syntax.changes import change_term, with_drifts
 from bayessem.syntax.composites import with_composites
 from bayessem.syntax.expressions import expression_from
 from bayessem.syntax.lags import is_lag, read_lag, refuse_misplaced_lags
@@ -77,6 +78,7 @@ def read_statements(text: str) -> Statements:
     if not relations:
         raise BayesSEMError("The model is empty: it relates no variables. Write a line such as 'f =~ x1 + x2 + x3'.")
     refuse_misplaced_lags(relations)
+    relations = with_drifts(relations)
     expanded = with_moderation(with_slopes(with_composites(with_empty_levels(relations, levels))))
     return Statements(text, tuple(expanded), tuple(definitions), tuple(constraints))
 
@@ -234,7 +236,10 @@ def _variable(tokens: Tokens) -> Variable:
         return read_lag(tokens)
     if _is_part(tokens):
         inside = tokens[2].text if len(tokens) == 4 else span_of(tokens[2:-1]).text
-        spread_of = Variable(inside, span_of(tokens[2:-1])) if tokens[0].text == "sd" else None
+        subject = Variable(inside, span_of(tokens[2:-1]))
+        if tokens[0].text == "change":
+            return change_term(subject, span_of(tokens))
+        spread_of = subject if tokens[0].text == "sd" else None
         return Variable(f"{tokens[0].text}({inside})", span_of(tokens), spread_of=spread_of)
     pieces = [piece for piece, _ in _split(tokens, ":")]
     if len(pieces) > 1 and any(map(_is_part, pieces)):  # a level of a categorical predictor, in a product

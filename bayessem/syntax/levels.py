@@ -61,7 +61,7 @@ def _observed_outcomes(relations: Sequence[Relation]) -> list[str]:
     latents |= {effect.name for effect in map(random_effect_of, relations) if effect}
     sides = {"=~": ("rhs",), "~~": ("lhs", "rhs")}
     variables = (getattr(r, side) for r in relations for side in sides.get(r.op, ("lhs",)))
-    outcomes = ((variable.spread_of or variable).name for variable in variables)
+    outcomes = (variable.subject.name for variable in variables)
     return [name for name in dict.fromkeys(outcomes) if name not in latents]
 
 
@@ -120,7 +120,7 @@ def named_by(relation: Relation) -> list[Variable]:
     """Return a relation's two sides, and the variables within a product or an `sd()`."""
     variables = []
     for side in (relation.lhs, relation.rhs):
-        variables += [side.spread_of or side.earlier or side, *side.factors]
+        variables += [side.subject, *side.factors]
     return variables
 
 

@@ -10,8 +10,19 @@ type Operator = Literal["=~", "~", "~~", "~1", "|"]
 type Setting = Literal["fixed", "start", "label", "prior", "lower", "upper", "slope", "column", "correlation"]
 
 
+def change_of(name: str) -> str:
+    return f"change({name})"
+
+
+def variable_in(change: str) -> str:
+    return change.removeprefix("change(")[:-1]
+
+
 class Lag(NamedTuple):
-    """A variable, or its residual, so many occasions earlier and less its mean."""
+    """A variable, or its residual, so many occasions earlier and less its mean.
+
+    In continuous time there are no steps, and the state holds each variable's process at the occasion itself.
+    """
 
     variable: str
     steps: int = 1
@@ -19,10 +30,17 @@ class Lag(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.written(self.variable)
+        return self.written(self.variable) if self.steps else f"process({self.variable})"
+
+    @property
+    def driver(self) -> str:
+        """The name of the equation that moves it on."""
+        return self.variable if self.steps else change_of(self.variable)
 
     def written(self, variable: str) -> str:
         """Return the term, with the variable in this spelling."""
+        if not self.steps:
+            return variable
         inside = f"residual({variable})" if self.of_residual else variable
         return f"lag({inside})" if self.steps == 1 else f"lag({inside},{self.steps})"
 
@@ -39,11 +57,17 @@ class Variable:
     efa_block: str | None = None  # for `efa("e")*f`
     lag: Lag | None = None  # for `lag(y)`
     earlier: "Variable | None" = None  # the `y` of `lag(y)`
+    changing: "Variable | None" = None  # the `y` of `change(y)`
+
+    @property
+    def subject(self) -> "Variable":
+        """The `y` of `sd(y)`, `lag(y)` or `change(y)`. Any other term is its own subject."""
+        return self.spread_of or self.earlier or self.changing or self
 
     @property
     def variables(self) -> tuple["Variable", ...]:
         """The model's variables that this term names."""
-        return self.factors if self.is_computed else (self.spread_of or self.earlier or self,)
+        return self.factors if self.is_computed else (self.subject,)
 
 
 @dataclass(frozen=True, slots=True)

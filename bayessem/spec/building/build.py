@@ -80,6 +80,8 @@ def build_table(
         dummy_coded=design.dummy_coded,
         rotations=rotations,
         classes=options.classes,
+        time_step=design.time_step,
+        short_interval=design.short_interval or design.time_step,
     )
 
     # The rows that follow from others.

@@ -1,8 +1,9 @@
 """Each block's variables, and how they stand to those of the other levels and groups."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from bayessem.spec.building.changes import measured_processes
 from bayessem.spec.building.lags import state_of, trends_in
 from bayessem.spec.building.moderation import moderated_block
 from bayessem.spec.building.outcomes import predictors_and_parts, roles_with_parts
@@ -13,8 +14,9 @@ from bayessem.spec.description.blocks import Block, crossed_units, nested_units
 from bayessem.spec.description.families import Outcome, Outcomes, by_predictor, observed_value
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.parameters import Parameter, kind_of
+from bayessem.syntax.changes import processes_in
 from bayessem.syntax.levels import random_effect_of
-from bayessem.syntax.statements import Operator, Relation
+from bayessem.syntax.statements import Operator, Relation, change_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +61,22 @@ class Context:
         """Whether this variable is held equal to an earlier group's in `kind`."""
         return name in self.linked and kind in (*self.options.group_equal, *self.options.wiggle)
 
+    def is_standardized(self, name: str) -> bool:
+        """Whether `std_lv` fixes this variance."""
+        if not self.options.std_lv:
+            return False
+        return name in _scaling_variances(self.section.relations, self.block.latents)
+
     def row(self, lhs: str, op: Operator, rhs: str) -> Parameter:
         """Return a free parameter of this block."""
-        return Parameter(lhs, op, rhs, kind_of(lhs, op, rhs, self.block.latents), self.number, self.block.suffix)
+        block, kind = self.block, kind_of(lhs, op, rhs, self.block.latents)
+        return Parameter(lhs, op, rhs, kind, self.number, block.suffix, is_of_change=lhs in block.changes)
+
+
+def _scaling_variances(relations: Sequence[Relation], factors: Collection[str]) -> set[str]:
+    """Return the names of the variances that can set the factors' scales. That of a process is its diffusion."""
+    diffusions = {change_of(name) for name in measured_processes(relations) if name in factors}
+    return diffusions | (set(factors) - processes_in(relations).keys())
 
 
 def contexts_of(
@@ -154,7 +169,7 @@ def _unit_variances(lower: Sequence[Relation], outcomes: Outcomes, options: Opti
     """
     scaled = {column for column, outcome in outcomes.items() if outcome.traits.values == "ordinal"}
     if options.std_lv:
-        scaled |= {r.lhs.name for r in lower if r.op == "=~" and r.lhs.name != r.rhs.name}
+        scaled |= _scaling_variances(lower, {r.lhs.name for r in lower if r.op == "=~" and r.lhs.name != r.rhs.name})
     variances = (r for r in lower if r.op == "~~" and r.lhs.name in scaled)
     return frozenset(effect.name for effect in map(random_effect_of, variances) if effect)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import combinations
 
+from bayessem.spec.building.changes import covarying_changes
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.ties import squeezed
 from bayessem.spec.building.written import Key, key_of
@@ -30,7 +31,7 @@ def _candidates(context: Context) -> Iterator[Key]:
     for name in block.observed:
         if name in context.outcomes:
             yield from ((name, "|", f"t{k}") for k in range(1, len(context.design.categories.get(name, ()))))
-    yield from ((name, "~~", name) for name in variables)
+    yield from ((name, "~~", name) for name in (*variables, *block.changes))
     covarying_sets = [block.modelled_covariates, *context.efa_blocks.values()]
     if context.automatic:
         covarying_sets = [roles.exogenous_latents, roles.terminal_outcomes, *covarying_sets]
@@ -38,6 +39,8 @@ def _candidates(context: Context) -> Iterator[Key]:
         pairs = combinations([name for name in names if name not in context.rv_effects], 2)
         yield from ((first, "~~", second) for first, second in pairs)
     yield from ((first, "~~", second) for first, second in context.covarying)
+    if context.automatic and block.changes:
+        yield from ((first, "~~", second) for first, second in covarying_changes(context.section.relations))
     if context.design.has_means:
         yield from ((name, "~1", "") for name in variables)
 
@@ -65,10 +68,11 @@ def _value(context: Context, row: Parameter, sole_indicators: Collection[str]) -
     """Return where an added row is fixed, or None if it is free."""
     match row.kind:
         case "variances":
-            return _variance(context, row.lhs, sole_indicators)
+            return _variance(context, row, sole_indicators)
         case "covariances":
             factors = set(context.block.latents) - context.rv_effects
-            return 0.0 if context.options.orthogonal and {row.lhs, row.rhs} <= factors else None
+            ends = {row.target_variable.name, row.source_variable.name}
+            return 0.0 if context.options.orthogonal and ends <= factors else None
         case "means":
             return _latent_mean(context, row.lhs)
         case "intercepts":
@@ -80,9 +84,9 @@ def _is_zero_unless_written(context: Context, name: str) -> bool:
     return not context.automatic and name not in context.roles.covariates
 
 
-def _variance(context: Context, name: str, sole_indicators: Collection[str]) -> float | None:
-    outcome = context.outcomes.get(name)
-    is_standardized = context.options.std_lv and name in context.block.latents
+def _variance(context: Context, row: Parameter, sole_indicators: Collection[str]) -> float | None:
+    name, variable = row.lhs, row.target_variable.name
+    outcome, is_standardized = context.outcomes.get(name), context.is_standardized(name)
     if name in context.rv_effects:
         return None
     if outcome and outcome.family == "probit":
@@ -90,11 +94,11 @@ def _variance(context: Context, name: str, sole_indicators: Collection[str]) -> 
         return None if context.equal("thresholds", name) and not is_binary else 1.0
     if outcome:
         return outcome.fixed_variance(name)
-    if is_standardized and context.equal("loadings", name) and not context.equal("lv.variances", name):
+    if is_standardized and context.equal("loadings", variable) and not context.equal("lv.variances", variable):
         return None
     if _is_zero_unless_written(context, name):
         return 1.0 if is_standardized else 0.0
-    if name in sole_indicators:
+    if name in sole_indicators or name in context.block.processes:
         return 0.0
     return 1.0 if is_standardized else None
 

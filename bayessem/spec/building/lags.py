@@ -10,6 +10,7 @@ from functools import partial
 from itertools import combinations
 
 from bayessem.common.errors import BayesSEMError, listing
+from bayessem.spec.building.changes import notes_on_changes, refuse_unsupported_changes, with_covariate_processes
 from bayessem.spec.building.products import dependents, products_in
 from bayessem.spec.building.roles import observed_variables, roles_of
 from bayessem.spec.description.families import Outcomes, by_predictor
@@ -22,8 +23,10 @@ from bayessem.syntax.statements import Lag, Relation, Variable
 
 def state_of(relations: Sequence[Relation]) -> tuple[Lag, ...]:
     """Return all that one occasion hands on to the next: the lags that are written, and the shorter ones."""
-    lags = lags_in(relations)
-    return tuple(dict.fromkeys(lag._replace(steps=steps) for lag in lags for steps in range(1, lag.steps + 1)))
+    state: list[Lag] = []
+    for lag in lags_in(relations):
+        state += [*(lag._replace(steps=steps) for steps in range(1, lag.steps)), lag]
+    return tuple(dict.fromkeys(state))
 
 
 def trends_in(relations: Sequence[Relation], options: Options) -> set[str]:
@@ -35,7 +38,7 @@ def trends_in(relations: Sequence[Relation], options: Options) -> set[str]:
 
 def carried_over(relations: Sequence[Relation], names: Sequence[str]) -> list[str]:
     """Return those of the names that are lagged, or on which a lagged variable depends."""
-    lagged = {lag.variable for lag in lags_in(relations) if not lag.of_residual}
+    lagged = {lag.variable for lag in lags_in(relations) if lag.steps and not lag.of_residual}
     if not lagged:
         return []
     return [name for name, later in dependents(relations, names).items() if not lagged.isdisjoint({name, *later})]
@@ -51,7 +54,7 @@ def with_covariate_models(relations: Sequence[Relation], options: Options) -> tu
     """Give each covariate that needs a model an autoregression, and let their residuals covary."""
     covariates = covariates_to_model(relations, options)
     if not covariates:
-        return tuple(relations)
+        return with_covariate_processes(relations, options)
     if options.defaults != "sem":
         name = covariates[0].name
         raise covariates[0].span.error(
@@ -68,6 +71,7 @@ def with_covariate_models(relations: Sequence[Relation], options: Options) -> tu
 def notes_on_lags(relations: Sequence[Relation], options: Options) -> Iterator[str]:
     if options.time and not lags_in(relations):
         yield f"The text has no lag(), so the order in '{options.time}' plays no part."
+    yield from notes_on_changes(_of_occasions(relations))
     if names := [variable.name for variable in covariates_to_model(_of_occasions(relations), options)]:
         yield (
             f"The effects of {listing(names)} carry over, and gaps hide their earlier values. So each has an "
@@ -82,6 +86,7 @@ def _of_occasions(relations: Sequence[Relation]) -> list[Relation]:
 
 
 def refuse_unsupported_lags(relations: Sequence[Relation], options: Options, outcomes: Outcomes) -> None:
+    refuse_unsupported_changes(relations, _of_occasions(relations), options)
     terms = [relation for relation in relations if relation.rhs.lag]
     if not terms:
         return
@@ -92,7 +97,7 @@ def refuse_unsupported_lags(relations: Sequence[Relation], options: Options, out
         if relation not in occasions:
             raise relation.rhs.span.error(f"only occasions have an order. Move {relation.rhs.name} to 'level: 1'.")
     _refuse_unsupported_design(options)
-    for relation in terms:
+    for relation in (relation for relation in terms if not relation.lhs.changing):
         _refuse_lag_of(relation.rhs, occasions, options, outcomes)
     _refuse_varying_dynamics(occasions, outcomes)
 
@@ -106,7 +111,7 @@ def _refuse_unsupported_design(options: Options) -> None:
     for option in ("classes", "sampling_weights", "frequency_weights"):
         if getattr(options, option):
             raise BayesSEMError(
-                f"{option}= acts on independent rows, and with lag() the rows depend on each other. Leave it out."
+                f"{option}= acts on independent rows, and those of a series depend on each other. Leave it out."
             )
 
 

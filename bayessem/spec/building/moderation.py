@@ -14,7 +14,7 @@ from bayessem.spec.description.table import Block, Node, Parameter, Table
 from bayessem.spec.description.units import Scales
 from bayessem.syntax.levels import random_effect_of
 from bayessem.syntax.moderation import coefficient_column, columns_in, log_sd
-from bayessem.syntax.statements import Relation
+from bayessem.syntax.statements import Lag, Relation
 
 MODERATED = "a model with a latent product, sd() or column()"
 
@@ -53,6 +53,8 @@ def causes_in(table: Table, number: int) -> dict[str, list[str]]:
     for _, path in table.slopes:
         if path.block == number:
             causes[path.target.name].append(path.source.name)
+    for name in block.processes:
+        causes[name].append(Lag(name, steps=0).name)
     return causes | {name: [*causes[name], log_sd(name)] for name in block.spreads}
 
 

@@ -57,7 +57,7 @@ def by_column(statements: Statements, options: Options) -> Statements:
     def column_of(variable: Variable, is_predictor: bool) -> Variable:
         if variable.factors and is_predictor:
             return _product_of(variable, [column_of(part, True) for part in variable.factors])
-        if variable.spread_of or variable.lag or not variable.name.endswith(")"):
+        if variable.subject is not variable or not variable.name.endswith(")"):
             return variable
         with_this_level = (name for name in nominal if variable.name.startswith(f"{name}("))
         column = parts.get(variable.name) or next(with_this_level, None)
@@ -79,7 +79,7 @@ def _product_of(term: Variable, parts: Sequence[Variable]) -> Variable:
 
 def refuse_unknown_part(variable: Variable) -> None:
     """Refuse `a(b)`, once it is known to be neither a part of an outcome nor a level of a predictor."""
-    if variable.lag or not (variable.name.endswith(")") and variable.span.text.endswith(")")):
+    if variable.lag or variable.changing or not (variable.name.endswith(")") and variable.span.text.endswith(")")):
         return
     head, _, inside = variable.name[:-1].partition("(")
     if head == ZERO:

@@ -40,7 +40,7 @@ def _lacking_intercepts(lower: Sequence[Relation], upper: Sequence[Relation], la
     """
     below, above = roles_of(lower), roles_of(upper)
     named = set(above.variables)
-    outcomes = {(r.lhs.spread_of or r.lhs).name for _, r in _effects_among(above.latents, lower) if r.op != "=~"}
+    outcomes = {r.lhs.subject.name for _, r in _effects_among(above.latents, lower) if r.op != "=~"}
     needed: set[str] = set()
     for outcome, later in dependents(lower, (outcomes | lagged) - named).items():
         if outcome in below.observed or named.isdisjoint(later):
@@ -59,7 +59,7 @@ def covarying_effects(
     roles = roles_of(relations)
     random = list(_effects_among(roles.latents, lower))
     effects = {name for name, _ in random}
-    outcomes = {(r.rhs if r.op == "=~" else r.lhs.spread_of or r.lhs).name for _, r in random}
+    outcomes = {(r.rhs if r.op == "=~" else r.lhs.subject).name for _, r in random}
     implied = {r.lhs.name for r in relations if r.is_implied}
     indicators = {r.rhs.name for r in relations if r.op == "=~" and r.lhs.name != r.rhs.name}
     joined = {frozenset((r.lhs.name, r.rhs.name)) for r in relations if r.op == "~"}

@@ -27,14 +27,14 @@ def _unique(names: Iterable[str]) -> tuple[str, ...]:
 def _described_by(relation: Relation) -> tuple[Variable, ...]:
     """Return the variables to which a relation gives a variance, a covariance, a mean or a threshold."""
     if relation.op == "~~":
-        return relation.lhs, relation.rhs
+        return relation.lhs.subject, relation.rhs.subject
     return relation.lhs.variables if relation.op in ("~1", "|") or relation.lhs.spread_of else ()
 
 
 def roles_of(relations: Sequence[Relation]) -> Roles:
     latents = _unique(r.lhs.name for r in relations if r.op == "=~")
     indicators = _unique(r.rhs.name for r in relations if r.op == "=~" and r.rhs.name != r.lhs.name)
-    outcomes = _unique(r.lhs.name for r in relations if r.op == "~" and not r.lhs.spread_of)
+    outcomes = _unique(r.lhs.subject.name for r in relations if r.op == "~" and not r.lhs.spread_of)
     predictors = {v.name: v for r in relations if r.op == "~" for v in r.rhs.variables}
     described = _unique(variable.name for relation in relations for variable in _described_by(relation))
     caused = {*indicators, *outcomes}
@@ -45,7 +45,9 @@ def roles_of(relations: Sequence[Relation]) -> Roles:
         if name not in caused and name not in latents and not any(f.name in outcomes for f in variable.factors)
     ]
     simultaneous = {v.name for r in relations if r.op == "~" and not r.rhs.lag for v in r.rhs.variables}
-    terminal = [name for name in outcomes if name not in indicators and name not in simultaneous]
+    processes = {r.lhs.changing.name for r in relations if r.lhs.changing}  # their diffusions covary instead
+    not_terminal = {*indicators, *simultaneous, *processes}
+    terminal = [name for name in outcomes if name not in not_terminal]
     return Roles(
         latents=latents,
         observed=tuple(

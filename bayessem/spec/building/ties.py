@@ -92,7 +92,7 @@ def _by_label(rows: Sequence[Parameter], blocks: Sequence[Block]) -> list[list[i
 
 
 def _equality_kind(row: Parameter, block: Block) -> str:
-    latent = row.lhs in block.latents or row.rhs in block.latents
+    latent = not {row.target_variable.name, row.source_variable.name}.isdisjoint(block.latents)
     if row.composite:
         return "composite.weights"
     if row.lhs in block.modelled_covariates:

@@ -112,8 +112,7 @@ def _default_value(context: Context, row: Parameter, markers: Mapping[str, str])
     if row.op == "=~" and markers.get(row.lhs) == row.rhs and by_marker:
         # A later group's marker is freed, to be fixed again by its tie to the first group.
         return None if context.equal("loadings", row.lhs) and "loadings" not in options.wiggle else 1.0
-    is_factor = row.lhs in context.block.latents and row.lhs not in context.rv_effects
-    if row.kind == "variances" and is_factor and options.std_lv:
+    if row.kind == "variances" and context.is_standardized(row.lhs) and row.lhs not in context.rv_effects:
         return 1.0
     return 0.0 if row.op == "~1" and row.lhs in context.mean_elsewhere else None
 

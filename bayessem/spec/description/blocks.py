@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bayessem.spec.description.shapes import Shape
 from bayessem.syntax.moderation import log_sd
-from bayessem.syntax.statements import Lag
+from bayessem.syntax.statements import Lag, change_of
 
 _LEVEL_TITLES = {1: "Within clusters", 2: "Between clusters", 3: "Between outer clusters"}
 
@@ -87,9 +87,19 @@ class Block:
         return ",".join(labels) if labels else None
 
     @property
+    def processes(self) -> tuple[str, ...]:
+        """The variables that have a process in continuous time, in the order of the state."""
+        return tuple(lag.variable for lag in self.lags if not lag.steps)
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """Their `change()`. Each has a variance, which is the diffusion, and no intercept."""
+        return tuple(map(change_of, self.processes))
+
+    @property
     def terms(self) -> tuple[str, ...]:
         """The ends of paths that are no variables."""
-        return (*self.products, *map(log_sd, self.spreads), *(lag.name for lag in self.lags))
+        return (*self.products, *map(log_sd, self.spreads), *(lag.name for lag in self.lags), *self.changes)
 
     @property
     def suffix(self) -> str:

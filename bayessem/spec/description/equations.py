@@ -4,7 +4,8 @@
 
 An intercept has no operand, and a plain path has one. A coefficient that is itself a variable is one more operand,
 whether the text writes it as a product `f:g`, as `column("t")` or as `rv("s")`. A log SD has such an equation too, in
-which a random log variance is an operand with the weight 1/2.
+which a random log variance is an operand with the weight 1/2. In continuous time a variable's process is an operand
+with no parameter.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from bayessem.spec.description.linear import exact
 from bayessem.spec.description.parameters import Operand
 from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.syntax.moderation import log_sd
+from bayessem.syntax.statements import Lag
 
 HALF = Fraction(1, 2)
 
@@ -30,6 +32,8 @@ def summands_of(table: Table, node: Node) -> list[Summand]:
     if node.name in table.blocks[node.block].products:
         return [Summand(None, operands_of_product(table, node))]
     summands = [Summand(table.intercept_rows[node])] if node in table.intercept_rows else []
+    if node.name in table.blocks[node.block].processes:
+        summands.append(Summand(None, (Operand(Lag(node.name, steps=0).name),)))
     for row, path in table.paths_to[node]:
         summands.append(Summand(row, (_predictor(table, path),)))
     for _, path in table.slopes:

@@ -11,7 +11,7 @@ from bayessem.spec.description.families import observed_value
 from bayessem.syntax.expressions import Expression
 from bayessem.syntax.moderation import coefficient_column
 from bayessem.syntax.scanner import Span
-from bayessem.syntax.statements import Lag, Operator
+from bayessem.syntax.statements import Lag, Operator, variable_in
 
 type Kind = Literal[
     "loadings", "regressions", "covariances", "variances", "intercepts", "means", "thresholds", "memberships"
@@ -63,6 +63,7 @@ class Parameter:
     composite: str | None = None  # of which this path is a weight
     by_class: bool = False  # written with a value or a label for each class, and so not held equal
     lag: Lag | None = None  # of a path's predictor
+    is_of_change: bool = False  # a drift or a diffusion
 
     @property
     def column(self) -> str | None:
@@ -101,18 +102,27 @@ class Parameter:
         """Where a path starts."""
         if self.by_value:
             return Node(self.block, observed_value(self.rhs))
+        if self.lag:
+            return Node(self.block, self.lag.name)
         name = self.lhs if self.op == "=~" else self.rhs
         return Node(self.block, f"{name}:{coefficient_column(self.column)}" if self.column else name)
 
     @property
     def source_variable(self) -> Node:
-        """The source or, if that is a lag, the variable whose sign and scale it has."""
-        return Node(self.block, self.lag.variable) if self.lag else self.source
+        """The source or, if that is a lag or a change, the variable whose sign and scale it has."""
+        if self.lag:
+            return Node(self.block, self.lag.variable)
+        return Node(self.block, variable_in(self.rhs)) if self.is_of_change else self.source
 
     @property
     def target(self) -> Node:
         """Where a path ends, or the variable that any other row is about."""
         return Node(self.block, self.rhs if self.op == "=~" else self.lhs)
+
+    @property
+    def target_variable(self) -> Node:
+        """Likewise."""
+        return Node(self.block, variable_in(self.lhs)) if self.is_of_change else self.target
 
     def error(self, message: str) -> BayesSEMError:
         return self.span.error(message) if self.span else BayesSEMError(message)

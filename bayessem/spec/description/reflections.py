@@ -20,7 +20,7 @@ def _carriers(table: Table, nodes: Sequence[Node]) -> list[int]:
     bits = {node: 1 << place for place, node in enumerate(nodes)}
     for number, name in ((number, name) for number, block in enumerate(table.blocks) for name in block.products):
         bits[Node(number, name)] = reduce(xor, (bits.get(Node(number, part), 0) for part in table.products[name]))
-    return [bits.get(p.target, 0) ^ bits.get(p.source_variable, 0) * (p.op != "|") for p in table.parameters]
+    return [bits.get(p.target_variable, 0) ^ bits.get(p.source_variable, 0) * (p.op != "|") for p in table.parameters]
 
 
 def flipped_rows(table: Table, reflection: Reflection) -> list[int]:

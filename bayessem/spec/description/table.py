@@ -54,6 +54,8 @@ class Table:
     spread_origins: Mapping[str, float] = field(default_factory=dict)  # from which far predictors of a log SD count
     # For the row of each random variance whose residual covaries: the weights of the rows that sum to its logarithm.
     mean_log_variances: Mapping[int, Mapping[int, Fraction]] = field(default_factory=dict)
+    time_step: float = 1.0  # the length of one lag, or in continuous time the median interval
+    short_interval: float = 1.0  # the lower quartile of the intervals, against which a drift counts as fast
 
     @cached_property
     def outcome_of(self) -> Mapping[str, Outcome]:

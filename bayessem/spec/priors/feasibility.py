@@ -17,13 +17,14 @@ from bayessem.spec.description.paths import loops_of
 from bayessem.spec.description.table import Inequality, Node, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.priors.default_priors import Assignment
+from bayessem.spec.priors.pilot.processes import without_processes
 from bayessem.spec.traversal.moments import as_array, implied_moments
 
 
 def refuse_impossible(table: Table, priors: Mapping[int, Assignment]) -> None:
     _check_variances(table)
     _check_thresholds(table)
-    _check_moments(table)
+    _check_moments(without_processes(table) if any(block.processes for block in table.blocks) else table)
     if table.inequalities:
         _check_inequalities(table, priors)
 

@@ -11,16 +11,29 @@ and e. A series that started n steps ago has the covariance
 
 With fixed coefficients n is so large that P is the stationary covariance, and it overflows if A is unstable. Random
 coefficients are normal, so some person's A is unstable in every draw. Those series start 32 steps back.
+
+In continuous time a step is any interval, by default the median one. G is then 0, and Q is the W of `diffusion.py`.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bayessem.spec.description.functions import functions_for
+from bayessem.spec.traversal.diffusion import processes_of
 from bayessem.spec.traversal.polynomials import ONE, Polynomial
 from bayessem.spec.traversal.recursion import Recursion, Step
+from bayessem.spec.traversal.square_matrices import Matrix, matrix_sum, product, symmetric_product
 
-type Matrix = list[list[Any]]
+__all__ = [
+    "Matrix",
+    "Transition",
+    "first_covariance",
+    "matrix_sum",
+    "product",
+    "scale_of",
+    "symmetric_product",
+    "transition_of",
+]
 
 DOUBLINGS, DOUBLINGS_IF_RANDOM = 16, 5
 
@@ -29,16 +42,17 @@ class Transition(NamedTuple):
     carry: Matrix  # A
     shocks: Matrix  # G
     variances: dict[str, Any]  # of the innovations, by their variables
+    diffused: Matrix | None = None  # W
 
     @property
     def noise(self) -> Matrix:
         """Q."""
         variances = [*self.variances.values()]
         weighted = [[weight * variance for weight, variance in zip(row, variances, strict=True)] for row in self.shocks]
-        return symmetric_product(weighted, self.shocks)
+        return self.diffused or symmetric_product(weighted, self.shocks)
 
 
-def transition_of(recursion: Recursion, values: Any, above: Mapping[str, Any]) -> Transition:
+def transition_of(recursion: Recursion, values: Any, above: Mapping[str, Any], interval: Any = None) -> Transition:
     """`above` holds what the person hands down, of which the random slopes and variances matter."""
     variances: dict[str, Any] = {}
 
@@ -54,7 +68,12 @@ def transition_of(recursion: Recursion, values: Any, above: Mapping[str, Any]) -
     handed = {name: ONE * value for name, value in above.items()}
     known = recursion.run(values, inputs, ONE, settle, handed)
     following = recursion.next_state(values, known, ONE, handed)
-    return Transition(_weights(following, state), _weights(following, [*variances]), variances)
+    shocks = _weights(following, [*variances])
+    if not recursion.table.blocks[recursion.number].processes:
+        return Transition(_weights(following, state), shocks, variances)
+    processes = processes_of(recursion, values, above)
+    carry, diffused = processes.after(recursion.table.time_step if interval is None else interval)
+    return Transition(carry, shocks, variances, diffused)
 
 
 def scale_of(step: Step) -> Any:
@@ -75,25 +94,3 @@ def first_covariance(recursion: Recursion, transition: Transition) -> Matrix:
         covariance = matrix_sum(covariance, symmetric_product(product(power, covariance), power))
         power = product(power, power)
     return covariance
-
-
-def product(left: Matrix, right: Matrix) -> Matrix:
-    return [[_dot(row, column) for column in zip(*right, strict=True)] for row in left]
-
-
-def symmetric_product(left: Matrix, right: Matrix) -> Matrix:
-    """Return left right', which is known to be symmetric."""
-    lower = [[_dot(row, other) for other in right[: i + 1]] for i, row in enumerate(left)]
-    return [[lower[max(i, j)][min(i, j)] for j in range(len(left))] for i in range(len(left))]
-
-
-def matrix_sum(left: Matrix, right: Matrix) -> Matrix:
-    return [[a + b for a, b in zip(*rows, strict=True)] for rows in zip(left, right, strict=True)]
-
-
-def _dot(row: Sequence[Any], column: Sequence[Any]) -> Any:
-    return sum((a * b for a, b in zip(row, column, strict=True) if not (_is_zero(a) or _is_zero(b))), 0.0)
-
-
-def _is_zero(value: Any) -> bool:
-    return isinstance(value, int | float) and value == 0

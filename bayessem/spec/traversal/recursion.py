@@ -13,7 +13,8 @@ higher parts of its observed variables, its random slopes, and its random log va
 It adds its own parts to those, and hands them down. Crossed classifications take nothing, and the rows take the sum of
 what they all hand down.
 
-In a series, a block takes its lags as it takes its covariates, and `next_state` gives those of the next occasion.
+In a series, a block takes its lags as it takes its covariates, and `next_state` gives those of the next occasion. In
+continuous time it takes its processes likewise, and `diffusion.py` moves them on by the `drift` and the `diffusion`.
 
 The simulator, the PyMC model, the general evaluator and the moments differ only in how they `settle` each variable.
 """
@@ -27,11 +28,13 @@ from typing import Any, NamedTuple
 
 from bayessem.spec.building.moderation import causes_in
 from bayessem.spec.description.equations import Summand, summands_of
+from bayessem.spec.description.functions import functions_for
 from bayessem.spec.description.parameters import Operand
 from bayessem.spec.description.paths import loops_in_order, reached
 from bayessem.spec.description.shapes import Shape
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import Sparse, reduced_form
+from bayessem.spec.traversal.square_matrices import Matrix
 from bayessem.syntax.moderation import log_sd
 from bayessem.syntax.statements import Lag
 
@@ -89,7 +92,7 @@ class Recursion:
     @cached_property
     def has_random_dynamics(self) -> bool:
         """Whether a random slope lies on a way from one occasion's state to the next's."""
-        state, lagged = {lag.name for lag in self.lags}, {lag.variable for lag in self.lags}
+        state, lagged = {lag.name for lag in self.lags}, {lag.driver for lag in self.lags}
         before_lagged = lagged.union(*(reached(name, self.causes) for name in lagged))
         return any(
             path.target.name in before_lagged and state & {path.source.name, *reached(path.source.name, self.causes)}
@@ -110,7 +113,7 @@ class Recursion:
     def linked(self) -> set[str]:
         """The variables that affect another, or whose residuals covary."""
         causes = {cause for names in self.causes.values() for cause in names}
-        causes |= {lag.variable for lag in self.lags}
+        causes |= {lag.driver for lag in self.lags}
         return causes | {first for first, second in self._covariances if first != second}
 
     def has_residual(self, name: str) -> bool:
@@ -167,6 +170,8 @@ class Recursion:
         earlier: dict[str, _Residual] = {}
         for loop in self._loops:
             first = loop[0]
+            if first in table.blocks[self.number].changes:  # it acts between the occasions
+                continue
             inputs = {name: self._input(name, loop, values, known, above, one) for name in loop}
             if Node(self.number, first) not in table.variance_rows:  # a product or a log SD
                 known[first] = inputs[first]
@@ -187,6 +192,8 @@ class Recursion:
         lagged_residuals = [lag.name for lag in self.lags if lag.of_residual]
 
         def following(lag: Lag) -> Any:
+            if not lag.steps:  # a process, before any time has passed
+                return known[lag.name]
             if lag.steps > 1:
                 return known[lag._replace(steps=lag.steps - 1).name]
             if lag.of_residual:
@@ -194,6 +201,30 @@ class Recursion:
             return known[lag.variable]
 
         return [following(lag) for lag in self.lags]
+
+    def drift(self, values: Any, above: Mapping[str, Any]) -> Matrix:
+        """Return the effect of each process on each one's change."""
+        effects = {
+            (path.lhs, path.rhs): above[path.slope] if path.slope else values[row]
+            for row, path in (*self.table.paths, *self.table.slopes)
+            if path.block == self.number
+        }
+        block = self.table.blocks[self.number]
+        return [[effects.get((change, name), 0.0) for name in block.processes] for change in block.changes]
+
+    def diffusion(self, values: Any, above: Mapping[str, Any]) -> Matrix:
+        """Return the covariances of the changes' random parts, for one unit of time."""
+        block = self.table.blocks[self.number]
+        scales: dict[str, Any] = dict.fromkeys(block.changes, 1.0)
+        for change in filter(block.spreads.__contains__, block.changes):
+            logarithm = self._input(log_sd(change), [], values, {}, above, 1.0)
+            scales[change] = functions_for(logarithm)["exp"](logarithm)
+
+        def entry(first: str, second: str) -> Any:
+            row = self._covariances.get((first, second))
+            return 0.0 if row is None else values[row] * (scales[first] * scales[second])
+
+        return [[entry(first, second) for second in block.changes] for first in block.changes]
 
     def _input(
         self, name: str, left_out: list[str], values: Any, known: Mapping[str, Any], above: Mapping[str, Any], one: Any

@@ -3,6 +3,8 @@
 The state moves by s[t + 1] = A s[t] + noise, which is stable if the spectral radius of A is below 1. That restricts the
 coefficients as a whole, and a single one may exceed 1. Only the lags that lead back to themselves matter, so A splits
 into cycles. A cycle with a random coefficient is not restricted, and nor is one whose coefficients are all fixed.
+
+In continuous time A is exp(F t), which is stable if all eigenvalues of the drift F have negative real parts.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +18,11 @@ from bayessem.common.arrays import Floats
 from bayessem.spec.description.paths import loops_in_order, reached, unrelated_sets
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.values import generic_values
+from bayessem.spec.traversal.diffusion import exponential
 from bayessem.spec.traversal.dynamics import Matrix, transition_of
 from bayessem.spec.traversal.moments import as_array
 from bayessem.spec.traversal.recursion import Recursion
+from bayessem.spec.traversal.square_matrices import part_of
 
 UNIT_ROOT_MARGIN = 1e-4  # an equality may impose a unit root, whose computed radius is a little over 1
 
@@ -45,6 +49,14 @@ class StableSet:
         """The independent rows from which those follow."""
         return list(dict.fromkeys(term for row in self.rows for term in self.table.forms[row].terms))
 
+    @cached_property
+    def signs(self) -> dict[int, int]:
+        """The sign of each of the leads, if the region is where they have these signs. Otherwise it is empty."""
+        by_cycle = [_signs_of(cycle) for cycle in self.cycles]
+        needed = {(self.table.forms[row].copied_row, sign) for signs in by_cycle for row, sign in signs.items()}
+        signs = {lead: sign for lead, sign in needed if lead is not None}
+        return signs if all(by_cycle) and len(signs) == len(needed) else {}
+
     def matrices(self, value_of: Callable[[int], Any]) -> list[Matrix]:
         """Return each cycle's part of A. Of the other lagged paths, no value is asked for."""
         return [_carry(cycle, value_of) for cycle in self.cycles]
@@ -68,14 +80,15 @@ def _fixed_cycles(recursion: Recursion) -> Iterator[Cycle]:
     values = generic_values(table)
 
     def carry_at(effect: float) -> Floats:
-        return np.array(transition_of(recursion, values, dict.fromkeys(recursion.from_above, effect)).carry)
+        above = dict.fromkeys(recursion.from_above, effect)
+        return np.array(recursion.drift(values, above) or transition_of(recursion, values, above).carry)
 
     carry, in_another_person = carry_at(0.31), carry_at(0.73)
     is_linked = np.abs(carry) > 1e-12
     for places in loops_in_order({place: np.flatnonzero(line).tolist() for place, line in enumerate(is_linked)}):
         cells = np.ix_(places, places)
         members = [lags[place] for place in places]
-        variables = {lag.variable for lag in members}
+        variables = {lag.driver for lag in members}
         upstream = variables.union(*(reached(name, recursion.causes) for name in variables))
         rows = [
             row
@@ -94,5 +107,26 @@ def _carry(cycle: Cycle, value_of: Callable[[int], Any]) -> Matrix:
     for row, path in recursion.table.paths:
         if path.block == recursion.number and (row in cycle.rows or not path.lag):
             values[row] = value_of(row)
-    carry = transition_of(recursion, values, dict.fromkeys(recursion.from_above, 0.0)).carry
-    return [[carry[i][j] for j in cycle.places] for i in cycle.places]
+    above = dict.fromkeys(recursion.from_above, 0.0)
+    if drift := recursion.drift(values, above):
+        return exponential(part_of(drift, cycle.places), recursion.table.time_step)
+    return part_of(transition_of(recursion, values, above).carry, cycle.places)
+
+
+def _signs_of(cycle: Cycle) -> dict[int, int]:
+    """Return the signs that make a drift stable, by row, where signs alone decide that.
+
+    They do for one process, and for an oscillator F = [[0, c], [a, b]] with a fixed c, which needs b < 0 and a c < 0.
+    """
+    table = cycle.recursion.table
+    paths = {row: table.parameters[row] for row in cycle.rows}
+    own = [row for row, path in paths.items() if path.is_of_change and path.source_variable == path.target_variable]
+    fixed = [row for row in paths if row in table.constants]
+    if len(own) != 1 or own == fixed:
+        return {}
+    if len(cycle.places) == 1:
+        return {own[0]: -1}
+    if len(cycle.places) == 2 and len(fixed) == 1:
+        (restoring,) = set(paths) - {*own, *fixed}
+        return {own[0]: -1, restoring: -int(np.sign(table.constants[fixed[0]]))}
+    return {}

@@ -51,6 +51,13 @@ class Belief:
         for other, covariance in row.items():
             self._covariances[other][name] = covariance
 
+    def add_apart(self, names: Sequence[str], covariance: Matrix) -> None:
+        """Add unknowns with the mean 0, which are independent of the others."""
+        for name in names:
+            self.add(name, Polynomial(), 0.0)
+        for name, row in zip(names, covariance, strict=True):
+            self._covariances[name].update(zip(names, row, strict=True))
+
     def observe(self, name: str, value: Any, is_seen: Any = 1.0) -> Any:
         """Condition on an unknown's value where `is_seen` is 1, and not where it is 0. Return its log-density."""
         is_unseen, with_name = 1.0 - is_seen, dict(self._covariances[name])

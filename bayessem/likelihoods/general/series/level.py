@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayessem.common.arrays import Floats
+from bayessem.data.intervals import with_intervals
 from bayessem.data.sample import Cases
 from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.general.kernel import Task
@@ -26,7 +27,8 @@ class SeriesLevel(Level):
     @classmethod
     def of(cls, by_row: Level) -> "SeriesLevel":
         """Join a level's rows into their series."""
-        rows, timeline = by_row.units, Timeline.of(by_row.units)
+        rows = with_intervals(by_row.units) if by_row.variables.block.processes else by_row.units
+        timeline = Timeline.of(rows)
         first = timeline.first_rows
         parents = np.unique(by_row.parents[first], return_inverse=True)[1]
         units = Cases(rows.columns, rows.values[first], rows.index[first])

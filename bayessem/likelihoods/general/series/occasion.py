@@ -16,8 +16,10 @@ from bayessem.data.timeline import Timeline
 from bayessem.kernels.parts import lower_triangle
 from bayessem.likelihoods.general.program import Input
 from bayessem.likelihoods.general.series.belief import Belief
+from bayessem.likelihoods.general.series.interval import after_interval
 from bayessem.likelihoods.general.series.program import SeriesProgram, SeriesRecorder
 from bayessem.likelihoods.general.variables import Variables
+from bayessem.spec.traversal.diffusion import processes_of
 from bayessem.spec.traversal.dynamics import first_covariance, scale_of, transition_of
 from bayessem.spec.traversal.polynomials import ONE, Polynomial
 from bayessem.spec.traversal.recursion import Step
@@ -52,6 +54,9 @@ class Occasion:
         inputs |= {lag.name: Polynomial.of(lag.name) for lag in recursion.lags}
         self.forms = recursion.run(recorder.values, inputs, ONE, self._settle, handed)
         self.next_state = [form.without(()) for form in recursion.next_state(recorder.values, self.forms, ONE, handed)]
+        if variables.block.processes:
+            processes = processes_of(recursion, recorder.values, above)
+            self.next_state = after_interval(processes, recorder, variables, rows, belief)
 
     def _data(self, name: str) -> Any:
         return self._rows.take([name])[:, 0]

@@ -17,6 +17,7 @@ from bayessem.spec.priors.pilot.estimate import Pilot
 from bayessem.spec.priors.pilot.lags import with_lags, without_lags
 from bayessem.spec.priors.pilot.linear import linear_pilot
 from bayessem.spec.priors.pilot.moderation import with_moderation
+from bayessem.spec.priors.pilot.processes import with_processes, without_processes
 from bayessem.spec.priors.pilot.random_effects import with_random_effects, without_random_effects
 
 __all__ = ["Pilot", "pilot_of"]
@@ -35,6 +36,8 @@ def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale], t
     if table.rv_nodes:
         pilot = with_random_effects(table, scales, pilot_of(without_random_effects(table), scales, conventions))
         return with_moderation(table, scales, pilot) if table.is_moderated else pilot  # for products of the effects
+    if any(block.processes for block in table.blocks):
+        return with_processes(table, pilot_of(without_processes(table), scales, conventions))
     if table.is_dynamic:
         return with_lags(table, pilot_of(without_lags(table), scales, conventions))
     if table.is_moderated:

@@ -1,0 +1,36 @@
+"""The move of the processes from one occasion to the next, in continuous time."""
+
+from typing import Any
+
+import numpy as np
+
+from bayessem.data.intervals import INTERVAL
+from bayessem.data.sample import Cases
+from bayessem.likelihoods.general.series.belief import Belief
+from bayessem.likelihoods.general.series.program import SeriesRecorder
+from bayessem.likelihoods.general.variables import Variables
+from bayessem.spec.traversal.diffusion import Processes, doublings_for
+from bayessem.spec.traversal.polynomials import Polynomial
+
+# A tape has a fixed number of doublings. They suffice for rates up to this many per short interval, which is six SDs
+# of the default prior, and a cycle of about half that interval.
+FASTEST_RATE = 12.0
+
+
+def after_interval(
+    processes: Processes, recorder: SeriesRecorder, variables: Variables, rows: Cases, belief: Belief
+) -> list[Polynomial]:
+    """Add the interval's random changes to the belief, and return the processes at the next occasion."""
+    table, block = variables.table, variables.block
+    intervals = rows.take([INTERVAL])[:, 0]
+    known = intervals[~np.isnan(intervals)]
+    longest = float(known.max(initial=0.0))
+    # Equal intervals are a plain number, so that the exponential is computed once for all occasions.
+    interval: Any = longest if (known == longest).all() else recorder.column(np.nan_to_num(intervals))
+    carry, diffused = processes.after(interval, doublings_for(FASTEST_RATE / table.short_interval, longest))
+    belief.add_apart(block.changes, diffused)
+    state = [(lag.name,) for lag in block.lags]
+    return [
+        Polynomial(zip(state, weights, strict=True)) + Polynomial.of(change)
+        for change, weights in zip(block.changes, carry, strict=True)
+    ]
