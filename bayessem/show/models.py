@@ -30,7 +30,7 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
             "op": "<~" if parameter.composite else parameter.op,
             "rhs": parameter.rhs,
             "group": table.blocks[parameter.block].population,
-            "level": table.blocks[parameter.block].unit.heading,
+            "level": table.blocks[parameter.block].level,
             "free": parameter.fixed is None,
             "value": np.nan if variable_coefficient(parameter) else table.constants.get(row, np.nan),
             "label": parameter.label,

@@ -78,6 +78,7 @@ def every_kernel():
 
 def run_models():
     """Evaluate each small model's gradient and its units' terms, scores and latent values."""
+    from crossed import CROSSED_MODELS
     from test_class_closed_forms import model_of
     from test_likelihoods import EXAMPLES, unwhitened
     from test_normal_factors import long_scale
@@ -104,7 +105,8 @@ def run_models():
             if any(names):
                 likelihood.latent_values(layout, cases, names, values[:, None], np.random.default_rng(0))
 
-    models = EXAMPLES | {"long_scale": long_scale, "classes_by_tables": lambda: model_of("items_and_numbers")}
+    models = EXAMPLES | CROSSED_MODELS
+    models |= {"long_scale": long_scale, "classes_by_tables": lambda: model_of("items_and_numbers")}
     errors = {name: errors_of(lambda make=make: run(make()))[:1] for name, make in models.items()}
     return {"errors": {name: first for name, first in errors.items() if first}, "unused": [*every_kernel() - used]}
 

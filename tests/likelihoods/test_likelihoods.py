@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from crossed import CROSSED_MODELS
 from families import CLUSTERED_MODELS, FAMILY_MODELS, clustered_model, family_model
 from helpers import CASES, build, data, short_fit, with_missing
 from importance import integrated
@@ -218,7 +219,9 @@ def without_compiling():
 
 
 def test_every_fast_path_has_an_example_and_so_has_the_general_evaluator():
-    assert {type(make().record.likelihood.fast_path) for make in EXAMPLES.values()} == {*fast_paths(), type(None)}
+    """Crossed rows have no independent units, so test_crossed_clusters.py holds them to other answers."""
+    models = (EXAMPLES | CROSSED_MODELS).values()
+    assert {type(make().record.likelihood.fast_path) for make in models} == {*fast_paths(), type(None)}
 
 
 @pytest.mark.parametrize(

@@ -348,6 +348,20 @@ def slope_of_level_two(plan, rng):
     plan.interactions += ["gain~~gain", "gain~1"]
 
 
+@feature(0.05, "two_levels")
+def crossed(plan, rng):
+    """Raters are crossed with the schools. They shift every outcome, and any random slope."""
+    count = pick(rng, [8, 25, 60])
+    plan.design["rater"] = rater = rng.integers(count, size=plan.size)
+    plan.options |= {"cluster": ["school", "rater"], "crossed": True}
+    for name in plan.observed:
+        plan.variables[name].intercept += pick(rng, [0.6, 0.6, 0.03]) * rng.normal(size=count)[rater]
+        plan.state(name, "~~", name, level=3)
+    if any(statement.left == "slope" for statement in plan.statements):
+        plan.variables[plan.focus[0]].effects["x"] += 0.3 * rng.normal(size=count)[rater]
+        plan.state("slope", "~~", "slope", level=3)
+
+
 @feature(0.07)
 def survey_clusters(plan, rng):
     plan.variables[plan.focus[0]].intercept += 0.5 * plan.by_cluster(rng)
@@ -417,6 +431,7 @@ SURVEYS = {"survey_clusters", "survey_weights"}
 # No feature on the left is drawn with one on the right.
 APART = [
     *(({first}, {second}) for first, second in combinations(SUBJECTS, 2)),
+    ({"crossed"}, {"three_levels"}),
     # docs/designs.md lists these as refused.
     ({"two_levels"}, SURVEYS),
     ({"classes"}, {"groups", "two_levels", "efa"} | SURVEYS),

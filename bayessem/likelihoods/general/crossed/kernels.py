@@ -17,7 +17,7 @@ def additions(sources: Indices, targets: Indices) -> Call:
 
 
 @leaf
-def added_up(parameters: Floats, gradient: Floats, sizes: Ints, data: Floats, state: Floats, written: Floats) -> float:
+def added_up(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, state: Floats, written: Floats) -> float:
     for k in range(sizes[0]):
         add_one(written, entry(sizes, 2 * k + 2), load1(state, entry(sizes, 2 * k + 1)))
     return 0.0
@@ -34,7 +34,7 @@ def stretching(directions: Floats, stretches: Floats) -> Call:
 
 
 @leaf
-def stretched(parameters: Floats, gradient: Floats, sizes: Ints, data: Floats, state: Floats, written: Floats) -> float:
+def stretched(moments: Floats, gradient: Floats, sizes: Ints, data: Floats, state: Floats, written: Floats) -> float:
     count, width = sizes[0], sizes[1]
     for k in range(count):
         start = 1 + count + k * width
