@@ -24,6 +24,7 @@ from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import values_by_row
+from bayessem.spec.priors.pilot.processes import starting_drift
 
 MAX_CELLS = 500_000_000
 _PLAIN_VALUES = {"loadings": 1.0, "regressions": 0.3, "variances": 1.0}  # and 0 for the other kinds
@@ -59,19 +60,24 @@ def plain_values(table: Table) -> dict[int, float]:
 
 
 def _with_stable_lags(table: Table, plain: Mapping[int, float]) -> dict[int, float]:
-    """Keep the lagged effects small enough for a stable series, and those of most persons too."""
+    """Keep the lagged effects and drifts small enough for a stable series, and those of most persons too."""
     values = dict(plain)
     lagged = [(row, path) for row, path in (*table.paths, *table.slopes) if path.lag]
     counts = Counter(path.target for _, path in lagged)
     sds: dict[Node, float] = {}
     for row, path in lagged:
         random_parts = table.rv_parts(path) if path.slope else ()
-        sds |= dict.fromkeys(random_parts, _PLAIN_SD_OF_LAGGED_EFFECT)
+        rate = 1 / table.time_step if path.is_of_change else 1.0
+        sds |= dict.fromkeys(random_parts, _PLAIN_SD_OF_LAGGED_EFFECT * rate)
         means = [mean for mean, parameter in table.of_kind("means") if parameter.target in random_parts]
-        effect = min(_PLAIN_VALUES["regressions"], _PLAIN_CARRY_OVER / counts[path.target])
+        effect = min(_PLAIN_VALUES["regressions"], _PLAIN_CARRY_OVER / counts[path.target]) * rate
+        if path.is_of_change:
+            effect = starting_drift(table, path) or effect
         values |= {place: effect for place in (row, *means) if place in values}
     for row in values:
         parameter = table.parameters[row]
+        if parameter.is_of_change and parameter.op == "~~":
+            values[row] /= table.time_step
         if parameter.op in ("~", "~~"):
             values[row] *= sds.get(parameter.target, 1.0)
         if parameter.op == "~~":

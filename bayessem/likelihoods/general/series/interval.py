@@ -1,7 +1,5 @@
 """The move of the processes from one occasion to the next, in continuous time."""
 
-from typing import Any
-
 import numpy as np
 
 from bayessem.data.intervals import INTERVAL
@@ -15,6 +13,7 @@ from bayessem.spec.traversal.polynomials import Polynomial
 # A tape has a fixed number of doublings. They suffice for rates up to this many per short interval, which is six SDs
 # of the default prior, and a cycle of about half that interval.
 FASTEST_RATE = 12.0
+ROUNDING = 1e-11  # of an interval, as a share of it
 
 
 def after_interval(
@@ -23,10 +22,11 @@ def after_interval(
     """Add the interval's random changes to the belief, and return the processes at the next occasion."""
     table, block = variables.table, variables.block
     intervals = rows.take([INTERVAL])[:, 0]
-    known = intervals[~np.isnan(intervals)]
-    longest = float(known.max(initial=0.0))
-    # Equal intervals are a plain number, so that the exponential is computed once for all occasions.
-    interval: Any = longest if (known == longest).all() else recorder.column(np.nan_to_num(intervals))
+    # A column is 0 where there is no row, and an interval of 0 could leave no variance there. So it holds the distance
+    # from the median. With equal intervals that is a plain 0, and the exponential is computed once for all occasions.
+    distances = np.nan_to_num(intervals - table.time_step)
+    distances[np.abs(distances) < ROUNDING * table.time_step] = 0.0
+    interval, longest = recorder.column(distances) + table.time_step, distances.max(initial=0.0) + table.time_step
     carry, diffused = processes.after(interval, doublings_for(FASTEST_RATE / table.short_interval, longest))
     belief.add_apart(block.changes, diffused)
     state = [(lag.name,) for lag in block.lags]

@@ -54,7 +54,7 @@ def with_processes(table: Table, pilot: Pilot) -> Pilot:
             sds[change], units[change] = sds[variable] * (2 * rate) ** 0.5, units[variable] * (2 * rate_unit) ** 0.5
             sds[process] = units[process] = units[change] / rate_unit
             means[change] = means[process] = 0.0
-    values = [table.constants.get(row, _start(table, row, pilot, sds, rate)) for row in range(len(table.parameters))]
+    values = [table.constants.get(row, _start(table, row, pilot, sds)) for row in range(len(table.parameters))]
     return replace(pilot, values=values, means=means, sds=sds, units=units)
 
 
@@ -70,10 +70,10 @@ def _with_rates_of_change(table: Table, sizes: dict[Node, float], rate: float) -
     return sizes
 
 
-def _start(table: Table, row: int, pilot: Pilot, sds: dict[Node, float], rate: float) -> float:
+def _start(table: Table, row: int, pilot: Pilot, sds: dict[Node, float]) -> float:
     p = table.parameters[row]
     if p.lag:
-        return -rate if p.source_variable == p.target_variable else _restoring_drift(table, p, rate)
+        return starting_drift(table, p)
     if p.is_of_change:
         return unit_of(p, sds) if p.kind == "variances" else 0.0
     if p.kind == "variances" and p.lhs in table.blocks[p.block].processes:
@@ -81,9 +81,14 @@ def _start(table: Table, row: int, pilot: Pilot, sds: dict[Node, float], rate: f
     return pilot.values[row]
 
 
-def _restoring_drift(table: Table, path: Parameter, rate: float) -> float:
-    """Return 0, unless a fixed drift leads the other way. The two then make an oscillator, which 0 leaves unstable."""
-    ends = path.target_variable, path.source_variable
+def starting_drift(table: Table, path: Parameter) -> float:
+    """Return a value at which the drift is stable.
+
+    An effect on another process is 0, unless a fixed one leads back. The two then make an oscillator, which needs it.
+    """
+    rate, ends = TYPICAL_RATE / table.time_step, (path.target_variable, path.source_variable)
+    if path.source_variable == path.target_variable:
+        return -rate
     for row, other in table.paths:
         if other.lag and row in table.constants and (other.source_variable, other.target_variable) == ends:
             return -(rate**2) / table.constants[row]
