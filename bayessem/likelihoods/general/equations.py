@@ -148,7 +148,7 @@ class Equations:
         if name in variables.bounded and is_hidden(variables.outcomes[name], data).all():
             outcome = variables.outcomes[name]
             given = variables.given(outcome, self._recorder.values, [])
-            self.bounded[name] = Bounded(self._recorder, outcome, given, data[:, None])
+            self.bounded[name] = Bounded(self._recorder, outcome, given, data[:, None], column)
             return self._new_unknown(name), 1.0
         recorded = ONE * column(np.nan_to_num(data))
         if not is_missing.any() or (name not in variables.recursion.linked and name not in self._wanted):

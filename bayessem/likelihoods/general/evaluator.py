@@ -23,7 +23,9 @@ from bayessem.likelihoods.general.level import Level, Runner, levels_of
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.patterns import Pattern
 from bayessem.likelihoods.general.program import Input, Plan
+from bayessem.likelihoods.general.series.drawing import for_the_sampler, is_approximate
 from bayessem.likelihoods.general.series.level import SeriesLevel
+from bayessem.likelihoods.general.series.particles import correction
 from bayessem.likelihoods.general.series.smoother import Smoother
 from bayessem.likelihoods.layout import Layout, central_draw, draw_batches, spread_evenly
 from bayessem.likelihoods.quadrature.choice import Choice
@@ -61,7 +63,9 @@ class Evaluator:
     def is_marginal(self) -> bool:
         """Whether `parts` integrates every latent value out, so that only the parameters are sampled."""
         has_effects = any(level.most(Input.SHIFT) for level in self.levels[1:])
-        return not (has_effects or any(map(self._is_sampled, self.levels[0].patterns)))
+        return not (
+            has_effects or is_approximate(self.levels[0]) or any(map(self._is_sampled, self.levels[0].patterns))
+        )
 
     def _is_sampled(self, pattern: Pattern) -> bool:
         """A weight must act on a case's likelihood with all its latent values integrated out.
@@ -75,6 +79,13 @@ class Evaluator:
 
     def log_likelihoods(self, values: Floats) -> Floats:
         """Return the (draw, unit) log-likelihoods, with no weights."""
+        terms = self._recorded_log_likelihoods(values)
+        if not is_approximate(self.levels[0]):
+            return terms
+        centre = Tuned(self.levels, central_draw(values), effort=None)
+        return terms + correction(centre.at(centre.values), centre.values[:, 0], centre.above, len(terms))
+
+    def _recorded_log_likelihoods(self, values: Floats) -> Floats:
         if self._only_series:
             return self._only_series.predictive_terms(values)
         has_many = values.shape[1] > integration.MANY_DRAWS
@@ -120,7 +131,8 @@ class Evaluator:
         with np.errstate(all="ignore"):
             points = at_mode.modes()
             moving = moving_approximations(at_mode, points, near) if points else {}
-        part_for = partial(sampled_part, self.levels, moving, weights=self.levels[0].units.counts)
+        levels = [for_the_sampler(self.levels[0], near, points.get(1)), *self.levels[1:]]
+        part_for = partial(sampled_part, levels, moving, weights=self.levels[0].units.counts)
         return self._planned(at_mode, points.get(1), near, part_for)
 
     def _planned(
@@ -187,6 +199,11 @@ class Tuned:
             self.rules = integration.cluster_rules(self.dimensions, 0)
         else:
             self.rules = integration.rules_for_clusters(self.at(probes), values.shape[1], effort)
+
+    @property
+    def above(self) -> Floats | None:
+        """What the lowest level takes from above, at the mode."""
+        return self._points.get(1)
 
     def at(self, values: Floats) -> Nesting:
         """One step of Newton's method centres the upper levels for each draw."""

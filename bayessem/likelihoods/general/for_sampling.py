@@ -93,7 +93,8 @@ def sampled_part(
     patterns += [recorded_patterns(levels[k].variables, levels[k].units, Wanted(), moving[k].below) for k in moving]
     is_sampled = [[plan is None for plan in plans], *([True] * len(upper) for upper in patterns[1:])]
 
-    coordinates, end = {}, 0
+    of_occasions = [program for _, program in patterns[0] if program.row_coordinates]
+    coordinates, end = {}, sum(program.row_coordinates for program in of_occasions)
     for k, of_level in enumerate(patterns):
         for number, (units, program) in enumerate(of_level):
             count = len(program.inputs[Input.SHIFT]) if is_sampled[k][number] else 0
@@ -132,9 +133,10 @@ def sampled_part(
             call = pattern.program.call(Task.TOTAL, one_node(pattern), with_seeds)
             stages.append(Stage(pattern.program, call, end, is_counted=False))
     has_rules = any(plan is not None and p.program.dimensions for p, plan in zip(patterns[0], plans, strict=True))
+    with_coordinates = [*of_occasions, *(patterns[k][number].program for k, number in coordinates)]
     return described(
-        replace(chained(stages, sampled, end), is_tuned=bool(moving) or has_rules),
-        sampled=[name for k, number in coordinates for name in patterns[k][number].program.coordinate_names],
+        replace(chained(stages, sampled, end), is_tuned=bool(moving or of_occasions) or has_rules),
+        sampled=[name for program in with_coordinates for name in program.coordinate_names],
         summed=[name for stage in stages for name in stage.program.summed_names],
     )
 

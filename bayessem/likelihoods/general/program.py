@@ -129,6 +129,11 @@ class Program:
         return len(self.prelude.results)
 
     @property
+    def row_coordinates(self) -> int:
+        """Those that a series' occasions have, which a call finds at the start of its state."""
+        return 0
+
+    @property
     def parameter_registers(self) -> list[int]:
         return [WIDTH * k for k in range(self.parameter_count)]
 

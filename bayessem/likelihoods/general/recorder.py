@@ -99,16 +99,17 @@ class Recorder:
         return known[key]
 
     def coordinate(self, has_nodes: bool, variance_row: int | None = None) -> Any:
-        """Return a nearly standard normal coordinate: an input, which a rule's nodes may be added to.
-
-        It takes the sign of the SD that is sampled, so that the density is smooth where that SD passes through zero.
-        """
-        shift = self.input(Input.SHIFT)
-        if variance_row in self._rows:
-            sign = self.input(_PARAMETER)
-            self._signs[len(self._kinds) - 1] = variance_row
-            shift = shift * sign
+        """Return a nearly standard normal coordinate: an input, which a rule's nodes may be added to."""
+        shift = self.signed(self.input(Input.SHIFT), variance_row)
         return self.input(_COORDINATE) + shift if has_nodes else shift
+
+    def signed(self, coordinate: Value, variance_row: int | None) -> Any:
+        """Give it the sign of the SD that is sampled, so that the density is smooth where that SD passes zero."""
+        if variance_row not in self._rows:
+            return coordinate
+        sign = self.input(_PARAMETER)
+        self._signs[len(self._kinds) - 1] = variance_row
+        return coordinate * sign
 
     def varies_by_node(self, value: Any) -> bool:
         recorded = self._tape.program([value])

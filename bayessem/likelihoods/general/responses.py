@@ -14,7 +14,7 @@ from bayessem.common.arrays import Floats
 from bayessem.kernels.program import exp, sqrt
 from bayessem.likelihoods.families.dispatch import FAMILIES
 from bayessem.likelihoods.families.family import FAR, Coding, Given
-from bayessem.likelihoods.general.elimination import Factor, tangent
+from bayessem.likelihoods.general.elimination import LOG_TWO_PI, Factor, tangent
 from bayessem.likelihoods.general.instructions import LOG_LOGISTIC_CDF, LOG_NORMAL_CDF, TRUNCATED_NORMAL
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.spec.description.families import Outcome
@@ -55,6 +55,10 @@ class Response:
         self._log_cdf = _LOG_CDFS.get(outcome.family) if len(given.thresholds) == 1 else None
         self._codings = self._family.coded(data, given)
         self._column: Column = lambda entries: column(np.broadcast_to(entries, len(data)))
+
+    @property
+    def unknowns(self) -> list[str]:
+        return list(dict.fromkeys(symbol for form in (*self.forms, self._log_sd) for symbol in form.symbols))
 
     def _given_at(self, point: Mapping[str, Any]) -> Given:
         return self._given._replace(variance=self._given.variance * exp(self._log_sd.at(point).constant * 2.0))
@@ -107,25 +111,39 @@ class Bounded:
     This is the GHK recursion (Geweke 1991; Hajivassiliou and McFadden 1998; Keane 1994).
     """
 
-    def __init__(self, recorder: Recorder, outcome: Outcome, given: Given, data: Floats) -> None:
+    def __init__(self, recorder: Recorder, outcome: Outcome, given: Given, data: Floats, column: Column) -> None:
         self._recorder, bounds = recorder, FAMILIES[outcome.family].bounds
         assert bounds is not None
         coding = bounds(data, given)
-        operands = _operands(recorder, coding, given, recorder.column)
+        operands = _operands(recorder, coding, given, column)
         self._low, self._high = operands.first + operands.value, operands.second + operands.mark
         shares = coding.weights if outcome.levels else (np.abs(coding.value) < FAR, np.abs(coding.mark) < FAR)
-        of_low, of_high = map(recorder.column, shares)
+        of_low, of_high = map(column, shares)
+        self._column, self._shares = column, shares
         centre = self._low * of_low + self._high * of_high
         has_residual = not (isinstance(given.variance, float) and given.variance == 0)
-        weight = recorder.column(~np.isnan(data[:, 0])) * ANSWER_PRECISION / (given.variance if has_residual else 1.0)
+        weight = column(~np.isnan(data[:, 0])) * ANSWER_PRECISION / (given.variance if has_residual else 1.0)
         self.approximation = Factor(Polynomial.of(outcome.predictors[0]) - centre, weight)
 
     def standardized(self, mean: Any, root_precision: Any, z: Any) -> tuple[Any, Any]:
         """Return the value in SDs from the mean at which the truncated normal has the quantile of z, and log dx/dz."""
         low, high = (self._low - mean) * root_precision, (self._high - mean) * root_precision
         x = self._recorder.function(TRUNCATED_NORMAL, [low, high, z, 0.0, 0.0])
-        log_mass = self._recorder.function(list(FAMILIES).index("probit"), [0.0, low, high, 0.0, 0.0])
-        return x, log_mass + (x * x - z * z) * 0.5
+        return x, self._log_mass(low, high) + (x * x - z * z) * 0.5
+
+    def moments(self, mean: Any, root_precision: Any) -> tuple[Any, Any, Any]:
+        """Return a normal's log probability between the ends, and its mean and variance there, in its own SDs."""
+        low, high = (self._low - mean) * root_precision, (self._high - mean) * root_precision
+        log_mass, shift, variance = self._log_mass(low, high), 0.0, 1.0
+        for end, share, sign in zip((low, high), self._shares, (1.0, -1.0), strict=True):
+            is_finite = self._column(np.greater(share, 0))
+            end = end * is_finite
+            density = exp((end * end + LOG_TWO_PI) * -0.5 - log_mass) * is_finite * sign
+            shift, variance = shift + density, variance + end * density
+        return log_mass, shift, variance - shift * shift
+
+    def _log_mass(self, low: Any, high: Any) -> Any:
+        return self._recorder.function(list(FAMILIES).index("probit"), [0.0, low, high, 0.0, 0.0])
 
 
 def _operands(recorder: Recorder, coding: Coding, given: Given, column: Column) -> _Operands:

@@ -30,6 +30,10 @@ class Belief:
             name: dict(zip(names, row, strict=True)) for name, row in zip(names, covariance, strict=True)
         }
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._means)
+
     def mean(self, form: Polynomial) -> Any:
         return form.at(self._means).constant
 

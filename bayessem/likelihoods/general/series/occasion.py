@@ -5,7 +5,7 @@ deviation from the variable's mean given the covariates and the person's effects
 its own symbol, and a lag is a symbol alone. An absent occasion is one at which nothing is seen.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from bayessem.kernels.parts import lower_triangle
 from bayessem.likelihoods.general.program import Input
 from bayessem.likelihoods.general.series.belief import Belief
 from bayessem.likelihoods.general.series.interval import after_interval
+from bayessem.likelihoods.general.series.matching import Matching
+from bayessem.likelihoods.general.series.outcomes import OtherOutcomes, Update, refuse_missing_mediators
 from bayessem.likelihoods.general.series.program import SeriesProgram, SeriesRecorder
 from bayessem.likelihoods.general.variables import Variables
 from bayessem.spec.traversal.diffusion import processes_of
@@ -25,13 +27,24 @@ from bayessem.spec.traversal.polynomials import ONE, Polynomial
 from bayessem.spec.traversal.recursion import Step
 
 
-def recorded_series(variables: Variables, rows: Cases, timeline: Timeline) -> SeriesProgram:
-    """What is carried is the state's means, and then the lower triangle of its covariance."""
+def recorded_series(
+    variables: Variables,
+    rows: Cases,
+    timeline: Timeline,
+    *,
+    update: Update | None = None,
+    reported: Callable[["Occasion"], list[Any]] = lambda _: [],
+) -> SeriesProgram:
+    """What is carried is the state's means, and then the lower triangle of its covariance.
+
+    Unless there is another `update`, the outcomes that are not normal are taken in by matching moments.
+    """
+    refuse_missing_mediators(variables, rows)
     recorder, recursion = SeriesRecorder(variables.table, timeline), variables.recursion
     above = {name: recorder.input(Input.ABOVE) for name in recursion.from_above}
     state = [lag.name for lag in recursion.lags]
     means, covariance = recorder.carried_state(len(state))
-    occasion = Occasion(recorder, variables, rows, above, Belief(state, means, covariance))
+    occasion = Occasion(recorder, variables, rows, above, Belief(state, means, covariance), update=update)
 
     at_first = first_covariance(recursion, transition_of(recursion, recorder.values, above))
     belief, following = occasion.belief, occasion.next_state
@@ -40,30 +53,41 @@ def recorded_series(variables: Variables, rows: Cases, timeline: Timeline) -> Se
         occasion.log_density,
         first=[*(0.0 for _ in state), *lower_triangle(at_first)],
         following=[*map(belief.mean, following), *next_covariance],
+        reported=reported(occasion),
+        is_approximate=update is None and occasion.outcomes.have_unknowns,
     )
 
 
 class Occasion:
     def __init__(
-        self, recorder: SeriesRecorder, variables: Variables, rows: Cases, above: Mapping[str, Any], belief: Belief
+        self,
+        recorder: SeriesRecorder,
+        variables: Variables,
+        rows: Cases,
+        above: Mapping[str, Any],
+        belief: Belief,
+        update: Update | None = None,
     ) -> None:
-        self._recorder, self._variables, self._rows, self.belief = recorder, variables, rows, belief
+        self._recorder, self._variables, self.belief = recorder, variables, belief
         self.log_density: Any = 0.0
+        self.outcomes = OtherOutcomes(recorder, variables, rows, above)
         recursion, handed = variables.recursion, {name: ONE * value for name, value in above.items()}
-        inputs = {name: ONE * recorder.column(self._data(name)) for name in variables.block.covariates}
+        inputs = {name: ONE * recorder.column(self.outcomes.covariate(name)) for name in variables.block.covariates}
         inputs |= {lag.name: Polynomial.of(lag.name) for lag in recursion.lags}
         self.forms = recursion.run(recorder.values, inputs, ONE, self._settle, handed)
         self.next_state = [form.without(()) for form in recursion.next_state(recorder.values, self.forms, ONE, handed)]
         if variables.block.processes:
             processes = processes_of(recursion, recorder.values, above)
             self.next_state = after_interval(processes, recorder, variables, rows, belief)
-
-    def _data(self, name: str) -> Any:
-        return self._rows.take([name])[:, 0]
+        self.outcomes.add_responses(self.forms, belief)
+        if self.outcomes.responses or self.outcomes.bounded:
+            term, self.belief = (update or Matching())(self.outcomes, belief, self.next_state)
+            self.log_density += term
 
     def _settle(self, step: Step) -> tuple[Polynomial, Polynomial]:
         variables, name, scale = self._variables, step.name, scale_of(step)
-        self._refuse_unsupported(step)
+        if self.outcomes.takes(step):
+            return step.mean, Polynomial()
         expected, explained = step.mean.constant, step.mean.without(()) + step.shared * scale
         if step.variance is None and name not in variables.measured:
             return step.mean, Polynomial()
@@ -71,14 +95,10 @@ class Occasion:
         if name in variables.measured:
             if isinstance(self.belief.variance(name), int | float) and not self.belief.variance(name):
                 raise BayesSEMError(f"Other variables determine '{name}' exactly. Give it a residual variance.")
-            data, column = self._data(name), self._recorder.column
-            deviation = column(np.nan_to_num(data)) - (expected + step.above.constant)
+            centre, column = expected + step.above.constant, self._recorder.column
+            data = self.outcomes.exact_values(name, centre)
+            deviation = column(np.nan_to_num(data)) - centre
             self.log_density += self.belief.observe(name, deviation, column(~np.isnan(data)))
-        if name not in variables.recursion.linked:
+        if name not in (*variables.recursion.linked, *variables.bounded):
             self.belief.forget(name)
         return Polynomial.of(name) + expected, (Polynomial.of(name) - explained) * (1 / scale)
-
-    def _refuse_unsupported(self, step: Step) -> None:
-        is_curved = any(len(monomial) > 1 for monomial in step.mean.terms) or (step.log_sd and step.log_sd.symbols)
-        if is_curved or step.name in self._variables.outcomes:
-            raise BayesSEMError(f"With lag(), '{step.name}' must be normal and linear in the other variables.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.data.timeline import Timeline
@@ -46,7 +46,12 @@ class SeriesRecorder(Recorder):
         return means, [[lower[max(i, j)][min(i, j)] for j in range(size)] for i in range(size)]
 
     def compiled_series(
-        self, log_density: Any, first: Sequence[Any], following: Sequence[Any], reported: Sequence[Any] = ()
+        self,
+        log_density: Any,
+        first: Sequence[Any],
+        following: Sequence[Any],
+        reported: Sequence[Any] = (),
+        is_approximate: bool = False,
     ) -> "SeriesProgram":
         """`first` is what is carried into the first occasion, and `following` what an occasion carries on."""
         means = self._kinds.count(RowInput.MEAN)
@@ -57,9 +62,10 @@ class SeriesRecorder(Recorder):
         return SeriesProgram(
             **shared,
             timeline=self._timeline,
-            row_columns=np.array([*map(np.frombuffer, self._by_row)]).reshape(len(self._by_row), -1),
+            row_columns=np.array([*map(np.frombuffer, self._by_row)]).reshape(-1, len(self._timeline.series)),
             following=outputs[:carried],
             first=outputs[carried : 2 * carried],
+            is_approximate=is_approximate,
         )
 
 
@@ -69,6 +75,12 @@ class SeriesProgram(Program):
     row_columns: Floats  # (column, row)
     first: list[int]
     following: list[int]
+    is_approximate: bool = False  # whether it matches the moments of outcomes that are not normal
+    is_drawn: NDArray[np.bool_] | None = None  # (slot, gathered input): where that is a coordinate
+
+    @property
+    def row_coordinates(self) -> int:
+        return 0 if self.is_drawn is None else int(self.is_drawn.sum())
 
     def call(
         self,
@@ -85,6 +97,8 @@ class SeriesProgram(Program):
 
         With `by_slot`, the task `VALUES` writes a row for each slot, and not for each series.
         """
+        if self.is_drawn is not None:
+            row_addresses = np.where(self.is_drawn, self.is_drawn.cumsum().reshape(self.is_drawn.shape) - 1, -1)
         plan = self._longest_first(plan)
         of_units = super().call(task, plan, addresses, targets, reported, weights)
         blocks = self._slots_by_block(plan)
