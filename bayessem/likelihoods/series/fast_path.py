@@ -1,0 +1,86 @@
+"""Series of normal variables. The general evaluator's upper levels stand on a faster lowest one.
+
+`segments.py` cuts the series, `pooled.py` takes the common segments by their moments, and `filtered.py` the others.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases, Sample
+from bayessem.data.timeline import Timeline
+from bayessem.kernels.parts import Part
+from bayessem.likelihoods.fast_path import FastPath
+from bayessem.likelihoods.general.evaluator import Evaluator
+from bayessem.likelihoods.general.level import Level, levels_of
+from bayessem.likelihoods.general.recorder import Recorder
+from bayessem.likelihoods.general.variables import Variables
+from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.quadrature.parts import refuse_too_many_sampled
+from bayessem.likelihoods.series.level import SegmentLevel
+from bayessem.likelihoods.series.linear_filter import LinearFilter
+from bayessem.likelihoods.series.segments import Segments, Slots
+from bayessem.spec.description.table import Table
+
+
+class SeriesPath(FastPath):
+    """The persons' effects are sampled. Missing values and latent states are integrated out."""
+
+    @staticmethod
+    def takes(table: Table, sample: Sample) -> bool:
+        if not table.is_dynamic or table.classes or table.is_crossed:
+            return False
+        return all(_is_linear_normal(Variables(table, number)) for number in table.lowest_blocks)
+
+    @cached_property
+    def _evaluators(self) -> list["SegmentEvaluator"]:
+        return list(map(SegmentEvaluator, self.layouts, self.sample.cases))
+
+    def _evaluator(self, layout: Layout, cases: Cases) -> Evaluator:
+        is_fitted = cases is self.sample.cases[layout.position] and layout == self.layouts[layout.position]
+        return self._evaluators[layout.position] if is_fitted else SegmentEvaluator(layout, cases)
+
+    @property
+    def is_marginal(self) -> bool:
+        return all(evaluator.is_marginal for evaluator in self._evaluators)
+
+    @property
+    def is_exact(self) -> bool:
+        return all(evaluator.is_exact for evaluator in self._evaluators)
+
+    def parts(self, near: Floats) -> list[Part]:
+        parts = [part for evaluator in self._evaluators for part in evaluator.parts(near)]
+        refuse_too_many_sampled(sum(part.auxiliary for part in parts))
+        return parts
+
+    def log_likelihoods(self, layout: Layout, cases: Cases, values: Floats) -> Floats | None:
+        """With no persons the terms are those of single occasions, which pooling has lost."""
+        return self._evaluator(layout, cases).log_likelihoods(values) if len(layout.numbers) > 1 else None
+
+    def scores(self, layout: Layout, cases: Cases, values: Floats, rows: Sequence[int]) -> Floats | None:
+        return self._evaluator(layout, cases).scores(values, rows) if len(layout.numbers) > 1 else None
+
+
+class SegmentEvaluator(Evaluator):
+    @cached_property
+    def levels(self) -> list[Level]:
+        by_row, *upper = levels_of(self._layout, self._cases)
+        timeline, linear = Timeline.of(by_row.units), _on_any_tape(by_row.variables)
+        parents = by_row.parents[timeline.first_rows] if upper else np.zeros_like(timeline.first_rows)
+        segments = Segments.of(Slots.of(by_row.units, timeline, parents, linear), linear)
+        return [SegmentLevel.of(by_row.variables, segments, linear), *upper]
+
+
+def _on_any_tape(variables: Variables) -> LinearFilter:
+    """Return the filter, for its structure alone."""
+    return LinearFilter(variables, Recorder(variables.table, 1))
+
+
+def _is_linear_normal(variables: Variables) -> bool:
+    """Each measured variable must also have some noise of its own occasion, as the filter starts from known states."""
+    if not variables.block.lags or variables.outcomes or variables.block.shapes:
+        return False
+    linear = _on_any_tape(variables)
+    return linear.is_linear and linear.has_fresh_noise

@@ -1,0 +1,161 @@
+"""The Kalman filter for several columns of data at once, in any arithmetic (de Jong 1991).
+
+Given a person's effects, an occasion's log-density is
+
+    log p = -Σ (log 2π + log v + r² / v) / 2
+
+over the variables that are seen, where r is a variable's residual given all that was seen before it, and v is the
+variance of r. The data leave v as it is. And r is linear in a column that holds the number 1, the covariates and the
+outcomes. So one pass gives the residuals of several such columns, and on a tape they share the work on the variances.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import batched
+from typing import Any, NamedTuple
+
+from bayessem.kernels.program import log_abs
+from bayessem.likelihoods.general.elimination import LOG_TWO_PI
+from bayessem.likelihoods.general.program import Input
+from bayessem.likelihoods.general.recorder import Recorder
+from bayessem.likelihoods.general.series.belief import Belief
+from bayessem.likelihoods.general.variables import Variables
+from bayessem.spec.traversal.dynamics import Matrix, first_covariance, scale_of, transition_of
+from bayessem.spec.traversal.polynomials import ONE, Monomial, Polynomial
+from bayessem.spec.traversal.recursion import Step
+
+type Column = Mapping[Monomial, Any]  # by 1, a covariate, a product of covariates, or an outcome; what it lacks is 0
+
+VARIANCES_TO_A_LOG = 4  # their product is within a float's range in any units
+
+
+class State(NamedTuple):
+    means: Matrix  # (column, lag)
+    covariance: Matrix
+
+
+class Innovation(NamedTuple):
+    """Where the variable is not seen, its variance is 1 and its precision is 0."""
+
+    is_seen: Any
+    variance: Any
+    precision: Any
+    residuals: list[Any]  # one for each column
+
+
+class _Equation(NamedTuple):
+    name: str
+    explained: Polynomial  # by the lags and the occasion's earlier variables, all as deviations from their means
+    variance: Any
+
+
+class LinearFilter:
+    """One block's occasion on a recorder's tape. It holds only if `is_linear`."""
+
+    def __init__(self, variables: Variables, recorder: Recorder) -> None:
+        self._variables, self._values, recursion = variables, recorder.values, variables.recursion
+        self._above = {name: recorder.input(Input.ABOVE) for name in recursion.from_above}
+        self.lags = [lag.name for lag in recursion.lags]
+        self.is_linear = True
+        self.deviations: dict[str, Polynomial] = {}  # of each measured variable from its mean, as a form in a column
+        self._equations: list[_Equation] = []
+
+        handed = {name: ONE * value for name, value in self._above.items()}
+        inputs = {name: Polynomial.of(name) for name in (*variables.block.covariates, *self.lags)}
+        forms = recursion.run(self._values, inputs, ONE, self._settle, handed)
+        self.next_state = [self._split(form)[1] for form in recursion.next_state(self._values, forms, ONE, handed)]
+
+    def _split(self, form: Polynomial) -> tuple[Polynomial, Polynomial]:
+        """Return the part that the covariates give, and the part that has unknowns."""
+        covariates = set(self._variables.block.covariates)
+        expected = Polynomial(term for term in form.terms.items() if covariates.issuperset(term[0]))
+        unknown = Polynomial(term for term in form.terms.items() if not covariates.issuperset(term[0]))
+        if any(len(monomial) > 1 for monomial in unknown.terms):
+            self.is_linear = False
+        return expected, unknown
+
+    def _settle(self, step: Step) -> tuple[Polynomial, Polynomial]:
+        name, scale, is_measured = step.name, scale_of(step), step.name in self._variables.measured
+        if step.log_sd is not None and step.log_sd.symbols:
+            self.is_linear = False
+        if step.variance is None and not is_measured:
+            return step.mean, Polynomial()
+        expected, explained = self._split(step.mean + step.shared * scale)
+        variance = 0.0 if step.variance is None else step.variance * (scale * scale)
+        self._equations.append(_Equation(name, explained, variance))
+        if is_measured:
+            self.deviations[name] = Polynomial.of(name) - expected - step.above
+        return Polynomial.of(name) + expected, (Polynomial.of(name) - explained) * (1 / scale)
+
+    @property
+    def has_fresh_noise(self) -> bool:
+        """Whether each measured variable has a residual, or else an unmeasured cause with one at the same occasion."""
+        unspent: dict[str, set[str]] = {}  # the innovations in each variable that no measured one has revealed
+        for name, explained, variance in self._equations:
+            unspent[name] = {source for cause in explained.symbols for source in unspent.get(cause, ())}
+            if name in self.deviations and not variance:
+                if not unspent[name]:
+                    return False
+                unspent = {other: sources - unspent[name] for other, sources in unspent.items()}
+            elif name in self.deviations:
+                unspent[name] = set()
+            else:
+                unspent[name].add(name)
+        return True
+
+    def stationary_state(self, columns: int) -> State:
+        """Return the state at a series' first occasion."""
+        recursion = self._variables.recursion
+        covariance = first_covariance(recursion, transition_of(recursion, self._values, self._above))
+        return self.known_state(columns)._replace(covariance=covariance)
+
+    def known_state(self, columns: int) -> State:
+        """Return a state that is known to be 0."""
+        zeros = [0.0] * len(self.lags)
+        return State([zeros] * columns, [zeros] * len(zeros))
+
+    def occasion(
+        self, state: State, columns: Sequence[Column], is_seen: Mapping[str, Any]
+    ) -> tuple[list[Innovation], State]:
+        """Return the innovations and the next state. `is_seen` has 1 or 0 for each variable that may be seen."""
+        beliefs, innovations = [Belief(self.lags, means, state.covariance) for means in state.means], []
+        for name, explained, variance in self._equations:
+            for belief in beliefs:
+                belief.add(name, explained, variance)
+            if name in is_seen:
+                innovations.append(self._observed(name, beliefs, columns, is_seen[name]))
+            if name not in self._variables.recursion.linked:
+                for belief in beliefs:
+                    belief.forget(name)
+        means = [[belief.mean(form) for form in self.next_state] for belief in beliefs]
+        return innovations, State(means, covariance_of(self.next_state, beliefs[0]))
+
+    def _observed(self, name: str, beliefs: Sequence[Belief], columns: Sequence[Column], is_seen: Any) -> Innovation:
+        variance, residuals = beliefs[0].variance(name) * is_seen + (1.0 - is_seen), []
+        for belief, column in zip(beliefs, columns, strict=True):
+            terms = self.deviations[name].terms.items()
+            deviation = sum(weight * column[monomial] for monomial, weight in terms if monomial in column)
+            residuals.append(deviation - belief.mean(Polynomial.of(name)))
+            belief.observe(name, deviation, is_seen)
+        return Innovation(is_seen, variance, is_seen / variance, residuals)
+
+
+def covariance_of(forms: Sequence[Polynomial], belief: Belief) -> Matrix:
+    lower = [[belief.covariance(form, other) for other in forms[: i + 1]] for i, form in enumerate(forms)]
+    return [[lower[max(i, j)][min(i, j)] for j in range(len(forms))] for i in range(len(forms))]
+
+
+def log_determinant(innovations: Sequence[Innovation]) -> Any:
+    """Return Σ (log 2π + log v). A logarithm costs as much as twenty products, so several variances share one."""
+    batches = batched((innovation.variance for innovation in innovations), VARIANCES_TO_A_LOG)
+    return sum((log_abs(math.prod(batch)) for batch in batches), sum(i.is_seen for i in innovations) * LOG_TWO_PI)
+
+
+def cross_product(innovations: Sequence[Innovation], first: int, second: int) -> Any:
+    """Return Σ r r' / v, for the residuals of two columns."""
+    return sum(i.residuals[first] * i.precision * i.residuals[second] for i in innovations)
+
+
+def sum_of_squares(innovations: Sequence[Innovation]) -> Any:
+    """Return Σ r² / v over all the columns."""
+    return sum(sum(residual * residual for residual in i.residuals) * i.precision for i in innovations)
