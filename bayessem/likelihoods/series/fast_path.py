@@ -1,6 +1,7 @@
 """Series of normal variables. The general evaluator's upper levels stand on a faster lowest one.
 
 `segments.py` cuts the series, `pooled.py` takes the common segments by their moments, and `filtered.py` the others.
+Where a long series cannot be cut in that way, `pieces.py` takes it.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.quadrature.parts import refuse_too_many_sampled
 from bayessem.likelihoods.series.level import SegmentLevel
 from bayessem.likelihoods.series.linear_filter import LinearFilter
+from bayessem.likelihoods.series.pieces import part_in_pieces, repays_cutting
 from bayessem.likelihoods.series.segments import Segments, Slots
 from bayessem.spec.description.table import Table
 
@@ -65,12 +67,29 @@ class SeriesPath(FastPath):
 
 class SegmentEvaluator(Evaluator):
     @cached_property
+    def _by_row(self) -> list[Level]:
+        return levels_of(self._layout, self._cases)
+
+    @cached_property
+    def _segments(self) -> Segments:
+        lowest, *upper = self._by_row
+        timeline, linear = Timeline.of(lowest.units), _on_any_tape(lowest.variables)
+        parents = lowest.parents[timeline.first_rows] if upper else np.zeros_like(timeline.first_rows)
+        return Segments(Slots.of(lowest.units, timeline, parents, linear), linear)
+
+    @cached_property
     def levels(self) -> list[Level]:
-        by_row, *upper = levels_of(self._layout, self._cases)
-        timeline, linear = Timeline.of(by_row.units), _on_any_tape(by_row.variables)
-        parents = by_row.parents[timeline.first_rows] if upper else np.zeros_like(timeline.first_rows)
-        segments = Segments.of(Slots.of(by_row.units, timeline, parents, linear), linear)
-        return [SegmentLevel.of(by_row.variables, segments, linear), *upper]
+        lowest, *upper = self._by_row
+        return [SegmentLevel.of(lowest.variables, self._segments), *upper]
+
+    @property
+    def is_in_pieces(self) -> bool:
+        return len(self._by_row) == 1 and repays_cutting(self._segments.lengths)
+
+    def parts(self, near: Floats) -> list[Part]:
+        if self.is_in_pieces:
+            return [part_in_pieces(self._by_row[0].variables, self._segments.slots)]
+        return super().parts(near)
 
 
 def _on_any_tape(variables: Variables) -> LinearFilter:

@@ -4,6 +4,8 @@ A segment that does not go on from the one before it brings the rows that give i
 long series can be spread over many lanes.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bayessem.data.timeline import Indices, Timeline
@@ -11,8 +13,8 @@ from bayessem.kernels.parts import lower_triangle
 from bayessem.likelihoods.general.instructions import WIDTH
 from bayessem.likelihoods.general.series.program import SeriesProgram, SeriesRecorder
 from bayessem.likelihoods.general.variables import Variables
-from bayessem.likelihoods.series.linear_filter import LinearFilter, State, log_determinant, sum_of_squares
-from bayessem.likelihoods.series.segments import Segments
+from bayessem.likelihoods.series.linear_filter import Column, LinearFilter, State, log_determinant, sum_of_squares
+from bayessem.likelihoods.series.segments import Segments, Slots
 
 LONGEST_LANE = 256  # occasions, so that the states that the reverse pass needs stay in the processor's cache
 
@@ -23,15 +25,14 @@ def filtered_program(variables: Variables, segments: Segments, chosen: Indices) 
     opens_lane = _opens_lane(data.series[starts], lengths)
     goes_on = ~opens_lane & (np.diff(chosen, prepend=-1) == 1)
     before = np.where(goes_on | segments.is_first[chosen], 0, segments.reach)
-    segment, places = _runs(before + lengths)
+    segment, places = runs(before + lengths)
     offsets, lanes = places - before[segment], (np.cumsum(opens_lane) - 1)[segment]
     slots = starts[segment] + offsets
 
-    recorder = SeriesRecorder(variables.table, Timeline(*_runs(np.bincount(lanes))))
+    recorder = SeriesRecorder(variables.table, Timeline(*runs(np.bincount(lanes))))
     linear = LinearFilter(variables, recorder)
     means, covariance = recorder.carried_state(len(linear.lags))
-    column = {monomial: recorder.column(values[slots]) if monomial else 1.0 for monomial, values in data.values.items()}
-    is_seen = {name: recorder.column(flags[slots]) for name, flags in data.is_seen.items()}
+    column, is_seen = data_on_tape(recorder, data, slots)
     innovations, following = linear.occasion(State([means], covariance), [column], is_seen)
     deviance = log_determinant(innovations) + sum_of_squares(innovations)
     log_density = deviance * (recorder.column(-0.5 * (offsets >= 0)) if before.any() else -0.5)
@@ -39,7 +40,17 @@ def filtered_program(variables: Variables, segments: Segments, chosen: Indices) 
     return program, segments.parents[chosen[opens_lane]]
 
 
-def carried(state: State) -> list[float]:
+def data_on_tape(recorder: SeriesRecorder, data: Slots, slots: Indices) -> tuple[Column, dict[str, Any]]:
+    """Return the filter's column and what is seen, at these slots. At the slot -1, nothing is."""
+
+    def recorded(by_slot: Any) -> Any:
+        return recorder.column(np.append(by_slot, 0.0)[slots])
+
+    column = {monomial: recorded(values) if monomial else 1.0 for monomial, values in data.values.items()}
+    return column, {name: recorded(flags) for name, flags in data.is_seen.items()}
+
+
+def carried(state: State) -> list[Any]:
     return [*(mean for of_column in state.means for mean in of_column), *lower_triangle(state.covariance)]
 
 
@@ -51,7 +62,7 @@ def _opens_lane(series: Indices, lengths: Indices) -> Indices:
     return np.asarray((np.diff(series, prepend=-1) != 0) | (np.diff(in_series // lane_length, prepend=0) != 0))
 
 
-def _runs(lengths: Indices) -> tuple[Indices, Indices]:
+def runs(lengths: Indices) -> tuple[Indices, Indices]:
     """For runs of these lengths, one after another, return each member's run and its place in that."""
     run = np.repeat(np.arange(len(lengths)), lengths)
     return run, np.arange(len(run)) - (np.cumsum(lengths) - lengths)[run]

@@ -18,7 +18,6 @@ from bayessem.likelihoods.general.patterns import Pattern
 from bayessem.likelihoods.general.program import Program
 from bayessem.likelihoods.general.variables import Variables
 from bayessem.likelihoods.series.filtered import filtered_program
-from bayessem.likelihoods.series.linear_filter import LinearFilter
 from bayessem.likelihoods.series.pooled import entries_of, pooled_program
 from bayessem.likelihoods.series.segments import Segments, Shape
 
@@ -32,8 +31,8 @@ class SegmentLevel(Level):
     recorded: list[Pattern]
 
     @classmethod
-    def of(cls, variables: Variables, segments: Segments, linear: LinearFilter) -> "SegmentLevel":
-        shapes = _worth_pooling(segments, linear)
+    def of(cls, variables: Variables, segments: Segments) -> "SegmentLevel":
+        shapes = _worth_pooling(segments)
         programs: list[tuple[Program, Indices]] = []
         for together in _by_program(segments, shapes):
             parents = np.unique(np.concatenate([segments.parents[shape.segments] for shape in together]))
@@ -47,19 +46,21 @@ class SegmentLevel(Level):
         parents = np.concatenate([of_program for _, of_program in programs])
         units = np.split(np.arange(len(parents)), np.cumsum([len(of_program) for _, of_program in programs]))
         patterns = [Pattern(members, program) for members, (program, _) in zip(units, programs, strict=False)]
-        return cls(variables, Cases((), np.empty((len(parents), 0)), pd.RangeIndex(len(parents))), parents, recorded=patterns)
+        return cls(
+            variables, Cases((), np.empty((len(parents), 0)), pd.RangeIndex(len(parents))), parents, recorded=patterns
+        )
 
     @cached_property
     def patterns(self) -> list[Pattern]:
         return self.recorded
 
 
-def _worth_pooling(segments: Segments, linear: LinearFilter) -> list[Shape]:
+def _worth_pooling(segments: Segments) -> list[Shape]:
     """Take the shapes in the order of what pooling saves, as far as makes the total work least."""
-    shapes, variance_work = segments.shapes(), 2 + len(linear.lags)
+    shapes, variance_work = segments.shapes(), 2 + len(segments.linear.lags)
     if not shapes:
         return []
-    sizes = np.array([_size_of(segments, shape, linear) for shape in shapes])
+    sizes = np.array([_size_of(segments, shape) for shape in shapes])
     persons, columns, occasions = sizes.T
     pooled = WIDTH * np.ceil(persons / WIDTH) * (columns + variance_work) * occasions
     for_occasion = LOOP_FACTOR * (1 + variance_work)
@@ -68,14 +69,14 @@ def _worth_pooling(segments: Segments, linear: LinearFilter) -> list[Shape]:
 
     left = segments.lengths.sum() - np.cumsum([0, *(len(shapes[k].segments) * shapes[k].length for k in order)])
     work = np.cumsum([0, *(pooled - looped)[order]]) + (left > 0) * for_occasion * WIDTH * START_OCCASIONS
-    recorded = np.cumsum([0, *(columns * occasions)[order]]) * len(linear.deviations) * variance_work
+    recorded = np.cumsum([0, *(columns * occasions)[order]]) * len(segments.linear.deviations) * variance_work
     return [shapes[k] for k in order[: np.argmin(work[recorded <= MOST_RECORDED])]]
 
 
-def _size_of(segments: Segments, shape: Shape, linear: LinearFilter) -> tuple[int, int, int]:
+def _size_of(segments: Segments, shape: Shape) -> tuple[int, int, int]:
     """Return the persons who have a shape, the rows of their R, and its occasions with those that give its state."""
     counts = np.unique(segments.parents[shape.segments], return_counts=True)[1]
-    columns = min(counts.max(), len(entries_of(shape, linear))) if counts.max() > 1 else 1
+    columns = min(counts.max(), len(entries_of(shape, segments.linear))) if counts.max() > 1 else 1
     return len(counts), columns, shape.length + (0 if shape.is_first else segments.reach)
 
 

@@ -89,18 +89,15 @@ class LinearFilter:
 
     @property
     def has_fresh_noise(self) -> bool:
-        """Whether each measured variable has a residual, or else an unmeasured cause with one at the same occasion."""
-        unspent: dict[str, set[str]] = {}  # the innovations in each variable that no measured one has revealed
+        """Whether every measured variable still varies, once the state and the other measured ones are known."""
+        known = self.known_state(1)
+        belief = Belief(self.lags, known.means[0], known.covariance)
         for name, explained, variance in self._equations:
-            unspent[name] = {source for cause in explained.symbols for source in unspent.get(cause, ())}
-            if name in self.deviations and not variance:
-                if not unspent[name]:
+            belief.add(name, explained, variance)
+            if name in self.deviations:
+                if belief.variance(name) == 0:  # which no value on a tape is
                     return False
-                unspent = {other: sources - unspent[name] for other, sources in unspent.items()}
-            elif name in self.deviations:
-                unspent[name] = set()
-            else:
-                unspent[name].add(name)
+                belief.observe(name, 0.0)
         return True
 
     def stationary_state(self, columns: int) -> State:

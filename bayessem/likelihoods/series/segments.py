@@ -67,11 +67,18 @@ class Shape:
 @dataclass(frozen=True)
 class Segments:
     slots: Slots
-    state_cells: list[Cell]  # empty if no data give the state
+    linear: LinearFilter  # only its structure matters
 
-    @classmethod
-    def of(cls, slots: Slots, linear: LinearFilter) -> "Segments":
-        return cls(slots, _state_cells(linear))
+    @cached_property
+    def state_cells(self) -> list[Cell]:
+        """Follow each lag back to the variables that it is made of. If one of these is latent, there are none."""
+        form_of = dict(zip(self.linear.lags, self.linear.next_state, strict=True))
+        lags, cells = self.linear.lags, []
+        for steps in range(1, len(form_of) + 1):
+            symbols = dict.fromkeys(symbol for lag in lags for symbol in form_of[lag].symbols)
+            cells += [Cell(-steps, name) for name in symbols if name not in form_of]
+            lags = [name for name in symbols if name in form_of]
+        return sorted(cells) if not lags and all(cell.name in self.slots.is_seen for cell in cells) else []
 
     @property
     def reach(self) -> int:
@@ -114,14 +121,3 @@ class Segments:
                 is_first = bool(self.is_first[members[alike[0]]])
                 shapes.append(Shape(members[alike], is_first, length, cells if is_first else self.state_cells + cells))
         return shapes
-
-
-def _state_cells(linear: LinearFilter) -> list[Cell]:
-    """Follow each lag back to the variables that it is made of. If one of these is latent, there are no anchors."""
-    form_of = dict(zip(linear.lags, linear.next_state, strict=True))
-    lags, cells = linear.lags, []
-    for steps in range(1, len(form_of) + 1):
-        symbols = dict.fromkeys(symbol for lag in lags for symbol in form_of[lag].symbols)
-        cells += [Cell(-steps, name) for name in symbols if name not in form_of]
-        lags = [name for name in symbols if name in form_of]
-    return sorted(cells) if not lags and all(cell.name in linear.deviations for cell in cells) else []

@@ -1,0 +1,136 @@
+"""A few long series whose state is never known, cut into pieces that fill the lanes.
+
+Given the state s with which a piece starts, the filter's residuals and its last means are linear in s. So one column
+holds the data, with s = 0, and one more for each lag holds no data, and starts from that lag's unit vector. With S the
+cross-products Σ r r' / v of these columns, the piece gives
+
+    log p(data | s) = -(Σ (log 2π + log v) + (1, s)' S (1, s)) / 2,        next s ~ N(b + A s, C).
+
+A second filter then steps from piece to piece (Särkkä and García-Fernández 2021). Nothing is approximated. For the
+gradient the pieces run again, seeded with the second filter's derivatives by their b, A, C and S.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayessem.data.timeline import Indices, Timeline
+from bayessem.kernels.parts import Part, lower_triangle
+from bayessem.kernels.program import log_abs
+from bayessem.likelihoods.general.chain import Stage, chained
+from bayessem.likelihoods.general.elimination import LOG_TWO_PI, TINY
+from bayessem.likelihoods.general.instructions import WIDTH
+from bayessem.likelihoods.general.kernel import Task
+from bayessem.likelihoods.general.program import Input, Plan, RowInput
+from bayessem.likelihoods.general.series.belief import Belief
+from bayessem.likelihoods.general.series.program import SeriesProgram, SeriesRecorder
+from bayessem.likelihoods.general.variables import Variables
+from bayessem.likelihoods.quadrature.rules import single_node
+from bayessem.likelihoods.series.filtered import carried, data_on_tape, runs
+from bayessem.likelihoods.series.linear_filter import LinearFilter, State, covariance_of, cross_product, log_determinant
+from bayessem.likelihoods.series.segments import Slots
+from bayessem.spec.traversal.dynamics import Matrix, matrix_sum
+from bayessem.spec.traversal.polynomials import Polynomial
+
+MOST_LANES, FEWEST_OCCASIONS = 6, 100  # otherwise the plain loop is as fast
+ROUNDING = 1e-11  # is added to the diagonal of S, as a share of it, since a piece may say nothing of some lags
+
+
+def repays_cutting(lengths: Indices) -> bool:
+    """Whether independent segments of these lengths would leave most lanes empty."""
+    return bool(lengths.max() >= FEWEST_OCCASIONS and lengths.sum() <= MOST_LANES * lengths.max())
+
+
+def part_in_pieces(variables: Variables, slots: Slots) -> Part:
+    """Return the log-likelihood of series that take nothing from a higher level."""
+    lengths = slots.timeline.lengths
+    length = _piece_length(lengths)
+    series, places = runs(-(-lengths // length))
+    occasions = length * places[:, None] + np.arange(length)
+    by_piece = np.where(occasions < lengths[series, None], slots.timeline.starts[series, None] + occasions, -1)
+    within, between = _within_pieces(variables, slots, by_piece), _between_pieces(variables, Timeline(series, places))
+
+    # A piece's row of the shared array holds its log-density, and then its results.
+    rows = np.arange(len(series) * (1 + len(within.following))).reshape(len(series), -1)
+    results, half = rows[:, 1:], rows.size
+    all_pieces, all_series = (Plan.with_one_rule(n, single_node(0)) for n in (len(series), len(lengths)))
+    forward = within.call(Task.VALUES, all_pieces, {}, np.arange(len(series)), within.following)
+    joined = between.call(Task.TOTAL, all_series, {}, row_addresses=results)
+    backward = within.call(Task.TOTAL, all_pieces, {Input.SEED: half + results})
+    stages = [Stage(within, forward, 0, True), Stage(between, joined, half, True), Stage(within, backward, half, False)]
+    return chained(stages, 0, half)
+
+
+def _piece_length(lengths: Indices) -> int:
+    """Pieces fill one block of lanes. A short series takes fewer, as the second filter has a step for each."""
+    in_one_block = lengths.sum() / max(WIDTH + 1 - len(lengths), WIDTH // 2)
+    return int(np.ceil(max(in_one_block, np.sqrt(lengths.max() / 2))))
+
+
+def _within_pieces(variables: Variables, slots: Slots, by_piece: Indices) -> SeriesProgram:
+    """What is carried is b and the columns of A, the lower triangle of C, and that of S."""
+    count, length = by_piece.shape
+    timeline = Timeline(*runs(np.full(count, length)))
+    recorder = SeriesRecorder(variables.table, timeline)
+    linear = LinearFilter(variables, recorder)
+    size = len(linear.lags)
+    state, products = _piece_on_tape(recorder, size, RowInput.MEAN, RowInput.COVARIANCE)
+    column, is_seen = data_on_tape(recorder, slots, by_piece.ravel())
+    innovations, (means, covariance) = linear.occasion(state, [column, *[{}] * size], is_seen)
+
+    # A decays along a piece, and some processors are very slow with the smallest floats.
+    means[1:] = [[weight + TINY for weight in weights] for weights in means[1:]]
+    sums = [products[i][j] + cross_product(innovations, i, j) for i in range(1 + size) for j in range(i + 1)]
+    following = [*carried(State(means, covariance)), *sums]
+    seeded = sum(recorder.input(Input.SEED) * result for result in following)
+    log_density = log_determinant(innovations) * -0.5 + seeded * recorder.column(timeline.occasions == length - 1)
+    first = linear.known_state(1)._replace(means=np.eye(1 + size, size, -1).tolist())
+    return recorder.compiled_series(log_density, [*carried(first), *[0.0] * len(sums)], following)
+
+
+def _piece_on_tape(recorder: SeriesRecorder, size: int, of_means: str, of_others: str) -> tuple[State, Matrix]:
+    """Return inputs for a piece's b, A and C, and for its S."""
+
+    def symmetric(size: int) -> Matrix:
+        lower = [[recorder.input(of_others) for _ in range(i + 1)] for i in range(size)]
+        return [[lower[max(i, j)][min(i, j)] for j in range(size)] for i in range(size)]
+
+    means = [[recorder.input(of_means) for _ in range(size)] for _ in range(1 + size)]
+    return State(means, symmetric(size)), symmetric(1 + size)
+
+
+def _between_pieces(variables: Variables, timeline: Timeline) -> SeriesProgram:
+    recorder = SeriesRecorder(variables.table, timeline)
+    linear = LinearFilter(variables, recorder)
+    belief = Belief(linear.lags, *recorder.carried_state(len(linear.lags)))
+    piece, products = _piece_on_tape(recorder, len(linear.lags), RowInput.GATHERED, RowInput.GATHERED)
+    log_density = _weigh(belief, linear.lags, products) * recorder.column(1.0)
+
+    intercepts, *weights = piece.means
+    forms = [_form(linear.lags, row) for row in zip(*weights, strict=True)]
+    means = [intercept + belief.mean(form) for intercept, form in zip(intercepts, forms, strict=True)]
+    covariance = matrix_sum(covariance_of(forms, belief), piece.covariance)
+    following = [*means, *lower_triangle(covariance)]
+    return recorder.compiled_series(log_density, carried(linear.stationary_state(1)), following)
+
+
+def _weigh(belief: Belief, lags: Sequence[str], products: Matrix) -> Any:
+    """Multiply the belief by exp(-(1, s)' S (1, s) / 2), and return the log of the product's integral.
+
+    Completing the square in one lag after another leaves terms d (l's - y)², each of which is like an observation y of
+    l's with the error variance 1 / d.
+    """
+    total, rest = 0.0, products
+    for last in range(len(lags), 0, -1):
+        precision = rest[last][last] + products[last][last] * ROUNDING + TINY
+        weights = [entry / precision for entry in rest[last][:last]]
+        belief.add("piece", _form(lags[:last], [*weights[1:], 1.0]), 1 / precision)
+        total += belief.observe("piece", -weights[0]) + (LOG_TWO_PI - log_abs(precision)) * 0.5
+        belief.forget("piece")
+        rest = [[rest[i][j] - weights[max(i, j)] * rest[last][min(i, j)] for j in range(last)] for i in range(last)]
+    return total - rest[0][0] * 0.5
+
+
+def _form(names: Sequence[str], weights: Sequence[Any]) -> Polynomial:
+    return Polynomial(((name,), weight) for name, weight in zip(names, weights, strict=True))

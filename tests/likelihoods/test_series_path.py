@@ -1,0 +1,97 @@
+"""The fast path for series equals the general evaluator, whichever way it takes each segment."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayessem as bs
+from bayessem.likelihoods.general.evaluator import Evaluator
+from bayessem.likelihoods.general.series.program import SeriesProgram
+from bayessem.likelihoods.series.fast_path import SegmentEvaluator, SeriesPath
+from bayessem.sampling.starts import initial_estimates, start_values
+from bayessem.sampling.target import likelihood_alone
+
+VAR = "x + y ~ lag(x) + lag(y)\nx ~~ y"
+RANDOM_VAR = 'x ~ rv("a")*lag(x) + lag(y)\ny ~ rv("b")*lag(x) + lag(y)\nx ~~ rv("v")*x + y'
+FACTOR = "f =~ x + y + z\nf ~ lag(f) + lag(f, 2)"
+
+
+def diaries(persons, days, absent=0.0, missing=0.0):
+    """Any numbers serve, as two ways to one density are compared."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"person": np.repeat(np.arange(persons), days), "day": np.tile(np.arange(days), persons)})
+    for name in "xyz":
+        values = 3 + rng.normal(size=persons)[rows["person"]] + rng.normal(size=len(rows))
+        rows[name] = np.where(rng.random(len(rows)) < missing, np.nan, values)
+    rows = rows.assign(w=rng.normal(size=len(rows)), arm=rows["person"] % 2, site=rows["person"] // 4)
+    return rows[(rng.random(len(rows)) >= absent) & (rows["day"] < days - rows["person"] % 3)]
+
+
+def one_series(text, days, **gaps):
+    return bs.Model(text, diaries(1, days, **gaps), time="day")
+
+
+def many_series(text, between="", persons=40, days=30, group=None, **gaps):
+    rows = diaries(persons, days, **gaps)
+    return bs.Model(f"level: 1\n{text}\nlevel: 2\n{between}", rows, time="day", cluster="person", group=group)
+
+
+# Each with the ways that it should take.
+MODELS = {
+    "whole_rows": (lambda: one_series(VAR, 300, absent=0.1), {"pooled"}),
+    "scattered_gaps": (lambda: one_series(VAR, 1500, absent=0.1, missing=0.2), {"pooled", "filtered"}),
+    "longer_lags": (lambda: one_series("y ~ lag(y, 3) + x + lag(x, 2) + day", 900, missing=0.1), {"pooled", "filtered"}),
+    "curved_trend": (lambda: one_series("y ~ day + day:day + w + lag(residual(y))", 80, absent=0.1), {"pooled"}),
+    "residual_of_a_mediator": (lambda: one_series("x ~ w\ny ~ x + lag(residual(y))", 200, missing=0.02), {"pooled"}),
+    "short_factor": (lambda: one_series(FACTOR, 60, missing=0.1), {"filtered"}),
+    "long_factor": (lambda: one_series(FACTOR, 333, absent=0.2, missing=0.1), {"pieces"}),
+    "mostly_absent": (lambda: one_series("f =~ y\nf ~ lag(f)\ny ~~ y", 300, absent=0.85), {"pieces"}),
+    "singular_pieces": (lambda: one_series("f =~ x + y\nz ~ lag(f) + lag(w)", 150, missing=0.1), {"pieces"}),
+    "random_dynamics": (lambda: many_series(RANDOM_VAR, "a ~ arm\nx ~~ y", absent=0.15), {"pooled"}),
+    "stray_gaps": (lambda: many_series(RANDOM_VAR, missing=0.15), {"pooled", "filtered"}),
+    "random_trend": (lambda: many_series('y ~ rv("s")*day + w + lag(residual(y))', group="arm"), {"pooled"}),
+    "complete_factor": (lambda: many_series('f =~ x + y + z\nf ~ rv("a")*lag(f)', days=6, persons=96), {"pooled"}),
+    "incomplete_factor": (lambda: many_series('f =~ x + y + z\nf ~ rv("a")*lag(f)', missing=0.1), {"filtered"}),
+}
+
+
+def some_values(record):
+    """Return values near the pilot's, with no path at 0."""
+    table, rng = record.table, np.random.default_rng(0)
+    values = np.array(start_values(record.spec, initial_estimates(record.spec)))
+    for row, path in table.paths:
+        if row in table.free:
+            values[row] += rng.uniform(0.05, 0.15) / (1000 if "day" in path.rhs else 1)
+    return values
+
+
+def ways_of(evaluator):
+    if evaluator.is_in_pieces:
+        return {"pieces"}
+    return {"filtered" if isinstance(p.program, SeriesProgram) else "pooled" for p in evaluator.levels[0].patterns}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_samplers_density_and_gradient_are_the_general_evaluators(name):
+    make, ways = MODELS[name]
+    record = make().record
+    table, likelihood, values = record.table, record.likelihood, some_values(record)
+    assert isinstance(likelihood.fast_path, SeriesPath)
+    groups = list(zip(likelihood.layouts, likelihood.data.cases, strict=True))
+    assert ways_of(SegmentEvaluator(*groups[0])) == ways
+
+    fast = likelihood_alone(table, likelihood.kernel_parts(values))
+    general = likelihood_alone(table, [part for group in groups for part in Evaluator(*group).parts(values)])
+    effects = np.random.default_rng(1).normal(size=fast.density.auxiliary)
+    point = np.append(values[list(table.independent)], effects)[None]
+    (density, gradient), (expected_density, expected_gradient) = fast.evaluate(point), general.evaluate(point)
+    # The persons' coordinates come from finite differences, whose rounding errors differ.
+    tolerance = 1e-5 if len(effects) else 1e-9
+    assert np.isfinite(expected_density).all()
+    np.testing.assert_allclose(density, expected_density, rtol=tolerance / 100)
+    np.testing.assert_allclose(gradient, expected_gradient, rtol=10 * tolerance, atol=100 * tolerance)
+
+
+@pytest.mark.parametrize("text", ["y ~ lag(residual(y)) + w\nz ~ w\nsd(z) ~ w", "y ~ lag(y)\nz ~ y + w + y:w"])
+def test_it_declines_variances_and_effects_that_differ_between_occasions(text):
+    assert one_series(text, 50).record.likelihood.fast_path is None
