@@ -17,10 +17,12 @@ def fast_paths() -> list[type[FastPath]]:
     from bayessem.likelihoods.mixture.fast_path import MixturePath
     from bayessem.likelihoods.multilevel.fast_path import MultilevelPath
     from bayessem.likelihoods.normal.fast_path import NormalPath
+    from bayessem.likelihoods.series.fast_path import SeriesPath
     from bayessem.likelihoods.two_level.fast_path import TwoLevelPath
 
     return [
         MixturePath,
+        SeriesPath,
         NormalPath,
         TwoLevelPath,
         MultilevelPath,

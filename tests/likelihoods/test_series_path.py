@@ -40,7 +40,10 @@ def many_series(text, between="", persons=40, days=30, group=None, **gaps):
 MODELS = {
     "whole_rows": (lambda: one_series(VAR, 300, absent=0.1), {"pooled"}),
     "scattered_gaps": (lambda: one_series(VAR, 1500, absent=0.1, missing=0.2), {"pooled", "filtered"}),
-    "longer_lags": (lambda: one_series("y ~ lag(y, 3) + x + lag(x, 2) + day", 900, missing=0.1), {"pooled", "filtered"}),
+    "longer_lags": (
+        lambda: one_series("y ~ lag(y, 3) + x + lag(x, 2) + day", 900, missing=0.1),
+        {"pooled", "filtered"},
+    ),
     "curved_trend": (lambda: one_series("y ~ day + day:day + w + lag(residual(y))", 80, absent=0.1), {"pooled"}),
     "residual_of_a_mediator": (lambda: one_series("x ~ w\ny ~ x + lag(residual(y))", 200, missing=0.02), {"pooled"}),
     "short_factor": (lambda: one_series(FACTOR, 60, missing=0.1), {"filtered"}),
@@ -92,6 +95,8 @@ def test_the_samplers_density_and_gradient_are_the_general_evaluators(name):
     np.testing.assert_allclose(gradient, expected_gradient, rtol=10 * tolerance, atol=100 * tolerance)
 
 
-@pytest.mark.parametrize("text", ["y ~ lag(residual(y)) + w\nz ~ w\nsd(z) ~ w", "y ~ lag(y)\nz ~ y + w + y:w"])
+@pytest.mark.parametrize(
+    "text", ["y ~ lag(residual(y)) + w\nz ~ w\nsd(z) ~ w", "f =~ x + y\nf ~ lag(f)\nz ~ f + w + f:w"]
+)
 def test_it_declines_variances_and_effects_that_differ_between_occasions(text):
     assert one_series(text, 50).record.likelihood.fast_path is None

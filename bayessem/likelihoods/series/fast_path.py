@@ -99,7 +99,9 @@ def _on_any_tape(variables: Variables) -> LinearFilter:
 
 def _is_linear_normal(variables: Variables) -> bool:
     """Each measured variable must also have some noise of its own occasion, as the filter starts from known states."""
-    if not variables.block.lags or variables.outcomes or variables.block.shapes:
+    lags = variables.block.lags
+    is_discrete = bool(lags) and all(lag.steps for lag in lags)
+    if not is_discrete or variables.outcomes or variables.block.shapes:
         return False
     linear = _on_any_tape(variables)
     return linear.is_linear and linear.has_fresh_noise
