@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.kernels.jit import Ints, leaf
+from bayessem.kernels.jit import Ints, clear, leaf
 from bayessem.kernels.jit import kernel as jitted
 from bayessem.kernels.lanes import if_less, load1, load16, store, summed
 from bayessem.kernels.layouts import read_record
@@ -65,6 +65,7 @@ class Header(NamedTuple):
 
 
 _TOTAL, _VALUES, _GRADIENTS, _POSTERIOR = map(int, Task)
+_LINE = 8  # floats in a line of the processor's cache
 _HEADROOM = 100.0  # by which a node's term may exceed the one that the sum is scaled by
 
 
@@ -77,12 +78,14 @@ def unit_densities(
     first_column, length = WIDTH * header.parameters, WIDTH * header.registers
     code, rules = sizes[header.code_at :], sizes[header.rules_at :]
     shared = sizes[header.shared_at :][: header.shared]
-    values, by, by_node = np.zeros(length), np.zeros(length), np.zeros(length)
+    is_differentiated, is_continued, total = task in (_TOTAL, _GRADIENTS), False, 0.0
+    values = new_registers(length, header.first_coordinate)
+    by = new_registers(length, length if is_differentiated else 0)  # otherwise nothing comes of it
+    by_node = new_registers(length, length if _has_sums(rules, units) else 0)
     terms, mass, unwritten = np.zeros(WIDTH), np.zeros(WIDTH), np.zeros(WIDTH)
     posterior = np.zeros(2 * WIDTH * header.reported)
     spare = np.zeros((7, 16 * header.predictors))
     predictors = Predictors(spare[0], spare[1], spare[2], spare[3], spare[4], spare[5], spare[6])
-    is_differentiated, is_continued, total = task in (_TOTAL, _GRADIENTS), False, 0.0
 
     for k in range(header.parameters):
         fill(values, WIDTH * k, parameters[k])
@@ -125,6 +128,23 @@ def unit_densities(
         for k in range(header.parameters):
             gradient[k] += summed(load16(by, WIDTH * k) + load16(by, WIDTH * k + 16))
     return total
+
+
+@jitted
+def new_registers(length: int, zeros: int) -> Floats:
+    """Return an array that starts with so many zeros, at a cache line. Vectors across two lines take twice as long."""
+    spacious = np.empty(length + _LINE)
+    registers = spacious[-np.int64(spacious.ctypes.data // spacious.itemsize) % _LINE :][:length]
+    clear(registers[:zeros])
+    return registers
+
+
+@leaf
+def _has_sums(rules: Ints, units: int) -> bool:
+    most_nodes = 1
+    for block in range((units + WIDTH - 1) // WIDTH):
+        most_nodes = max(most_nodes, entry(rules, 2 * block + 1))
+    return most_nodes > 1
 
 
 @leaf

@@ -105,8 +105,7 @@ def _between_pieces(variables: Variables, timeline: Timeline) -> SeriesProgram:
     linear = LinearFilter(variables, recorder)
     belief = Belief(linear.lags, *recorder.carried_state(len(linear.lags)))
     piece, products = _piece_on_tape(recorder, len(linear.lags), RowInput.GATHERED, RowInput.GATHERED)
-    log_density = _weigh(belief, linear.lags, products) * recorder.column(1.0)
-    recorder.column(timeline.occasions)  # a program needs a column
+    log_density = _weigh(belief, linear.lags, products)
 
     intercepts, *weights = piece.means
     forms = [_form(linear.lags, row) for row in zip(*weights, strict=True)]

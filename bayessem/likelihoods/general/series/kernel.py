@@ -20,7 +20,7 @@ from bayessem.kernels.lanes import load1, load16, store, summed
 from bayessem.kernels.layouts import read_record
 from bayessem.likelihoods.families.predictors import Predictors
 from bayessem.likelihoods.general.instructions import WIDTH, add, add_one, backward, entry, fill, forward
-from bayessem.likelihoods.general.kernel import Header, Task, gather, scatter, write
+from bayessem.likelihoods.general.kernel import Header, Task, gather, new_registers, scatter, write
 
 _TOTAL, _GRADIENTS = int(Task.TOTAL), int(Task.GRADIENTS)
 
@@ -53,9 +53,11 @@ def series_densities(
     of_units = sizes[series.units_at :]
     header = read_record(Header, of_units)
     code, is_differentiated = of_units[header.code_at :], header.task in (_TOTAL, _GRADIENTS)
-    values, by = np.zeros(WIDTH * header.registers), np.zeros(WIDTH * header.registers)
+    size = WIDTH * header.registers
+    values, by = new_registers(size, size), new_registers(size, size)
     stride = WIDTH * series.carried if is_differentiated else 0  # between the kept states
-    kept, by_carried = np.empty(stride * series.longest + WIDTH * series.carried), np.zeros(WIDTH * series.carried)
+    kept = new_registers(stride * series.longest + WIDTH * series.carried, 0)
+    by_carried = new_registers(WIDTH * series.carried, WIDTH * series.carried)
     terms, spare = np.zeros(WIDTH), np.zeros((7, 16 * header.predictors))
     predictors = Predictors(spare[0], spare[1], spare[2], spare[3], spare[4], spare[5], spare[6])
     first_registers = sizes[series.first_at :][: series.carried]
