@@ -127,17 +127,20 @@ PAIRS = {  # whose PyMC models test_every_form.py checks
     "slope_on_items": lambda: simulated_model(['f =~ a + b\nf ~ rv("s")*x', "a ~~ s"], ordered=["a"]),
     "missing_mediator": lambda: simulated_model("m ~ x\ny ~ m + x", ["m"], ordered=["m"], link="logit"),
 }
-EXAMPLES |= PAIRS
+SERIES = {  # test_series_path.py has more
+    "random_autoregression": lambda: simulated_model(['y ~ rv("s")*lag(y)', "y ~~ s"], ["y"], time="day"),
+}
+EXAMPLES |= PAIRS | SERIES
 QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build
 SLOW = MODERATED_MODELS.keys() - {"latent_interaction", "moderated_item"}
 SLOW |= LEVEL_MODELS.keys() - {"slopes_in_a_chain", "three_levels"}
-SLOW |= {*PAIRS, *CLUSTERED_MODELS, "censored_mediator"}
+SLOW |= {*PAIRS, *SERIES, *CLUSTERED_MODELS, "censored_mediator"}
 every_example = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXAMPLES]
 )
 # Importance sampling is too coarse for its 29 skewed dimensions, so test_multilevel.py checks its graph at a point.
 # A factor mixture's graph is the compiled likelihood, which test_every_form.py checks.
-CHECKED_ELSEWHERE = {"latent_slopes_in_a_chain", "factor_mixture", *PAIRS}
+CHECKED_ELSEWHERE = {"latent_slopes_in_a_chain", "factor_mixture", *PAIRS, *SERIES}
 # Graphs take long to build, so these are left out: each has the priors and the nodes of other examples.
 REPEATS = {"sem_democracy", "cfa_second_order", "label_shared_with_marker", "sem_mimic", "modifier_numbers", "levels"}
 REPEATS |= {"growth_covariates", "weak_marker", "two_rows", "product", "ordinal", "ordinal_regression", "logit"}
