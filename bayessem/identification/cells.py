@@ -17,8 +17,8 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
-from bayessem.identification.evaluation import moment_values, unseen_variances
-from bayessem.identification.moments import Moment
+from bayessem.identification.evaluation import moment_values
+from bayessem.identification.moments import Moment, unseen_variances
 from bayessem.spec.description.families import Outcome, observed_value
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Node, Table

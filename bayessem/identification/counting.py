@@ -16,14 +16,14 @@ class Counts:
     """Thresholds count with the means, and covariances with fixed covariates with the covariances.
 
     With latent classes of categorical outcomes, all counts with the means, and the `basis` is the table's cells.
-    With cumulants or other classes the moments are only a selection from endlessly many, and no rule applies.
+    With cumulants, series or other classes the moments are only a selection from endlessly many, and no rule applies.
     """
 
     mean_parameters: int
     mean_moments: int
     covariance_parameters: int
     covariance_moments: int
-    basis: Literal["moments", "cells", "cumulants", "classes"] = "moments"
+    basis: Literal["moments", "cells", "cumulants", "classes", "series"] = "moments"
 
     @property
     def parameters(self) -> int:
@@ -60,5 +60,11 @@ def counts_of(table: Table, moments: Sequence[Moment]) -> Counts:
         mean_moments=kinds["mean"],
         covariance_parameters=parameters - mean_parameters - kinds["rotation"],
         covariance_moments=len(moments) - kinds["mean"] - kinds["rotation"],
-        basis="cumulants" if kinds["third"] or kinds["fourth"] else "moments",
+        basis=_basis(moments),
     )
+
+
+def _basis(moments: Sequence[Moment]) -> Literal["moments", "cumulants", "series"]:
+    if any(moment.witness and moment.witness.apart is not None for moment in moments):
+        return "series"
+    return "cumulants" if any(moment.kind in ("third", "fourth") for moment in moments) else "moments"

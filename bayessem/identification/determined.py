@@ -1,20 +1,23 @@
 """From any model and its data to the moments that they determine, and to the directions in which these stand still."""
 
 from dataclasses import replace
+from functools import partial
 
 from bayessem.data.sample import Sample
 from bayessem.identification.classes import can_be_told_apart, class_moments
 from bayessem.identification.features import Features
 from bayessem.identification.moments import Moment, observable_moments
 from bayessem.identification.null_space import NullSpace
+from bayessem.identification.series_rows import Schedule
+from bayessem.identification.series_witnesses import SeriesGroup
 from bayessem.identification.shapes import with_shapes
-from bayessem.identification.witnesses import witness_moments
+from bayessem.identification.witnesses import WitnessGroup, witness_moments
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.population import UnknownMomentsError
 
 
-def determined_moments(table: Table, sample: Sample | None) -> list[Moment]:
-    """Return what such data determine. With no sample, assume plenty of complete rows.
+def determined_moments(table: Table, sample: Sample | None, schedule: Schedule | None = None) -> list[Moment]:
+    """Return what such data determine. With no sample, assume plenty of complete rows, on any `schedule`.
 
     This raises an `UnknownMomentsError` unless the model `has_moments`.
     """
@@ -22,18 +25,17 @@ def determined_moments(table: Table, sample: Sample | None) -> list[Moment]:
         in_each_class = sample and replace(sample, groups=sample.groups * table.classes)
         return class_moments(table, sample, determined_moments(table.as_groups, in_each_class))
     if table.is_moderated or table.slopes:
-        return witness_moments(table, sample)
+        group_of = partial(SeriesGroup, schedule=schedule) if table.is_dynamic else WitnessGroup
+        return witness_moments(table, sample, group_of)
     return observable_moments(table, sample)
 
 
-def null_space_of(table: Table, sample: Sample | None) -> NullSpace:
-    return with_shapes(NullSpace(table, determined_moments(table, sample)), sample)
+def null_space_of(table: Table, sample: Sample | None, schedule: Schedule | None = None) -> NullSpace:
+    return with_shapes(NullSpace(table, determined_moments(table, sample, schedule)), sample)
 
 
 def has_moments(table: Table) -> bool:
     """They need every log SD to be normal given the covariates. Without them, identification is `unassessed`."""
-    if table.is_dynamic:
-        return False
     with_log_sds = {table.levels_of(number)[0] for number, block in enumerate(table.blocks) for _ in block.spreads}
     try:
         for block in with_log_sds:

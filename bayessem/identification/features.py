@@ -17,12 +17,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayessem.common.arrays import Floats
 from bayessem.identification import finite_field
 from bayessem.identification.null_space import duals_along, random_point
+from bayessem.identification.processes import effects_on_covariances, predictors_of_covariances
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.expectations import Expectations
-from bayessem.spec.traversal.polynomials import Monomial
+from bayessem.spec.traversal.polynomials import Monomial, Polynomial
 from bayessem.spec.traversal.population import Population, traversals_of
+from bayessem.spec.traversal.recursion import Recursion
 
 
 class Feature(NamedTuple):
@@ -50,13 +53,28 @@ class Features:
         self._scaled, self._expectations = scaled, Expectations(finite_field.constant)
         rows = {Node(self.blocks[0], name): np.array([0.0, 1.0]) for name in self.covariates}  # only symbols matter
         values = duals_along(table, random_point(table, 0), [])
-        self._population = Population(traversals, values, rows, self._expectations)
+        self._population = Population(
+            traversals, values, rows, self._expectations, self._any_state(traversals[0], rows)
+        )
+        self._random_dynamics = effects_on_covariances(traversals[0]) if traversals[0].lags else []
         self._names = dict(zip(self._expectations.rows, self.covariates, strict=True))  # by symbol
+
+    def _any_state(self, recursion: Recursion, rows: Mapping[Node, Floats]) -> dict[Node, Polynomial]:
+        """Return a stand-in for each lag: one normal symbol, times a curve in what predicts the person's dynamics."""
+        lags, expectations = [Node(recursion.number, lag.name) for lag in recursion.lags], self._expectations
+        if not lags:
+            return {}
+        for node, column in rows.items():  # so that the symbols keep the covariates' order
+            expectations.covariate(node, column)
+        predictors = (Node(recursion.number, name) for name in predictors_of_covariances(recursion))
+        exponent = sum((expectations.covariate(node, rows[node]) for node in predictors), Polynomial())
+        state = expectations.normal(lags[0], finite_field.constant(1)) * expectations.exponential(exponent)
+        return dict.fromkeys(lags, state)
 
     @property
     def is_curved(self) -> bool:
         """Whether the variables are other than jointly normal, given the covariates."""
-        return bool(self._population.curved)
+        return bool(self._population.curved or self._random_dynamics)
 
     def of_mean(self, name: str) -> set[Feature]:
         features = {Feature()}
@@ -67,7 +85,21 @@ class Features:
         return features | self.of_scale(name, features)
 
     def of_covariance(self, first: str, second: str) -> set[PairFeature]:
-        features = self._of_raw_covariance(first, second)
+        return self._with_scales(first, second, self._of_raw_covariance(first, second))
+
+    def of_occasions(self, first: str, second: str) -> set[PairFeature]:
+        """Return those of two occasions of a series, which any two innovations of the lowest level may link."""
+        lowest, features = self.blocks[0], self._of_raw_covariance(first, second)
+
+        def terms_of(name: str) -> set[tuple[Feature, ...]]:
+            by_innovation = self._terms_by_innovation[name].items()
+            return {
+                term for key, terms in by_innovation if self._expectations.block_of[key] == lowest for term in terms
+            }
+
+        return self._with_scales(first, second, features | _products(lowest, terms_of(first), terms_of(second)))
+
+    def _with_scales(self, first: str, second: str, features: set[PairFeature]) -> set[PairFeature]:
         if features:
             top = max(feature.block for feature in features)
             left = self.of_scale(first, [feature.first for feature in features])
@@ -95,9 +127,7 @@ class Features:
         left_terms, right_terms = self._terms_by_innovation[first], self._terms_by_innovation[second]
         for innovation in left_terms.keys() & right_terms.keys():
             block = self._expectations.block_of[innovation]
-            for lefts, rights in product(left_terms[innovation], right_terms[innovation]):
-                features |= {PairFeature(block, left, rights[0]) for left in lefts}
-                features |= {PairFeature(block, lefts[0], right) for right in rights}
+            features |= _products(block, left_terms[innovation], right_terms[innovation])
         return features
 
     @cached_property
@@ -126,6 +156,17 @@ class Features:
 
     def _covariates_in(self, monomial: Monomial) -> tuple[str, ...]:
         return tuple(sorted(self._names[symbol] for symbol in monomial if symbol in self._names))
+
+
+def _products(
+    block: int, left_terms: Iterable[tuple[Feature, ...]], right_terms: Iterable[tuple[Feature, ...]]
+) -> set[PairFeature]:
+    """Return the products of two variables' terms, and their derivatives."""
+    features = set()
+    for lefts, rights in product(left_terms, right_terms):
+        features |= {PairFeature(block, left, rights[0]) for left in lefts}
+        features |= {PairFeature(block, lefts[0], right) for right in rights}
+    return features
 
 
 def _merged(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:

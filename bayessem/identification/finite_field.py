@@ -12,6 +12,8 @@ from typing import Any
 from flint import nmod, nmod_mat, nmod_poly
 
 from bayessem.spec.description.functions import functions_for
+from bayessem.spec.traversal.moments import Sparse
+from bayessem.spec.traversal.stationary import Vector, solver_for
 
 PRIME = 2**61 - 1
 ZERO = nmod_poly([], PRIME)  # the gradient of a constant
@@ -76,6 +78,10 @@ def solution(rows: Sequence[Sequence[Any]], right: Sequence[Any]) -> list[Any] |
         return None
 
 
+def _exactly(number: Any) -> Any:
+    return element(Fraction(number)) if isinstance(number, float) else number
+
+
 class Dual:
     """A value and its gradient. The gradient is stored as a polynomial's coefficients, which FLINT adds fast."""
 
@@ -87,12 +93,13 @@ class Dual:
     def __add__(self, other: Any) -> "Dual":
         if isinstance(other, Dual):
             return Dual(self.value + other.value, self.slope + other.slope)
-        return Dual(self.value + other, self.slope)
+        return Dual(self.value + _exactly(other), self.slope)
 
     def __mul__(self, other: Any) -> "Dual":
         if isinstance(other, Dual):
             return Dual(self.value * other.value, self.slope * other.value + other.slope * self.value)
-        return Dual(self.value * other, self.slope * other)
+        factor = _exactly(other)
+        return Dual(self.value * factor, self.slope * factor)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -197,4 +204,23 @@ class Functions:
         return Dual(base.value**times, base.slope * (times * base.value ** (times - 1))) if times else constant(1)
 
 
+def _fixed_points(weights: Sequence[Sparse], constants: Sequence[Vector]) -> list[Vector]:
+    """Solve x = B x + c for the values, and then x' = B x' + (B' x + c') for the gradients."""
+    size, zero = len(weights), constant(0)
+    lines = [{place: zero + weight for place, weight in line.items()} for line in weights]
+    rows = [[(i == j) - line.get(j, zero).value for j in range(size)] for i, line in enumerate(lines)]
+    inverse = matrix_of(rows, size).inv()
+    solutions = []
+    for entries in ([zero + entry for entry in column] for column in constants):
+        values = (inverse * matrix_of([[entry.value] for entry in entries], 1)).entries()
+        sides = [
+            sum((weight.slope * values[place] for place, weight in line.items()), entry.slope).coeffs()
+            for line, entry in zip(lines, entries, strict=True)
+        ]
+        slopes = (inverse * matrix_of(sides, max(1, *map(len, sides)))).tolist()
+        solutions.append([Dual(value, nmod_poly(slope, PRIME)) for value, slope in zip(values, slopes, strict=True)])
+    return solutions
+
+
 functions_for.register(Dual, lambda _: Functions().table())
+solver_for.register(Dual, lambda _: _fixed_points)

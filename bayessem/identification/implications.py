@@ -14,10 +14,10 @@ from typing import Any
 
 from bayessem.common.errors import listing
 from bayessem.identification import finite_field
-from bayessem.identification.evaluation import moment_values, unseen_variances
+from bayessem.identification.evaluation import moment_values
 from bayessem.identification.finite_field import PRIME
 from bayessem.identification.instruments import equations_with_instruments
-from bayessem.identification.moments import Moment
+from bayessem.identification.moments import Moment, unseen_variances
 from bayessem.identification.null_space import NullSpace, random_point
 from bayessem.identification.rules import Scene, Weights, scenes_of
 from bayessem.spec.description.partition import with_random_covariates

@@ -14,7 +14,7 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, root_of, with_constant
 from bayessem.spec.building.exploratory import factor_rows
 from bayessem.spec.building.products import upstream_of
-from bayessem.spec.description.families import LOG_DF
+from bayessem.spec.description.families import LOG_DF, LOGISTIC_VARIANCE
 from bayessem.spec.description.linear import exact
 from bayessem.spec.description.paths import descendants_of
 from bayessem.spec.description.table import Node, Number, Table
@@ -27,12 +27,25 @@ type DesignRow = tuple[tuple[str | None, float], ...]  # each covariate's value;
 class Witness(NamedTuple):
     """Two cases at these rows of the covariates, which share their units from the block `shared` up.
 
-    If that is the lowest block, they are one case.
+    If that is the lowest block, they are one case. But with a value `apart` they are two occasions of one series, the
+    first so much later. The parts of a series' covariance from the block `unseen` up do not count.
     """
 
     first: DesignRow
     second: DesignRow
     shared: int
+    apart: float | None = None
+    unseen: int | None = None
+
+
+class Cell(NamedTuple):
+    """A term of a sum over a series: a variable at one of its occasions, which has this `place` among them."""
+
+    name: str
+    row: DesignRow
+    place: int
+    time: float
+    weight: float
 
 
 class Moment(NamedTuple):
@@ -48,6 +61,8 @@ class Moment(NamedTuple):
     | rows | The sum of the table's rows with these `weights` | |
     | rotation | Such a sum of loadings, which stands for a condition that a rotation sets | |
 
+    In a series, a cumulant is that of one person's sum, or of two persons' `sums`.
+
     `plus` holds other moments, with their weights, that the data do not tell apart from this one.
     """
 
@@ -61,6 +76,7 @@ class Moment(NamedTuple):
     weights: tuple[tuple[int, float], ...] = ()
     witness: Witness | None = None
     other_design: DesignRow = ()
+    sums: tuple[tuple[Cell, ...], ...] = ()
 
 
 def is_linear(moments: Sequence[Moment]) -> bool:
@@ -71,7 +87,7 @@ def is_linear(moments: Sequence[Moment]) -> bool:
 def observable_moments(table: Table, sample: Sample | None = None) -> list[Moment]:
     """Return the moments of a linear model. With no sample, assume plenty of complete rows."""
     moments: list[Moment] = []
-    unrelated = _pairs_without_moments(table)
+    unrelated = pairs_without_moments(table)
     for number, block in enumerate(table.blocks):
         names = block.observed
         covariates = _covariates_of_each(table, number, unrelated)
@@ -91,7 +107,7 @@ def observable_moments(table: Table, sample: Sample | None = None) -> list[Momen
     return [*moments, *_rotations(table)]
 
 
-def _pairs_without_moments(table: Table) -> set[frozenset[str]]:
+def pairs_without_moments(table: Table) -> set[frozenset[str]]:
     """A product has no moments with the variables that precede it, and Student's degrees of freedom have none."""
     pairs = {frozenset((product, name)) for product, earlier in upstream_of(table).items() for name in earlier}
     for outcome in table.outcomes.values():
@@ -202,6 +218,11 @@ def logistic_nodes(table: Table) -> list[Node]:
     """Return the linear predictors that are log odds."""
     outcomes = {node: table.outcome_at(node) for node in table.variance_rows}
     return [node for node, outcome in outcomes.items() if outcome and outcome.is_logistic(node.name)]
+
+
+def unseen_variances(table: Table) -> dict[Node, float]:
+    """Return the variables that show only as categories, each with any noise that the table's variance leaves out."""
+    return dict.fromkeys(logistic_nodes(table), LOGISTIC_VARIANCE) | dict.fromkeys(table.threshold_rows, 0.0)
 
 
 def scaled_node(table: Table, block: int, name: str) -> Node:

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 from bayessem.data.sample import Sample
 from bayessem.identification.cells import Cells, numerical_null_space, small_tables
-from bayessem.identification.evaluation import unseen_variances
 from bayessem.identification.features import Features
-from bayessem.identification.moments import Moment, is_linear, logistic_nodes, observable_moments
+from bayessem.identification.moments import Moment, is_linear, logistic_nodes, observable_moments, unseen_variances
 from bayessem.identification.null_space import Method, NullSpace
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.paths import descendants_of

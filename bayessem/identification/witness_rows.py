@@ -77,7 +77,7 @@ class Rows:
         return np.ones(len(next(iter(self.units.values()))), dtype=bool)
 
     @cached_property
-    def _complete(self) -> Mask:
+    def complete(self) -> Mask:
         return self._known(self.covariates) & np.all(list(self.seen.values()), axis=0)
 
     def _known(self, covariates: Collection[str]) -> Mask:
@@ -109,15 +109,24 @@ class Rows:
                 self._spans[key] = self._spanning_pairs(features, hidden, first == second, left, right)
             return self._spans[key]
 
-        on_left = {name for feature in features for name in (*feature.first.covariates, *feature.first.curve)}
-        on_right = {name for feature in features for name in (*feature.second.covariates, *feature.second.curve)}
-        left, right = self.seen[first] & self._known(on_left), self.seen[second] & self._known(on_right)
+        left, right = self.usable(first, second, features)
         without_gaps = span(self._everywhere, self._everywhere)
-        for among in (self._complete, self._first_rows, self._everywhere):  # the cheapest first
+        for among in (self.complete, self._first_rows, self._everywhere):  # the cheapest first
             observed = span(left & among, right & among)
             if len(observed) == len(without_gaps):
                 return Span(observed, without_gaps)
         return Span(observed, observed)
+
+    def usable(self, first: str, second: str, features: Collection[PairFeature]) -> tuple[Mask, Mask]:
+        """Return the rows that have each variable, and the covariates on its side of the features."""
+        on_left = {name for feature in features for name in (*feature.first.covariates, *feature.first.curve)}
+        on_right = {name for feature in features for name in (*feature.second.covariates, *feature.second.curve)}
+        return self.seen[first] & self._known(on_left), self.seen[second] & self._known(on_right)
+
+    def pivots(self, features: Collection[PairFeature], first: Places, second: Places) -> Places:
+        """Return the places of some pairs of rows that span these pairs' features, all of which count."""
+        shared = np.full(len(first), min(self.units))
+        return _pivots(lambda k: self._vectors(sorted(features), False, first[k], second[k], shared[k]), len(first))
 
     @cached_property
     def _order(self) -> Places:

@@ -10,15 +10,22 @@ bound, since cumulants of a higher order might raise it further.
 """
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import combinations_with_replacement, cycle, islice, product
 from typing import Any, Literal
 
 from bayessem.data.sample import Sample
 from bayessem.identification import finite_field
-from bayessem.identification.evaluation import unseen_variances
 from bayessem.identification.features import Feature, Features, PairFeature
-from bayessem.identification.moments import DesignRow, Moment, observable_moments, scaled_node, typical_sds
+from bayessem.identification.moments import (
+    DesignRow,
+    Moment,
+    observable_moments,
+    scaled_node,
+    typical_sds,
+    unseen_variances,
+)
 from bayessem.identification.null_space import NullSpace, combinations, duals_along, slopes_of
 from bayessem.identification.witness_rows import RowPair, Rows
 from bayessem.spec.description.table import Node, Table
@@ -28,16 +35,19 @@ SPARE_CUMULANTS = 2  # without which equations as many as their unknowns would h
 FEWEST_PAIRS, MOST_PAIRS = 2, 20  # of cases, whose cumulants must add nothing before the search ends
 
 
-def witness_moments(table: Table, sample: Sample | None) -> list[Moment]:
+type GroupOf = Callable[[Table, int, Sample | None, Sequence[Moment]], "WitnessGroup"]
+
+
+def witness_moments(table: Table, sample: Sample | None, group_of: GroupOf) -> list[Moment]:
     linear = observable_moments(table, sample)
-    groups = [_Group(table, block, sample, linear) for block in table.lowest_blocks]
+    groups = [group_of(table, block, sample, linear) for block in table.lowest_blocks]
     moments = [moment for group in groups for moment in (*group.means(), *group.covariances())]
     moments += [moment for moment in linear if moment.kind == "rotation"]
     curved = [group for group in groups if group.features.is_curved]
     return _with_cumulants(table, moments, curved) if curved else moments
 
 
-def _with_cumulants(table: Table, moments: list[Moment], groups: Sequence["_Group"]) -> list[Moment]:
+def _with_cumulants(table: Table, moments: list[Moment], groups: Sequence["WitnessGroup"]) -> list[Moment]:
     """Those between the cases of a cluster come first, since they are the stronger evidence, and cost less."""
     null_space, rng = NullSpace(table, moments), random.Random(0)
     flat, added = null_space.directions, list[Moment]()
@@ -72,7 +82,7 @@ def _informative(
     return ([*kept, *offers[after_last : after_last + SPARE_CUMULANTS]] if kept else []), conditions
 
 
-class _Group:
+class WitnessGroup:
     """`linear` holds the moments that the table would have as a linear model, which say what each family shows."""
 
     def __init__(self, table: Table, block: int, sample: Sample | None, linear: Sequence[Moment]) -> None:
@@ -104,11 +114,10 @@ class _Group:
 
     def covariances(self) -> Iterator[Moment]:
         covariances = [moment for moment in self._linear if moment.kind == "covariance"]
-        offered = {(m.node.block, frozenset((m.node.name, m.other))) for m in covariances if m.row is None}
         residuals = {moment.node.name: moment for moment in covariances if moment.row is not None}
         for other, name in combinations_with_replacement(self._nodes, 2):
             node, common = self._nodes[name], self._blocks_with_both(name, other)
-            shown = {block for block in common if (block, frozenset((name, other))) in offered}
+            shown = self._shown(name, other)
             features = self.features.of_covariance(name, other) | set(map(PairFeature, shown))
             # Sharing a unit below a variable's lowest level is the same, for it, as sharing one at that level.
             lowest = max(node.block, self._nodes[other].block)
@@ -125,6 +134,15 @@ class _Group:
 
     def _blocks_with_both(self, name: str, other: str) -> set[int]:
         return {block for block in self.blocks if {name, other} <= set(self.table.blocks[block].observed)}
+
+    @cached_property
+    def _offered(self) -> set[tuple[int, frozenset[str]]]:
+        covariances = (moment for moment in self._linear if moment.kind == "covariance" and moment.row is None)
+        return {(moment.node.block, frozenset((moment.node.name, moment.other))) for moment in covariances}
+
+    def _shown(self, name: str, other: str) -> set[int]:
+        """Return the blocks in which the data show the covariance of two variables' parts."""
+        return {block for block in self.blocks if (block, frozenset((name, other))) in self._offered}
 
     def pairs_sharing(self, block: int) -> list[RowPair]:
         """Return the pairs of the covariances whose lowest shared unit is of this block."""

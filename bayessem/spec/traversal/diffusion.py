@@ -78,9 +78,9 @@ class Processes(NamedTuple):
         return excess, noise
 
 
-def exponential(drift: Matrix, interval: Any) -> Matrix:
+def exponential(drift: Matrix, interval: Any, doublings: int = AMPLE_DOUBLINGS) -> Matrix:
     """Return A alone."""
-    return Processes(drift, diagonal_matrix([0.0] * len(drift))).after(interval)[0]
+    return Processes(drift, diagonal_matrix([0.0] * len(drift))).after(interval, doublings)[0]
 
 
 def doublings_for(rate: float, interval: float) -> int:

@@ -28,6 +28,7 @@ __all__ = [
     "Matrix",
     "Transition",
     "first_covariance",
+    "linear_forms",
     "matrix_sum",
     "product",
     "scale_of",
@@ -52,8 +53,10 @@ class Transition(NamedTuple):
         return self.diffused or symmetric_product(weighted, self.shocks)
 
 
-def transition_of(recursion: Recursion, values: Any, above: Mapping[str, Any], interval: Any = None) -> Transition:
-    """`above` holds what the person hands down, of which the random slopes and variances matter."""
+def linear_forms(
+    recursion: Recursion, values: Any, above: Mapping[str, Any], covariates: Mapping[str, Any]
+) -> tuple[dict[str, Polynomial], dict[str, Any]]:
+    """Return an occasion's variables with symbols for s and e, and the variances of e. An absent covariate is 0."""
     variances: dict[str, Any] = {}
 
     def settle(step: Step) -> tuple[Polynomial, Polynomial]:
@@ -62,12 +65,20 @@ def transition_of(recursion: Recursion, values: Any, above: Mapping[str, Any], i
         variances[step.name], innovation = step.variance, Polynomial.of(step.name)
         return step.mean + (step.shared + innovation) * scale_of(step), innovation
 
+    inputs = {name: ONE * covariates.get(name, 0) for name in recursion.table.blocks[recursion.number].covariates}
+    inputs |= {lag.name: Polynomial.of(lag.name) for lag in recursion.lags}
+    return recursion.run(values, inputs, ONE, settle, _as_forms(above)), variances
+
+
+def _as_forms(above: Mapping[str, Any]) -> dict[str, Polynomial]:
+    return {name: ONE * value for name, value in above.items()}
+
+
+def transition_of(recursion: Recursion, values: Any, above: Mapping[str, Any], interval: Any = None) -> Transition:
+    """`above` holds what the person hands down, of which the random slopes and variances matter."""
     state = [lag.name for lag in recursion.lags]
-    inputs = dict.fromkeys(recursion.table.blocks[recursion.number].covariates, Polynomial())
-    inputs |= {name: Polynomial.of(name) for name in state}
-    handed = {name: ONE * value for name, value in above.items()}
-    known = recursion.run(values, inputs, ONE, settle, handed)
-    following = recursion.next_state(values, known, ONE, handed)
+    known, variances = linear_forms(recursion, values, above, {})
+    following = recursion.next_state(values, known, ONE, _as_forms(above))
     shocks = _weights(following, [*variances])
     if not recursion.table.blocks[recursion.number].processes:
         return Transition(_weights(following, state), shocks, variances)
