@@ -21,7 +21,7 @@ from pytensor.graph import graph_replace, vectorize_graph
 from scipy.stats import multivariate_normal
 
 import bayessem as bs
-from bayessem.data.sample import Cases
+from bayessem.data.sample import SERIES, Cases
 from bayessem.likelihoods.choice import fast_paths
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.quadrature.parts import has_rules
@@ -127,20 +127,20 @@ PAIRS = {  # whose PyMC models test_every_form.py checks
     "slope_on_items": lambda: simulated_model(['f =~ a + b\nf ~ rv("s")*x', "a ~~ s"], ordered=["a"]),
     "missing_mediator": lambda: simulated_model("m ~ x\ny ~ m + x", ["m"], ordered=["m"], link="logit"),
 }
-SERIES = {  # test_series_path.py has more
+IN_TIME = {  # test_series_path.py has more
     "random_autoregression": lambda: simulated_model(['y ~ rv("s")*lag(y)', "y ~~ s"], ["y"], time="day"),
 }
-EXAMPLES |= PAIRS | SERIES
+EXAMPLES |= PAIRS | IN_TIME
 QUICK = {"missing_cfa", "published", "incomplete_levels", "ordinal_mixed"}  # as PyMC's graphs take long to build
 SLOW = MODERATED_MODELS.keys() - {"latent_interaction", "moderated_item"}
 SLOW |= LEVEL_MODELS.keys() - {"slopes_in_a_chain", "three_levels"}
-SLOW |= {*PAIRS, *SERIES, *CLUSTERED_MODELS, "censored_mediator"}
+SLOW |= {*PAIRS, *IN_TIME, *CLUSTERED_MODELS, "censored_mediator"}
 every_example = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in EXAMPLES]
 )
 # Importance sampling is too coarse for its 29 skewed dimensions, so test_multilevel.py checks its graph at a point.
 # A factor mixture's graph is the compiled likelihood, which test_every_form.py checks.
-CHECKED_ELSEWHERE = {"latent_slopes_in_a_chain", "factor_mixture", *PAIRS, *SERIES}
+CHECKED_ELSEWHERE = {"latent_slopes_in_a_chain", "factor_mixture", *PAIRS, *IN_TIME}
 # Graphs take long to build, so these are left out: each has the priors and the nodes of other examples.
 REPEATS = {"sem_democracy", "cfa_second_order", "label_shared_with_marker", "sem_mimic", "modifier_numbers", "levels"}
 REPEATS |= {"growth_covariates", "weak_marker", "two_rows", "product", "ordinal", "ordinal_regression", "logit"}
@@ -385,6 +385,8 @@ def test_simulated_data_follow_the_likelihood(name):
         clusters = None if cases.clusters is None else pd.Categorical(codes)
         inner = np.concatenate([cases.at_level(2).codes + cases.n * copy for copy in range(copies)])
         inner = None if cases.subclusters is None else pd.Categorical(inner)
+        if SERIES in cases.columns:
+            made[:, cases.columns.index(SERIES)] = codes
         made = Cases(cases.columns, made, pd.RangeIndex(len(made)), clusters, subclusters=inner)
         terms = likelihood.casewise(layout, made, others)
         excess.append(np.expm1(terms[1:] - terms[0]))
