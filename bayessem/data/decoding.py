@@ -59,14 +59,10 @@ class Decoded:
     clusters: pd.Categorical | None
     subclusters: pd.Categorical | None
     crossed: tuple[pd.Categorical, ...]
-    clock: Times | None
+    times: Times | None
     survey: Survey
     marked: Counter[str]  # each column's number of values that `na_values` made missing
     notes: Sequence[str]
-
-    @property
-    def times(self) -> Floats | None:
-        return self.clock.values if self.clock else None
 
     @property
     def innermost(self) -> pd.Categorical | None:
@@ -189,7 +185,7 @@ def decode(
         clusters=one_cluster(crossed) if crossed else clusters,
         subclusters=subclusters,
         crossed=crossed,
-        clock=times,
+        times=times,
         survey=Survey.of(cells, options, screen),
         marked=marked,
         notes=notes,

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,11 +23,11 @@ from bayessem.data.groups import (
     roles_by_group,
     rows_of_group,
 )
-from bayessem.data.intervals import with_exact_times
+from bayessem.data.lagged_columns import notes_on_lagged_columns
 from bayessem.data.levels import notes_on_levels, slope_predictors
-from bayessem.data.occasions import with_occasions
 from bayessem.data.outcomes import notes_on_shapes
 from bayessem.data.sample import Cases, Sample
+from bayessem.data.series import as_series
 from bayessem.data.wanted import wanted_by
 from bayessem.spec.building import products
 from bayessem.spec.building.design import ordinal_names
@@ -39,7 +38,6 @@ from bayessem.spec.building.roles import Roles, observed_variables, roles_of
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.shapes import Shape
 from bayessem.spec.description.units import Scales
-from bayessem.syntax.changes import processes_in
 from bayessem.syntax.lags import lags_in
 from bayessem.syntax.levels import random_effect_of
 from bayessem.syntax.moderation import is_moderated, with_computed
@@ -88,15 +86,13 @@ def sample_from_frame(frame: pd.DataFrame, written: Statements, options: Options
         *notes_on_levels(statements.relations, groups, options),
         *notes_on_reading(frame, statements),
         *notes_on_normal_outcomes(decoded, statements, options),
+        *notes_on_lagged_columns(decoded.columns, decoded.innermost, statements.relations),
         *decoded.survey.notes(groups),
         *checked_limits(groups, decoded.outcomes),
     )
-    if decoded.times is not None and processes_in(statements.relations):
-        groups, design, on_time = with_exact_times(groups, design, decoded.times, options)
+    if decoded.times:
+        groups, design, on_time = as_series(groups, design, decoded.times, statements.relations, options)
         notes = (*notes, *on_time)
-    elif decoded.times is not None and lags_in(statements.relations):
-        groups, step, on_time = with_occasions(groups, decoded.times, options)
-        design, notes = replace(design, time_step=step), (*notes, *on_time)
     return Sample(tuple(groups), design, scales, notes, frame.index)
 
 

@@ -100,7 +100,7 @@ def usable_rows(decoded: Decoded, rows: Rows, roles: Sequence[Roles], options: O
     missing, kept = np.isnan(decoded.values(names_in(roles), rows)), np.ones(len(rows), dtype=bool)
     unclustered = ~kept if decoded.clusters is None else decoded.clusters[rows].isna()
     if decoded.times is not None:
-        kept = ~np.isnan(decoded.times[rows])
+        kept = ~np.isnan(decoded.times.values[rows])
         columns = dict.fromkeys(f"'{name}'" for name in (options.time, options.restart) if name)
         dropped[f"no value of {' or '.join(columns)}"] += int((~kept).sum())
     for reason, unusable in _unusable(missing, unclustered, roles, options):

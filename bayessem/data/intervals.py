@@ -19,7 +19,7 @@ def with_exact_times(
     groups: Sequence[Cases], design: Design, times: Floats, options: Options
 ) -> tuple[list[Cases], Design, list[str]]:
     """Add the three columns of a series. No time moves, and no occasion is absent. `times` has all the frame's rows."""
-    timed = [_in_order(cases, times[cases.positions]) for cases in groups]
+    timed = [in_order(cases, times[cases.positions]) for cases in groups]
     intervals = np.concatenate([intervals_after(cases) for cases in timed])
     intervals = intervals[intervals > 0]
     if not len(intervals):
@@ -29,7 +29,7 @@ def with_exact_times(
         )
     low, short, median, high = np.quantile(intervals, [0, 0.25, 0.5, 1]).tolist()
     note = (
-        f"The drift and the diffusion are for one unit of '{options.time}'. "
+        f"The drift and the diffusion are for one {options.time_unit or 'unit'} of '{options.time}'. "
         f"Intervals run from {low:.3g} to {high:.3g}, with a median of {median:.3g}."
     )
     return timed, replace(design, time_step=median, short_interval=short), [note]
@@ -49,7 +49,7 @@ def with_intervals(cases: Cases) -> Cases:
     return replace(cases, columns=(*cases.columns, INTERVAL), values=values)
 
 
-def _in_order(cases: Cases, times: Floats) -> Cases:
+def in_order(cases: Cases, times: Floats) -> Cases:
     series = series_of(cases)
     places = pd.Series(times).groupby(series).rank(method="first").to_numpy() - 1
     values = np.column_stack([cases.values, times, series, places])

@@ -3,8 +3,8 @@
 As a predictor it is treated as if it told nothing about the person's mean, or about the mean's error once it is
 centred. Either biases its effect (Nickell 1981; Hamaker and Grasman 2015).
 
-A lag repeats the other column's values or, if it was centred or scaled, their changes from row to row. One product of
-matrices finds the few pairs whose changes correlate. Only these are compared value by value.
+A lag repeats the other column's values or, if it was centred or scaled, their changes from row to row. Products of
+matrices find the few pairs that correlate most. Only these are compared value by value.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.common.arrays import Floats
+from bayessem.data.sample import filled
 from bayessem.spec.building.roles import roles_of
 from bayessem.syntax.statements import Relation
 
@@ -33,8 +34,11 @@ def notes_on_lagged_columns(
         return
     rows = slice(MOST_ROWS) if clusters is None else np.argsort(clusters.codes, kind="stable")[:MOST_ROWS]
     values = np.column_stack([columns[name][rows] for name in names])
+    if len(values) < FEWEST_ROWS:
+        return
     series = np.zeros(len(values)) if clusters is None else clusters.codes[rows]
-    for copy, original, shift in _candidates(values, series, outcomes):
+    forms = _changes(values, series), filled(values) - filled(values).mean(axis=0)
+    for copy, original, shift in (pair for form in forms for pair in _candidates(form, series, outcomes)):
         if _is_shifted(values[:, copy], values[:, original], series, shift):
             name = names[original]
             term = f"lag({name})" if abs(shift) == 1 else f"lag({name}, {abs(shift)})"
@@ -60,11 +64,11 @@ def _changes(values: Floats, series: Floats) -> Floats:
 
 
 def _candidates(values: Floats, series: Floats, outcomes: Sequence[int]) -> list[tuple[int, int, int]]:
-    """Return the likeliest copies, with their originals and shifts. In a regression on its lag, an outcome is one."""
-    changes = np.nan_to_num(_changes(values, series))
-    changes /= np.maximum(np.linalg.norm(changes, axis=0), np.finfo(float).tiny)
-    originals = changes[:, outcomes]
-    correlations = np.array([changes.T @ np.nan_to_num(_shifted(originals, series, shift)) for shift in SHIFTS])
+    """Return the likeliest copies, with their originals and shifts. The values have means of about 0."""
+    scaled = np.nan_to_num(values)
+    scaled /= np.maximum(np.linalg.norm(scaled, axis=0), np.finfo(float).tiny)
+    originals = scaled[:, outcomes]
+    correlations = np.array([scaled.T @ np.nan_to_num(_shifted(originals, series, shift)) for shift in SHIFTS])
     correlations[:, outcomes, range(len(outcomes))] = 0  # a column with itself
     strong = np.argwhere(correlations > 0.3)
     strongest = strong[np.argsort(-correlations[tuple(strong.T)], kind="stable")[:MOST_PAIRS]]
@@ -77,6 +81,9 @@ def _is_shifted(copy: Floats, original: Floats, series: Floats, shift: int) -> b
     Some disagree where rows were deleted. But with few different values many agree by chance, and nearly all must.
     """
     copy_changes, original_changes = _changes(copy, series), _changes(original, series)
+    steps = original_changes[~np.isnan(original_changes)]
+    if not len(steps) or np.mean((steps == np.median(steps)) & (steps != 0)) > 0.5:  # a counter, such as the age
+        return False
     moved = _shifted(original_changes, series, shift)
     with np.errstate(all="ignore"):
         ratios = (copy_changes / moved)[np.isfinite(copy_changes / moved)]

@@ -8,8 +8,9 @@ import pandas as pd
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, whole_number
+from bayessem.data.intervals import intervals_after
 from bayessem.data.new_clusters import CLUSTER_SIZES
-from bayessem.data.occasions import DAY, series_of
+from bayessem.data.occasions import DAY, persons_of, series_of
 from bayessem.data.sample import OCCASION, SERIES, TIME, Cases
 from bayessem.data.times import as_recorded
 from bayessem.spec.description.durations import Duration
@@ -31,26 +32,37 @@ def days_and_clusters(cluster_size: Any, options: Options) -> tuple[int | None, 
     return in_a_day, [in_a_day * whole_number("cluster_size", days, 1), *outer]
 
 
-def with_new_times(cases: Cases, options: Options, design: Design, keeps_times: bool, in_a_day: int | None) -> Cases:
-    """Number the new rows' series. Rows that are borrowed as whole series keep their times, and so their gaps.
+def new_intervals(data: Cases | None, design: Design, n: int, rng: np.random.Generator) -> Floats:
+    """Return the time that passes before each of n rows. In continuous time it is drawn from the data's intervals."""
+    intervals = intervals_after(data) if data and design.short_interval else np.empty(0)
+    known = intervals[~np.isnan(intervals)]
+    return rng.choice(known, n) if len(known) else np.full(n, design.time_step)
 
-    Other rows follow each other step by step, from the data's first time or else from one step after 0.
-    """
-    columns = dict(zip(cases.columns, cases.values.T, strict=True))
-    if not (keeps_times and TIME in columns):
-        places = _places_in(series_of(replace(cases, columns=())))
-        if options.restart:
-            usual = int(columns[OCCASION].max()) + 1 if OCCASION in columns else OCCASIONS_IN_A_DAY
-            columns[DAY], places = np.divmod(places, in_a_day or usual)
-        first = columns[TIME].min() if TIME in columns else 0 if design.time_origin else design.time_step
-        columns[OCCASION], columns[TIME] = places, first + design.time_step * places
-        if options.restart == options.time:
-            columns[TIME] = _on_their_days(design.time_step * places, columns[DAY], design)
-        trends = {options.restart: columns.get(DAY, places) + 1, options.time: columns[TIME]}
-        for name, trend in trends.items():
-            columns |= {column: trend for column in (name, coefficient_column(name or "")) if column in columns}
-    columns[SERIES] = series_of(_with_columns(cases, columns))
-    return _with_columns(cases, columns)
+
+def with_kept_times(cases: Cases) -> Cases:
+    """Rows that are borrowed as whole series keep their times, and so their gaps. Each copy is a series of its own."""
+    return _with_columns(cases, {SERIES: series_of(cases)})
+
+
+def with_new_times(cases: Cases, options: Options, design: Design, intervals: Floats, in_a_day: int | None) -> Cases:
+    """Let each series' rows follow each other, from the data's first time or else from one step after 0."""
+    columns = {}
+    if options.restart:
+        usual = int(cases.take([OCCASION]).max()) + 1 if OCCASION in cases.columns else OCCASIONS_IN_A_DAY
+        columns[DAY] = _places_in(persons_of(cases)) // (in_a_day or usual)
+    series = series_of(_with_columns(cases, columns))
+    places = _places_in(series)
+    elapsed = pd.Series(np.where(places > 0, intervals, 0.0)).groupby(series).cumsum().to_numpy()
+    if options.restart == options.time:
+        times = _on_their_days(elapsed, columns[DAY], design)
+    elif TIME in cases.columns:
+        times = cases.take([TIME]).min() + elapsed
+    else:
+        times = elapsed if design.time_origin else design.time_step + elapsed
+    trends = {options.restart: columns[DAY] + 1} if options.restart else {}
+    for name, trend in (trends | {str(options.time): times}).items():
+        columns |= {column: trend for column in (name, coefficient_column(name)) if column in cases.columns}
+    return _with_columns(cases, columns | {TIME: times, SERIES: series, OCCASION: places})
 
 
 def time_columns(cases: Cases, options: Options, design: Design) -> dict[str, Any]:
@@ -61,7 +73,10 @@ def time_columns(cases: Cases, options: Options, design: Design) -> dict[str, An
     return columns | {str(options.time): as_recorded(cases.take([TIME])[:, 0], design)}
 
 
-def _with_columns(cases: Cases, columns: dict[str, Floats]) -> Cases:
+def _with_columns(cases: Cases, changed: dict[str, Floats]) -> Cases:
+    if not changed:
+        return cases
+    columns = dict(zip(cases.columns, cases.values.T, strict=True)) | changed
     return replace(cases, columns=tuple(columns), values=np.column_stack([*columns.values()]))
 
 

@@ -13,6 +13,7 @@ from bayessem.data.decoding import decode
 from bayessem.data.groups import in_group, names_in, roles_by_group, spread_to_clusters
 from bayessem.data.loading import Data, Source
 from bayessem.data.sample import Cases, Sample, SampleMoments
+from bayessem.data.series import as_new_series
 from bayessem.data.wanted import Wanted
 from bayessem.spec.building.dummies import column_behind, dummy_coded
 from bayessem.spec.building.outcomes import by_column
@@ -34,17 +35,22 @@ def sample_to_score(
     options = replace(options, sampling_weights=None, sampling_cluster=None, frequency_weights=None)
     options = replace(options, dummy_code=design.dummy_coded)
     source = Source(data, statements, options, new_rows=True)
-    frame = _completed(source.frame("Scoring"), source.wanted)
+    frame = source.frame("Scoring")
+    if options.time:
+        column_of(frame, options.time, "time")  # which cannot be missing throughout, as a variable can
+    frame = _completed(frame, source.wanted)
     numeric = [name for name in source.wanted.variables if name in frame.columns and name not in design.categories]
     frame = frame.astype({name: object for name in numeric if is_ordered(column_of(frame, name))})
 
     options, screen = _as_fitted(options, design, table, frame), CodeScreen()
-    decoded = decode(frame, statements, options, screen, design.dummy_coded)
+    decoded = decode(frame, statements, options, screen, design.dummy_coded, design.time_origin)
     decoded = decoded.without_effects_of_gaps(statements.relations)
     for group in fitted.groups if fitted else ():  # a few new rows have no range of their own
         for name, column in zip(group.columns, _typical_values(group).T, strict=True):
             screen.add(name, column, suspects=())
     screen.refuse()
+    if decoded.times and bool(decoded.times.origin) != bool(design.time_origin):
+        raise BayesSEMError(f"'{options.time}' holds dates in the new rows or the fitted ones alone. Make them alike.")
     for label in decoded.groups.categories:
         if design.groups and label not in design.groups:
             raise BayesSEMError(
@@ -58,6 +64,8 @@ def sample_to_score(
     ):
         names = names_in(roles)
         is_member = (decoded.groups == label) & (decoded.clusters is None or decoded.clusters.notna())
+        if decoded.times:
+            is_member &= ~np.isnan(decoded.times.values)
         is_empty = np.all([np.isnan(decoded.columns[name]) for name in names], axis=0)
         cases = decoded.cases(names, np.flatnonzero(is_member & ~is_empty))
         cases = decoded.with_derived_columns(spread_to_clusters(cases, roles, in_group(label), options))
@@ -67,6 +75,8 @@ def sample_to_score(
                 f"'{covariates[column]}' is missing in {place_of(frame, cases.index[row])}, and the model is "
                 "conditional on it. Leave such rows out, or fit with fixed_x=False."
             )
+        if decoded.times:
+            cases = as_new_series(cases, design, decoded.times, statements.relations, options)
         groups.append(cases)
     return Sample(tuple(groups), design, Scales(), index=frame.index)
 
@@ -79,6 +89,7 @@ def _as_fitted(options: Options, design: Design, table: Table, frame: pd.DataFra
         ordered=design.categories,
         all_ordered=False,
         levels=design.levels,
+        time_unit=design.time_unit,
         na_values={name: codes for name, codes in options.na_values.items() if name in columns},
         keep_codes=tuple(name for name in options.keep_codes if name in columns),
         family={name: family for name, family in options.family.items() if name in table.outcomes},

@@ -51,9 +51,14 @@ def with_occasions(groups: Sequence[Cases], times: Floats, options: Options) -> 
     return timed, step, [*_notes_on_step(step, moves, options), *_notes_on_gaps(timed, options)]
 
 
+def persons_of(cases: Cases) -> Floats:
+    """Return each row's cluster of level 2. With no clusters, the group is one person."""
+    return np.zeros(cases.n) if cases.clusters is None else cases.at_level(2).codes.astype(float)
+
+
 def series_of(cases: Cases) -> Floats:
-    """Each cluster of level 2 has a series, or with `restart` one for each day. With no clusters, the group has."""
-    persons = np.zeros(cases.n) if cases.clusters is None else cases.at_level(2).codes.astype(float)
+    """Each person has a series, or with `restart` one for each day."""
+    persons = persons_of(cases)
     if DAY not in cases.columns:
         return persons
     days = cases.take([DAY])[:, 0]

@@ -50,6 +50,7 @@ def read_times(column: pd.Series, restarts: pd.Series | None, options: Options, 
                 f"in time_unit='{unit}', or give time_step= as a number."
             )
         values = numbers_in(column, "Correct it, or list it in na_values.")
+    origin = None if dates is None else origin
     if restarts is None:
         return Times(values, None, unit, origin)
     codes = labels_in(restarts).codes if options.restart != options.time else _calendar_days(dates, options)

@@ -13,8 +13,8 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, whole_number
 from bayessem.data.dummies import as_categories
 from bayessem.data.new_clusters import cluster_fields, made_up_clusters, resampled_clusters
-from bayessem.data.new_occasions import days_and_clusters, time_columns, with_new_times
-from bayessem.data.sample import Cases, Sample
+from bayessem.data.new_occasions import days_and_clusters, new_intervals, time_columns, with_kept_times, with_new_times
+from bayessem.data.sample import TIME, Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.simulation import as_data
@@ -130,8 +130,10 @@ def simulate_frame(
         lender = sample.cases[layout.position] if sample and borrowed_columns else None
         rows = _new_rows(lender, size, sizes_of_clusters, table, rng)
         cases = _new_cases(layout, lender, rows, rng)
-        if options.time:
-            cases = with_new_times(cases, options, design, rows.keeps_design and not in_a_day, in_a_day)
+        if rows.keeps_design and TIME in cases.columns and not in_a_day:
+            cases = with_kept_times(cases)
+        elif options.time:
+            cases = with_new_times(cases, options, design, new_intervals(lender, design, size, rng), in_a_day)
         drawn = likelihood.simulate(layout, cases, np.array(values)[:, None], rng)
         frame = pd.DataFrame(as_data(table, {name: column[0] for name, column in drawn.items()}))
         if options.group:

@@ -30,10 +30,11 @@ def state_of(relations: Sequence[Relation]) -> tuple[Lag, ...]:
 
 
 def trends_in(relations: Sequence[Relation], options: Options) -> set[str]:
-    """Return the names of the time and of its products, in a text with lags."""
+    """Return the names of the time, of the days and of their products, in a text with lags."""
     if not (options.time and lags_in(relations)):
         return set()
-    return {options.time, *(name for name, parts in products_in(relations).items() if options.time in parts)}
+    times = {options.time, options.restart or options.time}
+    return {*times, *(name for name, parts in products_in(relations).items() if times.intersection(parts))}
 
 
 def carried_over(relations: Sequence[Relation], names: Sequence[str]) -> list[str]:
