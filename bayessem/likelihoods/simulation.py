@@ -71,6 +71,11 @@ def simulated(
     return columns | {CLASS: classes + 1}
 
 
+def simulated_rows(layout: Layout, cases: Cases, values: Floats, above: Columns, rng: np.random.Generator) -> Columns:
+    """Return the lowest level's outcomes, given what the clusters hand down to each (draw, case)."""
+    return _Simulation(layout, cases, values, rng).lowest_level(above)
+
+
 def with_simulated(cases: Cases, columns: Mapping[str, Floats], where: NDArray[np.bool_]) -> list[Cases]:
     """Return, for each draw, the cases with the simulated values in these cells."""
     recorded = dict(zip(cases.columns, cases.values.T, strict=True))
@@ -186,6 +191,10 @@ class _Simulation:
                 break
             inputs |= derived
         return {name: np.broadcast_to(columns[name], (self.draws, self.cases.n)) for name in names}
+
+    def lowest_level(self, above: Columns) -> Columns:
+        observations, _ = self._draw_level(self.levels[0], self._covariates(), {}, above)
+        return observations
 
     def _covariates(self) -> Columns:
         """Return what the model takes from the data. At a higher level, a unit's first row speaks for it."""

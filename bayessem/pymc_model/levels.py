@@ -27,6 +27,7 @@ from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.simulation import family_parameters, outcomes_at
 from bayessem.pymc_model.joint_normal import JointNormal, incomplete_normal
 from bayessem.pymc_model.plan import Plan
+from bayessem.pymc_model.series import add_series
 from bayessem.spec.description.blocks import Unit
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.description.shapes import Transformed
@@ -50,6 +51,11 @@ def add_levels(values: Any, layout: Layout, cases: Cases, latent_scores: bool) -
     observations = []
     for number in reversed(layout.numbers):
         plan = Plan(layout.table, number)
+        if plan.lags:
+            dims = dimension(f"row{layout.node_suffix}", row_labels(cases)), f"variable{layout.node_suffix}"
+            dimension(dims[1], plan.observed)
+            node = add_series(plan, layout, cases, values, plan.taken(above), dims)
+            return [*observations, Observation(node, np.arange(cases.n))]
         level = _Level(plan, values, cases, plan.taken(above), latent_scores, layout.node_suffix)
         above = plan.with_passing(level.add_nodes(), above)
         observations += level.observations

@@ -16,11 +16,13 @@ from bayessem.pymc_model.joint_priors import (
     patterned_correlations,
 )
 from bayessem.pymc_model.priors import random_variable, started_normal
+from bayessem.pymc_model.stability import margin_of_stability
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.distributions import POWER_OF_SD
 from bayessem.spec.description.functions import functions_for
 from bayessem.spec.description.table import Kind
 from bayessem.spec.specification import Specification
+from bayessem.spec.traversal.stability import StableSet
 from bayessem.spec.variables import DIMENSIONS, Batch, batches_of, free_rows, labels_of
 
 _ON_TENSORS: dict[str, Callable[..., Any]] = {
@@ -206,6 +208,13 @@ class Parameters:
                 varying = [row for row in cells if row not in self.table.constants]
                 self._store(varying, pt.switch(pt.isinf(density), 0.0, self.vector(varying)))
 
+    def _distance_from_unit_root(self, cycles: StableSet) -> Any:
+        """Prior draws ignore a Potential, and must still give a stable series. So unstable values give way."""
+        distance = margin_of_stability(cycles, [*map(self.value, range(len(self.table.parameters)))])
+        rows = [row for row in cycles.rows if row not in self.table.constants]
+        self._store(rows, pt.switch(distance > 0, self.vector(rows), np.array(self.spec.pilot.values)[rows]))
+        return distance
+
     def _inequalities(self, batches: Sequence[Batch]) -> None:
         margins = [
             self.table.evaluate(inequality.margin, self.value, _ON_TENSORS, np.float64)
@@ -215,6 +224,7 @@ class Parameters:
         for rows in self.table.threshold_rows.values():
             if len(rows) > 1 and frozenset(self.table.forms[row].copied_row for row in rows) not in ordered:
                 margins.append(pt.diff(self.vector(rows)).min())
+        margins += map(self._distance_from_unit_root, self.spec.stable_sets)
         if margins:
             holds = pt.all(pt.stack([pt.as_tensor(margin) for margin in margins]) >= 0)
             pm.Potential("inequalities", pt.switch(holds, 0.0, -np.inf))

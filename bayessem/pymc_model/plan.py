@@ -41,6 +41,7 @@ class Plan(Recursion):
             return Polynomial.of(step.name), Polynomial.of(step.name)
 
         covariates = dict.fromkeys(self.block.covariates, Polynomial.of(_GIVEN))
+        covariates |= {lag.name: Polynomial.of(lag.name) for lag in self.lags}
         above = dict.fromkeys(self.from_above, Polynomial.of(_GIVEN))
         self.run(generic_values(self.table), covariates, ONE, settle, above)
         return steps
@@ -118,8 +119,18 @@ class Plan(Recursion):
                 indicators[factor] = name
         return indicators
 
+    @cached_property
+    def _is_normal_given_the_data(self) -> bool:
+        """Whether the variables are jointly normal in each unit, if with coefficients and SDs of its own."""
+        steps = self._steps.values()
+        has_products = any(sum(symbol != _GIVEN for symbol in term) > 1 for step in steps for term in step.mean.terms)
+        in_sds = {symbol for step in steps if step.log_sd is not None for symbol in step.log_sd.symbols}
+        return not (has_products or self._not_normal or in_sds - {_GIVEN})
+
     def suits(self, cases: Cases) -> bool:
         """Whether every observed variable has a density given its causes, and no gap in a cause needs a sum."""
+        if self.lags:
+            return self._is_normal_given_the_data
         copied = self.table.observed_values
         mediators = [copied[name] for name in self.block.covariates if name in copied]
         discrete_covariates = [shape for shape in self.block.shapes if isinstance(shape, Discrete)]
