@@ -22,9 +22,8 @@ from bayessem.data.sample import Cases
 from bayessem.data.timeline import Timeline
 from bayessem.pymc_model.plan import Plan
 from bayessem.spec.traversal.diffusion import AMPLE_DOUBLINGS, processes_of
-from bayessem.spec.traversal.dynamics import DOUBLINGS, DOUBLINGS_IF_RANDOM, scale_of
-from bayessem.spec.traversal.polynomials import ONE, Polynomial
-from bayessem.spec.traversal.recursion import Step
+from bayessem.spec.traversal.dynamics import DOUBLINGS, DOUBLINGS_IF_RANDOM, linear_forms
+from bayessem.spec.traversal.polynomials import ONE
 
 
 class StateSpace(NamedTuple):
@@ -66,17 +65,9 @@ def log_densities(plan: Plan, cases: Cases, data: Any, values: Sequence[Any], ab
 
 def _state_space(plan: Plan, cases: Cases, values: Sequence[Any], above: Mapping[str, Any]) -> StateSpace:
     """Run the traversal with symbols for the state and for the innovations."""
-    variances: dict[str, Any] = {}
-
-    def settle(step: Step) -> tuple[Polynomial, Polynomial]:
-        if step.variance is None:
-            return step.mean, Polynomial()
-        variances[step.name], innovation = step.variance, Polynomial.of(step.name)
-        return step.mean + (step.shared + innovation) * scale_of(step), innovation
-
+    covariates = {name: pt.as_tensor(cases.take([name])[:, 0]) for name in plan.block.covariates}
+    known, variances = linear_forms(plan, values, above, covariates)
     state, handed = [lag.name for lag in plan.lags], {name: ONE * value for name, value in above.items()}
-    inputs = {name: ONE * pt.as_tensor(cases.take([name])[:, 0]) for name in plan.block.covariates}
-    known = plan.run(values, inputs | {name: Polynomial.of(name) for name in state}, ONE, settle, handed)
     forms = [*(known[name] for name in plan.observed), *plan.next_state(values, known, ONE, handed)]
 
     def weights_on(symbols: Sequence[str]) -> Any:
