@@ -3,7 +3,8 @@
 The paths out of a factor have their priors with its scale as 1. That scale is the length of the vector of its inputs:
 its residual SD, the paths into it, and the SDs and means of factors with the same loadings, each over its prior's
 width. The vector's direction is uniform, so each input, relative to those before it, has a Student t prior. A marker's
-loading is a path like the others, and its prior stands in for that of the factor's variance.
+loading is a path like the others, and its prior stands in for that of the factor's variance. In continuous time the
+diffusion takes the place of the residual variance.
 """
 
 from collections import Counter
@@ -14,6 +15,7 @@ from typing import Any
 
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.syntax.statements import change_of
 
 type Factors = frozenset[Node]
 type OfRow = Callable[[int], Any]
@@ -46,19 +48,25 @@ def factor_scales(table: Table) -> list[FactorScale]:
             markers[p.source].append(row)
 
     def fixed_variance_first(node: Node) -> tuple[bool, int]:
-        return not table.constants.get(table.variance_rows[node]), table.latents.index(node)
+        return not table.constants.get(table.variance_rows[innovation_of(table, node)]), table.latents.index(node)
 
     scales = []
     for members in dict.fromkeys(sharing.values()):
         if members in restricted:
             continue
         factors = tuple(sorted(members, key=fixed_variance_first))
-        variance, marker_counts = table.variance_rows[factors[0]], {len(markers[node]) for node in factors}
+        variance = table.variance_rows[innovation_of(table, factors[0])]
+        marker_counts = {len(markers[node]) for node in factors}
         if marker_counts == {0} and table.constants.get(variance):
             scales.append(FactorScale(factors, variance, None))
         elif marker_counts == {1} and variance in table.copies:
             scales.append(FactorScale(factors, variance, markers[factors[0]][0]))
     return scales
+
+
+def innovation_of(table: Table, factor: Node) -> Node:
+    """Return what holds the variance that is new in a factor: its change if it has one, and otherwise itself."""
+    return Node(factor.block, change_of(factor.name)) if factor.name in table.blocks[factor.block].processes else factor
 
 
 def _factors_that_share_a_scale(table: Table) -> dict[Node, Factors]:
@@ -100,7 +108,7 @@ def _restricted(table: Table, sharing: Mapping[Node, Factors]) -> set[Factors]:
 
 def _powers(p: Parameter, sharing: Mapping[Node, Factors]) -> dict[Factors, int]:
     """Return the power to which each scale enters a parameter."""
-    powers = Counter({sharing.get(p.target): 1})
+    powers = Counter({sharing.get(p.target_variable): 1})
     if p.is_path or p.op == "~~":
         powers[sharing.get(p.source_variable)] += -1 if p.is_path else 1
     return {factors: power for factors, power in powers.items() if factors and power}
@@ -134,7 +142,7 @@ class Scaling:
 
     def _factor(self, row: int, lengths: Mapping[FactorScale | None, Any], earlier: Mapping[int, Any]) -> Any:
         """Return what multiplies a row to put it on the scales. An input is relative to the `earlier` ones' length."""
-        target = self._scale_of.get(self.table.parameters[row].target)
+        target = self._scale_of.get(self.table.parameters[row].target_variable)
         return self._length(row, lengths) / (earlier[row] if row in earlier else lengths[target])
 
     def quantities_at(self, value_of: OfRow, root: Root, signed: bool) -> dict[int, tuple[Any, Any]]:

@@ -14,7 +14,7 @@ from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.units import unit_of
 from bayessem.spec.priors.composite_scales import composite_scales
 from bayessem.spec.priors.default_priors import SD_WIDTH, Assignment, DefaultPriors
-from bayessem.spec.priors.factor_scales import FactorScale
+from bayessem.spec.priors.factor_scales import FactorScale, innovation_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,7 @@ def scaled_priors(defaults: DefaultPriors, stated: Collection[int]) -> tuple[lis
     table = defaults.table
     candidates = [*_of_factors(defaults, stated), *_of_composites(defaults, stated)]
     lengths = {node: candidate.length for candidate in candidates for node in candidate.scale.factors}
+    lengths |= {innovation_of(table, node): length for node, length in lengths.items()}
     scale_of = {node: candidate.scale for candidate in candidates for node in candidate.scale.factors}
     holders = {scale.marker: scale.variance for scale in scale_of.values() if scale.marker is not None}
     inputs = {c.scale: [row for row in c.inputs if row in table.copies or row in holders] for c in candidates}
@@ -44,11 +45,11 @@ def scaled_priors(defaults: DefaultPriors, stated: Collection[int]) -> tuple[lis
         assignment, parameter = defaults.prior(row, lengths), table.parameters[row]
         prior, holder = assignment.prior, holders.get(row, row)
         if row in degrees_of_freedom:
-            width, scale = prior.arguments[1] / SD_WIDTH, scale_of[parameter.target]
+            width, scale = prior.arguments[1] / SD_WIDTH, scale_of[parameter.target_variable]
             if scale.is_composite(table):
                 width = _sd_given_others(defaults, scale.variance) / _sd_given_others(defaults, row)
             prior = Prior("student_t", (degrees_of_freedom[row], 0.0, width), prior.scale)
-        ends = [scale_of[node] for node in (parameter.source, parameter.target) if node in scale_of]
+        ends = [scale_of[node] for node in (parameter.source, parameter.target_variable) if node in scale_of]
         names = dict.fromkeys(scale.factors[0].name for scale in ends)
         remark = (
             f"on the {'scales' if len(names) > 1 else 'scale'} of {' and '.join(names)} {assignment.remark}".strip()
@@ -73,7 +74,7 @@ def _of_factors(defaults: DefaultPriors, stated: Collection[int]) -> Iterator[_C
         has_default_loading = any(path.op == "=~" and not path.small for path in paths.values())
         if has_default_inputs and has_default_loading and (inputs or scale.marker is not None):
             outputs = [row for row, path in paths.items() if path.target not in scale.factors]
-            yield _Candidate(scale, inputs, outputs, defaults.pilot.sds[scale.factors[0]])
+            yield _Candidate(scale, inputs, outputs, defaults.pilot.sds[innovation_of(table, scale.factors[0])])
 
 
 def _inputs_of(defaults: DefaultPriors, scale: FactorScale) -> list[int]:
@@ -83,7 +84,7 @@ def _inputs_of(defaults: DefaultPriors, scale: FactorScale) -> list[int]:
     """
     table, rows = defaults.table, []
     for node in scale.factors:
-        rows.append(table.variance_rows[node])
+        rows += dict.fromkeys(table.variance_rows[part] for part in (innovation_of(table, node), node))
         rows += [row for row, path in table.paths_to[node] if path.source not in scale.factors and not path.lag]
         if node in defaults.centres:
             intercepts = [table.intercept_rows[path.target] for _, path in table.paths_from[node] if path.op == "=~"]
