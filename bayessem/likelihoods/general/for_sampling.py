@@ -62,11 +62,14 @@ class MovingApproximation(NamedTuple):
 
 
 def followed_rows(table: Table, blocks: Sequence[int]) -> list[int]:
-    """A variance is not followed, as a line in it would soon leave the truth."""
+    """A variance is not followed, and nor is a drift, as a line in either would soon leave the truth."""
     return [
         row
         for row, parameter in enumerate(table.parameters)
-        if parameter.block in blocks and parameter.op != "~~" and row not in table.constants
+        if parameter.block in blocks
+        and parameter.op != "~~"
+        and not parameter.is_of_change
+        and row not in table.constants
     ]
 
 

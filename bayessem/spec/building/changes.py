@@ -93,13 +93,13 @@ def refuse_unsupported_changes(relations: Sequence[Relation], occasions: Sequenc
         )
     if len(processes) > MAX_PROCESSES:
         raise BayesSEMError(f"The model has {len(processes)} processes, and the limit is {MAX_PROCESSES}. Use fewer.")
-    _refuse_without_drift(occasions, options)
+    _refuse_as_processes(occasions, options)
 
 
-def _refuse_without_drift(relations: Sequence[Relation], options: Options) -> None:
-    """A process that nothing pulls back is a random walk, which has no mean and no stationary start."""
+def _refuse_as_processes(relations: Sequence[Relation], options: Options) -> None:
+    """A process on which no change depends is a random walk, which has no mean and no stationary start."""
     drifts = [r for r in relations if r.lhs.changing and r.op == "~"]
-    pulled, pulling = {r.lhs.subject.name for r in drifts}, {r.rhs.name for r in drifts}
+    pulling = {r.rhs.name for r in drifts}
     rotated = {r.lhs.name for r in relations if r.lhs.efa_block}
     for term in (*processes_in(relations).values(), *(r.rhs for r in drifts)):
         name = term.subject.name
@@ -107,7 +107,7 @@ def _refuse_without_drift(relations: Sequence[Relation], options: Options) -> No
             raise term.span.error(f"'{name}' is the time, and no process. Put a trend in the mean, as in 'y ~ {name}'.")
         if name in rotated:
             raise term.span.error(f"'{name}' is rotated, which would mix its drift with others'. Leave efa() out.")
-        if term.changing and not (name in pulled and name in pulling):
+        if term.changing and name not in pulling:
             raise term.span.error(
                 f"nothing draws '{name}' back to its mean, so it would wander without end. Add '{term.name} ~ {name}'."
             )

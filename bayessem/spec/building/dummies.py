@@ -35,6 +35,7 @@ def predictors_in(relations: Sequence[Relation]) -> dict[str, Variable]:
     """Return the observed predictors, alone or in products, that the model gives no cause."""
     latents = roles_of(relations).latents
     caused = {r.rhs.name if r.op == "=~" else r.lhs.name for r in relations if r.op in ("=~", "~", "|")}
+    caused |= {r.rhs.name for r in relations if r.lhs.changing}  # these are processes
     parts = (part for r in relations if r.op == "~" for part in r.rhs.factors or (r.rhs,))
     return {part.name: part for part in parts if part.name not in caused and part.name not in latents}
 

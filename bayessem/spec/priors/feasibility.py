@@ -13,17 +13,19 @@ from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.distributions import POWER_OF_SD
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.linear import Linear
-from bayessem.spec.description.paths import loops_of
+from bayessem.spec.description.paths import loops_in_order, loops_of
 from bayessem.spec.description.table import Inequality, Node, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.priors.default_priors import Assignment
 from bayessem.spec.priors.pilot.processes import without_processes
 from bayessem.spec.traversal.moments import as_array, implied_moments
+from bayessem.syntax.statements import change_of
 
 
 def refuse_impossible(table: Table, priors: Mapping[int, Assignment]) -> None:
     _check_variances(table)
     _check_thresholds(table)
+    _check_drifts(table, priors)
     _check_moments(without_processes(table) if any(block.processes for block in table.blocks) else table)
     if table.inequalities:
         _check_inequalities(table, priors)
@@ -63,6 +65,27 @@ def _check_thresholds(table: Table) -> None:
                 if not difference.terms and difference.constant <= 0:
                     upper, lower = table.parameters[row], table.parameters[earlier]
                     raise upper.error(f"{upper.name} must lie above {lower.name}. Change their values or labels.")
+
+
+def _check_drifts(table: Table, priors: Mapping[int, Assignment]) -> None:
+    """Refuse a drift that cannot be stable. Its eigenvalues sum to its diagonal, so that needs a negative entry."""
+    for number, block in enumerate(table.blocks):
+        paths = {row: p for row, p in table.given_slopes.paths if p.is_of_change and p.block == number}
+        causes = {name: [p.rhs for p in paths.values() if p.lhs == change_of(name)] for name in block.processes}
+        for loop in loops_in_order(causes):
+            own = [row for row, p in paths.items() if p.rhs in loop and p.lhs == change_of(p.rhs)]
+            if not any(_can_be_negative(table, priors, row) for row in own):
+                raise BayesSEMError(
+                    f"Nothing draws {listing(loop)} back to the mean, so the series would grow or swing without end. "
+                    f"Add '{change_of(loop[-1])} ~ {loop[-1]}', with a value or a prior that lets it be negative."
+                )
+
+
+def _can_be_negative(table: Table, priors: Mapping[int, Assignment], row: int) -> bool:
+    if row in table.constants and not table.parameters[row].slope:
+        return table.constants[row] < 0
+    lead = table.forms[row].copied_row
+    return lead is None or priors[lead].prior.support[0] < 0
 
 
 def _check_moments(table: Table) -> None:

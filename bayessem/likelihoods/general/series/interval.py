@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.intervals import INTERVAL
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.general.series.belief import Belief
@@ -22,6 +23,13 @@ def after_interval(
     """Add the interval's random changes to the belief, and return the processes at the next occasion."""
     table, block = variables.table, variables.block
     intervals = rows.take([INTERVAL])[:, 0]
+    if variables.exact and (intervals == 0).any():
+        name = variables.exact[0]
+        raise BayesSEMError(
+            f"Row {rows.index[np.argmax(intervals == 0)]} has the time of another in its series. Both then measure "
+            f"one value of the process, so '{name}' needs measurement error. Add '{name} ~~ {name}', or make them one "
+            "row. If they are of different persons, name their column with cluster=."
+        )
     # A column is 0 where there is no row, and an interval of 0 could leave no variance there. So it holds the distance
     # from the median. With equal intervals that is a plain 0, and the exponential is computed once for all occasions.
     distances = np.nan_to_num(intervals - table.time_step)
