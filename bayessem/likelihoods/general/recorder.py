@@ -176,6 +176,11 @@ class Recorder:
         )
 
     def _is_quadratic(self, recorded: TapeProgram, handed: int) -> bool:
+        of_result, *of_outputs = self._degrees(recorded)
+        return of_result <= (0 if self._summed else 2) and max(of_outputs[:handed], default=0) <= 1
+
+    def _degrees(self, recorded: TapeProgram) -> list[float]:
+        """Return the degree of each output, as a polynomial in the inputs that may enter a normal density's mean."""
         degrees: list[float] = [kind in _LINEAR for kind in self._kinds]
         degrees += [0] * len(recorded.constants)
         for operation, a, b, c in recorded.code.tolist():
@@ -183,8 +188,7 @@ class Recorder:
                 degrees.append(max(degrees[a] + degrees[b], degrees[c]))
             else:
                 degrees.append(math.inf if degrees[a] or degrees[b] else 0)
-        of_result, *of_outputs = (degrees[register] for register in recorded.outputs.tolist())
-        return of_result <= (0 if self._summed else 2) and max(of_outputs[:handed], default=0) <= 1
+        return [degrees[register] for register in recorded.outputs.tolist()]
 
     def _steps(self, recorded: TapeProgram) -> tuple[list[_Step], list[_Varies], list[bool]]:
         """Return the kernel's steps in order, and for each register what it varies by and if it has a derivative."""

@@ -59,6 +59,8 @@ class SeriesRecorder(Recorder):
         carried, outputs = len(following), program.outputs
         shared = {field.name: getattr(program, field.name) for field in fields(Program)}
         shared["outputs"] = outputs[2 * carried :]
+        # A random diffusion reaches the density only through the covariances that are carried.
+        shared["is_quadratic"] &= not any(self._degrees(self._tape.program([*following[means:], *first[means:]])))
         return SeriesProgram(
             **shared,
             timeline=self._timeline,
