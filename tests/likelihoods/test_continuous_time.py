@@ -76,7 +76,7 @@ def test_rows_at_one_time_measure_one_value():
     given = {"change(y)~y": -0.5, "change(y)~~change(y)": 1.0, "y~1": 0.0}
     with_error = bs.Model("change(y) ~ y\ny ~~ 0.3*y", data, time="hour")
     assert with_error.loglik(given) == pytest.approx(dense_loglik(data, ["y"], 0.0, -0.5, 1.0, errors=0.3))
-    with pytest.raises(bs.BayesSEMError, match="time of another.*needs measurement error"):
+    with pytest.raises(bs.BayesSEMError, match=r"time of another.*needs measurement error"):
         bs.Model("change(y) ~ y", data, time="hour").loglik(given)
 
 
