@@ -11,6 +11,9 @@ Jacobian is s^(K - 1) g'(r), where K is the sum of the coefficients' lags. On th
     r = lim |A^n|^(1 / n),
 
 which is never too small.
+
+In continuous time, adding log(s) / t to each process's own drift multiplies A = exp(F t) by s. That takes the place of
+the scaling, and has the same Jacobian with K = 0.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -34,11 +37,26 @@ def can_be_scaled(spec: Specification, cycles: StableSet) -> bool:
     """Whether all the coefficients are free to shrink together. If not, an inequality keeps them stable."""
     table = spec.table
     for lead in cycles.leads:
-        entry, lags = spec.priors[lead], [table.parameters[row].lag for row in table.copies[lead]]
-        has_one_lag = all(lag and lag.steps for lag in lags) and len({lag.steps for lag in lags if lag}) == 1
-        if not has_one_lag or entry.offset.terms or np.isfinite(entry.prior.support).any():
+        entry, paths = spec.priors[lead], [table.parameters[row] for row in table.copies[lead]]
+        move_alike = (
+            all(path.lag for path in paths)
+            and len({(path.lag and path.lag.steps, path.is_own_drift) for path in paths}) == 1
+        )
+        if not move_alike or entry.offset.terms or np.isfinite(entry.prior.support).any():
             return False
-    return all(table.forms[row].copied_row is not None for row in cycles.rows)
+    if not any(table.parameters[row].is_of_change for row in cycles.rows):
+        return all(table.forms[row].copied_row is not None for row in cycles.rows)
+    return not cycles.signs and _can_be_shifted(cycles)
+
+
+def _can_be_shifted(cycles: StableSet) -> bool:
+    """Whether each process has a free drift of its own, from which no other drift follows."""
+    table = cycles.table
+    own = [row for row in cycles.rows if table.parameters[row].is_own_drift]
+    own_leads = {table.forms[row].copied_row for row in own}
+    terms_of_others = {term for row in cycles.rows if row not in own for term in table.forms[row].terms}
+    is_complete = len(own) == sum(len(cycle.places) for cycle in cycles.cycles)
+    return is_complete and None not in own_leads and own_leads.isdisjoint(terms_of_others)
 
 
 def spectral_radius(matrices: Sequence[Matrix]) -> Any:
@@ -71,9 +89,8 @@ def stabilized(
     excess = (radius - 1) * (1 / SOFTNESS)
     lost = softplus(excess) - float(np.logaddexp(0, -1 / SOFTNESS))  # so that g(0) is exactly 0
     log_shrinkage = log_abs(1 - SOFTNESS * lost / radius)
-    steps = _steps(cycles)
-    values = {row: free[row] * exp(log_shrinkage * steps[row]) for row in free}
-    return values, log_shrinkage * (sum(steps.values()) - 1) - softplus(excess)
+    log_jacobian = log_shrinkage * (sum(_steps(cycles).values()) - 1) - softplus(excess)
+    return _with_roots_scaled(cycles, free, log_shrinkage), log_jacobian
 
 
 def before_stabilizing(cycles: StableSet, values: Floats) -> dict[int, Floats]:
@@ -81,7 +98,18 @@ def before_stabilizing(cycles: StableSet, values: Floats) -> dict[int, Floats]:
     radius = np.maximum(cycles.radius(values), _LEAST_SQUARE**0.5)
     distance = np.maximum(1 - radius, _LEAST_DISTANCE) + SOFTNESS * np.logaddexp(0, -1 / SOFTNESS)
     growth = (1 - SOFTNESS * np.log(np.expm1(distance / SOFTNESS))) / radius
-    return {row: values[row] * growth**steps for row, steps in _steps(cycles).items()}
+    return _with_roots_scaled(cycles, values, np.log(growth))
+
+
+def _with_roots_scaled(cycles: StableSet, values: Any, log_factor: Any) -> dict[int, Any]:
+    """Return the leads' values at which every root of A is multiplied by a factor."""
+    table, scaled = cycles.table, {}
+    for row, steps in _steps(cycles).items():
+        if table.parameters[row].is_own_drift:
+            scaled[row] = values[row] + log_factor * (1 / table.time_step)
+        else:
+            scaled[row] = values[row] * exp(log_factor * steps)
+    return scaled
 
 
 def _steps(cycles: StableSet) -> dict[int, int]:

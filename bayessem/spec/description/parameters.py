@@ -98,6 +98,11 @@ class Parameter:
         return self.kind in ("loadings", "regressions") and self.lhs != self.rhs
 
     @property
+    def is_own_drift(self) -> bool:
+        """Whether it is the effect of a process on its own change."""
+        return self.is_of_change and self.op == "~" and self.source_variable == self.target_variable
+
+    @property
     def source(self) -> Node:
         """Where a path starts."""
         if self.by_value:

@@ -73,7 +73,7 @@ def _check_drifts(table: Table, priors: Mapping[int, Assignment]) -> None:
         paths = {row: p for row, p in table.given_slopes.paths if p.is_of_change and p.block == number}
         causes = {name: [p.rhs for p in paths.values() if p.lhs == change_of(name)] for name in block.processes}
         for loop in loops_in_order(causes):
-            own = [row for row, p in paths.items() if p.rhs in loop and p.lhs == change_of(p.rhs)]
+            own = [row for row, p in paths.items() if p.rhs in loop and p.is_own_drift]
             if not any(_can_be_negative(table, priors, row) for row in own):
                 raise BayesSEMError(
                     f"Nothing draws {listing(loop)} back to the mean, so the series would grow or swing without end. "

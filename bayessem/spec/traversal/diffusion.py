@@ -33,7 +33,7 @@ from bayessem.spec.traversal.square_matrices import (
     transposed,
 )
 
-TERMS, LONGEST_STEP = 10, 0.3
+TERMS, LONGEST_STEP = 10, 0.25
 AMPLE_DOUBLINGS = 30  # more than are needed cost time, and no accuracy
 
 

@@ -120,7 +120,7 @@ def _signs_of(cycle: Cycle) -> dict[int, int]:
     """
     table = cycle.recursion.table
     paths = {row: table.parameters[row] for row in cycle.rows}
-    own = [row for row, path in paths.items() if path.is_of_change and path.source_variable == path.target_variable]
+    own = [row for row, path in paths.items() if path.is_own_drift]
     fixed = [row for row in paths if row in table.constants]
     if len(own) != 1 or own == fixed:
         return {}

@@ -87,7 +87,7 @@ def starting_drift(table: Table, path: Parameter) -> float:
     An effect on another process is 0, unless a fixed one leads back. The two then make an oscillator, which needs it.
     """
     rate, ends = TYPICAL_RATE / table.time_step, (path.target_variable, path.source_variable)
-    if path.source_variable == path.target_variable:
+    if path.is_own_drift:
         return -rate
     for row, other in table.paths:
         if other.lag and row in table.constants and (other.source_variable, other.target_variable) == ends:
