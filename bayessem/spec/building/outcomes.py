@@ -184,7 +184,8 @@ def predictors_and_parts(relations: Sequence[Relation]) -> list[str]:
 
 
 def predicting_by_value(relations: Sequence[Relation], outcomes: Outcomes) -> list[str]:
-    """Return the outcomes whose observed value predicts others, given relations by column."""
+    """Return the outcomes whose observed value predicts others, given relations by column. A lag is no value."""
+    relations = [relation for relation in relations if not relation.rhs.lag]
     predictors = predictors_and_parts(relations)
     names = [name for name, outcome in outcomes.items() if name in predictors and not outcome.traits.is_latent_normal]
     for name, later in dependents(relations, names).items():
