@@ -260,3 +260,25 @@ def test_persons_with_random_means_lagged_effects_and_variances():
         expected += logsumexp(terms, b=np.outer(weights, weights).ravel() / weights.sum() ** 2)
     assert model.loglik({"b": 0.5}) == pytest.approx(expected, abs=0.03)
     assert_sampler_integrates_to(expected, model, {"b": 0.5})
+
+
+def test_a_count_has_a_process_of_its_own_in_continuous_time():
+    frame = untidy(7, seed=4, y=counts).assign(day=[0.0, 0.4, 1.9, 2.2, 4.0, 4.7])
+    model = bs.Model("change(y) ~ a*y\nchange(y) ~~ q*change(y)\ny ~ 0.5*1", frame, time="day", family={"y": "poisson"})
+    expected = on_a_grid(frame, INDICATORS["Poisson"].densities)[0].sum()
+    assert model.loglik({"a": np.log(0.7), "q": -2 * np.log(0.7) * 0.64 / 0.51}) == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("y ~ lag(y)", "line 1: 'y' is Poisson, and has no normal latent response to lag"),
+        ("x ~ lag(x)\ny ~ lag(x)\nz ~ y", "'y' predicts by its value, which is missing in 1 row"),
+        ("f =~ x + y\nf ~ lag(f)\nz ~ f:f\nw ~ z", "line 3: in a series, a product or an sd.* 'z' is not one"),
+        ("f =~ x + y\nf ~ lag(f)\ng =~ z + w\ng ~ f\nsd(g) ~ f", "line 5: in a series, a product or an sd"),
+    ],
+)
+def test_what_a_series_cannot_integrate_is_refused(text, message):
+    frame = untidy(30, y=counts, **dict.fromkeys("xzw", lambda f, rng: rng.normal(f)))
+    with pytest.raises(bs.BayesSEMError, match=message):
+        bs.fit(text, frame, time="day", family={"y": "poisson"})

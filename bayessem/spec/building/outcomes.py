@@ -179,16 +179,16 @@ def roles_with_parts(relations: Sequence[Relation], outcomes: Outcomes) -> Roles
 
 
 def predictors_and_parts(relations: Sequence[Relation]) -> list[str]:
-    """Return the variables on the right of `~`, with the parts in place of a product that the likelihood computes."""
-    return list(dict.fromkeys(variable.name for r in relations if r.op == "~" for variable in r.rhs.variables))
+    """Return the variables on the right of `~` but for lags, with the parts in place of a computed product."""
+    regressions = (r for r in relations if r.op == "~" and not r.rhs.lag)
+    return list(dict.fromkeys(variable.name for r in regressions for variable in r.rhs.variables))
 
 
 def predicting_by_value(relations: Sequence[Relation], outcomes: Outcomes) -> list[str]:
-    """Return the outcomes whose observed value predicts others, given relations by column. A lag is no value."""
-    relations = [relation for relation in relations if not relation.rhs.lag]
+    """Return the outcomes whose observed value predicts others, given relations by column."""
     predictors = predictors_and_parts(relations)
     names = [name for name, outcome in outcomes.items() if name in predictors and not outcome.traits.is_latent_normal]
-    for name, later in dependents(relations, names).items():
+    for name, later in dependents([r for r in relations if not r.rhs.lag], names).items():
         if name in later:
             raise BayesSEMError(
                 f"'{name}' is {outcomes[name].traits.title}, so it predicts by its observed value, which cannot also "

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bayessem.common.arrays import Floats
-from bayessem.common.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError, counted
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.general.equations import is_hidden
 from bayessem.likelihoods.general.responses import Bounded, Response
@@ -108,10 +108,10 @@ class OtherOutcomes:
 
 def refuse_missing_mediators(variables: Variables, rows: Cases) -> None:
     for mediator in variables.mediators:
-        if count := variables.is_lacking(mediator, rows).sum():
+        if count := int(variables.is_lacking(mediator, rows).sum()):
             name = mediator.predictors[0]
             raise BayesSEMError(
-                f"'{name}' predicts by its value, which is missing in {count} rows that have its effects. A series "
+                f"'{name}' predicts by its value, which is missing in {counted(count, 'row')} with its effects. A series "
                 "cannot integrate that out. Leave those rows out, or let a latent variable predict in its place."
             )
 
