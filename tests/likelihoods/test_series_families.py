@@ -281,4 +281,4 @@ def test_a_count_has_a_process_of_its_own_in_continuous_time():
 def test_what_a_series_cannot_integrate_is_refused(text, message):
     frame = untidy(30, y=counts, **dict.fromkeys("xzw", lambda f, rng: rng.normal(f)))
     with pytest.raises(bs.BayesSEMError, match=message):
-        bs.fit(text, frame, time="day", family={"y": "poisson"})
+        bs.Model(text, frame, time="day", family={"y": "poisson"}).fit()

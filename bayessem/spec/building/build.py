@@ -7,6 +7,7 @@ from itertools import chain, islice, pairwise
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building import classes, constraints, exploratory
 from bayessem.spec.building.context import Context, contexts_of
+from bayessem.spec.building.curves import refuse_curves_within_series
 from bayessem.spec.building.defaults import added_rows
 from bayessem.spec.building.dummies import dummy_coded
 from bayessem.spec.building.effect_coding import effects_coded
@@ -104,6 +105,7 @@ def build_table(
     table = replace(table, inequalities=inequalities, wiggles=wiggles, notes=tuple(dict.fromkeys(notes)))
     if table.is_moderated:
         refuse_unsupported_moderation(table)
+        refuse_curves_within_series(table)
     classes.refuse_unsupported(table)
     exploratory.refuse_unsupported(table)
     return table

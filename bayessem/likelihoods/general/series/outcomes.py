@@ -48,21 +48,10 @@ class OtherOutcomes:
             return True
         if not (_is_curved(step.mean) or (step.log_sd and step.log_sd.symbols)):
             return False
-        if name not in variables.measured or name in variables.recursion.linked or step.variance is None:
-            raise self._refusal_of_curve(name)
+        assert name in variables.measured  # `spec/building/curves.py` refuses the rest
+        assert name not in variables.recursion.linked
         self._curved.append(Outcome("normal", (name,)))
         return True
-
-    def _refusal_of_curve(self, name: str) -> BayesSEMError:
-        """Point at a product or an sd() in the variable's equation."""
-        table, node = self.variables.table, self.variables.node
-        paths = [path for _, path in table.paths_to.get(node(log_sd(name)), ())]
-        paths += [path for _, path in table.paths_to[node(name)] if path.source.name in table.products]
-        message = (
-            f"in a series, a product or an sd() of modelled variables needs an observed outcome that predicts nothing "
-            f"and covaries with nothing, and '{name}' is not one. Remove this term, or fix its covariances at 0."
-        )
-        return paths[0].error(message) if paths else BayesSEMError(message)
 
     def exact_values(self, name: str, centre: Any) -> Floats:
         """Return a measured variable's values. Where the data only bound it, it is left for the update."""
@@ -111,8 +100,8 @@ def refuse_missing_mediators(variables: Variables, rows: Cases) -> None:
         if count := int(variables.is_lacking(mediator, rows).sum()):
             name = mediator.predictors[0]
             raise BayesSEMError(
-                f"'{name}' predicts by its value, which is missing in {counted(count, 'row')} with its effects. A series "
-                "cannot integrate that out. Leave those rows out, or let a latent variable predict in its place."
+                f"'{name}' predicts by its value, which is missing in {counted(count, 'row')} with its effects. "
+                "A series cannot integrate that out. Leave those rows out, or let a latent variable predict instead."
             )
 
 
