@@ -21,6 +21,7 @@ from bayessem.diagrams.graphviz import as_dot, rendered
 from bayessem.diagrams.layout import drawing_of
 from bayessem.diagrams.options import DiagramOptions, read_options
 from bayessem.diagrams.tikz import as_tikz
+from bayessem.diagrams.time import legend_of_time, with_time
 from bayessem.posterior.quantities import worst_status
 from bayessem.show.colours import MEANINGS
 from bayessem.show.spelling import in_greek
@@ -215,7 +216,8 @@ def _panels(table: Table, marks: Mapping[int, Mark], options: DiagramOptions, sh
         panel = panel_of(replace(table, parameters=tuple(rows)), 0, marks, options)
         return [with_classes(panel, table, marks, shares)]
     numbers = [k for k, block in enumerate(table.blocks) if options.group is None or block.group == str(options.group)]
-    return [panel_of(table.core, number, marks, options) for number in numbers]
+    panels = {number: panel_of(table.core, number, marks, options) for number in numbers}
+    return [with_time(panel, table.blocks[number], options.labels) for number, panel in panels.items()]
 
 
 def _diagram(
@@ -258,3 +260,4 @@ def _legend(table: Table, panels: Sequence[Panel]) -> Iterator[str]:
     ):
         if applies:
             yield text
+    yield from legend_of_time(table.blocks[0])
