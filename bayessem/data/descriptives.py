@@ -12,7 +12,7 @@ from bayessem.spec.description.table import Block, Table
 def describe_size(table: Table, sample: Sample) -> str:
     """Return, for instance, "600 rows in 40 clusters (280 in boys and 320 in girls)"."""
     groups = [group for group in sample.groups if isinstance(group, Cases)]
-    text = counted(sum(sample.sizes), "row" if sample.has_rows else "case")
+    text = counted(sum(sample.sizes), "occasion" if table.is_dynamic else "row" if sample.has_rows else "case")
     for unit in table.blocks[0].unit.and_ancestors[1:]:
         clusters = sum(len(cases.at_level(unit.level).first_rows) for cases in groups)
         if unit.is_crossed:

@@ -33,7 +33,9 @@ def _with_process(panel: Panel, lag: Lag) -> Panel:
     if present.variance or present.is_endogenous:
         panel = _with(panel, Variable(lag.name, _after("process of", present), "latent", False))
         panel = _with(panel, replace(present, is_endogenous=True))
-        return replace(panel, paths=(*panel.paths, Link(lag.name, present.name, Mark("1", is_fixed=True), "regression")))
+        return replace(
+            panel, paths=(*panel.paths, Link(lag.name, present.name, Mark("1", is_fixed=True), "regression"))
+        )
     paths = (replace(link, source=present.name) if link.source == lag.name else link for link in panel.paths)
     return replace(panel, paths=tuple(paths)).without([lag.name])
 

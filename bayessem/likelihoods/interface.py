@@ -22,7 +22,7 @@ from bayessem.likelihoods.normal.scatter import replicated_moments
 from bayessem.likelihoods.simulation import simulated
 from bayessem.likelihoods.survey.design import Survey
 from bayessem.likelihoods.units import Units
-from bayessem.likelihoods.wording import likelihood_in_words
+from bayessem.likelihoods.wording import likelihood_in_words, series_in_words
 from bayessem.spec.building.exploratory import with_rotation_held
 from bayessem.spec.description.table import Table
 
@@ -94,6 +94,8 @@ class Likelihood:
     def describe(self) -> list[str]:
         """Return the sentences that state it in a report."""
         sentences = likelihood_in_words(self.table)
+        if self.sample:
+            sentences += series_in_words(self.table, self.sample)
         if self.sample and not self.sample.has_rows:
             sentences.append("The likelihood is that of the published moments.")
         if self.survey:

@@ -3,9 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from bayessem.common.errors import listing
+from bayessem.data.occasions import DAY
+from bayessem.data.sample import Sample
+from bayessem.spec.description.durations import Duration
 from bayessem.spec.description.shapes import Discrete
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
+from bayessem.spec.traversal.dynamics import DOUBLINGS_IF_RANDOM
+from bayessem.spec.traversal.recursion import Recursion
 from bayessem.syntax.moderation import log_sd
 
 
@@ -17,6 +22,33 @@ def likelihood_in_words(table: Table) -> list[str]:
     opening = f"Each case belonged to one of {table.classes} latent classes, over which we summed"
     opening += f", with a multinomial logit on {listing(predictors)}." if predictors else "."
     return [opening, *(f"Within a class: {sentence}" for sentence in sentences)]
+
+
+def series_in_words(table: Table, sample: Sample) -> Iterator[str]:
+    if not table.is_dynamic:
+        return
+    design, paths = sample.design, [path for _, path in (*table.paths, *table.slopes) if path.lag]
+    if processes := _distinct(block.processes for block in table.blocks):
+        yield (
+            f"We modelled {listing(processes)} in continuous time, by a linear stochastic differential equation (an "
+            f"Ornstein-Uhlenbeck process) whose drift and diffusion were per {design.time_unit or 'unit of time'}."
+        )
+    else:
+        step = float(f"{design.time_step:.6g}")
+        length = Duration(step, design.time_unit) if design.time_unit else f"{step:g} in the time variable"
+        effects = dict.fromkeys(f"{path.lhs} on {path.rhs}" for path in paths)
+        yield f"The model was dynamic, with the lagged effects of {listing(effects)}, and a step of {length}."
+        yield "Occasions with no row counted as missing at random."
+    if table.has_levels:
+        yield "The dynamics applied to deviations from each cluster's latent mean (latent centring)."
+    series = "day began a new series, which" if DAY in sample.cases[0].columns else "series"
+    if any(Recursion(table, number).has_random_dynamics for number in range(len(table.blocks))):
+        yield (
+            f"Each {series} started {2**DOUBLINGS_IF_RANDOM} {'median intervals' if processes else 'steps'} before "
+            "its first occasion, and so near its stationary distribution if it was stable."
+        )
+    else:
+        yield f"Each {series} started from its stationary distribution."
 
 
 def _distinct(name_lists: Iterable[Iterable[str]]) -> list[str]:
@@ -88,7 +120,9 @@ def _levels(table: Table) -> Iterator[str]:
         nesting += ", which were crossed" if table.is_crossed else ", with the first nested in the second"
     scale = "On the link scale, the" if table.outcomes else "The"
     yield f"{scale} model had normally distributed random intercepts for {nesting}."
-    slopes = dict.fromkeys(f"{p.target.name} on {p.source.name} ({p.slope})" for _, p in table.slopes)
+    slopes = dict.fromkeys(
+        f"{p.target.name} on {p.rhs if p.lag else p.source.name} ({p.slope})" for _, p in table.slopes
+    )
     if slopes:
         yield f"It had normally distributed random slopes of {listing(slopes)}."
     within_parts = dict.fromkeys(p.source.name for _, p in table.slopes if table.above(p.source) and not p.whole)

@@ -101,6 +101,8 @@ def _priors(spec: Specification) -> Iterator[str]:
     defaults = [row for row in spec.priors if row not in stated]
     if defaults:
         yield from _default_priors(spec, defaults, "The other priors" if stated else "The priors")
+    restricted = (table.parameters[row].name for cycles in spec.stable_sets for row in cycles.leads)
+    yield about(restricted, "The joint prior of {} was restricted to the region in which the series is stable.")
     yield about((inequality.text for inequality in table.inequalities), "We required {}.")
 
 

@@ -3,6 +3,8 @@
 A saved fit holds its text, and some defaults have changed since. So the text gets the statements that make it mean
 today what it meant then.
 
+Format 5 added the options of time and of crossed clusters, and changed no meaning.
+
 Format 4 changed what `rv()` multiplies: a predictor's part within clusters, where it was the whole predictor.
 
 Format 3 brought these changes:

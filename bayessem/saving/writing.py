@@ -26,7 +26,7 @@ from bayessem.state.analysis import Analysis
 if TYPE_CHECKING:
     from bayessem.symbolic.surrogates import Lineage
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MODEL_GROUP = "bayessem"
 
 

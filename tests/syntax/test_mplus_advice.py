@@ -161,3 +161,22 @@ def test_what_a_random_slope_multiplies_follows_the_estimator(estimator, predict
     model = "%WITHIN% s | y ON x; v | y; %BETWEEN% y ON x;"
     lines, _, _ = advice(model, "CLUSTER = c;", f"TYPE = TWOLEVEL RANDOM; {estimator}")
     assert {f'y ~ rv("s")*{predictor}', 'y ~~ rv("v")*y'} <= set(lines)
+
+
+def test_a_dynamic_model_keeps_its_lags_and_its_grid():
+    lines, options, left_out = advice(
+        "%WITHIN% s | y ON y&1; y ON x&2; f BY a b c (&1); f ON f&1; a^ ON a^1; y&1 WITH a; %BETWEEN% s ON w;",
+        "CLUSTER = id; LAGGED = y(1) x(2); TINTERVAL = hour (3);",
+        "TYPE = TWOLEVEL RANDOM; ESTIMATOR = BAYES;",
+    )
+    assert options == {"cluster": "id", "time": "hour", "time_step": 3}
+    assert "# no translation: y&1 WITH a" in lines
+    assert {"s~w[2]", "y~lag(x,2)[1]", "f~lag(f)[1]", "a~lag(residual(a))[1]"} <= free_parameters(lines, **options)
+    assert "time=" not in left_out
+    assert "name it with time=" in advice("y ON y&1;", "LAGGED = y(1);")[2]
+
+
+def test_cross_classified_levels_bear_their_names():
+    model = "%WITHIN% y ON x; %BETWEEN pupil% y; %BETWEEN item% y ON w;"
+    lines, options, _ = advice(model, "CLUSTER = item pupil;", "TYPE = CROSSCLASSIFIED;")
+    assert {"y~x[1]", "y~~y[pupil]", "y~w[item]"} <= free_parameters(lines, **options)

@@ -37,12 +37,14 @@ def other_defaults(model: Translation, settings: Settings) -> Iterator[str]:
             "For the growth of ordinal items or of factors, Mplus fixes the mean of the intercept factor at 0. It "
             "holds the items' thresholds equal over time, or the factors' intercepts at 0. Write these out."
         )
+    if any(term.is_lag for term in model.terms) and "time" not in settings.options:
+        yield "Mplus takes the rows in their order. Add a column that numbers the occasions, and name it with time=."
     if model.has_levels:
         yield from _of_levels(model, settings)
 
 
 def _of_covariates(model: Translation, settings: Settings) -> Iterator[str]:
-    predictors = [term.right for term in model.terms if term.operator == "~" and term.right != "1"]
+    predictors = [term.right for term in model.terms if term.operator == "~" and term.right != "1" and not term.is_lag]
     covariates = _without(predictors, [*_outcomes(model), *_factors(model), *model.slopes])
     modelled = {name for t in model.terms if t.operator == "~~" or t.right == "1" for name in (t.left, t.right)}
     if named := [name for name in covariates if name in modelled]:
@@ -72,7 +74,7 @@ def _of_ordinal_items(model: Translation, settings: Settings) -> Iterator[str]:
 
 
 def _of_levels(model: Translation, settings: Settings) -> Iterator[str]:
-    levels = {1, 2, 3} if "THREELEVEL" in settings.types else {1, 2}
+    levels = {1, 2, 3} if settings.types & {"THREELEVEL", "CROSSCLASSIFIED"} else {1, 2}
     at_one_level = [*settings.lists.get("WITHIN", ()), *settings.lists.get("BETWEEN", ())]
     named = [{name for t in model.terms if t.level == level for name in (t.left, t.right)} for level in levels]
     if lacking := [

@@ -8,7 +8,7 @@ from bayessem.syntax.pasted import numbered_range
 
 MOST_TERMS = 5_000  # of a list or a statement that gets a translation
 NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_NAME = r"[^\W\d]\w*(?:\$\d+)?"
+_NAME = r"[^\W\d]\w*(?:[$&]\d+|\^\d*)?"  # perhaps with a threshold, a lag, or a residual's lag
 _MENTION = re.compile(rf"({_NAME})(?:-({_NAME}))?(?:@({NUMBER})|(\*)({NUMBER})?)?")
 
 

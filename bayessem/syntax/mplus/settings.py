@@ -12,7 +12,7 @@ _HARMLESS = """ADAPTIVE ALGORITHM BCONVERGENCE BITERATIONS BOOTSTRAP BSEED CHAIN
     FBITERATIONS H1CONVERGENCE H1ITERATIONS INFORMATION INTEGRATION ITERATIONS K-1STARTS LRTBOOTSTRAP LRTSTARTS
     MCONVERGENCE MITERATIONS OPTSEED POINT PROCESSORS STARTS STITERATIONS STSCALE STSEED THIN VARIANCES DIFFTEST"""
 _READ = """FILE FORMAT LISTWISE TYPE NAMES USEVARIABLES MISSING CATEGORICAL NOMINAL COUNT GROUPING CLUSTER WEIGHT
-    FREQWEIGHT CLASSES WITHIN BETWEEN IDVARIABLE AUXILIARY ESTIMATOR LINK PARAMETERIZATION"""
+    FREQWEIGHT CLASSES WITHIN BETWEEN IDVARIABLE AUXILIARY ESTIMATOR LINK PARAMETERIZATION LAGGED TINTERVAL"""
 _INSTEAD = {
     "USEOBSERVATIONS": "Select those rows first.",
     "SUBPOPULATION": "Select those rows first.",
@@ -20,7 +20,8 @@ _INSTEAD = {
     "KNOWNCLASS": "Pass group=.",
     "NOBSERVATIONS": "For a matrix, pass sample_cov= and n=.",
 }
-_TYPES = ("GENERAL", "MISSING", "MEANSTRUCTURE", "H1", "COMPLEX", "TWOLEVEL", "THREELEVEL", "RANDOM", "MIXTURE")
+WITH_LEVELS = {"TWOLEVEL", "THREELEVEL", "CROSSCLASSIFIED"}
+_TYPES = ("GENERAL", "MISSING", "MEANSTRUCTURE", "H1", "COMPLEX", "RANDOM", "MIXTURE", *sorted(WITH_LEVELS))
 _COUNTS = {"": "poisson", "P": "poisson", "NB": "negative_binomial", "NBI": "zero_inflated_negative_binomial"}
 _COUNTS |= dict.fromkeys(("I", "PI"), "zero_inflated_poisson")
 _COLUMN_OPTIONS = {"CLUSTER": "cluster", "WEIGHT": "sampling_weights", "FREQWEIGHT": "frequency_weights"}
@@ -92,6 +93,11 @@ class Settings:
                 columns = names_in(value)[::-1]  # Mplus names the outermost clusters first
                 self.options[_COLUMN_OPTIONS[key]] = columns[0] if len(columns) == 1 else columns
                 self._other_columns.update(columns)
+            case "TINTERVAL" if time := re.fullmatch(rf"(\w+) ?\( ?({NUMBER}) ?\)", value):
+                self.options |= {"time": time[1], "time_step": float(time[2])}
+                self._other_columns.add(time[1])
+            case "LAGGED":
+                pass  # the statements show which lags there are
             case "IDVARIABLE" | "AUXILIARY":
                 self._other_columns.update(self._columns(value))
             case "CLASSES" if classes := re.fullmatch(r"(\w+) ?\( ?(\d{1,9}) ?\)", value):
@@ -125,8 +131,10 @@ class Settings:
     def _types(self, words: str) -> None:
         types = {_spelled_out(word, _TYPES, 3) for word in words.replace(",", " ").split()}
         self.types |= types
-        if not types <= set(_TYPES) or ("COMPLEX" in types and types & {"TWOLEVEL", "THREELEVEL"}):
+        if not types <= set(_TYPES) or ("COMPLEX" in types and types & WITH_LEVELS):
             raise NotUnderstoodError
+        if "CROSSCLASSIFIED" in types:
+            self.options["crossed"] = True
 
     def _groups(self, value: str) -> None:
         """Mplus's first group has the lowest code."""

@@ -8,7 +8,7 @@ from itertools import combinations, groupby, product
 from typing import Any
 
 from bayessem.syntax.mplus.lists import MOST_TERMS, Mention, NotUnderstoodError, mentions_in, names_in
-from bayessem.syntax.mplus.settings import Settings
+from bayessem.syntax.mplus.settings import WITH_LEVELS, Settings
 from bayessem.syntax.pasted import numbered_range
 
 _OPERATORS = {"BY": "=~", "ON": "~", "PON": "~", "WITH": "~~", "PWITH": "~~"}
@@ -29,6 +29,10 @@ class Term:
     is_growth: bool = False
 
     @property
+    def is_lag(self) -> bool:
+        return self.right.startswith("lag(")
+
+    @property
     def parameter(self) -> tuple[object, ...]:
         ends = sorted((self.left, self.right)) if self.operator == "~~" else (self.left, self.right)
         return self.level, self.operator, *ends
@@ -45,7 +49,7 @@ class Translation:
         self._defined: set[str] = set()
         self._level = 1
         self.slopes: list[str] = []
-        self.has_levels = bool(settings.types & {"TWOLEVEL", "THREELEVEL"})
+        self.has_levels = bool(settings.types & WITH_LEVELS)
         self.untranslated_names: set[str] = set()
 
     @property
@@ -118,7 +122,8 @@ class Translation:
             case _:
                 return False
         self.has_levels = True
-        self._add_line(f"level: {self._level}")
+        is_crossed = "crossed" in self._settings.options and self._level > 1
+        self._add_line(f"level: {heading[-1] if is_crossed else self._level}")
         return True
 
     def _add_line(self, line: str) -> None:
@@ -158,7 +163,7 @@ class Translation:
     def _statement(self, statement: str, words: str) -> None:
         if self._is_mixed and re.search("~|:=", words) and not re.search(r"\bBY\b", words):
             return self._add_line(words)
-        if slope := re.fullmatch(r"(\w+) ?\| ?(\w+) (ON|BY) (\w+)", words, re.IGNORECASE):
+        if slope := re.fullmatch(r"(\w+) ?\| ?(\w+\^?) (ON|BY) (\w+(?:[&^]\d+)?)", words, re.IGNORECASE):
             self.slopes.append(slope[1])
             terms = [Term(slope[2], _OPERATORS[slope[3].upper()], slope[4], f'rv("{slope[1]}")*')]
         elif self.has_levels and (variance := re.fullmatch(r"(\w+) ?\| ?(\w+)", words)):
@@ -169,7 +174,8 @@ class Translation:
         elif "|" in words:
             terms = self._growth(*words.split("|", 1))
         else:
-            terms = self._terms(statement)
+            terms = self._terms(re.sub(r"\(\s*&\d+\s*\)", "", statement))  # which lets a factor be lagged
+        terms = list(map(_with_lags, terms))
         number = len(self._entries)
         for term in terms:
             term = replace(term, level=self._level, statement=number)
@@ -229,6 +235,18 @@ class Translation:
             raise NotUnderstoodError
         left = "class" if left == self._settings.class_variable else left
         return Term(left, _OPERATORS.get(word, "~~"), name, modifiers)
+
+
+def _with_lags(term: Term) -> Term:
+    """Translate `y ON x&2`, and `y^ ON x^2` between residuals. Here a lag can only be a predictor."""
+    lag = re.fullmatch(r"(\w+)([&^])(\d+)", term.right)
+    left = term.left.removesuffix("^") if lag and lag[2] == "^" else term.left
+    if re.search("[&^]", left if lag and term.operator == "~" else left + term.right):
+        raise NotUnderstoodError
+    if not lag:
+        return term
+    earlier = f"residual({lag[1]})" if lag[2] == "^" else lag[1]
+    return replace(term, left=left, right=f"lag({earlier})" if lag[3] == "1" else f"lag({earlier}, {lag[3]})")
 
 
 def _pairs(word: str, lefts: list[str], mentions: list[Mention]) -> list[tuple[str, Mention]]:
