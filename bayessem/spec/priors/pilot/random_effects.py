@@ -57,7 +57,7 @@ def _with_slopes(table: Table, scales: Scales, pilot: Pilot, number: int) -> Pil
 
     A random intercept is the value where the slope's predictor is 0, so it varies more, the further out that lies.
     """
-    values, units, sds = list(pilot.values), dict(pilot.units), dict(pilot.sds)
+    values, means, units, sds = list(pilot.values), dict(pilot.means), dict(pilot.units), dict(pilot.sds)
     descendants, summary = descendants_of(table.given_slopes), scales.rows_of(table, number)
     slope_units: dict[Node, float] = {}
     for row, path in table.slopes:
@@ -78,11 +78,13 @@ def _with_slopes(table: Table, scales: Scales, pilot: Pilot, number: int) -> Pil
 
         parts = table.rv_parts(path)
         slope_units |= {part: max(slope_units.get(part, 0.0), unit) for part in parts}
+        if path.is_of_change:  # a drift of 0 is unstable, and so no centre for a prior or a start
+            means[parts[-1]] = values[row]
         values[table.intercept_rows[parts[-1]]], values[row] = values[row], 0.0
     for node, unit in slope_units.items():
         units[node], sds[node] = unit, SLOPE_SPREAD * unit
         values[table.variance_rows[node]] = sds[node] ** 2
-    return replace(pilot, values=values, units=units, sds=sds)
+    return replace(pilot, values=values, means=means, units=units, sds=sds)
 
 
 def _sd_given_others(table: Table, pilot: Pilot, path: Parameter) -> float:
