@@ -262,6 +262,14 @@ def test_persons_with_random_means_lagged_effects_and_variances():
     assert_sampler_integrates_to(expected, model, {"b": 0.5})
 
 
+def test_an_item_that_cuts_its_process_with_no_error():
+    frame = untidy(7, seed=4, y=item(1)).assign(day=[0.0, 0.4, 1.9, 2.2, 4.0, 4.7])
+    text = "change(y) ~ a*y\nchange(y) ~~ 1*change(y)\ny ~~ 0*y" + thresholds("y")
+    covariance = np.exp(-0.5 * np.abs(np.subtract.outer(*[frame["day"].to_numpy()] * 2)))
+    expected = log_chance(np.zeros(len(frame)), covariance, *ends_of(frame["y"]))
+    assert bs.Model(text, frame, time="day").loglik({"a": -0.5}) == pytest.approx(expected, abs=0.03)
+
+
 def test_a_count_has_a_process_of_its_own_in_continuous_time():
     frame = untidy(7, seed=4, y=counts).assign(day=[0.0, 0.4, 1.9, 2.2, 4.0, 4.7])
     model = bs.Model("change(y) ~ a*y\nchange(y) ~~ q*change(y)\ny ~ 0.5*1", frame, time="day", family={"y": "poisson"})

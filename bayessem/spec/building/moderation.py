@@ -87,10 +87,14 @@ def _refuse_loop(table: Table, number: int, loop: Sequence[str]) -> None:
 
 
 def _refuse_response(table: Table, node: Node) -> None:
-    outcome = table.outcome_at(node)
-    if outcome and outcome.traits.is_latent_normal and table.constants.get(table.variance_rows[node]) == 0:
+    """A process in continuous time can stand for the residual."""
+    outcome, block = table.outcome_at(node), table.blocks[node.block]
+    if not (outcome and outcome.traits.is_latent_normal) or node.name in block.processes:
+        return
+    if table.constants.get(table.variance_rows[node]) == 0:
+        where = "a series" if block.lags else MODERATED
         raise BayesSEMError(
-            f"'{node.name}' is {outcome.traits.title}, and in {MODERATED} needs a residual variance. Fix it at 1."
+            f"'{node.name}' is {outcome.traits.title}, and in {where} needs a residual variance. Fix it at 1."
         )
 
 
