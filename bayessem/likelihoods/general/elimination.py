@@ -57,7 +57,7 @@ def _pivot(name: str, factors: Sequence[Factor]) -> tuple[Factor, list[Factor]]:
         slopes = [(factor.form.terms[unknown], factor) for factor in alone]
         weight = sum((slope * slope * factor.weight for slope, factor in slopes), weight)
         shift += sum(slope * factor.weight * factor.form.constant for slope, factor in slopes) / weight
-        rest += [Factor(factor.form.without(unknown) - shift * slope, factor.weight) for slope, factor in slopes]
+        rest += [Factor(factor.form.without(unknown) + shift * -slope, factor.weight) for slope, factor in slopes]
         involved = [factor for factor in involved if factor.form.symbols != [name]]
     elif involved and has_constant_slope(involved[0]):
         first = involved.pop(0)
@@ -65,10 +65,26 @@ def _pivot(name: str, factors: Sequence[Factor]) -> tuple[Factor, list[Factor]]:
         shift, weight = first.form.without(unknown) * (1 / slope), first.weight * slope**2 + TINY
     for factor in involved:
         slope = factor.form.terms[unknown]
-        remainder, total = factor.form.without(unknown) - shift * slope, slope * factor.weight * slope + weight
+        remainder, total = factor.form.without(unknown) + shift * -slope, slope * factor.weight * slope + weight
         rest.append(Factor(remainder, factor.weight * weight / total, factor.name))
         shift, weight = shift + remainder * (slope * factor.weight / total), total
     return Factor(shift + Polynomial.of(name), weight, name), rest
+
+
+def pivots_of_normal_equations(equations: Mapping[str, Polynomial]) -> list[Factor]:
+    """Return the same pivots, in this order, from half the derivative of Σ w r² by each unknown.
+
+    This is Cholesky's factorization. It takes a third of the operations, but loses digits where one weight is huge.
+    """
+    left, pivots = dict(equations), list[Factor]()
+    for name in equations:
+        # The matrix is symmetric, so the entries of the unknowns that are gone need no computing.
+        row = left.pop(name).terms
+        shift = Polynomial(term for term in row.items() if left.keys() >= set(term[0])) * (1 / row[name,])
+        for other in shift.symbols:
+            left[other] += shift * -row[other,]
+        pivots.append(Factor(shift + Polynomial.of(name), row[name,], name))
+    return pivots
 
 
 def log_volume(pivots: Iterable[Factor]) -> Any:

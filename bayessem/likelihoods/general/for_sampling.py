@@ -11,14 +11,15 @@ So the coordinates are nearly independent of the parameters.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.general.chain import Stage, chained
-from bayessem.likelihoods.general.integrand import Below, Wanted
+from bayessem.likelihoods.general.integrand import Below, Children, Wanted
 from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.level import Level
 from bayessem.likelihoods.general.nesting import Approximation, Nesting
@@ -49,14 +50,30 @@ class MovingApproximation(NamedTuple):
         changes = values[list(self.origin)].T - list(self.origin.values())
         return Approximation(self.root[None], self.observation + np.tensordot(changes, self.slopes, 1))
 
-    def below(self, units: Indices) -> Below:
-        def rows(recorder: Recorder) -> list[tuple[list[Any], Any]]:
+    def patterns(self, level: Level) -> list[Pattern]:
+        below = partial(self.below, are_normal_equations=level.variables.has_only_correlated_effects)
+        return recorded_patterns(level.variables, level.units, Wanted(), below)
+
+    def below(self, units: Indices, are_normal_equations: bool = False) -> Below:
+        """Every gradient eliminates the unknowns anew, so the rows take the form in which that is cheapest.
+
+        The last unknown is eliminated first. So R is turned to a lower triangle, in which few rows have that one.
+        """
+        root = self.root[units]
+        if are_normal_equations:
+            mixing, root = root.mT, root.mT @ root
+        else:
+            rotation, triangle = np.linalg.qr(root[..., ::-1])
+            mixing, root = rotation.mT, triangle[..., ::-1]
+        observation, slopes = np.matvec(mixing, self.observation[units]), np.matvec(mixing, self.slopes[:, units])
+
+        def rows(recorder: Recorder) -> Children:
             column, lines = recorder.column, []
             changes = [recorder.values[row] - value for row, value in self.origin.items()]
-            for i in range(self.observation.shape[1]):
-                moves = (column(slope[units, i]) * change for slope, change in zip(self.slopes, changes, strict=True))
-                lines.append(([*map(column, self.root[units, i].T)], sum(moves, column(self.observation[units, i]))))
-            return lines
+            for i in range(observation.shape[1]):
+                moves = (column(slope[:, i]) * change for slope, change in zip(slopes, changes, strict=True))
+                lines.append(([*map(column, root[:, i].T)], sum(moves, column(observation[:, i]))))
+            return Children(lines, are_normal_equations)
 
         return rows
 
@@ -93,7 +110,7 @@ def sampled_part(
 ) -> Part:
     """`plans` has the rules of each pattern of the lowest level, or None where its coordinates are sampled."""
     patterns = [levels[0].patterns]
-    patterns += [recorded_patterns(levels[k].variables, levels[k].units, Wanted(), moving[k].below) for k in moving]
+    patterns += [approximation.patterns(levels[k]) for k, approximation in moving.items()]
     is_sampled = [[plan is None for plan in plans], *([True] * len(upper) for upper in patterns[1:])]
 
     of_occasions = [program for _, program in patterns[0] if program.row_coordinates]

@@ -28,6 +28,7 @@ from bayessem.likelihoods.general.elimination import (
     log_value,
     log_volume,
     mode,
+    pivots_of_normal_equations,
     substituted,
     tangent,
 )
@@ -41,8 +42,15 @@ from bayessem.spec.traversal.polynomials import ONE, Polynomial
 MOST_SHARED = 2  # dimensions; more are sampled, and their posterior must not have a mode for each term
 TRANSFORMED_STEPS = 2  # further Gauss-Newton steps, where a missing covariate is a curve in its unknown
 
-# Gives the rows (R, y) of the normal approximation exp(-|Re - y|² / 2) to the children's likelihood of the handed e.
-type Below = Callable[[Recorder], list[tuple[list[Any], Any]]]
+
+class Children(NamedTuple):
+    """The normal approximation exp(-|Re - y|² / 2) to the children's likelihood of the handed e."""
+
+    rows: list[tuple[list[Any], Any]]  # of R and y
+    are_normal_equations: bool = False  # if so, they are those of R'R and R'y
+
+
+type Below = Callable[[Recorder], Children]
 
 
 class Wanted(NamedTuple):
@@ -166,7 +174,10 @@ class Integrand:
         A bounded one's pivot is its distribution before its own and the later truncations.
         """
         roles, pivots, factors = self.roles, reduced.linear, reduced.linear
-        children = [] if below is None else _children(below(self._recorder), equations.handed)
+        rows, are_normal_equations = below(self._recorder) if below else Children([])
+        children = _children(rows, equations.handed)
+        if are_normal_equations:
+            return _by_normal_equations(reduced.linear, children, equations.handed)
         responses = [response for response in equations.responses if any(form.symbols for form in response.forms)]
         answers = [bounded.approximation for bounded in equations.bounded.values()]
         steps = 1 + bool(responses) + any(factor.name in roles.kept for factor in reduced.curved)
@@ -242,6 +253,19 @@ def _transformed_tangents(equations: Equations, point: Mapping[str, Any]) -> dic
         u = point[shape.name]
         tangents[symbol] = (Polynomial.of(shape.name) - u) * shape.derivative(u, exp) + point[symbol]
     return tangents
+
+
+def _by_normal_equations(
+    pivots: Sequence[Factor], children: Sequence[Factor], handed: Sequence[Polynomial]
+) -> list[Factor]:
+    """Join linear pivots with the children's normal equations, of which there is one for each handed value."""
+    equations = {pivot.name: Polynomial() for pivot in pivots}
+    pairs = [(pivot.form, pivot.form * pivot.weight) for pivot in pivots]
+    pairs += [(form, child.form) for form, child in zip(handed, children, strict=True)]
+    for form, half_derivative in pairs:
+        for name in form.symbols:
+            equations[name] += half_derivative * form.terms[name,]
+    return pivots_of_normal_equations(equations)
 
 
 def _children(rows: Sequence[tuple[list[Any], Any]], handed: Sequence[Polynomial]) -> list[Factor]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
-from bayessem.likelihoods.general.integrand import Below, Wanted
+from bayessem.likelihoods.general.integrand import Below, Children, Wanted
 from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.patterns import Pattern, recorded_patterns
 from bayessem.likelihoods.general.program import Call, Indices, Input, Plan, Program
@@ -45,9 +45,9 @@ class Level:
         """The inputs are the rows of the upper triangle R, and then y."""
         count = self.handed_count
 
-        def below(recorder: Recorder) -> list[tuple[list[Any], Any]]:
+        def below(recorder: Recorder) -> Children:
             root = [[recorder.input(Input.BELOW) if j >= i else 0.0 for j in range(count)] for i in range(count)]
-            return [(row, recorder.input(Input.BELOW)) for row in root]
+            return Children([(row, recorder.input(Input.BELOW)) for row in root])
 
         return below
 

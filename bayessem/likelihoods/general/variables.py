@@ -90,6 +90,16 @@ class Variables:
         """The measured normal variables with no residual."""
         return [name for name in self.measured if name not in self.outcomes and not self.recursion.has_residual(name)]
 
+    @cached_property
+    def has_only_correlated_effects(self) -> bool:
+        """Whether all its variables are normal, and only covariates predict them.
+
+        A variance near 0 then leaves the others' precisions moderate, which it does not where its variable has causes.
+        """
+        covariates = set(self.block.covariates)
+        are_plain = not (self.outcomes or self.block.shapes or self.block.spreads)
+        return are_plain and all(covariates.issuperset(causes) for causes in self.recursion.causes.values())
+
     def given(self, outcome: Outcome, values: Any, predictors: Sequence[Any]) -> Given:
         node = self.node(outcome.predictors[0])
         thresholds = [values[row] for row in self.table.threshold_rows.get(node, ())]
