@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.common.arrays import Floats
-from bayessem.common.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError, counted
 from bayessem.data.occasions import series_of
 from bayessem.data.sample import OCCASION, SERIES, TIME, Cases
 from bayessem.spec.description.options import Design, Options
@@ -21,18 +21,20 @@ def with_exact_times(
     """Add the three columns of a series. No time moves, and no occasion is absent. `times` has all the frame's rows."""
     timed = [in_order(cases, times[cases.positions]) for cases in groups]
     intervals = np.concatenate([intervals_after(cases) for cases in timed])
-    intervals = intervals[intervals > 0]
+    ties, intervals = int((intervals == 0).sum()), intervals[intervals > 0]
     if not len(intervals):
         raise BayesSEMError(
             f"No series has two different values of '{options.time}', so nothing shows a change. "
             "Check time= and cluster=."
         )
     low, short, median, high = np.quantile(intervals, [0, 0.25, 0.5, 1]).tolist()
-    note = (
+    notes = [
         f"The drift and the diffusion are for one {options.time_unit or 'unit'} of '{options.time}'. "
         f"Intervals run from {low:.3g} to {high:.3g}, with a median of {median:.3g}."
-    )
-    return timed, replace(design, time_step=median, short_interval=short), [note]
+    ]
+    if ties:
+        notes.append(f"Took {counted(ties, 'row')} with the time of another as a second measurement of the same state.")
+    return timed, replace(design, time_step=median, short_interval=short), notes
 
 
 def intervals_after(cases: Cases) -> Floats:

@@ -18,11 +18,13 @@ def fast_paths() -> list[type[FastPath]]:
     from bayessem.likelihoods.multilevel.fast_path import MultilevelPath
     from bayessem.likelihoods.normal.fast_path import NormalPath
     from bayessem.likelihoods.series.fast_path import SeriesPath
+    from bayessem.likelihoods.series.processes import ProcessPath
     from bayessem.likelihoods.two_level.fast_path import TwoLevelPath
 
     return [
         MixturePath,
         SeriesPath,
+        ProcessPath,
         NormalPath,
         TwoLevelPath,
         MultilevelPath,

@@ -8,6 +8,7 @@ import bayessem as bs
 from bayessem.likelihoods.general.evaluator import Evaluator
 from bayessem.likelihoods.general.series.program import SeriesProgram
 from bayessem.likelihoods.series.fast_path import SegmentEvaluator, SeriesPath
+from bayessem.likelihoods.series.processes import ProcessPath
 from bayessem.sampling.starts import initial_estimates, start_values
 from bayessem.sampling.target import likelihood_alone
 
@@ -78,11 +79,15 @@ def ways_of(evaluator):
 def test_the_samplers_density_and_gradient_are_the_general_evaluators(name):
     make, ways = MODELS[name]
     record = make().record
-    table, likelihood, values = record.table, record.likelihood, some_values(record)
+    likelihood = record.likelihood
     assert isinstance(likelihood.fast_path, SeriesPath)
-    groups = list(zip(likelihood.layouts, likelihood.data.cases, strict=True))
-    assert ways_of(SegmentEvaluator(*groups[0])) == ways
+    assert ways_of(SegmentEvaluator(likelihood.layouts[0], likelihood.data.cases[0])) == ways
+    assert_is_general(record)
 
+
+def assert_is_general(record):
+    table, likelihood, values = record.table, record.likelihood, some_values(record)
+    groups = list(zip(likelihood.layouts, likelihood.data.cases, strict=True))
     fast = likelihood_alone(table, likelihood.kernel_parts(values))
     general = likelihood_alone(table, [part for group in groups for part in Evaluator(*group).parts(values)])
     effects = np.random.default_rng(1).normal(size=fast.density.auxiliary)
@@ -93,6 +98,22 @@ def test_the_samplers_density_and_gradient_are_the_general_evaluators(name):
     assert np.isfinite(expected_density).all()
     np.testing.assert_allclose(density, expected_density, rtol=tolerance / 100)
     np.testing.assert_allclose(gradient, expected_gradient, rtol=10 * tolerance, atol=100 * tolerance)
+
+
+@pytest.mark.parametrize(
+    "text, group",
+    [
+        ("change(x) + change(y) ~ x + y\ny ~ day + w", None),
+        ("f =~ x + y + z\nchange(f) ~ f\nchange(z) ~ z", "arm"),
+        ("v =~ 0\nchange(y) ~ 1*v\nchange(v) ~ y + v\nchange(y) ~~ 0*change(y)", None),
+    ],
+)
+def test_long_series_in_continuous_time_are_the_general_evaluators(text, group):
+    rows = diaries(2 if group else 1, 170, absent=0.2, missing=0.1 * ("w" not in text))
+    rows["day"] += np.random.default_rng(1).uniform(0, 0.8, len(rows))
+    record = bs.Model(text, rows, time="day", group=group).record
+    assert isinstance(record.likelihood.fast_path, ProcessPath)
+    assert_is_general(record)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,9 @@ cross-products Σ r r' / v of these columns, the piece gives
 
 A second filter then steps from piece to piece (Särkkä and García-Fernández 2021). Nothing is approximated. For the
 gradient the pieces run again, seeded with the second filter's derivatives by their b, A, C and S.
+
+In continuous time s holds the processes at the occasion before, and each occasion begins with their move. A stationary
+start is still stationary after it.
 """
 
 from collections.abc import Sequence
@@ -15,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from bayessem.common.arrays import Floats
 from bayessem.data.timeline import Indices, Timeline
 from bayessem.kernels.parts import Part, lower_triangle
 from bayessem.kernels.program import log_abs
@@ -24,14 +28,16 @@ from bayessem.likelihoods.general.instructions import WIDTH
 from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.program import Input, Plan, RowInput
 from bayessem.likelihoods.general.series.belief import Belief
+from bayessem.likelihoods.general.series.interval import recorded_move
 from bayessem.likelihoods.general.series.program import SeriesProgram, SeriesRecorder
 from bayessem.likelihoods.general.variables import Variables
 from bayessem.likelihoods.quadrature.rules import single_node
 from bayessem.likelihoods.series.filtered import carried, data_on_tape, runs
 from bayessem.likelihoods.series.linear_filter import LinearFilter, State, covariance_of, cross_product, log_determinant
 from bayessem.likelihoods.series.segments import Slots
-from bayessem.spec.traversal.dynamics import Matrix, matrix_sum
+from bayessem.spec.traversal.diffusion import processes_of
 from bayessem.spec.traversal.polynomials import Polynomial
+from bayessem.spec.traversal.square_matrices import Matrix, matrix_sum, product, symmetric_product, transposed
 
 MOST_LANES, FEWEST_OCCASIONS = 6, 100  # otherwise the plain loop is as fast
 ROUNDING = 1e-11  # is added to the diagonal of S, as a share of it, since a piece may say nothing of some lags
@@ -42,14 +48,15 @@ def repays_cutting(lengths: Indices) -> bool:
     return bool(lengths.max() >= FEWEST_OCCASIONS and lengths.sum() <= MOST_LANES * lengths.max())
 
 
-def part_in_pieces(variables: Variables, slots: Slots) -> Part:
-    """Return the log-likelihood of series that take nothing from a higher level."""
+def part_in_pieces(variables: Variables, slots: Slots, intervals: Floats | None = None) -> Part:
+    """Return the log-likelihood of series that take nothing from a higher level. `intervals` come before the slots."""
     lengths = slots.timeline.lengths
     length = _piece_length(lengths)
     series, places = runs(-(-lengths // length))
     occasions = length * places[:, None] + np.arange(length)
     by_piece = np.where(occasions < lengths[series, None], slots.timeline.starts[series, None] + occasions, -1)
-    within, between = _within_pieces(variables, slots, by_piece), _between_pieces(variables, Timeline(series, places))
+    within = _within_pieces(variables, slots, by_piece, intervals)
+    between = _between_pieces(variables, Timeline(series, places))
 
     # A piece's row of the shared array holds its log-density, and then its results.
     rows = np.arange(len(series) * (1 + len(within.following))).reshape(len(series), -1)
@@ -68,7 +75,7 @@ def _piece_length(lengths: Indices) -> int:
     return int(np.ceil(max(in_one_block, np.sqrt(lengths.max() / 2))))
 
 
-def _within_pieces(variables: Variables, slots: Slots, by_piece: Indices) -> SeriesProgram:
+def _within_pieces(variables: Variables, slots: Slots, by_piece: Indices, intervals: Floats | None) -> SeriesProgram:
     """What is carried is b and the columns of A, the lower triangle of C, and that of S."""
     count, length = by_piece.shape
     timeline = Timeline(*runs(np.full(count, length)))
@@ -77,6 +84,8 @@ def _within_pieces(variables: Variables, slots: Slots, by_piece: Indices) -> Ser
     size = len(linear.lags)
     state, products = _piece_on_tape(recorder, size, RowInput.MEAN, RowInput.COVARIANCE)
     column, is_seen = data_on_tape(recorder, slots, by_piece.ravel())
+    if intervals is not None:
+        state = _moved(state, recorder, variables, np.append(intervals, np.nan)[by_piece.ravel()])
     innovations, (means, covariance) = linear.occasion(state, [column, *[{}] * size], is_seen)
 
     # A decays along a piece, and some processors are very slow with the smallest floats.
@@ -87,6 +96,13 @@ def _within_pieces(variables: Variables, slots: Slots, by_piece: Indices) -> Ser
     log_density = log_determinant(innovations) * -0.5 + seeded * recorder.column(timeline.occasions == length - 1)
     first = linear.known_state(1)._replace(means=np.eye(1 + size, size, -1).tolist())
     return recorder.compiled_series(log_density, [*carried(first), *[0.0] * len(sums)], following)
+
+
+def _moved(state: State, recorder: SeriesRecorder, variables: Variables, intervals: Floats) -> State:
+    processes = processes_of(variables.recursion, recorder.values, {})
+    carry, diffused = recorded_move(processes, recorder, variables.table, intervals)
+    carried_on = symmetric_product(product(carry, state.covariance), carry)
+    return State(product(state.means, transposed(carry)), matrix_sum(carried_on, diffused))
 
 
 def _piece_on_tape(recorder: SeriesRecorder, size: int, of_means: str, of_others: str) -> tuple[State, Matrix]:
