@@ -15,6 +15,7 @@ from bayessem.api.fit_methods.items import ItemMethods
 from bayessem.api.fit_methods.loadings import LoadingMethods
 from bayessem.api.fit_methods.moderation import ModerationMethods
 from bayessem.api.fit_methods.scores import ScoreMethods
+from bayessem.api.fit_methods.series import SeriesMethods
 from bayessem.api.fit_methods.storage import StorageMethods
 from bayessem.common.arrays import Floats
 from bayessem.posterior.claims import probability_of
@@ -42,6 +43,7 @@ class Fit[M](
     StorageMethods,
     AssumptionMethods,
     ModerationMethods,
+    SeriesMethods,
     ItemMethods,
     LoadingMethods,
     ClassMethods,
@@ -90,6 +92,7 @@ class Fit[M](
             `"eti"` for equal tails, or `"hdi"` for the shortest interval.
         standardized
             Whether to standardize each draw, as lavaan's `std.all` does. Markers and fixed variances then get rows too.
+            A series is standardized within each person, and the results are averaged over the stable persons.
 
         Examples
         --------

@@ -53,7 +53,7 @@ def read_times(column: pd.Series, restarts: pd.Series | None, options: Options, 
     origin = None if dates is None else origin
     if restarts is None:
         return Times(values, None, unit, origin)
-    codes = labels_in(restarts).codes if options.restart != options.time else _calendar_days(dates, options)
+    codes = _days_in_order(restarts) if options.restart != options.time else _calendar_days(dates, options)
     return Times(np.where(codes < 0, np.nan, values), codes.astype(float), unit, origin)
 
 
@@ -112,13 +112,20 @@ def _in_months(local: pd.Series) -> Floats:
     return np.asarray(12 * local.dt.year + local.dt.month + parts, dtype=float)
 
 
+def _days_in_order(column: pd.Series) -> Any:
+    """A forecast continues the last day. Words have the order in which they first appear."""
+    codes = labels_in(column).codes
+    is_text = pd.api.types.is_string_dtype(column) or pd.api.types.is_object_dtype(column)
+    return codes if is_text else np.where(codes < 0, -1, pd.factorize(column, sort=True)[0])
+
+
 def _calendar_days(dates: Dates | None, options: Options) -> Any:
     if dates is None:
         raise BayesSEMError(
             f"restart=True starts each calendar day anew, but '{options.time}' holds no dates. Name the column of "
             "days, as in restart='day'."
         )
-    return pd.factorize(dates.local.dt.normalize())[0]
+    return pd.factorize(dates.local.dt.normalize(), sort=True)[0]
 
 
 def as_recorded(times: Floats, design: Design) -> Any:

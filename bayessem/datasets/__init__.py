@@ -1,4 +1,4 @@
-"""Four classic data sets, as the R packages lavaan, psych and nlme (all GPL >= 2) distribute them.
+"""Five data sets, as the R packages lavaan, psych and nlme (GPL >= 2) and mnet (GPL-2) distribute them.
 
 Examples
 --------
@@ -10,7 +10,7 @@ from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["big_five", "democracy", "holzinger", "schools"]
+__all__ = ["big_five", "democracy", "emotions", "holzinger", "schools"]
 
 
 def _read(name: str) -> pd.DataFrame:
@@ -72,3 +72,18 @@ def schools() -> pd.DataFrame:
     160
     """
     return _read("schools.csv")
+
+
+def emotions() -> pd.DataFrame:
+    """Return 95 people's emotions, rated about ten times a day for a week, from Koval and colleagues (2013).
+
+    `happy`, `relaxed`, `sad`, `angry`, `anxious`, `depressed` and `stressed` run from 1 to 100. `beep` counts each
+    person's prompts on through the nights, and one that was missed has no row. `day` counts from 1. `cesd` is the
+    person's mean answer on the CES-D scale of depressive symptoms.
+
+    Examples
+    --------
+    >>> bs.datasets.emotions()["person"].nunique()
+    95
+    """
+    return _read("emotions.csv")

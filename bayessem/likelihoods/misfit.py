@@ -7,6 +7,7 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.discrepancy import Discrepancy
+from bayessem.likelihoods.general.series.discrepancy import SeriesDiscrepancy
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.multilevel.discrepancy import LevelDiscrepancy
 from bayessem.likelihoods.normal import is_linear_normal
@@ -26,6 +27,8 @@ def discrepancy_of(table: Table, layout: Layout, sample: Sample, values: Floats,
     cases = sample.cases[layout.position]
     if sample.is_survey:  # the checks below take the cases for independent and equal
         return NoDiscrepancy(layout, cases.n, values)
+    if table.is_dynamic:
+        return SeriesDiscrepancy(layout, cases.n, values, cases, replicates)
     if table.has_levels:
         return LevelDiscrepancy(layout, cases.n, values, cases, replicates)
     return _at_one_level(table, layout, cases, values, replicates)

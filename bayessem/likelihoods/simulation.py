@@ -259,19 +259,28 @@ class _Simulation:
         observed = table.blocks[number].observed
         totals = {name: known[name] + above[name] if name in above else known[name] for name in observed}
         for column, outcome in outcomes_at(table, number).items():
-            totals |= self._draw_outcome(column, number, totals, steps[outcome.predictors[0]].log_sd)
+            log_sd, rng = steps[outcome.predictors[0]].log_sd, np.random.default_rng(self.seeds[column])
+            totals |= drawn_outcome(table, number, column, self.values, totals, log_sd, rng)
         return totals, level.recursion.handed_down(known, above)
 
-    def _draw_outcome(self, column: str, block: int, totals: Columns, log_sd: Floats | None) -> Columns:
-        from bayessem.likelihoods.families.dispatch import FAMILIES  # which imports numba
 
-        outcome = self.table.outcomes[column]
-        predictors = [totals[name] for name in outcome.predictors]
-        parameters = family_parameters(self.table, block, outcome, self.values, predictors)
-        if log_sd is not None:
-            parameters = parameters._replace(variance=parameters.variance * np.exp(2 * log_sd))
-        drawn = FAMILIES[outcome.family].draw(parameters, np.random.default_rng(self.seeds[column]))
-        return dict(zip(outcome.predictors, drawn, strict=True))
+def drawn_outcome(
+    table: Table,
+    block: int,
+    column: str,
+    values: Floats,
+    totals: Columns,
+    log_sd: Floats | None,
+    rng: np.random.Generator,
+) -> Columns:
+    """Return an outcome that is not normal, given the `totals` of its linear predictors or its latent response."""
+    from bayessem.likelihoods.families.dispatch import FAMILIES  # which imports numba
+
+    outcome = table.outcomes[column]
+    parameters = family_parameters(table, block, outcome, values, [totals[name] for name in outcome.predictors])
+    if log_sd is not None:
+        parameters = parameters._replace(variance=parameters.variance * np.exp(2 * log_sd))
+    return dict(zip(outcome.predictors, FAMILIES[outcome.family].draw(parameters, rng), strict=True))
 
 
 def _part_at(level: _Level, column: Floats) -> Floats:

@@ -13,8 +13,8 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.derived.moderation import regions_in, with_ranges
 from bayessem.posterior.derived.probes import Probe
 from bayessem.posterior.quantities import Interval, worst_status
-from bayessem.show.colours import BLUE, GREY, STATUS_COLOURS, VERMILION
-from bayessem.show.style import PLAIN, figure_with_panels, with_legend
+from bayessem.show.colours import BLUE, GREY, VERMILION
+from bayessem.show.style import PLAIN, band, figure_with_panels, title_with_status, with_legend
 
 MOST_PANELS = 24
 _REGIONS = {"positive": BLUE, "negative": VERMILION, "unclear": GREY}
@@ -27,19 +27,10 @@ def _figure(count: int) -> tuple[Figure, list[Axes]]:
 
 
 def _label(panel: Axes, title: str, status: str, held: str, across: str, up: str) -> None:
-    if status != "identified":
-        title += f": {status}"
-    if held:
-        title += f"\nat {held}"
-    colour = "black" if status == "identified" else STATUS_COLOURS[status]
-    panel.set_title(title, color=colour, fontsize="medium", **PLAIN)
+    title_with_status(panel, title, status, f"\nat {held}" if held else "")
     panel.set_xlabel(across, **PLAIN)
     panel.set_ylabel(up, **PLAIN)
     panel.margins(x=0)
-
-
-def _band(panel: Axes, curve: pd.DataFrame, colour: ColorType, label: str | None = None) -> None:
-    panel.fill_between(curve.index, curve["lower"], curve["upper"], color=colour, alpha=0.22, linewidth=0, label=label)
 
 
 def _points(panel: Axes, line: pd.DataFrame, shift: float, colour: ColorType, label: str) -> None:
@@ -69,7 +60,7 @@ def slopes_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
             if is_categorical:
                 _points(panel, line, 0.4 * ((place + 0.5) / len(lines) - 0.5), colour, title)
             else:
-                _band(panel, line, colour)
+                band(panel, line, colour)
                 panel.plot(line.index, line["mean"], color=colour, label=title)
         if is_categorical:  # leaves room for the legend, whose dots would pass for predictions
             bottom, top = panel.get_ylim()
@@ -93,7 +84,7 @@ def regions_figure(probes: Sequence[Probe], interval: Interval) -> Figure:
         for low, high, word in regions:
             grid = np.union1d([low, high], curve.index[(curve.index > low) & (curve.index < high)])
             ends = {end: np.interp(grid, curve.index, curve[end]) for end in ("lower", "upper")}
-            _band(panel, pd.DataFrame(ends, grid), _REGIONS[word], f"{100 * interval.prob:g}% interval: {word}")
+            band(panel, pd.DataFrame(ends, grid), _REGIONS[word], f"{100 * interval.prob:g}% interval: {word}")
         for place, (cut, *_) in enumerate(regions[1:]):
             panel.axvline(cut, color="black", linestyle=":", linewidth=0.8)
             corner = {"xycoords": ("data", "axes fraction"), "va": "top", "fontsize": "small"}

@@ -4,10 +4,14 @@ import math
 from typing import Any
 
 import matplotlib.pyplot as plt
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.legend_handler import HandlerPathCollection
+from matplotlib.typing import ColorType
+
+from bayessem.show.colours import STATUS_COLOURS
 
 LONE_WIDTH = 5.6
 PLAIN: dict[str, Any] = {"parse_math": False}  # a name with dollar signs stays text
@@ -23,6 +27,17 @@ def figure_with_panels(count: int, columns: int, width: float, height: float) ->
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, panels
+
+
+def band(panel: Axes, curve: pd.DataFrame, colour: ColorType, label: str | None = None) -> None:
+    panel.fill_between(curve.index, curve["lower"], curve["upper"], color=colour, alpha=0.22, linewidth=0, label=label)
+
+
+def title_with_status(panel: Axes, title: str, status: str, after: str = "") -> None:
+    if status != "identified":
+        title += f": {status}"
+    colour = "black" if status == "identified" else STATUS_COLOURS[status]
+    panel.set_title(title + after, color=colour, fontsize="medium", **PLAIN)
 
 
 def with_legend(figure: Figure, columns: int) -> Figure:

@@ -11,6 +11,11 @@ def log_sd(name: str) -> str:
     return f"sd({name})"
 
 
+def expected_value(name: str) -> str:
+    """Return the name of a variable less its own residual."""
+    return f"expected({name})"
+
+
 def coefficient_column(name: str) -> str:
     """Return the name of the covariate that holds a path's coefficient in each row."""
     return f"column({name})"

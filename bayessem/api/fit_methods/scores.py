@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from bayessem.common.errors import BayesSEMError
 from bayessem.state.analysis import Analysis
 
 if TYPE_CHECKING:
@@ -52,12 +53,21 @@ class ScoreMethods:
         return plausible_values_of(analysis.posterior, analysis.likelihood, sample, sets, seed)
 
     def cluster_effects(
-        self, data: Any = None, *, level: int | str = 2, ci_prob: float = 0.95, seed: int | None = None
+        self,
+        data: Any = None,
+        *,
+        level: int | str = 2,
+        standardized: bool = False,
+        ci_prob: float = 0.95,
+        seed: int | None = None,
     ) -> pd.DataFrame:
         """Return each cluster's own intercepts and slopes, with their SDs and intervals.
 
         They include what the cluster's predictors and any outer cluster add. `level=3` gives the outer clusters' own.
         With crossed clusters, name the classification, as in `level="item"`. `data` and `seed` are as for `scores`.
+
+        In a series, `standardized` gives each person's paths in that person's own SDs. Where the lagged effects are
+        random, the column `unstable` is the probability that the person's series would grow without end.
 
         Examples
         --------
@@ -66,8 +76,21 @@ class ScoreMethods:
         >>> list(bs.fit(text, rows, cluster="class", seed=1).cluster_effects())
         ['y', 'y_sd', 'y_lower', 'y_upper']
         """
-        from bayessem.posterior.scores.frame import cluster_effects_of
+        from bayessem.posterior.scores.frame import cluster_effects_of, position_of
+        from bayessem.posterior.scores.persons import instability_of, standardized_effects_of
 
         analysis, sample = self.analysis, self.analysis.sample_to_score("cluster_effects()", data)
         seed = analysis.seed if seed is None else seed
-        return cluster_effects_of(analysis.posterior, analysis.likelihood, sample, level, ci_prob, seed)
+        fitted, are_persons = (
+            (analysis.posterior, analysis.likelihood, sample),
+            position_of(analysis.model.table, level) == 1,
+        )
+        if standardized:
+            analysis.model.require("cluster_effects(standardized=True)")
+            if not are_persons:
+                raise BayesSEMError("Only the persons of level 2 have SDs of their own. Leave level= out.")
+            return standardized_effects_of(*fitted, ci_prob, seed)
+        effects = cluster_effects_of(*fitted, level, ci_prob, seed)
+        if are_persons and analysis.model.allows("cluster_effects(standardized=True)"):
+            return effects.assign(**instability_of(*fitted, seed))
+        return effects

@@ -1,6 +1,6 @@
 """Prior and posterior predictive checks: each variable's data beside its replicates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, suggest
+from bayessem.data.autocorrelations import CHECKED_LAGS, lagged_correlations
 from bayessem.data.sample import Cases, Sample
+from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.projection import projection_of
@@ -76,11 +78,14 @@ def replicates_of(source: Posterior, likelihood: Likelihood, seed: int, needs_ca
 
 
 def checked_cases(sample: Sample, layout: Layout, rng: np.random.Generator) -> Cases:
-    """Return a group's cases, or a random part of its cases or clusters if they are many, indexed by position."""
+    """Return a group's cases, indexed by position. Of many it is a random part, or the start of one series."""
     cases = sample.with_rows("A predictive check").cases[layout.position]
     cases = replace(cases, index=pd.RangeIndex(cases.n))
     share, units = _MOST_CELLS / len(layout.names) / sum(sample.sizes), cases.codes.max() + 1
-    return cases if share >= 1 else cases.subset(rng.permutation(units)[: max(int(share * units), 10)])
+    if share >= 1:
+        return cases
+    order = np.argsort(Timeline.of(cases).slots) if cases.is_one_series else rng.permutation(units)
+    return cases.subset(order[: max(int(share * units), 10)])
 
 
 def _simulated(
@@ -98,6 +103,8 @@ def _simulated(
         sampled = None if units is None else Sampled(cases.counts[seen], units[seen], is_prior)
         shares = {f"share of {label}": _mean(observed == code, sampled) for code, label in enumerate(categories)}
         statistics = shares or _moments(observed, sampled)
+        for own in lagged_correlations(cases, [name], column[..., None], CHECKED_LAGS):
+            statistics[f"autocorrelation at lag {own.earlier.steps}"] = own.values
         variables[name] = Replicated(name, layout.suffix, statistics, observed, categories, sampled)
     return variables
 
@@ -122,16 +129,20 @@ def _moments(sets: Floats, sampled: Sampled | None) -> dict[str, Floats]:
 
 
 def predictive_frame(variables: Sequence[Replicated], interval: Interval, prior: bool) -> pd.DataFrame:
-    """`p` is the share of the replicates above the data, in which a tie counts half."""
-    observed, replicated = {}, {}
-    for variable in variables:
-        for statistic, values in variable.statistics.items():
-            if not (prior and statistic in SHAPE):
-                name = f"{variable.name}{variable.suffix}: {statistic}"
-                observed[name], replicated[name] = values[0], values[1:]
-    frame = Quantities(replicated).moments(interval)
-    frame.insert(0, "observed", list(observed.values()))
-    return frame.assign(p=[(1 + np.sign(replicated[name] - observed[name]).mean()) / 2 for name in observed])
+    statistics = {
+        f"{variable.name}{variable.suffix}: {statistic}": values
+        for variable in variables
+        for statistic, values in variable.statistics.items()
+        if not (prior and statistic in SHAPE)
+    }
+    return against_replicates(statistics, interval)
+
+
+def against_replicates(statistics: Mapping[str, Floats], interval: Interval) -> pd.DataFrame:
+    """Each has the data's value first. `p` is the share of the replicates above that, in which a tie counts half."""
+    frame = Quantities({name: values[1:] for name, values in statistics.items()}).moments(interval)
+    frame.insert(0, "observed", [values[0] for values in statistics.values()])
+    return frame.assign(p=[(1 + np.sign(values[1:] - values[0]).mean()) / 2 for values in statistics.values()])
 
 
 def _histogram(groups: Sequence[Replicated]) -> Histogram:

@@ -3,6 +3,7 @@
 The same statistics are taken of the data and of each data set that the posterior makes, with the data's covariates,
 clusters and gaps (Gelman, Meng and Stern 1996). They are the correlations and the variances at each level, and the
 means. A variable's part at a level is its mean over that level's unit, minus its mean over each unit above.
+A series adds its correlations between occasions.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.common.arrays import Floats
+from bayessem.data.autocorrelations import CHECKED_LAGS, lagged_correlations
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, layouts_of
@@ -36,6 +38,11 @@ def replicated_residuals(
         cases = checked_cases(likelihood.data, layout, rng)
         outcomes = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
         moments |= _moments(layout, cases, outcomes)
+        rows = layout.blocks[0]
+        for outcome, earlier, of_sets in lagged_correlations(
+            cases, rows.observed, outcomes[..., : len(rows.observed)], CHECKED_LAGS
+        ):
+            moments[f"{outcome}~~{earlier.name}{rows.suffix}"] = of_sets
     differences = Quantities({name: moment[0] - moment[None, 1:] for name, moment in moments.items()})
     frame, medians = differences.moments(interval), differences.without_mean
     if len(medians):  # as for the variance of a long-tailed outcome

@@ -94,9 +94,13 @@ class Derivatives:
             )
             held = dict.fromkeys(covariates, 0) | self._slope_predictors()  # the others cannot reach a slope
             populations[lowest] = Population(higher, solution.projected, {}, self._expectations, held)
-        return {
+        slopes = {
             row: populations[table.levels_of(path.block)[0]].wholes[table.rv_parts(path)[0]]
             for row, path in table.slopes
+        }
+        within_persons = (row for row, path in table.slopes if path.block in (solution.persons or ()))
+        return slopes | {
+            row: ONE * (self._expectations.mean(slopes[row]) + solution.departure(row)) for row in within_persons
         }
 
     def _slope_predictors(self) -> dict[Node, Any]:
@@ -121,12 +125,13 @@ def effects(
     """Return the effects of a change of each source by `width`. The links are those of one graph."""
     if not links:
         return {}
+    solution = solution.by_person if in_sds else solution
     derivatives, named = Derivatives(links[0].graph, solution, moderators), {}
     for link in links:
         for kind, effect in derivatives.of(link).items():
             raw = effect if width == 1 else effect * solution.arithmetic.number(width)
             named[f"{link.name}: {kind}"] = solution.in_sds(raw, link.outcome, link.source) if in_sds else raw
-    return named
+    return solution.over_persons(named)
 
 
 def moderator_values(graph: Graph, solution: Solution, at: Mapping[str, float]) -> dict[Node, float]:

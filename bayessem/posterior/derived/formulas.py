@@ -4,11 +4,12 @@ A derived result is a `Formula`: a function of a `Solution`, in any arithmetic. 
 and `undetermined` along the flat directions, in a finite field.
 
 With levels, a variance is that of a variable's part at one level, given the higher levels and averaged over them.
+A series is standardized within each person (`within_persons.py`).
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from math import isfinite, prod
 from typing import Any
 
@@ -20,6 +21,15 @@ from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.layout import draw_batches
 from bayessem.likelihoods.projection import Projection
 from bayessem.posterior.derived.responses import Response, response_of
+from bayessem.posterior.derived.within_persons import (
+    PAIRS,
+    AveragedOccasions,
+    Handed,
+    Occasions,
+    handed_by,
+    over_persons,
+    population_of_persons,
+)
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Quantities
 from bayessem.spec.building.moderation import causes_in
@@ -109,12 +119,13 @@ class PartlyKnownPopulation(Population):
 
 @dataclass(frozen=True)
 class Solution:
-    """A model at every row's `values`."""
+    """A model at every row's `values`. With `persons`, by the block of their occasions, it is that within each."""
 
     table: Table
     projection: Projection
     values: Sequence[Any]
     arithmetic: Arithmetic = ON_DRAWS
+    persons: Mapping[int, Handed] | None = None
 
     def constant(self, value: float) -> Any:
         return self.arithmetic.constant(value)
@@ -122,6 +133,53 @@ class Solution:
     def coefficient(self, row: int) -> Any:
         """Return a path's value, which for a random slope is its mean."""
         return sum(map(self.mean, self.table.rv_parts(self.table.parameters[row])), self.values[row])
+
+    # Series
+
+    @cached_property
+    def by_person(self) -> "Solution":
+        """The model within each of the persons who stand for the population. With no series, it is this one."""
+        series = [lowest for lowest in self.table.lowest_blocks if self.table.blocks[lowest].lags]
+        if self.persons is not None or not series:
+            return self
+        return replace(self, persons={lowest: self._typical_persons(lowest) for lowest in series})
+
+    def _typical_persons(self, lowest: int) -> Handed:
+        """One person serves if all have the same coefficients, or for a status, to which the variances matter too."""
+        levels, cases = self.traversals[lowest][1:], self.projection.cases[self.table.group_of(lowest)]
+        names = [name for level in levels for name in level.table.blocks[level.number].covariates]
+        covariates = dict(zip(names, cases.take(names)[cases.at_level(2).first_rows].T, strict=True))
+        if self.table.rv_nodes and not self.arithmetic.for_status:
+            return population_of_persons(levels, self.projected, covariates)
+        means = {name: self.constant(rows.mean()) for name, rows in covariates.items()}
+        weight = int(self.arithmetic.is_exact)
+        return handed_by(levels, self.projected, means, self.constant(1), lambda variance: variance * weight)
+
+    @cached_property
+    def occasions(self) -> dict[int, Occasions]:
+        """Those of each group that has a series, by their block."""
+        if self.by_person is not self:
+            return self.by_person.occasions
+        return {
+            lowest: Occasions(
+                self.traversals[lowest][0],
+                self.projected,
+                above,
+                partial(self.population, lowest, above=above),
+                is_strict=not self.arithmetic.for_status,
+            )
+            for lowest, above in (self.persons or {}).items()
+        }
+
+    def over_persons(self, by_person: Mapping[str, Any]) -> dict[str, Any]:
+        """Average results of `by_person`."""
+        return {name: over_persons(value, self.values) for name, value in by_person.items()}
+
+    def departure(self, row: int) -> Any:
+        """Return by how much each of the `persons`' own random slope exceeds the mean."""
+        path = self.table.parameters[row]
+        own = (self.persons or {}).get(path.block, {}).get(str(path.slope))
+        return 0 if own is None else own - self.coefficient(row)
 
     # Moments
 
@@ -150,18 +208,27 @@ class Solution:
         return {lowest: traversals_of(self.projection.table, lowest) for lowest in self.table.lowest_blocks}
 
     def population(
-        self, lowest: int, held: Mapping[Node, Any] | None = None, expectations: Expectations | None = None
+        self,
+        lowest: int,
+        held: Mapping[Node, Any] | None = None,
+        expectations: Expectations | None = None,
+        above: Handed | None = None,
     ) -> PartlyKnownPopulation:
-        """Return the variables of the group that has this lowest block, over the sample's units at each level."""
+        """Return the variables of the group that has this lowest block, over the sample's units at each level.
+
+        With what is handed down from `above`, they are those of that block alone. Lags are 0 unless they are held.
+        """
         table, cases = self.projection.table, self.projection.cases[self.table.group_of(lowest)]
         rows: dict[Node, Any] = {}
-        for number in table.levels_of(lowest):
+        traversals = self.traversals[lowest] if above is None else self.traversals[lowest][:1]
+        held = {Node(lowest, lag.name): 0 for lag in table.blocks[lowest].lags} | dict(held or {})
+        for number in (traversal.number for traversal in traversals):
             block = table.blocks[number]
             units = cases.take(block.covariates)[cases.at_level(block.level).first_rows]
             rows |= {Node(number, name): column for name, column in zip(block.covariates, units.T, strict=True)}
         expectations = expectations or Expectations(self.arithmetic.number, {lowest: cases.weights})
         undefined = self.arithmetic.undefined
-        return PartlyKnownPopulation(undefined, self.traversals[lowest], self.projected, rows, expectations, held)
+        return PartlyKnownPopulation(undefined, traversals, self.projected, rows, expectations, held, above or {})
 
     @cached_property
     def _implied(self) -> list[Implied]:
@@ -169,11 +236,13 @@ class Solution:
         return implied_moments(self.projection.table.given_slopes, self.projected)
 
     @cached_property
-    def _moments(self) -> Mapping[int, PartlyKnownPopulation | _LinearMoments]:
+    def _moments(self) -> Mapping[int, PartlyKnownPopulation | _LinearMoments | Occasions | AveragedOccasions]:
         table = self.table
         if table.is_moderated or table.slopes:
             populations = {lowest: self.population(lowest) for lowest in table.lowest_blocks}
-            return {number: population for population in populations.values() for number in population.blocks}
+            moments = {number: population for population in populations.values() for number in population.blocks}
+            averaged = {k: AveragedOccasions(occasions, populations[k]) for k, occasions in self.occasions.items()}
+            return {**moments, **(self.occasions if self.persons else averaged)}
         return dict.fromkeys(range(len(table.blocks)), _LinearMoments(self._implied, self.projection, self.arithmetic))
 
     def mean(self, node: Node) -> Any:
@@ -185,7 +254,11 @@ class Solution:
         return sum(map(self.mean, parts)) if parts and self.table.has_means else self.arithmetic.undefined
 
     def cov(self, number: int, first: str, second: str) -> Any:
-        return sum(self._moments[number].covariance_terms(number, first, second), self.constant(0))
+        return sum(self.cov_terms(number, first, second), self.constant(0))
+
+    def cov_terms(self, number: int, first: str, second: str) -> list[Any]:
+        """With none, the covariance is always 0."""
+        return self._moments[number].covariance_terms(number, first, second)
 
     def between(self, first: Node, second: Node) -> Any:
         return self.cov(first.block, first.name, second.name)
@@ -195,9 +268,16 @@ class Solution:
         """Of each variable that varies at all."""
         variances = {}
         for node in self.table.paths_to:
-            if terms := self._moments[node.block].covariance_terms(node.block, node.name, node.name):
+            name = self._changes.get(node, node.name)
+            if terms := self.cov_terms(node.block, name, name):
                 variances[node] = sum(terms[1:], terms[0])
         return variances | dict.fromkeys(self.without_variance, self.arithmetic.undefined)
+
+    @cached_property
+    def _changes(self) -> dict[Node, str]:
+        """Each `change()` with its process, whose variance it takes. So a standardized drift is per unit of time."""
+        blocks = enumerate(self.table.blocks)
+        return {Node(number, lag.driver): lag.name for number, block in blocks for lag in block.lags if not lag.steps}
 
     def sd_of_sum(self, parts: Sequence[Node]) -> Any:
         """It is undefined if the model has none of the parts."""
@@ -320,11 +400,25 @@ class Solution:
             for _, variance in reversed(table.random_variances)
         }
 
+    @cached_property
+    def _random_slope_of(self) -> dict[int, int]:
+        """The row of each random slope within `persons`, by itself and by the row of its intercept."""
+        table = self.table
+        rows = {row: path for row, path in reversed(table.slopes) if path.block in self.occasions}
+        intercepts = {table.intercept_rows[table.rv_parts(path)[-1]]: row for row, path in rows.items()}
+        return {row: row for row in rows} | {
+            row: path for row, path in intercepts.items() if table.constants.get(row) != 0
+        }
+
     def standardized(self, row: int) -> Any:
         """As lavaan's `std.all`, where a covariance becomes the correlation of the two disturbances."""
         table, value = self.table, self.values[row]
         parameter = table.parameters[row]
         target = parameter.target
+        if self.persons and row in self._random_slope_of:
+            path = self._random_slope_of[row]
+            own = self.departure(path) + (self.coefficient(path) if row == path else value)
+            return self.in_sds(own, table.parameters[path].target, table.parameters[path].source)
         if table.constants.get(row) == 0:
             return value
         if parameter.kind == "memberships":  # log odds, for one SD of a predictor
@@ -366,6 +460,7 @@ type Formula = Callable[[Solution], Mapping[str, Any]]
 def on_draws(formula: Formula, posterior: Posterior, projection: Projection) -> Quantities:
     table, batches = posterior.spec.table, []
     size = sum((len(block.observed) + len(block.latents)) ** 2 // 4 for block in table.blocks)
+    size += sum(PAIRS * (len(block.observed) + len(block.lags) ** 2) ** 2 for block in table.blocks if block.lags)
     for values in draw_batches(with_steady_composites(table, posterior.spec.factor_scales, posterior.flat), size):
         with np.errstate(all="ignore"):
             results = formula(Solution(table, projection, list(values)))

@@ -148,7 +148,10 @@ class _VarianceByLevel:
         """Return the covariance of two linear predictors at each level, from their own up."""
         population = self._population
         covariances = population.covariances_by_level(population.wholes[first], population.wholes[second])
-        return covariances[population.blocks.index(first.block) :]
+        within, *between = covariances[population.blocks.index(first.block) :]
+        if occasions := self._solution.occasions.get(first.block):  # the population leaves out what carries over
+            within = sum(occasions.mean_carried_terms(first.name, second.name), within)
+        return [within, *between]
 
     def variances(self, node: Node) -> list[Any]:
         """Return a variable's variance at each level, from its own up."""

@@ -134,6 +134,7 @@ class Graph:
             if path and path.op == "~" and not (is_auxiliary(path.lhs) or is_auxiliary(path.rhs)):
                 ends |= dict.fromkeys([self.variable_of.get(edge.source, edge.source), edge.target])
         terms = {*table.products, *(name for block in table.blocks for name in block.terms)}
+        terms -= {lag.name for block in table.blocks for lag in block.lags}
         return [node for node in ends if node.name not in terms]
 
 
@@ -213,7 +214,7 @@ class Link:
 
 
 def links_of(table: Table, source: str | None = None, outcome: str | None = None) -> list[Link]:
-    """An end that is not given is any variable of a regression. A categorical source stands for its dummies."""
+    """An end that is not given is any variable of a regression. A source stands for its dummies, or its lags, too."""
     graph = Graph(table)
     known = {node.name for node in table.paths_to} | table.outcomes.keys() | table.dummy_coded.keys()
     for name in (source, outcome):
@@ -236,6 +237,7 @@ def _sources(graph: Graph, name: str | None) -> list[Node]:
         second_parts = table.outcome_of.keys() - columns.keys()
         return [node for node in graph.structural if node.name not in second_parts]
     columns |= {dummy: column.name for column in categorical_predictors(table).values() for dummy in column.dummies}
+    columns |= {lag.name: lag.variable for block in table.blocks for lag in block.lags}
     return [node for node in table.paths_to if name in (node.name, columns.get(node.name))]
 
 

@@ -68,8 +68,12 @@ def scales_of(table: Table, values: Floats) -> list[Scale]:
 
 
 def omegas(scales: Sequence[Scale], solution: Solution) -> dict[str, Any]:
-    table = solution.table
-    return {table.name_of(scale.factor): _omega(scale, solution) for scale in scales}
+    """In a series, each person has an omega of their own. Only that of summed answers comes from average variances."""
+    table, by_factor = solution.table, {}
+    for scale in scales:
+        is_linear = all(response_of(table, name).is_linear for name in scale.signs)
+        by_factor[table.name_of(scale.factor)] = _omega(scale, solution.by_person if is_linear else solution)
+    return solution.over_persons(by_factor)
 
 
 def obstacle(scale: Scale, solution: Solution) -> str:

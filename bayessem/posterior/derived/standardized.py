@@ -14,14 +14,21 @@ from bayessem.syntax.expressions import Expression
 
 def all_rows(solution: Solution) -> dict[str, Any]:
     """Return every row's standardized value."""
-    return {p.name: solution.standardized(row) for row, p in enumerate(solution.table.parameters)}
+    rows = enumerate(solution.table.parameters)
+    return solution.over_persons({p.name: solution.by_person.standardized(row) for row, p in rows})
 
 
 def shown_rows(solution: Solution) -> dict[str, Any]:
     """Return the rows that are not fixed at zero, and each `:=` worked out from the standardized values."""
     table, arithmetic = solution.table, solution.arithmetic
-    values = [solution.standardized(row) for row in range(len(table.parameters))]
-    shown = {p.name: values[row] for row, p in enumerate(table.parameters) if p.fixed != 0 and not is_auxiliary(p.rhs)}
+    values, averaged = (
+        list(all_rows(solution).values()),
+        {row for row, p in table.slopes if p.block in solution.occasions},
+    )
+    rows = (
+        row for row, p in enumerate(table.parameters) if (p.fixed != 0 or row in averaged) and not is_auxiliary(p.rhs)
+    )
+    shown = {table.parameters[row].name: values[row] for row in rows}
     for row, _ in table.of_kind("memberships"):  # as the shares have no standardized form
         values[row] = solution.values[row]
     defined = table.evaluate_definitions(values.__getitem__, arithmetic.functions, arithmetic.number)
@@ -63,5 +70,9 @@ def r_squared(solution: Solution) -> dict[str, Any]:
     """Return, for each variable that a path enters, one minus its disturbance's share of its variance."""
     table = solution.table
     nodes = (node for node, paths in table.given_slopes.paths_to.items() if paths and node in table.variance_rows)
-    sums = {path.target for _, path in table.paths if path.composite}
-    return {table.name_of(node): 1 - solution.unexplained(node) for node in nodes if node not in sums}
+    left_out = {path.target for _, path in table.paths if path.composite}
+    left_out |= {
+        p.target for p in table.parameters if p.is_of_change
+    }  # of which the explained share depends on the interval
+    shares = {table.name_of(node): 1 - solution.by_person.unexplained(node) for node in nodes if node not in left_out}
+    return solution.over_persons(shares)

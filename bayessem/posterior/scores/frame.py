@@ -1,7 +1,7 @@
 """Factor scores, clusters' effects and plausible values: each unit's posterior, over draws of the parameters."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -21,9 +21,9 @@ from bayessem.spec.description.table import Table
 from bayessem.syntax.composites import is_auxiliary
 
 DRAWS = 500
-OCCASIONS_IN_ALL, FEWEST_DRAWS = 3_000_000, 100  # over all draws; long series get fewer, but no fewer than this
+OCCASIONS_IN_ALL, FEWEST_DRAWS = 3_000_000, 100  # the former over all draws
 FEW_VALUES, MOST_REPEATS = 16, 4  # observed values of a unit, and the uses of each draw where it has fewer
-_FIGURES = ("", "_sd", "_lower", "_upper")
+FIGURES = ("", "_sd", "_lower", "_upper")
 
 
 def scores_of(
@@ -35,17 +35,17 @@ def scores_of(
     """
     sample, titles = sample.with_rows("scores()"), _factor_titles(posterior.spec.table)
     assert sample.index is not None
-    figures = np.full((len(sample.index), len(titles), len(_FIGURES)), np.nan)
+    figures = np.full((len(sample.index), len(titles), len(FIGURES)), np.nan)
     values, ci_prob = posterior.thinned(DRAWS), Interval(ci_prob).prob
     seeds = generator(seed).integers(2**63, size=len(sample.groups))
-    for layout, cases in _groups_with_rows(likelihood, sample):
+    for layout, cases in groups_with_rows(likelihood, sample):
         assert cases.positions is not None
         factors = [block.latents for block in layout.levels]
-        by_level = _summaries(likelihood, layout, cases, factors, values, ci_prob, seeds[layout.position])
+        by_level = summaries(likelihood, layout, cases, factors, values, ci_prob, seeds[layout.position])
         for block, by_unit in zip(layout.levels, by_level, strict=True):
             places = np.array([list(titles).index((block.level, name)) for name in block.latents], dtype=np.intp)
             figures[cases.positions[:, None], places] = by_unit[cases.at_level(block.level).codes]
-    return _without_auxiliary(_as_frame(figures, sample.index, list(titles.values())))
+    return _without_auxiliary(as_frame(figures, sample.index, list(titles.values())))
 
 
 def plausible_values_of(
@@ -60,7 +60,7 @@ def plausible_values_of(
     rng = generator(seed)
     values = posterior.flat[:, rng.choice(posterior.flat.shape[1], sets, replace=False)]
     drawn = np.full((sets, len(sample.index), len(titles)), np.nan)
-    for layout, cases in _groups_with_rows(likelihood, sample):
+    for layout, cases in groups_with_rows(likelihood, sample):
         assert cases.positions is not None
         factors = [block.latents for block in layout.levels]
         for units in _chunks(cases, factors, sets):
@@ -78,22 +78,27 @@ def cluster_effects_of(
 ) -> pd.DataFrame:
     """Return the same four columns for each random intercept, slope and variance, in each cluster of a level."""
     table, values, ci_prob = posterior.spec.table, posterior.thinned(DRAWS), Interval(ci_prob).prob
-    position, frames = _position_of(table, level), {}
+    position, frames = position_of(table, level), {}
     seeds = generator(seed).integers(2**63, size=len(sample.groups))
-    for layout, cases in _groups_with_rows(likelihood, sample):
+    for layout, cases in groups_with_rows(likelihood, sample):
         names: list[Sequence[str]] = [()] * table.depth
         names[position] = table.random_effects(layout.numbers[position])
-        by_level = _summaries(likelihood, layout, cases, names, values, ci_prob, seeds[layout.position], are_whole=True)
+        by_level = summaries(likelihood, layout, cases, names, values, ci_prob, seeds[layout.position], are_whole=True)
         clusters = cases.at_level(position + 1).clusters
         assert clusters is not None
         labels = clusters.categories.rename("cluster")
-        frames[layout.blocks[0].group] = _as_frame(by_level[position], labels, names[position])
+        frames[layout.blocks[0].group] = as_frame(by_level[position], labels, names[position])
+    return by_cluster(frames)
+
+
+def by_cluster(frames: Mapping[str | None, pd.DataFrame]) -> pd.DataFrame:
+    """Join the groups' frames."""
     if not frames:
         raise BayesSEMError("None of the rows has a cluster and a value of the model's variables. Check them.")
-    return frames[None] if None in frames else pd.concat(frames, names=["group"])
+    return frames[None] if None in frames else pd.concat(dict(frames), names=["group"])
 
 
-def _position_of(table: Table, level: int | str) -> int:
+def position_of(table: Table, level: int | str) -> int:
     """A level goes by its number, or by the column of its clusters."""
     _, *units = table.blocks[0].unit.and_ancestors
     for position, unit in enumerate(units, 1):
@@ -111,7 +116,7 @@ def _factor_titles(table: Table) -> dict[tuple[int | None, str], str]:
     return {(unit.level, name): name if levels[name] == 1 else f"{name}[{unit.heading}]" for unit, name in factors}
 
 
-def _groups_with_rows(likelihood: Likelihood, sample: Sample) -> list[tuple[Layout, Cases]]:
+def groups_with_rows(likelihood: Likelihood, sample: Sample) -> list[tuple[Layout, Cases]]:
     return [(layout, cases) for layout, cases in zip(likelihood.layouts, sample.cases, strict=True) if cases.n]
 
 
@@ -123,7 +128,12 @@ def _chunks(cases: Cases, names: Sequence[Sequence[str]], draws: int) -> list[ND
     return cases.runs(len(in_chunks(np.arange(units), 1 + draws * numbers // units)[0]))
 
 
-def _summaries(
+def affordable(values: Floats, cases: Cases) -> Floats:
+    """Long series get fewer of the draws."""
+    return spread_evenly(values, max(OCCASIONS_IN_ALL // cases.n, FEWEST_DRAWS)) if SERIES in cases.columns else values
+
+
+def summaries(
     likelihood: Likelihood,
     layout: Layout,
     cases: Cases,
@@ -138,8 +148,7 @@ def _summaries(
     With no closed form, each draw gives one point of a unit's posterior. Few observed values leave that posterior far
     from normal, so that its ends need more points, and they also make the points cheap.
     """
-    if SERIES in cases.columns:
-        values = spread_evenly(values, max(OCCASIONS_IN_ALL // cases.n, FEWEST_DRAWS))
+    values = affordable(values, cases)
     if not likelihood.is_exact:
         observed = len(layout.names) * cases.n // len(cases.first_rows)
         values = np.tile(values, int(np.clip(FEW_VALUES // observed, 1, MOST_REPEATS)))
@@ -147,7 +156,7 @@ def _summaries(
     if cases.clusters is None:
         cases, kinds = cases.distinct()
     codes = [cases.at_level(block.level).codes for block in layout.levels]
-    figures = [np.empty((c.max() + 1, len(wanted), len(_FIGURES))) for c, wanted in zip(codes, names, strict=True)]
+    figures = [np.empty((c.max() + 1, len(wanted), len(FIGURES))) for c, wanted in zip(codes, names, strict=True)]
     for units in _chunks(cases, names, values.shape[1]):
         rng, rows = np.random.default_rng(seed), np.isin(cases.codes, units)
         by_level = likelihood.latent_values(
@@ -158,8 +167,8 @@ def _summaries(
     return [figures[0][kinds], *figures[1:]]
 
 
-def _as_frame(figures: Floats, index: pd.Index, names: Sequence[str]) -> pd.DataFrame:
-    columns = [name + figure for name in names for figure in _FIGURES]
+def as_frame(figures: Floats, index: pd.Index, names: Sequence[str]) -> pd.DataFrame:
+    columns = [name + figure for name in names for figure in FIGURES]
     return pd.DataFrame(figures.reshape(len(index), len(columns)), index, columns)
 
 

@@ -28,11 +28,12 @@ _REPLICATES = ("plot_predictive()", "add_groups('posterior_predictive')", "add_g
 _SCORES = ("scores()", "plausible_values()")
 _OF_CLASSES = ("class_probabilities()", "entropy()", "profiles()")
 _OF_CLUSTERS = ("icc()", "cluster_effects()")
+_OF_PERSONS = ("states()", "forecast()", "cluster_effects(standardized=True)")
 
 _FROM_THE_LIKELIHOOD = (
     *("measures()", *_MISFIT, *_CASEWISE, "predictive_check()", *_REPLICATES, "simulate()"),
     *(*_SCORES, "cluster_effects()", *_OF_CLASSES, "diagnose()", "bounds()", "plot_ridge()", "what_if()"),
-    "implications()",
+    *("implications()", *_OF_PERSONS, "autocorrelations()"),
 )
 _FROM_THE_PRIORS = (
     *("effective_prior()", "sensitivity()", "bayes_factor()", "plot_identification()"),
@@ -75,6 +76,18 @@ RULES = (
         (traits.NO_RANDOM_EFFECTS,),
         "It describes how the clusters differ.",
         "Name a variable in both `level:` blocks, as in `y ~~ y` at level 2.",
+    ),
+    Rule(
+        ("networks()", "lagged_effects()", "autocorrelations()", *_OF_PERSONS),
+        (traits.NO_SERIES,),
+        "It describes a series, in which one occasion leads to the next.",
+        "Name the column of times with `time=`, and write `y ~ lag(y)`, or `y ~ 0*lag(y)` for no carry-over.",
+    ),
+    Rule(
+        _OF_PERSONS,
+        (traits.CROSSED,),
+        "It follows one person's series, and the other classification's effects are unknown where that has no row.",
+        "Use `scores()` and `cluster_effects()`.",
     ),
     Rule(
         (*_CASEWISE, *_REPLICATES),

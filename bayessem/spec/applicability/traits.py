@@ -90,6 +90,7 @@ NO_ITEMS = _lack_of("binary or ordinal items that measure a factor", item_loadin
 NO_CLASSES = _lack_of("latent classes", lambda table: table.classes)
 NO_ROTATION = _lack_of("exploratory factors", lambda table: table.rotations)
 NO_RANDOM_EFFECTS = _lack_of("a variable with a part between clusters", _has_random_effects)
+NO_SERIES = _lack_of("`lag()` or `change()`", lambda table: table.is_dynamic)
 
 PUBLISHED_MOMENTS = _of_data("`sample_cov`", lambda sample: not sample.has_rows)
 SURVEY = _of_data("a survey's weights or clusters", lambda sample: sample.is_survey)
@@ -98,6 +99,7 @@ SURVEY_BEYOND_NORMAL = Trait("a survey with other families or moderation", _is_s
 
 GROUPS = _of_model("groups", lambda table: len(table.groups) > 1)
 LEVELS = _of_model("levels", lambda table: table.has_levels)
+CROSSED = _of_model("crossed clusters", lambda table: table.is_crossed)
 THREE_LEVELS = _of_model("three levels or crossed clusters", lambda table: table.depth > 2)
 RANDOM_COEFFICIENTS = _of_model("random slopes or variances", lambda table: table.rv_nodes)
 CATEGORIES_WITH_LEVELS = _of_model("ordinal outcomes and levels", lambda table: table.has_levels and table.categories)

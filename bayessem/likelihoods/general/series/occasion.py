@@ -5,7 +5,7 @@ deviation from the variable's mean given the covariates and the person's effects
 its own symbol, and a lag is a symbol alone. An absent occasion is one at which nothing is seen.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,17 +34,19 @@ def recorded_series(
     *,
     update: Update | None = None,
     reported: Callable[["Occasion"], list[Any]] = lambda _: [],
+    kept: Collection[str] = (),
 ) -> SeriesProgram:
     """What is carried is the state's means, and then the lower triangle of its covariance.
 
-    Unless there is another `update`, the outcomes that are not normal are taken in by matching moments.
+    Unless there is another `update`, the outcomes that are not normal are taken in by matching moments. The
+    belief forgets a variable that nothing else depends on, unless it is `kept`.
     """
     refuse_missing_mediators(variables, rows)
     recorder, recursion = SeriesRecorder(variables.table, timeline), variables.recursion
     above = {name: recorder.input(Input.ABOVE) for name in recursion.from_above}
     state = [lag.name for lag in recursion.lags]
     means, covariance = recorder.carried_state(len(state))
-    occasion = Occasion(recorder, variables, rows, above, Belief(state, means, covariance), update=update)
+    occasion = Occasion(recorder, variables, rows, above, Belief(state, means, covariance), update, kept)
 
     at_first = first_covariance(recursion, transition_of(recursion, recorder.values, above))
     belief, following = occasion.belief, occasion.next_state
@@ -67,8 +69,10 @@ class Occasion:
         above: Mapping[str, Any],
         belief: Belief,
         update: Update | None = None,
+        kept: Collection[str] = (),
     ) -> None:
         self._recorder, self._variables, self.belief = recorder, variables, belief
+        self.values, self.above, self._kept, self.steps = recorder.values, above, kept, dict[str, Step]()
         self.log_density: Any = 0.0
         self.outcomes = OtherOutcomes(recorder, variables, rows, above)
         recursion, handed = variables.recursion, {name: ONE * value for name, value in above.items()}
@@ -86,6 +90,7 @@ class Occasion:
 
     def _settle(self, step: Step) -> tuple[Polynomial, Polynomial]:
         variables, name, scale = self._variables, step.name, scale_of(step)
+        self.steps[name] = step
         if self.outcomes.takes(step):
             return step.mean, Polynomial()
         expected, explained = step.mean.constant, step.mean.without(()) + step.shared * scale
@@ -99,6 +104,6 @@ class Occasion:
             data = self.outcomes.exact_values(name, centre)
             deviation = column(np.nan_to_num(data)) - centre
             self.log_density += self.belief.observe(name, deviation, column(~np.isnan(data)))
-        if name not in (*variables.recursion.linked, *variables.bounded):
+        if name not in (*variables.recursion.linked, *variables.bounded, *self._kept):
             self.belief.forget(name)
         return Polynomial.of(name) + expected, (Polynomial.of(name) - explained) * (1 / scale)

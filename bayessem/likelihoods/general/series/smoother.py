@@ -16,7 +16,8 @@ draw of each N(0, R) added to its a, the same chain gives a joint draw.
 Arrays have the variables' axes first, and then those of the draws and the slots.
 """
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +26,12 @@ from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.level import Runner
 from bayessem.likelihoods.general.program import Input
 from bayessem.likelihoods.general.series.level import SeriesLevel
-from bayessem.likelihoods.general.series.occasion import recorded_series
+from bayessem.likelihoods.general.series.occasion import Occasion, recorded_series
+from bayessem.likelihoods.general.series.program import SeriesProgram
 from bayessem.likelihoods.layout import in_chunks
+from bayessem.spec.traversal.dynamics import first_covariance, transition_of
+from bayessem.spec.traversal.polynomials import Polynomial
+from bayessem.syntax.moderation import expected_value
 
 ROUNDING = 1e-15  # as a share of the state's first variance; an entry with less is known already
 
@@ -55,18 +60,52 @@ class Smoother(Runner):
         super().__init__(runner.level, runner.plans)
         assert isinstance(runner.level, SeriesLevel)
         self._series, self._values = runner.level, values
+        self._is_normal: list[bool] = []  # of each wanted variable, once the program is recorded
+
+    @cached_property
+    def _program(self) -> SeriesProgram:
+        series = self._series
+        return recorded_series(
+            series.variables, series.rows, series.timeline, reported=self._reported, kept=series.wanted.names
+        )
+
+    def _reported(self, occasion: Occasion) -> list[Any]:
+        """Return the state's first variances, and then the filtered means and covariances of s', s and the wanted."""
+        variables, wanted, belief = self._series.variables, self._series.wanted, occasion.belief
+        recursion, steps = variables.recursion, occasion.steps
+        forms = dict(occasion.forms)
+        if wanted.are_whole:
+            forms |= {name: forms[name] + step.above for name, step in steps.items()}
+        forms |= {expected_value(name): step.mean + step.above for name, step in steps.items()}
+        # A variable is not normal if it depends on a product of factors, or if its SD depends on a factor.
+        self._is_normal = [
+            all(len(monomial) < 2 for monomial in forms[name].terms)
+            and not (name in variables.measured and name not in (*belief.names, *variables.outcomes))
+            for name in wanted.names
+        ]
+        forms |= {
+            name: Polynomial() for name, is_normal in zip(wanted.names, self._is_normal, strict=True) if not is_normal
+        }
+        joint = [
+            *occasion.next_state,
+            *(forms[lag.name] for lag in recursion.lags),
+            *map(forms.__getitem__, wanted.names),
+        ]
+        at_first = first_covariance(recursion, transition_of(recursion, occasion.values, occasion.above))
+        covariances = [belief.covariance(a, b) for place, a in enumerate(joint) for b in joint[: place + 1]]
+        return [*(line[place] for place, line in enumerate(at_first)), *map(belief.mean, joint), *covariances]
 
     def smoothed(self, above: Floats | None, rng: np.random.Generator | None) -> Floats:
         """Return the means, the variances and a joint draw, each as (draw, row, variable).
 
-        `above` is (draw, parent, value). Without `rng`, the draws are only the means.
+        `above` is (draw, parent, value). Without `rng`, the draws are only the means. What is not normal is NaN.
         """
         series, draws = self._series, self._values.shape[1]
         figures = np.empty((3, draws, series.rows.n, len(series.wanted.names)))
         if not series.wanted.names:
             return figures
         above = np.zeros((draws, series.parent_count, 0)) if above is None else above
-        program, width = recorded_series(series.variables, series.rows, series.timeline, series.wanted), above.shape[2]
+        program, width = self._program, above.shape[2]
         addresses = {Input.ABOVE: width * series.parents[:, None] + np.arange(width)}
         call = program.call(Task.VALUES, self.plans[0], addresses, reported=program.outputs, by_slot=True)
         parameters, state = program.at(self._values), np.pad(above.reshape(draws, -1), [(0, 0), (0, 1)])
@@ -75,10 +114,10 @@ class Smoother(Runner):
             written = np.zeros((len(some), *shape))
             call.run(parameters[some], state[some], written)
             figures[:, some] = self._from_filtered(np.moveaxis(written[..., 1:], 2, 0), rng)
+        figures[..., np.logical_not(self._is_normal)] = np.nan
         return figures
 
     def _from_filtered(self, reported: Floats, rng: np.random.Generator | None) -> Floats:
-        """`reported` is as `recorded_series` lays it out."""
         timeline, size = self._series.timeline, len(self._series.variables.recursion.lags)
         count = 2 * size + len(self._series.wanted.names)
         first_variances, means, lower = np.split(reported, [size, size + count])

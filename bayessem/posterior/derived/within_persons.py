@@ -1,0 +1,280 @@
+"""The moments of a series within persons, for standardizing (Schuurman, Ferrer, de Boer-Sonnenschein and Hamaker 2016).
+
+Within a person, each variable is v = u + w's, where s is the state and u is independent of it. With P the state's
+stationary covariance in that person,
+
+    Cov(v₁, v₂) = Cov(u₁, u₂) + E[w₁' P w₂].
+
+A standardized value is worked out in each person, and then averaged. An unstable person has no stationary covariance,
+and so no part in that draw's average. Where persons differ, arrays have a first axis for them.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from bayessem.common.arrays import Floats
+from bayessem.spec.description.table import Node
+from bayessem.spec.traversal.diffusion import processes_of
+from bayessem.spec.traversal.dynamics import Matrix, Transition, first_covariance, transition_of
+from bayessem.spec.traversal.expectations import exp
+from bayessem.spec.traversal.moments import as_array
+from bayessem.spec.traversal.polynomials import Polynomial
+from bayessem.spec.traversal.population import Population
+from bayessem.spec.traversal.recursion import Recursion, Step
+from bayessem.spec.traversal.square_matrices import is_zero
+from bayessem.spec.traversal.stationary import stationary_covariance, stationary_in_continuous_time
+from bayessem.syntax.statements import Lag
+
+PAIRS = 64  # of opposite persons, who stand for the population
+
+type Handed = Mapping[str, Any]  # what persons hand down to their occasions
+
+
+@dataclass(frozen=True)
+class Occasions:
+    """One group's occasions, within the persons who hand down `above`.
+
+    `population_with` gives their variables, with some held. Unless `is_strict`, unstable persons count like the others.
+    """
+
+    recursion: Recursion
+    values: Sequence[Any]
+    above: Handed
+    population_with: Callable[[Mapping[Node, Any]], Any]
+    is_strict: bool
+
+    @cached_property
+    def state(self) -> list[str]:
+        return [lag.name for lag in self.recursion.lags]
+
+    def node(self, name: str) -> Node:
+        return Node(self.recursion.number, name)
+
+    @cached_property
+    def _given_past(self) -> Any:
+        return self.population_with({})
+
+    @cached_property
+    def _with_past(self) -> Population:
+        return self.population_with({self.node(name): Polynomial.of(name) for name in self.state})
+
+    @property
+    def is_continuous(self) -> bool:
+        return bool(self.recursion.table.blocks[self.recursion.number].processes)
+
+    @cached_property
+    def nodes(self) -> list[str]:
+        """The variables at either end of a lagged path or a drift."""
+        table, number = self.recursion.table, self.recursion.number
+        paths = [path for path in table.parameters if path.block == number and path.lag]
+        return list(
+            dict.fromkeys([*(lag.variable for lag in self.recursion.lags), *(p.target_variable.name for p in paths)])
+        )
+
+    def entry(self, name: str) -> str:
+        """In continuous time a variable's process stands for it, without its trend and its measurement error."""
+        process = Lag(name, steps=0).name
+        return process if process in self.state else name
+
+    @cached_property
+    def transition(self) -> Transition:
+        return transition_of(self.recursion, self.values, self.above)
+
+    @cached_property
+    def over(self) -> Callable[[float], Transition]:
+        """Gives the transition over any interval, in continuous time."""
+        return cache(partial(transition_of, self.recursion, self.values, self.above))
+
+    @cached_property
+    def _carry(self) -> Floats:
+        carry = self.transition.carry
+        shape = np.broadcast_shapes((1,), *(np.shape(entry) for line in carry for entry in line))
+        return np.nan_to_num(as_array(carry, shape))
+
+    @property
+    def radius(self) -> Floats:
+        return _spectral_radius(self._carry)
+
+    @cached_property
+    def is_stable(self) -> Any:
+        """Whether A's spectral radius is under 1. For most persons a small power of A proves that, at far less cost."""
+        is_stable = np.abs(np.linalg.matrix_power(self._carry, 4)).sum(axis=-1).max(axis=-1) < 1
+        is_stable[~is_stable] = _spectral_radius(self._carry[~is_stable]) < 1
+        return is_stable
+
+    def if_stable(self, value: Any) -> Any:
+        return np.where(self.is_stable, value, np.nan) if self.is_strict else value
+
+    @cached_property
+    def state_covariance(self) -> Matrix:
+        """P."""
+        recursion, transition = self.recursion, self.transition
+        if self.is_continuous:
+            covariance = stationary_in_continuous_time(
+                *processes_of(recursion, self.values, self.above), recursion.table.time_step
+            )
+        else:
+            covariance = stationary_covariance(recursion.lags, transition.carry, transition.noise)
+        return [[*map(self.if_stable, line)] for line in covariance]
+
+    @cached_property
+    def _bounded_covariance(self) -> Matrix:
+        """P grows without bound near instability, so it has no mean. That of a series' first occasion has one."""
+        if not (self.is_strict and self.recursion.has_random_dynamics):
+            return self.state_covariance
+        return [[*map(self.if_stable, line)] for line in first_covariance(self.recursion, self.transition)]
+
+    def weights(self, name: str) -> dict[int, Polynomial]:
+        """Return w, by the places in the state. Covariates may moderate it."""
+        form = self._with_past.parts[self.node(name)]
+        weights = {place: weight_of(symbol, form) for place, symbol in enumerate(self.state)}
+        return {place: weight for place, weight in weights.items() if weight.terms}
+
+    def mean_weights(self, name: str) -> dict[int, Any]:
+        return {place: self._with_past.expectations.mean(weight) for place, weight in self.weights(name).items()}
+
+    def mean_carried_terms(self, first: str, second: str) -> list[Any]:
+        """Return the terms of E[w₁' P w₂], averaged over the stable persons."""
+        return [
+            over_persons(term, self.values) for term in self._carried_terms(first, second, self._bounded_covariance)
+        ]
+
+    def _carried_terms(self, first: str, second: str, covariance: Matrix) -> list[Any]:
+        mean = self._with_past.expectations.mean
+        return [
+            mean(left * right) * covariance[i][j]
+            for i, left in self.weights(first).items()
+            for j, right in self.weights(second).items()
+        ]
+
+    @cached_property
+    def _given_covariates_too(self) -> Population:
+        covariates = map(self.node, self.recursion.table.blocks[self.recursion.number].covariates)
+        return self.population_with({node: self.mean(node) for node in covariates})
+
+    def unexplained_terms(self, first: str, second: str) -> list[Any]:
+        """Return the terms of two nodes' covariance given the past, with the covariates at their means."""
+        if not self.is_continuous:
+            return self._given_covariates_too.covariance_terms(self.recursion.number, first, second)
+        entry = self.transition.noise[self.nodes.index(first)][self.nodes.index(second)]
+        return [] if is_zero(entry) else [entry]
+
+    # What `Population` gives of other blocks.
+
+    @property
+    def with_unknown_sd(self) -> Collection[str]:
+        return set(self._given_past.with_unknown_sd)
+
+    def mean(self, node: Node) -> Any:
+        return self._given_past.mean(node)
+
+    def covariance_terms(self, block: int, first: str, second: str) -> list[Any]:
+        return [
+            *self._given_past.covariance_terms(block, first, second),
+            *self._carried_terms(first, second, self.state_covariance),
+        ]
+
+    def mean_square_of_scale(self, node: Node) -> Any:
+        table = self.recursion.table
+        changes = table.blocks[node.block].changes
+        if node.name not in changes:
+            return self._given_past.mean_square_of_scale(node)
+        place = changes.index(node.name)
+        return self.recursion.diffusion(self.values, self.above)[place][place] / self.values[table.variance_rows[node]]
+
+
+@dataclass(frozen=True)
+class AveragedOccasions:
+    """The same moments, averaged over the persons. The `population` of all levels has the means."""
+
+    occasions: Occasions
+    population: Any
+
+    @property
+    def with_unknown_sd(self) -> Collection[str]:
+        return set(self.population.with_unknown_sd)
+
+    def mean(self, node: Node) -> Any:
+        return self.population.mean(node)
+
+    def covariance_terms(self, block: int, first: str, second: str) -> list[Any]:
+        of_past = self.occasions.mean_carried_terms(first, second)
+        return [*self.population.covariance_terms(block, first, second), *of_past]
+
+    def mean_square_of_scale(self, node: Node) -> Any:
+        return self.population.mean_square_of_scale(node)
+
+
+def _spectral_radius(matrices: Floats) -> Floats:
+    return np.asarray(np.abs(np.linalg.eigvals(matrices)).max(axis=-1))
+
+
+def weight_of(symbol: str, form: Polynomial) -> Polynomial:
+    """Return what multiplies a symbol, in a form that is linear in it."""
+    return Polynomial(term for term in form.terms.items() if symbol in term[0]).at({symbol: 1})
+
+
+def over_persons(value: Any, values: Sequence[Any]) -> Any:
+    """Return the mean over the persons for whom a value is defined, if it has an axis that the parameters lack."""
+    if not isinstance(value, np.ndarray) or value.ndim <= np.ndim(values[0]):
+        return value
+    is_defined = ~np.isnan(value)
+    return np.where(is_defined, value, 0.0).sum(axis=0) / is_defined.sum(axis=0)
+
+
+def handed_by(
+    levels: Sequence[Recursion],
+    values: Sequence[Any],
+    covariates: Mapping[str, Any],
+    one: Any,
+    draw: Callable[[Any], Any],
+) -> Handed:
+    """Return what the upper levels hand down, if `draw` gives each innovation from its variance."""
+
+    def settle(step: Step) -> tuple[Any, Any]:
+        if step.variance is None:
+            return step.mean, one * 0
+        innovation = draw(step.variance)
+        residual = step.shared + innovation
+        return step.mean + (residual if step.log_sd is None else residual * exp(step.log_sd)), innovation
+
+    above: Handed = {}
+    for level in reversed(levels):
+        above = level.handed_down(level.run(values, covariates, one, settle, above), above)
+    return above
+
+
+def population_of_persons(
+    levels: Sequence[Recursion], values: Sequence[Any], covariates: Mapping[str, Floats]
+) -> Handed:
+    """Return what persons hand down who stand for the population. `covariates` are those of the sample's persons."""
+    count = sum(node.block in {level.number for level in levels} for node in levels[0].table.variance_rows)
+    shape = -1, *(1,) * np.ndim(values[0])
+    innovations = iter(_evenly_normal(count))
+    order = np.lexsort([*covariates.values()]) if covariates else np.zeros(1)
+    chosen = np.tile(order[((np.arange(PAIRS) + 0.5) / PAIRS * len(order)).astype(int)], 2)
+    of_persons = {
+        name: (rows[chosen] - rows[chosen].mean() + rows.mean()).reshape(shape) for name, rows in covariates.items()
+    }
+    return handed_by(
+        levels, values, of_persons, 1.0, lambda v: next(innovations).reshape(shape) * np.sqrt(np.maximum(v, 0))
+    )
+
+
+@cache
+def _evenly_normal(count: int) -> Floats:
+    """Return (variable, person) quasi-random points, whose means and covariances are exactly a standard normal's.
+
+    There are too few points to make more than `PAIRS` variables uncorrelated, and then they only come near that.
+    """
+    from scipy.stats import qmc
+
+    points = ndtri(qmc.Sobol(count, rng=0).random(PAIRS))
+    left, _, right = np.linalg.svd(points, full_matrices=False)
+    points = left @ right * np.sqrt(max(PAIRS, count))
+    return np.vstack([points, -points]).T
