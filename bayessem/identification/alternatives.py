@@ -14,6 +14,8 @@ from scipy.sparse.csgraph import connected_components
 
 from bayessem.common.arrays import Floats
 from bayessem.identification.argument import argument_for, verdict_of
+from bayessem.identification.determined import determined_moments
+from bayessem.identification.distances import at_one_time, over_time
 from bayessem.identification.moments import Moment, is_linear, observable_moments
 from bayessem.identification.numeric import MomentMap
 from bayessem.spec.building.moderation import linear_part
@@ -47,12 +49,22 @@ def may_have_alternatives(table: Table, moments: Sequence[Moment], has_ridge: bo
         return False
     if table.rv_nodes:  # the search is slow here, and second solutions come from loops
         return bool(loops_of(table))
+    if any(block.lags for block in table.blocks):
+        return not is_proven_unique(*_series_as_normal(table, moments))
     if not is_linear(moments):
         table = linear_part(table, Scales())
     if not is_linear(moments) or len(moments) == len(observable_moments(table)):
         table = replace(table, categories={}, outcomes={})
         moments = observable_moments(table)
     return not is_proven_unique(table, moments)
+
+
+def _series_as_normal(table: Table, moments: Sequence[Moment]) -> tuple[Table, Sequence[Moment]]:
+    """Add the variances that the outcomes hide, unless the data lack other moments too."""
+    normal = replace(table, categories={}, outcomes={})
+    if normal == table or len(at_one_time(moments)) < len(at_one_time(determined_moments(table, None))):
+        return table, moments
+    return normal, [*at_one_time(determined_moments(normal, None)), *over_time(moments)]
 
 
 def alternatives_to(spec: Specification, moments: Sequence[Moment], values: Floats) -> Iterator[Floats]:

@@ -9,6 +9,7 @@ from bayessem.identification.measurement import Measurement
 from bayessem.identification.moments import Moment, is_linear, observable_moments
 from bayessem.identification.null_space import axes, duals_along, random_point, slopes_of
 from bayessem.identification.rules import Step, is_unconstrained, scenes_of
+from bayessem.identification.series_rules import one_occasion
 from bayessem.identification.stages import FIRST_STAGE, Stage, stages_of
 from bayessem.spec.description.partition import with_random_covariates
 from bayessem.spec.description.table import Node, Table
@@ -23,6 +24,8 @@ def verdict_of(stages: Sequence[Stage]) -> bool | None:
 
 
 def argument_for(table: Table, moments: Sequence[Moment]) -> list[Stage]:
+    if any(block.lags for block in table.blocks):
+        return _in_time(table, moments)
     if not is_linear(moments):
         text = (
             "The rules are for linear models, and do not apply with random slopes or variances, a latent product, "
@@ -46,6 +49,16 @@ def argument_for(table: Table, moments: Sequence[Moment]) -> list[Stage]:
     if verdict_of(stages) and (last_steps := (*_scales(table), *_means(table, moments))):
         stages.append(Stage("Units and means", last_steps))
     return stages
+
+
+def _in_time(table: Table, moments: Sequence[Moment]) -> list[Stage]:
+    """What is necessary for one occasion alone need not be so for a series, so these rules never prove a failure."""
+    title = "First: the covariances over time"
+    if occasion := one_occasion(table, moments):
+        _, *stages = argument_for(occasion.table, observable_moments(occasion.table))
+        if stages and verdict_of(stages):
+            return [Stage(title, occasion.steps), *stages]
+    return [Stage(title, (Step(None, "No rule reaches these dynamics, at the distances that the data offer.", None),))]
 
 
 def _classes(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from bayessem.identification import finite_field
 from bayessem.identification.conventions import Convention, open_conventions
-from bayessem.identification.diagnoses import Diagnosis, diagnosis_of, named
+from bayessem.identification.diagnoses import diagnosis_of
+from bayessem.identification.diagnosis_record import Diagnosis, named
 from bayessem.identification.null_space import Direction, NullSpace, combinations, duals_along, rows_in, unrelated
 from bayessem.spec.description.table import Node, Table
 

@@ -71,6 +71,11 @@ def _factors_of(table: Table, path: Parameter) -> list[Node]:
     return [path.source]
 
 
+def _units_of(table: Table, path: Parameter) -> list[Node]:
+    """A lag has its variable's unit, and no origin."""
+    return [path.source_variable] if path.lag else _factors_of(table, path)
+
+
 def _powers(table: Table, multiplying: Sequence[Node], dividing: Sequence[Node] = ()) -> dict[Node, int]:
     """Return the power of each variable's unit in a ratio. The parts of an observed variable share one unit."""
     powers: dict[Node, int] = defaultdict(int)
@@ -85,15 +90,15 @@ def _rescalings(table: Table, values: Sequence[Any]) -> list[Rates]:
     changes: list[dict[Node, Any]] = []
     for parameter, value in zip(table.parameters, values, strict=True):
         if parameter.op == "~~":
-            powers = _powers(table, [parameter.target, Node(parameter.block, parameter.rhs)])
+            powers = _powers(table, [parameter.target_variable, parameter.source_variable])
         elif parameter.op in ("=~", "~"):
-            powers = _powers(table, [parameter.target], _factors_of(table, parameter))
+            powers = _powers(table, [parameter.target_variable], _units_of(table, parameter))
         else:
             powers = _powers(table, [parameter.target])
         changes.append({node: value * power for node, power in powers.items()})
     for row, variance in table.random_variances:  # the mean of its logarithm takes up the change
         changes[row] = {}
-        changes[table.intercept_rows[table.rv_parts(variance)[-1]]] |= _powers(table, [variance.target] * 2)
+        changes[table.intercept_rows[table.rv_parts(variance)[-1]]] |= _powers(table, [variance.target_variable] * 2)
     return list(changes)
 
 
@@ -101,7 +106,7 @@ def _tied_units(table: Table) -> Iterator[Rates]:
     """A random slope has its path's unit, and a log variance has none."""
     for _, path in table.slopes:
         for part in table.rv_parts(path):
-            yield _powers(table, [part, *_factors_of(table, path)], [path.target])
+            yield _powers(table, [part, *_units_of(table, path)], [path.target_variable])
     yield from ({node: 1} for node in table.log_variance_nodes)
 
 

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
-from typing import NamedTuple
 
 from bayessem.common.errors import counted, listing
+from bayessem.identification import series_diagnoses
 from bayessem.identification.counting import counts_of
 from bayessem.identification.determined import determined_moments
+from bayessem.identification.diagnosis_record import Diagnosis, named
+from bayessem.identification.distances import at_one_time
 from bayessem.identification.moments import Moment, is_linear
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.patterns import Patterns, lacks_variance
@@ -15,25 +17,8 @@ from bayessem.spec.description.paths import loops_of
 from bayessem.spec.description.table import Node, Parameter, Table
 
 
-class Diagnosis(NamedTuple):
-    """Once the `culprits` are held, what still moves has another cause. With none, this cause explains it all."""
-
-    cause: str
-    explanation: str
-    variables: Sequence[Node] = ()
-    culprits: Sequence[Parameter] = ()
-
-
 def diagnosis_of(null_space: NullSpace, moving: Sequence[Parameter]) -> Diagnosis:
     return next(diagnosis for rule in _RULES for diagnosis in rule(null_space, moving))
-
-
-def named(table: Table, nodes: Sequence[Node]) -> str:
-    """A variable that is meant in all its blocks needs no group or level."""
-    meant = Counter(node.name for node in nodes)
-    blocks = Counter(name for block in table.blocks for name in {*block.observed, *block.latents, *block.covariates})
-    names = (node.name if meant[node.name] == blocks[node.name] else table.name_of(node) for node in nodes)
-    return listing(dict.fromkeys(names))
 
 
 def _ends(parameter: Parameter) -> list[Node]:
@@ -117,8 +102,21 @@ def _lack_of_data(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterato
 
 
 def _absent_covariances(complete: Sequence[Moment], offered: Sequence[Moment]) -> list[Moment]:
-    pairs = {(moment.node, moment.other) for moment in offered if moment.kind == "covariance"}
-    return [moment for moment in complete if moment.kind == "covariance" and (moment.node, moment.other) not in pairs]
+    pairs = {(moment.node, moment.other) for moment in at_one_time(offered) if moment.kind == "covariance"}
+    return [m for m in at_one_time(complete) if m.kind == "covariance" and (m.node, m.other) not in pairs]
+
+
+def _binary_variance(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
+    table = null_space.table
+    for _, variance in table.random_variances:
+        parts = table.rv_parts(variance)
+        culprits = [p for p in moving if not {p.source, p.target}.isdisjoint(parts)]
+        if culprits and len(table.threshold_rows.get(variance.target, ())) == 1:
+            text = (
+                f"{variance.lhs} is binary, and so has no variance of its own that could be random. "
+                "A wider latent response gives the same answers as a mean that is nearer to the threshold."
+            )
+            yield Diagnosis("binary item's variance", text, parts, culprits)
 
 
 def _no_variance(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
@@ -138,7 +136,12 @@ def _loop(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagno
                 "To tell the directions apart, each equation needs a cause of the others that has no direct "
                 "effect in it."
             )
-            yield Diagnosis("loop without an instrument", explanation, loop, paths)
+            yield Diagnosis(
+                "loop without an instrument",
+                explanation + series_diagnoses.in_a_series(null_space.table, loop[0]),
+                loop,
+                paths,
+            )
 
 
 def _confounding(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
@@ -153,6 +156,8 @@ def _confounding(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator
     for _, path in table.slopes:
         regressions += [(path, moving_means[part]) for part in table.rv_parts(path) if part in moving_means]
     for path, coefficient in regressions:
+        if path.lag:
+            continue
         outcome, predictor = _ends(path)
         links = [p for p in moving if p.kind == "covariances" and set(_ends(p)) == {outcome, predictor}]
         factors = factors_of(outcome) & factors_of(predictor) & set(_latents_in(table, moving))
@@ -162,6 +167,7 @@ def _confounding(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator
                 f"{named(table, [predictor])} affects {path.lhs}, and {how}. Without an instrument of its own, a "
                 "variable that affects the first only, the data cannot split their association in two."
             )
+            explanation += series_diagnoses.in_a_series(table, outcome)
             yield Diagnosis("confounding", explanation, [predictor], links or [coefficient])
 
 
@@ -287,10 +293,15 @@ _RULES: tuple[Callable[[NullSpace, Sequence[Parameter]], Iterator[Diagnosis]], .
     _too_many_classes,
     _too_many_factors,
     _small_variances,
+    series_diagnoses.too_few_occasions,
+    series_diagnoses.missing_distances,
     _lack_of_data,
+    _binary_variance,
     _no_variance,
     _loop,
     _confounding,
+    series_diagnoses.white_noise,
+    series_diagnoses.unmeasured_process,
     _one_indicator,
     _one_answer,
     _correlated_errors,

@@ -8,6 +8,7 @@ from itertools import count, filterfalse
 from bayessem.data.sample import Sample
 from bayessem.identification.determined import null_space_of
 from bayessem.identification.null_space import NullSpace
+from bayessem.identification.series_rows import Schedule
 from bayessem.spec.building.sections import Section, blocks_named, sections_of
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.table import Parameter, Table
@@ -36,10 +37,11 @@ class Draft:
     design: Design
     sample: Sample | None
     table: Table
+    schedule: Schedule | None = None  # of the series, where there is no sample
 
     @cached_property
     def null_space(self) -> NullSpace:
-        return null_space_of(self.table, self.sample)
+        return null_space_of(self.table, self.sample, self.schedule)
 
     @property
     def deficiency(self) -> int:

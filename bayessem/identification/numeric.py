@@ -13,6 +13,8 @@ from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.table import Node
 from bayessem.spec.specification import Specification
+from bayessem.spec.traversal.square_matrices import diagonal_matrix
+from bayessem.spec.traversal.stationary import stationary_covariance
 
 _STEP = 1e-30  # of a complex-step derivative, which has no rounding error
 _MOST_DAMPING = 1e6
@@ -67,7 +69,7 @@ class MomentMap:
         return self.moments(x[:, None] + 1j * _STEP * np.eye(len(x))).imag / _STEP
 
     def margins(self, x: Floats, functions: Mapping[str, Callable[..., Any]] = ON_ARRAYS) -> Floats:
-        """Return what must not be negative: variances, Cholesky pivots, steps between thresholds and inequalities."""
+        """Return what must not be negative: variances, pivots, steps between thresholds, stability and inequalities."""
         table, values = self.spec.table, self.values(x)
 
         def variance_of(node: Node) -> Floats:
@@ -80,9 +82,19 @@ class MomentMap:
                 margins.append(pivot / self.spec.units[node] ** 2)
         for rows in table.threshold_rows.values():
             margins += [values[upper] - values[lower] for lower, upper in pairwise(rows)]
+        margins += self._of_stability(values)
         for inequality in table.inequalities:
             margins.append(table.evaluate(inequality.margin, values.__getitem__, functions, np.float64))
         return np.array([margin + 0 * x[0] for margin in margins])
+
+    def _of_stability(self, values: Sequence[Any]) -> Iterator[Any]:
+        """A is stable if X = A X A' + I is positive definite. Its pivots' reciprocals reach 0 at a unit root."""
+        for stable in self.spec.stable_sets:
+            for cycle, carry in zip(stable.cycles, stable.matrices(values.__getitem__), strict=True):
+                lags = [cycle.recursion.lags[place] for place in cycle.places]
+                lags = [lag._replace(steps=max(lag.steps, 1)) for lag in lags]
+                spread = stationary_covariance(lags, carry, diagonal_matrix([float(lag.steps == 1) for lag in lags]))
+                yield from (1 / pivot for pivot in (spread[0][0], *_later_pivots(spread)))
 
     @np.errstate(invalid="ignore")  # a trial step may reach a negative variance, and is then rejected
     def solve(self, x: Floats, goal: Floats, steps: int = 60) -> tuple[Floats, float]:

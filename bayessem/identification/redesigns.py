@@ -10,6 +10,8 @@ from bayessem.identification.causes import problems_of
 from bayessem.identification.changes import Change
 from bayessem.identification.drafts import Draft
 from bayessem.identification.repairs import Repair, stepwise, with_conventions
+from bayessem.identification.series_diagnoses import fewest_occasions, schedule_of, series_blocks
+from bayessem.identification.series_rows import Schedule
 from bayessem.spec.description.table import Node, Table
 from bayessem.syntax.scanner import quote
 
@@ -17,6 +19,7 @@ MOST_ADDITIONS = 12
 _MORE_DATA = {
     "too few rows": "collect more rows",
     "never observed together": "observe these variables together in some rows",
+    "too few distances": "observe these variables at more of the occasions",
     "too few values": "collect rows at more values of the covariates",
     "small clusters": "collect more rows in each cluster, at more values of the covariates",
 }
@@ -30,16 +33,33 @@ def redesigns_of(draft: Draft) -> list[Repair]:
     """Return one verified redesign for each way that works. New variables are called new1, new2 and so on."""
     if not draft.deficiency:
         return []
-    more = list(dict.fromkeys(_MORE_DATA[p.cause] for p in problems_of(draft.null_space) if p.cause in _MORE_DATA))
-    scaled, choices = with_conventions(replace(draft, sample=None))
+    causes = dict.fromkeys(problem.cause for problem in problems_of(draft.null_space))
+    more = [_MORE_DATA[cause] for cause in causes if cause in _MORE_DATA]
     redesigns: dict[str, Repair] = {}
-    for way in (_indicator, _second_measurement, _covariate):
-        changed, changes = stepwise(scaled, partial(_additions, way), MOST_ADDITIONS)
-        is_faint = changed.null_space.rests_on_shape and not draft.null_space.rests_on_shape
-        if changed.deficiency == 0 and (more or changes) and not is_faint:
-            description = listing([*more, *(change.words for change in (*changes, *choices))], 100)
-            redesigns.setdefault(changed.statements.text, Repair(changed.statements.text, description, "design"))
+    for schedule in _schedules(draft, "too few occasions" in causes):
+        scaled, choices = with_conventions(replace(draft, sample=None, schedule=schedule))
+        for way in (_indicator, _second_measurement, _covariate):
+            changed, changes = stepwise(scaled, partial(_additions, way), MOST_ADDITIONS)
+            is_faint = changed.null_space.rests_on_shape and not draft.null_space.rests_on_shape
+            if changed.deficiency or is_faint:
+                continue
+            if needs := [*_more_occasions(draft, changed), *more, *(change.words for change in changes)]:
+                description = listing([*needs, *(choice.words for choice in choices)], 100)
+                redesigns.setdefault(changed.statements.text, Repair(changed.statements.text, description, "design"))
     return list(redesigns.values())
+
+
+def _schedules(draft: Draft, is_too_short: bool) -> list[Schedule | None]:
+    """Return plenty of occasions. Where the data have too few, new variables may do with no more of them."""
+    return [None, schedule_of(draft.null_space)] if is_too_short else [None]
+
+
+def _more_occasions(draft: Draft, changed: Draft) -> Iterator[str]:
+    """Yield how long the series must be for a changed model, unless the data's are."""
+    if draft.sample and series_blocks(draft.table, draft.table.parameters):
+        at_hand = schedule_of(draft.null_space)
+        if (enough := fewest_occasions(changed.table, at_hand.trends)) > at_hand.occasions:
+            yield f"collect {enough} or more occasions in a row"
 
 
 def _additions(way: Way, draft: Draft) -> list[Change]:
@@ -48,7 +68,7 @@ def _additions(way: Way, draft: Draft) -> list[Change]:
     taken = {node.name for node in table.paths_to}
     new = next(f"new{k}" for k in count(1) if f"new{k}" not in taken)
     flat = [table.parameters[table.rows_by_name[name]] for problem in problems for name in problem.parameters]
-    ends = [Node(p.block, name) for p in flat for name in (p.lhs, p.rhs)]
+    ends = [Node(p.block, name) for p in flat if not p.is_of_change for name in (p.lhs, p.rhs)]
     nodes = dict.fromkeys([*(node for problem in problems for node in problem.variables), *ends])
     variables = [node for node in nodes if node in table.variance_rows]
     return [change for node in variables for change in way(table, node, new)][:MOST_ADDITIONS]

@@ -16,6 +16,8 @@ from bayessem.spec.description.paths import loops_of
 from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.description.units import Scales, units_of
 from bayessem.spec.priors.feasibility import refuse_impossible
+from bayessem.syntax.scanner import quote
+from bayessem.syntax.statements import Lag
 
 _STAND_IN = "a stand-in for a value known from elsewhere"
 
@@ -115,8 +117,26 @@ def restrictions(draft: Draft) -> Iterator[Change]:
     if constant := [table.variance_rows[node] for node in sources if lacks_variance(table, node)]:
         yield Change(0.5, f"free {listed(table, constant)}", names_of(table, constant))
         return
+    yield from _carry_overs(patterns, moving)
     yield from _ties_within_groups(patterns, moving)
     yield from _of_single_parameters(draft, patterns, moving)
+
+
+def _carry_overs(patterns: Patterns, moving: set[int]) -> Iterator[Change]:
+    """Yield the changes that give a factor of one indicator an autoregression, which sets it apart from the error."""
+    table = patterns.table
+    for factor, item in patterns.sole_indicators.items():
+        if table.variance_rows[item] not in moving or not any(lag.steps for lag in table.blocks[factor.block].lags):
+            continue
+        lag = Lag(factor.name)
+        words = f"let {factor.name} carry over ({factor.name} ~ {lag.name})"
+        row = table.find(f"{factor.name}~{lag.name}{table.blocks[factor.block].suffix}")
+        if row is None:
+            yield Change(
+                1.2, words, line=f"{quote(factor.name)} ~ {lag.written(quote(factor.name))}", block=factor.block
+            )
+        elif table.constants.get(row) == 0:
+            yield Change(1.2, words, names_of(table, [row]))
 
 
 def _ties_within_groups(patterns: Patterns, moving: set[int]) -> Iterator[Change]:
@@ -218,6 +238,8 @@ def _variances(patterns: Patterns, node: Node, unit: float) -> Iterator[_Value]:
         yield _Value(cost, remark="no measurement error")
         yield _stand_in(cost * 1.1, unit**2 / 5)
         return
+    if any(table.blocks[part.block].lags for part in table.below(node)) and node not in table.latents:
+        yield _Value(1.28, remark="no stable differences between persons")
     growth_slopes = [factor for factor in table.latents if factor in patterns.slopes and factor.block == node.block]
     causes = {path.source for _, path in table.paths_to[node]}
     is_component = node in patterns.levels and node not in patterns.sole_indicators

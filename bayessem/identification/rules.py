@@ -28,6 +28,7 @@ SOURCES = {
     "Trait-method rule": "Eid 2000",
     "Simplex rule": "Heise 1969; Wiley and Wiley 1970",
     "Random intercept rule": "Hamaker, Kuiper and Grasman 2015",
+    "Yule-Walker rule": "Lütkepohl 2005, chapter 2",
     "Regression rule": _BOLLEN.format(4),
     "Acyclic rule": f"{_BOLLEN.format(4)}; {_BRUNNER}",
     "Bow-free rule": "Brito and Pearl 2002",

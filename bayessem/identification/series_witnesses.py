@@ -38,7 +38,10 @@ class SeriesGroup(WitnessGroup):
         self, table: Table, block: int, sample: Sample | None, linear: Sequence[Moment], schedule: Schedule | None
     ) -> None:
         super().__init__(table, block, sample, linear)
-        self._needed = distances_needed(table, block)
+        variables = table.blocks[block]
+        # With no distance to spare, unevenly spaced ones would have false second solutions.
+        has_no_spare = any(lag.variable in variables.latents for lag in variables.lags)
+        self._needed = distances_needed(table, block) + has_no_spare
         if sample:
             self._series = SeriesRows.of(table.blocks[block], self._rows, sample.cases[table.group_of(block)])
         else:
@@ -49,10 +52,13 @@ class SeriesGroup(WitnessGroup):
         self._moderators: set[str] = set()  # the covariates on which any covariance depends
 
     def covariances(self) -> Iterator[Moment]:
+        """Two rows of a person are two occasions of one series, unless the series restarts between them."""
+        has_restarts = self._series.codes.max() > self._rows.units[self._of_series].max()
+        replaced = set() if has_restarts else {self._of_series} - {self.blocks[0]}
         for moment in super().covariances():
             assert moment.witness
             is_occasional = moment.node.name in self._occasional and moment.other in self._occasional
-            if moment.witness.shared == self.blocks[0] or moment.witness.shared != self._of_series or not is_occasional:
+            if not (is_occasional and moment.witness.shared in replaced):
                 yield moment._replace(
                     witness=moment.witness._replace(unseen=self._unseen(moment.node.name, moment.other))
                 )

@@ -14,9 +14,11 @@ from typing import NamedTuple
 
 from bayessem.data.sample import Sample
 from bayessem.identification.cells import Cells, numerical_null_space, small_tables
+from bayessem.identification.distances import distances_in
 from bayessem.identification.features import Features
 from bayessem.identification.moments import Moment, is_linear, logistic_nodes, observable_moments, unseen_variances
 from bayessem.identification.null_space import Method, NullSpace
+from bayessem.identification.series_witnesses import distances_needed
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.paths import descendants_of
 from bayessem.spec.description.table import Node, Table
@@ -40,7 +42,8 @@ def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
         has_categories = any(outcome.levels for outcome in table.outcomes.values())
         return base.known_as("upper bound") if table.latents and has_categories else base
     if not is_linear(base.moments):
-        return base.known_as(_method_of_witnesses(base))
+        judged = base.known_as(_method_of_witnesses(base))
+        return replace(judged, rests_on_shape=True) if _is_too_short(base) else judged
     variances, confounded = variances_of_logits(table), _confounded(table)
     if not (variances or confounded):
         return base
@@ -60,6 +63,23 @@ def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
     return NullSpace(table, moments, method=method, rests_on_shape=_deficiency(table, moments) < most)
 
 
+def _is_too_short(base: NullSpace) -> bool:
+    """Whether the series would lack occasions for their typical dynamics, but for the shape that random ones give."""
+    table, covariances = base.table, [moment for moment in base.moments if not moment.sums]
+    if len(covariances) == len(base.moments) or base.directions:
+        return False
+    offered = {block: map(len, distances_in(covariances, block).values()) for block in table.lowest_blocks}
+    if all(max(counts, default=0) >= distances_needed(table, block) for block, counts in offered.items()):
+        return False
+    moving = (table.parameters[row] for row in NullSpace(table, covariances).moving())
+    return any(p.block in table.lowest_blocks or (p.op == "~1" and p.target in table.rv_nodes) for p in moving)
+
+
+def is_normal(table: Table) -> bool:
+    """Whether the variables, or their linear predictors, are jointly normal given the covariates."""
+    return not any(Features(table, block).is_curved for block in table.lowest_blocks)
+
+
 def _method_of_witnesses(base: NullSpace) -> Method:
     """Return how the rank of a witness design's moments relates to that of the whole distribution.
 
@@ -67,7 +87,7 @@ def _method_of_witnesses(base: NullSpace) -> Method:
     logit, might close what the moments leave open.
     """
     table = base.table
-    is_curved = any(Features(table, block).is_curved for block in table.lowest_blocks)
+    is_curved = not is_normal(table)
     if _confounded(table.given_slopes) or (is_curved and unseen_variances(table)):
         return "upper bound"
     return "lower bound" if base.directions and (is_curved or variances_of_logits(table.given_slopes)) else "exact"

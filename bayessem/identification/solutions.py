@@ -14,11 +14,12 @@ from flint import nmod_mat
 
 from bayessem.common.arrays import Floats
 from bayessem.identification.alternatives import alternatives_to, is_proven_unique
+from bayessem.identification.counting import counts_of
 from bayessem.identification.equations import equations_of
 from bayessem.identification.moments import is_linear
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.numeric import MomentMap
-from bayessem.identification.shapes import variances_of_logits
+from bayessem.identification.shapes import is_normal, variances_of_logits
 from bayessem.spec.description.reflections import Reflection, flipped_rows, reflections
 from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
@@ -42,7 +43,10 @@ def solutions_of(spec: Specification, null_space: NullSpace, time_limit: float =
     table, started = spec.table, time.monotonic()
     if null_space.directions:
         return Solutions("infinite")
-    if not (null_space.is_exact and is_linear(null_space.moments)):
+    is_of_series = counts_of(table, null_space.moments).basis == "series"
+    # A selection of cumulants might have solutions that the whole distribution has not.
+    is_complete = is_normal(table) if is_of_series else is_linear(null_space.moments)
+    if not (null_space.is_exact and is_complete):
         return Solutions("unknown")
     is_proven = is_proven_unique(table, null_space.moments)
     if table.classes:
@@ -56,12 +60,17 @@ def solutions_of(spec: Specification, null_space: NullSpace, time_limit: float =
         return Solutions("unknown")
     if example := _second_solution(spec, null_space, started + min(time_limit * 0.1, 1)):
         return Solutions("several", example)
-    # The equations do not know that a latent response has a positive SD, so its mirror images count too.
-    mirror_images = 2 ** _effective(table, reflections(table, nodes=[*table.latents, *table.threshold_rows]))
-    if _count(null_space, time_limit * 0.5) == mirror_images:
+    if is_of_series:  # whose equations are not written down
+        return Solutions("unknown")
+    if _count(null_space, time_limit * 0.5) == 2 ** _effective(table, _mirror_images(table)):
         return _single(table)
     example = _second_solution(spec, null_space, started + time_limit, seed=1)
     return Solutions("several", example) if example else Solutions("unknown")
+
+
+def _mirror_images(table: Table) -> list[Reflection]:
+    """The equations do not know that a latent response has a positive SD, so its mirror images count too."""
+    return reflections(table, nodes=[*table.latents, *table.threshold_rows])
 
 
 def _single(table: Table) -> Solutions:
@@ -102,6 +111,9 @@ def _second_solution(
     parameters = [table.parameters[row] for row in table.independent]
     kinds = np.array([parameter.kind for parameter in parameters])
 
+    flipped = {row for reflection in _mirror_images(table) for row in flipped_rows(table, reflection)}
+    is_signless = np.isin(table.independent, list(flipped))
+
     def random_point(spread: float) -> Floats:
         x = rng.choice([-1, 1], len(kinds)) * rng.uniform(0.3, 0.9, len(kinds)) * spread
         x[kinds == "thresholds"] = [int(p.rhs.removeprefix("t")) / 2 - 1 for p in parameters if p.kind == "thresholds"]
@@ -123,7 +135,8 @@ def _second_solution(
             second, error = mapping.solve(start, mapping.moments(first))
             # Where the Jacobian is nearly singular, a small error does not show that a solution is near.
             is_exact = error < 1e-11 and np.linalg.svd(mapping.jacobian(second), compute_uv=False)[-1] > 1e-5
-            if is_exact and mapping.margins(second).min() >= 0 and np.abs(np.abs(second) - np.abs(first)).max() > 1e-3:
+            distance = np.abs(np.where(is_signless, np.abs(second) - np.abs(first), second - first)).max()
+            if is_exact and mapping.margins(second).min() >= 0 and distance > 1e-3:
                 return by_name(first), by_name(second)
             if time.monotonic() > deadline:
                 break

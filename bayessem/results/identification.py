@@ -8,9 +8,11 @@ from bayessem.common.errors import counted, listing
 from bayessem.identification.argument import argument_for
 from bayessem.identification.causes import Problem, problems_of
 from bayessem.identification.counting import counts_of
+from bayessem.identification.distances import may_have_aliases
 from bayessem.identification.drafts import Draft
 from bayessem.identification.functions import identified_functions
 from bayessem.identification.moments import Moment, is_linear
+from bayessem.identification.null_space import NullSpace
 from bayessem.identification.redesigns import redesigns_of
 from bayessem.identification.repairs import Repair, repairs_of
 from bayessem.identification.solutions import Solutions, Verdict, solutions_of
@@ -252,6 +254,7 @@ class Identification(Shown):
             Paragraph(_headline(self), strong=True),
             *_counting(self),
             *describe_method(self),
+            *_aliases(self._draft.null_space),
             *(_trouble(self) if self.deficiency else _solutions(self, self._draft.null_space.moments)),
         ]
 
@@ -284,12 +287,31 @@ def describe_method(result: Identification) -> Iterator[Element]:
             "The rank is that of the means and covariances of a few cases, at several rows of the covariates, and of "
             "third and fourth cumulants where the variables are not normal. No counting rule applies."
         )
+    if result.counts.basis == "series":
+        yield Paragraph(
+            "The rank is that of the means, and of the covariances at the distances in time that the data offer. "
+            "Random lagged effects and variances add third and fourth cumulants. No counting rule applies."
+        )
     if result.method != "exact":
         yield Paragraph(_METHODS[result.method])
-    if result.rests_on_shape:
+    if result.rests_on_shape and result.counts.basis == "series":
+        yield Paragraph(
+            "With the same dynamics in every person, the series would have too few occasions. Only the assumed normal "
+            "shape of the persons' differences decides, so expect it to be weak. More occasions would mend it."
+        )
+    elif result.rests_on_shape:
         yield Paragraph(
             "With probit items and linear mediators, more would be unidentified. That part rests on the assumed shape "
             "of a distribution alone, so expect it to be weak even in a large sample. More indicators would mend it."
+        )
+
+
+def _aliases(null_space: NullSpace) -> Iterator[Element]:
+    if may_have_aliases(null_space.table, null_space.moments):
+        yield Paragraph(
+            "The intervals are equal, and the processes can cycle. A cycle that makes one more whole turn in each "
+            "interval is an alias, which may fit as well. A fit looks for it, and then gives the status ambiguous. "
+            "Unequal intervals would rule it out."
         )
 
 
@@ -312,7 +334,7 @@ def _counting(result: Identification) -> Iterator[Element]:
 
 
 def _solutions(result: Identification, moments: Sequence[Moment]) -> Iterator[Element]:
-    if not is_linear(moments):  # no search is made, and the headline has said enough
+    if not is_linear(moments) and result.solutions == "unknown":  # the headline has said enough
         return
     is_searched = result.method == "exact"
     yield Paragraph(
