@@ -85,7 +85,7 @@ def _can_be_negative(table: Table, priors: Mapping[int, Assignment], row: int) -
     if row in table.constants and not table.parameters[row].slope:
         return table.constants[row] < 0
     lead = table.forms[row].copied_row
-    return lead is None or priors[lead].prior.support[0] < 0
+    return lead is None or lead not in priors or priors[lead].prior.support[0] < 0
 
 
 def _check_moments(table: Table) -> None:
