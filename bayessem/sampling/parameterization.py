@@ -388,7 +388,8 @@ class Transform:
         leads = lead_variances(self.table, members)
         small_sds = {node: self._small_sds[lead] for node, lead in leads.items() if lead in self._small_sds}
         if len(by_partials) == len(members.cells):
-            members = members.with_last(small_sds)  # or the others' partial correlations would follow their wide ones
+            # The less well measured come later, or the others' partial correlations would follow their wide ones.
+            members = members.with_last(self.table.rv_nodes).with_last(self.table.slope_nodes).with_last(small_sds)
         sds = [self._sd(node) for node in members.nodes]
         factor: list[list[Any]] = []
         eta = next((prior.arguments[0] for prior in stated.values() if prior.family == "lkj"), 1.0)
