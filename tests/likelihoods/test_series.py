@@ -21,7 +21,9 @@ def dense_covariance(paths, covariances, observed, burn_in=BURN_IN):
     names = list(dict.fromkeys([*observed, *(name for key in (*paths, *covariances) for name in key[:2])]))
     length, unit = burn_in + OCCASIONS, dict(zip(names, np.eye(len(names)), strict=True))
     effects = sum(b * np.kron(np.outer(unit[y], unit[x]), np.eye(length, k=-lag)) for (y, x, lag), b in paths.items())
-    noise = sum(s * np.maximum(np.outer(unit[a], unit[b]), np.outer(unit[b], unit[a])) for (a, b), s in covariances.items())
+    noise = sum(
+        s * np.maximum(np.outer(unit[a], unit[b]), np.outer(unit[b], unit[a])) for (a, b), s in covariances.items()
+    )
     total = np.linalg.inv(np.eye(len(names) * length) - effects)
     kept = total[[k * length + t for k in range(len(observed)) for t in range(burn_in, length)]]
     return kept @ np.kron(noise, np.eye(length)) @ kept.T
@@ -121,7 +123,9 @@ SERIES = {
 def test_one_series_has_the_density_of_all_its_values(name):
     case = SERIES[name]
     rows = untidy(1, case.observed, seed=3)
-    expected = dense_loglik(rows, case.observed, case.means, dense_covariance(case.paths, case.covariances, case.observed))
+    expected = dense_loglik(
+        rows, case.observed, case.means, dense_covariance(case.paths, case.covariances, case.observed)
+    )
     assert bs.Model(case.text, rows, time="t").loglik(case.values) == pytest.approx(expected, abs=1e-8)
 
 
@@ -181,7 +185,9 @@ def test_the_reverse_pass_gives_the_gradient(name):
     point = values[list(table.independent)]
     steps = 1e-6 * np.eye(len(point))
     (_,), (gradient,) = target.evaluate(point[None])
-    assert gradient == pytest.approx((target.evaluate(point + steps)[0] - target.evaluate(point - steps)[0]) / 2e-6, abs=1e-5)
+    assert gradient == pytest.approx(
+        (target.evaluate(point + steps)[0] - target.evaluate(point - steps)[0]) / 2e-6, abs=1e-5
+    )
 
 
 def test_unstable_coefficients_have_no_likelihood():

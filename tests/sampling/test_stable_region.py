@@ -82,7 +82,9 @@ def test_only_what_leads_back_to_itself_and_is_not_random_is_restricted():
 
 def test_a_random_walk_has_the_exact_posterior():
     y = np.random.default_rng(4).normal(size=60).cumsum()
-    fit = bs.fit("y ~ a*lag(y); y ~ 0*1; y ~~ 1*y", pd.DataFrame({"y": y, "t": range(60)}), time="t", draws=2000, seed=1)
+    fit = bs.fit(
+        "y ~ a*lag(y); y ~ 0*1; y ~~ 1*y", pd.DataFrame({"y": y, "t": range(60)}), time="t", draws=2000, seed=1
+    )
     a = np.linspace(0.6, 1, 4000, endpoint=False)
     log_posterior = stats.norm.logpdf(a) + stats.norm.logpdf(y[0], scale=(1 - a * a) ** -0.5)
     log_posterior += stats.norm.logpdf(y[1:, None] - a * y[:-1, None]).sum(axis=0)
