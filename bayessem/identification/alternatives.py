@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from bayessem.common.arrays import Floats
+from bayessem.identification.aliases import aliases_of
 from bayessem.identification.argument import argument_for, verdict_of
 from bayessem.identification.determined import determined_moments
-from bayessem.identification.distances import at_one_time, over_time
+from bayessem.identification.distances import at_one_time, may_have_aliases, over_time
 from bayessem.identification.moments import Moment, is_linear, observable_moments
 from bayessem.identification.numeric import MomentMap
 from bayessem.spec.building.moderation import linear_part
@@ -45,6 +46,8 @@ def is_proven_unique(table: Table, moments: Sequence[Moment]) -> bool:
 
 def may_have_alternatives(table: Table, moments: Sequence[Moment], has_ridge: bool) -> bool:
     """Whether a search is worth its time. A model is judged by its linear part, as if its outcomes were normal."""
+    if may_have_aliases(table, moments) and not has_ridge:
+        return True
     if (has_ridge and not loops_of(table)) or table.classes or table.rotations:  # the last two have countless labels
         return False
     if table.rv_nodes:  # the search is slow here, and second solutions come from loops
@@ -73,6 +76,8 @@ def alternatives_to(spec: Specification, moments: Sequence[Moment], values: Floa
     Groups that share no parameter are searched side by side, and each result differs from `values` in one of them.
     """
     table = spec.table
+    for alias in aliases_of(spec, moments, values):
+        yield from _polished(spec, moments, table.independent, alias.values, values)
     # Saturated means restrict nothing, and large ones would slow the search. They are fitted afterwards.
     intercepts = [row for row in table.independent if table.parameters[row].op in ("~1", "|")]
     if len(intercepts) != sum(moment.kind == "mean" for moment in moments) or not is_linear(moments):

@@ -213,7 +213,10 @@ def _related(patterns: Patterns) -> Iterator[tuple[float, list[int]]]:
 
 def _values(patterns: Patterns, parameter: Parameter, units: Mapping[Node, float]) -> Iterator[_Value]:
     table, source, target = patterns.table, parameter.source, parameter.target
-    if parameter.kind == "variances":
+    if parameter.kind == "variances" and parameter.is_of_change:
+        if any(path.source_variable != parameter.target_variable for _, path in table.paths_to[target]):
+            yield _Value(1.3, remark="no noise of its own")
+    elif parameter.kind == "variances":
         yield from _variances(patterns, target, units[target])
     elif parameter.kind == "covariances":
         cost = 0.9 if table.rows_by_name[parameter.name] in patterns.crossed else 1.1

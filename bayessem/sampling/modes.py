@@ -17,6 +17,7 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.identification.alternatives import alternatives_to, may_have_alternatives
+from bayessem.identification.determined import determined_moments
 from bayessem.identification.moments import observable_moments
 from bayessem.kernels.parts import Part
 from bayessem.sampling.category_odds import category_odds_at
@@ -233,7 +234,8 @@ class ModeSearch:
         is_constrained = table.inequalities or any(np.isfinite(prior.support).any() for prior in priors)
         if not (self.density.parts and is_constrained):
             return
-        moments = observable_moments(table)
+        is_series = any(block.lags for block in table.blocks)
+        moments = determined_moments(table, None) if is_series else observable_moments(table)
         if not may_have_alternatives(table, moments, False):
             return
         for solution in alternatives_to(self.spec, moments, unconstrained):

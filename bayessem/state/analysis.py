@@ -25,6 +25,7 @@ from bayessem.posterior.derived.classes import probabilities_of
 from bayessem.posterior.derived.estimates import Derivations, Estimates
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification import conflict
+from bayessem.posterior.identification.aliasing import Aliasing
 from bayessem.posterior.identification.ambiguity import Ambiguity, ambiguity_of, differing
 from bayessem.posterior.identification.bounds import IdentifiedSet, central_values
 from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes
@@ -127,9 +128,16 @@ class Analysis:
         if not (self.is_assessed and self._may_have_alternatives):
             return None
         with single_threaded_blas():
-            return ambiguity_of(
-                self.posterior, self.null_space, self.likelihood, self._best, partial(as_stated, self.posterior.spec)
-            )
+            stated = partial(as_stated, self.posterior.spec)
+            return ambiguity_of(self.posterior, self.null_space, self.likelihood, self._best, stated, self._aliasing)
+
+    @cached_property
+    def _aliasing(self) -> Aliasing:
+        def maximized(start: Floats) -> Floats:
+            spec, rows = self.posterior.spec, sum(self.sample.sizes)
+            return evaluation.best_fit(spec, self._parts, rows, start[:, None]) if self._parts else start
+
+        return Aliasing(self.posterior, self.null_space.moments, self.likelihood, self._best, maximized)
 
     @cached_property
     def _may_have_alternatives(self) -> bool:
@@ -197,6 +205,8 @@ class Analysis:
         ]
         if self.is_assessed:
             cautions += ties_passed_over(self.posterior, self.likelihood)
+        if self.is_assessed and self._may_have_alternatives:
+            cautions += self._aliasing.cautions
         return cautions
 
     @cached_property

@@ -15,6 +15,7 @@ from bayessem.identification.null_space import NullSpace
 from bayessem.identification.numeric import MomentMap
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
+from bayessem.posterior.identification import aliasing
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.identification.errors import LikelihoodErrors
 from bayessem.posterior.relabelling import facing
@@ -52,6 +53,7 @@ class Ambiguity:
     solutions: Posterior
     null_space: NullSpace
     likelihood: Likelihood
+    aliasing: str = ""  # in words, if some of the solutions are a cycle's aliases, which may fit only about as well
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -98,7 +100,8 @@ class Ambiguity:
         is_pair = values.shape[1] == 2
         statement = (
             f"The fit is ambiguous: {'a second solution fits' if is_pair else 'other solutions fit'} these data "
-            f"exactly as well, so they cannot decide {listing(self.frame.index)}, whose estimates may show only one. "
+            f"{'about' if self.aliasing else 'exactly'} as well, so they cannot decide {listing(self.frame.index)}, "
+            "whose estimates may show only one. "
             f"{spec.table.parameters[cut.row].name} is {values[cut.row, 0]:.3g} in the first solution and "
             f"{values[cut.row, cut.solution]:.3g} in {'the second' if is_pair else 'another'}."
         )
@@ -108,6 +111,8 @@ class Ambiguity:
         advice = f"To keep the first, add {'; '.join(self.constraints)} to the model's text."
         if is_pair:
             advice += " The opposite inequality keeps the second."
+        if self.aliasing:
+            statement, advice = f"{statement} {self.aliasing}", f"{aliasing.ADVICE} {advice}"
         return Finding("ambiguous", tuple(self.frame.index), statement, advice)
 
 
@@ -123,6 +128,7 @@ def ambiguity_of(
     likelihood: Likelihood,
     best: Floats,
     as_stated: Callable[[Floats], Floats],
+    aliases: aliasing.Aliasing,
 ) -> Ambiguity | None:
     """Return None unless the model allows two solutions that differ in a locally identified parameter.
 
@@ -138,14 +144,18 @@ def ambiguity_of(
     sizes = np.abs(best) + [spec.unit(row) for row in range(len(best))]
     fixed = np.setdiff1d(table.free, null_space.moving())
     kept = [best] if _is_supported(spec, best) else []
-    for alternative in alternatives_to(spec, null_space.moments, best):
+    of_aliases = [alias.values for alias in aliases.aliases]
+    for alternative in of_aliases or alternatives_to(spec, null_space.moments, best):
         values = as_stated(facing(spec, alternative, best[:, None]).values)
         is_new = all((np.abs(values - other) > APART * sizes)[fixed].any() for other in kept)
         if is_new and (mapping.margins(mapping.point(values)) >= slack).all() and _is_supported(spec, values):
             kept.append(np.where(np.abs(values - best) > SAME * sizes, values, best))
     if len(kept) < 2:
         return None
-    return Ambiguity(Posterior(spec, _stable_first(spec, np.array(kept).T)[:, None], {}), null_space, likelihood)
+    if of_aliases:  # the slowest cycle comes first
+        kept.sort(key=aliases.highest_frequency)
+    solutions = Posterior(spec, _stable_first(spec, np.array(kept).T)[:, None], {})
+    return Ambiguity(solutions, null_space, likelihood, aliases.statement)
 
 
 def _is_supported(spec: Specification, values: Floats) -> bool:
