@@ -21,7 +21,7 @@ from bayessem.likelihoods.general.variables import Variables
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.traversal.polynomials import Polynomial
 from bayessem.spec.traversal.recursion import Step
-from bayessem.syntax.moderation import log_sd
+from bayessem.syntax.moderation import expected_value, log_sd
 
 # From the outcomes, the belief and the next state's forms, to the outcomes' log-density and the belief given them.
 type Update = Callable[["OtherOutcomes", Belief, Sequence[Polynomial]], tuple[Any, Belief]]
@@ -120,5 +120,5 @@ def _in_fewest_unknowns(predictors: dict[str, Polynomial], belief: Belief) -> di
     if len(varying) >= len(symbols) or any(map(_is_curved, varying.values())):
         return predictors
     for name, form in varying.items():
-        belief.add(name, form.without(()), 0.0)
-    return predictors | {name: Polynomial.of(name) + form.constant for name, form in varying.items()}
+        belief.add(expected_value(name), form.without(()), 0.0)
+    return predictors | {name: Polynomial.of(expected_value(name)) + form.constant for name, form in varying.items()}

@@ -52,7 +52,7 @@ def correction(at_values: Nesting, values: Floats, above: Floats | None, draws: 
             f"This log-likelihood is estimated by a particle filter, with a standard error of {error:.2g}. "
             "Do not read a smaller difference from it. A fit's draws do not depend on that filter."
         )
-    return terms
+    return np.nan_to_num(terms) if draws > 1 else terms  # the other draws may imply a distribution where it does not
 
 
 def measured_correction(at_values: Nesting, values: Floats, above: Floats | None, goal: float) -> Correction:
