@@ -6,6 +6,7 @@ effect is E Y(1, 0) - E Y(0, 0), and the natural indirect one E Y(1, 1) - E Y(1,
 Each of these worlds is one run of `spec/traversal/recursion.py`, from the top level down. All worlds, at every draw,
 have the same simulated cases. A case has the covariates of one row of the sample, and innovations at each level from
 scrambled Sobol points, so the means average over the clusters' effects too. The outcome's noise is integrated out.
+In a series a case is one occasion, whose lags come from their stationary distribution, given the person's effects.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -20,6 +21,7 @@ from scipy.special import ndtri
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, filled
 from bayessem.likelihoods.families.family import Given
+from bayessem.likelihoods.general.series.split import first_state
 from bayessem.posterior.derived.responses import Response, Uniforms, response_of
 from bayessem.spec.building.moderation import causes_in
 from bayessem.spec.description.paths import reached
@@ -161,7 +163,14 @@ class Counterfactuals:
             parents[path.target] += [*table.rv_parts(path), *table.multiplied_parts(path)]
         for _, variance in table.random_variances:
             parents[Node(variance.block, log_sd(variance.lhs))] += table.rv_parts(variance)
+        for lag in self._lags:  # whose distribution the random lagged effects and variances set
+            random_rows = (row for _, row in (*table.slopes, *table.random_variances) if row.block == lag.block)
+            parents[lag] = [part for row in random_rows for part in table.rv_parts(row)]
         return parents | self._inputs_of_observations
+
+    @cached_property
+    def _lags(self) -> list[Node]:
+        return [Node(number, lag.name) for number in self._blocks for lag in self.table.blocks[number].lags]
 
     def _with_fellows(self, nodes: set[Node]) -> set[Node]:
         """Add the modelled covariates of any block that has one among these. Each one's shape presumes the others."""
@@ -203,6 +212,7 @@ class Counterfactuals:
         columns = dict.fromkeys(response_of(self.table, name).column for name in mediators)
         keys: list[Any] = ["row", *((column, use) for column in columns for use in Uniforms._fields)]
         keys += [node for node in self._ancestors if node in self.table.variance_rows]
+        keys += self._lags
         return dict(zip(keys, qmc.Sobol(len(keys), rng=0).random(POINTS).T.clip(1e-9, 1 - 1e-9), strict=True))
 
     @cached_property
@@ -288,9 +298,19 @@ class Counterfactuals:
         for traversal in equations.traversals:
             names = traversal.table.blocks[traversal.number].covariates
             covariates = {name: world.wholes.get(name, 0.0) for name in names}
+            covariates |= self._drawn_lags(traversal.number, world, held)
             settle = partial(self._settle, world, traversal.number, needed, held, frozen)
             above = traversal.handed_down(traversal.run(equations.values, covariates, 1.0, settle, above), above)
         return world
+
+    def _drawn_lags(self, block: int, world: _World, held: Setting) -> dict[str, Any]:
+        noise = {lag.name: ndtri(self._uniforms[lag]) for lag in self._lags if lag.block == block}
+        if not noise:
+            return {}
+        whole_model = Recursion(self.table, block)
+        above = {name: world.wholes.get(name, 0.0) for name in whole_model.from_above}
+        drawn = first_state(whole_model, self.values, above, noise)
+        return {name: held.get(Node(block, name), value) for name, value in drawn.items()}
 
     def _settle(
         self, world: _World, block: int, needed: Collection[Node], held: Setting, frozen: Mapping[Node, Any], step: Step

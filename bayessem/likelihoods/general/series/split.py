@@ -12,7 +12,9 @@ from typing import Any
 from bayessem.kernels.program import sqrt
 from bayessem.likelihoods.general.elimination import Factor, substituted
 from bayessem.likelihoods.general.series.belief import Belief
+from bayessem.spec.traversal.dynamics import first_covariance, transition_of
 from bayessem.spec.traversal.polynomials import Polynomial
+from bayessem.spec.traversal.recursion import Recursion
 from bayessem.spec.traversal.square_matrices import Matrix, matrix_sum, product, symmetric_product
 
 _LEAST_VARIANCE = 1e-24
@@ -88,3 +90,12 @@ class Split:
         whole = {name: form + Polynomial.of(name) for name, form in self.forms.items()}
         named = {name: substituted(form, whole) for name, form in forms.items()}
         return belief_about({symbol: Polynomial.of(symbol) for symbol in self.symbols} | named, joint)
+
+
+def first_state(
+    recursion: Recursion, values: Any, above: Mapping[str, Any], noise: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the lags of a series' first occasion, as smooth functions of standard normal `noise` for each."""
+    covariance = first_covariance(recursion, transition_of(recursion, values, above))
+    split = Split(Belief(list(noise), [0.0] * len(noise), covariance), dict.fromkeys(noise, 1.0))
+    return split.at({standard(name): z for name, z in noise.items()})
