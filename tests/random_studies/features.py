@@ -387,6 +387,70 @@ def frequency_weights(plan, rng):
     plan.options["frequency_weights"] = "times"
 
 
+# Time
+
+
+def with_times(plan, intervals):
+    """Each school has a series. With no levels, each group has one."""
+    owner = plan.design.get("school", plan.design.get("site", np.zeros(plan.size)))
+    plan.intervals = np.where(np.append(True, owner[1:] != owner[:-1]), np.inf, intervals)
+    plan.design["day"] = pd.Series(np.nan_to_num(plan.intervals, posinf=1)).groupby(owner).cumsum().to_numpy()
+    plan.options["time"] = "day"
+
+
+def carrying_over(plan, carry, carries_effects):
+    """Give the focus an autoregression, or a new outcome if it has no normal latent value. Return the name."""
+    name = plan.focus[0]
+    if plan.variables[name].family not in (NORMAL, FAMILIES["probit"], FAMILIES["censored"]):
+        name, plan.variables["mood"] = "mood", Variable()
+    plan.variables[name].carry, plan.variables[name].carries_effects = carry, carries_effects
+    return name
+
+
+@feature(0.06)
+def series(plan, rng):
+    """The focus is lagged, which may be a factor."""
+    with_times(plan, 1.0)
+    name = carrying_over(plan, pick(rng, [0.4, 0.4, -0.3, 0.85]), carries_effects=True)
+    plan.state(name, "~", f"lag({name})")
+    if rng.random() < 0.2:
+        plan.state(name, "~", f"lag({name},2)")
+
+
+@feature(0.02, "series", "two_levels")
+def random_dynamics(plan, rng):
+    name = next(name for name, variable in plan.variables.items() if variable.carry is not None)
+    plan.variables[name].carry = np.clip(0.3 + pick(rng, [0.2, 0.02]) * plan.by_cluster(rng), -0.9, 0.9)
+    plan.state(name, "~", f"lag({name})", 'rv("inertia")*')
+    plan.state("inertia", "~~", "inertia", level=2)
+
+
+@feature(0.03, "series")
+def absent_occasions(plan, rng):
+    with_times(plan, rng.geometric(0.6, plan.size))
+    if rng.random() < 0.5:
+        plan.design["day"] = (pd.Timestamp("2024-01-01") + pd.to_timedelta(plan.design["day"], unit="D")).astype(str)
+
+
+@feature(0.03)
+def residual_lag(plan, rng):
+    """Around a trend."""
+    with_times(plan, 1.0)
+    name = carrying_over(plan, pick(rng, [0.5, -0.3]), carries_effects=False)
+    plan.variables[name].intercept += plan.design["day"] / plan.design["day"].max()
+    plan.state(name, "~", "day")
+    plan.state(name, "~", f"lag(residual({name}))")
+
+
+@feature(0.03)
+def continuous_time(plan, rng):
+    unit = pick(rng, [1.0, 60.0])
+    with_times(plan, rng.gamma(2, 0.5, plan.size))
+    name = carrying_over(plan, pick(rng, [0.4, 0.8]), carries_effects=False)
+    plan.design["day"] = unit * plan.design["day"]
+    plan.state(f"change({name})", "~", name)
+
+
 # Untidy data
 
 
@@ -427,15 +491,18 @@ def wild_origins(plan, rng):
 
 SUBJECTS = {"factor", "growth", "efa", "several_outcomes", "one_outcome"}
 SURVEYS = {"survey_clusters", "survey_weights"}
+DYNAMICS = {"series", "residual_lag", "continuous_time"}
 
 # No feature on the left is drawn with one on the right.
 APART = [
     *(({first}, {second}) for first, second in combinations(SUBJECTS, 2)),
     ({"crossed"}, {"three_levels"}),
+    *(({first}, {second}) for first, second in combinations(DYNAMICS, 2)),
     # docs/designs.md lists these as refused.
     ({"two_levels"}, SURVEYS),
     ({"classes"}, {"groups", "two_levels", "efa"} | SURVEYS),
     ({"efa"}, {"moderated_sd", "random_slope", "random_variance", "slope_of_an_outcome"}),
+    (DYNAMICS, {"classes", "frequency_weights", "efa", "moderated_sd"} | SURVEYS),
 ]
 
 

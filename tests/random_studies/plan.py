@@ -73,6 +73,8 @@ class Variable:
     effects: dict[str, Any] = field(default_factory=dict)  # by predictor; "a:b" is a product
     family: Family = NORMAL
     is_latent: bool = False
+    carry: Any = None  # the autoregression for one unit of time, of its residual or else of all but its intercept
+    carries_effects: bool = False
 
 
 @dataclass
@@ -88,6 +90,7 @@ class Plan:
     focus: list[str] = field(default_factory=list)  # the outcomes or factors that the study is about
     same_unit: list[str] = field(default_factory=list)  # columns that the model compares directly
     interactions: list[str] = field(default_factory=list)
+    intervals: np.ndarray | None = None  # the time before each row; infinite where a series begins
     afterwards: list[Callable[[Study], Study]] = field(default_factory=list)  # edits that need the data
 
     @property
@@ -128,6 +131,14 @@ class Plan:
         """Return for each row its cluster's standard normal value."""
         return rng.normal(size=self.cluster.max() + 1)[self.cluster]
 
+    def carried_over(self, shocks: np.ndarray, carry: Any) -> np.ndarray:
+        """Return a stationary autoregression at the rows' times."""
+        kept = np.where(np.isinf(self.intervals), 0.0, carry ** np.nan_to_num(self.intervals, posinf=1))
+        values = shocks * np.sqrt((1 - kept**2) / (1 - carry**2))
+        for row in range(1, self.size):
+            values[row] += kept[row] * values[row - 1]
+        return values
+
     def carry_out(self, rng: np.random.Generator) -> Study:
         columns = self.covariates | self.design
 
@@ -141,7 +152,11 @@ class Plan:
             predictor = np.zeros(self.size) + variable.intercept
             for cause, effect in variable.effects.items():
                 predictor += effect * value_of(cause)
-            recorded, acting = variable.family.draw(predictor, variable.sd, rng)
+            sd = variable.sd
+            if variable.carry is not None:  # the family then only records the value
+                mean = np.zeros(self.size) + (variable.intercept if variable.carries_effects else predictor)
+                predictor, sd = mean + self.carried_over(rng.normal(predictor - mean, sd), variable.carry), 0.0
+            recorded, acting = variable.family.draw(predictor, sd, rng)
             if not variable.is_latent:
                 columns[name] = recorded
             return acting
