@@ -52,6 +52,7 @@ nav:
       - designs.md
       - missing.md
       - multilevel.md
+      - crossed.md
       - interaction.md
       - exploratory.md
       - classes.md

@@ -24,6 +24,7 @@ def missing_at_random(frame, rng):
 
 # The default prior often draws an SD near zero, whose fit is slow. The sampler treats a normal as it does the default.
 NORMAL_SDS, GAMMA_SDS = {"sds": "normal(1, 0.3)"}, {"sds": "gamma(4, 4)"}
+CROSSED = {"cluster": ["person", "item"], "crossed": True, "cluster_size": (6, 12)}
 FOUR = "f =~ x1 + x2 + x3 + x4"
 LOCATED, SPREAD = {"intercepts": "normal(0.5, 0.5)"}, {"intercepts": "normal(0.5, 0.5)", "sds": "gamma(6, 8)"}
 FAMILIES = {
@@ -136,6 +137,26 @@ KINDS = {
         "priors": NORMAL_SDS,
         "gaps": {"v": 0.15},
         "n": 178,
+    },
+    "crossed": {
+        "model": 'level: 1\n y ~ rv("s")*x\nlevel: person\n y ~~ s\nlevel: item\n y + s ~ w\n y ~~ 0*s',
+        **CROSSED,
+        "priors": {"y~~y[1]": "normal(1, 0.3)[sd]", "sds": "normal(0, 0.7)"},
+        "n": 144,
+    },
+    "crossed-intercepts": {
+        "model": "level: 1\n y ~ x\nlevel: person\n y ~~ y\nlevel: item\n y ~ w",
+        **CROSSED,
+        "priors": {"y~~y[1]": "normal(1, 0.3)[sd]"},
+        "n": 144,
+    },
+    "crossed-logit": {
+        "model": "level: 1\n y ~ x\nlevel: person\n y ~~ y\nlevel: item\n y ~ w",
+        **CROSSED,
+        "ordered": {"y": [0, 1]},
+        "link": "logit",
+        "priors": {"regressions": "normal(0, 0.7)", "thresholds": "normal(0, 0.7)", "sds": "normal(0, 1)"},
+        "n": 144,
     },
     "location-scale": {
         "model": 'level: 1\n y ~ x\n y ~~ rv("v")*y\n sd(y) ~ x\nlevel: 2\n y + v ~ w\n y ~~ v',

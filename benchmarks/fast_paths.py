@@ -90,6 +90,13 @@ CASES = {
         SLOPE_VALUES,
         20,
     ),
+    "crossed": Case(
+        "Two crossed intercepts, 150 by 20 clusters, 3,000 rows",
+        levels("y0 ~ x", "y0 ~ w", "y0 ~ z"),
+        3000,
+        THREE | {"crossed": True},
+        cluster_size=(20, 150),
+    ),
     "two_factors": Case("10 items on 2 factors, 500 rows", factors(2, 5), 500, {"ordered": items(10)}),
     "logit": Case("20 logit items, 500 rows", factors(1, 20), 500, {"ordered": items(20, 2), "link": "logit"}),
     "count": Case("A count on 4 covariates, 1,000 rows", "y0 ~ a + b + c + d", 1000, {"family": {"y0": "poisson"}}),

@@ -137,6 +137,9 @@ def checked_cases(
         split = [name for name in names_in(roles[: level - 1]) if name in here]
         check_split(cases.at_level(level), split, where, _heading(level, options))
     cases = spread_to_clusters(cases, roles, where, options)
+    if cases.crossed:  # a covariate of level 1 may describe the clusters of one classification
+        covariates = list(dict.fromkeys(name for level_roles in roles for name in level_roles.covariates))
+        check_spread(covariates, cases.take(covariates), where)
     for level, names in variables_by_lowest_level(roles).items():
         if level > 1 and names:
             check_spread(names, by_cluster(cases.at_level(level), names), where)

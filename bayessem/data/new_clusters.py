@@ -56,9 +56,11 @@ def resampled_clusters(
 ) -> tuple[Codes, list[Codes]]:
     """Draw whole outermost clusters until there are n rows. Return each row's original, and the new clusters.
 
-    Of crossed classifications, the one with the most clusters is drawn, and the others stay as they are.
+    Of crossed classifications, the one with the series or else the most clusters is drawn. The others stay.
     """
-    drawn = int(np.argmax([codes.max() for codes in clusters])) if table.is_crossed else len(clusters) - 1
+    drawn = len(clusters) - 1
+    if table.is_crossed:
+        drawn = 0 if table.is_dynamic else int(np.argmax([codes.max() for codes in clusters]))
     rows_in_data = len(clusters[drawn])
     members = np.split(np.argsort(clusters[drawn], kind="stable"), np.cumsum(np.bincount(clusters[drawn]))[:-1])
     picked = [members[cluster] for _ in range(n // rows_in_data + 1) for cluster in rng.permutation(len(members))]

@@ -62,7 +62,12 @@ def with_new_times(cases: Cases, options: Options, design: Design, intervals: Fl
     trends = {options.restart: columns[DAY] + 1} if options.restart else {}
     for name, trend in (trends | {str(options.time): times}).items():
         columns |= {column: trend for column in (name, coefficient_column(name)) if column in cases.columns}
-    return _with_columns(cases, columns | {TIME: times, SERIES: series, OCCASION: places})
+    follows_time = {options.restart: columns.get(DAY), options.time: times}
+    crossed = tuple(
+        pd.Categorical(follows_time[name]) if name in follows_time else labels
+        for name, labels in zip(options.crossed, cases.crossed, strict=True)
+    )
+    return _with_columns(replace(cases, crossed=crossed), columns | {TIME: times, SERIES: series, OCCASION: places})
 
 
 def time_columns(cases: Cases, options: Options, design: Design) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class Features:
         traversals = traversals_of(table, block)
         self.blocks = [traversal.number for traversal in traversals]
         self.covariates = list(dict.fromkeys(name for k in self.blocks for name in table.blocks[k].covariates))
-        self._scaled, self._expectations = scaled, Expectations(finite_field.constant)
+        self._table, self._scaled, self._expectations = table, scaled, Expectations(finite_field.constant)
         rows = {Node(self.blocks[0], name): np.array([0.0, 1.0]) for name in self.covariates}  # only symbols matter
         values = duals_along(table, random_point(table, 0), [])
         self._population = Population(
@@ -101,11 +101,12 @@ class Features:
 
     def _with_scales(self, first: str, second: str, features: set[PairFeature]) -> set[PairFeature]:
         if features:
-            top = max(feature.block for feature in features)
+            blocks = {feature.block for feature in features}
+            tops = [block for block in blocks if blocks.isdisjoint(self._table.blocks_above(block))]
             left = self.of_scale(first, [feature.first for feature in features])
             right = self.of_scale(second, [feature.second for feature in features])
-            features |= {PairFeature(top, first=feature) for feature in left}
-            features |= {PairFeature(top, second=feature) for feature in right}
+            features |= {PairFeature(top, first=feature) for top in tops for feature in left}
+            features |= {PairFeature(top, second=feature) for top in tops for feature in right}
         return features
 
     def of_scale(self, name: str, numerator: Iterable[Feature] = ()) -> set[Feature]:

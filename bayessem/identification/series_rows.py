@@ -73,7 +73,7 @@ class SeriesRows:
             block: rows.units[block][source] if block in higher else np.arange(len(source)) for block in rows.units
         }
         seen = {name: mask[source] for name, mask in rows.seen.items()}
-        return cls(Rows(covariates, seen, stretched), codes, times.astype(float))
+        return cls(Rows(covariates, seen, stretched, rows.are_crossed), codes, times.astype(float))
 
     @cached_property
     def _order(self) -> Places:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
+from bayessem.data.new_clusters import made_up_clusters
 from bayessem.data.sample import Cases, filled
 from bayessem.identification.features import Feature, PairFeature
 from bayessem.identification.moments import DesignRow, Witness
@@ -52,6 +53,7 @@ class Rows:
     covariates: dict[str, Floats]
     seen: dict[str, Mask]  # by observed variable
     units: dict[int, Places]
+    are_crossed: bool = False  # if so, two rows stand for a pair that shares one classification's cluster alone
     _spans: dict[object, list[RowPair]] = field(default_factory=dict)
     _columns: dict[Feature, Floats] = field(default_factory=dict)
 
@@ -60,17 +62,21 @@ class Rows:
         variables = [table.blocks[number] for number in blocks]
         covariates = {name: cases.take([name])[:, 0] for block in variables for name in block.covariates}
         seen = {name: ~np.isnan(cases.take([name])[:, 0]) for block in variables for name in block.observed}
-        return cls(covariates, seen, {number: cases.at_level(table.blocks[number].level).codes for number in blocks})
+        units = {number: cases.at_level(table.blocks[number].level).codes for number in blocks}
+        return cls(covariates, seen, units, table.is_crossed)
 
     @classmethod
     def made_up(cls, table: Table, blocks: Sequence[int]) -> "Rows":
         """Complete rows of continuous covariates, each of which varies at the highest level that has it."""
         homes = {name: number for number in blocks for name in table.blocks[number].covariates}
         count = (4 * len(homes) + 40) * UNITS_IN_A_UNIT ** (len(blocks) - 1)
-        units = {number: np.arange(count) // UNITS_IN_A_UNIT**height for height, number in enumerate(blocks)}
+        sizes = [UNITS_IN_A_UNIT] * (len(blocks) - 1)
+        clusters = made_up_clusters(table, count, sizes, np.random.default_rng(0))
+        units = dict(zip(blocks, [np.arange(count), *clusters], strict=False))
         draws = np.random.default_rng(0).normal(size=(len(homes), count)).round(2)
         covariates = {name: column[units[home]] for (name, home), column in zip(homes.items(), draws, strict=True)}
-        return cls(covariates, {name: np.ones(count, bool) for k in blocks for name in table.blocks[k].observed}, units)
+        seen = {name: np.ones(count, bool) for number in blocks for name in table.blocks[number].observed}
+        return cls(covariates, seen, units, table.is_crossed)
 
     @cached_property
     def _everywhere(self) -> Mask:
@@ -144,10 +150,11 @@ class Rows:
         blocks = [block for block in self.units if block <= reach and block not in hidden]
         if not blocks:
             return []
-        first, second = np.hstack([self._candidates(block, left, right) for block in blocks])
-        shared = np.zeros_like(first)
-        for block, units in reversed(self.units.items()):
-            shared[units[first] == units[second]] = block
+        candidates = [self._candidates(block, left, right) for block in blocks]
+        first, second = np.hstack(candidates)
+        shared = np.repeat(blocks, [pairs.shape[1] for pairs in candidates])
+        for block in [min(self.units)] if self.are_crossed else reversed(self.units):
+            shared[self.units[block][first] == self.units[block][second]] = block
         allowed = np.isin(shared, blocks)
         first, second, shared = first[allowed], second[allowed], shared[allowed]
         if not len(first):
@@ -172,7 +179,8 @@ class Rows:
             products = at_first[feature.first] * at_second[feature.second]
             if is_summed:
                 products += at_second[feature.first] * at_first[feature.second]
-            vectors[place] = products * (shared <= feature.block)
+            is_apart = self.are_crossed & (min(self.units) < shared) & (shared < feature.block)
+            vectors[place] = products * ((shared <= feature.block) & ~is_apart)
         lengths = np.maximum(np.linalg.norm(vectors, axis=0), np.finfo(float).tiny)
         fullness = (2 + self._shares_seen[first] + self._shares_seen[second]) / 4
         return vectors * (fullness / lengths)
@@ -185,7 +193,8 @@ class Rows:
         """Pair each row in `left` with a few rows in `right` from its unit: its neighbours, and two at random."""
         if block == min(self.units):
             return np.tile(np.flatnonzero(left & right), (2, 1))
-        order, units = self._order, self.units[block]
+        units = self.units[block]
+        order = np.argsort(units, kind="stable") if self.are_crossed else self._order
         partners = order[right[order]]
         sizes = np.bincount(units[partners], minlength=units.max() + 1)
         starts = np.zeros_like(sizes)  # of each unit among the partners

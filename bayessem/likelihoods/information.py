@@ -59,12 +59,12 @@ def information_from_scores(
 def crossed_information(scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats) -> Floats:
     """Return the same for crossed rows, which have a score for each cluster of each classification.
 
-    A classification needs enough clusters for its block's parameters. The largest needs them for those of the rows too.
+    A classification needs enough clusters for its block's parameters. The main one needs them for the rows' too.
     """
     counts = [len(labels.categories) for labels in cases.crossed]
     blocks = [layout.table.parameters[row].block for row in rows]
     parameters = [blocks.count(number) for number in layout.numbers[1:]]
-    parameters[int(np.argmax(counts))] += blocks.count(layout.numbers[0])
+    parameters[0 if layout.table.is_dynamic else int(np.argmax(counts))] += blocks.count(layout.numbers[0])
     shortage = max(np.divide(parameters, counts))
     affordable = max(_SIMULATED_ROWS // cases.n, ceil(2 * shortage))
     copies = min(ceil(UNITS_FOR_PARAMETER * shortage), affordable)

@@ -81,6 +81,8 @@ class Likelihood:
     @property
     def what_is_left_out(self) -> str:
         """Cross-validation's step, in words."""
+        if self.table.is_crossed and self.table.is_dynamic:
+            return "one occasion at a time, which is predicted from the earlier ones and from its clusters' effects"
         if self.table.is_crossed:
             return "one row at a time, which is predicted from the other rows, also those of its own clusters"
         if self.data.cases[0].is_one_series:

@@ -34,7 +34,7 @@ from bayessem.spec.description.shapes import Transformed
 from bayessem.spec.description.table import Node
 from bayessem.spec.traversal.recursion import Step
 
-_PREFIXES = {None: "", 1: "", 2: "cluster_", 3: "outer_cluster_"}
+_PREFIXES: dict[int | str | None, str] = {None: "", 1: "", 2: "cluster_", 3: "outer_cluster_"}
 _FARTHEST_SCORE = 8  # beyond which the normal distribution function is 0 or 1 in floating point
 
 
@@ -290,7 +290,7 @@ class _Level:
 
 def _prefix_of(unit: Unit) -> str:
     """A crossed classification's nodes bear the name of its column."""
-    return f"cluster_{unit.name.replace('/', '_')}_" if unit.is_crossed else _PREFIXES[unit.level]
+    return _PREFIXES.get(unit.heading, f"cluster_{unit.name.replace('/', '_')}_")
 
 
 def _residual_scale(step: Step) -> Any:

@@ -98,6 +98,18 @@ def efa(frame):
     return "efa", moments(y) | {"p": 25, "k": 5}, start
 
 
+def crossed(frame):
+    dummies = pd.get_dummies(frame["secondary"], dtype=float)
+    columns = dummies.join(frame.assign(one=1.0)[["one", "verbal", "female", "poverty", "selective", "score"]])
+    by = columns.groupby(frame["primary"])
+    means, sizes, centred = by.mean(), by.size(), (columns - by.transform("mean")).to_numpy()
+    kinds = sizes.value_counts()
+    between = [size * (means[sizes == size].T @ means[sizes == size]).to_numpy().ravel() for size in kinds.index]
+    data = {"n": len(frame), "q": dummies.shape[1], "p": 5, "kinds": len(kinds), "members": kinds.index}
+    data |= {"clusters": kinds.to_numpy(), "within": (centred.T @ centred).ravel(), "between": np.transpose(between)}
+    return "crossed", data, {"free": [5.5, 1.5, 0, 0, 0], "theta": 2, "tau": [0.5, 0.5]}
+
+
 def prepare(name):
     """Return the program's name, its data and its starting values."""
     work = json.loads((HERE.parent / "workloads.json").read_text())[name]
@@ -111,7 +123,7 @@ def prepare(name):
         x, ones = frame.to_numpy().T, {"free": np.ones(6), "theta": np.full(9, 0.7), "tau": np.ones(3)}
         start = {"beta": np.zeros(3), "nu": np.zeros(9), "rho": 0, "z": [x[:3].mean(axis=0), x[3:6].mean(axis=0)]}
         return name, {"n": len(frame), "x": x[:6], "y": x[6:]}, start | ones
-    if own := {"two_level": two_level, "slopes": slopes, "classes": classes, "efa": efa}.get(name):
+    if own := {"two_level": two_level, "slopes": slopes, "classes": classes, "efa": efa, "crossed": crossed}.get(name):
         return own(frame)
     factors = re.findall(r"=~ (.+)", work["syntax"])
     items = frame[" + ".join(factors).split(" + ")]

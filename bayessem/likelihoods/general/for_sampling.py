@@ -157,7 +157,7 @@ def sampled_part(
     return described(
         replace(chained(stages, sampled, end), is_tuned=bool(moving or of_occasions) or has_rules),
         sampled=[name for program in with_coordinates for name in program.coordinate_names],
-        summed=[name for stage in stages for name in stage.program.summed_names],
+        summed=[name for stage in stages if stage.program for name in stage.program.summed_names],
     )
 
 

@@ -207,8 +207,7 @@ class Integrand:
         for pivot in reversed(pivots):
             mean, root_precision = conditional_mean(pivot, node), sqrt(pivot.weight)
             if pivot.name not in self._equations.bounded:
-                variance_row = self._variables.table.variance_rows.get(self._variables.node(pivot.name))
-                deviation = recorder.coordinate(has_nodes, variance_row)
+                deviation = recorder.coordinate(has_nodes, self._signed_variance(pivot.name))
             else:
                 is_exact = pivot is pivots[0] and self._is_only_linear(pivot.name)
                 z = 0.0 if is_exact else recorder.coordinate(has_nodes)
@@ -217,6 +216,18 @@ class Integrand:
             node[pivot.name] = deviation * (1 / root_precision) + mean
             log_jacobian = log_jacobian + log_abs(pivot.weight) * -0.5
         return node, log_jacobian
+
+    def _signed_variance(self, name: str) -> int | None:
+        """Return the row of the variance whose SD gives an unknown's coordinate its sign.
+
+        An unknown with random causes keeps its spread where that SD is 0, so the change of sign makes it jump. That
+        does little harm while the coordinates are independent, which those of crossed clusters are not.
+        """
+        variables = self._variables
+        has_random_causes = not set(variables.recursion.causes.get(name, ())) <= set(variables.block.covariates)
+        if has_random_causes and variables.block.unit.is_crossed:
+            return None
+        return variables.table.variance_rows.get(variables.node(name))
 
     def _is_only_linear(self, name: str) -> bool:
         """If so, the last bounded unknown needs no coordinate: its integral is the probability between its ends."""

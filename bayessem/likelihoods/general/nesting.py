@@ -138,7 +138,7 @@ class Nesting:
         for j, direction in enumerate(np.eye(gradient.shape[2])):
             moved = self.gradients(k - 1, point + steps * direction, {})[..., 1:]
             curvature[..., j] = (gradient - moved) / steps[..., [j]]
-        self.set_approximation(k, Approximation.around(point, gradient, _root_of(np.nan_to_num(curvature))))
+        self.set_approximation(k, Approximation.around(point, gradient, root_of_curvature(np.nan_to_num(curvature))))
         return here[..., 0]
 
     def modes(self) -> dict[int, Floats]:
@@ -185,7 +185,7 @@ def _tiled(array: Floats, times: int) -> Floats:
     return array if times == 1 else np.concatenate([array] * times)
 
 
-def _root_of(curvature: Floats) -> Floats:
+def root_of_curvature(curvature: Floats) -> Floats:
     """Return R. Where the log-likelihood is not concave, R'R has the curvature's eigenvalues in absolute value."""
     sizes = np.sqrt(np.abs(curvature.diagonal(0, 2, 3)).mean(axis=1))[:, None, None]
     sizes = np.where(sizes > 0, sizes, 1e-30)

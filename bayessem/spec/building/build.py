@@ -7,6 +7,7 @@ from itertools import chain, islice, pairwise
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building import classes, constraints, exploratory
 from bayessem.spec.building.context import Context, contexts_of
+from bayessem.spec.building.crossed import refuse_unsupported_series
 from bayessem.spec.building.curves import refuse_curves_within_series
 from bayessem.spec.building.defaults import added_rows
 from bayessem.spec.building.dummies import dummy_coded
@@ -93,6 +94,7 @@ def build_table(
     table = constraints.solved(table, equations, _rows_with_priors(rows, ties, prior_keys))
     table = constraints.with_formulas(with_mean_log_variances(table, means), formulas)
     refuse_slopes_in_loops(table)
+    refuse_unsupported_series(table)
     limits.refuse_over(limits.MAX_FREE, len(table.independent), "free parameters", "Fix some, or make them equal.")
 
     inequalities, wiggles = _inequalities(table, statements, entries), _wiggles(table, options)

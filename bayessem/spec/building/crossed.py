@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from bayessem.common.errors import BayesSEMError, listing
+from bayessem.spec.building.lags import with_covariate_models
 from bayessem.spec.building.random_effects import Level, with_random_intercepts
 from bayessem.spec.building.roles import observed_variables
 from bayessem.spec.description.options import Options
+from bayessem.spec.description.table import Table
 from bayessem.syntax.levels import innermost_first, is_declaration, named_by, random_effect_of
 from bayessem.syntax.statements import Relation
 
@@ -14,10 +16,14 @@ def crossed_levels(relations: Sequence[Relation], headings: Sequence[str], optio
     """Return the relations of one group's rows, and then those of each classification."""
     in_order = _in_order(innermost_first(headings), options.crossed)
     rows, *classifications = (tuple(r for r in relations if r.level == heading) for heading in in_order)
+    rows = with_covariate_models(rows, options)
     _refuse_unsupported(rows, classifications)
     classifications = _where_named(classifications)
     if options.defaults == "sem":
-        classifications = [with_random_intercepts([rows, block])[1] for block in classifications]
+        classifications = [
+            with_random_intercepts([rows, block], are_persons=not place)[1]
+            for place, block in enumerate(classifications)
+        ]
     return [rows, *classifications]
 
 
@@ -46,6 +52,27 @@ def _refuse_unsupported(rows: Level, classifications: Sequence[Level]) -> None:
                 f"of one, keep it in that block alone. If it varies within both, add '{name} ~~ {name}' at level 1."
             )
         earlier.update(variables)
+
+
+def refuse_unsupported_series(table: Table) -> None:
+    """The first classification's clusters have the series. The others may move the means of normal variables."""
+    if not (table.is_crossed and table.is_dynamic):
+        return
+    persons = table.blocks[1].unit.name
+    for name, outcome in table.outcomes.items():
+        raise BayesSEMError(
+            f"'{name}' is {outcome.traits.title}, and in series with crossed clusters every outcome must be normal. "
+            f"Keep only cluster='{persons}', and give each occasion a fixed effect, or treat '{name}' as a number."
+        )
+    for _, parameter in (*table.slopes, *table.random_variances):
+        is_of_mean = parameter.slope and parameter.source.name in table.blocks[parameter.block].covariates
+        units = (table.blocks[part.block].unit.name for part in table.rv_parts(parameter))
+        for other in (unit for unit in units if unit != persons and not is_of_mean):
+            raise parameter.error(
+                f"this would make the dynamics differ by '{other}' within a series, which would then have no "
+                f"stationary start. Name the effect at level {persons} alone. A covariate's slope may differ by "
+                f"'{other}' if only its outcome's residual is lagged, as in lag(residual(y))."
+            )
 
 
 def _where_named(classifications: Sequence[Level]) -> list[Level]:

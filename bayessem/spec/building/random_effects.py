@@ -18,15 +18,15 @@ from bayessem.syntax.statements import Relation
 type Level = tuple[Relation, ...]
 
 
-def with_random_intercepts(levels: Sequence[Level]) -> list[Level]:
+def with_random_intercepts(levels: Sequence[Level], are_persons: bool = True) -> list[Level]:
     """Return one group's levels, the innermost first, with each slope's outcome named wherever the slope varies.
 
-    A lagged variable is named at level 2, as its lag is the distance from the person's own mean.
+    Where its clusters `are_persons`, level 2 names each lagged variable, whose lag is the distance from that part.
     """
     completed = [levels[0]]
     for upper in levels[1:]:
         lower = [relation for level in completed for relation in level]
-        lagged = {lag.variable for lag in lags_in(completed[-1])}
+        lagged = {lag.variable for lag in lags_in(completed[-1]) if are_persons}
         added = (implied_variance(name, upper[0]) for name in _lacking_intercepts(lower, upper, lagged))
         completed.append((*added, *upper))
     return completed

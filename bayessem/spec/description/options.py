@@ -259,6 +259,12 @@ def _refuse_conflicts(options: Options) -> None:
     }
     if not options.crossed:  # occasions may be one of the classifications
         columns["time"] = options.time
+    elif options.crossed[0] in (options.time, options.restart):
+        first, second = options.crossed[:2]
+        raise BayesSEMError(
+            f"The clusters of the first classification have the series, and '{first}' is their time. "
+            f"Write 'level: {second}' before 'level: {first}'."
+        )
     for first, second in combinations(columns, 2):
         if columns[first] and columns[first] == columns[second]:
             raise BayesSEMError(f"'{columns[first]}' cannot be both the {first} and the {second}. Choose one.")

@@ -137,6 +137,13 @@ class Recursion:
         return tuple(name for name in dict.fromkeys(needed) if name in random_effects)
 
     @cached_property
+    def by_occasion(self) -> list[str]:
+        """Those that differ within a series, as a classification that is crossed with the persons has a part."""
+        table = self.table
+        others = [number for number in table.blocks_above(self.number)[1:] if table.blocks[number].unit.is_crossed]
+        return [name for name in self.from_above if any(name in table.random_effects(number) for number in others)]
+
+    @cached_property
     def to_below(self) -> tuple[str, ...]:
         """Those of which this block, or one above it, has a part that the next level down takes."""
         blocks = self.number, *self.table.blocks_above(self.number)

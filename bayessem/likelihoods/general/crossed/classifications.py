@@ -55,6 +55,10 @@ class Classification:
         sums = self._summing @ by_row.swapaxes(0, 1).reshape(rows, draws * width)
         return np.asarray(sums.reshape(self.count, draws, width).swapaxes(0, 1))
 
+    def places_in_rows(self, width: int) -> Indices:
+        """Return where each value that it hands each row stands, among those that all rows take."""
+        return width * np.arange(len(self.codes))[:, None] + np.array(self.columns, dtype=np.intp)
+
     def add_to(self, in_rows: Floats, handed: Floats) -> None:
         for place, column in enumerate(self.columns):
             in_rows[..., column] += handed[..., place].take(self.codes, axis=1)

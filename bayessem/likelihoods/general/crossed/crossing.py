@@ -66,7 +66,12 @@ class Crossing:
         self.parameters = self.nestings[0].parameters[0]
 
     def at(self, values: Floats) -> "Crossing":
-        return Crossing(self.rows, self.classifications, values)
+        return type(self)(self.rows, self.classifications, values)
+
+    @property
+    def main(self) -> int:
+        """The classification with the most clusters. Its clusters' rows are independent, given the other effects."""
+        return int(np.argmax([classification.count for classification in self.classifications]))
 
     def in_rows(self, points: Points, without: int | None = None) -> Floats:
         total = np.zeros((self.draws, len(self.classifications[0].codes), self.width))
@@ -133,13 +138,11 @@ class Crossing:
 
     def _of_rows(self, in_rows: Floats, gradient: Floats) -> csr_array:
         """Return W. The rows are independent given what they take, so one difference serves them all."""
-        typical = np.sqrt(np.square(gradient).mean(axis=1, keepdims=True))
-        steps = _DIFFERENCE / np.where(typical > 0, typical, 1.0)
-        blocks = np.empty((*gradient.shape, self.width))
+        steps, blocks = steps_for(gradient), np.empty((*gradient.shape, self.width))
         for j, direction in enumerate(np.eye(self.width)):
             blocks[..., j] = (gradient - self.of_rows(in_rows + steps * direction)[..., 1:]) / steps[..., [j]]
         places = np.arange(gradient[0].size).reshape(gradient.shape[1:])
-        return _in_blocks(blocks, places, places, (places.size, places.size))
+        return in_blocks(blocks, places, places, (places.size, places.size))
 
     def _of_clusters(self, k: int, z: Floats, by_rows: Floats) -> tuple[csr_array, csr_array]:
         """Return one classification's parts of P and of G J."""
@@ -152,10 +155,10 @@ class Crossing:
             moved = inputs | {Input.SHIFT: inputs[Input.SHIFT] + _DIFFERENCE * direction}
             curvatures[..., j] = (gradient - self._by_coordinates(k, moved)) / _DIFFERENCE
             slopes[..., j] = (classification.runner.handed_down(parameters, moved)[1] - handed) / _DIFFERENCE
-        taken = self.width * np.arange(len(codes))[:, None] + np.array(classification.columns, dtype=np.intp)
+        taken = classification.places_in_rows(self.width)
         return (
-            _in_blocks(curvatures, places, places, (self.size, self.size)),
-            _in_blocks(slopes[:, codes], taken, places[codes], (by_rows[0].size, self.size)),
+            in_blocks(curvatures, places, places, (self.size, self.size)),
+            in_blocks(slopes[:, codes], taken, places[codes], (by_rows[0].size, self.size)),
         )
 
     # The mode, and the integral.
@@ -219,7 +222,13 @@ class Crossing:
         return shifts
 
 
-def _in_blocks(blocks: Floats, rows: Indices, columns: Indices, shape: tuple[int, int]) -> csr_array:
+def steps_for(gradient: Floats) -> Floats:
+    """Return the (draw, 1, value) steps of differences in what the rows take, given the derivatives by that."""
+    typical = np.sqrt(np.square(gradient).mean(axis=1, keepdims=True))
+    return np.asarray(_DIFFERENCE / np.where(typical > 0, typical, 1.0))
+
+
+def in_blocks(blocks: Floats, rows: Indices, columns: Indices, shape: tuple[int, int]) -> csr_array:
     """Return a matrix of (draw, unit, i, j) blocks, given their (unit, i) and (unit, j) places within one draw.
 
     A place of -1 has only entries of 0.

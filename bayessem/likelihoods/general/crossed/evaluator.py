@@ -13,14 +13,16 @@ from bayessem.likelihoods.general.crossed.crossing import Crossing, Points
 from bayessem.likelihoods.general.crossed.effects import drawn_coordinates
 from bayessem.likelihoods.general.crossed.for_sampling import sampled_part
 from bayessem.likelihoods.general.crossed.scores import cluster_scores
+from bayessem.likelihoods.general.crossed.series import ROUGH_PERIOD, CrossedSeries, SeriesCrossing
 from bayessem.likelihoods.general.crossed.standardization import Standardization
 from bayessem.likelihoods.general.evaluator import PROBES, Evaluator, without_zeros
 from bayessem.likelihoods.general.integrals import PlannedIntegrals
 from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.general.latent_values import LatentValues, given_inputs, on_grids
-from bayessem.likelihoods.general.level import Level, Runner
+from bayessem.likelihoods.general.level import Level
 from bayessem.likelihoods.general.nesting import Nesting
 from bayessem.likelihoods.general.program import Input
+from bayessem.likelihoods.general.series.smoother import Smoother
 from bayessem.likelihoods.layout import central_draw, draw_batches, spread_evenly
 
 
@@ -29,7 +31,8 @@ class CrossedEvaluator(Evaluator):
 
     @cached_property
     def levels(self) -> list[Level]:
-        return crossed_levels(self._layout, self._cases)
+        rows, *upper = crossed_levels(self._layout, self._cases)
+        return [CrossedSeries.of(rows) if rows.variables.block.lags else rows, *upper]
 
     @cached_property
     def _classifications(self) -> list[Classification]:
@@ -45,9 +48,8 @@ class CrossedEvaluator(Evaluator):
         values = without_zeros(self.levels, values)
         with np.errstate(all="ignore"):
             central, points = self._near_mode(values)
-            rows = self._with_rules(values, central.in_rows(points))
-            batches = (Crossing(rows, self._classifications, batch) for batch in self._batches(values))
-            return np.hstack([crossing.log_likelihoods(points) for crossing in batches])
+            central = self._with_rules(central, values, central.in_rows(points))
+            return np.hstack([central.at(batch).log_likelihoods(points) for batch in self._batches(values)])
 
     def log_likelihoods(self, values: Floats) -> Floats:
         """Return the (draw, row) log-likelihoods given the clusters' effects, which are drawn from their posterior.
@@ -72,20 +74,15 @@ class CrossedEvaluator(Evaluator):
         self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator, are_joint: bool = True
     ) -> list[LatentValues]:
         """Return the posterior of the wanted variables of the rows and of each classification."""
-        rows, *upper = levels = [replace(level, wanted=names) for level, names in zip(self.levels, wanted, strict=True)]
+        rows, *upper = (replace(level, wanted=names) for level, names in zip(self.levels, wanted, strict=True))
         asked = CrossedEvaluator(self._layout, self._cases)
-        asked.levels = [replace(rows, wanted=Wanted()), *upper]
-        batches, runner = [], None
+        asked.levels = [self.levels[0], *upper]
+        batches = []
         for crossing, z in asked._drawn(values, rng):
-            in_rows = crossing.in_rows(crossing.handed_down(z)[1])
-            if runner is None:
-                runner = on_grids(integration.runner_for_cases(rows, crossing.values[:, :1], in_rows[:1]))
-            runners = [runner, *(classification.runner for classification in crossing.classifications)]
-            inputs = [{Input.ABOVE: in_rows}, *(crossing.inputs(k, z) for k in range(len(upper)))]
-            parameters = [level.parameters(crossing.values) for level in levels]
-            batches.append(
-                [given_inputs(*of_level, rng, are_joint) for of_level in zip(runners, parameters, inputs, strict=True)]
-            )
+            batch = [_of_rows(rows, crossing.values, crossing.in_rows(crossing.handed_down(z)[1]), rng, are_joint)]
+            for k, nesting in enumerate(crossing.nestings):
+                batch.append(given_inputs(nesting.runners[1], nesting.parameters[1], crossing.inputs(k, z), rng, True))
+            batches.append(batch)
         return [LatentValues(*map(np.vstack, zip(*of_level, strict=True))) for of_level in zip(*batches, strict=True)]
 
     def integrals(self, near: Floats) -> PlannedIntegrals:
@@ -97,23 +94,40 @@ class CrossedEvaluator(Evaluator):
         return self._planned(Nesting([central.rows], central.values), tuning.in_rows, central.values[:, 0], part_for)
 
     def _roughly_at(self, values: Floats) -> Crossing:
-        return Crossing(self.levels[0].with_rule(integration.rough_rule), self._classifications, values)
+        kind = SeriesCrossing if isinstance(self.levels[0], CrossedSeries) else Crossing
+        return kind(self.levels[0].with_rule(integration.rough_rule), self._classifications, values)
 
     def _near_mode(self, values: Floats) -> tuple[Crossing, Points]:
         """Return the crossing at a central draw, and points near its mode."""
         central = self._roughly_at(central_draw(values))
         return central, central.first_points()
 
-    def _with_rules(self, values: Floats, in_rows: Floats) -> Runner:
-        return integration.runner_for_cases(self.levels[0], spread_evenly(values, PROBES), in_rows)
+    def _with_rules(self, rough: Crossing, values: Floats, in_rows: Floats) -> Crossing:
+        """Return the crossing with rules for the rows that suit these values. A series needs none."""
+        if isinstance(rough, SeriesCrossing):
+            return rough
+        rows = integration.runner_for_cases(self.levels[0], spread_evenly(values, PROBES), in_rows)
+        return Crossing(rows, self._classifications, rough.values)
 
     def _batches(self, values: Floats) -> list[Floats]:
         width = 1 + len(self.levels[0].variables.recursion.from_above)
-        return draw_batches(values, 10 * self._cases.n * width**2)
+        band = ROUGH_PERIOD if isinstance(self.levels[0], CrossedSeries) else 1
+        return draw_batches(values, 10 * band * self._cases.n * width**2)
 
     def _drawn(self, values: Floats, rng: np.random.Generator) -> Iterator[tuple[Crossing, Floats]]:
         values = without_zeros(self.levels, values)
+        central = self._roughly_at(central_draw(values))
         with np.errstate(all="ignore"):
-            tuning = Standardization.at_mode(self._roughly_at(central_draw(values)))
-        central = Crossing(self._with_rules(values, tuning.in_rows), self._classifications, values[:, :1])
-        return drawn_coordinates(central, tuning, values, rng)
+            tuning = Standardization.at_mode(central)
+        return drawn_coordinates(self._with_rules(central, values, tuning.in_rows), tuning, values, rng)
+
+
+def _of_rows(rows: Level, values: Floats, in_rows: Floats, rng: np.random.Generator, are_joint: bool) -> LatentValues:
+    """Return the posterior of the rows' wanted variables, given what they take."""
+    if not rows.wanted.names:
+        return LatentValues(*np.zeros((3, *in_rows.shape[:2], 0)))
+    if isinstance(rows, CrossedSeries):
+        smoother = Smoother(rows.with_rule(integration.rough_rule), values)
+        return LatentValues(*smoother.smoothed(in_rows, rng if are_joint else None))
+    runner = on_grids(integration.runner_for_cases(rows, values[:, :1], in_rows[:1]))
+    return given_inputs(runner, rows.parameters(values), {Input.ABOVE: in_rows}, rng, are_joint)

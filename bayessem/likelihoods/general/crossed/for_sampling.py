@@ -13,6 +13,7 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.general.chain import Stage, chained
 from bayessem.likelihoods.general.crossed.classifications import Classification
 from bayessem.likelihoods.general.crossed.kernels import additions, stretching
+from bayessem.likelihoods.general.crossed.series import CrossedSeries
 from bayessem.likelihoods.general.crossed.standardization import Standardization
 from bayessem.likelihoods.general.for_sampling import MovingApproximation, one_node
 from bayessem.likelihoods.general.integrand import Wanted
@@ -58,7 +59,9 @@ def sampled_part(
     for number, (pattern, plan) in enumerate(zip(rows.patterns, plans, strict=True)):
         addresses = {Input.SHIFT: coordinates[number]} if plan is None else {}
         plan = one_node(pattern) if plan is None else plan
-        if len(plan.order):
+        if isinstance(rows, CrossedSeries):
+            down.append(Stage(pattern.program, rows.call(Task.TOTAL, plan, int(taken[0, 0])), half, is_counted=True))
+        elif len(plan.order):
             call = pattern.program.call(Task.TOTAL, plan, addresses | {Input.ABOVE: taken[pattern.units]})
             down.append(Stage(pattern.program, call, half, is_counted=True))
     stages = [*down, *up, Stage(None, stretch, half, is_counted=False)]

@@ -2,7 +2,7 @@
 
 Near the mode e of the effects, the log-likelihood is a sum over the clusters:
 
-    log L ≈ Σ_largest classification log p(its rows | the others' e) + Σ_others log p(e).
+    log L ≈ Σ_main classification log p(its rows | the others' e) + Σ_others log p(e).
 
 Each term is differentiated while e follows the parameters' pull on the means. So the terms are nearly uncorrelated: a
 covariate that describes the items leaves the persons' terms as they are, since the items' effects make up for it. For
@@ -24,12 +24,12 @@ def cluster_scores(crossing: Crossing, start: Points, rows: Sequence[int]) -> Fl
     values, steps = with_each_moved(crossing.values, rows)
     moved = [crossing.at(one) for one in values]
     points, shifts = crossing.handed_down(z)[1], crossing.responses(z, curvature, moved)
-    largest = int(np.argmax([classification.count for classification in crossing.classifications]))
+    crossing.approximate(points)
 
     by_classification = []
     for k, point in enumerate(points):
-        terms = _with_rows(crossing, k, points)
-        if k == largest:
+        if k == crossing.main:
+            terms = _with_rows(crossing, k, points)
             ends = ([old + move for old, move in zip(points, shift, strict=True)] for shift in shifts)
             changes = [_with_rows(other, k, end) - terms for other, end in zip(moved, ends, strict=True)]
         else:

@@ -13,7 +13,7 @@ from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.level import Level
 from bayessem.likelihoods.general.patterns import Pattern
-from bayessem.likelihoods.general.program import Plan
+from bayessem.likelihoods.general.program import Indices, Input, Plan
 from bayessem.likelihoods.general.series.occasion import recorded_series
 from bayessem.likelihoods.general.series.program import SeriesProgram
 from bayessem.likelihoods.quadrature.rules import single_node
@@ -41,6 +41,10 @@ class SeriesLevel(Level):
     @cached_property
     def patterns(self) -> list[Pattern]:
         return [Pattern(np.arange(self.units.n), self.program)]
+
+    def addresses(self, width: int) -> tuple[dict[Input, Indices], Indices | None]:
+        """Return the places of the values from above: those of each series, and any that differ by occasion."""
+        return {Input.ABOVE: width * self.parents[:, None] + np.arange(width)}, None
 
     def predictive_terms(self, values: Floats) -> Floats:
         """Return the (draw, row) log-density of each occasion given the earlier ones, in a model with one level."""

@@ -14,7 +14,7 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Cases
 from bayessem.data.timeline import Timeline
 from bayessem.kernels.parts import lower_triangle
-from bayessem.likelihoods.general.program import Input
+from bayessem.likelihoods.general.program import Input, RowInput
 from bayessem.likelihoods.general.series.belief import Belief
 from bayessem.likelihoods.general.series.interval import after_interval
 from bayessem.likelihoods.general.series.matching import Matching
@@ -43,7 +43,10 @@ def recorded_series(
     """
     refuse_missing_mediators(variables, rows)
     recorder, recursion = SeriesRecorder(variables.table, timeline), variables.recursion
-    above = {name: recorder.input(Input.ABOVE) for name in recursion.from_above}
+    above = {
+        name: recorder.input(RowInput.GATHERED if name in recursion.by_occasion else Input.ABOVE)
+        for name in recursion.from_above
+    }
     state = [lag.name for lag in recursion.lags]
     means, covariance = recorder.carried_state(len(state))
     occasion = Occasion(recorder, variables, rows, above, Belief(state, means, covariance), update, kept)

@@ -24,7 +24,6 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.level import Runner
-from bayessem.likelihoods.general.program import Input
 from bayessem.likelihoods.general.series.level import SeriesLevel
 from bayessem.likelihoods.general.series.occasion import Occasion, recorded_series
 from bayessem.likelihoods.general.series.program import SeriesProgram
@@ -105,9 +104,10 @@ class Smoother(Runner):
         if not series.wanted.names:
             return figures
         above = np.zeros((draws, series.parent_count, 0)) if above is None else above
-        program, width = self._program, above.shape[2]
-        addresses = {Input.ABOVE: width * series.parents[:, None] + np.arange(width)}
-        call = program.call(Task.VALUES, self.plans[0], addresses, reported=program.outputs, by_slot=True)
+        program, (addresses, by_occasion) = self._program, series.addresses(above.shape[2])
+        call = program.call(
+            Task.VALUES, self.plans[0], addresses, reported=program.outputs, row_addresses=by_occasion, by_slot=True
+        )
         parameters, state = program.at(self._values), np.pad(above.reshape(draws, -1), [(0, 0), (0, 1)])
         shape = len(series.timeline.rows), 1 + len(program.outputs)
         for some in in_chunks(np.arange(draws), shape[0] * shape[1]):
