@@ -29,8 +29,6 @@ def pymc_model_of(
             margins = pt.stack([parameters.vector(list(side)) @ np.array(list(side.values())) for side in sides])
             # A steep slope, unlike a log-density of minus infinity, lets a chain start on the wrong side.
             pm.Potential("orientation", -0.5 * pt.sum((1000 * pt.minimum(margins, 0)) ** 2))
-        if any(block.lags and block.latents for block in table.blocks):
-            _refuse_scores(groups, latent_scores)
         values = pt.specify_shape(parameters.vector(range(len(table.parameters))), len(table.parameters))
         if not all(Plan(table, number).suits(cases) for layout, cases in groups for number in layout.numbers):
             _refuse_scores(groups, latent_scores)
@@ -47,9 +45,9 @@ def pymc_model_of(
 def _refuse_scores(groups: Sequence[Group], latent_scores: bool) -> None:
     if latent_scores and any(block.latents for layout, _ in groups for block in layout.blocks):
         raise BayesSEMError(
-            "latent_scores=True is not supported for this model, whose factors must be integrated out: they are part "
-            "of a series, a missing predictor is summed over its values, or an outcome has no residual variance given "
-            "the factors. "
+            "latent_scores=True is not supported for this model, whose factors must be integrated out: a missing "
+            "predictor is summed over its values, an outcome has no residual variance given the factors, or a series "
+            "is not normal. "
             "Leave it out, and use fit.scores()."
         )
 

@@ -115,6 +115,24 @@ RULES = (
     ),
     Rule(
         ("omitted_paths()",),
+        (traits.SERIES,),
+        "Its tests take the rows to be independent, and those of a series are not.",
+        "Find the misfit with `autocorrelations()` or `residuals()`, add the path, and `compare()` the two fits.",
+    ),
+    Rule(
+        ("what_if()",),
+        (traits.SERIES,),
+        "It moves each draw along the models with the same moments at one occasion, which do not determine a series.",
+        "Fix the parameter at a few values, such as with `cor(0.3)*y`, and fit each.",
+    ),
+    Rule(
+        (*_ALGEBRA, *_SURROGATES, "equivalents()"),
+        (traits.SERIES,),
+        "It is the algebra of one row's covariances, and a series also has those between occasions.",
+        "Use `identify()`, or write a few occasions side by side as a panel model.",
+    ),
+    Rule(
+        ("omitted_paths()",),
         (traits.MODERATION, traits.RANDOM_COEFFICIENTS, traits.OTHER_FAMILIES, traits.DISCRETE_MEDIATORS),
         "Its tests compare the model with unrestricted means and covariances, which do not describe such data.",
         "Find the misfit with `residuals()`, add the path, and `compare()` the two fits.",
@@ -189,6 +207,12 @@ RULES = (
         ("to_pymc(latent_scores=True)",),
         (traits.WEIGHTS, traits.FACTORS_IN_CLASSES),
         "A weight or a class's share applies to a case's likelihood with the factors integrated out.",
+        "Leave it out, and use `fit.scores()`.",
+    ),
+    Rule(
+        ("to_pymc(latent_scores=True)",),
+        (traits.FACTORS_IN_SERIES,),
+        "The Kalman filter integrates them out, together with the missing values and the absent occasions.",
         "Leave it out, and use `fit.scores()`.",
     ),
     Rule(

@@ -58,6 +58,10 @@ def _has_random_effects(table: Table) -> bool:
     return any(table.random_effects(block) for block in range(len(table.blocks)))
 
 
+def _has_moderation(table: Table) -> bool:
+    return any(block.products or block.spreads for block in table.blocks)
+
+
 def _has_no_normal_response(table: Table) -> bool:
     return not all(outcome.traits.is_latent_normal for outcome in table.outcomes.values())
 
@@ -106,7 +110,9 @@ CATEGORIES_WITH_LEVELS = _of_model("ordinal outcomes and levels", lambda table: 
 CLASSES = _of_model("latent classes", lambda table: table.classes)
 FACTORS_IN_CLASSES = _of_model("factors within latent classes", lambda table: table.classes and table.latents)
 ROTATION = _of_model("`efa()` blocks", lambda table: table.rotations)
-MODERATION = _of_model("a latent product, `sd()` or `column()`", lambda table: table.is_moderated)
+MODERATION = _of_model("a latent product, `sd()` or `column()`", _has_moderation)
+SERIES = _of_model("`lag()` or `change()`", lambda table: table.is_dynamic)
+FACTORS_IN_SERIES = _of_model("factors in a series", lambda table: any(b.lags and b.latents for b in table.blocks))
 PRODUCTS = _of_model("products", lambda table: table.products)
 PRODUCTS_OF_OUTCOMES = _of_model("a product that has an outcome as a part", upstream_of)
 NONLINEAR_EQUALITIES = _of_model("a non-linear equality or `cor()`", lambda table: table.nonlinear_rows)
