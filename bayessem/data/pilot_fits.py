@@ -13,11 +13,13 @@ from bayessem.common.arrays import Floats
 from bayessem.data.pilot_classes import class_probabilities, rounding_variances
 from bayessem.data.pilot_regressions import Estimates, regression, regressions_of
 from bayessem.data.sample import Cases, Sample
+from bayessem.data.timeline import Timeline
 from bayessem.data.working_values import on_link_scales
 from bayessem.spec.description.membership import CLASS
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.units import Moments, RowSummary, Scales
 from bayessem.syntax.moderation import log_sd
+from bayessem.syntax.statements import Lag
 
 type Rows = np.typing.NDArray[np.intp]
 
@@ -61,6 +63,8 @@ class _Group:
         self._numbers = [number for number in range(len(table.blocks)) if table.group_of(number) == position]
         self._columns = dict(zip(cases.columns, cases.values.T, strict=True))
         blocks = [table.blocks[number] for number in self._numbers]
+        self._lags = dict(self._lagged_columns(blocks[0].lags))
+        self._columns |= self._lags
         self._names = [name for name in self._columns if any(name in block.observed for block in blocks)]
         targets = [*self._names, *(log_sd(name) for block in blocks for name in block.spreads)]
         self._predictors = {name: self._observed_causes(name) for name in targets}
@@ -69,14 +73,26 @@ class _Group:
         self._slopes: dict[str, dict[str, float]] = {}
         self._levels: dict[str, float] = {}
 
+    def _lagged_columns(self, lags: Sequence[Lag]) -> Iterator[tuple[str, Floats]]:
+        """Yield the lags that the data show, which are those of normal variables."""
+        for lag in lags:
+            is_recorded = lag.variable in self._columns and lag.variable not in self._table.outcome_of
+            if is_recorded and lag.steps and not lag.of_residual:
+                earlier = Timeline.of(self._cases).rows_after(-lag.steps)
+                yield lag.name, np.append(self._columns[lag.variable], np.nan)[earlier]
+
     def _observed_causes(self, name: str) -> list[str]:
-        """Return the columns that affect a variable at any level, directly or through latent variables."""
+        """Return the columns that affect a variable at any level, directly or through latent variables.
+
+        A lag counts only for an outcome that is not normal. A normal one's SD bounds its lagged effects.
+        """
         pending, met = [Node(number, name) for number in self._numbers], dict[Node, None]()
         while pending:
             causes = [path.source for _, path in self._table.paths_to.get(pending.pop(), ()) if path.source not in met]
             met |= dict.fromkeys(causes)
             pending += [node for node in causes if node.name not in self._columns]
-        names = dict.fromkeys(node.name for node in met if node.name not in self._table.outcome_of)
+        left_out = {*self._table.outcome_of, *(() if name in self._table.outcome_of else self._lags)}
+        names = dict.fromkeys(node.name for node in met if node.name not in left_out)
         return [name for name in names if name in self._columns and not np.isnan(self._columns[name]).all()]
 
     def _centred(self, name: str, rows: Rows) -> Floats:

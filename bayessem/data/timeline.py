@@ -58,6 +58,12 @@ class Timeline:
     def series_of_slots(self) -> Indices:
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
+    def rows_after(self, steps: int) -> Indices:
+        """Return, for each row, the one of its series that is so many occasions later, or else -1."""
+        occasions = self.occasions + steps
+        is_inside = (occasions >= 0) & (occasions < self.lengths[self.series])
+        return np.where(is_inside, self.rows[np.where(is_inside, self.slots + steps, 0)], -1)
+
     def side_by_side(self, series: Indices) -> Indices:
         """Return the (occasion, series) slots of some series, with -1 after the end of the shorter ones."""
         occasions = np.arange(self.lengths[series].max())[:, None]

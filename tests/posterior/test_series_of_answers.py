@@ -52,3 +52,19 @@ def test_item_parameters_are_in_stationary_sds_of_the_factor():
     items = fit_at(model, {"f=~b": 1.5, "a|t1": 0.0, "b|t1": 0.6}).item_parameters()["mean"]
     assert items["f=~b: discrimination"] == pytest.approx(1.5 * STATIONARY**0.5)
     assert items["f=~b: difficulty"] == pytest.approx(0.4 / STATIONARY**0.5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"ordered": ["y"]}, {"ordered": ["y"], "link": "logit"}, {"family": {"y": "poisson"}}]
+)
+def test_a_lagged_predictor_on_a_links_scale_has_the_prior_of_a_shifted_column(options):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=401)
+    y = rng.poisson(np.exp(1.5 * x[:-1])) if "family" in options else 1 * (5 * x[:-1] > rng.normal(size=400))
+    frame = pd.DataFrame({"day": np.arange(400), "x": 100 * x[1:], "shifted": 100 * x[:-1], "y": y})
+
+    def prior_sd(predictor, **time):
+        parameters = bs.Model(f"y ~ {predictor}", frame, **options, **time).parameters.set_index("name")
+        return float(parameters["prior"][f"y~{predictor}"].removeprefix("normal(0, ").removesuffix(")"))
+
+    assert prior_sd("lag(x)", time="day") == pytest.approx(prior_sd("shifted"), rel=0.05)

@@ -25,7 +25,7 @@ from bayessem.kernels.program import log_abs, sqrt
 from bayessem.likelihoods.general.elimination import LOG_TWO_PI, Factor, conditional_mean, eliminated, substituted
 from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.level import Level
-from bayessem.likelihoods.general.program import Indices, Input, Plan, RowInput
+from bayessem.likelihoods.general.program import Input, Plan, RowInput
 from bayessem.likelihoods.general.series.belief import Belief
 from bayessem.likelihoods.general.series.level import SeriesLevel
 from bayessem.likelihoods.general.series.matching import Matching, means_of, site_name
@@ -203,19 +203,12 @@ def _where_drawn(outcomes: OtherOutcomes, timeline: Timeline) -> dict[str, Mask]
     for lag in outcomes.variables.recursion.lags:
         if lag.steps and not lag.of_residual:
             is_set = np.zeros(outcomes.rows.n, bool) | known.get(lag.variable, False) | needed.get(lag.variable, False)
-            known[lag.name] = np.append(is_set, False)[_rows_after(timeline, -lag.steps)]
+            known[lag.name] = np.append(is_set, False)[timeline.rows_after(-lag.steps)]
     return {name: mask & ~known[name] if name in known else mask for name, mask in needed.items()}
 
 
 def _moved(rows: Cases, timeline: Timeline, steps: int) -> Cases:
     """Return, in the place of each row, the one that is so many occasions later. An absent one has no values."""
     return replace(
-        rows, values=np.vstack([rows.values, np.full(len(rows.columns), np.nan)])[_rows_after(timeline, steps)]
+        rows, values=np.vstack([rows.values, np.full(len(rows.columns), np.nan)])[timeline.rows_after(steps)]
     )
-
-
-def _rows_after(timeline: Timeline, steps: int) -> Indices:
-    """Return, for each row, the one of its series that is so many occasions later, or else -1."""
-    occasions = timeline.occasions + steps
-    is_inside = (occasions >= 0) & (occasions < timeline.lengths[timeline.series])
-    return np.where(is_inside, timeline.rows[np.where(is_inside, timeline.slots + steps, 0)], -1)
