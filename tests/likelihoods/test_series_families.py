@@ -1,11 +1,14 @@
 """Series with outcomes that are not normal, against a filter on a grid and a multivariate normal's probabilities."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
+from fixed_fits import fit_at
+from helpers import assert_quantiles
 from importance import integrated
 from scipy import stats
 from scipy.linalg import solve_discrete_lyapunov
@@ -40,19 +43,17 @@ def on_a_grid(frame, densities, phi=0.7, variance=0.64):
     """Return each row's log-density given the earlier ones, and the process's (row, grid) smoothed distribution."""
     stationary, filtered, moves, terms = variance / (1 - phi**2), [], [], []
     chances = stats.norm.pdf(GRID, 0, np.sqrt(stationary)) * (GRID[1] - GRID[0])
-    for (_, row), interval in zip(frame.iterrows(), np.diff(frame["day"], append=np.inf), strict=True):
+    for (_, row), interval in zip(frame.iterrows(), np.diff(frame["day"], append=frame["day"].max() + 1), strict=True):
         joint = chances * np.prod([f(row[name], GRID) for name, f in densities.items() if row.notna()[name]], axis=0)
         terms.append(np.log(joint.sum()))
         filtered.append(joint / joint.sum())
         carry = phi**interval
         moves.append(stats.norm.pdf(GRID, carry * GRID[:, None], np.sqrt(stationary * (1 - carry**2))))
         chances = filtered[-1] @ moves[-1] * (GRID[1] - GRID[0])
-    later = np.ones(len(GRID))
-    smoothed = []
-    for now, move, before in zip(filtered[::-1], moves[::-1], [None, *filtered[::-1]], strict=False):
-        if before is not None:
-            later = move @ (smoothed[-1] / (now @ move).clip(1e-300))
-        smoothed.append(now * later / (now @ later))
+    smoothed = [filtered[-1]]
+    for now, move in zip(filtered[-2::-1], moves[-2::-1], strict=True):
+        chances = now * (move @ (smoothed[-1] / (now @ move).clip(1e-300)))
+        smoothed.append(chances / chances.sum())
     return np.array(terms), np.array(smoothed[::-1])
 
 
@@ -207,6 +208,10 @@ def stacked_covariance(carry, noise, days):
     return np.block([[between(s, t) if s >= t else between(t, s).T for t in days] for s in days])
 
 
+def apart(rows):
+    return np.abs(np.subtract.outer(*[rows["day"].to_numpy()] * 2))
+
+
 def ends_of(answers):
     places = answers.fillna(-2).astype(int).to_numpy()
     return np.append(CUTS, [np.nan, np.nan])[[places, places + 1]]
@@ -254,8 +259,8 @@ def test_persons_with_random_means_lagged_effects_and_variances():
     model = bs.Model(text, frame, time="day", cluster="person", ordered=["y"])
     (axis, weights), expected = roots_hermitenorm(4), 0.0
     for _, rows in frame.groupby("person"):
-        apart = np.abs(np.subtract.outer(*[rows["day"].to_numpy()] * 2))
-        covariances = (0.5 + np.exp(v) * phi**apart / (1 - phi**2) for phi in 0.3 + 0.1 * axis for v in 0.1**0.5 * axis)
+        steps = apart(rows)
+        covariances = (0.5 + np.exp(v) * phi**steps / (1 - phi**2) for phi in 0.3 + 0.1 * axis for v in 0.1**0.5 * axis)
         terms = [log_chance(np.zeros(len(rows)), covariance, *ends_of(rows["y"])) for covariance in covariances]
         expected += logsumexp(terms, b=np.outer(weights, weights).ravel() / weights.sum() ** 2)
     assert model.loglik({"b": 0.5}) == pytest.approx(expected, abs=0.03)
@@ -265,7 +270,7 @@ def test_persons_with_random_means_lagged_effects_and_variances():
 def test_an_item_that_cuts_its_process_with_no_error():
     frame = untidy(7, seed=4, y=item(1)).assign(day=[0.0, 0.4, 1.9, 2.2, 4.0, 4.7])
     text = "change(y) ~ a*y\nchange(y) ~~ 1*change(y)\ny ~~ 0*y" + thresholds("y")
-    covariance = np.exp(-0.5 * np.abs(np.subtract.outer(*[frame["day"].to_numpy()] * 2)))
+    covariance = np.exp(-0.5 * apart(frame))
     expected = log_chance(np.zeros(len(frame)), covariance, *ends_of(frame["y"]))
     assert bs.Model(text, frame, time="day").loglik({"a": -0.5}) == pytest.approx(expected, abs=0.03)
 
@@ -290,3 +295,55 @@ def test_what_a_series_cannot_integrate_is_refused(text, message):
     frame = untidy(30, y=counts, **dict.fromkeys("xzw", lambda f, rng: rng.normal(f)))
     with pytest.raises(bs.BayesSEMError, match=message):
         bs.Model(text, frame, time="day", family={"y": "poisson"}).fit()
+
+
+def test_persons_in_teams():
+    series = [untidy(5, seed=4 + k, y=item(1)).assign(person=k, team=k // 2) for k in range(4)]
+    frame, text = (
+        pd.concat(series),
+        f"level: 1\ny ~ a*lag(y){thresholds('y')}\nlevel: 2\ny ~~ 0.5*y\nlevel: 3\ny ~~ 0.3*y",
+    )
+    model, expected = bs.Model(text, frame, time="day", cluster=["person", "team"], ordered=["y"]), 0.0
+    for _, rows in frame.groupby("team"):
+        is_same = np.equal.outer(*[rows["person"].values] * 2)
+        expected += log_chance(
+            np.zeros(len(rows)), 0.3 + is_same * (0.5 + 0.6 ** apart(rows) / 0.64), *ends_of(rows["y"])
+        )
+    assert model.loglik({"a": 0.6}) == pytest.approx(expected, abs=0.03)
+
+
+def test_a_rough_estimate_of_the_likelihood_says_so(monkeypatch):
+    text, options, draws, densities = INDICATORS["Student t"]
+    frame = untidy(400, **draws)
+    monkeypatch.setattr("bayessem.likelihoods.general.series.particles.MOST_STEPS", 1)
+    with pytest.warns(bs.BayesSEMWarning, match="particle filter, with a standard error of") as warnings:
+        estimate = bs.Model(f"{text}\n{PROCESS}", frame, time="day", **options).loglik({"v": 0.64})
+    error = float(re.findall(r"error of ([\d.]+\d)", str(warnings[0].message))[0])
+    assert estimate == pytest.approx(on_a_grid(frame, densities)[0].sum(), abs=4 * error)
+
+
+@pytest.mark.parametrize("name", ["items and a normal indicator", "Poisson"])
+def test_smoothed_states_are_near_the_exact_ones(name):
+    text, options, draws, densities = INDICATORS[name]
+    frame = untidy(40, **draws)
+    states = (
+        fit_at(bs.Model(f"{text}\n{PROCESS}", frame, time="day", **options), {"v": 0.64}).states().loc[frame["day"]]
+    )
+    chances = on_a_grid(frame, densities)[1]
+    means = chances @ GRID
+    sds = np.sqrt(chances @ GRID**2 - means**2)
+    assert np.sqrt(np.mean(np.square((states["f"] - means) / sds))) < 0.05
+    assert np.sqrt(np.mean(np.square(states["f_sd"] / sds - 1))) < 0.07
+
+
+@pytest.mark.slow
+def test_a_fit_has_the_exact_posterior_and_its_loo_the_exact_terms():
+    text, options, draws, densities = INDICATORS["Poisson"]
+    frame, phis = untidy(50, **draws), np.linspace(-0.95, 0.95, 39)
+    model = bs.Model(f"{text}\nf ~ a*lag(f)\nf ~~ 0.64*f", frame, time="day", priors={"a": "normal(0, 0.5)"}, **options)
+    fit = model.fit(draws=1000, seed=1, cores=1)
+    terms = np.array([on_a_grid(frame, densities, phi)[0] for phi in phis])
+    log_posterior = log_softmax(terms.sum(axis=1) + stats.norm.logpdf(phis, 0, 0.5))
+    assert_quantiles(fit.draws("a"), phis, log_posterior, tolerance=0.04)
+    left_out = -logsumexp(log_posterior[:, None] - terms, axis=0)
+    assert fit.loo().elpd == pytest.approx(left_out.sum(), abs=0.2)
