@@ -83,7 +83,7 @@ def _lack_of_data(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterato
         pairs = dict.fromkeys(f"{moment.other} with {named(table, [moment.node])}" for moment in absent)
         text = f"No row has {listing(pairs, 4, 'or')}, so the data hold no such covariance."
         yield Diagnosis("never observed together", text)
-    elif absent or is_linear(offered):
+    elif absent or is_linear(offered) or any(moment.witness and moment.witness.unseen for moment in offered):
         text = (
             "There are too few rows. Each intercept and slope of an outcome uses up one row with new values of the "
             "predictors, and a variance needs one more."

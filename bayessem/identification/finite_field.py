@@ -92,14 +92,14 @@ class Dual:
 
     def __add__(self, other: Any) -> "Dual":
         if isinstance(other, Dual):
-            return Dual(self.value + other.value, self.slope + other.slope)
+            return Dual(self.value + other.value, self.slope if other.slope is ZERO else self.slope + other.slope)
         return Dual(self.value + _exactly(other), self.slope)
 
     def __mul__(self, other: Any) -> "Dual":
-        if isinstance(other, Dual):
+        if isinstance(other, Dual) and other.slope is not ZERO:
             return Dual(self.value * other.value, self.slope * other.value + other.slope * self.value)
-        factor = _exactly(other)
-        return Dual(self.value * factor, self.slope * factor)
+        factor = other.value if isinstance(other, Dual) else _exactly(other)
+        return Dual(self.value * factor, ZERO if self.slope is ZERO else self.slope * factor)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -152,7 +152,6 @@ class Functions:
 
     def __init__(self) -> None:
         self.met_negative = False  # if so, a root did not exist at this point, and another point is needed
-        self._rng = random.Random(0)
         self._fresh: dict[tuple[str, int], Any] = {}
         self._logarithms: dict[int, Any] = {0: element(1)}  # each logarithm's value, and what it is the logarithm of
 
@@ -168,7 +167,9 @@ class Functions:
         }
 
     def _value(self, function: str, x: Dual) -> Any:
-        return self._fresh.setdefault((function, int(x.value)), random_element(self._rng) ** 2)
+        """It follows from the argument, so that it differs between arguments in separate expressions too."""
+        key = function, int(x.value)
+        return self._fresh.setdefault(key, random_element(random.Random(str(key))) ** 2)
 
     def sqrt(self, x: Dual) -> Dual:
         self.met_negative |= not is_positive(x.value) and x.slope != ZERO

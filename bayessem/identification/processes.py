@@ -11,21 +11,29 @@ C and D may differ by row, with the covariates. With the stationary covariance P
 In continuous time s is the process at the occasion itself. With the drift F, Cov(y[t + k], y[t]) = C exp(F k) P C'.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from math import isclose
+from math import isclose, prod
 from typing import Any
 
+import numpy as np
+
+from bayessem.identification.first_order import FirstOrder
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.diffusion import exponential, processes_of
 from bayessem.spec.traversal.dynamics import Transition, linear_forms, transition_of
 from bayessem.spec.traversal.moments import Sparse
+from bayessem.spec.traversal.polynomials import Polynomial
 from bayessem.spec.traversal.recursion import Recursion
 from bayessem.spec.traversal.square_matrices import Matrix
+from bayessem.spec.traversal.stability import UNIT_ROOT_MARGIN
 from bayessem.spec.traversal.stationary import Vector, sparse, stationary_covariance, stationary_in_continuous_time
 from bayessem.syntax.moderation import log_sd
+from bayessem.syntax.statements import Lag
 
+DAMPING = 1 - 2**-10
 FARTHEST = 1000  # steps; nothing is taken to carry over further
 
 
@@ -40,6 +48,30 @@ def effects_on_covariances(recursion: Recursion) -> list[str]:
                 if name in log_sds or any(other.here and other.name not in block.covariates for other in others):
                     effects[operand.name] = None
     return list(effects)
+
+
+def is_bent(recursion: Recursion) -> bool:
+    """Whether an occasion multiplies two of its own variables, or has an SD that one of them predicts."""
+    block = recursion.table.blocks[recursion.number]
+    log_sds = set(map(log_sd, block.spreads))
+    return any(
+        (name in log_sds) + sum(operand.here and operand.name not in block.covariates for operand in summand.operands)
+        > 1
+        for name, equation in recursion.equations.items()
+        for summand in equation
+    )
+
+
+def without_unit_root(recursion: Recursion, values: Sequence[Any]) -> Sequence[Any]:
+    """Damp the lagged effects if they impose a unit root. Such a series starts far back, which is much the same."""
+    table = recursion.table
+    lagged = {row: path.lag.steps for row, path in table.paths if path.lag and path.block == recursion.number}
+    if all(row in table.independent or not steps for row, steps in lagged.items()):
+        return values
+    carry = transition_of(recursion, generic_values(table), dict.fromkeys(recursion.from_above, 0.3)).carry
+    if not np.isclose(np.abs(np.linalg.eigvals(carry)), 1, atol=UNIT_ROOT_MARGIN, rtol=0).any():
+        return values
+    return [prod([value, *[DAMPING] * lagged.get(row, 0)]) for row, value in enumerate(values)]
 
 
 def predictors_of_covariances(recursion: Recursion) -> list[str]:
@@ -88,6 +120,19 @@ class Process:
     @cached_property
     def _stationary(self) -> Matrix:
         return stationary_covariance(self._recursion.lags, self._transition.carry, self._transition.noise)
+
+    def state(self, normal: Callable[[Lag, Any], Polynomial]) -> list[Polynomial]:
+        """Return the stationary state at the typical effects, in independent symbols that `normal` makes."""
+        left = [[FirstOrder.of(entry).value for entry in line] for line in self._stationary]
+        forms = [Polynomial() for _ in left]
+        for k, lag in enumerate(self._recursion.lags):  # P = L D L'
+            symbol, weights = normal(lag, left[k][k]), [line[k] / left[k][k] for line in left]
+            forms = [form + symbol * weights[i] if i >= k else form for i, form in enumerate(forms)]
+            left = [
+                [entry - weight * pivot for entry, pivot in zip(line, left[k], strict=True)]
+                for line, weight in zip(left, weights, strict=True)
+            ]
+        return forms
 
     def loadings(self, covariates: Mapping[str, Any]) -> dict[str, Loadings]:
         """Return those of each observed variable, at an occasion with these covariates."""

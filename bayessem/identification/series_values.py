@@ -9,6 +9,9 @@ With fixed dynamics and variances v is constant, and all this is exact. Otherwis
 the effects' means. These are the moments' leading terms as the persons' differences shrink. Whatever they determine is
 therefore identified, and their rank is a lower bound.
 
+Where an occasion multiplies its own variables, the covariances are likewise those of the linear terms. The products
+show in one occasion's means and cumulants.
+
 A binary item shows nothing of a person's SD, so its latent response is rescaled to the same SD in every person.
 """
 
@@ -26,12 +29,16 @@ from bayessem.identification.processes import (
     Loadings,
     Process,
     effects_on_covariances,
+    is_bent,
     parts_above,
     predictors_of_covariances,
+    without_unit_root,
 )
 from bayessem.identification.witness_values import Case, GroupValues
 from bayessem.spec.description.linear import exact
+from bayessem.spec.description.table import Node
 from bayessem.spec.traversal.polynomials import Polynomial
+from bayessem.syntax.statements import Lag
 
 # Of a matrix exponential. A finite field has none, and a polynomial of a high degree has the same generic rank.
 DOUBLINGS, DOUBLINGS_FOR_A_RANK = 14, 2
@@ -42,6 +49,7 @@ class SeriesValues(GroupValues):
     _processes: dict[DesignRow, Process] = field(default_factory=dict)
     _loadings: dict[DesignRow, dict[str, Loadings]] = field(default_factory=dict)
     _within: dict[object, FirstOrder] = field(default_factory=dict)
+    _sums: dict[tuple[Cell, ...], tuple[Polynomial, Polynomial]] = field(default_factory=dict)
     _person_means: dict[object, Polynomial] = field(default_factory=dict)
 
     @cached_property
@@ -56,6 +64,20 @@ class SeriesValues(GroupValues):
     def _levels(self) -> tuple[int, ...]:
         return self.table.levels_of(self.block)
 
+    @cached_property
+    def _damped(self) -> Sequence[Any]:
+        return without_unit_root(self._traversals[0], self.values)
+
+    @cached_property
+    def _one_occasion(self) -> "_OneOccasion | None":
+        point = self.table, self.values, self.root, self.number, self.block
+        return _OneOccasion(*point, series=self) if is_bent(self._traversals[0]) else None
+
+    def value_of(self, moment: Moment, witness: Witness) -> Any:
+        if self._one_occasion and moment.kind != "covariance" and not moment.sums:
+            return self._one_occasion.value_of(moment, witness)
+        return super().value_of(moment, witness)
+
     def _lifted(self, value: Any) -> Any:
         """Return a number in the arithmetic of the process."""
         return FirstOrder(value) if self._varying else value
@@ -64,13 +86,13 @@ class SeriesValues(GroupValues):
         parts = self._case(row).population.parts
         return sum((parts[part] for part in parts_above(self.table, self._levels[0], name)), Polynomial())
 
-    def _process(self, row: DesignRow) -> Process:
+    def process(self, row: DesignRow) -> Process:
         person = tuple(entry for entry in row if entry[0] in self._predictors)
         if person not in self._processes:
             above: dict[str, Any] = dict.fromkeys(self._traversals[0].from_above, 0)
             for name in self._varying:
                 above[name] = FirstOrder(self._expectations.mean(self._effect(row, name)), {name: 1})
-            recursion, values = self._traversals[0], [*map(self._lifted, self.values)]
+            recursion, values = self._traversals[0], [*map(self._lifted, self._damped)]
             if self.table.blocks[recursion.number].processes:
                 doublings = DOUBLINGS if self.number is float else DOUBLINGS_FOR_A_RANK
                 self._processes[person] = ContinuousProcess(recursion, values, above, doublings)
@@ -81,7 +103,7 @@ class SeriesValues(GroupValues):
     def _loadings_at(self, row: DesignRow) -> dict[str, Loadings]:
         if row not in self._loadings:
             covariates = {str(name): self._lifted(self._expectations.constant(x)) for name, x in row}
-            self._loadings[row] = self._process(row).loadings(covariates)
+            self._loadings[row] = self.process(row).loadings(covariates)
         return self._loadings[row]
 
     def _raw_covariance(self, row: DesignRow, name: str, earlier: DesignRow, other: str, apart: float | None) -> Any:
@@ -89,7 +111,7 @@ class SeriesValues(GroupValues):
         key = row, name, earlier, other, apart
         if key not in self._within:
             first, second = self._loadings_at(row).get(name), self._loadings_at(earlier).get(other)
-            covariance = self._process(row).covariance(first, second, apart) if first and second else 0
+            covariance = self.process(row).covariance(first, second, apart) if first and second else 0
             self._within[key] = FirstOrder.of(covariance)
         return self._within[key]
 
@@ -134,35 +156,32 @@ class SeriesValues(GroupValues):
             total += self._raw_covariance(witness.first, name, witness.second, other, witness.apart).value
         return total
 
-    def _mean_and_variance(self, cells: Sequence[Cell]) -> tuple[Polynomial, Polynomial]:
-        """Return m and v of a sum of one person's values, each less its mean."""
-        weights: dict[tuple[DesignRow, str], float] = defaultdict(float)
-        products: dict[tuple[DesignRow, str, DesignRow, str, float | None], float] = defaultdict(float)
-        for cell in cells:
-            weights[cell.row, cell.name] += cell.weight
-        for earlier, later in combinations_with_replacement(cells, 2):
-            apart = None if later.place == earlier.place else later.time - earlier.time
-            times = 1 if later is earlier else 2
-            products[later.row, later.name, earlier.row, earlier.name, apart] += times * later.weight * earlier.weight
-        mean, variance = Polynomial(), FirstOrder(0)
-        for (row, name), weight in weights.items():
-            mean += self._person_mean(row, name, self._levels[0]) * self._weight(weight, (row, name))
-        for (row, name, earlier_row, other, apart), weight in products.items():
-            covariance, ends = (
-                self._raw_covariance(row, name, earlier_row, other, apart),
-                ((row, name), (earlier_row, other)),
-            )
-            for rescaling in filter(None, (self._rescaling(*end) for end in ends)):
-                covariance *= rescaling
-            variance += covariance * FirstOrder(self._weight(weight, *ends))
-        return mean, self._deviation(cells[0].row, variance)
+    def _mean_and_variance(self, cells: tuple[Cell, ...]) -> tuple[Polynomial, Polynomial]:
+        """Return m and v of a sum of one person's values, each less its mean. Categories count in their own SD."""
+        if cells not in self._sums:
+            terms = [(c, self.number(exact(c.weight)) * self._inverse_sd(self._case(c.row), c.name)) for c in cells]
+            weights: dict[tuple[DesignRow, str], Any] = defaultdict(int)
+            for cell, weight in terms:
+                weights[cell.row, cell.name] += weight
+            means = (self._person_mean(*variable, self._levels[0]) * weight for variable, weight in weights.items())
+            self._sums[cells] = sum(means, Polynomial()), self._deviation(cells[0].row, self._variance_of_sum(terms))
+        return self._sums[cells]
 
-    def _weight(self, weight: float, *variables: tuple[DesignRow, str]) -> Any:
-        """Categories show a variable in units of its SD."""
-        scaled = self.number(exact(weight))
-        for row, name in variables:
-            scaled = scaled * self._inverse_sd(self._case(row), name)
-        return scaled
+    def _variance_of_sum(self, terms: Sequence[tuple[Cell, Any]]) -> FirstOrder:
+        """The cells are in the order of time."""
+        products: dict[tuple[DesignRow, str, DesignRow, str, float | None], Any] = defaultdict(int)
+        for (earlier, first), (later, second) in combinations_with_replacement(terms, 2):
+            apart = None if later.place == earlier.place else later.time - earlier.time
+            products[later.row, later.name, earlier.row, earlier.name, apart] += (
+                first * second * (2 - (later is earlier))
+            )
+        variance = FirstOrder(0)
+        for (row, name, earlier_row, other, apart), weight in products.items():
+            covariance = self._raw_covariance(row, name, earlier_row, other, apart)
+            for rescaling in filter(None, (self._rescaling(row, name), self._rescaling(earlier_row, other))):
+                covariance *= rescaling
+            variance += covariance * FirstOrder(weight)
+        return variance
 
     def _cumulant(self, moment: Moment, witness: Witness) -> Any:
         """Return k(A, A, B) or k(A, A, B, B). The two sums are the same, or those of two persons in one cluster."""
@@ -178,3 +197,19 @@ class SeriesValues(GroupValues):
         order = 3 if moment.kind == "third" else 4
         of_means = expectations.joint_cumulant(mean, other_mean, shared, order) if is_curved else 0
         return mixed * (1 if others else 3) + of_means
+
+
+@dataclass(frozen=True)
+class _OneOccasion(GroupValues):
+    """An occasion whose lags have their stationary distribution."""
+
+    series: SeriesValues = field(kw_only=True)
+
+    def _past(self, row: DesignRow) -> dict[Node, Any]:
+        nodes = super()._past(row)
+        lowest = self._traversals[0].number
+
+        def normal(lag: Lag, variance: Any) -> Polynomial:
+            return self._expectations.normal(Node(lowest, f"{lag.name} at {row}"), variance)
+
+        return dict(zip(nodes, self.series.process(row).state(normal), strict=True))

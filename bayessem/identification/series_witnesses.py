@@ -15,12 +15,14 @@ import numpy as np
 from bayessem.data.sample import Sample
 from bayessem.identification.features import PairFeature
 from bayessem.identification.moments import Cell, DesignRow, Moment, Witness, pairs_without_moments
+from bayessem.identification.processes import is_bent
 from bayessem.identification.series_rows import PairApart, Schedule, SeriesRows
 from bayessem.identification.witness_rows import RowPair
 from bayessem.identification.witnesses import ORDERS, WitnessGroup
 from bayessem.spec.description.table import Node, Table
+from bayessem.spec.traversal.recursion import Recursion
 
-LONGEST_SUM = 5  # occasions in a row, of a sum whose cumulants are taken
+LONGEST_SUM = 3  # occasions in a row, of a sum whose cumulants are taken
 
 
 def distances_needed(table: Table, block: int) -> int:
@@ -48,6 +50,7 @@ class SeriesGroup(WitnessGroup):
             self._series = SeriesRows.made_up(table, self._rows, schedule or Schedule(self._needed + 1))
         self._rows = self._series.rows
         self._of_series = self.blocks[:2][-1]  # the block of which a series is a unit, or the only one
+        self._is_bent = is_bent(Recursion(table, block))
         self._occasional = table.blocks[block].observed
         self._moderators: set[str] = set()  # the covariates on which any covariance depends
 
@@ -101,11 +104,13 @@ class SeriesGroup(WitnessGroup):
     def pairs_sharing(self, block: int) -> list[RowPair]:
         """The sums of a series include those of one row, unless it has no other."""
         is_covered = block != self._of_series and block == self.blocks[0] and super().pairs_sharing(self._of_series)
-        return [] if is_covered else super().pairs_sharing(block)
+        return [] if is_covered and not self._is_bent else super().pairs_sharing(block)
 
     def cumulants(self, pairs: Sequence[RowPair], rng: random.Random) -> Iterator[Moment]:
         """Yield cumulants without end, of random sums over the occasions around each of these pairs in turn."""
         node = Node(self.blocks[0], "")
+        if self._is_bent and all(pair.shared == self.blocks[0] for pair in pairs):
+            yield from super().cumulants([pair._replace(second=pair.first) for pair in pairs], rng)
         for pair in cycle(rng.sample(pairs, len(pairs))):
             is_one_series = self._series.codes[pair.first] == self._series.codes[pair.second]
             starts = [[pair.first, pair.second]] if is_one_series else [[pair.first], [pair.second]]

@@ -66,10 +66,14 @@ class GroupValues(Values):
     def _case(self, row: DesignRow) -> Case:
         if row not in self._cases:
             rows = {Node(self.block, str(name)): np.array([x]) for name, x in row}
-            lowest = self._traversals[0]
-            past = {Node(lowest.number, lag.name): 0 for lag in lowest.lags}  # at its mean
-            self._cases[row] = Case(row, Population(self._traversals, self.values, rows, self._expectations, past))
+            population = Population(self._traversals, self.values, rows, self._expectations, self._past(row))
+            self._cases[row] = Case(row, population)
         return self._cases[row]
+
+    def _past(self, row: DesignRow) -> dict[Node, Any]:
+        """Any lags are at their mean."""
+        lowest = self._traversals[0]
+        return {Node(lowest.number, lag.name): 0 for lag in lowest.lags}
 
     def _shared_part(self, case: Case, name: str, shared: int) -> Polynomial:
         """Return the part of a variable that is common to the cases in a unit of this block, less its mean."""
