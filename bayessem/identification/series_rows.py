@@ -15,6 +15,7 @@ from bayessem.spec.description.table import Block, Table
 
 FIRST_ROWS = 1000  # which are tried before all the rest
 ROUNDING = 1e-6  # of a distance, relative to the shortest
+FINEST_STEP = 0.01  # likewise; a finer grid counts as none
 
 
 class Schedule(NamedTuple):
@@ -34,8 +35,8 @@ def grid_step(distances: Floats) -> float:
     """Return the longest step of which all the distances are multiples, or 0. This is Euclid's algorithm."""
     distances = distances[distances > 0]
     step = float(distances.min()) if len(distances) else 0.0
-    tolerance = ROUNDING * step
-    while step > 100 * tolerance:
+    tolerance, finest = ROUNDING * step, FINEST_STEP * step
+    while step > finest:
         remainders = np.abs(distances - step * np.rint(distances / step))
         if remainders.max() <= tolerance:
             return step
@@ -138,8 +139,8 @@ class SeriesRows:
             chosen += spanning(np.flatnonzero(distances == distance))
         # Distances on a coarser grid than the data's would have false second solutions.
         while (step := grid_step(distances[chosen])) > 0:
-            off_grid = np.flatnonzero(np.abs(distances - step * np.rint(distances / step)) > 100 * ROUNDING * step)
-            if not len(off_grid):
+            off_grid = np.flatnonzero(np.abs(distances / step - np.rint(distances / step)) > FINEST_STEP)
+            if not len(off_grid) or off_grid[0] in chosen:
                 break
             chosen.append(int(off_grid[0]))
         places = dict.fromkeys([*chosen, *overall])

@@ -118,7 +118,7 @@ class Ambiguity:
 
 def _rounded(value: float, tolerance: float) -> float:
     """Return the number with the fewest digits that is this near."""
-    roundings = (float(f"{value:.{digits}g}") for digits in range(1, 18))
+    roundings = [0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 18))]
     return next(rounded for rounded in roundings if abs(rounded - value) <= tolerance)
 
 
