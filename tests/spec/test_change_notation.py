@@ -62,6 +62,8 @@ def test_std_lv_fixes_the_diffusion_of_a_measured_factor_and_leaves_its_sign_ope
         ("change(y) ~ 0.2*y", {}, "Nothing draws y back"),
         ('change(y) ~ prior("gamma(2, 1)")*y', {}, "Nothing draws y back"),
         ("v =~ 0\nchange(y) ~ 1*v\nchange(v) ~ y", {}, "swing without end"),
+        ('level: 1\nchange(y) ~ rv("d")*y\nlevel: 2\nd ~ 0*1', {"cluster": "person"}, "Nothing draws y back"),
+        ("change(y) ~ y + k", {"dummy_code": {"k": ["u", "v"]}}, "only a process can drive a change"),
         ("change(y) ~ y + x", {"defaults": "lavaan"}, "needs a process of its own"),
         ("level: 1\ny ~~ y\nlevel: 2\nchange(y) ~ y", {"cluster": "person"}, "Move change"),
     ],

@@ -9,6 +9,7 @@ from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description import limits
 from bayessem.syntax.editing import spell
+from bayessem.syntax.changes import processes_in
 from bayessem.syntax.statements import Relation, Statements, Variable
 
 type Levels = Mapping[str, Sequence[str]]  # of each categorical predictor, the reference first
@@ -35,7 +36,7 @@ def predictors_in(relations: Sequence[Relation]) -> dict[str, Variable]:
     """Return the observed predictors, alone or in products, that the model gives no cause."""
     latents = roles_of(relations).latents
     caused = {r.rhs.name if r.op == "=~" else r.lhs.name for r in relations if r.op in ("=~", "~", "|")}
-    caused |= {r.rhs.name for r in relations if r.lhs.changing}  # these are processes
+    caused |= processes_in(relations).keys()
     parts = (part for r in relations if r.op == "~" for part in r.rhs.factors or (r.rhs,))
     return {part.name: part for part in parts if part.name not in caused and part.name not in latents}
 
@@ -61,6 +62,11 @@ def dummy_coded(statements: Statements, levels: Levels) -> Statements:
     _refuse_cell_means(statements.relations, levels)
     relations: list[Relation] = []
     for relation in statements.relations:
+        if relation.lhs.changing and relation.rhs.name in levels:
+            raise relation.rhs.span.error(
+                f"'{relation.rhs.name}' is categorical, and only a process can drive a change. For its effect on the "
+                f"level, write '{relation.lhs.changing.name} ~ {relation.rhs.name}'."
+            )
         relations += _coded(relation, levels)
         limits.refuse_over(limits.MAX_PARAMETERS, len(relations), "terms", "Merge a categorical predictor's levels.")
     return replace(statements, relations=tuple(relations))

@@ -82,7 +82,12 @@ def _check_drifts(table: Table, priors: Mapping[int, Assignment]) -> None:
 
 
 def _can_be_negative(table: Table, priors: Mapping[int, Assignment], row: int) -> bool:
-    if row in table.constants and not table.parameters[row].slope:
+    """Of a random drift, this asks about the mean."""
+    if parts := table.rv_parts(table.parameters[row]):
+        if any(table.paths_to[part] for part in parts):
+            return True
+        return any(_can_be_negative(table, priors, table.intercept_rows[part]) for part in parts)
+    if row in table.constants:
         return table.constants[row] < 0
     lead = table.forms[row].copied_row
     return lead is None or lead not in priors or priors[lead].prior.support[0] < 0
