@@ -97,6 +97,13 @@ CASES = {
         THREE | {"crossed": True},
         cluster_size=(20, 150),
     ),
+    "oscillator": Case(
+        "An oscillator in continuous time, 400 of 500 occasions",
+        "v =~ 0\nchange(y0) ~ 1*v\nchange(v) ~ y0 + v\nchange(y0) ~~ 0*change(y0)\ny0 ~~ y0",
+        500,
+        {"time": "hour"},
+        missing=0.2,
+    ),
     "two_factors": Case("10 items on 2 factors, 500 rows", factors(2, 5), 500, {"ordered": items(10)}),
     "logit": Case("20 logit items, 500 rows", factors(1, 20), 500, {"ordered": items(20, 2), "link": "logit"}),
     "count": Case("A count on 4 covariates, 1,000 rows", "y0 ~ a + b + c + d", 1000, {"family": {"y0": "poisson"}}),

@@ -8,8 +8,8 @@ from itertools import product
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description import limits
-from bayessem.syntax.editing import spell
 from bayessem.syntax.changes import processes_in
+from bayessem.syntax.editing import spell
 from bayessem.syntax.statements import Relation, Statements, Variable
 
 type Levels = Mapping[str, Sequence[str]]  # of each categorical predictor, the reference first
