@@ -12,6 +12,7 @@ from bayessem.reporting.model_fit import model_fit
 from bayessem.reporting.moderation import moderation
 from bayessem.reporting.priors import priors
 from bayessem.reporting.provenance import Diagrammer
+from bayessem.reporting.series import dynamics
 from bayessem.reporting.verdict import verdict
 from bayessem.results.report import Report
 from bayessem.show.page import Section
@@ -22,7 +23,7 @@ from bayessem.state.analysis import Analysis
 @single_threaded_blas()
 def report_of(analysis: Analysis, diagram: Diagrammer, title: str, interval: Interval) -> Report:
     callouts, paragraph = verdict(analysis, interval), methods(analysis, interval)
-    of_estimates = loadings, latent_classes, estimates, moderation
+    of_estimates = loadings, latent_classes, estimates, moderation, dynamics
     sections = [
         Section("Verdict", callouts),
         Section("Identification", list(identification(analysis))),

@@ -10,6 +10,7 @@ from bayessem.posterior.checking.predictive import REPLICATES, histograms_of, pr
 from bayessem.posterior.psis import FEWEST_DRAWS
 from bayessem.posterior.quantities import Interval
 from bayessem.reporting.exhibits import MOST_ROWS, ranked_table, table_with_notes
+from bayessem.reporting.series import autocorrelation_check
 from bayessem.results.measures import LABELS, SELDOM, Measures
 from bayessem.show.document import Bullets, Paragraph
 from bayessem.show.frames import grid_for, p_value
@@ -35,6 +36,7 @@ def model_fit(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     if may_misfit and analysis.model.allows("residuals()"):
         yield from _local_misfit(analysis, interval)
     yield from predictive_check(analysis, interval, prior=False)
+    yield from autocorrelation_check(analysis, interval)
 
 
 def _indices(measures: Measures, interval: Interval) -> Exhibit:

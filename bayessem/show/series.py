@@ -13,6 +13,7 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.posterior.quantities import Interval, worst_status
 from bayessem.show.colours import BLUE, SERIES, VERMILION
 from bayessem.show.style import PLAIN, band, figure_with_panels, title_with_status, with_legend
+from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.table import Table
 
 MOST_SERIES, MOST_PANELS = 12, 36
@@ -72,6 +73,10 @@ def _by_group(rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame, str]]:
         return [("", rows, BLUE)]
     groups = enumerate(rows.groupby("group", sort=False))
     return [(f"{label}: ", own, SERIES[place % len(SERIES)]) for place, (label, own) in groups]
+
+
+def unit_of_time(design: Design, options: Options) -> str:
+    return f"{design.time_unit}s" if design.time_unit else f"units of {options.time}"
 
 
 def lagged_effects_figure(frame: pd.DataFrame, table: Table, time: str, in_sds: bool, interval: Interval) -> Figure:

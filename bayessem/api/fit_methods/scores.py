@@ -77,20 +77,15 @@ class ScoreMethods:
         ['y', 'y_sd', 'y_lower', 'y_upper']
         """
         from bayessem.posterior.scores.frame import cluster_effects_of, position_of
-        from bayessem.posterior.scores.persons import instability_of, standardized_effects_of
+        from bayessem.posterior.scores.persons import own_effects_of
 
         analysis, sample = self.analysis, self.analysis.sample_to_score("cluster_effects()", data)
         seed = analysis.seed if seed is None else seed
-        fitted, are_persons = (
-            (analysis.posterior, analysis.likelihood, sample),
-            position_of(analysis.model.table, level) == 1,
-        )
+        are_persons = position_of(analysis.model.table, level) == 1
         if standardized:
             analysis.model.require("cluster_effects(standardized=True)")
             if not are_persons:
                 raise BayesSEMError("Only the persons of level 2 have SDs of their own. Leave level= out.")
-            return standardized_effects_of(*fitted, ci_prob, seed)
-        effects = cluster_effects_of(*fitted, level, ci_prob, seed)
         if are_persons and analysis.model.allows("cluster_effects(standardized=True)"):
-            return effects.assign(**instability_of(*fitted, seed))
-        return effects
+            return own_effects_of(analysis.posterior, analysis.likelihood, sample, standardized, ci_prob, seed)
+        return cluster_effects_of(analysis.posterior, analysis.likelihood, sample, level, ci_prob, seed)

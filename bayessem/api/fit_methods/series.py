@@ -98,14 +98,15 @@ class SeriesMethods:
         >>> fit = bs.fit("sad ~ lag(sad)", bs.datasets.emotions().query("person == 2"), time="beep", seed=1)
         >>> figure = fit.plot_lagged_effects()
         """
-        from bayessem.show.series import lagged_effects_figure
+        from bayessem.show.series import lagged_effects_figure, unit_of_time
 
         frame = self.lagged_effects(
             source, outcome, intervals=intervals, standardized=standardized, ci_prob=ci_prob, ci_kind=ci_kind
         )
         model, interval = self.analysis.model, Interval(ci_prob, ci_kind)
-        unit = f"{model.design.time_unit}s" if model.design.time_unit else f"units of {model.options.time}"
-        return lagged_effects_figure(frame, model.table, unit, standardized, interval)
+        return lagged_effects_figure(
+            frame, model.table, unit_of_time(model.design, model.options), standardized, interval
+        )
 
     def states(self, data: Any = None, ci_prob: float = 0.95, seed: int | None = None) -> pd.DataFrame:
         """Return each factor and observed variable at every occasion, given the whole series, laid out as `scores`.

@@ -40,5 +40,5 @@ def autocorrelations(
             about.append((earlier.variable, outcome, earlier.steps, layout.blocks[0].group))
     if not statistics:
         raise BayesSEMError(f"Too few rows lie up to {lags} steps apart in one series. Give more lags=.")
-    frame = against_replicates(statistics, interval)
+    frame = against_replicates(statistics, interval, may_explode=False)  # a correlation is bounded
     return frame.join(pd.DataFrame(about, frame.index, ["source", "outcome", "lag", "group"]).dropna(axis=1))

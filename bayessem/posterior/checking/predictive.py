@@ -21,6 +21,7 @@ from bayessem.likelihoods.projection import projection_of
 from bayessem.posterior.checking.design_effects import Sampled
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
+from bayessem.spec.traversal.recursion import Recursion
 
 REPLICATES = 200
 SHAPE = ("skewness", "kurtosis")  # which a normal likelihood fixes, whatever the priors
@@ -38,6 +39,7 @@ class Replicated:
     values: Floats | None = None  # the observed values only; None for published moments
     categories: tuple[str, ...] = ()
     sampled: Sampled | None = None  # a survey's
+    may_explode: bool = False  # as the series of a person with random dynamics does, in a rare replicate
 
     @property
     def varies(self) -> bool:
@@ -94,7 +96,7 @@ def _simulated(
     cases = checked_cases(likelihood.data, layout, rng)
     units = likelihood.units.codes[layout.position][cases.index] if likelihood.survey else None
     data_sets = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
-    variables = {}
+    variables, may_explode = {}, Recursion(layout.table, layout.numbers[0]).has_random_dynamics
     for name, column in zip(layout.names, np.moveaxis(data_sets, 2, 0), strict=True):
         seen = ~np.isnan(column[0])
         if not seen.any():
@@ -105,7 +107,7 @@ def _simulated(
         statistics = shares or _moments(observed, sampled)
         for own in lagged_correlations(cases, [name], column[..., None], CHECKED_LAGS):
             statistics[f"autocorrelation at lag {own.earlier.steps}"] = own.values
-        variables[name] = Replicated(name, layout.suffix, statistics, observed, categories, sampled)
+        variables[name] = Replicated(name, layout.suffix, statistics, observed, categories, sampled, may_explode)
     return variables
 
 
@@ -135,14 +137,24 @@ def predictive_frame(variables: Sequence[Replicated], interval: Interval, prior:
         for statistic, values in variable.statistics.items()
         if not (prior and statistic in SHAPE)
     }
-    return against_replicates(statistics, interval)
+    return against_replicates(statistics, interval, any(variable.may_explode for variable in variables))
 
 
-def against_replicates(statistics: Mapping[str, Floats], interval: Interval) -> pd.DataFrame:
+def against_replicates(statistics: Mapping[str, Floats], interval: Interval, may_explode: bool) -> pd.DataFrame:
     """Each has the data's value first. `p` is the share of the replicates above that, in which a tie counts half."""
-    frame = Quantities({name: values[1:] for name, values in statistics.items()}).moments(interval)
+    replicated = Quantities({name: values[1:] for name, values in statistics.items()})
+    frame = moments_or_medians(replicated, interval) if may_explode else replicated.moments(interval)
     frame.insert(0, "observed", [values[0] for values in statistics.values()])
     return frame.assign(p=[(1 + np.sign(values[1:] - values[0]).mean()) / 2 for values in statistics.values()])
+
+
+def moments_or_medians(quantities: Quantities, interval: Interval) -> pd.DataFrame:
+    """The column `centre` marks those whose tails are too long for a mean, as for a long-tailed outcome's variance."""
+    frame, medians = quantities.moments(interval), quantities.without_mean
+    if len(medians):
+        frame.loc[medians.index, ["mean", "sd"]] = medians
+        frame["centre"] = np.where(frame.index.isin(medians.index), "median", "")
+    return frame
 
 
 def _histogram(groups: Sequence[Replicated]) -> Histogram:

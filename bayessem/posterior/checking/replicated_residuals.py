@@ -18,7 +18,7 @@ from bayessem.data.sample import Cases
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.projection import projection_of
-from bayessem.posterior.checking.predictive import REPLICATES, checked_cases
+from bayessem.posterior.checking.predictive import REPLICATES, checked_cases, moments_or_medians
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.spec.description.table import Block
@@ -44,10 +44,7 @@ def replicated_residuals(
         ):
             moments[f"{outcome}~~{earlier.name}{rows.suffix}"] = of_sets
     differences = Quantities({name: moment[0] - moment[None, 1:] for name, moment in moments.items()})
-    frame, medians = differences.moments(interval), differences.without_mean
-    if len(medians):  # as for the variance of a long-tailed outcome
-        frame.loc[medians.index, ["mean", "sd"]] = medians
-        frame["centre"] = np.where(frame.index.isin(medians.index), "median", "")
+    frame = moments_or_medians(differences, interval)
     frame.insert(0, "observed", [moment[0] for moment in moments.values()])
     frame.insert(1, "implied", frame["observed"] - frame["mean"])
     return frame.sort_values("mean", key=abs, ascending=False, kind="stable").iloc[:most]
