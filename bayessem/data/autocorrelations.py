@@ -1,6 +1,6 @@
 """The sample's correlations between occasions, within persons. The same are taken of the data and of replicates.
 
-With d the deviations from each person's own sample mean, and the sums over all pairs of rows k steps apart,
+With d standardized by each person's own sample mean and SD, and the sums over all pairs of rows k steps apart,
 
     r_k(y, x) = Σ d_y[t] d_x[t - k] / sqrt(Σ d_y[t]² Σ d_x[t - k]²).
 
@@ -20,6 +20,7 @@ from bayessem.data.timeline import Indices, Timeline
 from bayessem.syntax.statements import Lag
 
 FEWEST_PAIRS = 3
+ROUNDING = 1e-12  # an SD under this share of the mean is that of a constant
 CHECKED_LAGS = 1, 2, 3  # in the checks that are not about time alone
 
 
@@ -35,9 +36,7 @@ def lagged_correlations(cases: Cases, names: Sequence[str], sets: Floats, lags: 
         return
     timeline, is_seen = Timeline.of(cases), 1.0 * ~np.isnan(sets[0])
     deviations = _within_persons(persons_of(cases).astype(np.intp), np.nan_to_num(sets), is_seen)
-    sizes = np.linalg.norm(np.nan_to_num(sets[0]), axis=0)
-    is_varying = np.linalg.norm(deviations[0], axis=0) > 1e-12 * sizes  # within persons, and by more than rounding
-    varies = np.outer(is_varying, is_varying)
+    varies = deviations[0].any(axis=0)
     for lag in lags:
         later = np.flatnonzero(timeline.occasions >= lag)
         earlier = timeline.rows[timeline.slots[later] - lag]
@@ -45,11 +44,17 @@ def lagged_correlations(cases: Cases, names: Sequence[str], sets: Floats, lags: 
         now, before = deviations[:, later], deviations[:, earlier]
         lengths = np.sqrt((np.square(now).mT @ is_seen[earlier]) * (is_seen[later].T @ np.square(before)))
         correlations = now.mT @ before / np.where(lengths > 0, lengths, np.inf)
-        for i, j in np.argwhere((is_seen[later].T @ is_seen[earlier] >= FEWEST_PAIRS) & varies):
+        for i, j in np.argwhere((is_seen[later].T @ is_seen[earlier] >= FEWEST_PAIRS) & np.outer(varies, varies)):
             yield Correlation(names[i], Lag(names[j], lag), correlations[:, i, j])
 
 
 def _within_persons(persons: Indices, sets: Floats, is_seen: Floats) -> Floats:
     summing = csr_array((np.ones(len(persons)), (persons, np.arange(len(persons)))))
     counts = np.maximum(summing @ is_seen, 1)
-    return np.array([(values - (summing @ values / counts)[persons]) * is_seen for values in sets])
+    standardized = np.empty_like(sets)
+    for values, result in zip(sets, standardized, strict=True):
+        means = summing @ values / counts
+        deviations = (values - means[persons]) * is_seen
+        sds = np.sqrt(summing @ np.square(deviations) / counts)
+        result[:] = deviations / np.where(sds > ROUNDING * np.abs(means), sds, np.inf)[persons]
+    return standardized

@@ -24,6 +24,8 @@ _FAINT = "#C8C8C8"
 
 
 def networks_figure(frame: pd.DataFrame, interval: Interval) -> Figure:
+    if frame.empty:
+        raise BayesSEMError("The model allows no edge, so there is no network to draw. Free a lagged effect.")
     frame = frame if "group" in frame else frame.assign(group="")
     by_panel = list(frame.groupby(["group", "network"], sort=False))
     within = _nodes_of(frame[frame["network"] != BETWEEN])
@@ -32,11 +34,15 @@ def networks_figure(frame: pd.DataFrame, interval: Interval) -> Figure:
             f"These are {len(by_panel)} networks of {len(within)} variables, and the limits are {MOST_PANELS} and "
             f"{MOST_NODES}. Read networks()."
         )
-    size = max(3.9, 0.62 * len(within))
-    figure, panels = figure_with_panels(len(by_panel), frame["network"].nunique(), size, size)
+    size, is_flat = max(3.9, 0.62 * len(within)), len(_nodes_of(frame)) <= 2
+    figure, panels = figure_with_panels(
+        len(by_panel), frame["network"].nunique(), size, size / 2 if is_flat else size + 0.2
+    )
     for panel, ((group, network), edges) in zip(panels, by_panel, strict=True):
         nodes = _nodes_of(edges)
-        _draw(panel, within if {*nodes} <= {*within} else nodes, edges, size)
+        _draw(panel, within if {*nodes} <= {*within} else nodes, edges, size, frame["lag"].max())
+        if is_flat:
+            panel.set_ylim(-0.8, 0.8)
         panel.set_title(f"{_TITLES[str(network)]}: {group}".removesuffix(": "), fontsize="medium", **PLAIN)
     notes = [f"Blue is positive and red negative. Grey: the {interval} interval includes 0."]
     notes += [meaning for status, meaning in MEANINGS.items() if (frame["status"] == status).any()]
@@ -48,11 +54,11 @@ def _nodes_of(edges: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys([*edges["source"], *edges["target"]]))
 
 
-def _draw(panel: Axes, nodes: Sequence[str], edges: pd.DataFrame, inches: float) -> None:
-    angles = np.pi * (1 if len(nodes) == 2 else 0.5) - 2 * np.pi * np.arange(len(nodes)) / len(nodes)
+def _draw(panel: Axes, nodes: Sequence[str], edges: pd.DataFrame, inches: float, longest_lag: int) -> None:
+    angles = np.pi * (1 if len(nodes) <= 2 else 0.5) - 2 * np.pi * np.arange(len(nodes)) / len(nodes)
     places = dict(zip(nodes, np.column_stack([np.cos(angles), np.sin(angles)]), strict=True))
     radius = min(0.32, 1.9 / len(nodes))
-    reach = 1.12 + radius * (1.7 + 0.75 * edges["lag"].nunique()) if edges["lag"].any() else 1.12 + 2.45 * radius
+    reach = 1.35 + radius * (1.12 + 0.72 * min(longest_lag, 3))  # to the loops and their numbers
     panel.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     panel.set_axis_off()
     points = 72 * 0.9 * inches / (2 * reach)  # in one unit
@@ -104,6 +110,9 @@ def _draw_edge(panel: Axes, edge: Mapping[Any, Any], points: Floats, is_clear: b
         f"{edge['mean']:.2f}" + (f" (lag {edge['lag']})" if edge["lag"] > 1 else "") if is_clear and is_numbered else ""
     )
     if text or sign:
-        middle = points[int(len(points) * (0.5 if edge["source"] == edge["target"] else 0.4))]
+        is_loop = edge["source"] == edge["target"]
+        middle = (
+            points[len(points) // 2] * (1.12 if edge["lag"] == 1 else 1.05) if is_loop else points[len(points) * 2 // 5]
+        )
         box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
         panel.text(*middle, (text + sign).strip(), ha="center", va="center", fontsize=8, bbox=box, zorder=3)

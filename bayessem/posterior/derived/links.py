@@ -225,7 +225,10 @@ def links_of(table: Table, source: str | None = None, outcome: str | None = None
     distinct = sorted(dict.fromkeys(filter(None, links)), key=lambda link: link.source.block)
     if not distinct and (source or outcome):
         ends = " ".join(f"{word} '{name}'" for word, name in (("from", source), ("to", outcome)) if name)
-        raise BayesSEMError(f"No path leads {ends}, so the model has no such effect. Check the order of the names.")
+        over_time = " For routes over time, use lagged_effects()." if table.blocks[0].lags else ""
+        raise BayesSEMError(
+            f"No path leads {ends}, so the model has no such effect. Check the order of the names.{over_time}"
+        )
     return distinct
 
 
