@@ -20,6 +20,8 @@ from bayessem.spec.traversal.dynamics import Transition, first_covariance, trans
 from bayessem.spec.traversal.moments import as_array
 from bayessem.spec.traversal.recursion import Recursion
 
+LARGEST = 1e50  # of a state. With random dynamics a rare person explodes, and stays there, so that moments are finite.
+
 
 class _Moves(NamedTuple):
     """How the state leaves each slot. Slots may share their matrices."""
@@ -45,21 +47,25 @@ def simulated_lags(
     with np.errstate(all="ignore"):
         transition = transition_of(recursion, values, of_series)
         at_first = as_array(first_covariance(recursion, transition), shape)
-    if not (np.abs(at_first) < 1e100).all():
+    explodes = ~(np.abs(at_first) < LARGEST**2).all(axis=(2, 3))
+    if explodes.mean() > (0.5 if recursion.has_random_dynamics else 0):
         raise BayesSEMError(
             "At these values the lagged effects or drifts are unstable, so a series would grow without end. "
             "Make the effects smaller, and each process's own drift negative."
         )
+    at_first[explodes] = LARGEST**2 * np.eye(len(recursion.lags))
     first = np.vecmat(rng.normal(size=at_first.shape[:-1]), _roots(at_first))
-    if transition.diffused:
-        moves = _over_intervals(processes_of(recursion, values, above), cases, timeline, shape[0], rng)
-    else:
-        moves = _in_steps(transition, timeline, noise, shape, rng)
-    states = _states(timeline, first, moves)[:, timeline.slots]
+    with np.errstate(over="ignore", invalid="ignore"):
+        if transition.diffused:
+            moves = _over_intervals(processes_of(recursion, values, above), cases, timeline, shape[0], rng)
+        else:
+            moves = _in_steps(transition, timeline, noise, shape, rng)
+        states = np.nan_to_num(_states(timeline, first, moves)[:, timeline.slots], nan=LARGEST).clip(-LARGEST, LARGEST)
     return {lag.name: states[..., place] for place, lag in enumerate(recursion.lags)}
 
 
 def _roots(covariances: Floats) -> Floats:
+    covariances = np.nan_to_num(covariances, nan=LARGEST**2).clip(-(LARGEST**2), LARGEST**2)
     return roots_of(covariances.reshape(-1, *covariances.shape[-2:])).reshape(covariances.shape)
 
 

@@ -92,8 +92,35 @@ def test_a_trend_counts_in_the_variance_and_a_dynamic_factor_has_an_omega():
     fit = fit_at(bs.Model(text, any_rows(1, 20), time="day"), {"b": 0.1})
     of_process, of_trend = 1 / (1 - 0.36), 0.01 * np.arange(20).var()
     total = of_process + of_trend
-    assert fit.summary(standardized=True).at["f~lag(f)", "mean"] == pytest.approx(0.6 * np.sqrt(of_process / total))
+    standardized = fit.summary(standardized=True)["mean"]
+    assert standardized["f~day"] == pytest.approx(np.sqrt(of_trend / total))
+    assert standardized["f~lag(f)"] == pytest.approx(0.6)
     assert fit.reliability().at["f", "mean"] == pytest.approx(9 * total / (9 * total + 2))
+
+
+def test_the_autoregression_of_a_residual_is_the_same_when_standardized():
+    fit = fit_at(bs.Model("x ~ 0.5*lag(x); y ~ 2*x + a*lag(residual(y))", any_rows(1, 20), time="day"), {"a": 0.4})
+    assert fit.summary(standardized=True).at["y~lag(residual(y))", "mean"] == pytest.approx(0.4)
+    np.testing.assert_allclose(fit.lagged_effects(None, "y", intervals=2)["mean"], [2 * 0.5**2, 0.4**2])
+
+
+def test_a_product_of_two_processes_has_their_stationary_moments():
+    text = "f =~ x; g =~ y; x ~~ 1*x; y ~~ 1*y; f ~ 0.6*lag(f); g ~ 0.8*lag(g); f ~~ 0.52*g; z ~ 1*f + d*f:g"
+    fit = fit_at(bs.Model(text, any_rows(1, 20), time="day"), {"d": 0.5})
+    of_f, of_g, covariance = 1 / 0.64, 1 / 0.36, 0.52 / (1 - 0.48)
+    explained = of_f + 0.25 * (of_f * of_g + covariance**2)
+    assert fit.r_squared().at["z", "mean"] == pytest.approx(explained / (explained + 1))
+    assert fit.lagged_effects("f", "z", intervals=1)["mean"].item() == pytest.approx(0.6)
+    assert "z" not in fit.states()
+
+
+def test_a_rare_person_who_explodes_does_not_stop_the_checks():
+    text = 'level: 1\nchange(y) ~ rv("a")*y\nlevel: 2\ny ~~ y'
+    fit = fit_at(bs.Model(text, any_rows(), **DIARY), {"a~1[2]": -8, "a~~a[2]": 36}, draws=100)
+    check = fit.predictive_check()
+    assert np.isfinite(check[["mean", "lower", "upper", "p"]]).all(axis=None)
+    assert check.at["y: sd", "upper"] > 1e40
+    assert 0 <= fit.measures().ppp <= 1
 
 
 def test_continuous_time():

@@ -367,7 +367,7 @@ class Solution:
         table = self.table
         units = dict.fromkeys([*self.on_link_scale, *table.log_variance_nodes], self.constant(1))
         for _, path in table.slopes:  # the lower levels come first
-            target_unit = (self._sds | units).get(path.target, self.arithmetic.undefined)
+            target_unit = units[path.target] if path.target in units else self._own_unit(path.target, path.source)
             for part in table.rv_parts(path):
                 units.setdefault(part, target_unit / self._predictor_sds.get(path.source, self.arithmetic.undefined))
         return units
@@ -376,11 +376,19 @@ class Solution:
     def _sds(self) -> dict[Node, Any]:
         return {node: self.arithmetic.root(variance) for node, variance in self.variances.items()}
 
+    def _own_unit(self, outcome: Node, predictor: Node | None) -> Any:
+        """Return its SD. A lag is a deviation from the trend, and so its outcome's SD is that around the trend too."""
+        lags = (lag for lag in self.table.blocks[outcome.block].lags if predictor == (outcome.block, lag.name))
+        lag = next(lags, None)
+        if lag and lag.steps and self.persons and outcome in self._sds and outcome not in self.without_variance:
+            return self.arithmetic.root(self.occasions[outcome.block].variance_around_trend(outcome.name, lag))
+        return self._sds.get(outcome, self.arithmetic.undefined)
+
     def in_sds(self, value: Any, outcome: Node, predictor: Node | None = None) -> Any:
         """Return a value in SDs of the outcome, for one SD of any predictor, or of each of its parts."""
-        unit = self._borrowed_units.get(outcome, self._sds.get(outcome))
-        if unit is None:
+        if outcome not in self._borrowed_units and outcome not in self._sds:
             return self.arithmetic.undefined
+        unit = self._borrowed_units[outcome] if outcome in self._borrowed_units else self._own_unit(outcome, predictor)
         return value / unit * (self._predictor_sds.get(predictor, 0) if predictor else 1)
 
     def unexplained(self, node: Node) -> Any:

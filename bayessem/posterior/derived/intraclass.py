@@ -150,7 +150,7 @@ class _VarianceByLevel:
         covariances = population.covariances_by_level(population.wholes[first], population.wholes[second])
         within, *between = covariances[population.blocks.index(first.block) :]
         if occasions := self._solution.occasions.get(first.block):  # the population leaves out what carries over
-            within = sum(occasions.mean_carried_terms(first.name, second.name), within)
+            within = sum(occasions.carried_terms(first.name, second.name), within)
         return [within, *between]
 
     def variances(self, node: Node) -> list[Any]:

@@ -20,17 +20,16 @@ from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.data.occasions import ROUNDING
 from bayessem.posterior.derived.estimates import Derivations
 from bayessem.posterior.derived.formulas import Solution
-from bayessem.posterior.derived.within_persons import Occasions, weight_of
+from bayessem.posterior.derived.within_persons import Occasions
 from bayessem.posterior.quantities import Interval
 from bayessem.spec.description.paths import reached
 from bayessem.spec.traversal.dynamics import Matrix, product
-from bayessem.spec.traversal.polynomials import ONE, Polynomial
+from bayessem.spec.traversal.polynomials import ONE
 
 FADED = 0.02  # by default the intervals reach until the slowest effect has this share of its size left
 FEWEST_STEPS, MOST_STEPS = 4, 40  # by default
 POINTS = 24  # by default, in continuous time
 MOST_INTERVALS, LONGEST = 200, 1000  # the latter in steps
-_IMPULSE = "impulse()"
 
 
 class _Pair(NamedTuple):
@@ -48,7 +47,8 @@ def lagged_effects(
     pairs = [pair for occasions in groups.values() for pair in _pairs(occasions, source, outcome)]
     if not pairs:
         ends = " ".join(f"{word} '{name}'" for word, name in (("from", source), ("to", outcome)) if name)
-        raise BayesSEMError(f"No path leads {ends}, at any interval. Check the order of the names.")
+        advice = "Check the order of the names." if ends else "Free a lagged effect."
+        raise BayesSEMError(f"No path leads {ends or 'to a later occasion'}, at any interval. {advice}")
     first = next(iter(groups.values()))
     times = _default_intervals([*groups.values()], step) if intervals is None else _checked(intervals, step, first)
     names = {
@@ -119,28 +119,29 @@ def _effects(names: dict[tuple[_Pair, float], str], step: float, in_sds: bool, s
         outcomes = dict.fromkeys(pair.outcome for pair, _ in names if pair[:2] == (block, source))
         units = {name: occasions.if_stable(1) if solution.table.slopes else 1 for name in outcomes}
         if in_sds:
-            per_unit = partial(solution.by_person.in_sds, 1, predictor=occasions.node(occasions.entry(source)))
-            units = {name: per_unit(occasions.node(occasions.entry(name))) for name in outcomes}
-        for time, by_outcome in zip(times, responses(occasions, source, [*outcomes], times, step), strict=True):
+            of_source = _unit(solution, occasions, source)
+            units = {name: of_source / _unit(solution, occasions, name) for name in outcomes}
+        for time, by_outcome in zip(times, _responses(occasions, source, [*outcomes], times, step), strict=True):
             named = {names[_Pair(block, source, name), time]: by_outcome[name] * units[name] for name in outcomes}
             effects |= solution.over_persons(named)
     return effects
 
 
-def responses(
+def _unit(solution: Solution, occasions: Occasions, name: str) -> Any:
+    """Return each person's SD around the trend. A log mean or a log odds keeps its scale."""
+    if occasions.node(name) in solution.on_link_scale and occasions.entry(name) == name:
+        return occasions.if_stable(solution.constant(1))
+    return solution.arithmetic.root(occasions.variance_around_trend(occasions.entry(name)))
+
+
+def _responses(
     occasions: Occasions, source: str, outcomes: Sequence[str], times: Sequence[float], step: float
 ) -> Iterator[dict[str, Any]]:
     """Yield each person's effects on the outcomes, after each of these rising times."""
-    recursion, held = occasions.recursion, occasions.node(occasions.entry(source))
-    raised = occasions.population_with({held: Polynomial.of(_IMPULSE)})
-
-    def moved(form: Polynomial) -> Any:
-        return raised.expectations.mean(weight_of(_IMPULSE, form))
-
-    forms = {node.name: form for node, form in raised.parts.items()}
+    recursion, (forms, moved) = occasions.recursion, occasions.raised(occasions.entry(source))
     handed = {name: ONE * value for name, value in occasions.above.items()}
     state: Matrix = [[moved(form)] for form in recursion.next_state(occasions.values, forms, ONE, handed)]
-    weights = {name: occasions.mean_weights(occasions.entry(name)) for name in outcomes}
+    weights = {name: occasions.weights_on_state(occasions.entry(name)) for name in outcomes}
     now = 0.0 if occasions.is_continuous else step
     for time in times:
         if not time:
@@ -151,4 +152,4 @@ def responses(
         for _ in range(0 if occasions.is_continuous else round((time - now) / step)):
             state = product(occasions.transition.carry, state)
         now = time
-        yield {name: sum(weight * state[k][0] for k, weight in weights[name].items()) for name in outcomes}
+        yield {name: product([weights[name]], state)[0][0] for name in outcomes}

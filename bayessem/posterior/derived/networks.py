@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayessem.common.arrays import Floats
 from bayessem.posterior.derived.estimates import Derivations
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.derived.within_persons import Occasions
@@ -44,9 +45,14 @@ def networks(derived: Derivations, interval: Interval) -> pd.DataFrame:
     """Return a row for each edge that the model allows."""
     estimates = derived.estimates(_named_edges, ())
     draws = estimates.quantities.draws
-    edges = [edge for edge, _ in _edges(derived.solution) if not (np.abs(draws[edge.name]) < ZERO).all()]
+    edges = [edge for edge, _ in _edges(derived.solution) if not _is_ruled_out(draws[edge.name])]
     about = pd.DataFrame(edges, [edge.name for edge in edges], Edge._fields).drop(columns="term").dropna(axis=1)
     return estimates.summary(interval).loc[about.index].rename_axis("name").join(about)
+
+
+def _is_ruled_out(draws: Floats) -> bool:
+    defined = draws[~np.isnan(draws)]
+    return bool(len(defined) and (np.abs(defined) < ZERO).all())
 
 
 def _named_edges(solution: Solution) -> dict[str, Any]:
@@ -70,13 +76,10 @@ def _edges(solution: Solution) -> Iterator[tuple[Edge, Any]]:
 def _temporal(by_person: Solution, occasions: Occasions) -> Iterator[tuple[Lag, str, Any]]:
     lags = occasions.recursion.lags
     for place, name in enumerate(occasions.nodes):
-        if occasions.is_continuous:
-            weights = dict(enumerate(occasions.transition.carry[place]))
-        else:
-            weights = occasions.mean_weights(name)
-        for k, weight in weights.items():
-            ends = occasions.node(occasions.entry(name)), occasions.node(lags[k].name)
-            yield lags[k], name, by_person.in_sds(weight, *ends)
+        weights = occasions.transition.carry[place] if occasions.is_continuous else occasions.weights_on_state(name)
+        for lag, weight in zip(lags, weights, strict=True):
+            ends = occasions.node(occasions.entry(name)), occasions.node(lag.name)
+            yield lag, name, by_person.in_sds(weight, *ends)
 
 
 def _between(solution: Solution, block: int, nodes: Sequence[str]) -> Iterator[tuple[str, str, Any]]:

@@ -1,9 +1,7 @@
 """The moments of a series within persons, for standardizing (Schuurman, Ferrer, de Boer-Sonnenschein and Hamaker 2016).
 
-Within a person, each variable is v = u + w's, where s is the state and u is independent of it. With P the state's
-stationary covariance in that person,
-
-    Cov(v₁, v₂) = Cov(u₁, u₂) + E[w₁' P w₂].
+Within a person, the state is normal with the stationary covariance P = L D L'. So each lag is a sum L z of independent
+normals with the variances D, and with these the block's moments follow like any other's (`traversal/population.py`).
 
 A standardized value is worked out in each person, and then averaged. An unstable person has no stationary covariance,
 and so no part in that draw's average. Where persons differ, arrays have a first axis for them.
@@ -21,7 +19,7 @@ from bayessem.common.arrays import Floats
 from bayessem.spec.description.table import Node
 from bayessem.spec.traversal.diffusion import processes_of
 from bayessem.spec.traversal.dynamics import Matrix, Transition, first_covariance, transition_of
-from bayessem.spec.traversal.expectations import exp
+from bayessem.spec.traversal.expectations import Expectations, exp
 from bayessem.spec.traversal.moments import as_array
 from bayessem.spec.traversal.polynomials import Polynomial
 from bayessem.spec.traversal.population import Population
@@ -39,13 +37,13 @@ type Handed = Mapping[str, Any]  # what persons hand down to their occasions
 class Occasions:
     """One group's occasions, within the persons who hand down `above`.
 
-    `population_with` gives their variables, with some held. Unless `is_strict`, unstable persons count like the others.
+    `population_with` is `Solution.population` for them. Unless `is_strict`, unstable persons count like the others.
     """
 
     recursion: Recursion
     values: Sequence[Any]
     above: Handed
-    population_with: Callable[[Mapping[Node, Any]], Any]
+    population_with: Callable[..., Any]
     is_strict: bool
 
     @cached_property
@@ -58,10 +56,6 @@ class Occasions:
     @cached_property
     def _given_past(self) -> Any:
         return self.population_with({})
-
-    @cached_property
-    def _with_past(self) -> Population:
-        return self.population_with({self.node(name): Polynomial.of(name) for name in self.state})
 
     @property
     def is_continuous(self) -> bool:
@@ -122,45 +116,91 @@ class Occasions:
             covariance = stationary_covariance(recursion.lags, transition.carry, transition.noise)
         return [[*map(self.if_stable, line)] for line in covariance]
 
+    def _with_state(self, covariance: Matrix, held: Mapping[Node, Any] = {}) -> Any:
+        """Return the variables, where the state has this covariance."""
+        expectations = Expectations(self._given_past.expectations.number)
+        left, forms = [[*line] for line in covariance], [Polynomial() for _ in self.state]
+        for j, name in enumerate(self.state):
+            variance, innovation = left[j][j], expectations.normal(self.node(name), left[j][j])
+            if isinstance(variance, np.ndarray):  # one lag may be a sum of others
+                variance = np.where(variance == 0, np.inf, variance)
+            forms[j] += innovation
+            for i in range(j + 1, len(forms)):
+                weight = left[i][j] / variance
+                forms[i] += innovation * weight
+                left[i] = [entry - weight * other for entry, other in zip(left[i], left[j], strict=True)]
+        return self.population_with({**held, **dict(zip(map(self.node, self.state), forms, strict=True))}, expectations)
+
     @cached_property
-    def _bounded_covariance(self) -> Matrix:
+    def _stationary(self) -> Any:
+        return self._with_state(self.state_covariance)
+
+    @cached_property
+    def _bounded(self) -> Any:
         """P grows without bound near instability, so it has no mean. That of a series' first occasion has one."""
         if not (self.is_strict and self.recursion.has_random_dynamics):
-            return self.state_covariance
-        return [[*map(self.if_stable, line)] for line in first_covariance(self.recursion, self.transition)]
+            return self._stationary
+        covariance = first_covariance(self.recursion, self.transition)
+        return self._with_state([[*map(self.if_stable, line)] for line in covariance])
 
-    def weights(self, name: str) -> dict[int, Polynomial]:
-        """Return w, by the places in the state. Covariates may moderate it."""
-        form = self._with_past.parts[self.node(name)]
-        weights = {place: weight_of(symbol, form) for place, symbol in enumerate(self.state)}
-        return {place: weight for place, weight in weights.items() if weight.terms}
+    def carried(self, moment: Callable[[Population], Any]) -> Any:
+        """Return what the past adds to a moment, on average over the stable persons."""
+        return over_persons(moment(self._bounded) - moment(self._given_past), self.values)
 
-    def mean_weights(self, name: str) -> dict[int, Any]:
-        return {place: self._with_past.expectations.mean(weight) for place, weight in self.weights(name).items()}
+    def carried_terms(self, first: str, second: str) -> list[Any]:
+        """Return that of a covariance, or no term if it is always 0."""
+        ends = self.recursion.number, first, second
+        has_terms = self._bounded.covariance_terms(*ends)
+        return [self.carried(lambda population: sum(population.covariance_terms(*ends)))] if has_terms else []
 
-    def mean_carried_terms(self, first: str, second: str) -> list[Any]:
-        """Return the terms of E[w₁' P w₂], averaged over the stable persons."""
-        return [
-            over_persons(term, self.values) for term in self._carried_terms(first, second, self._bounded_covariance)
-        ]
+    def raised(self, name: str) -> tuple[dict[str, Polynomial], Callable[[Polynomial], Any]]:
+        """Return the variables if one rises a little, and a function that gives a form's mean derivative by that."""
+        stationary = self._stationary
+        rise = stationary.expectations.normal(self.node(f"rise({name})"), 0)
+        held = {node: stationary.parts[node] for node in map(self.node, (*self.state, name))}
+        held[self.node(name)] += rise
+        parts, (symbol,) = self.population_with(held, stationary.expectations).parts, rise.symbols
 
-    def _carried_terms(self, first: str, second: str, covariance: Matrix) -> list[Any]:
-        mean = self._with_past.expectations.mean
-        return [
-            mean(left * right) * covariance[i][j]
-            for i, left in self.weights(first).items()
-            for j, right in self.weights(second).items()
-        ]
+        def derivative(form: Polynomial) -> Any:
+            linear = Polynomial(term for term in form.terms.items() if term[0].count(symbol) == 1)
+            return stationary.expectations.mean(linear.at({symbol: 1}))
+
+        return {node.name: form for node, form in parts.items()}, derivative
 
     @cached_property
-    def _given_covariates_too(self) -> Population:
+    def _each_lag_raised(self) -> list[tuple[dict[str, Polynomial], Callable[[Polynomial], Any]]]:
+        return [*map(self.raised, self.state)]
+
+    def weights_on_state(self, name: str) -> list[Any]:
+        return [derivative(forms[name]) for forms, derivative in self._each_lag_raised]
+
+    @cached_property
+    def _covariate_means(self) -> dict[Node, Any]:
         covariates = map(self.node, self.recursion.table.blocks[self.recursion.number].covariates)
-        return self.population_with({node: self.mean(node) for node in covariates})
+        return {node: self._given_past.mean(node) for node in covariates}
+
+    @cached_property
+    def _around_trend(self) -> Any:
+        held = self._covariate_means
+        return self._with_state(self.state_covariance, held) if held else self._stationary
+
+    def variance_around_trend(self, name: str, lag: Lag | None = None) -> Any:
+        """Return a variable's variance given the fixed covariates, as a lag's is, or its residual's if this lag is one.
+
+        So an autoregression is the same when it is standardized.
+        """
+        residual = Lag(name, of_residual=True).name
+        name = residual if lag and lag.of_residual and residual in self.state else name
+        return sum(self._around_trend.covariance_terms(self.recursion.number, name, name))
+
+    @cached_property
+    def _given_covariates_too(self) -> Any:
+        return self.population_with(self._covariate_means)
 
     def unexplained_terms(self, first: str, second: str) -> list[Any]:
         """Return the terms of two nodes' covariance given the past, with the covariates at their means."""
         if not self.is_continuous:
-            return self._given_covariates_too.covariance_terms(self.recursion.number, first, second)
+            return list(self._given_covariates_too.covariance_terms(self.recursion.number, first, second))
         entry = self.transition.noise[self.nodes.index(first)][self.nodes.index(second)]
         return [] if is_zero(entry) else [entry]
 
@@ -168,29 +208,26 @@ class Occasions:
 
     @property
     def with_unknown_sd(self) -> Collection[str]:
-        return set(self._given_past.with_unknown_sd)
+        return set(self._stationary.with_unknown_sd)
 
     def mean(self, node: Node) -> Any:
-        return self._given_past.mean(node)
+        return self._stationary.mean(node)
 
     def covariance_terms(self, block: int, first: str, second: str) -> list[Any]:
-        return [
-            *self._given_past.covariance_terms(block, first, second),
-            *self._carried_terms(first, second, self.state_covariance),
-        ]
+        return list(self._stationary.covariance_terms(block, first, second))
 
     def mean_square_of_scale(self, node: Node) -> Any:
         table = self.recursion.table
         changes = table.blocks[node.block].changes
         if node.name not in changes:
-            return self._given_past.mean_square_of_scale(node)
+            return self._stationary.mean_square_of_scale(node)
         place = changes.index(node.name)
         return self.recursion.diffusion(self.values, self.above)[place][place] / self.values[table.variance_rows[node]]
 
 
 @dataclass(frozen=True)
 class AveragedOccasions:
-    """The same moments, averaged over the persons. The `population` of all levels has the means."""
+    """The same moments, averaged over the persons. The `population` of all levels has them given a past of 0."""
 
     occasions: Occasions
     population: Any
@@ -200,23 +237,19 @@ class AveragedOccasions:
         return set(self.population.with_unknown_sd)
 
     def mean(self, node: Node) -> Any:
-        return self.population.mean(node)
+        return self.population.mean(node) + self.occasions.carried(lambda population: population.mean(node))
 
     def covariance_terms(self, block: int, first: str, second: str) -> list[Any]:
-        of_past = self.occasions.mean_carried_terms(first, second)
+        of_past = self.occasions.carried_terms(first, second)
         return [*self.population.covariance_terms(block, first, second), *of_past]
 
     def mean_square_of_scale(self, node: Node) -> Any:
-        return self.population.mean_square_of_scale(node)
+        of_past = self.occasions.carried(lambda population: population.mean_square_of_scale(node))
+        return self.population.mean_square_of_scale(node) + of_past
 
 
 def _spectral_radius(matrices: Floats) -> Floats:
     return np.asarray(np.abs(np.linalg.eigvals(matrices)).max(axis=-1))
-
-
-def weight_of(symbol: str, form: Polynomial) -> Polynomial:
-    """Return what multiplies a symbol, in a form that is linear in it."""
-    return Polynomial(term for term in form.terms.items() if symbol in term[0]).at({symbol: 1})
 
 
 def over_persons(value: Any, values: Sequence[Any]) -> Any:
