@@ -66,7 +66,7 @@ def _draw(panel: Axes, nodes: Sequence[str], edges: pd.DataFrame, inches: float,
         panel.add_patch(Circle(tuple(place), radius, facecolor="white", edgecolor="black", linewidth=1, zorder=4))
         text = fill(name, 10)
         size = min(10.0, 3.2 * radius * points / max(map(len, text.splitlines())))
-        panel.text(*place, text, ha="center", va="center", fontsize=size, zorder=5, **PLAIN)
+        panel.text(place[0], place[1], text, ha="center", va="center", fontsize=size, zorder=5, **PLAIN)
     is_clear = (edges["lower"] > 0) | (edges["upper"] < 0)
     ranks = edges.groupby(["source", "target"]).cumcount()  # among the lags of one pair
     for edge, rank, clear in zip(edges.to_dict("records"), ranks, is_clear, strict=True):
@@ -115,4 +115,6 @@ def _draw_edge(panel: Axes, edge: Mapping[Any, Any], points: Floats, is_clear: b
             points[len(points) // 2] * (1.12 if edge["lag"] == 1 else 1.05) if is_loop else points[len(points) * 2 // 5]
         )
         box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
-        panel.text(*middle, (text + sign).strip(), ha="center", va="center", fontsize=8, bbox=box, zorder=3)
+        panel.text(
+            middle[0], middle[1], (text + sign).strip(), ha="center", va="center", fontsize=8, bbox=box, zorder=3
+        )

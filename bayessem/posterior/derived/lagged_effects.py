@@ -113,7 +113,7 @@ def _checked(intervals: Any, step: float, occasions: Occasions) -> list[float]:
 
 
 def _effects(names: dict[tuple[_Pair, float], str], step: float, in_sds: bool, solution: Solution) -> dict[str, Any]:
-    effects, times = {}, sorted({time for _, time in names})
+    effects, times = dict[str, Any](), sorted({time for _, time in names})
     for block, source in dict.fromkeys(pair[:2] for pair, _ in names):
         occasions = solution.occasions[block]
         outcomes = dict.fromkeys(pair.outcome for pair, _ in names if pair[:2] == (block, source))

@@ -69,10 +69,7 @@ class LikelihoodErrors:
     def in_instalments(self, formula: Formula | None = None) -> Iterator[pd.DataFrame]:
         """Yield the errors at ever more of 100 draws. A costly information is spared the later instalments."""
 
-        def information(values: Floats) -> Floats:
-            return self.likelihood.total_information(values, "fair") + np.diag(self._precisions_by_bounds)
-
-        by_information = _DeltaMethod(self, information, formula)
+        by_information = _DeltaMethod(self, self._fair_information, formula)
         errors: list[pd.DataFrame] = []
         for number, offsets in enumerate(INSTALMENTS):
             taken = self._draws_of(offsets)
@@ -80,6 +77,20 @@ class LikelihoodErrors:
                 return
             errors.append(by_information.at(taken).abs() ** 0.5)
             yield pd.concat(errors, ignore_index=True)
+
+    @cached_property
+    def _informations(self) -> dict[bytes, Floats]:
+        return {}
+
+    def _fair_information(self, values: Floats) -> Floats:
+        """Every derived result asks for it at the same draws, so it is kept unless it is large."""
+        key = values.tobytes()
+        if key in self._informations:
+            return self._informations[key]
+        information = self.likelihood.total_information(values, "fair") + np.diag(self._precisions_by_bounds)
+        if DRAWS * information[0].size <= _NUMBERS_AT_ONCE:
+            self._informations[key] = information
+        return information
 
     def with_curvature(self, errors: pd.DataFrame, formula: Formula | None = None) -> pd.DataFrame:
         """Return the errors, with those that the information overstates replaced by the observed curvature's.

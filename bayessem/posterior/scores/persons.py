@@ -44,7 +44,7 @@ def own_effects_of(
 
 def _handed_down(cases: Cases, names: Sequence[Sequence[str]], draws: Sequence[Floats]) -> dict[str, Floats]:
     """Return each effect as (person, draw). That of the lowest level that has it includes the higher parts."""
-    first_rows, handed = cases.at_level(2).first_rows, {}
+    first_rows, handed = cases.at_level(2).first_rows, dict[str, Floats]()
     for level in range(len(names), 1, -1):
         of_persons = draws[level - 1][:, cases.at_level(level).codes[first_rows]]
         handed |= dict(zip(names[level - 1], of_persons.T, strict=True))
