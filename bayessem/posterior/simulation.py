@@ -66,7 +66,7 @@ def _with_stable_lags(table: Table, plain: Mapping[int, float]) -> dict[int, flo
     counts = Counter(path.target for _, path in lagged)
     sds: dict[Node, float] = {}
     for row, path in lagged:
-        random_parts = table.rv_parts(path) if path.slope else ()
+        random_parts = table.rv_parts(path)
         rate = 1 / table.time_step if path.is_of_change else 1.0
         sds |= dict.fromkeys(random_parts, _PLAIN_SD_OF_LAGGED_EFFECT * rate)
         means = [mean for mean, parameter in table.of_kind("means") if parameter.target in random_parts]

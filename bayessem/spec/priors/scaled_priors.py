@@ -82,7 +82,7 @@ def _inputs_of(defaults: DefaultPriors, scale: FactorScale) -> list[int]:
 
     A mean is among them unless it follows an indicator's origin. A lagged path is not, as it may lead back.
     """
-    table, rows = defaults.table, []
+    table, rows = defaults.table, list[int]()
     for node in scale.factors:
         rows += dict.fromkeys(table.variance_rows[part] for part in (innovation_of(table, node), node))
         rows += [row for row, path in table.paths_to[node] if path.source not in scale.factors and not path.lag]
