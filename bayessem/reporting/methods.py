@@ -18,6 +18,8 @@ from bayessem.show.page import Part
 from bayessem.spec.building.products import upstream_of
 from bayessem.spec.description.table import Parameter, Table
 from bayessem.spec.priors.default_priors import ITEM_WIDTH, WIDTH, Assignment
+from bayessem.spec.priors.pilot.lags import LAG_UNIT
+from bayessem.spec.priors.pilot.processes import RATE_UNIT
 from bayessem.spec.specification import Specification
 from bayessem.state.analysis import Analysis
 
@@ -132,6 +134,10 @@ def _default_prior(table: Table, parameter: Parameter, entry: Assignment) -> str
     """Say a default in units of the variables' SDs."""
     if parameter.kind == "covariances":
         return "LKJ(1) for correlations"
+    if parameter.lag and parameter.is_of_change:
+        return f"normal(0, {WIDTH * RATE_UNIT:g}) for the drift over the lower quartile of the intervals"
+    if parameter.lag:
+        return f"normal(0, {WIDTH * LAG_UNIT:g}) for lagged effects"
     if entry.scaled and parameter.composite:
         return "a uniform prior on the direction of each composite's standardized weights"
     if entry.scaled and entry.prior.family == "student_t":

@@ -89,6 +89,12 @@ MODELS = {
     "nonlinear_equality": ("f =~ a1 + p*a2 + q*a3\np == q^2", {}),
     "approximate": ("f =~ a1 + a2 + a3 + b1", {"group": "form", "wiggle": "loadings"}),
     "small_variance": ("f =~ a1 + a2 + a3\ng =~ b1 + b2 + b3", {"small_variance": "loadings"}),
+    "diary": ('level: 1\n y ~ rv("s")*lag(y)\nlevel: 2', {**IN_CLUSTERS, "time": "sent", "restart": True}),
+    "continuous_time": ("level: 1\n change(y) ~ y\nlevel: 2", {**IN_CLUSTERS, "time": "sent", "time_unit": "day"}),
+    "crossed": (
+        "level: 1\n y ~ x\nlevel: c\n y ~~ y\nlevel: item\n y ~~ y",
+        {"cluster": ["c", "item"], "crossed": True},
+    ),
 }
 
 
@@ -122,6 +128,8 @@ def made_up_rows():
         gappy_u=np.where(rng.random(n) < 0.15, np.nan, rows["u1"]),
         time=2 + noise(0.2),
         weight=np.exp(noise(0.5)),
+        item=np.arange(n) % SIZE,
+        sent=pd.Timestamp("2024-01-01 09:00") + pd.to_timedelta(np.resize([0, 3, 9, 24, 27, 30], n), unit="h"),
     )
 
 

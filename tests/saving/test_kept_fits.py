@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayessem.common.errors.BayesSEM
 FOLDER = REFERENCES / "saved" / "version_2"
 EXPECTED = read_json("saved/version_2/expected.json")
 
-VERSION_3 = read_json("saved/version_3/expected.json")
+LATER = {version: read_json(f"saved/version_{version}/expected.json") for version in (3, 5)}
 
 
 def assert_has_its_meaning(fit, expected):
@@ -32,9 +32,9 @@ def test_a_kept_fit_has_its_parameters_priors_likelihood_and_draws(name):
     assert_has_its_meaning(bs.load(FOLDER / f"{name}.nc"), EXPECTED[name])
 
 
-@pytest.mark.parametrize("name", VERSION_3)
-def test_a_fit_in_format_3_has_them_too(name):
-    assert_has_its_meaning(bs.load(FOLDER.with_name("version_3") / f"{name}.nc"), VERSION_3[name])
+@pytest.mark.parametrize(("version", "name"), [(version, name) for version in LATER for name in LATER[version]])
+def test_a_fit_in_a_later_format_has_them_too(version, name):
+    assert_has_its_meaning(bs.load(FOLDER.with_name(f"version_{version}") / f"{name}.nc"), LATER[version][name])
 
 
 def test_a_slope_that_multiplied_the_whole_predictor_says_so_once(tmp_path):
