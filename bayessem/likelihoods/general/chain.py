@@ -18,7 +18,7 @@ from bayessem.common.arrays import Floats
 from bayessem.kernels.calls import address_of, call_at
 from bayessem.kernels.jit import Ints
 from bayessem.kernels.jit import kernel as jitted
-from bayessem.kernels.layouts import read_record
+from bayessem.kernels.layouts import read_record, with_header
 from bayessem.kernels.parts import Part, part_of
 from bayessem.likelihoods.general.program import Call, Program
 
@@ -67,7 +67,10 @@ def chained(stages: Sequence[Stage], sampled: int, half: int) -> Part:
     sizes: list[Any] = [_Header(sampled, half, len(stages)), directory, *(stage.call.sizes for stage in stages)]
     data: list[Any] = [[address_of(stage.call.kernel) for stage in stages], *(stage.call.data for stage in stages)]
     part = part_of(all_levels, parameters, sizes, data, sampled)
-    return replace(part, cost=sum(stage.call.cost for stage in stages))
+    # The stages after the last that counts serve only the gradient.
+    counted = 1 + max((place for place, stage in enumerate(stages) if stage.is_counted), default=-1)
+    for_value = with_header(part.sizes, _Header(sampled, half, counted))
+    return replace(part, cost=sum(stage.call.cost for stage in stages), sizes_for_value=for_value)
 
 
 @jitted

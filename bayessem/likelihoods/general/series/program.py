@@ -1,7 +1,7 @@
 """A recorded occasion, and the arguments with which `kernel.py` runs it along each series."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.program import Call, Indices, Input, Plan, Program, RowInput
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.likelihoods.general.series.kernel import SeriesHeader, series_densities
+from bayessem.likelihoods.quadrature.rules import single_node
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.dynamics import Matrix
 
@@ -132,6 +133,25 @@ class SeriesProgram(Program):
         rows = np.append(self.timeline.rows, -1)[slots]
         data = np.concatenate([of_units.data, _in_lanes(self.row_columns.T, rows, 0.0)])
         return Call(np.concatenate([header, *lists.values()]).astype(np.int32), data, self.cost(plan), series_densities)
+
+    def for_several_draws(self, count: int) -> Call:
+        """Return the call that writes each slot's log-density for so many draws, whose parameters are in the state.
+
+        Each draw has a copy of every series, which takes the parameters as if they came from above.
+        """
+        timeline, units = self.timeline, len(self.timeline.lengths)
+        copies = replace(
+            self,
+            timeline=Timeline(
+                (timeline.series + units * np.arange(count)[:, None]).ravel(), np.tile(timeline.occasions, count)
+            ),
+            columns=np.tile(self.columns, count),
+            row_columns=np.tile(self.row_columns, count),
+            inputs={**self.inputs, Input.ABOVE: self.parameter_registers},
+        )
+        addresses = np.arange(count * self.parameter_count).reshape(count, -1).repeat(units, axis=0)
+        plan = Plan.with_one_rule(count * units, single_node(0))
+        return copies.call(Task.VALUES, plan, {Input.ABOVE: addresses}, by_slot=True)
 
     def cost(self, plan: Plan) -> int:
         """The reverse pass runs each occasion forward again."""
