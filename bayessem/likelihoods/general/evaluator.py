@@ -185,7 +185,8 @@ class Tuned:
         self, levels: Sequence[Level], values: Floats, effort: integration.Effort | None, has_case_rules: bool = True
     ) -> None:
         self.values = without_zeros(levels, values)
-        self._runners: list[Runner] = [level.with_rule(integration.rough_rule) for level in levels]
+        self._rough = [level.with_rule(integration.rough_rule) for level in levels]
+        self._runners: list[Runner] = list(self._rough)
         with np.errstate(all="ignore"):
             self._points = Nesting(self._runners, central_draw(self.values)).modes()
         probes = spread_evenly(self.values, PROBES)
@@ -207,7 +208,7 @@ class Tuned:
 
     def at(self, values: Floats) -> Nesting:
         """One step of Newton's method centres the upper levels for each draw."""
-        nesting = Nesting([self._runners[0].level.with_rule(integration.rough_rule), *self._runners[1:]], values)
+        nesting = Nesting(self._rough, values)
         with np.errstate(all="ignore"):
             for k in sorted(self._points):
                 nesting.approximate(k, self._points[k])
@@ -227,8 +228,18 @@ def _is_exact(levels: Sequence[Level]) -> bool:
 
 
 def _scores(nesting: Nesting, draw: Floats, rows: Sequence[int], rules: Rules) -> Floats:
-    jacobians = [_jacobians(runner.level, draw, rows) for runner in nesting.runners]
-    return nesting.gradients(nesting.top, None, rules, jacobians)[0, :, 1:]
+    """Each level is differentiated only by the rows that it has."""
+    jacobians, places = [], []
+    for runner in nesting.runners:
+        of_patterns = _jacobians(runner.level, draw, rows)
+        places.append(np.flatnonzero(np.vstack(of_patterns).any(axis=0)))
+        jacobians.append([jacobian[:, places[-1]] for jacobian in of_patterns])
+    by_levels = nesting.gradients(nesting.top, None, rules, jacobians)[0, :, 1:]
+    scores = np.zeros((len(by_levels), len(rows)))
+    for of_level in places:
+        by_levels, by_level = np.hsplit(by_levels, [by_levels.shape[1] - len(of_level)])
+        scores[:, of_level] += by_level
+    return scores
 
 
 def _jacobians(level: Level, values: Floats, rows: Sequence[int]) -> list[Floats]:
@@ -237,7 +248,7 @@ def _jacobians(level: Level, values: Floats, rows: Sequence[int]) -> list[Floats
     steps = 1e-6 * np.where(sizes > 0, sizes, 1e-3)
     moves = np.zeros((len(values), len(rows)))
     moves[list(rows), np.arange(len(rows))] = steps
-    ends = zip(level.parameters(values[:, None] + moves), level.parameters(values[:, None] - moves), strict=True)
+    ends = (np.split(moved, 2) for moved in level.parameters(values[:, None] + np.hstack([moves, -moves])))
     return [(up - down).T / (2 * steps) for up, down in ends]
 
 

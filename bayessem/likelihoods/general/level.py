@@ -42,12 +42,15 @@ class Level:
         return recorded_patterns(self.variables, self.units, self.wanted, None if is_lowest else self._as_inputs)
 
     def _as_inputs(self, _: Indices) -> Below:
-        """The inputs are the rows of the upper triangle R, and then y."""
-        count = self.handed_count
+        """The inputs are those of `Approximation.inputs`."""
+        count, are_normal_equations = self.handed_count, self.variables.has_only_correlated_effects
 
         def below(recorder: Recorder) -> Children:
-            root = [[recorder.input(Input.BELOW) if j >= i else 0.0 for j in range(count)] for i in range(count)]
-            return Children([(row, recorder.input(Input.BELOW)) for row in root])
+            entries = {(i, j): recorder.input(Input.BELOW) for i in range(count) for j in range(i, count)}
+            if are_normal_equations:
+                entries |= {(j, i): entry for (i, j), entry in entries.items()}
+            matrix = [[entries.get((i, j), 0.0) for j in range(count)] for i in range(count)]
+            return Children([(row, recorder.input(Input.BELOW)) for row in matrix], are_normal_equations)
 
         return below
 

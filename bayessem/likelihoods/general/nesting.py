@@ -16,6 +16,7 @@ from copy import copy
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general.elimination import LOG_TWO_PI
@@ -30,6 +31,7 @@ SETTLED = 1e-3  # the squared length of a step, in the likelihood's standard err
 _DIFFERENCE = 0.01  # the step of a finite difference, over a typical gradient
 _DRAWS_AT_ONCE, _CLUSTERS_AT_ONCE = 512, 20_000  # in a batch of nodes
 _RIDGE = 1e-11  # is added to a singular curvature, as a share of a typical one
+_CLEAR_PIVOT = 1e-6  # as a share of its entry of the diagonal
 
 
 class Approximation(NamedTuple):
@@ -43,12 +45,13 @@ class Approximation(NamedTuple):
     def log_value(self, point: Floats) -> Floats:
         return -0.5 * np.square(np.matvec(self.root, point) - self.observation).sum(axis=2)
 
-    @property
-    def inputs(self) -> Floats:
-        triangle = self.root[..., *np.triu_indices(self.root.shape[-1])]
-        return np.concatenate(
-            [np.broadcast_to(triangle, (len(self.observation), *triangle.shape[1:])), self.observation], 2
-        )
+    def inputs(self, as_normal_equations: bool) -> Floats:
+        """Return the upper triangle of R and then y, or else that of R'R and then R'y."""
+        matrix, vector = self
+        if as_normal_equations:
+            matrix, vector = matrix.mT @ matrix, np.matvec(matrix.mT, vector)
+        triangle = matrix[..., *np.triu_indices(matrix.shape[-1])]
+        return np.concatenate([np.broadcast_to(triangle, (len(vector), *triangle.shape[1:])), vector], 2)
 
 
 class Nesting:
@@ -61,7 +64,8 @@ class Nesting:
         self.below: dict[int, Floats] = {}  # the approximations, as the programs' inputs
 
     def set_approximation(self, k: int, approximation: Approximation) -> None:
-        self.approximations[k], self.below[k] = approximation, approximation.inputs
+        self.approximations[k] = approximation
+        self.below[k] = approximation.inputs(self.runners[k].level.variables.has_only_correlated_effects)
 
     def inputs(self, k: int, above: Floats | None, z: Floats | None = None) -> dict[Input, Floats]:
         given = {Input.ABOVE: above, Input.SHIFT: z, Input.BELOW: self.below.get(k)}
@@ -108,9 +112,9 @@ class Nesting:
     def gradients(
         self, k: int, above: Floats | None, rules: Rules, jacobians: Sequence[Sequence[Floats]] = ()
     ) -> Floats:
-        """Return the same, then its derivatives by `above`, and then those by the rows that `jacobians` are for.
+        """Return the same, then its derivatives by `above`, and then those by each level's rows, the highest first.
 
-        A unit's gradient is the posterior mean of its gradients at the nodes.
+        `jacobians` are for these rows. A unit's gradient is the posterior mean of its gradients at the nodes.
         """
         runner, to_rows = self.runners[k], jacobians[k] if jacobians else ()
         if k == 0:
@@ -122,10 +126,12 @@ class Nesting:
             of_children, seeds, by_rows = np.split(children, [1, 1 + handed.shape[2]], axis=2)
             inputs: Inputs = nodes.nesting.inputs(k, nodes.above, nodes.z) | {Input.SEED: seeds}
             gradients = runner.gradients(nodes.nesting.parameters[k], inputs, False, to_rows)[..., 1:]
-            gradients[..., gradients.shape[2] - by_rows.shape[2] :] += by_rows
             terms = nodes.by_node(log_density[..., None] + of_children) + nodes.log_weights[..., None]
             total = np.logaddexp(total, np.logaddexp.reduce(terms, axis=0))
-            mean = mean + (np.exp(terms - total) * np.nan_to_num(nodes.by_node(gradients) - mean)).sum(axis=0)
+            changes = nodes.by_node(np.concatenate([gradients, by_rows], axis=2))
+            changes -= mean
+            changes[~np.isfinite(changes)] = 0.0
+            mean = mean + np.einsum("ndu,nduk->duk", np.exp(terms - total)[..., 0], changes)
         return runner.level.summed_by_parent(np.concatenate([total, mean], axis=2))
 
     def approximate(self, k: int, point: Floats) -> Floats:
@@ -193,6 +199,18 @@ def root_of_curvature(curvature: Floats) -> Floats:
     try:
         return np.linalg.cholesky(scaled + _RIDGE * identity, upper=True) * sizes
     except np.linalg.LinAlgError:
-        eigenvalues, axes = np.linalg.eigh(scaled)
-        roots = np.sqrt(np.abs(eigenvalues) + _RIDGE)[..., None] * axes.mT
-        return np.linalg.qr(roots, mode="r") * sizes
+        is_concave, roots = _is_positive_definite(scaled), np.empty_like(scaled)
+    roots[is_concave] = np.linalg.cholesky(scaled[is_concave] + _RIDGE * identity, upper=True)
+    eigenvalues, axes = np.linalg.eigh(scaled[~is_concave])
+    roots[~is_concave] = np.linalg.qr(np.sqrt(np.abs(eigenvalues) + _RIDGE)[..., None] * axes.mT, mode="r")
+    return np.asarray(roots * sizes)
+
+
+def _is_positive_definite(matrices: Floats) -> NDArray[np.bool_]:
+    """Return whether each is so, by a margin over rounding. Its pivots tell that far faster than its eigenvalues."""
+    is_positive, rest = np.ones(matrices.shape[:-2], dtype=bool), matrices
+    for place in range(matrices.shape[-1]):
+        is_positive &= rest[..., 0, 0] > _CLEAR_PIVOT * np.abs(matrices[..., place, place])
+        pivots = np.where(is_positive, rest[..., 0, 0], np.inf)[..., None, None]
+        rest = rest[..., 1:, 1:] - rest[..., 1:, :1] / pivots * rest[..., :1, 1:]
+    return is_positive

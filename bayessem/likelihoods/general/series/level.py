@@ -10,13 +10,13 @@ from bayessem.common.arrays import Floats
 from bayessem.data.intervals import with_intervals
 from bayessem.data.sample import Cases
 from bayessem.data.timeline import Timeline
-from bayessem.likelihoods.general.kernel import Task
+from bayessem.likelihoods.general.instructions import WIDTH
 from bayessem.likelihoods.general.level import Level
 from bayessem.likelihoods.general.patterns import Pattern
-from bayessem.likelihoods.general.program import Indices, Input, Plan
+from bayessem.likelihoods.general.program import Indices, Input
 from bayessem.likelihoods.general.series.occasion import recorded_series
 from bayessem.likelihoods.general.series.program import SeriesProgram
-from bayessem.likelihoods.quadrature.rules import single_node
+from bayessem.likelihoods.layout import in_chunks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,10 +48,17 @@ class SeriesLevel(Level):
 
     def predictive_terms(self, values: Floats) -> Floats:
         """Return the (draw, row) log-density of each occasion given the earlier ones, in a model with one level."""
-        plan = Plan.with_one_rule(self.units.n, single_node(0))
-        terms = np.zeros((values.shape[1], len(self.timeline.rows)))
-        self.program.call(Task.VALUES, plan, {}, by_slot=True).run(self.program.at(values), np.zeros(1), terms)
-        return terms[:, self.timeline.slots]
+        draws, slots = values.shape[1], self.timeline.slots
+        together = int(np.clip(WIDTH // self.units.n, 1, draws))  # the draws of a few series fill the spare lanes
+        call, parameters = self.program.for_several_draws(together), self.program.at(values)
+        parameters = np.pad(parameters, [(0, -draws % together), (0, 0)], mode="edge")
+        terms = np.empty((len(parameters), len(slots)))
+        for some in in_chunks(np.arange(len(parameters)), len(self.timeline.rows), together):
+            state = parameters[some].reshape(len(some) // together, -1)
+            written = np.zeros((len(state), together * len(self.timeline.rows)))
+            call.run(state, state, written)
+            terms[some] = written.reshape(len(some), -1)[:, slots]
+        return terms[:draws]
 
     def predictive_scores(self, values: Floats, rows: Sequence[int]) -> Floats:
         """Return their (draw, row of the data, row of the table) derivatives, by central differences.
