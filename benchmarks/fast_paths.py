@@ -97,6 +97,24 @@ CASES = {
         THREE | {"crossed": True},
         cluster_size=(20, 150),
     ),
+    "diary": Case(
+        "Two variables with a random lag and variance, 100 persons by 50 days",
+        levels('y0 ~ rv("s")*lag(y0) + lag(y1)\ny1 ~ lag(y0) + lag(y1)\ny0 ~~ rv("v")*y0 + y1', "y0 ~~ y1"),
+        5000,
+        TWO | {"time": "day"},
+        {"s~1[2]": 0.3, "s~~s[2]": 0.03, "v~~v[2]": 0.3},
+        cluster_size=50,
+    ),
+    "series": Case(
+        "One series of 3 variables, 1,000 days, 5% missing",
+        "y0 + y1 + y2 ~ lag(y0) + lag(y1) + lag(y2)",
+        1000,
+        {"time": "day"},
+        missing=0.05,
+    ),
+    "dynamic_factor": Case(
+        "One series of a factor with 4 items, 1,000 days", factors(1, 4) + "\nf0 ~ lag(f0)", 1000, {"time": "day"}
+    ),
     "oscillator": Case(
         "An oscillator in continuous time, 400 of 500 occasions",
         "v =~ 0\nchange(y0) ~ 1*v\nchange(v) ~ y0 + v\nchange(y0) ~~ 0*change(y0)\ny0 ~~ y0",

@@ -1,13 +1,15 @@
 """Time and peak memory of models in time, at a usual size and at larger ones.
 
-python benchmarks/series.py [DESIGN ...]
+python benchmarks/series.py [--loo] [DESIGN ...]
 
-Each figure comes from a new process that has already fitted a small study of the same design. Time is CPU time.
+Each row comes from a new process that has already fitted a small study of the same design. Time is CPU time.
 """
 
 import argparse
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 from markdown_rows import heading, line
@@ -16,7 +18,7 @@ from measuring import in_new_process, peak_megabytes, timed
 import bayessem as bs
 
 ONE_SERIES = ((1, 1_000), (1, 10_000), (1, 100_000))
-DIARIES = ((100, 50), (1_000, 20), (1_000, 200))
+DIARIES = ((100, 50), (100, 200), (1_000, 200))
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,10 @@ class Design:
     sizes: tuple  # persons and occasions
     missing: float = 0.0  # the share of single values
     absent: float = 0.0  # the share of whole rows
-    options: dict = field(default_factory=dict)
 
     def model(self, persons, occasions):
-        options = {"time": "day"} | ({"cluster": "person"} if persons > 1 else {}) | self.options
+        """Simulate the data, and return the function that builds their model."""
+        options = {"time": "day"} | ({"cluster": "person"} if persons > 1 else {})
         sizes = {"cluster_size": occasions} if persons > 1 else {}
         data = bs.Model(self.text, **options).simulate(persons * occasions, self.values, seed=1, **sizes)
         rng, outcomes = np.random.default_rng(1), [name for name in data if name.startswith("y")]
@@ -88,31 +90,34 @@ DESIGNS = {
 }
 
 
-def measured(name, persons, occasions):
+def fitted(make_model):
+    fit = make_model().fit(seed=1, cores=1, progress=False)
+    fit.summary()
+    return fit
+
+
+def measured(name, with_loo):
+    """Return the cells of a design's row. Its sizes rise, so the peak of memory is that of the last."""
     warnings.simplefilter("ignore", bs.BayesSEMWarning)
-    design = DESIGNS[name]
+    design, cells = DESIGNS[name], []
+    persons, _ = design.sizes[0]
     design.model(min(persons, 20), 120)().fit(draws=20, seed=1, progress=False)
-    make = design.model(persons, occasions)
-
-    def fitted():
-        fit = make().fit(seed=1, cores=1, progress=False)
-        fit.summary()
-        return fit
-
-    fit, seconds = timed(fitted)
-    of_fit = f"{seconds:.1f}", f"{peak_megabytes():,.0f}", "yes" if fit.converged else "no"
-    return *of_fit, f"{timed(fit.loo)[1]:.1f}", f"{peak_megabytes():,.0f}"
+    for size in design.sizes:
+        fit, seconds = timed(partial(fitted, design.model(*size)))
+        cell = f"{seconds:.1f}" if fit.converged else f"{seconds:.1f}, not converged"
+        cells.append(f"{cell} + {timed(fit.loo)[1]:.1f}" if with_loo else cell)
+    return design.title, *cells, f"{peak_megabytes():,.0f}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("designs", nargs="*", default=list(DESIGNS), help=", ".join(DESIGNS))
-    names = parser.parse_args().designs
-    heading("Model", "Persons × occasions", "The fit, s", "Peak MB", "Converged", "`loo()`, s", "Peak MB")
-    for name in names:
-        for place, (persons, occasions) in enumerate(DESIGNS[name].sizes):
-            title = "" if place else DESIGNS[name].title
-            line(title, f"{persons:,} × {occasions:,}", *in_new_process(measured, name, persons, occasions))
+    parser.add_argument("--loo", action="store_true", help="add the time of loo()")
+    arguments = parser.parse_args()
+    for sizes, names in groupby(arguments.designs, lambda name: DESIGNS[name].sizes):
+        heading("Model", *(f"{persons:,} × {occasions:,}" for persons, occasions in sizes), "Peak MB")
+        for name in names:
+            line(*in_new_process(measured, name, arguments.loo))
 
 
 if __name__ == "__main__":

@@ -33,13 +33,18 @@ def read(file):
     return pd.read_csv(path_of(file))
 
 
+def another_model(name):
+    text = WORKLOADS[name]["syntax"]
+    if name in ("efa", "classes"):
+        return re.sub(r" \+ (A2|b2)\b", "", text)
+    return text.replace("yx ~~ yy", "yx ~~ 0*yy") if name == "dsem" else text.replace(" + ", " + 1*", 1)
+
+
 def ours(name):
     """Time `Model`, a default `fit` and `summary`, after fitting a different model of the same design."""
     work = WORKLOADS[name]
     data, options = read(work["data"]), work["options"]
-    text = work["syntax"]
-    warm_up = text.replace(" + ", " + 1*", 1) if name not in ("efa", "classes") else re.sub(r" \+ (A2|b2)\b", "", text)
-    bs.fit(warm_up, data, draws=20, **options).summary()
+    bs.fit(another_model(name), data, draws=20, **options).summary()
     runs = []
     for seed in SEEDS:
         cpu, wall = time.process_time(), time.perf_counter()

@@ -43,6 +43,9 @@ from bayessem.spec.specification import Specification
 DEFAULT_DRAWS, MAX_DRAWS, USUAL_TUNE = 1000, 20_000, 150
 COSTLY_DRAWS, COSTLY_TUNE = 400, 50  # of the first round, where gradients are costly and no trial has told more
 QUARTER_TURN_TUNE = 30
+AUTOCORRELATION_TO_A_TURN = (
+    2.0  # the time of the draws' distances from their median, where trajectories end at a U-turn
+)
 SINGLE_STEPS_SHORTFALL = 1.6  # more than this is no chance: a chain has stuck in a tail that is longer than a normal's
 FEWEST_TO_JUDGE = 100  # the diagnostics of a run with fewer draws mean little
 STEP_COST, COORDINATE_COST = 4000, 20  # the operations that NUTS itself spends on a step, and on each coordinate
@@ -194,7 +197,8 @@ class Sampler:
         self._learn(self._nuts(pilot, "Adapting", whole=True, bound=PILOT_WORK))
         # A first round that is kept short shows early whether there is hope.
         affordable = max(int(round(FIRST_ROUND_WORK / self._work.per_draw, -2)), COSTLY_DRAWS)
-        draws = self._settings.draws if self._rounds else min(self._settings.draws, affordable)
+        needed = draws_needed(self.adaptation.target.density.size, self._settings.chains, AUTOCORRELATION_TO_A_TURN)
+        draws = self._settings.draws if self._rounds else min(max(self._settings.draws, needed), affordable)
         self._settings = replace(self._settings, draws=draws)
         if difficulty != "curved":
             return

@@ -98,6 +98,25 @@ def efa(frame):
     return "efa", moments(y) | {"p": 25, "k": 5}, start
 
 
+def dsem(frame):
+    """Each person's pairs of neighbouring rows, pooled by how far apart they are. Rows must be whole or absent."""
+    rows, first, own = [], [], []
+    for person, (_, days) in enumerate(frame.sort_values("day").groupby("person"), 1):
+        y, apart = days[["x", "y"]].to_numpy(), np.diff(days["day"])
+        for gap in np.unique(apart):
+            pairs = np.hstack([y[1:], y[:-1]])[apart == gap]
+            centred = pairs - pairs.mean(axis=0)
+            rows.append([gap, person, len(pairs), *pairs.mean(axis=0), *(centred.T @ centred)[np.triu_indices(4)]])
+        first.append(y[0])
+        own.append([*y.mean(axis=0), *np.log(0.85 * y.var(axis=0)), 0, 0, 0, 0])
+    rows, own = np.array(sorted(rows)), np.array(own)
+    edge = np.bincount(rows[:, 0].astype(int)).cumsum()
+    data = {"n": len(own), "longest": len(edge) - 1, "edge": edge, "who": rows[:, 1].astype(int)}
+    data |= {"moments": rows[:, 2:], "first": first}
+    start = {"free": [*own.mean(axis=0)[:4], 0.3, 0, 0, 0.3], "tau": [*own.std(axis=0)[:4], 0.1, 0.1, 0.1, 0.1]}
+    return "dsem", data, start | {"R": np.eye(8), "rho": 0, "z": own}
+
+
 def crossed(frame):
     dummies = pd.get_dummies(frame["secondary"], dtype=float)
     columns = dummies.join(frame.assign(one=1.0)[["one", "verbal", "female", "poverty", "selective", "score"]])
@@ -123,8 +142,9 @@ def prepare(name):
         x, ones = frame.to_numpy().T, {"free": np.ones(6), "theta": np.full(9, 0.7), "tau": np.ones(3)}
         start = {"beta": np.zeros(3), "nu": np.zeros(9), "rho": 0, "z": [x[:3].mean(axis=0), x[3:6].mean(axis=0)]}
         return name, {"n": len(frame), "x": x[:6], "y": x[6:]}, start | ones
-    if own := {"two_level": two_level, "slopes": slopes, "classes": classes, "efa": efa, "crossed": crossed}.get(name):
-        return own(frame)
+    preparers = {function.__name__: function for function in (two_level, slopes, classes, efa, dsem, crossed)}
+    if name in preparers:
+        return preparers[name](frame)
     factors = re.findall(r"=~ (.+)", work["syntax"])
     items = frame[" + ".join(factors).split(" + ")]
     y = (items.dropna() if work["options"].get("missing") == "listwise" else items).to_numpy(float)

@@ -32,9 +32,14 @@ def one_series(text, days, **gaps):
     return bs.Model(text, diaries(1, days, **gaps), time="day")
 
 
-def many_series(text, between="", persons=40, days=30, group=None, **gaps):
-    rows = diaries(persons, days, **gaps)
-    return bs.Model(f"level: 1\n{text}\nlevel: 2\n{between}", rows, time="day", cluster="person", group=group)
+def many_series(text, between="", persons=40, days=30, options=(), **gaps):
+    options = {"time": "day", "cluster": "person", **dict(options)}
+    return bs.Model(f"level: 1\n{text}\nlevel: 2\n{between}", diaries(persons, days, **gaps), **options)
+
+
+def restarted(text, days, **gaps):
+    rows = diaries(1, days, **gaps)
+    return bs.Model(text, rows.assign(phase=rows["day"] // 130), time="day", restart="phase")
 
 
 # Each with the ways that it should take.
@@ -51,9 +56,19 @@ MODELS = {
     "long_factor": (lambda: one_series(FACTOR, 333, absent=0.2, missing=0.1), {"pieces"}),
     "mostly_absent": (lambda: one_series("f =~ y\nf ~ lag(f)\ny ~~ y", 300, absent=0.85), {"pieces"}),
     "singular_pieces": (lambda: one_series("f =~ x + y\nz ~ lag(f) + lag(w)", 150, missing=0.1), {"pieces"}),
+    "restarts": (lambda: restarted(VAR, 1000), {"pooled"}),
+    "restarts_of_a_factor": (lambda: restarted(FACTOR, 300, missing=0.1), {"pieces"}),
+    "outcome_of_persons": (lambda: many_series(RANDOM_VAR, "arm ~ a + x", options={"ordered": ["arm"]}), {"pooled"}),
+    "three_levels": (
+        lambda: many_series(VAR, "x ~~ y\nlevel: 3\nx ~~ y", options={"cluster": ["person", "site"]}),
+        {"pooled"},
+    ),
     "random_dynamics": (lambda: many_series(RANDOM_VAR, "a ~ arm\nx ~~ y", absent=0.15), {"pooled"}),
     "stray_gaps": (lambda: many_series(RANDOM_VAR, missing=0.15), {"pooled", "filtered"}),
-    "random_trend": (lambda: many_series('y ~ rv("s")*day + w + lag(residual(y))', group="arm"), {"pooled"}),
+    "random_trend": (
+        lambda: many_series('y ~ rv("s")*day + w + lag(residual(y))', options={"group": "arm"}),
+        {"pooled"},
+    ),
     "complete_factor": (lambda: many_series('f =~ x + y + z\nf ~ rv("a")*lag(f)', days=6, persons=96), {"pooled"}),
     "incomplete_factor": (lambda: many_series('f =~ x + y + z\nf ~ rv("a")*lag(f)', missing=0.1), {"filtered"}),
 }
@@ -114,6 +129,27 @@ def test_long_series_in_continuous_time_are_the_general_evaluators(text, group):
     record = bs.Model(text, rows, time="day", group=group).record
     assert isinstance(record.likelihood.fast_path, ProcessPath)
     assert_is_general(record)
+
+
+@pytest.mark.parametrize("name", ["long_factor", "random_dynamics"])
+def test_a_step_that_needs_no_gradient_has_the_same_density(name):
+    record = MODELS[name][0]().record
+    values = some_values(record)
+    target = likelihood_alone(record.table, record.likelihood.kernel_parts(values))
+    point = np.append(values[list(record.table.independent)], np.ones(target.density.auxiliary))[None]
+    expected, _ = target.evaluate(point)
+    target.header = target.header_without_kicks
+    assert target.evaluate(point)[0] == expected
+
+
+@pytest.mark.parametrize("name", ["short_factor", "restarts_of_a_factor"])
+def test_draws_that_share_the_lanes_have_the_terms_that_they_have_alone(name):
+    record = MODELS[name][0]().record
+    likelihood, draws = record.likelihood, np.tile(some_values(record)[:, None], 37)
+    draws[list(record.table.free)] *= np.random.default_rng(0).uniform(0.9, 1.1, (len(record.table.free), 37))
+    group = likelihood.layouts[0], likelihood.data.cases[0]
+    alone = np.vstack([likelihood.casewise(*group, draws[:, [draw]]) for draw in (0, 13, 36)])
+    np.testing.assert_allclose(likelihood.casewise(*group, draws)[[0, 13, 36]], alone, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
