@@ -242,6 +242,9 @@ def _derivatives_at(likelihood: Likelihood, point: Floats) -> _Derivatives:
     information, gradient = likelihood.total_information(point)[0], np.zeros(len(rows))
     sizes = np.where(np.diag(information) > 1e-200, 1e-4 / np.sqrt(np.diag(information).clip(1e-200)), 0.0)
     steps, by_unit = np.eye(len(point))[:, rows] * sizes, np.zeros((len(units.labels), len(rows)))
+    if not likelihood.terms_add_up:  # so no units' scores could give their scatter
+        totals = likelihood.totals(np.hstack([point + 100 * steps, point - 100 * steps]))
+        return _Derivatives(np.subtract(*np.split(totals, 2)) / (200 * sizes.clip(1e-300)), information, information)
     for layout, cases, codes in zip(likelihood.layouts, likelihood.data.cases, units.codes, strict=True):
         moved = np.flatnonzero([table.parameters[row].block in layout.numbers for row in rows] & (sizes > 0))
         terms = likelihood.casewise(layout, cases, np.hstack([point, point + steps[:, moved]]))

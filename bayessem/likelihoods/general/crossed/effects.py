@@ -11,43 +11,51 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayessem.common.arrays import Floats
+from bayessem.kernels.calls import call_for_each_draw
+from bayessem.kernels.parts import Part
 from bayessem.likelihoods.general.crossed.crossing import Crossing
+from bayessem.likelihoods.general.crossed.for_sampling import sampled_part
 from bayessem.likelihoods.general.crossed.standardization import Standardization
 from bayessem.likelihoods.layout import draw_batches
+from bayessem.spec.traversal.moments import as_array
 
-TRAJECTORIES = 3
+TRAJECTORIES = 2
 FEWEST_STEPS, MOST_STEPS = 3, 96  # in a trajectory
-LEAST_ACCEPTANCE = 0.8  # under which a round of trajectories does not count, and the steps are halved
+LEAST_ACCEPTANCE = 0.8  # under which a round of trajectories does not count, and the steps are shortened
 
 
 def drawn_coordinates(
     central: Crossing, tuning: Standardization, values: Floats, rng: np.random.Generator
 ) -> Iterator[tuple[Crossing, Floats]]:
     """Yield the crossing at each batch of the (row, draw) values, with a draw of its coordinates z."""
-    steps = FEWEST_STEPS
+    steps, part = FEWEST_STEPS, sampled_part(central.rows.level, central.classifications, tuning, central.rows.plans)
     for batch in draw_batches(values, 10 * tuning.in_rows.size):
-        crossing = central.at(batch)
-        tuning.apply_to(crossing)
-        chain, rounds = _Chain(crossing, tuning, rng), 0
+        chain, rounds = _Chain(part, batch, rng), 0
         while rounds < TRAJECTORIES:
             if chain.turn(steps) > LEAST_ACCEPTANCE or steps >= MOST_STEPS:
                 rounds += 1
             else:
-                steps *= 2
+                steps += (steps + 1) // 2
+        crossing = central.at(batch)
+        tuning.apply_to(crossing)
         yield crossing, tuning.stretched(chain.u)
 
 
 class _Chain:
-    def __init__(self, crossing: Crossing, tuning: Standardization, rng: np.random.Generator) -> None:
-        self._crossing, self._tuning, self._rng = crossing, tuning, rng
-        self.u = rng.normal(size=(crossing.draws, crossing.size))
+    """One for each draw of the parameters, on the density that the sampler has."""
+
+    def __init__(self, part: Part, values: Floats, rng: np.random.Generator) -> None:
+        self._part, self._rng = part, rng
+        with np.errstate(all="ignore"):
+            self._parameters = np.ascontiguousarray(as_array([part.moments(list(values), ())], values.shape[1:])[:, 0])
+        self.u = rng.normal(size=(values.shape[1], part.auxiliary))
         self._log_density, self._kick = self._at(self.u)
 
     def _at(self, u: Floats) -> tuple[Floats, Floats]:
         """Return the log-density, and its gradient less that of a standard normal."""
-        with np.errstate(all="ignore"):
-            log_density, gradient = self._crossing.log_density(self._tuning.stretched(u))
-            return np.nan_to_num(log_density, nan=-1e300), self._tuning.stretched(gradient) + u
+        part, unused, gradient = self._part, np.zeros_like(self._parameters), np.empty_like(u)
+        log_density = call_for_each_draw(part.kernel, self._parameters, unused, part.sizes, part.data, u, gradient)
+        return np.nan_to_num(log_density, nan=-1e300), gradient + u
 
     def turn(self, steps: int) -> float:
         """Run one trajectory for each draw, and return their mean chance of acceptance."""

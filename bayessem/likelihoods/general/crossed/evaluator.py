@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.likelihoods.general import integration
 from bayessem.likelihoods.general.crossed.classifications import Classification, classifications_of, crossed_levels
 from bayessem.likelihoods.general.crossed.crossing import Crossing, Points
@@ -24,6 +25,8 @@ from bayessem.likelihoods.general.nesting import Nesting
 from bayessem.likelihoods.general.program import Input
 from bayessem.likelihoods.general.series.smoother import Smoother
 from bayessem.likelihoods.layout import central_draw, draw_batches, spread_evenly
+
+MOST_TERMS = 300_000_000  # of all rows at all draws
 
 
 class CrossedEvaluator(Evaluator):
@@ -56,6 +59,11 @@ class CrossedEvaluator(Evaluator):
 
         With such terms, cross-validation leaves out one row, and keeps the other rows of its clusters.
         """
+        if values.shape[1] * self._cases.n > MOST_TERMS:
+            raise BayesSEMError(
+                f"Crossed rows cannot be taken in parts, and {self._cases.n:,} of them at {values.shape[1]:,} draws "
+                f"have over {MOST_TERMS:,} terms, the limit. Fit fewer rows, or with fewer draws."
+            )
         terms, done = np.empty((values.shape[1], self._cases.n)), 0
         for crossing, z in self._drawn(values, np.random.default_rng(0)):
             inputs = {Input.ABOVE: crossing.in_rows(crossing.handed_down(z)[1])}

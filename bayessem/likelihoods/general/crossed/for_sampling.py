@@ -16,7 +16,6 @@ from bayessem.likelihoods.general.crossed.kernels import additions, stretching
 from bayessem.likelihoods.general.crossed.series import CrossedSeries
 from bayessem.likelihoods.general.crossed.standardization import Standardization
 from bayessem.likelihoods.general.for_sampling import MovingApproximation, one_node
-from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.level import Level
 from bayessem.likelihoods.general.patterns import recorded_patterns
@@ -79,10 +78,10 @@ def _stages_of(
 ) -> tuple[list[Stage], list[Stage]]:
     """Return the stages that hand a classification's values down, and those that take their derivatives back."""
     level, forward, backward = classification.level, [], []
-    for pattern in recorded_patterns(level.variables, level.units, Wanted(), approximation.below):
+    for pattern in recorded_patterns(level.variables, level.units, level.wanted, approximation.below):
         units, program = pattern
         addresses = {Input.SHIFT: classification.places[units]}
-        call = program.call(Task.VALUES, one_node(pattern), addresses, units, program.outputs)
+        call = program.call(Task.VALUES, one_node(pattern), addresses, units, program.outputs[: level.handed_count])
         forward.append(Stage(program, call, int(written[0, 0]), is_counted=True))
         call = program.call(Task.TOTAL, one_node(pattern), addresses | {Input.SEED: half + written[units, 1:]})
         backward.append(Stage(program, call, half, is_counted=False))

@@ -59,7 +59,7 @@ class Standardization:
         return cls(crossing.in_rows(points), approximations, directions, eigenvalues**-0.5)
 
     def stretched(self, u: Floats) -> Floats:
-        """Return z. The map is symmetric, so it also turns a gradient by z into one by u."""
+        """Return z."""
         return np.asarray(u + (u @ self.directions.T * (self.stretches - 1)) @ self.directions)
 
     def apply_to(self, crossing: Crossing) -> None:
