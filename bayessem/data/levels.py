@@ -6,13 +6,16 @@ from itertools import combinations, permutations
 import numpy as np
 import pandas as pd
 
-from bayessem.common.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases
 from bayessem.spec.building.products import at_several_levels
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.options import Options
+from bayessem.spec.description.table import Table
 from bayessem.syntax.levels import slope_of
 from bayessem.syntax.statements import Relation
+
+MOST_TIES = 10  # rows of a cluster that may all have one value of a variable with a random variance
 
 FAR_FROM_ZERO = 4.0  # SDs
 
@@ -111,3 +114,24 @@ def check_nesting(cases: Cases, where: str) -> None:
             f"Each cluster of level 3 holds a single one of level 2{where}, so the two levels are the same. "
             "Fit two levels, or check the columns in cluster=."
         )
+
+
+def refuse_constant_clusters(table: Table, groups: Sequence[Cases]) -> None:
+    """A cluster that the model can fit exactly has a likelihood that grows without bound as its own variance shrinks.
+
+    A few ties only leave a remote spike, which no chain finds. Many pull the whole posterior away.
+    """
+    for _, variance in table.random_variances:
+        node, cases = variance.target, groups[table.group_of(variance.block)]
+        is_plain = node.name in cases.columns and node.name not in table.outcome_of and table.above(node)
+        has_predictors = any(path.source_variable != node for _, path in table.paths_to[node])
+        if node.block not in table.lowest_blocks or has_predictors or not is_plain:
+            continue
+        values = pd.Series(cases.take([node.name])[:, 0]).groupby(cases.classifications[0], observed=True)
+        is_constant = (values.nunique() == 1) & (values.count() > MOST_TIES)
+        if is_constant.any():
+            column = table.blocks[table.levels_of(node.block)[1]].unit.name
+            raise variance.error(
+                f"'{node.name}' never varies in {column} {listing(is_constant.index[is_constant], 5)}, whose own "
+                "variance would be 0 and have no logarithm. Leave those rows out, or give all one variance."
+            )

@@ -1,6 +1,7 @@
 """The one place where a model's fast path is chosen."""
 
 from bayessem.common.errors import BayesSEMError
+from bayessem.data.levels import refuse_constant_clusters
 from bayessem.data.sample import Sample
 from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.general.variables import integrates_predictors
@@ -47,4 +48,6 @@ def likelihood_for(table: Table, sample: Sample | None) -> Likelihood:
             f"{'latent classes' if table.classes else 'levels'}. Leave them out, or see the refused pairs in "
             "docs/designs.md."
         )
+    if sample and table.random_variances:
+        refuse_constant_clusters(table, sample.cases)
     return Likelihood(table, sample, fast_path_for)

@@ -34,7 +34,7 @@ def networks_figure(frame: pd.DataFrame, interval: Interval) -> Figure:
             f"These are {len(by_panel)} networks of {len(within)} variables, and the limits are {MOST_PANELS} and "
             f"{MOST_NODES}. Read networks()."
         )
-    size, is_flat = max(3.9, 0.62 * len(within)), len(_nodes_of(frame)) <= 2
+    size, is_flat = max(4.4, 0.62 * len(within)), len(_nodes_of(frame)) <= 2
     figure, panels = figure_with_panels(
         len(by_panel), frame["network"].nunique(), size, size / 2 if is_flat else size + 0.2
     )
@@ -57,7 +57,7 @@ def _nodes_of(edges: pd.DataFrame) -> list[str]:
 def _draw(panel: Axes, nodes: Sequence[str], edges: pd.DataFrame, inches: float, longest_lag: int) -> None:
     angles = np.pi * (1 if len(nodes) <= 2 else 0.5) - 2 * np.pi * np.arange(len(nodes)) / len(nodes)
     places = dict(zip(nodes, np.column_stack([np.cos(angles), np.sin(angles)]), strict=True))
-    radius = min(0.32, 1.9 / len(nodes))
+    radius = min(0.3, 1.9 / len(nodes))
     reach = 1.35 + radius * (1.12 + 0.72 * min(longest_lag, 3))  # to the loops and their numbers
     panel.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     panel.set_axis_off()
@@ -70,7 +70,15 @@ def _draw(panel: Axes, nodes: Sequence[str], edges: pd.DataFrame, inches: float,
     is_clear = (edges["lower"] > 0) | (edges["upper"] < 0)
     ranks = edges.groupby(["source", "target"]).cumcount()  # among the lags of one pair
     for edge, rank, clear in zip(edges.to_dict("records"), ranks, is_clear, strict=True):
-        _draw_edge(panel, edge, _curve(edge, places, radius, rank), clear, is_numbered=is_clear.sum() <= MOST_NUMBERED)
+        joins_neighbours = abs(nodes.index(edge["source"]) - nodes.index(edge["target"])) in (1, len(nodes) - 1)
+        _draw_edge(
+            panel,
+            edge,
+            _curve(edge, places, radius, rank),
+            joins_neighbours,
+            clear,
+            is_numbered=is_clear.sum() <= MOST_NUMBERED,
+        )
 
 
 def _curve(edge: Mapping[Any, Any], places: Mapping[str, Floats], radius: float, rank: int) -> Floats:
@@ -90,7 +98,9 @@ def _to_the_right(direction: Floats) -> Floats:
     return np.array([direction[1], -direction[0]])
 
 
-def _draw_edge(panel: Axes, edge: Mapping[Any, Any], points: Floats, is_clear: bool, is_numbered: bool) -> None:
+def _draw_edge(
+    panel: Axes, edge: Mapping[Any, Any], points: Floats, joins_neighbours: bool, is_clear: bool, is_numbered: bool
+) -> None:
     colour = (BLUE if edge["mean"] > 0 else VERMILION) if is_clear else _FAINT
     width, layer = 0.6 + 7 * min(abs(np.nan_to_num(edge["mean"])), 0.7), 2 if is_clear else 1
     style = "-" if edge["status"] in ("identified", "unassessed") else "--"
@@ -110,10 +120,10 @@ def _draw_edge(panel: Axes, edge: Mapping[Any, Any], points: Floats, is_clear: b
         f"{edge['mean']:.2f}" + (f" (lag {edge['lag']})" if edge["lag"] > 1 else "") if is_clear and is_numbered else ""
     )
     if text or sign:
-        is_loop = edge["source"] == edge["target"]
-        middle = (
-            points[len(points) // 2] * (1.12 if edge["lag"] == 1 else 1.05) if is_loop else points[len(points) * 2 // 5]
-        )
+        if edge["source"] == edge["target"]:  # beyond the loop
+            middle = points[len(points) // 2] * (1.12 if edge["lag"] == 1 else 1.05)
+        else:  # edges cross near their middles, unless they join neighbours on the circle
+            middle = points[int(len(points) * (0.4 if joins_neighbours else 0.17))]
         box = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
         panel.text(
             middle[0], middle[1], (text + sign).strip(), ha="center", va="center", fontsize=8, bbox=box, zorder=3

@@ -104,6 +104,31 @@ def test_the_autoregression_of_a_residual_is_the_same_when_standardized():
     np.testing.assert_allclose(fit.lagged_effects(None, "y", intervals=2)["mean"], [2 * 0.5**2, 0.4**2])
 
 
+def test_a_random_walk_has_lasting_effects_and_no_variance():
+    fit = fit_at(bs.Model("f =~ y; f ~ 1*lag(f); y ~~ y; y ~ 0*1", any_rows(1, 20), time="day"), {})
+    assert fit.lagged_effects("f", "y", intervals=30)["mean"].item() == pytest.approx(1)
+    assert "not stationary" in fit.r_squared().at["y", "note"]
+    assert np.diff(fit.forecast(3)["y_sd"] ** 2) == pytest.approx([1, 1])
+
+
+def test_a_person_who_never_varies_has_no_random_variance():
+    frame = any_rows(3, 12)
+    frame.loc[frame["person"] == 1, "y"] = 1.0
+    with pytest.raises(bs.BayesSEMError, match="'y' never varies in person 1"):
+        bs.Model('level: 1\ny ~ lag(y)\ny ~~ rv("v")*y\nlevel: 2\ny ~~ v', frame, **DIARY)
+
+
+def test_one_series_is_compared_with_the_model_that_has_no_lag():
+    frame = bs.Model("y ~ 0.6*lag(y)", time="day").simulate(150, seed=1).sample(frac=1, random_state=0)
+    lagged, static = (bs.fit(text, frame, time="day", seed=1) for text in ("y ~ lag(y)", "y ~~ y"))
+    assert "predicted from the earlier ones" in str(lagged.loo())
+    y, draws = frame.set_index("day")["y"], lagged.summary()["mean"]
+    expected = draws["y~1"] + draws["y~lag(y)"] * (y.reindex(y.index - 1).to_numpy() - draws["y~1"])
+    at_the_means = stats.norm.logpdf(y, expected, draws["y~~y"] ** 0.5)
+    assert np.nanmedian(np.abs(lagged.loo().elpd_i - at_the_means)) < 0.02
+    assert list(bs.compare(static=static, lagged=lagged).index) == ["lagged", "static"]
+
+
 def test_a_product_of_two_processes_has_their_stationary_moments():
     text = "f =~ x; g =~ y; x ~~ 1*x; y ~~ 1*y; f ~ 0.6*lag(f); g ~ 0.8*lag(g); f ~~ 0.52*g; z ~ 1*f + d*f:g"
     fit = fit_at(bs.Model(text, any_rows(1, 20), time="day"), {"d": 0.5})

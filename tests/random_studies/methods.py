@@ -56,6 +56,7 @@ def arguments_for(fit: bs.Fit, folder: Path, rng: np.random.Generator) -> dict[s
         "Fit.bayes_factor": [(name,)],
         "Fit.bounds": [(name,)],
         "Fit.draws": [(name,)],
+        "Fit.forecast": [(3,), (2, dict.fromkeys(fit.model.record.table.blocks[0].covariates, 1))],
         "Fit.probability": [(f"`{name}` > 0",)],
         "Fit.rotate": [("oblimin",)],
         "Fit.save": [(folder / "fit.nc",)],
@@ -100,6 +101,8 @@ def failures_of_methods(fit: bs.Fit, methods: Collection[str], rng: np.random.Ge
                 for result in results_of(method, fit, arguments.get(method, [()])):
                     if method in BY_ROW and "Left out" in " ".join(fit.model.notes):
                         result = result.dropna(how="all")
+                    if method == "Fit.states":  # in a gap, a covariate is unknown, and so is what depends on it
+                        result = result[~result["absent"]]
                     if place := unexplained_nan(result, DIAGNOSTICS + MAY_BE_NAN.get(method, [])):
                         yield f"{method} has NaN in {place}"
                 if method == "Fit.save" and not bs.load(Path(folder) / "fit.nc").summary().equals(fit.summary()):

@@ -303,6 +303,8 @@ class Solution:
     def without_variance(self) -> dict[Node, str]:
         """The variables whose variance cannot be worked out, each with the reason."""
         reasons = self._sharing_causes_with_values()
+        for occasions in () if self.arithmetic.is_exact else self.occasions.values():
+            reasons |= dict.fromkeys(occasions.never_stationary, "its series is not stationary, and has no variance")
         for number, moments in self._moments.items():
             for name in sorted(moments.with_unknown_sd):
                 causes = causes_in(self.table, number)

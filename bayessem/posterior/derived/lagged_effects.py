@@ -117,7 +117,7 @@ def _effects(names: dict[tuple[_Pair, float], str], step: float, in_sds: bool, s
     for block, source in dict.fromkeys(pair[:2] for pair, _ in names):
         occasions = solution.occasions[block]
         outcomes = dict.fromkeys(pair.outcome for pair, _ in names if pair[:2] == (block, source))
-        units = {name: occasions.if_stable(1) if solution.table.slopes else 1 for name in outcomes}
+        units = dict.fromkeys(outcomes, occasions.of_stable_persons(1))
         if in_sds:
             of_source = _unit(solution, occasions, source)
             units = {name: of_source / _unit(solution, occasions, name) for name in outcomes}

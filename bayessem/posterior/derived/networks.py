@@ -67,7 +67,10 @@ def _edges(solution: Solution) -> Iterator[tuple[Edge, Any]]:
             term = f"{target}~{lag.written(lag.variable)}"
             yield Edge(TEMPORAL, lag.variable, target, max(lag.steps, 1), group, term), value
         for first, second, value in _partial_correlations(solution, occasions.nodes, occasions.unexplained_terms):
-            yield Edge(CONTEMPORANEOUS, first, second, 0, group, f"{first}~~{second}"), occasions.if_stable(value)
+            yield (
+                Edge(CONTEMPORANEOUS, first, second, 0, group, f"{first}~~{second}"),
+                occasions.of_stable_persons(value),
+            )
         for persons in table.levels_of(block)[1:2]:
             for first, second, value in _between(solution, persons, occasions.nodes):
                 yield Edge(BETWEEN, first, second, 0, group, f"{first}~~{second}"), value

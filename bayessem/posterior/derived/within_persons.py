@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayessem.common.arrays import Floats
+from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Node
 from bayessem.spec.traversal.diffusion import processes_of
 from bayessem.spec.traversal.dynamics import Matrix, Transition, first_covariance, transition_of
@@ -100,6 +101,18 @@ class Occasions:
         is_stable = np.abs(np.linalg.matrix_power(self._carry, 4)).sum(axis=-1).max(axis=-1) < 1
         is_stable[~is_stable] = _spectral_radius(self._carry[~is_stable]) < 1
         return is_stable
+
+    @property
+    def never_stationary(self) -> list[Node]:
+        """The variables that depend on the past, if the lagged effects are fixed and unstable, as in a random walk."""
+        causes = self.recursion.causes
+        if self.recursion.has_random_dynamics or self.is_stable.any():
+            return []
+        return [self.node(name) for name in causes if not reached(name, causes).isdisjoint(self.state)]
+
+    def of_stable_persons(self, value: Any) -> Any:
+        """Leave the unstable ones out of a result that needs no stationary variance, unless all persons are alike."""
+        return self.if_stable(value) if self.recursion.has_random_dynamics else value
 
     def if_stable(self, value: Any) -> Any:
         return np.where(self.is_stable, value, np.nan) if self.is_strict else value
