@@ -14,6 +14,7 @@ from bayessem import cli
 ROOT = Path(__file__).parents[2]
 SLOW = {"recipe.md", "pymc.md"}  # these compile a PyMC model of their own
 SLOW |= {"multilevel.md", "exploratory.md", "checking.md", "diagrams.md", "interaction.md"}  # and these make many fits
+SLOW |= {"time-results.md"}
 NUMBER = r"-?\d[\d,]*\.?\d*"
 
 
