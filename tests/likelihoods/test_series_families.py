@@ -347,3 +347,9 @@ def test_a_fit_has_the_exact_posterior_and_its_loo_the_exact_terms():
     assert_quantiles(fit.draws("a"), phis, log_posterior, tolerance=0.04)
     left_out = -logsumexp(log_posterior[:, None] - terms, axis=0)
     assert fit.loo().elpd == pytest.approx(left_out.sum(), abs=0.2)
+
+
+def test_a_product_is_refused_where_persons_cross_occasions():
+    text = "level: 1\nf =~ x + w\nf ~ lag(f)\nz ~ f:f\nlevel: person\nx ~~ x\nlevel: day\nx ~~ x"
+    with pytest.raises(bs.BayesSEMError, match="line 4: in series with crossed clusters"):
+        bs.Model(text, time="day", cluster=["person", "day"], crossed=True)

@@ -16,6 +16,11 @@ def refuse_curves_within_series(table: Table) -> None:
             in_mean, in_spread = (table.paths_to.get(Node(number, target), ()) for target in (name, log_sd(name)))
             curves = [path for _, path in in_mean if _unknown_parts(table, path.source) > 1]
             curves += [path for _, path in in_spread if _unknown_parts(table, path.source)]
+            if curves and table.is_crossed:
+                raise curves[0].error(
+                    "in series with crossed clusters, every variable must be linear in the modelled ones. "
+                    "Remove this term, or keep only the persons in cluster=."
+                )
             if curves and not _is_end_point(table, Node(number, name)):
                 raise curves[0].error(
                     "in a series, a product or an sd() of modelled variables needs an observed outcome with a residual "
