@@ -8,16 +8,19 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import counted, listing
 from bayessem.data.sample import Sample
+from bayessem.identification.patterns import Patterns
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.products import notes_on_products
 from bayessem.spec.description.membership import share_name
 from bayessem.spec.description.paths import is_unstable, loops_of
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.moments import typical_moments
+from bayessem.syntax.statements import Lag
 
 WEAK_MARKER = 0.3  # a standardized loading, which is also under half of the best
 NEAR_ZERO = 0.1  # the 2.5% point of a variance, in its posterior SDs
 NEAR_ONE = 0.98
+FAINT_CARRY_OVER = 0.3  # the first decile of an autoregression's size
 EMPTY = 8  # cases, at the lower quartile of a class's size
 GRAVE = (
     "collapsed class",
@@ -59,6 +62,7 @@ def cautions_of(posterior: Posterior, identified: set[str]) -> Iterator[Finding]
     yield from variances_near_zero(table, rows, values)
     yield from correlations_near_one(table, rows, values)
     yield from _unstable_loops(table, values)
+    yield from _processes_like_noise(table, identified, values)
 
 
 def _several_modes(posterior: Posterior) -> Iterator[Finding]:
@@ -112,6 +116,23 @@ def _unstable_loops(table: Table, values: Floats) -> Iterator[Finding]:
                 "total effects mean nothing."
             )
             yield Finding("unstable loop", (), text)
+
+
+def _processes_like_noise(table: Table, identified: set[str], values: Floats) -> Iterator[Finding]:
+    """Only its carry-over sets a process with one indicator apart from that indicator's error."""
+    sole = Patterns(table).sole_indicators
+    for row, path in table.paths:
+        is_autoregression = path.lag == Lag(path.lhs) and path.target in sole and row not in table.constants
+        if not is_autoregression or np.quantile(np.abs(values[row]), 0.1) > FAINT_CARRY_OVER:
+            continue
+        error = table.variance_rows[sole[path.target]]
+        if error not in table.constants and table.parameters[error].name not in identified:
+            text = (
+                f"{path.name} may be near 0. There {path.lhs} is white noise, and cannot be told from the measurement "
+                f"error of {sole[path.target].name}."
+            )
+            advice = "Measure it twice at each occasion, or at shorter intervals, or fix the error's variance."
+            yield Finding("process like noise", (path.name, table.parameters[error].name), text, advice)
 
 
 def empty_classes(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
