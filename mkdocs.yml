@@ -87,6 +87,7 @@ nav:
       - notebooks/exploratory.md
       - notebooks/latent_classes.md
       - notebooks/two_counts.md
+      - notebooks/process_and_error.md
       - notebooks/sample_size.md
   - Extend:
       - pymc.md

@@ -1,5 +1,6 @@
 """From any model and its data to the moments that they determine, and to the directions in which these stand still."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -25,9 +26,16 @@ def determined_moments(table: Table, sample: Sample | None, schedule: Schedule |
         in_each_class = sample and replace(sample, groups=sample.groups * table.classes)
         return class_moments(table, sample, determined_moments(table.as_groups, in_each_class))
     if table.is_moderated or table.slopes:
-        group_of = partial(SeriesGroup, schedule=schedule) if table.is_dynamic else WitnessGroup
-        return witness_moments(table, sample, group_of)
+        return witness_moments(table, sample, partial(_group_of, schedule))
     return observable_moments(table, sample)
+
+
+def _group_of(
+    schedule: Schedule | None, table: Table, block: int, sample: Sample | None, linear: Sequence[Moment]
+) -> WitnessGroup:
+    if table.blocks[block].lags:
+        return SeriesGroup(table, block, sample, linear, schedule)
+    return WitnessGroup(table, block, sample, linear)
 
 
 def null_space_of(table: Table, sample: Sample | None, schedule: Schedule | None = None) -> NullSpace:

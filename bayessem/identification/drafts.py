@@ -14,7 +14,7 @@ from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.table import Parameter, Table
 from bayessem.spec.description.units import Scales
 from bayessem.spec.specification import specify
-from bayessem.syntax.editing import with_lines, with_modifier
+from bayessem.syntax.editing import with_covariates_written, with_lines, with_modifier
 from bayessem.syntax.lavaan import parse
 from bayessem.syntax.scanner import quote
 from bayessem.syntax.statements import Setting, Statements
@@ -67,6 +67,9 @@ class Draft:
     def _modified(self, entries: Mapping[int, str], setting: Setting, lines: Sequence[str] = ()) -> "Draft":
         """Give these rows new values or labels, and add `lines`. The same term keeps its setting in other groups."""
         table, draft = self.table, self._with_intercepts_written(entries)
+        for p in map(table.parameters.__getitem__, entries):
+            names = [p.target_variable.name, *([p.source_variable.name] if p.op == "~~" else [])]
+            draft = draft.with_lags_written(p.block, names)
         for rows in dict.fromkeys(tuple(self._written_with(row)) for row in entries):
             p = table.parameters[rows[0]]
             texts = [entries.get(row, _setting_of(table.parameters[row], setting)) for row in rows]
@@ -89,6 +92,11 @@ class Draft:
                     text = with_lines(draft.section(p.block).relations, [f"{quote(p.lhs)} ~ 1"])
                     draft = replace(draft, statements=parse(text))
         return draft
+
+    def with_lags_written(self, block: int, names: Collection[str]) -> "Draft":
+        """Write out the covariates' implied models, if an edit is about one of them."""
+        text = with_covariates_written(self.section(block).relations, names) if self.table.blocks[block].lags else None
+        return self if text is None else replace(self, statements=parse(text))
 
     def _written_with(self, row: int) -> list[int]:
         """Return the rows, one in each group, for which the same term stands."""
@@ -123,4 +131,5 @@ class Draft:
         return self._modified(entries, "label", lines)
 
     def extended(self, block: int, lines: Sequence[str]) -> "Draft":
-        return self.rewritten(with_lines(self.section(block).relations, lines))
+        draft = self.with_lags_written(block, [line.partition(" ")[0] for line in lines])
+        return draft.rewritten(with_lines(draft.section(block).relations, lines))

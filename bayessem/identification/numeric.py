@@ -18,6 +18,7 @@ from bayessem.spec.traversal.stationary import stationary_covariance
 
 _STEP = 1e-30  # of a complex-step derivative, which has no rounding error
 _MOST_DAMPING = 1e6
+_NEAREST_TO_UNIT_ROOT = 1e-4  # at the root itself, a stationary variance is 0 over 0
 
 
 class MomentMap:
@@ -94,7 +95,7 @@ class MomentMap:
                 lags = [cycle.recursion.lags[place] for place in cycle.places]
                 lags = [lag._replace(steps=max(lag.steps, 1)) for lag in lags]
                 spread = stationary_covariance(lags, carry, diagonal_matrix([float(lag.steps == 1) for lag in lags]))
-                yield from (1 / pivot for pivot in (spread[0][0], *_later_pivots(spread)))
+                yield from (1 / pivot - _NEAREST_TO_UNIT_ROOT for pivot in (spread[0][0], *_later_pivots(spread)))
 
     @np.errstate(invalid="ignore")  # a trial step may reach a negative variance, and is then rejected
     def solve(self, x: Floats, goal: Floats, steps: int = 60) -> tuple[Floats, float]:

@@ -290,7 +290,7 @@ def describe_method(result: Identification) -> Iterator[Element]:
     if result.counts.basis == "series":
         yield Paragraph(
             "The rank is that of the means, and of the covariances at the distances in time that the data offer. "
-            "Random lagged effects and variances add third and fourth cumulants. No counting rule applies."
+            "Where the variables are not normal, third and fourth cumulants join them. No counting rule applies."
         )
     if result.method != "exact":
         yield Paragraph(_METHODS[result.method])

@@ -1,6 +1,6 @@
 """Changes to a model's text that leave the rest of it as the user wrote it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -56,6 +56,19 @@ def with_lines(section: Sequence[Relation], lines: Sequence[str]) -> str:
     rest_of_line = last.source[last.end :].partition("\n")[0]
     end = last.end + len(rest_of_line)
     return last.source[:end] + "".join(f"\n{_indent(last)}{line}" for line in lines) + last.source[end:]
+
+
+def with_covariates_written(section: Sequence[Relation], names: Collection[str]) -> str | None:
+    """Return the text with the covariates' implied models, if one of these names has one.
+
+    A statement about such a covariate would make it an ordinary variable, with no implied model.
+    """
+    implied = [relation for relation in section if relation.is_implied]
+    covariates = {relation.rhs.subject.name for relation in implied if relation.rhs.lag}
+    if covariates.isdisjoint(names):
+        return None
+    models = (r for r in implied if r.rhs.lag or (r.op == "~~" and {r.lhs.name, r.rhs.name} <= covariates))
+    return with_lines(section, [_line(spell(r.lhs), r.op, [spell(r.rhs)]) for r in models])
 
 
 def _left_side(relation: Relation) -> tuple[str, str]:

@@ -44,7 +44,7 @@ def random_study(seed):
     if is_continuous and rng.random() < 0.5:
         times[1:] += rng.uniform(0, 0.5, len(times) - 1).round(3)
     patterns = rng.random((2, len(times), len(names))) > rng.choice([0, 0.3])
-    patterns[0, :2, 0], patterns[1, 0] = True, True
+    patterns[0, :2, 0] = patterns[1, :2, 1:] = True  # so that each variable varies within some person
     seen = np.repeat(patterns, PERSONS, axis=0).reshape(-1, len(names))
     frame = pd.DataFrame(rng.normal(size=seen.shape), columns=names)
     is_ordinal = "z" in names and not is_continuous and rng.random() < 0.5
