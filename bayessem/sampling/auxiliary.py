@@ -21,6 +21,7 @@ PROBES = 1.1 * ndtri((np.arange(24) + 0.5) / 24)
 NEARLY_NORMAL = 0.2  # the largest mean square of a coordinate's departures at which the first order tells its bend
 LEAST_SLOPE = 0.2  # of a bend
 REGRESSIONS = 2
+SPREAD_PROBES = 12
 
 
 def departures(target: Target[Density], rng: np.random.Generator) -> Floats:
@@ -33,6 +34,18 @@ def departures(target: Target[Density], rng: np.random.Generator) -> Floats:
         _, (gradient,) = target.evaluate(np.append(np.zeros(size), z)[None])
         found[np.arange(count), places] = gradient[size:] + z
     return found
+
+
+def hidden_share(target: Target[Density]) -> float:
+    """Return the share of the parameters' curvature that is lost once the auxiliary coordinates may move.
+
+    That is the variance of the whitened parameters' gradient over these coordinates (Louis 1982).
+    """
+    size, rng, gradients = target.density.size, np.random.default_rng(0), []
+    for _ in range(SPREAD_PROBES):  # one at a time, as the auxiliary coordinates may be millions
+        _, (gradient,) = target.evaluate(np.append(np.zeros(size), rng.normal(size=target.density.auxiliary))[None])
+        gradients.append(gradient[:size].copy())
+    return float(np.var(gradients, axis=0, ddof=1).mean())
 
 
 def bent_parts(target: Target[Density], rng: np.random.Generator) -> list[Part]:

@@ -16,7 +16,7 @@ from bayessem.kernels.parts import Part
 from bayessem.likelihoods.quadrature.parts import HOPELESS, Measurement, budget_for, has_rules
 from bayessem.likelihoods.walls import parts_without_walls
 from bayessem.sampling.adaptation import NEARLY_NORMAL, Adaptation, Difficulty, adaptation_at_modes
-from bayessem.sampling.auxiliary import bent_parts
+from bayessem.sampling.auxiliary import bent_parts, hidden_share
 from bayessem.sampling.boundary_choice import (
     approximate_draws,
     funnel_rows,
@@ -38,6 +38,7 @@ FAR_FROM_NORMAL: tuple[Difficulty, ...] = ("rough", "curved")
 MAX_TUNINGS = 4
 SOMEWHAT_FINER = 10  # times the cost of the first rules
 SETTLED = 1.0  # the mean square of a mode's move, in posterior SDs, below which it is not worth tuning again
+BARELY_SMOOTH, MUCH_HIDDEN = 0.15, 0.04  # a non-normality and a hidden share, past which a warm-up repays its cost
 
 
 class AtModes(NamedTuple):
@@ -45,6 +46,12 @@ class AtModes(NamedTuple):
     difficulty: Difficulty
     has_all_modes: bool
     is_near_boundary: bool = False  # if so, a mode tells little of the posterior's shape
+
+
+def _hides_much(at_modes: AtModes) -> bool:
+    adaptation = at_modes.adaptation
+    is_barely_smooth = at_modes.difficulty == "smooth" and adaptation.non_normality > BARELY_SMOOTH
+    return is_barely_smooth and hidden_share(adaptation.target) > MUCH_HIDDEN
 
 
 class Preparation:
@@ -93,7 +100,7 @@ class Preparation:
                 at_modes = self._in_fitted_coordinates(self._clear_of_walls(at_modes))
         # The Hessian is taken with the auxiliary coordinates held fixed, which hides part of the parameters' spread.
         is_doubtful = at_modes.difficulty == "plain" or at_modes.is_near_boundary
-        is_hidden = self.is_graph or (self.samples_scores and is_doubtful)
+        is_hidden = self.is_graph or (self.samples_scores and (is_doubtful or _hides_much(at_modes)))
         return at_modes._replace(difficulty="rough") if is_hidden and at_modes.difficulty != "curved" else at_modes
 
     def has_spare_class(self, parameterization: Parameterization) -> bool:
