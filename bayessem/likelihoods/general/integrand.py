@@ -106,8 +106,18 @@ class Integrand:
             early=[name for name in backwards if name not in given and name not in in_products],
             later=[name for name in backwards if name not in given and name in in_products],
             bounded=[name for name in backwards if name in equations.bounded],
-            smooth=[name for name in backwards if name in given and name not in equations.bounded],
+            smooth=self._slopes_last([name for name in backwards if name in given and name not in equations.bounded]),
         )
+
+    def _slopes_last(self, names: list[str]) -> list[str]:
+        """Crossed coordinates depend on each other, and so should keep their meaning whatever the parameters.
+
+        Given the slopes, an intercept's coordinate does, however far the predictors' origins lie from their data.
+        """
+        variables = self._variables
+        if not variables.block.unit.is_crossed:
+            return names
+        return sorted(names, key=lambda name: variables.node(name) in variables.table.slope_nodes)
 
     def _symbols_beside_factors(self) -> list[str]:
         equations = self._equations
