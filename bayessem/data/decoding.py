@@ -220,11 +220,11 @@ class _VariableReader:
         return self.numbers[name]
 
     def read_time(self, name: str, origin: str | None) -> Times:
-        """A trend then takes the same numbers. Only typed ones can be codes for a missing value."""
+        """A trend then takes the same numbers. Those of dates cannot be codes for a missing value."""
         column, days = self.cells[name], self.cells[self.options.restart] if self.options.restart else None
         times = read_times(column, days, self.options, origin)
         self.computed[name] = times.values
-        if times.origin is None and pd.api.types.is_numeric_dtype(column):
+        if times.origin is None:
             self.numbers[name] = times.values
         return times
 

@@ -48,7 +48,7 @@ class Observation(NamedTuple):
 def add_levels(values: Any, layout: Layout, cases: Cases, latent_scores: bool) -> list[Observation]:
     """Add a group's nodes to the current model. `values` is a tensor of all the table's rows."""
     above: dict[str, Any] = {}
-    observations = []
+    observations: list[Observation] = []
     for number in reversed(layout.numbers):
         plan = Plan(layout.table, number)
         if plan.lags:

@@ -172,3 +172,14 @@ def test_the_command_line_takes_the_options_of_time(tmp_path, capsys):
     model = bs.load(tmp_path / "a.nc").model
     assert model.loglik(VALUES) == pytest.approx(dense(Y, autocovariances(beeps) * np.equal.outer(days, days)))
     assert model.simulate(len(STEPS))["at"].dt.round("min").tolist() == stamps.floor("min").tolist()
+
+
+def test_the_methods_paragraph_states_the_step_the_start_and_the_prior():
+    paragraph = series(HOURS, restart=True).fit(seed=1, cores=1).report().methods
+    for statement in (
+        "to 20 occasions",
+        "lagged effects of y on lag(y), and a step of 3 hours",
+        "Each day began a new series, which started from its stationary distribution",
+        "normal(0, 1) for lagged effects",
+    ):
+        assert statement in paragraph

@@ -20,16 +20,16 @@ _SHORT |= {"d": "day", "w": "week", "wk": "week", "mo": "month", "q": "quarter",
 
 
 class Duration(NamedTuple):
-    count: float
+    number: float
     unit: str
 
     def __str__(self) -> str:
-        return f"{self.count:.10g} {self.unit}" + ("" if self.count == 1 else "s")
+        return f"{self.number:.10g} {self.unit}" + ("" if self.number == 1 else "s")
 
     def in_units_of(self, unit: str) -> float:
         for lengths in (SECONDS, MONTHS):
             if {unit, self.unit} <= lengths.keys():
-                return self.count * lengths[self.unit] / lengths[unit]
+                return self.number * lengths[self.unit] / lengths[unit]
         raise BayesSEMError(
             f"A step of {self} is no fixed number of {unit}s. Leave out time_unit=, or give time_step= in {unit}s."
         )
@@ -67,7 +67,7 @@ def read_time_step(value: object) -> float | str | None:
         value = float(value)
     if isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < np.inf:
         return float(value)
-    if isinstance(value, str) and (duration := duration_of(value)) and 0 < duration.count < np.inf:
+    if isinstance(value, str) and (duration := duration_of(value)) and 0 < duration.number < np.inf:
         return str(duration)
     raise BayesSEMError(
         f"time_step must be a positive number, or a duration such as '3h', '90min', 'day' or 'month', not {value!r}."
