@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.occasions import MAX_OCCASIONS, persons_of
-from bayessem.data.sample import OCCASION, SERIES, TIME, Cases
+from bayessem.data.sample import OCCASION, TIME, Cases
 from bayessem.data.timeline import Indices, Timeline
 from bayessem.spec.description.table import Block, Table
 from bayessem.syntax.moderation import coefficient_column
@@ -23,18 +23,28 @@ class AllOccasions(NamedTuple):
     cases: Cases
     is_added: NDArray[np.bool_]
     ahead: Indices  # the steps after the person's last row, or 0
-    unknown: list[str]  # the covariates that have no value in the added rows, where 0 stands in
+    unknown: list[str]  # the covariates that have no value in the gaps
+    lacking: list[str]  # those that have none past the end either
 
 
 def all_occasions(
-    cases: Cases, table: Table, block: Block, time: str, step: float, steps: int, future: Mapping[str, Floats]
+    cases: Cases,
+    table: Table,
+    block: Block,
+    time: str,
+    steps: int,
+    future: Mapping[str, Floats],
+    stable: Collection[str],
 ) -> AllOccasions:
-    """Fill the gaps, and add so many `steps` to each person's series. `future` has (person, step) values for those."""
+    """Fill the gaps, and add so many `steps` to each person's series. `future` has (person, step) values for those.
+
+    The `stable` columns keep each person's value. Where a covariate is unknown, its last value stands in.
+    """
     sources, offsets, ahead = _sources(cases, steps)
     is_added, persons = offsets > 0, persons_of(cases).astype(np.intp)
     columns = dict(zip(cases.columns, cases.values[sources].T.copy(), strict=True))
     columns[OCCASION] += offsets
-    columns[TIME] += offsets * step
+    columns[TIME] += offsets * table.time_step
     for name in block.observed:
         columns[name][is_added] = np.nan
     trends = [name for name in (time, coefficient_column(time)) if name in columns]
@@ -44,15 +54,19 @@ def all_occasions(
     for name, values in future.items():
         columns[name][ahead > 0] = values[persons[sources], ahead - 1][ahead > 0]
 
-    known = {*trends, *future, *_stable_within(cases, persons, {*cases.columns} - {*block.observed})}
     for name, parts in table.products.items():
-        if name in columns and known >= {*parts}:
+        if name in block.covariates and columns.keys() >= {*parts} and {*parts}.isdisjoint(block.observed):
             columns[name] = np.where(is_added, np.prod([columns[part] for part in parts], axis=0), columns[name])
-            known.add(name)
-    unknown = [name for name in block.covariates if name not in known]
-    for name in unknown:
-        columns[name][is_added] = 0.0
-    return AllOccasions(_copies_of(cases, sources, np.column_stack([*columns.values()])), is_added, ahead, unknown)
+
+    def other_than(known: set[str]) -> list[str]:
+        return [
+            name for name in block.covariates if not (name in known or known >= {*table.products.get(name, [name])})
+        ]
+
+    always_known = {*trends, *stable} - {*block.observed}
+    filled = _copies_of(cases, sources, np.column_stack([*columns.values()]))
+    given = future.keys() - {*block.observed}
+    return AllOccasions(filled, is_added, ahead, other_than(always_known), other_than(always_known | given))
 
 
 def _sources(cases: Cases, steps: int) -> tuple[Indices, Indices, Indices]:
@@ -68,11 +82,10 @@ def _sources(cases: Cases, steps: int) -> tuple[Indices, Indices, Indices]:
     return np.repeat(in_order, counts), offsets, offsets * np.repeat(is_last, counts)
 
 
-def _stable_within(cases: Cases, persons: Indices, names: Collection[str]) -> list[str]:
-    """Return the columns that have one value for each person."""
-    names = [name for name in names if name not in (TIME, SERIES, OCCASION)]
-    counts = pd.DataFrame(cases.take(names), columns=names).groupby(persons).nunique().max()
-    return [name for name in names if counts[name] == 1]
+def stable_columns(cases: Cases) -> set[str]:
+    """Return those that have one value for each person."""
+    counts = pd.DataFrame(cases.values, columns=cases.columns).groupby(persons_of(cases)).nunique().max()
+    return set(counts.index[counts == 1])
 
 
 def _copies_of(cases: Cases, rows: Indices, values: Floats) -> Cases:

@@ -70,6 +70,15 @@ class Layout:
         return list(dict.fromkeys(name for block in self.blocks for name in block.observed))
 
     @cached_property
+    def names_in_rows(self) -> list[str]:
+        """The observed variables of level 1, but for the products, which are functions of the others."""
+        return [name for name in self.blocks[0].observed if name not in self.table.products]
+
+    @cached_property
+    def normal_in_rows(self) -> list[str]:
+        return [name for name in self.names_in_rows if name not in self.table.outcome_of]
+
+    @cached_property
     def covariates(self) -> list[str]:
         return list(dict.fromkeys(name for block in self.blocks for name in block.covariates))
 

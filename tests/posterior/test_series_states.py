@@ -130,6 +130,8 @@ def test_a_forecast_asks_for_covariates_and_takes_each_person_s_own():
     assert fit.states()["y"].isna().equals(fit.states()["absent"].rename("y"))
     with pytest.raises(bs.BayesSEMError, match="conditional on x and arm"):
         fit.forecast(2)
+    with pytest.raises(bs.BayesSEMError, match="conditional on x and arm"):
+        fit.forecast(2, data=frame.head(1))
     last = frame.query("day == 5").sort_values("person").eval("y - 2 * x - 10 * (arm == 'b')").to_numpy(float)
     carried = np.outer(last, [0.5, 0.25]).ravel()
     np.testing.assert_allclose(
@@ -146,6 +148,16 @@ def test_a_forecast_asks_for_covariates_and_takes_each_person_s_own():
     ]:
         with pytest.raises(bs.BayesSEMError, match=message):
             fit.forecast(2, future)
+
+
+def test_a_curved_trend_goes_on_in_each_group_and_dates_stay_dates():
+    frame = rows_of(["y"], [0, 1, 2, 3, 5], persons=2)
+    frame = frame.assign(date=pd.Timestamp("2024-02-25") + pd.to_timedelta(frame["day"], "D"))
+    model = bs.Model("y ~ 0*lag(y) + 1*date + c(2, 3)*date:date", frame, time="date", group="person")
+    intercepts = dict.fromkeys(model.parameters.query("op == '~1'")["name"], 0)
+    forecast = fit_at(model, intercepts).forecast(1)["y"]
+    assert set(forecast.index.get_level_values("date")) == {pd.Timestamp("2024-03-02")}
+    np.testing.assert_allclose(forecast, [6 + 2 * 36, 6 + 3 * 36])
 
 
 def test_counts_and_answers_are_forecast_on_their_own_scales():

@@ -26,7 +26,7 @@ def autocorrelations(
     projection, rng = projection_of(posterior.spec.table, likelihood.data), np.random.default_rng(seed)
     values, statistics, about = projection.extended(posterior.thinned(REPLICATES)), {}, []
     for layout in layouts_of(projection.table):
-        outcomes = [name for name in layout.blocks[0].observed if name not in projection.table.products]
+        outcomes = layout.names_in_rows
         for name in (name for name in names or () if name not in outcomes):
             raise BayesSEMError(f"'{name}' is not an observed outcome of the occasions.{suggest(str(name), outcomes)}")
         cases, chosen = checked_cases(likelihood.data, layout, rng), list(dict.fromkeys(names or outcomes))

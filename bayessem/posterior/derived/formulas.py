@@ -145,11 +145,11 @@ class Solution:
         return replace(self, persons={lowest: self._typical_persons(lowest) for lowest in series})
 
     def _typical_persons(self, lowest: int) -> Handed:
-        """One person serves if all have the same coefficients, or for a status, to which the variances matter too."""
+        """For a status one person serves. In exact arithmetic, that one depends on the variances too."""
         levels, cases = self.traversals[lowest][1:], self.projection.cases[self.table.group_of(lowest)]
         names = [name for level in levels for name in level.table.blocks[level.number].covariates]
         covariates = dict(zip(names, cases.take(names)[cases.at_level(2).first_rows].T, strict=True))
-        if self.table.rv_nodes and not self.arithmetic.for_status:
+        if levels and not self.arithmetic.for_status:
             return population_of_persons(levels, self.projected, covariates)
         means = {name: self.constant(rows.mean()) for name, rows in covariates.items()}
         weight = int(self.arithmetic.is_exact)

@@ -34,7 +34,7 @@ def future_values(
         raise BayesSEMError("future= takes a dict or a DataFrame of covariates, and needs steps= of 1 or more.")
     table, block, values = layout.table, layout.blocks[0], {}
     allowed = columns_behind(block.covariates, table, dummies, time)
-    allowed += [name for name in block.observed if name not in table.outcome_of]
+    allowed += layout.normal_in_rows
     for name, given in _by_person_and_step(future, layout, cases, steps).items():
         if name not in allowed:
             advice = f"Those are {listing(allowed)}." if allowed else "Leave future= out."

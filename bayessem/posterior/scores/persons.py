@@ -55,9 +55,10 @@ def _standardized(solution: Solution, block: int, labels: pd.Index, interval: In
     """A random slope has its own name. The draws in which a person is unstable are left out."""
     table, shape = solution.table, (len(labels), len(solution.values[0]))
     paths = {row: p for row, p in (*table.slopes, *table.paths) if p.block == block and not is_auxiliary(p.rhs)}
-    slopes, names, figures = [path.slope for path in paths.values()], [], []
-    for row, path in paths.items():
-        names.append(path.slope if path.slope and slopes.count(path.slope) == 1 else path.stem)
+    slopes = {row: str(path.slope) for row, path in table.slopes if row in paths}
+    of_one_path = {row: name for row, name in slopes.items() if [*slopes.values()].count(name) == 1}
+    names, figures = [of_one_path.get(row, path.stem) for row, path in paths.items()], []
+    for row in paths:
         draws = np.broadcast_to(solution.standardized(row), shape)
         figures.append(Quantities(dict(zip(labels, draws, strict=True))).moments(interval).iloc[:, :4])
     return as_frame(np.reshape(figures, (len(names), len(labels), 4)).swapaxes(0, 1), labels, names)

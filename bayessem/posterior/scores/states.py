@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.common.errors import BayesSEMError, listing, suggest
-from bayessem.data.absent_occasions import AllOccasions, all_occasions
+from bayessem.data.absent_occasions import AllOccasions, all_occasions, stable_columns
 from bayessem.data.occasions import persons_of
 from bayessem.data.sample import SERIES, TIME, Cases, Sample
 from bayessem.data.times import as_recorded
@@ -60,9 +60,8 @@ class Series:
                 frame = self._with_drawn_outcomes(layout, occasions, frame[occasions.ahead > 0])
             else:
                 frame = frame.assign(absent=occasions.is_added)
-            frames[layout.blocks[0].group] = frame.dropna(
-                axis=1, how="all"
-            )  # a variable that depends on a product of factors
+            # The smoother has no values for a variable that depends on a product of factors.
+            frames[layout.blocks[0].group] = frame.dropna(axis=1, how="all")
         if not frames:
             raise BayesSEMError("None of the rows has a time and a value of the model's variables. Check them.")
         return frames[None] if None in frames else pd.concat(frames, names=["group"])
@@ -88,11 +87,10 @@ class Series:
         for name in names:
             past, later = (frame[[key + figure for figure in FIGURES]] for key in (in_past.get(name, name), name))
             figures = pd.DataFrame(np.where(is_future[:, None], later, past), times, ["mean", "sd", "lower", "upper"])
-            is_on_its_scale = name in cases.columns and name not in table.outcome_of
+            is_on_its_scale = name in layout.normal_in_rows
             data = occasions.cases.take([name])[:, 0] if is_on_its_scale else np.nan
-            by_name[f"{name}, on its link's scale" if name in table.outcome_of else name] = figures.assign(
-                data=data, is_future=is_future, series=series
-            )
+            label = f"{name}, on its link's scale" if name in layout.names and not is_on_its_scale else name
+            by_name[label] = figures.assign(data=data, is_future=is_future, series=series)
         return by_name, title
 
     def _one_series(self, cluster: Hashable, group: Hashable) -> tuple[Layout, Cases, str]:
@@ -116,9 +114,10 @@ class Series:
         table, time = layout.table, str(self.options.time)
         dummies = dummies_in(table, self.likelihood.data)
         values = future_values(future, layout, cases, steps, dummies, time)
-        occasions = all_occasions(cases, table, layout.blocks[0], time, table.time_step, steps, values)
-        if steps and occasions.unknown:
-            names = columns_behind(occasions.unknown, table, dummies, time)
+        stable = stable_columns(cases) & stable_columns(self.likelihood.data.cases[layout.position])
+        occasions = all_occasions(cases, table, layout.blocks[0], time, steps, values, stable)
+        if steps and occasions.lacking:
+            names = columns_behind(occasions.lacking, table, dummies, time)
             raise BayesSEMError(
                 f"The model is conditional on {listing(names)}, and a forecast needs the values to come. Give one "
                 f"value or one for each step, as in future={{'{names[0]}': ...}}."
@@ -161,15 +160,13 @@ class Series:
         """In a gap, what depends on a covariate that is unknown there is unknown too."""
         cases, values = occasions.cases, self.posterior.thinned(DRAWS)
         wanted = [names, *(() for _ in layout.levels[1:])]
-        ci_prob = Interval(self.ci_prob).prob
-        figures = summaries(
-            self.likelihood, layout, cases, wanted, values, ci_prob, self._seed_of(layout), are_whole=True
-        )[0]
+        ci_prob, seed = Interval(self.ci_prob).prob, self._seed_of(layout)
+        figures = summaries(self.likelihood, layout, cases, wanted, values, ci_prob, seed, are_whole=True)[0]
         causes = causes_in(layout.table, layout.numbers[0])
         causes |= {expected_value(name): causes[name] for name in layout.blocks[0].observed}
         for place, name in enumerate(names):
             if not reached(name, causes).isdisjoint(occasions.unknown):
-                figures[occasions.is_added, place] = np.nan
+                figures[occasions.is_added & (occasions.ahead == 0), place] = np.nan
         return as_frame(figures, self._index(cases), names)
 
     def _index(self, cases: Cases) -> pd.Index:
@@ -185,7 +182,4 @@ class Series:
 
 
 def _variables(layout: Layout) -> list[str]:
-    block = layout.blocks[0]
-    return [
-        name for name in (*block.latents, *block.observed) if not (is_auxiliary(name) or name in layout.table.products)
-    ]
+    return [*(name for name in layout.blocks[0].latents if not is_auxiliary(name)), *layout.names_in_rows]
