@@ -63,6 +63,7 @@ nav:
   - Fit and report:
       - fitting.md
       - conditional-effects.md
+      - time-results.md
       - checking.md
       - assumptions.md
       - scores.md
@@ -82,6 +83,7 @@ nav:
       - notebooks/tipping_point.md
       - notebooks/moderated_mediation.md
       - notebooks/cross_level.md
+      - notebooks/diary.md
       - notebooks/likert.md
       - notebooks/item_response.md
       - notebooks/exploratory.md
