@@ -353,3 +353,9 @@ def test_a_product_is_refused_where_persons_cross_occasions():
     text = "level: 1\nf =~ x + w\nf ~ lag(f)\nz ~ f:f\nlevel: person\nx ~~ x\nlevel: day\nx ~~ x"
     with pytest.raises(bs.BayesSEMError, match="line 4: in series with crossed clusters"):
         bs.Model(text, time="day", cluster=["person", "day"], crossed=True)
+
+
+def test_a_nominal_outcome_has_no_process_of_its_own():
+    frame = untidy(20, **INDICATORS["nominal"].draws)
+    with pytest.raises(bs.BayesSEMError, match="line 1: 'y' is nominal, and has no one scale"):
+        bs.Model("change(y) ~ y", frame, time="day", family={"y": "nominal"})

@@ -100,6 +100,8 @@ def refuse_unsupported_lags(relations: Sequence[Relation], options: Options, out
     _refuse_unsupported_design(options)
     for relation in (relation for relation in terms if not relation.lhs.changing):
         _refuse_lag_of(relation.rhs, occasions, options, outcomes)
+    for relation in (relation for relation in terms if relation.lhs.changing):
+        _refuse_nominal_process(relation, outcomes)
     _refuse_varying_dynamics(occasions, outcomes)
 
 
@@ -132,6 +134,16 @@ def _refuse_lag_of(term: Variable, relations: Sequence[Relation], options: Optio
         )
     if term.lag.of_residual and name in roles_of(relations).covariates:
         raise term.span.error(f"'{name}' is only a predictor, and so has no residual. Write lag({name}).")
+
+
+def _refuse_nominal_process(drift: Relation, outcomes: Outcomes) -> None:
+    for term in (drift.lhs, drift.rhs):
+        name = term.subject.name
+        if name in outcomes and outcomes[name].family == "nominal":
+            raise term.span.error(
+                f"'{name}' is nominal, and has no one scale on which to change. Let a latent process drive it: "
+                f"'f =~ {name}' and 'change(f) ~ f'."
+            )
 
 
 def _refuse_varying_dynamics(relations: Sequence[Relation], outcomes: Outcomes) -> None:
