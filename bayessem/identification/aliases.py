@@ -6,7 +6,7 @@ valid diffusion gives the same stationary covariance with it, and if the model's
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Alias(NamedTuple):
     alias_frequency: float
 
 
-def drift_at(table: Table, block: int, values: Sequence[float] | Floats) -> Floats:
+def drift_at(table: Table, block: int, values: Sequence[Any] | Floats) -> Floats:
     """Return the drift of a person whose random effects are at their intercepts."""
     return np.array(Recursion(table.given_slopes, block).drift(with_typical_slopes(table, list(values)), {}))
 

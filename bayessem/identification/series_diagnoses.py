@@ -68,7 +68,7 @@ def missing_distances(null_space: NullSpace, moving: Sequence[Parameter]) -> Ite
     for block in series_blocks(table, moving):
         offered, schedule = distances_in(null_space.moments, block), schedule_of(null_space, [block])
         enough = min(schedule.occasions - 1, distances_needed(table, block))
-        pairs = product(table.blocks[block].observed, repeat=2)
+        pairs = product(table.blocks[block].observed, table.blocks[block].observed)
         lacking = [pair for pair in pairs if len(offered.get(pair, ())) < enough]
         if lacking and len(_moving_under(table, None, moving)) < len(moving):
             names = (f"{named(table, [Node(block, later)])} after {earlier}" for later, earlier in lacking)

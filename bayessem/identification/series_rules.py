@@ -50,7 +50,7 @@ def _count_at_one_time(moments: Sequence[Moment]) -> int:
 def _has_distances_enough(table: Table, block: int, moments: Sequence[Moment], has_errors: bool) -> bool:
     """With observed lags, differences between neighbouring distances take the persons' means out."""
     variables, offered = table.blocks[block], distances_in(moments, block)
-    by_pair = [offered.get(pair, set()) for pair in product(variables.observed, repeat=2)]
+    by_pair = [offered.get(pair, set()) for pair in product(variables.observed, variables.observed)]
     needed = distances_needed(table, block)
     if variables.processes:
         return all(len(distances) >= needed for distances in by_pair)

@@ -128,7 +128,7 @@ def _processes_like_noise(table: Table, identified: set[str], values: Floats) ->
         error = table.variance_rows[sole[path.target]]
         if error not in table.constants and table.parameters[error].name not in identified:
             text = (
-                f"{path.name} may be near 0. There {path.lhs} is white noise, and cannot be told from the measurement "
+                f"{path.name} may be small. At 0, {path.lhs} is white noise, which cannot be told from the measurement "
                 f"error of {sole[path.target].name}."
             )
             advice = "Measure it twice at each occasion, or at shorter intervals, or fix the error's variance."
