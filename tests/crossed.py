@@ -5,6 +5,7 @@ import pandas as pd
 from helpers import with_missing
 
 import bayessem as bs
+from bayessem.sampling.target import likelihood_alone
 
 CROSSED = {"cluster": ["person", "item"], "crossed": True}
 INTERCEPTS = "level: 1\n y ~ x\nlevel: person\n y ~ v\nlevel: item\n y ~ w"
@@ -44,6 +45,21 @@ def some_values(model, seed=0):
     is_variance = (free["op"] == "~~") & (free["lhs"] == free["rhs"])
     values = np.where(is_variance, rng.uniform(0.5, 1.5, len(free)), rng.uniform(-0.3, 0.3, len(free)))
     return dict(zip(free["name"], values + (free["op"] == "=~"), strict=True))
+
+
+def as_quadratic(model, tuned_at, at):
+    """Return the integral of the sampler's density over its coordinates, and its gradient and precision in them.
+
+    In a normal model it is quadratic, so the gradients at unit steps give all of these exactly.
+    """
+    table = model.record.table
+    target = likelihood_alone(table, model.record.likelihood.kernel_parts(tuned_at))
+    size = target.density.auxiliary
+    points = np.hstack([np.tile(at[list(table.independent)], (size + 1, 1)), np.eye(size + 1, size, -1)])
+    densities, gradients = target.evaluate(points)
+    gradient, precision = gradients[0, -size:], gradients[0, -size:] - gradients[1:, -size:]
+    volume = size * np.log(2 * np.pi) - np.linalg.slogdet(precision)[1]
+    return densities[0] + (gradient @ np.linalg.solve(precision, gradient) + volume) / 2, gradient, precision
 
 
 class DenseNormal:

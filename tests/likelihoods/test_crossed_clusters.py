@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from crossed import CROSSED, CROSSED_MODELS, EVERYTHING, INTERCEPTS, DenseNormal, crossed_model, some_values
+from crossed import (
+    CROSSED,
+    CROSSED_MODELS,
+    EVERYTHING,
+    INTERCEPTS,
+    DenseNormal,
+    as_quadratic,
+    crossed_model,
+    some_values,
+)
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, norm, poisson
 
@@ -65,18 +74,12 @@ def test_effects_and_scores_have_the_dense_posterior(everything):
 
 
 def test_the_samplers_density_integrates_to_the_likelihood_and_is_nearly_standard_normal(everything):
-    """In a normal model it is quadratic in the coordinates, also away from the values that it was tuned to."""
+    """The former holds also away from the values that it was tuned to."""
     model, values, _ = everything
-    table, likelihood, near = model.record.table, model.record.likelihood, as_rows(model, values)
-    target = likelihood_alone(table, likelihood.kernel_parts(near))
-    size = target.density.auxiliary
+    near = as_rows(model, values)
     for at in (as_rows(model, some_values(model, seed=1)), near):
-        points = np.hstack([np.tile(at[list(table.independent)], (size + 1, 1)), np.eye(size + 1, size, -1)])
-        densities, gradients = target.evaluate(points)
-        gradient, precision = gradients[0, -size:], gradients[0, -size:] - gradients[1:, -size:]
-        volume = size * np.log(2 * np.pi) - np.linalg.slogdet(precision)[1]
-        integral = densities[0] + (gradient @ np.linalg.solve(precision, gradient) + volume) / 2
-        assert integral == pytest.approx(likelihood.total(at), abs=1e-5)
+        integral, gradient, precision = as_quadratic(model, near, at)
+        assert integral == pytest.approx(model.record.likelihood.total(at), abs=1e-5)
     assert np.abs(gradient).max() < 0.01
     assert np.abs(np.linalg.eigvalsh(precision) - 1).max() < 0.56
 

@@ -1,13 +1,15 @@
 """Persons crossed with occasions, against a dense normal distribution."""
 
+from collections import defaultdict
+
 import numpy as np
 import pandas as pd
+import pytensor
 import pytest
-from crossed import some_values
+from crossed import as_quadratic, some_values
 from scipy.stats import multivariate_normal
 
 import bayessem as bs
-from bayessem.sampling.target import likelihood_alone
 from bayessem.spec.description.values import values_by_row
 
 BY_DAY = {"cluster": ["person", "day"], "crossed": True, "time": "day"}
@@ -54,14 +56,7 @@ def test_means_and_slopes_by_day_have_the_dense_likelihood(noisy):
 
 def test_the_samplers_density_integrates_to_it(noisy):
     model, _, values, at = noisy
-    table = model.record.table
-    target = likelihood_alone(table, model.record.likelihood.kernel_parts(at))
-    size = target.density.auxiliary
-    points = np.hstack([np.tile(at[list(table.independent)], (size + 1, 1)), np.eye(size + 1, size, -1)])
-    densities, gradients = target.evaluate(points)
-    gradient, precision = gradients[0, -size:], gradients[0, -size:] - gradients[1:, -size:]
-    volume = size * np.log(2 * np.pi) - np.linalg.slogdet(precision)[1]
-    integral = densities[0] + (gradient @ np.linalg.solve(precision, gradient) + volume) / 2
+    integral, _, precision = as_quadratic(model, at, at)
     assert integral == pytest.approx(model.loglik(values), abs=1e-5)
     assert np.abs(np.linalg.eigvalsh(precision) - 1).max() < 0.6
 
@@ -98,6 +93,22 @@ def test_the_curvature_in_a_persons_inertia_and_the_days_effects_is_that_of_the_
         np.vstack([crossing.log_density(z - step)[1] - crossing.log_density(z + step)[1] for step in steps]) / 2e-4
     )
     np.testing.assert_allclose(crossing.curvature(z).hessian.toarray(), numeric, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_the_pymc_model_has_the_dense_density_given_the_effects(noisy):
+    _, rows, _, _ = noisy
+    text = "level: 1\n y ~ 0.6*lag(y)\n y ~~ 1*y\nlevel: person\n y ~~ y\nlevel: day\n y ~~ y"
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        graph, rng = bs.Model(text, rows, **BY_DAY).to_pymc(), np.random.default_rng(0)
+        point = {name: value + rng.normal(size=value.shape) / 3 for name, value in graph.initial_point(0).items()}
+        density = graph.compile_logp(graph.observed_RVs)(point)
+    mean = sum(
+        pd.Series(point[f"cluster_{name}_scores"][:, 0], graph.coords[f"cluster_{name}"])[rows[name].astype(str)].array
+        for name in BY_DAY["cluster"]
+    )
+    _, _, process = dense_normal(rows, defaultdict(float, {"f~lag(f)[1]": 0.6, "f~~f[1]": 1.0}))
+    assert density == pytest.approx(multivariate_normal(mean, process).logpdf(rows["y"]))
 
 
 def test_simulated_days_are_the_clusters_whatever_their_sizes():
