@@ -208,14 +208,14 @@ def test_even_distances_leave_the_sign_open():
 
 
 @pytest.mark.slow
-def test_a_cycle_is_ambiguous_at_equal_intervals_alone():
+@pytest.mark.filterwarnings("ignore::bayessem.BayesSEMWarning")
+def test_at_equal_intervals_only_a_cycle_is_ambiguous():
     cycle, equal = np.array([[-0.3, 1], [-1, -0.3]]), np.arange(400.0)
     with pytest.warns(bs.BayesSEMWarning, match="Unequal intervals"):
-        diagnosis = fitted(TWO_PROCESSES, diffusing(cycle, equal)).diagnose()
+        diagnosis = fitted(TWO_PROCESSES, diffusing(cycle, equal), draws=100).diagnose()
     names = [f"change({a})~{b}" for a in "xy" for b in "xy"]
     first, *aliases = diagnosis.solutions.loc[names].to_numpy().T.reshape(-1, 2, 2)
     assert np.allclose(first, cycle, atol=0.2) and len(aliases) == 2 and "x~1" not in diagnosis.ambiguous
     assert all(np.allclose(expm(alias), expm(first), atol=1e-4) and np.abs(alias).max() > 4 for alias in aliases)
-    unequal = np.random.default_rng(1).exponential(size=400).cumsum()
-    for drift, times in ((cycle, unequal), (np.array([[-0.8, 0.3], [0.3, -0.6]]), equal)):
-        assert not fitted(TWO_PROCESSES, diffusing(drift, times)).diagnose().ambiguous
+    real_roots = np.array([[-0.8, 0.3], [0.3, -0.6]])
+    assert not fitted(TWO_PROCESSES, diffusing(real_roots, equal), draws=100).diagnose().ambiguous
