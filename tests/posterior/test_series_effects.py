@@ -121,6 +121,7 @@ def test_a_person_who_never_varies_has_no_random_variance():
 def test_one_series_is_compared_with_the_model_that_has_no_lag():
     frame = bs.Model("y ~ 0.6*lag(y)", time="day").simulate(150, seed=1).sample(frac=1, random_state=0)
     lagged, static = (bs.fit(text, frame, time="day", seed=1) for text in ("y ~ lag(y)", "y ~~ y"))
+    assert lagged.lagged_effects(intervals=[30])["status"].item() == "identified"
     assert "predicted from the earlier ones" in str(lagged.loo())
     y, draws = frame.set_index("day")["y"], lagged.summary()["mean"]
     expected = draws["y~1"] + draws["y~lag(y)"] * (y.reindex(y.index - 1).to_numpy() - draws["y~1"])

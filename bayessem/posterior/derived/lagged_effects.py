@@ -56,7 +56,10 @@ def lagged_effects(
         for pair in pairs
         for time in times
     }
-    frame = derived.estimates(partial(_effects, names, step, in_sds), ()).summary(interval).loc[[*names.values()]]
+    estimates = derived.estimates(partial(_effects, names, step, in_sds), ())
+    # A high power of a stable effect has a long tail, but it has a mean. So the tail is no sign of weakness here.
+    frame = estimates.quantities.summary(interval).loc[[*names.values()]]
+    frame.insert(7, "status", estimates.status)
     about = [(pair.source, pair.outcome, time, table.blocks[pair.block].group) for pair, time in names]
     return frame.join(pd.DataFrame(about, frame.index, ["source", "outcome", "interval", "group"]).dropna(axis=1))
 
