@@ -33,7 +33,7 @@ def crossed_model(text, n=48, incomplete=(), size=4, **options):
 
 
 CROSSED_MODELS = {
-    "crossed_intercepts": lambda: crossed_model(INTERCEPTS)[0],
+    "crossed_intercepts": lambda: crossed_model(INTERCEPTS, 50, size=5)[0],
     "crossed_slopes_and_factors": lambda: crossed_model(EVERYTHING, incomplete=["a", "y"])[0],
     "crossed_counts": lambda: crossed_model(INTERCEPTS, family={"y": "poisson"})[0],
 }

@@ -59,13 +59,16 @@ def information_from_scores(
 def crossed_information(scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats) -> Floats:
     """Return the same for crossed rows, which have a score for each cluster of each classification.
 
-    A classification needs enough clusters for its block's parameters. The main one needs them for the rows' too.
+    The main one needs enough clusters for its block's parameters and the rows'. The others' scores are those of
+    replicates already, but for any variables that are measured on their clusters.
     """
     counts = [len(labels.categories) for labels in cases.crossed]
     blocks = [layout.table.parameters[row].block for row in rows]
-    parameters = [blocks.count(number) for number in layout.numbers[1:]]
-    parameters[0 if layout.table.is_dynamic else int(np.argmax(counts))] += blocks.count(layout.numbers[0])
-    shortage = max(np.divide(parameters, counts))
+    main = 0 if layout.table.is_dynamic else int(np.argmax(counts))
+    shortage = (blocks.count(layout.numbers[0]) + blocks.count(layout.numbers[1 + main])) / counts[main]
+    for number, count in zip(layout.numbers[1:], counts, strict=True):
+        if not set(layout.table.blocks[number].observed) <= set(layout.table.random_effects(number)):
+            shortage = max(shortage, blocks.count(number) / count)
     affordable = max(_SIMULATED_ROWS // cases.n, ceil(2 * shortage))
     copies = min(ceil(UNITS_FOR_PARAMETER * shortage), affordable)
     if copies > 1 or _has_two_valued_normal(layout, cases):

@@ -12,6 +12,7 @@ from crossed import (
     crossed_model,
     some_values,
 )
+from helpers import short_fit
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, norm, poisson
 
@@ -95,9 +96,9 @@ def test_the_samplers_gradient_matches_finite_differences(name):
     np.testing.assert_allclose(target.evaluate(point[None])[1][0], numeric, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("size", [4, 12])  # so that each classification is the larger once
+@pytest.mark.parametrize("size", [5, 15])  # so that each classification is the larger once
 def test_the_fast_path_and_the_general_evaluator_have_the_dense_likelihood_in_groups(size):
-    model, rows = crossed_model(INTERCEPTS, 96, size=size, group="site")
+    model, rows = crossed_model(INTERCEPTS, 90, size=size, group="site")
     record, values = model.record, some_values(model)
     expected = 0.0
     for site, in_site in rows.groupby("site"):
@@ -119,6 +120,17 @@ def test_three_classifications_of_which_one_lies_within_the_others():
     mean, cov = intercepts_normal(rows, values | {"y~1[item]": values["y~1[cell]"]})
     cov += values["y~~y[cell]"] * dummies(rows.cell) @ dummies(rows.cell).T
     assert model.loglik(values) == pytest.approx(multivariate_normal(mean, cov).logpdf(rows.y), abs=1e-6)
+
+
+def test_a_classification_may_hand_nothing_down():
+    text = "level: 1\n y ~ x\nlevel: person\n y ~~ y\nlevel: item\n z ~~ z"
+    model, rows = crossed_model(text)
+    values = some_values(model)
+    of_rows = bs.Model(text.split("level: item")[0].replace("person", "2"), rows, cluster="person")
+    expected = of_rows.loglik({k.replace("person", "2"): v for k, v in values.items() if "item" not in k})
+    expected += norm.logpdf(rows.groupby("item").z.first(), values["z~1[item]"], values["z~~z[item]"] ** 0.5).sum()
+    assert model.loglik(values) == pytest.approx(expected, abs=1e-6)
+    assert len(short_fit(model).summary()) == len(values)
 
 
 def test_counts_have_about_the_likelihood_and_exactly_the_effects_that_importance_sampling_gives():

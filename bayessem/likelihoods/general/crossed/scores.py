@@ -10,12 +10,15 @@ the coefficients of a linear normal model, the outer products have about the exa
 """
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general.crossed.crossing import Crossing, Points, with_each_moved
 from bayessem.likelihoods.general.nesting import Approximation, Nesting
+
+REPLICATED_CLUSTERS = 500
 
 
 def cluster_scores(crossing: Crossing, start: Points, rows: Sequence[int]) -> Floats:
@@ -27,21 +30,42 @@ def cluster_scores(crossing: Crossing, start: Points, rows: Sequence[int]) -> Fl
     crossing.approximate(points)
 
     by_classification = []
-    for k, point in enumerate(points):
+    for k in range(len(points)):
         if k == crossing.main:
             terms = _with_rows(crossing, k, points)
             ends = ([old + move for old, move in zip(points, shift, strict=True)] for shift in shifts)
             changes = [_with_rows(other, k, end) - terms for other, end in zip(moved, ends, strict=True)]
         else:
-            approximation = crossing.nestings[k].approximations[1]
-            pull = np.vecmat(approximation.observation - np.matvec(approximation.root, point), approximation.root)
-            here = _integral(crossing.nestings[k], approximation)
-            changes = [
-                _integral(other.nestings[k], approximation) - here - np.vecdot(pull, shift[k])
-                for other, shift in zip(moved, shifts, strict=True)
-            ]
+            changes = _in_replicates(crossing, k, moved, [shift[k] for shift in shifts])
         by_classification.append(np.stack(changes, axis=2))
     return np.concatenate(by_classification, axis=1) / steps.T[:, None]
+
+
+def _in_replicates(crossing: Crossing, k: int, moved: Sequence[Crossing], shifts: Sequence[Floats]) -> list[Floats]:
+    """Return the changes in a classification's terms, as (draw, cluster in any replicate), for each moved crossing.
+
+    It may have few clusters, whose outer products would be far from their mean. So each is replicated: its effects e
+    are drawn anew, and its rows' part is played by an observation y = R e + N(0, I) of their normal approximation.
+    """
+    classification, rng = crossing.classifications[k], np.random.default_rng(0)
+    times = ceil(REPLICATED_CLUSTERS / classification.count)
+
+    def replicated(at: Crossing) -> Nesting:
+        return Nesting([at.rows, classification.runner], np.repeat(at.values, times, axis=1))
+
+    def noise(width: int) -> Floats:
+        return np.tile(rng.normal(size=(times, classification.count, width)), (crossing.draws, 1, 1))
+
+    nesting, root = replicated(crossing), np.repeat(crossing.nestings[k].approximations[1].root, times, axis=0)
+    _, effects = nesting.handed_down(1, None, noise(classification.places.shape[1]))
+    approximation = Approximation(root, np.matvec(root, effects) + noise(effects.shape[2]))
+    here = _integral(nesting, approximation)
+    pull = np.vecmat(approximation.observation - np.matvec(root, nesting.handed_down(1, None)[1]), root)
+    changes = [
+        _integral(replicated(other), approximation) - here - np.vecdot(pull, np.repeat(shift, times, axis=0))
+        for other, shift in zip(moved, shifts, strict=True)
+    ]
+    return [change.reshape(crossing.draws, -1) / times**0.5 for change in changes]
 
 
 def _with_rows(crossing: Crossing, k: int, points: Points) -> Floats:
