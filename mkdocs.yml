@@ -53,6 +53,7 @@ nav:
       - missing.md
       - multilevel.md
       - crossed.md
+      - time.md
       - continuous-time.md
       - interaction.md
       - exploratory.md

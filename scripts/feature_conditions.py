@@ -2,13 +2,16 @@
 
 Other code should ask the description for what it needs: loop over a collection that may be empty, use the general
 formula, or ask the table in `spec/applicability` whether a result applies. A test holds the count under `LIMIT`.
+Those that ask about time have a count and a limit of their own.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-LIMIT = 60
+type Counted = Callable[[ast.AST], bool]
+
+LIMIT, LIMIT_ON_TIME = 60, 45
 PACKAGE = Path(__file__).parents[1] / "bayessem"
 MAY_ASK = {"syntax", "spec", "data", "translate", "likelihoods"}
 
@@ -17,19 +20,12 @@ FEATURES = {
     *("by_class", "latent_class"),
     *("rotations", "exploratory", "is_rotated", "depends_on_rotation"),
     *("is_survey", "survey", "Survey", "sampling_weights", "psus", "is_weighted"),
-    *(
-        "is_crossed",
-        "has_levels",
-        "slope_nodes",
-        "rv_nodes",
-        "random_variances",
-        "log_variance_nodes",
-        "mean_log_variances",
-    ),
-    *("is_moderated", "coefficient_columns", "is_crossed", "is_dynamic"),
+    *("has_levels", "slope_nodes", "rv_nodes", "random_variances", "log_variance_nodes", "mean_log_variances"),
+    *("is_moderated", "coefficient_columns", "is_crossed"),
     *("outcome_of", "outcome_at", "observed_values", "by_value", "censored"),
     *("has_rows", "has_means", "sample_cov", "SampleMoments"),
 }
+OF_TIME = {"is_dynamic", "lags", "lag", "processes", "is_of_change"}
 # These words have other meanings too, so they count only on a table, a block or one of the `OWNERS`.
 AMBIGUOUS = {
     *("depth", "level", "slope", "slopes", "whole", "log_variance"),
@@ -48,7 +44,11 @@ def names_a_feature(node: ast.AST) -> bool:
     return node.attr in FEATURES or (node.attr in AMBIGUOUS and is_of_description)
 
 
-def conditions_in(source: str) -> Iterator[ast.expr]:
+def names_time(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and node.attr in OF_TIME
+
+
+def conditions_in(source: str, is_counted: Counted = names_a_feature) -> Iterator[ast.expr]:
     """Yield the tests of `if`, `while` and comprehensions that name a feature."""
     for node in ast.walk(ast.parse(source)):
         tests = []
@@ -56,18 +56,20 @@ def conditions_in(source: str) -> Iterator[ast.expr]:
             tests = [node.test]
         elif isinstance(node, ast.comprehension):
             tests = node.ifs
-        yield from (test for test in tests if any(map(names_a_feature, ast.walk(test))))
+        yield from (test for test in tests if any(map(is_counted, ast.walk(test))))
 
 
-def feature_conditions() -> list[str]:
+def feature_conditions(is_counted: Counted = names_a_feature) -> list[str]:
     return [
         f"{path.relative_to(PACKAGE.parent)}:{test.lineno} {ast.unparse(test)[:100]}"
         for path in sorted(PACKAGE.rglob("*.py"))
         if path.relative_to(PACKAGE).parts[0] not in MAY_ASK
-        for test in conditions_in(path.read_text("utf-8"))
+        for test in conditions_in(path.read_text("utf-8"), is_counted)
     ]
 
 
 if __name__ == "__main__":
     conditions = feature_conditions()
     print(*conditions, f"{len(conditions)} conditions; there must be fewer than {LIMIT}", sep="\n")
+    on_time = feature_conditions(names_time)
+    print(*on_time, f"{len(on_time)} conditions on time; there must be fewer than {LIMIT_ON_TIME}", sep="\n")

@@ -13,6 +13,11 @@ def test_the_conditions_are_under_the_limit():
     assert len(conditions) < counter.LIMIT == 60, "\n".join(conditions)
 
 
+def test_the_conditions_on_time_are_under_their_limit():
+    conditions = counter.feature_conditions(counter.names_time)
+    assert 0 < len(conditions) < counter.LIMIT_ON_TIME, "\n".join(conditions)
+
+
 def test_the_counter_finds_each_kind_of_condition():
     source = """
 if table.rotations: pass
@@ -28,4 +33,4 @@ def test_every_counted_name_is_still_in_use():
     """A name that is changed in the description must be changed in the counter."""
     sources = (path.read_text("utf-8") for name in counter.MAY_ASK for path in (counter.PACKAGE / name).rglob("*.py"))
     words = set(re.findall(r"\w+", " ".join(sources)))
-    assert (counter.FEATURES | counter.AMBIGUOUS) - words == set()
+    assert (counter.FEATURES | counter.AMBIGUOUS | counter.OF_TIME) - words == set()
