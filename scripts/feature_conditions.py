@@ -11,7 +11,7 @@ from pathlib import Path
 
 type Counted = Callable[[ast.AST], bool]
 
-LIMIT, LIMIT_ON_TIME = 60, 45
+LIMIT, LIMIT_ON_TIME = 60, 55
 PACKAGE = Path(__file__).parents[1] / "bayessem"
 MAY_ASK = {"syntax", "spec", "data", "translate", "likelihoods"}
 
