@@ -28,6 +28,8 @@ MOST_RECORDED = 20_000  # columns times occasions times pairs of variables, whic
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentLevel(Level):
+    """The programs hold all the data, so the units have no columns."""
+
     recorded: list[Pattern]
 
     @classmethod
@@ -46,9 +48,8 @@ class SegmentLevel(Level):
         parents = np.concatenate([of_program for _, of_program in programs])
         units = np.split(np.arange(len(parents)), np.cumsum([len(of_program) for _, of_program in programs]))
         patterns = [Pattern(members, program) for members, (program, _) in zip(units, programs, strict=False)]
-        return cls(
-            variables, Cases((), np.empty((len(parents), 0)), pd.RangeIndex(len(parents))), parents, recorded=patterns
-        )
+        without_columns = Cases((), np.empty((len(parents), 0)), pd.RangeIndex(len(parents)))
+        return cls(variables, without_columns, parents, recorded=patterns)
 
     @cached_property
     def patterns(self) -> list[Pattern]:
@@ -76,7 +77,7 @@ def _worth_pooling(segments: Segments) -> list[Shape]:
 def _size_of(segments: Segments, shape: Shape) -> tuple[int, int, int]:
     """Return the persons who have a shape, the rows of their R, and its occasions with those that give its state."""
     counts = np.unique(segments.parents[shape.segments], return_counts=True)[1]
-    columns = min(counts.max(), len(entries_of(shape, segments.linear))) if counts.max() > 1 else 1
+    columns = min(int(counts.max()), len(entries_of(shape, segments.linear)))
     return len(counts), columns, shape.length + (0 if shape.is_first else segments.reach)
 
 
