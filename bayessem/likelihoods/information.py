@@ -28,6 +28,7 @@ MOST_UNITS = 20_000  # a random part of larger data stands for the whole
 ROUGH_ROWS = 2_000  # over all groups; with the next two, the least that gives a rough information
 ROUGH_UNITS, ROUGH_UNITS_FOR_PARAMETER = 150, 12
 OPERATIONS_FOR_SCORE = 500  # of one row of the data in one parameter
+EXPLODED = 100  # times the range of a variable's data
 _SIMULATED_ROWS = 200_000  # over all draws; past this, neighbouring draws share their simulated data
 
 
@@ -51,9 +52,24 @@ def information_from_scores(
     batches = np.array_split(values, 1 if is_shared else min(max(_SIMULATED_ROWS // design.n, 3), draws), axis=1)
     columns = simulated(layout, design, np.hstack([central_draw(batch) for batch in batches]), rng)
     replicates = with_simulated(design, columns, where=~np.isnan(design.values))
-    pairs = zip(replicates, batches, strict=True)
-    products = np.vstack([_outer_products(scores, layout, replicate, rows, batch) for replicate, batch in pairs])
-    return products * (cases.counts.sum() / design.counts.sum())
+    products = []
+    for replicate, batch in zip(replicates, batches, strict=True):
+        used = _without_explosions(replicate, cases, layout.names)
+        products.append(_outer_products(scores, layout, used, rows, batch) * (cases.counts.sum() / used.counts.sum()))
+    return np.vstack(products)
+
+
+def _without_explosions(replicate: Cases, cases: Cases, names: Sequence[str]) -> Cases:
+    """Leave out the simulated persons whose unstable series have gone far beyond the data.
+
+    Random dynamics give a few such persons, and their huge gradients would leave no digits for the others'.
+    """
+    if replicate.clusters is None or SERIES not in cases.columns:
+        return replicate
+    low, high = np.fmin.reduce(cases.take(names)), np.fmax.reduce(cases.take(names))
+    is_far = (np.abs(replicate.take(names) - low) > EXPLODED * (high - low)).any(axis=1)
+    kept = np.setdiff1d(replicate.codes, replicate.codes[is_far])
+    return replicate.subset(kept) if is_far.any() and len(kept) else replicate
 
 
 def crossed_information(scores: Scores, layout: Layout, cases: Cases, rows: list[int], values: Floats) -> Floats:

@@ -157,3 +157,15 @@ def test_draws_that_share_the_lanes_have_the_terms_that_they_have_alone(name):
 )
 def test_it_declines_variances_and_effects_that_differ_between_occasions(text):
     assert one_series(text, 50).record.likelihood.fast_path is None
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_simulated_persons_who_explode_do_not_spoil_the_information():
+    """With a few persons the information comes from simulated ones, of whom a tenth are unstable here."""
+    record = many_series('y ~ rv("a")*lag(y)', "y ~~ 0*a", persons=10, days=200).record
+    table, values = record.table, some_values(record)
+    mean, variance = table.rows_by_name["a~1[2]"], table.rows_by_name["a~~a[2]"]
+    values[[mean, variance]] = 0.5, 0.16
+    information = record.likelihood.total_information(values[:, None])[0].diagonal()
+    # Long series give each person's slope almost exactly, so its mean has about the information of ten normal draws.
+    assert information[table.independent.index(mean)] == pytest.approx(10 / 0.16, rel=0.6)
