@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayessem.common.errors.BayesSEM
 FOLDER = REFERENCES / "saved" / "version_2"
 EXPECTED = read_json("saved/version_2/expected.json")
 
-LATER = {version: read_json(f"saved/version_{version}/expected.json") for version in (3, 5)}
+LATER = {version: read_json(f"saved/version_{version}/expected.json") for version in (3, 4, 5)}
 
 
 def assert_has_its_meaning(fit, expected):
@@ -55,7 +55,7 @@ def test_a_migrated_fit_can_be_saved_again_and_reported(name, tmp_path):
     assert fit.report().verdict
 
 
-@pytest.mark.parametrize("version", ["version_2", "version_3"])
+@pytest.mark.parametrize("version", ["version_2", "version_3", "version_4"])
 def test_a_kept_study_of_classes_has_its_table(version):
     table = pd.DataFrame(bs.load(FOLDER.with_name(version) / "study.jsonl").to_dict()["parameters"])
     pd.testing.assert_frame_equal(table, pd.DataFrame(read_json(f"saved/{version}/study.json")["parameters"]))
