@@ -7,6 +7,7 @@ import pytest
 import bayessem as bs
 from bayessem.likelihoods.general.evaluator import Evaluator
 from bayessem.likelihoods.general.series.program import SeriesProgram
+from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.series.fast_path import SegmentEvaluator, SeriesPath
 from bayessem.likelihoods.series.processes import ProcessPath
 from bayessem.sampling.starts import initial_estimates, start_values
@@ -129,6 +130,39 @@ def test_long_series_in_continuous_time_are_the_general_evaluators(text, group):
     record = bs.Model(text, rows, time="day", group=group).record
     assert isinstance(record.likelihood.fast_path, ProcessPath)
     assert_is_general(record)
+
+
+SHORT = {"persons": 40, "days": 5}
+SHORT_MODELS = {
+    "means": lambda: many_series(VAR, "x ~~ y\nx ~ arm", absent=0.2, missing=0.2, **SHORT),
+    "two_occasions": lambda: many_series("y ~ lag(y)", "y ~~ y", persons=40, days=3),
+    "trend": lambda: many_series(
+        'y ~ rv("s")*day + w + lag(residual(y))', options={"group": "arm"}, absent=0.3, **SHORT
+    ),
+    "factors": lambda: many_series("f =~ x + y + z\nf ~ lag(f)", "g =~ x + y + z\nsite ~ g", missing=0.1, **SHORT),
+    "far_from_zero": lambda: bs.Model(
+        "level: 1\ny ~ lag(y)\nlevel: 2\ny ~~ y", diaries(**SHORT).eval("y = y + 1e5"), time="day", cluster="person"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHORT_MODELS)
+def test_the_linear_effects_of_persons_with_short_series_are_integrated_out(name):
+    record = SHORT_MODELS[name]().record
+    table, values, general = record.table, some_values(record), Likelihood(record.table, record.sample)
+    assert record.likelihood.has_marginal_kernel
+    target = likelihood_alone(table, record.likelihood.kernel_parts(values))
+    point = values[list(table.independent)]
+    (density,), (gradient,) = target.evaluate(point[None])
+    assert density == pytest.approx(general.total(values), abs=1e-5)
+    steps = 1e-5 * np.eye(len(point))
+    differences = (target.evaluate(point + steps)[0] - target.evaluate(point - steps)[0]) / 2e-5
+    np.testing.assert_allclose(gradient, differences, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("text", ['y ~ rv("a")*lag(y)', 'y ~ lag(y)\ny ~~ rv("v")*y', 'y ~ lag(y) + rv("s")*x'])
+def test_effects_that_are_not_linear_are_sampled_however_short_the_series(text):
+    assert not many_series(text, **SHORT).record.likelihood.has_marginal_kernel
 
 
 @pytest.mark.parametrize("name", ["long_factor", "random_dynamics"])

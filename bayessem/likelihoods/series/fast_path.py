@@ -1,7 +1,7 @@
 """Series of normal variables. The general evaluator's upper levels stand on a faster lowest one.
 
 `segments.py` cuts the series, `pooled.py` takes the common segments by their moments, and `filtered.py` the others.
-Where a long series cannot be cut in that way, `pieces.py` takes it.
+Where a long series cannot be cut in that way, `pieces.py` takes it. `integrated.py` takes many short ones.
 """
 
 from collections.abc import Sequence
@@ -14,12 +14,14 @@ from bayessem.data.sample import Cases, Sample
 from bayessem.data.timeline import Timeline
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
-from bayessem.likelihoods.general.evaluator import Evaluator
+from bayessem.likelihoods.general.evaluator import Evaluator, without_zeros
 from bayessem.likelihoods.general.level import Level, levels_of
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.likelihoods.general.variables import Variables
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.quadrature.parts import refuse_too_many_sampled
+from bayessem.likelihoods.quadrature.rules import single_node
+from bayessem.likelihoods.series.integrated import can_integrate, integrated_part
 from bayessem.likelihoods.series.level import SegmentLevel
 from bayessem.likelihoods.series.linear_filter import LinearFilter
 from bayessem.likelihoods.series.pieces import part_in_pieces, repays_cutting
@@ -28,7 +30,7 @@ from bayessem.spec.description.table import Table
 
 
 class SeriesPath(FastPath):
-    """The persons' effects are sampled. Missing values and latent states are integrated out."""
+    """Missing values and latent states are integrated out, and so are the linear effects of persons with few rows."""
 
     @staticmethod
     def takes(table: Table, sample: Sample) -> bool:
@@ -86,7 +88,27 @@ class SegmentEvaluator(Evaluator):
     def is_in_pieces(self) -> bool:
         return len(self._by_row) == 1 and repays_cutting(self._segments.lengths)
 
+    @cached_property
+    def integrates_persons(self) -> bool:
+        lowest, *upper = self._by_row
+        return len(upper) == 1 and can_integrate(lowest.variables, self._segments.slots, upper[0])
+
+    @property
+    def is_marginal(self) -> bool:
+        return self.integrates_persons or super().is_marginal
+
+    def _mean_effects(self, near: Floats) -> dict[str, float]:
+        """Return the mean of what the persons hand down, before their series are seen."""
+        persons = self._by_row[1]
+        runner = persons.with_rule(single_node)
+        _, handed = runner.handed_down(persons.parameters(without_zeros(self._by_row, near[:, None])), {})
+        means = np.nan_to_num(handed[0].mean(axis=0)).tolist()
+        return dict(zip(persons.variables.recursion.to_below, means, strict=True))
+
     def parts(self, near: Floats) -> list[Part]:
+        if self.integrates_persons:
+            lowest, persons = self._by_row
+            return [integrated_part(lowest.variables, self._segments.slots, persons, self._mean_effects(near))]
         if self.is_in_pieces:
             return [part_in_pieces(self._by_row[0].variables, self._segments.slots)]
         return super().parts(near)

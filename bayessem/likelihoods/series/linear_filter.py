@@ -50,27 +50,34 @@ class _Equation(NamedTuple):
 
 
 class LinearFilter:
-    """One block's occasion on a recorder's tape. It holds only if `is_linear`."""
+    """One block's occasion on a recorder's tape. It holds only if `is_linear`.
 
-    def __init__(self, variables: Variables, recorder: Recorder) -> None:
+    The person's effects are inputs. Given `centres`, each is instead its centre plus a symbol, which a column may hold.
+    """
+
+    def __init__(self, variables: Variables, recorder: Recorder, centres: Mapping[str, float] | None = None) -> None:
         self._variables, self._values, recursion = variables, recorder.values, variables.recursion
-        self._above = {name: recorder.input(Input.ABOVE) for name in recursion.from_above}
+        self._above = centres or {name: recorder.input(Input.ABOVE) for name in recursion.from_above}
+        self._effects = {name: f"effect({name})" for name in centres or ()}
         self.lags = [lag.name for lag in recursion.lags]
         self.is_linear = True
         self.deviations: dict[str, Polynomial] = {}  # of each measured variable from its mean, as a form in a column
         self._equations: list[_Equation] = []
 
         handed = {name: ONE * value for name, value in self._above.items()}
+        handed |= {name: handed[name] + Polynomial.of(symbol) for name, symbol in self._effects.items()}
         inputs = {name: Polynomial.of(name) for name in (*variables.block.covariates, *self.lags)}
         forms = recursion.run(self._values, inputs, ONE, self._settle, handed)
         self.next_state = [self._split(form)[1] for form in recursion.next_state(self._values, forms, ONE, handed)]
 
     def _split(self, form: Polynomial) -> tuple[Polynomial, Polynomial]:
-        """Return the part that the covariates give, and the part that has unknowns."""
-        covariates = set(self._variables.block.covariates)
-        expected = Polynomial(term for term in form.terms.items() if covariates.issuperset(term[0]))
-        unknown = Polynomial(term for term in form.terms.items() if not covariates.issuperset(term[0]))
-        if any(len(monomial) > 1 for monomial in unknown.terms):
+        """Return the part that the covariates and the effects give, and the part that has unknowns."""
+        effects = set(self._effects.values())
+        given = {*self._variables.block.covariates, *effects}
+        expected = Polynomial(term for term in form.terms.items() if given.issuperset(term[0]))
+        unknown = Polynomial(term for term in form.terms.items() if not given.issuperset(term[0]))
+        joins_effects = any(sum(symbol in effects for symbol in monomial) > 1 for monomial in expected.terms)
+        if joins_effects or any(len(monomial) > 1 for monomial in unknown.terms):
             self.is_linear = False
         return expected, unknown
 
@@ -99,6 +106,14 @@ class LinearFilter:
                     return False
                 belief.observe(name, 0.0)
         return True
+
+    def columns_of_effects(self, column: Column) -> list[Column]:
+        """Return, for each effect, the column whose residuals are the derivatives of this one's by that effect."""
+        entries = {**column, (): 1.0}
+        return [
+            {tuple(sorted((*monomial, symbol))): value for monomial, value in entries.items()}
+            for symbol in self._effects.values()
+        ]
 
     def stationary_state(self, columns: int) -> State:
         """Return the state at a series' first occasion."""
@@ -146,11 +161,6 @@ def log_determinant(innovations: Sequence[Innovation]) -> Any:
     """Return Σ (log 2π + log v). A logarithm costs as much as twenty products, so several variances share one."""
     batches = batched((innovation.variance for innovation in innovations), VARIANCES_TO_A_LOG)
     return sum((log_abs(math.prod(batch)) for batch in batches), sum(i.is_seen for i in innovations) * LOG_TWO_PI)
-
-
-def cross_product(innovations: Sequence[Innovation], first: int, second: int) -> Any:
-    """Return Σ r r' / v, for the residuals of two columns."""
-    return sum(i.residuals[first] * i.precision * i.residuals[second] for i in innovations)
 
 
 def sum_of_squares(innovations: Sequence[Innovation]) -> Any:

@@ -33,14 +33,14 @@ from bayessem.likelihoods.general.series.program import SeriesProgram, SeriesRec
 from bayessem.likelihoods.general.variables import Variables
 from bayessem.likelihoods.quadrature.rules import single_node
 from bayessem.likelihoods.series.filtered import carried, data_on_tape, runs
-from bayessem.likelihoods.series.linear_filter import LinearFilter, State, covariance_of, cross_product, log_determinant
+from bayessem.likelihoods.series.linear_filter import LinearFilter, State, covariance_of, log_determinant
 from bayessem.likelihoods.series.segments import Slots
+from bayessem.likelihoods.series.squares import completed_squares, summed_products, symmetric_inputs
 from bayessem.spec.traversal.diffusion import processes_of
 from bayessem.spec.traversal.polynomials import Polynomial
 from bayessem.spec.traversal.square_matrices import Matrix, matrix_sum, product, symmetric_product, transposed
 
 MOST_LANES, FEWEST_OCCASIONS = 6, 100  # otherwise the plain loop is as fast
-ROUNDING = 1e-11  # is added to the diagonal of S, as a share of it, since a piece may say nothing of some lags
 
 
 def repays_cutting(lengths: Indices) -> bool:
@@ -90,7 +90,7 @@ def _within_pieces(variables: Variables, slots: Slots, by_piece: Indices, interv
 
     # A decays along a piece, and some processors are very slow with the smallest floats.
     means[1:] = [[weight + TINY for weight in weights] for weights in means[1:]]
-    sums = [products[i][j] + cross_product(innovations, i, j) for i in range(1 + size) for j in range(i + 1)]
+    sums = summed_products(innovations, products)
     following = [*carried(State(means, covariance)), *sums]
     seeded = sum(recorder.input(Input.SEED) * result for result in following)
     log_density = log_determinant(innovations) * -0.5 + seeded * recorder.column(timeline.occasions == length - 1)
@@ -107,13 +107,9 @@ def _moved(state: State, recorder: SeriesRecorder, variables: Variables, interva
 
 def _piece_on_tape(recorder: SeriesRecorder, size: int, of_means: str, of_others: str) -> tuple[State, Matrix]:
     """Return inputs for a piece's b, A and C, and for its S."""
-
-    def symmetric(size: int) -> Matrix:
-        lower = [[recorder.input(of_others) for _ in range(i + 1)] for i in range(size)]
-        return [[lower[max(i, j)][min(i, j)] for j in range(size)] for i in range(size)]
-
     means = [[recorder.input(of_means) for _ in range(size)] for _ in range(1 + size)]
-    return State(means, symmetric(size)), symmetric(1 + size)
+    state = State(means, symmetric_inputs(recorder, of_others, size))
+    return state, symmetric_inputs(recorder, of_others, 1 + size)
 
 
 def _between_pieces(variables: Variables, timeline: Timeline) -> SeriesProgram:
@@ -134,18 +130,15 @@ def _between_pieces(variables: Variables, timeline: Timeline) -> SeriesProgram:
 def _weigh(belief: Belief, lags: Sequence[str], products: Matrix) -> Any:
     """Multiply the belief by exp(-(1, s)' S (1, s) / 2), and return the log of the product's integral.
 
-    Completing the square in one lag after another leaves terms d (l's - y)², each of which is like an observation y of
-    l's with the error variance 1 / d.
+    That is a product of terms exp(-d (l's - y)² / 2), each like an observation y of l's with the error variance 1 / d.
     """
-    total, rest = 0.0, products
-    for last in range(len(lags), 0, -1):
-        precision = rest[last][last] + products[last][last] * ROUNDING + TINY
-        weights = [entry / precision for entry in rest[last][:last]]
-        belief.add("piece", _form(lags[:last], [*weights[1:], 1.0]), 1 / precision)
-        total += belief.observe("piece", -weights[0]) + (LOG_TWO_PI - log_abs(precision)) * 0.5
+    squares, rest = completed_squares(products, [Polynomial.of(lag) for lag in lags])
+    total = rest * -0.5
+    for form, precision, _ in squares:
+        belief.add("piece", form, 1 / precision)
+        total += belief.observe("piece", 0.0) + (LOG_TWO_PI - log_abs(precision)) * 0.5
         belief.forget("piece")
-        rest = [[rest[i][j] - weights[max(i, j)] * rest[last][min(i, j)] for j in range(last)] for i in range(last)]
-    return total - rest[0][0] * 0.5
+    return total
 
 
 def _form(names: Sequence[str], weights: Sequence[Any]) -> Polynomial:
