@@ -70,7 +70,9 @@ RANDOM_VALUES |= {f"{slope}~~{slope}[2]": 0.02 for slope in "abcd"}
 DESIGNS = {
     "var": Design("Two variables, 10% of the days absent", VAR, VAR_VALUES, ONE_SERIES, absent=0.1),
     "scattered": Design("The same, 10% of the values missing", VAR, VAR_VALUES, ONE_SERIES, missing=0.1),
-    "error": Design("A process with error", "f =~ y\nf ~ lag(f)\ny ~~ y", {"f~lag(f)": 0.8}, ONE_SERIES, missing=0.1),
+    "error": Design(
+        "A process with error, 10% missing", "f =~ y\nf ~ lag(f)\ny ~~ y", {"f~lag(f)": 0.8}, ONE_SERIES, missing=0.1
+    ),
     "factor": Design("A factor of 4 items, 10% missing", FACTOR, {"f~lag(f)": 0.6}, ONE_SERIES, missing=0.1),
     "fixed": Design("Two variables, random means", levels(VAR, "y1 ~~ y2"), within(VAR_VALUES), DIARIES, absent=0.1),
     "wide": Design("Six variables, random means", levels(WIDE), within(WIDE_VALUES), DIARIES, absent=0.1),

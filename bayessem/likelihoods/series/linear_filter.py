@@ -57,7 +57,9 @@ class LinearFilter:
 
     def __init__(self, variables: Variables, recorder: Recorder, centres: Mapping[str, float] | None = None) -> None:
         self._variables, self._values, recursion = variables, recorder.values, variables.recursion
-        self._above = centres or {name: recorder.input(Input.ABOVE) for name in recursion.from_above}
+        self._above: dict[str, Any] = {
+            name: centres[name] if centres else recorder.input(Input.ABOVE) for name in recursion.from_above
+        }
         self._effects = {name: f"effect({name})" for name in centres or ()}
         self.lags = [lag.name for lag in recursion.lags]
         self.is_linear = True
