@@ -72,7 +72,7 @@ def checked_limits(groups: Sequence[Cases], outcomes: Outcomes) -> Iterator[str]
 def _measurements(cases: Cases, name: str) -> Floats:
     """Return the recorded values. One that describes a whole cluster counts once, and not for each of its rows."""
     values = cases.take([name])[:, 0]
-    for units in (cases.at_level(level) for level in (3, 2, 1)):
+    for units in map(cases.at_level, range(1 + len(cases.classifications), 0, -1)):
         if np.array_equal(values, values[units.first_rows][units.codes], equal_nan=True):
             break
     measured = values[units.first_rows]

@@ -43,9 +43,8 @@ from bayessem.spec.specification import Specification
 DEFAULT_DRAWS, MAX_DRAWS, USUAL_TUNE = 1000, 20_000, 150
 COSTLY_DRAWS, COSTLY_TUNE = 400, 50  # of the first round, where gradients are costly and no trial has told more
 QUARTER_TURN_TUNE = 30
-AUTOCORRELATION_TO_A_TURN = (
-    2.0  # the time of the draws' distances from their median, where trajectories end at a U-turn
-)
+# The autocorrelation time of the draws' distances from their median, where trajectories end at a U-turn.
+AUTOCORRELATION_TO_A_TURN = 2.0
 SINGLE_STEPS_SHORTFALL = 1.6  # more than this is no chance: a chain has stuck in a tail that is longer than a normal's
 FEWEST_TO_JUDGE = 100  # the diagnostics of a run with fewer draws mean little
 STEP_COST, COORDINATE_COST = 4000, 20  # the operations that NUTS itself spends on a step, and on each coordinate

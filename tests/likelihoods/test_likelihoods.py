@@ -222,8 +222,9 @@ def without_compiling():
 
 
 def test_every_fast_path_has_an_example_and_so_has_the_general_evaluator():
-    """Crossed rows have no independent units, so test_crossed_clusters.py holds them to other answers."""
-    models = (EXAMPLES | CROSSED_MODELS).values()
+    """Crossed rows and one long series have no independent units, so other files hold them to other answers."""
+    process = pd.DataFrame({"y": np.sin(np.arange(200)), "hour": np.arange(200) ** 1.1})
+    models = [*(EXAMPLES | CROSSED_MODELS).values(), lambda: bs.Model("change(y) ~ y", process, time="hour")]
     assert {type(make().record.likelihood.fast_path) for make in models} == {*fast_paths(), type(None)}
 
 

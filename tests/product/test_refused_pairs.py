@@ -20,6 +20,10 @@ def published(text=FACTOR, **options):
     return bs.Model(text, sample_cov=ROWS[["x1", "x2", "x3"]].cov(), n=301, **options)
 
 
+def series(text, **options):
+    return bs.Model(text, ROWS.assign(day=range(len(ROWS))), time="day", **options)
+
+
 def nested(*levels, **options):
     text = "\n".join(f"level: {number}\n{own}" for number, own in enumerate(levels, 1))
     return bs.Model(text, cluster=["class", "school"][: len(levels) - 1], **options)
@@ -58,6 +62,20 @@ ATTEMPTS = {
     "[`efa()`]": [
         (lambda: bs.Model(f"{BLOCK}; y ~ f + g + f:g"), "efa.*product"),
         (lambda: bs.Model(f"{BLOCK}; h =~ a + b + c", small_variance="loadings"), "efa.*small_variance"),
+    ],
+    "[`lag()` or `change()`]": [
+        (lambda: series("x1 ~ lag(x1)", classes=2), "classes=.*independent rows"),
+        (lambda: series("change(x1) ~ x1", **WEIGHTS), "sampling_weights=.*independent rows"),
+        (lambda: series("x1 ~ lag(x1)", **CLUSTERS), "'agemo' has a series"),
+        (lambda: published("x1 ~ lag(x1)", time="day"), "time=.*sample_cov"),
+    ],
+    "`lag()` of a rotated factor": [
+        (lambda: series(f"{BLOCK}; f ~ lag(f)"), "rotated"),
+        (lambda: series("ageyr ~ lag(ageyr)", family={"ageyr": "poisson"}), "latent response to lag"),
+    ],
+    "A latent product, `sd()` or `column()` in what carries over": [
+        (lambda: series(f"{SQUARE} + lag(x4)"), "stationary start"),
+        (lambda: series("x1 ~ lag(x1); sd(x1) ~ x2"), "stationary start"),
     ],
 }
 

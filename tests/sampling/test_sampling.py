@@ -91,8 +91,7 @@ def test_straightening_a_ridge_changes_no_quantile(text, options, monkeypatch):
     straight = fit_unidentified(text, rows, draws=3000, **options)
     monkeypatch.setattr(Adaptation, "straightened", lambda _: None)
     curved = fit_unidentified(text, rows, draws=8000, **options)
-    steps = [len(np.unique(fit.analysis.posterior.statistics["tree_depth"])) for fit in (straight, curved)]
-    assert steps[0] < steps[1]  # only the straightened run has a set duration
+    assert [fit.analysis.posterior.sampler.algorithm for fit in (straight, curved)] == ["fixed-time", "NUTS"]
     shares = [0.01, 0.1, 0.5, 0.9, 0.99]
     found = [(straight.draws("vy") < point).mean() for point in np.quantile(curved.draws("vy"), shares)]
     assert (np.abs(np.subtract(found, shares)) < 4 * np.sqrt(np.multiply(shares, shares[::-1]) / 1500)).all()

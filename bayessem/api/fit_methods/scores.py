@@ -79,13 +79,13 @@ class ScoreMethods:
         from bayessem.posterior.scores.frame import cluster_effects_of, position_of
         from bayessem.posterior.scores.persons import own_effects_of
 
+        if standardized:
+            self.analysis.model.require("cluster_effects(standardized=True)")
         analysis, sample = self.analysis, self.analysis.sample_to_score("cluster_effects()", data)
         seed = analysis.seed if seed is None else seed
         are_persons = position_of(analysis.model.table, level) == 1
-        if standardized:
-            analysis.model.require("cluster_effects(standardized=True)")
-            if not are_persons:
-                raise BayesSEMError("Only the persons of level 2 have SDs of their own. Leave level= out.")
+        if standardized and not are_persons:
+            raise BayesSEMError("Only the persons of level 2 have SDs of their own. Leave level= out.")
         if are_persons and analysis.model.allows("cluster_effects(standardized=True)"):
             return own_effects_of(analysis.posterior, analysis.likelihood, sample, standardized, ci_prob, seed)
         return cluster_effects_of(analysis.posterior, analysis.likelihood, sample, level, ci_prob, seed)
