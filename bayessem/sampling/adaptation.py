@@ -27,7 +27,7 @@ from bayessem.sampling.margins import unwarped, warped, warps_from_draws, warps_
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.parameterization import coordinates_of
 from bayessem.sampling.ridge_coordinates import fit_curve
-from bayessem.sampling.shear import sheared, shears_for, unsheared
+from bayessem.sampling.shear import off_rings, sheared, shears_for, unsheared
 from bayessem.sampling.target import Density, Target, Whitening, as_it_is
 from bayessem.sampling.whitening import (
     at_the_mean,
@@ -195,7 +195,9 @@ def adaptation_at_modes(search: ModeSearch, start: Sequence[float], has_ridge: b
     whitenings = [by_group(whitening, groups, is_alone=len(whitenings) == 1) for whitening in whitenings]
 
     adaptation = _probed(Target(density, whitenings), search, groups)
-    if len(adaptation.target.whitenings) == 1 and (straightened := _with_straight_sds(density, whitenings[0])):
+    if len(adaptation.target.whitenings) == 1 and (
+        straightened := _with_straight_sds(density, whitenings[0], has_ridge)
+    ):
         straight = _probed(Target(straightened, whitenings), search, groups)
         if straight.non_normality < 2 * adaptation.non_normality:  # a shear can also break a tight linear relation
             adaptation = straight
@@ -246,14 +248,16 @@ def _with_warps_at_mode(adaptation: Adaptation, rng: np.random.Generator) -> Tar
     return Target(density.with_warps(warps), [mode]) if warps else None
 
 
-def _with_straight_sds(density: Density, mode: Whitening) -> Density | None:
+def _with_straight_sds(density: Density, mode: Whitening, has_ridge: bool) -> Density | None:
     """Return the density with a shear for each plain signed SD near zero, and logarithms for the others, if any."""
     spec, parameterization = density.spec, density.parameterization
     plain = parameterization.signed.difference(parameterization.scale_rows.values(), parameterization.compressed)
     if density.auxiliary:  # the mode of a funnel is then set by chance, and its correlation follows no parabola
         plain -= funnel_rows(density, mode)
     places = _places_of(spec, plain)
-    shears = shears_for(mode.centre, mode.scaling, places, _places_of(spec, parameterization.hinges))
+    # A ridge gets coordinates of its own, from the warm-up draws.
+    to_shear = places if has_ridge else off_rings(mode.centre, mode.scaling, places)
+    shears = shears_for(mode.centre, mode.scaling, to_shear, _places_of(spec, parameterization.hinges))
     log_sds = clear_sds(mode.centre, mode.sds, places)
     if not (shears or log_sds):
         return None

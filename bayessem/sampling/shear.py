@@ -21,6 +21,7 @@ from bayessem.sampling.boundaries import hinge, log_hinge_slope
 NEAR_ZERO = 10.0  # an SD within this many of its own posterior SDs from zero
 SLIGHT = 0.05  # a smaller standardized slope is left out
 MAX_SHEARS = 24
+REACHES_ZERO, TRADES_OFF = 3.5, 0.9  # a distance in posterior SDs, and a correlation
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,19 @@ class Shear:
             slope = float(np.exp(log_hinge_slope(self.centre)))
             return hinge(coordinate) * (1 / slope) + float(self.centre - hinge(self.centre) / slope)
         return coordinate * coordinate * (0.5 / self.centre) + 0.5 * self.centre
+
+
+def off_rings(centre: Floats, scaling: Floats, signed: Sequence[int]) -> list[int]:
+    """Return these SDs, but for the pairs of which the data give only the sum of squares, and either may be zero.
+
+    Such a pair lies on a ring. A shear would straighten one half of it, and bend the other twice as much.
+    """
+    columns = scaling[:, signed]
+    sds = np.linalg.norm(columns, axis=0)
+    reaches_zero = np.abs(centre[signed]) < REACHES_ZERO * sds
+    trades_off = np.abs(columns.T @ columns / np.outer(sds, sds) - np.eye(len(signed))) > TRADES_OFF
+    on_a_ring = reaches_zero & (trades_off & reaches_zero).any(axis=1)
+    return [place for place, is_on in zip(signed, on_a_ring, strict=True) if not is_on]
 
 
 def shears_for(centre: Floats, scaling: Floats, signed: Sequence[int], hinged: Collection[int]) -> tuple[Shear, ...]:

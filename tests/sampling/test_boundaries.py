@@ -14,7 +14,7 @@ from bayessem.sampling.boundaries import Guide, GuidedRange, hinge, inverse_hing
 from bayessem.sampling.boundary_choice import near_boundaries
 from bayessem.sampling.coordinate_choice import on_log_scales, parameterization_for
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
-from bayessem.sampling.shear import sheared, shears_for, unsheared
+from bayessem.sampling.shear import off_rings, sheared, shears_for, unsheared
 from bayessem.sampling.starts import initial_estimates, start_values
 from bayessem.sampling.target import Density, as_it_is
 from bayessem.spec.description.table import Node
@@ -168,3 +168,10 @@ def test_a_logits_slope_variance_near_zero_converges_in_few_gradients():
     fit = bs.fit(text, rows, cluster="c", ordered="y", link="logit", seed=1, cores=1, progress=False)
     assert fit.converged
     assert gradients_of(fit) < 70_000
+
+
+@pytest.mark.parametrize(("centre", "kept"), [([0.7, 0.7, 0.5], [2]), ([0.7, 3.0, 0.5], [0, 1, 2])])
+def test_two_sds_get_no_shear_if_they_trade_off_and_either_may_be_zero(centre, kept):
+    cov = 0.09 * np.array([[1, -0.97, 0], [-0.97, 1, 0], [0, 0, 1]])
+    assert off_rings(np.array(centre), np.linalg.cholesky(cov).T, [0, 1, 2]) == kept
+    assert off_rings(np.array(centre), np.eye(3), []) == []
