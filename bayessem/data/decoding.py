@@ -251,7 +251,8 @@ def _refuse_unknown_columns(
     for variable in observed_variables(relations).values():
         require_known(variable, known, latents)
         source = column_behind(variable.name, frame.columns)
-        if source in (options.group, options.sampling_cluster, *options.cluster_columns):
+        is_trend = options.crossed and source == options.time  # the occasions may have both a trend and effects
+        if not is_trend and source in (options.group, options.sampling_cluster, *options.cluster_columns):
             raise variable.span.error(f"'{source}' labels the groups or clusters, so it cannot be a variable too.")
     for _, name, span in columns_in(relations):
         require_known(Variable(name, span), frame.columns, latents)

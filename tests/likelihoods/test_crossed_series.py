@@ -54,6 +54,15 @@ def test_means_and_slopes_by_day_have_the_dense_likelihood(noisy):
     assert model.identify().identified
 
 
+def test_the_days_may_have_a_trend_beside_their_effects(noisy):
+    _, rows, _, _ = noisy
+    model = bs.Model(NOISY.replace("y ~~ NA*y", "y ~~ NA*y\n  y ~ day"), rows, **BY_DAY)
+    values = some_values(model) | {"f~lag(f)[1]": 0.6, "y~day[1]": 0.1}
+    mean, cov, _ = dense_normal(rows, values)
+    expected = multivariate_normal(mean + 0.1 * rows["day"], cov).logpdf(rows["y"])
+    assert model.loglik(values) == pytest.approx(expected, abs=1e-5)
+
+
 def test_the_samplers_density_integrates_to_it(noisy):
     model, _, values, at = noisy
     integral, _, precision = as_quadratic(model, at, at)
