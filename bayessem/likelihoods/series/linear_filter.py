@@ -142,7 +142,7 @@ class LinearFilter:
                 for belief in beliefs:
                     belief.forget(name)
         means = [[belief.mean(form) for form in self.next_state] for belief in beliefs]
-        return innovations, State(means, covariance_of(self.next_state, beliefs[0]))
+        return innovations, State(means, beliefs[0].covariance_matrix(self.next_state))
 
     def _observed(self, name: str, beliefs: Sequence[Belief], columns: Sequence[Column], is_seen: Any) -> Innovation:
         variance, residuals = beliefs[0].variance(name) * is_seen + (1.0 - is_seen), []
@@ -152,11 +152,6 @@ class LinearFilter:
             residuals.append(deviation - belief.mean(Polynomial.of(name)))
             belief.observe(name, deviation, is_seen)
         return Innovation(is_seen, variance, is_seen / variance, residuals)
-
-
-def covariance_of(forms: Sequence[Polynomial], belief: Belief) -> Matrix:
-    lower = [[belief.covariance(form, other) for other in forms[: i + 1]] for i, form in enumerate(forms)]
-    return [[lower[max(i, j)][min(i, j)] for j in range(len(forms))] for i in range(len(forms))]
 
 
 def log_determinant(innovations: Sequence[Innovation]) -> Any:

@@ -33,7 +33,7 @@ from bayessem.likelihoods.general.series.program import SeriesProgram, SeriesRec
 from bayessem.likelihoods.general.variables import Variables
 from bayessem.likelihoods.quadrature.rules import single_node
 from bayessem.likelihoods.series.filtered import carried, data_on_tape, runs
-from bayessem.likelihoods.series.linear_filter import LinearFilter, State, covariance_of, log_determinant
+from bayessem.likelihoods.series.linear_filter import LinearFilter, State, log_determinant
 from bayessem.likelihoods.series.segments import Slots
 from bayessem.likelihoods.series.squares import completed_squares, summed_products, symmetric_inputs
 from bayessem.spec.traversal.diffusion import processes_of
@@ -122,7 +122,7 @@ def _between_pieces(variables: Variables, timeline: Timeline) -> SeriesProgram:
     intercepts, *weights = piece.means
     forms = [_form(linear.lags, row) for row in zip(*weights, strict=True)]
     means = [intercept + belief.mean(form) for intercept, form in zip(intercepts, forms, strict=True)]
-    covariance = matrix_sum(covariance_of(forms, belief), piece.covariance)
+    covariance = matrix_sum(belief.covariance_matrix(forms), piece.covariance)
     following = [*means, *lower_triangle(covariance)]
     return recorder.compiled_series(log_density, carried(linear.stationary_state(1)), following)
 

@@ -7,7 +7,7 @@ from bayessem.likelihoods.general.elimination import TINY, Factor
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.likelihoods.series.linear_filter import Innovation
 from bayessem.spec.traversal.polynomials import ONE, Polynomial
-from bayessem.spec.traversal.square_matrices import Matrix
+from bayessem.spec.traversal.square_matrices import Matrix, mirrored
 
 ROUNDING = 1e-11  # is added to the diagonal of S, as a share of it, since the data may say nothing of some unknowns
 
@@ -15,7 +15,7 @@ ROUNDING = 1e-11  # is added to the diagonal of S, as a share of it, since the d
 def symmetric_inputs(recorder: Recorder, kind: str, size: int) -> Matrix:
     """The inputs are in the order of the lower triangle."""
     lower = [[recorder.input(kind) for _ in range(i + 1)] for i in range(size)]
-    return [[lower[max(i, j)][min(i, j)] for j in range(size)] for i in range(size)]
+    return mirrored(lower)
 
 
 def summed_products(innovations: Sequence[Innovation], earlier: Matrix) -> list[Any]:

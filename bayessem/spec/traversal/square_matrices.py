@@ -12,8 +12,12 @@ def product(left: Matrix, right: Matrix) -> Matrix:
 
 def symmetric_product(left: Matrix, right: Matrix) -> Matrix:
     """Return left right', which is known to be symmetric."""
-    lower = [[_dot(row, other) for other in right[: i + 1]] for i, row in enumerate(left)]
-    return [[lower[max(i, j)][min(i, j)] for j in range(len(left))] for i in range(len(left))]
+    return mirrored([[_dot(row, other) for other in right[: i + 1]] for i, row in enumerate(left)])
+
+
+def mirrored(lower: Matrix) -> Matrix:
+    """Return the symmetric matrix with this lower triangle."""
+    return [[lower[max(i, j)][min(i, j)] for j in range(len(lower))] for i in range(len(lower))]
 
 
 def matrix_sum(left: Matrix, right: Matrix) -> Matrix:

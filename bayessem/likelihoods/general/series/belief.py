@@ -19,6 +19,7 @@ from bayessem.kernels.program import log_abs
 from bayessem.likelihoods.general.elimination import LOG_TWO_PI
 from bayessem.spec.traversal.dynamics import Matrix
 from bayessem.spec.traversal.polynomials import Polynomial
+from bayessem.spec.traversal.square_matrices import mirrored
 
 
 class Belief:
@@ -43,6 +44,9 @@ class Belief:
     def covariance(self, first: Polynomial, second: Polynomial) -> Any:
         with_first = {name: self._covariance_with(first, name) for name in second.symbols}
         return second.without(()).at(with_first).constant
+
+    def covariance_matrix(self, forms: Sequence[Polynomial]) -> Matrix:
+        return mirrored([[self.covariance(form, other) for other in forms[: i + 1]] for i, form in enumerate(forms)])
 
     def _covariance_with(self, form: Polynomial, name: str) -> Any:
         return form.without(()).at(self._covariances[name]).constant

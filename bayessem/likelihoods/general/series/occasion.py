@@ -53,7 +53,7 @@ def recorded_series(
 
     at_first = first_covariance(recursion, transition_of(recursion, recorder.values, above))
     belief, following = occasion.belief, occasion.next_state
-    next_covariance = [belief.covariance(a, b) for place, a in enumerate(following) for b in following[: place + 1]]
+    next_covariance = lower_triangle(belief.covariance_matrix(following))
     return recorder.compiled_series(
         occasion.log_density,
         first=[*(0.0 for _ in state), *lower_triangle(at_first)],

@@ -18,6 +18,7 @@ from bayessem.likelihoods.general.series.kernel import SeriesHeader, series_dens
 from bayessem.likelihoods.quadrature.rules import single_node
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.dynamics import Matrix
+from bayessem.spec.traversal.square_matrices import mirrored
 
 
 class SeriesRecorder(Recorder):
@@ -44,7 +45,7 @@ class SeriesRecorder(Recorder):
         """Return the means and the covariance that the last occasion hands on."""
         means = [self.input(RowInput.MEAN) for _ in range(size)]
         lower = [[self.input(RowInput.COVARIANCE) for _ in range(i + 1)] for i in range(size)]
-        return means, [[lower[max(i, j)][min(i, j)] for j in range(size)] for i in range(size)]
+        return means, mirrored(lower)
 
     def compiled_series(
         self,

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayessem.common.arrays import Floats
+from bayessem.kernels.parts import lower_triangle
 from bayessem.likelihoods.general.kernel import Task
 from bayessem.likelihoods.general.level import Runner
 from bayessem.likelihoods.general.series.level import SeriesLevel
@@ -91,7 +92,7 @@ class Smoother(Runner):
             *map(forms.__getitem__, wanted.names),
         ]
         at_first = first_covariance(recursion, transition_of(recursion, occasion.values, occasion.above))
-        covariances = [belief.covariance(a, b) for place, a in enumerate(joint) for b in joint[: place + 1]]
+        covariances = lower_triangle(belief.covariance_matrix(joint))
         return [*(line[place] for place, line in enumerate(at_first)), *map(belief.mean, joint), *covariances]
 
     def smoothed(self, above: Floats | None, rng: np.random.Generator | None) -> Floats:

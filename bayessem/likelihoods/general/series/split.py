@@ -6,7 +6,7 @@ What depends on u alone says nothing of r. So once e has any other mean and cova
 Cov(r) + W Cov(e) W'. An unknown that is known already has a column of zeros in W, and nothing is divided by it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from bayessem.kernels.program import sqrt
@@ -27,12 +27,7 @@ def standard(name: str) -> str:
 
 def belief_about(forms: Mapping[str, Polynomial], belief: Belief) -> Belief:
     """Return the distribution of some linear forms, as unknowns with these names."""
-    return Belief(list(forms), [*map(belief.mean, forms.values())], _covariance_of(list(forms.values()), belief))
-
-
-def _covariance_of(forms: Sequence[Polynomial], belief: Belief) -> Matrix:
-    lower = [[belief.covariance(form, other) for other in forms[: i + 1]] for i, form in enumerate(forms)]
-    return [[lower[max(i, j)][min(i, j)] for j in range(len(forms))] for i in range(len(forms))]
+    return Belief(list(forms), [*map(belief.mean, forms.values())], belief.covariance_matrix(list(forms.values())))
 
 
 class Split:
@@ -41,7 +36,7 @@ class Split:
     def __init__(self, belief: Belief, is_split: Mapping[str, Any]) -> None:
         self._names, self.symbols = belief.names, [standard(name) for name in is_split]
         unknowns = [Polynomial.of(name) for name in self._names]
-        self._means, self._rest = [*map(belief.mean, unknowns)], _covariance_of(unknowns, belief)
+        self._means, self._rest = [*map(belief.mean, unknowns)], belief.covariance_matrix(unknowns)
         self._weights: Matrix = [[] for _ in unknowns]
         self.sds: dict[str, Any] = {}  # of each u, given the earlier ones
         for name, mark in is_split.items():
