@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from bayessem.syntax.scanner import Span
-from bayessem.syntax.statements import Modifier, Relation, Variable
+from bayessem.syntax.statements import Modifier, Operator, Relation, Variable
 
 _LEVELS = {"1": 1, "within": 1, "2": 2, "between": 2, "3": 3}
 
@@ -37,10 +37,15 @@ def slope_of(relation: Relation) -> Variable | None:
     return None if relation.op == "~~" else random_effect_of(relation)
 
 
+def implied_relation(lhs: Variable, op: Operator, rhs: Variable, like: Relation) -> Relation:
+    """Return a relation that the text does not hold, in the block of another."""
+    return Relation(lhs, op, rhs, (), like.statement, like.group, like.level, is_implied=True)
+
+
 def implied_variance(name: str, like: Relation) -> Relation:
     """Return a relation that only names a variable in the block of another."""
     variable = Variable(name, like.lhs.span)
-    return Relation(variable, "~~", variable, (), like.statement, like.group, like.level, is_implied=True)
+    return implied_relation(variable, "~~", variable, like)
 
 
 def with_empty_levels(relations: Sequence[Relation], headings: Sequence[LevelHeading]) -> list[Relation]:

@@ -24,7 +24,7 @@ from bayessem.spec.description.table import Node
 from bayessem.spec.traversal.moments import reduced_form
 from bayessem.syntax.statements import Lag
 
-NETWORKS = TEMPORAL, CONTEMPORANEOUS, BETWEEN = "temporal", "contemporaneous", "between"
+TEMPORAL, CONTEMPORANEOUS, BETWEEN = "temporal", "contemporaneous", "between"
 ZERO = 1e-9  # an edge that is smaller in every draw is one that the model rules out
 
 

@@ -16,6 +16,7 @@ from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.options import Options
 from bayessem.syntax.changes import change_term, process_term, processes_in
 from bayessem.syntax.lags import lags_in
+from bayessem.syntax.levels import implied_relation
 from bayessem.syntax.statements import Relation, Variable, change_of
 
 MAX_PROCESSES = 12
@@ -38,8 +39,7 @@ def with_covariate_processes(relations: Sequence[Relation], options: Options) ->
             f"'{name}' acts between the occasions too, so it needs a process of its own. "
             f"Add 'change({name}) ~ {name}' and 'change({name}) ~~ change({name})'."
         )
-    last = relations[-1]
-    implied = partial(Relation, statement=last.statement, group=last.group, level=last.level, is_implied=True)
+    implied = partial(implied_relation, like=relations[-1])
     return (*relations, *(implied(change_term(x, x.span), "~", process_term(x)) for x in predictors))
 
 

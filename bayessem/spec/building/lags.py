@@ -16,7 +16,7 @@ from bayessem.spec.building.roles import observed_variables, roles_of
 from bayessem.spec.description.families import Outcomes, by_predictor
 from bayessem.spec.description.options import Options
 from bayessem.syntax.lags import lag_term, lags_in
-from bayessem.syntax.levels import innermost_first
+from bayessem.syntax.levels import implied_relation, innermost_first
 from bayessem.syntax.moderation import columns_in
 from bayessem.syntax.statements import Lag, Relation, Variable
 
@@ -62,8 +62,7 @@ def with_covariate_models(relations: Sequence[Relation], options: Options) -> tu
             f"'{name}' carries over to later occasions, so it needs a model of its own. "
             f"Add '{name} ~ lag({name})' and '{name} ~~ {name}'."
         )
-    last = relations[-1]
-    implied = partial(Relation, statement=last.statement, group=last.group, level=last.level, is_implied=True)
+    implied = partial(implied_relation, like=relations[-1])
     added = [implied(x, "~", lag_term(x, Lag(x.name))) for x in covariates]
     added += [implied(x, "~~", w) for x, w in combinations(covariates, 2)]
     return (*relations, *added)
