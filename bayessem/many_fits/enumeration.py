@@ -16,6 +16,7 @@ from bayessem.posterior.derived.classes import mean_shares
 from bayessem.show.document import Bullets, Document, Paragraph, Shown
 from bayessem.show.frames import grid_for
 from bayessem.spec.description.limits import MAX_CLASSES, MAX_ROTATED, refuse_over
+from bayessem.state.analysis import Analysis
 from bayessem.syntax.scanner import quote
 
 CLEAR = 2.0  # standard errors of a difference in elpd
@@ -31,6 +32,7 @@ class Enumeration(Shown):
         Each fit, by its number of factors or classes. A number that no such data could determine has none.
     table
         A row for each fit. `elpd_diff` is its loss against the one that predicts best, with the standard error `dse`.
+        Classes also have the maximum log-likelihood `loglik`, with `aic`, `bic` and the sample-size adjusted `sabic`.
     suggested
         The fewest that predict within two standard errors of the best, among the fits that converged.
 
@@ -75,12 +77,22 @@ class Enumeration(Shown):
 
 def _figures(fit: Fit[Model]) -> dict[str, Any]:
     measures = fit.measures()
-    figures = {"parameters": fit.analysis.identification.n_free, "ppp": measures.ppp}
+    figures: dict[str, float] = {"parameters": fit.analysis.identification.n_free}
     if fit.analysis.model.allows("entropy()"):
+        figures |= _information_criteria(fit.analysis)
         figures |= {"entropy": fit.entropy(), "smallest_share": min(mean_shares(fit.analysis.posterior))}
+        figures["ppp"] = measures.ppp
     else:
+        figures["ppp"] = measures.ppp
         figures |= measures.table["mean"].reindex(["brmsea", "bcfi", "srmr"]).to_dict()
     return figures | {"converged": fit.converged}
+
+
+def _information_criteria(analysis: Analysis) -> dict[str, float]:
+    """Each is minus twice the maximum log-likelihood, plus a penalty for each parameter."""
+    loglik, parameters, n = analysis.maximum_log_likelihood, analysis.identification.n_free, sum(analysis.sample.sizes)
+    penalties = {"aic": 2.0, "bic": np.log(n), "sabic": np.log((n + 2) / 24)}
+    return {"loglik": loglik} | {name: parameters * penalty - 2 * loglik for name, penalty in penalties.items()}
 
 
 def _enumerated(noun: str, up_to: int, model_with: Callable[[int], Model], sampling: Mapping[str, Any]) -> Enumeration:
@@ -148,6 +160,7 @@ def compare_classes(
 ) -> Enumeration:
     """Fit a model with 1 to `up_to` latent classes, and compare them by cross-validation.
 
+    The table also has what journals print: the maximum log-likelihood, AIC, BIC, entropy and the smallest class.
     The other arguments are those of `bs.fit`. `group_partial` frees a parameter in any number of classes.
 
     Examples

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
-import pandas as pd
+import numpy as np
 
 from bayessem.posterior.derived import classes
 from bayessem.posterior.derived.loadings import loadings_of
+from bayessem.posterior.derived.profiles import profiles_of
 from bayessem.posterior.quantities import Interval
 from bayessem.show.frames import grid_for
 from bayessem.show.loadings import loading_grids, loadings_caption
 from bayessem.show.page import Exhibit, Part, picture_of
-from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.growth_curves import growth_curves
 from bayessem.state.analysis import Analysis
 
 
@@ -33,15 +34,13 @@ def latent_classes(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     shares = classes.mean_shares(analysis.posterior)
     if len(shares) == 1:
         return
-    probabilities = classes.by_case(analysis.class_probabilities, analysis.sample)
-    numbers = pd.RangeIndex(1, len(shares) + 1)
-    assigned = probabilities.drop(columns=CLASS).max(axis=1).groupby(probabilities[CLASS])
-    frame = pd.DataFrame({"share": shares, "cases": assigned.size(), "certainty": assigned.mean()}, numbers)
-    frame = frame.fillna({"cases": 0}).astype({"cases": int}).rename(index="Class {}".format).rename_axis("name")
+    assignment = classes.assignment_of(analysis.class_probabilities, analysis.sample)
+    frame = assignment.counts[["share", "cases"]].assign(share=shares, certainty=np.diag(assignment.given_likeliest))
+    frame = frame.rename(index="Class {}".format).rename_axis("name")
     caption = (
         "The classes' shares, the cases for which each is the likeliest, and their mean probability of being in it. "
-        f"The relative entropy is {classes.entropy_of(probabilities):.2f}, where 1 would mean that no case is in doubt."
+        f"The relative entropy is {assignment.entropy:.2f}, where 1 would mean that no case is in doubt."
     )
     yield Exhibit("classes", caption, frame, grid_for(frame))
-    figure = profiles_figure(classes.profiles_of(analysis.derived, interval), shares, interval)
-    yield picture_of(figure, "What each class is like.")
+    profiles, curves = profiles_of(analysis.derived, interval), growth_curves(analysis.model.table)
+    yield picture_of(profiles_figure(profiles, shares, curves, interval), "What each class is like.")

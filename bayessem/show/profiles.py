@@ -1,40 +1,187 @@
-"""The latent classes' profiles."""
+"""The latent classes' profiles: a panel for each kind of outcome, and for each growth curve."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import cycle
+from math import ceil
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 
+from bayessem.posterior.derived.profiles import MEAN, MEAN_ANSWER, PROBABILITY
 from bayessem.posterior.quantities import Interval
 from bayessem.show.colours import SERIES
-from bayessem.show.style import PLAIN, figure_with_panels, with_legend
+from bayessem.show.style import LONE_WIDTH, PLAIN
+from bayessem.spec.description.growth_curves import Times
 from bayessem.spec.description.membership import CLASS
 
-ALIKE = 3.0  # the most by which outcomes' SDs may differ, and their means in SDs, to share an axis in their rows units
+ALIKE = 3.0  # the most by which outcomes' SDs may differ, and their means in SDs, to share an axis in their own units
+MOST_IN_PANEL = 30  # outcomes
+_OUTCOME_WIDTH, _AXIS_WIDTH, _WIDEST, _HEIGHT = 0.4, 1.3, 14.0, 3.4  # inches
+_LETTERS_IN_INCH = 10
+_ESTIMATES = ["mean", "lower", "upper"]
+
+type Labels = Mapping[Any, str]  # for the legend, by class
 
 
-def profiles_figure(frame: pd.DataFrame, shares: Sequence[float], interval: Interval) -> Figure:
-    kinds = list(frame.groupby("kind", sort=False))
-    width = float(np.clip(0.45 * max(rows["outcome"].nunique() for _, rows in kinds), 5.6, 16))
-    figure, panels = figure_with_panels(len(kinds), 1, width, 3.4)
-    figure.set_figwidth(width)
-    for panel, (kind, rows) in zip(panels, kinds, strict=True):
-        means, sds, ends = rows["sample_mean"], rows["sample_sd"], rows[["mean", "lower", "upper"]]
-        if sds.max() > ALIKE * sds.min() or means.max() - means.min() > 2 * ALIKE * sds.max():
-            kind, ends = "mean, in the sample's SDs", ends.sub(means, axis=0).div(sds, axis=0)
-        names = rows["outcome"].unique()
-        for number, share, colour, marker in zip(range(len(shares)), shares, cycle(SERIES), cycle("osD^vP*")):
-            mean, low, high = ends[rows[CLASS] == number + 1].to_numpy().T
-            x = np.arange(len(names)) + 0.3 * (number - (len(shares) - 1) / 2) / len(shares)
-            panel.vlines(x, low, high, color=colour, alpha=0.6)
-            panel.plot(x, mean, color=colour, marker=marker, markersize=4, label=f"class {number + 1} ({share:.0%})")
-        is_crowded = len(names) * (2 + max(map(len, names))) > 10 * width
-        slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
-        panel.set_xticks(range(len(names)), names, **slant, **PLAIN)
-        panel.set_ylabel(f"{kind}, {100 * interval.prob:g}% interval")
-        if kind == "probability":
-            panel.set_ylim(-0.02, 1.02)
-    return with_legend(figure, 4)
+@dataclass(frozen=True)
+class _Panel:
+    """Rows of `profiles()`, of one kind."""
+
+    rows: pd.DataFrame
+    times: Times | None = None
+
+    @property
+    def width(self) -> float:
+        return _AXIS_WIDTH + _OUTCOME_WIDTH * self.rows["column"].nunique() * (1.5 if self.times else 1)
+
+
+def profiles_figure(
+    frame: pd.DataFrame, shares: Sequence[float], curves: Sequence[Times], interval: Interval, answers: bool = False
+) -> Figure:
+    """A nominal item has no mean answer, so it is always drawn as bars."""
+    labels = {k: f"class {k} ({share:.0%})" for k, share in zip(frame[CLASS].unique(), shares, strict=True)}
+    is_one_of_many = frame.groupby("column")["outcome"].transform("nunique").gt(1) & frame["kind"].eq(PROBABILITY)
+    ordinal = frame.loc[frame["kind"] == MEAN_ANSWER, "column"]
+    as_bars = frame[is_one_of_many & (answers | ~frame["column"].isin(ordinal))]
+    as_lines = frame[~is_one_of_many & ~frame["column"].isin(as_bars["column"])]
+
+    lines, scales = _in_rows(_panels(as_lines, curves)), list(_by_scale(as_bars))
+    widths = [sum(panel.width for panel in row) for row in lines]
+    widths += [len(labels) * 2.0 + _AXIS_WIDTH] * len(scales)
+    heights = [_HEIGHT * len(lines) + 0.4] if lines else []
+    heights += [1.3 + 0.25 * rows["column"].nunique() for rows in scales]
+    figure = plt.figure(figsize=(float(np.clip(max(widths), LONE_WIDTH, _WIDEST)), sum(heights)), layout="constrained")
+    parts = iter(figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0])
+    if lines:
+        _draw_lines(next(parts), lines, frame, labels, interval)
+    for part, rows in zip(parts, scales, strict=True):
+        _draw_bars(part, rows, labels)
+    return figure
+
+
+def _panels(frame: pd.DataFrame, curves: Sequence[Times]) -> Iterator[_Panel]:
+    for _, rows in frame.groupby("kind", sort=False):
+        for times in curves:
+            if (in_curve := rows["column"].isin(list(times))).any():
+                yield _Panel(rows[in_curve], times)
+            rows = rows[~in_curve]
+        columns = rows["column"].unique()
+        for some in np.array_split(columns, ceil(len(columns) / MOST_IN_PANEL)) if len(columns) else ():
+            yield _Panel(rows[rows["column"].isin(some)])
+
+
+def _in_rows(panels: Iterator[_Panel]) -> list[list[_Panel]]:
+    """Put panels side by side, as many as fit."""
+    rows: list[list[_Panel]] = []
+    for panel in panels:
+        if rows and sum(other.width for other in rows[-1]) + panel.width <= _WIDEST:
+            rows[-1].append(panel)
+        else:
+            rows.append([panel])
+    return rows
+
+
+def _by_scale(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Yield together the items that have the same answers."""
+    answers = frame.groupby("column", sort=False)["answer"].agg(lambda names: tuple(names.unique()))
+    for _, rows in frame.groupby(frame["column"].map(answers), sort=False):
+        yield rows
+
+
+def _draw_lines(
+    part: SubFigure, rows: Sequence[Sequence[_Panel]], frame: pd.DataFrame, labels: Labels, interval: Interval
+) -> None:
+    for row, place in zip(rows, part.add_gridspec(len(rows)), strict=True):  # type: ignore[call-overload]
+        widths = np.array([panel.width for panel in row])
+        inches = widths / widths.sum() * part.bbox.width / part.dpi
+        for panel, cell, width in zip(row, place.subgridspec(1, len(row), width_ratios=widths), inches, strict=True):
+            axes = part.add_subplot(cell)
+            axes.spines[["top", "right"]].set_visible(False)
+            _draw_panel(axes, panel, labels, width)
+            if panel.rows["kind"].iloc[0] == MEAN_ANSWER:
+                _mark_answers(axes, frame[frame["column"].isin(panel.rows["column"]) & frame["kind"].eq(PROBABILITY)])
+    handles = part.axes[0].get_legend_handles_labels()[0]
+    columns = min(len(handles), int(part.bbox.width / part.dpi / 1.8))
+    _legend(part, f"Posterior means and {100 * interval.prob:g}% intervals", handles, list(labels.values()), columns)
+
+
+def _draw_panel(axes: Axes, panel: _Panel, labels: Labels, inches: float) -> None:
+    rows, (title, estimates, names) = panel.rows, _on_one_axis(panel)
+    columns = rows["column"].unique()
+    places = np.array([panel.times[name] for name in columns], float) if panel.times else np.arange(0.0, len(columns))
+    for number, (label, colour, marker) in enumerate(zip(labels, cycle(SERIES), cycle("osD^vP*"))):
+        mean, low, high = estimates[rows[CLASS] == label].to_numpy().T
+        if panel.times:
+            x = places
+            axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+        else:
+            x = places + 0.3 * (number - (len(labels) - 1) / 2) / len(labels)  # so that the intervals do not overlap
+            axes.vlines(x, low, high, color=colour, alpha=0.6)
+        axes.plot(x, mean, color=colour, marker=marker, markersize=4, label=labels[label])
+
+    if not panel.times:
+        axes.set_xlim(-0.5, len(columns) - 0.5)
+    room = np.diff(places).min(initial=np.inf) / np.ptp(axes.get_xlim()) * (inches - _AXIS_WIDTH / 2)
+    is_crowded = 1 + max(map(len, names)) > _LETTERS_IN_INCH * room
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    axes.set_xticks(places, names, **slant, **PLAIN)
+    axes.set_ylabel(title, **PLAIN)
+    if rows["kind"].iloc[0] == PROBABILITY:
+        axes.set_ylim(-0.02, 1.02)
+
+
+def _on_one_axis(panel: _Panel) -> tuple[str, pd.DataFrame, list[str]]:
+    """Return the axis's title, the estimates in its unit, and the outcomes' names."""
+    rows, kind = panel.rows, panel.rows["kind"].iloc[0]
+    names, means, sds = list(rows["outcome"].unique()), rows["sample_mean"], rows["sample_sd"]
+    if kind == PROBABILITY and rows["answer"].nunique() == 1:
+        return f"probability of the answer {rows['answer'].iloc[0]}", rows[_ESTIMATES], list(rows["column"].unique())
+    are_unlike = sds.max() > ALIKE * sds.min() or means.max() - means.min() > 2 * ALIKE * sds.max()
+    if kind == MEAN and are_unlike and not panel.times:
+        return "mean, in the sample's SDs", rows[_ESTIMATES].sub(means, axis=0).div(sds, axis=0), names
+    return kind, rows[_ESTIMATES], names
+
+
+def _mark_answers(axes: Axes, probabilities: pd.DataFrame) -> None:
+    """Where the items have the same answers, the axis spans them and has their names."""
+    scale, *others = _by_scale(probabilities)
+    if not others:
+        answers = scale.drop_duplicates("answer")
+        axes.set_yticks(answers["score"], answers["answer"], **PLAIN)
+
+
+def _draw_bars(part: SubFigure, rows: pd.DataFrame, labels: Labels) -> None:
+    """Give each class a panel, in which each item's bar is divided among its answers."""
+    answers, items = list(rows["answer"].unique()), list(rows["column"].unique())
+    if rows["score"].notna().all():
+        colours = colormaps["YlGnBu"](np.linspace(0.12, 0.92, len(answers)))
+    else:
+        colours = np.array([colour for _, colour in zip(answers, cycle(colormaps["Set2"](range(8))))])
+    panels = part.subplots(1, len(labels), sharey=True, squeeze=False)[0]
+    for axes, (label, title) in zip(panels, labels.items(), strict=True):
+        chances = rows.loc[rows[CLASS] == label, "mean"].to_numpy().reshape(len(items), len(answers)).T
+        bars = [
+            axes.barh(range(len(items)), chance, left=left, color=colour, edgecolor="white", linewidth=0.5)
+            for chance, left, colour in zip(chances, chances.cumsum(axis=0) - chances, colours, strict=True)
+        ]
+        axes.set(xlim=(0, 1), ylim=(len(items) - 0.5, -0.5))
+        axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+        axes.set_title(title, fontsize="medium", **PLAIN)
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_yticks(range(len(items)), items, **PLAIN)
+    columns = int(_LETTERS_IN_INCH * part.bbox.width / part.dpi / (8 + max(map(len, answers))))
+    _legend(part, "Each answer's probability", bars, answers, int(np.clip(columns, 1, len(answers))))
+
+
+def _legend(part: SubFigure, title: str, handles: Sequence[Any], texts: Sequence[str], columns: int) -> None:
+    legend = part.legend(
+        handles, texts, loc="outside lower center", ncols=columns, frameon=False, title=title, title_fontsize="small"
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)

@@ -278,6 +278,11 @@ class Analysis:
             return with_classes_like(spec, best[:, None], draws)[:, 0]
         return central_values(self.posterior, self.null_space)
 
+    @cached_property
+    def maximum_log_likelihood(self) -> float:
+        """That at the maximum nearest to the draws. It is NaN where there is no kernel by which to find that."""
+        return self.likelihood.total(self._best) if self._parts else np.nan
+
     @property
     def _solutions(self) -> Floats:
         return self.ambiguity.solutions.flat if self.ambiguity else self._best[:, None]

@@ -21,7 +21,8 @@ MAY_BE_NAN = {
     "Model.parameters": ["level", "value"],  # with one level; of a free parameter
     "Model.instruments": ["r_squared", "f"],  # where there is no first stage
     "Fit.conditional_effects": ["value"],  # in a row about the change for one unit of the moderator
-    "Fit.profiles": ["sample_mean", "sample_sd"],  # of an outcome with no unit
+    "Fit.profiles": ["sample_mean", "sample_sd", "score"],  # of an outcome with no unit; of what is no ordinal answer
+    "Fit.residuals": ["bvr"],  # of what is no pair of items
     "Fit.sensitivity": ["mean_weaker", "mean_stronger"],  # where only a refit could tell
 }
 BY_ROW = {"Fit.scores", "Fit.plausible_values", "Fit.class_probabilities"}  # NaN in the rows that were left out

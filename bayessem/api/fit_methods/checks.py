@@ -34,8 +34,10 @@ class CheckMethods:
         Covariances, variances and means are in units of the observed SDs, so an observed covariance is a correlation.
         The interval leaves out the sampling error of the observed value, so it is no test.
 
-        A model with no unrestricted counterpart, such as one with counts or random slopes, is set against its
-        replicates. The moments are then the sample's own, and the interval includes their sampling error.
+        A model with no unrestricted counterpart, such as one with counts, random slopes or latent classes, is set
+        against its replicates. The moments are then the sample's own, the interval includes their sampling error, and
+        `p` is the share of replicates that lie as far out. A pair of items also has `bvr`, the bivariate residual: its
+        table's Pearson chi-square for each degree of freedom. Its `p` is that of the table.
 
         Examples
         --------

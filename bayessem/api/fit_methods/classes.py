@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bayessem.posterior.derived import classes
+from bayessem.posterior.derived.profiles import profiles_of
 from bayessem.posterior.quantities import Interval
+from bayessem.results.classification import Classification
+from bayessem.spec.description.growth_curves import growth_curves
 from bayessem.state.analysis import Analysis
 
 if TYPE_CHECKING:
@@ -41,12 +44,24 @@ class ClassMethods:
         0.7
         """
         self.analysis.model.require("entropy()")
-        return classes.entropy_of(classes.by_case(self.analysis.class_probabilities, self.analysis.sample))
+        return self.classification().entropy
+
+    def classification(self) -> Classification:
+        """Return the classes' sizes, and the tables of the likeliest class against the true one.
+
+        Examples
+        --------
+        >>> fit = bs.fit("x4 + x5 + x6 ~ 1", bs.datasets.holzinger(), classes=2, seed=1)
+        >>> fit.classification().given_likeliest.sum(axis=1).round(6).tolist()
+        [1.0, 1.0]
+        """
+        analysis = self.analysis.checked_for("classification()")
+        return Classification(classes.assignment_of(analysis.class_probabilities, analysis.sample))
 
     def profiles(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
         """Return each outcome's mean, or each answer's probability, in each class, with an interval.
 
-        Covariates count as they vary in the whole sample.
+        An ordinal item also has its mean answer. Covariates count as they vary in the whole sample.
 
         Examples
         --------
@@ -55,10 +70,13 @@ class ClassMethods:
         ['x4[1]', 'x5[1]']
         """
         self.analysis.model.require("profiles()")
-        return classes.profiles_of(self.analysis.derived, Interval(ci_prob, ci_kind))
+        return profiles_of(self.analysis.derived, Interval(ci_prob, ci_kind))
 
-    def plot_profiles(self, *, ci_prob: float = 0.95, ci_kind: str = "eti") -> "Figure":
+    def plot_profiles(self, *, answers: bool = False, ci_prob: float = 0.95, ci_kind: str = "eti") -> "Figure":
         """Plot `profiles`, with a line for each class. Means in unlike units are standardized.
+
+        An ordinal item is drawn by its mean answer, or with `answers=True` as a bar of all its answers' probabilities.
+        The outcomes of a growth curve are drawn over time.
 
         Examples
         --------
@@ -66,5 +84,6 @@ class ClassMethods:
         """
         from bayessem.show.profiles import profiles_figure
 
-        frame = self.profiles(ci_prob, ci_kind)
-        return profiles_figure(frame, classes.mean_shares(self.analysis.posterior), Interval(ci_prob, ci_kind))
+        frame, posterior = self.profiles(ci_prob, ci_kind), self.analysis.posterior
+        curves = growth_curves(posterior.spec.table)
+        return profiles_figure(frame, classes.mean_shares(posterior), curves, Interval(ci_prob, ci_kind), answers)

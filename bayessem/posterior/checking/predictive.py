@@ -26,7 +26,7 @@ from bayessem.spec.traversal.recursion import Recursion
 REPLICATES = 200
 SHAPE = ("skewness", "kurtosis")  # which a normal likelihood fixes, whatever the priors
 BINS, MOST_PANELS = 16, 12
-_MOST_CELLS = 20_000  # of a replicate; larger data are checked on a random part of their cases or clusters
+MOST_CELLS = 20_000  # of a replicate; larger data are checked on a random part of their cases or clusters
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +79,11 @@ def replicates_of(source: Posterior, likelihood: Likelihood, seed: int, needs_ca
     return variables
 
 
-def checked_cases(sample: Sample, layout: Layout, rng: np.random.Generator) -> Cases:
+def checked_cases(sample: Sample, layout: Layout, rng: np.random.Generator, most_cells: int = MOST_CELLS) -> Cases:
     """Return a group's cases, indexed by position. Of many it is a random part, or the start of one series."""
     cases = sample.with_rows("A predictive check").cases[layout.position]
     cases = replace(cases, index=pd.RangeIndex(cases.n))
-    share, units = _MOST_CELLS / len(layout.names) / sum(sample.sizes), cases.codes.max() + 1
+    share, units = most_cells / len(layout.names) / sum(sample.sizes), cases.codes.max() + 1
     if share >= 1:
         return cases
     order = np.argsort(Timeline.of(cases).slots) if cases.is_one_series else rng.permutation(units)

@@ -3,11 +3,12 @@
 The same statistics are taken of the data and of each data set that the posterior makes, with the data's covariates,
 clusters and gaps (Gelman, Meng and Stern 1996). They are the correlations and the variances at each level, and the
 means. A variable's part at a level is its mean over that level's unit, minus its mean over each unit above.
-A series adds its correlations between occasions.
+A series adds its correlations between occasions, and a pair of items the residual of its table (`item_pairs.py`).
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, combinations
 
 import numpy as np
 import pandas as pd
@@ -16,38 +17,83 @@ from bayessem.common.arrays import Floats
 from bayessem.data.autocorrelations import CHECKED_LAGS, lagged_correlations
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.layout import Layout, draw_batches, layouts_of
 from bayessem.likelihoods.projection import projection_of
-from bayessem.posterior.checking.predictive import REPLICATES, checked_cases, moments_or_medians
+from bayessem.posterior.checking.item_pairs import bivariate_residuals, two_way_tables
+from bayessem.posterior.checking.predictive import MOST_CELLS, REPLICATES, checked_cases, moments_or_medians
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.spec.description.table import Block
 
 FEWEST_TOGETHER = 3  # units in which both of a pair are observed
+_MOST_ANSWERS = 100_000  # with items, whose bivariate residuals grow with the cases and so should be those of all
 _CONSTANT = 1e-12  # the share of a variable's variance, under which it does not vary at a level
 
 
 def replicated_residuals(
     posterior: Posterior, likelihood: Likelihood, seed: int, interval: Interval, most: int | None
 ) -> pd.DataFrame:
-    """Return the moments with the largest residuals first."""
+    """Return the moments with the largest residuals first. `p` is the share of replicates that lie as far out."""
     projection, rng = projection_of(posterior.spec.table, likelihood.data), np.random.default_rng(seed)
     values = projection.extended(posterior.thinned(REPLICATES))
     moments: dict[str, Floats] = {}  # the data's value, and then the replicates'
+    tables: dict[str, Floats] = {}
     for layout in layouts_of(projection.table):
-        cases = checked_cases(likelihood.data, layout, rng)
-        outcomes = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
-        moments |= _moments(layout, cases, outcomes)
-        rows = layout.blocks[0]
-        for outcome, earlier, of_sets in lagged_correlations(
-            cases, rows.observed, outcomes[..., : len(rows.observed)], CHECKED_LAGS
-        ):
-            moments[f"{outcome}~~{earlier.name}{rows.suffix}"] = of_sets
+        cases = checked_cases(likelihood.data, layout, rng, _MOST_ANSWERS if _answers(layout) else MOST_CELLS)
+        data = cases.take(layout.names)[None]
+        for draws in draw_batches(values, data.size):
+            outcomes = np.vstack([data, likelihood.replicates(layout, cases, draws, rng)])
+            _extend(moments, chain(_moments(layout, cases, outcomes), _lagged_moments(layout, cases, outcomes)))
+            _extend(tables, _item_tables(layout, outcomes))
     differences = Quantities({name: moment[0] - moment[None, 1:] for name, moment in moments.items()})
     frame = moments_or_medians(differences, interval)
     frame.insert(0, "observed", [moment[0] for moment in moments.values()])
     frame.insert(1, "implied", frame["observed"] - frame["mean"])
+
+    distances = {name: np.abs(moment - np.median(moment[1:])) for name, moment in moments.items()}
+    if pairs := {name: bivariate_residuals(counts) for name, counts in tables.items() if name in moments}:
+        frame["bvr"] = pd.Series({name: of_sets[0] for name, of_sets in pairs.items()})
+    frame["p"] = [np.mean(of_sets[1:] >= of_sets[0]) for of_sets in (distances | pairs).values()]
     return frame.sort_values("mean", key=abs, ascending=False, kind="stable").iloc[:most]
+
+
+def _extend(so_far: dict[str, Floats], batch: Iterable[tuple[str, Floats]]) -> None:
+    """Add a batch of replicates' statistics. Each batch has the data's first."""
+    for name, of_sets in dict(batch).items():
+        so_far[name] = np.concatenate([so_far[name], of_sets[1:]]) if name in so_far else of_sets
+
+
+def _suffix(block: Block) -> str:
+    """The moments are those of all the classes together."""
+    return replace(block, latent_class=None).suffix
+
+
+def _answers(layout: Layout) -> dict[str, int]:
+    """Return each item's number of answers. A nominal outcome has a binary item for each level but the last."""
+    counts = {name: len(categories) for name, categories in layout.table.categories.items()}
+    for outcome in layout.table.outcomes.values():
+        if outcome.family == "nominal":
+            counts |= dict.fromkeys(outcome.predictors, 2)
+    return {name: counts[name] for name in layout.blocks[0].observed if name in counts}
+
+
+def _item_tables(layout: Layout, outcomes: Floats) -> Iterator[tuple[str, Floats]]:
+    """Yield the (data set, answer, answer) counts of each pair of items, over the rows that have both."""
+    answers = _answers(layout)
+    columns = {name: np.ascontiguousarray(outcomes[..., layout.names.index(name)]) for name in answers}
+    for first, second in combinations(answers, 2):
+        if layout.table.outcome_of[first] is layout.table.outcome_of[second]:  # two levels of one outcome
+            continue
+        together = ~np.isnan(columns[first][0] + columns[second][0])
+        both = columns[first][:, together], columns[second][:, together]
+        yield f"{first}~~{second}{_suffix(layout.blocks[0])}", two_way_tables(*both, (answers[first], answers[second]))
+
+
+def _lagged_moments(layout: Layout, cases: Cases, outcomes: Floats) -> Iterator[tuple[str, Floats]]:
+    rows = layout.blocks[0]
+    of_rows = outcomes[..., : len(rows.observed)]
+    for outcome, earlier, of_sets in lagged_correlations(cases, rows.observed, of_rows, CHECKED_LAGS):
+        yield f"{outcome}~~{earlier.name}{_suffix(rows)}", of_sets
 
 
 def _moments(layout: Layout, cases: Cases, outcomes: Floats) -> Iterator[tuple[str, Floats]]:
@@ -67,12 +113,12 @@ def _moments(layout: Layout, cases: Cases, outcomes: Floats) -> Iterator[tuple[s
             together = ~np.isnan(parts[first][0] + parts[second][0])
             if second in block.observed and together.sum() >= FEWEST_TOGETHER:
                 correlations = _correlations(parts[first][:, together], parts[second][:, together])
-                yield f"{first}~~{second}{block.suffix}", correlations
+                yield f"{first}~~{second}{_suffix(block)}", correlations
         higher = {name for above in layout.levels[level + 1 :] for name in above.observed}
         for name in (name for name in block.observed if name in parts):
-            yield f"{name}~~{name}{block.suffix}", np.nanvar(parts[name], axis=1)
+            yield f"{name}~~{name}{_suffix(block)}", np.nanvar(parts[name], axis=1)
             if name not in higher:
-                yield f"{name}~1{block.suffix}", np.nanmean(standardized[name], axis=1)
+                yield f"{name}~1{_suffix(block)}", np.nanmean(standardized[name], axis=1)
 
 
 def _parts_by_level(cases: Cases, blocks: Sequence[Block], column: Floats) -> list[Floats]:

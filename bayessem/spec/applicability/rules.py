@@ -26,7 +26,7 @@ _MISFIT = ("residuals()", "omitted_paths()")
 _CASEWISE = ("loo()", "compare()", "add_groups('log_likelihood')")
 _REPLICATES = ("plot_predictive()", "add_groups('posterior_predictive')", "add_groups('prior_predictive')")
 _SCORES = ("scores()", "plausible_values()")
-_OF_CLASSES = ("class_probabilities()", "entropy()", "profiles()")
+_OF_CLASSES = ("class_probabilities()", "entropy()", "classification()", "profiles()")
 _OF_CLUSTERS = ("icc()", "cluster_effects()")
 _OF_PERSONS = ("states()", "forecast()", "cluster_effects(standardized=True)")
 
@@ -102,10 +102,10 @@ RULES = (
         "Give some rows, as in `fit.scores(data)`.",
     ),
     Rule(
-        _MISFIT,
+        ("omitted_paths()",),
         (traits.CLASSES,),
-        "Classes are meant to explain more than means and covariances, which do not show their misfit.",
-        "Use `predictive_check()`, the p-value of `measures()`, or `compare_classes()`.",
+        "Its tests compare the model with one normal distribution, and classes are meant to explain more than that.",
+        "Find the misfit with `residuals()`, add the path or a class, and `compare()` the two fits.",
     ),
     Rule(
         _MISFIT,

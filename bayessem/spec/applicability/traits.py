@@ -72,7 +72,7 @@ def _has_no_polychoric_model(table: Table) -> bool:
 
 def _is_survey_beyond_normal(request: Request) -> bool:
     table, sample = request.table, request.sample
-    return bool(sample and sample.is_survey and (table.outcomes or table.is_moderated))
+    return bool(sample and sample.is_survey and (table.outcomes or table.is_moderated or table.classes))
 
 
 def _names_a_class_parameter(request: Request) -> bool:
@@ -99,7 +99,7 @@ NO_SERIES = _lack_of("`lag()` or `change()`", lambda table: table.is_dynamic)
 PUBLISHED_MOMENTS = _of_data("`sample_cov`", lambda sample: not sample.has_rows)
 SURVEY = _of_data("a survey's weights or clusters", lambda sample: sample.is_survey)
 WEIGHTS = _of_data("`sampling_weights`", lambda sample: sample.is_weighted)
-SURVEY_BEYOND_NORMAL = Trait("a survey with other families or moderation", _is_survey_beyond_normal)
+SURVEY_BEYOND_NORMAL = Trait("a survey with other families, moderation or classes", _is_survey_beyond_normal)
 
 GROUPS = _of_model("groups", lambda table: len(table.groups) > 1)
 LEVELS = _of_model("levels", lambda table: table.has_levels)
