@@ -1,4 +1,4 @@
-"""Five data sets, as the R packages lavaan, psych and nlme (GPL >= 2) and mnet (GPL-2) distribute them.
+"""Six data sets, from the R packages lavaan, psych and nlme (GPL >= 2), mnet (GPL-2) and survival (LGPL >= 2).
 
 Examples
 --------
@@ -10,7 +10,7 @@ from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["big_five", "democracy", "emotions", "holzinger", "schools"]
+__all__ = ["big_five", "democracy", "emotions", "holzinger", "liver", "schools"]
 
 
 def _read(name: str) -> pd.DataFrame:
@@ -87,3 +87,19 @@ def emotions() -> pd.DataFrame:
     95
     """
     return _read("emotions.csv")
+
+
+def liver() -> pd.DataFrame:
+    """Return 312 patients' yearly visits in the Mayo Clinic's trial in biliary cirrhosis (Murtaugh et al. 1994).
+
+    `year` runs from 0, at entry, to 4. A visit that was missed, or would have come after the end, has no row. The signs
+    `ascites`, `hepatomegaly`, `spiders` (in the skin) and `edema` are 0 or 1. `bilirubin` is in mg/dl and `albumin` in
+    g/dl. `age` is at entry, and `treated` is 1 for D-penicillamine and 0 for a placebo. After the years that a patient
+    was `followed`, the `outcome` was "alive", "transplant" or "died".
+
+    Examples
+    --------
+    >>> bs.datasets.liver()["patient"].nunique()
+    312
+    """
+    return _read("liver.csv")
