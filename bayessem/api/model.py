@@ -117,7 +117,18 @@ class Model(AlgebraMethods, Shown):
         Predictors whose numbers are codes for categories: names, or a dict from each name to its levels. The first
         level is the reference. Text and unordered Categoricals need no option.
     classes
-        The number of latent classes. `class ~ x` in the text predicts them.
+        The number of latent classes. `class ~ x` in the text predicts them. Or a dict of several class variables, such
+        as `{"c1": 3, "c2": 3}`, for a text with `c1 =~ a1 + b1` and `c2 ~ c1 + x`.
+    invariant
+        Ties the class variables' indicators by their position, so that a class means the same at each wave.
+    stayers
+        Adds the class variable `mover`, whose second class never changes from one wave to the next.
+    free_variances, free_covariances
+        Give each class its own variances, or its own covariances among its continuous outcomes and its factors.
+    class_equal
+        The further kinds of parameter that the classes share, such as `"intercepts"`.
+    class_partial
+        The further parameters that differ by class, such as `"y ~ x"`.
     rotation
         Of `efa()` blocks: `"geomin"`, `"oblimin"`, `"varimax"`, `"target"` or `"bifactor"`. All but varimax let the
         factors correlate, unless `orthogonal=True`.
@@ -178,7 +189,13 @@ class Model(AlgebraMethods, Shown):
         sampling_weights: str | None = None,
         frequency_weights: str | None = None,
         dummy_code: Names | Mapping[str, Sequence[Any]] = None,
-        classes: int | None = None,
+        classes: int | Mapping[str, int] | None = None,
+        invariant: bool = False,
+        stayers: bool = False,
+        free_variances: bool = False,
+        free_covariances: bool = False,
+        class_equal: Names = None,
+        class_partial: Names = None,
         rotation: Literal["geomin", "oblimin", "varimax", "target", "bifactor"] = "geomin",
         target: Any = None,
         missing: str = "fiml",
@@ -206,6 +223,10 @@ class Model(AlgebraMethods, Shown):
                 "growth": growth,
                 "fixed_x": fixed_x,
                 "effect_coding": effect_coding,
+                "invariant": invariant,
+                "stayers": stayers,
+                "free_variances": free_variances,
+                "free_covariances": free_covariances,
             },
             defaults=defaults,
             group="group" if group is None and group_labels(sample_cov) else group,
@@ -230,6 +251,8 @@ class Model(AlgebraMethods, Shown):
             frequency_weights=frequency_weights,
             dummy_code=dummy_code,
             classes=classes,
+            class_equal=class_equal,
+            class_partial=class_partial,
             rotation=rotation,
             target=target,
             missing=missing,

@@ -102,7 +102,7 @@ def _decoded(
     """Return the statements, with their products marked if the likelihood must compute them, and the frame's values."""
     relations = statements.relations
     if products.products_in(relations) and products.must_be_computed(
-        relations, _not_normal(frame, statements, options), bool(options.classes)
+        relations, _not_normal(frame, statements, options), bool(options.class_counts)
     ):
         statements = with_computed(statements)
     screen = CodeScreen()
@@ -158,7 +158,7 @@ def _shapes(
     """Return each group's incomplete covariates that are not taken as normal. In a linear normal model all are."""
     if lags_in(statements.relations):
         return {}
-    if options.classes or not options.fixed_x or not any(cases.incomplete for cases in groups):
+    if options.class_counts or not options.fixed_x or not any(cases.incomplete for cases in groups):
         return {}
     relations = statements.relations
     candidates = acting_nonlinearly(relations, decoded.outcomes) - products.at_several_levels(relations)

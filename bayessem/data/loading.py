@@ -52,7 +52,7 @@ def load_sample(
             raise BayesSEMError("Latent products, sd() and column() need the rows, and sample_cov has none. Give data.")
         if options.time:
             raise BayesSEMError("time= orders the rows, and sample_cov has none. Give data.")
-        if options.classes:
+        if options.class_counts:
             raise BayesSEMError("classes= needs the rows, and sample_cov has none. Give data.")
         for option in (option for option in ("na_values", "keep_codes") if getattr(options, option)):
             raise BayesSEMError(f"{option} is about values in rows, and sample_cov has none. Leave it out.")
@@ -74,7 +74,7 @@ def load_sample(
         return source.whole("A model with sampling weights or clusters")
     if options.time:
         return source.whole("A series")
-    if options.classes:
+    if options.class_counts:
         return source.whole("A model with latent classes")
     if is_moderated(statements.relations):
         return source.whole("A model with a latent product, sd() or column()")

@@ -15,7 +15,7 @@ from bayessem.data.pilot_regressions import Estimates, regression, regressions_o
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.timeline import Timeline
 from bayessem.data.working_values import on_link_scales
-from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.units import Moments, RowSummary, Scales
 from bayessem.syntax.moderation import log_sd
@@ -35,7 +35,7 @@ def with_row_summaries(sample: Sample, table: Table, scales: Scales) -> Scales:
     if is_linear_normal or not groups or scales.rows:
         return scales
     summaries = (
-        _Group(table.core.given_slopes, position, cases).summary(scales.blocks[table.block_at(position, 1)])
+        _Group(table.core.given_slopes, position, cases).summary(scales.moments_of(table, table.block_at(position, 1)))
         for position, cases in enumerate(groups)
     )
     return replace(scales, rows=tuple(summaries))
@@ -68,7 +68,7 @@ class _Group:
         self._names = [name for name in self._columns if any(name in block.observed for block in blocks)]
         targets = [*self._names, *(log_sd(name) for block in blocks for name in block.spreads)]
         self._predictors = {name: self._observed_causes(name) for name in targets}
-        memberships = (p.rhs for _, p in table.of_kind("memberships") if p.rhs in self._columns)
+        memberships = (p.predictor for _, p in table.of_kind("memberships") if p.predictor in self._columns)
         self._predictors[CLASS] = list(dict.fromkeys(memberships))
         self._slopes: dict[str, dict[str, float]] = {}
         self._levels: dict[str, float] = {}

@@ -7,7 +7,7 @@ from typing import Literal
 from bayessem.diagrams.options import DiagramOptions
 from bayessem.show.colours import SIGNS
 from bayessem.show.spelling import in_greek
-from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.partition import graph_of
 from bayessem.spec.description.table import Node, Table
 from bayessem.syntax.composites import is_auxiliary

@@ -25,7 +25,8 @@ from bayessem.diagrams.time import legend_of_time, with_time
 from bayessem.posterior.quantities import worst_status
 from bayessem.show.colours import MEANINGS
 from bayessem.show.spelling import in_greek
-from bayessem.spec.description.membership import CLASS, share_name
+from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.membership import share_name
 from bayessem.spec.description.table import Node, Table
 
 MAX_ARROWS = 1_000

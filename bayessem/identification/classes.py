@@ -16,9 +16,9 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample, with_constant
 from bayessem.identification.evaluation import moment_values
 from bayessem.identification.moments import Moment, span_of_rows, typical_sds
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.families import ZERO, Outcome
-from bayessem.spec.description.membership import CLASS
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.priors.class_labels import membership_of

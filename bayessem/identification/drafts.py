@@ -9,7 +9,7 @@ from bayessem.data.sample import Sample
 from bayessem.identification.determined import null_space_of
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.series_rows import Schedule
-from bayessem.spec.building.sections import Section, blocks_named, sections_of
+from bayessem.spec.building.sections import Section, in_each_class, sections_of
 from bayessem.spec.description.options import Design, Options
 from bayessem.spec.description.table import Parameter, Table
 from bayessem.spec.description.units import Scales
@@ -55,7 +55,9 @@ class Draft:
         return replace(self, options=replace(self.options, small_variance={})).rewritten(self.statements.text)
 
     def section(self, block: int) -> Section:
-        return sections_of(self.statements.relations, blocks_named(self.design, self.options), self.options)[block]
+        return in_each_class(sections_of(self.statements.relations, self.design.groups, self.options), self.options)[
+            block
+        ]
 
     def rewritten(self, text: str) -> "Draft":
         statements = parse(text)
@@ -101,10 +103,10 @@ class Draft:
     def _written_with(self, row: int) -> list[int]:
         """Return the rows, one in each group, for which the same term stands."""
         table, parameter = self.table, self.table.parameters[row]
-        if self.section(parameter.block).shared_by == 1:
+        if self.section(parameter.block).shared_by == 1 and not table.classes:
             return [row]
         if parameter.kind == "memberships":  # the last class has none of its own
-            return [table.rows_by_name[parameter.stem + block.suffix] for block in table.blocks[:-1]]
+            return list(table.in_all_classes[row][:-1])
         return [
             table.rows_by_name.get(parameter.stem + b.suffix, row)  # a group that lacks the item ignores its entry
             for b in table.blocks

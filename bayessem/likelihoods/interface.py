@@ -16,6 +16,7 @@ from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.information import ROUGH_ROWS, cost_of_scores, crossed_information, information_from_scores
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.misfit import discrepancy_of
+from bayessem.likelihoods.mixture import is_plain_mixture
 from bayessem.likelihoods.normal import is_linear_normal
 from bayessem.likelihoods.normal.information import Piece, normal_information, pieces_of, some_pieces
 from bayessem.likelihoods.normal.scatter import replicated_moments
@@ -27,6 +28,7 @@ from bayessem.spec.building.exploratory import with_rotation_held
 from bayessem.spec.description.table import Table
 
 if TYPE_CHECKING:
+    from bayessem.likelihoods.general.class_posteriors import ClassPosterior
     from bayessem.likelihoods.general.evaluator import Evaluator
     from bayessem.likelihoods.general.latent_values import LatentValues
     from bayessem.likelihoods.mixture.class_sum import ClassSum
@@ -111,7 +113,11 @@ class Likelihood:
         return self.choose_fast_path(self.table, self.sample) if self.choose_fast_path and self.sample else None
 
     def _evaluator(self, layout: Layout, cases: Cases) -> "Evaluator | ClassSum":
-        return self._class_sum(cases) if self.table.classes else self._within_class(layout, cases)
+        return (
+            self._class_sum(cases)
+            if self.fast_path and is_plain_mixture(self.table)
+            else self._within_class(layout, cases)
+        )
 
     def _within_class(self, layout: Layout, cases: Cases) -> "Evaluator":
         from bayessem.likelihoods.general.crossed.evaluator import CrossedEvaluator
@@ -138,7 +144,6 @@ class Likelihood:
 
     @cached_property
     def _evaluators(self) -> list["Evaluator"]:
-        assert not self.table.classes  # whose sum only their fast path gives the sampler
         return list(map(self._within_class, self.layouts, self.data.cases))
 
     # For the sampler.
@@ -285,6 +290,14 @@ class Likelihood:
 
         wanted = [Wanted(level_names, are_whole) for level_names in names]
         return self._evaluator(layout, cases).latent_values(values, wanted, rng, are_joint)
+
+    def classes_of(
+        self, layout: Layout, cases: Cases, scopes: Sequence[Sequence[str]], values: Floats, rng: np.random.Generator
+    ) -> list["ClassPosterior"]:
+        """Return the posterior of each unit's classes. A scope is a class variable, or one with some of its parents."""
+        from bayessem.likelihoods.general.class_posteriors import class_posteriors
+
+        return class_posteriors(self._within_class(layout, cases), layout, scopes, values, rng)
 
     def log_joint(self, cases: Cases, values: Floats) -> Floats:
         """Return the (draw, case, class) log-densities of each case and its being in each class."""

@@ -28,9 +28,9 @@ from bayessem.data.sample import Cases, filled, with_constant
 from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.simulated_lags import simulated_lags
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.families import Outcome
-from bayessem.spec.description.membership import CLASS
 from bayessem.spec.description.table import Block, Node, Table
 from bayessem.spec.priors.class_labels import membership_of
 from bayessem.spec.traversal.moments import as_array

@@ -16,7 +16,7 @@ from bayessem.reporting.series import dynamics
 from bayessem.reporting.verdict import verdict
 from bayessem.results.report import Report
 from bayessem.show.page import Section
-from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.state.analysis import Analysis
 
 

@@ -99,7 +99,7 @@ def _model_from(record: Record, sample: Sample) -> ModelRecord:
         table = build_table(
             model.statements, model.options, model.design, saved["assigned"].keys(), sample.scales.means
         )
-        table = replace(table, membership=model.table.membership)
+        table = replace(table, memberships=model.table.memberships)
     spec = with_saved_priors(model.spec, table, saved)
     likelihood = replace(model.likelihood, table=spec.table)
     notes = tuple(record["notes"])

@@ -9,7 +9,6 @@ from bayessem.common.errors import counted
 from bayessem.data.descriptives import describe_sample
 from bayessem.data.sample import Sample
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
-from bayessem.spec.description.membership import share_name
 from bayessem.spec.description.table import KINDS, Parameter, Table
 from bayessem.spec.description.wording import rows_to_show, variable_coefficient
 from bayessem.spec.specification import Specification
@@ -58,8 +57,9 @@ def _position(parameter: Parameter) -> tuple[int, int]:
 
 
 def defined_as(table: Table, name: str) -> str:
-    shares = map(share_name, range(table.classes))
-    return "the class's size" if name in shares else f":= {table.definitions[name].span.text}"
+    if share := table.shares.get(name):
+        return "the chance of this move" if share.is_transition else "the class's size"
+    return f":= {table.definitions[name].span.text}"
 
 
 def titled(table: Table, row: int) -> str:

@@ -17,8 +17,8 @@ from bayessem.posterior.derived.profiles import MEAN, MEAN_ANSWER, PROBABILITY
 from bayessem.posterior.quantities import Interval
 from bayessem.show.colours import SERIES
 from bayessem.show.style import LONE_WIDTH, PLAIN
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.growth_curves import Times
-from bayessem.spec.description.membership import CLASS
 
 ALIKE = 3.0  # the most by which outcomes' SDs may differ, and their means in SDs, to share an axis in their own units
 MOST_IN_PANEL = 30  # outcomes

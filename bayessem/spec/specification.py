@@ -174,7 +174,7 @@ def specify(
     default_priors = DefaultPriors(table, pilot, centres, conventions, scales)
     defaults = default_priors.plain()
     if table.classes:
-        defaults |= class_priors(table, pilot, scales.rows_of(table, 0), defaults)
+        defaults |= class_priors(table, pilot, scales, defaults)
 
     # The user's priors decide which defaults may move to a factor's own scale, or to the centred model.
     stated = _rows_that_stay(table, assign_priors(table, defaults, priors, options, pilot.units), defaults)

@@ -12,7 +12,7 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.new_rows import sample_to_score
 from bayessem.data.pilot_fits import with_row_summaries
-from bayessem.data.sample import Sample, with_constant
+from bayessem.data.sample import Sample
 from bayessem.identification.determined import has_moments
 from bayessem.identification.drafts import Draft
 from bayessem.identification.solutions import TIME_LIMIT
@@ -29,7 +29,6 @@ from bayessem.spec.description.options import EVERY_COLUMN, Design, Options, key
 from bayessem.spec.description.rotation_options import read_rotation
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.units import Scales
-from bayessem.spec.priors.class_labels import membership_of
 from bayessem.spec.specification import Specification, specify
 from bayessem.syntax.lavaan import parse
 from bayessem.syntax.statements import Statements
@@ -209,8 +208,7 @@ class ModelRecord:
 
 def with_membership(table: Table, sample: Sample) -> Table:
     """Give the table the values that the classes' predictors take, over which the classes' shares are averaged."""
-    if all(parameter.op == "~1" for _, parameter in table.of_kind("memberships")):
+    predictors = table.class_networks[0].predictors
+    if not predictors or not set(predictors).issubset(table.blocks[0].covariates):
         return table
-    rows, predictors = membership_of(table)
-    design, counts = np.unique(with_constant(sample.cases[0].take(predictors)), axis=0, return_counts=True)
-    return replace(table, membership=Membership(rows.tolist(), design, counts / counts.sum()))
+    return replace(table, memberships=tuple(Membership.of(c.take(predictors), c.counts) for c in sample.cases))

@@ -18,7 +18,6 @@ from bayessem.posterior.simulation import group_sizes, true_values
 from bayessem.show.document import Document, Shown
 from bayessem.show.frames import plain_records
 from bayessem.show.studies import describe_study
-from bayessem.spec.description.membership import share_name
 from bayessem.spec.description.table import Table
 from bayessem.state.record import ModelRecord
 from bayessem.studies.journal import Record
@@ -233,7 +232,7 @@ def study(
 def _plan(recovery: Recovery, given: Mapping[str, float]) -> Plan:
     spec, rows = recovery.fitted.spec, recovery.true_rows(recovery.fitted)
     truths = {name: true if math.isfinite(true) else None for name, true in recovery.truth.reported(spec, rows).items()}
-    positive = [p.name for _, p in spec.table.of_kind("variances")] + list(map(share_name, range(spec.table.classes)))
+    positive = [p.name for _, p in spec.table.of_kind("variances")] + list(spec.table.shares)
     names = {name: spec.table.parameters[row].name for name, row in spec.table.rows_by_name.items()}
     return Plan(truths, names, _foremost(spec.table), recovery.ci_prob, _notes(recovery, given, rows), positive)
 

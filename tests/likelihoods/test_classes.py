@@ -195,7 +195,7 @@ def test_every_result_works(name, tmp_path):
 @pytest.mark.parametrize(
     ("text", "options", "mention"),
     [
-        ("x1 ~ class", {}, "can only be predicted"),
+        ("x1 ~ class", {}, "is a class variable"),
         ("class ~ x1", {}, "no outcomes"),
         ("x1 ~ 1\nclass ~ x1", {}, "depends on the classes"),
         ("x1 ~ 1\nclass ~ grade", {}, "complete covariates"),

@@ -31,7 +31,8 @@ class Equations:
     """For units that lack the same mediators, shaped covariates and exact indicators, and are censored alike.
 
     `summed` holds the columns of the missing discrete mediators and covariates, in each term of their sum. Other
-    missing values are unknowns where something depends on them, or where they are `wanted`.
+    missing values are unknowns where something depends on them, or where they are `wanted`. The covariates among
+    `inputs` are on the tape already.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Equations:
         above: Mapping[str, Polynomial],
         summed: Mapping[str, Floats],
         wanted: Collection[str] = (),
+        inputs: Mapping[str, Any] = {},
     ) -> None:
         self._recorder, self._variables, self._units = recorder, variables, units
         self._above, self._summed, self._wanted = above, summed, wanted
@@ -54,7 +56,9 @@ class Equations:
         self._discrete: list[tuple[Discrete, Polynomial, Any]] = []  # covariates, each with its mean and variance
         self._identities: list[tuple[str, Polynomial]] = []  # forms that are 0, as a variable has no residual
 
-        covariates = {name: self._covariate(name) for name in variables.block.covariates}
+        covariates = {
+            name: ONE * inputs[name] if name in inputs else self._covariate(name) for name in variables.block.covariates
+        }
         self.forms = variables.recursion.run(recorder.values, covariates, ONE, self._settle, above)
         while self._identities:
             self._solve(*self._identities.pop())
@@ -62,6 +66,7 @@ class Equations:
         self.responses += [self._discrete_response(*covariate) for covariate in self._discrete]
         handed = variables.recursion.handed_down(self.forms, above)
         self.handed = list(handed.values())
+        self.for_classes = [self.forms[name] for name in variables.for_classes]
 
     def whole(self, name: str) -> Polynomial:
         """Return a variable with its parts at higher levels."""
@@ -151,7 +156,7 @@ class Equations:
             self.bounded[name] = Bounded(self._recorder, outcome, given, data[:, None], column)
             return self._new_unknown(name), 1.0
         recorded = ONE * column(np.nan_to_num(data))
-        if not is_missing.any() or (name not in variables.recursion.linked and name not in self._wanted):
+        if not is_missing.any() or (name not in variables.linked and name not in self._wanted):
             return recorded, column(~is_missing)
         if not is_missing.all():
             # Where the value is recorded, the unknown is a standard normal on which nothing depends.

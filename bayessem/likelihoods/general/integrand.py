@@ -10,8 +10,9 @@ integrand, which includes det C, is near a standard normal density in z. A rough
 steps, and changes no integral. This is adaptive quadrature (Naylor and Smith 1982; Liu and Pierce 1994).
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from bayessem.common.arrays import Floats
@@ -58,6 +59,38 @@ class Wanted(NamedTuple):
 
     names: Sequence[str] = ()
     are_whole: bool = False  # whether each has its parts at higher levels added
+    are_classes: bool = False  # whether they are the indicators of classes, such as `c1(2)`
+
+
+class Outputs(NamedTuple):
+    """The posterior of one wanted variable, given the coordinates."""
+
+    mean: Any
+    squared_mean: Any
+    variance: Any
+    draw: Any
+
+
+class Density(NamedTuple):
+    """A unit's log-density at its coordinates, and what goes with it on the tape."""
+
+    total: Any
+    handed: list[Any]
+    for_classes: list[Any]
+    posteriors: list[Outputs]
+    coordinate_names: list[str]
+
+
+def inputs_from_above(recorder: Recorder, variables: Variables) -> dict[str, Polynomial]:
+    return {name: ONE * recorder.input(Input.ABOVE) for name in variables.recursion.from_above}
+
+
+def compiled(recorder: Recorder, density: Density, summed: Iterable[str]) -> Program:
+    """The outputs are the handed values, and then each wanted variable's posterior."""
+    total = sum((recorder.input(Input.SEED) * value for value in density.handed), density.total)
+    program = recorder.compiled(total, density.handed, [number for outputs in density.posteriors for number in outputs])
+    names = density.coordinate_names[: len(program.inputs[Input.SHIFT])]
+    return replace(program, coordinate_names=names, summed_names=[*summed])
 
 
 class Roles(NamedTuple):
@@ -86,11 +119,23 @@ class _Reduced(NamedTuple):
 class Integrand:
     """For units that `Equations` can treat alike."""
 
-    def __init__(self, variables: Variables, units: Cases, summed: Mapping[str, Floats], wanted: Wanted) -> None:
-        self._variables, self._units, self._summed, self._wanted_names = variables, units, summed, wanted.names
-        self._recorder = recorder = Recorder(variables.table, units.n)
-        self._above = {name: ONE * recorder.input(Input.ABOVE) for name in variables.recursion.from_above}
-        self._equations = equations = Equations(recorder, variables, units, self._above, summed, wanted.names)
+    def __init__(
+        self,
+        recorder: Recorder,
+        variables: Variables,
+        units: Cases,
+        summed: Mapping[str, Floats],
+        wanted: Wanted,
+        inputs: Mapping[str, Any] = {},
+        above: Mapping[str, Polynomial] | None = None,
+    ) -> None:
+        """A part of a block has `inputs` from the part before it, and shares what the block takes from `above`."""
+        self._recorder, self._variables, self._units, self._summed = recorder, variables, units, summed
+        self._above = inputs_from_above(recorder, variables) if above is None else above
+        self._equations_at = partial(
+            Equations, recorder, variables, units, self._above, wanted=wanted.names, inputs=inputs
+        )
+        self._equations = equations = self._equations_at(summed)
         self._wanted = [equations.whole(name) if wanted.are_whole else equations.forms[name] for name in wanted.names]
         self.roles = self._roles()
 
@@ -122,16 +167,23 @@ class Integrand:
     def _symbols_beside_factors(self) -> list[str]:
         equations = self._equations
         predictors = [form for response in equations.responses for form in response.forms]
-        forms = [*equations.log_sds.values(), *predictors, *equations.handed]
+        forms = [*equations.log_sds.values(), *predictors, *equations.handed, *equations.for_classes]
         return [symbol for form in forms for symbol in form.symbols]
 
+    @property
+    def not_linear(self) -> list[str]:
+        """The unknowns that the early eliminations leave."""
+        return self.roles.kept
+
     def program(self, below: Below | None = None) -> Program:
-        """The outputs are the handed values, and then each wanted variable's mean, squared mean, variance and draw."""
+        return compiled(self._recorder, self.density(below), self._summed)
+
+    def density(self, below: Below | None = None) -> Density:
         equations, recorder = self._equations, self._recorder
         reduced = self._reduced(equations)
         typical = self._typical_term(has_children=below is not None)
         if typical:
-            guide = Equations(recorder, self._variables, self._units, self._above, typical, self._wanted_names)
+            guide = self._equations_at(typical)
             pivots = self._proposal(guide, self._reduced(guide), below)
         else:
             pivots = self._proposal(equations, reduced, below)
@@ -143,17 +195,18 @@ class Integrand:
         total = reduced.log_constant + log_jacobian + equations.rest.at(node).constant + log_volume(later)
         total = sum((response.log_density(node) for response in equations.responses), log_value(left, total))
         handed = [form.at(node).constant for form in equations.handed]
-        total = sum((recorder.input(Input.SEED) * value for value in handed), total)
         if self._summed and any(map(recorder.varies_by_node, handed)):
             raise BayesSEMError(
                 "A mediator of a higher level is missing, and a random effect that it predicts has no residual "
                 "variance. Free that variance, or leave those clusters out."
             )
-        program = recorder.compiled(total, handed, self._posteriors(node, reduced.early, later))
         given = map(self._variables.node, reversed((*self.roles.bounded, *self.roles.smooth)))
-        names = [latent_name(self._variables.table, variable) for variable in given]
-        return replace(
-            program, coordinate_names=names[: len(program.inputs[Input.SHIFT])], summed_names=[*self._summed]
+        return Density(
+            total,
+            handed,
+            [form.at(node).constant for form in equations.for_classes],
+            self._posteriors(node, reduced.early, later),
+            [latent_name(self._variables.table, variable) for variable in given],
         )
 
     def _typical_term(self, has_children: bool) -> dict[str, Floats]:
@@ -247,7 +300,7 @@ class Integrand:
         is_typical = bool(self._summed and self._equations.handed)
         return not (has_curves or is_typical or self._wanted or name in self._symbols_beside_factors())
 
-    def _posteriors(self, node: Mapping[str, Any], early: Sequence[Factor], later: Sequence[Factor]) -> list[Any]:
+    def _posteriors(self, node: Mapping[str, Any], early: Sequence[Factor], later: Sequence[Factor]) -> list[Outputs]:
         if not self._wanted:
             return []
         pivots = [*(pivot.at(node) for pivot in early), *later]
@@ -255,7 +308,7 @@ class Integrand:
         outputs = []
         for form in as_normal(pivots, (form.at(node) for form in self._wanted)):
             variance = sum(weight * weight for weight in form.without(()).terms.values())
-            outputs += [form.constant, form.constant * form.constant, variance, form.at(randoms).constant]
+            outputs.append(Outputs(form.constant, form.constant * form.constant, variance, form.at(randoms).constant))
         return outputs
 
 

@@ -12,6 +12,7 @@ from scipy.special import logit
 
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general.instructions import WIDTH
+from bayessem.likelihoods.general.integrand import Outputs
 from bayessem.likelihoods.general.level import Inputs, Runner
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.program import Indices, Input, Plan
@@ -35,15 +36,6 @@ class LatentValues(NamedTuple):
     means: Floats
     variances: Floats
     draws: Floats
-
-
-class _Outputs(NamedTuple):
-    """Of one variable, given the coordinates."""
-
-    mean: Floats
-    squared_mean: Floats
-    variance: Floats
-    draw: Floats
 
 
 def latent_values(
@@ -128,6 +120,8 @@ def given_inputs(
     if rng:
         inputs = {**inputs, **(_random_inputs if are_joint else _shared_inputs)(runner, shape, rng)}
     over_nodes, at_node = map(_by_output, runner.posteriors(parameters, inputs))
+    if runner.level.wanted.are_classes:
+        return LatentValues(over_nodes.mean, over_nodes.mean * (1 - over_nodes.mean), at_node.draw)
     has_nodes = any(program.dimensions or len(program.summed) > 1 for _, program in runner.level.patterns)
     return _matched(over_nodes, at_node) if has_nodes else _as_values(at_node)
 
@@ -226,15 +220,15 @@ def _rising_grid() -> Rule:
     return Rule(grid.points[order], grid.log_weights[order])
 
 
-def _by_output(numbers: Floats) -> _Outputs:
-    return _Outputs(*np.moveaxis(numbers.reshape(*numbers.shape[:2], -1, len(_Outputs._fields)), 3, 0))
+def _by_output(numbers: Floats) -> Outputs:
+    return Outputs(*np.moveaxis(numbers.reshape(*numbers.shape[:2], -1, len(Outputs._fields)), 3, 0))
 
 
-def _as_values(outputs: _Outputs) -> LatentValues:
+def _as_values(outputs: Outputs) -> LatentValues:
     return LatentValues(outputs.mean, outputs.variance, outputs.draw)
 
 
-def _matched(over_nodes: _Outputs, at_node: _Outputs) -> LatentValues:
+def _matched(over_nodes: Outputs, at_node: Outputs) -> LatentValues:
     """The drawn nodes give the posterior's shape, with Monte Carlo error in its mean and variance.
 
     The sums over the nodes have no such error, so the components are shifted and stretched to agree with them.

@@ -81,9 +81,9 @@ class Level:
 
 def levels_of(layout: Layout, cases: Cases) -> list[Level]:
     """Return a group's levels, the lowest first."""
-    codes = [cases.at_level(block.level).codes for block in layout.blocks]
+    codes = [cases.at_level(block.level).codes for block in layout.levels]
     levels = []
-    for number, units, parents in zip(layout.numbers, codes, [*codes[1:], codes[-1]], strict=True):
+    for number, units, parents in zip(layout.numbers[: len(codes)], codes, [*codes[1:], codes[-1]], strict=True):
         first = np.unique(units, return_index=True)[1]
         rows = Cases(cases.columns, cases.values[first], cases.index[first], weights=cases.counts[first])
         levels.append(Level(Variables(layout.table, number), rows, parents[first]))

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.data.sample import Cases, patterns_of
+from bayessem.likelihoods.general.classes import ClassIntegrand
 from bayessem.likelihoods.general.equations import is_hidden
 from bayessem.likelihoods.general.integrand import Below, Integrand, Wanted
 from bayessem.likelihoods.general.program import Indices, Program
+from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.likelihoods.general.supports import combinations_of, support_of, supports_of_covariates
 from bayessem.likelihoods.general.variables import Variables
 
@@ -27,26 +29,29 @@ def recorded_patterns(
     return [Pattern(rows, integrand.program(below(rows) if below else None)) for rows, integrand in integrands]
 
 
-def _integrands(variables: Variables, units: Cases, wanted: Wanted) -> Iterator[tuple[Indices, Integrand]]:
+def _integrands(
+    variables: Variables, units: Cases, wanted: Wanted
+) -> Iterator[tuple[Indices, Integrand | ClassIntegrand]]:
     """A missing value that enters linearly needs no program of its own, so most gaps share one."""
     discrete = [outcome for outcome in variables.mediators if outcome.traits.values != "real"]
     supports = {outcome: support_of(outcome, units.take(outcome.predictors)) for outcome in discrete}
     of_covariates = supports_of_covariates(variables.block.shapes)
-    needed = [name for name in variables.measured if name in variables.recursion.linked or name in wanted.names]
+    needed = [name for name in variables.measured if name in variables.linked or name in wanted.names]
     needed = [name for name in needed if name not in variables.outcomes]
     is_missing = np.isnan(units.take(needed))
 
-    def integrand_of(rows: Indices) -> Integrand:
+    def integrand_of(rows: Indices) -> Integrand | ClassIntegrand:
         subset = Cases(units.columns, units.values[rows], units.index[rows])
         absent = {names: support for names, support in of_covariates.items() if np.isnan(subset.take(names)).any()}
         for mediator, support in supports.items():
             if variables.is_lacking(mediator, subset, wanted.names).any():
                 absent[mediator.predictors] = support
-        return Integrand(variables, subset, combinations_of(absent), wanted)
+        kind = ClassIntegrand if variables.class_variables else Integrand
+        return kind(Recorder(variables.table, subset.n), variables, subset, combinations_of(absent), wanted)
 
     for _, rows in patterns_of(np.column_stack([is_missing.any(axis=1), *_differences(variables, units, wanted)])):
         integrand = integrand_of(rows)
-        not_linear = [place for place, name in enumerate(needed) if name in integrand.roles.kept]
+        not_linear = [place for place, name in enumerate(needed) if name in integrand.not_linear]
         finer = patterns_of(is_missing[np.ix_(rows, not_linear)])
         if len(finer) == 1:
             yield rows, integrand

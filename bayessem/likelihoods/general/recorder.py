@@ -3,6 +3,8 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -62,6 +64,19 @@ _LINEAR = (Input.ABOVE, Input.SHIFT, RowInput.MEAN, RowInput.GATHERED)  # in whi
 _DIFFERENTIATED = (_PARAMETER, *_LINEAR, RowInput.COVARIANCE)
 
 
+@dataclass
+class Coordinates:
+    """Each input is a shift, with the node that is added to it. The terms of a sum can share one list of them."""
+
+    inputs: list[tuple[Value, Any]]
+    taken: int = 0
+
+    @property
+    def spare(self) -> list[Any]:
+        """Those that only other terms have taken."""
+        return [node + shift for shift, node in self.inputs[self.taken :]]
+
+
 class Recorder:
     """A tape for `n` units. `values` holds each row of the table, as an input or a number."""
 
@@ -76,6 +91,14 @@ class Recorder:
         self.input(Input.UNIFORM)
         self._columns: dict[bytes, Value] = {}
         self._summed: dict[bytes, Value] = {}
+        self.table_rows: Sequence[int] = range(len(table.parameters))  # of the `values`
+        self.coordinates = Coordinates([])
+
+    def for_rows(self, rows: Sequence[int], coordinates: Coordinates) -> "Recorder":
+        """Return a recorder on the same tape, for a table that has only these rows."""
+        part = copy(self)
+        part.values, part.table_rows, part.coordinates = [self.values[row] for row in rows], rows, coordinates
+        return part
 
     def input(self, kind: str) -> Value:
         self._kinds.append(kind)
@@ -100,15 +123,19 @@ class Recorder:
 
     def coordinate(self, has_nodes: bool, variance_row: int | None = None) -> Any:
         """Return a nearly standard normal coordinate: an input, which a rule's nodes may be added to."""
-        shift = self.signed(self.input(Input.SHIFT), variance_row)
-        return self.input(_COORDINATE) + shift if has_nodes else shift
+        coordinates = self.coordinates
+        if coordinates.taken == len(coordinates.inputs):
+            coordinates.inputs.append((self.input(Input.SHIFT), self.input(_COORDINATE) if has_nodes else 0.0))
+        shift, node = coordinates.inputs[coordinates.taken]
+        coordinates.taken += 1
+        return node + self.signed(shift, variance_row)
 
     def signed(self, coordinate: Value, variance_row: int | None) -> Any:
         """Give it the sign of the SD that is sampled, so that the density is smooth where that SD passes zero."""
-        if variance_row not in self._rows:
+        if variance_row is None or self.table_rows[variance_row] not in self._rows:
             return coordinate
         sign = self.input(_PARAMETER)
-        self._signs[len(self._kinds) - 1] = variance_row
+        self._signs[len(self._kinds) - 1] = self.table_rows[variance_row]
         return coordinate * sign
 
     def varies_by_node(self, value: Any) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.families.family import Given
+from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Block, Node, Table
@@ -21,6 +22,7 @@ from bayessem.spec.traversal.recursion import Recursion
 class Variables:
     table: Table
     number: int  # of the block
+    for_classes: tuple[str, ...] = ()  # the variables that the classes, or the parts within them, take from this one
 
     @property
     def block(self) -> Block:
@@ -29,6 +31,17 @@ class Variables:
     @cached_property
     def recursion(self) -> Recursion:
         return Recursion(self.table, self.number)
+
+    @cached_property
+    def linked(self) -> set[str]:
+        """The variables on which something depends."""
+        of_classes = self.table.class_networks[0].predictors if self.class_variables else ()
+        return self.recursion.linked.union(self.for_classes, of_classes)
+
+    @property
+    def class_variables(self) -> list[ClassVariable]:
+        """Those that classify this level's units."""
+        return [variable for variable in self.table.class_variables if variable.level == self.block.level]
 
     def node(self, name: str) -> Node:
         return Node(self.number, name)
@@ -48,7 +61,7 @@ class Variables:
         """The normal latent responses that must be unknowns, as they predict, covary or have no residual."""
         recursion = self.recursion
         latent_responses = (name for name, outcome in self.outcomes.items() if outcome.traits.is_latent_normal)
-        return [name for name in latent_responses if name in recursion.linked or not recursion.has_residual(name)]
+        return [name for name in latent_responses if name in self.linked or not recursion.has_residual(name)]
 
     @cached_property
     def responses(self) -> list[Outcome]:

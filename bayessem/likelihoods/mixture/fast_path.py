@@ -16,6 +16,7 @@ from bayessem.data.sample import Cases, Sample, with_constant
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.fast_path import FastPath
 from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.mixture import is_plain_mixture
 from bayessem.likelihoods.mixture.closed_form import ClosedForm, ClosedForms
 from bayessem.likelihoods.mixture.item_parts import item_part
 from bayessem.likelihoods.mixture.parts import (
@@ -38,7 +39,7 @@ class MixturePath(FastPath):
 
     @staticmethod
     def takes(table: Table, sample: Sample) -> bool:
-        return bool(table.classes)
+        return is_plain_mixture(table)
 
     @cached_property
     def _class_layouts(self) -> list[Layout]:

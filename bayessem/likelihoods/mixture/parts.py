@@ -21,7 +21,7 @@ from bayessem.likelihoods.mixture.kernel import CASES, ENTRY_LENGTH, Entry, Head
 from bayessem.likelihoods.quadrature.choice import Integrals, Rungs, Summand
 from bayessem.likelihoods.quadrature.parts import DescribedPart, described
 from bayessem.likelihoods.quadrature.rules import Units
-from bayessem.spec.description.membership import CLASS
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.moments import Implied
 

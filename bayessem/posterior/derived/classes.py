@@ -8,7 +8,8 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import in_chunks
 from bayessem.posterior.derived.classification import Assignment
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.description.membership import CLASS, share_name
+from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.membership import share_name
 
 DRAWS = 500
 

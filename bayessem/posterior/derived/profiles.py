@@ -13,8 +13,8 @@ from bayessem.posterior.derived.estimates import Derivations
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.derived.responses import Categorical, Count, Ordinal
 from bayessem.posterior.quantities import Interval, Quantities, worst_status
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.families import LOGISTIC_VARIANCE
-from bayessem.spec.description.membership import CLASS
 from bayessem.spec.description.table import Node
 
 MEAN, MEAN_COUNT, MEAN_ANSWER, PROBABILITY = "mean", "mean count", "mean answer", "probability"

@@ -6,6 +6,8 @@ from itertools import chain, islice, pairwise
 
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building import classes, constraints, exploratory
+from bayessem.spec.building.class_statements import class_statements
+from bayessem.spec.building.class_ties import by_class
 from bayessem.spec.building.context import Context, contexts_of
 from bayessem.spec.building.crossed import refuse_unsupported_series
 from bayessem.spec.building.curves import refuse_curves_within_series
@@ -14,6 +16,7 @@ from bayessem.spec.building.dummies import dummy_coded
 from bayessem.spec.building.effect_coding import effects_coded
 from bayessem.spec.building.growth import without_repeated_means
 from bayessem.spec.building.lags import notes_on_lags, refuse_unsupported_lags
+from bayessem.spec.building.memberships import membership_rows
 from bayessem.spec.building.moderation import computed_products, refuse_unsupported_moderation
 from bayessem.spec.building.notes import notes_on_defaults, notes_on_levels
 from bayessem.spec.building.outcomes import by_column, by_linear_predictor, outcomes_of, predicting_by_value
@@ -54,19 +57,23 @@ def build_table(
     _refuse_unsupported(statements, options, design)
     refuse_unsupported_lags(columns, options, outcomes)
     _refuse_unsupported_outcomes(columns, outcomes)
-    within_classes, membership = classes.apart_from_membership(statements.relations, options)
-    relations = by_linear_predictor(within_classes, outcomes)
-    contexts = classes.with_predictors(list(contexts_of(relations, options, design, outcomes)), membership)
+    classes.refuse_unsupported_options(options)
+    of_classes = class_statements(statements.relations, options)
+    relations = by_linear_predictor(of_classes.within, outcomes)
+    contexts = [
+        classes.with_classes(context, of_classes) for context in contexts_of(relations, options, design, outcomes)
+    ]
     blocks = tuple(context.block for context in contexts)
 
     # The rows, and which of them are fixed.
-    all_entries = chain(*map(_entries_of, contexts), classes.membership_rows(contexts, membership))
+    in_blocks = (entry for context in contexts for entry in by_class(_entries_of(context), context, of_classes))
+    all_entries = chain(in_blocks, membership_rows(contexts, of_classes))
     entries = list(islice(all_entries, limits.MAX_PARAMETERS + 1))
     limits.refuse_over(
         limits.MAX_PARAMETERS, len(entries), "parameters, free or fixed", "Use fewer groups or variables."
     )
     rows = without_repeated_means([entry.row for entry in entries], blocks)
-    ties = find_ties(rows, blocks, options)
+    ties = find_ties(rows, blocks, options, [entry.ties for entry in entries])
     rows, rotations = exploratory.with_rotations(rows, ties, [context.efa_blocks for context in contexts], options)
     rows, zeroed = _without_impossible_covariances(spread_fixed_values(rows, ties))
     rows = settled(rows, ties)
@@ -77,17 +84,17 @@ def build_table(
         tuple(rows),
         categories=design.categories,
         has_means=design.has_means,
-        products={**products_in(statements.relations), **computed_products(relations)},
+        products={**products_in(of_classes.for_the_data), **computed_products(relations)},
         outcomes=outcomes,
         dummy_coded=design.dummy_coded,
         rotations=rotations,
-        classes=options.classes,
+        class_variables=of_classes.variables,
         time_step=design.time_step,
         short_interval=design.short_interval or design.time_step,
     )
 
     # The rows that follow from others.
-    table = constraints.with_definitions(table, [*classes.share_definitions(table), *statements.definitions])
+    table = constraints.with_definitions(table, statements.definitions)
     equal = [(table.forms[a] - table.forms[b], rows[b].error) for tie in ties for a, b in pairwise(tie)]
     equations = [*equal, *sums, *constraints.written_equations(table, statements.constraints)]
     formulas = list(constraints.nonlinear_equalities(table, statements.constraints))

@@ -1,21 +1,21 @@
-"""The rows that latent classes add to a table, and what they cannot be combined with."""
+"""Each block's indicators and predictors of the classes, and what classes cannot be combined with."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from bayessem.common.errors import BayesSEMError
+from bayessem.spec.building.class_statements import ClassStatements
 from bayessem.spec.building.context import Context
-from bayessem.spec.building.written import Entry, settings_of
 from bayessem.spec.description import limits
-from bayessem.spec.description.membership import CLASS, share_name
+from bayessem.spec.description.class_parts import class_parts, depends_on_classes
+from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.families import ZERO
 from bayessem.spec.description.options import Options
-from bayessem.spec.description.table import Parameter, Table
-from bayessem.syntax.expressions import parse_expression
-from bayessem.syntax.scanner import quote
-from bayessem.syntax.statements import Definition, Operator, Relation
+from bayessem.spec.description.paths import reached
+from bayessem.spec.description.table import Table
 
 _WITHOUT = {
-    "group": "Let the groups predict the classes, as in 'class ~ sex', or fit each group alone.",
     "cluster": "Fit one level.",
     "sampling_cluster": "Leave it out.",
     "sampling_weights": "Leave them out.",
@@ -23,63 +23,64 @@ _WITHOUT = {
 }
 
 
-def apart_from_membership(relations: Sequence[Relation], options: Options) -> tuple[list[Relation], list[Relation]]:
-    """Return the relations within a class, and those of `class` itself."""
-    if not options.classes:
-        return list(relations), []
-    limits.refuse_over(limits.MAX_CLASSES, options.classes, "classes", "Ask for fewer.")
+def refuse_unsupported_options(options: Options) -> None:
     for option, advice in _WITHOUT.items():
-        if getattr(options, option):
+        if options.class_counts and getattr(options, option):
             name = option.replace("sampling_cluster", "cluster")
             raise BayesSEMError(f"classes= is not supported with {name}=. {advice}")
-    within = [r for r in relations if r.lhs.name != CLASS]
-    return within, [r for r in relations if r.lhs.name == CLASS]
 
 
-def with_predictors(contexts: Sequence[Context], membership: Sequence[Relation]) -> list[Context]:
-    """Count the predictors of the classes among each one's covariates."""
-    block, predictors = contexts[0].block, [r.rhs for r in membership if r.op == "~"]
-    if not predictors:
-        return list(contexts)
-    for variable in predictors:
-        if variable.name in contexts[0].design.incomplete or variable.name in block.modelled_covariates:
+def with_classes(context: Context, statements: ClassStatements) -> Context:
+    """Name the variables that differ by class, and count the predictors of the classes among the covariates."""
+    if not statements.variables:
+        return context
+    block, predictors = context.block, [effect.predictor for effect in statements.effects if effect.predictor]
+    outside = [variable for variable in predictors if variable.name not in (*block.observed, *block.latents)]
+    for variable in outside:
+        if variable.name in context.design.incomplete:
             raise variable.span.error(
                 f"'{variable.name}' predicts the classes, so it is conditioned on, which needs complete covariates. "
                 "Use missing='listwise', or leave out the rows that lack one, and keep fixed_x=True."
             )
-        if variable.name in (*block.observed, *block.latents):
-            raise variable.span.error(f"'{variable.name}' depends on the classes, so it cannot predict them too.")
-    covariates = tuple(dict.fromkeys([*block.covariates, *(variable.name for variable in predictors)]))
-    return [replace(context, block=replace(context.block, covariates=covariates)) for context in contexts]
+    covariates = tuple(dict.fromkeys([*block.covariates, *(variable.name for variable in outside)]))
+    indicators = _named_indicators(context, statements)
+    if not statements.indicators and CLASS in context.options.class_counts:
+        indicators = dict.fromkeys(_default_indicators(context, {variable.name for variable in predictors}), CLASS)
+    return replace(context, block=replace(block, covariates=covariates), class_indicators=indicators)
 
 
-def membership_rows(contexts: Sequence[Context], membership: Sequence[Relation]) -> Iterator[Entry]:
-    """Yield each class's intercept and slopes, on the log odds against the last class."""
-    count = contexts[0].options.classes
-    written: dict[tuple[Operator, str], list[Relation]] = {("~1", ""): []}
-    for relation in membership:
-        written.setdefault((relation.op, relation.rhs.name), []).append(relation)
-    for context in contexts if count else ():
-        section = replace(context.section, shared_by=count - 1)
-        for (op, rhs), mentions in written.items():
-            row = Parameter(CLASS, op, rhs, "memberships", context.number, context.block.suffix)
-            if context.number == count - 1:
-                yield Entry(replace(row, fixed=0.0))
-                continue
-            row = replace(row, span=mentions[0].rhs.span if mentions else None)
-            settings = settings_of(section, row, mentions)
-            if settings.keys() & {"slope", "column", "correlation"}:
-                raise row.error(f"{row.stem} takes a value, a label, a prior or bounds, and nothing else. Remove it.")
-            fixed, label, start, prior = map(settings.get, ("fixed", "label", "start", "prior"))
-            yield Entry(replace(row, fixed=fixed, label=label, start=start, prior=prior), settings)
+def _named_indicators(context: Context, statements: ClassStatements) -> dict[str, str]:
+    indicators: dict[str, str] = {}
+    for relation in filter(context.section.has, statements.indicators):
+        variable = relation.lhs.name
+        for name in context.linear_predictors(relation.rhs.name):
+            if indicators.setdefault(name, variable) != variable:
+                raise relation.rhs.span.error(
+                    f"'{relation.rhs.name}' is an indicator of both {indicators[name]} and {variable}. Keep one. For "
+                    "an outcome of the whole path, fit the classes without it, and then use by_class()."
+                )
+    return indicators
 
 
-def share_definitions(table: Table) -> Iterator[Definition]:
-    """These hold where the predictors are 0. The sample's `Membership` then takes their place."""
-    odds = [f"exp({quote(p.name)})" for _, p in table.of_kind("memberships") if p.op == "~1"]
-    for number, class_odds in enumerate(odds if len(odds) > 1 else ()):
-        expression = parse_expression(f"{class_odds} / ({' + '.join(odds)})")
-        yield Definition(share_name(number), expression, expression.span)
+def _default_indicators(context: Context, predictors: set[str]) -> Iterator[str]:
+    """Yield the factors, and the observed variables that measure none. What predicts the classes does not differ."""
+    relations, block = context.section.relations, context.block
+    loadings = [(r.lhs.name, r.rhs.name) for r in relations if r.op == "=~"]
+    measures = {name for _, indicator in loadings for name in (indicator, f"{ZERO}({indicator})")}
+    factors = {factor for factor, indicator in loadings if factor != indicator}
+    with_means = {r.lhs.name for r in relations if r.op == "~1"} | context.rv_effects
+    causes: dict[str, list[str]] = defaultdict(list)
+    for relation in (relation for relation in relations if relation.op in ("=~", "~")):
+        effect, cause = (relation.rhs, relation.lhs) if relation.op == "=~" else (relation.lhs, relation.rhs)
+        causes[effect.name] += [variable.name for variable in cause.variables]
+    latent_predictors = predictors.intersection(block.latents)
+    upstream = latent_predictors.union(*(reached(name, causes) for name in latent_predictors))
+    for name in (name for name in block.observed if name not in upstream):
+        if name not in measures and name not in block.modelled_covariates:
+            yield name
+    for name in (name for name in block.latents if name not in upstream):
+        if context.options.growth or name in with_means or (name in factors and name not in measures):
+            yield name
 
 
 def refuse_unsupported(table: Table) -> None:
@@ -93,11 +94,39 @@ def refuse_unsupported(table: Table) -> None:
                 f"With classes=, {product} has no normal distribution of its own. Use it only as a predictor, and keep "
                 "fixed_x=True."
             )
-    has_predictors, shares = any(p.op == "~" for _, p in table.of_kind("memberships")), range(table.classes)
-    for inequality in table.inequalities if has_predictors else ():
-        if set(map(share_name, shares)).intersection(table.uses(inequality.margin)[1]):
+    for inequality in table.inequalities if table.class_networks[0].predictors else ():
+        if not table.shares.keys().isdisjoint(table.uses(inequality.margin)[1]):
             raise inequality.margin.span.error("a share has no bounds where the classes have predictors. Remove this.")
     is_membership = [p.kind == "memberships" for p in table.parameters]
     for row, rule in table.rules.items():
         if any(is_membership[term] != is_membership[row] for term in rule.terms):
             raise table.parameters[row].error("a coefficient of 'class' can equal only others of 'class'.")
+    _refuse_idle_variables(table)
+    for position in range(len(table.groups)):
+        _refuse_entangled(table, position)
+
+
+def _refuse_idle_variables(table: Table) -> None:
+    in_use = {p.class_variable for p in table.parameters if p.kind != "memberships"}
+    in_use |= {CLASS, *(cause for variable in table.class_variables for cause in variable.causes)}
+    for name in (variable.name for variable in table.class_variables if variable.name not in in_use):
+        raise BayesSEMError(
+            f"Nothing depends on the class variable '{name}'. Name its indicators, as in '{name} =~ a + b + c', or "
+            "leave it out of classes=."
+        )
+
+
+def _refuse_entangled(table: Table, position: int) -> None:
+    """Refuse a predictor of the classes that depends on them, and a sum with too many combinations of classes."""
+    number = table.block_at(position, 1)
+    dependent = depends_on_classes(table, number)
+    for _, parameter in table.of_kind("memberships"):
+        if parameter.predictor in dependent:
+            raise parameter.error(f"'{parameter.predictor}' depends on the classes, so it cannot predict them too.")
+    scopes = [part.scope for part in class_parts(table, number).within if part.scope]
+    limits.refuse_over(
+        limits.MAX_COMBINATIONS,
+        table.class_networks[position].most_cells(scopes),
+        "combinations of classes that must be summed together",
+        "Remove paths or covariances that join distant waves.",
+    )

@@ -39,7 +39,7 @@ _MAY_FOLLOW |= dict.fromkeys(("means", "intercepts"), (*_FIRST, "means", "interc
 def with_definitions(table: Table, definitions: Sequence[Definition]) -> Table:
     by_name: dict[str, Definition] = {}
     for definition in definitions:
-        if definition.name in by_name or definition.name in table.rows_by_name:
+        if definition.name in by_name or definition.name in table.rows_by_name or definition.name in table.shares:
             raise definition.span.error(f"'{definition.name}' already names something else. Choose a new name.")
         by_name[definition.name] = definition
     needs = {name: [n.name for n in names_in(d.expression) if n.name in by_name] for name, d in by_name.items()}
@@ -50,7 +50,8 @@ def with_definitions(table: Table, definitions: Sequence[Definition]) -> Table:
     except CycleError as cycle:
         name = cycle.args[1][0]
         raise by_name[name].span.error(f"'{name}' is defined in terms of itself. Break the circle.") from None
-    table = replace(table, definitions={name: by_name[name].expression for name in order})
+    shares: dict[str, Expression] = {name: Name(name, Span(name, 0, len(name))) for name in table.shares}
+    table = replace(table, definitions=shares | {name: by_name[name].expression for name in order})
     if definitions:
         table.uses(Call("+", tuple(table.definitions.values()), definitions[0].span))
     return table
@@ -129,7 +130,7 @@ def with_formulas(table: Table, equalities: Iterable[Constraint]) -> Table:
 def _rule_for(table: Table, label: Expression, formula: Expression) -> tuple[int, Linear] | None:
     row = table.rows_by_name.get(label.name) if isinstance(label, Name) else None
     lead = None if row is None else table.forms[row].copied_row
-    if lead is None:
+    if lead is None or not table.shares.keys().isdisjoint(table.uses(formula)[1]):
         return None
     steps = [*((name, table.definitions[name]) for name in table.uses(formula)[1]), ("", formula)]
     names = {name.name for _, step in steps for name in names_in(step)} & table.rows_by_name.keys()

@@ -1,7 +1,7 @@
 """Each block's variables, and how they stand to those of the other levels and groups."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bayessem.spec.building.changes import measured_processes
 from bayessem.spec.building.lags import state_of, trends_in
@@ -9,7 +9,7 @@ from bayessem.spec.building.moderation import moderated_block
 from bayessem.spec.building.outcomes import predictors_and_parts, roles_with_parts
 from bayessem.spec.building.random_effects import covarying_effects
 from bayessem.spec.building.roles import Roles, roles_of
-from bayessem.spec.building.sections import Section, blocks_named, sections_of, without_absent
+from bayessem.spec.building.sections import Section, in_each_class, sections_of, without_absent
 from bayessem.spec.description.blocks import Block, crossed_units, nested_units
 from bayessem.spec.description.families import Outcome, Outcomes, by_predictor, observed_value
 from bayessem.spec.description.options import Design, Options
@@ -31,6 +31,7 @@ class Context:
     design: Design
     writes_means: bool  # whether any block of the text has a `~ 1`
     outcomes: Mapping[str, Outcome]  # by linear predictor, those whose lowest level this is
+    outcomes_by_column: Outcomes  # the same
     split: frozenset[str]  # observed variables with a part at another level
     above: frozenset[str]  # variables with a part at a higher level
     mean_elsewhere: frozenset[str]  # variables whose mean is at another level
@@ -38,6 +39,7 @@ class Context:
     unit_variances: frozenset[str]  # the random log variances whose mean is 0
     covarying: Sequence[tuple[str, str]]  # the random effects that covary by default
     linked: frozenset[str]  # variables that an earlier group has too; a factor must share an indicator
+    class_indicators: Mapping[str, str] = field(default_factory=dict)  # those that differ by class, with its variable
 
     @property
     def automatic(self) -> bool:
@@ -56,6 +58,11 @@ class Context:
     @property
     def exploratory(self) -> set[str]:
         return {name for factors in self.efa_blocks.values() for name in factors}
+
+    def linear_predictors(self, name: str) -> tuple[str, ...]:
+        """Return the variables that stand for a column. Any other name stands for itself."""
+        outcome = self.outcomes_by_column.get(name)
+        return tuple(outcome.predictors) if outcome else (name,)
 
     def equal(self, kind: str, name: str) -> bool:
         """Whether this variable is held equal to an earlier group's in `kind`."""
@@ -82,13 +89,14 @@ def _scaling_variances(relations: Sequence[Relation], factors: Collection[str]) 
 def contexts_of(
     relations: Sequence[Relation], options: Options, design: Design, outcomes: Outcomes
 ) -> Iterator[Context]:
-    sections = without_absent(sections_of(relations, blocks_named(design, options), options), design.absent)
+    sections = without_absent(sections_of(relations, design.groups, options), design.absent)
+    sections = in_each_class(sections, options)
     measured = list(_outcomes_by_section(sections, outcomes))
     all_roles = [roles_with_parts(section.relations, here) for section, here in zip(sections, measured, strict=True)]
     writes_means = any(relation.op == "~1" for relation in relations)
     earlier = _EarlierGroups()
     for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
-        levels = [k for k, other in enumerate(sections) if other.position == section.position]
+        levels = [k for k, other in enumerate(sections) if other.population == section.population]
         lower_relations = [relation for k in levels if k < number for relation in sections[k].relations]
         observed_elsewhere = {name for k in levels if k != number for name in all_roles[k].observed}
         named_higher = {name for k in levels if k > number for name in all_roles[k].variables}
@@ -114,13 +122,14 @@ def contexts_of(
             design=design,
             writes_means=writes_means,
             outcomes=outcomes_here,
+            outcomes_by_column=measured[number],
             split=split,
             above=above,
             mean_elsewhere=mean_elsewhere,
             rv_effects=rv_effects,
             unit_variances=_unit_variances(lower_relations, outcomes, options),
             covarying=covarying,
-            linked=frozenset() if options.classes else earlier.shared_with(section, roles),
+            linked=earlier.shared_with(section, roles),
         )
         earlier.add(section, roles)
 
@@ -147,8 +156,8 @@ def _block(
         modelled,
         shapes=shapes,
         lags=state_of(section.relations),
-        group=None if options.classes else section.group,
-        latent_class=section.position + 1 if options.classes else None,
+        group=section.group,
+        latent_class=section.latent_class,
         unit=next(unit for unit in units if unit.level == section.level),
     )
     return moderated_block(block, section.relations)
@@ -157,7 +166,7 @@ def _block(
 def _outcomes_by_section(sections: Sequence[Section], outcomes: Outcomes) -> Iterator[Outcomes]:
     """Yield the outcomes that no lower level of each section's group has. The others' parts there are normal."""
     for number, section in enumerate(sections):
-        lower = (other for other in sections[:number] if other.position == section.position)
+        lower = (other for other in sections[:number] if other.population == section.population)
         below = {name for other in lower for name in roles_of(other.relations).observed}
         yield {column: outcome for column, outcome in outcomes.items() if below.isdisjoint(outcome.predictors)}
 
@@ -194,15 +203,20 @@ class _EarlierGroups:
     """The observed variables and the loadings of the groups so far, by level."""
 
     def __init__(self) -> None:
-        self._observed: set[tuple[int | None, str]] = set()
-        self._loadings: set[tuple[int | None, str, str]] = set()
+        self._first_groups: dict[tuple[object, ...], int] = {}
 
     def add(self, section: Section, roles: Roles) -> None:
-        self._observed |= {(section.level, name) for name in roles.observed}
-        self._loadings |= {(section.level, r.lhs.name, r.rhs.name) for r in section.relations if r.op == "=~"}
+        for key in self._names_by_key(section, roles):
+            self._first_groups.setdefault(key, section.position)
 
     def shared_with(self, section: Section, roles: Roles) -> frozenset[str]:
-        observed = (name for name in roles.observed if (section.level, name) in self._observed)
-        loadings = (r for r in section.relations if r.op == "=~")
-        factors = (r.lhs.name for r in loadings if (section.level, r.lhs.name, r.rhs.name) in self._loadings)
-        return frozenset((*observed, *factors))
+        names = self._names_by_key(section, roles).items()
+        return frozenset(
+            name for key, name in names if self._first_groups.get(key, section.position) < section.position
+        )
+
+    @staticmethod
+    def _names_by_key(section: Section, roles: Roles) -> dict[tuple[object, ...], str]:
+        loadings = {(section.level, r.lhs.name, r.rhs.name): r.lhs.name for r in section.relations if r.op == "=~"}
+        observed = {(section.level, name, None): name for name in roles.observed}
+        return dict([*observed.items(), *loadings.items()])

@@ -35,6 +35,8 @@ def _candidates(context: Context) -> Iterator[Key]:
     covarying_sets = [block.modelled_covariates, *context.efa_blocks.values()]
     if context.automatic:
         covarying_sets = [roles.exogenous_latents, roles.terminal_outcomes, *covarying_sets]
+    if context.options.free_covariances:
+        covarying_sets += _profiles(context)
     for names in covarying_sets:
         pairs = combinations([name for name in names if name not in context.rv_effects], 2)
         yield from ((first, "~~", second) for first, second in pairs)
@@ -43,6 +45,14 @@ def _candidates(context: Context) -> Iterator[Key]:
         yield from ((first, "~~", second) for first, second in covarying_changes(context.section.relations))
     if context.design.has_means:
         yield from ((name, "~1", "") for name in variables)
+
+
+def _profiles(context: Context) -> Iterator[list[str]]:
+    """Yield each class variable's normal outcomes that neither measure a factor nor have a path to another."""
+    paths = [r for r in context.section.relations if r.op in ("=~", "~")]
+    excluded = {*context.outcomes, *context.block.latents, *(v.name for r in paths for v in r.rhs.variables)}
+    for variable in context.options.class_counts:
+        yield [name for name, its in context.class_indicators.items() if its == variable and name not in excluded]
 
 
 def _composite_values(context: Context) -> dict[Key, float | None]:
@@ -109,11 +119,10 @@ def _latent_mean(context: Context, name: str) -> float | None:
         return 0.0 if name in context.mean_elsewhere | context.unit_variances else None
     if options.growth:
         return None
-    if options.classes:
-        is_last = context.section.position == options.classes - 1
-        has_indicators = any(r.op == "=~" and r.lhs.name == name != r.rhs.name for r in context.section.relations)
-        differs = has_indicators and not _is_indicator(context, name) and "means" not in options.group_equal
-        return None if differs and not is_last else 0.0
+    variable = context.class_indicators.get(name)
+    is_before_last = variable and (context.block.latent_class or 0) < options.class_counts[variable]
+    if is_before_last and "means" not in options.equal_in_classes:
+        return None
     by_thresholds = context.equal("thresholds", name) and _has_logit_item(context, name)
     is_anchored = context.equal("intercepts", name) or by_thresholds
     return None if is_anchored and not context.equal("means", name) else 0.0

@@ -73,7 +73,7 @@ def design_without_data(statements: Statements, options: Options) -> tuple[Desig
             f"To name others: dummy_code={{'{assumed[0]}': [...]}}."
         )
     computes_products = must_be_computed(
-        relations, [*categories, *options.family, *options.censored], bool(options.classes)
+        relations, [*categories, *options.family, *options.censored], bool(options.class_counts)
     )
     if computes_products:  # a product is then no variable, and so not ordinal
         categories = {name: answers for name, answers in categories.items() if name not in products_in(relations)}

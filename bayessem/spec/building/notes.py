@@ -44,7 +44,7 @@ def _on_covariates(context: Context) -> Iterator[str]:
 
 
 def _on_labels(context: Context) -> Iterator[str]:
-    if context.section.shared_by == 1 or context.options.classes:
+    if context.section.shared_by == 1 or context.options.class_counts:
         return
     modifiers = [modifier for relation in context.section.relations for modifier in relation.modifiers]
     labels = [str(m.values[0]) for m in modifiers if m.setting == "label" and len(m.values) == 1]

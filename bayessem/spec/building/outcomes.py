@@ -11,11 +11,11 @@ from math import inf, isclose
 from typing import Any
 
 from bayessem.common.errors import BayesSEMError, listing, suggest
+from bayessem.spec.building.class_statements import class_statements
 from bayessem.spec.building.dummies import column_behind, predictors_in
 from bayessem.spec.building.products import dependents
 from bayessem.spec.building.roles import Roles, roles_of
 from bayessem.spec.description.families import FAMILIES, LOG_DF, ZERO, Outcome, Outcomes, by_predictor
-from bayessem.spec.description.membership import CLASS
 from bayessem.spec.description.options import EVERY_COLUMN, Options, as_label
 from bayessem.spec.description.table import Parameter
 from bayessem.syntax.levels import random_effect_of, slope_of
@@ -49,8 +49,8 @@ def outcomes_of(relations: Sequence[Relation], options: Options, categories: Lev
 
 
 def by_column(statements: Statements, options: Options) -> Statements:
-    """Return the statements with `y` in place of `zero(y)`, `log_df(y)` and `y(level)`, and of `class`."""
-    relations = _without_class(statements.relations) if options.classes else statements.relations
+    """Return the statements with `y` in place of `zero(y)`, `log_df(y)` and `y(level)`, and no class variable."""
+    relations = class_statements(statements.relations, options).for_the_data
     parts = {f"{part}({name})": name for name, family in options.family.items() if (part := FAMILIES[family].part)}
     nominal = [name for name, family in options.family.items() if family == "nominal"]
 
@@ -100,23 +100,6 @@ def refuse_unknown_levels(relations: Sequence[Relation], levels: Mapping[str, Se
     for name, variable in predictors_in(relations).items():
         if column_behind(name, levels) not in levels:
             refuse_unknown_part(variable)
-
-
-def _without_class(relations: Sequence[Relation]) -> tuple[Relation, ...]:
-    """To the data, a predictor of the classes is one of any outcome."""
-    for relation in relations:
-        if relation.rhs.name == CLASS or (relation.lhs.name == CLASS and relation.op not in ("~", "~1")):
-            raise (relation.rhs if relation.rhs.name == CLASS else relation.lhs).span.error(
-                "with classes=, 'class' is the latent class, which can only be predicted, as in 'class ~ x'. "
-                "For an outcome that differs by class, write 'y ~ 1'. Rename a column of that name."
-            )
-    others = [r for r in relations if r.lhs.name != CLASS]
-    roles = roles_of(others)
-    names = set(roles.observed).difference(roles.covariates)
-    outcome = next((side for r in others for side in (r.lhs, r.rhs) if side.name in names), None)
-    if outcome is None:
-        raise BayesSEMError("The classes have no outcomes. Name them, as in 'a + b + c | t1' or 'x1 + x2 + x3 ~ 1'.")
-    return (*others, *(replace(r, lhs=outcome) for r in relations if r.lhs.name == CLASS and r.op == "~"))
 
 
 def refuse_misnamed(relations: Sequence[Relation], options: Options, columns: Sequence[str] = ()) -> None:

@@ -9,25 +9,58 @@ from bayessem.spec.building.crossed import crossed_levels
 from bayessem.spec.building.lags import with_covariate_models
 from bayessem.spec.building.random_effects import with_random_intercepts
 from bayessem.spec.building.roles import roles_of
-from bayessem.spec.description.options import Design, Options
+from bayessem.spec.description.options import Options
 from bayessem.syntax.levels import innermost_first
-from bayessem.syntax.statements import Relation
+from bayessem.syntax.statements import Modifier, Relation
 
 
 @dataclass(frozen=True, slots=True)
 class Section:
     """The relations of one block."""
 
-    group: str | None  # or the number of a class
+    group: str | None
     level: int | None
     position: int  # of the group
     shared_by: int  # the number of groups for which these relations were written
     relations: tuple[Relation, ...]
+    latent_class: int | None = None  # counted from 1
+    class_counts: tuple[int, ...] = ()  # the numbers of classes for which a modifier may have a value each
 
+    @property
+    def population(self) -> tuple[int, int | None]:
+        """What its levels have in common."""
+        return self.position, self.latent_class
 
-def blocks_named(design: Design, options: Options) -> tuple[str, ...]:
-    """Return the groups' labels, or the classes' numbers, which take the same notation."""
-    return design.groups or tuple(str(number + 1) for number in range(options.classes))
+    def has(self, relation: Relation) -> bool:
+        """Whether a relation of a class variable was written under this section's headings."""
+        return any((other.group, other.level) == (relation.group, relation.level) for other in self.relations)
+
+    def is_by_class(self, modifier: Modifier) -> bool:
+        return len(modifier.values) not in (1, self.shared_by)
+
+    def value_in(self, modifier: Modifier, stem: str) -> float | str | None:
+        """Return this block's. There is one value, or one for each group, each class, or each class of each group."""
+        values, groups = modifier.values, self.shared_by
+        if len(values) == 1:
+            return values[0]
+        if len(values) == groups and groups in self.class_counts:
+            raise modifier.span.error(
+                f"{stem} has {groups} values, which could be for the groups or for the classes. Give {groups**2}: "
+                "those of the first group's classes, and then the next group's."
+            )
+        if len(values) == groups:
+            return values[self.position]
+        for classes in self.class_counts:
+            number = min(self.latent_class or 1, classes) - 1
+            if len(values) == classes:
+                return values[number]
+            if len(values) == groups * classes:
+                return values[self.position * classes + number]
+        expected = counted(groups if groups > 1 else max(self.class_counts, default=1), "group")
+        raise modifier.span.error(
+            f"{stem} has {len(values)} values for {expected}. "
+            "Give one value, or one for each group of group= or each of the classes=."
+        )
 
 
 def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: Options) -> list[Section]:
@@ -57,6 +90,17 @@ def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: O
         sections += [Section(group, level, position, shared_by, part) for level, part in _levels(of_group, options)]
     _refuse_mixed_roles(relations, sections)
     return sections
+
+
+def in_each_class(sections: Sequence[Section], options: Options) -> list[Section]:
+    """Return each group's sections once for each class, if there are classes."""
+    counts = tuple(options.class_counts.values())
+    repeated = [
+        replace(section, latent_class=number + 1, class_counts=counts)
+        for number in range(max(counts, default=0))
+        for section in sections
+    ]
+    return sorted(repeated or sections, key=lambda section: section.position)
 
 
 def without_absent(sections: Sequence[Section], absent: Mapping[str, Sequence[str]]) -> list[Section]:

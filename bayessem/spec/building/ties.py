@@ -1,18 +1,20 @@
 """Rows that are one parameter: by a shared label, `equal()` or `group_equal`, or across classes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from bayessem.common.errors import BayesSEMError, listing, suggest
-from bayessem.spec.description.families import LOG_DF, ZERO
+from bayessem.spec.description.families import LOG_DF
 from bayessem.spec.description.options import WIGGLE_KINDS, Options
 from bayessem.spec.description.table import Block, Node, Parameter
 
 
-def find_ties(rows: Sequence[Parameter], blocks: Sequence[Block], options: Options) -> list[list[int]]:
-    """Return the sets of two or more rows that are equal, by union-find."""
+def find_ties(
+    rows: Sequence[Parameter], blocks: Sequence[Block], options: Options, keys: Sequence[Iterable[Hashable]]
+) -> list[list[int]]:
+    """Return the sets of two or more rows that are equal, by union-find. So are rows that share one of their `keys`."""
     leader = list(range(len(rows)))
 
     def root(row: int) -> int:
@@ -24,7 +26,11 @@ def find_ties(rows: Sequence[Parameter], blocks: Sequence[Block], options: Optio
     exact_kinds = [kind for kind in options.group_equal if kind not in options.wiggle]
     exact_labels = [members for members in _by_label(rows, blocks) if rows[members[-1]].label not in options.wiggle]
     shared = across_groups(rows, blocks, exact_kinds, options)
-    for members in (*exact_labels, *(_across_classes(rows, blocks, options) if options.classes else shared)):
+    by_key: dict[Hashable, list[int]] = {}
+    for row, its_keys in enumerate(keys):
+        for key in its_keys:
+            by_key.setdefault(key, []).append(row)
+    for members in (*exact_labels, *shared, *by_key.values()):
         for row in members[1:]:
             leader[root(row)] = root(members[0])
     ties: dict[int, list[int]] = {}
@@ -91,7 +97,7 @@ def _by_label(rows: Sequence[Parameter], blocks: Sequence[Block]) -> list[list[i
     return list(rows_by_label.values())
 
 
-def _equality_kind(row: Parameter, block: Block) -> str:
+def equality_kind(row: Parameter, block: Block) -> str:
     latent = not {row.target_variable.name, row.source_variable.name}.isdisjoint(block.latents)
     if row.composite:
         return "composite.weights"
@@ -113,35 +119,21 @@ def _moments_of_composites(rows: Sequence[Parameter]) -> set[int]:
     return {number for number in loadings | residuals if not rows[number].composite}
 
 
-def _across_classes(rows: Sequence[Parameter], blocks: Sequence[Block], options: Options) -> list[list[int]]:
-    """Classes share all but their latent means, and the intercepts and thresholds of what measures no factor."""
-    indicators = {row.rhs for row in rows if row.op == "=~"}
-    indicators |= {f"{ZERO}({name})" for name in indicators}
-    spared, matches = set(map(squeezed, options.group_partial)), dict[str, list[int]]()
-    for number, row in enumerate(rows):
-        kind = _equality_kind(row, blocks[row.block])
-        is_location = kind == "means" or (kind in ("intercepts", "thresholds") and row.lhs not in indicators)
-        differs = kind == "memberships" or (is_location and kind not in options.group_equal)
-        if not (differs or row.by_class or spared.intersection(map(squeezed, row.stems))):
-            matches.setdefault(row.stem, []).append(number)
-    return list(matches.values())
-
-
 def across_groups(
     rows: Sequence[Parameter], blocks: Sequence[Block], kinds: Sequence[str], options: Options
 ) -> list[list[int]]:
     """Return the rows of these kinds that match across groups. A label of one's own takes a row out."""
     stems = {squeezed(stem) for row in rows for stem in row.stems}
-    for name in options.group_partial:
-        if squeezed(name) not in stems:
+    for option in ("group_partial", "class_partial"):
+        for name in (name for name in getattr(options, option) if squeezed(name) not in stems):
             advice = suggest(name, stems) or " Write one as in 'f =~ x2' or 'x3 ~ 1'."
-            raise BayesSEMError(f"group_partial names '{name}', which is not a parameter of this model.{advice}")
+            raise BayesSEMError(f"{option} names '{name}', which is not a parameter of this model.{advice}")
     spared = set(map(squeezed, options.group_partial))
-    matches: dict[tuple[str, int | None], list[int]] = {}
+    matches: dict[tuple[str, int | None, int | None], list[int]] = {}
     moments = _moments_of_composites(rows)
     for number, row in enumerate(rows):
         block = blocks[row.block]
-        kind = "covariates" if number in moments else _equality_kind(row, block)
+        kind = "covariates" if number in moments else equality_kind(row, block)
         if kind in kinds and not spared.intersection(map(squeezed, row.stems)):
-            matches.setdefault((min(row.stems), block.level), []).append(number)
+            matches.setdefault((min(row.stems), block.level, block.latent_class), []).append(number)
     return [[number for number in members if rows[number].label is None] for members in matches.values()]

@@ -1,10 +1,9 @@
 """The rows that a block's text writes, with what their modifiers say."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bayessem.common.errors import counted
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.outcomes import refuse_impossible_row
 from bayessem.spec.building.sections import Section
@@ -20,6 +19,8 @@ type Settings = Mapping[str, Any]  # by the kind of modifier, such as "fixed" or
 class Entry:
     row: Parameter
     settings: Settings = field(default_factory=dict)
+    by_class: frozenset[int] = frozenset()  # the lengths of its modifiers that have a value for each class
+    ties: tuple[Hashable, ...] = ()  # entries that share one of these are one parameter
 
 
 def key_of(lhs: str, op: Operator, rhs: str) -> Key:
@@ -55,20 +56,16 @@ def written_rows(context: Context, mentions: Mapping[Key, Sequence[Relation]]) -
         if row.kind == "variances" and outcome and outcome.traits.variance:
             row = replace(row, fixed=outcome.traits.variance)  # the text has it rounded
         by_value = row.op == "~" and observed_value(row.rhs) in context.block.covariates
-        yield Entry(replace(row, by_value=by_value), settings)
+        modifiers = [m for relation in relations for m in relation.modifiers if m.setting != "start"]
+        by_class = frozenset(len(modifier.values) for modifier in modifiers if context.section.is_by_class(modifier))
+        yield Entry(replace(row, by_value=by_value), settings, by_class)
 
 
 def settings_of(section: Section, row: Parameter, relations: Sequence[Relation]) -> Settings:
     """Merge the modifiers of a term and its repeats, taking this group's entry of each."""
     settings: dict[str, Any] = {}
-    groups = section.shared_by
     for modifier in (modifier for relation in relations for modifier in relation.modifiers):
-        if len(modifier.values) not in (1, groups):
-            raise modifier.span.error(
-                f"{row.stem} has {len(modifier.values)} values for {counted(groups, 'group')}. "
-                "Give one value, or one for each group of group= or each of the classes=."
-            )
-        value = modifier.values[section.position if len(modifier.values) > 1 else 0]
+        value = section.value_in(modifier, row.stem)
         if value == "" or (value is None and modifier.setting != "fixed"):
             continue
         if settings.setdefault(modifier.setting, value) != value:
@@ -94,14 +91,11 @@ def _only_names(context: Context, relation: Relation) -> bool:
 
 def _plain_row(context: Context, relations: Sequence[Relation]) -> Parameter:
     first = relations[0]
-    modifiers = [modifier for relation in relations for modifier in relation.modifiers]
-    has_several_values = any(len(modifier.values) > 1 and modifier.setting != "start" for modifier in modifiers)
     return replace(
         context.row(first.lhs.name, first.op, first.rhs.name),
         span=None if first.is_implied else first.rhs.span,
         lag=first.rhs.lag,
         composite=first.composite,
-        by_class=has_several_values and context.options.classes > 0,
     )
 
 

@@ -5,6 +5,8 @@ from bayessem.common.errors import BayesSEMError
 MAX_VARIABLES = 1_000
 MAX_GROUPS = 200
 MAX_CLASSES = 20
+MAX_CLASS_VARIABLES = 100
+MAX_COMBINATIONS = 2_000  # of classes, that one step of their sum holds
 MAX_ROTATED = 20  # factors in one efa() block
 MAX_CATEGORIES = 30
 MAX_LEVELS = 200  # of a categorical predictor

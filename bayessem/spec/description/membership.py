@@ -1,65 +1,132 @@
-"""The classes' shares where membership has predictors: each one's probability, averaged over the sample."""
+"""The classes' shares, and the transitions between class variables.
 
-from collections.abc import Callable, Sequence
+    share(c)[k] = mean over the sample of P(c = k | x),
+    transition(b, c)[j, k] = mean over the sample of P(b = j, c = k | x) / share(b)[j],
+
+where x are the predictors of the classes. With no sample, or in an arithmetic that has no arrays, these are 0.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.functions import functions_among
+from bayessem.spec.description.class_network import Classes, ClassNetwork, Function, NetworkSum
+from bayessem.spec.description.class_variables import CLASS
 
-CLASS = "class"
 _ROWS_AT_ONCE, _SETS_AT_ONCE = 250, 50  # which keep the arrays in the processor's cache
+_LARGEST_LOG_ODDS = 300
 
 
-def share_name(number: int) -> str:
-    return f"share[{number + 1}]"
+def share_name(number: int, variable: str = CLASS, group: str | None = None) -> str:
+    return Share(group, (variable,), (number,)).name
+
+
+class Share(NamedTuple):
+    """The probability of a class. With two variables, it is that of the second's class given the first's."""
+
+    group: str | None
+    scope: tuple[str, ...]
+    classes: Classes
+
+    @property
+    def is_transition(self) -> bool:
+        return len(self.scope) > 1
+
+    @property
+    def name(self) -> str:
+        stem = "transition" if self.is_transition else "share"
+        variables = "" if self.scope == (CLASS,) else f"({', '.join(self.scope)})"
+        labels = [*([] if self.group is None else [self.group]), *(str(number + 1) for number in self.classes)]
+        return f"{stem}{variables}[{','.join(labels)}]"
+
+
+def shares_in(network: ClassNetwork, group: str | None) -> Iterator[Share]:
+    """Yield each variable's transitions from its parents, and then its shares."""
+    for variable in (variable for variable in network.variables if variable.count > 1):
+        for scope in (*product(variable.parents, [variable.name]), (variable.name,)):
+            yield from (Share(group, scope, classes) for classes in network.combinations(scope))
 
 
 @dataclass(frozen=True)
 class Membership:
-    """`rows` has each class's coefficients on the columns of `design`, whose distinct rows have these `weights`."""
+    """The distinct values that the predictors take in a group, as (row, predictor), with their relative frequencies."""
 
-    rows: Sequence[Sequence[int]]
     design: Floats
     weights: Floats
 
-    @property
-    def names(self) -> list[str]:
-        return list(map(share_name, range(len(self.rows))))
+    @classmethod
+    def of(cls, predictors: Floats, counts: Floats) -> "Membership":
+        design, which = np.unique(predictors, axis=0, return_inverse=True)
+        return cls(design, np.bincount(which, counts) / counts.sum())
 
-    def shares(self, value_of: Callable[[int], Any]) -> dict[str, Any]:
-        """Return nothing in an arithmetic that has no arrays. A share's own definition then stands in."""
 
-        def as_array(row: int) -> Any:
-            value = value_of(row)
-            return np.asarray(value) if isinstance(value, float) else value
+def values_of_shares(
+    shares: Sequence[Share],
+    network: ClassNetwork,
+    membership: Membership | None,
+    value_of: Callable[[int], Any],
+    functions: Mapping[str, Callable[..., Any]],
+) -> dict[str, Any]:
+    """Return some shares of one group, by name."""
+    cells = [(share.scope, share.classes) for share in shares]
+    cells += [(share.scope[:1], share.classes[:1]) for share in shares if share.is_transition]
+    cells = list(dict.fromkeys(cells))
+    needed = network.with_ancestors([share.scope[-1] for share in shares])
+    coefficients = {term.row: value_of(term.row) for term in needed.all_terms}
+    probabilities = _Probabilities(needed, cells, functions["exp"])
+    has_arrays = all(isinstance(value, float) or hasattr(value, "ndim") for value in coefficients.values())
+    if membership and needed.predictors and has_arrays:
+        columns = dict(zip(network.predictors, membership.design.T, strict=True))
+        means = probabilities.over_sample(coefficients, columns, membership.weights)
+    else:
+        means = probabilities.at(coefficients, dict.fromkeys(needed.predictors, 0), functions["exp"])
+    mean_of = dict(zip(cells, means, strict=True))
 
-        by_class = [list(map(as_array, rows)) for rows in self.rows[:-1]]  # the last class's are all 0
-        if not all(hasattr(value, "ndim") for coefficients in by_class for value in coefficients):
-            return {}
-        if all(isinstance(value, np.ndarray | np.floating) for coefficients in by_class for value in coefficients):
-            return dict(zip(self.names, self._of_distinct(by_class), strict=True))
-        return dict(zip(self.names, self._mean_probabilities(by_class), strict=True))
+    def value(share: Share) -> Any:
+        joint = mean_of[share.scope, share.classes]
+        return joint / mean_of[share.scope[:1], share.classes[:1]] if share.is_transition else joint
 
-    def _of_distinct(self, by_class: list[list[Floats]]) -> Floats:
-        """Take each distinct set of coefficients once. In a difference quotient, most parameters move none of them."""
-        flat = np.array(np.broadcast_arrays(*(value for coefficients in by_class for value in coefficients)))
+    return {share.name: value(share) for share in shares}
+
+
+@dataclass(frozen=True)
+class _Probabilities:
+    """Those of some `cells`, each of which is a scope and its classes. `coefficients` are by the table's rows."""
+
+    network: ClassNetwork
+    cells: Sequence[tuple[tuple[str, ...], Classes]]
+    exp: Function
+
+    def at(self, coefficients: Mapping[int, Any], predictors: Mapping[str, Any], exp: Function) -> list[Any]:
+        total = NetworkSum(self.network, self.network.chances(coefficients.__getitem__, predictors, exp))
+        margins = {scope: total.posterior(scope) for scope in dict.fromkeys(scope for scope, _ in self.cells)}
+        return [margins[scope].numbers[classes] for scope, classes in self.cells]
+
+    def over_sample(self, coefficients: Mapping[int, Any], columns: Mapping[str, Floats], weights: Floats) -> Any:
+        """Each distinct set of coefficients is taken once. In a difference quotient, most parameters move none."""
+        if not all(isinstance(value, float | np.ndarray | np.floating) for value in coefficients.values()):
+            return self._means(coefficients, columns, weights)
+        flat = np.array(np.broadcast_arrays(*coefficients.values()))
         distinct, which = np.unique(flat.reshape(len(flat), -1), axis=1, return_inverse=True)
         batches = np.array_split(distinct, 1 + distinct.shape[1] // _SETS_AT_ONCE, axis=1)
-        shares = np.hstack([self._mean_probabilities(np.split(batch, len(by_class))) for batch in batches])
-        return shares[:, which.reshape(flat.shape[1:])]
+        means = [self._means(dict(zip(coefficients, batch, strict=True)), columns, weights) for batch in batches]
+        return np.hstack(means)[:, which.reshape(flat.shape[1:])]
 
-    def _mean_probabilities(self, by_class: Sequence[Any]) -> list[Any]:
-        exp = functions_among(intercept for intercept, *_ in by_class)["exp"]
-        totals: list[Any] = [0.0] * len(self.rows)
-        for start in range(0, len(self.design), _ROWS_AT_ONCE):
-            design, weights = (array[start : start + _ROWS_AT_ONCE] for array in (self.design, self.weights))
-            logits: list[Any] = []
-            for coefficients in by_class:
-                logits.append(sum(value[..., None] * x for value, x in zip(coefficients, design.T, strict=True)))
-            odds = [*(exp(logit.clip(-300, 300)) for logit in logits), 1.0]
-            scale = weights / sum(odds)
-            totals = [total + (class_odds * scale).sum(axis=-1) for total, class_odds in zip(totals, odds, strict=True)]
+    def _means(self, coefficients: Mapping[int, Any], columns: Mapping[str, Floats], weights: Floats) -> list[Any]:
+        def bounded_exp(log_odds: Any) -> Any:
+            return self.exp(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
+
+        as_arrays = {
+            row: np.asarray(value) if isinstance(value, float) else value for row, value in coefficients.items()
+        }
+        by_row = {row: value[..., None] for row, value in as_arrays.items()}
+        totals: list[Any] = [0.0] * len(self.cells)
+        for start in range(0, len(weights), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            in_rows = self.at(by_row, {name: column[rows] for name, column in columns.items()}, bounded_exp)
+            totals = [total + (cell * weights[rows]).sum(axis=-1) for total, cell in zip(totals, in_rows, strict=True)]
         return totals

@@ -9,7 +9,9 @@ from unicodedata import normalize
 
 import numpy as np
 
-from bayessem.common.errors import BayesSEMError, listing, suggest, whole_number
+from bayessem.common.errors import BayesSEMError, listing, suggest
+from bayessem.spec.description.class_options import read_classes, refuse_idle_class_options
+from bayessem.spec.description.class_variables import CLASS, MOVER
 from bayessem.spec.description.durations import read_time_step, read_time_unit
 from bayessem.spec.description.families import FAMILIES, LINKS
 from bayessem.spec.description.rotation_options import read_rotation
@@ -66,7 +68,7 @@ class Options:
     subcluster: str | None = None  # with three levels, the clusters of level 2; `cluster` is always the outermost
     sampling_weights: str | None = None
     sampling_cluster: str | None = None  # what cluster= names where the text has no levels
-    classes: int = 0
+    classes: int = 0  # of `classes=3`
     rotation: str = "geomin"
     target: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)  # as in `Rotation`
     dummy_code: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # no levels: take them from the data
@@ -76,6 +78,29 @@ class Options:
     time_unit: str | None = None
     restart: str | None = None  # the column of days; if it is the time's, its calendar days
     crossed: tuple[str, ...] = ()  # the columns of crossed clusters, in their blocks' order; `cluster` is the last
+    class_variables: Mapping[str, int] = field(default_factory=dict)  # of `classes={"c1": 3, "c2": 3}`
+    class_equal: tuple[str, ...] = ()
+    class_partial: tuple[str, ...] = ()
+    invariant: bool = False
+    stayers: bool = False
+    free_variances: bool = False
+    free_covariances: bool = False
+
+    @property
+    def class_counts(self) -> dict[str, int]:
+        """Each class variable's number of classes."""
+        named = {CLASS: self.classes} if self.classes else dict(self.class_variables)
+        return named | {MOVER: 2} if self.stayers else named
+
+    @property
+    def equal_in_classes(self) -> tuple[str, ...]:
+        """With no groups, `group_equal` is about the classes."""
+        return self.class_equal + (() if self.group else self.group_equal)
+
+    @property
+    def freed_in_classes(self) -> tuple[str, ...]:
+        """Likewise."""
+        return self.class_partial + (() if self.group else self.group_partial)
 
     @property
     def cluster_columns(self) -> list[str]:
@@ -125,6 +150,8 @@ def read_options(
     sampling_weights: object = None,
     sampling_cluster: object = None,
     classes: object = None,
+    class_equal: object = None,
+    class_partial: object = None,
     rotation: object = "geomin",
     target: object = None,
     dummy_code: object = None,
@@ -152,12 +179,13 @@ def read_options(
     families, levels = _families(family)
     clusters = _crossed_clusters(cluster, level_headings) if crossed else _nested_clusters(cluster)
     plain: dict[str, Any] = {name: bool(value) for name, value in switches.items()} | read_rotation(rotation, target)
+    plain |= read_classes(classes)
     options = Options(
         **plain,
         defaults=str(defaults),
         group=_column("group", group),
         group_labels=labels,
-        group_equal=_kinds("group_equal", group_equal, EQUALITY_KINDS),
+        group_equal=_kinds("group_equal", group_equal, (*EQUALITY_KINDS, "memberships") if group else EQUALITY_KINDS),
         group_partial=tuple(filter(None, names_in_option("group_partial", group_partial))),
         wiggle=_wiggle(wiggle),
         wiggle_sd=float(wiggle_sd),
@@ -186,9 +214,11 @@ def read_options(
         encoding=checked_encoding(encoding),
         sampling_weights=_column("sampling_weights", sampling_weights),
         sampling_cluster=_sampling_cluster(sampling_cluster),
-        classes=0 if classes is None else whole_number("classes", classes, 1),
+        class_equal=_kinds("class_equal", class_equal, EQUALITY_KINDS),
+        class_partial=tuple(filter(None, names_in_option("class_partial", class_partial))),
     )
     _refuse_conflicts(options)
+    refuse_idle_class_options(asdict(options))
     return options
 
 
@@ -218,6 +248,8 @@ def keywords_of(options: Options) -> dict[str, Any]:
         given |= {"cluster": list(options.crossed), "crossed": True}
     if options.restart and options.restart == options.time:
         given["restart"] = True
+    if given.pop("class_variables", None):
+        given["classes"] = dict(options.class_variables)
     if given.pop("listwise", False):
         given["missing"] = "listwise"
     if EVERY_COLUMN in options.keep_codes:
@@ -235,11 +267,13 @@ def _refuse_conflicts(options: Options) -> None:
         given = getattr(options, name)
         if (
             options.group is None
-            and not options.classes
+            and not options.class_counts
             and (set(given) & set(WIGGLE_KINDS) if name == "wiggle" else given)
         ):
             raise BayesSEMError(f"{name} compares groups, and there are none. Name their column with group=.")
-    if options.group_partial and not (options.group_equal or options.wiggle or options.classes):
+    if options.group_partial and not (
+        options.group_equal or options.wiggle or (options.class_counts and not options.group)
+    ):
         raise BayesSEMError("group_partial lists exceptions to group_equal, which is empty. Give group_equal too.")
     if options.group is not None and options.group in options.cluster_columns:
         raise BayesSEMError(f"'{options.group}' cannot be both the group and the cluster. Choose one.")

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.description.blocks import Node
+from bayessem.spec.description.class_variables import Given
 from bayessem.spec.description.families import observed_value
 from bayessem.syntax.expressions import Expression
 from bayessem.syntax.moderation import coefficient_column
@@ -61,7 +62,9 @@ class Parameter:
     whole: bool = False  # whether a path takes its predictor's parts at the higher levels too
     correlation: float | None = None  # at which a covariance is held
     composite: str | None = None  # of which this path is a weight
-    by_class: bool = False  # written with a value or a label for each class, and so not held equal
+    class_variable: str | None = None  # whose class decides its value; without one, all classes share it
+    given: Given = ()  # the classes of other variables in which a coefficient of the log odds acts
+    is_copy: bool = False  # a row of an earlier class's block, repeated only so that this block is whole
     lag: Lag | None = None  # of a path's predictor
     is_of_change: bool = False  # a drift or a diffusion
 
@@ -94,6 +97,11 @@ class Parameter:
         return (self.stem, f"{self.rhs}~~{self.lhs}") if self.kind == "covariances" else (self.stem,)
 
     @property
+    def predictor(self) -> str:
+        """What a coefficient of the log odds multiplies beside the classes that it is `given`, if anything."""
+        return ":".join(self.rhs.split(":")[len(self.given) :])
+
+    @property
     def is_path(self) -> bool:
         return self.kind in ("loadings", "regressions") and self.lhs != self.rhs
 
@@ -105,6 +113,8 @@ class Parameter:
     @property
     def source(self) -> Node:
         """Where a path starts."""
+        if self.given:
+            return Node(self.block, self.predictor or self.lhs)
         if self.by_value:
             return Node(self.block, observed_value(self.rhs))
         if self.lag:

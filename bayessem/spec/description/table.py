@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from bayessem.common.errors import BayesSEMError, suggest
 from bayessem.spec.description.blocks import Block, Node
+from bayessem.spec.description.class_network import ClassNetwork
+from bayessem.spec.description.class_variables import ClassVariable, Term
 from bayessem.spec.description.families import Outcome, by_predictor, observed_value
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.linear import Linear, exact
-from bayessem.spec.description.membership import Membership
+from bayessem.spec.description.membership import Membership, Share, shares_in, values_of_shares
 from bayessem.spec.description.nonlinear import NonLinear
 from bayessem.spec.description.parameters import KINDS, Inequality, Kind, Parameter, Rotation, kind_of
 from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression
@@ -49,8 +51,8 @@ class Table:
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)  # those that are not plain normal, by column
     dummy_coded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # predictors' levels, the reference first
     rotations: tuple[Rotation, ...] = ()
-    classes: int = 0  # if any, each block is a latent class, and the rows of membership come last
-    membership: Membership | None = field(default=None, compare=False)  # the data's, where the classes have predictors
+    class_variables: tuple[ClassVariable, ...] = ()  # in causal order. The rows of their log odds come last.
+    memberships: tuple[Membership, ...] = field(default=(), compare=False)  # by group, where classes have predictors
     spread_origins: Mapping[str, float] = field(default_factory=dict)  # from which far predictors of a log SD count
     # For the row of each random variance whose residual covaries: the weights of the rows that sum to its logarithm.
     mean_log_variances: Mapping[int, Mapping[int, Fraction]] = field(default_factory=dict)
@@ -179,9 +181,55 @@ class Table:
                 levels |= dict.fromkeys(chain, chain)
         return [levels[number] for number in range(len(self.blocks))]
 
+    # Latent classes. The block of class k has each row's value where the row's own class variable is in class k.
+
+    @cached_property
+    def classes(self) -> int:
+        """The number of blocks that each group has at each level: the most classes of any variable, or 0."""
+        return max((variable.count for variable in self.class_variables), default=0)
+
+    @cached_property
+    def class_networks(self) -> tuple[ClassNetwork, ...]:
+        """That of each group."""
+        terms: list[dict[str, list[list[Term]]]] = [
+            {variable.name: [[] for _ in range(variable.count)] for variable in self.class_variables}
+            for _ in self.groups
+        ]
+        for row, p in self.of_kind("memberships"):
+            terms[self.group_of(p.block)][p.lhs][self.class_of(row)].append(Term(row, p.given, p.predictor))
+        return tuple(
+            ClassNetwork(self.class_variables, {name: by_class[:-1] for name, by_class in of_group.items()})
+            for of_group in terms
+        )
+
+    def class_of(self, row: int) -> int:
+        """Return the class of a row's block, counted from 0."""
+        return (self.blocks[self.parameters[row].block].latent_class or 1) - 1
+
+    @cached_property
+    def in_all_classes(self) -> tuple[tuple[int, ...], ...]:
+        """For each row, the rows that have its place in each class's block."""
+        lines: dict[tuple[object, ...], list[int]] = {}
+        keys = [(self.blocks[p.block].group, self.blocks[p.block].unit, p.stem) for p in self.parameters]
+        for row, key in enumerate(keys):
+            lines.setdefault(key, []).append(row)
+        return tuple(tuple(lines[key]) for key in keys)
+
+    def varies_with(self, row: int) -> str | None:
+        """Return the class variable on which a row's value depends, if the text's equalities leave it any."""
+        line = self.in_all_classes[row]
+        is_shared = all(self.forms[other] == self.forms[line[0]] for other in line)
+        return None if is_shared else self.parameters[row].class_variable
+
+    @cached_property
+    def shares(self) -> Mapping[str, Share]:
+        """The classes' shares and transitions by name. They count among the `definitions`, but have no formula."""
+        by_group = map(shares_in, self.class_networks, self.groups)
+        return {share.name: share for of_group in by_group for share in of_group}
+
     @cached_property
     def as_groups(self) -> "Table":
-        """The model if each case's class were known: the same rows, but for those of membership."""
+        """The model with a group for each class's blocks: the same rows, but for those of the log odds."""
         rows = tuple(p for p in self.parameters if p.kind != "memberships")
         return replace(
             self,
@@ -190,8 +238,8 @@ class Table:
             rules={row: rule for row, rule in self.rules.items() if row < len(rows)},
             definitions={},
             inequalities=(),
-            classes=0,
-            membership=None,
+            class_variables=(),
+            memberships=(),
         )
 
     @cached_property
@@ -475,10 +523,17 @@ class Table:
                     known = [*self.rows_by_name, *self.definitions]
                     advice = suggest(name.name, known) or f" To label a parameter, write {name.name}*x."
                     raise name.span.error(f"'{name.name}' is not a label, a := name or a parameter.{advice}")
+                elif name.name in self.shares:
+                    defined.add(name.name)
+                    rows.update(self._rows_of_share(self.shares[name.name]))
                 elif name.name not in defined:
                     defined.add(name.name)
                     pending.append(self.definitions[name.name])
         return rows, [name for name in self.definitions if name in defined]
+
+    def _rows_of_share(self, share: Share) -> list[int]:
+        network = self.class_networks[self.groups.index(share.group)]
+        return [term.row for term in network.with_ancestors(share.scope).all_terms]
 
     def expression(self, text: str) -> Expression:
         """Read a parameter's name, a label, a definition's name or arithmetic over these."""
@@ -495,16 +550,15 @@ class Table:
     def evaluate_definitions(
         self, value_of: Callable[[int], Any], functions: Functions, number: Number, names: Iterable[str] | None = None
     ) -> dict[str, Any]:
-        defined: dict[str, Any] = {}
-        shares: dict[str, Any] | None = None
-        for name in self.definitions if names is None else names:
-            if self.membership and name in self.membership.names and shares is None:
-                shares = self.membership.shares(value_of)
-            if shares and name in shares:
-                defined[name] = shares[name]
-            else:
-                defined[name] = self._evaluate(self.definitions[name], defined, value_of, functions, number)
-        return defined
+        names, defined = list(self.definitions if names is None else names), dict[str, Any]()
+        for position, group in enumerate(self.groups):
+            shares = [self.shares[name] for name in names if name in self.shares and self.shares[name].group == group]
+            if shares:
+                membership = self.memberships[position] if self.memberships else None
+                defined |= values_of_shares(shares, self.class_networks[position], membership, value_of, functions)
+        for name in (name for name in names if name not in self.shares):
+            defined[name] = self._evaluate(self.definitions[name], defined, value_of, functions, number)
+        return {name: defined[name] for name in names}
 
     def evaluate(
         self, expression: Expression, value_of: Callable[[int], Any], functions: Functions, number: Number = float

@@ -68,14 +68,20 @@ class Scales:
     rows: tuple[RowSummary, ...] = ()  # by group, for a model that is not linear and normal
 
     def rows_of(self, table: Table, number: int) -> RowSummary:
-        return self.rows[table.group_of(number)] if self.rows else RowSummary()
+        return self.rows[number * len(self.rows) // len(table.blocks)] if self.rows else RowSummary()
+
+    def moments_of(self, table: Table, number: int) -> Moments:
+        """Return the moments of a block's group and level. All of a group's classes have the same cases."""
+        if not self.blocks:
+            return Moments((), 1, np.zeros(0), np.zeros((0, 0)))
+        depth, classes = table.depth, max(len(table.blocks) // len(self.blocks), 1)
+        return self.blocks[min(number // (classes * depth) * depth + number % depth, len(self.blocks) - 1)]
 
     def of_block(self, table: Table, number: int) -> Moments:
         """Return the moments that a block models. What does not vary in it takes its SD from all the data."""
         block = table.blocks[number]
         names = (*block.observed, *block.covariates)
-        known = self.blocks or (Moments((), 1, np.zeros(0), np.zeros((0, 0))),)
-        data = known[number if len(known) > 1 else 0].of(names)  # all classes have the same cases
+        data = self.moments_of(table, number).of(names)
         is_known = np.isin(names, self.order) & ~np.isnan(data.mean)
         higher = table.blocks_above(number)
         split = np.isin(names, [name for k in table.blocks_after(number) for name in table.blocks[k].observed])
@@ -83,7 +89,7 @@ class Scales:
         mean = np.where(split, 0.0, mean)
         cov = data.cov
         if higher:
-            between = sum((self.blocks[k].of(names).cov for k in higher if self.blocks), 0 * cov)
+            between = sum((self.moments_of(table, k).of(names).cov for k in higher if self.blocks), 0 * cov)
             cov = cov + _unmodelled_between(cov, between, split, np.isin(names, block.observed) & ~split)
         # A few cases can lie close together by chance.
         pooled = np.array([self.sds.get(name, 1.0) for name in names])

@@ -19,10 +19,7 @@ type Orders = NDArray[np.intp]  # (draw, new class): the old class that takes ea
 
 def rows_by_class(table: Table) -> NDArray[np.intp]:
     """Return the (parameter, class) rows."""
-    lines: dict[str, list[int]] = {}
-    for row, parameter in enumerate(table.parameters):
-        lines.setdefault(parameter.stem, []).append(row)
-    return np.array(list(lines.values()))
+    return np.array([line for line in dict.fromkeys(table.in_all_classes) if len(line) == table.classes])
 
 
 def membership_of(table: Table) -> tuple[NDArray[np.intp], list[str]]:
@@ -34,7 +31,7 @@ def membership_of(table: Table) -> tuple[NDArray[np.intp], list[str]]:
 def differing_rows(table: Table) -> NDArray[np.intp]:
     """Return the (parameter, class) rows of what is not equal in all classes."""
     lines = rows_by_class(table)
-    return lines[[any(table.forms[row] != table.forms[line[0]] for row in line) for line in lines]]
+    return lines[[table.varies_with(line[0]) is not None for line in lines]]
 
 
 def reordered(table: Table, values: Floats, orders: Orders) -> Floats:

@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from bayessem.spec.building.exploratory import uncorrelated
 from bayessem.spec.building.moderation import linear_part
-from bayessem.spec.description.membership import CLASS
-from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.table import Table
 from bayessem.spec.description.units import Scales
 from bayessem.spec.priors.factor_scales import FactorScale
 from bayessem.spec.priors.pilot.estimate import Pilot
@@ -47,6 +46,6 @@ def pilot_of(table: Table, scales: Scales, conventions: Sequence[FactorScale], t
 
 def _with_memberships(table: Table, pilot: Pilot) -> Pilot:
     """Add equal shares to a `pilot` in which each class is estimated from all the cases."""
-    log_odds_units = {Node(number, CLASS): 1.0 for number in range(table.classes)}
+    log_odds_units = {parameter.target: 1.0 for _, parameter in table.of_kind("memberships")}
     values = [*pilot.values, *(0.0 for _ in table.of_kind("memberships"))]
     return replace(pilot, values=values, units={**pilot.units, **log_odds_units}, sds={**pilot.sds, **log_odds_units})

@@ -1,0 +1,167 @@
+"""What a text says of its class variables, apart from the model within the classes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
+
+from bayessem.common.errors import BayesSEMError, listing
+from bayessem.spec.building.roles import roles_of
+from bayessem.spec.description.class_variables import MOVER, ClassVariable
+from bayessem.spec.description.options import Options
+from bayessem.syntax.statements import Relation, Variable
+
+
+class Effect(NamedTuple):
+    """A term on the right of `c2 ~`. It is a product of class variables, and perhaps of a predictor."""
+
+    relation: Relation
+    parents: Mapping[str, int | None]  # each with the one class that the term names, as `c1(2)` does, or with None
+    predictor: Variable | None
+
+
+@dataclass(frozen=True, slots=True)
+class ClassStatements:
+    within: tuple[Relation, ...]
+    variables: tuple[ClassVariable, ...] = ()  # in causal order
+    indicators: tuple[Relation, ...] = ()  # such as `c1 =~ a1`
+    effects: tuple[Effect, ...] = ()  # a written intercept is one with no parent and no predictor
+
+    @property
+    def for_the_data(self) -> tuple[Relation, ...]:
+        """The relations without the class variables. To the data, a predictor of the classes is one of any outcome."""
+        if not self.variables:
+            return self.within
+        roles = roles_of(self.within)
+        names = set(roles.observed).difference(roles.covariates)
+        outcome = next((side for r in self.within for side in (r.lhs, r.rhs) if side.name in names), None)
+        if outcome is None:
+            raise BayesSEMError(
+                "The classes have no outcomes. Name them, as in 'a + b + c | t1', 'x1 + x2 + x3 ~ 1' or 'c1 =~ a + b'."
+            )
+        paths = (replace(e.relation, lhs=outcome, rhs=e.predictor) for e in self.effects if e.predictor)
+        return (*self.within, *paths)
+
+
+def class_statements(relations: Sequence[Relation], options: Options) -> ClassStatements:
+    counts = options.class_counts
+    if not counts:
+        return ClassStatements(tuple(relations))
+    within, indicators, effects = list[Relation](), list[Relation](), list[Effect]()
+    for relation in relations:
+        _refuse_misuse(relation, counts)
+        if relation.lhs.name not in counts:
+            within.append(relation)
+        elif relation.op == "=~":
+            indicators.append(relation)
+            within.append(replace(relation, lhs=relation.rhs, op="~~", modifiers=(), is_implied=True))
+        else:
+            effects.append(_effect_of(relation, counts))
+    variables = _in_causal_order(effects, counts)
+    if options.stayers:
+        variables = _with_stayers(variables)
+    return ClassStatements(tuple(within), variables, tuple(indicators), tuple(effects))
+
+
+def _class_in(variable: Variable, counts: Mapping[str, int]) -> tuple[str, int | None] | None:
+    """Return the class variable that a name such as `c1` or `c1(2)` stands for, with the class that it names."""
+    name, bracket, number = variable.subject.name.removesuffix(")").partition("(")
+    if name not in counts:
+        return None
+    if bracket and number not in map(str, range(1, counts[name])):
+        raise variable.span.error(
+            f"'{name}' has {counts[name]} classes, and the last is the reference. So write {name}, or a class from "
+            f"{name}(1) to {name}({counts[name] - 1})."
+        )
+    return name, int(number) - 1 if bracket else None
+
+
+def _parts(variable: Variable) -> tuple[Variable, ...]:
+    return variable.factors or (variable,)
+
+
+def _refuse_misuse(relation: Relation, counts: Mapping[str, int]) -> None:
+    def named_in(side: Variable) -> Iterator[tuple[Variable, str]]:
+        return ((part, found[0]) for part in _parts(side) if (found := _class_in(part, counts)))
+
+    is_predicted = relation.lhs.name in counts and relation.op == "~"
+    misplaced = [(part, name) for part, name in named_in(relation.rhs) if not is_predicted or part.subject is not part]
+    if relation.lhs.name not in counts or relation.op in ("~~", "|") or relation.composite:
+        misplaced += named_in(relation.lhs)
+    for part, name in misplaced:
+        raise part.span.error(
+            f"with classes=, '{name}' is a class variable. Write '{name} =~ y' for an outcome that differs by its "
+            f"classes, and '{name} ~ x' for a predictor, which may be another class variable. "
+            "Rename a column of that name."
+        )
+    has_values = any(modifier.setting != "label" or len(modifier.values) > 1 for modifier in relation.modifiers)
+    if relation.lhs.name in counts and relation.op == "=~" and has_values:
+        name = relation.rhs.name
+        raise relation.rhs.span.error(
+            f"an indicator of classes has no loading, and takes only one label. For values by class, write "
+            f"'{name} ~ c(0, NA)*1' or '{name} | c(-1, 1)*t1'."
+        )
+
+
+def _effect_of(relation: Relation, counts: Mapping[str, int]) -> Effect:
+    parts = () if relation.op == "~1" else _parts(relation.rhs)
+    found = [_class_in(part, counts) for part in parts]
+    parents = dict(filter(None, found))
+    if len(parents) < sum(map(bool, found)):
+        raise relation.rhs.span.error("a class variable cannot multiply itself. Name it once.")
+    others = [part for part, is_class in zip(parts, found, strict=True) if not is_class]
+    if len(others) > 1:
+        others = [replace(relation.rhs, name=":".join(part.name for part in others), factors=tuple(others))]
+    return Effect(relation, parents, others[0] if others else None)
+
+
+def _in_causal_order(effects: Sequence[Effect], counts: Mapping[str, int]) -> tuple[ClassVariable, ...]:
+    """Each variable comes as soon as its parents have, so that chains which run side by side advance together."""
+    parents: dict[str, dict[str, None]] = {name: {} for name in counts}
+    for effect in effects:
+        parents[effect.relation.lhs.name] |= dict.fromkeys(effect.parents)
+    sorter, order = TopologicalSorter(parents), list[str]()
+    try:
+        sorter.prepare()
+    except CycleError as cycle:
+        names = list(dict.fromkeys(cycle.args[1]))
+        first = next(e.relation for e in effects if e.relation.lhs.name == names[0] and e.parents.keys() & set(names))
+        circle = "predicts itself" if len(names) == 1 else "predict each other in a circle"
+        raise first.rhs.span.error(f"{listing(names)} {circle}. Remove one of these paths.") from None
+    while ready := sorter.get_ready():
+        order += sorted(ready, key=list(counts).index)
+        sorter.done(*ready)
+    return tuple(ClassVariable(name, counts[name], tuple(parents[name])) for name in order)
+
+
+def _with_stayers(variables: Sequence[ClassVariable]) -> tuple[ClassVariable, ...]:
+    """Stayers keep the class of each variable's first parent. They have shares of their own where a chain starts."""
+    by_name = {variable.name: variable for variable in variables}
+    if by_name[MOVER].parents:
+        raise BayesSEMError(f"With stayers=True, no class variable can predict '{MOVER}'. Remove that path.")
+    kept_from = {}
+    for variable in variables:
+        earlier = next((name for name in variable.parents if name != MOVER), None)
+        if earlier is None:
+            continue
+        if by_name[earlier].count != variable.count:
+            raise BayesSEMError(
+                f"Stayers keep their class from '{earlier}' to '{variable.name}', so both need as many classes. "
+                "Change classes=, or name the earlier wave first among the predictors."
+            )
+        if MOVER in variable.parents:
+            raise BayesSEMError(
+                f"Only movers change from '{earlier}' to '{variable.name}'. Remove '{variable.name} ~ {MOVER}'."
+            )
+        kept_from[variable.name] = earlier
+    if not kept_from:
+        raise BayesSEMError(
+            "stayers=True needs a chain of class variables, as in classes={'c1': 3, 'c2': 3} with 'c2 ~ c1'."
+        )
+    starts = set(kept_from.values()) - kept_from.keys()
+    chained = (
+        replace(v, parents=(MOVER,) if v.name in starts else v.parents, kept_from=kept_from.get(v.name))
+        for v in variables
+        if v.name != MOVER
+    )
+    return (by_name[MOVER], *chained)

@@ -1,0 +1,109 @@
+"""The rows of the classes' log odds: an intercept, the effects of the parents' classes, and the predictors' slopes."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, product
+
+from bayessem.spec.building.class_statements import ClassStatements, Effect
+from bayessem.spec.building.context import Context
+from bayessem.spec.building.written import Entry, settings_of
+from bayessem.spec.description.class_variables import CLASS, ClassVariable, Given, indicator_name
+from bayessem.spec.description.table import Parameter
+from bayessem.syntax.statements import Relation
+
+type Key = tuple[Given, str]  # the parents' classes in which a coefficient acts, and its predictor
+
+
+def membership_rows(contexts: Sequence[Context], statements: ClassStatements) -> Iterator[Entry]:
+    """Yield each class's coefficients, on the log odds against the last class. They stand in that class's block."""
+    _refuse_unlike_tables(statements)
+    terms = {variable.name: _terms_of(variable, statements) for variable in statements.variables}
+    for group in dict.fromkeys(context.block.group for context in contexts):
+        for variable in statements.variables:
+            for context in contexts:
+                block = context.block
+                is_its = (block.group, block.level) == (group, variable.level)
+                if is_its and (block.latent_class or 0) <= variable.count:
+                    yield from (_entry(context, variable, *term) for term in terms[variable.name].items())
+
+
+def _terms_of(variable: ClassVariable, statements: ClassStatements) -> dict[Key, list[Effect]]:
+    """Return each coefficient with the effects that write it.
+
+    A product brings its parts with it. Without them, the model would depend on which class is the last.
+    """
+    counts = {other.name: other.count for other in statements.variables}
+
+    def keys(parents: Sequence[str], predictor: str) -> Iterator[Key]:
+        for classes in product(*(range(counts[parent] - 1) for parent in parents)):
+            yield tuple(zip(parents, classes, strict=True)), predictor
+
+    terms: dict[Key, list[Effect]] = {key: [] for key in keys([], "")}
+    terms |= {key: [] for parent in variable.parents for key in keys([parent], "")}
+    for effect in (effect for effect in statements.effects if effect.relation.lhs.name == variable.name):
+        parents = [parent for parent in variable.parents if parent in effect.parents]
+        predictor = effect.predictor.name if effect.predictor else ""
+        for size, slope_on in product(range(len(parents) + 1), ("", predictor)):
+            for key in (key for some in combinations(parents, size) for key in keys(some, slope_on)):
+                terms.setdefault(key, [])
+        for given, _ in keys(parents, predictor):
+            if all(effect.parents[parent] in (None, number) for parent, number in given):
+                terms[given, predictor].append(effect)
+        if _is_of_table(effect) and (label := _tying_label(effect.relation, variable)):
+            terms[(), ""].append(effect._replace(relation=replace(effect.relation, modifiers=label.modifiers)))
+    return terms
+
+
+def _is_of_table(effect: Effect) -> bool:
+    """Whether it is a plain `c2 ~ c1`, whose table includes the intercepts."""
+    return list(effect.parents.values()) == [None] and not effect.predictor
+
+
+def _tying_label(relation: Relation, variable: ClassVariable) -> Relation | None:
+    """Return the relation with only its single label, which ties class by class, if it has one."""
+    labels = tuple(m for m in relation.modifiers if m.setting == "label" and len(m.values) == 1)
+    return replace(relation, modifiers=labels) if labels and variable.name != CLASS else None
+
+
+def _entry(context: Context, variable: ClassVariable, key: Key, effects: Sequence[Effect]) -> Entry:
+    (given, predictor), block = key, context.block
+    rhs = ":".join(filter(None, [indicator_name(given), predictor]))
+    row = Parameter(
+        variable.name,
+        "~" if rhs else "~1",
+        rhs,
+        "memberships",
+        context.number,
+        block.suffix,
+        class_variable=variable.name,
+        given=given,
+    )
+    if block.latent_class == variable.count:
+        return Entry(replace(row, fixed=0.0))
+
+    relations = [effect.relation for effect in effects]
+    row = replace(row, span=relations[0].rhs.span if relations else None)
+    settings = dict(settings_of(replace(context.section, class_counts=(variable.count - 1,)), row, relations))
+    if settings.keys() & {"slope", "column", "correlation"}:
+        raise row.error(f"{row.stem} takes a value, a label, a prior or bounds, and nothing else. Remove it.")
+    ties: tuple[Hashable, ...] = ()
+    if any(_tying_label(relation, variable) for relation in relations):
+        ties = ((settings["label"], block.latent_class, tuple(number for _, number in given)),)
+        if variable.count > 2 or any(effect.parents for effect in effects):
+            del settings["label"]  # as it stands for several parameters
+    fixed, label, start, prior = map(settings.get, ("fixed", "label", "start", "prior"))
+    return Entry(replace(row, fixed=fixed, label=label, start=start, prior=prior), settings, ties=ties)
+
+
+def _refuse_unlike_tables(statements: ClassStatements) -> None:
+    """Refuse one label on terms that have different numbers of coefficients."""
+    by_name, first_shapes = {variable.name: variable for variable in statements.variables}, dict[object, list[int]]()
+    for effect in statements.effects:
+        variable = by_name[effect.relation.lhs.name]
+        if labelled := _tying_label(effect.relation, variable):
+            label = labelled.modifiers[0].values[0]
+            shape = [variable.count, *(by_name[name].count for name, one in effect.parents.items() if one is None)]
+            if first_shapes.setdefault(label, shape) != shape:
+                raise effect.relation.rhs.span.error(
+                    f"the label '{label}' ties terms with different numbers of classes. Give each its own."
+                )

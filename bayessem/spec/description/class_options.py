@@ -1,0 +1,44 @@
+"""The options of latent classes, checked."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bayessem.common.errors import BayesSEMError, whole_number
+from bayessem.spec.description import limits
+from bayessem.spec.description.class_variables import MOVER
+
+_FOR_ANY_CLASSES = ("class_equal", "class_partial", "free_variances", "free_covariances")
+_FOR_SEVERAL_VARIABLES = ("invariant", "stayers")
+
+
+def read_classes(classes: object) -> dict[str, Any]:
+    """Return the field of `Options` that holds a number of classes, or a dict of them by variable."""
+    if classes is None:
+        return {}
+    if not isinstance(classes, Mapping):
+        return {"classes": _count("classes", classes)}
+    if not classes or not all(isinstance(name, str) and name.replace(".", "_").isidentifier() for name in classes):
+        raise BayesSEMError(
+            f"classes must be a number, or a dict of names such as {{'c1': 3, 'c2': 3}}, not {classes!r}."
+        )
+    limits.refuse_over(limits.MAX_CLASS_VARIABLES, len(classes), "class variables", "Use long format, with time=.")
+    return {"class_variables": {name: _count(f"classes['{name}']", count) for name, count in classes.items()}}
+
+
+def _count(option: str, value: object) -> int:
+    count = whole_number(option, value, 1)
+    limits.refuse_over(limits.MAX_CLASSES, count, "classes", "Ask for fewer.")
+    return count
+
+
+def refuse_idle_class_options(fields: Mapping[str, Any]) -> None:
+    """`fields` are those of `Options`."""
+    variables = fields["class_variables"]
+    for option in _FOR_ANY_CLASSES:
+        if fields[option] and not (fields["classes"] or variables):
+            raise BayesSEMError(f"{option} is about latent classes, and there are none. Give classes= too.")
+    for option in _FOR_SEVERAL_VARIABLES:
+        if fields[option] and len(variables) < 2:
+            raise BayesSEMError(f"{option}=True needs several class variables, as in classes={{'c1': 3, 'c2': 3}}.")
+    if fields["stayers"] and MOVER in variables:
+        raise BayesSEMError(f"stayers=True adds the class variable '{MOVER}'. Leave it out of classes=.")

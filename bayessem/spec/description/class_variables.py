@@ -1,0 +1,50 @@
+"""Class variables: the categorical latent variables of a model, and the log odds of their classes.
+
+Given the classes of its parents and the predictors x, a variable is in class k with a probability in proportion to
+
+    exp(sum over the terms of class k of coefficient * x * [the parents are in the term's classes]),
+
+where the last class has no terms. Classes are counted from 0 here, and from 1 in every name.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+CLASS = "class"  # the variable of `classes=3`
+MOVER = "mover"  # the variable that `stayers=True` adds
+MOVERS, STAYERS = 0, 1  # its classes
+
+type Given = tuple[tuple[str, int], ...]  # some class variables, each with one of its classes
+
+
+@dataclass(frozen=True, slots=True)
+class ClassVariable:
+    name: str
+    count: int  # of its classes
+    parents: tuple[str, ...] = ()  # the class variables that predict it
+    level: int | None = None  # of the units that it classifies, in a text with levels
+    kept_from: str | None = None  # the parent in whose class the stayers remain
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """All class variables on which its probabilities depend."""
+        return (*self.parents, MOVER) if self.kept_from else self.parents
+
+
+class Term(NamedTuple):
+    """One coefficient of a class's log odds."""
+
+    row: int
+    given: Given = ()
+    predictor: str = ""  # none for an intercept, or for the effect of a parent's class
+
+
+def indicator_name(given: Given) -> str:
+    """Return the name of the variable that is 1 in these classes and 0 elsewhere, such as `c1(2):c2(1)`."""
+    return ":".join(f"{name}({number + 1})" for name, number in given)
+
+
+def classes_in(indicator: str) -> Given:
+    """Return the classes that `indicator_name` was given."""
+    pairs = (part.removesuffix(")").split("(") for part in indicator.split(":"))
+    return tuple((name, int(number) - 1) for name, number in pairs)
