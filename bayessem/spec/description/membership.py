@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.class_network import Classes, ClassNetwork, Function, NetworkSum
+from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, Function, NetworkSum
 from bayessem.spec.description.class_variables import CLASS
 
 _ROWS_AT_ONCE, _SETS_AT_ONCE = 250, 50  # which keep the arrays in the processor's cache
 _LARGEST_LOG_ODDS = 300
+
+type OfChances = Callable[[Sequence[Cells]], list[Any]]  # from each variable's chances, given its causes
 
 
 def share_name(number: int, variable: str = CLASS, group: str | None = None) -> str:
@@ -76,14 +78,13 @@ def values_of_shares(
     cells += [(share.scope[:1], share.classes[:1]) for share in shares if share.is_transition]
     cells = list(dict.fromkeys(cells))
     needed = network.with_ancestors([share.scope[-1] for share in shares])
-    coefficients = {term.row: value_of(term.row) for term in needed.all_terms}
-    probabilities = _Probabilities(needed, cells, functions["exp"])
-    has_arrays = all(isinstance(value, float) or hasattr(value, "ndim") for value in coefficients.values())
-    if membership and needed.predictors and has_arrays:
-        columns = dict(zip(network.predictors, membership.design.T, strict=True))
-        means = probabilities.over_sample(coefficients, columns, membership.weights)
-    else:
-        means = probabilities.at(coefficients, dict.fromkeys(needed.predictors, 0), functions["exp"])
+
+    def of_cells(chances: Sequence[Cells]) -> list[Any]:
+        total = NetworkSum(needed, chances)
+        margins = {scope: total.posterior(scope) for scope in dict.fromkeys(scope for scope, _ in cells)}
+        return [margins[scope].numbers[classes] for scope, classes in cells]
+
+    means = sample_means(of_cells, network, needed, membership, value_of, functions)
     mean_of = dict(zip(cells, means, strict=True))
 
     def value(share: Share) -> Any:
@@ -93,18 +94,34 @@ def values_of_shares(
     return {share.name: value(share) for share in shares}
 
 
+def sample_means(
+    of_chances: OfChances,
+    network: ClassNetwork,
+    needed: ClassNetwork,
+    membership: Membership | None,
+    value_of: Callable[[int], Any],
+    functions: Mapping[str, Callable[..., Any]],
+) -> Any:
+    """Average over the sample some probabilities that follow from the chances in the `needed` part of a network."""
+    coefficients = {term.row: value_of(term.row) for term in needed.all_terms}
+    probabilities = _Probabilities(needed, of_chances, functions["exp"])
+    has_arrays = all(isinstance(value, float) or hasattr(value, "ndim") for value in coefficients.values())
+    if membership and needed.predictors and has_arrays:
+        columns = dict(zip(network.predictors, membership.design.T, strict=True))
+        return probabilities.over_sample(coefficients, columns, membership.weights)
+    return probabilities.at(coefficients, dict.fromkeys(needed.predictors, 0), functions["exp"])
+
+
 @dataclass(frozen=True)
 class _Probabilities:
-    """Those of some `cells`, each of which is a scope and its classes. `coefficients` are by the table's rows."""
+    """Those that a function of the network's chances gives. `coefficients` are by the table's rows."""
 
     network: ClassNetwork
-    cells: Sequence[tuple[tuple[str, ...], Classes]]
+    of_chances: OfChances
     exp: Function
 
     def at(self, coefficients: Mapping[int, Any], predictors: Mapping[str, Any], exp: Function) -> list[Any]:
-        total = NetworkSum(self.network, self.network.chances(coefficients.__getitem__, predictors, exp))
-        margins = {scope: total.posterior(scope) for scope in dict.fromkeys(scope for scope, _ in self.cells)}
-        return [margins[scope].numbers[classes] for scope, classes in self.cells]
+        return self.of_chances(self.network.chances(coefficients.__getitem__, predictors, exp))
 
     def over_sample(self, coefficients: Mapping[int, Any], columns: Mapping[str, Floats], weights: Floats) -> Any:
         """Each distinct set of coefficients is taken once. In a difference quotient, most parameters move none."""
@@ -124,9 +141,9 @@ class _Probabilities:
             row: np.asarray(value) if isinstance(value, float) else value for row, value in coefficients.items()
         }
         by_row = {row: value[..., None] for row, value in as_arrays.items()}
-        totals: list[Any] = [0.0] * len(self.cells)
+        sums = []
         for start in range(0, len(weights), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             in_rows = self.at(by_row, {name: column[rows] for name, column in columns.items()}, bounded_exp)
-            totals = [total + (cell * weights[rows]).sum(axis=-1) for total, cell in zip(totals, in_rows, strict=True)]
-        return totals
+            sums.append([(cell * weights[rows]).sum(axis=-1) for cell in in_rows])
+        return [sum(of_cell) for of_cell in zip(*sums, strict=True)]
