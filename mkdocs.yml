@@ -58,6 +58,7 @@ nav:
       - interaction.md
       - exploratory.md
       - classes.md
+      - transitions.md
       - surveys.md
       - identification.md
       - teaching.md
