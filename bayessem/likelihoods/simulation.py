@@ -1,7 +1,7 @@
 """The one simulator: ancestral sampling from a model's description, for many sets of parameters at once.
 
-Each case draws its class. Then the levels are drawn from the top down, and within a level each variable in causal
-order, as `spec/traversal/recursion.py` lays out:
+Each case draws its classes, as in `simulated_classes.py`. Then the levels are drawn from the top down, and within a
+level each variable in causal order, as `spec/traversal/recursion.py` lays out:
 
     part = mean + exp(log_sd) * (shared + innovation),   innovation ~ Normal(0, variance).
 
@@ -10,12 +10,13 @@ response, from which its family draws the observation.
 
 Some predictors are functions of the observations: a mediator that acts by its value, and a product of observed
 variables. The traversal takes these as given, so it is repeated with the same random numbers until they are settled.
+The same holds of classes whose predictors are drawn.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,9 +27,9 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.data.sample import Cases, filled, with_constant
 from bayessem.likelihoods.families.family import Given
-from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.simulated_classes import SimulatedClasses, in_any_class
 from bayessem.likelihoods.simulated_lags import simulated_lags
-from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.description.table import Block, Node, Table
@@ -46,29 +47,12 @@ _INFLATION = 1 + 1e-14
 def simulated(
     layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator, given: Mapping[str, Floats] = {}
 ) -> Columns:
-    """Return a group's outcomes and covariates, each as (draw, case), at (row of the table, draw) values.
+    """Return a group's outcomes, covariates and classes, each as (draw, case), at (row of the table, draw) values.
 
     The covariates and the clusters are those of `cases`. The variables in `given`, as (draw, case), are held at those
     values and not drawn.
     """
-    table = layout.table
-    if not table.classes:
-        return _Simulation(layout, cases, values, rng).columns(given)
-    shares = np.exp(log_class_shares(table, cases, values))
-    classes = class_at(shares, rng.random((values.shape[1], cases.n)))
-    are_alike = not (given or layout.covariates or table.products)  # so that a class needs only its number of cases
-    by_class, places, drawn = [], np.empty_like(classes), 0
-    for number, class_layout in enumerate(layouts_of(table.as_groups)):
-        is_member = classes == number
-        its_places = is_member.cumsum(axis=1) - 1 if are_alike else np.arange(cases.n)
-        count = its_places.max(initial=0) + 1
-        its_cases = Cases(cases.columns, cases.values[:count], cases.index[:count]) if are_alike else cases
-        by_class.append(simulated(class_layout, its_cases, values, rng, given))
-        np.copyto(places, drawn + its_places, where=is_member)
-        drawn += its_cases.n
-    places += drawn * np.arange(len(places))[:, None]  # in the flattened (draw, drawn case) array
-    columns = {name: np.hstack([of_class[name] for of_class in by_class]).take(places) for name in by_class[0]}
-    return columns | {CLASS: classes + 1}
+    return _Simulation(layout, cases, values, rng).columns(given)
 
 
 def simulated_rows(layout: Layout, cases: Cases, values: Floats, above: Columns, rng: np.random.Generator) -> Columns:
@@ -112,11 +96,6 @@ def log_class_shares(table: Table, cases: Cases, values: Floats) -> Floats:
     return np.asarray(log_softmax((design if predictors else design[:1]) @ values[rows].T, axis=2))
 
 
-def class_at(probabilities: Floats, quantiles: Floats) -> NDArray[Any]:
-    """Return the class in whose share of the unit interval each quantile falls."""
-    return np.asarray((probabilities.cumsum(axis=2)[..., :-1] < quantiles[..., None]).sum(axis=2))
-
-
 def outcomes_at(table: Table, block: int) -> dict[str, Outcome]:
     """Return the outcomes that are not plain normal and are observed at this block's level, by column."""
     observed = table.blocks[block].observed
@@ -155,15 +134,28 @@ class _Level:
     def by_unit(self, columns: Mapping[str, Floats]) -> Columns:
         return {name: column[..., self.first_rows] for name, column in columns.items()}
 
+    def by_row(self, columns: Mapping[str, Floats]) -> Columns:
+        return {name: column[..., self.unit_of_row] for name, column in columns.items()}
+
+
+class _Drawn(NamedTuple):
+    """The values of one level's units."""
+
+    observed: Columns
+    handed_down: Columns  # to the next level
+    for_classes: Columns  # their predictors
+
 
 class _Simulation:
-    """One group in one class. All random numbers are fixed at the start, so that every pass uses the same."""
+    """One group. All random numbers are fixed at the start, so that every pass uses the same."""
 
     def __init__(self, layout: Layout, cases: Cases, values: Floats, rng: np.random.Generator) -> None:
-        table = layout.table
-        _refuse_impossible(table, layout.numbers, values)
-        self.layout, self.table, self.cases, self.draws = layout, table, cases, values.shape[1]
+        _refuse_impossible(layout.table, layout.numbers, values)
         self.values = values[..., None].astype(float)
+        self.classes = SimulatedClasses(layout, cases, self.values, rng)
+        layout = in_any_class(layout)
+        table = layout.table
+        self.layout, self.table, self.cases, self.draws = layout, table, cases, values.shape[1]
         variance_rows = list(table.variance_rows.values())
         self.values[variance_rows] = self.values[variance_rows] * _INFLATION + _LEAST_VARIANCE
         self.levels = []  # from the lowest up
@@ -179,13 +171,14 @@ class _Simulation:
     def columns(self, given: Mapping[str, Floats]) -> Columns:
         layout, table = self.layout, self.table
         inputs = self._covariates()
+        inputs |= self.classes.drawn(inputs)
         names = [*(name for block in layout.blocks for name in (*block.observed, *block.covariates)), *inputs]
         mediators = {copy: source for copy, source in table.observed_values.items() if copy in inputs}
         products = {name: parts for name, parts in table.products.items() if {name, *parts} <= {*names}}
         inputs |= {copy: np.zeros(self.cases.n) for copy in mediators}
-        for _ in range(len(mediators) + len(products) + 1):  # each pass settles at least one more
-            columns = self._one_pass(inputs | dict(given))
-            derived = {copy: columns[source] for copy, source in mediators.items()}
+        for _ in range(len(mediators) + len(products) + 2):  # each pass settles at least one more, or the classes
+            columns, predictors = self._one_pass(inputs | dict(given))
+            derived = self.classes.drawn(predictors) | {copy: columns[source] for copy, source in mediators.items()}
             derived |= {name: reduce(np.multiply, map(columns.__getitem__, parts)) for name, parts in products.items()}
             if all((columns[name] == column).all() for name, column in derived.items()):
                 break
@@ -193,8 +186,7 @@ class _Simulation:
         return {name: np.broadcast_to(columns[name], (self.draws, self.cases.n)) for name in names}
 
     def lowest_level(self, above: Columns) -> Columns:
-        observations, _ = self._draw_level(self.levels[0], self._covariates(), {}, above)
-        return observations
+        return self._draw_level(self.levels[0], self.values, self._covariates(), {}, above).observed
 
     def _covariates(self) -> Columns:
         """Return what the model takes from the data. At a higher level, a unit's first row speaks for it."""
@@ -207,9 +199,10 @@ class _Simulation:
                 covariates.setdefault(name, column[level.unit_of_row])
         return covariates
 
-    def _one_pass(self, inputs: Columns) -> Columns:
-        """Return the inputs, and the other observed variables in each row."""
+    def _one_pass(self, inputs: Columns) -> tuple[Columns, Columns]:
+        """Return the inputs with the other observed variables, and the predictors of the classes, in each row."""
         columns: Columns = {}
+        predictors: Columns = {}
         above: Columns = {}
         remainders = dict(inputs)
         for level in reversed(self.levels):
@@ -220,14 +213,14 @@ class _Simulation:
                 remainders[name] = remainders[name] - held[name]
             covariates = level.by_unit({name: inputs[name] for name in block.covariates})
             taken = level.by_unit(level.recursion.taken(above))
-            observations, handed_down = self._draw_level(level, covariates, level.by_unit(held), taken)
-            columns |= {name: column[..., level.unit_of_row] for name, column in observations.items()}
-            in_rows = {name: column[..., level.unit_of_row] for name, column in handed_down.items()}
-            above = level.recursion.with_passing(in_rows, above)
-        return columns | inputs
+            values = self.classes.own_values(level.by_unit(inputs))
+            drawn = self._draw_level(level, values, covariates, level.by_unit(held), taken)
+            columns |= level.by_row(drawn.observed)
+            predictors |= level.by_row(drawn.for_classes)
+            above = level.recursion.with_passing(level.by_row(drawn.handed_down), above)
+        return columns | inputs, predictors
 
-    def _draw_level(self, level: _Level, covariates: Columns, held: Columns, above: Columns) -> tuple[Columns, Columns]:
-        """Return the units' observed variables, and what they hand down to the next level."""
+    def _draw_level(self, level: _Level, values: Any, covariates: Columns, held: Columns, above: Columns) -> _Drawn:
         table, number = self.table, level.recursion.number
         steps: dict[str, Step] = {}
         drawn: Columns = {}  # the covariates that are not normal
@@ -251,7 +244,7 @@ class _Simulation:
             covariates = covariates | simulated_lags(level.recursion, self.cases, self.values, above, level.noise, rng)
         try:
             with np.errstate(divide="raise"):
-                known = level.recursion.run(self.values, covariates, 1.0, settle, above)
+                known = level.recursion.run(values, covariates, 1.0, settle, above)
         except FloatingPointError:
             raise BayesSEMError(
                 "At these values a feedback loop's paths multiply to 1, so it has no solution. Change one."
@@ -260,8 +253,9 @@ class _Simulation:
         totals = {name: known[name] + above[name] if name in above else known[name] for name in observed}
         for column, outcome in outcomes_at(table, number).items():
             log_sd, rng = steps[outcome.predictors[0]].log_sd, np.random.default_rng(self.seeds[column])
-            totals |= drawn_outcome(table, number, column, self.values, totals, log_sd, rng)
-        return totals, level.recursion.handed_down(known, above)
+            totals |= drawn_outcome(table, number, column, values, totals, log_sd, rng)
+        for_classes = {name: known[name] for name in self.classes.predictors if name in known}
+        return _Drawn(totals, level.recursion.handed_down(known, above), for_classes)
 
 
 def drawn_outcome(

@@ -25,7 +25,8 @@ from bayessem.likelihoods.layout import Layout, draw_batches
 from bayessem.likelihoods.mixture.closed_form import ClosedForm, ClosedForms
 from bayessem.likelihoods.mixture.parts import class_integrals
 from bayessem.likelihoods.quadrature.parts import moments_at
-from bayessem.likelihoods.simulation import class_at, log_class_shares
+from bayessem.likelihoods.simulated_classes import class_at
+from bayessem.likelihoods.simulation import log_class_shares
 from bayessem.spec.description.table import Table
 from bayessem.spec.priors.class_labels import membership_of
 
