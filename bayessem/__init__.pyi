@@ -16,6 +16,8 @@ from .results.diagnosis import Diagnosis as Diagnosis
 from .results.identification import Identification as Identification
 from .results.implications import Implications as Implications
 from .results.invariance import Invariance as Invariance
+from .results.later_steps import ByClass as ByClass
+from .results.later_steps import ClassPredictors as ClassPredictors
 from .results.measures import Measures as Measures
 from .results.report import Report as Report
 from .results.what_if import WhatIf as WhatIf

@@ -12,6 +12,7 @@ from bayessem.api.fit_methods.classes import ClassMethods
 from bayessem.api.fit_methods.derived import DerivedMethods
 from bayessem.api.fit_methods.diagnosis import DiagnosisMethods
 from bayessem.api.fit_methods.items import ItemMethods
+from bayessem.api.fit_methods.later_steps import LaterStepMethods
 from bayessem.api.fit_methods.loadings import LoadingMethods
 from bayessem.api.fit_methods.moderation import ModerationMethods
 from bayessem.api.fit_methods.scores import ScoreMethods
@@ -47,6 +48,7 @@ class Fit[M](
     ItemMethods,
     LoadingMethods,
     ClassMethods,
+    LaterStepMethods,
     Shown,
 ):
     """The posterior of a `Model`. It prints its verdict first, then its estimates beside their priors.

@@ -32,8 +32,8 @@ def levels_of_predictors(
             levels[name] = options.dummy_code[name]
         elif name in frame.columns and name not in (*options.ordered, *options.family, *options.censored, options.time):
             column = _cells(frame, name, options)
-            if name in options.dummy_code or _holds_categories(column):
-                levels[name] = _levels_in(column)
+            if name in options.dummy_code or holds_categories(column):
+                levels[name] = levels_of_column(column)
     return levels
 
 
@@ -41,7 +41,7 @@ def _cells(frame: pd.DataFrame, name: str, options: Options) -> pd.Series:
     return without_marks(column_of(frame, name), marks_for(name, options))
 
 
-def _holds_categories(column: pd.Series) -> bool:
+def holds_categories(column: pd.Series) -> bool:
     """A column that mixes words with numbers does not, and is then refused at its first word."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return not is_ordered(column)
@@ -53,7 +53,7 @@ def _holds_categories(column: pd.Series) -> bool:
     return not (labels.empty or is_number.any() or labels.str.fullmatch(_QUANTITY).all() or has_few_repeats)
 
 
-def _levels_in(column: pd.Series) -> tuple[str, ...]:
+def levels_of_column(column: pd.Series) -> tuple[str, ...]:
     if column.nunique() > MAX_LEVELS:
         raise BayesSEMError(
             f"Column '{column.name}' is categorical with {column.nunique():,} levels, and the limit is {MAX_LEVELS}. "

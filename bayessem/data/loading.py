@@ -1,7 +1,7 @@
 """Whatever a user passes as data, to a sample."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -85,8 +85,12 @@ def load_sample(
 class Source:
     """A frame or a file, with what a model wants of it."""
 
-    def __init__(self, data: Any, statements: Statements, options: Options, new_rows: bool = False) -> None:
-        self.wanted = replace(wanted_by(statements, options), new_rows=new_rows)
+    def __init__(
+        self, data: Any, statements: Statements, options: Options, new_rows: bool = False, further: Sequence[str] = ()
+    ) -> None:
+        """The `further` columns are read too, although the model does not use them."""
+        wanted = wanted_by(statements, options)
+        self.wanted = replace(wanted, variables=tuple(dict.fromkeys([*wanted.variables, *further])), new_rows=new_rows)
         self._statements, self._options = statements, options
         self._data = as_path(data) if isinstance(data, str | os.PathLike) else _as_pandas(data, self.wanted)
         self._stamp = self._file_stamp()

@@ -164,7 +164,7 @@ class ModelRecord:
         return simulate_frame(self.likelihood, self.options, self.design, values, sizes, cluster_size, rng)
 
     @property
-    def _options_with_design(self) -> Options:
+    def options_with_design(self) -> Options:
         """The options, with the groups, the categories and the unit of time that the data showed."""
         design = self.design
         options = replace(self.options, group_labels=design.groups, time_unit=design.time_unit)
@@ -172,11 +172,11 @@ class ModelRecord:
 
     def with_text(self, text: str) -> "ModelRecord":
         """Return another model with the same options, groups and categories, and with no data."""
-        return self.of(parse(text), self._options_with_design, {}, None)
+        return self.of(parse(text), self.options_with_design, {}, None)
 
     def with_data(self, data: pd.DataFrame, frozen: bool = False) -> "ModelRecord":
         """Return the same model, priors and categories for simulated rows. If `frozen`, no default follows these."""
-        options = replace(self._options_with_design, levels=self.design.levels, na_values={})
+        options = replace(self.options_with_design, levels=self.design.levels, na_values={})
         as_simulated = replace(options, keep_codes=(EVERY_COLUMN,), names=(), encoding=None)
         sample = load_sample(data, None, None, None, self.statements, as_simulated)
         other = self.of(self.statements, options, self.priors, sample, self.spec.scales if frozen else None)

@@ -44,6 +44,8 @@ def arguments_for(fit: bs.Fit, folder: Path, rng: np.random.Generator) -> dict[s
     name = str(rng.choice(parameters["name"]))
     paths = parameters.query("op == '~'")
     path = paths.iloc[rng.integers(len(paths))] if len(paths) else parameters.iloc[0]
+    labels = fit.analysis.sample.index
+    further = pd.DataFrame() if labels is None else pd.DataFrame({"later": np.sin(np.arange(len(labels)))}, labels)
     return {
         "Model.attach": [(fit.idata,)],
         "Model.identify": [(1.0,)],
@@ -56,6 +58,8 @@ def arguments_for(fit: bs.Fit, folder: Path, rng: np.random.Generator) -> dict[s
         "Fit.add_groups": [("log_likelihood", "log_prior", "prior")],
         "Fit.bayes_factor": [(name,)],
         "Fit.bounds": [(name,)],
+        "Fit.by_class": [("later", further)],
+        "Fit.class_predictors": [("later", further)],
         "Fit.draws": [(name,)],
         "Fit.forecast": [(3,), (2, dict.fromkeys(fit.model.record.table.blocks[0].covariates, 1))],
         "Fit.probability": [(f"`{name}` > 0",)],

@@ -26,7 +26,14 @@ _MISFIT = ("residuals()", "omitted_paths()")
 _CASEWISE = ("loo()", "compare()", "add_groups('log_likelihood')")
 _REPLICATES = ("plot_predictive()", "add_groups('posterior_predictive')", "add_groups('prior_predictive')")
 _SCORES = ("scores()", "plausible_values()")
-_OF_CLASSES = ("class_probabilities()", "entropy()", "classification()", "profiles()")
+_OF_CLASSES = (
+    "class_probabilities()",
+    "entropy()",
+    "classification()",
+    "profiles()",
+    "by_class()",
+    "class_predictors()",
+)
 _OF_CLUSTERS = ("icc()", "cluster_effects()")
 _OF_PERSONS = ("states()", "forecast()", "cluster_effects(standardized=True)")
 

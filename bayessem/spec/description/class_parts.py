@@ -68,10 +68,15 @@ def _own_scopes(table: Table, number: int) -> Graph:
     return scopes
 
 
+def class_variables_behind(table: Table, number: int) -> Graph:
+    """Return the class variables on which each variable's distribution rests. `number` is the first class's block."""
+    causes, own_scopes = _causes(table, number), _own_scopes(table, number)
+    return {name: own_scopes[name].union(*(own_scopes[cause] for cause in reached(name, causes))) for name in causes}
+
+
 def depends_on_classes(table: Table, number: int) -> set[str]:
-    """Return the variables whose distribution differs by class. `number` is the block of the first class."""
-    causes, differing = _causes(table, number), _own_scopes(table, number).keys()
-    return {name for name in causes if differing & {name, *reached(name, causes)}}
+    """Return the variables whose distribution differs by class."""
+    return {name for name, variables in class_variables_behind(table, number).items() if variables}
 
 
 def class_parts(table: Table, number: int) -> ClassParts:

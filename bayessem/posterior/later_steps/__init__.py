@@ -1,0 +1,1 @@
+"""The classes related to other variables, with the classes held as they were fitted."""

@@ -1,0 +1,174 @@
+"""The way from a fit and further columns to a later step's result."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayessem.common.errors import BayesSEMError, counted, listing, warn
+from bayessem.data.fitted_rows import fitted_rows
+from bayessem.data.further_columns import Column, read_columns, reading_options
+from bayessem.data.loading import Data
+from bayessem.kernels.threads import single_threaded_blas
+from bayessem.posterior.derived.classification import Assignment
+from bayessem.posterior.later_steps.first_step import FirstStep
+from bayessem.posterior.later_steps.imputation import count_of_sets
+from bayessem.posterior.later_steps.relations import Caution, outcomes_by_class, predictors_of_classes
+from bayessem.results.later_steps import ByClass, ClassPredictors
+from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.description.options import names_in_option
+from bayessem.state.analysis import Analysis
+
+LOW_ENTROPY = 0.4
+MOST_COEFFICIENTS = 1000
+
+
+def by_class(
+    analysis: Analysis, outcomes: Any, covariates: Any, data: Data, variable: str | None, **reading: Any
+) -> ByClass:
+    step = _Preparation(analysis, "by_class()", variable)
+    names = _names("outcomes", outcomes), names_in_option("covariates", covariates)
+    outcomes, covariates = step.read(data, *names, reading)
+    with single_threaded_blas():
+        found = outcomes_by_class(step.first, outcomes, covariates, step.rng)
+    titles = [outcome.name + cases.suffix for cases in step.first.groups for outcome in outcomes]
+    notes = ["BCH weights, with proportional assignment, correct for the errors of classification."]
+    if covariates:
+        adjusted_for = listing(column.name for column in covariates)
+        notes.append(f"Each class is averaged over the whole sample's {adjusted_for}, with the same slopes in all.")
+    notes += [
+        f"Left out {counted(int(outcome.is_missing.sum()), 'case')} with no '{outcome.name}', assuming that within a "
+        "class they are like the others."
+        for outcome in outcomes
+        if outcome.is_missing.any()
+    ]
+    notes = step.with_notes(notes, [caution for each in found for caution in each.cautions])
+    return ByClass(dict(zip(titles, found, strict=True)), step.first.shape, step.status, notes)
+
+
+def class_predictors(
+    analysis: Analysis, predictors: Any, data: Data, variable: str | None, **reading: Any
+) -> ClassPredictors:
+    step = _Preparation(analysis, "class_predictors()", variable)
+    _, predictors = step.read(data, (), _names("predictors", predictors), reading)
+    with single_threaded_blas():
+        found = predictors_of_classes(step.first, predictors, step.rng)
+    notes = ["The regression holds the measurement of the classes as it was fitted (the two-step method)."]
+    notes = step.with_notes(notes, [caution for group in found for caution in group.cautions])
+    by_suffix = {cases.suffix: group for cases, group in zip(step.first.groups, found, strict=True)}
+    return ClassPredictors(by_suffix, step.first.shape, step.status, notes)
+
+
+def _names(option: str, given: Any) -> tuple[str, ...]:
+    if isinstance(given, pd.DataFrame | pd.Series):
+        raise BayesSEMError(f"{option} must be the names of columns. Give the names first, and then the data.")
+    if not (names := names_in_option(option, given)):
+        raise BayesSEMError(f"{option} is empty. Name a column of the data, or several in a list.")
+    return names
+
+
+@dataclass
+class _Preparation:
+    """What the two steps share."""
+
+    analysis: Analysis
+    result: str
+    variable: str | None
+    _notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.analysis.model.require(self.result)
+        self.first = FirstStep(self.analysis.posterior, self.analysis.likelihood, self._chosen_variable())
+        if self.first.variable.count < 2:
+            raise BayesSEMError(f"{self.result} compares classes, and there is only one. Fit two or more.")
+        self.rng = np.random.default_rng(self.analysis.seed)
+
+    def _chosen_variable(self) -> ClassVariable:
+        known = {variable.name: variable for variable in self.analysis.model.table.class_variables}
+        if self.variable is None and len(known) == 1:
+            return next(iter(known.values()))
+        if not isinstance(self.variable, str) or self.variable not in known:
+            choices = listing(map(repr, known), last="or")
+            raise BayesSEMError(f"{self.result} needs to know the class variable. Give variable={choices}.")
+        return known[self.variable]
+
+    def read(
+        self, data: Data, outcomes: Sequence[str], predictors: Sequence[str], reading: dict[str, Any]
+    ) -> tuple[list[Column], list[Column]]:
+        """Return these columns, with a value for each classified case."""
+        record, names = self.analysis.model, [*outcomes, *predictors]
+        self._refuse_misplaced(outcomes, predictors)
+        options = reading_options(record.options, outcomes, predictors, **reading)
+        rows = fitted_rows(data, names, record.statements, record.options_with_design, self.analysis.sample)
+        read_outcomes, read_predictors = read_columns(rows.frame, outcomes, predictors, options)
+        self._refuse_too_many(read_outcomes, read_predictors)
+        self._notes += [*rows.notes, *_notes_on_predictors(read_predictors)]
+        return read_outcomes, read_predictors
+
+    def _refuse_misplaced(self, outcomes: Sequence[str], predictors: Sequence[str]) -> None:
+        names = [*outcomes, *predictors]
+        for name in (name for place, name in enumerate(names) if name in names[:place]):
+            raise BayesSEMError(f"'{name}' is named twice. Name it once.")
+        for name in (name for name in names if name in self.first.indicators):
+            raise BayesSEMError(
+                f"'{name}' helps to form the classes, and {self.result} needs a variable that did not. "
+                "profiles() shows it by class. Or fit the classes without it."
+            )
+
+    def _refuse_too_many(self, outcomes: Sequence[Column], predictors: Sequence[Column]) -> None:
+        count, terms = self.first.groups[0].count, sum(len(column.terms) for column in predictors)
+        in_group = (count + terms) * sum(len(column.terms) for column in outcomes) or (count - 1) * (1 + terms)
+        if (total := in_group * len(self.first.groups)) > MOST_COEFFICIENTS:
+            raise BayesSEMError(
+                f"{self.result} would have {total:,} coefficients, and the limit is {MOST_COEFFICIENTS:,}. "
+                "Take fewer columns at a time, or merge their levels."
+            )
+
+    @property
+    def status(self) -> str:
+        """Where the data do not determine the classes, they do not determine what rests on them."""
+        statuses = {self.analysis.status.get(name) for name in self.first.shares}
+        return next(
+            (status for status in ("unidentified", "ambiguous", "unassessed") if status in statuses), "identified"
+        )
+
+    def with_notes(self, notes: Sequence[str], cautions: Sequence[Caution]) -> list[str]:
+        """Return all notes, the cautions first, and warn of those."""
+        warnings = [*self._cautions_on_first_step(), *(caution.text for caution in cautions)]
+        if warnings:
+            warn(" ".join(warnings))
+        cases, units = sum(len(group.weights) for group in self.first.groups), self.first.groups[0].unit_count
+        clusters = f" in {counted(units, 'cluster')}" if units < cases else ""
+        uncertainty = (
+            f"The intervals allow for the sampling of the {counted(cases, 'case')}{clusters}, and for the uncertainty "
+            "of the fitted classes. Within a class, these columns are taken to be unrelated to its indicators."
+        )
+        return [*warnings, *notes, *self._notes, uncertainty]
+
+    def _cautions_on_first_step(self) -> Iterator[str]:
+        if not self.analysis.posterior.convergence.converged:
+            yield "The fit of the classes has not converged, so these numbers are unreliable too."
+        if self.status in ("unidentified", "ambiguous"):
+            yield f"The classes are {self.status}, so these numbers rest on the priors. See the fit's diagnose()."
+        if others := self.first.other_variables:
+            yield (
+                f"'{self.first.variable.name}' has no indicators that are its alone. So this assumes that, within its "
+                f"classes, the columns are unrelated to {listing(others)}."
+            )
+        for cases in self.first.groups:
+            entropy = Assignment(pd.DataFrame(cases.own_probabilities), cases.weights).entropy
+            if entropy < LOW_ENTROPY:
+                yield (
+                    f"The classes are hard to tell apart{cases.where} (entropy {entropy:.2f}). The correction for that "
+                    "is large, so the estimates are unsteady and lean on the model's assumptions."
+                )
+
+
+def _notes_on_predictors(columns: Sequence[Column]) -> Iterator[str]:
+    for column in (column for column in columns if column.levels):
+        yield f"'{column.name}' is categorical. Its coefficients compare a level with {column.levels[0]}."
+    gaps = [f"{counted(int(c.is_missing.sum()), 'value')} of '{c.name}'" for c in columns if c.is_missing.any()]
+    if gaps:
+        yield f"Imputed {listing(gaps)} in {count_of_sets(columns)} sets, assuming that they are missing at random."
