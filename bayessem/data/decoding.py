@@ -63,6 +63,8 @@ class Decoded:
     survey: Survey
     marked: Counter[str]  # each column's number of values that `na_values` made missing
     notes: Sequence[str]
+    has_chains: bool = False
+    persons: pd.Categorical | None = None  # who have a chain each, in a text with no levels
 
     @property
     def innermost(self) -> pd.Categorical | None:
@@ -82,6 +84,12 @@ class Decoded:
         cases = Cases(names, values, self.index[rows], of_rows(self.clusters), rows)
         crossed = tuple(labels[rows].remove_unused_categories() for labels in self.crossed)
         return replace(cases, subclusters=of_rows(self.subclusters), crossed=crossed)
+
+    def with_persons(self, cases: Cases) -> Cases:
+        """Persons with no level of their own are clusters only in that they are the independent units."""
+        if self.persons is None:
+            return cases
+        return replace(cases, clusters=self.persons[np.asarray(cases.positions)].remove_unused_categories())
 
     def with_derived_columns(self, cases: Cases) -> Cases:
         """Add those of the outcomes' linear predictors, of the mediators' values, and last of the coefficients."""
@@ -174,6 +182,10 @@ def decode(
         if title and column is not None and _is_screened(title, options):  # any positive number may be a label
             screen.add(title, _as_numbers(column.categories, column.codes), NEGATIVE_CODES)
 
+    survey, persons = Survey.of(cells, options, screen), None
+    if statements.has_chains and survey.psus is not None:
+        survey, persons = replace(survey, psus=None), pd.Categorical(survey.psus)
+
     return Decoded(
         columns=columns,
         coefficients={coefficient_column(name): filled(column[:, None])[:, 0] for name, column in coefficients.items()},
@@ -186,7 +198,9 @@ def decode(
         subclusters=subclusters,
         crossed=crossed,
         times=times,
-        survey=Survey.of(cells, options, screen),
+        survey=survey,
+        has_chains=statements.has_chains,
+        persons=persons,
         marked=marked,
         notes=notes,
     )

@@ -91,7 +91,8 @@ def sample_from_frame(frame: pd.DataFrame, written: Statements, options: Options
         *checked_limits(groups, decoded.outcomes),
     )
     if decoded.times:
-        groups, design, on_time = as_series(groups, design, decoded.times, statements.relations, options)
+        groups = list(map(decoded.with_persons, groups))
+        groups, design, on_time = as_series(groups, design, decoded.times, statements, options)
         notes = (*notes, *on_time)
     return Sample(tuple(groups), design, scales, notes, frame.index)
 

@@ -103,10 +103,21 @@ def usable_rows(decoded: Decoded, rows: Rows, roles: Sequence[Roles], options: O
         kept = ~np.isnan(decoded.times.values[rows])
         columns = dict.fromkeys(f"'{name}'" for name in (options.time, options.restart) if name)
         dropped[f"no value of {' or '.join(columns)}"] += int((~kept).sum())
-    for reason, unusable in _unusable(missing, unclustered, roles, options):
+    if decoded.persons is not None:
+        dropped[f"no value of '{options.sampling_cluster}'"] += int((decoded.persons[rows].isna() & kept).sum())
+        kept &= decoded.persons[rows].notna()
+    # In a chain, a row with no outcome still gives the predictors of a step, or the time of the first occasion.
+    is_step = decoded.has_chains & ~unclustered & ~missing[:, ~_are_outcomes(roles)].any(axis=1)
+    for reason, is_unusable in _unusable(missing, unclustered, roles, options):
+        unusable = is_unusable if options.listwise else is_unusable & ~is_step
         dropped[reason] += int((unusable & kept).sum())
         kept &= ~unusable
     return rows[kept]
+
+
+def _are_outcomes(roles: Sequence[Roles]) -> Mask:
+    outcomes = [name for level in roles for name in level.observed if name not in level.covariates]
+    return np.isin(names_in(roles), outcomes)
 
 
 def _unusable(missing: Mask, unclustered: Mask, roles: Sequence[Roles], options: Options) -> Iterator[tuple[str, Mask]]:
@@ -115,8 +126,7 @@ def _unusable(missing: Mask, unclustered: Mask, roles: Sequence[Roles], options:
     yield "nothing observed", missing.all(axis=1)
     if options.listwise:
         yield "a missing value (missing='listwise')", missing.any(axis=1)
-    outcomes = [name for level in roles for name in level.observed if name not in level.covariates]
-    is_outcome = np.isin(names_in(roles), outcomes)
+    is_outcome = _are_outcomes(roles)
     has_no_outcome = missing[:, is_outcome].all(axis=1)
     # Such rows tell of the covariates alone, which matters only if those are modelled.
     if options.fixed_x and not missing[~has_no_outcome][:, ~is_outcome].any():

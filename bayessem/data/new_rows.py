@@ -32,7 +32,8 @@ def sample_to_score(
         raise BayesSEMError("A score compares a row with the means, and this model has none. Give it sample_mean.")
     statements = by_column(with_computed(statements) if design.computes_products else statements, options)
     statements = dummy_coded(statements, design.dummy_coded)
-    options = replace(options, sampling_weights=None, sampling_cluster=None, frequency_weights=None)
+    persons = options.sampling_cluster if statements.has_chains else None
+    options = replace(options, sampling_weights=None, sampling_cluster=persons, frequency_weights=None)
     options = replace(options, dummy_code=design.dummy_coded)
     source = Source(data, statements, options, new_rows=True)
     frame = source.frame("Scoring")
@@ -65,7 +66,7 @@ def sample_to_score(
         names = names_in(roles)
         is_member = (decoded.groups == label) & (decoded.clusters is None or decoded.clusters.notna())
         if decoded.times:
-            is_member &= ~np.isnan(decoded.times.values)
+            is_member &= ~np.isnan(decoded.times.values) & (decoded.persons is None or decoded.persons.notna())
         is_empty = np.all([np.isnan(decoded.columns[name]) for name in names], axis=0)
         cases = decoded.cases(names, np.flatnonzero(is_member & ~is_empty))
         cases = decoded.with_derived_columns(spread_to_clusters(cases, roles, in_group(label), options))
@@ -76,7 +77,7 @@ def sample_to_score(
                 "conditional on it. Leave such rows out, or fit with fixed_x=False."
             )
         if decoded.times:
-            cases = as_new_series(cases, design, decoded.times, statements.relations, options)
+            cases = as_new_series(decoded.with_persons(cases), design, decoded.times, statements, options)
         groups.append(cases)
     return Sample(tuple(groups), design, Scales(), index=frame.index)
 

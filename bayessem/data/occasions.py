@@ -117,7 +117,7 @@ def _refuse_repeats(cases: Cases, series: Floats, occasions: Floats, step: float
     row = repeats[0]
     first = np.flatnonzero((series == series[row]) & (occasions == occasions[row]))[0]
     advice = ["Remove one if it is a duplicate."]
-    if not options.cluster:
+    if not (options.cluster or options.sampling_cluster):
         advice.append("If they are of different persons, name their column with cluster=.")
     if options.time_step:
         advice.append("Otherwise give a shorter time_step=, or use continuous time, as in 'change(y) ~ y'.")

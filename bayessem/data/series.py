@@ -12,16 +12,16 @@ from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.options import Design, Options
 from bayessem.syntax.changes import processes_in
 from bayessem.syntax.lags import lags_in
-from bayessem.syntax.statements import Relation
+from bayessem.syntax.statements import Statements
 
 
 def as_series(
-    groups: Sequence[Cases], design: Design, times: Times, relations: Sequence[Relation], options: Options
+    groups: Sequence[Cases], design: Design, times: Times, statements: Statements, options: Options
 ) -> tuple[list[Cases], Design, list[str]]:
     """Return the groups with the columns of a series, if the text has any dynamics, the design and the notes."""
     design = replace(design, time_unit=times.unit, time_origin=times.origin)
-    options = replace(options, time_unit=times.unit)
-    if not lags_in(relations):
+    relations, options = statements.relations, replace(options, time_unit=times.unit)
+    if not (lags_in(relations) or statements.has_chains):
         return list(groups), design, [*times.notes]
     groups = [with_days(cases, times.days) for cases in groups]
     if processes_in(relations):
@@ -39,9 +39,10 @@ def as_series(
     return groups, design, [*times.notes, *notes, *notes_on_trends(groups, outcomes, str(options.time))]
 
 
-def as_new_series(cases: Cases, design: Design, times: Times, relations: Sequence[Relation], options: Options) -> Cases:
+def as_new_series(cases: Cases, design: Design, times: Times, statements: Statements, options: Options) -> Cases:
     """Rows that were not fitted take the fitted step."""
-    if not lags_in(relations):
+    relations = statements.relations
+    if not (lags_in(relations) or statements.has_chains):
         return cases
     cases = with_days(cases, times.days)
     if processes_in(relations):

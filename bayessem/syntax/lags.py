@@ -1,6 +1,7 @@
 """The terms that look back in time: `lag(y)`, `lag(y, 2)` and `lag(residual(y))`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from bayessem.syntax.scanner import Tokens, span_of
 from bayessem.syntax.statements import Lag, Relation, Variable
@@ -15,11 +16,9 @@ def is_lag(tokens: Tokens) -> bool:
 
 def read_lag(tokens: Tokens) -> Variable:
     span, inside, steps = span_of(tokens), tokens[2:-1], 1
-    if any(token.is_symbol(":") for token in tokens):
-        raise span.error(
-            "a lag cannot be part of a product. For an effect that differs between persons, write "
-            'rv("s")*lag(y), and regress s on the moderator at level 2.'
-        )
+    if len(tokens) == 7 and tokens[3].is_symbol(")") and tokens[4].is_symbol("(") and tokens[6].is_symbol(")"):
+        of_class_variable = read_lag(tokens[:4])  # and this is one of its classes, as in `lag(c)(2)`
+        return replace(of_class_variable, name=f"{of_class_variable.name}({tokens[5].text})", span=span)
     if len(inside) > 2 and inside[-2].is_symbol(",") and inside[-1].kind == "number":
         inside, written = inside[:-2], float(inside[-1].text)
         if not (written.is_integer() and 1 <= written <= MAX_LAG):

@@ -232,8 +232,9 @@ def _is_part(tokens: Tokens) -> bool:
 
 
 def _variable(tokens: Tokens) -> Variable:
-    if any(is_lag(piece) for piece, _ in _split(tokens, ":")):
-        return read_lag(tokens)
+    pieces = [piece for piece, _ in _split(tokens, ":")]
+    if any(map(is_lag, pieces)):
+        return _product(tuple(map(_variable, pieces)), span_of(tokens)) if len(pieces) > 1 else read_lag(tokens)
     if _is_part(tokens):
         inside = tokens[2].text if len(tokens) == 4 else span_of(tokens[2:-1]).text
         subject = Variable(inside, span_of(tokens[2:-1]))
@@ -241,7 +242,6 @@ def _variable(tokens: Tokens) -> Variable:
             return change_term(subject, span_of(tokens))
         spread_of = subject if tokens[0].text == "sd" else None
         return Variable(f"{tokens[0].text}({inside})", span_of(tokens), spread_of=spread_of)
-    pieces = [piece for piece, _ in _split(tokens, ":")]
     if len(pieces) > 1 and any(map(_is_part, pieces)):  # a level of a categorical predictor, in a product
         parts = tuple(map(_variable, pieces))
         if not any(part.spread_of for part in parts):

@@ -116,3 +116,4 @@ class Statements:
     relations: tuple[Relation, ...]
     definitions: tuple[Definition, ...]
     constraints: tuple[Constraint, ...]
+    has_chains: bool = False  # whether lags of class variables were taken out of the relations

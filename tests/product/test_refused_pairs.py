@@ -64,7 +64,7 @@ ATTEMPTS = {
         (lambda: bs.Model(f"{BLOCK}; h =~ a + b + c", small_variance="loadings"), "efa.*small_variance"),
     ],
     "[`lag()` or `change()`]": [
-        (lambda: series("x1 ~ lag(x1)", classes=2), "classes=.*independent rows"),
+        (lambda: series("x1 ~ lag(x1)", classes=2), "classes=.*no exact filter"),
         (lambda: series("change(x1) ~ x1", **WEIGHTS), "sampling_weights=.*independent rows"),
         (lambda: series("x1 ~ lag(x1)", **CLUSTERS), "'agemo' has a series"),
         (lambda: published("x1 ~ lag(x1)", time="day"), "time=.*sample_cov"),

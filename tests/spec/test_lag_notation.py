@@ -74,7 +74,7 @@ def test_a_factors_lags_turn_with_it():
         ("n ~ lag(n)", {"family": {"n": "poisson"}}, "latent process"),
         ("y ~ lag(y) + x; y ~~ y", {"defaults": "lavaan"}, "model of its own"),
         ("y ~ lag(y)", {"cluster": "person"}, "'level: 1'"),
-        ("y ~ lag(y)", {"classes": 2}, "independent rows"),
+        ("y ~ lag(y)", {"classes": 2}, "no exact filter"),
         ("level: 1\n y ~ x\nlevel: 2\n y ~ lag(y)", {"cluster": "person"}, "only occasions"),
     ],
 )

@@ -6,6 +6,7 @@ from itertools import chain, islice, pairwise
 
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building import classes, constraints, exploratory
+from bayessem.spec.building.chains import notes_on_chains
 from bayessem.spec.building.class_statements import class_statements
 from bayessem.spec.building.class_ties import by_class
 from bayessem.spec.building.context import Context, contexts_of
@@ -57,8 +58,8 @@ def build_table(
     _refuse_unsupported(statements, options, design)
     refuse_unsupported_lags(columns, options, outcomes)
     _refuse_unsupported_outcomes(columns, outcomes)
-    classes.refuse_unsupported_options(options)
     of_classes = class_statements(statements.relations, options)
+    classes.refuse_unsupported_options(replace(options, sampling_cluster=None) if of_classes.has_chains else options)
     relations = by_linear_predictor(of_classes.within, outcomes)
     contexts = [
         classes.with_classes(context, of_classes) for context in contexts_of(relations, options, design, outcomes)
@@ -109,7 +110,8 @@ def build_table(
         *notes_on_defaults(table, contexts, zeroed),
         *small_variance_notes(table, options),
         *notes_on_levels(table),
-        *notes_on_lags(relations, options),
+        *notes_on_lags(relations, options, table.has_chains),
+        *notes_on_chains(table),
     ]
     table = replace(table, inequalities=inequalities, wiggles=wiggles, notes=tuple(dict.fromkeys(notes)))
     if table.is_moderated:

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from bayessem.common.errors import BayesSEMError, listing
+from bayessem.spec.building.chains import in_two_occasions, refuse_other_dynamics, twins_of, with_twins
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.class_variables import MOVER, ClassVariable
 from bayessem.spec.description.options import Options
@@ -28,6 +29,10 @@ class ClassStatements:
     effects: tuple[Effect, ...] = ()  # a written intercept is one with no parent and no predictor
 
     @property
+    def has_chains(self) -> bool:
+        return any(variable.lag_of for variable in self.variables)
+
+    @property
     def for_the_data(self) -> tuple[Relation, ...]:
         """The relations without the class variables. To the data, a predictor of the classes is one of any outcome."""
         if not self.variables:
@@ -44,11 +49,12 @@ class ClassStatements:
 
 
 def class_statements(relations: Sequence[Relation], options: Options) -> ClassStatements:
-    counts = options.class_counts
+    counts, twins = options.class_counts, twins_of(relations, options)
     if not counts:
         return ClassStatements(tuple(relations))
+    counts = {twin: counts[name] for name, twin in twins.items()} | counts
     within, indicators, effects = list[Relation](), list[Relation](), list[Effect]()
-    for relation in relations:
+    for relation in (in_two_occasions(relation, twins) for relation in relations):
         _refuse_misuse(relation, counts)
         if relation.lhs.name not in counts:
             within.append(relation)
@@ -57,23 +63,26 @@ def class_statements(relations: Sequence[Relation], options: Options) -> ClassSt
             within.append(replace(relation, lhs=relation.rhs, op="~~", modifiers=(), is_implied=True))
         else:
             effects.append(_effect_of(relation, counts))
-    variables = _in_causal_order(effects, counts)
+    refuse_other_dynamics(within, options)
+    variables = with_twins(_in_causal_order(effects, counts), twins)
     if options.stayers:
-        variables = _with_stayers(variables)
+        variables = _with_stayers(variables, twins)
     return ClassStatements(tuple(within), variables, tuple(indicators), tuple(effects))
 
 
 def _class_in(variable: Variable, counts: Mapping[str, int]) -> tuple[str, int | None] | None:
     """Return the class variable that a name such as `c1` or `c1(2)` stands for, with the class that it names."""
-    name, bracket, number = variable.subject.name.removesuffix(")").partition("(")
+    if variable.subject.name in counts:
+        return variable.subject.name, None
+    name, _, number = variable.subject.name.removesuffix(")").rpartition("(")
     if name not in counts:
         return None
-    if bracket and number not in map(str, range(1, counts[name])):
+    if number not in map(str, range(1, counts[name])):
         raise variable.span.error(
             f"'{name}' has {counts[name]} classes, and the last is the reference. So write {name}, or a class from "
             f"{name}(1) to {name}({counts[name] - 1})."
         )
-    return name, int(number) - 1 if bracket else None
+    return name, int(number) - 1
 
 
 def _parts(variable: Variable) -> tuple[Variable, ...]:
@@ -134,7 +143,7 @@ def _in_causal_order(effects: Sequence[Effect], counts: Mapping[str, int]) -> tu
     return tuple(ClassVariable(name, counts[name], tuple(parents[name])) for name in order)
 
 
-def _with_stayers(variables: Sequence[ClassVariable]) -> tuple[ClassVariable, ...]:
+def _with_stayers(variables: Sequence[ClassVariable], twins: Mapping[str, str]) -> tuple[ClassVariable, ...]:
     """Stayers keep the class of each variable's first parent. They have shares of their own where a chain starts."""
     by_name = {variable.name: variable for variable in variables}
     if by_name[MOVER].parents:
@@ -142,7 +151,9 @@ def _with_stayers(variables: Sequence[ClassVariable]) -> tuple[ClassVariable, ..
     kept_from = {}
     for variable in variables:
         earlier = next((name for name in variable.parents if name != MOVER), None)
-        if earlier is None:
+        if variable.name in twins:  # a chain's stayers keep their own class, and a lag has no earlier one
+            earlier = twins[variable.name] if twins[variable.name] in variable.parents else None
+        if earlier is None or variable.lag_of:
             continue
         if by_name[earlier].count != variable.count:
             raise BayesSEMError(
@@ -160,7 +171,11 @@ def _with_stayers(variables: Sequence[ClassVariable]) -> tuple[ClassVariable, ..
         )
     starts = set(kept_from.values()) - kept_from.keys()
     chained = (
-        replace(v, parents=(MOVER,) if v.name in starts else v.parents, kept_from=kept_from.get(v.name))
+        replace(
+            v,
+            parents=(MOVER, *v.parents) if v.name in starts and MOVER not in v.parents else v.parents,
+            kept_from=kept_from.get(v.name),
+        )
         for v in variables
         if v.name != MOVER
     )

@@ -68,8 +68,8 @@ def with_covariate_models(relations: Sequence[Relation], options: Options) -> tu
     return (*relations, *added)
 
 
-def notes_on_lags(relations: Sequence[Relation], options: Options) -> Iterator[str]:
-    if options.time and not lags_in(relations):
+def notes_on_lags(relations: Sequence[Relation], options: Options, has_chains: bool) -> Iterator[str]:
+    if options.time and not (lags_in(relations) or has_chains):
         yield f"The text has no lag(), so the order in '{options.time}' plays no part."
     yield from notes_on_changes(_of_occasions(relations))
     if names := [variable.name for variable in covariates_to_model(_of_occasions(relations), options)]:
@@ -110,7 +110,7 @@ def _refuse_unsupported_design(options: Options) -> None:
             f"With time=, each '{options.sampling_cluster}' has a series and a mean of its own. Write 'level: 1' above "
             "the model, and 'level: 2' below it for how the means differ. That block may be empty."
         )
-    for option in ("classes", "sampling_weights", "frequency_weights"):
+    for option in ("sampling_weights", "frequency_weights"):
         if getattr(options, option):
             raise BayesSEMError(
                 f"{option}= acts on independent rows, and those of a series depend on each other. Leave it out."

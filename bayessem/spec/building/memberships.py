@@ -7,7 +7,7 @@ from itertools import combinations, product
 from bayessem.spec.building.class_statements import ClassStatements, Effect
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.written import Entry, settings_of
-from bayessem.spec.description.class_variables import CLASS, ClassVariable, Given, indicator_name
+from bayessem.spec.description.class_variables import CLASS, ClassVariable, Given, as_first, indicator_name
 from bayessem.spec.description.table import Parameter
 from bayessem.syntax.statements import Relation
 
@@ -67,9 +67,10 @@ def _tying_label(relation: Relation, variable: ClassVariable) -> Relation | None
 
 def _entry(context: Context, variable: ClassVariable, key: Key, effects: Sequence[Effect]) -> Entry:
     (given, predictor), block = key, context.block
-    rhs = ":".join(filter(None, [indicator_name(given), predictor]))
+    parents = as_first(indicator_name(given)) if variable.lag_of else indicator_name(given)
+    rhs = ":".join(filter(None, [parents, predictor]))
     row = Parameter(
-        variable.name,
+        variable.title,
         "~" if rhs else "~1",
         rhs,
         "memberships",

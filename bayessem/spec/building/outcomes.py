@@ -50,7 +50,8 @@ def outcomes_of(relations: Sequence[Relation], options: Options, categories: Lev
 
 def by_column(statements: Statements, options: Options) -> Statements:
     """Return the statements with `y` in place of `zero(y)`, `log_df(y)` and `y(level)`, and no class variable."""
-    relations = class_statements(statements.relations, options).for_the_data
+    of_classes = class_statements(statements.relations, options)
+    relations, has_chains = of_classes.for_the_data, statements.has_chains or of_classes.has_chains
     parts = {f"{part}({name})": name for name, family in options.family.items() if (part := FAMILIES[family].part)}
     nominal = [name for name, family in options.family.items() if family == "nominal"]
 
@@ -70,7 +71,7 @@ def by_column(statements: Statements, options: Options) -> Statements:
             return relation
         return replace(relation, lhs=column_of(relation.lhs, False), rhs=column_of(relation.rhs, relation.op == "~"))
 
-    return replace(statements, relations=tuple(map(by_columns, relations)))
+    return replace(statements, relations=tuple(map(by_columns, relations)), has_chains=has_chains)
 
 
 def _product_of(term: Variable, parts: Sequence[Variable]) -> Variable:

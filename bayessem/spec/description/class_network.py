@@ -82,6 +82,16 @@ class ClassNetwork:
     def predictors(self) -> list[str]:
         return list(dict.fromkeys(term.predictor for term in self.all_terms if term.predictor))
 
+    @cached_property
+    def twins(self) -> Mapping[str, str]:
+        """In a chain, each variable of an occasion with its lag. Otherwise there are none."""
+        return {variable.lag_of: variable.name for variable in self.variables if variable.lag_of}
+
+    @cached_property
+    def at_first_occasion(self) -> "ClassNetwork":
+        """The variables of a chain that last, and the lags, which stand for the first occasion."""
+        return self.with_ancestors([name for name in self.by_name if name not in self.twins])
+
     def combinations(self, scope: Sequence[str]) -> Iterator[Classes]:
         return product(*(range(self.by_name[name].count) for name in scope))
 

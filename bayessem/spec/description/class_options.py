@@ -38,7 +38,7 @@ def refuse_idle_class_options(fields: Mapping[str, Any]) -> None:
         if fields[option] and not (fields["classes"] or variables):
             raise BayesSEMError(f"{option} is about latent classes, and there are none. Give classes= too.")
     for option in _FOR_SEVERAL_VARIABLES:
-        if fields[option] and len(variables) < 2:
+        if fields[option] and len(variables) < 2 and not (fields["time"] and (variables or fields["classes"])):
             raise BayesSEMError(f"{option}=True needs several class variables, as in classes={{'c1': 3, 'c2': 3}}.")
     if fields["stayers"] and MOVER in variables:
         raise BayesSEMError(f"stayers=True adds the class variable '{MOVER}'. Leave it out of classes=.")

@@ -24,6 +24,12 @@ class ClassVariable:
     parents: tuple[str, ...] = ()  # the class variables that predict it
     level: int | None = None  # of the units that it classifies, in a text with levels
     kept_from: str | None = None  # the parent in whose class the stayers remain
+    lag_of: str | None = None  # in a chain, the variable whose earlier class this is (see `chains.py`)
+
+    @property
+    def title(self) -> str:
+        """What its log odds and its shares are called."""
+        return first_name(self.lag_of) if self.lag_of else self.name
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -39,6 +45,19 @@ class Term(NamedTuple):
     predictor: str = ""  # none for an intercept, or for the effect of a parent's class
 
 
+def lag_name(name: str) -> str:
+    return f"lag({name})"
+
+
+def first_name(name: str) -> str:
+    return f"first({name})"
+
+
+def as_first(names: str) -> str:
+    """Return names of class variables as they read at the first occasion, where `lag(c)` stands for `first(c)`."""
+    return names.replace("lag(", "first(")
+
+
 def indicator_name(given: Given) -> str:
     """Return the name of the variable that is 1 in these classes and 0 elsewhere, such as `c1(2):c2(1)`."""
     return ":".join(f"{name}({number + 1})" for name, number in given)
@@ -46,5 +65,5 @@ def indicator_name(given: Given) -> str:
 
 def classes_in(indicator: str) -> Given:
     """Return the classes that `indicator_name` was given."""
-    pairs = (part.removesuffix(")").split("(") for part in indicator.split(":"))
+    pairs = (part.removesuffix(")").rsplit("(", 1) for part in indicator.split(":"))
     return tuple((name, int(number) - 1) for name, number in pairs)

@@ -15,7 +15,7 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, Function, NetworkSum
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.class_variables import CLASS, as_first
 
 _ROWS_AT_ONCE, _SETS_AT_ONCE = 250, 50  # which keep the arrays in the processor's cache
 _LARGEST_LOG_ODDS = 300
@@ -41,7 +41,8 @@ class Share(NamedTuple):
     @property
     def name(self) -> str:
         stem = "transition" if self.is_transition else "share"
-        variables = "" if self.scope == (CLASS,) else f"({', '.join(self.scope)})"
+        scope = map(as_first, self.scope) if self.scope[-1] != as_first(self.scope[-1]) else self.scope
+        variables = "" if self.scope == (CLASS,) else f"({', '.join(scope)})"
         labels = [*([] if self.group is None else [self.group]), *(str(number + 1) for number in self.classes)]
         return f"{stem}{variables}[{','.join(labels)}]"
 

@@ -108,6 +108,11 @@ class Table:
         return any(block.lags for block in self.blocks)
 
     @property
+    def has_chains(self) -> bool:
+        """Whether its rows are occasions whose classes depend on the earlier ones."""
+        return any(variable.lag_of for variable in self.class_variables)
+
+    @property
     def has_dense_loadings(self) -> bool:
         """Whether every item loads on every factor of a set, so that the loadings read best as a matrix."""
         return bool(self.rotations) or any(self.parameters[row].op == "=~" for row in self.small_rows)
@@ -196,7 +201,9 @@ class Table:
             for _ in self.groups
         ]
         for row, p in self.of_kind("memberships"):
-            terms[self.group_of(p.block)][p.lhs][self.class_of(row)].append(Term(row, p.given, p.predictor))
+            terms[self.group_of(p.block)][str(p.class_variable)][self.class_of(row)].append(
+                Term(row, p.given, p.predictor)
+            )
         return tuple(
             ClassNetwork(self.class_variables, {name: by_class[:-1] for name, by_class in of_group.items()})
             for of_group in terms
