@@ -24,12 +24,12 @@ from bayessem.spec import applicability
 from bayessem.spec.applicability import Request
 from bayessem.spec.building.design import design_without_data
 from bayessem.spec.description.distributions import Prior
-from bayessem.spec.description.membership import Membership
 from bayessem.spec.description.options import EVERY_COLUMN, Design, Options, keywords_of
 from bayessem.spec.description.rotation_options import read_rotation
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.units import Scales
 from bayessem.spec.specification import Specification, specify
+from bayessem.spec.traversal.class_predictors import PredictorDistribution
 from bayessem.syntax.lavaan import parse
 from bayessem.syntax.statements import Statements
 
@@ -65,8 +65,7 @@ class ModelRecord:
         with_rows = partial(with_row_summaries, sample) if sample and scales is None else None
         scales = scales or (sample.scales if sample else Scales())
         spec = specify(statements, options, design, scales, priors, with_rows)
-        if sample:
-            spec = replace(spec, table=with_membership(spec.table, sample))
+        spec = replace(spec, table=with_membership(spec.table, sample))
         likelihood = likelihood_for(spec.table, sample)
         return cls(statements, options, priors, design, spec, likelihood, (*notes, *spec.table.notes))
 
@@ -206,9 +205,12 @@ class ModelRecord:
         return keywords
 
 
-def with_membership(table: Table, sample: Sample) -> Table:
-    """Give the table the values that the classes' predictors take, over which the classes' shares are averaged."""
-    predictors = table.class_networks[0].predictors
-    if not predictors or not set(predictors).issubset(table.blocks[0].covariates):
+def with_membership(table: Table, sample: Sample | None) -> Table:
+    """Give the table the distribution of the classes' predictors, over which the classes' shares are averaged."""
+    if not any(network.predictors for network in table.class_networks):
         return table
-    return replace(table, memberships=tuple(Membership.of(c.take(predictors), c.counts) for c in sample.cases))
+    memberships = [PredictorDistribution(table, position) for position in range(len(table.groups))]
+    for position, cases in enumerate(sample.cases if sample else ()):
+        columns = dict(zip(cases.columns, cases.values.T, strict=True))
+        memberships[position] = PredictorDistribution(table, position, columns, cases.counts)
+    return replace(table, memberships=tuple(memberships))

@@ -32,7 +32,7 @@ class ClassParts(NamedTuple):
     within: tuple[ClassPart, ...]
 
 
-def _causes(table: Table, number: int) -> Graph:
+def causes_of(table: Table, number: int) -> Graph:
     """Return what each variable's distribution rests on, but for the covariates.
 
     Variables whose residuals covary rest on each other, and so do the linear predictors of one outcome.
@@ -70,7 +70,7 @@ def _own_scopes(table: Table, number: int) -> Graph:
 
 def class_variables_behind(table: Table, number: int) -> Graph:
     """Return the class variables on which each variable's distribution rests. `number` is the first class's block."""
-    causes, own_scopes = _causes(table, number), _own_scopes(table, number)
+    causes, own_scopes = causes_of(table, number), _own_scopes(table, number)
     return {name: own_scopes[name].union(*(own_scopes[cause] for cause in reached(name, causes))) for name in causes}
 
 
@@ -81,7 +81,7 @@ def depends_on_classes(table: Table, number: int) -> set[str]:
 
 def class_parts(table: Table, number: int) -> ClassParts:
     """`number` is the block of the first class."""
-    causes, own_scopes = _causes(table, number), _own_scopes(table, number)
+    causes, own_scopes = causes_of(table, number), _own_scopes(table, number)
     network, dependent = table.class_networks[table.group_of(number)], depends_on_classes(table, number)
 
     def with_causes(names: Collection[str]) -> set[str]:

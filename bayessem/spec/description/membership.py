@@ -3,23 +3,24 @@
     share(c)[k] = mean over the sample of P(c = k | x),
     transition(b, c)[j, k] = mean over the sample of P(b = j, c = k | x) / share(b)[j],
 
-where x are the predictors of the classes. With no sample, or in an arithmetic that has no arrays, these are 0.
+where x are the predictors of the classes. Those that are latent or incomplete follow the model. In an arithmetic that
+has no arrays, all are 0.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bayessem.common.arrays import Floats
-from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, Function, NetworkSum
+from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, NetworkSum
 from bayessem.spec.description.class_variables import CLASS, as_first
 
-_ROWS_AT_ONCE, _SETS_AT_ONCE = 250, 50  # which keep the arrays in the processor's cache
+_POINTS_AT_ONCE, _SETS_AT_ONCE = 320, 50  # which keep the arrays in the processor's cache
 _LARGEST_LOG_ODDS = 300
 
+type Functions = Mapping[str, Callable[..., Any]]
 type OfChances = Callable[[Sequence[Cells]], list[Any]]  # from each variable's chances, given its causes
 
 
@@ -54,17 +55,22 @@ def shares_in(network: ClassNetwork, group: str | None) -> Iterator[Share]:
             yield from (Share(group, scope, classes) for classes in network.combinations(scope))
 
 
-@dataclass(frozen=True)
-class Membership:
-    """The distinct values that the predictors take in a group, as (row, predictor), with their relative frequencies."""
+class Membership(Protocol):
+    """The distribution of the predictors in a group, as weighted points. `traversal/class_predictors.py` makes it."""
 
-    design: Floats
-    weights: Floats
+    @property
+    def rows(self) -> Sequence[int]:
+        """Those of the table on which it rests."""
 
-    @classmethod
-    def of(cls, predictors: Floats, counts: Floats) -> "Membership":
-        design, which = np.unique(predictors, axis=0, return_inverse=True)
-        return cls(design, np.bincount(which, counts) / counts.sum())
+    @property
+    def size(self) -> int:
+        """The number of points."""
+
+    def at(self, values: Mapping[int, Any], points: slice, functions: Functions) -> tuple[Mapping[str, Any], Any]:
+        """Return the predictors at some points, and the points' relative weights."""
+
+    def holding(self, values: Mapping[str, float]) -> "Membership":
+        """Return the distribution with some variables set to a value."""
 
 
 def values_of_shares(
@@ -72,7 +78,7 @@ def values_of_shares(
     network: ClassNetwork,
     membership: Membership | None,
     value_of: Callable[[int], Any],
-    functions: Mapping[str, Callable[..., Any]],
+    functions: Functions,
 ) -> dict[str, Any]:
     """Return some shares of one group, by name."""
     cells = [(share.scope, share.classes) for share in shares]
@@ -101,50 +107,46 @@ def sample_means(
     needed: ClassNetwork,
     membership: Membership | None,
     value_of: Callable[[int], Any],
-    functions: Mapping[str, Callable[..., Any]],
+    functions: Functions,
 ) -> Any:
     """Average over the sample some probabilities that follow from the chances in the `needed` part of a network."""
-    coefficients = {term.row: value_of(term.row) for term in needed.all_terms}
-    probabilities = _Probabilities(needed, of_chances, functions["exp"])
-    has_arrays = all(isinstance(value, float) or hasattr(value, "ndim") for value in coefficients.values())
-    if membership and needed.predictors and has_arrays:
-        columns = dict(zip(network.predictors, membership.design.T, strict=True))
-        return probabilities.over_sample(coefficients, columns, membership.weights)
-    return probabilities.at(coefficients, dict.fromkeys(needed.predictors, 0), functions["exp"])
+    values = {term.row: value_of(term.row) for term in needed.all_terms}
+    has_arrays = all(isinstance(value, float) or hasattr(value, "ndim") for value in values.values())
+    if not (membership and needed.predictors and has_arrays):
+        return of_chances(needed.chances(values.__getitem__, dict.fromkeys(needed.predictors, 0), functions["exp"]))
+    values |= {row: value_of(row) for row in membership.rows}
+    return _Means(needed, of_chances, membership, functions).at(values)
 
 
 @dataclass(frozen=True)
-class _Probabilities:
-    """Those that a function of the network's chances gives. `coefficients` are by the table's rows."""
+class _Means:
+    """Those of a function of the network's chances, over the predictors. `values` are by the table's rows."""
 
     network: ClassNetwork
     of_chances: OfChances
-    exp: Function
+    membership: Membership
+    functions: Functions
 
-    def at(self, coefficients: Mapping[int, Any], predictors: Mapping[str, Any], exp: Function) -> list[Any]:
-        return self.of_chances(self.network.chances(coefficients.__getitem__, predictors, exp))
-
-    def over_sample(self, coefficients: Mapping[int, Any], columns: Mapping[str, Floats], weights: Floats) -> Any:
-        """Each distinct set of coefficients is taken once. In a difference quotient, most parameters move none."""
-        if not all(isinstance(value, float | np.ndarray | np.floating) for value in coefficients.values()):
-            return self._means(coefficients, columns, weights)
-        flat = np.array(np.broadcast_arrays(*coefficients.values()))
+    def at(self, values: Mapping[int, Any]) -> Any:
+        """Each distinct set of values is taken once. In a difference quotient, most parameters move none."""
+        if not all(isinstance(value, float | np.ndarray | np.floating) for value in values.values()):
+            return self._over_points(values)
+        flat = np.array(np.broadcast_arrays(*values.values()))
         distinct, which = np.unique(flat.reshape(len(flat), -1), axis=1, return_inverse=True)
         batches = np.array_split(distinct, 1 + distinct.shape[1] // _SETS_AT_ONCE, axis=1)
-        means = [self._means(dict(zip(coefficients, batch, strict=True)), columns, weights) for batch in batches]
+        means = [self._over_points(dict(zip(values, batch, strict=True))) for batch in batches]
         return np.hstack(means)[:, which.reshape(flat.shape[1:])]
 
-    def _means(self, coefficients: Mapping[int, Any], columns: Mapping[str, Floats], weights: Floats) -> list[Any]:
+    def _over_points(self, values: Mapping[int, Any]) -> list[Any]:
         def bounded_exp(log_odds: Any) -> Any:
-            return self.exp(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
+            return self.functions["exp"](log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
 
-        as_arrays = {
-            row: np.asarray(value) if isinstance(value, float) else value for row, value in coefficients.items()
-        }
+        as_arrays = {row: np.asarray(value) if isinstance(value, float) else value for row, value in values.items()}
         by_row = {row: value[..., None] for row, value in as_arrays.items()}
         sums = []
-        for start in range(0, len(weights), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            in_rows = self.at(by_row, {name: column[rows] for name, column in columns.items()}, bounded_exp)
-            sums.append([(cell * weights[rows]).sum(axis=-1) for cell in in_rows])
-        return [sum(of_cell) for of_cell in zip(*sums, strict=True)]
+        for start in range(0, self.membership.size, _POINTS_AT_ONCE):
+            predictors, weights = self.membership.at(by_row, slice(start, start + _POINTS_AT_ONCE), self.functions)
+            cells = self.of_chances(self.network.chances(by_row.__getitem__, predictors, bounded_exp))
+            sums.append([(cell * weights).sum(axis=-1) for cell in (1.0, *cells)])
+        total_weight, *totals = (sum(of_cell) for of_cell in zip(*sums, strict=True))
+        return [total / total_weight for total in totals]
