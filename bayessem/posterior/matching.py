@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Sample
@@ -12,10 +11,9 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.relabelling import facing
 from bayessem.posterior.rotation.draws import factor_matching, rotated
 from bayessem.spec.building.exploratory import factor_rows, turned
-from bayessem.spec.class_order import class_matching
+from bayessem.spec.class_order import class_matching, in_orders
 from bayessem.spec.description.table import Rotation, Table
 from bayessem.spec.description.values import completed
-from bayessem.spec.priors.class_labels import reordered
 from bayessem.spec.specification import Specification
 
 
@@ -48,17 +46,12 @@ def matched_to(posterior: Posterior, sample: Sample, truth: Floats) -> Posterior
     """Return the posterior in the truth's labels. All draws get one order: an order for each would flatter the fit."""
     spec, table, some = posterior.spec, posterior.spec.table, posterior.thinned(500)
     truth = facing_draws(spec, truth, some)
-    if any(len(classes) > 1 for classes in spec.exchangeable):
-        order = class_matching(spec, some, truth)
-        posterior = _transformed(posterior, partial(_in_order, table, order))
+    if orders := class_matching(spec, some, truth):
+        posterior = _transformed(posterior, partial(in_orders, spec, orders=orders))
     permutations = factor_matching(table, sample, some, np.nan_to_num(truth))
     for rotation, permutation in zip(table.rotations, permutations, strict=True):
         posterior = _transformed(posterior, partial(_permuted, table, rotation, permutation))
     return posterior
-
-
-def _in_order(table: Table, order: NDArray[np.intp], values: Floats) -> Floats:
-    return reordered(table, values, np.tile(order, (values.shape[1], 1)))
 
 
 def _permuted(table: Table, rotation: Rotation, permutation: Floats, values: Floats) -> Floats:

@@ -60,7 +60,7 @@ def identification(analysis: Analysis) -> Iterator[Part]:
 
 def _open_choices(analysis: Analysis) -> str:
     """Say what changes the parameters and no distribution, and so counts as no second solution."""
-    orders = ["the classes' order" for _ in analysis.posterior.spec.exchangeable]
+    orders = ["the classes' order" for _ in analysis.posterior.spec.class_families]
     rotations = ["rotations" for _ in analysis.model.table.rotations]
     return listing(dict.fromkeys(orders + rotations)) or "any factor's mirror image"
 

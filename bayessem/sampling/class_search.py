@@ -8,27 +8,34 @@ A start from the fit with one class fewer holds all classes but the last. That o
 others, in place of half the clusterings.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.likelihoods.choice import likelihood_for
 from bayessem.likelihoods.mixture.ties import Collapse, collapses_at, tied_columns
-from bayessem.likelihoods.simulation import log_class_shares
+from bayessem.likelihoods.mixture.units import ClassifiedUnits
 from bayessem.sampling.class_starts import ClassStarts, from_last_class
 from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
+from bayessem.sampling.target import Density
 from bayessem.spec.class_order import with_classes_like
+from bayessem.spec.description.class_network import NetworkSum
+from bayessem.spec.description.class_rows import Classifier
 from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.values import completed
-from bayessem.spec.priors.class_labels import differing_rows, membership_of
+from bayessem.spec.priors.class_labels import Family
 from bayessem.spec.specification import Specification
+
+type Class = tuple[Family, int]  # a class in all of a family's members
 
 CLUSTERINGS = 6  # for each class past the first
 MOST_REARRANGEMENTS = 60  # in one round; the likeliest are taken
@@ -57,14 +64,9 @@ class ClassSearch:
         self._optimizer, self._density, self._rng = optimizer, optimizer.density, rng
         self._spec, self._n = optimizer.density.spec, sum(sample.sizes)
         self._likelihood = likelihood_for(self._spec.table, sample)
-        self._tied = list(tied_columns(self._spec.table, sample.cases[0]))
+        self._units, self._tied = list(ClassifiedUnits.of(self._likelihood)), tied_columns(self._likelihood)
+        self._families = [family for family in self._spec.class_families if family.count > 1]
         self._ends: list[End] = []
-        table = self._spec.table
-        differing = set(differing_rows(table).ravel().tolist())
-        # Each coordinate's class, or one past the last if all share it.
-        self._class_of_coordinate = [
-            table.parameters[row].block if row in differing else table.classes for row in table.independent
-        ]
 
     def solutions(self, start: Floats) -> list[Floats]:
         """Return the values of the ends that are about as good as the best, that one first. `start` is feasible."""
@@ -75,15 +77,16 @@ class ClassSearch:
         self._add(self._optimizer.maximize(nudged if is_feasible else start, goal=-np.inf))
         starts, classes = ClassStarts(self._spec, self._likelihood, self._pooled, self._rng), self._spec.table.classes
         clusterings, given = CLUSTERINGS * (classes - 1), self._density.values.run(start)
-        if classes > 2 and self._holds_all_but_the_last(given):
-            self._climb(starts.rearranged(given, [classes - 1]))
+        last_classes = [(family, classes - 1) for family in self._families if family.count == classes]
+        if classes > 2 and self._holds_all_but(given, last_classes):
+            self._climb(starts.rearranged(given, last_classes), MOST_REARRANGEMENTS)
             clusterings //= 2
         self._climb(starts.clustered(clusterings))
-        for _ in range(1 if classes == 2 else 2 * classes):
+        for _ in range(1 if classes == 2 and len(self._families) == 1 else 2 * classes):
             leader = self._ends[0]
-            self._climb(starts.rearranged(leader.values, range(classes)), MOST_REARRANGEMENTS)
-            gain = self._ends[0].merit - leader.merit
-            if gain < LEAST_PROGRESS or (gain < self._gain_from_noise and self.has_spare_class(self._ends[0].values)):
+            self._climb(starts.rearranged(leader.values, self._classes_to_form), MOST_REARRANGEMENTS)
+            gain, noise = self._ends[0].merit - leader.merit, max(map(_gain_from_noise, self._families))
+            if gain < LEAST_PROGRESS or (gain < noise and self.has_spare_class(self._ends[0].values)):
                 break
         self._refuse_unbounded(self._ends[0])
         best, *others = self._distinct()
@@ -93,73 +96,83 @@ class ClassSearch:
         return [end.values for end in (best, *rivals)]
 
     @property
-    def _gain_from_noise(self) -> float:
-        """About the most log-likelihood that a class gains by fitting noise: a little over 1 for each parameter."""
-        own = len(differing_rows(self._spec.table))
-        return float(own + 2.5 * np.sqrt(own))
+    def _classes_to_form(self) -> Iterator[Class]:
+        """Of two classes that are exchangeable, dissolving either gives the same."""
+        for family in self._families:
+            yield from (
+                (family, number) for number in range(1 if family.count == 2 and family.can_switch else family.count)
+            )
 
     def has_spare_class(self, solution: Floats) -> bool:
         """Whether the others can take over some class's cases, at a loss that noise could explain."""
-        table = self._spec.table
-        log_odds_rows, _ = membership_of(table)
-        if not set(log_odds_rows[:-1, 0].tolist()) <= set(table.independent):
-            return False  # the text fixes the shares, so no class can be dissolved
-        is_membership = np.isin(table.independent, log_odds_rows)
-        terms = self._terms(solution)
-        dissolved, log_likelihoods = self._dissolved(solution, terms, range(table.classes))
-        goal = self._total(terms) - self._gain_from_noise
-        points = np.ascontiguousarray(exact_coordinates(self._spec, self._density.parameterization, dissolved).T)
-        for number, log_likelihood in enumerate(log_likelihoods):
-            enough = self._optimizer.log_density(points[number]) + goal - log_likelihood
+        table, rows = self._spec.table, self._spec.class_rows
+        classes = [(family, k) for family in self._families if self._can_dissolve(family) for k in range(family.count)]
+        if not classes:
+            return False
+        dissolved = self._dissolved(solution, [[one] for one in classes])
+        at_solution, points = self._log_likelihood(self._exact_points(solution)), self._exact_points(dissolved)
+        log_likelihoods = np.nan_to_num([self._log_likelihood(point) for point in points], nan=-np.inf)
+        log_odds = [row for row, _ in table.of_kind("memberships")]
+        for place in np.argsort(-log_likelihoods)[: table.classes]:
+            family, number = classes[place]
+            goal = at_solution - _gain_from_noise(family)
+            enough = self._optimizer.log_density(points[place]) + goal - log_likelihoods[place]
             if np.isfinite(enough):
-                is_held = is_membership | np.equal(self._class_of_coordinate, number)
-                scaling = self._scaling(dissolved[:, number]) * ~is_held
-                if self._optimizer.maximize(points[number], scaling, enough, enough=enough).log_density > enough:
+                own = [row for member in family.members for row in rows.lines[member][:, number]]
+                scaling = self._scaling(dissolved[:, place]) * ~np.isin(table.independent, [*log_odds, *own])
+                if self._optimizer.maximize(points[place], scaling, enough, enough=enough).log_density > enough:
                     return True
         return False
 
-    def _terms(self, values: Floats) -> Floats:
-        return self._likelihood.rough_log_joint(self._likelihood.data.cases[0], values)
+    def _can_dissolve(self, family: Family) -> bool:
+        """Whether it has indicators, and the text leaves its shares free."""
+        table, rows = self._spec.table, self._spec.class_rows
+        intercepts = (rows.log_odds[member][0, :-1].tolist() for member in family.members)
+        are_free = all(len({table.forms[row].copied_row for row in line} - {None}) == len(line) for line in intercepts)
+        return are_free and any(len(rows.lines[member]) for member in family.members)
 
-    def _total(self, terms: Floats) -> float:
-        return float(self._likelihood.data.cases[0].counts @ logsumexp(terms, axis=1))
+    def _exact_points(self, values: Floats) -> Floats:
+        return np.ascontiguousarray(exact_coordinates(self._spec, self._density.parameterization, values).T)
 
-    def _dissolved(self, solution: Floats, terms: Floats, classes: Sequence[int]) -> tuple[Floats, list[float]]:
-        """Return (row, class) values in which the others have taken over that class's cases, and their log-likelihoods.
+    def _log_likelihood(self, point: Floats) -> float:
+        """Return it as the optimizer sees it, up to a constant."""
+        return self._optimizer.log_density(point) - self._prior.log_density(point)
 
-        `terms` are the solution's (case, class) log-densities.
-        """
-        table, (cases,) = self._spec.table, self._likelihood.data.cases
-        log_odds_rows, _ = membership_of(table)
-        (log_shares,) = log_class_shares(table, cases, solution[:, None])
-        values, shares = np.tile(solution[:, None], len(classes)), np.exp(log_shares).mean(axis=0) + DISSOLVED
-        for place, number in enumerate(classes):
-            members = softmax(np.where(np.arange(table.classes) == number, -np.inf, terms), axis=1)
-            new_shares = np.average(members, axis=0, weights=cases.counts) + DISSOLVED
-            values[log_odds_rows[:, 0], place] += np.log(new_shares / shares)
-        totals = [self._total(terms - log_shares + changed) for changed in log_class_shares(table, cases, values)]
-        return from_last_class(table, values), totals
+    @cached_property
+    def _prior(self) -> MapOptimizer:
+        density = Density(self._spec, [], self._density.parameterization, self._density.penalty_sds.tolist())
+        return MapOptimizer(density, np.empty(0), self._n)
 
-    def _holds_all_but_the_last(self, start: Floats) -> bool:
+    def _dissolved(self, solution: Floats, choices: Sequence[Sequence[Class]]) -> Floats:
+        """Return (row, choice) values in which the other classes have taken over the chosen ones' cases."""
+        log_chances = {key: its for units in self._units for key, its in units.log_chances(solution).items()}
+        counts = {classifier: units.counts for units in self._units for classifier in units.classifiers}
+        values = np.tile(solution[:, None], len(choices))
+        for place, classes in enumerate(choices):
+            for member, number in ((member, number) for family, number in classes for member in family.members):
+                is_dissolved = np.arange(log_chances[member].shape[1]) == number
+                chances = np.exp(log_chances[member]), softmax(np.where(is_dissolved, -np.inf, log_chances[member]), 1)
+                before, after = np.average(chances, axis=1, weights=counts[member]) + DISSOLVED
+                values[self._spec.class_rows.log_odds[member][0], place] += np.log(after / before)
+        return from_last_class(self._spec, values)
+
+    def _holds_all_but(self, start: Floats, classes: Sequence[Class]) -> bool:
         """Whether a start's other classes fit clearly better than classes that are alike."""
-        _, (without_last,) = self._dissolved(start, self._terms(start), [self._spec.table.classes - 1])
-        return without_last > self._total(self._terms(self._pooled)) + CLOSE
+        without, alike = self._exact_points(np.column_stack([self._dissolved(start, [classes]), self._pooled]))
+        return self._log_likelihood(without) > self._log_likelihood(alike) + CLOSE
 
     def _with_alike_classes(self, start: Floats) -> Mode:
         """Return the best point at which the classes differ only where the text makes them."""
-        table, point = self._spec.table, start.copy()
-        place_of = {row: place for place, row in enumerate(table.independent)}
+        table, rows, point = self._spec.table, self._spec.class_rows, start.copy()
+        place_of = {copy: place for place, row in enumerate(table.independent) for copy in table.copies[row]}
         directions = np.eye(len(point))
-        for in_classes in differing_rows(table).tolist():
-            places = [place_of[row] for row in in_classes if row in place_of]
+        for line in (line for lines in (*rows.lines.values(), *rows.log_odds.values()) for line in lines.tolist()):
+            places = [place_of[row] for row in line if row in place_of]
             directions[places] = 0.0
-            if len(places) == len(in_classes):  # it is free in every class
+            if len(places) == len(line):  # it is free in every class
                 point[places] = point[places].mean()
                 directions[places[0], places] = 1.0
-            elif (
-                table.parameters[in_classes[0]].kind in ("memberships", "means")
-                and table.constants.get(in_classes[-1]) == 0
-            ):
+            elif table.parameters[line[0]].kind in ("memberships", "means") and table.constants.get(line[-1]) == 0:
                 point[places] = 0.0  # it is measured from the last class
         point = point if np.isfinite(self._optimizer.log_density(point)) else start
         return self._optimizer.maximize(point, directions / np.sqrt(self._n))
@@ -208,7 +221,7 @@ class ClassSearch:
     def _beside(self, peak: End, values: Floats) -> tuple[Floats, Floats, Floats]:
         """Return (row, point) values in a refined peak's order, their points, and the squared distances in its SDs."""
         values = with_classes_like(self._spec, np.column_stack([peak.values, values]), peak.values[:, None])
-        points = np.ascontiguousarray(exact_coordinates(self._spec, self._density.parameterization, values).T)
+        points = self._exact_points(values)
         whitened, *_ = np.linalg.lstsq(peak.mode.whitening.scaling.T, (points[1:] - points[0]).T)
         return values[:, 1:], points[1:], (whitened**2).sum(axis=0)
 
@@ -217,10 +230,18 @@ class ClassSearch:
 
     def _scaling(self, values: Floats) -> Floats:
         """Return rough standard errors of the coordinates: a small class's parameters rest on few cases."""
-        table = self._spec.table
-        log_odds_rows, _ = membership_of(table)
-        odds = np.exp(values[log_odds_rows[:, 0]])
-        return np.diag((1 + self._n * np.append(odds / odds.sum(), 1.0)[self._class_of_coordinate]) ** -0.5)
+        table, rows, cases = self._spec.table, self._spec.class_rows, np.zeros(len(values))
+        shares = _rough_shares(self._spec, values)
+        for units in self._units:
+            for classifier in units.classifiers:
+                sizes = units.counts.sum() * shares[classifier]
+                cases[rows.lines[classifier]] = cases[rows.log_odds[classifier]] = sizes
+        for classifier, effects in rows.effects.items():
+            cases[effects.rows] *= shares[classifier][:-1]
+        behind = np.array(
+            [cases[table.copies[row]].sum() if table.varies_with(row) else self._n for row in table.independent]
+        )
+        return np.diag((1 + behind) ** -0.5)
 
     def _add(self, mode: Mode) -> None:
         if not self._ends or mode.log_density > self._goal:
@@ -228,7 +249,7 @@ class ClassSearch:
 
     def _end_at(self, mode: Mode) -> End:
         values = self._density.values.run(mode.whitening.centre)
-        collapses = collapses_at(self._likelihood, self._tied, values)
+        collapses = collapses_at(self._tied, values)
         merit = self._density_without(collapses, values) if collapses else mode.log_density
         return End(mode, values, merit, collapses)
 
@@ -272,6 +293,23 @@ class ClassSearch:
         _, _, squares = self._beside(peak, np.transpose([end.values for end in ends]))
         drops = peak.mode.log_density - np.array([end.mode.log_density for end in ends])
         return np.asarray(squares / 2 < 1 + 2 * drops.clip(0, 1))
+
+
+def _gain_from_noise(family: Family) -> float:
+    """Return about the most log-likelihood that a class gains by fitting noise: a little over 1 for each parameter."""
+    return float(len(family.lines) + 2.5 * np.sqrt(len(family.lines)))
+
+
+def _rough_shares(spec: Specification, values: Floats) -> dict[Classifier, Floats]:
+    """Return the classes' shares where all predictors are 0."""
+    shares = {}
+    for group, network in enumerate(spec.table.class_networks):
+        chances = network.chances(values.clip(-30, 30).item, dict.fromkeys(network.predictors, 0), math.exp)
+        total = NetworkSum(network, chances)
+        for name in network.by_name:
+            cells = total.posterior([name]).numbers
+            shares[Classifier(group, name)] = np.array([cells[classes] for classes in network.combinations([name])])
+    return shares
 
 
 def exact_coordinates(spec: Specification, parameterization: Parameterization, values: Floats) -> Floats:

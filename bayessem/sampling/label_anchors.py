@@ -7,7 +7,8 @@ parameters of class j, and m_k those of class k at the mode, label k goes to one
     chance = product over k of exp(a_kk) / sum over j >= k of exp(a_kj),    where a_kj = -s_k |f_j - m_k|^2.
 
 These chances add up to 1 over all orders of the classes, and the posterior is the same in each order. So whatever does
-not depend on the labels keeps its distribution, and the draws are relabelled afterwards as ever.
+not depend on the labels keeps its distribution, and the draws are relabelled afterwards as ever. Each family
+of class variables has a chance of its own.
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.program import softplus
-from bayessem.spec.priors.class_labels import differing_rows, reordered
+from bayessem.spec.priors.class_labels import Family
 from bayessem.spec.specification import Specification
 
 FAR_APART = 30.0  # in posterior SDs: no chain swaps such classes
@@ -28,7 +29,7 @@ STEEPEST = 1.5  # those log odds for each SD between the two, so that they need 
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class LabelAnchors:
+class FamilyAnchors:
     """`lines` has the (parameter, class) rows of the table, and `sds` the parameters' units.
 
     `centres` are the (class, parameter) m, and `steepness` the s. Labels are handed out within each of the `sets`.
@@ -57,6 +58,14 @@ class LabelAnchors:
         return total
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class LabelAnchors:
+    families: Sequence[FamilyAnchors]
+
+    def log_chance(self, values: Sequence[Any]) -> Any:
+        return sum(family.log_chance(values) for family in self.families)
+
+
 def _features(values: Sequence[Any] | Floats, lines: Sequence[Sequence[int]], sds: Sequence[float]) -> list[list[Any]]:
     """Return the (class, parameter) f. They are measured from the classes' mean, as some are from the last class."""
     means = [sum(values[row] for row in line) * (1 / len(line)) for line in lines]
@@ -68,10 +77,18 @@ def _features(values: Sequence[Any] | Floats, lines: Sequence[Sequence[int]], sd
 
 def anchors_at(spec: Specification, mode: Floats, moves: Floats) -> LabelAnchors | None:
     """Return None if no labels could be swapped. The (row, direction) `moves` span the values' posterior SDs."""
-    lines, sets = differing_rows(spec.table), [classes for classes in spec.exchangeable if len(classes) > 1]
+    anchors = (_of_family(spec, family, mode, moves) for family in spec.class_families if family.can_switch)
+    families = [family for family in anchors if family]
+    return LabelAnchors(families) if families else None
+
+
+def _of_family(spec: Specification, family: Family, mode: Floats, moves: Floats) -> FamilyAnchors | None:
+    lines, sets = family.lines, [list(classes) for classes in family.sets if len(classes) > 1]
+    if not len(lines):
+        return None
     sds = np.sqrt(np.square(_features(moves, lines.tolist(), [1.0] * len(lines))).sum(axis=2).mean(axis=0))
     lines, sds = lines[sds > 0].tolist(), sds[sds > 0].tolist()
-    if not (sets and lines):
+    if not lines:
         return None
     centres = np.array(_features(mode, lines, sds))
     order, nearest = np.arange(len(centres)), np.full(len(centres), np.inf)
@@ -80,11 +97,10 @@ def anchors_at(spec: Specification, mode: Floats, moves: Floats) -> LabelAnchors
         for place, label in enumerate(classes[:-1]):
             nearest[label] = np.linalg.norm(centres[classes[place + 1 :]] - centres[label], axis=1).min()
     # A factor's origin moves with the last class. Unless the classes share its loadings, that changes f itself.
-    follow_their_classes = np.allclose(
-        _features(reordered(spec.table, mode[:, None], order[None])[:, 0], lines, sds), centres[order], atol=1e-6
-    )
+    moved = spec.class_rows.reordered(mode[:, None], family.orders(order))[:, 0]
+    follow_their_classes = np.allclose(_features(moved, lines, sds), centres[order], atol=1e-6)
     if nearest.min() > FAR_APART or not follow_their_classes:
         return None
     nearest = nearest.clip(1.0)
     steepness = np.minimum(LOG_ODDS / nearest**2, STEEPEST / nearest)
-    return LabelAnchors(lines, sds, centres.tolist(), steepness.tolist(), sets)
+    return FamilyAnchors(lines, sds, centres.tolist(), steepness.tolist(), sets)

@@ -30,10 +30,9 @@ from bayessem.sampling.parameterization import Parameterization, coordinates_of
 from bayessem.sampling.starts import rival_starts, with_central_means
 from bayessem.sampling.target import Density, Whitening
 from bayessem.sampling.watch import Watch
-from bayessem.spec.class_order import with_classes_like
+from bayessem.spec.class_order import largest_first, with_classes_like
 from bayessem.spec.description.paths import loops_of
 from bayessem.spec.description.reflections import Reflection, flipped_rows, reflections
-from bayessem.spec.priors.class_labels import largest_first
 from bayessem.spec.specification import Specification
 
 MAX_MODES, MAX_VISITS = 8, 40
@@ -107,7 +106,7 @@ class ModeSearch:
             self._set_density(replace(parameterization, category_odds=category_odds), self.density.penalty_sds)
 
     def _in_order(self, values: Floats) -> Floats:
-        return largest_first(self.spec.table, self.spec.exchangeable, values[:, None])[:, 0]
+        return largest_first(self.spec, values[:, None])[:, 0]
 
     def _largest_first(self, mode: Mode) -> Mode:
         values = self._values(mode.whitening.centre)

@@ -1,54 +1,110 @@
 """Puts the classes of every draw in one order, by the distance between their parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
+from bayessem.spec.description.class_rows import Classifier, Orders
+from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.values import completed
-from bayessem.spec.priors.class_labels import Orders, differing_rows, largest_first, reordered
+from bayessem.spec.priors.class_labels import Family
 from bayessem.spec.specification import Specification
 
 ROUNDS = 5
 
 
+def in_orders(spec: Specification, values: Floats, orders: Mapping[Classifier, Orders]) -> Floats:
+    """Return (row, draw) values with their classes in these orders: the same array, if no class moves."""
+    moving = {key: order for key, order in orders.items() if (order != np.arange(order.shape[1])).any()}
+    return completed(spec.table, spec.class_rows.reordered(values, moving)) if moving else values
+
+
 def with_classes_like(spec: Specification, values: Floats, like: Floats | None) -> Floats:
     """Return (row, draw) values whose classes match those of `like`, or else each other, with the largest first."""
-    table, sets = spec.table, spec.exchangeable
-    if len(sets) == table.classes:
-        return values
-    profiles = _profiles(spec, values)
-    guide = profiles[:1] if like is None else _profiles(spec, like)
-    for _ in range(ROUNDS if like is None else 1):
-        spreads = np.sqrt(guide.var(axis=0).mean(axis=0) + 0.01)
-        orders = _nearest_orders(profiles / spreads, guide.mean(axis=0) / spreads, sets)
-        guide = np.take_along_axis(profiles, orders[..., None], axis=1)
-    if (orders != np.arange(table.classes)).any():
-        values = completed(table, reordered(table, values, orders))
-    return largest_first(table, sets, values) if like is None else values
+    for families in _in_turn(spec):
+        orders: dict[Classifier, Orders] = {}
+        for family in families:
+            profiles = _profiles(spec, family, values)
+            guide = profiles[:1] if like is None else _profiles(spec, family, like)
+            for _ in range(ROUNDS if like is None else 1):
+                order = _nearest_orders(profiles, guide.mean(axis=0), _spreads(guide), family.sets)
+                guide = np.take_along_axis(profiles, order[..., None], axis=1)
+            orders |= family.orders(order)
+        values = in_orders(spec, values, orders)
+    return largest_first(spec, values) if like is None else values
 
 
-def class_matching(spec: Specification, values: Floats, goal: Floats) -> Orders:
-    """Return the one order that brings the classes of (row, draw) values nearest to a goal, in which NaN is unknown."""
-    profiles, aims = _profiles(spec, values), _profiles(spec, goal[:, None])[0]
-    is_known = ~np.isnan(aims).any(axis=0)
-    profiles, aims = profiles[..., is_known], aims[:, is_known]
-    spreads = np.sqrt(profiles.var(axis=0).mean(axis=0) + 0.01)
-    order: Orders = _nearest_orders(profiles.mean(axis=0)[None] / spreads, aims / spreads, spec.exchangeable)[0]
-    return order if is_known.any() else np.arange(spec.table.classes)
+def class_matching(spec: Specification, values: Floats, goal: Floats) -> dict[Classifier, Orders]:
+    """Return the orders that bring the classes of all (row, draw) values nearest to a goal, in which NaN is unknown."""
+    orders: dict[Classifier, Orders] = {}
+    for families in _in_turn(spec):
+        so_far = in_orders(spec, values, orders)
+        for family in families:
+            profiles, aims = _profiles(spec, family, so_far), _profiles(spec, family, goal[:, None])[0]
+            is_known = ~np.isnan(aims).any(axis=0)
+            profiles, aims = profiles[..., is_known], aims[:, is_known]
+            if is_known.any():
+                order = _nearest_orders(profiles.mean(axis=0)[None], aims, _spreads(profiles), family.sets)
+                orders |= family.orders(order)
+    return orders
 
 
-def _profiles(spec: Specification, values: Floats) -> Floats:
+def largest_first(spec: Specification, values: Floats) -> Floats:
+    """Return (row, draw) values in the one order that ranks each family's classes by its first member's shares."""
+    thinned, orders = values[:, :: max(values.shape[1] // 200, 1)], dict[Classifier, Orders]()
+    families = [family for family in spec.class_families if family.can_switch]
+    shares = _mean_shares(spec, [family.members[0] for family in families], thinned)
+    for family in families:
+        order = np.arange(family.count)
+        for classes in map(np.array, family.sets):
+            order[classes] = classes[np.argsort(-shares[family.members[0]][classes], kind="stable")]
+        orders |= family.orders(order)
+    return in_orders(spec, values, orders)
+
+
+def _mean_shares(spec: Specification, classifiers: Sequence[Classifier], values: Floats) -> dict[Classifier, Floats]:
+    table = spec.table
+    names: dict[Classifier, list[str]] = {classifier: [] for classifier in classifiers}
+    for name, share in table.shares.items():
+        if not share.is_transition:
+            names.get(Classifier(table.groups.index(share.group), *share.scope), []).append(name)
+    with np.errstate(all="ignore"):
+        wanted = [name for of_classes in names.values() for name in of_classes]
+        by_name = table.evaluate_definitions(values.__getitem__, ON_ARRAYS, np.float64, wanted)
+    return {key: np.array([np.mean(by_name[name]) for name in of_classes]) for key, of_classes in names.items()}
+
+
+def _in_turn(spec: Specification) -> list[list[Family]]:
+    """Return the families that can switch. One with no indicators is known by its children, which must come before."""
+    families = [family for family in spec.class_families if family.can_switch]
+    measured = [family for family in families if _has_indicators(spec, family)]
+    return [measured, *([family] for family in reversed(families) if family not in measured)]
+
+
+def _has_indicators(spec: Specification, family: Family) -> bool:
+    return any(len(spec.class_rows.lines[member]) for member in family.members)
+
+
+def _profiles(spec: Specification, family: Family, values: Floats) -> Floats:
     """Return (draw, class, feature): what sets each class apart, whichever is the last. Far values are drawn in."""
-    lines = differing_rows(spec.table)
+    lines = family.lines
     features = values[lines] / np.array([spec.unit(row) for row in lines[:, 0]])[:, None, None]
-    kinds = np.array([spec.table.parameters[row].kind for row in lines[:, 0]])
+    kinds = np.array([spec.table.parameters[row].kind for row in lines[:, 0]], dtype=str)
     features[kinds == "variances"] = np.log(features[kinds == "variances"].clip(1e-6)) / 2
     features[kinds == "thresholds"] = np.tanh(features[kinds == "thresholds"])
+    if not _has_indicators(spec, family):
+        effects = (spec.class_rows.effects[member].in_each_class(values) for member in family.members)
+        features = np.concatenate([features, *effects])
     return (features - features.mean(axis=1, keepdims=True)).T
 
 
-def _nearest_orders(profiles: Floats, reference: Floats, sets: Sequence[Sequence[int]]) -> Orders:
+def _spreads(profiles: Floats) -> Floats:
+    return np.asarray(np.sqrt(profiles.var(axis=0).mean(axis=0) + 0.01))
+
+
+def _nearest_orders(profiles: Floats, reference: Floats, spreads: Floats, sets: Sequence[Sequence[int]]) -> Orders:
+    profiles, reference = profiles / spreads, reference / spreads
     costs = (reference**2).sum(axis=1)[:, None] - 2 * reference @ profiles.mT + (profiles**2).sum(axis=2)[:, None]
     allowed = np.zeros(costs.shape[1:], dtype=bool)
     for classes in sets:

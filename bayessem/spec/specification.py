@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayessem.spec.building.build import build_table
+from bayessem.spec.description.class_rows import ClassRows
 from bayessem.spec.description.distributions import POWER_OF_SD, Prior
 from bayessem.spec.description.linear import Linear
 from bayessem.spec.description.nonlinear import NonLinear
@@ -20,7 +21,7 @@ from bayessem.spec.priors import echelon
 from bayessem.spec.priors.assignment import assign_priors
 from bayessem.spec.priors.centres import Centre, centres_of, origin_shifts
 from bayessem.spec.priors.centring import Centring, centred_pilot, centring_of
-from bayessem.spec.priors.class_labels import exchangeable_classes
+from bayessem.spec.priors.class_labels import Family, families_of
 from bayessem.spec.priors.class_priors import class_priors
 from bayessem.spec.priors.default_priors import Assignment, DefaultPriors
 from bayessem.spec.priors.factor_scales import FactorScale, Scaling, factor_scales
@@ -62,9 +63,13 @@ class Specification:
         return replace(self, table=echelon.echelon_table(table, pilot), priors=priors, defaults=defaults, pilot=turned)
 
     @cached_property
-    def exchangeable(self) -> list[list[int]]:
-        """The sets of classes whose labels are arbitrary."""
-        return exchangeable_classes(self.table, self.priors, self.defaults) if self.table.classes else []
+    def class_rows(self) -> ClassRows:
+        return ClassRows(self.table)
+
+    @cached_property
+    def class_families(self) -> list[Family]:
+        """The class variables that switch their labels together, with the classes whose labels are arbitrary."""
+        return families_of(self.class_rows, self.priors, self.defaults)
 
     @cached_property
     def stable_sets(self) -> list[StableSet]:

@@ -15,7 +15,6 @@ from bayessem.posterior.relabelling import relabelled
 from bayessem.posterior.simulation import true_values
 from bayessem.sampling.orientation import orientation_of
 from bayessem.spec.building.exploratory import factor_rows
-from bayessem.spec.priors.class_labels import differing_rows
 from bayessem.spec.traversal.moments import implied_moments
 from bayessem.state.fitting import sample_posterior
 from bayessem.state.record import ModelRecord
@@ -83,9 +82,11 @@ def ranks_of(truth: Floats, posterior: Posterior, likelihood: Likelihood, rng: n
 def _without_labels(posterior: Posterior, values: Floats) -> Iterator[tuple[str, Floats]]:
     """Yield quantities that no rotation and no order of the classes changes."""
     spec, table = posterior.spec, posterior.spec.table
-    can_switch = any(len(classes) > 1 for classes in spec.exchangeable)
-    by_class = differing_rows(table) if can_switch else np.empty((0, 0), np.intp)
-    unstable = {*by_class.ravel().tolist(), *filter(table.is_rotated, table.free)}
+    families = [family for family in spec.class_families if family.can_switch]
+    by_class = [line for family in families for line in family.lines]
+    unstable = {*filter(table.is_rotated, table.free)}
+    if families:
+        unstable.update(filter(table.varies_with, range(len(table.parameters))))
     yield from ((table.parameters[row].name, values[row]) for row in table.independent if row not in unstable)
     for name, expression in table.definitions.items():
         rows, _ = table.uses(expression)

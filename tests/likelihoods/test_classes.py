@@ -12,8 +12,8 @@ from scipy.stats import multivariate_normal, norm
 
 import bayessem as bs
 from bayessem.posterior.relabelling import relabelled
-from bayessem.spec.description.values import completed, generic_values
-from bayessem.spec.priors.class_labels import reordered
+from bayessem.spec.class_order import in_orders
+from bayessem.spec.description.values import generic_values
 
 ITEMS = [f"b{k}" for k in range(1, 13)]
 
@@ -94,7 +94,7 @@ def test_another_order_of_the_classes_has_the_same_likelihood_and_is_undone(text
     values = np.array(generic_values(record.table))[:, None]
     for rows in record.table.threshold_rows.values():
         values[rows] = np.sort(values[rows], axis=0)
-    other = completed(record.table, reordered(record.table, values, np.array([[2, 0, 1]])))
+    other = in_orders(record.spec, values, record.spec.class_families[0].orders(np.array([2, 0, 1])))
     assert not np.allclose(other, values)
     assert record.likelihood.total(other[:, 0]) == pytest.approx(record.likelihood.total(values[:, 0]))
     np.testing.assert_allclose(relabelled(record.spec, other, like=values).values, values, atol=1e-9)

@@ -12,7 +12,6 @@ import bayessem as bs
 from bayessem.sampling import modes
 from bayessem.sampling.label_anchors import anchors_at
 from bayessem.spec.description.values import completed, generic_values
-from bayessem.spec.priors.class_labels import reordered
 
 
 @pytest.mark.parametrize("text", ["a + b ~ 1\nclass ~ z", "f =~ a + b + c\nd ~ f\nd ~~ c(u, v, w, x)*d"])
@@ -22,8 +21,9 @@ def test_the_chances_of_all_orders_add_up_to_one(text):
     mode, elsewhere = (np.array(generic_values(table, seed)) for seed in (1, 2))
     moves = completed(table, mode[:, None] + 0.01 * rng.normal(size=(len(mode), 20))) - mode[:, None]
     anchors, orders = anchors_at(spec, mode, moves), np.array(list(permutations(range(4))))
+    (family,) = spec.class_families
     at_mode, at_another = (
-        np.exp(anchors.log_chance(reordered(table, np.tile(values[:, None], 24), orders)))
+        np.exp(anchors.log_chance(spec.class_rows.reordered(np.tile(values[:, None], 24), family.orders(orders))))
         for values in (mode, elsewhere)
     )
     assert [at_mode.sum(), at_another.sum()] == pytest.approx([1, 1])

@@ -4,15 +4,17 @@ If a class takes only the cases in which a continuous outcome has one value, the
 that class's variance goes to 0. Such a mode says nothing about the other outcomes, and only the prior keeps it finite.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Cases, Sample
-from bayessem.spec.description.table import Node, Table
+from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.mixture.units import ClassifiedUnits
+from bayessem.spec.description.class_parts import class_variables_behind
+from bayessem.spec.description.class_rows import Classifier
+from bayessem.spec.description.table import Node
 
 FEWEST_TIED = 2.5  # cases of a class; fewer are outliers, and no ties
 UNSUPPORTED = 0.5  # the cases' mean square about the tied value, as a share of a variance that only the prior holds up
@@ -23,6 +25,8 @@ class TiedColumn:
     """A continuous outcome on which a class could collapse. `variances` has its variance's row in each class."""
 
     name: str
+    units: ClassifiedUnits
+    classifier: Classifier
     variances: list[int]
     is_shared: bool  # whether these are all one parameter
     levels: Floats  # its distinct values
@@ -48,43 +52,43 @@ class Collapse:
         return self.column.variances[self.number]
 
 
-def tied_columns(table: Table, cases: Cases) -> Iterator[TiedColumn]:
+def tied_columns(likelihood: Likelihood) -> list[TiedColumn]:
+    return [column for units in ClassifiedUnits.of(likelihood) for column in _tied_among(units)]
+
+
+def _tied_among(units: ClassifiedUnits) -> Iterator[TiedColumn]:
     """A variance that all classes share can vanish only if there is a class for each value."""
-    block = table.blocks[0]
+    table, cases = units.likelihood.table, units.cases
+    number = table.block_at(units.layout.position, 1)
+    block, behind = table.blocks[number], class_variables_behind(table, number)
     for name in block.observed:
         outcome = table.outcome_of.get(name)
         is_continuous = outcome is None or (outcome.family == "student_t" and name in outcome.main_predictors)
         if not is_continuous or name in block.modelled_covariates:
             continue
-        variances = [table.variance_rows[Node(number, name)] for number in range(table.classes)]
         column = cases.take([name])[:, 0]
         is_seen = ~np.isnan(column)
         levels, which = np.unique(column[is_seen], return_inverse=True)
-        counts = np.bincount(which, cases.counts[is_seen])
-        is_shared = all(table.forms[row] == table.forms[variances[0]] for row in variances)
-        if counts.max(initial=0) > FEWEST_TIED and (not is_shared or len(levels) <= table.classes):
-            yield TiedColumn(name, variances, is_shared, levels, counts)
+        counts, line = (
+            np.bincount(which, cases.counts[is_seen]),
+            table.in_all_classes[table.variance_rows[Node(number, name)]],
+        )
+        for classifier in (key for key in units.classifiers if key.variable in behind.get(name, ())):
+            classes = table.class_networks[classifier.group].by_name[classifier.variable].count
+            is_shared = table.varies_with(line[0]) != classifier.variable
+            if classes > 1 and counts.max(initial=0) > FEWEST_TIED and (not is_shared or len(levels) <= classes):
+                yield TiedColumn(name, units, classifier, list(line[:classes]), is_shared, levels, counts)
 
 
-class ClassLikelihood(Protocol):
-    """What `collapses_at` needs of `Likelihood`."""
-
-    @property
-    def table(self) -> Table: ...
-    @property
-    def data(self) -> Sample: ...
-    def class_probabilities(self, cases: Cases, values: Floats) -> Floats: ...
-
-
-def collapses_at(likelihood: ClassLikelihood, columns: list[TiedColumn], values: Floats) -> list[Collapse]:
+def collapses_at(columns: Sequence[TiedColumn], values: Floats) -> list[Collapse]:
     """Return the classes that have collapsed at one point: most of their cases are tied, and hardly any lie near."""
-    if not columns:
-        return []
-    table, (cases,) = likelihood.table, likelihood.data.cases
-    with np.errstate(all="ignore"):
-        members = np.nan_to_num(likelihood.class_probabilities(cases, values[:, None])[0]) * cases.counts[:, None]
+    log_chances: dict[Classifier, Floats] = {}
     collapses = []
     for column in columns:
+        table, cases = column.units.likelihood.table, column.units.cases
+        if column.classifier not in log_chances:
+            log_chances |= column.units.log_chances(values)
+        members = np.exp(log_chances[column.classifier]) * cases.counts[:, None]
         observed = cases.take([column.name])[:, 0]
         is_seen = ~np.isnan(observed)
         which = np.searchsorted(column.levels, observed[is_seen])

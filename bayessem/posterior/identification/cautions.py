@@ -11,7 +11,6 @@ from bayessem.data.sample import Sample
 from bayessem.identification.patterns import Patterns
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.products import notes_on_products
-from bayessem.spec.description.membership import share_name
 from bayessem.spec.description.paths import is_unstable, loops_of
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.moments import typical_moments
@@ -136,13 +135,12 @@ def _processes_like_noise(table: Table, identified: set[str], values: Floats) ->
 
 
 def empty_classes(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
-    count = posterior.spec.table.classes
-    for number in range(count if count > 1 else 0):
-        name = share_name(number)
-        cases = posterior.reported[name] * sum(sample.sizes)
+    table = posterior.spec.table
+    for name, share in ((name, share) for name, share in table.shares.items() if not share.is_transition):
+        cases = posterior.reported[name] * sample.sizes[table.groups.index(share.group)]
         if np.quantile(cases, 0.25) < EMPTY:
             text = (
-                f"Class {number + 1} is nearly empty, with about {counted(round(np.median(cases)), 'case')}, so its "
+                f"C{share.in_words[1:]} is nearly empty, with about {counted(round(np.median(cases)), 'case')}, so its "
                 "parameters rest on the priors or on a few outliers."
             )
             yield Finding("empty class", (name,), text, "Fit fewer classes.")

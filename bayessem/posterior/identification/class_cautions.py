@@ -9,7 +9,6 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.mixture.ties import TiedColumn, collapses_at, tied_columns
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
-from bayessem.spec.description.membership import share_name
 
 DRAWS = 9  # a class has collapsed if it has in most of these
 NOTABLE_TIES = 0.1  # the share of the cases at an outcome's commonest value
@@ -19,7 +18,7 @@ UNSETTLED = 3.0  # the ratio of the ends of a share's 90% interval
 def collapsed_classes(posterior: Posterior, likelihood: Likelihood) -> Iterator[Finding]:
     table, columns = posterior.spec.table, _columns_at_risk(likelihood)
     draws = posterior.thinned(DRAWS).T
-    votes = Counter(collapse for draw in draws for collapse in collapses_at(likelihood, columns, draw))
+    votes = Counter(collapse for draw in draws for collapse in collapses_at(columns, draw))
     for collapse in (collapse for collapse, count in votes.items() if count > len(draws) / 2):
         variance = table.parameters[collapse.variance].name
         statement = (
@@ -45,13 +44,17 @@ def ties_passed_over(posterior: Posterior, likelihood: Likelihood) -> Iterator[F
 
 def with_advice_on_classes(posterior: Posterior, advice: str) -> str:
     """A spare class is the likeliest reason why a mixture did not converge. Signs of one replace any other advice."""
-    count = posterior.spec.table.classes
-    if count < 2:
+    shares = [share for share in posterior.spec.table.shares.values() if not share.is_transition]
+    if not shares:
         return advice
-    lows, highs = np.quantile([posterior.reported[share_name(k)] for k in range(count)], [0.05, 0.95], axis=(1, 2))
+    lows, highs = np.quantile([posterior.reported[share.name] for share in shares], [0.05, 0.95], axis=(1, 2))
     vaguest = int(np.argmin(lows / highs))
+    count = posterior.spec.table.class_networks[0].size(shares[vaguest].scope)
     if highs[vaguest] > UNSETTLED * lows[vaguest]:
-        sign = f"class {vaguest + 1} may have anything from {lows[vaguest]:.1%} to {highs[vaguest]:.1%} of the cases"
+        sign = (
+            f"{shares[vaguest].in_words} may have anything from {lows[vaguest]:.1%} to {highs[vaguest]:.1%} of the "
+            "cases"
+        )
     elif posterior.modes > 1:
         sign = "rival solutions form them differently"
     else:
@@ -62,4 +65,4 @@ def with_advice_on_classes(posterior: Posterior, advice: str) -> str:
 def _columns_at_risk(likelihood: Likelihood) -> list[TiedColumn]:
     if likelihood.table.classes < 2:
         return []
-    return list(tied_columns(likelihood.table, likelihood.data.cases[0]))
+    return tied_columns(likelihood)

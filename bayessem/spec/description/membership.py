@@ -47,6 +47,12 @@ class Share(NamedTuple):
         labels = [*([] if self.group is None else [self.group]), *(str(number + 1) for number in self.classes)]
         return f"{stem}{variables}[{','.join(labels)}]"
 
+    @property
+    def in_words(self) -> str:
+        """The class whose probability it is, such as "class 2 of c1 in group north"."""
+        variable = "" if self.scope[-1] == CLASS else f" of {self.scope[-1]}"
+        return f"class {self.classes[-1] + 1}{variable}" + ("" if self.group is None else f" in group {self.group}")
+
 
 def shares_in(network: ClassNetwork, group: str | None) -> Iterator[Share]:
     """Yield each variable's transitions from its parents, and then its shares."""

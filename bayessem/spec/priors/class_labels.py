@@ -1,25 +1,46 @@
-"""Orders of the classes that leave a model as it was."""
+"""Orders of the classes that leave a model as it was.
 
-from collections.abc import Collection, Mapping, Sequence
+Ties make class variables, or one variable's groups, switch their labels together. These form a family.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayessem.common.arrays import Floats
-from bayessem.spec.description.functions import ON_ARRAYS
-from bayessem.spec.description.membership import share_name
-from bayessem.spec.description.paths import loops_in_order
-from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.class_rows import Classifier, ClassRows, Orders, Rows
+from bayessem.spec.description.class_variables import MOVER
+from bayessem.spec.description.paths import unrelated_sets
+from bayessem.spec.description.table import Table
 from bayessem.spec.description.values import completed, generic_values
 from bayessem.spec.priors.default_priors import Assignment
 
-type Orders = NDArray[np.intp]  # (draw, new class): the old class that takes each place
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Family:
+    """`sets` holds the classes that no fixed value, equality, inequality or prior tells apart.
 
-def rows_by_class(table: Table) -> NDArray[np.intp]:
-    """Return the (parameter, class) rows."""
-    return np.array([line for line in dict.fromkeys(table.in_all_classes) if len(line) == table.classes])
+    `lines` has the (parameter, class) rows of its members that differ by class and mean the same in any order of any
+    other variable. A parameter that several members share is there once.
+    """
+
+    members: Sequence[Classifier]
+    sets: Sequence[Sequence[int]]
+    lines: Rows
+
+    @property
+    def count(self) -> int:
+        return self.lines.shape[1]
+
+    @property
+    def can_switch(self) -> bool:
+        return len(self.sets) < self.count
+
+    def orders(self, order: Orders) -> dict[Classifier, Orders]:
+        return dict.fromkeys(self.members, np.atleast_2d(order))
 
 
 def membership_of(table: Table) -> tuple[NDArray[np.intp], list[str]]:
@@ -28,82 +49,78 @@ def membership_of(table: Table) -> tuple[NDArray[np.intp], list[str]]:
     return rows, [table.parameters[row].rhs for row in rows[0, 1:]]
 
 
-def differing_rows(table: Table) -> NDArray[np.intp]:
-    """Return the (parameter, class) rows of what is not equal in all classes."""
-    lines = rows_by_class(table)
-    return lines[[table.varies_with(line[0]) is not None for line in lines]]
+def families_of(rows: ClassRows, priors: Mapping[int, Assignment], defaults: Mapping[int, Assignment]) -> list[Family]:
+    """Return them in the order of their first members."""
+    stated = {row: prior for row, prior in priors.items() if prior != defaults[row]}
+    return [
+        Family(members, _exchangeable_sets(rows, members, stated), _own_lines(rows, members))
+        for members in _switching_together(rows)
+    ]
 
 
-def reordered(table: Table, values: Floats, orders: Orders) -> Floats:
-    """Return (row, draw) values with the classes in a new order, and measured from the new last one."""
-    lines, result = rows_by_class(table), np.empty_like(values)
-    result[lines] = np.take_along_axis(values[lines], orders.T[None], axis=1)
-    in_all_classes = {int(line[0]): line for line in lines}  # by the first class's row
-    for first, line in in_all_classes.items():
-        if table.parameters[first].kind == "memberships":
-            result[line] -= result[line[-1]]
-
-    # A factor's mean is fixed in the last class. Moving its origin there moves all that depends on it.
-    parents = {node: [p.source for _, p in paths] for node, paths in table.paths_to.items() if node.block == 0}
-    in_order = [node for loop in loops_in_order(parents) for node in loop if node in table.intercept_rows]
-    shifts: dict[Node, Floats] = {}
-    for node in in_order:
-        paths = {row: p for row, p in enumerate(table.parameters) if p.is_path and p.target == node}
-        inherited = sum(
-            result[in_all_classes[row]] * shifts[p.source] for row, p in paths.items() if p.source in shifts
-        )
-        intercepts = in_all_classes[table.intercept_rows[node]]
-        if node in table.threshold_rows:
-            for row in table.threshold_rows[node]:
-                result[in_all_classes[row]] -= inherited
-        else:
-            result[intercepts] += inherited
-        if node in table.latents and intercepts[-1] in table.constants:
-            shifts[node] = result[intercepts[-1]] - table.constants[intercepts[-1]]
-            result[intercepts] -= shifts[node]
-    return result
+def _switching_together(rows: ClassRows) -> list[list[Classifier]]:
+    table, classifiers = rows.table, list(rows.counts)
+    links: dict[Classifier, set[object]] = {classifier: {classifier} for classifier in classifiers}
+    for classifier in classifiers:
+        for row in (*rows.lines[classifier].ravel().tolist(), *rows.log_odds[classifier].ravel().tolist()):
+            parents = [classifier._replace(variable=parent) for parent, _ in table.parameters[row].given]
+            for role, other in enumerate([classifier, *parents]):
+                links[other] |= {(lead, role, rows.counts[other]) for lead in table.forms[row].terms}
+        variable = table.class_networks[classifier.group].by_name[classifier.variable]
+        links[classifier] |= {
+            classifier._replace(variable=name) for name in (variable.kept_from, variable.lag_of) if name
+        }
+    return sorted(
+        ([classifiers[place] for place in sorted(places)] for places in unrelated_sets(list(links.values()))),
+        key=lambda members: classifiers.index(members[0]),
+    )
 
 
-def exchangeable_classes(
-    table: Table, priors: Mapping[int, Assignment], defaults: Mapping[int, Assignment]
+def _own_lines(rows: ClassRows, members: Sequence[Classifier]) -> Rows:
+    table, lines = rows.table, {}
+    for member in members:
+        has_parents = table.class_networks[member.group].by_name[member.variable].parents
+        for line in (*rows.lines[member], *(() if has_parents else rows.log_odds[member])):
+            if table.varies_with(line[0]):
+                lines.setdefault(leads_of(table, line), line)
+    return np.array(list(lines.values()), np.intp).reshape(-1, rows.counts[members[0]])
+
+
+def leads_of(table: Table, line: Rows) -> tuple[int, ...]:
+    """Return the independent rows on which a line rests. Tied lines have the same."""
+    return tuple(dict.fromkeys(lead for row in line for lead in table.forms[row].terms))
+
+
+def _exchangeable_sets(
+    rows: ClassRows, members: Sequence[Classifier], stated: Mapping[int, Assignment]
 ) -> list[list[int]]:
-    """Return the sets of classes that no fixed value, equality, inequality or prior tells apart."""
-    values, lines, sets = np.array(generic_values(table))[:, None], differing_rows(table), list(range(table.classes))
-    for pair in combinations(range(table.classes), 2):
-        order = np.arange(table.classes)
+    table, count = rows.table, rows.counts[members[0]]
+    has_stayers = any(variable.kept_from for variable in table.class_variables)
+    is_mover = has_stayers and any(member.variable == MOVER for member in members)
+    values, first_of = np.array(generic_values(table))[:, None], list(range(count))
+    for pair in () if is_mover else combinations(range(count), 2):
+        order = np.arange(count)
         order[list(pair)] = pair[::-1]
-        swapped = reordered(table, values, order[None])
+        swapped = rows.reordered(values, dict.fromkeys(members, order[None]))
         if np.allclose(swapped, completed(table, swapped)) and all(
-            _are_alike(line, pair, table.bounded_rows, priors, defaults) for line in lines.tolist()
+            _are_alike(table, [line[k] for k in pair], stated) for line in _lines_by_class(rows, members)
         ):
-            sets[pair[1]] = sets[pair[0]]
-    return [[k for k in range(table.classes) if sets[k] == first] for first in dict.fromkeys(sets)]
+            first_of[pair[1]] = first_of[pair[0]]
+    sets = defaultdict(list)
+    for number, first in enumerate(first_of):
+        sets[first].append(number)
+    return list(sets.values())
 
 
-def _are_alike(
-    line: Sequence[int],
-    pair: Sequence[int],
-    bounded: Collection[int],
-    priors: Mapping[int, Assignment],
-    defaults: Mapping[int, Assignment],
-) -> bool:
-    rows = [line[k] for k in pair]
-    stated = {priors[row].prior if priors[row] != defaults[row] else None for row in rows if row in priors}
-    is_reference = any(row not in priors for row in rows)
-    is_lopsided = is_reference and any(prior and not prior.is_symmetric for prior in stated)
-    return len(stated) < 2 and not is_lopsided and not any(row in bounded for row in rows)
+def _lines_by_class(rows: ClassRows, members: Sequence[Classifier]) -> Iterator[Sequence[int | None]]:
+    """Yield all that a new order moves. A parent's last class has no row for its effects."""
+    for member in members:
+        yield from (*rows.lines[member].tolist(), *rows.log_odds[member].tolist())
+        yield from ([*line, None] for line in rows.effects[member].rows.tolist())
 
 
-def largest_first(table: Table, sets: Sequence[Sequence[int]], values: Floats) -> Floats:
-    """Return (row, draw) values in the one order that ranks each set of classes by its mean share."""
-    order = np.arange(table.classes)
-    thinned = values[:, :: max(values.shape[1] // 200, 1)]
-    for classes in sets:
-        if len(classes) > 1:
-            names = list(map(share_name, classes))
-            with np.errstate(all="ignore"):
-                by_name = table.evaluate_definitions(thinned.__getitem__, ON_ARRAYS, np.float64, names)
-            shares = [np.mean(by_name[name]) for name in names]
-            order[list(classes)] = np.array(classes)[np.argsort(np.negative(shares), kind="stable")]
-    is_same = (order == np.arange(table.classes)).all()
-    return values if is_same else completed(table, reordered(table, values, np.tile(order, (values.shape[1], 1))))
+def _are_alike(table: Table, rows: Sequence[int | None], stated: Mapping[int, Assignment]) -> bool:
+    leads = [None if row is None else table.forms[row].copied_row for row in rows]
+    priors = {stated[lead].prior if lead in stated else None for lead in leads if lead is not None}
+    is_lopsided = None in leads and any(prior and not prior.is_symmetric for prior in priors)
+    return len(priors) < 2 and not is_lopsided and table.bounded_rows.isdisjoint(rows)

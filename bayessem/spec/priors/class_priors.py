@@ -7,7 +7,6 @@ from dataclasses import replace
 from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.units import Scales
-from bayessem.spec.priors.class_labels import differing_rows
 from bayessem.spec.priors.default_priors import Assignment
 from bayessem.spec.priors.log_odds_priors import log_odds_priors
 from bayessem.spec.priors.pilot import Pilot
@@ -21,9 +20,7 @@ def class_priors(
 ) -> dict[int, Assignment]:
     """Return the priors of the log odds, and of the thresholds and residual variances that differ by class."""
     priors = log_odds_priors(table, pilot, scales)
-    for row in differing_rows(table).ravel().tolist():
-        if row not in defaults:
-            continue
+    for row in filter(table.varies_with, defaults):
         p, outcome = table.parameters[row], table.outcome_at(table.parameters[row].target)
         is_continuous = p.target not in table.latents and (not outcome or outcome.traits.values == "real")
         if p.kind == "thresholds" and outcome and not table.paths_to[p.target]:

@@ -1,0 +1,172 @@
+"""The rows that belong to each class variable, and their values once its classes are put in another order.
+
+Log odds, a parent's effects and factor means are measured from the last class, and so from the new last one.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.common.arrays import Floats
+from bayessem.spec.description.paths import loops_in_order
+from bayessem.spec.description.table import Node, Table
+
+type Rows = NDArray[np.intp]
+type Orders = NDArray[np.intp]  # (draw, new class): the old class that takes each place. One may serve all draws.
+
+
+class Classifier(NamedTuple):
+    """A class variable in one group."""
+
+    group: int
+    variable: str
+
+
+class Effects(NamedTuple):
+    """A parent's effects on its children's log odds. `rows` is (coefficient, class), for all classes but the last."""
+
+    in_last_class: Rows
+    rows: Rows
+
+    def in_each_class(self, values: Floats) -> Floats:
+        """Return the (coefficient, class, draw) values that the children's coefficients have."""
+        in_last_class = values[self.in_last_class][:, None]
+        return np.concatenate([in_last_class + values[self.rows], in_last_class], axis=1)
+
+
+class ClassRows:
+    """A `line` is one parameter's row in each class."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.counts = {
+            Classifier(group, variable.name): variable.count
+            for group in range(len(table.groups))
+            for variable in table.class_variables
+        }
+
+    def classifier_of(self, row: int) -> Classifier | None:
+        """Return the one on whose class a row's value depends."""
+        variable = self.table.varies_with(row)
+        return Classifier(self.table.group_of(self.table.parameters[row].block), variable) if variable else None
+
+    @cached_property
+    def lines(self) -> Mapping[Classifier, Rows]:
+        """The (parameter, class) rows of what differs by class, but for the log odds."""
+        lines: dict[Classifier, list[tuple[int, ...]]] = defaultdict(list)
+        for line in dict.fromkeys(self.table.in_all_classes):
+            if self.table.parameters[line[0]].kind != "memberships" and (classifier := self.classifier_of(line[0])):
+                lines[classifier].append(line[: self.counts[classifier]])
+        return {key: np.array(lines[key], np.intp).reshape(-1, count) for key, count in self.counts.items()}
+
+    @cached_property
+    def log_odds(self) -> Mapping[Classifier, Rows]:
+        """The (coefficient, class) rows of the log odds, with the intercept first."""
+        lines: dict[Classifier, list[tuple[int, ...]]] = defaultdict(list)
+        for row, p in self.table.of_kind("memberships"):
+            if self.table.class_of(row) == 0:
+                lines[Classifier(self.table.group_of(p.block), str(p.class_variable))].append(
+                    self.table.in_all_classes[row]
+                )
+        return {key: np.array(lines[key], np.intp).reshape(-1, count) for key, count in self.counts.items()}
+
+    @cached_property
+    def effects(self) -> Mapping[Classifier, Effects]:
+        """Those of each variable as a parent."""
+        table = self.table
+        row_of = {(p.block, p.class_variable, p.predictor, p.given): row for row, p in table.of_kind("memberships")}
+        by_parent: dict[Classifier, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for (block, child, predictor, given), row in row_of.items():
+            for parent, _ in given:
+                others = tuple(pair for pair in given if pair[0] != parent)
+                by_parent[Classifier(table.group_of(block), parent)][row_of[block, child, predictor, others]].append(
+                    row
+                )
+        return {
+            key: Effects(
+                np.array([*by_parent[key]], np.intp),
+                np.array([*by_parent[key].values()], np.intp).reshape(len(by_parent[key]), count - 1),
+            )
+            for key, count in self.counts.items()
+        }
+
+    def reordered(self, values: Floats, orders: Mapping[Classifier, Orders]) -> Floats:
+        """Return (row, draw) values with these variables' classes in a new order, and measured from the last ones.
+
+        The table's equalities hold in the result only if they allow the orders.
+        """
+        result = values.copy()
+        for classifier, order in orders.items():
+            places, effects = order.T[None], self.effects[classifier]
+            for lines in (self.lines[classifier], self.log_odds[classifier]):
+                result[lines] = np.take_along_axis(result[lines], places, axis=1)
+            in_each_class = np.take_along_axis(effects.in_each_class(result), places, axis=1)
+            result[effects.in_last_class] = in_each_class[:, -1]
+            result[effects.rows] = in_each_class[:, :-1] - in_each_class[:, -1:]
+        for lines in self.log_odds.values():
+            result[lines] -= result[lines[:, -1:]]
+        copies, originals = self._copies
+        result[copies] = result[originals]
+        self._move_origins(result)
+        return result
+
+    @cached_property
+    def _copies(self) -> tuple[list[int], list[int]]:
+        """The rows that only repeat a variable's last class, and the rows of that class."""
+        last_rows = (row for lines in self.lines.values() for row in lines[:, -1].tolist())
+        pairs = [(copy, row) for row in last_rows for copy in self.table.in_all_classes[row] if copy > row]
+        return [copy for copy, _ in pairs], [row for _, row in pairs]
+
+    def _move_origins(self, values: Floats) -> None:
+        """A factor's mean is fixed in the last class. Moving its origin there moves all that depends on it."""
+        table, shifts = self.table, dict[Node, Floats]()
+        for node, paths in self._paths_in_order.items():
+            for path in paths:
+                if (source := table.parameters[path].source) in shifts:
+                    self._pass_on(values, path, shifts[source])
+            if node not in table.latents or node not in table.intercept_rows:
+                continue
+            means = list(table.in_all_classes[table.intercept_rows[node]])
+            if means[-1] in table.constants:
+                shift = values[means[-1]] - table.constants[means[-1]]
+            else:
+                shift = next((shifts[other] for other in self._with_its_origin(node) if other in shifts), 0 * values[0])
+            if shift.any():
+                values[means] -= shift
+                shifts[node] = shift
+                if any(node.name in parts for parts in table.products.values()):
+                    values[means] = np.nan  # a product's origin cannot follow
+
+    def _pass_on(self, values: Floats, path: int, shift: Floats) -> None:
+        """Make up, in its target's location, for a shift in the origin of a path's source."""
+        table, target = self.table, self.table.parameters[path].target
+        located = [target, *table.above(target)][-1]
+        rows = table.threshold_rows.get(target) or [table.intercept_rows.get(located)]
+        change = values[list(table.in_all_classes[path])] * (-shift if target in table.threshold_rows else shift)
+        for row in rows:
+            if row is not None and table.varies_with(path) in (None, table.parameters[row].class_variable):
+                values[list(table.in_all_classes[row])] += change
+            else:  # no value of the location would do
+                values[path] = np.nan
+
+    @cached_property
+    def _paths_in_order(self) -> Mapping[Node, list[int]]:
+        """The first classes' variables in causal order, each with the paths that lead to it in any class."""
+        table = self.table
+        paths: dict[Node, list[int]] = {n: [] for n in table.paths_to if table.blocks[n.block].latent_class == 1}
+        for row in dict.fromkeys(table.in_all_classes[row][0] for row, _ in table.paths):
+            paths[table.parameters[row].target].append(row)
+        sources = {node: [table.parameters[row].source for row in rows] for node, rows in paths.items()}
+        return {node: paths[node] for loop in loops_in_order(sources) for node in loop}
+
+    def _with_its_origin(self, factor: Node) -> Iterator[Node]:
+        """Yield the factors of other groups or waves whose indicators share a location with this one's."""
+        table = self.table
+        for _, loading in table.paths_from[factor]:
+            for row in table.threshold_rows.get(loading.target) or [table.intercept_rows.get(loading.target)]:
+                for other in [] if row is None else table.equal_to(row):
+                    yield from (path.source for _, path in table.paths_to[table.parameters[other].target])
