@@ -48,6 +48,11 @@ def implied_variance(name: str, like: Relation) -> Relation:
     return implied_relation(variable, "~~", variable, like)
 
 
+def placeholder(like: Relation) -> Relation:
+    """Return a relation that names no variable, and only keeps another's block in the text."""
+    return implied_variance("", like)
+
+
 def with_empty_levels(relations: Sequence[Relation], headings: Sequence[LevelHeading]) -> list[Relation]:
     """Give each block that has no statement a part of every observed outcome of its group's other levels."""
     completed, ends = list(relations), [*(heading.start for heading in headings[1:]), len(relations)]

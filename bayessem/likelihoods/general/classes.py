@@ -94,9 +94,10 @@ class ClassIntegrand:
 
     @cached_property
     def _sum(self) -> NetworkSum:
-        covariates = [name for name in self._network.predictors if name not in self._inputs]
+        handed = {key: self._above[name].constant for key, name in self._variables.recursion.for_classes.items()}
+        covariates = [name for name in self._network.predictors if name not in (*self._inputs, *handed)]
         columns = dict(zip(covariates, map(self._recorder.column, self._units.take(covariates).T), strict=True))
-        chances = self._network.chances(self._recorder.values.__getitem__, columns | self._inputs, exp)
+        chances = self._network.chances(self._recorder.values.__getitem__, columns | self._inputs | handed, exp)
         return NetworkSum(self._network, chances, self._evidence[0])
 
     def program(self, below: Below | None = None) -> Program:

@@ -7,6 +7,7 @@ from itertools import chain, islice, pairwise
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building import classes, constraints, exploratory
 from bayessem.spec.building.chains import notes_on_chains
+from bayessem.spec.building.class_blocks import across_levels, as_shown, notes_on_class_levels, with_class_means_below
 from bayessem.spec.building.class_statements import class_statements
 from bayessem.spec.building.class_ties import by_class
 from bayessem.spec.building.context import Context, contexts_of
@@ -60,10 +61,11 @@ def build_table(
     _refuse_unsupported_outcomes(columns, outcomes)
     of_classes = class_statements(statements.relations, options)
     classes.refuse_unsupported_options(replace(options, sampling_cluster=None) if of_classes.has_chains else options)
-    relations = by_linear_predictor(of_classes.within, outcomes)
+    relations = by_linear_predictor((*of_classes.within, *of_classes.random_log_odds), outcomes)
     contexts = [
         classes.with_classes(context, of_classes) for context in contexts_of(relations, options, design, outcomes)
     ]
+    contexts = across_levels(contexts, of_classes)
     blocks = tuple(context.block for context in contexts)
 
     # The rows, and which of them are fixed.
@@ -73,6 +75,7 @@ def build_table(
     limits.refuse_over(
         limits.MAX_PARAMETERS, len(entries), "parameters, free or fixed", "Use fewer groups or variables."
     )
+    entries = as_shown(with_class_means_below(entries, contexts, of_classes), blocks, of_classes)
     rows = without_repeated_means([entry.row for entry in entries], blocks)
     ties = find_ties(rows, blocks, options, [entry.ties for entry in entries])
     rows, rotations = exploratory.with_rotations(rows, ties, [context.efa_blocks for context in contexts], options)
@@ -112,6 +115,7 @@ def build_table(
         *notes_on_levels(table),
         *notes_on_lags(relations, options, table.has_chains),
         *notes_on_chains(table),
+        *notes_on_class_levels(table),
     ]
     table = replace(table, inequalities=inequalities, wiggles=wiggles, notes=tuple(dict.fromkeys(notes)))
     if table.is_moderated:

@@ -33,7 +33,7 @@ class ClassLevels:
     @cached_property
     def _numbers(self) -> dict[Heading, int]:
         numbers = {}
-        for group in dict.fromkeys(group for group, _ in self._first_relations):
+        for group in dict.fromkeys(r.group for r in self.relations):
             headings = dict.fromkeys(r.level for r in self.relations if r.group == group and r.level is not None)
             numbers |= {(group, heading): n for n, heading in enumerate(innermost_first(list(headings)), 1)}
         return numbers
@@ -43,7 +43,7 @@ class ClassLevels:
 
     def _variable_in(self, term: Variable) -> str | None:
         """Return the class variable that `c` or `c(1)` stands for."""
-        name = term.name.partition("(")[0]
+        name = term.name if term.name in self.counts else term.name.rpartition("(")[0]
         return name if name in self.counts else None
 
     @cached_property
@@ -135,14 +135,17 @@ class ClassLevels:
 
     @property
     def placeholders(self) -> list[Relation]:
-        """They keep the blocks that have only class statements, and name what covaries with the log odds."""
+        """They keep every block, the lowest first, if it has only class statements.
+
+        After them come those that name what covaries with the log odds.
+        """
         others = (
             implied_variance(end.name, relation)
             for relation in filter(self.is_of_random_log_odds, self.relations)
             for end in _ends(relation)
             if not self._variable_in(end)
         )
-        return [*map(placeholder, reversed(self._first_relations.values())), *others]
+        return [*(placeholder(self._first_relations[heading]) for heading in self._numbers), *others]
 
     @property
     def random_log_odds(self) -> Iterator[Relation]:

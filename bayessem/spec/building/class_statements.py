@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.spec.building.chains import in_two_occasions, refuse_other_dynamics, twins_of, with_twins
+from bayessem.spec.building.class_levels import ClassLevels
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.class_variables import MOVER, ClassVariable
 from bayessem.spec.description.options import Options
+from bayessem.syntax.levels import implied_variance
 from bayessem.syntax.statements import Relation, Variable
 
 
@@ -19,6 +21,7 @@ class Effect(NamedTuple):
     relation: Relation
     parents: Mapping[str, int | None]  # each with the one class that the term names, as `c1(2)` does, or with None
     predictor: Variable | None
+    level: int | None = None  # at which it is written
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,7 @@ class ClassStatements:
     variables: tuple[ClassVariable, ...] = ()  # in causal order
     indicators: tuple[Relation, ...] = ()  # such as `c1 =~ a1`
     effects: tuple[Effect, ...] = ()  # a written intercept is one with no parent and no predictor
+    random_log_odds: tuple[Relation, ...] = ()  # as latent variables of the higher levels
 
     @property
     def has_chains(self) -> bool:
@@ -37,15 +41,19 @@ class ClassStatements:
         """The relations without the class variables. To the data, a predictor of the classes is one of any outcome."""
         if not self.variables:
             return self.within
-        roles = roles_of(self.within)
+        named = [relation for relation in self.within if relation.lhs.name]
+        roles = roles_of(named)
         names = set(roles.observed).difference(roles.covariates)
-        outcome = next((side for r in self.within for side in (r.lhs, r.rhs) if side.name in names), None)
+        lowest = [r for r in named if r.level == self.within[0].level]  # as the placeholders come first
+        outcome = next((side for r in (*lowest, *named) for side in (r.lhs, r.rhs) if side.name in names), None)
         if outcome is None:
             raise BayesSEMError(
                 "The classes have no outcomes. Name them, as in 'a + b + c | t1', 'x1 + x2 + x3 ~ 1' or 'c1 =~ a + b'."
             )
         paths = (replace(e.relation, lhs=outcome, rhs=e.predictor) for e in self.effects if e.predictor)
-        return (*self.within, *paths)
+        blocks = {(relation.group, relation.level) for relation in named}
+        empty = (implied_variance(outcome.name, r) for r in self.within if (r.group, r.level) not in blocks)
+        return (*named, *empty, *paths)
 
 
 def class_statements(relations: Sequence[Relation], options: Options) -> ClassStatements:
@@ -53,8 +61,9 @@ def class_statements(relations: Sequence[Relation], options: Options) -> ClassSt
     if not counts:
         return ClassStatements(tuple(relations))
     counts = {twin: counts[name] for name, twin in twins.items()} | counts
-    within, indicators, effects = list[Relation](), list[Relation](), list[Effect]()
-    for relation in (in_two_occasions(relation, twins) for relation in relations):
+    levels = ClassLevels([in_two_occasions(relation, twins) for relation in relations], counts)
+    within, indicators, effects = levels.placeholders, list[Relation](), list[Effect]()
+    for relation in (relation for relation in levels.relations if not levels.is_of_random_log_odds(relation)):
         _refuse_misuse(relation, counts)
         if relation.lhs.name not in counts:
             within.append(relation)
@@ -62,12 +71,13 @@ def class_statements(relations: Sequence[Relation], options: Options) -> ClassSt
             indicators.append(relation)
             within.append(replace(relation, lhs=relation.rhs, op="~~", modifiers=(), is_implied=True))
         else:
-            effects.append(_effect_of(relation, counts))
+            effects.append(_effect_of(relation, counts)._replace(level=levels.level_of(relation)))
     refuse_other_dynamics(within, options)
     variables = with_twins(_in_causal_order(effects, counts), twins)
     if options.stayers:
         variables = _with_stayers(variables, twins)
-    return ClassStatements(tuple(within), variables, tuple(indicators), tuple(effects))
+    variables = levels.placed(variables)
+    return ClassStatements(tuple(within), variables, tuple(indicators), tuple(effects), tuple(levels.random_log_odds))
 
 
 def _class_in(variable: Variable, counts: Mapping[str, int]) -> tuple[str, int | None] | None:

@@ -26,9 +26,10 @@ def by_class(entries: Iterable[Entry], context: Context, statements: ClassStatem
         yield from entries
         return
     reach, positions = class_variables_above(context), _positions(context, statements)
+    of_whole_units = {v.name for v in statements.variables if (v.level or 1) >= (block.level or 1)}
     for entry in entries:
         row = entry.row
-        variable = _deciding_variable(entry, context, reach)
+        variable = _deciding_variable(entry, context, reach, of_whole_units)
         number = min(block.latent_class, counts[variable]) if variable else None
         ties: list[Hashable] = [(block.group, block.level, row.stem, number)]
         if row.kind in (*LOCATIONS, "variances"):
@@ -51,12 +52,22 @@ def class_variables_above(context: Context) -> dict[str, set[str]]:
     return above | {name: {variable} for name, variable in named.items()}
 
 
-def _deciding_variable(entry: Entry, context: Context, reach: Mapping[str, set[str]]) -> str | None:
+def _deciding_variable(
+    entry: Entry, context: Context, reach: Mapping[str, set[str]], of_whole_units: set[str]
+) -> str | None:
+    """A class variable that is not `of_whole_units` differs within the block's units, and decides only their means."""
     row, options = entry.row, context.options
     kind = equality_kind(row, context.block)
-    of_target, of_source = (reach.get(end.name, set()) for end in (row.target_variable, row.source_variable))
+    ends = row.target_variable, row.source_variable
+    allowed = set(options.class_counts) if kind == "intercepts" and row.lhs in context.split else of_whole_units
+    of_target, of_source = (reach.get(end.name, set()) & allowed for end in ends)
     if entry.by_class or set(map(squeezed, options.freed_in_classes)).intersection(map(squeezed, row.stems)):
-        candidates = (of_target | of_source if row.op == "~~" else of_target or of_source) or set(options.class_counts)
+        candidates = (of_target | of_source if row.op == "~~" else of_target or of_source) or allowed
+        if not candidates:
+            raise row.error(
+                f"{row.stem} describes the clusters, each of which holds cases of every class. Give it one value, "
+                "or classify the clusters too, as in classes={'cw': 2, 'cb': 2} with 'cw ~ cb' at level 2."
+            )
         if len(candidates) > 1:
             raise row.error(
                 f"{row.stem} differs by class, and {listing(sorted(candidates))} could each be meant. Name its "

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bayessem.common.errors import BayesSEMError
+from bayessem.spec.building.class_blocks import refuse_unsupported_levels
 from bayessem.spec.building.class_statements import ClassStatements
 from bayessem.spec.building.context import Context
 from bayessem.spec.description import limits
@@ -16,7 +17,7 @@ from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Table
 
 _WITHOUT = {
-    "cluster": "Fit one level.",
+    "crossed": "A class is summed out of an independent unit, and crossed clusters leave none. Nest the clusters.",
     "sampling_cluster": "Leave it out.",
     "sampling_weights": "Leave them out.",
     "wiggle": "Hold the parameters equal, or free them.",
@@ -34,7 +35,8 @@ def with_classes(context: Context, statements: ClassStatements) -> Context:
     """Name the variables that differ by class, and count the predictors of the classes among the covariates."""
     if not statements.variables:
         return context
-    block, predictors = context.block, [effect.predictor for effect in statements.effects if effect.predictor]
+    block = context.block
+    predictors = [effect.predictor for effect in statements.effects if effect.predictor and effect.level == block.level]
     outside = [variable for variable in predictors if variable.name not in (*block.observed, *block.latents)]
     for variable in outside:
         if variable.name in context.design.incomplete:
@@ -44,7 +46,7 @@ def with_classes(context: Context, statements: ClassStatements) -> Context:
             )
     covariates = tuple(dict.fromkeys([*block.covariates, *(variable.name for variable in outside)]))
     indicators = _named_indicators(context, statements)
-    if not statements.indicators and CLASS in context.options.class_counts:
+    if not statements.indicators and any((v.name, v.level) == (CLASS, block.level) for v in statements.variables):
         indicators = dict.fromkeys(_default_indicators(context, {variable.name for variable in predictors}), CLASS)
     return replace(context, block=replace(block, covariates=covariates), class_indicators=indicators)
 
@@ -102,6 +104,7 @@ def refuse_unsupported(table: Table) -> None:
         if any(is_membership[term] != is_membership[row] for term in rule.terms):
             raise table.parameters[row].error("a coefficient of 'class' can equal only others of 'class'.")
     _refuse_idle_variables(table)
+    refuse_unsupported_levels(table)
     for position in range(len(table.groups)):
         _refuse_entangled(table, position)
 
@@ -120,9 +123,9 @@ def _refuse_idle_variables(table: Table) -> None:
 def _refuse_entangled(table: Table, position: int) -> None:
     """Refuse a predictor of the classes that depends on them, and a sum with too many combinations of classes."""
     number = table.block_at(position, 1)
-    dependent = depends_on_classes(table, number)
+    dependent = {table.blocks[block].unit: depends_on_classes(table, block) for block in table.levels_of(number)}
     for _, parameter in table.of_kind("memberships"):
-        if parameter.predictor in dependent:
+        if parameter.predictor in dependent[table.blocks[parameter.block].unit]:
             raise parameter.error(f"'{parameter.predictor}' depends on the classes, so it cannot predict them too.")
     scopes = [part.scope for part in class_parts(table, number).within if part.scope]
     limits.refuse_over(

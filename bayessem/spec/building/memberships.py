@@ -11,7 +11,7 @@ from bayessem.spec.description.class_variables import CLASS, ClassVariable, Give
 from bayessem.spec.description.table import Parameter
 from bayessem.syntax.statements import Relation
 
-type Key = tuple[Given, str]  # the parents' classes in which a coefficient acts, and its predictor
+type Key = tuple[Given, str, int | None]  # the parents' classes in which a coefficient acts, its predictor and level
 
 
 def membership_rows(contexts: Sequence[Context], statements: ClassStatements) -> Iterator[Entry]:
@@ -22,35 +22,43 @@ def membership_rows(contexts: Sequence[Context], statements: ClassStatements) ->
         for variable in statements.variables:
             for context in contexts:
                 block = context.block
-                is_its = (block.group, block.level) == (group, variable.level)
-                if is_its and (block.latent_class or 0) <= variable.count:
-                    yield from (_entry(context, variable, *term) for term in terms[variable.name].items())
+                if block.group == group and (block.latent_class or 0) <= variable.count:
+                    here = {key: effects for key, effects in terms[variable.name].items() if key[-1] == block.level}
+                    yield from (_entry(context, variable, *term) for term in here.items())
 
 
 def _terms_of(variable: ClassVariable, statements: ClassStatements) -> dict[Key, list[Effect]]:
     """Return each coefficient with the effects that write it.
 
-    A product brings its parts with it. Without them, the model would depend on which class is the last.
+    A product brings its parts with it. Without them, the model would depend on which class is the last. A slope
+    is at the level where it is written, and the intercept at the highest level at which the log odds vary.
     """
+    written = [effect for effect in statements.effects if effect.relation.lhs.name == variable.name]
+    levels = {other.name: other.level for other in statements.variables}
+    varying = [variable.level, *variable.random_levels, *map(levels.__getitem__, variable.parents)]
     counts = {other.name: other.count for other in statements.variables}
 
-    def keys(parents: Sequence[str], predictor: str) -> Iterator[Key]:
+    def keys(parents: Sequence[str], predictor: str, level: int | None = None) -> Iterator[Key]:
+        if not predictor:
+            level = max(filter(None, map(levels.__getitem__, parents) if parents else varying), default=None)
         for classes in product(*(range(counts[parent] - 1) for parent in parents)):
-            yield tuple(zip(parents, classes, strict=True)), predictor
+            yield tuple(zip(parents, classes, strict=True)), predictor, level
 
     terms: dict[Key, list[Effect]] = {key: [] for key in keys([], "")}
     terms |= {key: [] for parent in variable.parents for key in keys([parent], "")}
-    for effect in (effect for effect in statements.effects if effect.relation.lhs.name == variable.name):
+    for effect in written:
         parents = [parent for parent in variable.parents if parent in effect.parents]
         predictor = effect.predictor.name if effect.predictor else ""
         for size, slope_on in product(range(len(parents) + 1), ("", predictor)):
-            for key in (key for some in combinations(parents, size) for key in keys(some, slope_on)):
+            for key in (key for some in combinations(parents, size) for key in keys(some, slope_on, effect.level)):
                 terms.setdefault(key, [])
-        for given, _ in keys(parents, predictor):
-            if all(effect.parents[parent] in (None, number) for parent, number in given):
-                terms[given, predictor].append(effect)
+        for key in keys(parents, predictor, effect.level):
+            if all(effect.parents[parent] in (None, number) for parent, number in key[0]):
+                terms[key].append(effect)
         if _is_of_table(effect) and (label := _tying_label(effect.relation, variable)):
-            terms[(), ""].append(effect._replace(relation=replace(effect.relation, modifiers=label.modifiers)))
+            terms[next(keys([], ""))].append(
+                effect._replace(relation=replace(effect.relation, modifiers=label.modifiers))
+            )
     return terms
 
 
@@ -66,7 +74,7 @@ def _tying_label(relation: Relation, variable: ClassVariable) -> Relation | None
 
 
 def _entry(context: Context, variable: ClassVariable, key: Key, effects: Sequence[Effect]) -> Entry:
-    (given, predictor), block = key, context.block
+    (given, predictor, _), block = key, context.block
     parents = as_first(indicator_name(given)) if variable.lag_of else indicator_name(given)
     rhs = ":".join(filter(None, [parents, predictor]))
     row = Parameter(

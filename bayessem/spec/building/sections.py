@@ -23,6 +23,7 @@ class Section:
     position: int  # of the group
     shared_by: int  # the number of groups for which these relations were written
     relations: tuple[Relation, ...]
+    headings: tuple[str | None, str | None]  # of its group and its level, as written
     latent_class: int | None = None  # counted from 1
     class_counts: tuple[int, ...] = ()  # the numbers of classes for which a modifier may have a value each
 
@@ -33,7 +34,7 @@ class Section:
 
     def has(self, relation: Relation) -> bool:
         """Whether a relation of a class variable was written under this section's headings."""
-        return any((other.group, other.level) == (relation.group, relation.level) for other in self.relations)
+        return self.headings == (relation.group, relation.level)
 
     def is_by_class(self, modifier: Modifier) -> bool:
         return len(modifier.values) not in (1, self.shared_by)
@@ -87,7 +88,10 @@ def sections_of(relations: Sequence[Relation], groups: Sequence[str], options: O
     for position, group in enumerate(groups or [None]):
         of_group = [r for r in relations if not headings or r.group == headings[position]]
         shared_by = 1 if headings else max(len(groups), 1)
-        sections += [Section(group, level, position, shared_by, part) for level, part in _levels(of_group, options)]
+        for level, part in _levels(of_group, options):
+            named = tuple(relation for relation in part if relation.lhs.name)  # which a placeholder is not
+            written_under = (part[0].group, part[0].level) if part else (None, None)
+            sections.append(Section(group, level, position, shared_by, named, written_under))
     _refuse_mixed_roles(relations, sections)
     return sections
 

@@ -72,6 +72,7 @@ class Block:
     spreads: tuple[str, ...] = ()  # the variables whose residual SD has predictors, or is random
     shapes: tuple[Shape, ...] = ()  # of the modelled covariates that are not normal
     lags: tuple[Lag, ...] = ()  # the state that one occasion hands on to the next
+    for_classes: tuple[str, ...] = ()  # the variables that the log odds of a lower level's classes take
     group: str | None = None  # its label in the data
     latent_class: int | None = None  # counted from 1
     unit: Unit = ROW

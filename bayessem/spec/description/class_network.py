@@ -17,7 +17,7 @@ from itertools import accumulate, product
 from math import prod
 from typing import Any, NamedTuple
 
-from bayessem.spec.description.class_variables import MOVER, MOVERS, STAYERS, ClassVariable, Given, Term
+from bayessem.spec.description.class_variables import MOVER, MOVERS, STAYERS, ClassVariable, Given, Term, above_name
 
 type Classes = tuple[int, ...]  # one for each variable of a scope
 type Function = Callable[[Any], Any]
@@ -80,7 +80,9 @@ class ClassNetwork:
 
     @cached_property
     def predictors(self) -> list[str]:
-        return list(dict.fromkeys(term.predictor for term in self.all_terms if term.predictor))
+        """What the log odds multiply, and then the random log odds. See `above_name` for those of higher levels."""
+        random = (above_name(name) for variable in self.variables for name in variable.random_log_odds)
+        return list(dict.fromkeys([*(term.predictor for term in self.all_terms if term.predictor), *random]))
 
     @cached_property
     def twins(self) -> Mapping[str, str]:
@@ -110,17 +112,19 @@ class ClassNetwork:
     def chances(self, value_of: Callable[[int], Any], predictors: Mapping[str, Any], exp: Function) -> list[Cells]:
         """Return each variable's probabilities given its causes, at these values of the table's rows."""
 
-        def odds(terms: Sequence[Term], given: Given) -> Any:
-            present = [term for term in terms if set(term.given).issubset(given)]
+        def odds(variable: ClassVariable, number: int, given: Given) -> Any:
+            present = [term for term in self.terms[variable.name][number] if set(term.given).issubset(given)]
             intercept = sum(value_of(term.row) for term in present if not term.predictor)
             slopes = (value_of(term.row) * predictors[term.predictor] for term in present if term.predictor)
+            if variable.random_levels:
+                intercept = intercept + predictors[above_name(variable.random_log_odds[number])]
             return exp(sum(slopes, intercept))
 
         def of_variable(variable: ClassVariable) -> Cells:
             numbers: dict[Classes, Any] = {}
             for of_parents in self.combinations(variable.parents):
                 given = tuple(zip(variable.parents, of_parents, strict=True))
-                against_last = [odds(terms, given) for terms in self.terms[variable.name]]
+                against_last = [odds(variable, number, given) for number in range(variable.count - 1)]
                 last = 1 / (sum(against_last) + 1)
                 in_order = [*(its_odds * last for its_odds in against_last), last]
                 numbers |= {(*of_parents, number): chance for number, chance in enumerate(in_order)}

@@ -4,7 +4,8 @@ Given the classes of its parents and the predictors x, a variable is in class k 
 
     exp(sum over the terms of class k of coefficient * x * [the parents are in the term's classes]),
 
-where the last class has no terms. Classes are counted from 0 here, and from 1 in every name.
+where the last class has no terms, and random log odds add a cluster's own deviation.
+Classes are counted from 0 here, and from 1 in every name.
 """
 
 from dataclasses import dataclass
@@ -25,11 +26,17 @@ class ClassVariable:
     level: int | None = None  # of the units that it classifies, in a text with levels
     kept_from: str | None = None  # the parent in whose class the stayers remain
     lag_of: str | None = None  # in a chain, the variable whose earlier class this is (see `chains.py`)
+    random_levels: tuple[int, ...] = ()  # those between whose units its log odds vary
 
     @property
     def title(self) -> str:
         """What its log odds and its shares are called."""
         return first_name(self.lag_of) if self.lag_of else self.name
+
+    @property
+    def random_log_odds(self) -> list[str]:
+        """The latent variables of the `random_levels` that add to each class's log odds, but for the last's."""
+        return [indicator_name(((self.name, k),)) for k in range(self.count - 1) if self.random_levels]
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -43,6 +50,11 @@ class Term(NamedTuple):
     row: int
     given: Given = ()
     predictor: str = ""  # none for an intercept, or for the effect of a parent's class
+
+
+def above_name(name: str) -> str:
+    """Return what a predictor of the classes is called if it is a modelled variable of a level above theirs."""
+    return f"above({name})"
 
 
 def lag_name(name: str) -> str:

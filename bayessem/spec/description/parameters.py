@@ -65,6 +65,7 @@ class Parameter:
     class_variable: str | None = None  # whose class decides its value; without one, all classes share it
     given: Given = ()  # the classes of other variables in which a coefficient of the log odds acts
     is_copy: bool = False  # a row of an earlier class's block, repeated only so that this block is whole
+    shown_as: str | None = None  # the stem of its name, where that is not as written: `c~~c` for `c(1)~~c(1)`
     lag: Lag | None = None  # of a path's predictor
     is_of_change: bool = False  # a drift or a diffusion
 
@@ -89,12 +90,13 @@ class Parameter:
 
     @property
     def name(self) -> str:
-        return self.stem + self.suffix
+        return (self.shown_as or self.stem) + self.suffix
 
     @property
     def stems(self) -> tuple[str, ...]:
         """The ways to write this row, as a covariance reads the same both ways."""
-        return (self.stem, f"{self.rhs}~~{self.lhs}") if self.kind == "covariances" else (self.stem,)
+        stems = (self.stem, f"{self.rhs}~~{self.lhs}") if self.kind == "covariances" else (self.stem,)
+        return (*stems, self.shown_as) if self.shown_as else stems
 
     @property
     def predictor(self) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bayessem.common.errors import BayesSEMError, suggest
 from bayessem.spec.description.blocks import Block, Node
 from bayessem.spec.description.class_network import ClassNetwork
-from bayessem.spec.description.class_variables import ClassVariable, Term
+from bayessem.spec.description.class_variables import ClassVariable, Term, above_name
 from bayessem.spec.description.families import Outcome, by_predictor, observed_value
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.linear import Linear, exact
@@ -200,14 +200,21 @@ class Table:
             {variable.name: [[] for _ in range(variable.count)] for variable in self.class_variables}
             for _ in self.groups
         ]
+        levels = {variable.name: variable.level for variable in self.class_variables}
         for row, p in self.of_kind("memberships"):
-            terms[self.group_of(p.block)][str(p.class_variable)][self.class_of(row)].append(
-                Term(row, p.given, p.predictor)
-            )
+            name, block = str(p.class_variable), self.blocks[p.block]
+            is_handed_down = p.predictor in block.for_classes and block.level != levels[name]
+            predictor = above_name(p.predictor) if is_handed_down else p.predictor
+            terms[self.group_of(p.block)][name][self.class_of(row)].append(Term(row, p.given, predictor))
         return tuple(
             ClassNetwork(self.class_variables, {name: by_class[:-1] for name, by_class in of_group.items()})
             for of_group in terms
         )
+
+    @cached_property
+    def classes_of_clusters(self) -> tuple[ClassVariable, ...]:
+        """The class variables of the levels above the first."""
+        return tuple(variable for variable in self.class_variables if variable.level not in (None, 1))
 
     def class_of(self, row: int) -> int:
         """Return the class of a row's block, counted from 0."""
@@ -283,9 +290,12 @@ class Table:
         return [part for part in self.parts_of(node) if part.block in self.blocks_after(node.block)]
 
     def random_effects(self, block: int) -> tuple[str, ...]:
-        """Return the random intercepts, slopes and log variances among a block's variables."""
+        """Return the random intercepts, slopes, log variances and log odds among a block's variables."""
+        for_classes = self.blocks[block].for_classes
         nodes = (Node(block, name) for name in (*self.blocks[block].observed, *self.blocks[block].latents))
-        return tuple(node.name for node in nodes if self.below(node) or node in self.rv_nodes)
+        return tuple(
+            node.name for node in nodes if self.below(node) or node in self.rv_nodes or node.name in for_classes
+        )
 
     @cached_property
     def slopes(self) -> tuple[tuple[int, Parameter], ...]:

@@ -27,6 +27,7 @@ from operator import add, mul
 from typing import Any, NamedTuple
 
 from bayessem.spec.building.moderation import causes_in
+from bayessem.spec.description.class_variables import above_name
 from bayessem.spec.description.equations import Summand, summands_of
 from bayessem.spec.description.functions import functions_for
 from bayessem.spec.description.parameters import Operand
@@ -133,8 +134,17 @@ class Recursion:
         random_effects = {name for number in higher for name in table.random_effects(number)}
         summands = [summand for equation in self.equations.values() for summand in equation]
         operands = [operand.name for summand in summands for operand in summand.operands if operand.above]
-        needed = [*table.blocks[self.number].observed, *operands, *self.to_below]
+        needed = [*table.blocks[self.number].observed, *operands, *self.to_below, *self.for_classes.values()]
         return tuple(name for name in dict.fromkeys(needed) if name in random_effects)
+
+    @cached_property
+    def for_classes(self) -> dict[str, str]:
+        """Those that the log odds of this level's classes take, by their names among the classes' predictors."""
+        table = self.table
+        network = table.class_networks[table.group_of(self.number)]
+        here = [variable.name for variable in network.variables if variable.level == table.blocks[self.number].level]
+        handed = (name for number in table.blocks_above(self.number) for name in table.blocks[number].for_classes)
+        return {above_name(name): name for name in handed if here and above_name(name) in network.predictors}
 
     @cached_property
     def by_occasion(self) -> list[str]:
