@@ -255,6 +255,7 @@ class _Simulation:
             log_sd, rng = steps[outcome.predictors[0]].log_sd, np.random.default_rng(self.seeds[column])
             totals |= drawn_outcome(table, number, column, values, totals, log_sd, rng)
         for_classes = {name: known[name] for name in self.classes.predictors if name in known}
+        for_classes |= {predictor: above[name] for predictor, name in level.recursion.for_classes.items()}
         return _Drawn(totals, level.recursion.handed_down(known, above), for_classes)
 
 

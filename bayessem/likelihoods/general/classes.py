@@ -93,12 +93,15 @@ class ClassIntegrand:
         return evidence, log_scale
 
     @cached_property
-    def _sum(self) -> NetworkSum:
+    def _chances(self) -> list[Cells]:
         handed = {key: self._above[name].constant for key, name in self._variables.recursion.for_classes.items()}
         covariates = [name for name in self._network.predictors if name not in (*self._inputs, *handed)]
         columns = dict(zip(covariates, map(self._recorder.column, self._units.take(covariates).T), strict=True))
-        chances = self._network.chances(self._recorder.values.__getitem__, columns | self._inputs | handed, exp)
-        return NetworkSum(self._network, chances, self._evidence[0])
+        return self._network.chances(self._recorder.values.__getitem__, columns | self._inputs | handed, exp)
+
+    @cached_property
+    def _sum(self) -> NetworkSum:
+        return NetworkSum(self._network, self._chances, self._evidence[0])
 
     def program(self, below: Below | None = None) -> Program:
         assert below is None  # the classes of clusters are summed outside their programs

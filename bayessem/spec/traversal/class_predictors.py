@@ -76,7 +76,8 @@ class PredictorDistribution:
     @cached_property
     def _modelled(self) -> list[Node]:
         """The variables that the traversal visits, which are none if every predictor is recorded."""
-        names = {self.table.observed_values.get(name, name) for name in self._predictors}
+        behind = {**self.table.observed_values, **Recursion(self.table, self._lowest).for_classes}
+        names = {behind.get(name, name) for name in self._predictors}
         graphs = {number: causes_of(self.table, number) for number in self.table.levels_of(self._lowest)}
         nodes = [Node(number, name) for number, causes in graphs.items() for name in causes]
         if all(self._is_complete(node) for node in nodes if node.name in names):
@@ -190,6 +191,7 @@ class PredictorDistribution:
                     level.chances.append(chance_of_outcome(self.table, node, outcome, values, totals, given, functions))
             for chance in level.chances:
                 weights = chance * weights
+            known |= {predictor: above[name] for predictor, name in traversal.for_classes.items()}
             known, above = known | here, traversal.handed_down(here, above)
         return {name: known.get(name, 0.0) for name in self._predictors}, weights
 

@@ -139,12 +139,9 @@ class Recursion:
 
     @cached_property
     def for_classes(self) -> dict[str, str]:
-        """Those that the log odds of this level's classes take, by their names among the classes' predictors."""
-        table = self.table
-        network = table.class_networks[table.group_of(self.number)]
-        here = [variable.name for variable in network.variables if variable.level == table.blocks[self.number].level]
-        handed = (name for number in table.blocks_above(self.number) for name in table.blocks[number].for_classes)
-        return {above_name(name): name for name in handed if here and above_name(name) in network.predictors}
+        """Those that the log odds of the cases' classes take, by their names among the classes' predictors."""
+        higher = () if self.below else self.table.blocks_above(self.number)
+        return {above_name(name): name for number in higher for name in self.table.blocks[number].for_classes}
 
     @cached_property
     def by_occasion(self) -> list[str]:

@@ -59,7 +59,7 @@ class RamBlock:
         self.rows = np.array(list(parameters), dtype=int)
         self.targets = np.array([place[p.target.name] for p in parameters.values()], dtype=int)
         self.sources = np.array([place[p.source.name] for p in parameters.values()], dtype=int)
-        self.is_path = np.array([p.is_path for p in parameters.values()])
+        self.is_path = np.array([p.is_path for p in parameters.values()], dtype=bool)
         self.with_intercept = [k for k, node in enumerate(self.nodes) if node in table.intercept_rows]
         self.intercept_rows = [table.intercept_rows[self.nodes[k]] for k in self.with_intercept]
         self.mean_weight = 1.0 if self.intercept_rows else 0.0
