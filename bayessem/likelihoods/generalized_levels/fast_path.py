@@ -16,7 +16,7 @@ class GeneralizedLevelsPath(FastPath):
     @staticmethod
     def takes(table: Table, sample: Sample) -> bool:
         """Every outcome that is not normal is at level 1, and every random slope is of a covariate."""
-        if not table.outcomes or table.depth != 2 or table.is_moderated:
+        if not table.outcomes or table.depth != 2 or table.is_moderated or table.classes:
             return False
         within = [table.blocks[number] for number in table.lowest_blocks]
         return (
