@@ -299,11 +299,12 @@ class Likelihood:
 
         return class_posteriors(self._within_class(layout, cases), layout, scopes, values, rng)
 
-    def class_chances(self, layout: Layout, cases: Cases, variable: str, values: Floats) -> Floats:
-        """Return one class variable's (draw, case, class) probabilities given the data, by the fastest way."""
+    def class_chances(self, layout: Layout, cases: Cases, variables: Sequence[str], values: Floats) -> list[Floats]:
+        """Return each class variable's (draw, unit, class) probabilities given the data, by the fastest way."""
         if self.fast_path and is_plain_mixture(self.table):
-            return self.class_probabilities(cases, values)
-        return self.classes_of(layout, cases, [(variable,)], values, np.random.default_rng(0))[0].probabilities
+            return [self.class_probabilities(cases, values)]
+        scopes, rng = [(variable,) for variable in variables], np.random.default_rng(0)
+        return [posterior.probabilities for posterior in self.classes_of(layout, cases, scopes, values, rng)]
 
     def log_joint(self, cases: Cases, values: Floats) -> Floats:
         """Return the (draw, case, class) log-densities of each case and its being in each class."""

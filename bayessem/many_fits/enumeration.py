@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from bayessem.api.model import Model, sampled_fit
 from bayessem.common.errors import BayesSEMError, BayesSEMWarning, listing, whole_number
 from bayessem.data.loading import Data
 from bayessem.many_fits.comparison import paired_terms
-from bayessem.posterior.derived.classes import mean_shares
+from bayessem.posterior.derived.classes import chosen_variables, mean_shares
+from bayessem.posterior.draws import Posterior
+from bayessem.posterior.scores.class_probabilities import unit_rows
 from bayessem.show.document import Bullets, Document, Paragraph, Shown
 from bayessem.show.frames import grid_for
 from bayessem.spec.description.limits import MAX_CLASSES, MAX_ROTATED, refuse_over
@@ -80,7 +83,7 @@ def _figures(fit: Fit[Model]) -> dict[str, Any]:
     figures: dict[str, float] = {"parameters": fit.analysis.identification.n_free}
     if fit.analysis.model.allows("entropy()"):
         figures |= _information_criteria(fit.analysis)
-        figures |= {"entropy": fit.entropy(), "smallest_share": min(mean_shares(fit.analysis.posterior))}
+        figures |= {"entropy": fit.entropy(), "smallest_share": _smallest_share(fit.analysis.posterior)}
         figures["ppp"] = measures.ppp
     else:
         figures["ppp"] = measures.ppp
@@ -88,9 +91,20 @@ def _figures(fit: Fit[Model]) -> dict[str, Any]:
     return figures | {"converged": fit.converged}
 
 
+def _smallest_share(posterior: Posterior) -> float:
+    """That of any class variable, in any group."""
+    table = posterior.spec.table
+    return min(min(mean_shares(posterior, *place)) for place in product(chosen_variables(table), table.groups))
+
+
 def _information_criteria(analysis: Analysis) -> dict[str, float]:
-    """Each is minus twice the maximum log-likelihood, plus a penalty for each parameter."""
-    loglik, parameters, n = analysis.maximum_log_likelihood, analysis.identification.n_free, sum(analysis.sample.sizes)
+    """Each is minus twice the maximum log-likelihood, plus a penalty for each parameter.
+
+    Where clusters have classes, n counts these, so that a growth mixture has one BIC in wide and in long format.
+    """
+    loglik, parameters = analysis.maximum_log_likelihood, analysis.identification.n_free
+    highest = max(analysis.model.table.class_variables, key=lambda variable: variable.level or 1)
+    n = sum(len(unit_rows(cases, highest)) for cases in analysis.sample.cases)
     penalties = {"aic": 2.0, "bic": np.log(n), "sabic": np.log((n + 2) / 24)}
     return {"loglik": loglik} | {name: parameters * penalty - 2 * loglik for name, penalty in penalties.items()}
 
@@ -151,6 +165,7 @@ def compare_classes(
     data: Data,
     up_to: int = 4,
     *,
+    classes: Sequence[str] | Mapping[str, int | None] | None = None,
     draws: int | None = None,
     chains: int = 4,
     seed: int | None = None,
@@ -161,7 +176,8 @@ def compare_classes(
     """Fit a model with 1 to `up_to` latent classes, and compare them by cross-validation.
 
     The table also has what journals print: the maximum log-likelihood, AIC, BIC, entropy and the smallest class.
-    The other arguments are those of `bs.fit`. `group_partial` frees a parameter in any number of classes.
+    With several class variables, `classes` lists them, and all get the same number. In a dict, those with None do.
+    The other arguments are those of `bs.fit`. `class_partial` frees a parameter in any number of classes.
 
     Examples
     --------
@@ -169,7 +185,24 @@ def compare_classes(
     2
     """
     refuse_over(MAX_CLASSES, whole_number("up_to", up_to, 1), "classes", "Ask for fewer.")
-    if "classes" in options:
-        raise BayesSEMError("compare_classes() sets classes= itself. Give the largest number as up_to=.")
+    counts = _counts_by_variable(classes)
+
+    def model_with(count: int) -> Model:
+        by_variable = {name: count if fixed is None else fixed for name, fixed in counts.items()}
+        return Model(syntax, data, classes=by_variable or count, **options)
+
     sampling = {"draws": draws, "chains": chains, "seed": seed, "cores": cores, "progress": progress}
-    return _enumerated("classes", up_to, lambda count: Model(syntax, data, classes=count, **options), sampling)
+    return _enumerated("classes", up_to, model_with, sampling)
+
+
+def _counts_by_variable(classes: object) -> Mapping[str, int | None]:
+    """Return each class variable's number of classes, or None if it is to vary."""
+    if classes is None:
+        return {}
+    counts = dict.fromkeys(map(str, classes)) if isinstance(classes, list | tuple) else classes
+    if not (isinstance(counts, Mapping) and None in counts.values()):
+        raise BayesSEMError(
+            "compare_classes() sets the number of classes itself, from 1 to up_to=. Name the class variables whose "
+            "number it sets, as in classes=['c1', 'c2'], or give these None, as in classes={'c1': None, 'kind': 2}."
+        )
+    return counts

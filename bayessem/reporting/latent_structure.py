@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
-from bayessem.posterior.derived import classes
+from bayessem.posterior.derived.classes import chosen_variables
+from bayessem.posterior.derived.classification import Assignment, mean_entropy
 from bayessem.posterior.derived.loadings import loadings_of
-from bayessem.posterior.derived.profiles import profiles_of
+from bayessem.posterior.derived.profiles import profiles_of, time_of
 from bayessem.posterior.quantities import Interval
+from bayessem.posterior.scores.class_probabilities import assignments_of
 from bayessem.show.frames import grid_for
 from bayessem.show.loadings import loading_grids, loadings_caption
 from bayessem.show.page import Exhibit, Part, picture_of
-from bayessem.spec.description.growth_curves import growth_curves
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.state.analysis import Analysis
+from bayessem.state.transitions import checked_waves, moves_at
 
 
 def loadings(analysis: Analysis, interval: Interval) -> Iterator[Part]:
@@ -31,16 +35,32 @@ def latent_classes(analysis: Analysis, interval: Interval) -> Iterator[Part]:
 
     if not analysis.model.allows("class_probabilities()"):
         return
-    shares = classes.mean_shares(analysis.posterior)
-    if len(shares) == 1:
+    table, posterior = analysis.model.table, analysis.posterior
+    variables = [variable for variable in chosen_variables(table) if variable.count > 1]
+    if not variables:
         return
-    assignment = classes.assignment_of(analysis.class_probabilities, analysis.sample)
-    frame = assignment.counts[["share", "cases"]].assign(share=shares, certainty=np.diag(assignment.given_likeliest))
-    frame = frame.rename(index="Class {}".format).rename_axis("name")
+    assignments = assignments_of(analysis.class_probabilities, variables, analysis.sample)
+    frame = pd.concat([_sizes(name, assignment) for name, assignment in assignments.items()])
     caption = (
-        "The classes' shares, the cases for which each is the likeliest, and their mean probability of being in it. "
-        f"The relative entropy is {assignment.entropy:.2f}, where 1 would mean that no case is in doubt."
+        "The classes' shares of the sample, the cases for which each is the likeliest, and their mean probability of "
+        f"being in it. The relative entropy is {mean_entropy(assignments.values()):.2f}"
+        f"{' on average' if len(variables) > 1 else ''}, where 1 would mean that no case is in doubt."
     )
     yield Exhibit("classes", caption, frame, grid_for(frame))
-    profiles, curves = profiles_of(analysis.derived, interval), growth_curves(analysis.model.table)
-    yield picture_of(profiles_figure(profiles, shares, curves, interval), "What each class is like.")
+    profiles = profiles_of(analysis.derived, variables, time_of(table, variables), interval)
+    yield picture_of(profiles_figure(profiles, posterior, interval), "What each class is like.")
+    yield from _flows(analysis)
+
+
+def _sizes(variable: str, assignment: Assignment) -> pd.DataFrame:
+    frame = assignment.counts[["share", "cases"]].assign(certainty=np.diag(assignment.given_likeliest))
+    stem = "Class" if variable == CLASS else f"{variable}: class"
+    return frame.rename(index=lambda label: f"{stem} {label}").rename_axis("name")
+
+
+def _flows(analysis: Analysis) -> Iterator[Part]:
+    from bayessem.show.flows import flow_figure
+
+    if analysis.model.allows("transitions()"):
+        flows = [moves.flow(checked_waves(analysis.model.table, moves, None)) for moves in moves_at(analysis, {})]
+        yield picture_of(flow_figure(flows), "The classes' shares at each wave, and the shares that move between them.")

@@ -1,14 +1,17 @@
 """What `Fit.classification()` returns."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
-from bayessem.posterior.derived.classification import Assignment
+from bayessem.common.errors import listing
+from bayessem.posterior.derived.classification import Assignment, mean_entropy
 from bayessem.show.document import Document, Grid, Paragraph, Shown
 from bayessem.show.frames import grid_for
 
 
 class Classification(Shown):
-    """How well the data tell the classes of the cases.
+    """How well the data tell the classes of the cases. The tables of several class variables are stacked.
 
     Attributes
     ----------
@@ -20,7 +23,7 @@ class Classification(Shown):
     given_class
         The chance that a member of each class (rows) has each likeliest class (columns).
     entropy
-        The relative entropy.
+        The relative entropy, or its mean over the variables.
 
     Examples
     --------
@@ -29,19 +32,27 @@ class Classification(Shown):
     (301, (2, 2))
     """
 
-    def __init__(self, assignment: Assignment) -> None:
-        self.counts, self.entropy = assignment.counts, assignment.entropy
-        self.given_likeliest, self.given_class = assignment.given_likeliest, assignment.given_class
+    def __init__(self, assignments: Mapping[str, Assignment]) -> None:
+        self._assignments, self.entropy = assignments, mean_entropy(assignments.values())
+        self.counts = _stacked({name: assignment.counts for name, assignment in assignments.items()})
+        self.given_likeliest = _stacked({name: assignment.given_likeliest for name, assignment in assignments.items()})
+        self.given_class = _stacked({name: assignment.given_class for name, assignment in assignments.items()})
 
     def _document(self) -> Document:
+        entropies = [f"{assignment.entropy:.2f} for {name}" for name, assignment in self._assignments.items()]
+        entropy = listing(entropies, len(entropies)) if len(entropies) > 1 else f"{self.entropy:.2f}"
         return [
-            Paragraph(f"The relative entropy is {self.entropy:.2f}, where 1 would mean no doubt.", strong=True),
+            Paragraph(f"The relative entropy is {entropy}, where 1 would mean no doubt.", strong=True),
             grid_for(self.counts.rename(index=str)),
             Paragraph("The mean probability of each class, by the likeliest class:"),
             _square(self.given_likeliest),
             Paragraph("The chance of each likeliest class, by the true class:"),
             _square(self.given_class),
         ]
+
+
+def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables, names=["variable"]) if len(tables) > 1 else next(iter(tables.values()))
 
 
 def _square(table: pd.DataFrame) -> Grid:

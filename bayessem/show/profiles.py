@@ -1,10 +1,11 @@
 """The latent classes' profiles: a panel for each kind of outcome, and for each growth curve."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,12 +14,16 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
+from bayessem.common.arrays import Floats
+from bayessem.common.errors import listing
+from bayessem.posterior.derived.classes import chosen_variables, class_labels, class_title, mean_shares
 from bayessem.posterior.derived.profiles import MEAN, MEAN_ANSWER, PROBABILITY
+from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval
 from bayessem.show.colours import SERIES
 from bayessem.show.style import LONE_WIDTH, PLAIN
 from bayessem.spec.description.class_variables import CLASS
-from bayessem.spec.description.growth_curves import Times
+from bayessem.spec.description.growth_curves import Times, growth_curves
 
 ALIKE = 3.0  # the most by which outcomes' SDs may differ, and their means in SDs, to share an axis in their own units
 MOST_IN_PANEL = 30  # outcomes
@@ -31,49 +36,88 @@ type Labels = Mapping[Any, str]  # for the legend, by class
 
 @dataclass(frozen=True)
 class _Panel:
-    """Rows of `profiles()`, of one kind."""
+    """Rows of `profiles()`, of one kind. A trajectory has `times`, and a profile has outcomes side by side."""
 
     rows: pd.DataFrame
-    times: Times | None = None
+    times: Sequence[float] = ()
+    over: str = ""  # the covariate whose values are the times, if there is one outcome
 
     @property
     def width(self) -> float:
-        return _AXIS_WIDTH + _OUTCOME_WIDTH * self.rows["column"].nunique() * (1.5 if self.times else 1)
+        return _AXIS_WIDTH + _OUTCOME_WIDTH * (8 if self.times else self.rows["column"].nunique())
 
 
-def profiles_figure(
-    frame: pd.DataFrame, shares: Sequence[float], curves: Sequence[Times], interval: Interval, answers: bool = False
-) -> Figure:
+class _Strip(NamedTuple):
+    """A part of the figure that has a legend of its own. Its sizes are in inches."""
+
+    width: float
+    height: float
+    draw: Callable[[SubFigure], None]
+    title: str = ""
+
+
+def profiles_figure(frame: pd.DataFrame, posterior: Posterior, interval: Interval, answers: bool = False) -> Figure:
+    table, strips = posterior.spec.table, []
+    for title, rows in _distinct_profiles(frame):
+        (variable,), group = chosen_variables(table, rows["variable"].iloc[0]), rows["group"].iloc[0] or None
+        shares = zip(class_labels(variable), mean_shares(posterior, variable, group), strict=True)
+        labels = {label: f"{class_title(label)} ({share:.0%})" for label, share in shares}
+        first, *others = _strips(rows, labels, growth_curves(table), interval, answers)
+        strips += [first._replace(title=title), *others]
+    heights = [strip.height + 0.25 * bool(strip.title) for strip in strips]
+    width = float(np.clip(max(strip.width for strip in strips), LONE_WIDTH, _WIDEST))
+    figure = plt.figure(figsize=(width, sum(heights)), layout="constrained")
+    parts = figure.subfigures(len(strips), squeeze=False, height_ratios=heights)[:, 0]
+    for strip, part in zip(strips, parts, strict=True):
+        strip.draw(part)
+        if strip.title:
+            part.suptitle(strip.title, fontsize="medium", **PLAIN)
+    return figure
+
+
+def _distinct_profiles(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield those of each group and class variable, with a title. Those that are tied are given once."""
+    alike: dict[tuple[float, ...], list[tuple[str, pd.DataFrame]]] = {}
+    has_several = frame["variable"].nunique() > 1
+    for (group, variable), rows in frame.groupby(["group", "variable"], sort=False):
+        name = ": ".join(filter(None, [group, variable if has_several else ""]))
+        alike.setdefault(tuple(rows["mean"].round(9)), []).append((name, rows))
+    for (title, rows), *others in alike.values():
+        if others:
+            title += f", with the same profiles in {listing([name for name, _ in others], 3)}"
+        yield title, rows
+
+
+def _strips(
+    frame: pd.DataFrame, labels: Labels, curves: Sequence[Times], interval: Interval, answers: bool
+) -> Iterator[_Strip]:
     """A nominal item has no mean answer, so it is always drawn as bars."""
-    labels = {k: f"class {k} ({share:.0%})" for k, share in zip(frame[CLASS].unique(), shares, strict=True)}
     is_one_of_many = frame.groupby("column")["outcome"].transform("nunique").gt(1) & frame["kind"].eq(PROBABILITY)
     ordinal = frame.loc[frame["kind"] == MEAN_ANSWER, "column"]
     as_bars = frame[is_one_of_many & (answers | ~frame["column"].isin(ordinal))]
     as_lines = frame[~is_one_of_many & ~frame["column"].isin(as_bars["column"])]
-
-    lines, scales = _in_rows(_panels(as_lines, curves)), list(_by_scale(as_bars))
-    widths = [sum(panel.width for panel in row) for row in lines]
-    widths += [len(labels) * 2.0 + _AXIS_WIDTH] * len(scales)
-    heights = [_HEIGHT * len(lines) + 0.4] if lines else []
-    heights += [1.3 + 0.25 * rows["column"].nunique() for rows in scales]
-    figure = plt.figure(figsize=(float(np.clip(max(widths), LONE_WIDTH, _WIDEST)), sum(heights)), layout="constrained")
-    parts = iter(figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0])
-    if lines:
-        _draw_lines(next(parts), lines, frame, labels, interval)
-    for part, rows in zip(parts, scales, strict=True):
-        _draw_bars(part, rows, labels)
-    return figure
+    if rows := _in_rows(_over_covariate(as_lines) if "at" in frame else _panels(as_lines, curves)):
+        width = max(sum(panel.width for panel in row) for row in rows)
+        yield _Strip(width, _HEIGHT * len(rows) + 0.4, partial(_draw_lines, rows, frame, labels, interval))
+    for items in _by_scale(as_bars):
+        height = 1.3 + 0.25 * len(_bar_names(items))
+        yield _Strip(2.0 * len(labels) + _AXIS_WIDTH, height, partial(_draw_bars, items, labels))
 
 
 def _panels(frame: pd.DataFrame, curves: Sequence[Times]) -> Iterator[_Panel]:
     for _, rows in frame.groupby("kind", sort=False):
         for times in curves:
             if (in_curve := rows["column"].isin(list(times))).any():
-                yield _Panel(rows[in_curve], times)
+                yield _Panel(rows[in_curve], [times[name] for name in rows.loc[in_curve, "column"].unique()])
             rows = rows[~in_curve]
         columns = rows["column"].unique()
         for some in np.array_split(columns, ceil(len(columns) / MOST_IN_PANEL)) if len(columns) else ():
             yield _Panel(rows[rows["column"].isin(some)])
+
+
+def _over_covariate(frame: pd.DataFrame) -> Iterator[_Panel]:
+    for _, rows in frame.groupby("column", sort=False):
+        yield _Panel(rows, rows["at"].unique().tolist(), rows["over"].iloc[0])
 
 
 def _in_rows(panels: Iterator[_Panel]) -> list[list[_Panel]]:
@@ -95,7 +139,7 @@ def _by_scale(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 
 def _draw_lines(
-    part: SubFigure, rows: Sequence[Sequence[_Panel]], frame: pd.DataFrame, labels: Labels, interval: Interval
+    rows: Sequence[Sequence[_Panel]], frame: pd.DataFrame, labels: Labels, interval: Interval, part: SubFigure
 ) -> None:
     for row, place in zip(rows, part.add_gridspec(len(rows)), strict=True):  # type: ignore[call-overload]
         widths = np.array([panel.width for panel in row])
@@ -113,8 +157,7 @@ def _draw_lines(
 
 def _draw_panel(axes: Axes, panel: _Panel, labels: Labels, inches: float) -> None:
     rows, (title, estimates, names) = panel.rows, _on_one_axis(panel)
-    columns = rows["column"].unique()
-    places = np.array([panel.times[name] for name in columns], float) if panel.times else np.arange(0.0, len(columns))
+    places = np.array(panel.times or range(len(names)), dtype=float)
     for number, (label, colour, marker) in enumerate(zip(labels, cycle(SERIES), cycle("osD^vP*"))):
         mean, low, high = estimates[rows[CLASS] == label].to_numpy().T
         if panel.times:
@@ -123,17 +166,23 @@ def _draw_panel(axes: Axes, panel: _Panel, labels: Labels, inches: float) -> Non
         else:
             x = places + 0.3 * (number - (len(labels) - 1) / 2) / len(labels)  # so that the intervals do not overlap
             axes.vlines(x, low, high, color=colour, alpha=0.6)
+            axes.set_xlim(-0.5, len(places) - 0.5)
         axes.plot(x, mean, color=colour, marker=marker, markersize=4, label=labels[label])
+    if panel.over:
+        axes.set_xlabel(panel.over, **PLAIN)
+        axes.set_ylabel(f"{names[0]}: {title}", **PLAIN)
+    else:
+        _name_outcomes(axes, places, names, inches)
+        axes.set_ylabel(title, **PLAIN)
+    if rows["kind"].iloc[0] == PROBABILITY:
+        axes.set_ylim(-0.02, 1.02)
 
-    if not panel.times:
-        axes.set_xlim(-0.5, len(columns) - 0.5)
+
+def _name_outcomes(axes: Axes, places: Floats, names: Sequence[str], inches: float) -> None:
     room = np.diff(places).min(initial=np.inf) / np.ptp(axes.get_xlim()) * (inches - _AXIS_WIDTH / 2)
     is_crowded = 1 + max(map(len, names)) > _LETTERS_IN_INCH * room
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     axes.set_xticks(places, names, **slant, **PLAIN)
-    axes.set_ylabel(title, **PLAIN)
-    if rows["kind"].iloc[0] == PROBABILITY:
-        axes.set_ylim(-0.02, 1.02)
 
 
 def _on_one_axis(panel: _Panel) -> tuple[str, pd.DataFrame, list[str]]:
@@ -156,9 +205,16 @@ def _mark_answers(axes: Axes, probabilities: pd.DataFrame) -> None:
         axes.set_yticks(answers["score"], answers["answer"], **PLAIN)
 
 
-def _draw_bars(part: SubFigure, rows: pd.DataFrame, labels: Labels) -> None:
+def _bar_names(rows: pd.DataFrame) -> list[str]:
+    names = rows["column"]
+    if "at" in rows:
+        names = names + " at " + rows["over"] + rows["at"].map(" = {:.4g}".format)
+    return list(names.unique())
+
+
+def _draw_bars(rows: pd.DataFrame, labels: Labels, part: SubFigure) -> None:
     """Give each class a panel, in which each item's bar is divided among its answers."""
-    answers, items = list(rows["answer"].unique()), list(rows["column"].unique())
+    answers, items = list(rows["answer"].unique()), _bar_names(rows)
     if rows["score"].notna().all():
         colours = colormaps["YlGnBu"](np.linspace(0.12, 0.92, len(answers)))
     else:

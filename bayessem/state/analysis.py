@@ -21,7 +21,6 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.casewise.loo import Validation, cross_validated
 from bayessem.posterior.checking.checks import CHECKED_DRAWS, Checks
 from bayessem.posterior.checking.predictive import Replicated, replicates_of
-from bayessem.posterior.derived.classes import probabilities_of
 from bayessem.posterior.derived.estimates import Derivations, Estimates
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification import conflict
@@ -37,6 +36,7 @@ from bayessem.posterior.identification.sensitivity import sensitivities, sensiti
 from bayessem.posterior.identification.status import statuses
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.rotation.cautions import rotation_cautions
+from bayessem.posterior.scores.class_probabilities import ByVariable, probabilities_of
 from bayessem.results.identification import Identification
 from bayessem.results.measures import Measures
 from bayessem.sampling import evaluation
@@ -221,7 +221,7 @@ class Analysis:
         return Derivations(self.posterior, null_space, self.likelihood, self.status, self.ambiguity, self._errors)
 
     @cached_property
-    def class_probabilities(self) -> pd.DataFrame:
+    def class_probabilities(self) -> ByVariable:
         return probabilities_of(self.posterior, self.likelihood, self.sample)
 
     def sample_to_score(self, result: str, data: Data | None) -> Sample:

@@ -35,6 +35,7 @@ EXAMPLES = {
     traits.NO_LOADINGS: plain,
     traits.NO_ITEMS: plain,
     traits.NO_CLASSES: plain,
+    traits.NO_TRANSITIONS: plain,
     traits.NO_ROTATION: plain,
     traits.NO_RANDOM_EFFECTS: plain,
     traits.NO_SERIES: plain,

@@ -1,27 +1,35 @@
 """Latent classes."""
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayessem.posterior.derived import classes
-from bayessem.posterior.derived.profiles import profiles_of
+from bayessem.common.errors import whole_number
+from bayessem.posterior.derived.classes import chosen_variables
+from bayessem.posterior.derived.profiles import profiles_of, time_of
 from bayessem.posterior.quantities import Interval
+from bayessem.posterior.scores.class_probabilities import assignments_of, probabilities_of, probability_frame
 from bayessem.results.classification import Classification
-from bayessem.spec.description.growth_curves import growth_curves
+from bayessem.results.transitions import Transitions
+from bayessem.spec.description.limits import refuse_over
 from bayessem.state.analysis import Analysis
+from bayessem.state.transitions import checked_waves, moves_at
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+MOST_PATHS = 100
 
 
 class ClassMethods:
     analysis: Analysis
 
-    def class_probabilities(self, data: Any = None) -> pd.DataFrame:
+    def class_probabilities(self, data: Any = None, *, variable: str | None = None) -> pd.DataFrame:
         """Return each row's probability of each class, averaged over the posterior, and its likeliest `class`.
 
-        `data` may give other rows, as for `scores`.
+        `data` may give other rows, as for `scores`. Several class variables stand side by side under their names,
+        unless `variable` names one.
 
         Examples
         --------
@@ -29,14 +37,18 @@ class ClassMethods:
         >>> list(fit.class_probabilities())
         [1, 2, 'class']
         """
-        self.analysis.model.require("class_probabilities()")
+        analysis = self.analysis.checked_for("class_probabilities()")
+        variables = chosen_variables(analysis.model.table, variable)
         if data is None:
-            return self.analysis.class_probabilities.copy()
-        sample = self.analysis.model.rows_to_score(data)
-        return classes.probabilities_of(self.analysis.posterior, self.analysis.likelihood, sample)
+            return probability_frame(analysis.class_probabilities, variables, analysis.sample)
+        sample = analysis.model.rows_to_score(data)
+        probabilities = probabilities_of(analysis.posterior, analysis.likelihood, sample)
+        return probability_frame(probabilities, variables, sample)
 
-    def entropy(self) -> float:
+    def entropy(self, variable: str | None = None) -> float:
         """Return the relative entropy: 1 if every row's class is certain, and 0 if all are equally likely.
+
+        It is that of one class `variable`, or the mean over all of them.
 
         Examples
         --------
@@ -44,10 +56,12 @@ class ClassMethods:
         0.7
         """
         self.analysis.model.require("entropy()")
-        return self.classification().entropy
+        return self.classification(variable).entropy
 
-    def classification(self) -> Classification:
+    def classification(self, variable: str | None = None) -> Classification:
         """Return the classes' sizes, and the tables of the likeliest class against the true one.
+
+        They are those of one class `variable`, or of all. Any groups are pooled.
 
         Examples
         --------
@@ -56,12 +70,23 @@ class ClassMethods:
         [1.0, 1.0]
         """
         analysis = self.analysis.checked_for("classification()")
-        return Classification(classes.assignment_of(analysis.class_probabilities, analysis.sample))
+        variables = chosen_variables(analysis.model.table, variable)
+        return Classification(assignments_of(analysis.class_probabilities, variables, analysis.sample))
 
-    def profiles(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> pd.DataFrame:
+    def profiles(
+        self, ci_prob: float = 0.95, ci_kind: str = "eti", *, variable: str | None = None, over: str | None = None
+    ) -> pd.DataFrame:
         """Return each outcome's mean, or each answer's probability, in each class, with an interval.
 
         An ordinal item also has its mean answer. Covariates count as they vary in the whole sample.
+
+        Parameters
+        ----------
+        variable
+            A class variable. By default each of them.
+        over
+            A covariate, at each value of which the profiles are given, in the rows that have that value. Where the
+            classes are of clusters, as in a growth mixture in long format, it is by default the first one of level 1.
 
         Examples
         --------
@@ -69,14 +94,24 @@ class ClassMethods:
         >>> list(fit.profiles().index[:2])
         ['x4[1]', 'x5[1]']
         """
-        self.analysis.model.require("profiles()")
-        return profiles_of(self.analysis.derived, Interval(ci_prob, ci_kind))
+        table = self.analysis.model.table_for("profiles()")
+        variables = chosen_variables(table, variable)
+        over = over or time_of(table, variables)
+        return profiles_of(self.analysis.derived, variables, over, Interval(ci_prob, ci_kind))
 
-    def plot_profiles(self, *, answers: bool = False, ci_prob: float = 0.95, ci_kind: str = "eti") -> "Figure":
+    def plot_profiles(
+        self,
+        *,
+        variable: str | None = None,
+        over: str | None = None,
+        answers: bool = False,
+        ci_prob: float = 0.95,
+        ci_kind: str = "eti",
+    ) -> "Figure":
         """Plot `profiles`, with a line for each class. Means in unlike units are standardized.
 
         An ordinal item is drawn by its mean answer, or with `answers=True` as a bar of all its answers' probabilities.
-        The outcomes of a growth curve are drawn over time.
+        The outcomes of a growth curve are drawn over time. Class variables with the same profiles are drawn once.
 
         Examples
         --------
@@ -84,6 +119,41 @@ class ClassMethods:
         """
         from bayessem.show.profiles import profiles_figure
 
-        frame, posterior = self.profiles(ci_prob, ci_kind), self.analysis.posterior
-        curves = growth_curves(posterior.spec.table)
-        return profiles_figure(frame, classes.mean_shares(posterior), curves, Interval(ci_prob, ci_kind), answers)
+        frame = self.profiles(ci_prob, ci_kind, variable=variable, over=over)
+        return profiles_figure(frame, self.analysis.posterior, Interval(ci_prob, ci_kind), answers)
+
+    def transitions(
+        self,
+        at: Mapping[str, Any] | None = None,
+        *,
+        waves: Sequence[str] | None = None,
+        paths: int = 10,
+        ci_prob: float = 0.95,
+        ci_kind: str = "eti",
+    ) -> Transitions:
+        """Return the chances of moving between classes, with the commonest paths and a flow plot.
+
+        Parameters
+        ----------
+        at
+            One value for some predictors of the classes, which all cases are then given. The others vary as they do in
+            the sample. It may also give a class of another class variable, such as `mover`, or a group by its column.
+        waves
+            The class variables through which the paths and the plot go. By default the longest chain of them.
+        paths
+            How many paths to list.
+
+        Examples
+        --------
+        >>> visits = bs.datasets.liver().pivot(index="patient", columns="year", values="bilirubin").add_prefix("y")
+        >>> logs = visits.transform("log")
+        >>> fit = bs.fit("a =~ y0; b =~ y1; b ~ a", logs, classes={"a": 2, "b": 2}, invariant=True, seed=1)
+        >>> fit.transitions().summary().index[1]
+        'transition(a, b)[1,2]'
+        """
+        analysis, interval = self.analysis.checked_for("transitions()"), Interval(ci_prob, ci_kind)
+        refuse_over(MOST_PATHS, whole_number("paths", paths, 1), "paths", "Ask for fewer.")
+        at = {} if at is None else at
+        by_group, chains = moves_at(analysis, at), analysis.posterior.values.shape[1]
+        waves = checked_waves(analysis.model.table, by_group[0], waves)
+        return Transitions(by_group, at, waves, paths, analysis.status, chains, interval)

@@ -1,44 +1,33 @@
-"""Who is in which latent class."""
+"""The class variables as results name them, and their classes' sizes."""
 
-import numpy as np
 import pandas as pd
 
-from bayessem.data.sample import Sample
-from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.layout import in_chunks
-from bayessem.posterior.derived.classification import Assignment
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.membership import share_name
-
-DRAWS = 500
-
-
-def mean_shares(posterior: Posterior) -> list[float]:
-    count = posterior.spec.table.classes
-    return [float(posterior.reported[share_name(k)].mean()) for k in range(count)] if count > 1 else [1.0]
+from bayessem.spec.description.table import Table
 
 
-def probabilities_of(posterior: Posterior, likelihood: Likelihood, sample: Sample) -> pd.DataFrame:
-    """Rows that the sample left out are NaN."""
-    (cases,), count, values = sample.cases, posterior.spec.table.classes, posterior.thinned(DRAWS)
-    assert sample.index is not None and cases.positions is not None
-    distinct, distinct_row = cases.distinct()
-    chances = np.full((len(sample.index), count), np.nan)
-    chunks = in_chunks(np.arange(distinct.n), values.shape[1] * count)
-    if means := [likelihood.class_probabilities(distinct.subset(rows), values).mean(axis=0) for rows in chunks]:
-        chances[cases.positions] = np.vstack(means)[distinct_row]
-    likeliest = np.where(np.isnan(chances[:, 0]), np.nan, chances.argmax(axis=1) + 1)
-    return pd.DataFrame(chances, sample.index, range(1, count + 1)).assign(**{CLASS: pd.array(likeliest, "Int64")})
+def chosen_variables(table: Table, name: str | None = None) -> list[ClassVariable]:
+    """Return the class variable of this name, or all of them. A chain's lags are no further variables."""
+    variables = [variable for variable in table.class_variables if not variable.lag_of]
+    chosen = [variable for variable in variables if name in (None, variable.name)]
+    if not chosen:
+        names = listing([variable.name for variable in variables])
+        raise BayesSEMError(f"{name!r} is no class variable of this model, which has {names}.")
+    return chosen
 
 
-def by_case(probabilities: pd.DataFrame, sample: Sample) -> pd.DataFrame:
-    """Return a row for each fitted case. A row of the data repeats as often as its frequency weight says."""
-    positions = sample.cases[0].positions
-    assert positions is not None
-    return probabilities.iloc[positions].reset_index(drop=True)
+def class_labels(variable: ClassVariable) -> pd.Index:
+    return pd.Index(range(1, variable.count + 1))
 
 
-def assignment_of(probabilities: pd.DataFrame, sample: Sample) -> Assignment:
-    """`probabilities` has a row for each row of the data."""
-    return Assignment(by_case(probabilities, sample).drop(columns=CLASS), sample.cases[0].counts)
+def class_title(label: object) -> str:
+    """A class with no name is called by its number."""
+    return label if isinstance(label, str) else f"class {label}"
+
+
+def mean_shares(posterior: Posterior, variable: ClassVariable, group: str | None) -> list[float]:
+    names = [share_name(number, variable.name, group) for number in range(variable.count)]
+    return [float(posterior.reported[name].mean()) for name in names] if variable.count > 1 else [1.0]

@@ -8,6 +8,7 @@ Its rows, scaled to sum to 1, are the mean probabilities by likeliest class. Its
 that a member of a class is assigned to each.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -65,3 +66,7 @@ class Assignment:
         count = self.probabilities.shape[1]
         doubt = np.average(entr(self.probabilities.to_numpy()).sum(axis=1), weights=self.weights)
         return float(1 - doubt / np.log(count)) if count > 1 else np.nan
+
+
+def mean_entropy(assignments: Iterable[Assignment]) -> float:
+    return float(pd.Series([assignment.entropy for assignment in assignments]).mean())

@@ -179,7 +179,7 @@ class FirstStep:
         distinct, kinds = cases.distinct()
 
         def probabilities(values: Floats) -> Floats:
-            by_kind = self.likelihood.class_chances(layout, distinct, self.variable.name, values)
+            (by_kind,) = self.likelihood.class_chances(layout, distinct, [self.variable.name], values)
             return by_kind.mT.take(
                 kinds, axis=2
             ).mT  # in memory the cases come last, which speeds sums over the classes

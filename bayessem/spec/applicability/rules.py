@@ -40,7 +40,7 @@ _OF_PERSONS = ("states()", "forecast()", "cluster_effects(standardized=True)")
 _FROM_THE_LIKELIHOOD = (
     *("measures()", *_MISFIT, *_CASEWISE, "predictive_check()", *_REPLICATES, "simulate()"),
     *(*_SCORES, "cluster_effects()", *_OF_CLASSES, "diagnose()", "bounds()", "plot_ridge()", "what_if()"),
-    *("implications()", *_OF_PERSONS, "autocorrelations()"),
+    *("implications()", "transitions()", *_OF_PERSONS, "autocorrelations()"),
 )
 _FROM_THE_PRIORS = (
     *("effective_prior()", "sensitivity()", "bayes_factor()", "plot_identification()"),
@@ -71,6 +71,12 @@ RULES = (
         (traits.NO_CLASSES,),
         "It describes the classes.",
         "Build the model with `classes=2` or more.",
+    ),
+    Rule(
+        ("transitions()",),
+        (traits.NO_TRANSITIONS,),
+        "It describes the moves from the classes of one to those of the next.",
+        "Name them as in `classes={'c1': 3, 'c2': 3}`, and write `c2 ~ c1`.",
     ),
     Rule(
         ("rotate()",),
