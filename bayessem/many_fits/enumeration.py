@@ -75,7 +75,9 @@ class Enumeration(Shown):
         )
         if self.suggested == max(self.fits) and not self._unidentified:
             headline += " More may predict better still."
-        return [Paragraph(headline, strong=True), grid_for(self.table.rename(index=str)), Bullets(notes)]
+        shown = self.table.drop(columns="converged") if self.table["converged"].all() else self.table
+        grid = grid_for(shown.rename(index=str, columns={"smallest_share": "smallest"}))
+        return [Paragraph(headline, strong=True), grid, Bullets(notes)]
 
 
 def _figures(fit: Fit[Model]) -> dict[str, Any]:

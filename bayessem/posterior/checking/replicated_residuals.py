@@ -105,6 +105,7 @@ def _moments(layout: Layout, cases: Cases, outcomes: Floats) -> Iterator[tuple[s
     sds = {name: np.nanstd(column[0]) for name, column in columns.items()}
     standardized = {name: column / sds[name] for name, column in columns.items() if sds[name] > 0}
 
+    answers = _answers(layout)
     by_level = {name: _parts_by_level(cases, layout.levels, column) for name, column in standardized.items()}
     for level, block in enumerate(layout.levels):
         parts = {name: by_level[name][level] for name in (*block.covariates, *block.observed) if name in by_level}
@@ -116,7 +117,8 @@ def _moments(layout: Layout, cases: Cases, outcomes: Floats) -> Iterator[tuple[s
                 yield f"{first}~~{second}{_suffix(block)}", correlations
         higher = {name for above in layout.levels[level + 1 :] for name in above.observed}
         for name in (name for name in block.observed if name in parts):
-            yield f"{name}~~{name}{_suffix(block)}", np.nanvar(parts[name], axis=1)
+            if len(layout.levels) > 1 or answers.get(name) != 2:  # a binary item's variance follows from its mean
+                yield f"{name}~~{name}{_suffix(block)}", np.nanvar(parts[name], axis=1)
             if name not in higher:
                 yield f"{name}~1{_suffix(block)}", np.nanmean(standardized[name], axis=1)
 
