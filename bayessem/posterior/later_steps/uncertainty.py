@@ -25,7 +25,7 @@ from bayessem.common.arrays import Floats
 from bayessem.posterior.later_steps.first_step import FirstStep
 
 FEWEST_DEGREES = 3.0
-_NEGLIGIBLE = 1e-8  # an eigenvalue of a correlation matrix
+_NEGLIGIBLE = 1e-8  # a variance, as a share of the second step's
 
 
 class SecondStep(NamedTuple):
@@ -42,24 +42,27 @@ def drawn(first: FirstStep, steps: Sequence[SecondStep], rng: np.random.Generato
     influences = np.hstack([step.influences for step in steps])
     variance = influences.T @ influences + block_diag(*(step.prior_variance for step in steps))
 
-    at_draws = estimates[first.reported]
-    _, whitening = _roots(np.atleast_2d(np.cov(at_draws.T)))
-    error_root, error_whitening = _roots(variance)
-    as_sampled = estimates[first.sampled] - estimates[first.sampled].mean(axis=0)
-    covariance = as_sampled.T @ first.weighted_log_likelihoods(influences) / (len(as_sampled) - 1)
+    at_draws, errors = estimates[first.reported], np.sqrt(np.diag(variance))
+    _, whitening = _roots(np.atleast_2d(np.cov(at_draws.T)), errors)
+    error_root, error_whitening = _roots(variance, errors)
+    log_likelihoods = _centred(first.weighted_log_likelihoods(influences))
+    covariance = _centred(estimates[first.sampled]).T @ log_likelihoods / (len(log_likelihoods) - 1)
     correlation, unexplained = _admissible(whitening.T @ covariance @ error_whitening)
 
-    explained = (at_draws - at_draws.mean(axis=0)) @ whitening @ correlation @ error_root
+    explained = _centred(at_draws) @ whitening @ correlation @ error_root
     noise = rng.standard_normal((first.size, len(unexplained))) @ unexplained @ error_root
     repeated = np.arange(first.size) * len(at_draws) // first.size
     draws = (at_draws + explained)[repeated] + noise * _stretches(influences, rng.random(first.size))
     return np.split(draws, np.cumsum([step.estimates.shape[1] for step in steps])[:-1], axis=1)
 
 
-def _roots(variance: Floats) -> tuple[Floats, Floats]:
-    """Return R with R'R = variance, and W with W' variance W = I, in the directions that vary."""
-    sds = np.sqrt(np.diag(variance))
-    sds = np.where(sds > 0, sds, 1.0)
+def _centred(draws: Floats) -> Floats:
+    return np.asarray(draws - draws.mean(axis=0))
+
+
+def _roots(variance: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """Return R with R'R = variance, and W with W' variance W = I, in the directions that count beside the `errors`."""
+    sds = np.where(errors > 0, errors, 1.0)
     eigenvalues, vectors = np.linalg.eigh(variance / np.outer(sds, sds))
     vectors, sizes = vectors[:, eigenvalues > _NEGLIGIBLE], np.sqrt(eigenvalues[eigenvalues > _NEGLIGIBLE])
     return (vectors * sizes).T * sds, vectors / sizes / sds[:, None]
