@@ -39,7 +39,11 @@ def people():
     """Two indicators leave no doubt about the classes. A few rows have neither, and the fit leaves those out."""
     rng, size = np.random.default_rng(3), 900
     x, arm = 50 + 10 * rng.normal(size=size), rng.choice(["diet", "drug", "none"], size)
-    log_odds = [1.2, 0.5, 0] + np.outer(x - 50, [0.06, -0.03, 0]) + np.outer(arm == "drug", [-0.7, 0.4, 0])
+    log_odds = np.column_stack([np.ones(size), x - 50, arm == "drug"]) @ [
+        [1.2, 0.5, 0],
+        [0.06, -0.03, 0],
+        [-0.7, 0.4, 0],
+    ]
     known = (softmax(log_odds, axis=1).cumsum(axis=1) < rng.random((size, 1))).sum(axis=1)
     rows = pd.DataFrame({"u": 20 * known + rng.normal(size=size), "v": rng.normal(size=size) - 9 * known})
     rows = rows.assign(known=known + 1, x=x, arm=arm, y=known + 0.1 * x + rng.exponential(size=size))
