@@ -2,10 +2,11 @@
 
 A sampling weight multiplies a case's marginal log-likelihood, and classes mix marginal likelihoods:
 
-    term of case i = weight_i * log sum over classes k of share_ik * p(data_i | class k).
+    term of case i = weight_i * log sum over classes c of P(c | x_i) * product over parts j of p(part j of i | c),
 
-Where the nodes of `levels.py` sample nothing, p is the product of their densities. Otherwise it is the compiled
-likelihood (`compiled.py`). In either case the node's random draws are the simulator's.
+with the parts of `spec/description/class_parts.py`. Where the nodes of `levels.py` sample nothing, p is the product of
+their densities. Otherwise the term is the compiled likelihood's (`compiled.py`). In either case the node's random
+draws are the simulator's.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,12 +19,12 @@ import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Cases, with_constant
-from bayessem.likelihoods.layout import Layout, layouts_of
+from bayessem.data.sample import Cases
+from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.simulation import simulated
 from bayessem.pymc_model.levels import add_levels, dimension, row_labels
-from bayessem.spec.description.table import Table
-from bayessem.spec.priors.class_labels import membership_of
+from bayessem.spec.description.class_network import Cells, Classes, NetworkSum
+from bayessem.spec.description.class_parts import ClassPart, class_parts, table_of_part
 
 type Group = tuple[Layout, Cases]
 type Terms = Callable[[Any], Any]  # from a tensor of the table's rows, the data's log-likelihood terms
@@ -34,7 +35,7 @@ def closed_form(layout: Layout, cases: Cases) -> Terms | None:
     table = layout.table
     placeholder = pt.vector(shape=(len(table.parameters),))
     if table.classes:
-        log_densities = _summed_over_classes(placeholder, table, cases)
+        log_densities = _summed_over_classes(placeholder, layout, cases)
     else:
         log_densities = _log_densities(placeholder, layout, cases)
     if log_densities is None:
@@ -42,13 +43,28 @@ def closed_form(layout: Layout, cases: Cases) -> Terms | None:
     return lambda values: graph_replace(log_densities * cases.counts, {placeholder: values}, strict=False)
 
 
-def _summed_over_classes(values: Any, table: Table, cases: Cases) -> Any | None:
-    by_class = [_log_densities(values, layout, cases) for layout in layouts_of(table.as_groups)]
-    if any(log_densities is None for log_densities in by_class):
+def _summed_over_classes(values: Any, layout: Layout, cases: Cases) -> Any | None:
+    network, parts = layout.table.class_networks[layout.position], class_parts(layout.table, layout.numbers[0])
+    if parts.before or len(layout.levels) > 1:  # the sum then lies within an integral, or within another sum
         return None
-    rows, predictors = membership_of(table)
-    log_shares = pt.special.log_softmax(with_constant(cases.take(predictors)) @ values[rows].T, axis=1)
-    return pt.logsumexp(log_shares + pt.stack(by_class, axis=1), axis=1)
+    evidence, log_scale = [], pt.zeros(cases.n)
+    for part in parts.within:
+        terms = {c: _in_classes(values, layout, cases, part, c) for c in network.combinations(part.scope)}
+        if any(log_densities is None for log_densities in terms.values()):
+            return None
+        largest = pt.max(pt.stack(list(terms.values())), axis=0)  # divided out, against underflow
+        log_scale += largest
+        if part.scope:
+            evidence.append(Cells(part.scope, {c: pt.exp(term - largest) for c, term in terms.items()}))
+    predictors = dict(zip(network.predictors, map(pt.as_tensor, cases.take(network.predictors).T), strict=True))
+    chances = network.chances(values.__getitem__, predictors, pt.exp)
+    return sum(map(pt.log, NetworkSum(network, chances, evidence).masses), log_scale)
+
+
+def _in_classes(values: Any, layout: Layout, cases: Cases, part: ClassPart, classes: Classes) -> Any | None:
+    by_variable = dict(zip(part.scope, classes, strict=True))
+    table, rows = table_of_part(layout.table, layout.numbers[0], part.names, (), by_variable)
+    return _log_densities(values[rows], Layout(table, 0), cases)
 
 
 def _log_densities(values: Any, layout: Layout, cases: Cases) -> Any | None:

@@ -18,6 +18,7 @@ from bayessem.spec.variables import free_rows
 FACTOR = "f =~ a + b + c"
 THREE_FACTORS = "f =~ a + b\ng =~ c + d\nh =~ e + i"
 WEIGHTS = {"sampling_weights": "w"}
+WAVES = {"classes": {"c1": 2, "c2": 2}}
 
 
 def levels(*blocks):
@@ -51,6 +52,8 @@ MARGINAL = {
     "classes": ("a + b ~ 1\nclass ~ x", {"classes": 2}, ["a"]),
     "classes_of_covarying_items": ("a ~~ b\nc ~ 1", {"classes": 2, "ordered": ["a", "b"]}, []),
     "factor_mixture": (FACTOR, {"classes": 2, "ordered": True}, []),
+    "transitions": ("c1 =~ a\nc2 =~ b + c\ny ~ x\nc2 ~ c1:x", WAVES | {"ordered": ["a", "b"], "stayers": True}, ["b"]),
+    "transitions_beside_a_trait": ("c1 =~ a\nc2 =~ b\nf =~ a + b + c\nc2 ~ c1 + f", WAVES | {"group": "arm"}, []),
     "missing_dummy": ("y ~ d + x", {"family": {"y": "poisson"}}, ["d"]),
     "missing_mediator": ("m ~ x\ny ~ m + x", {"family": {"m": "poisson"}}, ["m"]),
 }
