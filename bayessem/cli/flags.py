@@ -19,10 +19,16 @@ SWITCHES = {
     "orthogonal": "fix the factors' unwritten covariances at 0",
     "growth": "free the latent means and fix the observed intercepts at 0",
     "effect_coding": "make each factor's loadings average 1",
+    "invariant": "tie the class variables' indicators by their position",
+    "stayers": "add the class variable mover, whose second class never changes",
+    "free_variances": "give each latent class its own variances",
+    "free_covariances": "give each latent class its own covariances",
 }
 LISTS = {
     "group_equal": "kinds of parameter that the groups share, such as loadings",
     "group_partial": "exceptions to --group-equal, such as 'f =~ x2'",
+    "class_equal": "further kinds of parameter that the latent classes share, such as intercepts",
+    "class_partial": "further parameters that differ by latent class, such as 'y ~ x'",
     "wiggle": "kinds of parameter that are approximately equal across groups",
 }
 WITH_VALUES = {
@@ -84,7 +90,12 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--sampling-weights", metavar="COLUMN", help="the column of a survey's weights")
     parser.add_argument("--frequency-weights", metavar="COLUMN", help="the column of each row's number of cases")
-    parser.add_argument("--classes", type=int, metavar="K", help="the number of latent classes")
+    parser.add_argument(
+        "--classes",
+        action="append",
+        metavar="K|NAME=K,...",
+        help="the number of latent classes, or that of each class variable, as in c1=3,c2=3",
+    )
     parser.add_argument("--rotation", choices=ROTATIONS, default="geomin", help="of efa() blocks")
     for name, text in LISTS.items():
         parser.add_argument(_flag(name), nargs="+", action="extend", metavar="NAME", help=text)

@@ -20,7 +20,7 @@ _LOOKS_LIKE_A_MODEL = re.compile(r"[~;\n]| (BY|ON|WITH) ")
 _PLAIN_OPTIONS = (
     *SWITCHES,
     *LISTS,
-    *("defaults", "fixed_x", "missing", "wiggle_sd", "encoding", "classes", "rotation"),
+    *("defaults", "fixed_x", "missing", "wiggle_sd", "encoding", "rotation"),
     *("sampling_weights", "frequency_weights", "crossed", "time", "time_step", "time_unit", "restart"),
 )
 
@@ -69,6 +69,7 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in _PLAIN_OPTIONS} | {
         "priors": dict(arguments.prior),
         "cluster": _alone_or_listed(arguments.cluster) if arguments.cluster else None,
+        "classes": _classes(arguments.classes) if arguments.classes else None,
         "dummy_code": _with_lists(words["dummy_code"]),
         "target": _with_lists(words["target"]) or None,
         "group": _with_lists([arguments.group]) if "=" in (arguments.group or "") else arguments.group,
@@ -111,6 +112,15 @@ def _one_each(option: str, words: list[str]) -> dict[str, str]:
     if lacks_a_name or any(len(values) > 1 for values in by_column.values()):
         raise BayesSEMError(f"--{option} takes {WITH_VALUES[option].metavar}, once for each name.")
     return {column: value for column, (value,) in by_column.items()}
+
+
+def _classes(words: list[str]) -> int | dict[str, int]:
+    """Read K, or NAME=K for each class variable."""
+    pairs = [entry.rpartition("=") for word in words for entry in word.split(",")]
+    counts = {name.strip(): int(count) for name, _, count in pairs if count.strip().isdecimal()}
+    if len(counts) < len(pairs) or ("" in counts and len(counts) > 1):
+        raise BayesSEMError("--classes takes one number, or NAME=K once for each class variable, as in c1=3,c2=3.")
+    return counts.get("", counts)
 
 
 def _family(word: str) -> str | dict[str, list[str] | None]:

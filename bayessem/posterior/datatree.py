@@ -101,8 +101,8 @@ def read_tree(table: Table, idata: Any, unadjusted: bool = False) -> tuple[Float
     if shape[1] < 10:
         raise BayesSEMError(f"attach() needs 10 or more draws in each chain, not {shape[1]}. Sample more.")
     values = np.array([np.broadcast_to(value, shape) for value in table.complete(by_row)])
-    for row in table.free:
-        if not np.allclose(values[row], by_row[row]):
+    for row, draws in by_row.items():
+        if not np.allclose(values[row], draws):
             name = table.parameters[row].name
             raise BayesSEMError(f"The draws of {name} break this model's equalities. Sample its to_pymc().")
     recorded = idata["sample_stats"].data_vars if "sample_stats" in idata.children else {}

@@ -10,9 +10,11 @@ from bayessem.data.descriptives import describe_sample
 from bayessem.data.sample import Sample
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.quantities import Interval
+from bayessem.show.colours import MEANINGS, SIGNS
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
 from bayessem.show.frames import end_headings, figures
 from bayessem.show.models import defined_as, in_sections, titled
+from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
 
 MOST_SOLUTIONS = 4
@@ -45,20 +47,46 @@ def estimates_grid(spec: Specification, summary: pd.DataFrame, interval: Interva
             texts.append(prior)
         return texts
 
+    def rounded_mean(row: int) -> str:
+        """Rows that are one parameter may differ once they are standardized."""
+        return f"{records[table.parameters[row].name]['mean']:.10g}"
+
     lines: list[Sequence[str] | str] = []
-    for row in in_sections(table, [row for row, p in enumerate(table.parameters) if p.name in records]):
-        if isinstance(row, str):
-            lines.append(row)
+    for line in in_sections(table, [row for row, p in enumerate(table.parameters) if p.name in records], rounded_mean):
+        if isinstance(line, str):
+            lines.append(line)
         else:
-            lines.append(cells(titled(table, row), table.parameters[row].name, spec.describe_prior(row) or ""))
-    if table.definitions:
-        lines += ["Defined", *(cells(name, name, defined_as(table, name)) for name in table.definitions)]
+            prior = spec.describe_prior(line.row) or ""
+            lines.append(cells(titled(table, line), table.parameters[line.row].name, prior))
+    if defined := [name for name in table.definitions if name in records]:
+        lines += ["Defined", *(cells(name, name, defined_as(table, name)) for name in defined)]
     added = [name for name in records if name not in table.rows_by_name and name not in table.definitions]
     if added:
         lines += ["Added in PyMC", *(cells(name, name, "") for name in added)]
     numbers = ["mean", "sd", *end_headings(interval), "ESS", "R-hat"]
     words = [heading for heading, is_shown in (("status", with_status), ("prior", with_priors)) if is_shown]
     return Grid(["", *numbers, *words], "<" + ">" * len(numbers) + "<" * len(words), lines)
+
+
+def _transition_tables(table: Table, summary: pd.DataFrame) -> Document:
+    """Lay out each table of transitions, with a row for each earlier class."""
+    cells: dict[str, dict[int, list[str]]] = {}
+    for name, record in summary.to_dict("index").items():
+        share = table.shares[str(name)]
+        title = " to ".join(share.scope) + ("" if share.group is None else f" [{share.group}]")
+        text = "{mean:.3f} ({lower:.3f}, {upper:.3f})".format_map(record) + SIGNS.get(record["status"], "")
+        cells.setdefault(f"From {title}", {}).setdefault(share.classes[0] + 1, []).append(text)
+    if not cells:
+        return []
+    width = max(len(row) for rows in cells.values() for row in rows.values())
+    lines: list[Sequence[str] | str] = []
+    for title, rows in cells.items():
+        lines += [title, *([f"from {number}", *row, *[""] * (width - len(row))] for number, row in rows.items())]
+    signs = (text for status, text in MEANINGS.items() if status in set(summary["status"]))
+    return [
+        Paragraph(" ".join(["The chances of moving between classes, with 95% intervals.", *signs])),
+        Grid(["", *(f"to {number + 1}" for number in range(width))], "<" * (1 + width), lines),
+    ]
 
 
 def undefined_notes(summary: pd.DataFrame) -> list[str]:
@@ -99,4 +127,11 @@ def describe_fit(
     if seed is not None:
         origin += f" Seed: {seed}."
     remarks = Bullets([origin, *notes, *undefined_notes(summary)])
-    return [*headlines(verdicts), remarks, *solutions_grids(solutions), estimates_grid(spec, summary, Interval())]
+    transitions = [name for name, share in spec.table.shares.items() if share.is_transition]
+    return [
+        *headlines(verdicts),
+        remarks,
+        *solutions_grids(solutions),
+        *_transition_tables(spec.table, summary.loc[transitions]),
+        estimates_grid(spec, summary.drop(transitions), Interval()),
+    ]

@@ -1,16 +1,16 @@
 """A model before it is fitted."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from bayessem.common.errors import counted
+from bayessem.common.errors import counted, listing
 from bayessem.data.descriptives import describe_sample
 from bayessem.data.sample import Sample
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
-from bayessem.spec.description.table import KINDS, Parameter, Table
-from bayessem.spec.description.wording import rows_to_show, variable_coefficient
+from bayessem.spec.description.table import KINDS, Table
+from bayessem.spec.description.wording import PrintedRow, classes_in_words, printed_once, rows_to_show, variable_coefficient
 from bayessem.spec.specification import Specification
 from bayessem.syntax.composites import is_auxiliary
 
@@ -18,6 +18,7 @@ _HEADINGS = {kind: kind.capitalize() for kind in KINDS} | {
     "means": "Latent means and intercepts",
     "memberships": "Log odds against the last class",
 }
+_MOST_ALIKE = 3  # of the tied waves that a row lists
 
 
 def parameter_frame(spec: Specification) -> pd.DataFrame:
@@ -36,24 +37,35 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
             "prior": spec.describe_prior(row, rounded=False),
         }
         for row, parameter in enumerate(table.parameters)
+        if not parameter.is_copy
     ]
     return pd.DataFrame(records).astype({"level": "Int64", "group": "str", "label": "str", "prior": "str"})
 
 
-def in_sections(table: Table, rows: Iterable[int]) -> Iterator[str | int]:
-    """Yield the parameters by block and by kind, each set after its heading."""
+def in_sections(table: Table, rows: Iterable[int], value_of: Callable[[int], Hashable]) -> Iterator[str | PrintedRow]:
+    """Yield the parameters by block and by kind, each set after its heading. `value_of` tells which are alike."""
     last = None
-    for row in sorted(rows, key=lambda row: _position(table.parameters[row])):
-        parameter = table.parameters[row]
-        heading = f"{'Weights' if parameter.composite else _HEADINGS[parameter.kind]} {parameter.suffix}".strip()
-        if heading != last:
+    for printed in sorted(printed_once(table, rows, value_of), key=lambda printed: _position(table, printed)):
+        if (heading := _heading(table, printed)) != last:
             last = heading
             yield heading
-        yield row
+        yield printed
 
 
-def _position(parameter: Parameter) -> tuple[int, int]:
-    return parameter.block, -1 if parameter.composite else KINDS.index(parameter.kind)
+def _heading(table: Table, printed: PrintedRow) -> str:
+    parameter = table.parameters[printed.row]
+    block, suffix = table.blocks[parameter.block], parameter.suffix
+    if printed.is_in_all_classes:
+        parts = (block.group, "all classes", block.unit.heading)
+        suffix = f"[{','.join(str(part) for part in parts if part is not None)}]"
+    return f"{'Weights' if parameter.composite else _HEADINGS[parameter.kind]} {suffix}".strip()
+
+
+def _position(table: Table, printed: PrintedRow) -> tuple[int, ...]:
+    """Within a group, each class's own rows come first, then those that all share, and then the log odds."""
+    p = table.parameters[printed.row]
+    kind = -1 if p.composite else KINDS.index(p.kind)
+    return table.group_of(p.block), p.kind == "memberships", printed.is_in_all_classes, p.block, kind
 
 
 def defined_as(table: Table, name: str) -> str:
@@ -62,9 +74,23 @@ def defined_as(table: Table, name: str) -> str:
     return f":= {table.definitions[name].span.text}"
 
 
-def titled(table: Table, row: int) -> str:
-    parameter = table.parameters[row]
-    return f"{parameter.stem} ({parameter.label})" if parameter.label else parameter.stem
+def _definitions(table: Table) -> Iterator[list[str]]:
+    """A table of transitions takes one line."""
+    for name in table.definitions:
+        share = table.shares.get(name)
+        if not (share and share.is_transition):
+            yield [name, defined_as(table, name)]
+        elif not any(share.classes):
+            yield [f"{name.removesuffix('1,1]')}j,k]", "the chance of class k, given class j"]
+
+
+def titled(table: Table, printed: PrintedRow) -> str:
+    parameter = table.parameters[printed.row]
+    alike = [table.parameters[row].target.name for row in printed.alike]
+    if len(alike) > _MOST_ALIKE:
+        alike = [alike[0], "…", alike[-1]]
+    remark = f"also {', '.join(alike)}" if alike else parameter.label
+    return f"{parameter.stem} ({remark})" if remark else parameter.stem
 
 
 def _prior_or_value(spec: Specification, row: int) -> str:
@@ -79,16 +105,15 @@ def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[s
     observed = {name for block in table.blocks for name in (*block.observed, *block.covariates)}
     observed = observed.difference(table.outcome_of, table.observed_values).union(table.outcomes)
     latents = {node.name for node in table.latents if not is_auxiliary(node.name)}
-    overview = (
-        f"Model with {counted(len(observed), 'observed variable')}, {counted(len(latents), 'latent variable')} and "
-        f"{counted(len(table.independent), 'free parameter')}; {describe_sample(table, sample)}."
-    )
+    contents = [counted(len(observed), "observed variable"), counted(len(latents), "latent variable")]
+    contents += [*classes_in_words(table), counted(len(table.independent), "free parameter")]
+    overview = f"Model with {listing(contents)}; {describe_sample(table, sample)}."
     lines: list[Sequence[str] | str] = [
-        row if isinstance(row, str) else [titled(table, row), _prior_or_value(spec, row)]
-        for row in in_sections(table, rows_to_show(table))
+        line if isinstance(line, str) else [titled(table, line), _prior_or_value(spec, line.row)]
+        for line in in_sections(table, rows_to_show(table), table.constants.get)
     ]
     if table.definitions:
-        lines += ["Defined", *([name, defined_as(table, name)] for name in table.definitions)]
+        lines += ["Defined", *_definitions(table)]
     if table.inequalities:
         lines += ["Inequalities", *([inequality.text, ""] for inequality in table.inequalities)]
     return [Paragraph(overview, strong=True), Bullets(notes), Grid(["", "prior"], "<<", lines)]

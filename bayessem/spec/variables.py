@@ -30,7 +30,7 @@ class Batch:
 
 
 def free_rows(table: Table, kind: Kind) -> tuple[int, ...]:
-    return tuple(row for row in table.free if table.parameters[row].kind == kind)
+    return tuple(row for row, p in table.of_kind(kind) if p.fixed is None and not p.is_copy)
 
 
 def batches_of(spec: Specification) -> list[Batch]:

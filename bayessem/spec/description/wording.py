@@ -1,5 +1,10 @@
-"""The rows of the table that have no prior of their own, in words."""
+"""Which rows of the table a reader is shown, and those that have no prior of their own, in words."""
 
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+
+from bayessem.common.errors import listing
+from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.table import Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
 
@@ -15,6 +20,19 @@ def variable_coefficient(parameter: Parameter) -> str | None:
     return None
 
 
+def classes_in_words(table: Table) -> list[str]:
+    """Return phrases such as "3 latent classes in each of c1 and c2", one for each number of classes."""
+    by_count: dict[int, list[str]] = {}
+    for variable in (variable for variable in table.class_variables if not variable.lag_of):
+        by_count.setdefault(variable.count, []).append(variable.name)
+
+    def phrase(count: int, names: list[str]) -> str:
+        owners = "" if names == [CLASS] else f" in {'each of ' if len(names) > 1 else ''}{listing(names, 4)}"
+        return f"{count} latent class{'' if count == 1 else 'es'}{owners}"
+
+    return [phrase(count, names) for count, names in by_count.items()]
+
+
 def rows_to_show(table: Table) -> list[int]:
     """Return the rows that a reader looks for: all but unwritten zeros, and those that only carry out the notation."""
     return [
@@ -23,4 +41,35 @@ def rows_to_show(table: Table) -> list[int]:
         if table.constants.get(row) != 0 or parameter.span or parameter.op == "~~"
         if not (parameter.op == "=~" and parameter.source in table.rv_nodes)
         if not any(map(is_auxiliary, parameter.stem.split("~")))
+        if not parameter.is_copy
     ]
+
+
+def names_of_copies(table: Table) -> list[str]:
+    """Return the names of the rows that repeat a variable's last class. They are no parameters to a user."""
+    return [parameter.name for parameter in table.parameters if parameter.is_copy]
+
+
+@dataclass(frozen=True, slots=True)
+class PrintedRow:
+    row: int
+    is_in_all_classes: bool = False
+    alike: list[int] = field(default_factory=list)  # the rows of other variables that are the same parameter
+
+
+def printed_once(table: Table, rows: Iterable[int], value_of: Callable[[int], Hashable]) -> list[PrintedRow]:
+    """Let one row stand for all classes that share its value, and for the waves that are tied to it without a label."""
+    rows = list(rows)
+    if table.classes < 2:
+        return [PrintedRow(row) for row in rows]
+    values, printed = {row: value_of(row) for row in rows}, dict[Hashable, PrintedRow]()
+    for row in rows:
+        p = table.parameters[row]
+        block, lead = table.blocks[p.block], table.forms[row].copied_row
+        is_shared = not table.varies_with(row) and all(values.get(k) == values[row] for k in table.in_all_classes[row])
+        place = block.group, block.unit, None if is_shared else block.latent_class
+        key = place, p.kind, p.stem if p.label or lead is None else lead, values[row]
+        first = printed.setdefault(key, PrintedRow(row, is_shared))
+        if p.stem not in (table.parameters[other].stem for other in (first.row, *first.alike)):
+            first.alike.append(row)
+    return list(printed.values())
