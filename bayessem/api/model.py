@@ -605,7 +605,9 @@ class Model(AlgebraMethods, Shown):
             The number of rows in all, or a list or dict with one for each group.
         values
             By name or label. The others take their `start()`, or else: loadings and variances 1, regressions and
-            covariances 0.3 (less in an incomplete set), intercepts 0, and thresholds spread evenly.
+            covariances 0.3 (less in an incomplete set), intercepts 0, and thresholds spread evenly. Latent classes
+            may be given by their chances, such as `share(c1)[1]` and `transition(c1, c2)[1,1]`, and those left out are
+            then even. With no data, these hold at covariates of 0. Each row's true classes come as columns.
         cluster_size
             By default the data's sizes, or 10. Covariates, too, come from the data, or else are standard normal.
             With three levels it may be a pair: the rows in a cluster, and the clusters in an outer one (by default 5).

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from bayessem.common.errors import counted, listing
+from bayessem.common.errors import counted
 from bayessem.data.descriptives import describe_sample
 from bayessem.data.sample import Sample
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
@@ -105,9 +105,12 @@ def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[s
     observed = {name for block in table.blocks for name in (*block.observed, *block.covariates)}
     observed = observed.difference(table.outcome_of, table.observed_values).union(table.outcomes)
     latents = {node.name for node in table.latents if not is_auxiliary(node.name)}
-    contents = [counted(len(observed), "observed variable"), counted(len(latents), "latent variable")]
-    contents += [*classes_in_words(table), counted(len(table.independent), "free parameter")]
-    overview = f"Model with {listing(contents)}; {describe_sample(table, sample)}."
+    overview = (
+        f"Model with {counted(len(observed), 'observed variable')}, {counted(len(latents), 'latent variable')} and "
+        f"{counted(len(table.independent), 'free parameter')}; {describe_sample(table, sample)}."
+    )
+    if classes := classes_in_words(table):
+        overview += f" It has {classes}."
     lines: list[Sequence[str] | str] = [
         line if isinstance(line, str) else [titled(table, line), _prior_or_value(spec, line.row)]
         for line in in_sections(table, rows_to_show(table), table.constants.get)

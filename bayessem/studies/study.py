@@ -18,6 +18,7 @@ from bayessem.posterior.simulation import group_sizes, true_values
 from bayessem.show.document import Document, Shown
 from bayessem.show.frames import plain_records
 from bayessem.show.studies import describe_study
+from bayessem.spec.description.share_values import rows_set_by
 from bayessem.spec.description.table import Table
 from bayessem.state.record import ModelRecord
 from bayessem.studies.journal import Record
@@ -266,8 +267,7 @@ def _to_fit(true: ModelRecord, fitted: Model | str | None) -> ModelRecord:
 
 def _notes(recovery: Recovery, given: Mapping[str, float], rows: Floats) -> list[str]:
     true, notes = recovery.truth.table, []
-    given_rows = [row for row in map(true.find, given.keys()) if row is not None]
-    named = {lead for row in given_rows for lead in true.forms[row].terms}
+    named = rows_set_by(true, given.keys())
     assumed = [
         f"{true.parameters[row].name} = {recovery.truth.values[row]:.3g}"
         for row in true.independent

@@ -9,7 +9,7 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.posterior.matching import facing_draws
 from bayessem.spec.building.exploratory import factor_rows
-from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.spec.description.table import Block, Node, Parameter, Table
 from bayessem.spec.specification import Specification
 
 
@@ -31,7 +31,8 @@ class Truth:
     def reported(self, fitted: Specification, rows: Floats, like: Floats | None = None) -> dict[str, float]:
         """Return each free and defined parameter's value, given the `rows`. Signs are as in the draws `like`."""
         table, values = fitted.table, facing_draws(fitted, rows, like)
-        truths = {table.parameters[row].name: float(values[row]) for row in table.free}
+        free = (row for row in table.free if not table.parameters[row].is_copy)
+        truths = {table.parameters[row].name: float(values[row]) for row in free}
         for name in table.definitions:
             truths[name] = float(table.on_arrays(table.expression(name), values))
             if math.isnan(truths[name]) and name in self.table.definitions and not self._has_other_classes(table):
@@ -39,7 +40,10 @@ class Truth:
         return truths
 
     def _has_other_classes(self, fitted: Table) -> bool:
-        return min(self.table.classes, fitted.classes) > 1 and self.table.classes != fitted.classes
+        """Whether a class variable that both models have differs in its number of classes."""
+        counts = {variable.name: variable.count for variable in self.table.class_variables}
+        pairs = ((counts.get(variable.name, 0), variable.count) for variable in fitted.class_variables)
+        return any(min(pair) > 1 and pair[0] != pair[1] for pair in pairs)
 
     def _true_names(self, fitted: Table) -> dict[str, str]:
         """Pair exploratory factors that have no namesakes with their items' true factors, if these are as many."""
@@ -56,16 +60,16 @@ class Truth:
         return names
 
     def _counterpart(self, parameter: Parameter, fitted: Table) -> float:
-        """Match by name, then by label. A path or covariance that the true model leaves out is zero."""
-        rows, level = self.table.rows_by_name, fitted.blocks[parameter.block].level
-        group = fitted.blocks[parameter.block].population
+        """Match by name, then by label. A path, covariance or effect on classes that the truth leaves out is zero."""
+        rows, its_block = self.table.rows_by_name, fitted.blocks[parameter.block]
         if self._has_other_classes(fitted):
             return self._in_every_class(parameter)
-        # A true model without groups holds for each group. One with groups says nothing of a pooled parameter.
-        blocks = [b for b in self.table.blocks if b.level == level and b.population in (None, group)]
+        blocks = [block for block in self.table.blocks if _holds_for(block, its_block)]
         for name in (*(parameter.stem + block.suffix for block in blocks), parameter.label):
             if name and name in rows:
                 return self.values[rows[name]]
+        if parameter.kind == "memberships":
+            return 0.0 if any(f"{parameter.lhs}~1{block.suffix}" in rows for block in blocks) else math.nan
         ends = {parameter.lhs, parameter.lag.variable if parameter.lag else parameter.rhs}
         for block in blocks:
             if parameter.is_path and ends <= {*block.observed, *block.latents, *block.covariates}:
@@ -89,6 +93,12 @@ def misfixed(fitted: Table, rows: Floats) -> dict[str, tuple[float, float]]:
         for row, fixed in fitted.constants.items()
         if not math.isnan(rows[row]) and not math.isclose(fixed, rows[row], abs_tol=1e-9)
     }
+
+
+def _holds_for(true: Block, fitted: Block) -> bool:
+    """A true model without groups holds for each group. One with groups says nothing of a pooled parameter."""
+    holds_for_its_parts = true.group in (None, fitted.group) and true.latent_class in (None, fitted.latent_class)
+    return true.level == fitted.level and (holds_for_its_parts or true.population == fitted.population)
 
 
 def _joins_alike(one: Parameter, other: Parameter) -> bool:

@@ -10,6 +10,7 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.spec.description.linear import Linear, exact
 from bayessem.spec.description.table import Table
+from bayessem.spec.description.wording import refuse_copy
 
 TOLERANCE = 1e-5
 
@@ -39,6 +40,7 @@ def values_by_row(table: Table, given: Mapping[str, float], defaults: Mapping[in
             raise BayesSEMError(
                 f"'{name}' is not a parameter or a label of this model.{suggest(str(name), table.rows_by_name)}"
             )
+        refuse_copy(table.parameters[row])
         if not isinstance(value, Real) or not math.isfinite(value):
             raise BayesSEMError(f"The value of {name} must be a finite number, not {value!r}.")
         named.append((row, float(value)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
-from bayessem.common.errors import listing
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.table import Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
@@ -20,8 +20,8 @@ def variable_coefficient(parameter: Parameter) -> str | None:
     return None
 
 
-def classes_in_words(table: Table) -> list[str]:
-    """Return phrases such as "3 latent classes in each of c1 and c2", one for each number of classes."""
+def classes_in_words(table: Table) -> str:
+    """Return a phrase such as "3 latent classes in each of c1 and c2", or nothing if there are none."""
     by_count: dict[int, list[str]] = {}
     for variable in (variable for variable in table.class_variables if not variable.lag_of):
         by_count.setdefault(variable.count, []).append(variable.name)
@@ -30,7 +30,7 @@ def classes_in_words(table: Table) -> list[str]:
         owners = "" if names == [CLASS] else f" in {'each of ' if len(names) > 1 else ''}{listing(names, 4)}"
         return f"{count} latent class{'' if count == 1 else 'es'}{owners}"
 
-    return [phrase(count, names) for count, names in by_count.items()]
+    return ", and ".join(phrase(count, names) for count, names in by_count.items())
 
 
 def rows_to_show(table: Table) -> list[int]:
@@ -50,6 +50,11 @@ def names_of_copies(table: Table) -> list[str]:
     return [parameter.name for parameter in table.parameters if parameter.is_copy]
 
 
+def refuse_copy(parameter: Parameter) -> None:
+    if parameter.is_copy:
+        raise BayesSEMError(f"There is no {parameter.name}, as {parameter.class_variable} has fewer classes. Name one.")
+
+
 @dataclass(frozen=True, slots=True)
 class PrintedRow:
     row: int
@@ -66,7 +71,8 @@ def printed_once(table: Table, rows: Iterable[int], value_of: Callable[[int], Ha
     for row in rows:
         p = table.parameters[row]
         block, lead = table.blocks[p.block], table.forms[row].copied_row
-        is_shared = not table.varies_with(row) and all(values.get(k) == values[row] for k in table.in_all_classes[row])
+        line = (other for other in table.in_all_classes[row] if not table.parameters[other].is_copy)
+        is_shared = not table.varies_with(row) and all(values.get(other) == values[row] for other in line)
         place = block.group, block.unit, None if is_shared else block.latent_class
         key = place, p.kind, p.stem if p.label or lead is None else lead, values[row]
         first = printed.setdefault(key, PrintedRow(row, is_shared))
