@@ -7,7 +7,6 @@ from typing import Literal
 from bayessem.diagrams.options import DiagramOptions
 from bayessem.show.colours import SIGNS
 from bayessem.show.spelling import in_greek
-from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.partition import graph_of
 from bayessem.spec.description.table import Node, Table
 from bayessem.syntax.composites import is_auxiliary
@@ -177,27 +176,3 @@ def _paths(table: Table, number: int, marks: Mapping[int, Mark]) -> Iterator[Lin
             yield Link(p.source.name, p.target.name, marks[row], "loading" if p.op == "=~" else "regression")
     for name in (name for name in table.blocks[number].products if _is_latent_product(table, Node(number, name))):
         yield from (Link(part, name, Mark(), "part") for part in dict.fromkeys(table.products[name]))
-
-
-def with_classes(panel: Panel, table: Table, marks: Mapping[int, Mark], shares: Sequence[str]) -> Panel:
-    """Add the latent class to the first class's panel. It points to each variable whose level differs by class."""
-    forms: dict[str, set[object]] = {}
-    for row, p in table.of_kind("intercepts", "means", "thresholds"):
-        forms.setdefault(p.stem, set()).add(repr(table.forms[row]))
-    owners = {name: column for column, outcome in table.outcomes.items() for name in outcome.predictors}
-    varying = {p.lhs for _, p in table.of_kind("intercepts", "means", "thresholds") if len(forms[p.stem]) > 1}
-    measured = {link.target for link in panel.paths} | {link.source for link in panel.paths}
-    names = [
-        variable.name
-        for variable in panel.variables
-        if variable.name in varying or owners.get(variable.name) in varying
-    ]
-    links = [Link(CLASS, name, Mark(), "regression" if name in measured else "loading") for name in names]
-    links += [
-        Link(p.rhs, CLASS, marks[row], "regression") for row, p in table.of_kind("memberships") if p.rhs and not p.block
-    ]
-    node = Variable(CLASS, (CLASS, " / ".join(shares) or f"({table.classes})"), "latent", True)
-    variables = (
-        replace(variable, is_endogenous=True) if variable.name in names else variable for variable in panel.variables
-    )
-    return Panel("", (node, *variables), (*links, *panel.paths), panel.covariances)

@@ -5,7 +5,6 @@ import os
 import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import batched
 from pathlib import Path
@@ -15,19 +14,22 @@ import pandas as pd
 
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.data.writing import as_path, write_bytes
-from bayessem.diagrams.content import Mark, Panel, panel_of, with_classes
+from bayessem.diagrams.classes import ClassDrawing, over_classes
+from bayessem.diagrams.content import Mark, Panel, panel_of
 from bayessem.diagrams.drawing import Drawing, tiled
 from bayessem.diagrams.graphviz import as_dot, rendered
 from bayessem.diagrams.layout import drawing_of
 from bayessem.diagrams.options import DiagramOptions, read_options
 from bayessem.diagrams.tikz import as_tikz
 from bayessem.diagrams.time import legend_of_time, with_time
-from bayessem.posterior.quantities import worst_status
+from bayessem.likelihoods.layout import layouts_of
+from bayessem.likelihoods.simulated_classes import in_any_class
 from bayessem.show.colours import MEANINGS
 from bayessem.show.spelling import in_greek
-from bayessem.spec.description.class_variables import CLASS
-from bayessem.spec.description.membership import share_name
+from bayessem.spec.description.membership import Share
 from bayessem.spec.description.table import Node, Table
+
+type Shares = Mapping[Share, float]
 
 MAX_ARROWS = 1_000
 PAGE_WIDTH = 620  # points, within which two groups stand side by side
@@ -133,8 +135,7 @@ class Diagram:
 
 def options_for(table: Table, given: Mapping[str, Any]) -> DiagramOptions:
     variables = list(dict.fromkeys(node.name for node in table.paths_to))
-    if table.classes:
-        variables.append(CLASS)
+    variables += [variable.name for variable in table.class_variables]
     return read_options(given, variables, [p.label for p in table.parameters if p.label])
 
 
@@ -146,7 +147,7 @@ def model_diagram(table: Table, unidentified: Collection[str], options: DiagramO
         text = options.labels.get(p.label, in_greek(p.label)) if p.label else ""
         return Mark(text, status="unidentified" if p.name in unidentified else "identified")
 
-    return _diagram(table, {row: mark(row) for row in range(len(table.parameters))}, options, [], [])
+    return _diagram(table, {row: mark(row) for row in range(len(table.parameters))}, options, [], {})
 
 
 def fit_diagram(table: Table, summary: pd.DataFrame, means: str, interval: str, options: DiagramOptions) -> Diagram:
@@ -173,7 +174,9 @@ def fit_diagram(table: Table, summary: pd.DataFrame, means: str, interval: str, 
         notes.append("Identification was not assessed.")
     if faint and options.indicators:
         notes.append("Grey: under half of the item's largest loading.")
-    shares = [f"{records[name]['mean']:.0%}" for name in map(share_name, range(table.classes)) if name in records]
+    shares = {share: records[name]["mean"] for name, share in table.shares.items()}
+    if any(share.is_transition for share in shares):
+        notes.append("Between class variables: each class's likeliest next one, with its chance.")
     return _diagram(table, {row: mark(row) for row in range(len(table.parameters))}, options, notes, shares)
 
 
@@ -190,39 +193,24 @@ def _faint_loadings(table: Table, means: pd.Series) -> set[str]:
     return faint
 
 
-def _over_classes(table: Table, marks: Mapping[int, Mark]) -> dict[int, Mark]:
-    """Where the classes differ, a mark lists all of theirs."""
-    rows_by_place: dict[Any, list[int]] = {}
-    for row, p in enumerate(table.parameters):
-        block = table.blocks[p.block]
-        rows_by_place.setdefault((block.group, block.unit, p.stem), []).append(row)
-    joined = dict(marks)
-    for rows in rows_by_place.values():
-        by_class = [marks[row] for row in rows]
-        if len(set(by_class)) > 1:
-            text = " / ".join(mark.text or "free" for mark in by_class) if any(mark.text for mark in by_class) else ""
-            joined |= dict.fromkeys(rows, Mark(text, status=worst_status(mark.status for mark in by_class)))
-    return joined
-
-
-def _panels(table: Table, marks: Mapping[int, Mark], options: DiagramOptions, shares: Sequence[str]) -> list[Panel]:
+def _panels(table: Table, marks: Mapping[int, Mark], options: DiagramOptions, shares: Shares) -> list[Panel]:
     groups = [group for group in table.groups if group is not None]
     if options.group is not None and (group := str(options.group)) not in groups:
         advice = f"The groups are {listing(groups)}." if groups else "This model has none, so leave group= out."
         raise BayesSEMError(f"There is no group '{group}'.{suggest(group, groups)} {advice}")
-    if table.classes:  # one panel, on which an intercept shows unless it is 0 in every class
-        marks = _over_classes(table, marks)
-        shown = {row for row, p in enumerate(table.parameters) if marks[row].text not in ("0", "") and p.op == "~1"}
-        rows = (replace(p, fixed=None) if row in shown else p for row, p in enumerate(table.parameters))
-        panel = panel_of(replace(table, parameters=tuple(rows)), 0, marks, options)
-        return [with_classes(panel, table, marks, shares)]
-    numbers = [k for k, block in enumerate(table.blocks) if options.group is None or block.group == str(options.group)]
-    panels = {number: panel_of(table.core, number, marks, options) for number in numbers}
-    return [with_time(panel, table.blocks[number], options.labels) for number, panel in panels.items()]
+    marks, panels = over_classes(table, marks), []
+    for layout in layouts_of(table.core):
+        if options.group is not None and layout.blocks[0].group != str(options.group):
+            continue
+        classes, drawn = ClassDrawing(table, layout.position, marks, shares, options.labels), in_any_class(layout)
+        for number in drawn.numbers:
+            panel = with_time(panel_of(drawn.table, number, marks, options), table.blocks[number], options.labels)
+            panels.append(classes.added_to(panel, number))
+    return panels
 
 
 def _diagram(
-    table: Table, marks: Mapping[int, Mark], options: DiagramOptions, notes: list[str], shares: Sequence[str]
+    table: Table, marks: Mapping[int, Mark], options: DiagramOptions, notes: list[str], shares: Shares
 ) -> Diagram:
     panels = _panels(table, marks, options, shares)
     panels = panels if options.indicators else [panel.without(panel.indicators) for panel in panels]
@@ -255,7 +243,7 @@ def _legend(table: Table, panels: Sequence[Panel]) -> Iterator[str]:
         (bool(table.slopes), "●\u00a0Random slope."),
         (bool(table.random_variances), "●\u00a0exp:\u00a0random variance."),
         (any(p.column for p in table.parameters), "◇\u00a0Each row's own value."),
-        (table.classes and any(" / " in mark.text for mark in marks), "A slash separates the classes."),
+        (any(" / " in mark.text for mark in marks), "A slash separates the classes."),
         (bool(table.small_rows), "Parameters under small-variance priors are left out."),
         *((status in statuses, text) for status, text in MEANINGS.items()),
     ):
