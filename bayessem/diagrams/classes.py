@@ -93,5 +93,5 @@ class ClassDrawing:
         for earlier in range(self._network.by_name[cause].count):
             chances = [self._chance((cause, variable.name), (earlier, later)) or 0.0 for later in range(variable.count)]
             if likeliest := max(chances):
-                moves.append(f"{earlier + 1}→{chances.index(likeliest) + 1} {likeliest:.0%}")
-        return " / ".join(moves)
+                moves.append(f"{earlier + 1}→{chances.index(likeliest) + 1}: {likeliest:.0%}")
+        return "\n".join(moves)

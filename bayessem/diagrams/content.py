@@ -26,8 +26,9 @@ class Mark:
     is_faint: bool = False
 
     def lines(self, stacked: bool) -> tuple[str, ...]:
-        first = (self.text + SIGNS[self.status]).strip()
-        return tuple(filter(None, (first, self.interval) if stacked else [f"{first} {self.interval}".strip()]))
+        *earlier, last = (self.text + SIGNS[self.status]).strip().split("\n")
+        ending = (last, self.interval) if stacked else [f"{last} {self.interval}".strip()]
+        return tuple(filter(None, (*earlier, *ending)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.posterior.quantities import Quantities
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.table import Parameter, Table
+from bayessem.spec.description.wording import refuse_copy
 from bayessem.spec.specification import Specification
 from bayessem.syntax.expressions import Expression
 
@@ -126,7 +127,13 @@ class Posterior:
         return np.where(np.isfinite(result), result, np.full(self.values.shape[1:], np.nan))
 
     def draws(self, name: str) -> Floats:
-        return self.added[name] if name in self.added else self.evaluate(self.spec.table.expression(name))
+        if name in self.added:
+            return self.added[name]
+        table = self.spec.table
+        expression = table.expression(name)
+        if (row := table.find(name)) is not None:
+            refuse_copy(table.parameters[row])
+        return self.evaluate(expression)
 
     @property
     def flat(self) -> Floats:

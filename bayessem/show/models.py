@@ -10,7 +10,13 @@ from bayessem.data.descriptives import describe_sample
 from bayessem.data.sample import Sample
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
 from bayessem.spec.description.table import KINDS, Table
-from bayessem.spec.description.wording import PrintedRow, classes_in_words, printed_once, rows_to_show, variable_coefficient
+from bayessem.spec.description.wording import (
+    PrintedRow,
+    classes_in_words,
+    printed_once,
+    rows_to_show,
+    variable_coefficient,
+)
 from bayessem.spec.specification import Specification
 from bayessem.syntax.composites import is_auxiliary
 

@@ -70,6 +70,20 @@ def test_each_flag_sets_its_option(words, options):
     assert model.parameters.equals(bs.Model(text, path, **options).parameters)
 
 
+def test_class_variables_come_from_flags():
+    words = ["--classes", "c1=2,c2=2", "--invariant", "--stayers", "--free-variances", "--class-partial", "x1~ageyr"]
+    model = model_of("c1 =~ x1; c2 =~ x2; c2 ~ c1; x1 ~ ageyr", HOLZINGER, *words)
+    switches = dict.fromkeys(["invariant", "stayers", "free_variances"], True)
+    assert model.record.keywords == {"classes": {"c1": 2, "c2": 2}, "class_partial": ["x1~ageyr"], **switches}
+    assert model_of("x1 ~ 1", HOLZINGER, "--classes", "3").record.keywords == {"classes": 3}
+
+
+@pytest.mark.parametrize("word", ["three", "c1=2,c1=3", "2,c1=2", "c1", "c1=-1"])
+def test_unreadable_classes_are_refused(word):
+    with pytest.raises(bs.BayesSEMError, match="--classes takes one number"):
+        model_of("x1 ~ 1", HOLZINGER, "--classes", word)
+
+
 def test_published_moments_come_from_files(holzinger, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for sex, tests in holzinger.loc[:, "x1":].groupby(holzinger["sex"]):
