@@ -23,6 +23,8 @@ from bayessem.likelihoods.general.level import Level, Runner, levels_of
 from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.patterns import Pattern
 from bayessem.likelihoods.general.program import Input, Plan
+from bayessem.likelihoods.general.series.chain_smoother import ChainSmoother
+from bayessem.likelihoods.general.series.hidden_chain import ChainLevel
 from bayessem.likelihoods.general.series.drawing import for_the_sampler, is_approximate
 from bayessem.likelihoods.general.series.level import SeriesLevel
 from bayessem.likelihoods.general.series.particles import correction
@@ -47,12 +49,15 @@ class Evaluator:
     @cached_property
     def levels(self) -> list[Level]:
         lowest, *upper = levels_of(self._layout, self._cases)
+        if self._layout.table.has_chains:
+            return [ChainLevel.of_persons(lowest, self._cases), *upper]
         return [SeriesLevel.of(lowest) if lowest.variables.block.lags else lowest, *upper]
 
     @property
     def _only_series(self) -> SeriesLevel | None:
         """With no persons to stand as independent units, the terms are those of each occasion given its past."""
-        return self.levels[-1] if isinstance(self.levels[-1], SeriesLevel) else None
+        top = self.levels[-1]
+        return top if isinstance(top, SeriesLevel) and self._cases.clusters is None else None
 
     @property
     def is_exact(self) -> bool:
@@ -115,7 +120,8 @@ class Evaluator:
         nesting = tuned.at(tuned.values)
         lowest = nesting.runners[0]
         if isinstance(lowest.level, SeriesLevel):
-            nesting.runners[0] = Smoother(lowest, tuned.values)
+            smoother = ChainSmoother if isinstance(lowest.level, ChainLevel) else Smoother
+            nesting.runners[0] = smoother(lowest, tuned.values)
         else:
             nesting.runners[0] = on_grids(lowest) if needs_grids else WithFreshNodes(lowest, rng)
         return latent_values(nesting, tuned.rules, _is_exact(levels), rng, are_joint)

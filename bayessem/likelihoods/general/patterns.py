@@ -49,7 +49,8 @@ def _integrands(
         kind = ClassIntegrand if variables.class_variables else Integrand
         return kind(Recorder(variables.table, subset.n), variables, subset, combinations_of(absent), wanted)
 
-    for _, rows in patterns_of(np.column_stack([is_missing.any(axis=1), *_differences(variables, units, wanted)])):
+    differences = [fact for _, fact in _differences(variables, units, wanted)]
+    for _, rows in patterns_of(np.column_stack([is_missing.any(axis=1), *differences])):
         integrand = integrand_of(rows)
         not_linear = [place for place, name in enumerate(needed) if name in integrand.not_linear]
         finer = patterns_of(is_missing[np.ix_(rows, not_linear)])
@@ -59,11 +60,16 @@ def _integrands(
             yield from ((rows[places], integrand_of(rows[places])) for _, places in finer)
 
 
-def _differences(variables: Variables, units: Cases, wanted: Wanted) -> Iterator[NDArray[np.bool_]]:
-    """Yield, for each unit, the facts that change which equations it has."""
+def differing_variables(variables: Variables, units: Cases, wanted: Wanted) -> list[str]:
+    """Return those that are unknown in some units, and would give these equations of their own."""
+    return [name for name, is_unknown in _differences(variables, units, wanted) if is_unknown.any()]
+
+
+def _differences(variables: Variables, units: Cases, wanted: Wanted) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    """Yield some variables, with whether each unit lacks their value. That changes which equations it has."""
     for name in (*variables.exact, *variables.recursion.shapes):
-        yield np.isnan(units.take([name])[:, 0])
+        yield name, np.isnan(units.take([name])[:, 0])
     for mediator in variables.mediators:
-        yield variables.is_lacking(mediator, units, wanted.names)
+        yield mediator.predictors[0], variables.is_lacking(mediator, units, wanted.names)
     for name in variables.bounded:
-        yield is_hidden(variables.outcomes[name], units.take([name])[:, 0])
+        yield name, is_hidden(variables.outcomes[name], units.take([name])[:, 0])

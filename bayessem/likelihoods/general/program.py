@@ -38,6 +38,7 @@ class RowInput(StrEnum):
     COLUMN = "row column"
     MEAN = "carried mean"
     COVARIANCE = "carried covariance"
+    PROBABILITY = "carried probability"
     GATHERED = "gathered"  # from the call's state, and with a derivative
 
 

@@ -61,7 +61,7 @@ _PARAMETER, _COLUMN, _COORDINATE, _SUMMED = "parameter", "column", "coordinate",
 _VARIES = {_PARAMETER: _Varies.BY_PARAMETERS, _COORDINATE: _Varies.BY_NODE, _SUMMED: _Varies.BY_NODE}
 _VARIES |= dict.fromkeys(RowInput, _Varies.BY_NODE)
 _LINEAR = (Input.ABOVE, Input.SHIFT, RowInput.MEAN, RowInput.GATHERED)  # in which a normal log-density is quadratic
-_DIFFERENTIATED = (_PARAMETER, *_LINEAR, RowInput.COVARIANCE)
+_DIFFERENTIATED = (_PARAMETER, *_LINEAR, RowInput.COVARIANCE, RowInput.PROBABILITY)
 
 
 @dataclass

@@ -8,11 +8,54 @@ whose own log odds are those of a series' first occasion, and are named `first(c
 A variable with no twin, such as `mover`, keeps its class through the series.
 """
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
 
-from bayessem.spec.description.class_network import ClassNetwork
+from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork
 from bayessem.spec.description.class_variables import Term
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Its state is the classes of one occasion, with those that last. `chances` are those of the network."""
+
+    network: ClassNetwork
+
+    @cached_property
+    def scope(self) -> tuple[str, ...]:
+        return tuple(variable.name for variable in self.network.variables if not variable.lag_of)
+
+    @cached_property
+    def earlier_scope(self) -> tuple[str, ...]:
+        return tuple(self.network.twins.get(name, name) for name in self.scope)
+
+    @cached_property
+    def states(self) -> list[Classes]:
+        return list(self.network.combinations(self.scope))
+
+    def first(self, chances: Sequence[Cells]) -> Cells:
+        """Return the probabilities of the first occasion's state."""
+        joint = reduce(Cells.times, self._among(chances, self.earlier_scope))
+        return Cells(self.scope, joint.summed_to(self.earlier_scope).numbers)
+
+    def moved(self, state: Cells, chances: Sequence[Cells]) -> Cells:
+        """Return the joint probabilities of the earlier classes, given as a `state`, and of the next."""
+        return reduce(Cells.times, self._among(chances, self.network.twins), Cells(self.earlier_scope, state.numbers))
+
+    def step(self, state: Cells, chances: Sequence[Cells], is_first: Any) -> Cells:
+        """Return the same, or where `is_first` is 1, the first occasion's as if it followed the lags' first classes."""
+        moved = self.moved(state.scaled(1 - is_first), chances)
+        numbers = dict(moved.numbers)
+        for classes, chance in self.first(chances).numbers.items():
+            by_name = dict.fromkeys(self.earlier_scope, 0) | dict(zip(self.scope, classes, strict=True))
+            cell = tuple(by_name[name] for name in moved.scope)
+            numbers[cell] = chance * is_first + numbers.get(cell, 0.0)
+        return Cells(moved.scope, numbers)
+
+    def _among(self, chances: Sequence[Cells], names: Collection[str]) -> list[Cells]:
+        return [cells for name, cells in zip(self.network.by_name, chances, strict=True) if name in names]
 
 
 def at_occasion(name: str, occasion: int) -> str:

@@ -20,6 +20,8 @@ from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.dynamics import Matrix
 from bayessem.spec.traversal.square_matrices import mirrored
 
+_CARRIED = (RowInput.MEAN, RowInput.COVARIANCE, RowInput.PROBABILITY)
+
 
 class SeriesRecorder(Recorder):
     """A unit is a series. Its occasions take the place of a rule's nodes."""
@@ -79,6 +81,7 @@ class SeriesProgram(Program):
     row_columns: Floats  # (column, row)
     first: list[int]
     following: list[int]
+    after_the_end: Floats | float = 0.0  # the columns' values in the lanes whose series has ended
     is_approximate: bool = False  # whether it matches the moments of outcomes that are not normal
     is_drawn: NDArray[np.bool_] | None = None  # (slot, gathered input): where that is a coordinate
 
@@ -112,7 +115,7 @@ class SeriesProgram(Program):
         inputs = self.row_inputs[RowInput.GATHERED] if row_addresses is not None else []
         lists: dict[str, Any] = {
             "lengths_at": [len(block) for block in blocks],
-            "carried_at": [*self.row_inputs[RowInput.MEAN], *self.row_inputs[RowInput.COVARIANCE]],
+            "carried_at": [register for kind in _CARRIED for register in self.row_inputs[kind]],
             "first_at": self.first,
             "following_at": self.following,
             "columns_at": self.row_inputs[RowInput.COLUMN],
@@ -132,7 +135,7 @@ class SeriesProgram(Program):
             **dict(zip(lists, starts.tolist(), strict=False)),
         )
         rows = np.append(self.timeline.rows, -1)[slots]
-        data = np.concatenate([of_units.data, _in_lanes(self.row_columns.T, rows, 0.0)])
+        data = np.concatenate([of_units.data, _in_lanes(self.row_columns.T, rows, self.after_the_end)])
         return Call(np.concatenate([header, *lists.values()]).astype(np.int32), data, self.cost(plan), series_densities)
 
     def for_several_draws(self, count: int) -> Call:
@@ -167,6 +170,6 @@ class SeriesProgram(Program):
         return [self.timeline.side_by_side(plan.order[at : at + WIDTH]) for at in range(0, len(plan.order), WIDTH)]
 
 
-def _in_lanes(table: Any, places: Indices, otherwise: float) -> Any:
+def _in_lanes(table: Any, places: Indices, otherwise: Floats | float) -> Any:
     """Return a table's rows at these (occasion, lane) places, flat as (occasion, column, lane)."""
     return np.vstack([table, np.full(table.shape[1], otherwise)])[places].swapaxes(1, 2).ravel()
