@@ -73,8 +73,8 @@ def resampled_clusters(
 
 
 def cluster_fields(table: Table, clusters: Sequence[Codes]) -> dict[str, Any]:
-    """Return the fields of `Cases` that hold the clusters of the model's levels."""
-    labels = tuple(map(pd.Categorical, clusters[: table.depth - 1]))
+    """Return the fields of `Cases` that hold the clusters of the model's levels, or a chain's persons."""
+    labels = tuple(map(pd.Categorical, clusters[: max(table.depth - 1, table.has_chains)]))
     if table.is_crossed:
         return {"clusters": one_cluster(labels), "crossed": labels}
     return dict(zip(("clusters", "subclusters"), reversed(labels), strict=False))

@@ -26,7 +26,7 @@ def days_and_clusters(cluster_size: Any, options: Options) -> tuple[int | None, 
         return None, cluster_size
     in_a_day, *others = cluster_size if isinstance(cluster_size, list | tuple) and cluster_size else [cluster_size]
     in_a_day = whole_number("cluster_size", in_a_day, 1)
-    if not (others or options.cluster):
+    if not (others or options.cluster or options.sampling_cluster):
         return in_a_day, None
     days, *outer = others or CLUSTER_SIZES[:1]
     return in_a_day, [in_a_day * whole_number("cluster_size", days, 1), *outer]

@@ -27,7 +27,7 @@ def discrepancy_of(table: Table, layout: Layout, sample: Sample, values: Floats,
     cases = sample.cases[layout.position]
     if sample.is_survey:  # the checks below take the cases for independent and equal
         return NoDiscrepancy(layout, cases.n, values)
-    if table.is_dynamic:
+    if table.is_dynamic or table.has_chains:
         return SeriesDiscrepancy(layout, cases.n, values, cases, replicates)
     if table.has_levels:
         return LevelDiscrepancy(layout, cases.n, values, cases, replicates)

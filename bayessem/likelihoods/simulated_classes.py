@@ -6,7 +6,7 @@ that it is in, of the variable that decides the row. So the model within the cla
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.simulated_chains import SimulatedChain
+from bayessem.spec.description.chains import Chain
 from bayessem.spec.description.class_network import Cells
 from bayessem.spec.description.table import Table
 
@@ -28,7 +30,9 @@ class SimulatedClasses:
         self._table, self._values = layout.table, values
         self._network = layout.table.class_networks[layout.position]
         self._quantiles = {}
-        for variable in self._network.variables:
+        has_chains = self._table.has_chains
+        self._chain = SimulatedChain(Chain(self._network), cases, values.shape[1], rng) if has_chains else None
+        for variable in () if has_chains else self._network.variables:
             units = cases.at_level(variable.level).codes
             self._quantiles[variable.name] = rng.random((values.shape[1], units.max(initial=-1) + 1))[:, units]
 
@@ -39,7 +43,10 @@ class SimulatedClasses:
     def drawn(self, known: Mapping[str, Floats]) -> dict[str, Any]:
         """Return each variable's (draw, case) classes, counted from 1. A predictor that is not yet known is 0."""
         predictors = {name: known.get(name, 0.0) for name in self.predictors}
-        chances = self._network.chances(self._values.__getitem__, predictors, _bounded_exp)
+        chances_at = partial(self._network.chances, self._values.__getitem__, exp=_bounded_exp)
+        if self._chain:
+            return self._chain.drawn(predictors, chances_at)
+        chances = chances_at(predictors)
         classes, indicators = {}, dict[str, Cells]()
         for variable, its_chances in zip(self._network.variables, chances, strict=True):
             name, numbers = variable.name, range(variable.count)

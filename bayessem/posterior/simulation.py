@@ -129,7 +129,7 @@ def simulate_frame(
     for layout, size in zip(likelihood.layouts, sizes, strict=True):
         lender = sample.cases[layout.position] if sample and borrowed_columns else None
         rows = _new_rows(lender, size, sizes_of_clusters, table, rng)
-        cases = _new_cases(layout, lender, rows, rng)
+        cases = _new_cases(layout, lender, rows if cluster_columns else rows._replace(clusters=[]), rng)
         if rows.keeps_design and TIME in cases.columns and not in_a_day:
             cases = with_kept_times(cases)
         elif options.time:

@@ -55,6 +55,8 @@ def _refuse_unsupported(term: Variable, options: Options) -> None:
         raise term.span.error(
             f"a chain in long format looks back one step. Write lag({name}), or use wide format, as in 'c3 ~ c2 + c1'."
         )
+    if options.stayers and options.restart:
+        raise BayesSEMError("With restart=, nothing carries over to the next day, so no one could stay. Choose one.")
     if options.crossed:
         raise BayesSEMError("Crossed clusters leave no person's chain independent of the others. Use one cluster=.")
     for option in ("sampling_weights", "frequency_weights"):

@@ -44,6 +44,18 @@ class Chain:
         """Return the joint probabilities of the earlier classes, given as a `state`, and of the next."""
         return reduce(Cells.times, self._among(chances, self.network.twins), Cells(self.earlier_scope, state.numbers))
 
+    def table(self, chances: Sequence[Cells]) -> list[list[Any]]:
+        """Return the (earlier state, next state) matrix of a step's probabilities."""
+        return self.by_states(self.moved(Cells(self.scope, dict.fromkeys(self.states, 1)), chances))
+
+    def by_states(self, joint: Cells) -> list[list[Any]]:
+        """Return cells of the earlier and the next classes as such a matrix."""
+        numbers = {
+            (joint.classes_of(self.earlier_scope, classes), joint.classes_of(self.scope, classes)): number
+            for classes, number in joint.numbers.items()
+        }
+        return [[numbers.get((earlier, following), 0) for following in self.states] for earlier in self.states]
+
     def step(self, state: Cells, chances: Sequence[Cells], is_first: Any) -> Cells:
         """Return the same, or where `is_first` is 1, the first occasion's as if it followed the lags' first classes."""
         moved = self.moved(state.scaled(1 - is_first), chances)

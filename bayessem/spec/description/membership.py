@@ -9,11 +9,13 @@ has no arrays, all are 0.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from bayessem.spec.description.chain_shares import ChainMembership, mean_margins
+from bayessem.spec.description.chains import Chain
 from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, NetworkSum
 from bayessem.spec.description.class_variables import CLASS, as_first
 
@@ -87,14 +89,34 @@ def values_of_shares(
     functions: Functions,
 ) -> dict[str, Any]:
     """Return some shares of one group, by name."""
+    if not isinstance(membership, ChainMembership):
+        return _values_of_shares(shares, network, membership, value_of, functions)
+    of_first = [share for share in shares if share.scope[-1] not in network.twins]
+    of_later = [share for share in shares if share.scope[-1] in network.twins]
+    values = _values_of_shares(of_first, network.at_first_occasion, membership.of_first, value_of, functions)
+    return values | _values_of_shares(of_later, network, membership, value_of, functions)
+
+
+def _values_of_shares(
+    shares: Sequence[Share],
+    network: ClassNetwork,
+    membership: Membership | None,
+    value_of: Callable[[int], Any],
+    functions: Functions,
+) -> dict[str, Any]:
+    if not shares:
+        return {}
     cells = [(share.scope, share.classes) for share in shares]
     cells += [(share.scope[:1], share.classes[:1]) for share in shares if share.is_transition]
     cells = list(dict.fromkeys(cells))
-    needed = network.with_ancestors([share.scope[-1] for share in shares])
+    scopes = list(dict.fromkeys(scope for scope, _ in cells))
+    needed = network if isinstance(membership, ChainMembership) else network.with_ancestors([*chain(*scopes)])
 
     def of_cells(chances: Sequence[Cells]) -> list[Any]:
-        total = NetworkSum(needed, chances)
-        margins = {scope: total.posterior(scope) for scope in dict.fromkeys(scope for scope, _ in cells)}
+        if isinstance(membership, ChainMembership):
+            margins = mean_margins(Chain(needed), chances, membership.occasions, scopes)
+        else:
+            margins = dict(zip(scopes, map(NetworkSum(needed, chances).posterior, scopes), strict=True))
         return [margins[scope].numbers[classes] for scope, classes in cells]
 
     means = sample_means(of_cells, network, needed, membership, value_of, functions)

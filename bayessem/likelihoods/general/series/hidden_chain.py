@@ -109,12 +109,7 @@ class ChainOccasion(ClassIntegrand):
     @property
     def pairs(self) -> list[Any]:
         """In proportion, the filtered probability of each earlier state with each present one."""
-        joint, chain = self._joint[0], self.chain
-        by_states = {
-            (joint.classes_of(chain.earlier_scope, classes), joint.classes_of(chain.scope, classes)): number
-            for classes, number in joint.numbers.items()
-        }
-        return [by_states.get((earlier, present), 0.0) for earlier in chain.states for present in chain.states]
+        return [number for line in self.chain.by_states(self._joint[0]) for number in line]
 
     def in_each_state(self, name: str) -> list[Outputs]:
         """Return a wanted variable's posterior, given the occasion's data and each state."""
