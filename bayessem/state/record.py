@@ -12,7 +12,8 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.new_rows import sample_to_score
 from bayessem.data.pilot_fits import with_row_summaries
-from bayessem.data.sample import Sample
+from bayessem.data.sample import Cases, Sample
+from bayessem.data.timeline import Timeline
 from bayessem.identification.determined import has_moments
 from bayessem.identification.drafts import Draft
 from bayessem.identification.solutions import TIME_LIMIT
@@ -24,6 +25,7 @@ from bayessem.results.identification import Identification
 from bayessem.spec import applicability
 from bayessem.spec.applicability import Request
 from bayessem.spec.building.design import design_without_data
+from bayessem.spec.description.chain_shares import ChainMembership
 from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.options import EVERY_COLUMN, Design, Options, keywords_of
 from bayessem.spec.description.rotation_options import read_rotation
@@ -208,6 +210,8 @@ class ModelRecord:
 
 def with_membership(table: Table, sample: Sample | None) -> Table:
     """Give the table the distribution of the classes' predictors, over which the classes' shares are averaged."""
+    if sample and table.class_networks[0].twins:
+        return replace(table, memberships=tuple(_in_chains(table, *group) for group in enumerate(sample.cases)))
     if not any(network.predictors for network in table.class_networks):
         return table
     memberships = [PredictorDistribution(table, position) for position in range(len(table.groups))]
@@ -215,3 +219,14 @@ def with_membership(table: Table, sample: Sample | None) -> Table:
         columns = dict(zip(cases.columns, cases.values.T, strict=True))
         memberships[position] = PredictorDistribution(table, position, columns, cases.counts)
     return replace(table, memberships=tuple(memberships))
+
+
+def _in_chains(table: Table, position: int, cases: Cases) -> ChainMembership:
+    def among(rows: Any) -> PredictorDistribution:
+        columns = dict(zip(cases.columns, cases.values[rows].T, strict=True))
+        return PredictorDistribution(table, position, columns, cases.counts[rows])
+
+    timeline = Timeline.of(cases)
+    is_first = timeline.occasions == 0
+    is_later = is_first if is_first.all() else ~is_first  # a group may have no steps
+    return ChainMembership(among(is_first), among(is_later), max(round(timeline.lengths.mean()), 2))

@@ -24,8 +24,8 @@ from bayessem.likelihoods.general.nesting import Nesting, Rules
 from bayessem.likelihoods.general.patterns import Pattern
 from bayessem.likelihoods.general.program import Input, Plan
 from bayessem.likelihoods.general.series.chain_smoother import ChainSmoother
-from bayessem.likelihoods.general.series.hidden_chain import ChainLevel
 from bayessem.likelihoods.general.series.drawing import for_the_sampler, is_approximate
+from bayessem.likelihoods.general.series.hidden_chain import ChainLevel
 from bayessem.likelihoods.general.series.level import SeriesLevel
 from bayessem.likelihoods.general.series.particles import correction
 from bayessem.likelihoods.general.series.smoother import Smoother

@@ -70,7 +70,9 @@ class ChainRecorder(SeriesRecorder):
         """Each occasion needs random numbers of its own."""
         return super().input(RowInput.GATHERED if kind == Input.RANDOM else kind)
 
-    def compiled_chain(self, log_density: Any, state: Cells, following: Cells, reported: Sequence[Any]) -> SeriesProgram:
+    def compiled_chain(
+        self, log_density: Any, state: Cells, following: Cells, reported: Sequence[Any]
+    ) -> SeriesProgram:
         is_inside = self.input(RowInput.COLUMN)
         evenly = [1 / len(state.numbers)] * len(state.numbers)  # the first occasion takes no notice of it
         in_order = [following.numbers.get(classes, 0.0) for classes in state.numbers]
