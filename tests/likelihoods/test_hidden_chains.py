@@ -87,7 +87,8 @@ def both_formats(request, rows, complete):
 def test_each_person_has_the_likelihood_of_wide_format(both_formats):
     long, values, wide, wide_values = both_formats
     (ours, *in_long), (theirs, *in_wide) = general(long), general(wide)
-    assert ours.casewise(*in_long, values) == pytest.approx(theirs.casewise(*in_wide, wide_values), rel=1e-7)
+    expected = theirs.casewise(*in_wide, wide_values)[:, ours.units.labels.astype(float).astype(int)]
+    assert ours.casewise(*in_long, values) == pytest.approx(expected, rel=1e-7)
 
 
 def test_the_scores_are_the_likelihood_s_derivatives(both_formats):
@@ -129,16 +130,17 @@ def test_a_factor_within_the_classes_has_the_scores_of_wide_format(rows, complet
     assert found.variances[0, :, 0] == pytest.approx(expected.variances[0, persons, waves - 1], abs=1e-7)
 
 
-def forward(y, named, suffix="", shift=0.0, tilt=0.0):
+def forward(y, named, shift=0.0, tilt=0.0):
     """Return the log-density of each value of one normal indicator with two classes, given the earlier ones."""
 
-    def value(stem, number=1):
-        return next(named[key] for level in ("", ",1", ",2") if (key := f"{stem}[{number}{level}]") in named)
+    def value(stem):
+        return next(named[key] for level in ("", ",1", ",2") if (key := f"{stem}[1{level}]") in named)
 
     state, terms = expit(np.array([1, -1]) * value("first(class)~1")), []
     to_first = expit(value("class~1") + np.array([value("class~lag(class)(1)"), 0]) + tilt)
+    means = np.array([sum(named.get(f"y~1[{k}{level}]", 0) for level in ("", ",1", ",2")) for k in (1, 2)])
     for seen in y:
-        densities = norm.pdf(seen, np.array([value("y~1", 1), value("y~1", 2)]) + shift, value("y~~y") ** 0.5)
+        densities = norm.pdf(seen, means + shift, value("y~~y") ** 0.5)
         joint = state * np.nan_to_num(densities, nan=1.0)
         terms.append(np.log(joint.sum()))
         state = joint / joint.sum() @ np.column_stack([to_first, 1 - to_first])

@@ -73,7 +73,7 @@ class LevelDiscrepancy(Discrepancy):
     def _nesting(self) -> list[tuple[NDArray[np.intp], csr_array]]:
         """For each level but the first: the cluster of each unit directly below, and the matrix that sums these."""
         nesting = []
-        for previous, upper in pairwise(self.layout.blocks):
+        for previous, upper in pairwise(self.layout.levels):
             lower = self.layout.blocks[0] if upper.unit.is_crossed else previous
             parents = self.cases.at_level(upper.level).codes[self.cases.at_level(lower.level).first_rows]
             nesting.append((parents, csr_array((np.ones(len(parents)), (parents, np.arange(len(parents)))))))

@@ -111,10 +111,10 @@ def as_shown(entries: Sequence[Entry], blocks: Sequence[Block], statements: Clas
 
 
 def refuse_unsupported_levels(table: Table) -> None:
-    if table.has_levels and table.has_chains:
+    for variable in table.classes_of_clusters if table.has_chains else ():
         raise BayesSEMError(
-            "A chain of classes in long format has no 'level:' blocks. Leave them out, and keep cluster= and time=. "
-            "For random effects, use wide format, with a class variable for each wave."
+            f"'{variable.name}' would classify persons, and a chain in long format has classes only at level 1. Use "
+            "stayers=True, random log odds as in 'c ~~ c' at level 2, or wide format."
         )
     levels = {variable.name: variable.level for variable in table.class_variables}
     for variable in (variable for variable in table.classes_of_clusters if variable.level != table.depth):

@@ -12,7 +12,7 @@ from itertools import combinations, product
 
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building.roles import roles_of
-from bayessem.spec.description.class_variables import CLASS, MOVER, ClassVariable, indicator_name
+from bayessem.spec.description.class_variables import CLASS, MOVER, ClassVariable, as_first, indicator_name
 from bayessem.syntax.levels import implied_relation, implied_variance, innermost_first, placeholder
 from bayessem.syntax.statements import Modifier, Relation, Variable
 
@@ -61,7 +61,7 @@ class ClassLevels:
         on_right = [level for level, r in self._written if r.op == "~" and name in self._variables_in(r.rhs)]
         varying = [level for level, r in self._written if r.op == "~~" and name in map(self._variable_in, _ends(r))]
         level = min(on_left or on_right, default=1)
-        if name == MOVER or level in varying:
+        if name == MOVER or name != as_first(name) or level in varying:  # a lag is always of an occasion
             return 1
         is_measured = any(r.lhs.name == name and r.op == "=~" for _, r in self._written)
         return level if name != CLASS or is_measured or on_right or self._has_outcomes(level) else 1

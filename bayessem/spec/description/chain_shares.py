@@ -50,7 +50,7 @@ def mean_margins(
     first, steps = chain.first(chances), occasions - 1
     in_all_steps = _visits([first.numbers.get(state, 0) for state in chain.states], chain.table(chances), steps)
     joint = chain.moved(Cells(chain.scope, dict(zip(chain.states, in_all_steps, strict=True))), chances)
-    margins = {}
+    margins = dict[tuple[str, ...], Cells]()
     for scope in scopes:
         counts = joint.summed_to(scope).numbers
         if len(scope) == 1 and scope[0] in chain.scope:
