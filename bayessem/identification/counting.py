@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
-from bayessem.identification.classes import count_of_cells
+from bayessem.identification.class_units import count_of_cells, enough_rows
 from bayessem.identification.moments import Moment
 from bayessem.spec.description.table import Table
 
@@ -45,11 +45,11 @@ class Counts:
 
 def counts_of(table: Table, moments: Sequence[Moment]) -> Counts:
     """What a rotation decides counts neither as a parameter nor as a moment."""
-    parameters, first_block = len(table.independent), table.blocks[0]
+    parameters = len(table.independent)
     if table.classes:
-        cells = count_of_cells(table, first_block.observed)
-        if cells < inf and not first_block.covariates:
-            return Counts(parameters, int(cells) - 1, 0, 0, "cells")
+        cells = _independent_cells(table)
+        if cells < inf:
+            return Counts(parameters, int(cells), 0, 0, "cells")
         return Counts(parameters, len(moments), 0, 0, "classes")
     kinds = Counter(moment.kind for moment in moments)
     locations = {row for row, _ in table.of_kind("intercepts", "means", "thresholds")}
@@ -62,6 +62,15 @@ def counts_of(table: Table, moments: Sequence[Moment]) -> Counts:
         covariance_moments=len(moments) - kinds["mean"] - kinds["rotation"],
         basis=_basis(moments),
     )
+
+
+def _independent_cells(table: Table) -> float:
+    """Return those of each group's table of answers. Covariates, clusters and series leave no one table."""
+    blocks = [table.blocks[table.block_at(group, 1)] for group in range(len(table.groups))]
+    has_covariates = any(set(block.covariates).difference(table.observed_values) for block in blocks)
+    if has_covariates or enough_rows(table) > 1:
+        return inf
+    return sum(count_of_cells(table, block.observed) - 1 for block in blocks)
 
 
 def _basis(moments: Sequence[Moment]) -> Literal["moments", "cumulants", "series"]:

@@ -23,11 +23,17 @@ def determined_moments(table: Table, sample: Sample | None, schedule: Schedule |
     This raises an `UnknownMomentsError` unless the model `has_moments`.
     """
     if table.classes:
-        in_each_class = sample and replace(sample, groups=sample.groups * table.classes)
-        return class_moments(table, sample, determined_moments(table.as_groups, in_each_class))
+        return class_moments(table, sample, moments_within_classes(table, sample), schedule and schedule.occasions)
     if table.is_moderated or table.slopes:
         return witness_moments(table, sample, partial(_group_of, schedule))
     return observable_moments(table, sample)
+
+
+def moments_within_classes(table: Table, sample: Sample | None) -> list[Moment]:
+    """Return those that the classes would have as groups."""
+    if sample:
+        sample = replace(sample, groups=tuple(group for group in sample.groups for _ in range(table.classes)))
+    return determined_moments(table.as_groups, sample)
 
 
 def _group_of(
@@ -51,6 +57,6 @@ def has_moments(table: Table) -> bool:
     except UnknownMomentsError:
         return False
     # The probabilities of a mixture's response patterns are computed only for fixed coefficients.
-    if table.classes and table.is_moderated:
-        return can_be_told_apart(table, None, determined_moments(table.as_groups, None))
+    if table.classes and (table.is_moderated or table.slopes):
+        return can_be_told_apart(table, moments_within_classes(table, None))
     return True

@@ -48,6 +48,13 @@ class Cell(NamedTuple):
     weight: float
 
 
+class SeenRow(NamedTuple):
+    """A row of a mixture's data: the variables that are observed in it, each with its typical SD, and the covariates."""
+
+    sds: tuple[tuple[str, float], ...]
+    covariates: tuple[tuple[str, float], ...]
+
+
 class Moment(NamedTuple):
     """One number that the data determine. Its `kind` says which fields it uses.
 
@@ -57,7 +64,7 @@ class Moment(NamedTuple):
     | slope | The change in the mean along `design` | The first case's mean less the second's |
     | covariance | That with `other`. With a `row`, the residual's variance alone. | `other` is in the second case. |
     | third, fourth | | A joint cumulant of two sums of variables, with the weights `design` and `other_design` |
-    | pattern | As in `class_patterns.py`, at the covariates `at`, with the seed `row` | |
+    | pattern | As in `class_patterns.py`, for the rows of a `unit`, with the seed `row` | |
     | rows | The sum of the table's rows with these `weights` | |
     | rotation | Such a sum of loadings, which stands for a condition that a rotation sets | |
 
@@ -72,7 +79,7 @@ class Moment(NamedTuple):
     design: DesignRow = ()
     row: int | None = None
     plus: tuple[tuple[float, "Moment"], ...] = ()
-    at: DesignRow = ()
+    unit: tuple[SeenRow, ...] = ()
     weights: tuple[tuple[int, float], ...] = ()
     witness: Witness | None = None
     other_design: DesignRow = ()

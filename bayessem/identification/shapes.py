@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from bayessem.data.sample import Sample
 from bayessem.identification.cells import Cells, numerical_null_space, small_tables
+from bayessem.identification.classes import method_with_classes
 from bayessem.identification.distances import distances_in
 from bayessem.identification.features import Features
 from bayessem.identification.moments import Moment, is_linear, logistic_nodes, observable_moments, unseen_variances
@@ -38,9 +39,8 @@ class Confounded(NamedTuple):
 def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
     """Return a null space whose moments have the rank of the whole distribution, or say that theirs only bounds it."""
     table = base.table
-    if table.classes:  # categories show factors within the classes only in part
-        has_categories = any(outcome.levels for outcome in table.outcomes.values())
-        return base.known_as("upper bound") if table.latents and has_categories else base
+    if table.classes:
+        return base.known_as(method_with_classes(table, base.moments))
     if not is_linear(base.moments):
         judged = base.known_as(_method_of_witnesses(base))
         return replace(judged, rests_on_shape=True) if _is_too_short(base) else judged

@@ -1,0 +1,170 @@
+"""The mixture rule: when the classes can be told apart, so that the data show each as if it were a group.
+
+A variable's classes can be told apart if all differ in a continuous or a count outcome (Yakowitz and Spragins 1968),
+or in enough independent items (Kruskal 1977; Allman, Matias and Rhodes 2009). If every variable's can, in the same
+rows, then the data give their joint distribution too.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayessem.data.sample import Cases, Sample, patterns_of, with_constant
+from bayessem.data.timeline import Timeline
+from bayessem.identification.class_units import MOST_PATTERNS, columns_of
+from bayessem.identification.evaluation import moment_values
+from bayessem.identification.moments import DesignRow, Moment, span_of_rows
+from bayessem.spec.description.class_network import ClassNetwork
+from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.description.covariances import covariance_sets
+from bayessem.spec.description.families import ZERO, Outcome
+from bayessem.spec.description.table import Node, Table
+from bayessem.spec.description.values import generic_values
+
+type Mask = NDArray[np.bool_]
+
+
+class MixtureRule:
+    """That of one group. `within` holds the moments that all classes would have as groups."""
+
+    def __init__(self, table: Table, group: int, within: Sequence[Moment]) -> None:
+        self._table, self._group, self._network = table, group, table.class_networks[group]
+        self._block, self._blocks = table.block_at(group, 1), set(table.blocks_of_group(group))
+        self._within = [moment for moment in within if moment.node.block in self._blocks]
+        self._observed, self._covariates = columns_of(table, self._block)
+        self._differences: dict[str, list[set[frozenset[str]]]] = {}
+
+    def not_told_apart(self, seen: Collection[str] | None = None) -> Iterator[ClassVariable]:
+        """Yield the variables to which the rule does not apply, in a row with these outcomes or by default all."""
+        names = set(self._observed if seen is None else seen)
+        for variable in self._network.variables:
+            if not (variable.lag_of or self._has_enough_items(variable, names) or self._has_numbers(variable, names)):
+                yield variable
+
+    def holds(self, sample: Sample | None) -> bool:
+        """Whether the rows in which the classes can be told apart show as much as all rows would."""
+        if any(self.not_told_apart()):
+            return False
+        if sample is None:
+            return True
+        cases = sample.cases[self._group]
+        is_seen = ~np.isnan(cases.take(self._observed))
+        is_telling = np.zeros(cases.n, dtype=bool)
+        for missing, rows in sorted(patterns_of(~is_seen), key=lambda pair: pair[0].sum())[:MOST_PATTERNS]:
+            is_telling[rows] = not any(self.not_told_apart(np.array(self._observed)[~missing].tolist()))
+        if (is_seen[is_telling].any(axis=0) != is_seen.any(axis=0)).any():
+            return False
+        every_row = len(self._designs(cases, np.ones(cases.n, dtype=bool)))
+        return all(
+            rows.any() and len(self._designs(cases, rows)) == every_row for rows in self._steps(cases, is_telling)
+        )
+
+    def _steps(self, cases: Cases, is_telling: Mask) -> list[Mask]:
+        """Return the rows that show the log odds. A chain has those of its first occasion, and those of a step."""
+        if not self._network.twins:
+            return [is_telling]
+        timeline = Timeline.of(cases)
+        earlier = timeline.rows_after(-1)
+        return [is_telling & (timeline.occasions == 0), is_telling & (earlier >= 0) & is_telling[earlier]]
+
+    def _designs(self, cases: Cases | None, rows: Mask | slice = slice(None)) -> list[DesignRow]:
+        """Return rows that span the values of the classes' predictors. A modelled predictor takes any value."""
+        fixed = [name for name in self._network.predictors if name in self._covariates]
+        spanned = span_of_rows(with_constant(cases.take(fixed)[rows]), fixed) if cases else []
+        unlimited = [name for name in self._network.predictors if name not in fixed] if spanned else []
+        alone = unlimited if spanned else [None, *self._network.predictors]
+        return [*spanned, *(((name, 1.0),) for name in alone)]
+
+    def log_odds(self, sample: Sample | None) -> Iterator[Moment]:
+        """Yield each class's log odds against the last, given its parents' classes, at rows that span the data's."""
+        designs = [dict(design) for design in self._designs(sample and sample.cases[self._group])]
+        for variable in self._network.variables:
+            for terms in self._network.terms[variable.name]:
+                sums = (
+                    tuple((t.row, x) for t in terms if t.given == given and (x := design.get(t.predictor or None, 0)))
+                    for given in dict.fromkeys(term.given for term in terms)
+                    for design in designs
+                )
+                node = Node(self._table.parameters[terms[0].row].block, variable.name)
+                yield from (Moment("rows", node, weights=weights) for weights in dict.fromkeys(sums) if weights)
+
+    def _has_numbers(self, variable: ClassVariable, seen: Collection[str]) -> bool:
+        """Whether every two classes differ in a moment of these continuous or count outcomes."""
+        if variable.name not in self._differences:
+            self._differences[variable.name] = self._differing(variable)
+        return all(any(names.issubset(seen) for names in of_pair) for of_pair in self._differences[variable.name])
+
+    @cached_property
+    def _of_numbers(self) -> list[Moment]:
+        """Extra zeros do not count, as only their sum over the classes shows. Nor do cumulants: each class has its own."""
+        outcomes = self._table.outcome_of.items()
+        left_out = {name for name, outcome in outcomes if outcome.levels or outcome.traits.part == ZERO}
+        moments = (moment for moment in self._within if left_out.isdisjoint((moment.node.name, moment.other)))
+        return [moment for moment in moments if moment.kind not in ("third", "fourth")]
+
+    def _differing(self, variable: ClassVariable) -> list[set[frozenset[str]]]:
+        """Return, for every two classes, the variables of each moment in which they differ. The others' classes stay."""
+        table, generic = self._table, generic_values(self._table)
+        values = [
+            value if parameter.class_variable == variable.name else generic[line[0]]
+            for value, parameter, line in zip(generic, table.parameters, table.in_all_classes, strict=True)
+        ]
+        profiles: list[dict[tuple[object, ...], float]] = [{} for _ in range(table.classes)]
+        found = moment_values(table.as_groups, self._of_numbers, values, np.sqrt)
+        for moment, value in zip(self._of_numbers, found, strict=True):
+            block, witness = table.blocks[moment.node.block], moment.witness
+            names = frozenset(filter(None, (moment.node.name, moment.other)))
+            shared = witness and (*witness[:2], table.blocks[witness.shared].level)
+            key = names, block.level, moment.kind, moment.design, moment.row is None, shared
+            profiles[(block.latent_class or 1) - 1][key] = round(float(value), 10)
+        return [
+            {key[0] for key in first.keys() & second.keys() if first[key] != second[key]}  # type: ignore[misc]
+            for first, second in combinations(profiles[: variable.count], 2)
+        ]
+
+    def _has_enough_items(self, variable: ClassVariable, seen: Collection[str]) -> bool:
+        """Kruskal's condition, on three sets of its items that are independent, and free in every class."""
+        sizes = [len(item.levels) for item in self._free_items.get(variable.name, []) if item.predictors[0] in seen]
+        cells = [1, 1, 1]  # of each set
+        for size in sorted(sizes, reverse=True):
+            cells[cells.index(min(cells))] *= size
+        return sum(min(count, variable.count) for count in cells) >= 2 * variable.count + 2
+
+    @cached_property
+    def _free_items(self) -> dict[str, list[Outcome]]:
+        """Each variable's independent items whose locations equal no other of its own. Other waves' they may."""
+        table = self._table
+        if any(rule.copied_row is None for rule in table.rules.values()):
+            return {}
+        own = (row for row, p in enumerate(table.parameters) if p.block in self._blocks and not p.is_copy)
+        uses = Counter((table.parameters[row].class_variable, table.forms[row].copied_row) for row in own)
+        items: dict[str, list[Outcome]] = {}
+        for item in self._independent_items():
+            nodes = [Node(self._block, name) for name in item.predictors]
+            firsts = [row for node in nodes for row in table.threshold_rows.get(node) or [table.intercept_rows[node]]]
+            variable = table.parameters[firsts[0]].class_variable
+            leads = [table.forms[row].copied_row for first in firsts for row in table.in_all_classes[first]]
+            if variable and all(lead is not None and uses[variable, lead] == 1 for lead in leads):
+                items.setdefault(variable, []).append(item)
+        return items
+
+    def _independent_items(self) -> Iterator[Outcome]:
+        table, block = self._table, self._table.blocks[self._block]
+        linked = {node.name for members in covariance_sets(table) for node in members.nodes}
+        linked |= {table.observed_values.get(path.source.name, path.source.name) for _, path in table.paths}
+        fixed = set(block.covariates).difference(table.observed_values)
+        linked |= {path.target.name for _, path in table.paths if path.source.name not in fixed}
+        linked |= {name for above in table.blocks_after(self._block) for name in table.blocks[above].observed}
+        for item in table.outcomes.values():
+            if item.levels and item.predictors[0] in block.observed and linked.isdisjoint(item.predictors):
+                yield item
+
+
+def modelled_predictors(table: Table, network: ClassNetwork) -> list[str]:
+    """Return the predictors of the classes that are latent or incomplete."""
+    covariates = {name for block in table.blocks for name in block.covariates}
+    return [name for name in network.predictors if name not in covariates]
