@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 
 from bayessem.common.errors import counted, listing
 from bayessem.identification import finite_field
+from bayessem.identification.classes import can_be_told_apart
 from bayessem.identification.counting import counts_of
 from bayessem.identification.measurement import Measurement
 from bayessem.identification.moments import Moment, is_linear, observable_moments
@@ -64,14 +65,16 @@ def _in_time(table: Table, moments: Sequence[Moment]) -> list[Stage]:
 def _classes(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:
     if counts_of(table, moments).basis == "cells":
         yield from _counting(table, moments)
-    if moments[0].kind == "pattern":
+    within = [moment for moment in moments if moment.kind != "rows"]
+    if moments[0].kind == "pattern" or not can_be_told_apart(table, within):
         yield Step(None, "No rule tells these classes apart.", None)
         return
     text = "Every two classes differ in a continuous or a count outcome, or in three sets of enough independent items."
-    yield Step("Mixture rule", f"{text} So the data give each class's share and its own distribution, in some order.")
-    within = [moment for moment in moments if moment.kind != "rows"]
-    log_odds = sum(parameter.block < table.classes - 1 for _, parameter in table.of_kind("memberships"))
-    is_spanned = len(moments) - len(within) == log_odds
+    given = (
+        "each class's share, the transitions" if any(v.parents for v in table.class_variables) else "each class's share"
+    )
+    yield Step("Mixture rule", f"{text} So the data give {given} and each class's own distribution, in some order.")
+    is_spanned = len(moments) - len(within) == sum(len(network.all_terms) for network in table.class_networks)
     conventions = (rows[item] for item in table.threshold_rows for rows in (table.intercept_rows, table.variance_rows))
     is_plain = not (table.paths or table.latents) and all(row in table.constants for row in conventions)
     if is_plain and is_spanned and len(within) == len(observable_moments(table.as_groups)):

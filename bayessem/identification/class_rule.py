@@ -100,14 +100,14 @@ class MixtureRule:
 
     @cached_property
     def _of_numbers(self) -> list[Moment]:
-        """Extra zeros do not count, as only their sum over the classes shows. Nor do cumulants: each class has its own."""
+        """Extra zeros do not count, as only their sum over the classes shows. Each class has other cumulants."""
         outcomes = self._table.outcome_of.items()
         left_out = {name for name, outcome in outcomes if outcome.levels or outcome.traits.part == ZERO}
         moments = (moment for moment in self._within if left_out.isdisjoint((moment.node.name, moment.other)))
         return [moment for moment in moments if moment.kind not in ("third", "fourth")]
 
     def _differing(self, variable: ClassVariable) -> list[set[frozenset[str]]]:
-        """Return, for every two classes, the variables of each moment in which they differ. The others' classes stay."""
+        """Return, for every two classes, the variables of each moment in which they differ, all else equal."""
         table, generic = self._table, generic_values(self._table)
         values = [
             value if parameter.class_variable == variable.name else generic[line[0]]

@@ -13,6 +13,7 @@ from functools import cached_property
 from itertools import combinations_with_replacement, pairwise
 from typing import Any, NamedTuple
 
+from bayessem.identification.class_pieces import Piece, cholesky_columns, normal_points
 from bayessem.identification.moments import SeenRow
 from bayessem.identification.witness_values import Values
 from bayessem.spec.description.families import LOGISTIC_VARIANCE, ZERO, Outcome, observed_value
@@ -28,7 +29,7 @@ class Scores:
     """The random numbers of one pattern: a score between 0 and 2 for each key."""
 
     def __init__(self, seed: str, number: Number) -> None:
-        self._rng, self._number = random.Random(seed), number
+        self.seed, self._rng, self._number = seed, random.Random(seed), number
         self._drawn: dict[Hashable, Fraction] = {}
         self._converted: dict[tuple[Hashable, int], Any] = {}
 
@@ -65,41 +66,75 @@ class Profile:
         return score
 
 
-@dataclass(frozen=True)
-class PartValues(Values):
-    """One part of a model in given classes, as the first block of a table without classes."""
+class Point(NamedTuple):
+    """Values of what a piece hands on. Points with the same `key` have the same values."""
 
+    weight: Any
+    key: Hashable
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class PieceValues(Values):
+    """A piece of the model, with the values of its own table's rows."""
+
+    piece: Piece
     linked: Mapping[str, Collection[str]]  # the variables with which each covaries in any class
 
     @cached_property
-    def implied(self) -> Implied:
+    def _implied(self) -> Implied:
         return implied_moments(self.table, self.values, only=[0])[0]
 
     @cached_property
     def _functions(self) -> Functions:
         return functions_among(self.values)
 
-    def constant(self, x: float) -> Any:
+    def _constant(self, x: float) -> Any:
         return self.number(exact(x))
 
-    def mean(self, name: str, inputs: Mapping[str | None, Any]) -> Any:
-        """`inputs` has the value of each covariate, and of the constant."""
-        return sum((inputs[key] * weight for key, weight in self.implied.mean[name].items()), self.number(0))
+    def covariates(self, row: SeenRow) -> dict[str, Any]:
+        return {name: self._constant(x) for name, x in row.covariates}
 
-    def scales(self, row: SeenRow) -> dict[str, Any]:
-        """Return what makes each of this part's observed variables free of units."""
-        sds = {name: sd for name, sd in row.sds if name in self.table.blocks[0].observed}
+    def _means(self, names: Collection[str], row: SeenRow, causes: Mapping[str, Any]) -> dict[str, Any]:
+        inputs: dict[Any, Any] = {None: 1, **self.covariates(row), **causes} if names else {}
+        zero, weights = self.number(0), self._implied.mean
+        return {name: sum((weight * inputs[key] for key, weight in weights[name].items()), zero) for name in names}
+
+    def _scales(self, row: SeenRow) -> dict[str, Any]:
+        """Return what makes each of the piece's variables that the row shows free of units."""
+        cov, categories = self._implied.cov, self.table.categories
         return {
-            name: 1 / self.root(self.implied.cov[name][name])
-            if name in self.table.categories
-            else self.constant(1 / sd)
-            for name, sd in sds.items()
+            name: 1 / self.root(cov[name][name]) if name in categories else self._constant(1 / sd)
+            for name, sd in row.sds
+            if name in self.piece.shown
         }
 
-    def profile(self, row: SeenRow, inputs: Mapping[str | None, Any], from_above: Mapping[str, Any]) -> Profile:
-        """`from_above` has the parts that higher levels add to some variables."""
-        scales = self.scales(row)
-        means = {name: self.mean(name, inputs) + from_above.get(name, 0) for name in scales}
+    @cached_property
+    def _deviations(self) -> list[tuple[Any, dict[str, Any]]]:
+        """Weighted distances from their means, of the variables that it hands on."""
+        columns, deviations = cholesky_columns(self.piece, self._implied.cov, self.root), []
+        for weight, point in normal_points(len(columns)):
+            pairs = [(self._constant(z), column) for z, column in zip(point, columns, strict=True)]
+            by_name = {name: sum(z * column[name] for z, column in pairs) for name in self.piece.handed}
+            deviations.append((self._constant(weight), by_name))
+        return deviations
+
+    def points(self, row: SeenRow, scores: Scores) -> Iterator[Point]:
+        """Weighting the cases by exp(t'y) moves a normal u by Cov(u, y) t. So y is seen to covary with u's effects."""
+        cov, scales, centres = self._implied.cov, self._scales(row), self._means(self.piece.handed, row, {})
+        seed = None
+        for name in self.piece.handed:
+            terms: Terms = {("tilt", y): cov[name][y] * scale for y, scale in scales.items() if y in cov[name]}
+            if terms:
+                centres[name], seed = centres[name] + scores.weighted(terms, centre=1) / len(scales), scores.seed
+        for place, (weight, deviations) in enumerate(self._deviations):
+            values = {name: centre + deviations[name] for name, centre in centres.items()}
+            yield Point(weight, (row.covariates, seed, place), values)
+
+    def profile(self, row: SeenRow, causes: Mapping[str, Any], from_above: Mapping[str, Any]) -> Profile:
+        """`causes` are from before the classes, and `from_above` has the parts that higher levels add."""
+        scales = self._scales(row)
+        means = {name: mean + from_above.get(name, 0) for name, mean in self._means(scales, row, causes).items()}
         cuts = {
             name: [(self.values[cut] - means[name]) * scales[name] for cut in self.table.threshold_rows[Node(0, name)]]
             for name in scales
@@ -113,7 +148,7 @@ class PartValues(Values):
                 chances = self._chances(outcome, means, cuts.get(name, []))
                 profile.chances.append({(name, k): chances[k] for k in _possible_answers(outcome, row)})
             else:
-                moments = {(name,): means[name], (name, name): self.implied.cov[name].get(name, 0)}
+                moments = {(name,): means[name], (name, name): self._implied.cov[name].get(name, 0)}
                 profile.moment_sets.append(_MomentSet(dict(moments), self._logistic(means[outcome.predictors[1]])))
             rest = [other for other in rest if other not in outcome.predictors]
         if rest:
@@ -129,8 +164,8 @@ class PartValues(Values):
             locations = cuts[name] if name in cuts else [means[name] * scales[name]]
             yield from (((name, place), location) for place, location in enumerate(locations))
         for a, b in combinations_with_replacement(names, 2):
-            if b in self.implied.cov[a] and (a != b or a not in cuts):
-                yield (a, b), self.implied.cov[a][b] * scales[a] * scales[b]
+            if b in self._implied.cov[a] and (a != b or a not in cuts):
+                yield (a, b), self._implied.cov[a][b] * scales[a] * scales[b]
 
     def _logistic(self, x: Any) -> Any:
         return 1 / (1 + self._functions["exp"](-x))
@@ -144,7 +179,7 @@ class PartValues(Values):
         if item.family == "probit":
             below = list(map(self._functions["pnorm"], cuts))
         else:
-            below = [self._logistic(cut * self.constant(LOGISTIC_VARIANCE**0.5)) for cut in cuts]
+            below = [self._logistic(cut * self._constant(LOGISTIC_VARIANCE**0.5)) for cut in cuts]
         return [upper - lower for lower, upper in pairwise([0, *below, 1])]
 
 

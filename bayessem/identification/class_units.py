@@ -3,10 +3,13 @@
 Units differ in what is observed, in their covariates and in their size. A few of them show all that the rest do.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from math import inf, prod
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
@@ -18,6 +21,7 @@ from bayessem.spec.description.table import Table
 
 SPARE = 5  # units beyond the number of parameters
 MOST_PATTERNS = 100  # of missing values
+ROWS_FOR_EFFECTS = 6  # of a cluster, which show as many moments of its random effects
 NEAR = 3  # the rows up to a chosen one that stay when a long unit is shortened
 
 type Unit = tuple[SeenRow, ...]
@@ -43,41 +47,50 @@ def enough_rows(table: Table) -> int:
     2K - 1 exchangeable rows determine a mixture of K classes (Vandermeulen and Scott 2019), and 2K neighbouring
     occasions a chain of K states (Paz 1971). Two more allow for a first occasion of its own.
     """
-    if not (table.has_chains or table.depth > 1):
-        return 1
-    return 2 * table.class_networks[0].most_cells() + 2 if table.depth > 1 else 2 * _states(table) + 2
+    network = table.class_networks[0]
+    if network.twins:
+        return 2 * network.size(network.at_first_occasion.by_name) + 2
+    classes = network.size([variable.name for variable in table.classes_of_clusters])
+    return max(2 * classes - 1, ROWS_FOR_EFFECTS) if table.depth > 1 else 1
 
 
-def _states(table: Table) -> int:
-    return table.class_networks[0].size(table.class_networks[0].at_first_occasion.by_name)
+class _Rows(NamedTuple):
+    """A group's rows, and the places of those in each chosen unit. An absent occasion has the place -1."""
+
+    is_seen: NDArray[np.bool_]
+    covariates: Floats
+    subclusters: Indices
+    units: Iterable[Indices]
 
 
 def kinds_of_unit(table: Table, block: int, sample: Sample | None, size: int | None = None) -> list[Unit]:
-    """Return distinct units of this block's group, the fullest first. With no sample they are complete, of this size."""
+    """Return a group's distinct units, the fullest first. With no sample they are complete, and of this size."""
     (observed, covariates), sds = columns_of(table, block), typical_sds(table, sample)
     most, size = len(table.independent) + SPARE, size or enough_rows(table)
     if sample is None:
-        values = _made_up(table, block, covariates, most, size)
-        is_seen, units = np.ones((len(values), len(observed)), dtype=bool), np.arange(len(values)).reshape(-1, size)
-        chosen: Sequence[Indices] = list(units)
+        places = np.arange(most * size)
+        is_seen, values = np.ones((len(places), len(observed)), dtype=bool), _made_up(table, block, most, size)
+        rows = _Rows(is_seen, values, places // 2, places.reshape(most, size))
     else:
         cases = sample.cases[table.group_of(block)]
-        is_seen, values = ~np.isnan(cases.take(observed)), cases.take(covariates)
-        chosen = list(_chosen_units(table, cases, is_seen, values, most, size))
+        is_seen, values = ~np.isnan(cases.take(observed)), np.nan_to_num(cases.take(covariates))
+        subclusters = cases.at_level(2).codes if table.depth > 2 else np.zeros(cases.n, dtype=np.intp)
+        rows = _Rows(is_seen, values, subclusters, _chosen_units(table, cases, is_seen, values, most, size))
 
-    def unit_of(rows: Indices) -> Iterator[SeenRow]:
-        for place, row in enumerate(rows):
-            names = [name for name, seen in zip(observed, is_seen[row], strict=True) if seen and row >= 0]
-            known = next((other for other in rows[place:] if other >= 0), rows.max())
-            at = tuple(zip(covariates, np.nan_to_num(values[known]).tolist(), strict=True))
-            yield SeenRow(tuple((name, sds[name]) for name in names), at)
+    def unit_of(places: Indices) -> Iterator[SeenRow]:
+        subclusters = np.unique(rows.subclusters[places], return_inverse=True)[1] * (table.depth > 2)
+        for position, place in enumerate(places):
+            names = compress(observed, rows.is_seen[place] & (place >= 0))
+            known = next((later for later in places[position:] if later >= 0), places.max())
+            at = zip(covariates, rows.covariates[known].tolist(), strict=True)
+            yield SeenRow(tuple((name, sds[name]) for name in names), tuple(at), int(subclusters[position]))
 
-    return list(dict.fromkeys(tuple(unit_of(rows)) for rows in chosen))
+    return list(dict.fromkeys(tuple(unit_of(places)) for places in rows.units))
 
 
-def _made_up(table: Table, block: int, covariates: Sequence[str], count: int, size: int) -> Floats:
+def _made_up(table: Table, block: int, count: int, size: int) -> Floats:
     """Return the covariates of so many units, one after another. A higher level's are the same within a unit."""
-    rng = np.random.default_rng(0)
+    rng, (_, covariates) = np.random.default_rng(0), columns_of(table, block)
     values = rng.normal(size=(count, size, len(covariates))).round(3)
     for place, name in enumerate(covariates):
         if name not in table.blocks[block].covariates:
@@ -93,33 +106,45 @@ def _made_up(table: Table, block: int, covariates: Sequence[str], count: int, si
 def _chosen_units(
     table: Table, cases: Cases, is_seen: NDArray[np.bool_], covariates: Floats, most: int, size: int
 ) -> Iterator[Indices]:
-    """Yield the rows of each, with -1 for an absent occasion. A long unit keeps its start and the row that it is for."""
-    labels = Timeline.of(cases).series if table.has_chains else cases.at_level(table.depth).codes
+    """Yield the units of the fullest rows, and of those that span the covariates in each pattern of gaps."""
+    rng, timeline = np.random.default_rng(0), Timeline.of(cases) if table.has_chains else None
+    labels = timeline.series if timeline else cases.at_level(table.depth).codes
     sizes = np.minimum(np.bincount(labels)[labels], size)
-    order = np.lexsort([np.random.default_rng(0).random(cases.n), -is_seen.sum(axis=1), -sizes])
-    in_order = np.column_stack([sizes, is_seen, np.nan_to_num(covariates)])[order]
+    order = np.lexsort([rng.random(cases.n), -is_seen.sum(axis=1), -sizes])
+    in_order = np.column_stack([sizes, is_seen, covariates])[order]
     distinct = order[np.sort(np.unique(in_order, axis=0, return_index=True)[1])]
-    by_pattern = sorted((places for _, places in patterns_of(~is_seen[distinct])), key=min)[:MOST_PATTERNS]
+    by_pattern = sorted((places for _, places in patterns_of(~is_seen[distinct])), key=np.min)[:MOST_PATTERNS]
     spanning = (row for places in by_pattern for row in distinct[places][_spanning(covariates[distinct[places]])])
-    at_random = np.random.default_rng(0).permutation(cases.n)[: most if size > 1 else 0]
-    for row in dict.fromkeys([*distinct[:most], *spanning, *at_random]):
-        rows = _rows_with(table, cases, labels, row)
-        end = max(int(np.argmax(rows == row)) + 1, size)
-        yield rows if len(rows) <= size else np.concatenate([rows[: size - NEAR], rows[end - NEAR : end]])
+    chosen = dict.fromkeys([*distinct[:most], *spanning, *rng.permutation(cases.n)[:most]])
+    if size == 1:
+        yield from np.array(list(chosen))[:, None]
+        return
+    subclusters = cases.at_level(2).codes
+    for row in chosen:
+        if timeline:
+            yield _shortened(timeline.rows[timeline.series_of_slots == labels[row]], row, size)
+        else:
+            rows = _shortened(_in_pairs(np.flatnonzero(labels == labels[row]), subclusters), row, size)
+            yield rows[np.argsort(subclusters[rows], kind="stable")]
 
 
-def _rows_with(table: Table, cases: Cases, labels: Indices, row: int) -> Indices:
-    if not table.has_chains:
-        return np.flatnonzero(labels == labels[row])
-    timeline = Timeline.of(cases)
-    return timeline.rows[timeline.series_of_slots == labels[row]]
+def _shortened(rows: Indices, chosen: int, size: int) -> Indices:
+    """A long unit keeps its first rows, and those up to the one for which it was chosen."""
+    end = max(int(np.argmax(rows == chosen)) + 1, size)
+    return rows if len(rows) <= size else np.concatenate([rows[: size - NEAR], rows[end - NEAR : end]])
+
+
+def _in_pairs(rows: Indices, subclusters: Indices) -> Indices:
+    """Return a cluster's rows with two of each subcluster first, so that a few of them show both levels."""
+    labels = pd.Series(subclusters[rows])
+    return rows[np.lexsort([labels, labels.groupby(labels).cumcount() // 2])]
 
 
 def _spanning(covariates: Floats) -> Indices:
     """Return the places of a few rows whose differences span those of all."""
     from scipy.linalg import qr
 
-    differences = np.nan_to_num(covariates - covariates[0])
+    differences = covariates - covariates[0]
     if not differences.any():
         return np.zeros(1, dtype=np.intp)
     scaled = differences / np.maximum(np.abs(differences).max(axis=0), np.finfo(float).tiny)

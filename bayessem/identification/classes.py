@@ -13,7 +13,8 @@ from typing import Any
 
 from bayessem.data.sample import Sample
 from bayessem.identification import finite_field
-from bayessem.identification.class_patterns import Patterns, Pieces
+from bayessem.identification.class_patterns import PatternValues
+from bayessem.identification.class_pieces import Pieces
 from bayessem.identification.class_rule import MixtureRule, modelled_predictors
 from bayessem.identification.class_scores import stands_alone
 from bayessem.identification.class_units import SPARE, Unit, count_of_cells, kinds_of_unit
@@ -36,7 +37,7 @@ def class_moments(table: Table, sample: Sample | None, within: list[Moment], siz
         return as_groups
     patterns, rank = _patterns(table, sample, size)
     # A few points do not show what only a normal distribution hides, such as a rotation. The moments do.
-    has_points = any(Pieces(table, block).handed for block in first_blocks(table))
+    has_points = any(Pieces(table, block).has_points for block in first_blocks(table))
     if (
         has_points
         and _groups_show_all(table)
@@ -69,7 +70,7 @@ def _groups_show_all(table: Table) -> bool:
 def _patterns(table: Table, sample: Sample | None, size: int | None) -> tuple[list[Moment], int]:
     """Return patterns with the rank of all, a few of them to spare, and that rank."""
     duals = duals_along(table, random_point(table, 0), axes(table.independent))
-    values, span = Patterns(table, duals, finite_field.scaled_root, finite_field.constant), _Span()
+    values, span = PatternValues(table, duals, finite_field.scaled_root, finite_field.constant), _Span()
     seeds = count()
     offers = [
         _offers(table, block, unit, seeds)
@@ -119,8 +120,8 @@ def method_with_classes(table: Table, moments: Sequence[Moment]) -> Method:
         effects |= {name for number in range(len(table.blocks)) for name in table.random_effects(number)}
         return "exact" if all(effects.isdisjoint(item.predictors) for item in items) else "upper bound"
     for block in first_blocks(table):
-        pieces, observed = Pieces(table, block), table.blocks[block].observed
-        its_items = (item for item in items if item.predictors[0] in observed)
-        if pieces.handed or not all(stands_alone(item, observed, pieces.linked) for item in its_items):
+        pieces = Pieces(table, block)
+        its_items = (item for item in items if item.predictors[0] in pieces.linked)
+        if pieces.has_points or not all(stands_alone(item, pieces.linked, pieces.linked) for item in its_items):
             return "upper bound"
     return "exact"

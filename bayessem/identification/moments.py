@@ -49,10 +49,11 @@ class Cell(NamedTuple):
 
 
 class SeenRow(NamedTuple):
-    """A row of a mixture's data: the variables that are observed in it, each with its typical SD, and the covariates."""
+    """A row of a mixture's data: what is observed in it, each with its typical SD, and its covariates."""
 
     sds: tuple[tuple[str, float], ...]
     covariates: tuple[tuple[str, float], ...]
+    subcluster: int = 0  # with three levels, its unit of level 2
 
 
 class Moment(NamedTuple):
