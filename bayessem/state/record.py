@@ -19,7 +19,6 @@ from bayessem.identification.drafts import Draft
 from bayessem.identification.solutions import TIME_LIMIT
 from bayessem.likelihoods.choice import likelihood_for
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.mixture import is_plain_mixture
 from bayessem.posterior.simulation import group_sizes, simulate_frame
 from bayessem.results.identification import Identification
 from bayessem.spec import applicability
@@ -106,7 +105,7 @@ class ModelRecord:
     @property
     def is_assessed(self) -> bool:
         """Whether identification can be tested."""
-        return self.allows("diagnose()") and (not self.table.classes or is_plain_mixture(self.table))
+        return self.allows("diagnose()")
 
     @property
     def has_ridge(self) -> bool:
