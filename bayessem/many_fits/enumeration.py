@@ -15,7 +15,7 @@ from bayessem.data.loading import Data
 from bayessem.many_fits.comparison import paired_terms
 from bayessem.posterior.derived.classes import chosen_variables, mean_shares
 from bayessem.posterior.draws import Posterior
-from bayessem.posterior.scores.class_probabilities import unit_rows
+from bayessem.posterior.scores.class_probabilities import classified_units
 from bayessem.show.document import Bullets, Document, Paragraph, Shown
 from bayessem.show.frames import grid_for
 from bayessem.spec.description.limits import MAX_CLASSES, MAX_ROTATED, refuse_over
@@ -102,11 +102,10 @@ def _smallest_share(posterior: Posterior) -> float:
 def _information_criteria(analysis: Analysis) -> dict[str, float]:
     """Each is minus twice the maximum log-likelihood, plus a penalty for each parameter.
 
-    Where clusters have classes, n counts these, so that a growth mixture has one BIC in wide and in long format.
+    Where clusters or series have classes, n counts these, so that a model has one BIC in wide and in long format.
     """
     loglik, parameters = analysis.maximum_log_likelihood, analysis.identification.n_free
-    highest = max(analysis.model.table.class_variables, key=lambda variable: variable.level or 1)
-    n = sum(len(unit_rows(cases, highest)) for cases in analysis.sample.cases)
+    n = classified_units(analysis.model.table, analysis.sample)
     penalties = {"aic": 2.0, "bic": np.log(n), "sabic": np.log((n + 2) / 24)}
     return {"loglik": loglik} | {name: parameters * penalty - 2 * loglik for name, penalty in penalties.items()}
 

@@ -16,7 +16,7 @@ from bayessem.show.loadings import loading_grids, loadings_caption
 from bayessem.show.page import Exhibit, Part, picture_of
 from bayessem.spec.description.class_variables import CLASS
 from bayessem.state.analysis import Analysis
-from bayessem.state.transitions import checked_waves, moves_at
+from bayessem.state.transitions import moves_at, routes_of
 
 
 def loadings(analysis: Analysis, interval: Interval) -> Iterator[Part]:
@@ -39,7 +39,7 @@ def latent_classes(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     variables = [variable for variable in chosen_variables(table) if variable.count > 1]
     if not variables:
         return
-    assignments = assignments_of(analysis.class_probabilities, variables, analysis.sample)
+    assignments = assignments_of(table, analysis.class_probabilities, variables, analysis.sample)
     frame = pd.concat([_sizes(name, assignment) for name, assignment in assignments.items()])
     caption = (
         "The classes' shares of the sample, the cases for which each is the likeliest, and their mean probability of "
@@ -62,5 +62,5 @@ def _flows(analysis: Analysis) -> Iterator[Part]:
     from bayessem.show.flows import flow_figure
 
     if analysis.model.allows("transitions()"):
-        flows = [moves.flow(checked_waves(analysis.model.table, moves, None)) for moves in moves_at(analysis, {})]
+        flows = [route.flow for route in routes_of(analysis.model.table, moves_at(analysis, {}), None)]
         yield picture_of(flow_figure(flows), "The classes' shares at each wave, and the shares that move between them.")

@@ -11,7 +11,7 @@ import pandas as pd
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.derived.classes import class_labels
-from bayessem.posterior.derived.transitions import Moves, Pair
+from bayessem.posterior.derived.transitions import Moves, Pair, Route
 from bayessem.posterior.quantities import Estimates, Interval, Quantities
 from bayessem.show.colours import MEANINGS, SIGNS
 from bayessem.show.document import Document, Element, Grid, Paragraph, Shown
@@ -40,13 +40,13 @@ class Transitions(Shown):
         self,
         by_group: Sequence[Moves],
         at: Mapping[str, Any],
-        waves: Sequence[str],
+        routes: Sequence[Route],
         paths: int,
         status: pd.Series,
         chains: int,
         interval: Interval,
     ) -> None:
-        self._by_group, self._at, self._waves, self._path_count = by_group, at, waves, paths
+        self._by_group, self._at, self._routes, self._path_count = by_group, at, routes, paths
         self._interval = interval
         self._names: dict[tuple[Moves, Pair], list[str]] = {}
         draws: dict[str, Floats] = {}
@@ -82,9 +82,8 @@ class Transitions(Shown):
     def paths(self) -> pd.DataFrame:
         """The commonest paths through the waves, each with the share of the population that takes it."""
         frames = {}
-        for moves in self._by_group:
-            labels = moves.flow(self._waves).labels
-            shares = moves.commonest_paths(self._waves, self._path_count)
+        for moves, waves in self._routes:
+            labels, shares = moves.flow(waves).labels, moves.commonest_paths(waves, self._path_count)
             by_name = {_spelled(labels, path): draws for path, draws in shares.items()}
             frames[moves.group] = Quantities(by_name).moments(self._interval).rename_axis("path")
         return frames[None] if None in frames else pd.concat(frames, names=["group"])
@@ -93,7 +92,7 @@ class Transitions(Shown):
         """Plot the classes' shares at each wave, joined by bands as wide as the shares that move."""
         from bayessem.show.flows import flow_figure
 
-        return flow_figure([moves.flow(self._waves) for moves in self._by_group])
+        return flow_figure([route.flow for route in self._routes])
 
     @cached_property
     def _moments(self) -> pd.DataFrame:
@@ -110,9 +109,15 @@ class Transitions(Shown):
             Paragraph(headline, strong=True),
             *self._table_elements(),
             Paragraph(f"{notes} {signs}".strip()),
-            Paragraph(f"The commonest paths from {self._waves[0]} to {self._waves[-1]}, with their shares:"),
+            Paragraph(self._path_caption),
             grid_for(self.paths, self._interval),
         ]
+
+    @property
+    def _path_caption(self) -> str:
+        waves, network = self._routes[0].waves, self._by_group[0].network
+        held = " if the predictors keep their first values" if network.twins and network.predictors else ""
+        return f"The commonest paths from {waves[0]} to {waves[-1]}, with their shares{held}:"
 
     def _table_elements(self) -> Iterator[Element]:
         """A table that is the same between several waves is shown once."""

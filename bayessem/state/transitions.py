@@ -6,13 +6,17 @@ from math import isfinite
 from numbers import Real
 from typing import Any
 
-from bayessem.common.errors import BayesSEMError, listing
+from bayessem.common.errors import BayesSEMError, listing, whole_number
+from bayessem.posterior.derived.chain_moves import ChainMoves
 from bayessem.posterior.derived.classes import class_labels
-from bayessem.posterior.derived.transitions import Moves, longest_chain, pairs_in
+from bayessem.posterior.derived.transitions import Moves, Route, longest_chain
+from bayessem.spec.description.chain_shares import ChainMembership
 from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.options import as_label
 from bayessem.spec.description.table import Table
 from bayessem.state.analysis import Analysis
+
+MOST_WAVES = 100
 
 
 def moves_at(analysis: Analysis, at: Mapping[str, Any]) -> list[Moves]:
@@ -23,27 +27,46 @@ def moves_at(analysis: Analysis, at: Mapping[str, Any]) -> list[Moves]:
     if (column := analysis.model.options.group) in rest:
         positions = [_place_of(column, rest.pop(column), table.groups)]
     given = tuple((v.name, _class_of(v, rest.pop(v.name))) for v in table.class_variables if v.name in rest)
-    if all(not dict(given).keys().isdisjoint(pair) for pair in pairs_in(table.class_networks[0])):
-        raise BayesSEMError("Every table has a variable whose class at= sets. Leave one out, and read its rows.")
     numbers = _predictor_values(analysis, rest)
     held = {position: membership.holding(numbers) for position, membership in enumerate(table.memberships)}
-    values = analysis.posterior.flat
-    return [Moves(table.class_networks[k], table.groups[k], held.get(k), values, given) for k in positions]
+    by_group: list[Moves] = []
+    for position in positions:
+        network, group, membership = table.class_networks[position], table.groups[position], held.get(position)
+        if isinstance(membership, ChainMembership):
+            by_group.append(ChainMoves(network, group, membership, analysis.posterior.flat, given))
+        else:
+            by_group.append(Moves(network, group, membership, analysis.posterior.flat, given))
+    if not by_group[0].pairs:
+        raise BayesSEMError("Every table has a variable whose class at= sets. Leave one out, and read its rows.")
+    return by_group
 
 
-def checked_waves(table: Table, moves: Moves, waves: Sequence[str] | None) -> list[str]:
-    """Return the class variables through which the paths go. One with no indicators, like `mover`, is seldom a wave."""
+def routes_of(table: Table, by_group: Sequence[Moves], waves: Sequence[str] | int | None) -> list[Route]:
+    """Return each group's way through the waves, which are listed or, in long format, counted."""
+    names = list(map(str, waves)) if isinstance(waves, list | tuple) else None
+    count = None if names is None else len(names)
+    if waves is not None and names is None:
+        count = whole_number("waves", waves, 2)
+    if count and count > MOST_WAVES:
+        raise BayesSEMError(f"Paths go through at most {MOST_WAVES} waves. Ask for fewer.")
+    routes = []
+    for moves in (moves.over_waves(count) for moves in by_group):
+        default = _longest_measured_chain(table, moves)
+        chosen = default[:count] if names is None else names
+        if len(chosen) < max(count or 0, 2) or not set(pairwise(chosen)).issubset(moves.pairs):
+            raise BayesSEMError(
+                "waves= must list class variables of which each predicts the next, and whose classes at= does not "
+                f"set, as in waves={default}."
+            )
+        routes.append(Route(moves, chosen))
+    return routes
+
+
+def _longest_measured_chain(table: Table, moves: Moves) -> list[str]:
+    """A variable with no indicators, such as `mover`, is seldom meant as a wave."""
     measured = {parameter.class_variable for parameter in table.parameters if parameter.kind != "memberships"}
-    default = longest_chain([pair for pair in moves.joints if measured.issuperset(pair)] or list(moves.joints))
-    if waves is None:
-        return default
-    names = [] if isinstance(waves, str) or not isinstance(waves, Sequence) else list(map(str, waves))
-    if len(names) < 2 or not set(pairwise(names)) <= moves.joints.keys():
-        raise BayesSEMError(
-            "waves= must list class variables of which each predicts the next, and whose classes at= does not set, as "
-            f"in waves={default}."
-        )
-    return names
+    pairs = [pair for pair in moves.pairs if all(moves.variable_behind(wave).name in measured for wave in pair)]
+    return longest_chain(pairs or moves.pairs)
 
 
 def _class_of(variable: ClassVariable, label: object) -> int:

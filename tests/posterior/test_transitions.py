@@ -135,6 +135,30 @@ def test_each_group_has_its_tables_and_its_flow():
     plt.close(figure)
 
 
+def test_a_chain_in_long_format_has_the_paths_and_the_classes_of_wide_format():
+    rows = pd.wide_to_long(ROWS.reset_index(), "y", "index", "t").sort_index().reset_index()
+    options = {"classes": {"c": 3}, "time": "t", "cluster": "index", "stayers": True}
+    long = at_random_draws("c =~ y\nc ~ lag(c) + x\nfirst(c) ~ z", rows, **options)
+    first = [chances(long, "first(c)", 3, {"z": ROWS["z"], f"mover({m})": 1}) for m in (1, 2)]
+    step = np.stack([chances(long, "c", 3, {"x": ROWS["x"], f"lag(c)({k})": 1}) for k in (1, 2, 3)], axis=2)
+    moves, stays = np.moveaxis(chances(long, "mover", 2, {}), 2, 0)
+    of_movers = np.einsum("dn,dni,dnij,dnjk->dnijk", moves, first[0], step, step)
+    joint = of_movers + np.einsum("dn,dni,ij,jk->dnijk", stays, first[1], np.eye(3), np.eye(3))
+
+    found = long.transitions(paths=4)
+    np.testing.assert_allclose(found.paths["mean"], np.sort(joint.mean(axis=(0, 1)), axis=None)[:-5:-1])
+    np.testing.assert_allclose(found.draws("transition(lag(c), c)[1,2]"), long.draws("transition(lag(c), c)[1,2]"))
+    pooled = (of_movers.sum(axis=4) + of_movers.sum(axis=2)).mean(axis=1)
+    np.testing.assert_allclose(long.transitions({"mover": 1}).tables["lag(c)", "c"], by_row(pooled))
+    assert long.transitions({"mover": 2}, waves=8).paths.index.str.endswith("(8 waves)").all()
+
+    means = np.column_stack([long.draws(f"y~1[{k}]").ravel() for k in (1, 2, 3)])
+    densities = [norm.pdf(ROWS[name].to_numpy()[:, None], means[:, None]) for name in ("y1", "y2", "y3")]
+    expected = by_row(np.einsum("dnijk,dni,dnj,dnk->dnj", joint, *densities))
+    np.testing.assert_allclose(long.class_probabilities(variable="c").loc[rows["t"] == 2, [1, 2, 3]], expected)
+    assert long.classification().counts["cases"].groupby("variable").sum().to_dict() == {"c": 3 * N, "mover": N}
+
+
 def test_the_likeliest_paths_of_a_markov_chain_are_exact():
     rng = np.random.default_rng(3)
     start, tables = rng.dirichlet([1] * 3), rng.dirichlet([1] * 3, (6, 3))

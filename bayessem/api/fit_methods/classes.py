@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayessem.common.errors import whole_number
+from bayessem.common.errors import BayesSEMError, whole_number
 from bayessem.posterior.derived.classes import chosen_variables
 from bayessem.posterior.derived.profiles import profiles_of, time_of
 from bayessem.posterior.quantities import Interval
 from bayessem.posterior.scores.class_probabilities import assignments_of, probabilities_of, probability_frame
 from bayessem.results.classification import Classification
 from bayessem.results.transitions import Transitions
-from bayessem.spec.description.limits import refuse_over
 from bayessem.state.analysis import Analysis
-from bayessem.state.transitions import checked_waves, moves_at
+from bayessem.state.transitions import moves_at, routes_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,9 +68,9 @@ class ClassMethods:
         >>> fit.classification().given_likeliest.sum(axis=1).round(6).tolist()
         [1.0, 1.0]
         """
-        analysis = self.analysis.checked_for("classification()")
-        variables = chosen_variables(analysis.model.table, variable)
-        return Classification(assignments_of(analysis.class_probabilities, variables, analysis.sample))
+        analysis, table = self.analysis, self.analysis.model.table_for("classification()")
+        variables = chosen_variables(table, variable)
+        return Classification(assignments_of(table, analysis.class_probabilities, variables, analysis.sample))
 
     def profiles(
         self, ci_prob: float = 0.95, ci_kind: str = "eti", *, variable: str | None = None, over: str | None = None
@@ -126,7 +125,7 @@ class ClassMethods:
         self,
         at: Mapping[str, Any] | None = None,
         *,
-        waves: Sequence[str] | None = None,
+        waves: Sequence[str] | int | None = None,
         paths: int = 10,
         ci_prob: float = 0.95,
         ci_kind: str = "eti",
@@ -139,7 +138,8 @@ class ClassMethods:
             One value for some predictors of the classes, which all cases are then given. The others vary as they do in
             the sample. It may also give a class of another class variable, such as `mover`, or a group by its column.
         waves
-            The class variables through which the paths and the plot go. By default the longest chain of them.
+            The class variables through which the paths and the plot go. By default the longest chain of them. A number
+            takes so many from the first, and in long format the default is 5 occasions.
         paths
             How many paths to list.
 
@@ -152,8 +152,9 @@ class ClassMethods:
         'transition(a, b)[1,2]'
         """
         analysis, interval = self.analysis.checked_for("transitions()"), Interval(ci_prob, ci_kind)
-        refuse_over(MOST_PATHS, whole_number("paths", paths, 1), "paths", "Ask for fewer.")
+        if whole_number("paths", paths, 1) > MOST_PATHS:
+            raise BayesSEMError(f"At most {MOST_PATHS} paths are listed. Ask for fewer.")
         at = {} if at is None else at
         by_group, chains = moves_at(analysis, at), analysis.posterior.values.shape[1]
-        waves = checked_waves(analysis.model.table, by_group[0], waves)
-        return Transitions(by_group, at, waves, paths, analysis.status, chains, interval)
+        routes = routes_of(analysis.model.table, by_group, waves)
+        return Transitions(by_group, at, routes, paths, analysis.status, chains, interval)

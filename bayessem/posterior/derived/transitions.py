@@ -19,7 +19,7 @@ from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.class_paths import candidate_paths
 from bayessem.posterior.derived.classes import class_labels
 from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, NetworkSum
-from bayessem.spec.description.class_variables import Given
+from bayessem.spec.description.class_variables import ClassVariable, Given
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.membership import Membership, OfChances, Share, sample_means
 
@@ -51,7 +51,7 @@ def longest_chain(pairs: Sequence[Pair]) -> list[str]:
     chains: dict[str, list[str]] = {}  # the longest that ends with each variable
     for parent, name in pairs:
         chains[name] = max(chains.get(name, []), [*chains.get(parent, [parent]), name], key=len)
-    return max(chains.values(), key=len)
+    return max(chains.values(), key=len, default=[])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,21 +64,41 @@ class Moves:
     values: Floats
     given: Given = ()
 
+    @property
+    def _all_pairs(self) -> list[Pair]:
+        return pairs_in(self.network)
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Those that have a table. A variable whose class is given has none."""
+        return [pair for pair in self._all_pairs if dict(self.given).keys().isdisjoint(pair)]
+
+    def over_waves(self, count: int | None) -> "Moves":
+        """Return the same with a variable for each wave. Only long format leaves their number open."""
+        return self
+
+    def variable_behind(self, wave: str) -> ClassVariable:
+        """Return the model's class variable at a wave."""
+        return self.network.by_name[wave]
+
+    def _margins(self, chances: Sequence[Cells]) -> list[Cells]:
+        """Return each pair's probabilities, jointly with the given classes."""
+        total = NetworkSum(self.network, chances, [Cells((name,), {(number,): 1.0}) for name, number in self.given])
+        return [total.posterior(pair).scaled(prod(total.masses)) for pair in self.pairs]
+
     @cached_property
     def joints(self) -> dict[Pair, Floats]:
-        """Each pair's (class, next class, draw) shares. A variable whose class is given has no table."""
-        network, evidence = self.network, [Cells((name,), {(number,): 1.0}) for name, number in self.given]
-        pairs = [pair for pair in pairs_in(network) if dict(self.given).keys().isdisjoint(pair)]
+        """Each pair's (class, next class, draw) shares."""
+        network = self.network
 
         def of_pairs(chances: Sequence[Cells]) -> list[Any]:
-            total = NetworkSum(network, chances, evidence)
-            margins = [total.posterior(pair).scaled(prod(total.masses)) for pair in pairs]
+            margins = self._margins(chances)
             impossible = 0 * margins[0].total
             return [cells.numbers.get(c, impossible) for cells in margins for c in network.combinations(cells.scope)]
 
-        means = self._sample_means(of_pairs, self.values)
-        joints, ends = {}, np.cumsum([network.size(pair) for pair in pairs])
-        for pair, cells in zip(pairs, np.split(means, ends[:-1]), strict=True):
+        means = self.means_of(of_pairs, self.values)
+        joints, ends = {}, np.cumsum([network.size(pair) for pair in self.pairs])
+        for pair, cells in zip(self.pairs, np.split(means, ends[:-1]), strict=True):
             joints[pair] = (cells / cells.sum(axis=0)).reshape(*(network.by_name[name].count for name in pair), -1)
         return joints
 
@@ -89,7 +109,7 @@ class Moves:
         return {Share(self.group, pair, classes).name: chances[classes] for classes in self.network.combinations(pair)}
 
     def flow(self, waves: Sequence[str]) -> Flow:
-        labels = [list(class_labels(self.network.by_name[name])) for name in waves]
+        labels = [list(class_labels(self.variable_behind(name))) for name in waves]
         return Flow(self.group or "", waves, labels, [self.joints[pair].mean(axis=2) for pair in pairwise(waves)])
 
     def commonest_paths(self, waves: Sequence[str], count: int) -> dict[Classes, Floats]:
@@ -110,22 +130,34 @@ class Moves:
         def of_events(chances: Sequence[Cells]) -> list[Any]:
             return [_probability(self.network, chances, event) for event in events]
 
-        of_given, *of_paths = self._sample_means(of_events, values)
+        of_given, *of_paths = self.means_of(of_events, values)
         return np.asarray(of_paths / of_given)
 
-    def _sample_means(self, of_chances: OfChances, values: Floats) -> Floats:
+    def means_of(self, of_chances: OfChances, values: Floats) -> Floats:
+        """Return the (probability, draw) means over the sample."""
         means = sample_means(of_chances, self.network, self.network, self.membership, values.__getitem__, ON_ARRAYS)
         return np.array([np.broadcast_to(mean, values.shape[1]) for mean in means])
 
 
+class Route(NamedTuple):
+    """The class variables through which one group's paths go."""
+
+    moves: Moves
+    waves: Sequence[str]
+
+    @property
+    def flow(self) -> Flow:
+        return self.moves.flow(self.waves)
+
+
+def agreeing(cells: Cells, event: Given) -> Cells:
+    """Return the cells in which these variables are in these classes."""
+    fixed = [(cells.scope.index(name), number) for name, number in event if name in cells.scope]
+    kept = {cell: number for cell, number in cells.numbers.items() if all(cell[place] == k for place, k in fixed)}
+    return Cells(cells.scope, kept)
+
+
 def _probability(network: ClassNetwork, chances: Sequence[Cells], event: Given) -> Any:
     """Sum over the other variables' classes alone. An impossible event gets zeros, in the shape of the chances."""
-    classes = dict(event)
-
-    def agreeing(cells: Cells) -> Cells:
-        fixed = [(place, classes[name]) for place, name in enumerate(cells.scope) if name in classes]
-        kept = {cell: number for cell, number in cells.numbers.items() if all(cell[at] == k for at, k in fixed)}
-        return Cells(cells.scope, kept)
-
-    last = network.variables[-1].name
-    return NetworkSum(network, list(map(agreeing, chances))).posterior([last]).total + 0 * chances[0].total
+    total = NetworkSum(network, [agreeing(cells, event) for cells in chances])
+    return total.posterior([network.variables[-1].name]).total + 0 * chances[0].total

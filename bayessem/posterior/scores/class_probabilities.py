@@ -13,10 +13,12 @@ from bayessem.likelihoods.layout import Layout, in_chunks
 from bayessem.posterior.derived.classes import chosen_variables, class_labels
 from bayessem.posterior.derived.classification import Assignment
 from bayessem.posterior.draws import Posterior
-from bayessem.posterior.scores.frame import affordable, groups_with_rows
+from bayessem.posterior.scores.frame import groups_with_rows
 from bayessem.spec.description.class_variables import CLASS, ClassVariable
+from bayessem.spec.description.table import Table
 
-DRAWS = 500
+DRAWS, FEWEST_DRAWS = 500, 100
+_NUMBERS = 10_000_000  # over all draws. The posterior of large data is narrow, so that fewer draws serve.
 
 type ByVariable = Mapping[str, Floats]  # each class variable's (row of the data, class) probabilities
 
@@ -24,10 +26,12 @@ type ByVariable = Mapping[str, Floats]  # each class variable's (row of the data
 def probabilities_of(posterior: Posterior, likelihood: Likelihood, sample: Sample) -> ByVariable:
     """Rows that the sample left out are NaN. The rows of a cluster each have the probabilities of its classes."""
     assert sample.index is not None
-    variables, values = chosen_variables(posterior.spec.table), posterior.thinned(DRAWS)
+    variables = chosen_variables(posterior.spec.table)
+    numbers_per_draw = sum(likelihood.data.sizes) * sum(variable.count for variable in variables)
+    values = posterior.thinned(int(np.clip(_NUMBERS // numbers_per_draw, FEWEST_DRAWS, DRAWS)))
     chances = {variable.name: np.full((len(sample.index), variable.count), np.nan) for variable in variables}
     for layout, cases in groups_with_rows(likelihood, sample):
-        for name, by_case in _by_case(likelihood, layout, cases, affordable(values, cases)).items():
+        for name, by_case in _by_case(likelihood, layout, cases, values).items():
             chances[name][cases.positions] = by_case
     return chances
 
@@ -58,13 +62,20 @@ def probability_frame(probabilities: ByVariable, variables: Sequence[ClassVariab
     return pd.concat(frames, axis=1) if len(frames) > 1 else frames[variables[0].name]
 
 
-def unit_rows(cases: Cases, variable: ClassVariable) -> NDArray[np.intp]:
-    """Return one of the cases for each unit that the variable classifies."""
-    return cases.at_level(variable.level).first_rows
+def _unit_rows(table: Table, cases: Cases, variable: ClassVariable) -> NDArray[np.intp]:
+    """Return one case of each unit that the variable classifies. In a chain, one with no lag classifies the persons."""
+    twins = table.class_networks[0].twins
+    return cases.first_rows if twins and variable.name not in twins else cases.at_level(variable.level).first_rows
+
+
+def classified_units(table: Table, sample: Sample) -> int:
+    """Return the number of the largest units that have classes of their own: cases, clusters or series."""
+    groups = sample.cases
+    return min(sum(len(_unit_rows(table, cases, variable)) for cases in groups) for variable in table.class_variables)
 
 
 def assignments_of(
-    probabilities: ByVariable, variables: Sequence[ClassVariable], sample: Sample
+    table: Table, probabilities: ByVariable, variables: Sequence[ClassVariable], sample: Sample
 ) -> dict[str, Assignment]:
     """The groups are pooled. A row of the data counts as often as its frequency weight says."""
     assignments = {}
@@ -72,7 +83,7 @@ def assignments_of(
         chances, weights = [], []
         for cases in sample.cases:
             assert cases.positions is not None
-            rows = unit_rows(cases, variable)
+            rows = _unit_rows(table, cases, variable)
             chances.append(probabilities[variable.name][cases.positions[rows]])
             weights.append(cases.counts[rows])
         frame = pd.DataFrame(np.vstack(chances), columns=class_labels(variable))
