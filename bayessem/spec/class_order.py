@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.class_rows import Classifier, Orders
+from bayessem.spec.description.class_rows import Classifier, Orders, Rows
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.values import completed
-from bayessem.spec.priors.class_labels import Family
+from bayessem.spec.priors.class_labels import Family, like_families
 from bayessem.spec.specification import Specification
 
 ROUNDS = 5
 
 
-def in_orders(spec: Specification, values: Floats, orders: Mapping[Classifier, Orders]) -> Floats:
+def in_orders(spec: Specification, values: Floats, orders: Mapping[Classifier, Orders, Rows]) -> Floats:
     """Return (row, draw) values with their classes in these orders: the same array, if no class moves."""
     moving = {key: order for key, order in orders.items() if (order != np.arange(order.shape[1])).any()}
     return completed(spec.table, spec.class_rows.reordered(values, moving)) if moving else values
@@ -23,21 +23,22 @@ def in_orders(spec: Specification, values: Floats, orders: Mapping[Classifier, O
 def with_classes_like(spec: Specification, values: Floats, like: Floats | None) -> Floats:
     """Return (row, draw) values whose classes match those of `like`, or else each other, with the largest first."""
     for families in _in_turn(spec):
-        orders: dict[Classifier, Orders] = {}
+        orders: dict[Classifier, Orders, Rows] = {}
         for family in families:
             profiles = _profiles(spec, family, values)
             guide = profiles[:1] if like is None else _profiles(spec, family, like)
             for _ in range(ROUNDS if like is None else 1):
-                order = _nearest_orders(profiles, guide.mean(axis=0), _spreads(guide), family.sets)
+                spreads = _spreads(guide)
+                order = _nearest_orders(profiles / spreads, guide.mean(axis=0) / spreads, family.sets)
                 guide = np.take_along_axis(profiles, order[..., None], axis=1)
             orders |= family.orders(order)
         values = in_orders(spec, values, orders)
     return largest_first(spec, values) if like is None else values
 
 
-def class_matching(spec: Specification, values: Floats, goal: Floats) -> dict[Classifier, Orders]:
+def class_matching(spec: Specification, values: Floats, goal: Floats) -> dict[Classifier, Orders, Rows]:
     """Return the orders that bring the classes of all (row, draw) values nearest to a goal, in which NaN is unknown."""
-    orders: dict[Classifier, Orders] = {}
+    orders: dict[Classifier, Orders, Rows] = {}
     for families in _in_turn(spec):
         so_far = in_orders(spec, values, orders)
         for family in families:
@@ -45,21 +46,33 @@ def class_matching(spec: Specification, values: Floats, goal: Floats) -> dict[Cl
             is_known = ~np.isnan(aims).any(axis=0)
             profiles, aims = profiles[..., is_known], aims[:, is_known]
             if is_known.any():
-                order = _nearest_orders(profiles.mean(axis=0)[None], aims, _spreads(profiles), family.sets)
+                spreads = _spreads(profiles)
+                order = _nearest_orders(profiles.mean(axis=0)[None] / spreads, aims / spreads, family.sets)
                 orders |= family.orders(order)
     return orders
 
 
 def largest_first(spec: Specification, values: Floats) -> Floats:
-    """Return (row, draw) values in the one order that ranks each family's classes by its first member's shares."""
+    """Return (row, draw) values in the one order that ranks each family's classes by its first member's shares.
+
+    A later wave or group with like indicators follows the first one's profiles, so that a number keeps its meaning.
+    """
     thinned, orders = values[:, :: max(values.shape[1] // 200, 1)], dict[Classifier, Orders]()
-    families = [family for family in spec.class_families if family.can_switch]
-    shares = _mean_shares(spec, [family.members[0] for family in families], thinned)
-    for family in families:
-        order = np.arange(family.count)
-        for classes in map(np.array, family.sets):
-            order[classes] = classes[np.argsort(-shares[family.members[0]][classes], kind="stable")]
-        orders |= family.orders(order)
+    alike = like_families(spec.class_rows, [family for family in spec.class_families if family.can_switch])
+    shares = _mean_shares(spec, [first.members[0] for first, *_ in alike], thinned)
+
+    def mean_profiles(family: Family) -> Floats:
+        return np.asarray(_centred(_features(spec, spec.class_rows.lines[family.measured[0]], thinned)).mean(axis=0))
+
+    for first, *later in alike:
+        order = np.arange(first.count)
+        for classes in map(np.array, first.sets):
+            order[classes] = classes[np.argsort(-shares[first.members[0]][classes], kind="stable")]
+        orders |= first.orders(order)
+        for family in later:
+            orders |= family.orders(
+                _nearest_orders(mean_profiles(family)[None], mean_profiles(first)[order], family.sets)
+            )
     return in_orders(spec, values, orders)
 
 
@@ -78,33 +91,35 @@ def _mean_shares(spec: Specification, classifiers: Sequence[Classifier], values:
 def _in_turn(spec: Specification) -> list[list[Family]]:
     """Return the families that can switch. One with no indicators is known by its children, which must come before."""
     families = [family for family in spec.class_families if family.can_switch]
-    measured = [family for family in families if _has_indicators(spec, family)]
-    return [measured, *([family] for family in reversed(families) if family not in measured)]
-
-
-def _has_indicators(spec: Specification, family: Family) -> bool:
-    return any(len(spec.class_rows.lines[member]) for member in family.members)
+    measured = [family for family in families if family.measured]
+    return [measured, *([family] for family in reversed(families) if not family.measured)]
 
 
 def _profiles(spec: Specification, family: Family, values: Floats) -> Floats:
-    """Return (draw, class, feature): what sets each class apart, whichever is the last. Far values are drawn in."""
-    lines = family.lines
+    """Return (draw, class, feature): what sets each class apart, whichever is the last."""
+    parents = () if family.measured else family.members
+    effects = (spec.class_rows.effects[parent].in_each_class(values) for parent in parents)
+    return _centred(np.concatenate([_features(spec, family.lines, values), *effects]))
+
+
+def _features(spec: Specification, lines: Rows, values: Floats) -> Floats:
+    """Return the lines' values in their units. Far ones are drawn in."""
     features = values[lines] / np.array([spec.unit(row) for row in lines[:, 0]])[:, None, None]
     kinds = np.array([spec.table.parameters[row].kind for row in lines[:, 0]], dtype=str)
     features[kinds == "variances"] = np.log(features[kinds == "variances"].clip(1e-6)) / 2
     features[kinds == "thresholds"] = np.tanh(features[kinds == "thresholds"])
-    if not _has_indicators(spec, family):
-        effects = (spec.class_rows.effects[member].in_each_class(values) for member in family.members)
-        features = np.concatenate([features, *effects])
-    return (features - features.mean(axis=1, keepdims=True)).T
+    return np.asarray(features)
+
+
+def _centred(features: Floats) -> Floats:
+    return np.asarray(features - features.mean(axis=1, keepdims=True)).T
 
 
 def _spreads(profiles: Floats) -> Floats:
     return np.asarray(np.sqrt(profiles.var(axis=0).mean(axis=0) + 0.01))
 
 
-def _nearest_orders(profiles: Floats, reference: Floats, spreads: Floats, sets: Sequence[Sequence[int]]) -> Orders:
-    profiles, reference = profiles / spreads, reference / spreads
+def _nearest_orders(profiles: Floats, reference: Floats, sets: Sequence[Sequence[int]]) -> Orders:
     costs = (reference**2).sum(axis=1)[:, None] - 2 * reference @ profiles.mT + (profiles**2).sum(axis=2)[:, None]
     allowed = np.zeros(costs.shape[1:], dtype=bool)
     for classes in sets:

@@ -4,7 +4,7 @@ Log odds, a parent's effects and factor means are measured from the last class, 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
+from bayessem.spec.description.class_variables import MOVER, ClassVariable, Term
 from bayessem.spec.description.paths import loops_in_order
 from bayessem.spec.description.table import Node, Table
 
@@ -38,6 +39,35 @@ class Effects(NamedTuple):
         return np.concatenate([in_last_class + values[self.rows], in_last_class], axis=1)
 
 
+class RandomLogOdds(NamedTuple):
+    """One block's covariances of them, for all classes but the last: with each other, and (variable, class) with others."""
+
+    among: Rows
+    with_others: Rows
+    is_whole: bool  # whether these rows are all that the model says of them, and no class lacks one
+
+    def reorder(self, values: Floats, order: Orders) -> None:
+        def in_order(against_last: Floats) -> Floats:
+            of_all = np.concatenate([against_last, 0 * against_last[:, :1]], axis=1)
+            return _against_last(np.take_along_axis(of_all, order.T[None], axis=1))
+
+        values[self.with_others] = in_order(values[self.with_others])
+        values[self.among] = in_order(in_order(values[self.among]).swapaxes(0, 1)) if self.is_whole else np.nan
+
+
+def _random_log_odds(table: Table, block: int, names: Sequence[str]) -> RandomLogOdds:
+    spreads = ((row, p) for row, p in table.of_kind("variances", "covariances") if p.block == block)
+    row_of = {ends: row for row, p in spreads for ends in ((p.lhs, p.rhs), (p.rhs, p.lhs))}
+    others = dict.fromkeys(first for first, second in row_of if second in names and first not in names)
+    rows = np.array([[row_of.get((other, name), -1) for name in names] for other in (*names, *others)])
+    has_paths = any(table.paths_to[node] or table.paths_from[node] for node in (Node(block, name) for name in names))
+    return RandomLogOdds(rows[: len(names)], rows[len(names) :], bool((rows >= 0).all()) and not has_paths)
+
+
+def _against_last(by_class: Floats) -> Floats:
+    return by_class[:, :-1] - by_class[:, -1:]
+
+
 class ClassRows:
     """A `line` is one parameter's row in each class."""
 
@@ -48,6 +78,13 @@ class ClassRows:
             for group in range(len(table.groups))
             for variable in table.class_variables
         }
+
+    def variable(self, classifier: Classifier) -> ClassVariable:
+        return self.table.class_networks[classifier.group].by_name[classifier.variable]
+
+    def is_mover(self, classifier: Classifier) -> bool:
+        """Whether its classes are the movers and the stayers, whom the model itself tells apart."""
+        return classifier.variable == MOVER and any(variable.kept_from for variable in self.table.class_variables)
 
     def classifier_of(self, row: int) -> Classifier | None:
         """Return the one on whose class a row's value depends."""
@@ -66,26 +103,25 @@ class ClassRows:
     @cached_property
     def log_odds(self) -> Mapping[Classifier, Rows]:
         """The (coefficient, class) rows of the log odds, with the intercept first."""
-        lines: dict[Classifier, list[tuple[int, ...]]] = defaultdict(list)
-        for row, p in self.table.of_kind("memberships"):
-            if self.table.class_of(row) == 0:
-                lines[Classifier(self.table.group_of(p.block), str(p.class_variable))].append(
-                    self.table.in_all_classes[row]
-                )
+        lines = {key: [self.table.in_all_classes[term.row] for term in self._terms(key)] for key in self.counts}
         return {key: np.array(lines[key], np.intp).reshape(-1, count) for key, count in self.counts.items()}
+
+    def _terms(self, classifier: Classifier) -> list[Term]:
+        """Return those of the first class. A variable with one class has none."""
+        by_class = self.table.class_networks[classifier.group].terms[classifier.variable]
+        return sorted(by_class[0] if by_class else (), key=lambda term: bool(term.given or term.predictor))
 
     @cached_property
     def effects(self) -> Mapping[Classifier, Effects]:
         """Those of each variable as a parent."""
-        table = self.table
-        row_of = {(p.block, p.class_variable, p.predictor, p.given): row for row, p in table.of_kind("memberships")}
-        by_parent: dict[Classifier, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for (block, child, predictor, given), row in row_of.items():
-            for parent, _ in given:
-                others = tuple(pair for pair in given if pair[0] != parent)
-                by_parent[Classifier(table.group_of(block), parent)][row_of[block, child, predictor, others]].append(
-                    row
-                )
+        by_parent: dict[Classifier, dict[int, list[int]]] = {key: defaultdict(list) for key in self.counts}
+        for child in self.counts:
+            lines = {(term.predictor, term.given): self.table.in_all_classes[term.row] for term in self._terms(child)}
+            for (predictor, given), line in lines.items():
+                for parent, _ in given:
+                    in_last_class = lines[predictor, tuple(pair for pair in given if pair[0] != parent)]
+                    for base, row in zip(in_last_class, line, strict=True):
+                        by_parent[child._replace(variable=parent)][base].append(row)
         return {
             key: Effects(
                 np.array([*by_parent[key]], np.intp),
@@ -93,6 +129,16 @@ class ClassRows:
             )
             for key, count in self.counts.items()
         }
+
+    @cached_property
+    def random_log_odds(self) -> Mapping[Classifier, list[RandomLogOdds]]:
+        """Those of each block that has them."""
+        table, found = self.table, dict[Classifier, list[RandomLogOdds]]()
+        for key in self.counts:
+            names, numbers = self.variable(key).random_log_odds, table.blocks_of_group(key.group)
+            blocks = (number for number in numbers if names and names[0] in table.blocks[number].latents)
+            found[key] = [_random_log_odds(table, number, names) for number in blocks]
+        return found
 
     def reordered(self, values: Floats, orders: Mapping[Classifier, Orders]) -> Floats:
         """Return (row, draw) values with these variables' classes in a new order, and measured from the last ones.
@@ -106,7 +152,9 @@ class ClassRows:
                 result[lines] = np.take_along_axis(result[lines], places, axis=1)
             in_each_class = np.take_along_axis(effects.in_each_class(result), places, axis=1)
             result[effects.in_last_class] = in_each_class[:, -1]
-            result[effects.rows] = in_each_class[:, :-1] - in_each_class[:, -1:]
+            result[effects.rows] = _against_last(in_each_class)
+            for in_block in self.random_log_odds[classifier]:
+                in_block.reorder(result, order)
         for lines in self.log_odds.values():
             result[lines] -= result[lines[:, -1:]]
         copies, originals = self._copies

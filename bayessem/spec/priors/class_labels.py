@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.spec.description.class_rows import Classifier, ClassRows, Orders, Rows
-from bayessem.spec.description.class_variables import MOVER
 from bayessem.spec.description.paths import unrelated_sets
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.values import completed, generic_values
@@ -30,6 +29,7 @@ class Family:
     members: Sequence[Classifier]
     sets: Sequence[Sequence[int]]
     lines: Rows
+    measured: Sequence[Classifier]  # the members that have indicators
 
     @property
     def count(self) -> int:
@@ -53,9 +53,35 @@ def families_of(rows: ClassRows, priors: Mapping[int, Assignment], defaults: Map
     """Return them in the order of their first members."""
     stated = {row: prior for row, prior in priors.items() if prior != defaults[row]}
     return [
-        Family(members, _exchangeable_sets(rows, members, stated), _own_lines(rows, members))
+        Family(
+            members,
+            _exchangeable_sets(rows, members, stated),
+            _own_lines(rows, members),
+            [member for member in members if len(rows.lines[member])],
+        )
         for members in _switching_together(rows)
     ]
+
+
+def like_families(rows: ClassRows, families: Sequence[Family]) -> list[list[Family]]:
+    """Return the families in sets that measure one thing without ties, at successive waves or in several groups."""
+    links: list[set[object]] = []
+    for family in families:
+        links.append(set())
+        for member in family.measured if len(family.sets) == 1 else ():
+            indicators = _kinds_of_indicators(rows, family.measured[0])
+            links[-1] |= {(name, indicators) for name in (member.variable, *rows.variable(member).parents)}
+    return [[families[place] for place in places] for places in sorted(map(sorted, unrelated_sets(links)))]
+
+
+def _kinds_of_indicators(rows: ClassRows, classifier: Classifier) -> tuple[object, ...]:
+    table, lines = rows.table, rows.lines[classifier]
+    parameters = [table.parameters[row] for row in lines[:, 0]]
+    outcomes = (table.outcome_of.get(p.target.name) for p in parameters)
+    return tuple(
+        (lines.shape[1], p.kind, p.op == "|" and p.rhs, outcome and outcome.family)
+        for p, outcome in zip(parameters, outcomes, strict=True)
+    )
 
 
 def _switching_together(rows: ClassRows) -> list[list[Classifier]]:
@@ -66,20 +92,18 @@ def _switching_together(rows: ClassRows) -> list[list[Classifier]]:
             parents = [classifier._replace(variable=parent) for parent, _ in table.parameters[row].given]
             for role, other in enumerate([classifier, *parents]):
                 links[other] |= {(lead, role, rows.counts[other]) for lead in table.forms[row].terms}
-        variable = table.class_networks[classifier.group].by_name[classifier.variable]
+        variable = rows.variable(classifier)
         links[classifier] |= {
             classifier._replace(variable=name) for name in (variable.kept_from, variable.lag_of) if name
         }
-    return sorted(
-        ([classifiers[place] for place in sorted(places)] for places in unrelated_sets(list(links.values()))),
-        key=lambda members: classifiers.index(members[0]),
-    )
+    sets = sorted(map(sorted, unrelated_sets(list(links.values()))))
+    return [[classifiers[place] for place in places] for places in sets]
 
 
 def _own_lines(rows: ClassRows, members: Sequence[Classifier]) -> Rows:
     table, lines = rows.table, {}
     for member in members:
-        has_parents = table.class_networks[member.group].by_name[member.variable].parents
+        has_parents = rows.variable(member).parents
         for line in (*rows.lines[member], *(() if has_parents else rows.log_odds[member])):
             if table.varies_with(line[0]):
                 lines.setdefault(leads_of(table, line), line)
@@ -95,8 +119,7 @@ def _exchangeable_sets(
     rows: ClassRows, members: Sequence[Classifier], stated: Mapping[int, Assignment]
 ) -> list[list[int]]:
     table, count = rows.table, rows.counts[members[0]]
-    has_stayers = any(variable.kept_from for variable in table.class_variables)
-    is_mover = has_stayers and any(member.variable == MOVER for member in members)
+    is_mover = any(map(rows.is_mover, members))
     values, first_of = np.array(generic_values(table))[:, None], list(range(count))
     for pair in () if is_mover else combinations(range(count), 2):
         order = np.arange(count)
@@ -113,10 +136,11 @@ def _exchangeable_sets(
 
 
 def _lines_by_class(rows: ClassRows, members: Sequence[Classifier]) -> Iterator[Sequence[int | None]]:
-    """Yield all that a new order moves. A parent's last class has no row for its effects."""
+    """Yield all that a new order moves. The last class has no row for its effects as a parent, nor a random one."""
     for member in members:
         yield from (*rows.lines[member].tolist(), *rows.log_odds[member].tolist())
-        yield from ([*line, None] for line in rows.effects[member].rows.tolist())
+        for against_last in (rows.effects[member].rows, *(its.with_others for its in rows.random_log_odds[member])):
+            yield from ([*line, None] for line in against_last.tolist())
 
 
 def _are_alike(table: Table, rows: Sequence[int | None], stated: Mapping[int, Assignment]) -> bool:
