@@ -68,14 +68,20 @@ def random_model(rng):
     return text, options
 
 
+def log_prior(spec, values):
+    return sum(
+        log_prior_density(spec.priors[row].prior, spec.table.parameters[row].kind == "covariances", quantity)
+        for row, quantity in spec.prior_quantities(values).items()
+    )
+
+
 def assert_orders_change_nothing(record, rng):
     spec, values = record.spec, random_values(record.table, rng)
     other = in_orders(spec, values, random_orders(spec, rng))
-    first, second = record.likelihood.totals(both := np.hstack([values, other]))
+    both = np.hstack([values, other])
+    first, second = record.likelihood.totals(both)
     assert second == pytest.approx(first, rel=1e-9 if record.likelihood.is_exact else 1e-4)
-    quantities = spec.prior_quantities(both).items()
-    first, second = sum(log_prior_density(spec.priors[row].prior).logpdf(quantity) for row, quantity in quantities)
-    assert second == pytest.approx(first, abs=1e-3)
+    assert log_prior(spec, other[:, 0]) == pytest.approx(log_prior(spec, values[:, 0]), abs=1e-3)
     np.testing.assert_allclose(with_classes_like(spec, other, values), values, atol=1e-9)
     np.testing.assert_allclose(in_orders(spec, other, class_matching(spec, other, values[:, 0])), values, atol=1e-9)
 
