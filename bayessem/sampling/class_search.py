@@ -65,7 +65,8 @@ class ClassSearch:
         self._spec, self._n = optimizer.density.spec, sum(sample.sizes)
         self._likelihood = likelihood_for(self._spec.table, sample)
         self._units, self._tied = list(ClassifiedUnits.of(self._likelihood)), tied_columns(self._likelihood)
-        self._families = [family for family in self._spec.class_families if family.count > 1]
+        is_mover, families = self._spec.class_rows.is_mover, self._spec.class_families
+        self._families = [family for family in families if family.count > 1 and not is_mover(family.members[0])]
         self._ends: list[End] = []
 
     def solutions(self, start: Floats) -> list[Floats]:
@@ -82,7 +83,7 @@ class ClassSearch:
             self._climb(starts.rearranged(given, last_classes), MOST_REARRANGEMENTS)
             clusterings //= 2
         self._climb(starts.clustered(clusterings))
-        for _ in range(1 if classes == 2 and len(self._families) == 1 else 2 * classes):
+        for _ in range(1 if [family.count for family in self._families] == [2] else 2 * classes):
             leader = self._ends[0]
             self._climb(starts.rearranged(leader.values, self._classes_to_form), MOST_REARRANGEMENTS)
             gain, noise = self._ends[0].merit - leader.merit, max(map(_gain_from_noise, self._families))
@@ -129,7 +130,7 @@ class ClassSearch:
         table, rows = self._spec.table, self._spec.class_rows
         intercepts = (rows.log_odds[member][0, :-1].tolist() for member in family.members)
         are_free = all(len({table.forms[row].copied_row for row in line} - {None}) == len(line) for line in intercepts)
-        return are_free and any(len(rows.lines[member]) for member in family.members)
+        return are_free and bool(family.measured)
 
     def _exact_points(self, values: Floats) -> Floats:
         return np.ascontiguousarray(exact_coordinates(self._spec, self._density.parameterization, values).T)
@@ -145,15 +146,15 @@ class ClassSearch:
 
     def _dissolved(self, solution: Floats, choices: Sequence[Sequence[Class]]) -> Floats:
         """Return (row, choice) values in which the other classes have taken over the chosen ones' cases."""
+        rows, values = self._spec.class_rows, np.tile(solution[:, None], len(choices))
         log_chances = {key: its for units in self._units for key, its in units.log_chances(solution).items()}
         counts = {classifier: units.counts for units in self._units for classifier in units.classifiers}
-        values = np.tile(solution[:, None], len(choices))
         for place, classes in enumerate(choices):
             for member, number in ((member, number) for family, number in classes for member in family.members):
-                is_dissolved = np.arange(log_chances[member].shape[1]) == number
-                chances = np.exp(log_chances[member]), softmax(np.where(is_dissolved, -np.inf, log_chances[member]), 1)
-                before, after = np.average(chances, axis=1, weights=counts[member]) + DISSOLVED
-                values[self._spec.class_rows.log_odds[member][0], place] += np.log(after / before)
+                of_all = log_chances[rows.now(member)]
+                of_others = softmax(np.where(np.arange(of_all.shape[1]) == number, -np.inf, of_all), axis=1)
+                before, after = np.average([np.exp(of_all), of_others], 1, counts[rows.now(member)]) + DISSOLVED
+                values[rows.log_odds[member][0], place] += np.log(after / before)
         return from_last_class(self._spec, values)
 
     def _holds_all_but(self, start: Floats, classes: Sequence[Class]) -> bool:
@@ -236,6 +237,8 @@ class ClassSearch:
             for classifier in units.classifiers:
                 sizes = units.counts.sum() * shares[classifier]
                 cases[rows.lines[classifier]] = cases[rows.log_odds[classifier]] = sizes
+            for first in (key for key in rows.counts if key != rows.now(key) and rows.now(key) in units.classifiers):
+                cases[rows.log_odds[first]] = (units.earlier < 0).sum() * shares[first]
         for classifier, effects in rows.effects.items():
             cases[effects.rows] *= shares[classifier][:-1]
         behind = np.array(

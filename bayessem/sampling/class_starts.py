@@ -19,12 +19,13 @@ from bayessem.sampling.class_scores import ClassLines, ClassScores
 from bayessem.sampling.partitions import Labels, Partitions
 from bayessem.spec.description.class_rows import Classifier
 from bayessem.spec.description.values import completed
-from bayessem.spec.priors.class_labels import Family, leads_of
+from bayessem.spec.priors.class_labels import Family, leads_of, like_families
 from bayessem.spec.specification import Specification
 
 type Members = Mapping[Classifier, Floats]  # each one's (unit, class) chances
 
 MOST_CASES, EXTREME_CASES = 3000, 500  # of a larger sample, the most extreme cases and a random part of the others
+MOVERS_AND_STAYERS = 0.7, 0.3
 
 
 class ClassStarts:
@@ -32,36 +33,46 @@ class ClassStarts:
 
     def __init__(self, spec: Specification, likelihood: Likelihood, pooled: Floats, rng: np.random.Generator) -> None:
         self._spec, self._pooled, self._rng = spec, pooled, rng
-        self._units: list[ClassifiedUnits] = []
+        self._all_units: list[ClassifiedUnits] = []
         self._scores: dict[Classifier, ClassScores] = {}
         for units in ClassifiedUnits.of(likelihood):
             lines = {classifier: ClassLines.of(spec, classifier) for classifier in units.classifiers}
             raw = units.scores(pooled, {classifier: its.scored for classifier, its in lines.items()})
             scores = {key: ClassScores.of(spec, lines[key], raw[key], units.counts) for key in lines}
-            kept, weights = _subsample(np.hstack([its.features for its in scores.values()]), units.counts, rng)
-            self._units.append(units.subset(kept))
-            self._scores |= {classifier: its.subset(kept, weights) for classifier, its in scores.items()}
+            if units.are_independent_rows and len(units.counts) > MOST_CASES:
+                kept, weights = _subsample(np.hstack([its.features for its in scores.values()]), units.counts, rng)
+                units, scores = units.subset(kept), {key: its.subset(kept, weights) for key, its in scores.items()}
+            self._all_units.append(units)
+            self._scores |= scores
+        self._units = {classifier: units for units in self._all_units for classifier in units.classifiers}
         self._partitions = cache(self._partitions_of)
 
     def clustered(self, count: int) -> Floats:
-        """Return (row, start) values from k-means."""
-        starts = []
+        """Return (row, start) values from k-means. In every other one, waves or groups that are alike count as one."""
+        starts, apart = [], [[family] for family in self._spec.class_families]
+        together = like_families(self._spec.class_rows, self._spec.class_families)
         for attempt in range(count):
             members: dict[Classifier, Floats] = {}
-            for family in self._spec.class_families:
-                members |= self._members(family.members, self._partitions(tuple(family.members)).clustered(attempt))
+            for classifiers in map(self._partitioned, apart if attempt % 2 else together):
+                members |= self._members(classifiers, self._partitions(classifiers).clustered(attempt))
+            for mover in filter(self._spec.class_rows.is_mover, self._scores):
+                members[mover] = np.tile(MOVERS_AND_STAYERS, (len(members[mover]), 1))
             starts.append(self._values(members))
         return from_last_class(self._spec, np.transpose(starts))
 
     def rearranged(self, solution: Floats, classes: Iterable[tuple[Family, int]]) -> Floats:
         """Return (row, start) values in which one of these classes is dissolved, and formed anew elsewhere."""
-        log_chances = {key: its for units in self._units for key, its in units.log_chances(solution).items()}
+        log_chances = {key: its for units in self._all_units for key, its in units.log_chances(solution).items()}
         as_they_are, starts = {classifier: np.exp(its) for classifier, its in log_chances.items()}, []
         for family, dissolved in classes:
-            stacked = np.vstack([log_chances[member] for member in family.members])
-            for labels in self._partitions(tuple(family.members)).formed_anew(stacked, dissolved):
-                starts.append(self._values(as_they_are | self._members(family.members, labels)))
+            classifiers = self._partitioned([family])
+            stacked = np.vstack([log_chances[classifier] for classifier in classifiers])
+            for labels in self._partitions(classifiers).formed_anew(stacked, dissolved):
+                starts.append(self._values(as_they_are | self._members(classifiers, labels)))
         return from_last_class(self._spec, np.transpose(starts))
+
+    def _partitioned(self, families: Sequence[Family]) -> tuple[Classifier, ...]:
+        return tuple(member for family in families for member in family.members if member in self._scores)
 
     def _partitions_of(self, classifiers: tuple[Classifier, ...]) -> Partitions:
         """Stack the units of these variables. A feature that one of them lacks is 0 there."""
@@ -93,15 +104,16 @@ class ClassStarts:
         return features
 
     def _features_of_children(self, parent: Classifier) -> dict[tuple[str, object], Floats]:
-        variables = self._spec.table.class_variables
-        children = [parent._replace(variable=child.name) for child in variables if parent.variable in child.causes]
-        noise = self._rng.normal(size=len(self._scores[parent].weights))  # which serves if it has none
-        features = {
-            (kind, (number, key)): feature
-            for number, child in enumerate(children)
-            for (kind, key), feature in self._features_of(child, [child]).items()
-        }
-        return features or {("noise", 0): noise}
+        """A cluster has the means of its cases' features."""
+        units, features = self._units[parent], dict[tuple[str, object], Floats]()
+        for child in self._scores:
+            if child.group == parent.group and parent.variable in self._spec.class_rows.variable(child).causes:
+                for (kind, key), feature in self._features_of(child, [child]).items():
+                    is_lower = units.are_clusters and not self._units[child].are_clusters
+                    features[kind, (child.variable, key)] = (
+                        units.cases.cluster_means(feature[:, None])[:, 0] if is_lower else feature
+                    )
+        return features or {("noise", 0): self._rng.normal(size=len(units.counts))}
 
     def _members(self, classifiers: Sequence[Classifier], labels: Labels) -> dict[Classifier, Floats]:
         ends = np.cumsum([len(self._scores[classifier].weights) for classifier in classifiers])
@@ -116,7 +128,8 @@ class ClassStarts:
             lines, estimates, class_sizes = scores.estimates(self._pooled, members[classifier])
             np.add.at(sums, self._leads[lines], estimates * class_sizes)
             np.add.at(sizes, self._leads[lines], np.broadcast_to(class_sizes, lines.shape))
-            self._set_log_odds(values, classifier, members)
+        for classifier, lines in self._spec.class_rows.log_odds.items():
+            values[lines] = self._log_odds(classifier, members)
         is_estimated = sizes[self._leads] > 0
         values[is_estimated] = sums[self._leads][is_estimated] / sizes[self._leads][is_estimated]
         growth = {
@@ -133,21 +146,29 @@ class ClassStarts:
         """For each row, the first of those that are one parameter with it."""
         return np.array([self._spec.table.equal_to(row)[0] for row in range(len(self._pooled))])
 
-    def _set_log_odds(self, values: Floats, classifier: Classifier, members: Members) -> None:
+    def _log_odds(self, classifier: Classifier, members: Members) -> Floats:
         """Fit the logs of a variable's counts in its parents' classes by least squares. The slopes start at 0."""
-        table, lines = self._spec.table, self._spec.class_rows.log_odds[classifier]
-        network = table.class_networks[classifier.group]
-        parents = network.by_name[classifier.variable].parents
-        in_cells = self._scores[classifier].weights[:, None]
+        table, rows = self._spec.table, self._spec.class_rows
+        parents, classified = rows.variable(classifier).parents, rows.now(classifier)
+        in_cells = self._scores[classified].weights[:, None]
         for parent in parents:
-            of_parent = members[classifier._replace(variable=parent)]
+            of_parent = self._of_parent(classifier, classifier._replace(variable=parent), members)
             in_cells = (in_cells[:, :, None] * of_parent[:, None]).reshape(len(in_cells), -1)
-        counts = np.maximum(in_cells.T @ members[classifier], 0.5)
-        terms = [table.parameters[row] for row in lines[:, 0]]
-        cells = [set(zip(parents, classes, strict=True)) for classes in network.combinations(parents)]
+        counts = np.maximum(in_cells.T @ members[classified], 0.5)
+        terms = [table.parameters[row] for row in rows.log_odds[classifier][:, 0]]
+        combinations = table.class_networks[classifier.group].combinations(parents)
+        cells = [set(zip(parents, classes, strict=True)) for classes in combinations]
         design = np.array([[not term.predictor and cell.issuperset(term.given) for term in terms] for cell in cells])
         roots = np.sqrt(counts.sum(axis=1, keepdims=True))
-        values[lines], *_ = np.linalg.lstsq(design * roots, np.log(counts) * roots)
+        return np.linalg.lstsq(design * roots, np.log(counts) * roots)[0]
+
+    def _of_parent(self, child: Classifier, parent: Classifier, members: Members) -> Floats:
+        """Return a parent's chances for each of its child's units. All occasions stand in for a chain's first."""
+        rows = self._spec.class_rows
+        units, chances = self._units[rows.now(child)], members[rows.now(parent)]
+        if parent != rows.now(parent) and child == rows.now(child):
+            return chances[units.earlier] * (units.earlier >= 0)[:, None]
+        return chances if units.are_clusters else chances[self._units[rows.now(parent)].of_rows]
 
 
 def from_last_class(spec: Specification, values: Floats) -> Floats:
@@ -157,8 +178,6 @@ def from_last_class(spec: Specification, values: Floats) -> Floats:
 
 def _subsample(features: Floats, counts: Floats, rng: np.random.Generator) -> tuple[Labels, Floats]:
     """Return the cases to partition, in their order, and how many each stands for."""
-    if len(counts) <= MOST_CASES:
-        return np.arange(len(counts)), counts
     order = np.argsort(-np.abs(features).max(axis=1, initial=0.0))
     weights = np.zeros(len(counts))
     weights[order[:EXTREME_CASES]] = 1.0

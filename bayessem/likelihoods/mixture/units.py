@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Cases
+from bayessem.data.sample import OCCASION, SERIES, Cases
+from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.mixture import is_plain_mixture
@@ -16,57 +19,98 @@ from bayessem.spec.description.class_rows import Classifier, Rows
 
 NO_CHANCE = 1e-300
 
+type Indices = NDArray[np.intp]
+
 
 @dataclass(frozen=True)
 class ClassifiedUnits:
-    """One group's. `values` holds one value for each row of the table."""
+    """One group's rows, or its clusters. `values` holds one value for each row of the table.
+
+    A chain's lags are not among the `classifiers`, as their classes are those of the `earlier` rows.
+    """
 
     likelihood: Likelihood
     layout: Layout
     cases: Cases
     classifiers: Sequence[Classifier]
+    are_clusters: bool
 
     @classmethod
     def of(cls, likelihood: Likelihood) -> Iterator["ClassifiedUnits"]:
+        table = likelihood.table
         for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
-            classifiers = [Classifier(layout.position, variable.name) for variable in likelihood.table.class_variables]
-            yield cls(likelihood, layout, cases, classifiers)
+            for are_clusters in (False, True):
+                variables = (v for v in table.class_variables if (v in table.classes_of_clusters) == are_clusters)
+                if classifiers := [Classifier(layout.position, v.name) for v in variables if not v.lag_of]:
+                    yield cls(likelihood, layout, cases, classifiers, are_clusters)
 
     @property
     def counts(self) -> Floats:
-        return self.cases.counts
+        return self.cases.counts[self.cases.first_rows] if self.are_clusters else self.cases.counts
 
-    def subset(self, kept: NDArray[np.intp]) -> "ClassifiedUnits":
+    @property
+    def of_rows(self) -> Indices:
+        """Each row's unit."""
+        return self.cases.codes if self.are_clusters else np.arange(self.cases.n)
+
+    @cached_property
+    def earlier(self) -> Indices:
+        """In a chain, each row's last occasion before it, or -1."""
+        timeline = Timeline.of(self.cases)
+        in_order, earlier = np.argsort(timeline.slots), np.full(self.cases.n, -1)
+        earlier[in_order[1:]] = np.where(np.diff(timeline.series[in_order]) == 0, in_order[:-1], -1)
+        return earlier
+
+    @property
+    def are_independent_rows(self) -> bool:
+        """If so, any of them can be left out."""
+        return self.cases.clusters is None and not self.cases.is_one_series
+
+    def subset(self, kept: Indices) -> "ClassifiedUnits":
         return replace(self, cases=self.cases.subset(kept))
+
+    @cached_property
+    def _distinct(self) -> tuple[Cases, Indices]:
+        """The cases to evaluate, and which of their units each of ours is."""
+        return self.cases.distinct() if self.are_independent_rows else (self.cases, np.arange(len(self.counts)))
 
     def log_chances(self, values: Floats) -> dict[Classifier, Floats]:
         """Return the (unit, class) log-probabilities given the data, only as exact as a search needs."""
         if is_plain_mixture(self.likelihood.table):
             return {self.classifiers[0]: log_softmax(self.likelihood.rough_log_joint(self.cases, values), axis=1)}
-        scopes, rng = [[classifier.variable] for classifier in self.classifiers], np.random.default_rng(0)
-        distinct, kinds = self.cases.distinct()
+        scopes, (distinct, kinds) = [[classifier.variable] for classifier in self.classifiers], self._distinct
         with np.errstate(all="ignore"):
-            posteriors = self.likelihood.classes_of(self.layout, distinct, scopes, values[:, None], rng)
+            found = self.likelihood.classes_of(self.layout, distinct, scopes, values[:, None], np.random.default_rng(0))
         return {
             classifier: np.log(np.nan_to_num(posterior.probabilities[0, kinds]).clip(NO_CHANCE))
-            for classifier, posterior in zip(self.classifiers, posteriors, strict=True)
+            for classifier, posterior in zip(self.classifiers, found, strict=True)
         }
 
     def scores(self, values: Floats, lines: Mapping[Classifier, Rows]) -> dict[Classifier, Floats]:
-        """Return the (unit, line) derivatives of a unit's log-density within the classes where a line is free.
+        """Return the (unit, line) derivatives of each unit's own log-density, in the classes where a line is free.
 
         `lines` are (parameter, class) rows, and the classes are about alike at these values.
         """
-        table, (distinct, kinds) = self.likelihood.table, self.cases.distinct()
+        table, (cases, kinds) = self.likelihood.table, self._distinct
+        cases = cases if self.are_clusters or self.are_independent_rows else _each_alone(cases)
         rows = sorted({row for its in lines.values() for row in its.ravel().tolist() if row not in table.constants})
-        with np.errstate(all="ignore"):
-            by_row = self.likelihood.scores(self.layout, distinct, values[:, None], rows)[0]
-        by_row = np.column_stack([np.nan_to_num(by_row, posinf=0.0, neginf=0.0), np.zeros(distinct.n)])
-        place_of = np.full(len(values), len(rows))
+        by_row = np.zeros((kinds.max() + 1, len(rows) + 1))  # the last is for any fixed row
+        if rows:
+            with np.errstate(all="ignore"):
+                found = self.likelihood.scores(self.layout, cases, values[:, None], rows)[0]
+            by_row[:, :-1] = np.nan_to_num(found, posinf=0.0, neginf=0.0)
+        place_of, scores = np.full(len(values), len(rows)), {}
         place_of[rows] = np.arange(len(rows))
-        scores = {}
         for classifier, log_chances in self.log_chances(values).items():
             places = place_of[lines[classifier]]
             chance_of_free = np.exp(log_chances) @ (places < len(rows)).T
             scores[classifier] = by_row[:, places].sum(axis=2)[kinds] / chance_of_free.clip(1e-12)
         return scores
+
+
+def _each_alone(cases: Cases) -> Cases:
+    """Return the rows as if each had a cluster and a series to itself."""
+    values, own = cases.values.copy(), pd.Categorical(np.arange(cases.n))
+    if SERIES in cases.columns:
+        values[:, cases.columns.index(SERIES)], values[:, cases.columns.index(OCCASION)] = own.codes, 0
+    return replace(cases, values=values, clusters=own, subclusters=None if cases.subclusters is None else own)

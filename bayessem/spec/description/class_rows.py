@@ -82,6 +82,10 @@ class ClassRows:
     def variable(self, classifier: Classifier) -> ClassVariable:
         return self.table.class_networks[classifier.group].by_name[classifier.variable]
 
+    def now(self, classifier: Classifier) -> Classifier:
+        """Return the variable of a chain whose lag this is, or else this one."""
+        return classifier._replace(variable=self.variable(classifier).lag_of or classifier.variable)
+
     def is_mover(self, classifier: Classifier) -> bool:
         """Whether its classes are the movers and the stayers, whom the model itself tells apart."""
         return classifier.variable == MOVER and any(variable.kept_from for variable in self.table.class_variables)
