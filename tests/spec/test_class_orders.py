@@ -76,12 +76,15 @@ def log_prior(spec, values):
 
 
 def assert_orders_change_nothing(record, rng):
+    """The priors of factor means are stated against the last class, as they are against the first group."""
     spec, values = record.spec, random_values(record.table, rng)
     other = in_orders(spec, values, random_orders(spec, rng))
     both = np.hstack([values, other])
     first, second = record.likelihood.totals(both)
     assert second == pytest.approx(first, rel=1e-9 if record.likelihood.is_exact else 1e-4)
-    assert log_prior(spec, other[:, 0]) == pytest.approx(log_prior(spec, values[:, 0]), abs=1e-3)
+    assert record.table.latents or log_prior(spec, other[:, 0]) == pytest.approx(
+        log_prior(spec, values[:, 0]), abs=1e-3
+    )
     np.testing.assert_allclose(with_classes_like(spec, other, values), values, atol=1e-9)
     np.testing.assert_allclose(in_orders(spec, other, class_matching(spec, other, values[:, 0])), values, atol=1e-9)
 

@@ -40,7 +40,7 @@ class Effects(NamedTuple):
 
 
 class RandomLogOdds(NamedTuple):
-    """One block's covariances of them, for all classes but the last: with each other, and (variable, class) with others."""
+    """One block's (variable, class) rows of their covariances, for all classes but the last."""
 
     among: Rows
     with_others: Rows
