@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from bayessem.common.errors import listing
 from bayessem.data.occasions import DAY
 from bayessem.data.sample import Sample
+from bayessem.spec.description.class_variables import MOVER, ClassVariable
 from bayessem.spec.description.durations import Duration
 from bayessem.spec.description.shapes import Discrete
 from bayessem.spec.description.table import Table
-from bayessem.spec.priors.class_labels import membership_of
+from bayessem.spec.description.wording import classes_in_words, printed_once
 from bayessem.spec.traversal.dynamics import DOUBLINGS_IF_RANDOM
 from bayessem.spec.traversal.recursion import Recursion
 from bayessem.syntax.moderation import log_sd
@@ -18,10 +19,45 @@ def likelihood_in_words(table: Table) -> list[str]:
     sentences = [*_distributions(table), *_moderation(table), *_levels(table)]
     if not table.classes:
         return sentences
-    _, predictors = membership_of(table)
-    opening = f"Each case belonged to one of {table.classes} latent classes, over which we summed"
-    opening += f", with a multinomial logit on {listing(predictors)}." if predictors else "."
-    return [opening, *(f"Within a class: {sentence}" for sentence in sentences)]
+    return [*_classes(table), *_ties_of_classes(table), *(f"Within a class: {sentence}" for sentence in sentences)]
+
+
+def _classes(table: Table) -> Iterator[str]:
+    network = table.class_networks[0]
+    by_unit: dict[str, list[ClassVariable]] = {}
+    for variable in (variable for variable in network.variables if not variable.lag_of):
+        unit = "occasion" if variable.name in network.twins else "series" if network.twins else "case"
+        by_unit.setdefault("cluster" if (variable.level or 1) > 1 else unit, []).append(variable)
+    for unit, variables in by_unit.items():
+        yield f"Each {unit} belonged to one of {classes_in_words(variables)}, over which we summed."
+    if network.twins:
+        yield f"The classes of {listing(network.twins)} formed a hidden Markov chain along each series."
+    regressions = []
+    for variable in network.variables:
+        rows = (table.parameters[term.row] for terms in network.terms[variable.name] for term in terms)
+        if causes := _distinct([variable.parents, (row.predictor for row in rows if row.predictor)]):
+            regressions.append(f"{variable.title} on {listing(causes)}")
+    if regressions:
+        yield f"The classes followed multinomial logistic regressions: {'; '.join(regressions)}."
+    if random := [variable.title for variable in network.variables if variable.random_levels]:
+        yield f"The log odds of {listing(random)} varied between the clusters, with a normal distribution."
+    if any(variable.kept_from for variable in network.variables):
+        yield f"The second class of {MOVER} were stayers, who kept the class in which they began."
+
+
+def _ties_of_classes(table: Table) -> Iterator[str]:
+    measures: list[str] = []
+    tables: list[str] = []
+    for printed in printed_once(table, table.free, table.constants.get):
+        first, alike = table.parameters[printed.row], [table.parameters[row].lhs for row in printed.alike]
+        if alike and first.given:
+            tables += [first.lhs, *alike]
+        elif alike and first.kind in ("thresholds", "intercepts", "means"):
+            measures.append(first.lhs)
+    if measures:
+        yield f"The measurement by {listing(dict.fromkeys(measures))} was held equal across the waves."
+    if tables:
+        yield f"The log odds of the transitions to {listing(dict.fromkeys(tables))} were held equal."
 
 
 def series_in_words(table: Table, sample: Sample) -> Iterator[str]:

@@ -22,6 +22,7 @@ from bayessem.spec.building.dummies import dummies_of
 from bayessem.spec.building.products import refuse_unsupported_products, upstream_of
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.options import Design, Options
+from bayessem.spec.description.share_values import at_shares
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import values_by_row
 from bayessem.spec.priors.pilot.processes import starting_drift
@@ -87,7 +88,8 @@ def _with_stable_lags(table: Table, plain: Mapping[int, float]) -> dict[int, flo
 
 def true_values(table: Table, given: Mapping[str, float] | None = None) -> list[float]:
     """Return every row's value to simulate from."""
-    return values_by_row(table, {} if given is None else given, plain_values(table))
+    given = {} if given is None else given
+    return at_shares(table, values_by_row(table, given, plain_values(table)), given)
 
 
 def group_sizes(n: Any, groups: Sequence[str], sample: Sample | None) -> list[int]:

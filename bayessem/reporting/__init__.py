@@ -16,7 +16,6 @@ from bayessem.reporting.series import dynamics
 from bayessem.reporting.verdict import verdict
 from bayessem.results.report import Report
 from bayessem.show.page import Section
-from bayessem.spec.description.class_variables import CLASS
 from bayessem.state.analysis import Analysis
 
 
@@ -37,5 +36,6 @@ def report_of(analysis: Analysis, diagram: Diagrammer, title: str, interval: Int
         Section("Methods paragraph", list(for_authors(paragraph))),
     ]
     table = analysis.model.table
-    variables = dict.fromkeys([*(node.name for node in table.paths_to), *table.outcomes, *table.definitions, CLASS])
+    of_classes = (side for _, p in table.of_kind("memberships") for side in (p.lhs, p.rhs) if side)
+    variables = dict.fromkeys([*(n.name for n in table.paths_to), *table.outcomes, *table.definitions, *of_classes])
     return Report(str(title), [callout.text for callout in callouts], paragraph, sections, list(variables), interval)

@@ -52,6 +52,11 @@ def _how_to_read(table: Table, interval: Interval) -> str:
         "ESS is the bulk effective sample size. A name reads as in the model's text: =~ is a loading, ~ a regression, "
         "~~ a variance or covariance, ~1 an intercept and | a threshold.",
         about(levels, "In brackets is the level: {}."),
+        about(
+            (variable.name for variable in table.class_variables if not variable.lag_of),
+            "In brackets, after any group and before any level, is the latent class ({}). Standardized values, "
+            "effects and R² hold within it.",
+        ),
         *dispersions,
         *dict.fromkeys(log_variances),
     )

@@ -134,6 +134,10 @@ def _default_prior(table: Table, parameter: Parameter, entry: Assignment) -> str
     """Say a default in units of the variables' SDs."""
     if parameter.kind == "covariances":
         return "LKJ(1) for correlations"
+    if parameter.kind == "memberships":
+        return "normal priors that treat all classes alike for their log odds"
+    if entry.prior.family == "inv_gamma":
+        return "inverse gamma priors, which keep them from zero, for the classes' own variances"
     if parameter.lag and parameter.is_of_change:
         return f"normal(0, {WIDTH * RATE_UNIT:g}) for the drift over the lower quartile of the intervals"
     if parameter.lag:

@@ -34,23 +34,30 @@ def model(analysis: Analysis, diagram: Diagrammer) -> Iterator[Part]:
 
 
 def _constraints(table: Table) -> list[str]:
+    def is_listed(row: int) -> bool:
+        """The first class stands for all that share a row."""
+        return row == table.in_all_classes[row][0] or bool(table.varies_with(row) and not table.parameters[row].is_copy)
+
     fixed = [
         f"{table.parameters[row].name} = {value:g}"
         for row, value in table.constants.items()
-        if value and not variable_coefficient(table.parameters[row])
+        if value and is_listed(row) and not variable_coefficient(table.parameters[row])
     ]
     equal_in_groups, equal = [], []
     for rows in table.copies.values():
-        if len(rows) < 2:
+        tied = [table.parameters[row] for row in rows if is_listed(row)]
+        if len(tied) < 2:
             continue
-        tied = [table.parameters[row] for row in rows]
         has_one_name = len({parameter.stem for parameter in tied}) == 1
         if has_one_name and len(tied) == len(table.groups) == len(table.blocks):
             equal_in_groups.append(tied[0].stem)
         else:
             equal.append(" = ".join(parameter.name for parameter in tied))
+    shared = (row for row in table.independent if table.in_all_classes[row][1:] and not table.varies_with(row))
+    equal_in_classes = list(dict.fromkeys(table.parameters[row].stem for row in shared))
     bounded = [inequality.text for inequality in table.inequalities]
-    kinds = {"Fixed": fixed, "Equal in all groups": equal_in_groups, "Equal": equal, "Bounded": bounded}
+    kinds = {"Fixed": fixed, "Equal in all groups": equal_in_groups, "Equal in all classes": equal_in_classes}
+    kinds |= {"Equal": equal, "Bounded": bounded}
     return [f"{kind}: {listing(constraints, 40)}." for kind, constraints in kinds.items() if constraints]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from bayessem.common.errors import BayesSEMError, listing
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.class_variables import CLASS, ClassVariable
 from bayessem.spec.description.table import Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
 
@@ -20,10 +20,10 @@ def variable_coefficient(parameter: Parameter) -> str | None:
     return None
 
 
-def classes_in_words(table: Table) -> str:
+def classes_in_words(variables: Iterable[ClassVariable]) -> str:
     """Return a phrase such as "3 latent classes in each of c1 and c2", or nothing if there are none."""
     by_count: dict[int, list[str]] = {}
-    for variable in (variable for variable in table.class_variables if not variable.lag_of):
+    for variable in (variable for variable in variables if not variable.lag_of):
         by_count.setdefault(variable.count, []).append(variable.name)
 
     def phrase(count: int, names: list[str]) -> str:
