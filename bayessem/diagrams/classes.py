@@ -1,15 +1,15 @@
 """Latent classes in a diagram. One panel stands for all classes, and each class variable is an ellipse in it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bayessem.diagrams.content import Link, Mark, Panel, Variable
 from bayessem.posterior.quantities import worst_status
 from bayessem.show.spelling import in_greek
 from bayessem.spec.description.class_network import ClassNetwork
-from bayessem.spec.description.class_variables import ClassVariable, as_first
+from bayessem.spec.description.class_variables import ClassVariable, Term
 from bayessem.spec.description.membership import Share
-from bayessem.spec.description.table import Table
+from bayessem.spec.description.table import Block, Table
 
 
 def over_classes(table: Table, marks: Mapping[int, Mark]) -> dict[int, Mark]:
@@ -38,55 +38,68 @@ class ClassDrawing:
         return self.table.class_networks[self.position]
 
     def added_to(self, panel: Panel, number: int) -> Panel:
-        """Return the panel of the block with this number, with the variables that classify its units."""
-        block = self.table.blocks[number]
-        variables = [variable for variable in self._network.variables if variable.level == block.level]
-        links = [link for v in variables for link in (*self._to_indicators(v, panel), *self._from_causes(v))]
-        ends = {end for link in links for end in (link.source, link.target)}
+        """Return the panel of this block, with the variables that classify its units or that its paths reach."""
+        block, variables = self.table.blocks[number], self._network.variables
+        links = [
+            link
+            for variable in variables
+            for link in (*self._to_indicators(variable, panel, block), *self._from_causes(variable, block))
+        ]
         targets = {link.target for link in links}
-        nodes = [self._node(v) for v in self._network.variables if v in variables or v.name in ends]
-        nodes += [self._node(v, at_first=True) for v in variables if v.lag_of and as_first(v.name) in ends]
+        ends = targets | {link.source for link in links}
+        nodes = [self._node(v) for v in variables if v.title in ends or (v.level == block.level and not v.lag_of)]
+        earlier = {twin: (name, "at t − 1") for name, twin in self._network.twins.items() if twin in ends}
+        nodes += [Variable(twin, title, "latent", False) for twin, title in earlier.items()]
         shown = [replace(v, is_endogenous=True) if v.name in targets else v for v in (*nodes, *panel.variables)]
         title = replace(block, latent_class=None).title
         return Panel(title, tuple(shown), (*links, *panel.paths), panel.covariances)
 
-    def _node(self, variable: ClassVariable, at_first: bool = False) -> Variable:
-        name = as_first(variable.name) if at_first else variable.name
-        shares = [self._chance((variable.name,), (k,)) for k in range(variable.count)]
-        has_shares = None not in shares and (at_first or not variable.lag_of)  # a twin's are the first occasion's
-        sizes = " / ".join(f"{share:.0%}" for share in shares) if has_shares else f"({variable.count})"
+    def _node(self, variable: ClassVariable) -> Variable:
+        name, shares = variable.title, [self._chance((variable.name,), (k,)) for k in range(variable.count)]
+        sizes = f"({variable.count})" if None in shares else " / ".join(f"{share:.0%}" for share in shares)
         return Variable(name, (*self.labels.get(name, in_greek(name)).split("\n"), sizes), "latent", False)
+
+    def _stands_at(self, row: int, block: Block) -> bool:
+        """Whether a row is of this block's group and level, in any class."""
+        its_block = self.table.blocks[self.table.parameters[row].block]
+        return (its_block.group, its_block.unit) == (block.group, block.unit)
 
     def _chance(self, scope: tuple[str, ...], classes: tuple[int, ...]) -> float | None:
         return self.chances.get(Share(self.table.groups[self.position], scope, classes))
 
-    def _to_indicators(self, variable: ClassVariable, panel: Panel) -> Iterator[Link]:
+    def _to_indicators(self, variable: ClassVariable, panel: Panel, block: Block) -> Iterator[Link]:
         """It points to each variable whose level differs by its classes."""
         table = self.table
         varying = {
             p.lhs
             for row, p in table.of_kind("intercepts", "means", "thresholds")
-            if table.varies_with(row) == variable.name and table.group_of(p.block) == self.position
+            if table.varies_with(row) == variable.name and self._stands_at(row, block)
         }
         in_paths = {link.source for link in panel.paths}
         in_paths |= {link.target for link in panel.paths if link.kind != "loading"}
         for name in (other.name for other in panel.variables if other.name in varying):
             yield Link(variable.name, name, Mark(), "regression" if name in in_paths else "loading")
 
-    def _from_causes(self, variable: ClassVariable) -> Iterator[Link]:
+    def _from_causes(self, variable: ClassVariable, block: Block) -> Iterator[Link]:
         terms = [term for of_class in self._network.terms[variable.name] for term in of_class]
-        target = as_first(variable.name)
-        for cause in variable.causes:
+        for cause in (cause for cause in variable.causes if self._network.by_name[cause].level == block.level):
             statuses = (self.marks[term.row].status for term in terms if cause in dict(term.given))
             mark = Mark(self._likeliest_moves(cause, variable), status=worst_status(["identified", *statuses]))
-            yield Link(cause, target, mark, "regression")
-        for predictor in dict.fromkeys(term.predictor for term in terms if term.predictor):
-            its_terms = [term for term in terms if term.predictor == predictor]
-            mark = self.marks[its_terms[0].row]
-            if parents := dict.fromkeys(parent for term in its_terms for parent, _ in term.given):
-                status = worst_status(self.marks[term.row].status for term in its_terms)
-                mark = Mark(f"by {', '.join(parents)}", status=status)
-            yield Link(predictor, target, mark, "regression")
+            yield Link(cause, variable.title, mark, "regression")
+        by_predictor: dict[str, list[Term]] = {}
+        for term in (term for term in terms if term.predictor and self._stands_at(term.row, block)):
+            by_predictor.setdefault(self.table.parameters[term.row].predictor, []).append(term)
+        for predictor, its_terms in by_predictor.items():
+            yield Link(predictor, variable.title, self._mark_of_slopes(its_terms), "regression")
+        for name in (name for name in variable.random_log_odds if name in block.latents):
+            yield Link(name, variable.title, Mark("1", is_fixed=True), "regression")
+
+    def _mark_of_slopes(self, terms: Sequence[Term]) -> Mark:
+        """Slopes that differ by an earlier class are too many to show."""
+        parents = dict.fromkeys(parent for term in terms for parent, _ in term.given)
+        if not parents:
+            return self.marks[terms[0].row]
+        return Mark(f"by {', '.join(parents)}", status=worst_status(self.marks[term.row].status for term in terms))
 
     def _likeliest_moves(self, cause: str, variable: ClassVariable) -> str:
         moves = []

@@ -50,8 +50,16 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
 
 def in_sections(table: Table, rows: Iterable[int], value_of: Callable[[int], Hashable]) -> Iterator[str | PrintedRow]:
     """Yield the parameters by block and by kind, each set after its heading. `value_of` tells which are alike."""
+    numbers = {block.suffix: number for number, block in enumerate(table.blocks)}
+
+    def position(printed: PrintedRow) -> tuple[int, ...]:
+        """Within a group, each class's own rows come first, then those that all share, and then the log odds."""
+        p = table.parameters[printed.row]
+        kind = -1 if p.composite else KINDS.index(p.kind)
+        return table.group_of(p.block), p.kind == "memberships", printed.is_in_all_classes, numbers[p.suffix], kind
+
     last = None
-    for printed in sorted(printed_once(table, rows, value_of), key=lambda printed: _position(table, printed)):
+    for printed in sorted(printed_once(table, rows, value_of), key=position):
         if (heading := _heading(table, printed)) != last:
             last = heading
             yield heading
@@ -65,13 +73,6 @@ def _heading(table: Table, printed: PrintedRow) -> str:
         parts = (block.group, "all classes", block.unit.heading)
         suffix = f"[{','.join(str(part) for part in parts if part is not None)}]"
     return f"{'Weights' if parameter.composite else _HEADINGS[parameter.kind]} {suffix}".strip()
-
-
-def _position(table: Table, printed: PrintedRow) -> tuple[int, ...]:
-    """Within a group, each class's own rows come first, then those that all share, and then the log odds."""
-    p = table.parameters[printed.row]
-    kind = -1 if p.composite else KINDS.index(p.kind)
-    return table.group_of(p.block), p.kind == "memberships", printed.is_in_all_classes, p.block, kind
 
 
 def defined_as(table: Table, name: str) -> str:
@@ -96,7 +97,8 @@ def titled(table: Table, printed: PrintedRow) -> str:
     if len(alike) > _MOST_ALIKE:
         alike = [alike[0], "…", alike[-1]]
     remark = f"also {', '.join(alike)}" if alike else parameter.label
-    return f"{parameter.stem} ({remark})" if remark else parameter.stem
+    stem = parameter.name.removesuffix(parameter.suffix)
+    return f"{stem} ({remark})" if remark else stem
 
 
 def _prior_or_value(spec: Specification, row: int) -> str:

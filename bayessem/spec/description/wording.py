@@ -52,7 +52,9 @@ def names_of_copies(table: Table) -> list[str]:
 
 def refuse_copy(parameter: Parameter) -> None:
     if parameter.is_copy:
-        raise BayesSEMError(f"There is no {parameter.name}, as {parameter.class_variable} has fewer classes. Name one.")
+        raise BayesSEMError(
+            f"There is no {parameter.name}, as {parameter.stem} has fewer classes. Name an earlier one."
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,8 +73,8 @@ def printed_once(table: Table, rows: Iterable[int], value_of: Callable[[int], Ha
     for row in rows:
         p = table.parameters[row]
         block, lead = table.blocks[p.block], table.forms[row].copied_row
-        line = (other for other in table.in_all_classes[row] if not table.parameters[other].is_copy)
-        is_shared = not table.varies_with(row) and all(values.get(other) == values[row] for other in line)
+        line = [values.get(other) for other in table.in_all_classes[row] if not table.parameters[other].is_copy]
+        is_shared = len(line) > 1 and len(set(line)) == 1 and not table.varies_with(row)
         place = block.group, block.unit, None if is_shared else block.latent_class
         key = place, p.kind, p.stem if p.label or lead is None else lead, values[row]
         first = printed.setdefault(key, PrintedRow(row, is_shared))
