@@ -40,6 +40,7 @@ from bayessem.posterior.scores.class_probabilities import ByVariable, probabilit
 from bayessem.results.identification import Identification
 from bayessem.results.measures import Measures
 from bayessem.sampling import evaluation
+from bayessem.sampling.integrated_maximum import maximum_log_likelihood
 from bayessem.sampling.orientation import as_stated
 from bayessem.spec.applicability import obstacle, require
 from bayessem.spec.class_order import with_classes_like
@@ -284,8 +285,10 @@ class Analysis:
 
     @cached_property
     def maximum_log_likelihood(self) -> float:
-        """That at the maximum nearest to the draws. It is NaN where there is no kernel by which to find that."""
-        return self.likelihood.total(self._best) if self._parts else np.nan
+        """That at the maximum nearest to the draws."""
+        if self._parts:
+            return self.likelihood.total(self._best)
+        return maximum_log_likelihood(self.posterior.spec, self.likelihood, self.posterior.thinned(1000))
 
     @property
     def _solutions(self) -> Floats:

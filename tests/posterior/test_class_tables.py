@@ -11,6 +11,7 @@ from scipy.stats import chi2_contingency
 import bayessem as bs
 from bayessem.posterior.checking.item_pairs import bivariate_residuals
 from bayessem.posterior.derived.classification import Assignment
+from bayessem.sampling.integrated_maximum import maximum_log_likelihood
 from bayessem.spec.description.growth_curves import growth_curves
 
 
@@ -41,6 +42,24 @@ def test_the_information_criteria_are_those_of_polca(compared):
     assert compared.table.at[2, "sabic"] == pytest.approx(2 * 1067.599 + 13 * np.log(318 / 24), abs=0.005)
     assert compared.table.at[2, "smallest_share"] == pytest.approx(0.4535, abs=0.02)
     assert "2210.0" in str(compared)
+
+
+def test_the_maximum_is_also_found_with_no_compiled_gradient(compared):
+    posterior, likelihood = compared.fits[2].analysis.posterior, compared.fits[2].analysis.likelihood
+    assert maximum_log_likelihood(posterior.spec, likelihood, posterior.flat) == pytest.approx(-1067.599, abs=0.005)
+
+
+def test_class_variables_are_compared_together_and_long_format_has_the_same_bic():
+    visits = bs.datasets.liver().query("year < 2 and patient < 120").assign(y=lambda rows: np.log(rows["bilirubin"]))
+    waves, sampling = visits.pivot(index="patient", columns="year", values="y"), {"draws": 50, "chains": 2, "seed": 1}
+    text = "a =~ y0; b =~ y1; b ~ a"
+    wide = bs.compare_classes(text, waves.add_prefix("y"), 2, classes=["a", "b"], invariant=True, **sampling)
+    options = {"classes": {"c": None}, "time": "year", "cluster": "patient"}
+    long = bs.compare_classes("c =~ y; c ~ lag(c)", visits, 2, **options, **sampling)
+    assert wide.table["parameters"].tolist() == [2, 6]
+    np.testing.assert_allclose(long.table["bic"], wide.table["bic"], atol=0.02)
+    with pytest.raises(bs.BayesSEMError, match="sets the number of classes itself"):
+        bs.compare_classes("y ~ 1", visits, classes=2)
 
 
 def test_the_bic_of_latent_profiles_is_that_of_mclust():
