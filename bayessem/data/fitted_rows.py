@@ -16,7 +16,7 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, counted, listing, warn
 from bayessem.data.columns import categories_in, column_of, marks_for, numbers_in, without_marks
 from bayessem.data.loading import Data, Source
-from bayessem.data.sample import Cases, Sample
+from bayessem.data.sample import TIME, Cases, Sample
 from bayessem.data.wanted import wanted_by
 from bayessem.spec.building.dummies import column_behind
 from bayessem.spec.building.outcomes import by_column
@@ -102,7 +102,7 @@ def _by_content(fitted: Cases, again: Cases, columns: Sequence[str]) -> Rows:
 
 def _contents(cases: Cases, columns: Sequence[str]) -> pd.DataFrame:
     """Return all that tells one case from another, as numbers."""
-    names = [name for name in cases.columns if column_behind(name, columns) in columns]
+    names = [name for name in cases.columns if name == TIME or column_behind(name, columns) in columns]
     contents = {f"'{name}'": values for name, values in zip(names, cases.take(names).T, strict=True)}
     contents["the weights"] = cases.counts
     clusterings = [labels for labels in (cases.psus, *cases.classifications) if labels is not None]

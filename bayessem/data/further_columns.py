@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
-from bayessem.common.errors import BayesSEMError, listing, suggest
+from bayessem.common.errors import BayesSEMError, counted, listing, suggest
 from bayessem.data.codes import CodeScreen, suspects_for
 from bayessem.data.columns import (
     categories_in,
@@ -62,6 +62,18 @@ class Column:
 
     def at(self, rows: Any) -> Self:
         return replace(self, values=self.values[rows])
+
+    def by_case(self, cases: NDArray[np.intp]) -> Self:
+        """Return a value for each case, given the case of each row. One row is enough to record it."""
+        if cases.max() + 1 == len(cases):
+            return self.at(np.argsort(cases))
+        rows = pd.Series(self.values).groupby(cases)
+        if varying := int((rows.nunique() > 1).sum()):
+            raise BayesSEMError(
+                f"'{self.name}' varies within {counted(varying, 'cluster')}, and these classes are of whole clusters. "
+                "Give each cluster one value, such as its mean."
+            )
+        return replace(self, values=rows.first().to_numpy())
 
 
 def reading_options(fitted: Options, outcomes: Sequence[str], predictors: Sequence[str], **given: Any) -> Options:

@@ -116,6 +116,16 @@ class Cases:
         inverse[order] = np.cumsum(is_new) - 1
         return Cases(self.columns, self.values[first], self.index[first]), inverse
 
+    def each_alone(self) -> tuple["Cases", NDArray[np.intp]]:
+        """As `distinct`, but with each row taken out of its cluster and its series, to be one of its own."""
+        is_of_time = np.isin(self.columns, (TIME, SERIES, OCCASION))
+        rows, kinds = replace(self, values=np.where(is_of_time, 0.0, self.values)).distinct()
+        if SERIES in self.columns:
+            rows.values[:, self.columns.index(SERIES)] = np.arange(rows.n)
+        labels = pd.Categorical(np.arange(rows.n))
+        clusters, subclusters = (None if given is None else labels for given in (self.clusters, self.subclusters))
+        return replace(rows, clusters=clusters, subclusters=subclusters), kinds
+
     def subset(self, units: ArrayLike) -> "Cases":
         """Return the cases, or the whole clusters, with these numbers, in the data's order."""
         rows = np.isin(self.codes, units)

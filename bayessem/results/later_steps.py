@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -260,12 +259,21 @@ def _pairs(comparison: Comparison, reference: Reference) -> Iterator[tuple[int, 
     classes = range(len(comparison.suffixes))
     if reference is None:
         pairs = list(combinations(classes, 2))
-    elif isinstance(reference, Integral) and not isinstance(reference, bool) and int(reference) - 1 in classes:
-        pairs = [(k, int(reference) - 1) for k in classes if k != int(reference) - 1]
     else:
-        raise BayesSEMError(f"reference must be a class, from 1 to {len(classes)}, not {reference!r}.")
+        chosen = _class_called(reference, comparison.suffixes)
+        pairs = [(k, chosen) for k in classes if k != chosen]
     for first, second in pairs:
         yield first, second, comparison.draws[:, first] - comparison.draws[:, second]
+
+
+def _class_called(reference: int | str, suffixes: Sequence[str]) -> int:
+    """Return the class, counted from 0, that has this number or this name."""
+    for k, suffix in enumerate(suffixes):
+        if str(reference) == str(k + 1) or suffix.endswith((f"[{reference}]", f",{reference}]")):
+            return k
+    raise BayesSEMError(
+        f"reference must be a class's name or its number, from 1 to {len(suffixes)}, not {reference!r}."
+    )
 
 
 def _ratios(logs: Sequence[Comparison], reference: Reference, interval: Interval, title: str) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The way from a fit and further columns to a later step's result."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,10 +13,11 @@ from bayessem.data.fitted_rows import fitted_rows
 from bayessem.data.further_columns import Column, read_columns, reading_options
 from bayessem.data.loading import Data
 from bayessem.kernels.threads import single_threaded_blas
+from bayessem.posterior.derived.classes import chosen_variables
 from bayessem.posterior.derived.classification import Assignment
 from bayessem.posterior.later_steps.first_step import FirstStep
 from bayessem.posterior.later_steps.imputation import count_of_sets
-from bayessem.posterior.later_steps.relations import Caution, outcomes_by_class, predictors_of_classes
+from bayessem.posterior.later_steps.relations import ByGroup, Caution, outcomes_by_class, predictors_of_classes
 from bayessem.results.later_steps import ByClass, ClassPredictors
 from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.options import names_in_option
@@ -29,23 +31,19 @@ def by_class(
     analysis: Analysis, outcomes: Any, covariates: Any, data: Data, variable: str | None, **reading: Any
 ) -> ByClass:
     step = _Preparation(analysis, "by_class()", variable)
-    names = _names("outcomes", outcomes), names_in_option("covariates", covariates)
-    outcomes, covariates = step.read(data, *names, reading)
+    outcomes, covariates = _names("outcomes", outcomes), names_in_option("covariates", covariates)
     with single_threaded_blas():
-        found = outcomes_by_class(step.first, outcomes, covariates, step.rng)
-    titles = [outcome.name + cases.suffix for cases in step.first.groups for outcome in outcomes]
+        found = outcomes_by_class(step.first, *step.read(data, outcomes, covariates, reading), step.rng)
+    titles = [name + cases.suffix for cases in step.first.groups for name in outcomes]
+    by_title = dict(zip(titles, found, strict=True))
     notes = ["BCH weights, with proportional assignment, correct for the errors of classification."]
     if covariates:
-        adjusted_for = listing(column.name for column in covariates)
-        notes.append(f"Each class is averaged over the whole sample's {adjusted_for}, with the same slopes in all.")
-    notes += [
-        f"Left out {counted(int(outcome.is_missing.sum()), 'case')} with no '{outcome.name}', assuming that within a "
-        "class they are like the others."
-        for outcome in outcomes
-        if outcome.is_missing.any()
-    ]
+        notes.append(f"Each class is averaged over all cases' {listing(covariates)}, with the same slopes in all.")
+    gaps = {title: int(each.outcome.is_missing.sum()) for title, each in by_title.items()}
+    if left_out := [f"{counted(count, 'case')} with no '{title}'" for title, count in gaps.items() if count]:
+        notes.append(f"Left out {listing(left_out)}, assuming that within a class they are like the others.")
     notes = step.with_notes(notes, [caution for each in found for caution in each.cautions])
-    return ByClass(dict(zip(titles, found, strict=True)), step.first.shape, step.status, notes)
+    return ByClass(by_title, step.first.shape, step.status, notes)
 
 
 def class_predictors(
@@ -56,6 +54,11 @@ def class_predictors(
     with single_threaded_blas():
         found = predictors_of_classes(step.first, predictors, step.rng)
     notes = ["The regression holds the measurement of the classes as it was fitted (the two-step method)."]
+    if parents := step.first.variable.parents:
+        notes.append(
+            f"It is not given {listing(parents)}, so an effect includes any that passes through there. For effects on "
+            "the transitions, write the predictors into the model."
+        )
     notes = step.with_notes(notes, [caution for group in found for caution in group.cautions])
     by_suffix = {cases.suffix: group for cases, group in zip(step.first.groups, found, strict=True)}
     return ClassPredictors(by_suffix, step.first.shape, step.status, notes)
@@ -81,37 +84,48 @@ class _Preparation:
     def __post_init__(self) -> None:
         self.analysis.model.require(self.result)
         self.first = FirstStep(self.analysis.posterior, self.analysis.likelihood, self._chosen_variable())
-        if self.first.variable.count < 2:
-            raise BayesSEMError(f"{self.result} compares classes, and there is only one. Fit two or more.")
         self.rng = np.random.default_rng(self.analysis.seed)
 
     def _chosen_variable(self) -> ClassVariable:
-        known = {variable.name: variable for variable in self.analysis.model.table.class_variables}
-        if self.variable is None and len(known) == 1:
-            return next(iter(known.values()))
-        if not isinstance(self.variable, str) or self.variable not in known:
-            choices = listing(map(repr, known), last="or")
+        chosen, *others = chosen_variables(self.analysis.model.table, self.variable)
+        if others:
+            choices = listing((repr(variable.name) for variable in (chosen, *others)), last="or")
             raise BayesSEMError(f"{self.result} needs to know the class variable. Give variable={choices}.")
-        return known[self.variable]
+        if chosen.count < 2:
+            raise BayesSEMError(f"{self.result} compares classes, and there is only one. Fit two or more.")
+        return chosen
 
     def read(
         self, data: Data, outcomes: Sequence[str], predictors: Sequence[str], reading: dict[str, Any]
-    ) -> tuple[list[Column], list[Column]]:
-        """Return these columns, with a value for each classified case."""
+    ) -> tuple[ByGroup, ByGroup]:
+        """Return these columns in each group, with a value for each classified case."""
         record, names = self.analysis.model, [*outcomes, *predictors]
         self._refuse_misplaced(outcomes, predictors)
         options = reading_options(record.options, outcomes, predictors, **reading)
         rows = fitted_rows(data, names, record.statements, record.options_with_design, self.analysis.sample)
         read_outcomes, read_predictors = read_columns(rows.frame, outcomes, predictors, options)
         self._refuse_too_many(read_outcomes, read_predictors)
-        self._notes += [*rows.notes, *_notes_on_predictors(read_predictors)]
-        return read_outcomes, read_predictors
+        outcomes_by_group, predictors_by_group = (
+            list(self._by_group(read_outcomes)),
+            list(self._by_group(read_predictors)),
+        )
+        self._notes += [*rows.notes, *_notes_on_predictors(predictors_by_group)]
+        return outcomes_by_group, predictors_by_group
+
+    def _by_group(self, columns: Sequence[Column]) -> Iterator[list[Column]]:
+        start = 0
+        for cases in self.first.groups:
+            rows, start = slice(start, start + len(cases.of_rows)), start + len(cases.of_rows)
+            in_group = [column.at(rows).by_case(cases.of_rows) for column in columns]
+            for column in (column for column in in_group if len(np.unique(column.values[~column.is_missing])) < 2):
+                raise BayesSEMError(f"'{column.name}' is missing or constant{cases.where}. Leave it out.")
+            yield in_group
 
     def _refuse_misplaced(self, outcomes: Sequence[str], predictors: Sequence[str]) -> None:
         names = [*outcomes, *predictors]
         for name in (name for place, name in enumerate(names) if name in names[:place]):
             raise BayesSEMError(f"'{name}' is named twice. Name it once.")
-        for name in (name for name in names if name in self.first.indicators):
+        for name in (name for name in names if name in self.first.measurement.all_indicators):
             raise BayesSEMError(
                 f"'{name}' helps to form the classes, and {self.result} needs a variable that did not. "
                 "profiles() shows it by class. Or fit the classes without it."
@@ -145,6 +159,8 @@ class _Preparation:
             f"The intervals allow for the sampling of the {counted(cases, 'case')}{clusters}, and for the uncertainty "
             "of the fitted classes. Within a class, these columns are taken to be unrelated to its indicators."
         )
+        if others := self.first.measurement.other_variables:
+            uncertainty += f" As those depend on {listing(others)} too, the columns must not."
         return [*warnings, *notes, *self._notes, uncertainty]
 
     def _cautions_on_first_step(self) -> Iterator[str]:
@@ -152,11 +168,6 @@ class _Preparation:
             yield "The fit of the classes has not converged, so these numbers are unreliable too."
         if self.status in ("unidentified", "ambiguous"):
             yield f"The classes are {self.status}, so these numbers rest on the priors. See the fit's diagnose()."
-        if others := self.first.other_variables:
-            yield (
-                f"'{self.first.variable.name}' has no indicators that are its alone. So this assumes that, within its "
-                f"classes, the columns are unrelated to {listing(others)}."
-            )
         for cases in self.first.groups:
             entropy = Assignment(pd.DataFrame(cases.own_probabilities), cases.weights).entropy
             if entropy < LOW_ENTROPY:
@@ -166,9 +177,12 @@ class _Preparation:
                 )
 
 
-def _notes_on_predictors(columns: Sequence[Column]) -> Iterator[str]:
-    for column in (column for column in columns if column.levels):
+def _notes_on_predictors(groups: ByGroup) -> Iterator[str]:
+    for column in (column for column in groups[0] if column.levels):
         yield f"'{column.name}' is categorical. Its coefficients compare a level with {column.levels[0]}."
-    gaps = [f"{counted(int(c.is_missing.sum()), 'value')} of '{c.name}'" for c in columns if c.is_missing.any()]
-    if gaps:
-        yield f"Imputed {listing(gaps)} in {count_of_sets(columns)} sets, assuming that they are missing at random."
+    counts = Counter[str]()
+    for columns in groups:
+        counts.update({column.name: int(column.is_missing.sum()) for column in columns})
+    if gaps := [f"{counted(count, 'value')} of '{name}'" for name, count in counts.items() if count]:
+        sets = max(map(count_of_sets, groups))
+        yield f"Imputed {listing(gaps)} in {sets} sets, assuming that they are missing at random."

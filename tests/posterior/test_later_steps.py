@@ -311,7 +311,7 @@ def test_an_order_that_cannot_be_checked_gets_a_warning(overlapping, distal):
         (lambda fit, rows: fit.by_class("y", rows, family={"y": "poisson"}), "which is not a count"),
         (lambda fit, rows: fit.by_class("y", rows, family={"y": "student_t"}), "assumes no distribution"),
         (lambda fit, rows: fit.by_class("y", rows, ordered="grade"), "not among the outcomes"),
-        (lambda fit, rows: fit.by_class("y", rows, variable="c2"), "Give variable='class'"),
+        (lambda fit, rows: fit.by_class("y", rows, variable="c2"), "no class variable of this model"),
         (lambda fit, rows: fit.by_class("y", rows).odds_ratios(), "No outcome is categorical"),
         (lambda fit, rows: fit.by_class("y", rows).differences(4), "from 1 to 3"),
         (lambda fit, rows: fit.by_class("y", rows).draws("y~1[4]"), "not among the estimates"),

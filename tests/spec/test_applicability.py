@@ -75,6 +75,7 @@ EXAMPLES = {
     traits.EXTENDED: plain,
 }
 ARGUMENTS = {"rotate": ["varimax"], "what_if": ["", ""], "bounds": [""]}
+ARGUMENTS |= {"by_class": ["y", None], "class_predictors": ["x", None]}
 CELLS = [(rule, trait) for rule in RULES for trait in rule.traits]
 
 

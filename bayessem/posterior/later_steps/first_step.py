@@ -1,9 +1,8 @@
 """All that a later step takes from the fit: each case's class probabilities, and its densities in the classes."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +14,9 @@ from bayessem.data.sample import Cases
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, draw_batches, spread_evenly
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.description.class_parts import class_variables_behind
+from bayessem.spec.description.class_measurement import Measurement
 from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.description.membership import Share
 
 MOST_DRAWS, FEWEST_DRAWS, TYPICAL_DRAWS = 1000, 200, 40
 _CASES_BY_DRAWS = 5_000_000  # beyond which fewer draws are used
@@ -24,10 +24,14 @@ _CASES_BY_DRAWS = 5_000_000  # beyond which fewer draws are used
 
 @dataclass(frozen=True)
 class Classified:
-    """One group's cases. The two functions take (parameter, draw) values to (draw, case, class) arrays."""
+    """One group's cases: its rows, or its clusters if it is those that have a class.
+
+    The two functions take (parameter, draw) values to (draw, case, class) arrays.
+    """
 
     group: str  # its label, if the fit has groups
-    count: int  # of the classes
+    suffixes: list[str]  # of the classes, as in a parameter's name
+    of_rows: NDArray[np.intp]  # the case that each of the sample's rows belongs to
     weights: Floats
     units: NDArray[np.intp]  # the independent one that each case belongs to
     unit_count: int  # in all groups
@@ -36,9 +40,8 @@ class Classified:
     typical_values: Floats  # a few draws
 
     @property
-    def suffixes(self) -> list[str]:
-        """Those of the classes, as in a parameter's name."""
-        return [f"[{self.group},{k}]" if self.group else f"[{k}]" for k in range(1, self.count + 1)]
+    def count(self) -> int:
+        return len(self.suffixes)
 
     @property
     def suffix(self) -> str:
@@ -95,39 +98,14 @@ class FirstStep:
         return self.posterior.flat.shape[1]
 
     @cached_property
-    def _behind(self) -> dict[str, set[str]]:
-        """For each column that depends on the classes, the class variables on which it does."""
-        table, behind = self.likelihood.table, defaultdict[str, set[str]](set)
-        for layout in self.likelihood.layouts:
-            for number, block in zip(layout.numbers, layout.levels, strict=False):
-                for name, variables in class_variables_behind(table, number).items():
-                    if variables and name in block.observed:
-                        behind[name] |= variables
-        for column, outcome in table.outcomes.items():
-            if variables := set[str]().union(*(behind.get(name, ()) for name in outcome.predictors)):
-                behind[column] = variables
-        return dict(behind)
+    def measurement(self) -> Measurement:
+        return Measurement(self.likelihood.table, self.variable)
 
     @property
-    def indicators(self) -> list[str]:
-        """The columns that help to form the classes of any variable."""
-        return list(self._behind)
-
-    @property
-    def own_indicators(self) -> list[str]:
-        """Those of this variable. The others are set aside, as an outcome may relate to their classes too."""
-        return [name for name, variables in self._behind.items() if self.variable.name in variables]
-
-    @property
-    def other_variables(self) -> list[str]:
-        """The class variables that have a part in the indicators which classify the cases."""
-        involved = set[str]().union(*(self._behind[name] for name in self.own_indicators or self.indicators))
-        return sorted(involved - {self.variable.name})
-
-    @property
-    def shares(self) -> list[str]:
-        """The names of the classes' shares."""
-        return [name for name, share in self.likelihood.table.shares.items() if share.scope == (self.variable.name,)]
+    def shares(self) -> dict[str, Share]:
+        """The classes' shares, by name."""
+        shares = self.likelihood.table.shares.items()
+        return {name: share for name, share in shares if share.scope == (self.variable.name,)}
 
     @cached_property
     def _used(self) -> Posterior:
@@ -155,36 +133,39 @@ class FirstStep:
 
     def _classified(self, layout: Layout, cases: Cases) -> Classified:
         """A density is in proportion to a class's probability with the indicators over that without them."""
-        set_aside = set(self.indicators).difference(self.own_indicators or self.indicators)
-        with_indicators = self._probabilities(layout, _without(cases, set_aside))
-        without_indicators = self._probabilities(layout, _without(cases, self.indicators))
+        of_rows = cases.codes if self.measurement.classifies_clusters else np.arange(cases.n)
+        first_rows = np.unique(of_rows, return_index=True)[1]
+
+        def given(some: Cases, is_alone: bool) -> Callable[[Floats], Floats]:
+            is_alone = is_alone and not self.measurement.classifies_clusters
+            rows, kinds = some.each_alone() if is_alone else (some, first_rows)
+            return partial(self._probabilities, layout, rows, kinds)
+
+        with_indicators = given(_without(cases, self.measurement.set_aside), is_alone=True)
+        without_indicators = given(_without(cases, self.measurement.all_indicators), is_alone=True)
 
         def densities(values: Floats) -> Floats:
             ratios = with_indicators(values) / np.maximum(without_indicators(values), 1e-300)
             return np.asarray(ratios / ratios.sum(axis=2, keepdims=True))
 
-        units = self.likelihood.units
+        units, group = self.likelihood.units, layout.blocks[0].group
         return Classified(
-            group=layout.blocks[0].group or "",
-            count=self.variable.count,
-            weights=cases.counts,
-            units=units.codes[layout.position][cases.codes],
+            group=group or "",
+            suffixes=[name[name.index("[") :] for name, share in self.shares.items() if share.group == group],
+            of_rows=of_rows,
+            weights=cases.counts[first_rows],
+            units=units.codes[layout.position][cases.codes[first_rows]],
             unit_count=len(units.labels),
-            probabilities=self._probabilities(layout, cases),
+            probabilities=given(cases, is_alone=cases.clusters is None),
             densities=densities,
             typical_values=spread_evenly(self._used.flat, TYPICAL_DRAWS),
         )
 
-    def _probabilities(self, layout: Layout, cases: Cases) -> Callable[[Floats], Floats]:
-        distinct, kinds = cases.distinct()
-
-        def probabilities(values: Floats) -> Floats:
-            (by_kind,) = self.likelihood.class_chances(layout, distinct, [self.variable.name], values)
-            return by_kind.mT.take(
-                kinds, axis=2
-            ).mT  # in memory the cases come last, which speeds sums over the classes
-
-        return probabilities
+    def _probabilities(self, layout: Layout, cases: Cases, rows: NDArray[np.intp], values: Floats) -> Floats:
+        """Return those of these rows. In memory the rows come last, which speeds sums over the classes."""
+        (chances,) = self.likelihood.class_chances(layout, cases, [self.variable.name], values)
+        places = rows if chances.shape[1] == cases.n else cases.codes[rows]
+        return chances.mT.take(places, axis=2).mT
 
     def weighted_log_likelihoods(self, factors: Floats) -> Floats:
         """Return, for each sampled draw, the sums of the units' log-likelihoods times each column of `factors`."""

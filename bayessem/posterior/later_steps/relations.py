@@ -1,6 +1,6 @@
 """The two later steps, from checked columns to named draws."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -19,6 +19,8 @@ from bayessem.posterior.later_steps.regression import Predictors
 from bayessem.posterior.later_steps.two_step import ClassRegression
 from bayessem.posterior.later_steps.uncertainty import SecondStep, drawn
 from bayessem.spec.building.dummies import dummy_name
+
+type ByGroup = Sequence[Sequence[Column]]
 
 FEWEST_CASES, FEW_CASES = 2, 20  # of a class: under the first it has no mean, and under the second a rough one
 MOSTLY_PRIOR = 0.25  # the share of a precision from which a coefficient counts as weak
@@ -77,16 +79,6 @@ def _pooled[R: _Regression](
     return first, first.second_step(estimates)
 
 
-def _by_group(first: FirstStep, columns: Sequence[Column]) -> Iterator[list[Column]]:
-    start = 0
-    for cases in first.groups:
-        in_group = [column.at(slice(start, start + len(cases.weights))) for column in columns]
-        for column in (column for column in in_group if column.is_missing.all()):
-            raise BayesSEMError(f"'{column.name}' has no values{cases.where}. Leave it out, or fit without that group.")
-        yield in_group
-        start += len(cases.weights)
-
-
 def _predictor_sets(
     columns: Sequence[Column], auxiliary: Sequence[Column], cases: Classified, rng: np.random.Generator
 ) -> list[Predictors]:
@@ -99,12 +91,10 @@ def _predictor_sets(
 
 
 def outcomes_by_class(
-    first: FirstStep, outcomes: Sequence[Column], covariates: Sequence[Column], rng: np.random.Generator
+    first: FirstStep, outcomes: ByGroup, covariates: ByGroup, rng: np.random.Generator
 ) -> list[OutcomeDraws]:
     regressions, steps = [], []
-    for cases, its_outcomes, its_covariates in zip(
-        first.groups, _by_group(first, outcomes), _by_group(first, covariates), strict=True
-    ):
+    for cases, its_outcomes, its_covariates in zip(first.groups, outcomes, covariates, strict=True):
         weights, sets = Weights.of(cases, first.values), _predictor_sets(its_covariates, its_outcomes, cases, rng)
         for outcome in its_outcomes:
             _refuse_classes_without(OutcomeRegression(cases, weights, outcome, sets[0]))
@@ -167,17 +157,15 @@ def _positive(means: Floats, sizes: Floats, rng: np.random.Generator) -> Floats:
     return np.asarray(np.maximum(centre - sd * ndtri_exp(log_tail), 1e-12 * sd))
 
 
-def predictors_of_classes(
-    first: FirstStep, columns: Sequence[Column], rng: np.random.Generator
-) -> list[PredictorDraws]:
+def predictors_of_classes(first: FirstStep, columns: ByGroup, rng: np.random.Generator) -> list[PredictorDraws]:
     regressions, steps = [], []
-    for cases, its_columns in zip(first.groups, _by_group(first, columns), strict=True):
+    for cases, its_columns in zip(first.groups, columns, strict=True):
         sets = _predictor_sets(its_columns, (), cases, rng)
         regression, step = _pooled(partial(ClassRegression, cases, first.values), sets, first.values.shape[1])
         regressions.append(regression)
         steps.append(step)
     return [
-        _predictor_draws(first.variable.name, columns, *pair)
+        _predictor_draws(first.variable.name, columns[0], *pair)
         for pair in zip(regressions, drawn(first, steps, rng), strict=True)
     ]
 
