@@ -204,6 +204,10 @@ class Sample:
         return any(isinstance(group, Cases) and group.weights is not None for group in self.groups)
 
     @property
+    def is_one_series(self) -> bool:
+        return any(isinstance(group, Cases) and group.is_one_series for group in self.groups)
+
+    @property
     def has_rows(self) -> bool:
         return self.source is not None or isinstance(self.groups[0], Cases)
 

@@ -19,6 +19,7 @@ from bayessem.posterior.later_steps.first_step import FirstStep
 from bayessem.posterior.later_steps.imputation import count_of_sets
 from bayessem.posterior.later_steps.relations import ByGroup, Caution, outcomes_by_class, predictors_of_classes
 from bayessem.results.later_steps import ByClass, ClassPredictors
+from bayessem.spec.building.dummies import column_behind
 from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.options import names_in_option
 from bayessem.state.analysis import Analysis
@@ -39,6 +40,11 @@ def by_class(
     notes = ["BCH weights, with proportional assignment, correct for the errors of classification."]
     if covariates:
         notes.append(f"Each class is averaged over all cases' {listing(covariates)}, with the same slopes in all.")
+    if direct := step.first.measurement.direct_predictors:
+        notes.append(
+            f"The indicators depend on {listing(direct)} within a class. An outcome that does too gets biased means, "
+            "and belongs in the model."
+        )
     gaps = {title: int(each.outcome.is_missing.sum()) for title, each in by_title.items()}
     if left_out := [f"{counted(count, 'case')} with no '{title}'" for title, count in gaps.items() if count]:
         notes.append(f"Left out {listing(left_out)}, assuming that within a class they are like the others.")
@@ -50,10 +56,17 @@ def class_predictors(
     analysis: Analysis, predictors: Any, data: Data, variable: str | None, **reading: Any
 ) -> ClassPredictors:
     step = _Preparation(analysis, "class_predictors()", variable)
-    _, predictors = step.read(data, (), _names("predictors", predictors), reading)
+    predictors = _names("predictors", predictors)
+    _, columns = step.read(data, (), predictors, reading)
     with single_threaded_blas():
-        found = predictors_of_classes(step.first, predictors, step.rng)
+        found = predictors_of_classes(step.first, columns, step.rng)
     notes = ["The regression holds the measurement of the classes as it was fitted (the two-step method)."]
+    if omitted := [
+        name for name in step.first.measurement.direct_predictors if column_behind(name, predictors) not in predictors
+    ]:
+        notes.append(
+            f"The indicators depend on {listing(omitted)} directly. Include any that predicts the classes too."
+        )
     if parents := step.first.variable.parents:
         notes.append(
             f"It is not given {listing(parents)}, so an effect includes any that passes through there. For effects on "

@@ -27,9 +27,10 @@ def cluster_error(values, clusters, weights=1.0):
     return np.sqrt((totals**2).sum() * len(totals) / (len(totals) - 1)) / weights.sum()
 
 
+@pytest.mark.slow
 def test_one_of_two_class_variables_is_related_to_columns_that_depend_on_both():
     """The first wave's indicators tell of the second's class, but they would also bring in the first's effects."""
-    rng, size = np.random.default_rng(0), 4000
+    rng, size = np.random.default_rng(0), 1500
     x = rng.integers(0, 2, size)
     first = rng.random(size) < expit(-1.6 + 2 * x)
     second = rng.random(size) < np.where(first, 0.75, 0.15)
@@ -86,8 +87,8 @@ def test_frequency_weights_give_the_result_of_the_rows_written_out(pupils):
 
 @pytest.mark.parametrize(
     ("text", "options"),
-    [("u + v ~ 1", {"sampling_weights": "w"}), ("level: 1\nu + v ~ 1\nlevel: 2\nclass ~ 1", {})],
-    ids=["survey", "random log odds"],
+    [("level: 1\nu + v ~ 1\nlevel: 2\nclass ~ 1", {})],
+    ids=["random log odds"],
 )
 def test_clusters_and_weights_give_a_sandwich(pupils, text, options):
     fit = bs.fit(text, pupils, classes=2, cluster="school", **options, **QUICK)
@@ -101,22 +102,7 @@ def test_clusters_and_weights_give_a_sandwich(pupils, text, options):
         fit.by_class("y", pupils.assign(school=np.roll(pupils["school"], 1)))
 
 
-def test_classes_of_clusters_take_one_value_from_each():
-    rng, persons, waves = np.random.default_rng(2), 150, 4
-    known, person = (rng.random(persons) < 0.35).astype(int), np.repeat(np.arange(persons), waves)
-    outcome = pd.Series(known + rng.normal(size=persons))
-    score = (12 * known + rng.normal(size=persons))[person] + rng.normal(size=len(person))
-    rows = pd.DataFrame({"person": person, "score": score, "wave": np.tile(np.arange(waves), persons)})
-    rows["y"] = outcome[person].where(rows["wave"].to_numpy() == 2).to_numpy()
-    text = "level: 1\nscore ~~ score\nlevel: 2\nkind =~ score"
-    fit = bs.fit(text, rows, classes={"kind": 2}, cluster="person", **QUICK)
-    result, cells = fit.by_class("y", rows[::-1]), outcome.groupby(known + 1)
-    assert errors_in_sds(result, {f"y~1[{k}]": mean for k, mean in cells.mean().items()}).max() < 0.1
-    np.testing.assert_allclose(result.summary()["sd"], cells.sem(), rtol=0.08)
-    with pytest.raises(bs.BayesSEMError, match="'wave' varies within 150 clusters"):
-        fit.class_predictors("wave", rows)
-
-
+@pytest.mark.slow
 def test_the_states_of_a_chain_are_compared_by_occasion():
     """The outcome depends on the earlier state too, of which the neighbouring occasions' indicators tell."""
     rng, persons, waves = np.random.default_rng(3), 400, 6

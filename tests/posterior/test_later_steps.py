@@ -316,6 +316,7 @@ def test_an_order_that_cannot_be_checked_gets_a_warning(overlapping, distal):
         (lambda fit, rows: fit.by_class("y", rows).differences(4), "from 1 to 3"),
         (lambda fit, rows: fit.by_class("y", rows).draws("y~1[4]"), "not among the estimates"),
         (lambda fit, rows: fit.class_predictors(["x", "w"], rows.assign(w=2 * rows["x"])), "'w' cannot be told"),
+        (lambda fit, rows: fit.class_predictors("x", rows.assign(x=rows["x"].tail(9))), "only 9 values, too few"),
     ],
 )
 def test_mistakes_are_named(certain, people, call, message):

@@ -52,6 +52,9 @@ EXAMPLES = {
         crossed=True,
         time="day",
     ),
+    traits.ONE_CHAIN: lambda: bs.Model(
+        "c =~ x1 + x2; c ~ lag(c)", ROWS.assign(day=range(301)), classes={"c": 2}, time="day"
+    ),
     traits.SERIES: lambda: bs.Model("y ~ lag(y)", time="day"),
     traits.FACTORS_IN_SERIES: lambda: bs.Model(f"{FACTOR}; f ~ lag(f)", ROWS.assign(day=range(301)), time="day"),
     traits.RANDOM_COEFFICIENTS: lambda: nested('y ~ rv("s")*x', "y ~~ s"),

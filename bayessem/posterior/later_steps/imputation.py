@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from bayessem.common.arrays import Floats
+from bayessem.common.errors import BayesSEMError
 from bayessem.data.further_columns import Column
 from bayessem.data.sample import with_constant
 from bayessem.likelihoods.layout import scaled_inverse
@@ -19,7 +20,7 @@ from bayessem.posterior.later_steps.first_step import Classified
 
 SETS, SETS_OF_MANY_CASES, MANY_CASES = 40, 10, 20_000
 CYCLES = 4
-DONORS = 5
+DONORS, FEWEST_OBSERVED = 5, 20
 _JITTER = 0.01  # in SDs of a prediction. It breaks ties, of which categorical columns leave many.
 
 
@@ -33,6 +34,11 @@ def completed_sets(
     columns: Sequence[Column], auxiliary: Sequence[Column], cases: Classified, rng: np.random.Generator
 ) -> Iterator[list[Column]]:
     """Yield the columns with their gaps filled, once for each set. The `auxiliary` ones only help to predict."""
+    for column in (column for column in columns if column.is_missing.any()):
+        if (observed := int((~column.is_missing).sum())) < FEWEST_OBSERVED:
+            raise BayesSEMError(
+                f"'{column.name}' has only {observed} values{cases.where}, too few to impute the others. Leave it out."
+            )
     count = count_of_sets(columns)
     for _ in range(count):
         yield list(columns) if count == 1 else _completed([*columns, *auxiliary], cases, rng)[: len(columns)]

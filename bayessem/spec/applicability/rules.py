@@ -73,6 +73,12 @@ RULES = (
         "Build the model with `classes=2` or more.",
     ),
     Rule(
+        ("by_class()", "class_predictors()"),
+        (traits.ONE_CHAIN,),
+        "Its intervals rest on the variation between independent rows or persons, and one series has none.",
+        "Write the outcome or the predictor into the model.",
+    ),
+    Rule(
         ("transitions()",),
         (traits.NO_TRANSITIONS,),
         "It describes the moves from the classes of one to those of the next.",

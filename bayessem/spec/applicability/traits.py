@@ -20,6 +20,8 @@ class Data(Protocol):
 
     @property
     def is_weighted(self) -> bool: ...
+    @property
+    def is_one_series(self) -> bool: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,10 @@ def _has_no_polychoric_model(table: Table) -> bool:
     return table.outcomes.keys() != table.categories.keys()
 
 
+def _is_one_chain(request: Request) -> bool:
+    return request.table.has_chains and request.sample is not None and request.sample.is_one_series
+
+
 def _is_survey_beyond_normal(request: Request) -> bool:
     table, sample = request.table, request.sample
     return bool(sample and sample.is_survey and (table.outcomes or table.is_moderated or table.classes))
@@ -102,6 +108,7 @@ NO_SERIES = _lack_of("`lag()` or `change()`", lambda table: table.is_dynamic)
 PUBLISHED_MOMENTS = _of_data("`sample_cov`", lambda sample: not sample.has_rows)
 SURVEY = _of_data("a survey's weights or clusters", lambda sample: sample.is_survey)
 WEIGHTS = _of_data("`sampling_weights`", lambda sample: sample.is_weighted)
+ONE_CHAIN = Trait("classes in one series", _is_one_chain)
 SURVEY_BEYOND_NORMAL = Trait("a survey with other families, moderation or classes", _is_survey_beyond_normal)
 
 GROUPS = _of_model("groups", lambda table: len(table.groups) > 1)

@@ -52,6 +52,16 @@ class Measurement:
         return sorted(set[str]().union(*(self._behind[name] for name in self.indicators)) - {self.variable.name})
 
     @property
+    def direct_predictors(self) -> list[str]:
+        """The covariates that act on the `indicators`, or on their factors, other than through the classes."""
+        if self.classifies_clusters:  # those of the rows, such as a growth curve's time, are part of the design
+            return []
+        block = self.table.blocks[0]
+        affected = {*self.indicators, *block.latents}
+        paths = (p for p in self.table.parameters if p.kind == "regressions" and p.block == 0 and p.lhs in affected)
+        return list(dict.fromkeys(p.rhs for p in paths if p.rhs in (*block.covariates, *block.modelled_covariates)))
+
+    @property
     def classifies_clusters(self) -> bool:
         """Whether all rows of a cluster share their class, as they also do one that lasts through a chain."""
         is_lasting = self.table.has_chains and self.variable.name not in self.table.class_networks[0].twins
