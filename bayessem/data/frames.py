@@ -157,13 +157,14 @@ def _shapes(
     scales: Scales,
 ) -> dict[str, tuple[Shape, ...]]:
     """Return each group's incomplete covariates that are not taken as normal. In a linear normal model all are."""
-    if lags_in(statements.relations):
+    if lags_in(statements.relations) or statements.has_chains:
         return {}
-    if options.class_counts or not options.fixed_x or not any(cases.incomplete for cases in groups):
+    if not options.fixed_x or not any(cases.incomplete for cases in groups):
         return {}
     relations = statements.relations
-    candidates = acting_nonlinearly(relations, decoded.outcomes) - products.at_several_levels(relations)
-    candidates -= products.products_in(relations).keys()
+    # Classes would take up whatever a wrong shape leaves over.
+    candidates = set(decoded.columns) if options.class_counts else acting_nonlinearly(relations, decoded.outcomes)
+    candidates -= {*products.at_several_levels(relations), *products.products_in(relations)}
     # Added to a factor's residual, a few values are so near to normal that their sum would not repay its cost.
     candidates -= {name for name in _predicting_only_factors(relations) if has_few_values(decoded.columns[name])}
     lowest_levels = scales.blocks[:: len(scales.blocks) // len(groups)]

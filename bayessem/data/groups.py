@@ -55,7 +55,7 @@ def absent_items(
         members = np.asarray(decoded.groups == label)
         unobserved = [name for name, seen in observed.items() if seen.any() and not seen[members].any()]
         relations = [relation for section in sections if section.group == label for relation in section.relations]
-        if items := dispensable(relations, unobserved):
+        if items := dispensable(relations, unobserved, bool(options.class_counts)):
             absent[label] = items
     return absent
 

@@ -42,11 +42,10 @@ def fast_path_for(table: Table, sample: Sample) -> FastPath | None:
 
 
 def likelihood_for(table: Table, sample: Sample | None) -> Likelihood:
-    if sample and sample.is_survey and (table.classes or table.has_levels):
+    if sample and sample.is_survey and table.has_levels:
         raise BayesSEMError(
-            "sampling_weights, and cluster= with no 'level:' blocks, are not supported for a model with "
-            f"{'latent classes' if table.classes else 'levels'}. Leave them out, or see the refused pairs in "
-            "docs/designs.md."
+            "sampling_weights, and cluster= with no 'level:' blocks, are not supported for a model with levels. "
+            "Leave them out, or see the refused pairs in docs/designs.md."
         )
     if sample and table.random_variances:
         refuse_constant_clusters(table, sample.cases)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from bayessem.likelihoods.general.evaluator import Evaluator
     from bayessem.likelihoods.general.latent_values import LatentValues
     from bayessem.likelihoods.mixture.class_sum import ClassSum
-    from bayessem.likelihoods.mixture.closed_form import ClosedForms
+    from bayessem.likelihoods.mixture.within_group import GroupClasses
 
 # Of an information. A fair one gives standard errors to a few percent, as some patterns of missing values stand for
 # all. In a rough one some of the cases do, which serves only for parameters that many cases inform.
@@ -114,7 +114,7 @@ class Likelihood:
 
     def _evaluator(self, layout: Layout, cases: Cases) -> "Evaluator | ClassSum":
         return (
-            self._class_sum(cases)
+            self._class_sum(cases, layout.position)
             if self.fast_path and is_plain_mixture(self.table)
             else self._within_class(layout, cases)
         )
@@ -125,21 +125,23 @@ class Likelihood:
 
         return CrossedEvaluator(layout, cases) if cases.crossed else Evaluator(layout, cases)
 
-    def _class_sum(self, cases: Cases) -> "ClassSum":
+    def _class_sum(self, cases: Cases, position: int) -> "ClassSum":
         from bayessem.likelihoods.mixture.class_sum import ClassSum
 
-        return ClassSum(self.table, cases, self._within_classes, self._closed_forms)
+        classes = self._group_classes[position]
+        return ClassSum(classes, cases, self._within_classes, classes.closed_forms if self.fast_path else None)
 
     @cached_property
-    def _closed_forms(self) -> "ClosedForms | None":
-        from bayessem.likelihoods.mixture.closed_form import ClosedForms
+    def _group_classes(self) -> list["GroupClasses"]:
+        from bayessem.likelihoods.mixture.within_group import GroupClasses
 
-        return ClosedForms(self._within_classes.layouts) if self.fast_path else None
+        return [GroupClasses(self.table, layout.position) for layout in self.layouts]
 
     @cached_property
     def _within_classes(self) -> "Likelihood":
-        """The likelihood that has a group for each class, with all the cases."""
-        sample = self.sample and replace(self.sample, groups=self.sample.groups * self.table.classes)
+        """The likelihood that has a group for each class, with all the cases of the class's own group."""
+        groups = (self.data.groups[self.table.group_of(number)] for number in range(len(self.table.blocks)))
+        sample = self.sample and replace(self.sample, groups=tuple(groups))
         return replace(self, table=self.table.as_groups, sample=sample)
 
     @cached_property
@@ -302,22 +304,23 @@ class Likelihood:
     def class_chances(self, layout: Layout, cases: Cases, variables: Sequence[str], values: Floats) -> list[Floats]:
         """Return each class variable's (draw, unit, class) probabilities given the data, by the fastest way."""
         if self.fast_path and is_plain_mixture(self.table):
-            return [self.class_probabilities(cases, values)]
+            return [self.class_probabilities(cases, values, layout.position)]
         scopes, rng = [(variable,) for variable in variables], np.random.default_rng(0)
         return [posterior.probabilities for posterior in self.classes_of(layout, cases, scopes, values, rng)]
 
-    def log_joint(self, cases: Cases, values: Floats) -> Floats:
-        """Return the (draw, case, class) log-densities of each case and its being in each class."""
-        return self._class_sum(cases).log_joint(values)
+    def log_joint(self, cases: Cases, values: Floats, position: int = 0) -> Floats:
+        """Return the (draw, case, class) log-densities of each case and its being in each class, in one group."""
+        return self._class_sum(cases, position).log_joint(values)
 
-    def rough_log_joint(self, cases: Cases, values: Floats) -> Floats:
+    def rough_log_joint(self, cases: Cases, values: Floats, position: int = 0) -> Floats:
         """Return the (case, class) ones at one set of values, with any integrals only as exact as a search needs."""
         with np.errstate(all="ignore"):
-            return np.nan_to_num(self._class_sum(cases).rough_log_joint(values), nan=-1e300, neginf=-1e300)
+            terms = self._class_sum(cases, position).rough_log_joint(values)
+        return np.nan_to_num(terms, nan=-1e300, neginf=-1e300)
 
-    def class_probabilities(self, cases: Cases, values: Floats) -> Floats:
+    def class_probabilities(self, cases: Cases, values: Floats, position: int = 0) -> Floats:
         """Return the (draw, case, class) probabilities, given each case's data."""
-        return np.asarray(softmax(self.log_joint(cases, values), axis=2))
+        return np.asarray(softmax(self.log_joint(cases, values, position), axis=2))
 
     # Replicated data, and the checks of fit.
 

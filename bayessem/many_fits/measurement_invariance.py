@@ -103,6 +103,11 @@ def invariance_models(
     for name in ("group_equal", "wiggle", "wiggle_sd"):
         if options.pop(name, None):
             raise BayesSEMError(f"invariance() sets the equalities itself. Leave out {name}, or give approximate=0.1.")
+    if options.get("classes") is not None:
+        raise BayesSEMError(
+            "invariance() compares factors, and with classes= no step would say that the groups' classes are the same. "
+            "Fit with and without group_equal=['thresholds', 'intercepts'], or invariant=True, and compare() the fits."
+        )
     is_sd = isinstance(approximate, int | float) and approximate is not True and 0 <= approximate < np.inf
     if approximate is not None and not is_sd:
         raise BayesSEMError(f"approximate must be a standardized SD, such as 0.1, not {approximate!r}.")

@@ -5,18 +5,15 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, roots_hermitenorm, softmax
-from scipy.stats import multivariate_normal, norm, poisson
+from scipy.stats import multivariate_normal, poisson
 
 import bayessem as bs
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.spec.description.values import completed
+from tests.class_points import NODES, WEIGHTS, Point, paths
 
 N = 40
 WAVES = "c1 =~ a1 + b1\nc2 =~ a2 + b2\nc3 =~ a3 + b3\n"
 ITEMS = {"ordered": ["a1", "b1", "a2", "b2", "a3", "b3"], "link": "logit"}
-NODES, WEIGHTS = roots_hermitenorm(60)
-WEIGHTS = WEIGHTS / WEIGHTS.sum()
 
 
 @pytest.fixture(scope="module")
@@ -26,56 +23,6 @@ def rows():
     frame = frame.assign(**{name: rng.normal(size=N) for name in ["x", "y1", "y2", "y3", "v1", "v2", "v3"]})
     frame.loc[:4, ["a2", "b2", "y2"]] = np.nan
     return frame.assign(k=rng.poisson(2, N), g=["north", "south"] * (N // 2))
-
-
-class Point:
-    """A model at random values of its parameters, which are looked up by name."""
-
-    def __init__(self, text, rows, **options):
-        self.model, self.rows = bs.Model(text, rows, **options), rows
-        self.table, rng = self.model.record.table, np.random.default_rng(2)
-        values = np.zeros((len(self.table.parameters), 1))
-        for row in self.table.independent:
-            kind = self.table.parameters[row].kind
-            values[row] = (
-                rng.uniform(0.8, 1.5) if kind == "variances" else rng.normal(0, 0.2 if kind == "covariances" else 0.8)
-            )
-        self.values = completed(self.table, values)
-
-    def __getitem__(self, name):
-        return self.values[self.table.rows_by_name[name], 0]
-
-    def chance(self, variable, count, number, terms=None, group=""):
-        """`terms` maps each right-hand side to what it multiplies. The last class of a parent has no row."""
-        present = {
-            rhs: x for rhs, x in (terms or {}).items() if f"{variable}~{rhs}[{group}1]" in self.table.rows_by_name
-        }
-        log_odds = [
-            np.zeros(len(self.rows))
-            + sum(self[f"{variable}~{rhs}[{group}{k}]"] * x for rhs, x in {"1": 1, **present}.items())
-            for k in range(1, count + 1)
-        ]
-        return softmax(log_odds, axis=0)[number - 1]
-
-    def answers(self, wave, number, trait=0.0, group=""):
-        chance = 1.0
-        for item in (f"a{wave}", f"b{wave}"):
-            loading = self[f"t=~{item}[1]"] if trait else 0.0
-            yes = expit(loading * trait - self[f"{item}|t1[{group}{number}]"])
-            chance = chance * np.select([self.rows[item] == 1, self.rows[item] == 0], [yes, 1 - yes], 1.0)
-        return chance
-
-    def density(self, name, mean, variance):
-        return np.nan_to_num(norm.pdf(self.rows[name], mean, variance**0.5), nan=1.0)
-
-    def assert_likelihood(self, by_case, tolerance=1e-9):
-        general = Likelihood(self.table, self.model.record.sample)
-        for likelihood in (general, self.model.record.likelihood):
-            assert likelihood.total(self.values[:, 0]) == pytest.approx(np.log(by_case).sum(), rel=tolerance)
-
-
-def paths(*counts):
-    return product(*(range(1, count + 1) for count in counts))
 
 
 @pytest.fixture(scope="module")

@@ -197,8 +197,7 @@ def test_every_result_works(name, tmp_path):
     [
         ("x1 ~ class", {}, "is a class variable"),
         ("class ~ x1", {}, "no outcomes"),
-        ("x1 ~ 1\nclass ~ x1", {}, "depends on the classes"),
-        ("x1 ~ 1\nclass ~ grade", {}, "complete covariates"),
+        ("class =~ x1 + x2\nclass ~ x1", {}, "depends on the classes"),
         ("x1 ~ c(a, b, c)*x2", {}, "3 values"),
         ("x1 ~ 1", {"classes": 21}, "the limit"),
         ("x1 ~ 1", {"classes": 1.5}, "classes"),

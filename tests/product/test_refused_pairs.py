@@ -51,9 +51,6 @@ ATTEMPTS = {
         (lambda: bs.Model(LEVELS, ROWS, **WEIGHTS, **CLUSTERS), "sampling_weights.*level")
     ],
     "[`classes`]": [
-        (lambda: bs.Model(FACTOR, classes=2, group="g"), "classes=.*group="),
-        (lambda: bs.Model(FACTOR, ROWS, classes=2, **WEIGHTS), "classes=.*sampling_weights"),
-        (lambda: bs.Model(FACTOR, ROWS, classes=2, **CLUSTERS), "classes=.*cluster="),
         (lambda: published(classes=2), "classes=.*sample_cov"),
     ],
     "`classes` with `efa()`": [

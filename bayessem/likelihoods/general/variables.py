@@ -35,8 +35,12 @@ class Variables:
     @cached_property
     def linked(self) -> set[str]:
         """The variables on which something depends."""
-        of_classes = self.table.class_networks[0].predictors if self.class_variables else ()
-        return self.recursion.linked.union(self.for_classes, of_classes)
+        return self.recursion.linked | self._taken_by_classes
+
+    @cached_property
+    def _taken_by_classes(self) -> set[str]:
+        network = self.table.class_networks[self.table.group_of(self.number)]
+        return {*self.for_classes, *(network.predictors if self.class_variables else ())}
 
     @property
     def class_variables(self) -> list[ClassVariable]:
@@ -72,7 +76,8 @@ class Variables:
     @cached_property
     def copies(self) -> dict[str, str]:
         """The covariates that hold an outcome's value, each with that outcome's column."""
-        return {copy: name for copy, name in self.table.observed_values.items() if copy in self.block.covariates}
+        copies = self.table.observed_values.items()
+        return {copy: name for copy, name in copies if copy in self.block.covariates and name in self.outcomes}
 
     @cached_property
     def mediators(self) -> list[Outcome]:
@@ -93,7 +98,7 @@ class Variables:
     def is_lacking(self, mediator: Outcome, units: Cases, wanted: Collection[str] = ()) -> NDArray[np.bool_]:
         """Return, for each unit, whether a mediator is missing while something recorded or wanted depends on it."""
         effects, is_missing = self.effects_of(mediator), np.isnan(units.take(mediator.predictors)[:, 0])
-        if not effects.isdisjoint((*self.recursion.to_below, *wanted)):
+        if not effects.isdisjoint((*self.recursion.to_below, *self._taken_by_classes, *wanted)):
             return is_missing
         recorded = units.take([name for name in self.measured if name in effects])
         return np.asarray(is_missing & ~np.isnan(recorded).all(axis=1))

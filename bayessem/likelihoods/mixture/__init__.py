@@ -4,7 +4,11 @@ from bayessem.spec.description.table import Table
 
 
 def is_plain_mixture(table: Table) -> bool:
-    """Whether it has one class variable, in one group and at one level, which only covariates predict."""
-    if len(table.class_variables) != 1 or len(table.groups) > 1 or table.has_levels:
+    """Whether it has one class variable, at one level, which only recorded covariates predict."""
+    if len(table.class_variables) != 1 or table.has_levels:
         return False
-    return set(table.class_networks[0].predictors).issubset(table.blocks[0].covariates)
+    networks = zip(table.class_networks, table.blocks[:: table.classes], strict=True)
+    return all(
+        set(network.predictors) <= set(block.covariates).difference(table.observed_values)
+        for network, block in networks
+    )

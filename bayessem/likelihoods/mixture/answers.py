@@ -27,7 +27,9 @@ class Answers:
 
     @property
     def _items(self) -> list[Outcome]:
-        return list(self.layouts[0].table.outcomes.values())
+        """A group may lack some."""
+        layout = self.layouts[0]
+        return [item for item in layout.table.outcomes.values() if item.predictors[0] in layout.names]
 
     @cached_property
     def categories(self) -> list[int]:

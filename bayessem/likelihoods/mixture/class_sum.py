@@ -17,18 +17,17 @@ import numpy as np
 from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import Cases, with_constant
+from bayessem.data.sample import Cases
 from bayessem.likelihoods.general.evaluator import Evaluator
 from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.general.latent_values import LatentValues
 from bayessem.likelihoods.layout import Layout, draw_batches
 from bayessem.likelihoods.mixture.closed_form import ClosedForm, ClosedForms
 from bayessem.likelihoods.mixture.parts import class_integrals
+from bayessem.likelihoods.mixture.within_group import GroupClasses
 from bayessem.likelihoods.quadrature.parts import moments_at
 from bayessem.likelihoods.simulated_classes import class_at
-from bayessem.likelihoods.simulation import log_class_shares
 from bayessem.spec.description.table import Table
-from bayessem.spec.priors.class_labels import membership_of
 
 
 class WithinClasses(Protocol):
@@ -36,8 +35,6 @@ class WithinClasses(Protocol):
 
     @property
     def table(self) -> Table: ...
-    @property
-    def layouts(self) -> list[Layout]: ...
     def casewise(self, layout: Layout, cases: Cases, values: Floats) -> Floats: ...
     def scores(self, layout: Layout, cases: Cases, values: Floats, rows: Sequence[int]) -> Floats: ...
 
@@ -46,7 +43,7 @@ class WithinClasses(Protocol):
 class ClassSum:
     """It answers as an `Evaluator` does."""
 
-    table: Table
+    classes: GroupClasses
     cases: Cases
     within: WithinClasses
     closed_forms: ClosedForms | None  # the mixture's fast path
@@ -74,9 +71,9 @@ class ClassSum:
         if self._forms:
             terms = self._joined([form.log_densities(values) for form in self._forms])
         else:
-            within, layouts = self._within_values(values), self.within.layouts
+            within, layouts = self._within_values(values), self.classes.layouts
             terms = np.stack([self.within.casewise(layout, self.cases, within) for layout in layouts], axis=1)
-        terms += log_class_shares(self.table, self.cases, values).mT
+        terms += self.classes.log_shares(self.cases, values).mT
         return terms.mT
 
     def rough_log_joint(self, values: Floats) -> Floats:
@@ -85,17 +82,18 @@ class ClassSum:
             return np.asarray(self.log_joint(values[:, None])[0])
         distinct, kinds = self.cases.distinct()
         counts, units = np.bincount(kinds).astype(float), np.arange(distinct.n)
-        by_class = class_integrals(self.table, self.within.layouts, distinct, counts, values)
-        all_moments = moments_at(self.table, by_class, values[:, None])
+        by_class = class_integrals(self.classes.layouts, distinct, counts, values)
+        all_moments = moments_at(self.classes.table, by_class, values[:, None])
         terms = [
             integrals.terms(units, integrals.first_rung, moments)[0, kinds]
             for integrals, moments in zip(by_class, all_moments, strict=True)
         ]
-        return np.asarray(log_class_shares(self.table, self.cases, values[:, None])[0] + np.transpose(terms))
+        return np.asarray(self.classes.log_shares(self.cases, values[:, None])[0] + np.transpose(terms))
 
     def log_likelihoods(self, values: Floats) -> Floats:
         distinct, kinds = self.cases.distinct()
-        of_distinct, batches = replace(self, cases=distinct), draw_batches(values, distinct.n * self.table.classes)
+        of_distinct = replace(self, cases=distinct)
+        batches = draw_batches(values, distinct.n * len(self.classes.layouts))
         return np.vstack([_log_sum_in_place(of_distinct.log_joint(batch)) for batch in batches])[:, kinds]
 
     def _class_scores(self, values: Floats, rows_by_class: Sequence[list[int]]) -> Iterator[Floats]:
@@ -105,7 +103,7 @@ class ClassSum:
                 self._joined, zip(*(form.scores(values, rows_by_class) for form in self._forms), strict=True)
             )
             return
-        for layout, rows in zip(self.within.layouts, rows_by_class, strict=True):
+        for layout, rows in zip(self.classes.layouts, rows_by_class, strict=True):
             if rows:
                 yield np.nan_to_num(self.within.scores(layout, self.cases, self._within_values(values), rows)).mT
             else:
@@ -113,18 +111,15 @@ class ClassSum:
 
     def scores(self, values: Floats, rows: Sequence[int]) -> Floats:
         probabilities = softmax(self.log_joint(values), axis=2).mT
-        excess = probabilities - np.exp(log_class_shares(self.table, self.cases, values)).mT
-        log_odds_rows, predictors = membership_of(self.table)
-        design, place_of = with_constant(self.cases.take(predictors)), {row: place for place, row in enumerate(rows)}
-        rows_by_class = [
-            [row for row, p in enumerate(self.within.table.parameters) if p.block == k and row in place_of]
-            for k in range(self.table.classes)
-        ]
+        excess = probabilities - np.exp(self.classes.log_shares(self.cases, values)).mT
+        design, place_of = self.classes.design(self.cases), {row: place for place, row in enumerate(rows)}
+        blocks = {row: p.block for row, p in enumerate(self.within.table.parameters) if row in place_of}
+        rows_by_class = [[row for row in blocks if blocks[row] == layout.position] for layout in self.classes.layouts]
         scores = np.zeros((values.shape[1], len(rows), self.cases.n))
         for k, class_scores in enumerate(self._class_scores(values, rows_by_class)):
             class_scores *= probabilities[:, [k]]
             scores[:, [place_of[row] for row in rows_by_class[k]]] = class_scores
-            for row, column in zip(log_odds_rows[k].tolist(), design.T, strict=True):
+            for row, column in zip(self.classes.log_odds_rows[k].tolist(), design.T, strict=True):
                 if row in place_of:
                     scores[:, place_of[row]] = excess[:, k] * column
         return scores.mT
@@ -137,7 +132,7 @@ class ClassSum:
         strata = rng.permuted(np.tile(np.arange(draws)[:, None], cases), axis=0)
         classes = class_at(softmax(self.log_joint(values), axis=2), (strata + rng.random(strata.shape)) / draws)
         mixed = np.empty((len(LatentValues._fields), draws, self.cases.n, len(wanted[0].names)))
-        for k, layout in enumerate(self.within.layouts):
+        for k, layout in enumerate(self.classes.layouts):
             (in_class,) = Evaluator(layout, self.cases).latent_values(
                 self._within_values(values), wanted, rng, are_joint
             )

@@ -12,7 +12,7 @@ from bayessem.data.sample import Cases
 from bayessem.kernels.calls import address_of
 from bayessem.kernels.parts import Part, part_of
 from bayessem.likelihoods.general.evaluator import Evaluator
-from bayessem.likelihoods.general.variables import integrates_predictors
+from bayessem.likelihoods.general.variables import Variables
 from bayessem.likelihoods.generalized.batches import by_batch
 from bayessem.likelihoods.generalized.integrals import CaseIntegrals
 from bayessem.likelihoods.generalized.structure import Structure, has_structure
@@ -22,7 +22,6 @@ from bayessem.likelihoods.quadrature.choice import Integrals, Rungs, Summand
 from bayessem.likelihoods.quadrature.parts import DescribedPart, described
 from bayessem.likelihoods.quadrature.rules import Units
 from bayessem.spec.description.class_variables import CLASS
-from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.moments import Implied
 
 type Weights = Callable[[Sequence[Any], Sequence[Implied]], list[list[Any]]]  # each class's, on the statistics
@@ -85,11 +84,11 @@ def log_odds_weights(rows: Any) -> Weights:
     return lambda values, _: [[values[row] for row in of_class] for of_class in np.asarray(rows).tolist()]
 
 
-def class_integrals(
-    table: Table, layouts: Sequence[Layout], cases: Cases, counts: Floats, near: Floats
-) -> list[Integrals]:
+def class_integrals(layouts: Sequence[Layout], cases: Cases, counts: Floats, near: Floats) -> list[Integrals]:
     """Return those of each class's layout, tuned to one set of values."""
-    if has_structure(layouts[0].table, [cases]) and not integrates_predictors(table, [cases]):
+    blocks = [Variables(layout.table, layout.position) for layout in layouts]
+    lacks_mediator = any(block.is_lacking(mediator, cases).any() for block in blocks for mediator in block.mediators)
+    if has_structure(layouts[0].table, [cases]) and not lacks_mediator:
         return [CaseIntegrals(Structure(layout), cases, counts, near[:, None]) for layout in layouts]
     weighted = replace(cases, weights=counts)  # under which no latent value is sampled
     return [Evaluator(layout, weighted).integrals(near) for layout in layouts]

@@ -77,7 +77,8 @@ class ClassifiedUnits:
     def log_chances(self, values: Floats) -> dict[Classifier, Floats]:
         """Return the (unit, class) log-probabilities given the data, only as exact as a search needs."""
         if is_plain_mixture(self.likelihood.table):
-            return {self.classifiers[0]: log_softmax(self.likelihood.rough_log_joint(self.cases, values), axis=1)}
+            terms = self.likelihood.rough_log_joint(self.cases, values, self.layout.position)
+            return {self.classifiers[0]: log_softmax(terms, axis=1)}
         scopes, (distinct, kinds) = [[classifier.variable] for classifier in self.classifiers], self._distinct
         with np.errstate(all="ignore"):
             found = self.likelihood.classes_of(self.layout, distinct, scopes, values[:, None], np.random.default_rng(0))

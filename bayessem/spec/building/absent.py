@@ -5,19 +5,21 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from bayessem.spec.building.products import products_in
+from bayessem.spec.building.roles import roles_of
 from bayessem.syntax.statements import Modifier, Relation
 
 FEWEST_INDICATORS = 2  # a sole one would get no residual
 
 
-def dispensable(relations: Sequence[Relation], unobserved: Collection[str]) -> tuple[str, ...]:
-    """Return those of these variables that only measure factors, each of which keeps enough other indicators."""
+def dispensable(relations: Sequence[Relation], unobserved: Collection[str], has_classes: bool) -> tuple[str, ...]:
+    """Return those of these variables that only measure classes, or factors that keep enough other indicators."""
     loadings = [r for r in relations if r.op == "=~"]
     left = Counter((r.level, r.lhs.name) for r in loadings if r.rhs.name not in unobserved)
     needed = {r.rhs.name for r in loadings if r.composite or left[r.level, r.lhs.name] < FEWEST_INDICATORS}
     needed |= {variable.name for r in relations if r.op == "~" for variable in r.rhs.variables}
     needed |= {part for parts in products_in(relations).values() for part in parts}
-    return tuple(dict.fromkeys(r.rhs.name for r in loadings if r.rhs.name in unobserved and r.rhs.name not in needed))
+    items = roles_of(relations).observed if has_classes else [r.rhs.name for r in loadings]
+    return tuple(dict.fromkeys(name for name in items if name in unobserved and name not in needed))
 
 
 def without_items(relations: Sequence[Relation], items: Collection[str]) -> tuple[Relation, ...]:

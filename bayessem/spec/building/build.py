@@ -59,13 +59,11 @@ def build_table(
     _refuse_unsupported(statements, options, design)
     refuse_unsupported_lags(columns, options, outcomes)
     _refuse_unsupported_outcomes(columns, outcomes)
-    of_classes = class_statements(statements.relations, options)
-    classes.refuse_unsupported_options(replace(options, sampling_cluster=None) if of_classes.has_chains else options)
+    classes.refuse_unsupported_options(options)
+    of_classes = classes.by_linear_predictors(class_statements(statements.relations, options), outcomes)
     relations = by_linear_predictor((*of_classes.within, *of_classes.random_log_odds), outcomes)
-    contexts = [
-        classes.with_classes(context, of_classes) for context in contexts_of(relations, options, design, outcomes)
-    ]
-    contexts = across_levels(contexts, of_classes)
+    plain_contexts = contexts_of(relations, of_classes.paths, options, design, outcomes)
+    contexts = across_levels([classes.with_classes(context, of_classes) for context in plain_contexts], of_classes)
     blocks = tuple(context.block for context in contexts)
 
     # The rows, and which of them are fixed.
@@ -88,7 +86,7 @@ def build_table(
         tuple(rows),
         categories=design.categories,
         has_means=design.has_means,
-        products={**products_in(of_classes.for_the_data), **computed_products(relations)},
+        products={**products_in(of_classes.for_the_data), **computed_products((*relations, *of_classes.paths))},
         outcomes=outcomes,
         dummy_coded=design.dummy_coded,
         rotations=rotations,
@@ -116,6 +114,7 @@ def build_table(
         *notes_on_lags(relations, options, table.has_chains),
         *notes_on_chains(table),
         *notes_on_class_levels(table),
+        *classes.notes_on_predictors(contexts),
     ]
     table = replace(table, inequalities=inequalities, wiggles=wiggles, notes=tuple(dict.fromkeys(notes)))
     if table.is_moderated:

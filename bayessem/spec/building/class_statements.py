@@ -1,6 +1,7 @@
 """What a text says of its class variables, apart from the model within the classes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from bayessem.spec.building.class_levels import ClassLevels
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.class_variables import MOVER, ClassVariable
 from bayessem.spec.description.options import Options
+from bayessem.spec.description.paths import reached
 from bayessem.syntax.levels import implied_variance
 from bayessem.syntax.statements import Relation, Variable
 
@@ -37,23 +39,47 @@ class ClassStatements:
         return any(variable.lag_of for variable in self.variables)
 
     @property
+    def paths(self) -> tuple[Relation, ...]:
+        """A regression on each predictor of the classes. Its outcome has no name, as it is no variable of a block."""
+        effects = (effect for effect in self.effects if effect.predictor)
+        return tuple(replace(e.relation, lhs=Variable("", e.relation.lhs.span), rhs=e.predictor) for e in effects)
+
+    @property
     def for_the_data(self) -> tuple[Relation, ...]:
-        """The relations without the class variables. To the data, a predictor of the classes is one of any outcome."""
+        """The relations without the class variables. To the data, a predictor of the classes is one of the outcomes."""
         if not self.variables:
             return self.within
         named = [relation for relation in self.within if relation.lhs.name]
         roles = roles_of(named)
-        names = set(roles.observed).difference(roles.covariates)
+        names = set(roles.observed).difference(roles.covariates, with_causes(self.paths, named))
         lowest = [r for r in named if r.level == self.within[0].level]  # as the placeholders come first
-        outcome = next((side for r in (*lowest, *named) for side in (r.lhs, r.rhs) if side.name in names), None)
+
+        def outcomes_in(relations: Iterable[Relation]) -> list[Variable]:
+            sides = (side for relation in relations for side in (relation.lhs, relation.rhs))
+            return list({side.name: side for side in sides if side.name in names}.values())
+
+        outcome = next(iter(outcomes_in((*lowest, *named))), None)
         if outcome is None:
             raise BayesSEMError(
                 "The classes have no outcomes. Name them, as in 'a + b + c | t1', 'x1 + x2 + x3 ~ 1' or 'c1 =~ a + b'."
             )
-        paths = (replace(e.relation, lhs=outcome, rhs=e.predictor) for e in self.effects if e.predictor)
+        paths = []
+        for path in self.paths:
+            beside = outcomes_in(r for r in lowest if (r.group, r.level) == (path.group, path.level))
+            paths += [replace(path, lhs=each) for each in beside or [outcome]]
         blocks = {(relation.group, relation.level) for relation in named}
         empty = (implied_variance(outcome.name, r) for r in self.within if (r.group, r.level) not in blocks)
         return (*named, *empty, *paths)
+
+
+def with_causes(paths: Iterable[Relation], relations: Iterable[Relation]) -> set[str]:
+    """Return the predictors in these `paths`, and all that leads to them by the other `relations`."""
+    causes: dict[str, list[str]] = defaultdict(list)
+    for relation in (relation for relation in relations if relation.op in ("=~", "~")):
+        effect, cause = (relation.rhs, relation.lhs) if relation.op == "=~" else (relation.lhs, relation.rhs)
+        causes[effect.name] += [variable.name for variable in cause.variables]
+    predictors = {variable.name for path in paths for variable in path.rhs.variables}
+    return predictors.union(*(reached(name, causes) for name in predictors))
 
 
 def class_statements(relations: Sequence[Relation], options: Options) -> ClassStatements:

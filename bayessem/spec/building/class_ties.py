@@ -10,6 +10,7 @@ from bayessem.spec.building.context import Context
 from bayessem.spec.building.ties import equality_kind, squeezed
 from bayessem.spec.building.written import Entry
 from bayessem.spec.description.paths import reached
+from bayessem.syntax.moderation import log_sd
 from bayessem.syntax.statements import Relation
 
 LOCATIONS = ("means", "intercepts", "thresholds")
@@ -49,7 +50,8 @@ def class_variables_above(context: Context) -> dict[str, set[str]]:
             causes[relation.lhs.name] += [variable.name for variable in relation.rhs.variables]
     named = context.class_indicators
     above = {name: {named[cause] for cause in reached(name, causes) if cause in named} for name in list(causes)}
-    return above | {name: {variable} for name, variable in named.items()}
+    above |= {name: {variable} for name, variable in named.items()}
+    return above | {log_sd(name): above[name] for name in context.block.spreads if name in above}
 
 
 def _deciding_variable(

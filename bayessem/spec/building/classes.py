@@ -1,54 +1,62 @@
 """Each block's indicators and predictors of the classes, and what classes cannot be combined with."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bayessem.common.errors import BayesSEMError
+from bayessem.common.errors import BayesSEMError, listing
 from bayessem.spec.building.class_blocks import refuse_unsupported_levels
-from bayessem.spec.building.class_statements import ClassStatements
+from bayessem.spec.building.class_statements import ClassStatements, with_causes
 from bayessem.spec.building.context import Context
+from bayessem.spec.building.outcomes import by_linear_predictor
 from bayessem.spec.description import limits
 from bayessem.spec.description.class_parts import class_parts, depends_on_classes
 from bayessem.spec.description.class_variables import CLASS
-from bayessem.spec.description.families import ZERO
+from bayessem.spec.description.families import ZERO, Outcomes
 from bayessem.spec.description.options import Options
-from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Table
-
-_WITHOUT = {
-    "crossed": "A class is summed out of an independent unit, and crossed clusters leave none. Nest the clusters.",
-    "sampling_cluster": "Leave it out.",
-    "sampling_weights": "Leave them out.",
-    "wiggle": "Hold the parameters equal, or free them.",
-}
 
 
 def refuse_unsupported_options(options: Options) -> None:
-    for option, advice in _WITHOUT.items():
-        if options.class_counts and getattr(options, option):
-            name = option.replace("sampling_cluster", "cluster")
-            raise BayesSEMError(f"classes= is not supported with {name}=. {advice}")
+    if options.class_counts and options.crossed:
+        raise BayesSEMError(
+            "classes= is not supported with crossed=. A class is summed out of an independent unit, and crossed "
+            "clusters leave none. Nest the clusters."
+        )
+
+
+def by_linear_predictors(statements: ClassStatements, outcomes: Outcomes) -> ClassStatements:
+    """Return the statements with a nominal outcome's levels in place of its name, among the classes' predictors."""
+    effects = []
+    for effect in statements.effects:
+        paths = by_linear_predictor(replace(statements, effects=(effect,)).paths, outcomes)
+        effects += [effect._replace(predictor=path.rhs) for path in paths] or [effect]
+    return replace(statements, effects=tuple(effects))
 
 
 def with_classes(context: Context, statements: ClassStatements) -> Context:
-    """Name the variables that differ by class, and count the predictors of the classes among the covariates."""
+    """Name the variables that differ by class. Like a factor's, the indicators that `=~` names do not covary."""
     if not statements.variables:
         return context
-    block = context.block
-    predictors = [effect.predictor for effect in statements.effects if effect.predictor and effect.level == block.level]
-    outside = [variable for variable in predictors if variable.name not in (*block.observed, *block.latents)]
-    for variable in outside:
-        if variable.name in context.design.incomplete:
-            raise variable.span.error(
-                f"'{variable.name}' predicts the classes, so it is conditioned on, which needs complete covariates. "
-                "Use missing='listwise', or leave out the rows that lack one, and keep fixed_x=True."
-            )
-    covariates = tuple(dict.fromkeys([*block.covariates, *(variable.name for variable in outside)]))
-    indicators = _named_indicators(context, statements)
+    block, roles, indicators = context.block, context.roles, _named_indicators(context, statements)
+    terminal = tuple(name for name in roles.terminal_outcomes if name in block.latents or name not in indicators)
+    before = _before_the_classes(context)
     if not statements.indicators and any((v.name, v.level) == (CLASS, block.level) for v in statements.variables):
-        indicators = dict.fromkeys(_default_indicators(context, {variable.name for variable in predictors}), CLASS)
-    return replace(context, block=replace(block, covariates=covariates), class_indicators=indicators)
+        indicators = dict.fromkeys((name for name in _default_indicators(context) if name not in before), CLASS)
+    apart = frozenset(indicators if before.intersection(roles.exogenous_latents) else ())
+    roles = replace(roles, terminal_outcomes=terminal)
+    return replace(context, roles=roles, class_indicators=indicators, after_predictors=apart)
+
+
+def _before_the_classes(context: Context) -> set[str]:
+    """Return the classes' predictors and their causes. Factors with the same indicators go together, as in growth."""
+    relations = context.section.relations
+    before, indicators = with_causes(context.class_paths, relations), defaultdict(set)
+    for relation in (relation for relation in relations if relation.op == "=~"):
+        indicators[relation.lhs.name].add(relation.rhs.name)
+    measuring = [names for factor, names in indicators.items() if factor in before]
+    before |= {factor for factor, names in indicators.items() if names in measuring}
+    return before.union(*(outcome.predictors for name, outcome in context.outcomes.items() if name in before))
 
 
 def _named_indicators(context: Context, statements: ClassStatements) -> dict[str, str]:
@@ -64,25 +72,28 @@ def _named_indicators(context: Context, statements: ClassStatements) -> dict[str
     return indicators
 
 
-def _default_indicators(context: Context, predictors: set[str]) -> Iterator[str]:
-    """Yield the factors, and the observed variables that measure none. What predicts the classes does not differ."""
+def _default_indicators(context: Context) -> Iterator[str]:
+    """Yield the factors, and the observed variables that measure none."""
     relations, block = context.section.relations, context.block
     loadings = [(r.lhs.name, r.rhs.name) for r in relations if r.op == "=~"]
     measures = {name for _, indicator in loadings for name in (indicator, f"{ZERO}({indicator})")}
     factors = {factor for factor, indicator in loadings if factor != indicator}
     with_means = {r.lhs.name for r in relations if r.op == "~1"} | context.rv_effects
-    causes: dict[str, list[str]] = defaultdict(list)
-    for relation in (relation for relation in relations if relation.op in ("=~", "~")):
-        effect, cause = (relation.rhs, relation.lhs) if relation.op == "=~" else (relation.lhs, relation.rhs)
-        causes[effect.name] += [variable.name for variable in cause.variables]
-    latent_predictors = predictors.intersection(block.latents)
-    upstream = latent_predictors.union(*(reached(name, causes) for name in latent_predictors))
-    for name in (name for name in block.observed if name not in upstream):
-        if name not in measures and name not in block.modelled_covariates:
-            yield name
-    for name in (name for name in block.latents if name not in upstream):
+    yield from (name for name in block.observed if name not in measures and name not in block.modelled_covariates)
+    for name in block.latents:
         if context.options.growth or name in with_means or (name in factors and name not in measures):
             yield name
+
+
+def notes_on_predictors(contexts: Sequence[Context]) -> Iterator[str]:
+    for context in (context for context in contexts if context.automatic):
+        factors = context.roles.exogenous_latents
+        if later := [name for name in factors if name in context.after_predictors]:
+            first = next(name for name in factors if name in _before_the_classes(context))
+            yield (
+                f"'{first}' comes before the classes, so it does not covary with {listing(later)}. "
+                f"For a relation within the classes, write '{later[0]} ~ {first}'."
+            )
 
 
 def refuse_unsupported(table: Table) -> None:
@@ -90,13 +101,14 @@ def refuse_unsupported(table: Table) -> None:
         return
     if table.rotations:
         raise BayesSEMError("classes= is not supported with efa() blocks. Write out each factor's indicators.")
+    outcomes = set(table.blocks[0].observed).difference(table.blocks[0].modelled_covariates)
     for product, parts in table.products.items():
-        if not (table.is_moderated or {product, *parts}.isdisjoint(table.blocks[0].observed)):
+        if not (table.is_moderated or outcomes.isdisjoint((product, *parts))):
             raise BayesSEMError(
-                f"With classes=, {product} has no normal distribution of its own. Use it only as a predictor, and keep "
-                "fixed_x=True."
+                f"With classes=, {product} has no normal distribution of its own. Use it only as a predictor."
             )
-    for inequality in table.inequalities if table.class_networks[0].predictors else ():
+    has_predictors = any(network.predictors for network in table.class_networks)
+    for inequality in table.inequalities if has_predictors else ():
         if not table.shares.keys().isdisjoint(table.uses(inequality.margin)[1]):
             raise inequality.margin.span.error("a share has no bounds where the classes have predictors. Remove this.")
     is_membership = [p.kind == "memberships" for p in table.parameters]
@@ -124,9 +136,13 @@ def _refuse_entangled(table: Table, position: int) -> None:
     """Refuse a predictor of the classes that depends on them, and a sum with too many combinations of classes."""
     number = table.block_at(position, 1)
     dependent = {table.blocks[block].unit: depends_on_classes(table, block) for block in table.levels_of(number)}
-    for _, parameter in table.of_kind("memberships"):
+    for parameter in (p for _, p in table.of_kind("memberships") if table.group_of(p.block) == position):
         if parameter.predictor in dependent[table.blocks[parameter.block].unit]:
-            raise parameter.error(f"'{parameter.predictor}' depends on the classes, so it cannot predict them too.")
+            name = parameter.predictor
+            raise parameter.error(
+                f"'{name}' depends on the classes, so it cannot predict them too. Give it one distribution in all "
+                f"classes, and write 'y ~ {name}' in place of a covariance with what differs by class."
+            )
     scopes = [part.scope for part in class_parts(table, number).within if part.scope]
     limits.refuse_over(
         limits.MAX_COMBINATIONS,

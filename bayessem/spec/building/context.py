@@ -1,7 +1,7 @@
 """Each block's variables, and how they stand to those of the other levels and groups."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bayessem.spec.building.changes import measured_processes
 from bayessem.spec.building.lags import state_of, trends_in
@@ -39,6 +39,8 @@ class Context:
     unit_variances: frozenset[str]  # the random log variances whose mean is 0
     covarying: Sequence[tuple[str, str]]  # the random effects that covary by default
     linked: frozenset[str]  # variables that an earlier group has too; a factor must share an indicator
+    after_predictors: frozenset[str] = frozenset()  # those that differ by class, where a factor predicts the classes
+    class_paths: tuple[Relation, ...] = ()  # the regressions of class variables on this block's variables
     class_indicators: Mapping[str, str] = field(default_factory=dict)  # those that differ by class, with its variable
 
     @property
@@ -87,12 +89,14 @@ def _scaling_variances(relations: Sequence[Relation], factors: Collection[str]) 
 
 
 def contexts_of(
-    relations: Sequence[Relation], options: Options, design: Design, outcomes: Outcomes
+    relations: Sequence[Relation], class_paths: Sequence[Relation], options: Options, design: Design, outcomes: Outcomes
 ) -> Iterator[Context]:
     sections = without_absent(sections_of(relations, design.groups, options), design.absent)
     sections = in_each_class(sections, options)
     measured = list(_outcomes_by_section(sections, outcomes))
-    all_roles = [roles_with_parts(section.relations, here) for section, here in zip(sections, measured, strict=True)]
+    to_classes = [tuple(filter(section.has, class_paths)) for section in sections]
+    all_relations = [(*section.relations, *paths) for section, paths in zip(sections, to_classes, strict=True)]
+    all_roles = list(map(roles_with_parts, all_relations, measured))
     writes_means = any(relation.op == "~1" for relation in relations)
     earlier = _EarlierGroups()
     for number, (section, roles) in enumerate(zip(sections, all_roles, strict=True)):
@@ -115,7 +119,7 @@ def contexts_of(
             covarying = tuple(covarying_effects(section.relations, lower_relations, split - by_value))
         yield Context(
             number=number,
-            block=_block(section, roles, options, design, split, by_value),
+            block=_block(replace(section, relations=all_relations[number]), roles, options, design, split, by_value),
             section=section,
             roles=roles,
             options=options,
@@ -130,6 +134,7 @@ def contexts_of(
             unit_variances=_unit_variances(lower_relations, outcomes, options),
             covarying=covarying,
             linked=earlier.shared_with(section, roles),
+            class_paths=to_classes[number],
         )
         earlier.add(section, roles)
 
@@ -145,7 +150,7 @@ def _block(
     observed = tuple(name for name in roles.observed if name not in covariates)
     covariates += tuple(observed_value(name) for name in predictors_and_parts(section.relations) if name in by_value)
     shapes = tuple(shape for shape in design.shapes.get(section.group or "", ()) if shape.name in modelled)
-    if shapes:  # a shape is given the earlier covariates, so the complete ones come first
+    if shapes or section.class_counts:  # a shape or a share is given the complete covariates, so these come first
         last = dict.fromkeys([*(shape.name for shape in shapes), *(name for name in modelled if name in never_fixed)])
         observed = (*(name for name in observed if name not in last), *last)
     units = (crossed_units if options.crossed else nested_units)(options.cluster_columns)

@@ -34,7 +34,9 @@ def _candidates(context: Context) -> Iterator[Key]:
     yield from ((name, "~~", name) for name in (*variables, *block.changes))
     covarying_sets = [block.modelled_covariates, *context.efa_blocks.values()]
     if context.automatic:
-        covarying_sets = [roles.exogenous_latents, roles.terminal_outcomes, *covarying_sets]
+        earlier = [name for name in roles.exogenous_latents if name not in context.after_predictors]
+        later = [name for name in roles.exogenous_latents if name in context.after_predictors]
+        covarying_sets = [earlier, later, roles.terminal_outcomes, *covarying_sets]
     if context.options.free_covariances:
         covarying_sets += _profiles(context)
     for names in covarying_sets:

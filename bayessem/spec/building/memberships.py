@@ -8,6 +8,7 @@ from bayessem.spec.building.class_statements import ClassStatements, Effect
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.written import Entry, settings_of
 from bayessem.spec.description.class_variables import CLASS, ClassVariable, Given, as_first, indicator_name
+from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.table import Parameter
 from bayessem.syntax.statements import Relation
 
@@ -17,23 +18,25 @@ type Key = tuple[Given, str, int | None]  # the parents' classes in which a coef
 def membership_rows(contexts: Sequence[Context], statements: ClassStatements) -> Iterator[Entry]:
     """Yield each class's coefficients, on the log odds against the last class. They stand in that class's block."""
     _refuse_unlike_tables(statements)
-    terms = {variable.name: _terms_of(variable, statements) for variable in statements.variables}
-    for group in dict.fromkeys(context.block.group for context in contexts):
+    for group, heading in {context.block.group: context.section.headings[0] for context in contexts}.items():
         for variable in statements.variables:
+            terms = _terms_of(variable, statements, heading)
             for context in contexts:
                 block = context.block
                 if block.group == group and (block.latent_class or 0) <= variable.count:
-                    here = {key: effects for key, effects in terms[variable.name].items() if key[-1] == block.level}
+                    here = {key: effects for key, effects in terms.items() if key[-1] == block.level}
                     yield from (_entry(context, variable, *term) for term in here.items())
 
 
-def _terms_of(variable: ClassVariable, statements: ClassStatements) -> dict[Key, list[Effect]]:
-    """Return each coefficient with the effects that write it.
+def _terms_of(variable: ClassVariable, statements: ClassStatements, heading: str | None) -> dict[Key, list[Effect]]:
+    """Return each coefficient of the group with this heading, and the effects that write it.
 
     A product brings its parts with it. Without them, the model would depend on which class is the last. A slope
     is at the level where it is written, and the intercept at the highest level at which the log odds vary.
     """
-    written = [effect for effect in statements.effects if effect.relation.lhs.name == variable.name]
+    in_any_group = [effect for effect in statements.effects if effect.relation.lhs.name == variable.name]
+    written = [effect for effect in in_any_group if effect.relation.group == heading]
+    only_elsewhere = {name for e in in_any_group for name in e.parents} - {name for e in written for name in e.parents}
     levels = {other.name: other.level for other in statements.variables}
     varying = [variable.level, *variable.random_levels, *map(levels.__getitem__, variable.parents)]
     counts = {other.name: other.count for other in statements.variables}
@@ -45,7 +48,7 @@ def _terms_of(variable: ClassVariable, statements: ClassStatements) -> dict[Key,
             yield tuple(zip(parents, classes, strict=True)), predictor, level
 
     terms: dict[Key, list[Effect]] = {key: [] for key in keys([], "")}
-    terms |= {key: [] for parent in variable.parents for key in keys([parent], "")}
+    terms |= {key: [] for name in variable.parents if name not in only_elsewhere for key in keys([name], "")}
     for effect in written:
         parents = [parent for parent in variable.parents if parent in effect.parents]
         predictor = effect.predictor.name if effect.predictor else ""
@@ -86,6 +89,7 @@ def _entry(context: Context, variable: ClassVariable, key: Key, effects: Sequenc
         block.suffix,
         class_variable=variable.name,
         given=given,
+        by_value=observed_value(predictor) in block.covariates,
     )
     if block.latent_class == variable.count:
         return Entry(replace(row, fixed=0.0))

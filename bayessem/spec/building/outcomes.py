@@ -144,6 +144,7 @@ def by_linear_predictor(relations: Sequence[Relation], outcomes: Outcomes) -> tu
         replace(relation, lhs=lhs, rhs=rhs)
         for relation in relations
         for lhs, rhs in product(expanded(relation.lhs), expanded(relation.rhs))
+        if lhs.name == rhs.name or not (relation.is_implied and relation.lhs.name == relation.rhs.name)
     )
 
 

@@ -34,7 +34,7 @@ def _described_by(relation: Relation) -> tuple[Variable, ...]:
 def roles_of(relations: Sequence[Relation]) -> Roles:
     latents = _unique(r.lhs.name for r in relations if r.op == "=~")
     indicators = _unique(r.rhs.name for r in relations if r.op == "=~" and r.rhs.name != r.lhs.name)
-    outcomes = _unique(r.lhs.subject.name for r in relations if r.op == "~" and not r.lhs.spread_of)
+    outcomes = _unique(r.lhs.subject.name for r in relations if r.op == "~" and r.lhs.name and not r.lhs.spread_of)
     predictors = {v.name: v for r in relations if r.op == "~" for v in r.rhs.variables}
     described = _unique(variable.name for relation in relations for variable in _described_by(relation))
     caused = {*indicators, *outcomes}

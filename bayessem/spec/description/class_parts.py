@@ -96,8 +96,8 @@ def class_parts(table: Table, number: int) -> ClassParts:
             by_scope[tuple(name for name in network.by_name if name in scope)].update(members)
         return [ClassPart(frozenset(members), scope) for scope, members in by_scope.items()]
 
-    predictors = [name for name in network.predictors if name in causes]
-    before = with_causes(predictors)
+    copies = table.observed_values
+    before = with_causes([copies.get(name, name) for name in network.predictors if copies.get(name, name) in causes])
     for part in parts_without(before):
         is_closed_form = part.names.isdisjoint(table.outcome_of) and network.size(part.scope) <= FEW_COMBINATIONS
         if len(part.scope) > 1 and not is_closed_form:
@@ -105,9 +105,10 @@ def class_parts(table: Table, number: int) -> ClassParts:
     before = with_causes(before)
     if before:  # what does not depend on the classes, such as a predictor's indicators, helps to place it
         before |= causes.keys() - dependent - _only_within(causes, dependent, before)
-    taken = {*predictors, *(cause for name in causes if name not in before for cause in causes[name])}
-    handed = tuple(name for name in causes if name in before and name in taken)
-    return ClassParts(frozenset(before), handed, tuple(parts_without(before)))
+    taken = {*network.predictors, *(cause for name in causes if name not in before for cause in causes[name])}
+    as_used = {name: copy for copy, name in copies.items()}  # a mediator may act by its observed value
+    handed = (as_used.get(name, name) for name in causes if name in before and taken & {name, as_used.get(name)})
+    return ClassParts(frozenset(before), tuple(handed), tuple(parts_without(before)))
 
 
 def _common_causes(part: ClassPart, causes: Graph, own_scopes: Graph, dependent: Collection[str]) -> set[str]:
@@ -137,7 +138,7 @@ def table_of_part(
     def kept(all_names: Collection[str]) -> tuple[str, ...]:
         return tuple(name for name in all_names if name in names)
 
-    covariates = [name for name in block.covariates if table.observed_values.get(name, name) in {name, *names, *inputs}]
+    covariates = [name for name in block.covariates if table.observed_values.get(name, name) in {name, *names}]
     part = replace(
         block,
         observed=kept(block.observed),

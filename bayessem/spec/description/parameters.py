@@ -115,10 +115,10 @@ class Parameter:
     @property
     def source(self) -> Node:
         """Where a path starts."""
+        if self.by_value:
+            return Node(self.block, observed_value(self.predictor))
         if self.given:
             return Node(self.block, self.predictor or self.lhs)
-        if self.by_value:
-            return Node(self.block, observed_value(self.rhs))
         if self.lag:
             return Node(self.block, self.lag.name)
         name = self.lhs if self.op == "=~" else self.rhs

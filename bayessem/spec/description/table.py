@@ -75,11 +75,8 @@ class Table:
     @cached_property
     def observed_values(self) -> Mapping[str, str]:
         """The covariates that hold an outcome's observed value, each with the variable whose column it copies."""
-        copies = {p.source.name: p.rhs for p in self.parameters if p.by_value}
-        for block in self.blocks:
-            parts = [part for product in block.products for part in self.products[product]]
-            copies |= {observed_value(part): part for part in parts if observed_value(part) in block.covariates}
-        return copies
+        copies = {observed_value(name): name for name in self.outcome_of}
+        return {name: copies[name] for block in self.blocks for name in block.covariates if name in copies}
 
     @cached_property
     def coefficient_columns(self) -> Mapping[str, str]:
@@ -204,7 +201,8 @@ class Table:
         for row, p in self.of_kind("memberships"):
             name, block = str(p.class_variable), self.blocks[p.block]
             is_handed_down = p.predictor in block.for_classes and block.level != levels[name]
-            predictor = above_name(p.predictor) if is_handed_down else p.predictor
+            predictor = p.source.name if p.by_value else p.predictor
+            predictor = above_name(predictor) if is_handed_down else predictor
             terms[self.group_of(p.block)][name][self.class_of(row)].append(Term(row, p.given, predictor))
         return tuple(
             ClassNetwork(self.class_variables, {name: by_class[:-1] for name, by_class in of_group.items()})
@@ -549,8 +547,10 @@ class Table:
         return rows, [name for name in self.definitions if name in defined]
 
     def _rows_of_share(self, share: Share) -> list[int]:
-        network = self.class_networks[self.groups.index(share.group)]
-        return [term.row for term in network.with_ancestors(share.scope).all_terms]
+        position = self.groups.index(share.group)
+        network = self.class_networks[position].with_ancestors(share.scope)
+        of_predictors = self.memberships[position].rows if self.memberships and network.predictors else ()
+        return [*(term.row for term in network.all_terms), *of_predictors]
 
     def expression(self, text: str) -> Expression:
         """Read a parameter's name, a label, a definition's name or arithmetic over these."""

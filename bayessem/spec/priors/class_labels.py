@@ -87,11 +87,12 @@ def _kinds_of_indicators(rows: ClassRows, classifier: Classifier) -> tuple[objec
 def _switching_together(rows: ClassRows) -> list[list[Classifier]]:
     table, classifiers = rows.table, list(rows.counts)
     links: dict[Classifier, set[object]] = {classifier: {classifier} for classifier in classifiers}
+    alike = {row: wiggle[0] for wiggle in table.wiggles for row in wiggle}  # an approximate tie links them too
     for classifier in classifiers:
         for row in (*rows.lines[classifier].ravel().tolist(), *rows.log_odds[classifier].ravel().tolist()):
             parents = [classifier._replace(variable=parent) for parent, _ in table.parameters[row].given]
             for role, other in enumerate([classifier, *parents]):
-                links[other] |= {(lead, role, rows.counts[other]) for lead in table.forms[row].terms}
+                links[other] |= {(alike.get(lead, lead), role, rows.counts[other]) for lead in table.forms[row].terms}
         variable = rows.variable(classifier)
         links[classifier] |= {
             classifier._replace(variable=name) for name in (variable.kept_from, variable.lag_of) if name

@@ -2,19 +2,25 @@
 
 Each class has an independent normal log weight, in each class of its parents, and a log odds is the difference of two
 of these. So no class is special. A coefficient is a contrast a'w of the weights w, and two have the covariance
-sd^2 a'b. Each gets its distribution given the earlier ones. An intercept's is at the predictors' medians.
+sd^2 a'b. Each gets its distribution given the earlier ones. An intercept's is at the predictors' medians,
+and a slope's at the medians of the predictors that multiply it.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from fractions import Fraction
-from math import prod
+from functools import partial
+from itertools import product
+from math import hypot, prod
+from typing import NamedTuple
 
 import numpy as np
 
 from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.linear import Linear, exact
-from bayessem.spec.description.table import Table
+from bayessem.spec.description.products import multipliers_of
+from bayessem.spec.description.reflections import reflections
+from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.description.units import RowSummary, Scales
 from bayessem.spec.priors.default_priors import Assignment
 from bayessem.spec.priors.pilot import Pilot
@@ -22,6 +28,14 @@ from bayessem.spec.priors.pilot import Pilot
 LOGIT_SD = 1.0  # of each class's own log weight, so that two classes' log odds have an SD of 1.4
 TRANSITION_SD = 1.75  # likewise in each class of a parent, since most cases often stay where they were
 SLOPE_SD = 1.8  # likewise, for a typical step of a predictor
+
+
+class _Location(NamedTuple):
+    """Where a predictor lies."""
+
+    unit: float  # the slope that is 1 for a typical step of it
+    centre: Fraction  # its typical value
+    distance: float = 0.0  # by which that may be off, so that the intercept's prior must be wider
 
 
 def log_odds_priors(table: Table, pilot: Pilot, scales: Scales) -> dict[int, Assignment]:
@@ -35,28 +49,54 @@ def log_odds_priors(table: Table, pilot: Pilot, scales: Scales) -> dict[int, Ass
             if not intercepts:  # it has one class
                 continue
             summary = scales.rows_of(table, table.parameters[intercepts[0]].block)
-            shifts = dict.fromkeys(intercepts, Linear())
-            for rows in by_predictor.values():
-                unit, centre = _unit_and_centre(table, pilot, summary, rows[0])
-                priors |= _in_turn(table, dict.fromkeys(rows, Linear()), SLOPE_SD * unit, unit)
-                slopes = {(table.class_of(row), table.parameters[row].given): table.forms[row] for row in rows}
-                for row in intercepts:
-                    shifts[row] += slopes.get((table.class_of(row), table.parameters[row].given), Linear()).times(
-                        centre
-                    )
             sd = max(TRANSITION_SD if variable.parents else LOGIT_SD, summary.class_log_odds / 2)
-            priors |= _in_turn(table, shifts, sd, 1.0)
+            location_of = partial(_location_of, table, pilot, summary)
+            slopes = [row for rows in by_predictor.values() for row in rows]
+            for rows in by_predictor.values():
+                path = table.parameters[rows[0]]
+                locations = list(map(location_of, _parts_of(table, path)))
+                unit = max(prod(location.unit for location in locations), summary.reach(path))
+                priors |= _in_turn(table, _shifts(table, rows, slopes, location_of), SLOPE_SD * unit, unit)
+                sd = hypot(sd, *(SLOPE_SD * location.unit * location.distance for location in locations))
+            priors |= _in_turn(table, _shifts(table, intercepts, slopes, location_of), sd, 1.0)
     return priors
 
 
-def _unit_and_centre(table: Table, pilot: Pilot, summary: RowSummary, row: int) -> tuple[float, Fraction]:
-    """Return the slope that is 1 for a typical step of its predictor, and that predictor's typical value."""
-    path = table.parameters[row]
-    name, moments = path.predictor, pilot.observed[path.block].of([path.predictor])
-    if path.source in table.latents:
-        return 1 / pilot.sds[path.source], Fraction(0)
-    unit = max(1 / summary.steps.get(name, moments.sds[0]), summary.reach(path))
-    return unit, exact(summary.medians.get(name, float(moments.mean[0])))
+def _parts_of(table: Table, term: Parameter) -> list[Node]:
+    """Return what a coefficient multiplies. A column of products stands for itself unless the model has its parts."""
+    if not term.predictor:
+        return []
+    parts = table.multiplicands(term.source) if term.predictor in table.products else []
+    return parts if parts and all(part in table.paths_to for part in parts) else [term.source]
+
+
+def _location_of(table: Table, pilot: Pilot, summary: RowSummary, node: Node) -> _Location:
+    """An unobserved predictor has a centre only if the data fix its mean and its sign, as a growth factor's."""
+    outcome = table.outcome_of.get(node.name)
+    if node in table.latents or (outcome and outcome.traits.is_latent_normal):
+        has_own_mean = table.intercept_rows.get(node) in table.free
+        is_centred = has_own_mean and not any(node in reflection for reflection in reflections(table))
+        unit, mean = 1 / pilot.sds[node], float(pilot.means[node])
+        return _Location(unit, exact(mean)) if is_centred else _Location(unit, Fraction(0), abs(mean))
+    column, moments = table.observed_values.get(node.name, node.name), pilot.observed[node.block].of([node.name])
+    step, median = summary.steps.get(column, moments.sds[0]), summary.medians.get(column, float(moments.mean[0]))
+    return _Location(1 / step, exact(median))
+
+
+def _shifts(
+    table: Table, rows: Sequence[int], slopes: Sequence[int], location_of: Callable[[Node], _Location]
+) -> dict[int, Linear]:
+    """Return what the terms of higher order add to each of these rows, where their other parts are at the centres."""
+    shifts = dict.fromkeys(rows, Linear())
+    for row, slope in product(rows, slopes):
+        term, higher = table.parameters[row], table.parameters[slope]
+        is_tied = not table.forms[slope].terms.keys().isdisjoint(rows)
+        if (table.class_of(row), term.given) == (table.class_of(slope), higher.given) and not is_tied:
+            names = [[part.name for part in _parts_of(table, each)] for each in (term, higher)]
+            for others in multipliers_of(*names) if not term.predictor or term.block == higher.block else ():
+                centres = (location_of(Node(higher.block, name)).centre for name in others)
+                shifts[row] += table.forms[slope].times(prod(centres, start=Fraction(1)))
+    return shifts
 
 
 def _in_turn(table: Table, shifts: dict[int, Linear], sd: float, unit: float) -> dict[int, Assignment]:
