@@ -1,0 +1,118 @@
+"""The sum over the classes of whole clusters.
+
+With the probability p_k of the classes k given a cluster's covariates, and the cluster's likelihood f_k in them,
+
+    likelihood = sum over k of p_k f_k,   and   r_k = Pr(classes k | data) = p_k f_k / likelihood.
+
+Each f_k is that of a model without these class variables, which may still have classes of cases. The score is the sum
+of r_k times the score of p_k f_k, and a latent variable's posterior is the mixture of the classes' with the weights r_k.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from bayessem.common.arrays import Floats
+from bayessem.data.sample import Cases
+from bayessem.kernels.parts import Part
+from bayessem.likelihoods.general.class_posteriors import ClassPosterior, class_posteriors
+from bayessem.likelihoods.general.clusters.classes import ClusterClasses
+from bayessem.likelihoods.general.clusters.for_sampling import ClusterIntegrals, InClass
+from bayessem.likelihoods.general.evaluator import Evaluator
+from bayessem.likelihoods.general.integrand import Wanted
+from bayessem.likelihoods.general.latent_values import LatentValues
+from bayessem.likelihoods.layout import Layout
+from bayessem.likelihoods.quadrature.choice import Choice
+from bayessem.likelihoods.quadrature.parts import parts_of
+from bayessem.likelihoods.simulated_classes import class_at
+
+_STEP = 1e-5  # of a central difference in the log odds
+
+
+class ClusterEvaluator:
+    """It answers as an `Evaluator` does."""
+
+    def __init__(self, layout: Layout, cases: Cases) -> None:
+        self._layout, self._cases, self.classes = layout, cases, ClusterClasses(layout, cases)
+
+    @cached_property
+    def _evaluators(self) -> list[tuple[Evaluator, list[int]]]:
+        """That of each combination of classes, with its rows in the table."""
+        return [(Evaluator(layout, self._cases), rows) for layout, rows in self.classes.models]
+
+    @property
+    def is_exact(self) -> bool:
+        return all(evaluator.is_exact for evaluator, _ in self._evaluators)
+
+    @property
+    def is_marginal(self) -> bool:
+        return all(evaluator.is_marginal for evaluator, _ in self._evaluators)
+
+    def log_joint(self, values: Floats) -> Floats:
+        """Return the (draw, cluster, combination of classes) logs of p_k f_k."""
+        within = [evaluator.log_likelihoods(values[rows]) for evaluator, rows in self._evaluators]
+        return np.stack(within, axis=2) + self.classes.log_chances(values)
+
+    def log_likelihoods(self, values: Floats) -> Floats:
+        return np.asarray(logsumexp(self.log_joint(values), axis=2))
+
+    def scores(self, values: Floats, rows: Sequence[int]) -> Floats:
+        probabilities, place_of = softmax(self.log_joint(values), axis=2), {row: k for k, row in enumerate(rows)}
+        scores = np.zeros((*probabilities.shape[:2], len(rows)))
+        for k, (evaluator, sources) in enumerate(self._evaluators):
+            its_rows = [row for row, source in enumerate(sources) if source in place_of]
+            if its_rows:
+                in_class = np.nan_to_num(evaluator.scores(values[sources], its_rows)) * probabilities[..., [k]]
+                np.add.at(scores, (..., [place_of[sources[row]] for row in its_rows]), in_class)
+        for row in (term.row for term in self.classes.network.all_terms if term.row in place_of):
+            step = _STEP * self.classes.unit_of(row) * (np.arange(len(values)) == row)[:, None]
+            slopes = (self.classes.log_chances(values + step) - self.classes.log_chances(values - step)) / step[row]
+            scores[..., place_of[row]] = (probabilities * slopes).sum(axis=2) / 2
+        return scores
+
+    def _drawn(self, probabilities: Floats, rng: np.random.Generator, are_joint: bool = True) -> Floats:
+        """Return one combination for each (draw, cluster), by stratified sampling over the draws."""
+        draws, clusters = len(probabilities), probabilities.shape[1] if are_joint else 1
+        strata = rng.permuted(np.tile(np.arange(draws)[:, None], clusters), axis=0)
+        return class_at(probabilities, (strata + rng.random(strata.shape)) / draws)
+
+    def latent_values(
+        self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator, are_joint: bool = True
+    ) -> list[LatentValues]:
+        """Each draw stands for one class of each cluster."""
+        drawn, mixed = self._drawn(softmax(self.log_joint(values), axis=2), rng, are_joint), list[Floats]()
+        for k, (evaluator, rows) in enumerate(self._evaluators):
+            by_level = list(map(np.array, evaluator.latent_values(values[rows], wanted, rng, are_joint)))
+            mixed = mixed or by_level
+            for so_far, in_class, clusters in zip(mixed, by_level, self.classes.clusters_by_level, strict=True):
+                np.copyto(so_far, in_class, where=(drawn == k)[:, clusters, None])
+        return [LatentValues(*of_level) for of_level in mixed]
+
+    def class_posteriors(
+        self, scopes: Sequence[Sequence[str]], values: Floats, rng: np.random.Generator, log_joint: Floats | None = None
+    ) -> list[ClassPosterior]:
+        """A scope's units are the clusters, unless one of its variables classifies the cases."""
+        network, outer = self._layout.table.class_networks[self._layout.position], self.classes.network.by_name
+        probabilities = softmax(self.log_joint(values) if log_joint is None else log_joint, axis=2)
+        is_drawn = self._drawn(probabilities, rng)[..., None] == np.arange(probabilities.shape[2])
+        inner_scopes = [tuple(name for name in scope if name not in outer) for scope in scopes]
+        wanted, posteriors = list(dict.fromkeys(filter(None, inner_scopes))), []
+        for scope, inner in zip(scopes, inner_scopes, strict=True):
+            units = self._cases.n if inner else probabilities.shape[1]
+            counts = (network.by_name[name].count for name in scope)
+            posteriors.append(ClassPosterior(*np.zeros((2, len(probabilities), units, *counts))))
+        for k, (classes, (layout, rows)) in enumerate(zip(self.classes.combinations, self.classes.models, strict=True)):
+            within = class_posteriors(self._evaluators[k][0], layout, wanted, values[rows], rng) if wanted else []
+            for scope, inner, posterior in zip(scopes, inner_scopes, posteriors, strict=True):
+                cell = (..., *(classes.get(name, slice(None)) for name in scope))
+                clusters = (slice(None), self._cases.codes if inner else slice(None), k, *[None] * len(inner))
+                in_class = within[wanted.index(inner)] if inner else (1.0, 1.0)
+                for total, weights, its in zip(posterior, (probabilities, is_drawn), in_class, strict=True):
+                    total[cell] += weights[clusters] * its
+        return posteriors
+
+    def parts(self, near: Floats) -> list[Part]:
+        in_classes = [InClass(*evaluator.for_sampling(near[rows]), rows) for evaluator, rows in self._evaluators]
+        return parts_of(Choice.first(ClusterIntegrals(self.classes, in_classes, near)))
