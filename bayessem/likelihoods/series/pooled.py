@@ -40,13 +40,13 @@ def pooled_program(variables: Variables, segments: Segments, shapes: Sequence[Sh
         data = [segments.slots.values[monomial][starts + offset] for offset, monomial in entries[1:]]
         units = np.searchsorted(parents, segments.parents[shape.segments])
         counts = np.bincount(units, minlength=len(parents))
-        roots = _roots(np.column_stack([np.ones(len(units)), *data])[np.argsort(units, kind="stable")], counts)
+        roots = roots_by_unit(np.column_stack([np.ones(len(units)), *data])[np.argsort(units, kind="stable")], counts)
         rows = [dict(zip(entries, map(recorder.column, row), strict=True)) for row in roots.transpose(1, 2, 0)]
         deviance += _deviance(linear, shape, rows, recorder.column(counts))
     return recorder.compiled(deviance * -0.5, [], [])
 
 
-def _roots(rows: Floats, counts: Indices) -> Floats:
+def roots_by_unit(rows: Floats, counts: Indices) -> Floats:
     """Return each unit's R, for rows in the units' order. Units with like numbers of rows are factored together."""
     roots = np.zeros((len(counts), min(counts.max(), rows.shape[1]), rows.shape[1]))
     firsts, magnitudes = np.cumsum(counts) - counts, np.frexp(counts)[1]
