@@ -43,7 +43,7 @@ class SimulatedClasses:
     def drawn(self, known: Mapping[str, Floats]) -> dict[str, Any]:
         """Return each variable's (draw, case) classes, counted from 1. A predictor that is not yet known is 0."""
         predictors = {name: known.get(name, 0.0) for name in self.predictors}
-        chances_at = partial(self._network.chances, self._values.__getitem__, exp=_bounded_exp)
+        chances_at = partial(self._network.chances, self._values.__getitem__, exp=bounded_exp)
         if self._chain:
             return self._chain.drawn(predictors, chances_at)
         chances = chances_at(predictors)
@@ -67,7 +67,7 @@ def class_at(probabilities: Floats, quantiles: Floats) -> NDArray[Any]:
     return np.asarray((probabilities.cumsum(axis=-1)[..., :-1] < quantiles[..., None]).sum(axis=-1))
 
 
-def _bounded_exp(log_odds: Floats) -> Floats:
+def bounded_exp(log_odds: Floats) -> Floats:
     return np.exp(np.clip(log_odds, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
 
 

@@ -84,7 +84,9 @@ def normal_nodes(covariance):
 
 
 def test_random_log_odds_of_three_classes_covary(rows):
-    at = Point("level: 1\na + b | t1\nclass ~ x\nlevel: 2\nclass ~ w", rows, classes=3, ordered=["a", "b"], link="logit")
+    at = Point(
+        "level: 1\na + b | t1\nclass ~ x\nlevel: 2\nclass ~ w", rows, classes=3, ordered=["a", "b"], link="logit"
+    )
     between = at["class(1)~~class(2)[1,2]"]
     effects, weights = normal_nodes([[at["class~~class[1,2]"], between], [between, at["class~~class[2,2]"]]])
     by_cluster, posteriors = [], []
@@ -192,7 +194,9 @@ def test_classes_of_clusters_predict_those_of_their_cases(rows):
     by_cluster, of_clusters, of_cases = [], [], []
     for school in at.schools:
         answers = np.array([at.answers(school, "ab", k) for k in (1, 2, 3)]).T
-        given = [chances(*(at[f"cw~1[{k},2]"] + at[f"cw~cb(1)[{k},2]"] * is_first for k in (1, 2))) for is_first in (1, 0)]
+        given = [
+            chances(*(at[f"cw~1[{k},2]"] + at[f"cw~cb(1)[{k},2]"] * is_first for k in (1, 2))) for is_first in (1, 0)
+        ]
         within = answers[:, None] * given  # (case, cb, cw)
         joint = chances(at["cb~1[1,2]"] + at["cb~w[1,2]"] * school.w.iloc[0]) * within.sum(axis=2).prod(axis=0)
         by_cluster.append(joint.sum())

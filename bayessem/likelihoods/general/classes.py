@@ -76,7 +76,7 @@ class ClassIntegrand:
             by_variable, coordinates = dict(zip(part.scope, classes, strict=True)), Coordinates(shared)
             recorded[classes] = self._density_of(part.names, by_variable, self._inputs, coordinates), coordinates
         return {
-            classes: density._replace(total=sum(map(_log_normal, coordinates.spare), density.total))
+            classes: density._replace(total=sum(map(log_normal, coordinates.spare), density.total))
             for classes, (density, coordinates) in recorded.items()
         }
 
@@ -86,7 +86,7 @@ class ClassIntegrand:
         evidence, log_scale = [], 0.0
         for part, densities in self._within.items():
             totals = {classes: density.total for classes, density in densities.items()}
-            largest = reduce(_about_the_larger, totals.values())
+            largest = reduce(about_the_larger, totals.values())
             log_scale = log_scale + largest
             if part.scope:
                 evidence.append(Cells(part.scope, {classes: exp(total - largest) for classes, total in totals.items()}))
@@ -140,11 +140,11 @@ class ClassIntegrand:
         return self._sum.drawn(uniforms, _is_positive)
 
 
-def _log_normal(z: Any) -> Any:
+def log_normal(z: Any) -> Any:
     return (z * z + LOG_TWO_PI) * -0.5
 
 
-def _about_the_larger(a: Any, b: Any) -> Any:
+def about_the_larger(a: Any, b: Any) -> Any:
     """Return a smooth function that exceeds the larger by at most 1/2. The tape has no comparisons."""
     gap = a - b
     return (a + b + sqrt(gap * gap + 1.0)) * 0.5

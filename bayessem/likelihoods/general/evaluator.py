@@ -15,7 +15,7 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.kernels.parts import Part
 from bayessem.likelihoods.general import integration
-from bayessem.likelihoods.general.for_sampling import moving_approximations, sampled_part
+from bayessem.likelihoods.general.for_sampling import MovingApproximation, moving_approximations, sampled_part
 from bayessem.likelihoods.general.integrals import PlannedIntegrals, Plans
 from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.general.latent_values import LatentValues, WithFreshNodes, latent_values, on_grids
@@ -132,6 +132,10 @@ class Evaluator:
 
     def integrals(self, near: Floats) -> PlannedIntegrals:
         """Return the cases' integrals, with first rules that suit the posterior around these values."""
+        return self.for_sampling(near)[-1]
+
+    def for_sampling(self, near: Floats) -> tuple[list[Level], dict[int, MovingApproximation], PlannedIntegrals]:
+        """Return the levels as they are sampled, the upper ones' approximations to their children, and the same."""
         near = without_zeros(self.levels, near[:, None])[:, 0]
         at_mode = Nesting([level.with_rule(integration.rough_rule) for level in self.levels], near[:, None])
         with np.errstate(all="ignore"):
@@ -139,7 +143,7 @@ class Evaluator:
             moving = moving_approximations(at_mode, points, near) if points else {}
         levels = [for_the_sampler(self.levels[0], near, points.get(1)), *self.levels[1:]]
         part_for = partial(sampled_part, levels, moving, weights=self.levels[0].units.counts)
-        return self._planned(at_mode, points.get(1), near, part_for)
+        return levels, moving, self._planned(at_mode, points.get(1), near, part_for)
 
     def _planned(
         self, at_mode: Nesting, above: Floats | None, near: Floats, part_for: Callable[[Plans], Part]
@@ -260,7 +264,8 @@ def _jacobians(level: Level, values: Floats, rows: Sequence[int]) -> list[Floats
 
 def without_zeros(levels: Sequence[Level], values: Floats) -> Floats:
     """A variance that is not fixed is divided by. So one of exactly 0 becomes a negligible share of the largest."""
-    table, numbers = levels[0].variables.table, [level.variables.number for level in levels]
+    table = levels[0].variables.table
+    numbers = table.blocks_of_group(table.group_of(levels[0].variables.number))
     rows = [row for node, row in table.variance_rows.items() if node.block in numbers and row not in table.constants]
     if values[rows].all():
         return values

@@ -44,7 +44,7 @@ class PlannedIntegrals(Integrals):
         self.width = WIDTH if above is None and len(programs) == len(plans) else level.units.n
         self.nodes = _MeanNodes(lambda rung: self._rules(everyone, rung))
 
-    def _plans_for(self, units: Units, rung: int) -> Iterator[Plan | None]:
+    def plans_for(self, units: Units, rung: int) -> Iterator[Plan | None]:
         """A block of some of the cases takes the largest of their planned rules."""
         for pattern, plan in zip(self._level.patterns, self._plans, strict=True):
             if plan is None:
@@ -59,7 +59,7 @@ class PlannedIntegrals(Integrals):
             yield Plan(plan.order[places], rules)
 
     def _in_use(self, units: Units, rung: int) -> Iterator[tuple[int, Pattern, Plan]]:
-        for number, plan in enumerate(self._plans_for(units, rung)):
+        for number, plan in enumerate(self.plans_for(units, rung)):
             if plan is not None and len(plan.order):
                 yield number, self._level.patterns[number], plan
 
@@ -77,7 +77,7 @@ class PlannedIntegrals(Integrals):
         return terms[:, units]
 
     def part(self, units: Units, rung: int) -> Part:
-        return self._part_for(list(self._plans_for(units, rung)))
+        return self._part_for(list(self.plans_for(units, rung)))
 
     def summands(self, units: Units, rung: int) -> list[Summand]:
         summands = []

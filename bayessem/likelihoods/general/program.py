@@ -1,7 +1,7 @@
 """A recorded log-density, and the arguments with which `kernel.py` runs it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -141,6 +141,11 @@ class Program:
     def parameters(self, values: Any) -> list[Any]:
         """Return the kernel's parameters, in the arithmetic of the rows' `values`."""
         return self.prelude.run(values)
+
+    def in_rows(self, rows: Sequence[int]) -> "Program":
+        """Return the program for a larger table, in which its own has these rows."""
+        signs = {register: rows[row] for register, row in self.prelude.signs.items()}
+        return replace(self, prelude=replace(self.prelude, rows=[rows[row] for row in self.prelude.rows], signs=signs))
 
     def at(self, values: Floats) -> Floats:
         """Return the kernel's (draw, parameter) array, for (row, draw) values."""

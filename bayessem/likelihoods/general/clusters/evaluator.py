@@ -8,7 +8,7 @@ Each f_k is that of a model without these class variables, which may still have 
 of r_k times the score of p_k f_k, and a latent variable's posterior is the mixture of the classes' with the weights r_k.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -32,10 +32,11 @@ _STEP = 1e-5  # of a central difference in the log odds
 
 
 class ClusterEvaluator:
-    """It answers as an `Evaluator` does."""
+    """It answers as an `Evaluator` does. A fast path may give its `log_joint`."""
 
-    def __init__(self, layout: Layout, cases: Cases) -> None:
+    def __init__(self, layout: Layout, cases: Cases, log_joint: Callable[[Floats], Floats] | None = None) -> None:
         self._layout, self._cases, self.classes = layout, cases, ClusterClasses(layout, cases)
+        self.log_joint = log_joint or self._log_joint
 
     @cached_property
     def _evaluators(self) -> list[tuple[Evaluator, list[int]]]:
@@ -50,7 +51,7 @@ class ClusterEvaluator:
     def is_marginal(self) -> bool:
         return all(evaluator.is_marginal for evaluator, _ in self._evaluators)
 
-    def log_joint(self, values: Floats) -> Floats:
+    def _log_joint(self, values: Floats) -> Floats:
         """Return the (draw, cluster, combination of classes) logs of p_k f_k."""
         within = [evaluator.log_likelihoods(values[rows]) for evaluator, rows in self._evaluators]
         return np.stack(within, axis=2) + self.classes.log_chances(values)
@@ -91,11 +92,11 @@ class ClusterEvaluator:
         return [LatentValues(*of_level) for of_level in mixed]
 
     def class_posteriors(
-        self, scopes: Sequence[Sequence[str]], values: Floats, rng: np.random.Generator, log_joint: Floats | None = None
+        self, scopes: Sequence[Sequence[str]], values: Floats, rng: np.random.Generator
     ) -> list[ClassPosterior]:
         """A scope's units are the clusters, unless one of its variables classifies the cases."""
         network, outer = self._layout.table.class_networks[self._layout.position], self.classes.network.by_name
-        probabilities = softmax(self.log_joint(values) if log_joint is None else log_joint, axis=2)
+        probabilities = softmax(self.log_joint(values), axis=2)
         is_drawn = self._drawn(probabilities, rng)[..., None] == np.arange(probabilities.shape[2])
         inner_scopes = [tuple(name for name in scope if name not in outer) for scope in scopes]
         wanted, posteriors = list(dict.fromkeys(filter(None, inner_scopes))), []

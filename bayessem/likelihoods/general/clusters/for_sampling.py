@@ -173,7 +173,9 @@ class _Stages:
             added = -1.0
         weights = self._end + self._terms[number][self._clusters(run)[run.plan.order]]
         call = program.call(Task.TOTAL, run.plan, addresses)
-        yield Stage(program, with_weights_from_state(call, program.weight_places(run.plan), weights, added), self._end, False)
+        yield Stage(
+            program, with_weights_from_state(call, program.weight_places(run.plan), weights, added), self._end, False
+        )
 
     def part(self) -> Part:
         upwards = [(number, run) for number, runs in enumerate(self._runs) for run in runs]
