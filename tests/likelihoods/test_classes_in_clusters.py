@@ -1,5 +1,6 @@
 """Classes with levels: their likelihood and their posterior, against sums, quadrature and dense normals."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -9,10 +10,11 @@ from scipy.special import expit, logsumexp, roots_hermitenorm, softmax
 from scipy.stats import multivariate_normal, norm
 
 import bayessem as bs
+from bayessem.kernels.calls import call
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.mixture.pooled_clusters import PooledClustersPath
 from bayessem.spec.description.values import completed
-from tests.helpers import kernel_at
+
 
 SIZES = [5, 3, 1, 6, 4, 2, 5, 4]
 ITEMS = {"ordered": ["a", "b", "d", "e"], "link": "logit"}
@@ -229,3 +231,60 @@ def test_the_random_effects_posterior_is_the_mixture_of_those_in_the_classes(row
         weights = chances(at["c~1[1,2]"]) * norm.pdf(school.y.mean(), means, variance**0.5)
         expected = np.average(means + between / variance * (school.y.mean() - means), weights=weights)
         assert found.means[:, number, 0].mean() == pytest.approx(expected, abs=2 / draws)
+
+
+# What the sampler takes.
+
+SAMPLED = {
+    "no effects": (KINDS + "cb ~ w", {"classes": {"cw": 3, "cb": 2}, "ordered": ["a", "b"]}),
+    "a spare coordinate": (GROWTH + "s ~~ c(0, NA)*s\ny ~~ 0*s", {"classes": {"c": 2}}),
+    "random log odds": (KINDS + "cw ~ w", {"classes": {"cw": 2, "cb": 2}, "ordered": ["a", "b"]}),
+    "a factor of items": (
+        "level: 1\nf =~ a + b + d\nf ~ c(b1, b2)*x\nlevel: 2\nc =~ z",
+        {"classes": {"c": 2}, "ordered": ["a", "b", "d"]},
+    ),
+    "three levels": (
+        "level: 1\ny ~ x\nlevel: 2\ny ~~ y\nlevel: 3\nc =~ y",
+        {"classes": {"c": 2}, "cluster": ["school", "town"]},
+    ),
+}
+
+
+def kernel_at(part, values, coordinates):
+    """Return the log-density, its derivatives by the kernel's inputs, and those by the sampled coordinates."""
+    inputs = np.array(part.moments(list(values), []), dtype=float)
+    by_inputs, by_coordinates = np.zeros(len(inputs)), np.zeros(part.auxiliary)
+    total = call(part.kernel, inputs, by_inputs, part.sizes, part.data, coordinates, by_coordinates)
+    return total, inputs, by_inputs, by_coordinates
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+def test_the_sampled_density_integrates_to_the_likelihood_and_has_its_gradient(rows, name):
+    text, options = SAMPLED[name]
+    at, rng = Point(text, rows, **options), np.random.default_rng(4)
+    values = at.values[:, 0]
+    (part,) = at.general.kernel_parts(values)
+    z, step, z_step = rng.normal(size=part.auxiliary), 1e-6 * rng.normal(size=len(values)), 1e-6 * rng.random()
+    up, down = (kernel_at(part, values + sign * step, z + sign * z_step) for sign in (1, -1))
+    _, _, by_inputs, by_z = kernel_at(part, values, z)
+    assert up[0] - down[0] == pytest.approx(by_inputs @ (up[1] - down[1]) + 2 * z_step * by_z.sum(), rel=1e-5)
+
+    one = at.general.with_data(replace(at.record.sample, groups=(at.general.data.cases[0].subset([0]),)))
+    (part,) = one.kernel_parts(values)
+    nodes, weights = roots_hermitenorm(9)
+    points = product(zip(nodes, np.log(weights) + nodes**2 / 2, strict=True), repeat=part.auxiliary)
+    terms = [kernel_at(part, values, np.array([z for z, _ in point]))[0] + sum(w for _, w in point) for point in points]
+    assert logsumexp(terms) == pytest.approx(one.total(values), abs=2e-3)
+
+
+@pytest.mark.parametrize("name", ["no effects", "a spare coordinate", "random log odds"])
+def test_the_scores_are_the_derivatives_of_the_clusters_terms(rows, name):
+    text, options = SAMPLED[name]
+    at = Point(text, rows, **options)
+    layout, cases, free = at.general.layouts[0], at.general.data.cases[0], list(at.table.free)
+    step = np.zeros_like(at.values)
+    step[free, 0] = 1e-5 * np.random.default_rng(5).normal(size=len(free))
+    up, down = at.general.casewise(layout, cases, np.hstack([at.values + step, at.values - step]))
+    for likelihood in (at.general, at.record.likelihood):
+        scores = likelihood.scores(layout, cases, at.values, free)[0]
+        np.testing.assert_allclose(scores @ step[free, 0], (up - down) / 2, atol=1e-7)
