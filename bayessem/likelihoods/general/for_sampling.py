@@ -28,7 +28,7 @@ from bayessem.likelihoods.general.program import Indices, Input, Plan
 from bayessem.likelihoods.general.recorder import Recorder
 from bayessem.likelihoods.quadrature.parts import described
 from bayessem.likelihoods.quadrature.rules import single_node
-from bayessem.spec.description.table import Table
+from bayessem.spec.description.table import Parameter, Table
 
 _NEGLIGIBLE = 1e-7  # a change in y, over a relative change in a parameter, that is rounding error
 
@@ -79,14 +79,22 @@ class MovingApproximation(NamedTuple):
 
 
 def followed_rows(table: Table, blocks: Sequence[int]) -> list[int]:
-    """A variance is not followed, and nor is a drift, as a line in either would soon leave the truth."""
+    """A variance is not followed, and nor is a drift, as a line in either would soon leave the truth.
+
+    A row that a class variable decides acts in every class, and log odds act on the cases wherever they stand.
+    """
+    places = {(table.blocks[number].group, table.blocks[number].level) for number in blocks}
+    levels = {variable.name: variable.level for variable in table.class_variables}
+
+    def acts_there(parameter: Parameter) -> bool:
+        if parameter.class_variable is None:
+            return parameter.block in blocks
+        return (table.blocks[parameter.block].group, levels[parameter.class_variable]) in places
+
     return [
         row
         for row, parameter in enumerate(table.parameters)
-        if parameter.block in blocks
-        and parameter.op != "~~"
-        and not parameter.is_of_change
-        and row not in table.constants
+        if acts_there(parameter) and parameter.op != "~~" and not parameter.is_of_change and row not in table.constants
     ]
 
 
