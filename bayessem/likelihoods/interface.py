@@ -29,6 +29,7 @@ from bayessem.spec.description.table import Table
 
 if TYPE_CHECKING:
     from bayessem.likelihoods.general.class_posteriors import ClassPosterior
+    from bayessem.likelihoods.general.clusters.evaluator import ClusterEvaluator
     from bayessem.likelihoods.general.evaluator import Evaluator
     from bayessem.likelihoods.general.latent_values import LatentValues
     from bayessem.likelihoods.mixture.class_sum import ClassSum
@@ -112,17 +113,21 @@ class Likelihood:
     def fast_path(self) -> FastPath | None:
         return self.choose_fast_path(self.table, self.sample) if self.choose_fast_path and self.sample else None
 
-    def _evaluator(self, layout: Layout, cases: Cases) -> "Evaluator | ClassSum":
+    def _evaluator(self, layout: Layout, cases: Cases) -> "Evaluator | ClusterEvaluator | ClassSum":
         return (
             self._class_sum(cases, layout.position)
             if self.fast_path and is_plain_mixture(self.table)
             else self._within_class(layout, cases)
         )
 
-    def _within_class(self, layout: Layout, cases: Cases) -> "Evaluator":
+    def _within_class(self, layout: Layout, cases: Cases) -> "Evaluator | ClusterEvaluator":
+        from bayessem.likelihoods.general.clusters.evaluator import ClusterEvaluator
         from bayessem.likelihoods.general.crossed.evaluator import CrossedEvaluator
         from bayessem.likelihoods.general.evaluator import Evaluator
+        from bayessem.likelihoods.mixture.pooled_clusters import PooledEvaluator
 
+        if self.table.classes_of_clusters:
+            return ClusterEvaluator(layout, cases, PooledEvaluator(layout, cases).log_joint if self.fast_path else None)
         return CrossedEvaluator(layout, cases) if cases.crossed else Evaluator(layout, cases)
 
     def _class_sum(self, cases: Cases, position: int) -> "ClassSum":
@@ -145,7 +150,7 @@ class Likelihood:
         return replace(self, table=self.table.as_groups, sample=sample)
 
     @cached_property
-    def _evaluators(self) -> list["Evaluator"]:
+    def _evaluators(self) -> list["Evaluator | ClusterEvaluator"]:
         return list(map(self._within_class, self.layouts, self.data.cases))
 
     # For the sampler.
@@ -296,10 +301,17 @@ class Likelihood:
     def classes_of(
         self, layout: Layout, cases: Cases, scopes: Sequence[Sequence[str]], values: Floats, rng: np.random.Generator
     ) -> list["ClassPosterior"]:
-        """Return the posterior of each unit's classes. A scope is a class variable, or one with some of its parents."""
-        from bayessem.likelihoods.general.class_posteriors import class_posteriors
+        """Return the posterior of each unit's classes. A scope is a class variable, or one with some of its parents.
 
-        return class_posteriors(self._within_class(layout, cases), layout, scopes, values, rng)
+        Its units are the cases, or the clusters if all its variables classify those.
+        """
+        from bayessem.likelihoods.general.class_posteriors import class_posteriors
+        from bayessem.likelihoods.general.clusters.evaluator import ClusterEvaluator
+
+        evaluator = self._within_class(layout, cases)
+        if isinstance(evaluator, ClusterEvaluator):
+            return evaluator.class_posteriors(scopes, values, rng)
+        return class_posteriors(evaluator, layout, scopes, values, rng)
 
     def class_chances(self, layout: Layout, cases: Cases, variables: Sequence[str], values: Floats) -> list[Floats]:
         """Return each class variable's (draw, unit, class) probabilities given the data, by the fastest way."""

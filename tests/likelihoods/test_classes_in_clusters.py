@@ -15,7 +15,6 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.mixture.pooled_clusters import PooledClustersPath
 from bayessem.spec.description.values import completed
 
-
 SIZES = [5, 3, 1, 6, 4, 2, 5, 4]
 ITEMS = {"ordered": ["a", "b", "d", "e"], "link": "logit"}
 GROWTH = 'level: 1\ny ~ rv("s")*x\nlevel: 2\nc =~ y + s\nc ~ w\n'

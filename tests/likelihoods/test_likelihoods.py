@@ -125,6 +125,8 @@ PAIRS = {  # whose PyMC models test_every_form.py checks
     "outcome_of_clusters": lambda: simulated_model(["y ~ x", "u ~ y"], ordered=["u"]),
     "count_at_three_levels": lambda: simulated_model(["y ~ x", "y ~~ y", "y ~~ y"], family={"y": "poisson"}),
     "slope_on_items": lambda: simulated_model(['f =~ a + b\nf ~ rv("s")*x', "a ~~ s"], ordered=["a"]),
+    "classes_of_clusters": lambda: simulated_model(['y ~ rv("s")*x', "c =~ y + s"], classes={"c": 2}),
+    "classes_at_both_levels": lambda: simulated_model(["c =~ y + v", "c ~ k + w"], classes={"c": 2, "k": 2}),
     "missing_mediator": lambda: simulated_model("m ~ x\ny ~ m + x", ["m"], ordered=["m"], link="logit"),
 }
 IN_TIME = {  # test_series_path.py has more
