@@ -5,7 +5,7 @@ With the probability p_k of the classes k given a cluster's covariates, and the 
     likelihood = sum over k of p_k f_k,   and   r_k = Pr(classes k | data) = p_k f_k / likelihood.
 
 Each f_k is that of a model without these class variables, which may still have classes of cases. The score is the sum
-of r_k times the score of p_k f_k, and a latent variable's posterior is the mixture of the classes' with the weights r_k.
+of r_k times the score of p_k f_k, and a latent variable's posterior mixes the classes' with the weights r_k.
 """
 
 from collections.abc import Callable, Sequence

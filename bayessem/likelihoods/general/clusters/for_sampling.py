@@ -1,6 +1,6 @@
 """The sum over the clusters' classes as the sampler takes it.
 
-All classes share a cluster's sampled coordinates z. Each maps them to its own effects, and includes that map's Jacobian.
+All classes share a cluster's sampled coordinates z. Each maps them to its own effects, with that map's Jacobian.
 With t_k(z) for the log-density of all a cluster's units in the classes k,
 
     log-density of the cluster = log of the sum over k of p_k exp t_k(z).
