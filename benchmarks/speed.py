@@ -19,7 +19,7 @@ import bayessem as bs
 HERE = Path(__file__).resolve().parent
 WORKLOADS = json.loads((HERE / "workloads.json").read_text())
 SEEDS = (1, 2, 3)
-DENSE = ("holzinger", "big_five", "scalar_invariance", "slopes", "crossed")  # where a dense metric suits Stan
+DENSE = ("holzinger", "big_five", "scalar_invariance", "slopes", "transitions", "crossed")  # Stan's metric
 SLOW_PEERS = {"irt": 5000, "interaction": 3000}  # these run one seed, with this many draws
 IN_UNITS = ("big_five_missing", "likert", "likert_five")  # Stan takes minutes to hours, so its holzinger is the peer
 
@@ -37,6 +37,8 @@ def another_model(name):
     text = WORKLOADS[name]["syntax"]
     if name in ("efa", "classes"):
         return re.sub(r" \+ (A2|b2)\b", "", text)
+    if name == "transitions":
+        return text.replace("c3 ~ c2 + x", "c3 ~ c2")
     return text.replace("yx ~~ yy", "yx ~~ 0*yy") if name == "dsem" else text.replace(" + ", " + 1*", 1)
 
 

@@ -98,6 +98,16 @@ def efa(frame):
     return "efa", moments(y) | {"p": 25, "k": 5}, start
 
 
+def transitions(frame):
+    """Every chain starts with the classes in one order, so that no label switches."""
+    waves = np.stack([frame[[f"{item}{wave}" for item in "abdeg"]] for wave in (1, 2, 3)])
+    y, pattern = np.unique(waves.reshape(-1, 5), axis=0, return_inverse=True)
+    data = {"n": len(frame), "p": 5, "k": 3, "waves": 3, "patterns": len(y), "y": y}
+    data |= {"pattern": pattern.reshape(3, -1) + 1, "x": frame[["x"]].to_numpy()}
+    start = {"free": [[-1.5, 1.5, 1.5]] * 3 + [[-1.5, -1.5, 1.5]] * 2, "first": [1, 0.5], "beta": np.zeros((3, 2))}
+    return "transitions", data, start | {"move": [[1.5, 0], [0, 1.5], [-1.5, -1.5]] * 2}
+
+
 def dsem(frame):
     """Each person's pairs of neighbouring rows, pooled by how far apart they are. Rows must be whole or absent."""
     rows, first, own = [], [], []
@@ -142,7 +152,9 @@ def prepare(name):
         x, ones = frame.to_numpy().T, {"free": np.ones(6), "theta": np.full(9, 0.7), "tau": np.ones(3)}
         start = {"beta": np.zeros(3), "nu": np.zeros(9), "rho": 0, "z": [x[:3].mean(axis=0), x[3:6].mean(axis=0)]}
         return name, {"n": len(frame), "x": x[:6], "y": x[6:]}, start | ones
-    preparers = {function.__name__: function for function in (two_level, slopes, classes, efa, dsem, crossed)}
+    preparers = {
+        function.__name__: function for function in (two_level, slopes, classes, efa, transitions, dsem, crossed)
+    }
     if name in preparers:
         return preparers[name](frame)
     factors = re.findall(r"=~ (.+)", work["syntax"])
