@@ -29,7 +29,7 @@ def _classes(table: Table) -> Iterator[str]:
         unit = "occasion" if variable.name in network.twins else "series" if network.twins else "case"
         by_unit.setdefault("cluster" if (variable.level or 1) > 1 else unit, []).append(variable)
     for unit, variables in by_unit.items():
-        yield f"Each {unit} belonged to one of {classes_in_words(variables)}, over which we summed."
+        yield f"Each {unit} belonged to one of {classes_in_words(variables)}."
     if network.twins:
         yield f"The classes of {listing(network.twins)} formed a hidden Markov chain along each series."
     regressions = []
@@ -155,7 +155,8 @@ def _levels(table: Table) -> Iterator[str]:
     if len(clusters) > 1:
         nesting += ", which were crossed" if table.is_crossed else ", with the first nested in the second"
     scale = "On the link scale, the" if table.outcomes else "The"
-    yield f"{scale} model had normally distributed random intercepts for {nesting}."
+    if any(table.below(node) for node in table.variance_rows):
+        yield f"{scale} model had normally distributed random intercepts for {nesting}."
     slopes = dict.fromkeys(
         f"{p.target.name} on {p.rhs if p.lag else p.source.name} ({p.slope})" for _, p in table.slopes
     )

@@ -18,7 +18,7 @@ from bayessem.likelihoods.quadrature.record import Integration
 from bayessem.posterior.quantities import Quantities
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.table import Parameter, Table
-from bayessem.spec.description.wording import refuse_copy
+from bayessem.spec.description.wording import refuse_copy, reported_rows
 from bayessem.spec.specification import Specification
 from bayessem.syntax.expressions import Expression
 
@@ -161,7 +161,7 @@ class Posterior:
         with np.errstate(all="ignore"):
             defined = table.evaluate_definitions(self.values.__getitem__, ON_ARRAYS, np.float64)
         nan = np.full(self.values.shape[1:], np.nan)
-        free = {table.parameters[row].name: self.values[row] for row in table.free}
+        free = {table.parameters[row].name: self.values[row] for row in reported_rows(table)}
         return free | {name: np.where(np.isfinite(draws), draws, nan) for name, draws in defined.items()} | self.added
 
     @cached_property

@@ -19,6 +19,7 @@ from bayessem.identification.solutions import Solutions, Verdict, solutions_of
 from bayessem.results.explanation import Explanation
 from bayessem.show.document import Bullets, Code, Document, Element, Grid, Paragraph, Shown
 from bayessem.spec.description.table import KINDS
+from bayessem.spec.description.wording import reported_rows
 from bayessem.spec.specification import Specification
 
 MOST_FUNCTIONS = 8
@@ -94,7 +95,8 @@ class Identification(Shown):
         self.counts = counts_of(table, null_space.moments)
         self.n_free, self.n_moments = self.counts.parameters, self.counts.moments
         self.identified, self.deficiency = not draft.deficiency, draft.deficiency
-        self.unidentified = [table.parameters[row].name for row in null_space.moving()]
+        moving = (table.parameters[row] for row in null_space.moving())
+        self.unidentified = [parameter.name for parameter in moving if not parameter.is_copy]
         self.method = null_space.method
         self.rests_on_shape = null_space.rests_on_shape
         rotations = [rotation for rotation in table.rotations if rotation.size > 1]
@@ -110,7 +112,8 @@ class Identification(Shown):
         ['a', 'm~~m', 'm~1']
         """
         table, moving = self._spec.table, set(self._draft.null_space.moving())
-        still = [table.parameters[row] for row in table.free if row not in moving and row not in table.constants]
+        rows = (row for row in reported_rows(table) if row not in moving and row not in table.constants)
+        still = [table.parameters[row] for row in rows]
         labelled = {p.name: p.label for p in still if p.label and "~" not in p.label and "|" not in p.label}
         still.sort(key=lambda p: (p.name not in labelled, KINDS.index(p.kind)))
         return list(dict.fromkeys(labelled.get(p.name, p.name) for p in still))

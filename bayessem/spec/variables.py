@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from bayessem.spec.description.covariances import CovarianceSet, covariance_sets
 from bayessem.spec.description.distributions import Prior, Scale
 from bayessem.spec.description.table import KINDS, Kind, Table
+from bayessem.spec.description.wording import reported_rows
 from bayessem.spec.specification import Specification
 
 DIMENSIONS: dict[Kind, str] = {kind: kind.removesuffix("s") for kind in KINDS}
@@ -30,7 +31,7 @@ class Batch:
 
 
 def free_rows(table: Table, kind: Kind) -> tuple[int, ...]:
-    return tuple(row for row, p in table.of_kind(kind) if p.fixed is None and not p.is_copy)
+    return tuple(row for row in reported_rows(table) if table.parameters[row].kind == kind)
 
 
 def batches_of(spec: Specification) -> list[Batch]:

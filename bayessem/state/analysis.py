@@ -44,7 +44,6 @@ from bayessem.sampling.integrated_maximum import maximum_log_likelihood
 from bayessem.sampling.orientation import as_stated
 from bayessem.spec.applicability import obstacle, require
 from bayessem.spec.class_order import with_classes_like
-from bayessem.spec.description.wording import names_of_copies
 from bayessem.state.adjustments import unrotated
 from bayessem.state.fitting import sample_prior
 from bayessem.state.record import ModelRecord
@@ -234,10 +233,7 @@ class Analysis:
 
     def summary(self, interval: Interval, standardized: bool = False) -> pd.DataFrame:
         estimates = self.derived.standardized if standardized else Estimates(self.posterior.quantities, self.status)
-        return self._without_copies(estimates.summary(interval))
-
-    def _without_copies(self, frame: pd.DataFrame) -> pd.DataFrame:
-        return frame.drop(names_of_copies(self.posterior.spec.table), errors="ignore")
+        return estimates.summary(interval)
 
     @cached_property
     def checks(self) -> Checks:
@@ -318,12 +314,11 @@ class Analysis:
         if not self._parts and frame["prior"].notna().any():
             casewise = sensitivities(self.validation.posterior, {"likelihood": self.validation.totals})
             frame = frame.assign(likelihood=casewise["likelihood"])
-        return self._without_copies(sensitivity_frame(self.posterior, self._log_prior, frame, self.status))
+        return sensitivity_frame(self.posterior, self._log_prior, frame, self.status)
 
     @cached_property
     def evidence(self) -> pd.DataFrame:
-        evidence = evidence_of(self.posterior, self.prior, self.status, self._errors.typical, self._sensitivities)
-        return self._without_copies(evidence)
+        return evidence_of(self.posterior, self.prior, self.status, self._errors.typical, self._sensitivities)
 
     def has_bounds(self, name: str) -> bool:
         """Whether a quantity that is not identified has bounds. One that the rotation decides has none."""

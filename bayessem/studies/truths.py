@@ -10,6 +10,7 @@ from bayessem.common.arrays import Floats
 from bayessem.posterior.matching import facing_draws
 from bayessem.spec.building.exploratory import factor_rows
 from bayessem.spec.description.table import Block, Node, Parameter, Table
+from bayessem.spec.description.wording import reported_rows
 from bayessem.spec.specification import Specification
 
 
@@ -31,8 +32,7 @@ class Truth:
     def reported(self, fitted: Specification, rows: Floats, like: Floats | None = None) -> dict[str, float]:
         """Return each free and defined parameter's value, given the `rows`. Signs are as in the draws `like`."""
         table, values = fitted.table, facing_draws(fitted, rows, like)
-        free = (row for row in table.free if not table.parameters[row].is_copy)
-        truths = {table.parameters[row].name: float(values[row]) for row in free}
+        truths = {table.parameters[row].name: float(values[row]) for row in reported_rows(table)}
         for name in table.definitions:
             truths[name] = float(table.on_arrays(table.expression(name), values))
             if math.isnan(truths[name]) and name in self.table.definitions and not self._has_other_classes(table):

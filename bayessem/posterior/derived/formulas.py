@@ -432,7 +432,7 @@ class Solution:
         if table.constants.get(row) == 0:
             return value
         if parameter.kind == "memberships":  # log odds, for one SD of a predictor
-            return value * (self._sds.get(parameter.source, 0) if parameter.rhs else 1)
+            return value * (self._sds.get(parameter.source, 0) if parameter.predictor else 1)
         if parameter.kind == "variances" and target in self._borrowed_units:
             return self.in_sds(self.in_sds(value, target), target)
         if parameter.kind == "variances":

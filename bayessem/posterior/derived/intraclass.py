@@ -217,8 +217,8 @@ def _no_excess_zero(centre: Any, shared: Any, apart: Any, cases: int) -> Floats:
 def moved_covariances(table: Table, groups: Sequence[Cases]) -> list[Moved]:
     """Return what the data add, at each level, to the covariances that the model gives its covariates there."""
     moved = []
-    for lowest, cases in zip(table.lowest_blocks, groups, strict=True):
-        blocks = table.levels_of(lowest)
+    for lowest in table.lowest_blocks:
+        blocks, cases = table.levels_of(lowest), groups[table.group_of(lowest)]
         names = ((*table.blocks[number].covariates, *table.blocks[number].modelled_covariates) for number in blocks)
         predictors = [Node(number, name) for number, at_level in zip(blocks, names, strict=True) for name in at_level]
         nodes = [node for node in predictors if len(table.parts_of(node)) == 1]

@@ -21,6 +21,7 @@ from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.paths import loops_in_order, reached
 from bayessem.spec.description.products import each_with_others
 from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.spec.description.wording import advice_on_class_effects
 from bayessem.syntax.composites import is_auxiliary
 from bayessem.syntax.moderation import coefficient_column
 
@@ -217,6 +218,7 @@ def links_of(table: Table, source: str | None = None, outcome: str | None = None
     """An end that is not given is any variable of a regression. A source stands for its dummies, or its lags, too."""
     graph = Graph(table)
     known = {node.name for node in table.paths_to} | table.outcomes.keys() | table.dummy_coded.keys()
+    known |= {variable.name for variable in table.class_variables}
     for name in (source, outcome):
         if name is not None and str(name) not in known:
             raise BayesSEMError(f"'{name}' is not a variable of this model.{suggest(str(name), known)}")
@@ -228,6 +230,7 @@ def links_of(table: Table, source: str | None = None, outcome: str | None = None
         over_time = " For routes over time, use lagged_effects()." if table.blocks[0].lags else ""
         raise BayesSEMError(
             f"No path leads {ends}, so the model has no such effect. Check the order of the names.{over_time}"
+            + advice_on_class_effects(table)
         )
     return distinct
 

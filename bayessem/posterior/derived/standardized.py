@@ -28,7 +28,7 @@ def shown_rows(solution: Solution) -> dict[str, Any]:
     rows = (
         row for row, p in enumerate(table.parameters) if (p.fixed != 0 or row in averaged) and not is_auxiliary(p.rhs)
     )
-    shown = {table.parameters[row].name: values[row] for row in rows}
+    shown = {table.parameters[row].name: values[row] for row in rows if not table.parameters[row].is_copy}
     for row, _ in table.of_kind("memberships"):  # as the shares have no standardized form
         values[row] = solution.values[row]
     defined = table.evaluate_definitions(values.__getitem__, arithmetic.functions, arithmetic.number)

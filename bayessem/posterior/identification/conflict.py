@@ -22,6 +22,7 @@ from bayessem.likelihoods.variances import generalized_inverse, inverses_of, var
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.posterior.identification.errors import LikelihoodErrors, Score
 from bayessem.spec.description.table import Table
+from bayessem.spec.description.wording import reported_rows
 from bayessem.spec.specification import Specification
 
 DRAWS = 400
@@ -43,7 +44,8 @@ def conflicts(
     posterior, likelihood = source.posterior, source.likelihood
     spec, table = posterior.spec, posterior.spec.table
     draws = (posterior if maximum else posterior.as_sampled).thinned(DRAWS)
-    rows, names = list(table.free), [table.parameters[row].name for row in table.free]
+    rows = reported_rows(table)
+    names = [table.parameters[row].name for row in rows]
     medians, sds = np.median(draws, axis=1), draws[rows].std(axis=1)
     weights = table.jacobian_at(medians)[rows]
     is_flat = (status[names] == "unidentified").to_numpy()

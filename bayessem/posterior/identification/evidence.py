@@ -5,6 +5,7 @@ import pandas as pd
 
 from bayessem.kernels.threads import single_threaded_blas
 from bayessem.posterior.draws import Posterior
+from bayessem.spec.description.wording import reported_rows
 
 
 @single_threaded_blas()
@@ -13,10 +14,10 @@ def rank_correlations(posterior: Posterior) -> pd.DataFrame:
     table = posterior.spec.table
     ranks = pd.DataFrame({name: draws.ravel() for name, draws in posterior.reported.items()}).rank()
     matrix = np.nan_to_num(np.atleast_2d(np.corrcoef(ranks.fillna(ranks.mean()).to_numpy().T)))
-    position = {row: place for place, row in enumerate(table.free)}
+    position = {row: place for place, row in enumerate(reported_rows(table))}
     np.fill_diagonal(matrix, 0.0)
     for rows in table.copies.values():
-        places = [position[row] for row in rows]
+        places = [position[row] for row in rows if row in position]
         matrix[np.ix_(places, places)] = 0.0
     return pd.DataFrame(matrix, ranks.columns, ranks.columns)
 
@@ -29,7 +30,7 @@ def _iqrs(posterior: Posterior) -> pd.Series:
 def evidence_of(
     posterior: Posterior, prior: Posterior, status: pd.Series, errors: pd.Series, sensitivity: pd.DataFrame
 ) -> pd.DataFrame:
-    free = [posterior.spec.table.parameters[row].name for row in posterior.spec.table.free]
+    free = [posterior.spec.table.parameters[row].name for row in reported_rows(posterior.spec.table)]
     correlations = rank_correlations(posterior)[free]
     partners = correlations.abs().idxmax(axis=1)
     columns = {

@@ -33,6 +33,16 @@ def classes_in_words(variables: Iterable[ClassVariable]) -> str:
     return ", and ".join(phrase(count, names) for count, names in by_count.items())
 
 
+def advice_on_class_effects(table: Table) -> str:
+    """Return what to add where an effect is not found, as it may be one on or through the classes."""
+    if not table.classes:
+        return ""
+    return (
+        " Effects are those within the classes. Those on the classes are the log odds of summary(), and "
+        "transitions(at=...) has them as chances."
+    )
+
+
 def rows_to_show(table: Table) -> list[int]:
     """Return the rows that a reader looks for: all but unwritten zeros, and those that only carry out the notation."""
     return [
@@ -45,9 +55,9 @@ def rows_to_show(table: Table) -> list[int]:
     ]
 
 
-def names_of_copies(table: Table) -> list[str]:
-    """Return the names of the rows that repeat a variable's last class. They are no parameters to a user."""
-    return [parameter.name for parameter in table.parameters if parameter.is_copy]
+def reported_rows(table: Table) -> list[int]:
+    """Return the free rows, but for those that only repeat an earlier class's."""
+    return [row for row in table.free if not table.parameters[row].is_copy]
 
 
 def refuse_copy(parameter: Parameter) -> None:

@@ -20,6 +20,7 @@ _INSTEAD = {
     "KNOWNCLASS": "Pass group=.",
     "NOBSERVATIONS": "For a matrix, pass sample_cov= and n=.",
 }
+_CLASS_VARIABLE = r"(\w+) ?\( ?(\d{1,9}) ?\)"
 WITH_LEVELS = {"TWOLEVEL", "THREELEVEL", "CROSSCLASSIFIED"}
 _TYPES = ("GENERAL", "MISSING", "MEANSTRUCTURE", "H1", "COMPLEX", "RANDOM", "MIXTURE", *sorted(WITH_LEVELS))
 _COUNTS = {"": "poisson", "P": "poisson", "NB": "negative_binomial", "NBI": "zero_inflated_negative_binomial"}
@@ -100,8 +101,10 @@ class Settings:
                 pass  # the statements show which lags there are
             case "IDVARIABLE" | "AUXILIARY":
                 self._other_columns.update(self._columns(value))
-            case "CLASSES" if classes := re.fullmatch(r"(\w+) ?\( ?(\d{1,9}) ?\)", value):
+            case "CLASSES" if classes := re.fullmatch(_CLASS_VARIABLE, value):
                 self.class_variable, self.options["classes"] = classes[1], int(classes[2])
+            case "CLASSES" if re.fullmatch(rf"({_CLASS_VARIABLE} ?)+", value):
+                self.options["classes"] = {name: int(count) for name, count in re.findall(_CLASS_VARIABLE, value)}
             case "LISTWISE" if word == "ON":
                 self.options["missing"] = "listwise"
             case "TYPE" if command == "ANALYSIS":
