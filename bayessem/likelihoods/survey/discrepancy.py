@@ -33,7 +33,7 @@ MOST_UNITS = 3000  # more are pooled into so many, which leaves the expected sum
 @dataclass(frozen=True)
 class NoDiscrepancy(Discrepancy):
     no_reference = (
-        "With outcomes that are not normal, or a moderated model, no measure of misfit allows for a survey's design."
+        "With outcomes that are not normal, moderation or classes, no measure of misfit allows for a survey's design."
     )
 
     @property

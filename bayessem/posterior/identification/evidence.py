@@ -38,7 +38,7 @@ def evidence_of(
         "prior_sd": prior.sds,
         "posterior_sd": posterior.quantities.without_mean["sd"].combine_first(posterior.sds)[status.index],
         "iqr_ratio": _iqrs(posterior) / _iqrs(prior),
-        "likelihood_se": errors.mask(status == "unidentified", np.inf),
+        "likelihood_se": errors.reindex(status.index).mask(status == "unidentified", np.inf),
         "partner": partners,
         "correlation": pd.Series({name: correlations.at[name, partner] for name, partner in partners.items()}),
         "prior_sensitivity": sensitivity["prior"],
