@@ -21,10 +21,12 @@ def fast_paths() -> list[type[FastPath]]:
     from bayessem.likelihoods.normal.fast_path import NormalPath
     from bayessem.likelihoods.series.fast_path import SeriesPath
     from bayessem.likelihoods.series.processes import ProcessPath
+    from bayessem.likelihoods.transitions.fast_path import TransitionPath
     from bayessem.likelihoods.two_level.fast_path import TwoLevelPath
 
     return [
         MixturePath,
+        TransitionPath,
         PooledClustersPath,
         SeriesPath,
         ProcessPath,
