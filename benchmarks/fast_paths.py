@@ -65,6 +65,9 @@ TWO = {"cluster": "class"}
 THREE = {"cluster": ["class", "school"]}
 FACTOR_AT_BOTH = levels(factors(1, 4), factors(1, 4, "g"))
 SLOPE, SLOPE_VALUES = 'y0 ~ rv("s")*x', {"s~~s[2]": 0.2, "y0~~s[2]": 0.1}
+WAVES = {"classes": {"c0": 3, "c1": 3, "c2": 3}, "invariant": True}
+CHAIN = f"{factors(1, 5, 'c')}\nc0 ~ lag(c0) + x"
+IN_DAYS = {"classes": {"c0": 3}, "time": "day", "ordered": items(5, 2), "link": "logit"}
 CASES = {
     "complete": Case("9 indicators, 300 rows", factors(3, 3), 300),
     "incomplete": Case("25 indicators, 1,000 rows, 5% missing", factors(5, 5), 1000, missing=0.05),
@@ -140,6 +143,25 @@ CASES = {
         {"classes": 3},
         {f"y{k}~1[{1 + k % 2}]": 2.0 for k in range(6)},
     ),
+    "transitions": Case(
+        "3 waves of 5 items with 3 classes and a covariate, 1,500 rows",
+        f"{factors(3, 5, 'c')}\nc0 ~ x\nc1 ~ c0 + x\nc2 ~ c1 + x",
+        1500,
+        WAVES | {"ordered": items(15, 2), "link": "logit"},
+    ),
+    "transition_profiles": Case(
+        "The same with 3 normal indicators", f"{factors(3, 3, 'c')}\nc0 ~ x\nc1 ~ c0 + x\nc2 ~ c1 + x", 1500, WAVES
+    ),
+    "transition_trait": Case(
+        "The items with a random intercept and no covariate",
+        f"{factors(3, 5, 'c')}\n{factors(1, 15)}\nc1 ~ c0\nc2 ~ c1",
+        1500,
+        WAVES | {"ordered": items(15, 2), "link": "logit", "std_lv": True},
+    ),
+    "chains": Case(
+        "The items in long format, 1,000 persons by 100 days", CHAIN, 100_000, IN_DAYS | TWO, cluster_size=100
+    ),
+    "long_chain": Case("The same in one series of 100,000 days", CHAIN, 100_000, IN_DAYS),
 }
 
 
@@ -167,8 +189,6 @@ def effective_draws_a_second(record, likelihood):
 def compared(case):
     record = case.record()
     fast, other = record.likelihood, Likelihood(record.table, record.sample, case.rival)
-    if record.table.classes:  # the evaluator has no sum over classes, so only the classes' own densities are timed
-        other = Likelihood(record.table.as_groups, replace(record.sample, groups=record.sample.groups * 3))
     values = np.array(true_values(record.table, case.values))
     with single_threaded_blas():
         times = [gradient_seconds(record.spec, route.kernel_parts(values), values) for route in (fast, other)]

@@ -82,6 +82,7 @@ def run_models():
     from test_class_closed_forms import model_of
     from test_likelihoods import EXAMPLES, unwhitened
     from test_normal_factors import long_scale
+    from test_transition_path import TRANSITION_MODELS, long
 
     from bayessem.sampling.parameterization import Parameterization, coordinates_of
     from bayessem.sampling.starts import initial_estimates, start_values
@@ -105,7 +106,8 @@ def run_models():
             if any(names):
                 likelihood.latent_values(layout, cases, names, values[:, None], np.random.default_rng(0))
 
-    models = EXAMPLES | CROSSED_MODELS
+    models = EXAMPLES | CROSSED_MODELS | TRANSITION_MODELS
+    models["smoothed_chain"] = lambda: long([5, 1, 3], "f =~ y1 + y2 + y3\nc =~ f + a1 + b1\nc ~ lag(c)")
     models |= {"long_scale": long_scale, "classes_by_tables": lambda: model_of("items_and_numbers")}
     errors = {name: errors_of(lambda make=make: run(make()))[:1] for name, make in models.items()}
     return {"errors": {name: first for name, first in errors.items() if first}, "unused": [*every_kernel() - used]}

@@ -45,7 +45,7 @@ TRANSITION_MODELS = {
         WAVES + STEPS + "c3 ~ x", stayers=True, invariant=True, group="g", sampling_weights="weight", **ITEMS
     ),
     "related_normal_indicators": lambda: wide(NORMAL + STEPS + "y2 ~~ v2\nv3 ~ x\nw ~ x", free_variances=True),
-    "nominal_and_unrelated_waves": lambda: wide(WAVES + "c2 ~ c1", family=dict.fromkeys(ITEMS["ordered"], "nominal")),
+    "nominal_and_unrelated_waves": lambda: wide(WAVES + "c3 ~ c2", family=dict.fromkeys(ITEMS["ordered"], "nominal")),
     "trait": lambda: wide(
         "c1 =~ a1 + y1\nc2 =~ a2 + y2\nc3 =~ a3 + y3\n" + STEPS + "f =~ a1 + a2 + a3 + y1 + y2 + y3",
         ordered=["a1", "a2", "a3"],

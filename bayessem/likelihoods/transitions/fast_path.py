@@ -116,7 +116,7 @@ class GroupChains:
     def _components(self, values: Sequence[Any], rule: Rule | None) -> Iterator[tuple[dict[str, int], Any, Any]]:
         """Yield each one's lasting classes, its value of the trait, and its log weight."""
         table, names = self.layout.table, [variable.name for variable in self.lasting]
-        in_classes = [({}, 0.0)]
+        in_classes: list[tuple[dict[str, int], Any]] = [({}, 0.0)]
         for chances in (
             table.class_networks[self.layout.position].with_ancestors(names).chances(values.__getitem__, {}, exp)
         ):

@@ -103,7 +103,9 @@ class Measurement:
 
     @cached_property
     def _forms(self) -> list[ClosedForm]:
-        forms, others = ClosedForms([self._part[0]]).of(self.cases) if self.names else ([], [])
+        if not self.names:
+            return []
+        forms, others = ClosedForms([self._part[0]]).of(self.cases)
         return [] if len(others) else forms
 
     @property
