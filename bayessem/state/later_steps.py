@@ -1,7 +1,7 @@
 """The way from a fit and further columns to a later step's result."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,13 @@ from bayessem.posterior.derived.classes import chosen_variables
 from bayessem.posterior.derived.classification import Assignment
 from bayessem.posterior.later_steps.first_step import FirstStep
 from bayessem.posterior.later_steps.imputation import count_of_sets
-from bayessem.posterior.later_steps.relations import ByGroup, Caution, outcomes_by_class, predictors_of_classes
+from bayessem.posterior.later_steps.relations import (
+    ByGroup,
+    Caution,
+    OutcomeDraws,
+    outcomes_by_class,
+    predictors_of_classes,
+)
 from bayessem.results.later_steps import ByClass, ClassPredictors
 from bayessem.spec.building.dummies import column_behind
 from bayessem.spec.description.class_variables import ClassVariable
@@ -37,18 +43,8 @@ def by_class(
         found = outcomes_by_class(step.first, *step.read(data, outcomes, covariates, reading), step.rng)
     titles = [name + cases.suffix for cases in step.first.groups for name in outcomes]
     by_title = dict(zip(titles, found, strict=True))
-    notes = ["BCH weights, with proportional assignment, correct for the errors of classification."]
-    if covariates:
-        notes.append(f"Each class is averaged over all cases' {listing(covariates)}, with the same slopes in all.")
-    if direct := step.first.measurement.direct_predictors:
-        notes.append(
-            f"The indicators depend on {listing(direct)} within a class. An outcome that does too gets biased means, "
-            "and belongs in the model."
-        )
-    gaps = {title: int(each.outcome.is_missing.sum()) for title, each in by_title.items()}
-    if left_out := [f"{counted(count, 'case')} with no '{title}'" for title, count in gaps.items() if count]:
-        notes.append(f"Left out {listing(left_out)}, assuming that within a class they are like the others.")
-    notes = step.with_notes(notes, [caution for each in found for caution in each.cautions])
+    cautions = [caution for outcome in found for caution in outcome.cautions]
+    notes = step.with_notes(_notes_on_weighting(step.first, by_title, covariates), cautions)
     return ByClass(by_title, step.first.shape, step.status, notes)
 
 
@@ -57,23 +53,12 @@ def class_predictors(
 ) -> ClassPredictors:
     step = _Preparation(analysis, "class_predictors()", variable)
     predictors = _names("predictors", predictors)
-    _, columns = step.read(data, (), predictors, reading)
     with single_threaded_blas():
+        _, columns = step.read(data, (), predictors, reading)
         found = predictors_of_classes(step.first, columns, step.rng)
-    notes = ["The regression holds the measurement of the classes as it was fitted (the two-step method)."]
-    if omitted := [
-        name for name in step.first.measurement.direct_predictors if column_behind(name, predictors) not in predictors
-    ]:
-        notes.append(
-            f"The indicators depend on {listing(omitted)} directly. Include any that predicts the classes too."
-        )
-    if parents := step.first.variable.parents:
-        notes.append(
-            f"It is not given {listing(parents)}, so an effect includes any that passes through there. For effects on "
-            "the transitions, write the predictors into the model."
-        )
-    notes = step.with_notes(notes, [caution for group in found for caution in group.cautions])
     by_suffix = {cases.suffix: group for cases, group in zip(step.first.groups, found, strict=True)}
+    cautions = [caution for group in found for caution in group.cautions]
+    notes = step.with_notes(_notes_on_regression(step.first, predictors), cautions)
     return ClassPredictors(by_suffix, step.first.shape, step.status, notes)
 
 
@@ -118,16 +103,19 @@ class _Preparation:
         rows = fitted_rows(data, names, record.statements, record.options_with_design, self.analysis.sample)
         read_outcomes, read_predictors = read_columns(rows.frame, outcomes, predictors, options)
         self._refuse_too_many(read_outcomes, read_predictors)
-        outcomes_by_group, predictors_by_group = (
-            list(self._by_group(read_outcomes)),
-            list(self._by_group(read_predictors)),
-        )
+        outcomes_by_group = list(self._by_group(read_outcomes))
+        predictors_by_group = list(self._by_group(read_predictors))
         self._notes += [*rows.notes, *_notes_on_predictors(predictors_by_group)]
         return outcomes_by_group, predictors_by_group
 
     def _by_group(self, columns: Sequence[Column]) -> Iterator[list[Column]]:
         start = 0
         for cases in self.first.groups:
+            if not cases.is_measured.any():
+                raise BayesSEMError(
+                    f"No indicator tells these classes apart{cases.where}, so {self.result} cannot relate them to "
+                    "anything. Give them indicators whose means differ by class."
+                )
             rows, start = slice(start, start + len(cases.of_rows)), start + len(cases.of_rows)
             in_group = [column.at(rows).by_case(cases.of_rows) for column in columns]
             for column in (column for column in in_group if len(np.unique(column.values[~column.is_missing])) < 2):
@@ -157,11 +145,10 @@ class _Preparation:
     def status(self) -> str:
         """Where the data do not determine the classes, they do not determine what rests on them."""
         statuses = {self.analysis.status.get(name) for name in self.first.shares}
-        return next(
-            (status for status in ("unidentified", "ambiguous", "unassessed") if status in statuses), "identified"
-        )
+        inherited = (status for status in ("unidentified", "ambiguous", "unassessed") if status in statuses)
+        return next(inherited, "identified")
 
-    def with_notes(self, notes: Sequence[str], cautions: Sequence[Caution]) -> list[str]:
+    def with_notes(self, notes: Iterable[str], cautions: Sequence[Caution]) -> list[str]:
         """Return all notes, the cautions first, and warn of those."""
         warnings = [*self._cautions_on_first_step(), *(caution.text for caution in cautions)]
         if warnings:
@@ -182,12 +169,41 @@ class _Preparation:
         if self.status in ("unidentified", "ambiguous"):
             yield f"The classes are {self.status}, so these numbers rest on the priors. See the fit's diagnose()."
         for cases in self.first.groups:
-            entropy = Assignment(pd.DataFrame(cases.own_probabilities), cases.weights).entropy
+            entropy = Assignment(pd.DataFrame(cases.own_probabilities), cases.weights * cases.is_measured).entropy
             if entropy < LOW_ENTROPY:
                 yield (
                     f"The classes are hard to tell apart{cases.where} (entropy {entropy:.2f}). The correction for that "
                     "is large, so the estimates are unsteady and lean on the model's assumptions."
                 )
+
+
+def _notes_on_weighting(
+    first: FirstStep, outcomes: Mapping[str, OutcomeDraws], covariates: Sequence[str]
+) -> Iterator[str]:
+    yield "BCH weights, with proportional assignment, correct for the errors of classification."
+    if covariates:
+        yield f"Each class is averaged over all cases' {listing(covariates)}, with the same slopes in all."
+    if direct := first.measurement.direct_predictors:
+        yield (
+            f"The indicators depend on {listing(direct)} within a class. An outcome that does too gets biased means, "
+            "and belongs in the model."
+        )
+    gaps = {f"no '{title}'": int(draws.outcome.is_missing.sum()) for title, draws in outcomes.items()}
+    gaps["none of the indicators"] = sum(int((~cases.is_measured).sum()) for cases in first.groups)
+    if left_out := [f"{counted(count, 'case')} with {lack}" for lack, count in gaps.items() if count]:
+        yield f"Left out {listing(left_out)}, assuming that within a class they are like the others."
+
+
+def _notes_on_regression(first: FirstStep, predictors: Sequence[str]) -> Iterator[str]:
+    yield "The regression holds the measurement of the classes as it was fitted (the two-step method)."
+    direct = first.measurement.direct_predictors
+    if omitted := [name for name in direct if column_behind(name, predictors) not in predictors]:
+        yield f"The indicators depend on {listing(omitted)} directly. Include any that predicts the classes too."
+    if parents := first.variable.parents:
+        yield (
+            f"It is not given {listing(parents)}, so an effect includes any that passes through there. For effects on "
+            "the transitions, write the predictors into the model."
+        )
 
 
 def _notes_on_predictors(groups: ByGroup) -> Iterator[str]:

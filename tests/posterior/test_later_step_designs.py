@@ -36,6 +36,7 @@ def test_one_of_two_class_variables_is_related_to_columns_that_depend_on_both():
     second = rng.random(size) < np.where(first, 0.75, 0.15)
     rows = pd.DataFrame(measured(rng, first, ["a1", "b1"], 1.6) | measured(rng, second, ["a2", "b2"], 1.6))
     rows = rows.assign(x=x, y=4 * first + second + rng.normal(size=size))
+    rows.loc[rng.random(size) < 0.4, ["a2", "b2", "y"]] = np.nan  # those who miss the wave lack the outcome too
     text = "c1 =~ a1 + b1; c2 =~ a2 + b2; c2 ~ c1"
     fit = bs.fit(text, rows, classes={"c1": 2, "c2": 2}, invariant=True, **QUICK)
 
@@ -87,8 +88,8 @@ def test_frequency_weights_give_the_result_of_the_rows_written_out(pupils):
 
 @pytest.mark.parametrize(
     ("text", "options"),
-    [("level: 1\nu + v ~ 1\nlevel: 2\nclass ~ 1", {})],
-    ids=["random log odds"],
+    [("u + v ~ 1", {"sampling_weights": "w"}), ("level: 1\nu + v ~ 1\nlevel: 2\nclass ~ 1", {})],
+    ids=["survey", "random log odds"],
 )
 def test_clusters_and_weights_give_a_sandwich(pupils, text, options):
     fit = bs.fit(text, pupils, classes=2, cluster="school", **options, **QUICK)
@@ -100,6 +101,22 @@ def test_clusters_and_weights_give_a_sandwich(pupils, text, options):
     assert "in 60 clusters" in result.notes[-1]
     with pytest.raises(bs.BayesSEMError, match="not the rows that were fitted"):
         fit.by_class("y", pupils.assign(school=np.roll(pupils["school"], 1)))
+
+
+def test_classes_of_clusters_take_one_value_from_each():
+    rng, persons, waves = np.random.default_rng(2), 150, 4
+    known, person = (rng.random(persons) < 0.35).astype(int), np.repeat(np.arange(persons), waves)
+    outcome = pd.Series(known + rng.normal(size=persons))
+    score = (12 * known + rng.normal(size=persons))[person] + rng.normal(size=len(person))
+    rows = pd.DataFrame({"person": person, "score": score, "wave": np.tile(np.arange(waves), persons)})
+    rows["y"] = outcome[person].where(rows["wave"].to_numpy() == 2).to_numpy()
+    text = "level: 1\nscore ~~ score\nlevel: 2\nkind =~ score"
+    fit = bs.fit(text, rows, classes={"kind": 2}, cluster="person", **QUICK)
+    result, cells = fit.by_class("y", rows[::-1]), outcome.groupby(known + 1)
+    assert errors_in_sds(result, {f"y~1[{k}]": mean for k, mean in cells.mean().items()}).max() < 0.1
+    np.testing.assert_allclose(result.summary()["sd"], cells.sem(), rtol=0.08)
+    with pytest.raises(bs.BayesSEMError, match="'wave' varies within 150 clusters"):
+        fit.class_predictors("wave", rows)
 
 
 @pytest.mark.slow

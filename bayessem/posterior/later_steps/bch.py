@@ -52,8 +52,12 @@ class Weights:
 
     @classmethod
     def of(cls, cases: Classified, values: Floats) -> Self:
-        """Assignment is proportional. That to the likeliest class is less precise, and leaps at borderline answers."""
-        assignments = cases.own_probabilities
+        """Assignment is proportional. That to the likeliest class is less precise, and leaps at borderline answers.
+
+        Cases with no indicator are not assigned. They often lack the outcome too, and would then make its cases seem
+        worse classified than they are.
+        """
+        assignments = cases.own_probabilities * cases.is_measured[:, None]
 
         def unmixing(probabilities: Floats) -> Floats:
             table = (assignments.T * cases.weights) @ probabilities
@@ -233,7 +237,8 @@ class OutcomeRegression:
         return np.asarray(reported + steps @ derivatives.T)
 
     def second_step(self, estimates: Floats) -> SecondStep:
-        probabilities, weights, columns = self.cases.typical_probabilities, self.weights.typical, self._y.shape[1]
+        weights, columns = self.weights.typical, self._y.shape[1]
+        probabilities = self.cases.typical_probabilities * self.cases.is_measured[:, None]
         class_sizes = self.cases.weights @ probabilities
         terms = np.zeros((len(weights), len(self._solution)))
         for k, places in enumerate(self._places):

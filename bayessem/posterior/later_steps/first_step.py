@@ -74,6 +74,11 @@ class Classified:
         joint = self.typical_densities * self.shares
         return np.asarray(joint / joint.sum(axis=1, keepdims=True))
 
+    @cached_property
+    def is_measured(self) -> NDArray[np.bool_]:
+        """Whether a case has any of its own indicators. One who missed their wave is as likely in every class."""
+        return np.asarray(np.ptp(self.typical_densities, axis=1) > 1e-9)
+
     def by_unit(self, terms: Floats) -> Floats:
         """Return the units' weighted sums of centred terms, whose cross-product is the variance of their total."""
         cases, count = len(self.weights), len(np.unique(self.units))
