@@ -196,12 +196,7 @@ class ClassPredictors(LaterStep):
     """The classes' multinomial logistic regression on predictors.
 
     `class~x[1]` is the change in the log odds of class 1 against the last class, for one unit of `x`. `class~1[1]` is
-    those log odds where all predictors are 0.
-
-    Attributes
-    ----------
-    notes
-        How the estimates were made, and any cautions.
+    those log odds where all predictors are 0. `notes` says what was imputed, and has any cautions.
 
     Examples
     --------

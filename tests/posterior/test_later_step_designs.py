@@ -86,6 +86,7 @@ def test_frequency_weights_give_the_result_of_the_rows_written_out(pupils):
     np.testing.assert_allclose(result.summary()["sd"], cells.sem(), rtol=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "options"),
     [("u + v ~ 1", {"sampling_weights": "w"}), ("level: 1\nu + v ~ 1\nlevel: 2\nclass ~ 1", {})],
@@ -103,6 +104,34 @@ def test_clusters_and_weights_give_a_sandwich(pupils, text, options):
         fit.by_class("y", pupils.assign(school=np.roll(pupils["school"], 1)))
 
 
+def bootstrap_of_both_steps(answers, y, clusters, rng, samples=400):
+    """Return two classes' BCH means in resampled clusters. The EM algorithm fits the classes to each sample."""
+    patterns, kinds = np.unique(answers, axis=0, return_inverse=True)
+    count = clusters.max() + 1
+    times = rng.multinomial(count, np.full(count, 1 / count), samples)[:, clusters]
+    cases, sums = times @ np.eye(len(patterns))[kinds], (times * y) @ np.eye(len(patterns))[kinds]
+    shares, ones = np.full((samples, 2), 0.5), np.tile([[0.25], [0.75]], (samples, 1, answers.shape[1]))
+    for _ in range(300):
+        joint = np.exp(np.log(ones) @ patterns.T + np.log1p(-ones) @ (1 - patterns).T) * shares[..., None]
+        posterior = joint / joint.sum(axis=1, keepdims=True)
+        members = posterior * cases[:, None]
+        shares, ones = members.sum(axis=2) / len(y), members @ patterns / members.sum(axis=2, keepdims=True)
+    return np.linalg.solve(members @ posterior.mT, posterior @ sums[..., None])[..., 0]
+
+
+def test_the_errors_of_the_two_steps_offset_each_other_where_clusters_differ_in_their_classes():
+    """Adding the two variances would make the SDs a fifth to a third too large."""
+    rng, size = np.random.default_rng(4), 3000
+    area = np.arange(size) % 60
+    known = rng.random(size) < expit(-0.9 + 1.6 * rng.normal(size=60)[area])
+    answers = (rng.random((size, 4)) < np.where(known, 0.75, 0.25)[:, None]).astype(int)
+    rows = pd.DataFrame(answers, columns=list("abcd")).assign(area=area, y=2 * known + rng.normal(size=size))
+    fit = bs.fit("a + b + c + d | t1", rows, classes=2, link="logit", cluster="area", **QUICK)
+    resampled = bootstrap_of_both_steps(answers, rows["y"].to_numpy(), area, rng)
+    np.testing.assert_allclose(fit.by_class("y", rows).summary()["sd"], resampled.std(axis=0), rtol=0.15)
+
+
+@pytest.mark.slow
 def test_classes_of_clusters_take_one_value_from_each():
     rng, persons, waves = np.random.default_rng(2), 150, 4
     known, person = (rng.random(persons) < 0.35).astype(int), np.repeat(np.arange(persons), waves)
