@@ -12,13 +12,16 @@ from bayessem.spec.description.table import Block, Table
 def describe_size(table: Table, sample: Sample) -> str:
     """Return, for instance, "600 rows in 40 clusters (280 in boys and 320 in girls)"."""
     groups = [group for group in sample.groups if isinstance(group, Cases)]
-    text = counted(sum(sample.sizes), "occasion" if table.is_dynamic else "row" if sample.has_rows else "case")
+    is_series = table.is_dynamic or table.has_chains
+    text = counted(sum(sample.sizes), "occasion" if is_series else "row" if sample.has_rows else "case")
     for unit in table.blocks[0].unit.and_ancestors[1:]:
         clusters = sum(len(cases.at_level(unit.level).first_rows) for cases in groups)
         if unit.is_crossed:
             text += f" {'in' if unit.level == 2 else 'by'} {counted(clusters, f'{unit.name} cluster')}"
         else:
             text += f" in {counted(clusters, 'outer cluster' if unit.level == 3 else 'cluster')}"
+    if table.has_chains and not table.has_levels and not sample.is_one_series:
+        text += f" in {counted(sum(len(cases.first_rows) for cases in groups), 'cluster')}"
     psus = {label for cases in groups if cases.psus is not None for label in cases.psus.categories}
     if psus:
         text += f" in {counted(len(psus), 'cluster')}"

@@ -78,8 +78,8 @@ class Likelihood:
     @property
     def unit(self) -> str:
         """What is independent, and so what cross-validation leaves out."""
-        is_clustered = (self.table.has_levels or self.data.is_survey) and self.units.dimension == "cluster"
-        return "cluster" if is_clustered else "case"
+        has_clusters = self.table.has_levels or self.table.has_chains or self.data.is_survey
+        return "cluster" if has_clusters and self.units.dimension == "cluster" else "case"
 
     @property
     def what_is_left_out(self) -> str:

@@ -32,6 +32,9 @@ def _classes(table: Table) -> Iterator[str]:
         yield f"Each {unit} belonged to one of {classes_in_words(variables)}."
     if network.twins:
         yield f"The classes of {listing(network.twins)} formed a hidden Markov chain along each series."
+        yield "Occasions with no row counted as missing at random."
+        if network.predictors:
+            yield "There the predictors of the classes were interpolated linearly."
     regressions = []
     for variable in network.variables:
         rows = (table.parameters[term.row] for terms in network.terms[variable.name] for term in terms)

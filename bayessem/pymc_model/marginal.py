@@ -45,7 +45,8 @@ def closed_form(layout: Layout, cases: Cases) -> Terms | None:
 
 def _summed_over_classes(values: Any, layout: Layout, cases: Cases) -> Any | None:
     network, parts = layout.table.class_networks[layout.position], class_parts(layout.table, layout.numbers[0])
-    if parts.before or len(layout.levels) > 1:  # the sum then lies within an integral, or within another sum
+    # The sum may lie within an integral or within another sum, or run along the rows of a series.
+    if parts.before or len(layout.levels) > 1 or network.twins:
         return None
     evidence, log_scale = [], pt.zeros(cases.n)
     for part in parts.within:

@@ -45,8 +45,8 @@ class ChainLevel(SeriesLevel):
         if needing_integrals := [*occasion.not_linear, *differing_variables(self.variables, slots, self.wanted)]:
             raise BayesSEMError(
                 f"Within each occasion of the chain, {listing(list(dict.fromkeys(needing_integrals)))} would have to "
-                "be integrated out numerically, so it has no exact filter. Let the classes explain the items "
-                "directly and give complete predictors, or use wide format, with a class variable for each wave."
+                "be integrated out numerically, so it has no exact filter. Use wide format, with a class variable "
+                "for each wave. Or remove a factor of items, and leave out the rows that lack a predictor."
             )
         return occasion
 
