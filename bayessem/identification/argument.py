@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 
 from bayessem.common.errors import counted, listing
 from bayessem.identification import finite_field
-from bayessem.identification.classes import can_be_told_apart
+from bayessem.identification.classes import can_be_told_apart, rules_of
 from bayessem.identification.counting import counts_of
 from bayessem.identification.measurement import Measurement
 from bayessem.identification.moments import Moment, is_linear, observable_moments
@@ -69,11 +69,20 @@ def _classes(table: Table, moments: Sequence[Moment]) -> Iterator[Step]:
     if moments[0].kind == "pattern" or not can_be_told_apart(table, within):
         yield Step(None, "No rule tells these classes apart.", None)
         return
-    text = "Every two classes differ in a continuous or a count outcome, or in three sets of enough independent items."
-    given = (
-        "each class's share, the transitions" if any(v.parents for v in table.class_variables) else "each class's share"
-    )
-    yield Step("Mixture rule", f"{text} So the data give {given} and each class's own distribution, in some order.")
+    given = "the shares, the transitions" if any(v.parents for v in table.class_variables) else "the shares"
+    conclusion = f"So the data give {given} and each class's own distribution, in some order."
+    if any(rule.needs_neighbours for rule in rules_of(table, within)):
+        text = (
+            "Given its class, a wave's answers are independent of the waves before and after it, and these three "
+            "together show its errors of measurement. Each wave lies between two others, is measured like one that "
+            "does, or has indicators enough of its own."
+        )
+        yield Step("Three-wave rule", f"{text} {conclusion}")
+    else:
+        text = (
+            "Every two classes differ in a continuous or a count outcome, or in three sets of enough independent items."
+        )
+        yield Step("Mixture rule", f"{text} {conclusion}")
     is_spanned = len(moments) - len(within) == sum(len(network.all_terms) for network in table.class_networks)
     conventions = (rows[item] for item in table.threshold_rows for rows in (table.intercept_rows, table.variance_rows))
     is_plain = not (table.paths or table.latents) and all(row in table.constants for row in conventions)

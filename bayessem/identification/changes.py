@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from bayessem.common.errors import BayesSEMError, listing
-from bayessem.identification.drafts import Draft
+from bayessem.identification.drafts import Draft, Labelled
 from bayessem.spec.description.table import Table
 
 LAST_RESORT = 3.0  # a change of this cost is offered only where nothing else works
@@ -14,9 +14,10 @@ MOST_NAMES = 20
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """Add a `line` to a block, make each of the `ties` equal, or else fix `names` at `value`, where None frees them.
+    """Add a `line` to a block, write `labels`, make each of the `ties` equal, or else fix `names` at `value`.
 
-    A `cost` of 0 only sets a scale or an origin. Undoing a default costs 0.5, and a familiar assumption about 1.
+    A value of None frees them. A `cost` of 0 only sets a scale or an origin. Undoing a default costs 0.5, and a
+    familiar assumption about 1.
     """
 
     cost: float
@@ -26,12 +27,15 @@ class Change:
     ties: tuple[tuple[str, ...], ...] = ()
     line: str = ""
     block: int = 0
+    labels: tuple[Labelled, ...] = ()
 
     def applied(self, draft: Draft) -> Draft | None:
         """Return the changed draft, if it is a valid model."""
         try:
             if self.line:
                 return draft.extended(self.block, [self.line])
+            if self.labels:
+                return draft.labelled(self.labels)
             return draft.tied(self.ties) if self.ties else draft.fixed(self.names, self.value)
         except BayesSEMError:
             return None

@@ -3,12 +3,16 @@
 A variable's classes can be told apart if all differ in a continuous or a count outcome (Yakowitz and Spragins 1968),
 or in enough independent items (Kruskal 1977; Allman, Matias and Rhodes 2009). If every variable's can, in the same
 rows, then the data give their joint distribution too.
+
+In a Markov chain, the waves before and after serve as two of Kruskal's three sets. So a wave between two others needs
+only as many cells as classes, and a wave that is measured like it needs no more (van de Pol and de Leeuw 1986).
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, compress
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +20,14 @@ from numpy.typing import NDArray
 from bayessem.data.sample import Cases, Sample, patterns_of, with_constant
 from bayessem.data.timeline import Timeline
 from bayessem.identification.class_units import MOST_PATTERNS, columns_of
+from bayessem.identification.class_waves import chains_of, measurement_of
 from bayessem.identification.evaluation import moment_values
 from bayessem.identification.moments import DesignRow, Moment, span_of_rows
 from bayessem.spec.description.class_network import ClassNetwork
 from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.families import ZERO, Outcome
+from bayessem.spec.description.linear import Linear
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import generic_values
 
@@ -38,16 +44,51 @@ class MixtureRule:
         self._observed, self._covariates = columns_of(table, self._block)
         self._differences: dict[str, list[set[frozenset[str]]]] = {}
 
-    def not_told_apart(self, seen: Collection[str] | None = None) -> Iterator[ClassVariable]:
-        """Yield the variables to which the rule does not apply, in a row with these outcomes or by default all."""
-        names = set(self._observed if seen is None else seen)
-        for variable in self._network.variables:
-            if not (variable.lag_of or self._has_enough_items(variable, names) or self._has_numbers(variable, names)):
-                yield variable
+    def _lacking_their_own(self, seen: Collection[str]) -> list[ClassVariable]:
+        """Return the variables whose classes their own outcomes do not tell apart, in a row that has these."""
+        measured = (variable for variable in self._network.variables if not variable.lag_of)
+        return [v for v in measured if not (self._has_enough_items(v, seen) or self._has_numbers(v, seen))]
+
+    @cached_property
+    def needs_neighbours(self) -> bool:
+        return bool(self._lacking_their_own(self._observed))
+
+    def _tells_apart(self, seen: Collection[str]) -> bool:
+        lacking = self._lacking_their_own(seen)
+        return not lacking or self._follow_from_neighbours(lacking, seen)
+
+    def _follow_from_neighbours(self, variables: Sequence[ClassVariable], seen: Collection[str]) -> bool:
+        def has_cells(name: str) -> bool:
+            items = self._free_items.get(name, [])
+            is_whole = all(item.predictors[0] in seen for item in items)
+            return is_whole and prod(len(item.levels) for item in items) >= self._network.by_name[name].count
+
+        inner = [
+            self._measurement(wave) for wave, neighbours in self._between.items() if all(map(has_cells, neighbours))
+        ]
+        return all(has_cells(v.name) and self._measurement(v.name) in inner for v in variables)
+
+    def _measurement(self, name: str) -> list[Linear]:
+        return measurement_of(self._table, name, self._group)
+
+    @cached_property
+    def _between(self) -> dict[str, list[str]]:
+        """Each wave that lies between two others, with all three, if the network is a plain first-order one."""
+        table, network = self._table, self._network
+        if table.paths or table.depth > 1 or any(len(variable.causes) > 1 for variable in network.variables):
+            return {}
+        for by_class in network.terms.values():  # a table with fixed or equal cells may be singular
+            leads = [table.forms[term.row].copied_row for terms in by_class for term in terms]
+            if None in leads or len(set(leads)) < len(leads):
+                return {}
+        between = {name: [name] for name, twin in network.twins.items() if network.by_name[name].parents == (twin,)}
+        for chain in chains_of(table):
+            between |= {wave.name: [v.name for v in chain[k : k + 3]] for k, wave in enumerate(chain[1:-1])}
+        return between
 
     def holds(self, sample: Sample | None) -> bool:
         """Whether the rows in which the classes can be told apart show as much as all rows would."""
-        if any(self.not_told_apart()):
+        if not self._tells_apart(self._observed):
             return False
         if sample is None:
             return True
@@ -55,7 +96,7 @@ class MixtureRule:
         is_seen = ~np.isnan(cases.take(self._observed))
         is_telling = np.zeros(cases.n, dtype=bool)
         for missing, rows in sorted(patterns_of(~is_seen), key=lambda pair: pair[0].sum())[:MOST_PATTERNS]:
-            is_telling[rows] = not any(self.not_told_apart(np.array(self._observed)[~missing].tolist()))
+            is_telling[rows] = self._tells_apart(set(compress(self._observed, ~missing)))
         if (is_seen[is_telling].any(axis=0) != is_seen.any(axis=0)).any():
             return False
         every_row = len(self._designs(cases, np.ones(cases.n, dtype=bool)))
@@ -68,8 +109,10 @@ class MixtureRule:
         if not self._network.twins:
             return [is_telling]
         timeline = Timeline.of(cases)
-        earlier = timeline.rows_after(-1)
-        return [is_telling & (timeline.occasions == 0), is_telling & (earlier >= 0) & is_telling[earlier]]
+        is_telling = np.append(is_telling, False)  # for the row -1, of an absent occasion
+        is_step = is_telling[:-1] & is_telling[timeline.rows_after(-1)]
+        has_next = is_telling[timeline.rows_after(1)] if self.needs_neighbours else True
+        return [is_telling[:-1] & (timeline.occasions == 0), is_step & has_next]
 
     def _designs(self, cases: Cases | None, rows: Mask | slice = slice(None)) -> list[DesignRow]:
         """Return rows that span the values of the classes' predictors. A modelled predictor takes any value."""
@@ -81,7 +124,7 @@ class MixtureRule:
 
     def log_odds(self, sample: Sample | None) -> Iterator[Moment]:
         """Yield each class's log odds against the last, given its parents' classes, at rows that span the data's."""
-        designs = [dict(design) for design in self._designs(sample and sample.cases[self._group])]
+        designs = [dict(design) for design in self._designs(sample.cases[self._group] if sample else None)]
         for variable in self._network.variables:
             for terms in self._network.terms[variable.name]:
                 sums = (
@@ -108,21 +151,23 @@ class MixtureRule:
 
     def _differing(self, variable: ClassVariable) -> list[set[frozenset[str]]]:
         """Return, for every two classes, the variables of each moment in which they differ, all else equal."""
+        if not self._of_numbers:
+            return [set() for _ in range(1, variable.count)]
         table, generic = self._table, generic_values(self._table)
         values = [
             value if parameter.class_variable == variable.name else generic[line[0]]
             for value, parameter, line in zip(generic, table.parameters, table.in_all_classes, strict=True)
         ]
-        profiles: list[dict[tuple[object, ...], float]] = [{} for _ in range(table.classes)]
+        profiles: list[dict[tuple[frozenset[str], Hashable], float]] = [{} for _ in range(table.classes)]
         found = moment_values(table.as_groups, self._of_numbers, values, np.sqrt)
         for moment, value in zip(self._of_numbers, found, strict=True):
             block, witness = table.blocks[moment.node.block], moment.witness
             names = frozenset(filter(None, (moment.node.name, moment.other)))
             shared = witness and (*witness[:2], table.blocks[witness.shared].level)
-            key = names, block.level, moment.kind, moment.design, moment.row is None, shared
-            profiles[(block.latent_class or 1) - 1][key] = round(float(value), 10)
+            which = block.level, moment.kind, moment.design, moment.row is None, shared
+            profiles[(block.latent_class or 1) - 1][names, which] = round(float(value), 10)
         return [
-            {key[0] for key in first.keys() & second.keys() if first[key] != second[key]}  # type: ignore[misc]
+            {names for (names, which), value in first.items() if second.get((names, which), value) != value}
             for first, second in combinations(profiles[: variable.count], 2)
         ]
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from bayessem.identification.class_pieces import Piece, cholesky_columns, normal_points
 from bayessem.identification.moments import SeenRow
 from bayessem.identification.witness_values import Values
-from bayessem.spec.description.families import LOGISTIC_VARIANCE, ZERO, Outcome, observed_value
+from bayessem.spec.description.families import ZERO, Outcome, observed_value
 from bayessem.spec.description.functions import functions_among
 from bayessem.spec.description.linear import exact
 from bayessem.spec.description.table import Functions, Node, Number
@@ -102,12 +102,16 @@ class PieceValues(Values):
 
     def _scales(self, row: SeenRow) -> dict[str, Any]:
         """Return what makes each of the piece's variables that the row shows free of units."""
-        cov, categories = self._implied.cov, self.table.categories
         return {
-            name: 1 / self.root(cov[name][name]) if name in categories else self._constant(1 / sd)
+            name: self._inverse_sd(name) if name in self.table.categories else self._constant(1 / sd)
             for name, sd in row.sds
             if name in self.piece.shown
         }
+
+    def _inverse_sd(self, item: str) -> Any:
+        """Return what puts an item's latent response on the scale of its link."""
+        standard = self.table.outcome_of[item].traits.variance or 1.0
+        return 1 / self.root(self._implied.cov[item][item] * self._constant(1 / standard))
 
     @cached_property
     def _deviations(self) -> list[tuple[Any, dict[str, Any]]]:
@@ -148,8 +152,8 @@ class PieceValues(Values):
                 chances = self._chances(outcome, means, cuts.get(name, []))
                 profile.chances.append({(name, k): chances[k] for k in _possible_answers(outcome, row)})
             else:
-                moments = {(name,): means[name], (name, name): self._implied.cov[name].get(name, 0)}
-                profile.moment_sets.append(_MomentSet(dict(moments), self._logistic(means[outcome.predictors[1]])))
+                moments: Terms = {(name,): means[name], (name, name): self._implied.cov[name].get(name, 0)}
+                profile.moment_sets.append(_MomentSet(moments, self._logistic(means[outcome.predictors[1]])))
             rest = [other for other in rest if other not in outcome.predictors]
         if rest:
             size = self.number(Fraction(1, len(rest)))
@@ -176,10 +180,7 @@ class PieceValues(Values):
             odds = [self._functions["exp"](means[level]) for level in item.predictors]
             last = 1 / (1 + sum(odds))
             return [*(level_odds * last for level_odds in odds), last]
-        if item.family == "probit":
-            below = list(map(self._functions["pnorm"], cuts))
-        else:
-            below = [self._logistic(cut * self._constant(LOGISTIC_VARIANCE**0.5)) for cut in cuts]
+        below = map(self._functions["pnorm"] if item.family == "probit" else self._logistic, cuts)
         return [upper - lower for lower, upper in pairwise([0, *below, 1])]
 
 

@@ -28,7 +28,7 @@ from bayessem.spec.description.table import Node, Table
 
 def class_moments(table: Table, sample: Sample | None, within: list[Moment], size: int | None = None) -> list[Moment]:
     """`within` holds the moments that the classes would have as groups. `size` is that of a unit, with no sample."""
-    rules = [MixtureRule(table, group, within) for group in range(len(table.groups))]
+    rules = rules_of(table, within)
     as_groups = [*within, *(moment for rule in rules for moment in rule.log_odds(sample))]
     if table.is_moderated or table.slopes:  # whose patterns are not computed
         return as_groups
@@ -53,7 +53,11 @@ def first_blocks(table: Table) -> list[int]:
 
 def can_be_told_apart(table: Table, within: list[Moment]) -> bool:
     """Whether the mixture rule holds of complete rows."""
-    return all(MixtureRule(table, group, within).holds(None) for group in range(len(table.groups)))
+    return all(rule.holds(None) for rule in rules_of(table, within))
+
+
+def rules_of(table: Table, within: list[Moment]) -> list[MixtureRule]:
+    return [MixtureRule(table, group, within) for group in range(len(table.groups))]
 
 
 def _groups_show_all(table: Table) -> bool:
@@ -69,7 +73,7 @@ def _groups_show_all(table: Table) -> bool:
 
 def _patterns(table: Table, sample: Sample | None, size: int | None) -> tuple[list[Moment], int]:
     """Return patterns with the rank of all, a few of them to spare, and that rank."""
-    duals = duals_along(table, random_point(table, 0), axes(table.independent))
+    duals = duals_along(table, random_point(table, 0, finite_field.SMALL), axes(table.independent))
     values, span = PatternValues(table, duals, finite_field.scaled_root, finite_field.constant), _Span()
     seeds = count()
     offers = [

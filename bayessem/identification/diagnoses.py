@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 
 from bayessem.common.errors import counted, listing
-from bayessem.identification import series_diagnoses
-from bayessem.identification.counting import counts_of
-from bayessem.identification.determined import determined_moments
+from bayessem.identification import class_diagnoses, series_diagnoses
+from bayessem.identification.determined import determined_moments, moments_within_classes
 from bayessem.identification.diagnosis_record import Diagnosis, named
 from bayessem.identification.distances import at_one_time
 from bayessem.identification.moments import Moment, is_linear
@@ -36,17 +35,20 @@ def _latents_in(table: Table, moving: Sequence[Parameter]) -> list[Node]:
     return [node for node in table.latents if node in owners]
 
 
-def _too_many_classes(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
-    table = null_space.table
-    if any(moment.kind == "pattern" for moment in null_space.moments):
-        counts = counts_of(table, null_space.moments)
-        text = f"The outcomes cannot tell {table.classes} classes apart: other shares and profiles give the same data."
-        if counts.basis == "cells":
-            text += f" There are {counts.parameters} parameters for {counts.moments} independent cells"
-            text += ", but the cells respond to fewer combinations of them." if counts.passes else "."
-        yield Diagnosis(
-            "too many classes", f"{text} Fit fewer classes, add an outcome, or add a predictor of the classes."
-        )
+def _of_classes(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
+    """What would be flat even if each case's classes were known has one of the other causes."""
+    table, kinds = null_space.table, {moment.kind for moment in null_space.moments}
+    if "rows" in kinds and all(parameter.kind == "memberships" for parameter in moving):
+        yield class_diagnoses.few_values()
+    if "pattern" not in kinds:
+        return
+    as_groups = NullSpace(table.as_groups, moments_within_classes(table, None))
+    flat_anyway = {table.parameters[row] for row in as_groups.moving()}
+    within = [p for p in moving if p in flat_anyway and p.lhs not in table.blocks[p.block].for_classes]
+    if within:
+        diagnosis = diagnosis_of(as_groups, within)
+        yield diagnosis._replace(culprits=diagnosis.culprits or within)
+    yield from class_diagnoses.of_patterns(null_space, moving)
 
 
 def _too_many_factors(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
@@ -290,7 +292,7 @@ def _otherwise(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[D
 
 
 _RULES: tuple[Callable[[NullSpace, Sequence[Parameter]], Iterator[Diagnosis]], ...] = (
-    _too_many_classes,
+    _of_classes,
     _too_many_factors,
     _small_variances,
     series_diagnoses.too_few_occasions,

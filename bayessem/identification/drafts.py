@@ -1,9 +1,10 @@
 """A model's text, to be changed and compiled again."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, filterfalse
+from itertools import count, filterfalse, product
+from typing import NamedTuple
 
 from bayessem.data.sample import Sample
 from bayessem.identification.determined import null_space_of
@@ -28,6 +29,13 @@ def _setting_of(parameter: Parameter, setting: Setting) -> str:
     return _number(parameter.fixed) if setting == "fixed" else parameter.label or ""
 
 
+class Labelled(NamedTuple):
+    """A written term, by its two sides and its operator, with its new label."""
+
+    sides: tuple[str, str, str]
+    label: str
+
+
 @dataclass(frozen=True)
 class Draft:
     """Each change raises a `BayesSEMError` if the text that it makes is no valid model."""
@@ -37,7 +45,7 @@ class Draft:
     design: Design
     sample: Sample | None
     table: Table
-    schedule: Schedule | None = None  # of the series, where there is no sample
+    schedule: Schedule | None = None  # of the series, or the size of a mixture's clusters, where there is no sample
 
     @cached_property
     def null_space(self) -> NullSpace:
@@ -80,7 +88,11 @@ class Draft:
             modifier = texts[0] if len(set(texts)) == 1 else f"c({', '.join(texts)})"
             drop: Sequence[Setting] = ("fixed", "start", "prior") if setting == "fixed" else ("label",)
             relations = draft.section(p.block).relations
-            text = with_modifier(draft.statements, relations, (p.lhs, p.op, p.rhs), modifier, drop)
+            if p.given:  # one column of a table of transitions, which has a line of its own
+                term = ":".join([*p.rhs.split(":")[: len(p.given)], *map(quote, filter(None, p.predictor.split(":")))])
+                text = with_lines(relations, [f"{p.lhs} ~ {modifier}*{term}"])
+            else:
+                text = with_modifier(draft.statements, relations, (p.lhs, p.op, p.rhs), modifier, drop)
             draft = replace(draft, statements=parse(text))
         return draft.extended(-1, lines)
 
@@ -101,29 +113,46 @@ class Draft:
         return self if text is None else replace(self, statements=parse(text))
 
     def _written_with(self, row: int) -> list[int]:
-        """Return the rows, one in each group, for which the same term stands."""
+        """Return the rows for which the same term stands: one in each group, or in each class of each group."""
         table, parameter = self.table, self.table.parameters[row]
-        if self.section(parameter.block).shared_by == 1 and not table.classes:
-            return [row]
-        if parameter.kind == "memberships":  # the last class has none of its own
-            return list(table.in_all_classes[row][:-1])
-        return [
-            table.rows_by_name.get(parameter.stem + b.suffix, row)  # a group that lacks the item ignores its entry
-            for b in table.blocks
-            if b.level == table.blocks[parameter.block].level
-        ]
+        block, counts = table.blocks[parameter.block], {v.name: v.count for v in table.class_variables}
+        groups = table.groups if self.section(parameter.block).shared_by > 1 else (block.group,)
+        # The last class has no log odds of its own.
+        classes = counts.get(parameter.class_variable or "", 1) - (parameter.kind == "memberships")
+        rows = {(table.blocks[p.block].group, table.class_of(k)): k for k, p in self._in_all_blocks(parameter)}
+        # A group that lacks the item ignores its entry.
+        return [rows.get((group, number), row) for group in groups for number in range(classes)]
+
+    def _in_all_blocks(self, parameter: Parameter) -> Iterator[tuple[int, Parameter]]:
+        blocks = self.table.blocks
+        for row, p in enumerate(self.table.parameters):
+            if p.stem in parameter.stems and blocks[p.block].level == blocks[parameter.block].level:
+                yield row, p
 
     def fixed(self, names: Sequence[str], value: float | None) -> "Draft":
         """A value of None frees the parameters."""
         rows = (row for name in names for row in self.table.equal_to(self.table.rows_by_name[name]))
         return self._modified(dict.fromkeys(rows, _number(value)), "fixed")
 
+    def spare_labels(self) -> Iterator[str]:
+        """A label on a class variable's term stands for several parameters, so only the text knows it."""
+        modifiers = (modifier for relation in self.statements.relations for modifier in relation.modifiers)
+        taken = {*self.table.rows_by_name, *self.table.definitions, *(value for m in modifiers for value in m.values)}
+        return filterfalse(taken.__contains__, (f"same{k or ''}" for k in count()))
+
+    def labelled(self, terms: Sequence[Labelled]) -> "Draft":
+        """Give written terms these labels, in every group's block."""
+        statements = self.statements
+        for (sides, label), group in product(terms, dict.fromkeys(r.group for r in statements.relations)):
+            relations = [relation for relation in statements.relations if relation.group == group]
+            statements = parse(with_modifier(statements, relations, sides, quote(label), ("label",)))
+        return self.rewritten(statements.text)
+
     def tied(self, ties: Sequence[Sequence[str]]) -> "Draft":
         """Make the parameters in each set equal: by one label, or by `==` where they have labels of their own."""
         table, lines = self.table, []
         entries: dict[int, str] = {}
-        taken = {*table.rows_by_name, *table.definitions}
-        spare = filterfalse(taken.__contains__, (f"same{k or ''}" for k in count()))
+        spare = self.spare_labels()
         for names in ties:
             rows = [row for name in names for row in table.equal_to(table.rows_by_name[name])]
             labels = dict.fromkeys(filter(None, (table.parameters[row].label for row in rows)))

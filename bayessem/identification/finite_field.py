@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 from flint import nmod, nmod_mat, nmod_poly
 
 from bayessem.spec.description.functions import functions_for
@@ -18,14 +19,16 @@ from bayessem.spec.traversal.stationary import Vector, solver_for
 PRIME = 2**61 - 1
 ZERO = nmod_poly([], PRIME)  # the gradient of a constant
 MOST_LOGARITHMS = 2000
+SMALL = 2**40  # sums of a few hundredths of such numbers do not wrap round the prime
+_BASE = nmod(37**2, PRIME)  # the square of a primitive root, which stands for exp(1/100)
 
 
 def element(value: Fraction | int) -> Any:
     return nmod(value.numerator % PRIME, PRIME) / (value.denominator % PRIME)
 
 
-def random_element(rng: random.Random) -> Any:
-    return nmod(rng.randrange(1, PRIME), PRIME)
+def random_element(rng: random.Random, below: int = PRIME) -> Any:
+    return nmod(rng.randrange(1, below), PRIME)
 
 
 def as_fraction(value: Any, largest: int = 10**6) -> Fraction | None:
@@ -79,6 +82,8 @@ def solution(rows: Sequence[Sequence[Any]], right: Sequence[Any]) -> list[Any] |
 
 
 def _exactly(number: Any) -> Any:
+    if isinstance(number, np.ndarray):  # one point of a sample
+        number = number.item()
     return element(Fraction(number)) if isinstance(number, float) else number
 
 
@@ -86,6 +91,7 @@ class Dual:
     """A value and its gradient. The gradient is stored as a polynomial's coefficients, which FLINT adds fast."""
 
     __slots__ = ("slope", "value")
+    __array_ufunc__ = None  # so that an array leaves its arithmetic with a dual to the dual
 
     def __init__(self, value: Any, slope: Any = ZERO) -> None:
         self.value, self.slope = value, slope
@@ -117,7 +123,7 @@ class Dual:
         return Dual(1 / self.value, self.slope * (-1 / self.value**2)) * other
 
     def __truediv__(self, other: Any) -> "Dual":
-        return self * (element(Fraction(1, other)) if isinstance(other, int) else 1 / other)
+        return self * (1 / other if isinstance(other, Dual) else 1 / (element(1) * _exactly(other)))
 
     def exp(self) -> "Dual":
         """Its value is arbitrary, but the same for the same argument."""
@@ -144,10 +150,19 @@ def is_positive(value: Any) -> bool:
     return bool(value ** ((PRIME - 1) // 2) != PRIME - 1)
 
 
+def _exponential(value: Any) -> Any:
+    """Return a power of a fixed base. For `SMALL` numbers, that of a sum is the product of those of its terms.
+
+    A rank can rest on that: additive log odds have odds ratios that are equal, and not merely arbitrary.
+    """
+    hundredths = int(value * 100)
+    return _BASE ** ((hundredths if hundredths < PRIME // 2 else hundredths - PRIME) % (PRIME - 1))
+
+
 class Functions:
     """The expression language's functions on duals.
 
-    A root is a true one. `exp` and `log` take fresh values, but undo each other, also across sums of logarithms.
+    A root is a true one. `log` takes fresh values, which `exp` undoes, also across sums of logarithms.
     """
 
     def __init__(self) -> None:
@@ -191,7 +206,7 @@ class Functions:
             self._logarithms |= {int(multiple + total): power * product for total, product in known}
 
     def exp(self, x: Dual) -> Dual:
-        value = self._logarithms.get(int(x.value)) or self._value("exp", x)
+        value = self._logarithms.get(int(x.value)) or _exponential(x.value)
         self._fresh.setdefault(("log", int(value)), x.value)
         return Dual(value, x.slope * value)
 

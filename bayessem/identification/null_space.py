@@ -33,11 +33,11 @@ POINTS_FOR_ROOTS = 2000
 SUMS_FOR_EACH_SLOPE = 3
 
 
-def random_point(table: Table, seed: int) -> Point:
+def random_point(table: Table, seed: int, below: int = PRIME) -> Point:
     """Variances are squares, so that they have roots."""
     rng, point = random.Random(seed), {}
     for row in table.independent:
-        value = finite_field.random_element(rng)
+        value = finite_field.random_element(rng, below)
         point[row] = value**2 if table.parameters[row].kind == "variances" else value
     return point
 
@@ -146,7 +146,12 @@ class NullSpace:
 
     @cached_property
     def point(self) -> Point:
-        return random_point(self.table, self.seed)
+        return self._point_at(self.seed)
+
+    def _point_at(self, seed: int) -> Point:
+        """The probabilities of patterns need small values, of whose sums the exponential is true."""
+        has_patterns = any(moment.kind == "pattern" for moment in self.moments[:1])
+        return random_point(self.table, seed, finite_field.SMALL if has_patterns else PRIME)
 
     def _slopes(self, directions: Sequence[Direction]) -> Iterable[Any]:
         return slopes_of(self.table, self.moments, duals_along(self.table, self.point, directions))
@@ -219,7 +224,7 @@ class NullSpace:
         oblique = [{row: finite_field.element(row + 1) for row in self.table.independent}]
 
         def has_roots(seed: int) -> bool:
-            duals = duals_along(self.table, random_point(self.table, seed), oblique)
+            duals = duals_along(self.table, self._point_at(seed), oblique)
             _, met_negative = evaluated(self.table, expression, duals)
             return not met_negative
 

@@ -6,8 +6,10 @@ from functools import partial
 from itertools import count
 
 from bayessem.common.errors import listing
+from bayessem.identification import class_diagnoses
 from bayessem.identification.causes import problems_of
 from bayessem.identification.changes import Change
+from bayessem.identification.class_redesigns import class_redesigns
 from bayessem.identification.drafts import Draft
 from bayessem.identification.repairs import Repair, stepwise, with_conventions
 from bayessem.identification.series_diagnoses import fewest_occasions, schedule_of, series_blocks
@@ -34,6 +36,8 @@ def redesigns_of(draft: Draft) -> list[Repair]:
     if not draft.deficiency:
         return []
     causes = dict.fromkeys(problem.cause for problem in problems_of(draft.null_space))
+    if not causes.keys().isdisjoint(class_diagnoses.CAUSES):
+        return class_redesigns(draft)
     more = [_MORE_DATA[cause] for cause in causes if cause in _MORE_DATA]
     redesigns: dict[str, Repair] = {}
     for schedule in _schedules(draft, "too few occasions" in causes):
@@ -80,8 +84,6 @@ def _indicator(table: Table, node: Node, new: str) -> Iterator[Change]:
         names = [factor.name for factor in next(sets, [node])]
         words = f"add one more indicator ({new}) of {listing(names)}"
         yield Change(0, words, line=f"{' + '.join(map(quote, names))} =~ {new}", block=node.block)
-    elif node in table.threshold_rows:  # which helps to tell classes apart
-        yield Change(0, f"add one more binary item ({new})", line=f"{new} | t1")
 
 
 def _second_measurement(table: Table, node: Node, new: str) -> Iterator[Change]:

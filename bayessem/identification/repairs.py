@@ -1,9 +1,9 @@
 """Changes to the text that make a model identified. Each is compiled and tested again, as many a fix fails there."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from bayessem.identification.causes import problems_of, setting_rows
 from bayessem.identification.changes import LAST_RESORT, Change, fix, names_of
@@ -18,7 +18,7 @@ MOST_TRIES = 12  # for one change
 
 @dataclass(frozen=True, slots=True)
 class Repair:
-    """`syntax` is the whole repaired text, to be used with the same options.
+    """`syntax` is the whole repaired text, to be used with the same options but for any keywords in `options`.
 
     Its `kind` is "scale" if it only chooses units, origins or a rotation, "claim" if it assumes something about the
     world, and "design" if it needs new data.
@@ -32,6 +32,7 @@ class Repair:
     syntax: str
     description: str
     kind: Literal["scale", "claim", "design"]
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
         return f"{self.description[0].upper()}{self.description[1:]}. {_VERDICTS[self.kind]}"
@@ -58,7 +59,7 @@ def repairs_of(draft: Draft) -> list[Repair]:
     attempts = _attempts(draft)
     repairs: dict[frozenset[object], Repair] = {}
     for changes, repaired in [attempt for attempt in attempts if _is_customary(attempt.changes)] or attempts:
-        effects = frozenset((change.names, change.value, change.ties) for change in changes)
+        effects = frozenset((change.names, change.value, change.ties, change.labels) for change in changes)
         if not any(effects >= earlier for earlier in repairs):
             kind: Literal["scale", "claim"] = "scale" if _only_scales(draft, repaired, changes) else "claim"
             repairs[effects] = Repair(repaired.statements.text, _description(changes), kind)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.identification.changes import LAST_RESORT, MOST_NAMES, Change, fix, listed, names_of, tie
+from bayessem.identification.class_restrictions import class_restrictions
 from bayessem.identification.conventions import open_conventions
 from bayessem.identification.drafts import Draft
 from bayessem.identification.null_space import unrelated
@@ -117,6 +118,7 @@ def restrictions(draft: Draft) -> Iterator[Change]:
     if constant := [table.variance_rows[node] for node in sources if lacks_variance(table, node)]:
         yield Change(0.5, f"free {listed(table, constant)}", names_of(table, constant))
         return
+    yield from class_restrictions(draft, moving)
     yield from _carry_overs(patterns, moving)
     yield from _ties_within_groups(patterns, moving)
     yield from _of_single_parameters(draft, patterns, moving)
@@ -164,11 +166,8 @@ def _of_single_parameters(draft: Draft, patterns: Patterns, moving: set[int]) ->
     problems = [null_space.moving(group) for group in unrelated(null_space.directions)]
     only_means = {row for rows in problems if all(_is_location(table.parameters[r]) for r in rows) for row in rows}
     populations = "groups"
-    if table.classes:  # their locations are what tells them apart, so at most two share a threshold
-        populations, only_means = "classes", set()
-        thresholds = (rows for rows in reversed(across.values()) if table.parameters[rows[0]].op == "|")
-        for rows in thresholds:
-            yield from tie(table, 1.25, [[row for row in rows if row in moving][-2:]])
+    if table.classes:  # their locations are what tells them apart
+        populations, only_means = "groups and classes" if draft.design.groups else "classes", set()
     for rows in reversed(across.values()):
         parameter, flat = table.parameters[rows[0]], [row for row in rows if row in moving]
         if not flat:
@@ -225,6 +224,8 @@ def _values(patterns: Patterns, parameter: Parameter, units: Mapping[Node, float
         looped = {node for loop in loops_of(table) for node in loop}
         cost = 1.0 if target in looped and source not in looped else 1.3  # the first makes an instrument
         yield _Value(cost + 0.05 if parameter.label else cost)
+    elif parameter.given and not parameter.predictor:
+        yield _Value(1.5, remark="no effect of that class on the next")
     elif parameter.kind != "loadings" or len(patterns.factors[target]) > 1:
         yield _Value(3.5 if source in patterns.general else 1.4)
     if parameter.is_path and {source, target} <= units.keys():

@@ -38,6 +38,7 @@ SOURCES = {
     "Ancestral half-trek criterion": "Tian 2005; Drton and Weihs 2016",
     "Latent-factor half-trek criterion": "Barber, Drton, Sturma and Weihs 2022",
     "Mixture rule": "Yakowitz and Spragins 1968; Allman, Matias and Rhodes 2009",
+    "Three-wave rule": "Wiggins 1973; van de Pol and de Leeuw 1986; Allman, Matias and Rhodes 2009",
     "Intercept rule": _BOLLEN.format(7),
 }
 

@@ -10,7 +10,13 @@ from bayessem.identification.repairs import Repair
 from bayessem.posterior.identification import plot_data
 from bayessem.posterior.identification.findings import explanations
 from bayessem.results.diagnosis import describe_assumptions
-from bayessem.results.identification import MOST_FUNCTIONS, MOST_NAMES, describe_method, describe_problems
+from bayessem.results.identification import (
+    MOST_FUNCTIONS,
+    MOST_NAMES,
+    describe_method,
+    describe_problems,
+    with_same_data,
+)
 from bayessem.show.document import Code, Grid, Paragraph
 from bayessem.show.fits import solutions_grids
 from bayessem.show.page import Exhibit, Part, picture_of
@@ -54,7 +60,7 @@ def identification(analysis: Analysis) -> Iterator[Part]:
     yield from describe_assumptions(analysis.assumptions)
     if "unidentified" in findings:
         text = analysis.posterior.spec.table.text
-        yield from _repairs("Repairs", result.repairs, text)
+        yield from _repairs("Repairs", with_same_data(result), text)
         yield from _repairs("Or change the study", result.redesigns, text)
 
 

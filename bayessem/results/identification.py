@@ -1,12 +1,13 @@
 """What `Model.identify()` returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 
 from bayessem.common.errors import counted, listing
 from bayessem.identification.argument import argument_for
 from bayessem.identification.causes import Problem, problems_of
+from bayessem.identification.class_redesigns import fewer_classes
 from bayessem.identification.counting import counts_of
 from bayessem.identification.distances import may_have_aliases
 from bayessem.identification.drafts import Draft
@@ -47,6 +48,11 @@ _METHODS = {
     "upper bound": "The rank is an upper bound. It takes the categorical answers to show the moments of their linear "
     "predictors, and they may show less. If so, a fit gives the status weak.",
 }
+
+_BOUND_WITH_CLASSES = (
+    "The rank is an upper bound. The classes' probabilities or the answers rest on a normal variable here, and may "
+    "show less of it than the test takes them to. If so, a fit gives the status weak."
+)
 
 
 class Identification(Shown):
@@ -120,7 +126,7 @@ class Identification(Shown):
 
     @cached_property
     def defined(self) -> dict[str, bool]:
-        """Whether each `:=` is identified.
+        """Whether each `:=`, and each share and transition of latent classes, is identified.
 
         Examples
         --------
@@ -173,8 +179,21 @@ class Identification(Shown):
         return repairs_of(self._draft.core)
 
     @cached_property
+    def fewer_classes(self) -> Repair | None:
+        """The same text with as many latent classes as these data identify. Its `options` has their number.
+
+        Examples
+        --------
+        >>> bs.Model("a + b + c + d | t1", classes=3).identify().fewer_classes.options
+        {'classes': 2}
+        """
+        return fewer_classes(self._draft.core)
+
+    @cached_property
     def redesigns(self) -> list[Repair]:
         """Verified texts that need more data: another indicator, a second measurement, a covariate, or more rows.
+
+        Another wave or a second group also changes keywords of the model, which that redesign's `options` holds.
 
         Examples
         --------
@@ -249,17 +268,22 @@ class Identification(Shown):
             "problems": [
                 {"cause": p.cause, "explanation": p.explanation, "parameters": p.parameters} for p in self.problems
             ],
-            "repairs": [asdict(repair) for repair in (*self.repairs, *self.redesigns)],
+            "repairs": [asdict(repair) for repair in (*with_same_data(self), *self.redesigns)],
         }
 
     def _document(self) -> Document:
+        shares = self._spec.table.shares
         return [
             Paragraph(_headline(self), strong=True),
             *_counting(self),
             *describe_method(self),
             *_aliases(self._draft.null_space),
-            *(_trouble(self) if self.deficiency else _solutions(self, self._draft.null_space.moments)),
+            *(_trouble(self, shares) if self.deficiency else _solutions(self, self._draft.null_space.moments)),
         ]
+
+
+def with_same_data(result: Identification) -> list[Repair]:
+    return [*result.repairs, *filter(None, [result.fewer_classes])]
 
 
 def _headline(result: Identification) -> str:
@@ -280,7 +304,8 @@ def describe_method(result: Identification) -> Iterator[Element]:
             f"The rotation of {listing(result.rotated)} is a choice, and no finding: every rotation fits equally well. "
             "It is left out of the counts and the verdict."
         )
-    if result.counts.basis in ("cells", "classes"):
+    has_classes = result.counts.basis in ("cells", "classes")
+    if has_classes:
         yield Paragraph(
             "The order of the classes is a choice, and is left out of the verdict. "
             "A class that is small, or much like another, shows only after a fit, as the status weak."
@@ -296,7 +321,7 @@ def describe_method(result: Identification) -> Iterator[Element]:
             "Where the variables are not normal, third and fourth cumulants join them. No counting rule applies."
         )
     if result.method != "exact":
-        yield Paragraph(_METHODS[result.method])
+        yield Paragraph(_BOUND_WITH_CLASSES if has_classes else _METHODS[result.method])
     if result.rests_on_shape and result.counts.basis == "series":
         yield Paragraph(
             "With the same dynamics in every person, the series would have too few occasions. Only the assumed normal "
@@ -357,7 +382,21 @@ def describe_problems(problems: Sequence[Problem]) -> Bullets:
     return Bullets([f"{problem.explanation} This affects {listing(problem.parameters, 6)}." for problem in problems])
 
 
-def _trouble(result: Identification) -> Iterator[Element]:
+def _defined(defined: Mapping[str, bool], shares: Collection[str]) -> Iterator[Element]:
+    """A whole table of shares or transitions goes by its name alone."""
+    written = {name: is_identified for name, is_identified in defined.items() if name not in shares}
+    lines = [f"{name} (:=) is {'identified' if ok else 'not identified'}." for name, ok in written.items()]
+    tables = {name: name.partition("[")[0] for name in shares}
+    for verdict, heading in ((False, "Not identified"), (True, "Identified")):
+        mixed = {tables[name] for name in shares if defined[name] != verdict}
+        names = [name if tables[name] in mixed else tables[name] for name in shares if defined[name] == verdict]
+        if names:
+            lines.append(f"{heading} among the classes' probabilities: {listing(dict.fromkeys(names), MOST_NAMES)}.")
+    if lines:
+        yield Bullets(lines)
+
+
+def _trouble(result: Identification, shares: Collection[str]) -> Iterator[Element]:
     yield Paragraph("Why", strong=True)
     yield describe_problems(result.problems)
     if result.still_identified:
@@ -369,11 +408,8 @@ def _trouble(result: Identification) -> Iterator[Element]:
             yield Paragraph(f"The attribute `functions` lists all {len(result.functions)}.")
     else:
         yield Paragraph("Any function of the implied moments is identified, but none here has a short formula.")
-    if result.defined:
-        yield Bullets(
-            [f"{name} (:=) is {'identified' if ok else 'not identified'}." for name, ok in result.defined.items()]
-        )
-    for heading, repairs in (("Repairs", result.repairs), ("Or change the study", result.redesigns)):
+    yield from _defined(result.defined, shares)
+    for heading, repairs in (("Repairs", with_same_data(result)), ("Or change the study", result.redesigns)):
         if repairs:
             yield Paragraph(f"{heading} (each verified to be identified)", strong=True)
         for number, repair in enumerate(repairs, 1):

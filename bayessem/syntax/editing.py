@@ -14,8 +14,9 @@ def spell(variable: Variable) -> str:
     if variable.changing:
         return change_of(spell(variable.changing))
     if variable.lag:
-        return variable.lag.written(quote(variable.lag.variable))
-    return ":".join(quote(part.name) for part in variable.factors or (variable,))
+        one_class = variable.name.removeprefix(variable.lag.name)  # as in lag(c)(1)
+        return variable.lag.written(quote(variable.lag.variable)) + one_class
+    return ":".join(map(spell, variable.factors)) or quote(variable.name)
 
 
 def with_modifier(

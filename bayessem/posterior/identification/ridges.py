@@ -66,7 +66,12 @@ class Ridge:
         chosen = pivots[: len(moving) - flat]
         inputs = np.array([tape.input() for _ in table.independent])
         values = self._map.values(inputs)
-        quantities = [table.evaluate(e, values.__getitem__, ON_VALUES, np.float64) for e in expressions]
+        # A share is a mean over the whole sample, which is no work for the tape. It only keeps its place there.
+        self._averaged = {k: e for k, e in enumerate(expressions) if table.shares.keys() & table.uses(e)[1]}
+        quantities = [
+            inputs[0] if place in self._averaged else table.evaluate(e, values.__getitem__, ON_VALUES, np.float64)
+            for place, e in enumerate(expressions)
+        ]
         sides = [sum(weight * values[row] for row, weight in weights.items()) for weights in orientations]
         margins = np.array([*self._map.margins(inputs, ON_VALUES), *sides])
         varies = np.isnan(tape.program(list(margins)).run(np.where(moves, np.nan, 1.0)))
@@ -79,6 +84,9 @@ class Ridge:
         points = x.reshape(-1, x.shape[-1])
         runs = np.array_split(points, 1 + len(points) * len(self._program.code) // _NUMBERS_AT_ONCE)
         outputs = np.hstack([self._program.run(np.ascontiguousarray(run.T)) for run in runs])
+        for place, expression in self._averaged.items():
+            values = np.broadcast_arrays(*self._map.values(points.T))
+            outputs[self._rank + place] = self._map.spec.table.on_arrays(expression, values)
         return outputs.T.reshape(*x.shape[:-1], len(outputs))
 
     def _points(self, values: Floats) -> Floats:

@@ -4,7 +4,7 @@
     transition(b, c)[j, k] = mean over the sample of P(b = j, c = k | x) / share(b)[j],
 
 where x are the predictors of the classes. Those that are latent or incomplete follow the model. In an arithmetic that
-has no arrays, all are 0.
+has no arrays, a few of the points stand for all, which shows whether a share is identified.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +21,7 @@ from bayessem.spec.description.class_variables import CLASS, as_first
 
 _POINTS_AT_ONCE, _SETS_AT_ONCE = 320, 50  # which keep the arrays in the processor's cache
 _LARGEST_LOG_ODDS = 300
+_FEW_POINTS = 6
 
 type Functions = Mapping[str, Callable[..., Any]]
 type OfChances = Callable[[Sequence[Cells]], list[Any]]  # from each variable's chances, given its causes
@@ -139,8 +140,7 @@ def sample_means(
 ) -> Any:
     """Average over the sample some probabilities that follow from the chances in the `needed` part of a network."""
     values = {term.row: value_of(term.row) for term in needed.all_terms}
-    has_arrays = all(isinstance(value, float) or hasattr(value, "ndim") for value in values.values())
-    if not (membership and needed.predictors and has_arrays):
+    if not (membership and needed.predictors):
         return of_chances(needed.chances(values.__getitem__, dict.fromkeys(needed.predictors, 0), functions["exp"]))
     values |= {row: value_of(row) for row in membership.rows}
     return _Means(needed, of_chances, membership, functions).at(values)
@@ -157,6 +157,8 @@ class _Means:
 
     def at(self, values: Mapping[int, Any]) -> Any:
         """Each distinct set of values is taken once. In a difference quotient, most parameters move none."""
+        if not all(isinstance(value, float) or hasattr(value, "ndim") for value in values.values()):
+            return self._point_by_point(values)
         if not all(isinstance(value, float | np.ndarray | np.floating) for value in values.values()):
             return self._over_points(values)
         flat = np.array(np.broadcast_arrays(*values.values()))
@@ -164,6 +166,16 @@ class _Means:
         batches = np.array_split(distinct, 1 + distinct.shape[1] // _SETS_AT_ONCE, axis=1)
         means = [self._over_points(dict(zip(values, batch, strict=True))) for batch in batches]
         return np.hstack(means)[:, which.reshape(flat.shape[1:])]
+
+    def _point_by_point(self, values: Mapping[int, Any]) -> list[Any]:
+        terms = []
+        for point in np.unique(np.linspace(0, self.membership.size - 1, _FEW_POINTS).astype(int)).tolist():
+            predictors, weight = self.membership.at(values, slice(point, point + 1), self.functions)
+            predictors = {name: np.asarray(x).item() for name, x in predictors.items()}
+            cells = self.of_chances(self.network.chances(values.__getitem__, predictors, self.functions["exp"]))
+            terms.append([cell * np.asarray(weight).item() for cell in (1.0, *cells)])
+        total_weight, *totals = map(sum, zip(*terms, strict=True))
+        return [total / total_weight for total in totals]
 
     def _over_points(self, values: Mapping[int, Any]) -> list[Any]:
         def bounded_exp(log_odds: Any) -> Any:
