@@ -252,21 +252,85 @@ def group_equalities(plan, rng):
         plan.options["group_partial"] = [f"{name} ~ 1" for name in ("m", "d", "d2") if name in plan.variables]
 
 
+def incline(plan, log_odds, rng):
+    earlier = rng.logistic(size=plan.size) if plan.inclination is None else plan.inclination
+    plan.inclination = earlier + log_odds
+
+
+@feature(0.03, "classes")
+def incomplete_class_predictor(plan, rng):
+    plan.covariates["age"] = age = rng.normal(size=plan.size)
+    incline(plan, age, rng)
+    plan.state("class", "~", "age")
+    is_missing = rng.random(plan.size) < 0.2
+    plan.afterwards.append(lambda study: with_columns(study, age=study.rows["age"].mask(is_missing)))
+
+
+@feature(0.03, "classes")
+def latent_class_predictor(plan, rng):
+    trait = rng.normal(size=plan.size)
+    for item in ("h1", "h2", "h3"):
+        plan.variables[item] = Variable(intercept=trait.copy(), sd=0.7)
+        plan.state("h", "=~", item)
+    incline(plan, trait, rng)
+    plan.state("class", "~", "h")
+
+
+@feature(0.03, "classes", "two_levels")
+def random_log_odds(plan, rng):
+    incline(plan, pick(rng, [1.0, 0.05]) * plan.by_cluster(rng), rng)
+    plan.state("class", "~~", "class", level=2)
+
+
 @feature(0.13)
 def classes(plan, rng):
     plan.options["classes"] = pick(rng, [2, 2, 3])
     shares = {2: [0.7, 0.3], 3: [0.55, 0.3, 0.15]}[plan.options["classes"]]
     member = rng.choice(len(shares), plan.size, p=shares)
+    if plan.inclination is not None:
+        member = np.sort(member)[plan.inclination.argsort().argsort()]
     distance, is_tight = pick(rng, [3.0, 5.0, 40.0]), rng.random() < 0.4
     for name in plan.focus:
         variable = plan.variables[name]
         variable.intercept += distance * variable.sd * member
         if is_tight and variable.family.is_continuous:
             variable.sd *= np.where(member == 1, 0.03, 1.0)
-            plan.options.setdefault("group_partial", []).append(f"{name} ~~ {name}")
+            plan.options.setdefault("class_partial", []).append(f"{name} ~~ {name}")
     if rng.random() < 0.3:
         plan.covariates["u"] = rng.normal(0.7 * member)
         plan.state("class", "~", "u")
+
+
+def mark_classes(plan, variable, member, names, label="", level=1):
+    """Let these variables, which may be new, be the indicators of a class variable."""
+    for name in names:
+        indicator = plan.variables.setdefault(name, Variable())
+        indicator.intercept = indicator.intercept + 3.0 * indicator.sd * member
+        plan.state(variable, "=~", name, label, level)
+
+
+@feature(0.02, "transitions")
+def stayers(plan, rng):
+    plan.options["stayers"] = True
+
+
+@feature(0.08)
+def transitions(plan, rng):
+    """Three waves have a sign each, which is measured alike. The first wave's class also shifts the focus."""
+    waves, signs = ["state1", "state2", "state3"], ["sign1", "sign2", "sign3"]
+    plan.options["classes"] = dict.fromkeys(waves, 2)
+    member, has_stayers = 1 * (rng.random(plan.size) < 0.3), "stayers" in plan.options
+    moves = rng.random(plan.size) < (0.65 if has_stayers else 1.0)
+    mark_classes(plan, waves[0], member, plan.focus)
+    table_label = "table*" if has_stayers or rng.random() < 0.5 else ""
+    for place, (wave, sign) in enumerate(zip(waves, signs, strict=True)):
+        mark_classes(plan, wave, member, [sign], "sign*")
+        member = np.where(moves & (rng.random(plan.size) < 0.3), 1 - member, member)
+        if place:
+            plan.state(wave, "~", waves[place - 1], table_label)
+    if "x" in plan.covariates:
+        plan.state(waves[0], "~", "x")
+    plan.same_unit = plan.same_unit + signs
 
 
 @feature(0.13)
@@ -328,6 +392,14 @@ def cluster_outcome(plan, rng):
     for option, value in family.options(recorded).items():
         plan.options[option] = plan.options.get(option, {}) | {"rating": value}
     plan.state("rating", "~", "fb" if "f" in plan.factors else name, level=2)
+
+
+@feature(0.03, "two_levels")
+def classes_of_clusters(plan, rng):
+    """They shift a sign, and the focus where that is observed."""
+    plan.options["classes"], member = {"kind": 2}, plan.by_cluster(rng) > 0.4
+    plan.variables["sign"] = Variable(intercept=0.6 * plan.by_cluster(rng))
+    mark_classes(plan, "kind", member, ["sign", *(name for name in plan.focus if name in plan.observed)], level=2)
 
 
 @feature(0.04, "two_levels")
@@ -451,6 +523,17 @@ def continuous_time(plan, rng):
     plan.state(f"change({name})", "~", name)
 
 
+@feature(0.04)
+def hidden_chain(plan, rng):
+    """The class of each occasion shifts a sign and the focus. With no levels, the schools are the series."""
+    plan.design["school"] = plan.cluster
+    plan.options |= {"cluster": "school", "classes": {"state": 2}}
+    with_times(plan, pick(rng, [1.0, rng.geometric(0.8, plan.size)]))
+    member = 1 * (plan.carried_over(rng.normal(size=plan.size), 0.8) > 0.5)
+    mark_classes(plan, "state", member, ["sign", *plan.focus])
+    plan.state("state", "~", "lag(state)")
+
+
 # Untidy data
 
 
@@ -492,17 +575,21 @@ def wild_origins(plan, rng):
 SUBJECTS = {"factor", "growth", "efa", "several_outcomes", "one_outcome"}
 SURVEYS = {"survey_clusters", "survey_weights"}
 DYNAMICS = {"series", "residual_lag", "continuous_time"}
+MIXTURES = {"classes", "transitions", "classes_of_clusters", "hidden_chain"}
 
 # No feature on the left is drawn with one on the right.
 APART = [
     *(({first}, {second}) for first, second in combinations(SUBJECTS, 2)),
     ({"crossed"}, {"three_levels"}),
     *(({first}, {second}) for first, second in combinations(DYNAMICS, 2)),
+    *(({first}, {second}) for first, second in combinations(MIXTURES, 2)),
     # docs/designs.md lists these as refused.
     ({"two_levels"}, SURVEYS),
-    ({"classes"}, {"groups", "two_levels", "efa"} | SURVEYS),
+    (MIXTURES, {"efa", "crossed"} | DYNAMICS),
     ({"efa"}, {"moderated_sd", "random_slope", "random_variance", "slope_of_an_outcome"}),
-    (DYNAMICS, {"classes", "frequency_weights", "efa", "moderated_sd"} | SURVEYS),
+    ({"classes_of_clusters", "hidden_chain"}, {"three_levels"}),
+    ({"hidden_chain"}, {"frequency_weights"} | SURVEYS),
+    (DYNAMICS, {"frequency_weights", "efa", "moderated_sd"} | SURVEYS),
 ]
 
 

@@ -91,6 +91,7 @@ class Plan:
     same_unit: list[str] = field(default_factory=list)  # columns that the model compares directly
     interactions: list[str] = field(default_factory=list)
     intervals: np.ndarray | None = None  # the time before each row; infinite where a series begins
+    inclination: np.ndarray | None = None  # by which the rows are ranked into their latent classes
     afterwards: list[Callable[[Study], Study]] = field(default_factory=list)  # edits that need the data
 
     @property

@@ -65,6 +65,8 @@ def _deciding_variable(
     of_target, of_source = (reach.get(end.name, set()) & allowed for end in ends)
     if entry.by_class or set(map(squeezed, options.freed_in_classes)).intersection(map(squeezed, row.stems)):
         candidates = (of_target | of_source if row.op == "~~" else of_target or of_source) or allowed
+        if not (candidates or entry.by_class) and context.split.issuperset(end.name for end in ends):
+            return None  # class_partial means the row of this name at the cases' level
         if not candidates:
             raise row.error(
                 f"{row.stem} describes the clusters, each of which holds cases of every class. Give it one value, "
