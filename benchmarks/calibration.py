@@ -304,6 +304,14 @@ KINDS = {
     },
     "classes": {"model": "a + b + c + d + e | t1; class ~ z", "classes": 2, "link": "logit", "n": 80},
     "profiles": {"model": "y1 + y2 ~ 1", "classes": 3, "priors": {"sds": "normal(1, 0.3)"}, "n": 60},
+    "transitions": {
+        "model": "c1 =~ a1 + b1 + d1; c2 =~ a2 + b2 + d2; c3 =~ a3 + b3 + d3; c1 ~ x; c2 ~ c1 + x; c3 ~ c2 + x",
+        "classes": {"c1": 2, "c2": 2, "c3": 2},
+        "invariant": True,
+        "ordered": {f"{item}{wave}": [0, 1] for item in "abd" for wave in (1, 2, 3)},
+        "link": "logit",
+        "n": 150,
+    },
     "two-level": {
         "model": "level: 1\n f =~ y1 + y2 + y3\nlevel: 2\n y1 ~ w\n y1 ~~ y2\n y3 ~~ y3",
         "cluster": "class",

@@ -6,6 +6,7 @@ class differs from the whole sample.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from bayessem.data.pilot_regressions import Estimates, regression, regressions_o
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.timeline import Timeline
 from bayessem.data.working_values import on_link_scales
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.class_parts import class_variables_behind
+from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.units import Moments, RowSummary, Scales
 from bayessem.syntax.moderation import log_sd
@@ -68,8 +70,11 @@ class _Group:
         self._names = [name for name in self._columns if any(name in block.observed for block in blocks)]
         targets = [*self._names, *(log_sd(name) for block in blocks for name in block.spreads)]
         self._predictors = {name: self._observed_causes(name) for name in targets}
-        memberships = (p.predictor for _, p in table.of_kind("memberships") if p.predictor in self._columns)
-        self._predictors[CLASS] = list(dict.fromkeys(memberships))
+        for variable in table.class_variables:
+            memberships = (p for _, p in table.of_kind("memberships") if p.class_variable == variable.name)
+            self._predictors[variable.title] = [
+                *{p.predictor: None for p in memberships if p.predictor in self._columns}
+            ]
         self._slopes: dict[str, dict[str, float]] = {}
         self._levels: dict[str, float] = {}
 
@@ -161,63 +166,80 @@ class _Group:
             medians={name: float(np.median(column)) for name, column in varying.items()},
             dummies=tuple(name for name, column in varying.items() if len(np.unique(column)) == 2),
         )
-        summary = self._with_classes(summary, moments) if self._table.classes > 1 else summary
+        for variable, indicators in self._classified():
+            summary = self._with_classes(summary, moments, variable, indicators)
         return replace(summary, slopes=self._slopes, levels=self._levels)
 
-    def _with_classes(self, summary: RowSummary, moments: Moments) -> RowSummary:
-        split = self._split()
+    def _classified(self) -> Iterator[tuple[ClassVariable, list[str]]]:
+        """Yield each class variable with the columns that depend on it."""
+        table = self._table
+        blocks = [number for number in self._numbers if table.blocks[number].latent_class == 1]
+        behind = [class_variables_behind(table, number) for number in blocks]
+        for variable in (variable for variable in table.class_variables if variable.count > 1):
+            yield variable, [name for name in self._names if any(variable.name in its.get(name, ()) for its in behind)]
+
+    def _with_classes(
+        self, summary: RowSummary, moments: Moments, variable: ClassVariable, indicators: Sequence[str]
+    ) -> RowSummary:
+        split = self._split(variable, indicators)
         if split is None:
             return summary
         rows, probabilities = split
-        labels, design = probabilities.argmax(axis=1), self._design(CLASS, rows)
-        sds: dict[str, list[float]] = {}
+        labels, design = probabilities.argmax(axis=1), self._design(variable.title, rows)
+        sds = {name: list(in_classes) for name, in_classes in summary.class_sds.items()}
         distinct_sizes = []
         for label in np.unique(labels):
             is_member = labels == label
-            if self._predictors[CLASS]:
-                self._widen(CLASS, regression(1.0 * is_member, design, np.ones(len(rows)), "logit").reaches()[1:])
-            self._regress(self._names, rows[is_member], moments)
-            for name, sd in self._residual_sds(rows[is_member]):
+            if design.size:
+                log_odds = regression(1.0 * is_member, design, np.ones(len(rows)), "logit")
+                self._widen(variable.title, log_odds.reaches()[1:])
+            self._regress(indicators, rows[is_member], moments)
+            for name, sd in self._residual_sds(indicators, rows[is_member]):
                 sds.setdefault(name, []).append(sd)
             if probabilities[is_member, label].mean() > DISTINCT:
                 distinct_sizes.append(int(is_member.sum()))
+        widest = float(np.log(max(distinct_sizes) / min(distinct_sizes))) if distinct_sizes else 0.0
         return replace(
             summary,
             class_sds={name: (min(in_classes), max(in_classes)) for name, in_classes in sds.items()},
-            class_log_odds=float(np.log(max(distinct_sizes) / min(distinct_sizes))) if distinct_sizes else 0.0,
+            class_log_odds=max(summary.class_log_odds, widest),
         )
 
-    def _split(self) -> tuple[Rows, Floats] | None:
+    def _split(self, variable: ClassVariable, indicators: Sequence[str]) -> tuple[Rows, Floats] | None:
         """Return some complete rows with their class probabilities. Columns that half of the rows lack are left out."""
         table = self._table
-        if not any(self._predictors.values()) and all(name in table.categories for name in self._names):
+        causes = dict.fromkeys(cause for name in indicators for cause in self._predictors[name])
+        predictors = self._predictors[variable.title]
+        if not indicators or (not (causes or predictors) and all(name in table.categories for name in indicators)):
             return None  # no prior would change
-        working = on_link_scales(self._cases, table.outcomes)
+        working = self._working
         columns = dict(zip(working.columns, working.values.T, strict=True))
-        causes = dict.fromkeys(cause for name in self._names for cause in self._predictors[name])
         complete, kept = np.ones(working.n, dtype=bool), list[str]()
-        used = {*self._names, *causes, *self._predictors[CLASS]}
+        used = {*indicators, *causes, *predictors}
         for name in sorted(used, key=lambda name: (np.isnan(columns[name]).sum(), name)):
             narrower = complete & ~np.isnan(columns[name])
             if narrower.mean() >= 0.5:
                 complete, kept = narrower, [*kept, name]
         rows = np.flatnonzero(complete)[:: int(complete.sum()) // MOST_ROWS_FOR_CLASSES + 1]
         kept = [name for name in kept if np.ptp(columns[name][rows]) > 0]
-        outcomes = [name for name in self._names if name not in causes]
+        outcomes = [name for name in indicators if name not in causes]
         y, x, z = (
-            working.take([name for name in kept if name in names])[rows]
-            for names in (outcomes, causes, self._predictors[CLASS])
+            working.take([name for name in kept if name in names])[rows] for names in (outcomes, causes, predictors)
         )
         if not y.size:
             return None
-        probabilities = class_probabilities(y, x, z, table.classes, covary=bool(table.latents))
+        probabilities = class_probabilities(y, x, z, variable.count, covary=bool(table.latents))
         return None if probabilities is None else (rows, probabilities)
 
-    def _residual_sds(self, rows: Rows) -> Iterator[tuple[str, float]]:
+    @cached_property
+    def _working(self) -> Cases:
+        return on_link_scales(self._cases, self._table.outcomes)
+
+    def _residual_sds(self, indicators: Sequence[str], rows: Rows) -> Iterator[tuple[str, float]]:
         """Yield each continuous variable's SD in one class, given its predictors and any fellow indicators."""
         table = self._table
         real = {name for name, outcome in table.outcomes.items() if outcome.traits.values == "real"}
-        names = [name for name in self._names if name in real or name not in table.outcome_of]
+        names = [name for name in indicators if name in real or name not in table.outcome_of]
         for name in names:
             fellows = [other for other in names if table.latents and other != name]
             design = np.column_stack([self._design(name, rows), *(self._centred(other, rows) for other in fellows)])

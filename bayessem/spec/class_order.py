@@ -59,15 +59,13 @@ def largest_first(spec: Specification, values: Floats) -> Floats:
     """
     thinned, orders = values[:, :: max(values.shape[1] // 200, 1)], dict[Classifier, Orders]()
     alike = like_families(spec.class_rows, [family for family in spec.class_families if family.can_switch])
-    shares = _mean_shares(spec, [first.members[0] for first, *_ in alike], thinned)
+    shares = _shares(spec, [first for first, *_ in alike], thinned)
 
     def mean_profiles(family: Family) -> Floats:
         return np.asarray(_centred(_features(spec, spec.class_rows.lines[family.measured[0]], thinned)).mean(axis=0))
 
     for first, *later in alike:
-        order = np.arange(first.count)
-        for classes in map(np.array, first.sets):
-            order[classes] = classes[np.argsort(-shares[first.members[0]][classes], kind="stable")]
+        (order,) = _by_size(first, shares[first].mean(axis=0, keepdims=True))
         orders |= first.orders(order)
         for family in later:
             orders |= family.orders(
@@ -76,16 +74,31 @@ def largest_first(spec: Specification, values: Floats) -> Floats:
     return in_orders(spec, values, orders)
 
 
-def _mean_shares(spec: Specification, classifiers: Sequence[Classifier], values: Floats) -> dict[Classifier, Floats]:
+def each_by_size(spec: Specification, values: Floats) -> Floats:
+    """Return (row, draw) values in which every draw has its own largest classes first, whatever its labels were."""
+    shares = _shares(spec, [family for family in spec.class_families if family.can_switch], values)
+    orders = (family.orders(_by_size(family, its_shares)) for family, its_shares in shares.items())
+    return in_orders(spec, values, {classifier: order for its in orders for classifier, order in its.items()})
+
+
+def _by_size(family: Family, shares: Floats) -> Orders:
+    orders = np.tile(np.arange(family.count), (len(shares), 1))
+    for classes in map(np.array, family.sets):
+        orders[:, classes] = classes[np.argsort(-shares[:, classes], kind="stable")]
+    return orders
+
+
+def _shares(spec: Specification, families: Sequence[Family], values: Floats) -> dict[Family, Floats]:
+    """Return the (draw, class) shares of each family's first member."""
     table = spec.table
-    names: dict[Classifier, list[str]] = {classifier: [] for classifier in classifiers}
+    names: dict[Classifier, list[str]] = {family.members[0]: [] for family in families}
     for name, share in table.shares.items():
         if not share.is_transition:
             names.get(Classifier(table.groups.index(share.group), *share.scope), []).append(name)
     with np.errstate(all="ignore"):
         wanted = [name for of_classes in names.values() for name in of_classes]
         by_name = table.evaluate_definitions(values.__getitem__, ON_ARRAYS, np.float64, wanted)
-    return {key: np.array([np.mean(by_name[name]) for name in of_classes]) for key, of_classes in names.items()}
+    return {family: np.column_stack([by_name[name] for name in names[family.members[0]]]) for family in families}
 
 
 def _in_turn(spec: Specification) -> list[list[Family]]:

@@ -1,7 +1,7 @@
 """One replication of simulation-based calibration: the rank of each true value among the posterior draws."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from bayessem.posterior.relabelling import relabelled
 from bayessem.posterior.simulation import true_values
 from bayessem.sampling.orientation import orientation_of
 from bayessem.spec.building.exploratory import factor_rows
+from bayessem.spec.class_order import each_by_size
 from bayessem.spec.traversal.moments import implied_moments
 from bayessem.state.fitting import sample_posterior
 from bayessem.state.record import ModelRecord
@@ -80,20 +81,23 @@ def ranks_of(truth: Floats, posterior: Posterior, likelihood: Likelihood, rng: n
 
 
 def _without_labels(posterior: Posterior, values: Floats) -> Iterator[tuple[str, Floats]]:
-    """Yield quantities that no rotation and no order of the classes changes."""
+    """Yield quantities that no rotation and no order of the classes changes.
+
+    Transitions, their log odds and random log odds are those between each draw's classes in order of size.
+    """
     spec, table = posterior.spec, posterior.spec.table
-    families = [family for family in spec.class_families if family.can_switch]
-    by_class = [line for family in families for line in family.lines]
-    unstable = {*filter(table.is_rotated, table.free)}
-    if families:
-        unstable.update(filter(table.varies_with, range(len(table.parameters))))
+    values = each_by_size(spec, values)
+    by_class = [line for family in spec.class_families if family.can_switch for line in family.lines]
+    unstable = {*filter(table.is_rotated, table.free), *(row for line in by_class for row in line.tolist())}
     yield from ((table.parameters[row].name, values[row]) for row in table.independent if row not in unstable)
     for name, expression in table.definitions.items():
         rows, _ = table.uses(expression)
-        if np.isfinite(posterior.diagnostics.at[name, "ess_bulk"]) and unstable.isdisjoint(rows):
+        is_transition = name in table.shares and table.shares[name].is_transition
+        if np.isfinite(posterior.diagnostics.at[name, "ess_bulk"]) and (is_transition or unstable.isdisjoint(rows)):
             yield name, table.on_arrays(expression, values)
     for rows in by_class:
-        stem, in_classes = table.parameters[rows[0]].stem, values[rows]
+        first, in_classes = table.parameters[rows[0]], values[rows]
+        stem = first.stem + replace(table.blocks[first.block], latent_class=None).suffix
         if rows[-1] in table.constants:  # the others are measured from the last class
             yield f"range of {stem}", np.ptp(in_classes, axis=0)
         else:

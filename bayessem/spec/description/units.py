@@ -87,6 +87,10 @@ class Scales:
         split = np.isin(names, [name for k in table.blocks_after(number) for name in table.blocks[k].observed])
         mean = np.where(is_known, data.mean, [self.means.get(name, 0.0) for name in names])
         mean = np.where(split, 0.0, mean)
+        for place, name in enumerate(names):
+            if moved := table.moved_mean(Node(number, name)):
+                lower, top = moved
+                mean[place] = self.moments_of(table, top.block).of([name]).mean[0] if lower.block == number else 0.0
         cov = data.cov
         if higher:
             between = sum((self.moments_of(table, k).of(names).cov for k in higher if self.blocks), 0 * cov)

@@ -34,7 +34,8 @@ def centres_of(table: Table, pilot: Pilot, scales: Sequence[FactorScale] = ()) -
         for name, mean in zip(moments.names, moments.mean.tolist(), strict=True):
             node = Node(number, name)
             if table.intercept_rows.get(node) not in table.constants:
-                split = table.below(node)
+                moved = table.moved_mean(node)
+                split = moved[1:] if moved else table.below(node)
                 reference = split[0] if split else _counterpart(table, node) if name in table.categories else None
                 centres[node] = Centre(mean, pilot.units[node], reference, -1 if split else 1)
     reflecting = {node for reflection in reflections(table) for node in reflection}

@@ -67,7 +67,7 @@ def like_families(rows: ClassRows, families: Sequence[Family]) -> list[list[Fami
     """Return the families in sets that measure one thing without ties, at successive waves or in several groups."""
     links: list[set[object]] = []
     for family in families:
-        links.append(set())
+        links.append({family})
         for member in family.measured if len(family.sets) == 1 else ():
             indicators = _kinds_of_indicators(rows, family.measured[0])
             links[-1] |= {(name, indicators) for name in (member.variable, *rows.variable(member).parents)}

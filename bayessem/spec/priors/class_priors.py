@@ -7,7 +7,7 @@ from dataclasses import replace
 from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.units import Scales
-from bayessem.spec.priors.default_priors import Assignment
+from bayessem.spec.priors.default_priors import WIDTH, Assignment
 from bayessem.spec.priors.log_odds_priors import log_odds_priors
 from bayessem.spec.priors.pilot import Pilot
 
@@ -22,13 +22,17 @@ def class_priors(
     priors = log_odds_priors(table, pilot, scales)
     for row in filter(table.varies_with, defaults):
         p, outcome = table.parameters[row], table.outcome_at(table.parameters[row].target)
-        is_continuous = p.target not in table.latents and (not outcome or outcome.traits.values == "real")
-        if p.kind == "thresholds" and outcome and not table.paths_to[p.target]:
-            residual_sd = (outcome.traits.variance or 1) ** 0.5
-            priors[row] = replace(defaults[row], prior=Prior("normal", (0.0, THRESHOLD_SD * residual_sd)))
+        is_of_rows = p.target not in table.latents and not table.below(p.target)  # a random effect may well vanish
+        is_continuous = is_of_rows and (not outcome or outcome.traits.values == "real")
+        if p.kind == "thresholds" and outcome:
+            # Predictors, such as a trait, add to the SD of an item's latent response. The usual prior counts in that.
+            residual_sd, usual = (outcome.traits.variance or 1) ** 0.5, defaults[row].prior.arguments[-1] / WIDTH
+            sd = THRESHOLD_SD * (usual if table.paths_to[p.target] else residual_sd)
+            priors[row] = replace(defaults[row], prior=Prior("normal", (0.0, sd)))
         elif p.kind == "variances" and is_continuous:
             pooled = max(pilot.values[row], 0.05 * pilot.sds[p.target] ** 2)
-            tightest = min(scales.rows_of(table, p.block).class_sds.get(p.lhs, [math.inf])) ** 2
+            tied = [table.parameters[other] for other in table.equal_to(row)]
+            tightest = min(min(scales.rows_of(table, q.block).class_sds.get(q.lhs, [math.inf])) for q in tied) ** 2
             priors[row] = replace(defaults[row], prior=_variance_prior(pooled, max(tightest, 1e-16 * pooled)))
     return priors
 
