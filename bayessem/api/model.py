@@ -1,6 +1,7 @@
 """A model: its text, its data and its priors."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
@@ -651,6 +652,9 @@ def sampled_fit(
     from bayessem.state.analysis import Analysis
     from bayessem.state.fitting import sample_posterior
 
+    if model.record.options.class_names:  # a new fit may find other classes, or put them in another order
+        model = copy(model)
+        model.record = model.record.with_class_names({})
     record = model.record
     record.data("fit()")
     if pymc_model is not None:

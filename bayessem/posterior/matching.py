@@ -1,6 +1,6 @@
 """Gives a fit's classes and exploratory factors the numbers and signs that they have in known true values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from bayessem.posterior.relabelling import facing
 from bayessem.posterior.rotation.draws import factor_matching, rotated
 from bayessem.spec.building.exploratory import factor_rows, turned
 from bayessem.spec.class_order import class_matching, in_orders
+from bayessem.spec.description.class_rows import Classifier, Orders
 from bayessem.spec.description.table import Rotation, Table
 from bayessem.spec.description.values import completed
 from bayessem.spec.specification import Specification
@@ -46,12 +47,15 @@ def matched_to(posterior: Posterior, sample: Sample, truth: Floats) -> Posterior
     """Return the posterior in the truth's labels. All draws get one order: an order for each would flatter the fit."""
     spec, table, some = posterior.spec, posterior.spec.table, posterior.thinned(500)
     truth = facing_draws(spec, truth, some)
-    if orders := class_matching(spec, some, truth):
-        posterior = _transformed(posterior, partial(in_orders, spec, orders=orders))
+    posterior = with_classes_in(posterior, class_matching(spec, some, truth))
     permutations = factor_matching(table, sample, some, np.nan_to_num(truth))
     for rotation, permutation in zip(table.rotations, permutations, strict=True):
         posterior = _transformed(posterior, partial(_permuted, table, rotation, permutation))
     return posterior
+
+
+def with_classes_in(posterior: Posterior, orders: Mapping[Classifier, Orders]) -> Posterior:
+    return _transformed(posterior, partial(in_orders, posterior.spec, orders=orders)) if orders else posterior
 
 
 def _permuted(table: Table, rotation: Rotation, permutation: Floats, values: Floats) -> Floats:

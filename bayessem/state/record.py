@@ -23,6 +23,7 @@ from bayessem.posterior.simulation import group_sizes, simulate_frame
 from bayessem.results.identification import Identification
 from bayessem.spec import applicability
 from bayessem.spec.applicability import Request
+from bayessem.spec.building.build import build_table
 from bayessem.spec.building.design import design_without_data
 from bayessem.spec.description.chain_shares import ChainMembership
 from bayessem.spec.description.distributions import Prior
@@ -194,6 +195,15 @@ class ModelRecord:
                 "fit. Leave it out, or use rotation 'varimax'."
             )
         return replace(other, notes=self.notes)
+
+    def with_class_names(self, names: Mapping[str, tuple[str, ...]]) -> "ModelRecord":
+        """Return the same model and priors with these names, by class variable, in place of any that it has."""
+        options = replace(self.options, class_names=dict(names))
+        named = build_table(self.statements, options, self.design, self.priors.keys(), self.spec.scales.means)
+        renamed = ("blocks", "parameters", "definitions", "inequalities", "class_variables")
+        table = replace(self.table, **{field: getattr(named, field) for field in renamed})
+        spec, likelihood = replace(self.spec, table=table), replace(self.likelihood, table=table)
+        return replace(self, options=options, spec=spec, likelihood=likelihood)
 
     def rows_to_score(self, data: Data) -> Sample:
         return sample_to_score(data, self.statements, self.options, self.design, self.table, self.sample)

@@ -8,6 +8,7 @@ from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building import classes, constraints, exploratory
 from bayessem.spec.building.chains import notes_on_chains
 from bayessem.spec.building.class_blocks import across_levels, as_shown, notes_on_class_levels, with_class_means_below
+from bayessem.spec.building.class_names import with_class_names
 from bayessem.spec.building.class_statements import class_statements
 from bayessem.spec.building.class_ties import by_class
 from bayessem.spec.building.context import Context, contexts_of
@@ -122,7 +123,7 @@ def build_table(
         refuse_curves_within_series(table)
     classes.refuse_unsupported(table)
     exploratory.refuse_unsupported(table)
-    return table
+    return with_class_names(table, options.class_names)
 
 
 def _entries_of(context: Context) -> Iterator[Entry]:

@@ -76,6 +76,7 @@ class Block:
     group: str | None = None  # its label in the data
     latent_class: int | None = None  # counted from 1
     unit: Unit = ROW
+    class_name: str | None = None  # which stands for that number in names
 
     @property
     def level(self) -> int | None:
@@ -84,7 +85,8 @@ class Block:
     @property
     def population(self) -> str | None:
         """The label of the group or the class. The text gives values to both alike, as in `c(a1, a2)*x`."""
-        labels = [str(label) for label in (self.group, self.latent_class) if label is not None]
+        of_class = self.latent_class and (self.class_name or self.latent_class)
+        labels = [str(label) for label in (self.group, of_class) if label is not None]
         return ",".join(labels) if labels else None
 
     @property

@@ -1,14 +1,16 @@
 """The options of latent classes, checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bayessem.common.errors import BayesSEMError, whole_number
 from bayessem.spec.description import limits
-from bayessem.spec.description.class_variables import MOVER
+from bayessem.spec.description.class_variables import CLASS, MOVER, ClassVariable
 
 _FOR_ANY_CLASSES = ("class_equal", "class_partial", "free_variances", "free_covariances")
 _FOR_SEVERAL_VARIABLES = ("invariant", "stayers")
+_IN_NAMES_OF_DRAWS = "[](),:~|`/"
+LONGEST_NAME = 60
 
 
 def read_classes(classes: object) -> dict[str, Any]:
@@ -29,6 +31,25 @@ def _count(option: str, value: object) -> int:
     count = whole_number(option, value, 1)
     limits.refuse_over(limits.MAX_CLASSES, count, "classes", "Ask for fewer.")
     return count
+
+
+def read_class_names(names: object, variable: ClassVariable) -> tuple[str, ...]:
+    given = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str | Mapping | set) else ()
+    if len(given) != variable.count or not all(isinstance(name, str) for name in given):
+        raise BayesSEMError(
+            f"'{variable.name}' has {variable.count} classes, so names must be a list of so many texts, not {names!r}."
+        )
+    for name in given:
+        is_plain = name.isprintable() and name == name.strip() and set(name).isdisjoint(_IN_NAMES_OF_DRAWS)
+        if not (is_plain and 0 < len(name) <= LONGEST_NAME) or name.isdecimal() or name == CLASS:
+            raise BayesSEMError(
+                f"{name!r} cannot name a class, as it becomes part of names such as share[calm]. Use up to "
+                f"{LONGEST_NAME} characters, with none of {_IN_NAMES_OF_DRAWS} and no space at an end. A number and "
+                f"the word '{CLASS}' are taken."
+            )
+        if given.count(name) > 1:
+            raise BayesSEMError(f"Two classes of '{variable.name}' are named '{name}'. Give each its own name.")
+    return tuple(map(str, given))
 
 
 def refuse_idle_class_options(fields: Mapping[str, Any]) -> None:

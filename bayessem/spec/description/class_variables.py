@@ -27,6 +27,12 @@ class ClassVariable:
     kept_from: str | None = None  # the parent in whose class the stayers remain
     lag_of: str | None = None  # in a chain, the variable whose earlier class this is (see `chains.py`)
     random_levels: tuple[int, ...] = ()  # those between whose units its log odds vary
+    names: tuple[str, ...] = ()  # of its classes, if a user gave them
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What stands for each class in the names of results."""
+        return self.names or tuple(str(number + 1) for number in range(self.count))
 
     @property
     def title(self) -> str:

@@ -85,6 +85,7 @@ class Options:
     stayers: bool = False
     free_variances: bool = False
     free_covariances: bool = False
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by variable, from `Fit.with_classes`
 
     @property
     def class_counts(self) -> dict[str, int]:
@@ -226,6 +227,7 @@ def keywords_of(options: Options) -> dict[str, Any]:
     """Return the arguments of `Model` that give these options, without those at their defaults."""
     defaults = asdict(Options())
     given = {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(options).items() if v != defaults[name]}
+    given.pop("class_names", None)  # which belong to one fit
     if labels := given.pop("group_labels", None):
         given["group"] = {options.group: labels}
     for option in given.keys() & {"ordered", "dummy_code"}:

@@ -66,6 +66,7 @@ class Parameter:
     given: Given = ()  # the classes of other variables in which a coefficient of the log odds acts
     is_copy: bool = False  # a row of an earlier class's block, repeated only so that this block is whole
     shown_as: str | None = None  # the stem of its name, where that is not as written: `c~~c` for `c(1)~~c(1)`
+    numbered_names: tuple[str, ...] = ()  # what it was called before the classes had names
     lag: Lag | None = None  # of a path's predictor
     is_of_change: bool = False  # a drift or a diffusion
 

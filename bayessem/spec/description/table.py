@@ -287,6 +287,15 @@ class Table:
         """Return a variable's parts at higher levels, or in later crossed classifications. These hold its mean."""
         return [part for part in self.parts_of(node) if part.block in self.blocks_after(node.block)]
 
+    def moved_mean(self, node: Node) -> tuple[Node, Node] | None:
+        """If a variable's mean differs by a lower level's classes, return the part that holds it, and the top part."""
+        *lower, top = self.parts_of(node)
+        for part in (part for part in lower if part in self.intercept_rows):
+            mean = self.parameters[self.intercept_rows[part]]
+            if mean.class_variable and mean.suffix.endswith(f",{self.blocks[top.block].unit.heading}]"):
+                return part, top
+        return None
+
     def random_effects(self, block: int) -> tuple[str, ...]:
         """Return the random intercepts, slopes, log variances and log odds among a block's variables."""
         for_classes = self.blocks[block].for_classes
@@ -443,6 +452,7 @@ class Table:
     def rows_by_name(self) -> Mapping[str, int]:
         """Rows by their names and labels."""
         rows = {p.label: row for row, p in reversed(list(enumerate(self.parameters))) if p.label}
+        rows |= {name: row for row, p in enumerate(self.parameters) for name in p.numbered_names}
         return rows | {stem + p.suffix: row for row, p in enumerate(self.parameters) for stem in p.stems}
 
     @cached_property
