@@ -58,6 +58,18 @@ def _log_sums(terms: Floats) -> Floats:
     return np.logaddexp.reduce(terms, axis=1, keepdims=True)
 
 
+def _log_densities(residuals: Floats, weights: Floats, least_variances: Floats, covary: bool) -> Floats:
+    """Return the (class, row) normal ones of (class, row, column) residuals, up to a constant."""
+    if not covary:  # which keeps the time linear in the columns
+        squares = np.square(residuals)
+        variances = np.vecmat(weights, squares) + least_variances
+        return -(np.log(variances).sum(axis=1, keepdims=True) + np.matvec(squares, 1 / variances)) / 2
+    cov = residuals.mT * weights[:, None] @ residuals
+    roots = np.linalg.cholesky(cov + least_variances[:, None] * np.eye(cov.shape[1]))
+    distances = np.square(residuals @ np.linalg.inv(roots).mT).sum(axis=2)
+    return np.asarray(-np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1, keepdims=True) - distances / 2)
+
+
 def _em(y: Floats, x: Floats, z: Floats, rounding: Floats, probabilities: Floats, covary: bool) -> tuple[Floats, float]:
     fewest = x.shape[1] + 3 + (y.shape[1] if covary else 0)  # fewer rows can lie close together by chance
     height, projection = -np.inf, np.linalg.pinv(z)
@@ -69,15 +81,11 @@ def _em(y: Floats, x: Floats, z: Floats, rounding: Floats, probabilities: Floats
         weights = (probabilities / sizes).T  # (class, row)
         weighted = x.T * weights[:, None]
         residuals = y - x @ np.linalg.solve(weighted @ x + 1e-12 * np.eye(x.shape[1]), weighted @ y)
-        cov = residuals.mT * weights[:, None] @ residuals
-        identity = np.eye(y.shape[1])
-        roots = np.linalg.cholesky((cov if covary else cov * identity) + (weights @ rounding)[:, None] * identity)
         # The shares move by Böhning's bound on a multinomial logit's curvature, and then to their right means.
         logits = log_shares + 2 * z @ (projection @ (probabilities - np.exp(log_shares)))
         logits += np.log(sizes / np.exp(logits - _log_sums(logits)).sum(axis=0))
         log_shares = logits - _log_sums(logits)
-        distances = np.square(residuals @ np.linalg.inv(roots).mT).sum(axis=2).T
-        terms = log_shares - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1) - distances / 2
+        terms = log_shares + _log_densities(residuals, weights, weights @ rounding, covary).T
         log_densities = _log_sums(terms)
         probabilities = np.exp(terms - log_densities)
         before, height = height, float(log_densities.sum())

@@ -55,6 +55,7 @@ EXAMPLES = {
     traits.ONE_CHAIN: lambda: bs.Model(
         "c =~ x1 + x2; c ~ lag(c)", ROWS.assign(day=range(301)), classes={"c": 2}, time="day"
     ),
+    traits.CHAINS: lambda: bs.Model("y ~ 1; class ~ lag(class)", classes=2, time="day"),
     traits.SERIES: lambda: bs.Model("y ~ lag(y)", time="day"),
     traits.FACTORS_IN_SERIES: lambda: bs.Model(f"{FACTOR}; f ~ lag(f)", ROWS.assign(day=range(301)), time="day"),
     traits.RANDOM_COEFFICIENTS: lambda: nested('y ~ rv("s")*x', "y ~~ s"),

@@ -103,6 +103,12 @@ RULES = (
         "Name the column of times with `time=`, and write `y ~ lag(y)`, or `y ~ 0*lag(y)` for no carry-over.",
     ),
     Rule(
+        ("networks()", "lagged_effects()", *_OF_PERSONS),
+        (traits.CHAINS,),
+        "It follows variables whose values carry over, and in a chain only the class does.",
+        "Use `transitions()` for the moves, and `class_probabilities()` for each occasion's class.",
+    ),
+    Rule(
         _OF_PERSONS,
         (traits.CROSSED,),
         "It follows one person's series, and the other classification's effects are unknown where that has no row.",
@@ -140,7 +146,7 @@ RULES = (
     ),
     Rule(
         ("what_if()",),
-        (traits.SERIES,),
+        (traits.SERIES, traits.CHAINS),
         "It moves each draw along the models with the same moments at one occasion, which do not determine a series.",
         "Fix the parameter at a few values, such as with `cor(0.3)*y`, and fit each.",
     ),

@@ -103,7 +103,7 @@ NO_TRANSITIONS = _lack_of(
 )
 NO_ROTATION = _lack_of("exploratory factors", lambda table: table.rotations)
 NO_RANDOM_EFFECTS = _lack_of("a variable with a part between clusters", _has_random_effects)
-NO_SERIES = _lack_of("`lag()` or `change()`", lambda table: table.is_dynamic)
+NO_SERIES = _lack_of("`lag()` or `change()`", lambda table: table.is_dynamic or table.has_chains)
 
 PUBLISHED_MOMENTS = _of_data("`sample_cov`", lambda sample: not sample.has_rows)
 SURVEY = _of_data("a survey's weights or clusters", lambda sample: sample.is_survey)
@@ -122,6 +122,7 @@ FACTORS_IN_CLASSES = _of_model("factors within latent classes", lambda table: ta
 ROTATION = _of_model("`efa()` blocks", lambda table: table.rotations)
 MODERATION = _of_model("a latent product, `sd()` or `column()`", _has_moderation)
 SERIES = _of_model("`lag()` or `change()`", lambda table: table.is_dynamic)
+CHAINS = _of_model("a hidden Markov chain", lambda table: table.has_chains)
 FACTORS_IN_SERIES = _of_model("factors in a series", lambda table: any(b.lags and b.latents for b in table.blocks))
 PRODUCTS = _of_model("products", lambda table: table.products)
 PRODUCTS_OF_OUTCOMES = _of_model("a product that has an outcome as a part", upstream_of)

@@ -153,6 +153,8 @@ def table_of_part(
     def is_needed(p: Parameter) -> bool:
         if p.block != number:
             return p.block in numbers
+        if p.lhs not in names and p.rhs not in names:  # as most rows of many waves are, and this test is quick
+            return False
         sources = names if p.op == "~~" else {*names, *part.covariates}
         return p.target.name in names and (p.op in ("~1", "|") or p.source.name in sources)
 
