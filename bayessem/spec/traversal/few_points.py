@@ -18,6 +18,7 @@ FEWEST_TO_REDUCE = 1000  # rows
 FITTED_CURVES, TESTED_CURVES, CANDIDATES = 300, 100, 1200
 SLOPES = 0.25, 4.0  # the least and the greatest length of b, with each column in SDs
 TOLERANCE = 0.1  # over the root of the number of rows, for the root mean square of the tested curves' errors
+MOST_STEPS = 20_000
 _ROWS_AT_ONCE = 5000
 
 
@@ -44,7 +45,11 @@ def few_points(rows: Floats, weights: Floats) -> tuple[NDArray[np.intp], Floats]
     reach = weights * (1 + np.linalg.norm(standardized, axis=1))  # no other row can stand for a far one
     candidates = rng.choice(everything, min(CANDIDATES, len(rows)), replace=False, p=reach / reach.sum())
     fitted, tested = np.split(curves(candidates), [FITTED_CURVES])
-    found, _ = nnls(np.vstack([fitted, np.ones(len(candidates))]), np.append(means[:FITTED_CURVES], 1.0))
+    system, goal = np.vstack([fitted, np.ones(len(candidates))]), np.append(means[:FITTED_CURVES], 1.0)
+    try:
+        found, _ = nnls(system, goal, maxiter=MOST_STEPS)
+    except RuntimeError:  # it ran out of steps
+        return everything, weights
     found /= found.sum()
     if np.sqrt(np.mean(np.square(tested @ found - means[FITTED_CURVES:]))) > TOLERANCE / np.sqrt(len(rows)):
         return everything, weights
