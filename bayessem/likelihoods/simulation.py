@@ -21,11 +21,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import log_softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError, listing
-from bayessem.data.sample import Cases, filled, with_constant
+from bayessem.data.sample import Cases, filled
 from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.simulated_classes import SimulatedClasses, in_any_class
@@ -33,7 +32,6 @@ from bayessem.likelihoods.simulated_lags import simulated_lags
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.description.table import Block, Node, Table
-from bayessem.spec.priors.class_labels import membership_of
 from bayessem.spec.traversal.moments import as_array
 from bayessem.spec.traversal.recursion import Recursion, Step
 
@@ -87,13 +85,6 @@ def as_data(table: Table, columns: Mapping[str, Floats]) -> dict[str, Any]:
         for predictor in set(outcome.predictors) - {name}:
             del data[predictor]
     return data
-
-
-def log_class_shares(table: Table, cases: Cases, values: Floats) -> Floats:
-    """Return (draw, case, class) log probabilities given the predictors alone. With none, one case stands for all."""
-    rows, predictors = membership_of(table)
-    design = with_constant(cases.take(predictors))
-    return np.asarray(log_softmax((design if predictors else design[:1]) @ values[rows].T, axis=2))
 
 
 def outcomes_at(table: Table, block: int) -> dict[str, Outcome]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bayessem.spec.description.class_rows import Classifier, ClassRows, Orders, Rows
 from bayessem.spec.description.paths import unrelated_sets
@@ -41,12 +40,6 @@ class Family:
 
     def orders(self, order: Orders) -> dict[Classifier, Orders]:
         return dict.fromkeys(self.members, np.atleast_2d(order))
-
-
-def membership_of(table: Table) -> tuple[NDArray[np.intp], list[str]]:
-    """Return the (class, coefficient) rows of the log odds, with the intercept first, and the predictors."""
-    rows = np.reshape([row for row, _ in table.of_kind("memberships")], (table.classes, -1))
-    return rows, [table.parameters[row].rhs for row in rows[0, 1:]]
 
 
 def families_of(rows: ClassRows, priors: Mapping[int, Assignment], defaults: Mapping[int, Assignment]) -> list[Family]:
