@@ -164,7 +164,8 @@ def _covariate_values(table: Table, sample: Sample) -> dict[str, float]:
 
 def _quantity(solution: Solution, expression: Expression, standardized: bool) -> Any:
     value_of = solution.standardized if standardized else solution.values.__getitem__
-    return solution.table.evaluate(expression, value_of, solution.arithmetic.functions, solution.arithmetic.number)
+    arithmetic, raw = solution.arithmetic, solution.values.__getitem__
+    return solution.table.evaluate(expression, value_of, arithmetic.functions, arithmetic.number, for_shares=raw)
 
 
 def _refuse_undetermined(ridge: _Ridge, assumption: Assumption, expression: Expression, standardized: bool) -> None:

@@ -243,6 +243,12 @@ def test_an_incomplete_covariate_predicts_the_classes_and_an_indicator(rows, opt
     assert p.share("share[1]") == pytest.approx((WEIGHTS @ chances).mean(), abs=5e-4)
 
 
+def test_one_class_keeps_the_rows_and_the_density_of_an_incomplete_predictor(rows):
+    """So it can be compared with more classes."""
+    p = Point("y1 ~ 1\nclass ~ x", with_gaps(rows, "x"), classes=1)
+    assert_all(p, profile(p, 1) * profile(p, 1, "x"))
+
+
 def test_an_incomplete_dummy_is_summed_over(rows):
     rows = with_gaps(rows, "d")
     p = Point("y1 ~ 1\nclass ~ d + z", rows, classes=2)

@@ -32,10 +32,10 @@ class GroupClasses:
 
     @cached_property
     def log_odds_rows(self) -> NDArray[np.intp]:
-        """The (class, column of the design) rows of the table."""
+        """The (class, column of the design) rows of the table. One class alone needs none of its predictors."""
         blocks = self.table.blocks_of_group(self.position)
         rows = [row for row, parameter in self.table.of_kind("memberships") if parameter.block in blocks]
-        return np.reshape(rows, (len(blocks), -1))
+        return np.reshape(rows if len(blocks) > 1 else rows[:1], (len(blocks), -1))
 
     @cached_property
     def predictors(self) -> list[str]:

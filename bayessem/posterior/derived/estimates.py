@@ -34,11 +34,12 @@ class _Standardized(Posterior):
 
     def evaluate(self, expression: Expression) -> Floats:
         table, values = self.spec.table, self.values
-        if table.uses(expression)[1]:  # as in the summary: the classes' shares follow from the raw log odds
+        if table.uses(expression)[1]:  # as in the summary, a definition takes the raw log odds
             memberships = [row for row, _ in table.of_kind("memberships")]
             values = values.copy()
             values[memberships] = self.raw.values[memberships]
-        draws = Posterior(self.spec, values, self.statistics).evaluate(expression)
+        result = table.on_arrays(expression, values, for_shares=self.raw.values.__getitem__)
+        draws = np.where(np.isfinite(result), result, np.full(values.shape[1:], np.nan))
         return draws * (np.nan if standardized.mixes_units(table, expression) else 1)
 
 

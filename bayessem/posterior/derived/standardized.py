@@ -29,9 +29,10 @@ def shown_rows(solution: Solution) -> dict[str, Any]:
         row for row, p in enumerate(table.parameters) if (p.fixed != 0 or row in averaged) and not is_auxiliary(p.rhs)
     )
     shown = {table.parameters[row].name: values[row] for row in rows if not table.parameters[row].is_copy}
-    for row, _ in table.of_kind("memberships"):  # as the shares have no standardized form
+    for row, _ in table.of_kind("memberships"):  # an odds ratio or a probability follows from the raw log odds
         values[row] = solution.values[row]
-    defined = table.evaluate_definitions(values.__getitem__, arithmetic.functions, arithmetic.number)
+    raw = solution.values.__getitem__
+    defined = table.evaluate_definitions(values.__getitem__, arithmetic.functions, arithmetic.number, for_shares=raw)
     mixed = [name for name, expression in table.definitions.items() if mixes_units(table, expression)]
     return shown | defined | dict.fromkeys(mixed, arithmetic.undefined)
 
@@ -61,7 +62,8 @@ def mixes_units(table: Table, expression: Expression) -> bool:
         units.setdefault(str(path.slope), unit_of(path))
     factors = [unit_of(p) for p in table.parameters]
     values = rng.uniform(0.1, 1, (len(factors), 20))
-    ratios = np.ravel(table.on_arrays(expression, (values.T * factors).T) / table.on_arrays(expression, values))
+    in_other_units = table.on_arrays(expression, (values.T * factors).T, for_shares=values.__getitem__)
+    ratios = np.ravel(in_other_units / table.on_arrays(expression, values))
     ratios = ratios[np.isfinite(ratios)]
     return not np.allclose(ratios, ratios[:1])
 

@@ -575,29 +575,41 @@ class Table:
         return parse_expression(text)
 
     def evaluate_definitions(
-        self, value_of: Callable[[int], Any], functions: Functions, number: Number, names: Iterable[str] | None = None
+        self,
+        value_of: Callable[[int], Any],
+        functions: Functions,
+        number: Number,
+        names: Iterable[str] | None = None,
+        for_shares: Callable[[int], Any] | None = None,
     ) -> dict[str, Any]:
+        """The classes' shares have no standardized form, so standardized values need the raw ones `for_shares`."""
         names, defined = list(self.definitions if names is None else names), dict[str, Any]()
         for position, group in enumerate(self.groups):
             shares = [self.shares[name] for name in names if name in self.shares and self.shares[name].group == group]
             if shares:
                 membership = self.memberships[position] if self.memberships else None
-                defined |= values_of_shares(shares, self.class_networks[position], membership, value_of, functions)
+                network = self.class_networks[position]
+                defined |= values_of_shares(shares, network, membership, for_shares or value_of, functions)
         for name in (name for name in names if name not in self.shares):
             defined[name] = self._evaluate(self.definitions[name], defined, value_of, functions, number)
         return {name: defined[name] for name in names}
 
     def evaluate(
-        self, expression: Expression, value_of: Callable[[int], Any], functions: Functions, number: Number = float
+        self,
+        expression: Expression,
+        value_of: Callable[[int], Any],
+        functions: Functions,
+        number: Number = float,
+        for_shares: Callable[[int], Any] | None = None,
     ) -> Any:
         """Evaluate an expression in any arithmetic, into which `number` converts a fraction."""
-        defined = self.evaluate_definitions(value_of, functions, number, self.uses(expression)[1])
+        defined = self.evaluate_definitions(value_of, functions, number, self.uses(expression)[1], for_shares)
         return self._evaluate(expression, defined, value_of, functions, number)
 
-    def on_arrays(self, expression: Expression, values: Any) -> Any:
+    def on_arrays(self, expression: Expression, values: Any, for_shares: Callable[[int], Any] | None = None) -> Any:
         """Evaluate an expression in floating point, given every row's number or array. An undefined value is NaN."""
         with np.errstate(all="ignore"):
-            return self.evaluate(expression, values.__getitem__, ON_ARRAYS, np.float64)
+            return self.evaluate(expression, values.__getitem__, ON_ARRAYS, np.float64, for_shares)
 
     def _evaluate(
         self,
