@@ -41,8 +41,11 @@ class ClassStatements:
     @property
     def paths(self) -> tuple[Relation, ...]:
         """A regression on each predictor of the classes. Its outcome has no name, as it is no variable of a block."""
-        effects = (effect for effect in self.effects if effect.predictor)
-        return tuple(replace(e.relation, lhs=Variable("", e.relation.lhs.span), rhs=e.predictor) for e in effects)
+        return tuple(
+            replace(effect.relation, lhs=Variable("", effect.relation.lhs.span), rhs=effect.predictor)
+            for effect in self.effects
+            if effect.predictor
+        )
 
     @property
     def for_the_data(self) -> tuple[Relation, ...]:

@@ -21,7 +21,7 @@ from bayessem.common.arrays import Floats
 from bayessem.spec.description.class_parts import causes_of, table_of_part
 from bayessem.spec.description.families import Outcome, observed_value
 from bayessem.spec.description.paths import reached
-from bayessem.spec.description.shapes import Discrete
+from bayessem.spec.description.shapes import Discrete, Transformed
 from bayessem.spec.description.table import Functions, Node, Table
 from bayessem.spec.traversal.few_points import few_points
 from bayessem.spec.traversal.proposed_values import chance_of_outcome, chance_of_value, proposed_outcome
@@ -213,7 +213,9 @@ class _Level:
         if name in self.normals:
             innovation = self.functions["sqrt"](step.variance) * self.normals[name]
             value = step.mean + scale * (step.shared + innovation)
-            return (shape.value(value, exp, self.functions["log"]) if shape else value), innovation
+            if isinstance(shape, Transformed):
+                value = shape.value(value, exp, self.functions["log"])
+            return value, innovation
         if isinstance(shape, Discrete) and name in self.drawn:
             self.chances.append(chance_of_value(shape, step.mean + step.shared, step.variance, self.given[name], exp))
             value = self.given[name] * (1 - sum(self._discrete[rival] for rival in shape.rivals))
