@@ -48,7 +48,9 @@ class PooledClustersPath(FastPath):
         if any(Variables(table, number).exact for number in range(len(table.blocks))):
             return False
         groups = zip(layouts_of(table), sample.cases, strict=True)
-        return all(_rows_needed(layout, cases) <= MOST_ROWS for layout, cases in groups)
+        return all(
+            _are_recorded(layout, cases) and _rows_needed(layout, cases) <= MOST_ROWS for layout, cases in groups
+        )
 
     @property
     def is_exact(self) -> bool:
@@ -96,11 +98,10 @@ class _PooledLevel(Level):
     @cached_property
     def patterns(self) -> list[Pattern]:
         recorder, stand_ins = Recorder(self.variables.table, self.units.n), list(self._stand_ins())
-        terms = [
-            self._log_likelihood(recorder.for_rows(rows, Coordinates([])), layout, stand_ins)
-            for layout, rows in self.classes.models
+        log_joint = [
+            _log_likelihood(recorder.for_rows(rows, Coordinates([])), levels_of(layout, cases), stand_ins)
+            for layout, cases, rows in self.classes.models
         ]
-        log_joint = self.classes.recorded_log_joint(recorder, terms)
         program = recorder.compiled(log_sum(log_joint), [], log_joint)
         return [Pattern(np.arange(self.units.n), replace(program, summed_names=list(self.classes.network.by_name)))]
 
@@ -118,25 +119,33 @@ class _PooledLevel(Level):
                 values[:, ~missing] = contrasts @ roots[..., 1:]
                 yield Cases(names, values, self.units.index), counts / size
 
-    def _log_likelihood(self, recorder: Recorder, layout: Layout, stand_ins: Sequence[tuple[Cases, Floats]]) -> Any:
-        """The handed values have symbols of their own while a row's unknowns are eliminated, as names recur."""
-        within, between = (Variables(layout.table, number) for number in layout.numbers)
-        cluster = Equations(recorder, between, self.units, {}, {})
-        symbols = {name: Polynomial.of(above_name(name)) for name in within.recursion.from_above}
-        handed = dict(zip(map(above_name, between.recursion.to_below), cluster.handed, strict=True))
-        total, factors = cluster.rest.constant, list(cluster.factors)
-        for rows, weights in stand_ins:
-            row, weight = Equations(recorder, within, rows, symbols, {}), recorder.column(weights)
-            pivots, left = eliminated(row.unknowns[::-1], row.factors)
-            total = total + (row.rest.constant + log_volume(pivots)) * weight
-            factors += [Factor(substituted(factor.form, handed), factor.weight * weight) for factor in left]
-        pivots, constants = eliminated(cluster.unknowns[::-1], factors)
-        return log_value(constants, total + log_volume(pivots))
+
+def _log_likelihood(recorder: Recorder, levels: Sequence[Level], stand_ins: Sequence[tuple[Cases, Floats]]) -> Any:
+    """The handed values have symbols of their own while a row's unknowns are eliminated, as names recur."""
+    within, between = (level.variables for level in levels)
+    cluster = Equations(recorder, between, levels[1].units, {}, {})
+    symbols = {name: Polynomial.of(above_name(name)) for name in within.recursion.from_above}
+    handed = dict(zip(map(above_name, between.recursion.to_below), cluster.handed, strict=True))
+    total = sum((response.log_density({}) for response in cluster.responses), cluster.rest.constant)  # of its classes
+    factors = list(cluster.factors)
+    for rows, weights in stand_ins:
+        row, weight = Equations(recorder, within, rows, symbols, {}), recorder.column(weights)
+        pivots, left = eliminated(row.unknowns[::-1], row.factors)
+        total = total + (row.rest.constant + log_volume(pivots)) * weight
+        factors += [Factor(substituted(factor.form, handed), factor.weight * weight) for factor in left]
+    pivots, constants = eliminated(cluster.unknowns[::-1], factors)
+    return log_value(constants, total + log_volume(pivots))
 
 
 def _columns_of(layout: Layout) -> tuple[str, ...]:
     """The covariates come first, so that clusters with the same design have the same stand-ins for them."""
     return (*layout.blocks[0].covariates, *layout.blocks[0].observed)
+
+
+def _are_recorded(layout: Layout, cases: Cases) -> bool:
+    """Whether every predictor of the classes is a complete column."""
+    predictors = layout.table.class_networks[layout.position].predictors
+    return set(cases.columns).difference(cases.incomplete).issuperset(predictors)
 
 
 def _rows_needed(layout: Layout, cases: Cases) -> int:

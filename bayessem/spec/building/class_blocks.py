@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import prod
 
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building.class_statements import ClassStatements
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.written import Entry
+from bayessem.spec.description import limits
 from bayessem.spec.description.blocks import Block, Node
 from bayessem.spec.description.class_variables import CLASS, classes_in
+from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.table import Table
 
 
@@ -50,8 +53,12 @@ def _with_values_for_classes(context: Context, statements: ClassStatements) -> C
     block, level = context.block, context.block.level or 1
     lower = {variable.name: variable for variable in statements.variables if (variable.level or 1) < level}
     random = [name for variable in lower.values() for name in variable.random_log_odds if name in block.latents]
-    effects = (e for e in statements.effects if e.level == level and e.relation.lhs.name in lower)
-    modelled = [e.predictor.name for e in effects if e.predictor and e.predictor.name not in block.covariates]
+    modelled = []
+    for effect in (effect for effect in statements.effects if effect.level == level > 1):
+        name = effect.predictor.name if effect.predictor else ""
+        is_ambiguous = name in context.split  # as its name alone means the part at the lowest level
+        if name and name not in block.covariates and (is_ambiguous or effect.relation.lhs.name in lower):
+            modelled.append(observed_value(name) if observed_value(name) in block.covariates else name)
     return replace(
         context,
         block=replace(block, for_classes=tuple(dict.fromkeys([*random, *modelled]))),
@@ -116,22 +123,18 @@ def refuse_unsupported_levels(table: Table) -> None:
             f"'{variable.name}' would classify persons, and a chain in long format has classes only at level 1. Use "
             "stayers=True, random log odds as in 'c ~~ c' at level 2, or wide format."
         )
-    levels = {variable.name: variable.level for variable in table.class_variables}
+    combinations = prod(variable.count for variable in table.classes_of_clusters)
+    limits.refuse_over(limits.MAX_OF_CLUSTERS, combinations, "combinations of the clusters' classes", "Ask for fewer.")
     for variable in (variable for variable in table.classes_of_clusters if variable.level != table.depth):
         raise BayesSEMError(
             f"'{variable.name}' would classify the units of level {variable.level}, which share the effects of level "
-            f"{table.depth}. Only the cases and the outermost clusters can have classes. Fit two levels."
+            f"{table.depth}. Only the cases and the outermost clusters can have classes. For a growth mixture of "
+            "persons in clusters, put the occasions in wide format, so that the persons are the cases."
         )
     for _, p in table.of_kind("memberships"):
         block, node = table.blocks[p.block], Node(p.block, p.predictor)
         if not p.predictor or p.predictor in block.covariates or block.level in (None, 1):
             continue
-        if block.level == levels[str(p.class_variable)]:
-            raise p.error(
-                f"the classes of clusters take only complete covariates of the clusters, and '{p.predictor}' is "
-                f"modelled. Make it an indicator, as in '{p.lhs} =~ {p.predictor}', or use a complete column of "
-                "cluster means."
-            )
         others = [other for other in table.at_all_levels(node) if other != node]
         is_split_once = all(table.blocks[other.block].level == 1 and other in table.parts_of(node) for other in others)
         if not is_split_once:

@@ -7,6 +7,7 @@ MAX_GROUPS = 200
 MAX_CLASSES = 20
 MAX_CLASS_VARIABLES = 100
 MAX_COMBINATIONS = 2_000  # of classes, that one step of their sum holds
+MAX_OF_CLUSTERS = 100  # combinations of the classes of clusters, each of which takes a pass over the data
 MAX_ROTATED = 20  # factors in one efa() block
 MAX_CATEGORIES = 30
 MAX_LEVELS = 200  # of a categorical predictor

@@ -64,6 +64,12 @@ class PredictorDistribution:
     def _lowest(self) -> int:
         return self.table.block_at(self.position, 1)
 
+    @cached_property
+    def _sources(self) -> dict[str, str]:
+        """Each predictor with the name that it has at its own level."""
+        handed_down = Recursion(self.table, self._lowest).for_classes
+        return {predictor: handed_down.get(predictor, predictor) for predictor in self._predictors}
+
     def _is_complete(self, node: Node) -> bool:
         """Whether the value by which it acts on others is in every row. A latent response or a part never is."""
         outcome = self.table.outcome_of.get(node.name)
@@ -76,8 +82,7 @@ class PredictorDistribution:
     @cached_property
     def _modelled(self) -> list[Node]:
         """The variables that the traversal visits, which are none if every predictor is recorded."""
-        behind = {**self.table.observed_values, **Recursion(self.table, self._lowest).for_classes}
-        names = {behind.get(name, name) for name in self._predictors}
+        names = {self.table.observed_values.get(name, name) for name in self._sources.values()}
         graphs = {number: causes_of(self.table, number) for number in self.table.levels_of(self._lowest)}
         nodes = [Node(number, name) for number, causes in graphs.items() for name in causes]
         if all(self._is_complete(node) for node in nodes if node.name in names):
@@ -127,7 +132,7 @@ class PredictorDistribution:
 
     def _distinct_rows(self) -> tuple[dict[str, Floats], Floats]:
         """Return the distinct values of the recorded columns that matter, with their relative frequencies."""
-        names = {*self._predictors, *(node.name for node in self._modelled)}
+        names = {*self._sources.values(), *(node.name for node in self._modelled)}
         for number, traversal in self._traversals.items():
             names.update(*(traversal.causes[node.name] for node in self._modelled if node.block == number))
         names = {self.table.observed_values.get(name, name) for name in names}
@@ -193,7 +198,7 @@ class PredictorDistribution:
                 weights = chance * weights
             known |= {predictor: above[name] for predictor, name in traversal.for_classes.items()}
             known, above = known | here, traversal.handed_down(here, above)
-        return {name: known.get(name, 0.0) for name in self._predictors}, weights
+        return {name: known.get(name, given.get(source, 0.0)) for name, source in self._sources.items()}, weights
 
 
 @dataclass

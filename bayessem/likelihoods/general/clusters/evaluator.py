@@ -1,15 +1,16 @@
 """The sum over the classes of whole clusters.
 
-With the probability p_k of the classes k given a cluster's covariates, and the cluster's likelihood f_k in them,
+With f_k for the joint density of a cluster's data and of its being in the classes k,
 
-    likelihood = sum over k of p_k f_k,   and   r_k = Pr(classes k | data) = p_k f_k / likelihood.
+    likelihood = sum over k of f_k,   and   r_k = Pr(classes k | data) = f_k / likelihood.
 
-Each f_k is that of a model without these class variables, which may still have classes of cases. The score is the sum
-of r_k times the score of p_k f_k, and a latent variable's posterior mixes the classes' with the weights r_k.
+Each f_k is the likelihood of a model in which these classes are observed, and which may still have classes of cases.
+The score is the sum of r_k times the score of f_k, and a latent variable's posterior mixes the classes' with the
+weights r_k.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -28,8 +29,6 @@ from bayessem.likelihoods.quadrature.choice import Choice
 from bayessem.likelihoods.quadrature.parts import parts_of
 from bayessem.likelihoods.simulated_classes import class_at
 
-_STEP = 1e-5  # of a central difference in the log odds
-
 
 class ClusterEvaluator:
     """It answers as an `Evaluator` does. A fast path may give its `log_joint`."""
@@ -41,7 +40,7 @@ class ClusterEvaluator:
     @cached_property
     def _evaluators(self) -> list[tuple[Evaluator, list[int]]]:
         """That of each combination of classes, with its rows in the table."""
-        return [(Evaluator(layout, self._cases), rows) for layout, rows in self.classes.models]
+        return [(Evaluator(layout, cases), rows) for layout, cases, rows in self.classes.models]
 
     @property
     def is_exact(self) -> bool:
@@ -52,9 +51,9 @@ class ClusterEvaluator:
         return all(evaluator.is_marginal for evaluator, _ in self._evaluators)
 
     def _log_joint(self, values: Floats) -> Floats:
-        """Return the (draw, cluster, combination of classes) logs of p_k f_k."""
+        """Return the (draw, cluster, combination of classes) logs of f_k."""
         within = [evaluator.log_likelihoods(values[rows]) for evaluator, rows in self._evaluators]
-        return np.stack(within, axis=2) + self.classes.log_chances(values)
+        return np.stack(within, axis=2)
 
     def log_likelihoods(self, values: Floats) -> Floats:
         return np.asarray(logsumexp(self.log_joint(values), axis=2))
@@ -67,10 +66,6 @@ class ClusterEvaluator:
             if its_rows:
                 in_class = np.nan_to_num(evaluator.scores(values[sources], its_rows)) * probabilities[..., [k]]
                 np.add.at(scores, (..., [place_of[sources[row]] for row in its_rows]), in_class)
-        for row in (term.row for term in self.classes.network.all_terms if term.row in place_of):
-            step = _STEP * self.classes.unit_of(row) * (np.arange(len(values)) == row)[:, None]
-            slopes = (self.classes.log_chances(values + step) - self.classes.log_chances(values - step)) / step[row]
-            scores[..., place_of[row]] = (probabilities * slopes).sum(axis=2) / 2
         return scores
 
     def _drawn(self, probabilities: Floats, rng: np.random.Generator, are_joint: bool = True) -> Floats:
@@ -104,7 +99,9 @@ class ClusterEvaluator:
             units = self._cases.n if inner else probabilities.shape[1]
             counts = (network.by_name[name].count for name in scope)
             posteriors.append(ClassPosterior(*np.zeros((2, len(probabilities), units, *counts))))
-        for k, (classes, (layout, rows)) in enumerate(zip(self.classes.combinations, self.classes.models, strict=True)):
+        for k, (classes, (layout, _, rows)) in enumerate(
+            zip(self.classes.combinations, self.classes.models, strict=True)
+        ):
             within = class_posteriors(self._evaluators[k][0], layout, wanted, values[rows], rng) if wanted else []
             for scope, inner, posterior in zip(scopes, inner_scopes, posteriors, strict=True):
                 cell = (..., *(classes.get(name, slice(None)) for name in scope))
@@ -116,4 +113,5 @@ class ClusterEvaluator:
 
     def parts(self, near: Floats) -> list[Part]:
         in_classes = [InClass(*evaluator.for_sampling(near[rows]), rows) for evaluator, rows in self._evaluators]
-        return parts_of(Choice.first(ClusterIntegrals(self.classes, in_classes, near)))
+        probabilities = cache(lambda: softmax(self.log_joint(near[:, None])[0], axis=1))
+        return parts_of(Choice.first(ClusterIntegrals(self.classes, in_classes, probabilities)))

@@ -1,20 +1,19 @@
 """The sum over the clusters' classes as the sampler takes it.
 
 All classes share a cluster's sampled coordinates z. Each maps them to its own effects, with that map's Jacobian.
-With t_k(z) for the log-density of all a cluster's units in the classes k,
+With t_k(z) for the log-density of all a cluster's units and of its being in the classes k,
 
-    log-density of the cluster = log of the sum over k of p_k exp t_k(z).
+    log-density of the cluster = log of the sum over k of exp t_k(z).
 
 The stages of `chain.py` run each class's levels for their terms, then this sum, and then the levels again for the
 gradient. The derivative of the sum by t_k is the posterior probability r_k, with which that second pass is weighted.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.parts import Part
@@ -47,11 +46,14 @@ class InClass(NamedTuple):
 class ClusterIntegrals(Integrals):
     """The cases' integrals in all classes, which rise together.
 
-    To first order, a rule's error in a class counts by the class's probability. It is taken at the values `near`.
+    To first order, a rule's error in a class counts by the class's probability. `probabilities` gives these, as
+    (cluster, combination), at the values to which the rules are tuned.
     """
 
-    def __init__(self, classes: ClusterClasses, in_classes: Sequence[InClass], near: Floats) -> None:
-        self._classes, self._in_classes, self._near = classes, in_classes, near
+    def __init__(
+        self, classes: ClusterClasses, in_classes: Sequence[InClass], probabilities: Callable[[], Floats]
+    ) -> None:
+        self._classes, self._in_classes, self._probabilities = classes, in_classes, probabilities
         by_class = [in_class.integrals for in_class in in_classes]
         widest = max(by_class, key=lambda integrals: integrals.dimensions)
         self.dimensions, self.method, self.nodes = widest.dimensions, widest.method, widest.nodes
@@ -64,17 +66,10 @@ class ClusterIntegrals(Integrals):
         self._ends = np.cumsum([len(piece) for piece in pieces])[:-1]
         return [moment for piece in pieces for moment in piece]
 
-    def _terms_by_class(self, rung: int, moments: Floats) -> Floats:
-        inputs, everyone = np.hsplit(moments, self._ends), np.arange(self.width)
-        terms = (each.integrals.terms(everyone, rung, its) for each, its in zip(self._in_classes, inputs, strict=True))
-        return np.stack(list(terms), axis=2)
-
     def terms(self, units: Units, rung: int, moments: Floats) -> Floats:
-        clusters, first = self._classes.cases.codes, self._terms_by_class(self.first_rung, moments)
-        log_joint = self._classes.log_chances(np.tile(self._near[:, None], len(moments)))
-        np.add.at(log_joint, (slice(None), clusters), first)
-        terms = first if rung == self.first_rung else self._terms_by_class(rung, moments)
-        return np.asarray((terms * softmax(log_joint, axis=2)[:, clusters]).sum(axis=2)[:, units])
+        by_class = zip(self._in_classes, np.hsplit(moments, self._ends), strict=True)
+        terms = np.stack([in_class.integrals.terms(units, rung, inputs) for in_class, inputs in by_class], axis=2)
+        return np.asarray((terms * self._probabilities()[self._classes.cases.codes[units]]).sum(axis=2))
 
     def nodes_used(self, rungs: Rungs, moments: Floats) -> list[int]:
         return [count for each in self._in_classes for count in each.integrals.nodes_used(rungs, moments)]
@@ -160,7 +155,7 @@ class _Stages:
     def _sum(self) -> Stage:
         recorder, clusters = Recorder(self._classes.layout.table, self._classes.count), np.arange(self._classes.count)
         terms = [recorder.input(Input.ABOVE) for _ in self._terms]
-        program = recorder.compiled(log_sum(self._classes.recorded_log_joint(recorder, terms)), [], [])
+        program = recorder.compiled(log_sum(terms), [], [])
         call = program.call(Task.TOTAL, one_node(Pattern(clusters, program)), {Input.ABOVE: np.transpose(self._terms)})
         return Stage(program, call, self._end, is_counted=True)
 
