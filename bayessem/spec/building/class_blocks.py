@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from math import prod
 
 from bayessem.common.errors import BayesSEMError
@@ -18,20 +19,33 @@ from bayessem.spec.description.table import Table
 def across_levels(contexts: Sequence[Context], statements: ClassStatements) -> list[Context]:
     """Tell each block what it hands down to the log odds, and which of its variables are indicators elsewhere."""
     result = []
-    for context in contexts:
-        levels = [other for other in contexts if other.section.population == context.section.population]
-        context = replace(context, class_indicators=_indicators_at_any_level(context, levels))
-        result.append(_with_values_for_classes(context, statements))
+    for _, in_one_class in groupby(contexts, lambda context: context.section.population):
+        levels = _by_linear_predictor(list(in_one_class))
+        for context in levels:
+            with_indicators = replace(context, class_indicators=_indicators_at_any_level(context, levels))
+            result.append(_with_values_for_classes(with_indicators, statements))
     return result
+
+
+def _by_linear_predictor(levels: Sequence[Context]) -> list[Context]:
+    """Only an outcome's lowest level knows its linear predictors, all of which its name stands for."""
+    outcomes = {column: outcome for context in levels for column, outcome in context.outcomes_by_column.items()}
+
+    def indicators(context: Context) -> Iterator[tuple[str, str]]:
+        for name, variable in context.class_indicators.items():
+            is_from_below = name in outcomes and name not in context.outcomes_by_column
+            yield from ((part, variable) for part in (outcomes[name].predictors if is_from_below else [name]))
+
+    return [replace(context, class_indicators=dict(indicators(context))) for context in levels]
 
 
 def _indicators_at_any_level(context: Context, levels: Sequence[Context]) -> dict[str, str]:
     """A variable's thresholds are at its lowest level, and its mean at its highest, whichever level classifies it."""
     indicators = dict(context.class_indicators)
     for other in (other for other in levels if other is not context):
-        for name in sorted(context.split.intersection(other.class_indicators)):
-            variable = other.class_indicators[name]
-            is_from_below = other.number < context.number
+        is_from_below = other.number < context.number
+        shared = context.split.union(() if is_from_below else context.outcomes)
+        for name, variable in (pair for pair in other.class_indicators.items() if pair[0] in shared):
             if is_from_below and (name in context.mean_elsewhere or _has_offsets(other, name)):
                 continue
             if indicators.setdefault(name, variable) != variable:

@@ -1,7 +1,7 @@
 """The model of the clusters that are in given classes.
 
-Once its class is given, a class variable is a nominal outcome of the clusters, whose linear predictors are its log odds.
-So its predictors may be anything that those of an outcome may be: incomplete, latent, or a cluster's part of a variable.
+Once its class is given, a class variable is a nominal outcome of the clusters, whose linear predictors are its log
+odds. So it may have any predictor that an outcome may: incomplete, latent, or a cluster's part of a variable.
 """
 
 from collections.abc import Iterator, Mapping
