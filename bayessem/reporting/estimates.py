@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bayessem.posterior.derived import items, natural
 from bayessem.posterior.derived.effect_table import effects_of
-from bayessem.posterior.derived.intraclass import with_intraclass_correlations
+from bayessem.posterior.derived.intraclass import random_log_odds, with_intraclass_correlations
 from bayessem.posterior.derived.links import links_of
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.reporting.exhibits import about, joined, table_with_notes
@@ -22,7 +22,7 @@ def estimates(analysis: Analysis, interval: Interval) -> Iterator[Part]:
     yield from _unstandardized(analysis, interval)
     yield _standardized(analysis, interval)
     yield from _effects(analysis, interval)
-    if with_intraclass_correlations(table):
+    if with_intraclass_correlations(table) or random_log_odds(table):
         caption = "Intraclass correlations: the share of each variable's variance that lies at a higher level."
         yield from table_with_notes("icc", caption, derived.intraclass_correlations.summary(interval), interval)
     with_response = [*table.categories, *_outcomes_of_family(table, "censored")]

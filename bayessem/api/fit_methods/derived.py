@@ -85,6 +85,7 @@ class DerivedMethods:
 
         `y[2]` is the share of the variance of `y` that lies between clusters, and `y[3]` between the outer ones. It
         includes what predictors of any level explain there. For other families, the column `scale` says of what it is.
+        `class[1,2]` is the share of the first class's random log odds, beside the logistic variance π²/3.
 
         Examples
         --------

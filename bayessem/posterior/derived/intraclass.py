@@ -47,9 +47,27 @@ def with_intraclass_correlations(table: Table) -> list[Node]:
     return [node for node in table.variance_rows if node in nodes and table.above(node) and not table.below(node)]
 
 
+def random_log_odds(table: Table) -> list[list[Node]]:
+    """Return the parts of each of the classes' random log odds, one for each level at which it varies."""
+    return [
+        [Node(table.block_at(position, level), name) for level in variable.random_levels]
+        for position in range(len(table.groups))
+        for variable in table.class_variables
+        for name in variable.random_log_odds
+        if Node(table.block_at(position, variable.random_levels[0]), name) in table.variance_rows
+    ]
+
+
+def _name_of_log_odds(table: Table, part: Node) -> str:
+    """`c(1)` is called `c[1,2]` at level 2, as its variance is `c~~c[1,2]`."""
+    variance = table.parameters[table.variance_rows[part]]
+    return variance.name.partition("~~")[2]
+
+
 def scales(table: Table) -> dict[str, str]:
     """Say of what each intraclass correlation is, where that is not the variable itself."""
-    scales: dict[str, str] = {}
+    parts = (part for parts in random_log_odds(table) for part in parts)
+    scales = {_name_of_log_odds(table, part): "log odds, given their predictors" for part in parts}
     for node in with_intraclass_correlations(table):
         if not response_of(table, node.name).is_linear:
             names = (table.name_of(Node(number, node.name)) for number in table.blocks_above(node.block))
@@ -72,6 +90,10 @@ def intraclass_correlations(moved: Sequence[Moved], solution: Solution) -> dict[
         for number, variance in zip(table.blocks_above(node.block), variances[1:], strict=True):
             if group.varies_at(node, number):
                 shares[table.name_of(Node(number, node.name))] = variance / sum(variances[1:], variances[0])
+    for parts in random_log_odds(table):
+        between = {_name_of_log_odds(table, part): solution.values[table.variance_rows[part]] for part in parts}
+        within = 1 if solution.arithmetic.is_exact else LOGISTIC_VARIANCE
+        shares |= {name: variance / (sum(between.values()) + within) for name, variance in between.items()}
     return shares
 
 
