@@ -81,6 +81,10 @@ class Membership(Protocol):
     def holding(self, values: Mapping[str, float]) -> "Membership":
         """Return the distribution with some variables set to a value."""
 
+    @property
+    def over_clusters(self) -> "Membership":
+        """The distribution in which each outermost cluster counts once, whatever its size."""
+
 
 def values_of_shares(
     shares: Sequence[Share],
@@ -91,7 +95,11 @@ def values_of_shares(
 ) -> dict[str, Any]:
     """Return some shares of one group, by name."""
     if not isinstance(membership, ChainMembership):
-        return _values_of_shares(shares, network, membership, value_of, functions)
+        of_clusters = [share for share in shares if network.by_name[share.scope[-1]].level not in (None, 1)]
+        of_cases = [share for share in shares if share not in of_clusters]
+        over_clusters = membership.over_clusters if membership and of_clusters else None
+        values = _values_of_shares(of_clusters, network, over_clusters, value_of, functions)
+        return values | _values_of_shares(of_cases, network, membership, value_of, functions)
     of_first = [share for share in shares if share.scope[-1] not in network.twins]
     of_later = [share for share in shares if share.scope[-1] in network.twins]
     values = _values_of_shares(of_first, network.at_first_occasion, membership.of_first, value_of, functions)

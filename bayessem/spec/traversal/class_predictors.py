@@ -45,6 +45,11 @@ class PredictorDistribution:
     columns: Mapping[str, Floats] = field(default_factory=dict)
     counts: Floats = field(default_factory=lambda: np.ones(1))  # of the cases that each row stands for
     held: Collection[str] = ()  # the variables that are set to their columns, whatever their causes
+    cluster_sizes: Floats | None = None  # of each row's outermost cluster
+
+    @cached_property
+    def over_clusters(self) -> "PredictorDistribution":
+        return self if self.cluster_sizes is None else replace(self, counts=1 / self.cluster_sizes)
 
     def holding(self, values: Mapping[str, float]) -> "PredictorDistribution":
         """Return the distribution with these variables set to a value, whatever their causes. Products follow."""
