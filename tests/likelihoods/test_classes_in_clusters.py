@@ -64,6 +64,9 @@ class Point:
             terms = np.hstack([likelihood.casewise(layout, cases, self.values)[0] for layout, cases in groups])
             np.testing.assert_allclose(terms, np.log(by_cluster), atol=tolerance)
 
+    def share(self, name):
+        return self.table.on_arrays(self.table.expression(name), self.values)[0]
+
     def classes_of(self, *scopes, draws=1):
         arguments = self.general.layouts[0], self.general.data.cases[0], scopes, np.tile(self.values, draws)
         return self.general.classes_of(*arguments, np.random.default_rng(3))
@@ -232,6 +235,50 @@ def test_the_random_effects_posterior_is_the_mixture_of_those_in_the_classes(row
         assert found.means[:, number, 0].mean() == pytest.approx(expected, abs=2 / draws)
 
 
+def in_classes(at, school):
+    """Return the density of a cluster's y in each class, where it has a random intercept."""
+    covariance = at["y~~y[1,2]"] + at["y~~y[1,1]"] * np.eye(len(school))
+    return np.array([multivariate_normal(cov=covariance).pdf(school.y - at[f"y~1[{k},2]"]) for k in (1, 2)])
+
+
+def test_a_missing_predictor_of_the_clusters_classes_is_integrated_out(rows):
+    with_gaps = rows.assign(w=rows.w.mask(rows.school.isin([1, 4])))
+    at = Point("level: 1\ny ~~ y\nlevel: 2\nc =~ y\nc ~ w", with_gaps, classes={"c": 2})
+    mean, sd, by_cluster = at["w~1[1,2]"], at["w~~w[1,2]"] ** 0.5, []
+    for school in at.schools:
+        recorded = school.w.to_numpy()[:1]
+        w, weights = (mean + sd * NODES, WEIGHTS) if np.isnan(recorded) else (recorded, norm.pdf(recorded, mean, sd))
+        by_cluster.append(in_classes(at, school) @ chances(at["c~1[1,2]"] + at["c~w[1,2]"] * w) @ weights)
+    at.assert_likelihood(by_cluster)
+
+
+def test_the_latent_mean_of_a_cluster_predicts_its_class(rows):
+    at = Point("level: 1\ny ~~ y\nx ~~ x\nlevel: 2\nc =~ y\nx ~~ x\nc ~ x", rows, classes={"c": 2})
+    means = at["x~1[1,2]"] + at["x~~x[1,2]"] ** 0.5 * NODES
+    shares, by_cluster = chances(at["c~1[1,2]"] + at["c~x[1,2]"] * means), []
+    for school in at.schools:
+        of_x = norm.pdf(school.x.to_numpy()[:, None], means, at["x~~x[1,1]"] ** 0.5).prod(axis=0)
+        by_cluster.append(in_classes(at, school) @ shares * of_x @ WEIGHTS)
+    at.assert_likelihood(by_cluster, 1e-3)
+    assert at.share("share(c)[1]") == pytest.approx(shares[0] @ WEIGHTS, abs=2e-3)
+
+
+def test_each_cluster_counts_once_in_the_shares_of_its_classes_and_each_case_in_those_of_its_own(rows):
+    at = Point(KINDS + "cb ~ w", rows, classes={"cw": 2, "cb": 2}, ordered=["a", "b"])
+    of_clusters = chances(at["cb~1[1,2]"] + at["cb~w[1,2]"] * rows.groupby("school").w.first().to_numpy())
+    given_cluster = expit(at["cw~1[1,2]"] + at["cw~cb(1)[1,2]"] * np.array([1, 0]))
+    assert at.share("share(cb)[1]") == pytest.approx(of_clusters[0].mean())
+    assert at.share("share(cw)[1]") == pytest.approx(np.average(given_cluster @ of_clusters, weights=SIZES))
+
+
+def test_shares_average_over_random_log_odds_and_over_a_recorded_outcome_of_the_clusters(rows):
+    text = "level: 1\na | t1\nlevel: 2\nz ~~ z\nclass ~ z\nclass ~~ class"
+    at = Point(text, rows, classes=2, ordered=["a"])
+    log_odds = at["class~1[1,2]"] + at["class~z[1,2]"] * rows.z.to_numpy()[:, None]
+    expected = (expit(log_odds + at["class~~class[1,2]"] ** 0.5 * NODES) @ WEIGHTS).mean()
+    assert at.share("share[1]") == pytest.approx(expected, abs=2e-3)
+
+
 # What the sampler takes.
 
 SAMPLED = {
@@ -242,6 +289,7 @@ SAMPLED = {
         "level: 1\nf =~ a + b + d\nf ~ c(b1, b2)*x\nlevel: 2\nc =~ z",
         {"classes": {"c": 2}, "ordered": ["a", "b", "d"]},
     ),
+    "a latent predictor": ("level: 1\ny ~ x\nlevel: 2\nc =~ y\nf =~ z\nz ~~ 0.5*z\nc ~ f", {"classes": {"c": 2}}),
     "three levels": (
         "level: 1\ny ~ x\nlevel: 2\ny ~~ y\nlevel: 3\nc =~ y",
         {"classes": {"c": 2}, "cluster": ["school", "town"]},

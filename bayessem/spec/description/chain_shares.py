@@ -39,6 +39,10 @@ class ChainMembership:
     def at(self, values: Mapping[int, Any], points: slice, functions: "Functions") -> tuple[Mapping[str, Any], Any]:
         return self.of_later.at(values, points, functions)
 
+    @property
+    def over_clusters(self) -> "Membership":
+        return self.of_first.over_clusters
+
     def holding(self, values: Mapping[str, float]) -> "ChainMembership":
         return replace(self, of_first=self.of_first.holding(values), of_later=self.of_later.holding(values))
 
