@@ -43,7 +43,9 @@ def test_the_text_decides_what_is_classified_and_a_note_says_so(levels, level, r
 
 def test_random_log_odds_are_named_by_their_class_and_level():
     names = estimated(model_of(WITHIN + "\nclass ~ x", "class ~ w", classes=3))
-    of_each = {f"class{row}[{k},{level}]" for k in (1, 2) for row, level in [("~1", 2), ("~x", 1), ("~w", 2), ("~~class", 2)]}
+    of_each = {
+        f"class{row}[{k},{level}]" for k in (1, 2) for row, level in [("~1", 2), ("~x", 1), ("~w", 2), ("~~class", 2)]
+    }
     assert {name for name in names if name.startswith("class")} == {*of_each, "class(1)~~class(2)[1,2]"}
 
 
@@ -59,9 +61,7 @@ def test_the_class_of_a_cluster_may_change_a_slope_of_its_cases():
     assert {"cw~1[1,2]", "cw~cb(1)[1,2]", "cw~x[1,1]", "cw~cb(1):x[1,1]", "cb~1[1,2]"} <= names
 
 
-@pytest.mark.parametrize(
-    ("family", "name"), [("nominal", "y(2)~1[2,2]"), ("zero_inflated_poisson", "zero(y)~1[2,1]")]
-)
+@pytest.mark.parametrize(("family", "name"), [("nominal", "y(2)~1[2,2]"), ("zero_inflated_poisson", "zero(y)~1[2,1]")])
 def test_all_linear_predictors_of_an_indicator_differ_by_the_class_of_its_cluster(family, name):
     assert name in estimated(model_of("y ~ x", "c =~ y", classes={"c": 2}, family={"y": family}))
 

@@ -168,7 +168,9 @@ class Program:
         data, rules = self._data(plan, weights)
         kinds = [kind for kind in Input if kind in addresses]
         registers = {kind: self.inputs[kind] for kind in kinds}
-        table = np.hstack([np.empty((len(plan.order), 0)), *(addresses[k][:, : len(registers[k])] for k in kinds)])
+        table = np.hstack(
+            [np.empty((self.columns.shape[1], 0)), *(addresses[k][:, : len(registers[k])] for k in kinds)]
+        )
         lists: dict[str, Any] = {
             "shared_at": self.shared,
             "reported_at": reported,
