@@ -226,7 +226,8 @@ def with_membership(table: Table, sample: Sample | None) -> Table:
     memberships = [PredictorDistribution(table, position) for position in range(len(table.groups))]
     for position, cases in enumerate(sample.cases if sample else ()):
         columns = dict(zip(cases.columns, cases.values.T, strict=True))
-        memberships[position] = PredictorDistribution(table, position, columns, cases.counts)
+        sizes = np.bincount(cases.codes)[cases.codes]
+        memberships[position] = PredictorDistribution(table, position, columns, cases.counts, cluster_sizes=sizes)
     return replace(table, memberships=tuple(memberships))
 
 

@@ -56,6 +56,11 @@ def test_a_variance_of_the_log_odds_takes_a_value_or_a_prior_for_each():
     assert spec.describe_prior(table.find("v")) == "normal(0, 3)[sd]"
 
 
+def test_indicators_with_random_intercepts_stay_independent_within_the_classes():
+    assert not any("y1~~y2" in name for name in estimated(model_of("class =~ y1 + y2", "y1 ~~ y1\ny2 ~~ y2")))
+    assert "y~~s[1,2]" in estimated(model_of(SLOPE, "class =~ y + s"))
+
+
 def test_the_class_of_a_cluster_may_change_a_slope_of_its_cases():
     names = estimated(model_of("cw =~ y1 + y2\ncw ~ cb:x", "cb ~ 1", classes=TWO))
     assert {"cw~1[1,2]", "cw~cb(1)[1,2]", "cw~x[1,1]", "cw~cb(1):x[1,1]", "cb~1[1,2]"} <= names

@@ -40,12 +40,13 @@ def with_classes(context: Context, statements: ClassStatements) -> Context:
         return context
     block, roles, indicators = context.block, context.roles, _named_indicators(context, statements)
     terminal = tuple(name for name in roles.terminal_outcomes if name in block.latents or name not in indicators)
+    covarying = [pair for pair in context.covarying if context.rv_effects & {*pair} or not indicators.keys() & {*pair}]
     before = _before_the_classes(context)
     if not statements.indicators and any((v.name, v.level) == (CLASS, block.level) for v in statements.variables):
         indicators = dict.fromkeys((name for name in _default_indicators(context) if name not in before), CLASS)
     apart = frozenset(indicators if before.intersection(roles.exogenous_latents) else ())
     roles = replace(roles, terminal_outcomes=terminal)
-    return replace(context, roles=roles, class_indicators=indicators, after_predictors=apart)
+    return replace(context, roles=roles, covarying=covarying, class_indicators=indicators, after_predictors=apart)
 
 
 def _before_the_classes(context: Context) -> set[str]:
