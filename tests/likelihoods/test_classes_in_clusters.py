@@ -260,6 +260,7 @@ def test_the_latent_mean_of_a_cluster_predicts_its_class(rows):
         of_x = norm.pdf(school.x.to_numpy()[:, None], means, at["x~~x[1,1]"] ** 0.5).prod(axis=0)
         by_cluster.append(in_classes(at, school) @ shares * of_x @ WEIGHTS)
     at.assert_likelihood(by_cluster, 1e-3)
+    assert at.share("share(c)[1]") == pytest.approx(shares[0] @ WEIGHTS, abs=2e-3)
 
 
 def test_each_cluster_counts_once_in_the_shares_of_its_classes_and_each_case_in_those_of_its_own(rows):

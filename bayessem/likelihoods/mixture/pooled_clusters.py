@@ -143,9 +143,9 @@ def _columns_of(layout: Layout) -> tuple[str, ...]:
 
 
 def _are_recorded(layout: Layout, cases: Cases) -> bool:
-    """Whether every predictor of the classes is a complete column."""
+    """Whether every predictor of the classes is a complete column, of which the cases have no part."""
     predictors = layout.table.class_networks[layout.position].predictors
-    return set(cases.columns).difference(cases.incomplete).issuperset(predictors)
+    return set(cases.columns).difference(cases.incomplete, layout.blocks[0].observed).issuperset(predictors)
 
 
 def _rows_needed(layout: Layout, cases: Cases) -> int:

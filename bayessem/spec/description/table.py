@@ -197,12 +197,9 @@ class Table:
             {variable.name: [[] for _ in range(variable.count)] for variable in self.class_variables}
             for _ in self.groups
         ]
-        levels = {variable.name: variable.level for variable in self.class_variables}
         for row, p in self.of_kind("memberships"):
-            name, block = str(p.class_variable), self.blocks[p.block]
-            is_handed_down = p.predictor in block.for_classes and block.level != levels[name]
-            predictor = p.source.name if p.by_value else p.predictor
-            predictor = above_name(predictor) if is_handed_down else predictor
+            name, predictor = str(p.class_variable), p.source.name if p.by_value else p.predictor
+            predictor = above_name(predictor) if predictor in self.blocks[p.block].for_classes else predictor
             terms[self.group_of(p.block)][name][self.class_of(row)].append(Term(row, p.given, predictor))
         return tuple(
             ClassNetwork(self.class_variables, {name: by_class[:-1] for name, by_class in of_group.items()})
@@ -298,11 +295,9 @@ class Table:
 
     def random_effects(self, block: int) -> tuple[str, ...]:
         """Return the random intercepts, slopes, log variances and log odds among a block's variables."""
-        for_classes = self.blocks[block].for_classes
         nodes = (Node(block, name) for name in (*self.blocks[block].observed, *self.blocks[block].latents))
-        return tuple(
-            node.name for node in nodes if self.below(node) or node in self.rv_nodes or node.name in for_classes
-        )
+        names = (node.name for node in nodes if self.below(node) or node in self.rv_nodes)
+        return tuple(dict.fromkeys([*names, *self.blocks[block].for_classes]))
 
     @cached_property
     def slopes(self) -> tuple[tuple[int, Parameter], ...]:
