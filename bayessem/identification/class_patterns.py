@@ -109,7 +109,7 @@ class _Group:
             total = total + prod(
                 (self._of_unit(lower, its, handed, is_first and not k) for k, its in units), start=weight
             )
-        return total * level.profile(row, {}, above.effects).mean_score(scores)
+        return total * scores.mean_in(level.profile(row, {}, above.effects))
 
     def _units_within(self, rows: Sequence[_Scored], levels: Sequence[PieceValues]) -> list[Sequence[_Scored]]:
         if levels:
@@ -124,7 +124,7 @@ class _Group:
                 self._known[seen, above.key, key] = self._given(seen, causes, above)
             given = self._known[seen, above.key, key]
             total = total + weight * _summed_over_classes(given, rows) * (given.of_cluster if is_first else 1)
-        return prod((self._before.profile(row, {}, above.effects).mean_score(s) for row, s in rows), start=total)
+        return prod((s.mean_in(self._before.profile(row, {}, above.effects)) for row, s in rows), start=total)
 
     def _given(self, rows: Sequence[SeenRow], causes: Mapping[str, Any], above: _Above) -> _Given:
         network, values = self._network, self._values.values
@@ -155,7 +155,7 @@ class _Group:
 
 def _summed_over_classes(given: _Given, rows: Sequence[_Scored]) -> Any:
     evidence = [
-        Cells(scope, {classes: profile.mean_score(scores) for classes, profile in by_class.items()})
+        Cells(scope, {classes: scores.mean_in(profile) for classes, profile in by_class.items()})
         for parts, (_, scores) in zip(given.profiles, rows, strict=True)
         for scope, by_class in parts.items()
     ]

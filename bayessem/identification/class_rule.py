@@ -86,9 +86,13 @@ class MixtureRule:
             between |= {wave.name: [v.name for v in chain[k : k + 3]] for k, wave in enumerate(chain[1:-1])}
         return between
 
+    @property
+    def _random_levels(self) -> set[int]:
+        return {level for variable in self._network.variables for level in variable.random_levels}
+
     def holds(self, sample: Sample | None) -> bool:
         """Whether the rows in which the classes can be told apart show as much as all rows would."""
-        if not self._tells_apart(self._observed):
+        if not self._tells_apart(self._observed) or (self._random_levels and self._network.twins):
             return False
         if sample is None:
             return True
@@ -98,6 +102,8 @@ class MixtureRule:
         for missing, rows in sorted(patterns_of(~is_seen), key=lambda pair: pair[0].sum())[:MOST_PATTERNS]:
             is_telling[rows] = self._tells_apart(set(compress(self._observed, ~missing)))
         if (is_seen[is_telling].any(axis=0) != is_seen.any(axis=0)).any():
+            return False
+        if not all(_has_a_pair(cases, is_telling, level) for level in self._random_levels):
             return False
         every_row = len(self._designs(cases, np.ones(cases.n, dtype=bool)))
         return all(
@@ -134,6 +140,13 @@ class MixtureRule:
                 )
                 node = Node(self._table.parameters[terms[0].row].block, variable.name)
                 yield from (Moment("rows", node, weights=weights) for weights in dict.fromkeys(sums) if weights)
+
+    def random_log_odds(self) -> Iterator[Moment]:
+        """Yield their variances and covariances, which the classes of two cases of one cluster show."""
+        names = {name for variable in self._network.variables for name in variable.random_log_odds}
+        for row, p in self._table.of_kind("variances", "covariances"):
+            if p.block in self._blocks and row in self._table.copies and not names.isdisjoint((p.lhs, p.rhs)):
+                yield Moment("rows", p.target, weights=((row, 1.0),))
 
     def _has_numbers(self, variable: ClassVariable, seen: Collection[str]) -> bool:
         """Whether every two classes differ in a moment of these continuous or count outcomes."""
@@ -207,6 +220,12 @@ class MixtureRule:
         for item in table.outcomes.values():
             if item.levels and item.predictors[0] in block.observed and linked.isdisjoint(item.predictors):
                 yield item
+
+
+def _has_a_pair(cases: Cases, rows: Mask, level: int) -> bool:
+    """Whether two of these rows share a unit of this level, and none of the level below."""
+    outer, inner = (cases.at_level(number).codes[rows] for number in (level, level - 1))
+    return len(np.unique(inner)) > len(np.unique(outer))
 
 
 def modelled_predictors(table: Table, network: ClassNetwork) -> list[str]:

@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import combinations_with_replacement, pairwise
+from math import prod
 from typing import Any, NamedTuple
 
 from bayessem.identification.class_pieces import Piece, cholesky_columns, normal_points
 from bayessem.identification.moments import SeenRow
 from bayessem.identification.witness_values import Values
+from bayessem.spec.description.class_network import Function
 from bayessem.spec.description.families import ZERO, Outcome, observed_value
 from bayessem.spec.description.functions import functions_among
 from bayessem.spec.description.linear import exact
@@ -26,21 +28,29 @@ type Terms = dict[Hashable, Any]  # each under a key that is the same in all cla
 
 
 class Scores:
-    """The random numbers of one pattern: a score between 0 and 2 for each key."""
+    """The random numbers of one row of a pattern: a score between 0 and 2 for each key."""
 
     def __init__(self, seed: str, number: Number) -> None:
         self.seed, self._rng, self._number = seed, random.Random(seed), number
-        self._drawn: dict[Hashable, Fraction] = {}
-        self._converted: dict[tuple[Hashable, int], Any] = {}
+        self._drawn: Terms = {}
+        self._means: dict[Profile, Any] = {}
 
     def weighted(self, terms: Terms, centre: int = 0) -> Any:
         """Return the sum of the terms, each times its score less the `centre`."""
-        for key in terms:
-            if key not in self._drawn:
-                self._drawn[key] = Fraction(self._rng.randrange(1, 2 * 10**6), 10**6)
-            if (key, centre) not in self._converted:
-                self._converted[key, centre] = self._number(self._drawn[key] - centre)
-        return sum((self._converted[key, centre] * term for key, term in terms.items()), self._number(0))
+        for key in (key for key in terms if key not in self._drawn):
+            self._drawn[key] = self._number(Fraction(self._rng.randrange(1, 2 * 10**6), 10**6))
+        first, *others = ((self._drawn[key] - centre if centre else self._drawn[key]) * x for key, x in terms.items())
+        return sum(others, first)
+
+    def mean_in(self, profile: "Profile") -> Any:
+        """Return the mean of the product of the scores."""
+        if profile not in self._means:
+            factors = list(map(self.weighted, profile.chances))
+            for moments, extra_zeros in profile.moment_sets:
+                exponential = profile.exp(self.weighted(moments, centre=1))
+                factors.append(exponential if extra_zeros is None else extra_zeros + (1 - extra_zeros) * exponential)
+            self._means[profile] = prod(factors)
+        return self._means[profile]
 
 
 class _MomentSet(NamedTuple):
@@ -48,22 +58,13 @@ class _MomentSet(NamedTuple):
     extra_zeros: Any = None  # their share, if there are any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
     """What some classes say of some variables, at one row of the covariates."""
 
-    functions: Functions
+    exp: Function
     chances: list[Terms] = field(default_factory=list)  # of each independent item's categories
     moment_sets: list[_MomentSet] = field(default_factory=list)
-
-    def mean_score(self, scores: Scores) -> Any:
-        score = 1
-        for chances in self.chances:
-            score = scores.weighted(chances) * score
-        for moments, extra_zeros in self.moment_sets:
-            exponential = self.functions["exp"](scores.weighted(moments, centre=1))
-            score = score * (exponential if extra_zeros is None else extra_zeros + (1 - extra_zeros) * exponential)
-        return score
 
 
 class Point(NamedTuple):
@@ -80,6 +81,8 @@ class PieceValues(Values):
 
     piece: Piece
     linked: Mapping[str, Collection[str]]  # the variables with which each covaries in any class
+    _constants: dict[float, Any] = field(default_factory=dict)
+    _profiles: dict[SeenRow, Profile] = field(default_factory=dict)
 
     @cached_property
     def _implied(self) -> Implied:
@@ -90,7 +93,9 @@ class PieceValues(Values):
         return functions_among(self.values)
 
     def _constant(self, x: float) -> Any:
-        return self.number(exact(x))
+        if x not in self._constants:
+            self._constants[x] = self.number(exact(x))
+        return self._constants[x]
 
     def covariates(self, row: SeenRow) -> dict[str, Any]:
         return {name: self._constant(x) for name, x in row.covariates}
@@ -137,6 +142,14 @@ class PieceValues(Values):
 
     def profile(self, row: SeenRow, causes: Mapping[str, Any], from_above: Mapping[str, Any]) -> Profile:
         """`causes` are from before the classes, and `from_above` has the parts that higher levels add."""
+        names = self.piece.shown
+        if any(name in from_above or not causes.keys().isdisjoint(self._implied.mean[name]) for name in names):
+            return self._profile(row, causes, from_above)
+        if row not in self._profiles:
+            self._profiles[row] = self._profile(row, {}, {})
+        return self._profiles[row]
+
+    def _profile(self, row: SeenRow, causes: Mapping[str, Any], from_above: Mapping[str, Any]) -> Profile:
         scales = self._scales(row)
         means = {name: mean + from_above.get(name, 0) for name, mean in self._means(scales, row, causes).items()}
         cuts = {
@@ -144,7 +157,7 @@ class PieceValues(Values):
             for name in scales
             if name in self.table.categories
         }
-        profile, rest = Profile(self._functions), list(scales)
+        profile, rest = Profile(self._functions["exp"]), list(scales)
         for name, outcome in self.table.outcomes.items():
             if not stands_alone(outcome, scales.keys(), self.linked):
                 continue

@@ -29,7 +29,7 @@ from bayessem.spec.description.table import Node, Table
 def class_moments(table: Table, sample: Sample | None, within: list[Moment], size: int | None = None) -> list[Moment]:
     """`within` holds the moments that the classes would have as groups. `size` is that of a unit, with no sample."""
     rules = rules_of(table, within)
-    as_groups = [*within, *(moment for rule in rules for moment in rule.log_odds(sample))]
+    as_groups = [*within, *(moment for rule in rules for moment in (*rule.log_odds(sample), *rule.random_log_odds()))]
     if table.is_moderated or table.slopes:  # whose patterns are not computed
         return as_groups
     is_ruled = size is None and all(rule.holds(sample) for rule in rules)
@@ -116,13 +116,17 @@ class _Span:
         return bool(last >= 0)
 
 
-def method_with_classes(table: Table, moments: Sequence[Moment]) -> Method:
+def method_with_classes(null_space: NullSpace) -> Method:
     """Categories show the moments of their latent causes only in part, and a few points are no normal distribution."""
+    table = null_space.table
     items = [outcome for outcome in table.outcomes.values() if outcome.levels]
-    if moments[0].kind != "pattern":
-        effects = {node.name for latent in table.latents for node in descendants_of(table)[latent]}
+    if null_space.moments[0].kind != "pattern":
+        descendants = descendants_of(table)
+        effects = {node.name for latent in table.latents for node in descendants[latent]}
         effects |= {name for number in range(len(table.blocks)) for name in table.random_effects(number)}
-        return "exact" if all(effects.isdisjoint(item.predictors) for item in items) else "upper bound"
+        if not all(effects.isdisjoint(item.predictors) for item in items):
+            return "upper bound"
+        return "lower bound" if null_space.directions and not _groups_show_all(table) else "exact"
     for block in first_blocks(table):
         pieces = Pieces(table, block)
         its_items = (item for item in items if item.predictors[0] in pieces.linked)

@@ -40,7 +40,7 @@ def with_shapes(base: NullSpace, sample: Sample | None) -> NullSpace:
     """Return a null space whose moments have the rank of the whole distribution, or say that theirs only bounds it."""
     table = base.table
     if table.classes:
-        return base.known_as(method_with_classes(table, base.moments))
+        return base.known_as(method_with_classes(base))
     if not is_linear(base.moments):
         judged = base.known_as(_method_of_witnesses(base))
         return replace(judged, rests_on_shape=True) if _is_too_short(base) else judged

@@ -321,7 +321,8 @@ def describe_method(result: Identification) -> Iterator[Element]:
             "Where the variables are not normal, third and fourth cumulants join them. No counting rule applies."
         )
     if result.method != "exact":
-        yield Paragraph(_BOUND_WITH_CLASSES if has_classes else _METHODS[result.method])
+        is_of_classes = has_classes and result.method == "upper bound"
+        yield Paragraph(_BOUND_WITH_CLASSES if is_of_classes else _METHODS[result.method])
     if result.rests_on_shape and result.counts.basis == "series":
         yield Paragraph(
             "With the same dynamics in every person, the series would have too few occasions. Only the assumed normal "

@@ -27,8 +27,9 @@ from bayessem.posterior.identification import conflict
 from bayessem.posterior.identification.aliasing import Aliasing
 from bayessem.posterior.identification.ambiguity import Ambiguity, ambiguity_of, differing
 from bayessem.posterior.identification.bounds import IdentifiedSet, central_values
-from bayessem.posterior.identification.cautions import Finding, cautions_of, empty_classes
+from bayessem.posterior.identification.cautions import Finding, cautions_of
 from bayessem.posterior.identification.class_cautions import collapsed_classes, ties_passed_over
+from bayessem.posterior.identification.class_sizes import empty_cells, empty_classes
 from bayessem.posterior.identification.errors import LikelihoodErrors, Score
 from bayessem.posterior.identification.evidence import evidence_of
 from bayessem.posterior.identification.findings import MODES_LEFT_OUT, coarsely_integrated, unassessed, verdicts
@@ -203,6 +204,7 @@ class Analysis:
             *cautions_of(self.posterior, identified),
             *rotation_cautions(self.posterior, self.sample),
             *empty_classes(self.posterior, self.sample),
+            *empty_cells(self.posterior, self.sample),
         ]
         if self.is_assessed:
             cautions += ties_passed_over(self.posterior, self.likelihood)

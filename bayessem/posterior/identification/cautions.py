@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.common.errors import counted, listing
-from bayessem.data.sample import Sample
+from bayessem.common.errors import listing
 from bayessem.identification.patterns import Patterns
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.products import notes_on_products
@@ -20,7 +19,6 @@ WEAK_MARKER = 0.3  # a standardized loading, which is also under half of the bes
 NEAR_ZERO = 0.1  # the 2.5% point of a variance, in its posterior SDs
 NEAR_ONE = 0.98
 FAINT_CARRY_OVER = 0.3  # the first decile of an autoregression's size
-EMPTY = 8  # cases, at the lower quartile of a class's size
 GRAVE = (
     "collapsed class",
     "prior conflict",
@@ -132,18 +130,6 @@ def _processes_like_noise(table: Table, identified: set[str], values: Floats) ->
             )
             advice = "Measure it twice at each occasion, or at shorter intervals, or fix the error's variance."
             yield Finding("process like noise", (path.name, table.parameters[error].name), text, advice)
-
-
-def empty_classes(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
-    table = posterior.spec.table
-    for name, share in ((name, share) for name, share in table.shares.items() if not share.is_transition):
-        cases = posterior.reported[name] * sample.sizes[table.groups.index(share.group)]
-        if np.quantile(cases, 0.25) < EMPTY:
-            text = (
-                f"C{share.in_words[1:]} is nearly empty, with about {counted(round(np.median(cases)), 'case')}, so its "
-                "parameters rest on the priors or on a few outliers."
-            )
-            yield Finding("empty class", (name,), text, "Fit fewer classes.")
 
 
 def _reversed_factors(table: Table, values: Floats) -> Iterator[Finding]:
