@@ -21,11 +21,12 @@ CAUSES = (
 
 
 def variables_in(table: Table, moving: Sequence[Parameter]) -> list[str]:
-    """Return the class variables whose measurement moves, or else those whose log odds do."""
+    """Return the class variables whose measurement moves. Else it is their log odds, best of those with none."""
     own = {v.name: v.lag_of or v.name for v in table.class_variables}
-    measured = [p.class_variable for p in moving if p.kind != "memberships"]
-    names = list(filter(None, measured)) or filter(None, (p.class_variable for p in moving))
-    return list(dict.fromkeys(own[name] for name in names))
+    measured = [own[p.class_variable] for p in moving if p.class_variable and p.kind != "memberships"]
+    predicted = [own[p.class_variable] for p in moving if p.class_variable]
+    unmeasured = [name for name in predicted if not measurement_rows(table, name)]
+    return list(dict.fromkeys(measured or unmeasured or predicted))
 
 
 def size_at_hand(null_space: NullSpace) -> int:

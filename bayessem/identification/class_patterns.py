@@ -132,9 +132,8 @@ class _Group:
         inputs = [{**effects, **self._before.covariates(row), **causes} for row in rows]
         predictors, names = dict(inputs[0]), [dict[str, str]() for _ in rows]
         if network.twins:
-            predictors |= {at_occasion(x, t): inputs[t][x] for x in network.predictors for t in range(len(rows))}
             names = [{name: at_occasion(name, t) for name in network.twins} for t in range(len(rows))]
-            network = unrolled(network, len(rows))
+            network, predictors = _in_wide_format(network, inputs)
         chances, of_cluster = network.chances(values.__getitem__, predictors, functions_among(values)["exp"]), 1
         for place, variable in enumerate(network.variables):
             if variable.name in above.classes:
@@ -151,6 +150,18 @@ class _Group:
             for row, renamed in zip(rows, names, strict=True)
         ]
         return _Given(network, chances, profiles, of_cluster)
+
+
+def _in_wide_format(chain: ClassNetwork, inputs: Sequence[Mapping[str, Any]]) -> tuple[ClassNetwork, dict[str, Any]]:
+    """Return the network of a series and its predictors, given those of each occasion."""
+    network = unrolled(chain, len(inputs))
+    predictors = {at_occasion(x, t): of_row[x] for x in chain.predictors for t, of_row in enumerate(inputs)}
+    of_a_step = [chain.by_name[name] for name in chain.twins]
+    originals = [*chain.at_first_occasion.variables, *of_a_step * (len(inputs) - 1)]
+    for variable, original in zip(network.variables, originals, strict=True):
+        for name, effect in zip(variable.random_log_odds, original.random_log_odds, strict=True):
+            predictors[above_name(name)] = inputs[0][above_name(effect)]
+    return network, predictors
 
 
 def _summed_over_classes(given: _Given, rows: Sequence[_Scored]) -> Any:

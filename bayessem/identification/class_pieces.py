@@ -16,7 +16,7 @@ from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import implied_moments
 
-POINTS = {1: 7, 2: 5}  # in each of so many dimensions
+POINTS = {1: 7, 2: 4}  # in each of so many dimensions
 _NO_VARIANCE = 1e-9
 
 type Covariances = Mapping[str, Mapping[str, Any]]
@@ -40,7 +40,8 @@ class Pieces:
         self.network, parts = table.class_networks[table.group_of(block)], class_parts(table, block)
         self.of_clusters = [variable.name for variable in table.classes_of_clusters]
         # What predicts by its observed value is among the rows' covariates.
-        handed = [name for name in parts.handed if name not in table.observed_values.values()]
+        by_value = {*table.observed_values, *table.observed_values.values()}
+        handed = [name for name in parts.handed if name not in by_value]
         self.before = self._piece(block, parts.before, (), {}, handed)
         self.within = {
             part.scope: {
@@ -90,9 +91,19 @@ class Pieces:
                 linked.setdefault(name, set()).update(piece.generic_cov[name])
         return linked
 
+    @cached_property
+    def points(self) -> int:
+        """The number at which each row is evaluated."""
+        layers = (self.before, *next(iter(self.above.values())))
+        return prod(len(normal_points(len(cholesky_columns(p, p.generic_cov, np.sqrt)))) for p in layers)
+
     @property
-    def has_points(self) -> bool:
-        return any(piece.generic_cov[name].get(name) for piece in self._all for name in piece.handed)
+    def work(self) -> int:
+        """About the number of operations for one row of one pattern."""
+        within = (piece for by_class in self.within.values() for piece in by_class.values())
+        of_scores = sum(len(self.linked[name]) + 8 for piece in within for name in piece.shown)
+        of_classes = 8 * len(self.network.variables) * self.network.most_cells(list(filter(None, self.within)))
+        return len(self.above) * self.points * (of_scores + of_classes)
 
 
 def cholesky_columns(piece: Piece, cov: Covariances, root: Root) -> list[dict[str, Any]]:

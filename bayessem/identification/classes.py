@@ -6,7 +6,8 @@ functions of them are drawn for each kind of unit, until one adds nothing. A fun
 the span of the earlier ones only if all do.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator
 from itertools import count
 from math import prod
 from typing import Any
@@ -25,6 +26,9 @@ from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.paths import descendants_of
 from bayessem.spec.description.table import Node, Table
 
+MOST_WORK = 500_000  # operations for one row of every pattern, which take about a second
+FIRST_SIZES = 2, 3  # of the units' first rows, which often show all and cost less
+
 
 def class_moments(table: Table, sample: Sample | None, within: list[Moment], size: int | None = None) -> list[Moment]:
     """`within` holds the moments that the classes would have as groups. `size` is that of a unit, with no sample."""
@@ -35,15 +39,15 @@ def class_moments(table: Table, sample: Sample | None, within: list[Moment], siz
     is_ruled = size is None and all(rule.holds(sample) for rule in rules)
     if is_ruled and (_groups_show_all(table) or not NullSpace(table, as_groups).directions):
         return as_groups
+    # With points the patterns only bound the rank, as the groups' moments do at far less cost.
+    pieces = [Pieces(table, block) for block in first_blocks(table)]
+    has_points = any(of_group.points > 1 for of_group in pieces)
+    if has_points and len(table.independent) * max(of_group.work for of_group in pieces) > MOST_WORK:
+        return as_groups
     patterns, rank = _patterns(table, sample, size)
     # A few points do not show what only a normal distribution hides, such as a rotation. The moments do.
-    has_points = any(Pieces(table, block).has_points for block in first_blocks(table))
-    if (
-        has_points
-        and _groups_show_all(table)
-        and len(table.independent) - NullSpace(table, as_groups).deficiency < rank
-    ):
-        return as_groups
+    if has_points and _groups_show_all(table):
+        return as_groups if len(table.independent) - NullSpace(table, as_groups).deficiency < rank else patterns
     return patterns
 
 
@@ -72,25 +76,24 @@ def _groups_show_all(table: Table) -> bool:
 
 
 def _patterns(table: Table, sample: Sample | None, size: int | None) -> tuple[list[Moment], int]:
-    """Return patterns with the rank of all, a few of them to spare, and that rank."""
+    """Return patterns with the rank of all, and a few to spare, and that rank."""
     duals = duals_along(table, random_point(table, 0, finite_field.SMALL), axes(table.independent))
     values, span = PatternValues(table, duals, finite_field.scaled_root, finite_field.constant), _Span()
-    seeds = count()
-    offers = [
-        _offers(table, block, unit, seeds)
-        for block in first_blocks(table)
-        for unit in kinds_of_unit(table, block, sample, size)
-    ]
-    kept, spare, telling = list[Moment](), list[Moment](), list(offers)
-    while telling and len(kept) < len(table.independent):
-        of_unit = telling.pop(0)
-        if pattern := next(of_unit, None):
-            if span.grows_by(values.value_of(pattern)):
+    units = {block: kinds_of_unit(table, block, sample, size) for block in first_blocks(table)}
+    kept, seeds, tried = list[Moment](), count(), set[tuple[int, Unit]]()
+    for rows in (*FIRST_SIZES, None):
+        kinds = dict.fromkeys((block, unit[:rows]) for block in units for unit in units[block])
+        telling = deque(_offers(table, *kind, seeds) for kind in kinds if kind not in tried)
+        tried.update(kinds)
+        while telling and span.rank < len(table.independent):
+            offers = telling.popleft()
+            if (pattern := next(offers, None)) and span.grows_by(values.value_of(pattern)):
                 kept.append(pattern)
-                telling.append(of_unit)
-            else:
-                spare.append(pattern)
-    return [*kept, *spare[:SPARE]], len(kept)
+                telling.append(offers)
+    kept += [pattern._replace(row=next(seeds)) for pattern in kept[-SPARE:]]
+    if span.rank < len(table.independent):  # a diagnosis reads from these what the data lack
+        kept += [Moment("pattern", Node(block, CLASS), row=next(seeds), unit=units[block][0]) for block in units]
+    return kept, span.rank
 
 
 def _offers(table: Table, block: int, unit: Unit, seeds: Iterator[int]) -> Iterator[Moment]:
@@ -106,6 +109,10 @@ class _Span:
 
     def __init__(self) -> None:
         self._gradients: dict[int, Any] = {}
+
+    @property
+    def rank(self) -> int:
+        return len(self._gradients)
 
     def grows_by(self, value: Any) -> bool:
         gradient = value.slope if isinstance(value, finite_field.Dual) else finite_field.ZERO
@@ -124,12 +131,13 @@ def method_with_classes(null_space: NullSpace) -> Method:
         descendants = descendants_of(table)
         effects = {node.name for latent in table.latents for node in descendants[latent]}
         effects |= {name for number in range(len(table.blocks)) for name in table.random_effects(number)}
-        if not all(effects.isdisjoint(item.predictors) for item in items):
+        within = [moment for moment in null_space.moments if moment.kind != "rows"]
+        if not (all(effects.isdisjoint(item.predictors) for item in items) and can_be_told_apart(table, within)):
             return "upper bound"
         return "lower bound" if null_space.directions and not _groups_show_all(table) else "exact"
     for block in first_blocks(table):
         pieces = Pieces(table, block)
         its_items = (item for item in items if item.predictors[0] in pieces.linked)
-        if pieces.has_points or not all(stands_alone(item, pieces.linked, pieces.linked) for item in its_items):
+        if pieces.points > 1 or not all(stands_alone(item, pieces.linked, pieces.linked) for item in its_items):
             return "upper bound"
     return "exact"

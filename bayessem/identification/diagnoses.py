@@ -38,17 +38,18 @@ def _latents_in(table: Table, moving: Sequence[Parameter]) -> list[Node]:
 def _of_classes(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
     """What would be flat even if each case's classes were known has one of the other causes."""
     table, kinds = null_space.table, {moment.kind for moment in null_space.moments}
-    if "rows" in kinds and all(parameter.kind == "memberships" for parameter in moving):
-        yield class_diagnoses.few_values()
-    if "pattern" not in kinds:
+    if kinds.isdisjoint(("rows", "pattern")):
         return
-    as_groups = NullSpace(table.as_groups, moments_within_classes(table, None))
+    offered = [moment for moment in null_space.moments if moment.kind != "rows"]
+    as_groups = NullSpace(table.as_groups, moments_within_classes(table, None) if "pattern" in kinds else offered)
     flat_anyway = {table.parameters[row] for row in as_groups.moving()}
-    within = [p for p in moving if p in flat_anyway and p.lhs not in table.blocks[p.block].for_classes]
-    if within:
+    of_classes = {name for variable in table.class_variables for name in variable.random_log_odds}
+    if within := [p for p in moving if p in flat_anyway and of_classes.isdisjoint((p.lhs, p.rhs))]:
         diagnosis = diagnosis_of(as_groups, within)
         yield diagnosis._replace(culprits=diagnosis.culprits or within)
-    yield from class_diagnoses.of_patterns(null_space, moving)
+    if "pattern" in kinds:
+        yield from class_diagnoses.of_patterns(null_space, moving)
+    yield class_diagnoses.few_values()
 
 
 def _too_many_factors(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
@@ -70,7 +71,7 @@ def _small_variances(null_space: NullSpace, moving: Sequence[Parameter]) -> Iter
 def _lack_of_data(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
     """Apply where plenty of complete rows would determine some of these parameters."""
     table, offered = null_space.table, null_space.moments
-    if any(moment.plus or moment.kind in ("pattern", "rows") for moment in offered):
+    if any(moment.plus for moment in offered):
         return  # these are not the moments of the rows as they stand
     complete = determined_moments(table, None)
     if is_linear(offered) and len(complete) <= len(offered):
