@@ -77,7 +77,9 @@ def _log_densities(values: Any, layout: Layout, cases: Cases) -> Any | None:
     log_densities = pt.zeros(cases.n)
     for (_, rows), terms in zip(observations, apart.logp([node for node, _ in observations], sum=False), strict=True):
         log_densities = log_densities[rows].inc(terms.reshape((len(rows), -1)).sum(axis=1))
-    return log_densities
+    # A dimension's length is a shared variable, which the outer model could not freeze for compiling.
+    lengths = {length: pt.constant(length.get_value()) for length in apart.dim_lengths.values()}
+    return graph_replace(log_densities, lengths, strict=False)
 
 
 def add_observed(values: Any, groups: Sequence[Group], terms: Terms, suffix: str = "") -> None:

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pygraphviz
 import pymc as pm
 import pytest
 from random_studies.methods import failures_of_methods, public_methods
@@ -93,9 +94,9 @@ def test_standardizing_changes_only_the_log_odds_of_predictors(fit):
 
 
 def arrows(diagram):
-    names = dict(re.findall(r'(n\d+) \[label="(\w+)', diagram.dot))
-    ends = re.findall(r"(n\d+) -> (n\d+)", diagram.dot)
-    return {(names[source], names[target]) for source, target in ends if source != target}
+    graph = pygraphviz.AGraph(string=diagram.dot)
+    names = {node: re.match(r"\w+", node.attr["label"])[0] for node in graph.nodes()}
+    return {(names[source], names[target]) for source, target in graph.edges() if source != target}
 
 
 def test_the_diagram_has_the_paths_of_every_class(unequal_fit):

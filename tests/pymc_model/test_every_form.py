@@ -7,7 +7,8 @@ import pytensor.tensor as pt
 import pytest
 from helpers import assert_same_posterior, with_missing
 from importance import integrated
-from pytensor.graph import graph_replace, vectorize_graph
+from pytensor.compile import SharedVariable
+from pytensor.graph import graph_inputs, graph_replace, vectorize_graph
 
 import bayessem as bs
 from bayessem.likelihoods.general.evaluator import Evaluator
@@ -122,6 +123,8 @@ def test_a_marginal_node_has_each_cases_term_a_gradient_and_draws(name):
     assert terms.sum() == pytest.approx(likelihood.total(np.array(table.complete(by_row))))
 
     total = graph.logp(graph.observed_RVs)
+    shared = {variable for variable in graph_inputs([total]) if isinstance(variable, SharedVariable)}
+    assert shared <= set(graph.dim_lengths.values())  # engine="pymc" can compile no others
     name, variable = graph.value_vars[0].name, graph.value_vars[0]
     with_gradient = graph.compile_fn([total, pt.grad(total, variable)], inputs=graph.value_vars)
     (up, _), (down, _) = (with_gradient(point | {name: point[name] + step}) for step in (1e-3, -1e-3))
