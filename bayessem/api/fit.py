@@ -31,6 +31,7 @@ from bayessem.show.loadings import describe_loadings
 from bayessem.show.models import parameter_frame
 from bayessem.state.adjustments import unrotated, with_rotation
 from bayessem.state.analysis import Analysis
+from bayessem.state.class_names import with_classes
 
 if TYPE_CHECKING:
     from bayessem.diagrams.diagram import Diagram
@@ -142,6 +143,24 @@ class Fit[M](
         model.record = record = self.analysis.model.in_rotation(rotation, target, orthogonal)
         posterior = with_rotation(record, unrotated(self.analysis.model, self.analysis.posterior))
         return Fit(model, Analysis(record, posterior, self.seed))
+
+    def with_classes(self, names: Any = None, reference: Any = None) -> "Fit[M]":
+        """Return the same fit with `names` for its classes, and with log odds and factor means against a `reference`.
+
+        `names` lists them in the present order. The reference is a name or a number, and becomes the last class.
+        Tied waves, and waves with like indicators, follow the first. For other class variables, give dicts by variable.
+
+        Examples
+        --------
+        >>> fit = bs.fit("x4 + x5 + x6 ~ 1; class ~ ageyr", bs.datasets.holzinger(), classes=2, seed=1)
+        >>> list(fit.with_classes(["low", "high"], reference="low").summary().index[-3:])
+        ['class~ageyr[high]', 'share[high]', 'share[low]']
+        """
+        self.analysis.model.require("with_classes()")
+        model: Any = copy(self.model)
+        analysis = with_classes(self.analysis, names, reference)
+        model.record = model.record.with_class_names(analysis.model.options.class_names)
+        return Fit(model, analysis)
 
     def report(
         self,

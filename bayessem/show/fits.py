@@ -70,22 +70,23 @@ def estimates_grid(spec: Specification, summary: pd.DataFrame, interval: Interva
 
 def _transition_tables(table: Table, summary: pd.DataFrame) -> Document:
     """Lay out each table of transitions, with a row for each earlier class."""
-    cells: dict[str, dict[int, list[str]]] = {}
+    cells: dict[str, dict[str, dict[str, str]]] = {}
     for name, record in summary.to_dict("index").items():
         share = table.shares[str(name)]
         title = " to ".join(share.scope) + ("" if share.group is None else f" [{share.group}]")
         text = "{mean:.3f} ({lower:.3f}, {upper:.3f})".format_map(record) + SIGNS.get(record["status"], "")
-        cells.setdefault(f"From {title}", {}).setdefault(share.classes[0] + 1, []).append(text)
+        earlier, later = share.labels
+        cells.setdefault(f"From {title}", {}).setdefault(f"from {earlier}", {})[f"to {later}"] = text
     if not cells:
         return []
-    width = max(len(row) for rows in cells.values() for row in rows.values())
+    columns = list(dict.fromkeys(column for rows in cells.values() for row in rows.values() for column in row))
     lines: list[Sequence[str] | str] = []
     for title, rows in cells.items():
-        lines += [title, *([f"from {number}", *row, *[""] * (width - len(row))] for number, row in rows.items())]
+        lines += [title, *([label, *(row.get(column, "") for column in columns)] for label, row in rows.items())]
     signs = (text for status, text in MEANINGS.items() if status in set(summary["status"]))
     return [
         Paragraph(" ".join(["The chances of moving between classes, with 95% intervals.", *signs])),
-        Grid(["", *(f"to {number + 1}" for number in range(width))], "<" * (1 + width), lines),
+        Grid(["", *columns], "<" * (1 + len(columns)), lines),
     ]
 
 

@@ -46,6 +46,7 @@ def arguments_for(fit: bs.Fit, folder: Path, rng: np.random.Generator) -> dict[s
     path = paths.iloc[rng.integers(len(paths))] if len(paths) else parameters.iloc[0]
     labels = fit.analysis.sample.index
     further = pd.DataFrame() if labels is None else pd.DataFrame({"later": np.sin(np.arange(len(labels)))}, labels)
+    class_variables = [variable for variable in fit.analysis.model.table.class_variables if not variable.lag_of]
     return {
         "Model.attach": [(fit.idata,)],
         "Model.identify": [(1.0,)],
@@ -67,6 +68,7 @@ def arguments_for(fit: bs.Fit, folder: Path, rng: np.random.Generator) -> dict[s
         "Fit.save": [(folder / "fit.nc",)],
         "Fit.simulate": [(None, 1)],
         "Fit.what_if": [(f"{path['lhs']} ~~ {path['rhs']}", path["name"], [0.0, 0.2])],
+        "Fit.with_classes": [({v.name: [f"kind {k}" for k in range(v.count)] for v in class_variables},)],
     }
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.posterior.draws import Posterior
 from bayessem.spec.description.class_variables import ClassVariable
-from bayessem.spec.description.membership import share_name
+from bayessem.spec.description.membership import Share
 from bayessem.spec.description.table import Table
 
 
@@ -20,7 +20,7 @@ def chosen_variables(table: Table, name: str | None = None) -> list[ClassVariabl
 
 
 def class_labels(variable: ClassVariable) -> pd.Index:
-    return pd.Index(range(1, variable.count + 1))
+    return pd.Index(variable.names or range(1, variable.count + 1))
 
 
 def class_title(label: object) -> str:
@@ -29,5 +29,5 @@ def class_title(label: object) -> str:
 
 
 def mean_shares(posterior: Posterior, variable: ClassVariable, group: str | None) -> list[float]:
-    names = [share_name(number, variable.name, group) for number in range(variable.count)]
+    names = [Share.of(group, [variable], (number,)).name for number in range(variable.count)]
     return [float(posterior.reported[name].mean()) for name in names] if variable.count > 1 else [1.0]

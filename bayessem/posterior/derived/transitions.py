@@ -106,7 +106,8 @@ class Moves:
         """Return the draws by name. A class that cannot occur with the given ones has NaN."""
         with np.errstate(invalid="ignore"):
             chances = self.joints[pair] / self.joints[pair].sum(axis=1, keepdims=True)
-        return {Share(self.group, pair, classes).name: chances[classes] for classes in self.network.combinations(pair)}
+        variables, cells = [self.network.by_name[name] for name in pair], self.network.combinations(pair)
+        return {Share.of(self.group, variables, classes).name: chances[classes] for classes in cells}
 
     def flow(self, waves: Sequence[str]) -> Flow:
         labels = [list(class_labels(self.variable_behind(name))) for name in waves]

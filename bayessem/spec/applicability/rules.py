@@ -30,6 +30,7 @@ _OF_CLASSES = (
     "class_probabilities()",
     "entropy()",
     "classification()",
+    "with_classes()",
     "profiles()",
     "by_class()",
     "class_predictors()",
