@@ -10,6 +10,7 @@ thresholds, slopes and growth factors in every family.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,14 @@ from bayessem.spec.specification import Specification
 
 LONGEST_THRESHOLD_STEP, LONGEST_CORRELATION_STEP = 1.5, 0.5  # in the parameter's unit
 VARIANCE_RATIOS = 1e-12, 100.0
+
+
+class Estimates(NamedTuple):
+    """Each is (parameter, class). A size counts the units behind a value."""
+
+    rows: Rows
+    values: Floats
+    sizes: Floats
 
 
 @dataclass(frozen=True)
@@ -89,8 +98,8 @@ class ClassScores:
         features, influences, residuals = self.features[kept], self.influences[kept], self.residuals[kept]
         return replace(self, features=features, influences=influences, residuals=residuals, weights=weights)
 
-    def estimates(self, pooled: Floats, members: Floats) -> tuple[Rows, Floats, Floats]:
-        """Return lines, their (line, class) values, and the classes' sizes. `members` has (unit, class) chances."""
+    def estimates(self, pooled: Floats, members: Floats) -> Estimates:
+        """`members` has the (unit, class) chances."""
         table, own = self.spec.table, self.lines.own
         members = members.T * self.weights
         sizes = np.maximum(members.sum(axis=1), 0.5)
@@ -100,7 +109,8 @@ class ClassScores:
         stepped = pooled[own] + (averaging @ self.influences).clip(-limits, limits).T
         is_kept = ~np.isin(own[:, 0], self.lines.variances[:, 0])
         rescaled = pooled[self.lines.variances] * self._variance_ratios(averaging, sizes).T
-        return np.vstack([own[is_kept], self.lines.variances]), np.vstack([stepped[is_kept], rescaled]), sizes
+        rows = np.vstack([own[is_kept], self.lines.variances])
+        return Estimates(rows, np.vstack([stepped[is_kept], rescaled]), np.broadcast_to(sizes, rows.shape))
 
     def _variance_ratios(self, averaging: Floats, sizes: Floats) -> Floats:
         """Return the (class, variable) share of each residual's variance that is left."""

@@ -159,6 +159,9 @@ class ClassSearch:
 
     def _holds_all_but(self, start: Floats, classes: Sequence[Class]) -> bool:
         """Whether a start's other classes fit clearly better than classes that are alike."""
+        lines = np.vstack([self._spec.class_rows.lines[member] for family, _ in classes for member in family.members])
+        if np.allclose(start[lines], start[lines[:, :1]], rtol=1e-3):
+            return False
         without, alike = self._exact_points(np.column_stack([self._dissolved(start, [classes]), self._pooled]))
         return self._log_likelihood(without) > self._log_likelihood(alike) + CLOSE
 

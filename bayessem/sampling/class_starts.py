@@ -6,7 +6,7 @@ table of each variable against its parents gives the log odds.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 
 import numpy as np
@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.mixture.units import ClassifiedUnits
-from bayessem.sampling.class_scores import ClassLines, ClassScores
+from bayessem.sampling.class_scores import ClassLines, ClassScores, Estimates
 from bayessem.sampling.partitions import Labels, Partitions
-from bayessem.spec.description.class_rows import Classifier
+from bayessem.spec.description.class_rows import Classifier, Rows
 from bayessem.spec.description.values import completed
 from bayessem.spec.priors.class_labels import Family, leads_of, like_families
 from bayessem.spec.specification import Specification
@@ -57,18 +57,20 @@ class ClassStarts:
                 members |= self._members(classifiers, self._partitions(classifiers).clustered(attempt))
             for mover in filter(self._spec.class_rows.is_mover, self._scores):
                 members[mover] = np.tile(MOVERS_AND_STAYERS, (len(members[mover]), 1))
-            starts.append(self._values(members))
+            starts.append(self._values(self._estimates(members, members.keys())))
         return from_last_class(self._spec, np.transpose(starts))
 
     def rearranged(self, solution: Floats, classes: Iterable[tuple[Family, int]]) -> Floats:
         """Return (row, start) values in which one of these classes is dissolved, and formed anew elsewhere."""
         log_chances = {key: its for units in self._all_units for key, its in units.log_chances(solution).items()}
         as_they_are, starts = {classifier: np.exp(its) for classifier, its in log_chances.items()}, []
+        estimates = self._estimates(as_they_are, as_they_are.keys())
         for family, dissolved in classes:
             classifiers = self._partitioned([family])
             stacked = np.vstack([log_chances[classifier] for classifier in classifiers])
             for labels in self._partitions(classifiers).formed_anew(stacked, dissolved):
-                starts.append(self._values(as_they_are | self._members(classifiers, labels)))
+                members = as_they_are | self._members(classifiers, labels)
+                starts.append(self._values(estimates | self._estimates(members, classifiers)))
         return from_last_class(self._spec, np.transpose(starts))
 
     def _partitioned(self, families: Sequence[Family]) -> tuple[Classifier, ...]:
@@ -120,26 +122,48 @@ class ClassStarts:
         indicators = np.eye(self._spec.class_rows.counts[classifiers[0]])[labels]
         return dict(zip(classifiers, np.split(indicators, ends[:-1]), strict=True))
 
-    def _values(self, members: Members) -> Floats:
-        """A parameter that classes or variables share takes the mean of their estimates, weighted by their sizes."""
-        table, values = self._spec.table, self._pooled.copy()
-        sums, sizes = np.zeros((2, len(values)))
-        for classifier, scores in self._scores.items():
-            lines, estimates, class_sizes = scores.estimates(self._pooled, members[classifier])
-            np.add.at(sums, self._leads[lines], estimates * class_sizes)
-            np.add.at(sizes, self._leads[lines], np.broadcast_to(class_sizes, lines.shape))
-        for classifier, lines in self._spec.class_rows.log_odds.items():
-            values[lines] = self._log_odds(classifier, members)
-        is_estimated = sizes[self._leads] > 0
-        values[is_estimated] = sums[self._leads][is_estimated] / sizes[self._leads][is_estimated]
-        growth = {
-            node: values[row] / self._pooled[row]
-            for node, row in table.variance_rows.items()
-            if row not in table.constants
+    def _estimates(self, members: Members, changed: Collection[Classifier]) -> dict[object, Estimates]:
+        """Return those that rest on the `changed` variables' classes, under keys that stay the same."""
+        estimates: dict[object, Estimates] = {
+            key: self._scores[key].estimates(self._pooled, members[key]) for key in changed
         }
-        for row, covariance in table.of_kind("covariances"):  # which keeps the correlations
-            values[row] *= np.sqrt(growth.get(covariance.source, 1.0) * growth.get(covariance.target, 1.0))
+        for child in dict.fromkeys(child for key in changed for child in self._children[key]):
+            lines = self._spec.class_rows.log_odds[child]
+            estimates["log odds", child] = Estimates(lines, self._log_odds(child, members), np.ones(lines.shape))
+        return estimates
+
+    @cached_property
+    def _children(self) -> Mapping[Classifier, list[Classifier]]:
+        """For each variable that is partitioned, all whose log odds rest on its classes. It is among them."""
+        rows, children = self._spec.class_rows, defaultdict(list)
+        for child in rows.counts:
+            for name in (child.variable, *rows.variable(child).parents):
+                children[rows.now(child._replace(variable=name))].append(child)
+        return children
+
+    def _values(self, estimates: Mapping[object, Estimates]) -> Floats:
+        """A parameter that classes or variables share takes the mean of their estimates, weighted by their sizes.
+
+        The correlations stay as they are with one class.
+        """
+        rows, found, weights = (np.concatenate(arrays, axis=None) for arrays in zip(*estimates.values(), strict=True))
+        sums, sizes = (
+            np.bincount(self._leads[rows], its, len(self._leads))[self._leads] for its in (found * weights, weights)
+        )
+        values = np.divide(sums, sizes, out=self._pooled.copy(), where=sizes > 0)
+        covariances, variances = self._covariances[0], self._covariances[1:]
+        values[covariances] *= np.sqrt(np.prod(values[variances] / self._pooled[variances], axis=0))
         return values
+
+    @cached_property
+    def _covariances(self) -> Rows:
+        """Three lines of rows: the covariances between variables that vary, and the variances at their two ends."""
+        table = self._spec.table
+        rows = [
+            (row, table.variance_rows[p.source], table.variance_rows[p.target])
+            for row, p in table.of_kind("covariances")
+        ]
+        return np.array([three for three in rows if self._pooled[list(three[1:])].all()], np.intp).reshape(-1, 3).T
 
     @cached_property
     def _leads(self) -> NDArray[np.intp]:
@@ -160,7 +184,8 @@ class ClassStarts:
         cells = [set(zip(parents, classes, strict=True)) for classes in combinations]
         design = np.array([[not term.predictor and cell.issuperset(term.given) for term in terms] for cell in cells])
         roots = np.sqrt(counts.sum(axis=1, keepdims=True))
-        return np.linalg.lstsq(design * roots, np.log(counts) * roots)[0]
+        logs = np.linalg.lstsq(design * roots, np.log(counts) * roots)[0]
+        return logs - logs[:, -1:]
 
     def _of_parent(self, child: Classifier, parent: Classifier, members: Members) -> Floats:
         """Return a parent's chances for each of its child's units. All occasions stand in for a chain's first."""

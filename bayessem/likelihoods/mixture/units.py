@@ -100,12 +100,13 @@ class ClassifiedUnits:
             with np.errstate(all="ignore"):
                 found = self.likelihood.scores(self.layout, cases, values[:, None], rows)[0]
             by_row[:, :-1] = np.nan_to_num(found, posinf=0.0, neginf=0.0)
-        place_of, scores = np.full(len(values), len(rows)), {}
+        place_of = np.full(len(values), len(rows))
         place_of[rows] = np.arange(len(rows))
-        for classifier, log_chances in self.log_chances(values).items():
-            places = place_of[lines[classifier]]
-            chance_of_free = np.exp(log_chances) @ (places < len(rows)).T
-            scores[classifier] = by_row[:, places].sum(axis=2)[kinds] / chance_of_free.clip(1e-12)
+        scores = {classifier: by_row[:, place_of[its]].sum(axis=2)[kinds] for classifier, its in lines.items()}
+        are_free = {classifier: place_of[its] < len(rows) for classifier, its in lines.items()}
+        if any((is_free != is_free[:, :1]).any() for is_free in are_free.values()):  # each class counts by its chance
+            for classifier, log_chances in self.log_chances(values).items():
+                scores[classifier] /= (np.exp(log_chances) @ are_free[classifier].T).clip(1e-12)
         return scores
 
 
