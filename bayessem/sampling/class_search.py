@@ -21,8 +21,8 @@ from bayessem.common.arrays import Floats
 from bayessem.common.errors import BayesSEMError
 from bayessem.data.sample import Sample
 from bayessem.likelihoods.choice import likelihood_for
-from bayessem.likelihoods.mixture.ties import Collapse, collapses_at, tied_columns
-from bayessem.likelihoods.mixture.units import ClassifiedUnits
+from bayessem.likelihoods.classified_units import ClassifiedUnits
+from bayessem.likelihoods.collapses import Collapse, collapses_at, tied_columns
 from bayessem.sampling.class_starts import ClassStarts, from_last_class
 from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of

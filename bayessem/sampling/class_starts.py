@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
+from bayessem.likelihoods.classified_units import ClassifiedUnits
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.mixture.units import ClassifiedUnits
 from bayessem.sampling.class_scores import ClassLines, ClassScores, Estimates
 from bayessem.sampling.partitions import Labels, Partitions
 from bayessem.spec.description.class_rows import Classifier, Rows

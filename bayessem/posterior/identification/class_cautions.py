@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bayessem.likelihoods.collapses import TiedColumn, collapses_at, tied_columns
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.mixture.ties import TiedColumn, collapses_at, tied_columns
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
 
@@ -21,8 +21,9 @@ def collapsed_classes(posterior: Posterior, likelihood: Likelihood) -> Iterator[
     votes = Counter(collapse for draw in draws for collapse in collapses_at(columns, draw))
     for collapse in (collapse for collapse, count in votes.items() if count > len(draws) / 2):
         variance = table.parameters[collapse.variance].name
+        label = posterior.spec.class_rows.variable(collapse.column.classifier).labels[collapse.number]
         statement = (
-            f"Class {collapse.number + 1} has collapsed on tied values: its cases have {collapse.column.name} = "
+            f"Class {label} has collapsed on tied values: its cases have {collapse.column.name} = "
             f"{collapse.value:g}, so {variance} is as small as its prior allows. These ties decide who is in the "
             "class, and its fit cannot be compared with another model's."
         )

@@ -8,16 +8,16 @@ has no arrays, a few of the points stand for all, which shows whether a share is
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, product
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from bayessem.spec.description.chain_shares import ChainMembership, mean_margins
 from bayessem.spec.description.chains import Chain
 from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, NetworkSum
-from bayessem.spec.description.class_variables import CLASS, as_first
+from bayessem.spec.description.class_variables import CLASS, ClassVariable, as_first
 
 _POINTS_AT_ONCE, _SETS_AT_ONCE = 320, 50  # which keep the arrays in the processor's cache
 _LARGEST_LOG_ODDS = 300
@@ -27,16 +27,19 @@ type Functions = Mapping[str, Callable[..., Any]]
 type OfChances = Callable[[Sequence[Cells]], list[Any]]  # from each variable's chances, given its causes
 
 
-def share_name(number: int, variable: str = CLASS, group: str | None = None) -> str:
-    return Share(group, (variable,), (number,)).name
-
-
-class Share(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Share:
     """The probability of a class. With two variables, it is that of the second's class given the first's."""
 
     group: str | None
     scope: tuple[str, ...]
     classes: Classes
+    labels: tuple[str, ...] = field(default=(), compare=False)  # of these classes, which its name needs
+
+    @classmethod
+    def of(cls, group: str | None, variables: Sequence[ClassVariable], classes: Classes) -> "Share":
+        labels = tuple(variable.labels[number] for variable, number in zip(variables, classes, strict=True))
+        return cls(group, tuple(variable.name for variable in variables), classes, labels)
 
     @property
     def is_transition(self) -> bool:
@@ -47,21 +50,22 @@ class Share(NamedTuple):
         stem = "transition" if self.is_transition else "share"
         scope = map(as_first, self.scope) if self.scope[-1] != as_first(self.scope[-1]) else self.scope
         variables = "" if self.scope == (CLASS,) else f"({', '.join(scope)})"
-        labels = [*([] if self.group is None else [self.group]), *(str(number + 1) for number in self.classes)]
+        labels = [*([] if self.group is None else [self.group]), *self.labels]
         return f"{stem}{variables}[{','.join(labels)}]"
 
     @property
     def in_words(self) -> str:
         """The class whose probability it is, such as "class 2 of c1 in group north"."""
         variable = "" if self.scope[-1] == CLASS else f" of {self.scope[-1]}"
-        return f"class {self.classes[-1] + 1}{variable}" + ("" if self.group is None else f" in group {self.group}")
+        return f"class {self.labels[-1]}{variable}" + ("" if self.group is None else f" in group {self.group}")
 
 
 def shares_in(network: ClassNetwork, group: str | None) -> Iterator[Share]:
     """Yield each variable's transitions from its parents, and then its shares."""
     for variable in (variable for variable in network.variables if variable.count > 1):
         for scope in (*product(variable.parents, [variable.name]), (variable.name,)):
-            yield from (Share(group, scope, classes) for classes in network.combinations(scope))
+            variables = [network.by_name[name] for name in scope]
+            yield from (Share.of(group, variables, classes) for classes in network.combinations(scope))
 
 
 class Membership(Protocol):

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayessem.common.arrays import Floats
+from bayessem.likelihoods.classified_units import ClassifiedUnits
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.mixture.units import ClassifiedUnits
 from bayessem.spec.description.class_parts import class_variables_behind
 from bayessem.spec.description.class_rows import Classifier
 from bayessem.spec.description.table import Node
