@@ -84,6 +84,12 @@ def test_equal_intercepts_free_every_class_mean_of_the_later_groups():
     assert [name for name in equal if "=~" in name] == ["f=~v2[a,1]", "f=~v3[a,1]"]
 
 
+@pytest.mark.parametrize("option", ["group_equal", "wiggle"])
+def test_equal_thresholds_leave_the_classes_probit_items_no_scale_of_their_own(option):
+    names = independent_names("a + b | t1 + t2", classes=2, group={"g": ["a", "b"]}, **{option: "thresholds"})
+    assert [name for name in names if "|" not in name] == ["class~1[a,1]", "class~1[b,1]"]
+
+
 def test_values_are_by_group_by_class_or_by_both():
     text = "y1 ~ c(1, 2)*x\ny2 ~ c(1, 2, 3)*x\ny3 ~ c(1, 2, 3, 4, 5, 6)*x"
     table = bs.Model(text, classes=3, group={"g": ["a", "b"]}).record.table

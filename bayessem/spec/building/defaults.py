@@ -96,6 +96,11 @@ def _is_zero_unless_written(context: Context, name: str) -> bool:
     return not context.automatic and name not in context.roles.covariates
 
 
+def _has_own_scale(context: Context, item: str) -> bool:
+    """Whether equal thresholds free this group's latent response. For an indicator of classes that would undo them."""
+    return context.equal("thresholds", item) and item not in context.class_indicators
+
+
 def _variance(context: Context, row: Parameter, sole_indicators: Collection[str]) -> float | None:
     name, variable = row.lhs, row.target_variable.name
     outcome, is_standardized = context.outcomes.get(name), context.is_standardized(name)
@@ -103,7 +108,7 @@ def _variance(context: Context, row: Parameter, sole_indicators: Collection[str]
         return None
     if outcome and outcome.family == "probit":
         is_binary = len(context.design.categories[name]) <= 2
-        return None if context.equal("thresholds", name) and not is_binary else 1.0
+        return None if _has_own_scale(context, name) and not is_binary else 1.0
     if outcome:
         return outcome.fixed_variance(name)
     if is_standardized and context.equal("loadings", variable) and not context.equal("lv.variances", variable):
@@ -134,7 +139,7 @@ def _intercept(context: Context, name: str) -> float | None:
     options, outcome = context.options, context.outcomes.get(name)
     if name in context.design.categories:
         is_probit = outcome is not None and outcome.family == "probit"
-        return None if is_probit and context.equal("thresholds", name) and not options.growth else 0.0
+        return None if is_probit and _has_own_scale(context, name) and not options.growth else 0.0
     if name in context.mean_elsewhere:
         return 0.0
     if outcome and name not in outcome.main_predictors and not _is_indicator(context, name):
