@@ -65,10 +65,10 @@ class SeriesLevel(Level):
 
         A reverse pass gives only the derivatives of their sum.
         """
-        scores = np.empty((values.shape[1], self.rows.n, len(rows)))
-        for place, row in enumerate(rows):
-            step = np.zeros_like(values)
-            step[row] = 1e-6 * np.where(values[row] != 0, np.abs(values[row]), 1e-3)
-            up, down = np.split(self.predictive_terms(np.hstack([values + step, values - step])), 2)
-            scores[..., place] = (up - down) / (2 * step[row, :, None])
-        return scores
+        moved = values[list(rows)].T
+        steps = 1e-6 * np.where(moved != 0, np.abs(moved), 1e-3)  # (draw, row of the table)
+        moves = np.zeros((len(values), *steps.shape))
+        moves[list(rows), :, np.arange(len(rows))] = steps.T
+        ends = values[:, None, :, None] + np.stack([moves, -moves], axis=1)
+        up, down = self.predictive_terms(ends.reshape(len(values), -1)).reshape(2, *steps.shape, self.rows.n)
+        return np.ascontiguousarray(((up - down) / (2 * steps[..., None])).mT)
