@@ -14,6 +14,7 @@ from bayessem.show.colours import MEANINGS, SIGNS
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
 from bayessem.show.frames import end_headings, figures
 from bayessem.show.models import defined_as, in_sections, titled
+from bayessem.spec.description.class_variables import as_shown
 from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
 
@@ -73,7 +74,7 @@ def _transition_tables(table: Table, summary: pd.DataFrame) -> Document:
     cells: dict[str, dict[str, dict[str, str]]] = {}
     for name, record in summary.to_dict("index").items():
         share = table.shares[str(name)]
-        title = " to ".join(share.scope) + ("" if share.group is None else f" [{share.group}]")
+        title = " to ".join(as_shown(share.scope)) + ("" if share.group is None else f" [{share.group}]")
         text = "{mean:.3f} ({lower:.3f}, {upper:.3f})".format_map(record) + SIGNS.get(record["status"], "")
         earlier, later = share.labels
         cells.setdefault(f"From {title}", {}).setdefault(f"from {earlier}", {})[f"to {later}"] = text

@@ -54,13 +54,13 @@ def by_name(model, values):
     return {name: values[row, 0] for name, row in model.record.table.rows_by_name.items()}
 
 
-def in_wide_format(complete, text, named, indicators, **options):
+def in_wide_format(complete, text, named, indicators, lasting=None, **options):
     """Return the model with a class variable for each wave, at the values of the long one."""
     wide = complete.pivot(index="id", columns="t")
     wide.columns = [f"{name}{wave:.0f}" for name, wave in wide.columns]
     lines = [text[min(wave, 2) - 1].format(t=wave, before=wave - 1) for wave in range(1, WAVES + 1)]
     lines += [f"c{wave} =~ " + " + ".join(f"{name}{wave}" for name in indicators) for wave in range(1, WAVES + 1)]
-    model = bs.Model("\n".join(lines), wide, classes={f"c{wave}": 3 for wave in range(1, WAVES + 1)}, **options)
+    model = bs.Model("\n".join(lines), wide, classes=dict.fromkeys(in_waves("c"), 3) | (lasting or {}), **options)
 
     def in_long_format(name):
         name = re.sub(r"~c\d\(", "~lag(c)(", re.sub(r"^c1~", "first(c)~", name))
@@ -179,6 +179,13 @@ def test_a_person_s_random_effect_is_integrated_out(complete, between, variance)
     assert likelihood.casewise(layout, cases, values)[0] == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_variable_with_no_indicators_and_no_lag_lasts_through_the_series(rows, complete):
+    long = bs.Model("c =~ y + v\nc ~ lag(c):kind\nfirst(c) ~ kind", rows, classes={"c": 3, "kind": 2}, **LONG)
+    values, steps = at_random(long), ("c1 ~ kind", "c{t} ~ c{before}:kind")
+    wide, wide_values = in_wide_format(complete, steps, by_name(long, values), "yv", lasting={"kind": 2})
+    assert general(long)[0].total(values[:, 0]) == pytest.approx(general(wide)[0].total(wide_values[:, 0]))
+
+
 def test_simulated_chains_have_the_shares_and_transitions_that_are_reported(complete):
     stable = complete.assign(x=complete["id"] % 3)
     model = bs.Model("c =~ a + v\nc ~ lag(c):x\nfirst(c) ~ x", stable, classes={"c": 3}, ordered=["a"], **LONG)
@@ -218,6 +225,7 @@ def test_the_share_of_a_long_series_is_its_mean_over_the_occasions(complete):
         ("c =~ y\nc ~ lag(c)(2)", {}, "the last is the reference"),
         ("c =~ y\nc ~ lag(c)", {"sampling_weights": "k"}, "wide format"),
         ("c =~ y\nc ~ x", {"stayers": True}, "classes that change"),
+        ("c =~ y\nc ~ lag(c)", {"stayers": True, "restart": "a"}, "next day"),
         ("f =~ a + b + v\nc =~ f\nc ~ lag(c)", {"ordered": ["a", "b"]}, "no exact filter"),
     ],
 )

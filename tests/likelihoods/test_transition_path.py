@@ -52,6 +52,7 @@ TRANSITION_MODELS = {
         sampling_weights="weight",
     ),
     "persons": lambda: long(np.arange(20) % 7 + 1, stayers=True),
+    "kinds_of_persons": lambda: long([4] * 9, CHAIN + "\nc ~ kind:x", classes={"c": 2, "kind": 3}),
     "pieces": lambda: long([400, 1, 70]),
 }
 

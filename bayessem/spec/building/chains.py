@@ -35,11 +35,24 @@ def twins_of(relations: Sequence[Relation], options: Options) -> dict[str, str]:
     if not terms and options.time and (options.stayers or options.invariant) and len(options.class_variables) < 2:
         name = next(iter(options.class_counts))
         raise BayesSEMError(f"stayers= and invariant= need classes that change. Add '{name} ~ lag({name})'.")
-    return {name: lag_name(name) for name in options.class_counts if terms and not _is_lasting(name, options)}
+    if not terms:
+        return {}
+    changing = _changing(relations, terms, options)
+    for name in (name for name in options.class_counts if name not in changing and options.restart):
+        raise BayesSEMError(f"With restart=, nothing carries over to the next day, and '{name}' would. Choose one.")
+    return {name: lag_name(name) for name in options.class_counts if name in changing}
 
 
-def _is_lasting(name: str, options: Options) -> bool:
-    return options.stayers and name == MOVER
+def _changing(relations: Sequence[Relation], lags: Sequence[Variable], options: Options) -> set[str]:
+    """A variable with no lag, no indicators and no changing parent could show nothing by changing. It lasts."""
+    changing = {term.subject.name for term in lags} | {r.lhs.name for r in relations if r.op == "=~"}
+    changing &= options.class_counts.keys()
+    for _ in options.class_counts:
+        for relation in relations:
+            parents = {part.subject.name.partition("(")[0] for part in relation.rhs.factors or (relation.rhs,)}
+            if relation.lhs.name in options.class_counts and not changing.isdisjoint(parents):
+                changing.add(relation.lhs.name)
+    return changing - {MOVER} if options.stayers else changing
 
 
 def _refuse_unsupported(term: Variable, options: Options) -> None:
@@ -49,14 +62,12 @@ def _refuse_unsupported(term: Variable, options: Options) -> None:
         raise term.span.error(f"classes change in steps, and not in continuous time. Write '{name} ~ lag({name})'.")
     if options.time is None:
         raise term.span.error(f"{term.name} needs the column that orders the rows. Name it, as in time='day'.")
-    if term.lag.of_residual or _is_lasting(name, options):
+    if term.lag.of_residual or (options.stayers and name == MOVER):
         raise term.span.error(f"'{name}' has no such lag. Only a class that changes has one, as in lag(c).")
     if term.lag.steps > 1:
         raise term.span.error(
             f"a chain in long format looks back one step. Write lag({name}), or use wide format, as in 'c3 ~ c2 + c1'."
         )
-    if options.stayers and options.restart:
-        raise BayesSEMError("With restart=, nothing carries over to the next day, so no one could stay. Choose one.")
     if options.crossed:
         raise BayesSEMError("Crossed clusters leave no person's chain independent of the others. Use one cluster=.")
     for option in ("sampling_weights", "frequency_weights"):

@@ -8,6 +8,7 @@ where the last class has no terms, and random log odds add a cluster's own devia
 Classes are counted from 0 here, and from 1 in every name.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,6 +75,11 @@ def first_name(name: str) -> str:
 def as_first(names: str) -> str:
     """Return names of class variables as they read at the first occasion, where `lag(c)` stands for `first(c)`."""
     return names.replace("lag(", "first(")
+
+
+def as_shown(scope: Sequence[str]) -> Sequence[str]:
+    """Return a variable with some of its parents. If it is of the first occasion, so are they."""
+    return scope if scope[-1] == as_first(scope[-1]) else list(map(as_first, scope))
 
 
 def indicator_name(given: Given) -> str:
