@@ -78,6 +78,43 @@ def classes(rows):
     return simulated("a + b + c + d ~ 1", rows, {f"{name}~1[1]": 1.5 for name in "abcd"}, classes=2)
 
 
+def class_thresholds(wave=""):
+    """Those of five items in three classes."""
+    by_item = dict.fromkeys("abd", (1.5, -1.5, -1.5)) | dict.fromkeys("eg", (1.5, 1.5, -1.5))
+    return {f"{item}{wave}|t1[{k}]": cut for item, cuts in by_item.items() for k, cut in enumerate(cuts, 1)}
+
+
+def staying(later, earlier):
+    """The log odds of a table in which about three in four stay."""
+    values = {f"{later}~1[{k}]": -1.8 for k in (1, 2)}
+    return values | {f"{later}~{earlier}({j})[{k}]": 3.6 if j == k else 1.8 for j in (1, 2) for k in (1, 2)}
+
+
+def transitions(rows, waves, label=""):
+    """With a `label`, all steps share one table and one slope."""
+    lines = [f"c{t} =~ a{t} + b{t} + d{t} + e{t} + g{t}" for t in range(waves)]
+    lines += [f"c{t} ~ {label and 'p*'}c{t - 1} + {label}x" for t in range(1, waves)]
+    values = class_thresholds(0)
+    for t in range(1, 2 if label else waves):
+        values |= staying(f"c{t}", f"c{t - 1}")
+    options = {"classes": {f"c{t}": 3 for t in range(waves)}, "invariant": True, "link": "logit"}
+    binary = {f"{item}{t}": [0, 1] for item in "abdeg" for t in range(waves)}
+    return simulated("\n".join(lines), rows, values, ordered=binary, **options)
+
+
+def hidden_chain(occasions, persons):
+    text, values = "c =~ a + b + d + e + g\nc ~ lag(c) + x", class_thresholds() | staying("c", "lag(c)")
+    options = {"classes": {"c": 3}, "time": "day", "ordered": {item: [0, 1] for item in "abdeg"}, "link": "logit"}
+    if persons == 1:
+        return simulated(text, occasions, values, **options)
+    model = bs.Model(text, cluster="person", **options)
+    return (
+        text,
+        model.simulate(persons * occasions, values, seed=1, cluster_size=occasions),
+        options | {"cluster": "person"},
+    )
+
+
 def exploratory(rows):
     _, data = factor_data(rows, 3, 4)
     return 'efa("e")*f + efa("e")*g + efa("e")*h =~ ' + " + ".join(data), data, {}
@@ -92,6 +129,11 @@ CASES = {
     "slopes": ("Clusters, with a random slope", 100, slopes),
     "interaction": ("Rows, with a latent interaction", 500, interaction),
     "classes": ("Rows, 2 latent profiles", 500, classes),
+    "transition_rows": ("Rows, 3 classes at 3 waves of 5 items", 10_000, lambda rows: transitions(rows, 3)),
+    "waves": ("Its waves, with 1,500 rows", 3, lambda waves: transitions(1500, waves)),
+    "stationary_waves": ("The same, with one table for all", 3, lambda waves: transitions(1500, waves, "b*")),
+    "chains": ("Occasions of 1,000 persons' hidden Markov chains", 10, lambda count: hidden_chain(count, 1000)),
+    "long_chain": ("Occasions of one such chain", 10_000, lambda count: hidden_chain(count, 1)),
     "exploratory": ("Rows, 3 exploratory factors", 500, exploratory),
     "groups": ("Groups, with equal loadings", 2, groups),
     "indicators": ("Indicators", 25, indicators),

@@ -135,7 +135,7 @@ def refuse_unsupported_levels(table: Table) -> None:
     for variable in table.classes_of_clusters if table.has_chains else ():
         raise BayesSEMError(
             f"'{variable.name}' would classify persons, and a chain in long format has classes only at level 1. "
-            f"Write its effects there, as in 'c ~ lag(c):{variable.name}'. With no indicators, it lasts through a series."
+            f"Write its effects there, as in 'c ~ lag(c):{variable.name}'. With no indicators, it lasts."
         )
     combinations = prod(variable.count for variable in table.classes_of_clusters)
     limits.refuse_over(limits.MAX_OF_CLUSTERS, combinations, "combinations of the clusters' classes", "Ask for fewer.")
