@@ -177,6 +177,28 @@ def test_a_profile_over_a_covariate_follows_the_regression():
     assert fit.plot_profiles(over="t").axes[0].lines[1].get_xydata()[-1] == pytest.approx([3, expected])
 
 
+def test_a_growth_mixture_in_long_format_is_drawn_over_time_and_classifies_the_persons():
+    rows = pd.wide_to_long(ROWS.reset_index(), "y", "index", "t").sort_index().reset_index()
+    text = 'level: 1\ny ~ rv("s")*t\nlevel: 2\nc =~ y + s\ny ~~ 0*s'
+    fit = at_random_draws(text, rows, classes={"c": 2}, cluster="index")
+    start, slope = fit.draws("y~1[2,2]").mean(), fit.draws("s~1[2,2]").mean()
+    np.testing.assert_allclose(
+        fit.plot_profiles().axes[0].lines[1].get_xydata(), [[t, start + slope * t] for t in (1, 2, 3)]
+    )
+    assert fit.classification().counts["cases"].sum() == N
+    assert fit.class_probabilities().groupby(rows["index"])[1].nunique().eq(1).all()
+
+
+def test_weights_count_in_the_tables_and_a_factor_can_be_set():
+    rows = ROWS.assign(w=np.exp(ROWS["z"]))
+    text = "c1 =~ y1\nc2 =~ y2\nf =~ y3 + x + z\nc2 ~ c1 + f"
+    fit = at_random_draws(text, rows, classes={"c1": 2, "c2": 2}, sampling_weights="w")
+    expected = np.average(fit.class_probabilities(variable="c2")[[1, 2]], axis=0, weights=rows["w"])
+    np.testing.assert_allclose(fit.classification("c2").counts["share"], expected)
+    table = [chances(fit, "c2", 2, {f"c1({k})": 1, "f": 1.5})[:, 0].mean(axis=0) for k in (1, 2)]
+    np.testing.assert_allclose(fit.transitions({"f": 1.5}).tables["c1", "c2"], table)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
