@@ -59,6 +59,7 @@ nav:
       - exploratory.md
       - classes.md
       - transitions.md
+      - classes-in-clusters.md
       - surveys.md
       - identification.md
       - teaching.md

@@ -318,6 +318,7 @@ KINDS = {
         "link": "logit",
         "cluster": "school",
         "cluster_size": 6,
+        "priors": {"sds": "normal(0, 1.5)"},
         "n": 120,
     },
     "classes-of-clusters": {

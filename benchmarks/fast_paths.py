@@ -143,6 +143,14 @@ CASES = {
         {"classes": 3},
         {f"y{k}~1[{1 + k % 2}]": 2.0 for k in range(6)},
     ),
+    "long_growth_mixture": Case(
+        "A growth mixture in long format, 500 persons by 5 times",
+        levels(SLOPE, "c =~ y0 + s"),
+        2500,
+        TWO | {"classes": {"c": 2}},
+        {"y0~1[1,2]": 3.0, "y0~1[2,2]": 0.0, "s~1[1,2]": -0.5, "s~1[2,2]": 1.0, "s~~s[1,2]": 0.2, "y0~~s[1,2]": 0.1},
+        cluster_size=5,
+    ),
     "transitions": Case(
         "3 waves of 5 items with 3 classes and a covariate, 1,500 rows",
         f"{factors(3, 5, 'c')}\nc0 ~ x\nc1 ~ c0 + x\nc2 ~ c1 + x",

@@ -54,6 +54,8 @@ def test_a_variance_of_the_log_odds_takes_a_value_or_a_prior_for_each():
     table, spec = model.record.table, model.record.spec
     assert table.constants[table.find("class~~class[1,2]")] == 0.5
     assert spec.describe_prior(table.find("v")) == "normal(0, 3)[sd]"
+    record = model_of(WITHIN, "class ~~ class").record
+    assert record.spec.describe_prior(record.table.find("class~~class[1,2]")) == "normal(0, 4)[sd]"
 
 
 def test_indicators_with_random_intercepts_stay_independent_within_the_classes():

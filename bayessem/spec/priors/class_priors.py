@@ -12,6 +12,7 @@ from bayessem.spec.priors.log_odds_priors import log_odds_priors
 from bayessem.spec.priors.pilot import Pilot
 
 THRESHOLD_SD = 1.4  # in residual SDs; an answer that is certain in a class leaves its threshold to this prior
+RANDOM_LOG_ODDS_SD = 4.0  # as for a logit outcome's random intercept, since a person's visits seldom change class
 VARIANCE_FLOOR = 0.01  # of the pooled residual variance, unless a class is tighter
 
 
@@ -20,6 +21,9 @@ def class_priors(
 ) -> dict[int, Assignment]:
     """Return the priors of the log odds, and of the thresholds and residual variances that differ by class."""
     priors = log_odds_priors(table, pilot, scales)
+    random = {name for variable in table.class_variables for name in variable.random_log_odds}
+    for row in (row for node, row in table.variance_rows.items() if node.name in random and row in defaults):
+        priors[row] = replace(defaults[row], prior=replace(defaults[row].prior, arguments=(0.0, RANDOM_LOG_ODDS_SD)))
     for row in filter(table.varies_with, defaults):
         p, outcome = table.parameters[row], table.outcome_at(table.parameters[row].target)
         is_of_rows = p.target not in table.latents and not table.below(p.target)  # a random effect may well vanish
