@@ -91,6 +91,7 @@ nav:
       - notebooks/item_response.md
       - notebooks/exploratory.md
       - notebooks/latent_classes.md
+      - notebooks/class_transitions.md
       - notebooks/two_counts.md
       - notebooks/process_and_error.md
       - notebooks/sample_size.md

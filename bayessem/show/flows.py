@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from bayessem.common.arrays import Floats
 from bayessem.posterior.derived.classes import class_title
 from bayessem.posterior.derived.transitions import Flow
-from bayessem.show.colours import SERIES
+from bayessem.show.colours import CLASS_COLOURS
 from bayessem.show.style import PLAIN, figure_with_panels, with_legend
 
 _GAP, _HALF_WIDTH = 0.03, 0.11  # between two classes, as a share; of a bar, in waves
@@ -24,7 +24,7 @@ def flow_figure(flows: Sequence[Flow]) -> Figure:
     figure, panels = figure_with_panels(len(flows), 1, 0, 3.6)
     figure.set_figwidth(float(np.clip(2.1 * len(flows[0].waves), 5.6, 14)))
     for panel, flow in zip(panels, flows, strict=True):
-        colours = list(islice(cycle(SERIES), max(map(len, flow.labels))))
+        colours = list(islice(cycle(CLASS_COLOURS), max(map(len, flow.labels))))
         for wave, joint in enumerate(flow.joints):
             _draw_bands(panel, wave, joint, colours)
         for wave in range(len(flow.waves)):

@@ -20,7 +20,7 @@ from bayessem.posterior.derived.classes import chosen_variables, class_labels, c
 from bayessem.posterior.derived.profiles import MEAN, MEAN_ANSWER, PROBABILITY
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval
-from bayessem.show.colours import SERIES
+from bayessem.show.colours import CLASS_COLOURS
 from bayessem.show.style import LONE_WIDTH, PLAIN
 from bayessem.spec.description.class_variables import CLASS
 from bayessem.spec.description.growth_curves import Times, growth_curves
@@ -158,7 +158,7 @@ def _draw_lines(
 def _draw_panel(axes: Axes, panel: _Panel, labels: Labels, inches: float) -> None:
     rows, (title, estimates, names) = panel.rows, _on_one_axis(panel)
     places = np.array(panel.times or range(len(names)), dtype=float)
-    for number, (label, colour, marker) in enumerate(zip(labels, cycle(SERIES), cycle("osD^vP*"))):
+    for number, (label, colour, marker) in enumerate(zip(labels, cycle(CLASS_COLOURS), cycle("osD^vP*"))):
         mean, low, high = estimates[rows[CLASS] == label].to_numpy().T
         if panel.times:
             x = places
