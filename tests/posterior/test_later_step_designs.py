@@ -119,6 +119,7 @@ def bootstrap_of_both_steps(answers, y, clusters, rng, samples=400):
     return np.linalg.solve(members @ posterior.mT, posterior @ sums[..., None])[..., 0]
 
 
+@pytest.mark.slow
 def test_the_errors_of_the_two_steps_offset_each_other_where_clusters_differ_in_their_classes():
     """Adding the two variances would make the SDs a fifth to a third too large."""
     rng, size = np.random.default_rng(4), 3000

@@ -159,6 +159,7 @@ def test_predictors_of_certain_classes_are_a_multinomial_regression(certain, peo
     assert result.wald_tests()["df"].to_dict() == {"x": 2, "arm": 4}
 
 
+@pytest.mark.slow
 def test_predictors_in_the_first_step_are_not_counted_twice(distal):
     fit = bs.fit(TEXT + "; class ~ x", distal, classes=3, link="logit", seed=1)
     for result, references in (
@@ -167,6 +168,14 @@ def test_predictors_in_the_first_step_are_not_counted_twice(distal):
     ):
         estimates, errors = np.transpose([*references.values()])
         assert (np.abs(result.summary()["mean"] - estimates) < 1.5 * errors).all()
+
+
+def test_named_classes_and_another_reference_carry_over(certain, people):
+    named = certain.with_classes(["low", "mid", "high"], reference="low")
+    before, after = (fit.class_predictors("x", people) for fit in (certain, named))
+    assert_near(after, {"class~x[high]": -before.summary().at["class~x[1]", "mean"]})
+    before, after = (fit.by_class("y", people).differences(first) for fit, first in ((certain, 1), (named, "low")))
+    assert after.at["y~1[high] - y~1[low]", "mean"] == pytest.approx(before.at["y~1[3] - y~1[1]", "mean"], abs=0.01)
 
 
 # Missing values, and data that say little.
@@ -236,6 +245,7 @@ def test_a_class_with_few_values_is_weak_and_one_with_none_is_refused(certain, p
         certain.by_class("y", people.assign(y=people["y"].mask(people["known"] == 3)))
 
 
+@pytest.mark.slow
 def test_classes_that_are_hard_to_tell_apart_get_a_warning():
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 2)), columns=["u", "y"])
     fit = bs.fit("u ~ c(-0.3, 0.3)*1", rows, classes=2, seed=1)
