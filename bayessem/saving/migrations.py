@@ -3,6 +3,8 @@
 A saved fit holds its text, and some defaults have changed since. So the text gets the statements that make it mean
 today what it meant then.
 
+Up to format 5, a covariate that predicted only the classes could be conditioned on while the others were modelled.
+
 Format 5 added the options of time and of crossed clusters, and changed no meaning.
 
 Format 4 changed what `rv()` multiplies: a predictor's part within clusters, where it was the whole predictor.
@@ -26,7 +28,7 @@ from bayessem.data.sample import Sample
 from bayessem.identification.drafts import Draft
 from bayessem.spec.building.build import build_table
 from bayessem.spec.description.options import Design, Options
-from bayessem.spec.description.table import Parameter
+from bayessem.spec.description.table import Node, Parameter
 from bayessem.spec.description.units import Scales
 from bayessem.spec.records import Record, options_from
 from bayessem.state.record import ModelRecord
@@ -38,12 +40,27 @@ from bayessem.syntax.statements import Statements
 def migrated(record: Record, format_version: int, sample: Sample, draws: Mapping[str, Floats]) -> Record:
     """Return the record with the text and the options that mean today what the saved ones meant."""
     statements, options = read_statements(record["syntax"]), options_from(record["options"])
+    if format_version <= 5 and options.classes:
+        statements = _with_unrelated_predictors(statements, options, sample, draws)
     if format_version < 4:
         statements = _with_whole_predictors(statements, options, sample.design)
     if format_version < 3:
         options = _with_composite_weights(options, statements)
         statements = _with_saved_parameters(ModelRecord.of(statements, options, {}, sample, Scales()).draft, draws)
     return record | {"syntax": statements.text, "options": asdict(options)}
+
+
+def _with_unrelated_predictors(
+    statements: Statements, options: Options, sample: Sample, draws: Mapping[str, Floats]
+) -> Statements:
+    """Fix the moments of each such predictor at the sample's. It then adds only a constant to the log-likelihood."""
+    table, lines = build_table(statements, options, sample.design), []
+    for name in table.class_networks[0].predictors:
+        row = table.intercept_rows.get(Node(0, name))
+        if row in table.free and table.parameters[row].name not in draws:
+            column, quoted = sample.cases[0].take([name]), quote(name)
+            lines += [f"{quoted} ~ {column.mean():.17g}*1", f"{quoted} ~~ {column.var():.17g}*{quoted}"]
+    return read_statements("\n".join([statements.text, *lines]))
 
 
 def _with_whole_predictors(statements: Statements, options: Options, design: Design) -> Statements:

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from class_points import NODES, WEIGHTS, Point, paths
 from scipy.special import expit, softmax
 from scipy.stats import multivariate_normal, nbinom, norm, poisson
 
 import bayessem as bs
 from bayessem.spec.description.shapes import Discrete, Transformed
 from bayessem.spec.traversal.few_points import few_points
-from tests.class_points import NODES, WEIGHTS, Point, paths
 
 N = 60
 TWO = {"c1": 2, "c2": 2}

@@ -5,11 +5,11 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from class_points import NODES, WEIGHTS, Point, paths
 from scipy.stats import multivariate_normal, poisson
 
 import bayessem as bs
 from bayessem.likelihoods.interface import Likelihood
-from tests.class_points import NODES, WEIGHTS, Point, paths
 
 N = 40
 WAVES = "c1 =~ a1 + b1\nc2 =~ a2 + b2\nc3 =~ a3 + b3\n"

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import data
 from scipy.special import expit
+from weighted_ml import sandwich
 
 import bayessem as bs
-from tests.helpers import data
-from tests.weighted_ml import sandwich
 
 # Estimates and errors by maximum likelihood.
 REGIONS = {

@@ -1,11 +1,14 @@
 """A fit of every kind, saved in an earlier format, keeps the meaning that it had."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import REFERENCES, read_json
 
 import bayessem as bs
+from bayessem.saving.migrations import migrated
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayessem.common.errors.BayesSEMWarning")
 
@@ -59,3 +62,13 @@ def test_a_migrated_fit_can_be_saved_again_and_reported(name, tmp_path):
 def test_a_kept_study_of_classes_has_its_table(version):
     table = pd.DataFrame(bs.load(FOLDER.with_name(version) / "study.jsonl").to_dict()["parameters"])
     pd.testing.assert_frame_equal(table, pd.DataFrame(read_json(f"saved/{version}/study.json")["parameters"]))
+
+
+def test_a_predictor_of_classes_that_was_conditioned_on_gains_no_parameter():
+    """With fixed_x=False it is modelled now. The draws of an earlier format have only the conditional model's."""
+    rows, text = bs.datasets.holzinger(), "x4 + x5 ~ 1\nclass ~ x1"
+    conditional, joint = (bs.Model(text, rows, classes=2, fixed_x=is_fixed) for is_fixed in (True, False))
+    names = list(conditional.parameters.query("free")["name"])
+    record = {"syntax": text, "options": asdict(joint.record.options)}
+    saved = migrated(record, 5, joint.record.sample, dict.fromkeys(names, np.zeros((1, 1))))
+    assert list(bs.Model(saved["syntax"], rows, classes=2, fixed_x=False).parameters.query("free")["name"]) == names
