@@ -139,3 +139,22 @@ def random_transitions(seed):
         first, second = rng.choice(names, 2, replace=False)
         rows.loc[::2, first] = rows.loc[1::2, second] = np.nan
     return bs.Model("\n".join(lines), rows, **options), rows
+
+
+def chain(count, label=""):
+    """Return the text of so many waves of one item each."""
+    lines = [f"c{wave} =~ u{wave}" for wave in range(1, count + 1)]
+    return "\n".join([*lines, *(f"c{wave + 1} ~ {label}c{wave}" for wave in range(1, count))])
+
+
+def waves(count, classes=2):
+    numbers = range(1, count + 1)
+    return {"classes": {f"c{k}": classes for k in numbers}, "ordered": [f"u{k}" for k in numbers], "link": "logit"}
+
+
+def clustered(size, n=240):
+    """Return binary items that only give a design, with this many rows of each `id`."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(2, size=(n, 12)), columns=[f"u{k}" for k in range(1, 13)])
+    ids, times = np.divmod(np.arange(n), size)
+    return rows.assign(id=ids, t=times, group=ids % 2, x=rng.normal(size=n), y=rng.normal(size=n))
