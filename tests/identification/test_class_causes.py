@@ -33,9 +33,12 @@ MODELS = {
     "short series": ("c =~ u1\nc ~ lag(c)", clustered(2), LONG, "short chains", [], ["3 or more occasions"]),
     "pairs": ("level: 1\ncw =~ u1 + u2\nlevel: 2\ncw ~ cb", clustered(2), KINDS, "few cases per cluster", [], ["3 or"]),
 }
+SLOW = "trait", "stayers", "gaps", "pairs"
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if name in SLOW else ()) for name in MODELS]
+)
 def test_the_cause_and_the_repairs_are_a_teachers(name):
     text, rows, options, cause, repairs, redesigns = MODELS[name]
     found = bs.Model(text, rows, **options).identify()

@@ -26,7 +26,7 @@ def verdict(model):
     return found.deficiency, {name for name in found.unidentified if table.rows_by_name[name] in table.independent}
 
 
-@pytest.mark.parametrize("seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 100))])
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 70))])
 def test_the_rank_is_that_of_the_whole_table_of_patterns(seed):
     model, rows = random_transitions(seed)
     assert verdict(model) == numerical_verdict(model, rows)

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayessem.likelihoods.collapses import TiedColumn, collapses_at, tied_columns
+from bayessem.identification.class_waves import chains_of, measurement_of
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
+from bayessem.spec.description.class_variables import MOVER
+from bayessem.spec.description.table import Table
 
 DRAWS = 9  # a class has collapsed if it has in most of these
 NOTABLE_TIES = 0.1  # the share of the cases at an outcome's commonest value
@@ -51,7 +54,12 @@ def with_advice_on_classes(posterior: Posterior, advice: str) -> str:
     lows, highs = np.quantile([posterior.reported[share.name] for share in shares], [0.05, 0.95], axis=(1, 2))
     vaguest = int(np.argmin(lows / highs))
     count = posterior.spec.table.class_networks[0].size(shares[vaguest].scope)
-    if highs[vaguest] > UNSETTLED * lows[vaguest]:
+    is_unsettled = highs[vaguest] > UNSETTLED * lows[vaguest]
+    if is_unsettled and shares[vaguest].scope == (MOVER,):
+        return "The data hardly tell stayers from movers who happen to stay. Leave out stayers=True, or add waves."
+    if _has_free_measurement(posterior.spec.table):
+        return f"{advice} Each wave has its own measurement, which takes many cases: try invariant=True."
+    if is_unsettled:
         sign = (
             f"{shares[vaguest].in_words} may have anything from {lows[vaguest]:.1%} to {highs[vaguest]:.1%} of the "
             "cases"
@@ -61,6 +69,15 @@ def with_advice_on_classes(posterior: Posterior, advice: str) -> str:
     else:
         return f"{advice} If the data may hold fewer classes, fit fewer."
     return f"The data seem to hold fewer than {count} classes, as {sign}. Fit fewer: compare_classes() shows how many."
+
+
+def _has_free_measurement(table: Table) -> bool:
+    """Whether the first two waves of a process could share their measurement, and share none of it."""
+    for chain in chains_of(table):
+        first, second = (measurement_of(table, wave.name) for wave in chain[:2])
+        if len(first) == len(second) and not any(form in second for form in first):
+            return True
+    return False
 
 
 def _columns_at_risk(likelihood: Likelihood) -> list[TiedColumn]:

@@ -163,7 +163,7 @@ class Ridge:
         free, normals = np.vecmat(gradient, whitened), jacobian[:, self._margins] @ whitened
         back, multipliers = _shortest(normals, np.maximum(outputs[:, self._margins], 0) + np.matvec(normals, free))
         step = np.matvec(whitened, free + back)
-        return step, np.vecdot(gradient, step) / np.linalg.norm(gradient, axis=1), multipliers
+        return step, np.vecdot(gradient, step) / (np.linalg.norm(gradient, axis=1) + 1e-100), multipliers
 
     def _maximized(self, x: Floats, targets: Floats, rank: int, signs: Floats) -> tuple[Floats, Floats]:
         """Return the supremum of each point's signed quantity, and the paths to them as (step, point, parameter)."""

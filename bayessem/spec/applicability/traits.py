@@ -137,7 +137,7 @@ DISCRETE_MEDIATORS = _of_model("a mediator that acts by its observed value", lam
 CLASS_PARAMETER = Trait("a parameter that differs between latent classes", _names_a_class_parameter)
 ROTATED_PARAMETER = Trait("a parameter that depends on the rotation", _names_a_rotated_parameter)
 UNKNOWN_MOMENTS = Trait(
-    "an `sd()` whose predictor is itself moderated, or a moderated mixture of few items",
+    "an `sd()` whose predictor is itself moderated, or a moderated mixture that has few items or stayers",
     lambda request: not request.has_moments,
 )
 EXTENDED = Trait("a model that was extended in PyMC", lambda request: request.is_extended)
