@@ -140,9 +140,10 @@ def _more_waves(draft: Draft) -> Iterator[_Study]:
         items = {next(new): relation for relation in indicators}
         lines = [f"{wave} =~ {' + '.join(_labelled(label_of(r), name) for name, r in items.items())}"]
         categories = dict(draft.design.categories)
-        for name, original in ((name, r.rhs.name) for name, r in items.items() if r.rhs.name in draft.table.categories):
-            categories[name] = draft.table.categories[original]
-            lines.append(f"{name} | {' + '.join(f't{k}' for k in range(1, len(categories[name])))}")
+        for name, relation in items.items():
+            if answers := categories.get(relation.rhs.name):
+                categories[name] = answers
+                lines.append(f"{name} | {' + '.join(f't{k}' for k in range(1, len(answers)))}")
         lines.append(f"{wave} ~ {_labelled(label_of(step), earlier)}")
         block = _block_of(draft, last.name)
         draft, classes = _with_counts(

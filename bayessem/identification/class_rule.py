@@ -75,7 +75,8 @@ class MixtureRule:
     def _between(self) -> dict[str, list[str]]:
         """Each wave that lies between two others, with all three, if the network is a plain first-order one."""
         table, network = self._table, self._network
-        if table.paths or table.depth > 1 or any(len(variable.causes) > 1 for variable in network.variables):
+        has_other_links = table.paths or modelled_predictors(table, network)
+        if has_other_links or any(len(variable.causes) > 1 for variable in network.variables):
             return {}
         for by_class in network.terms.values():  # a table with fixed or equal cells may be singular
             leads = [table.forms[term.row].copied_row for terms in by_class for term in terms]

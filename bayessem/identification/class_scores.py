@@ -21,7 +21,7 @@ from bayessem.spec.description.class_network import Function
 from bayessem.spec.description.families import ZERO, Outcome, observed_value
 from bayessem.spec.description.functions import functions_among
 from bayessem.spec.description.linear import exact
-from bayessem.spec.description.table import Functions, Node, Number
+from bayessem.spec.description.table import Functions, Number
 from bayessem.spec.traversal.moments import Implied, implied_moments
 
 type Terms = dict[Hashable, Any]  # each under a key that is the same in all classes
@@ -107,16 +107,17 @@ class PieceValues(Values):
 
     def _scales(self, row: SeenRow) -> dict[str, Any]:
         """Return what makes each of the piece's variables that the row shows free of units."""
-        return {
-            name: self._inverse_sd(name) if name in self.table.categories else self._constant(1 / sd)
-            for name, sd in row.sds
-            if name in self.piece.shown
-        }
+        shown = ((name, sd) for name, sd in row.sds if name in self.piece.shown)
+        return {name: self._inverse_sds.get(name, self._constant(1 / sd)) for name, sd in shown}
 
-    def _inverse_sd(self, item: str) -> Any:
-        """Return what puts an item's latent response on the scale of its link."""
-        standard = self.table.outcome_of[item].traits.variance or 1.0
-        return 1 / self.root(self._implied.cov[item][item] * self._constant(1 / standard))
+    @cached_property
+    def _inverse_sds(self) -> dict[str, Any]:
+        """What puts each ordinal item's latent response on the scale of its link."""
+        inverse_sds = {}
+        for _, item in (node for node in self.table.threshold_rows if node.block == 0):
+            standard = self.table.outcome_of[item].traits.variance or 1.0
+            inverse_sds[item] = 1 / self.root(self._implied.cov[item][item] * self._constant(1 / standard))
+        return inverse_sds
 
     @cached_property
     def _deviations(self) -> list[tuple[Any, dict[str, Any]]]:
@@ -153,9 +154,9 @@ class PieceValues(Values):
         scales = self._scales(row)
         means = {name: mean + from_above.get(name, 0) for name, mean in self._means(scales, row, causes).items()}
         cuts = {
-            name: [(self.values[cut] - means[name]) * scales[name] for cut in self.table.threshold_rows[Node(0, name)]]
-            for name in scales
-            if name in self.table.categories
+            name: [(self.values[threshold] - means[name]) * scales[name] for threshold in thresholds]
+            for (_, name), thresholds in self.table.threshold_rows.items()
+            if name in scales
         }
         profile, rest = Profile(self._functions["exp"]), list(scales)
         for name, outcome in self.table.outcomes.items():

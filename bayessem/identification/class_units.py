@@ -21,7 +21,7 @@ from bayessem.spec.description.table import Table
 
 SPARE = 5  # units beyond the number of parameters
 MOST_PATTERNS = 100  # of missing values
-ROWS_FOR_EFFECTS = 6  # of a cluster, which show as many moments of its random effects
+ROWS_FOR_EFFECTS = 6  # for each level of clusters, which show as many moments of its effects
 NEAR = 3  # the rows up to a chosen one that stay when a long unit is shortened
 
 type Unit = tuple[SeenRow, ...]
@@ -51,7 +51,7 @@ def enough_rows(table: Table) -> int:
     if network.twins:
         return 2 * network.size(network.at_first_occasion.by_name) + 2
     classes = network.size([variable.name for variable in table.classes_of_clusters])
-    return max(2 * classes - 1, ROWS_FOR_EFFECTS) if table.depth > 1 else 1
+    return max(2 * classes - 1, ROWS_FOR_EFFECTS * len(table.blocks_above(0)))
 
 
 class _Rows(NamedTuple):
@@ -74,11 +74,11 @@ def kinds_of_unit(table: Table, block: int, sample: Sample | None, size: int | N
     else:
         cases = sample.cases[table.group_of(block)]
         is_seen, values = ~np.isnan(cases.take(observed)), np.nan_to_num(cases.take(covariates))
-        subclusters = cases.at_level(2).codes if table.depth > 2 else np.zeros(cases.n, dtype=np.intp)
+        subclusters = np.zeros(cases.n, dtype=np.intp) if cases.subclusters is None else cases.at_level(2).codes
         rows = _Rows(is_seen, values, subclusters, _chosen_units(table, cases, is_seen, values, most, size))
 
     def unit_of(places: Indices) -> Iterator[SeenRow]:
-        subclusters = np.unique(rows.subclusters[places], return_inverse=True)[1] * (table.depth > 2)
+        subclusters = np.unique(rows.subclusters[places], return_inverse=True)[1]
         for position, place in enumerate(places):
             names = compress(observed, rows.is_seen[place] & (place >= 0))
             known = next((later for later in places[position:] if later >= 0), places.max())

@@ -19,7 +19,7 @@ from bayessem.identification.class_pieces import Pieces
 from bayessem.identification.class_rule import MixtureRule, modelled_predictors
 from bayessem.identification.class_scores import stands_alone
 from bayessem.identification.class_units import SPARE, Unit, count_of_cells, kinds_of_unit
-from bayessem.identification.moments import Moment
+from bayessem.identification.moments import Moment, is_linear
 from bayessem.identification.null_space import Method, NullSpace, axes, duals_along, random_point
 from bayessem.spec.description.class_parts import class_variables_behind
 from bayessem.spec.description.class_variables import CLASS
@@ -34,7 +34,7 @@ def class_moments(table: Table, sample: Sample | None, within: list[Moment], siz
     """`within` holds the moments that the classes would have as groups. `size` is that of a unit, with no sample."""
     rules = rules_of(table, within)
     as_groups = [*within, *(moment for rule in rules for moment in (*rule.log_odds(sample), *rule.random_log_odds()))]
-    if table.is_moderated or table.slopes:  # whose patterns are not computed
+    if not is_linear(within):  # patterns are computed only for fixed coefficients
         return as_groups
     is_ruled = size is None and all(rule.holds(sample) for rule in rules)
     if is_ruled and (_groups_show_all(table) or not NullSpace(table, as_groups).directions):

@@ -33,7 +33,7 @@ MODELS = {
     "short series": ("c =~ u1\nc ~ lag(c)", clustered(2), LONG, "short chains", [], ["3 or more occasions"]),
     "pairs": ("level: 1\ncw =~ u1 + u2\nlevel: 2\ncw ~ cb", clustered(2), KINDS, "few cases per cluster", [], ["3 or"]),
 }
-SLOW = "trait", "stayers", "gaps", "pairs"
+SLOW = "trait", "stayers", "gaps", "pairs", "two waves", "short series"
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayessem.likelihoods.collapses import TiedColumn, collapses_at, tied_columns
 from bayessem.identification.class_waves import chains_of, measurement_of
+from bayessem.likelihoods.collapses import TiedColumn, collapses_at, tied_columns
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
