@@ -50,13 +50,14 @@ def parameter_frame(spec: Specification) -> pd.DataFrame:
 
 def in_sections(table: Table, rows: Iterable[int], value_of: Callable[[int], Hashable]) -> Iterator[str | PrintedRow]:
     """Yield the parameters by block and by kind, each set after its heading. `value_of` tells which are alike."""
-    numbers = {block.suffix: number for number, block in enumerate(table.blocks)}
+    numbers = {block.suffix: number for number, block in enumerate(table.blocks)}  # some rows are shown in another
 
     def position(printed: PrintedRow) -> tuple[int, ...]:
         """Within a group, each class's own rows come first, then those that all share, and then the log odds."""
         p = table.parameters[printed.row]
         kind = -1 if p.composite else KINDS.index(p.kind)
-        return table.group_of(p.block), p.kind == "memberships", printed.is_in_all_classes, numbers[p.suffix], kind
+        block = numbers.get(p.suffix, p.block)
+        return table.group_of(p.block), p.kind == "memberships", printed.is_in_all_classes, block, kind
 
     last = None
     for printed in sorted(printed_once(table, rows, value_of), key=position):
@@ -88,7 +89,7 @@ def _definitions(table: Table) -> Iterator[list[str]]:
         if not (share and share.is_transition):
             yield [name, defined_as(table, name)]
         elif not any(share.classes):
-            yield [f"{name.removesuffix('1,1]')}j,k]", "the chance of class k, given class j"]
+            yield [f"{name.removesuffix(','.join(share.labels) + ']')}j,k]", "the chance of class k, given class j"]
 
 
 def titled(table: Table, printed: PrintedRow) -> str:

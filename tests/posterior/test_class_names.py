@@ -101,6 +101,16 @@ def test_a_definition_keeps_its_meaning_or_the_reference_is_refused(rows):
         fit.with_classes(NAMES, reference="calm")
 
 
+def test_variables_that_mean_different_things_get_their_own_names(rows):
+    fit = bs.fit("c1 =~ y1 + v1\nc2 =~ y2\nc2 ~ c1", rows, classes={"c1": 3, "c2": 3}, seed=1, cores=1)
+    with pytest.raises(bs.BayesSEMError, match="mean different things"):
+        fit.with_classes(NAMES)
+    named = fit.with_classes({"c1": NAMES})
+    assert named.draws("transition(c1, c2)[tense,1]") == pytest.approx(fit.draws("transition(c1, c2)[2,1]"))
+    assert "c1(calm)" in str(named)
+    assert "transition(c1, c2)[j,k]" in str(named.model)
+
+
 def test_a_class_that_the_text_sets_apart_cannot_become_the_reference(rows):
     fit = bs.fit("y1 ~ c(0, NA, NA)*1\nv1 ~ 1", rows, classes=3, seed=1, cores=1)
     with pytest.raises(bs.BayesSEMError, match="the model tells class 1"):

@@ -82,9 +82,8 @@ def assert_orders_change_nothing(record, rng):
     both = np.hstack([values, other])
     first, second = record.likelihood.totals(both)
     assert second == pytest.approx(first, rel=1e-9 if record.likelihood.is_exact else 1e-4)
-    assert record.table.latents or log_prior(spec, other[:, 0]) == pytest.approx(
-        log_prior(spec, values[:, 0]), abs=1e-3
-    )
+    if not record.table.latents:
+        assert log_prior(spec, other[:, 0]) == pytest.approx(log_prior(spec, values[:, 0]), abs=1e-3)
     np.testing.assert_allclose(with_classes_like(spec, other, values), values, atol=1e-9)
     np.testing.assert_allclose(in_orders(spec, other, class_matching(spec, other, values[:, 0])), values, atol=1e-9)
 
