@@ -34,9 +34,10 @@ def problems_of(null_space: NullSpace) -> list[Problem]:
 
     def add(diagnosis: Diagnosis, rows: Sequence[int], deficiency: int) -> None:
         same = problems.get(diagnosis.explanation, Problem(diagnosis.cause, diagnosis.explanation, (), 0))
+        names = (table.parameters[row].name for row in rows if not table.parameters[row].is_copy)
         problems[diagnosis.explanation] = replace(
             same,
-            parameters=tuple(dict.fromkeys([*same.parameters, *(table.parameters[row].name for row in rows)])),
+            parameters=tuple(dict.fromkeys([*same.parameters, *names])),
             deficiency=same.deficiency + deficiency,
             variables=tuple(dict.fromkeys([*same.variables, *diagnosis.variables])),
         )

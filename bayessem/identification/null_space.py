@@ -175,7 +175,7 @@ class NullSpace:
         group's own parameters, so the first of every group can share a column, and so on.
         """
         table = self.table
-        if table.classes or any(moment.plus or moment.weights for moment in self.moments):  # these may span groups
+        if any(moment.plus or moment.weights for moment in self.moments):  # these may span groups
             return False
         by_group, shared = _rows_by_group(table)
         one = finite_field.element(1)

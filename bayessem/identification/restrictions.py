@@ -160,7 +160,8 @@ def _of_single_parameters(draft: Draft, patterns: Patterns, moving: set[int]) ->
     table, null_space = draft.table, draft.null_space
     across: dict[tuple[str, int | None], list[int]] = defaultdict(list)
     for row, parameter in enumerate(table.parameters):
-        across[parameter.stem, table.blocks[parameter.block].level].append(row)
+        if not parameter.is_copy:
+            across[parameter.stem, table.blocks[parameter.block].level].append(row)
     units = units_of(table, draft.sample.scales if draft.sample else Scales())
     # An intercept of zero would identify a slope by the variables' arbitrary origins, so it mends only the means.
     problems = [null_space.moving(group) for group in unrelated(null_space.directions)]

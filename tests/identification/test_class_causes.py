@@ -62,6 +62,11 @@ def test_only_the_ends_of_a_chain_are_open():
     assert "share(c1), transition(c1, c2), transition(c3, c4) and share(c4)." in " ".join(str(found).split())
 
 
+def test_a_problem_names_no_class_that_a_variable_lacks():
+    found = bs.Model("c1 =~ u1 + u2\nc2 =~ u3\nc2 ~ c1", ROWS, ordered=True, classes={"c1": 3, "c2": 2}).identify()
+    assert {"u3|t1[2]", "u3|t1[3]"}.intersection(found.problems[0].parameters) == {"u3|t1[2]"}
+
+
 def test_fewer_classes_change_the_options_alone():
     text, options = "c1 =~ u1 + u2 + u3\nc2 =~ u4 + u5\nc2 ~ c1", {"ordered": True, "classes": {"c1": 2, "c2": 3}}
     found = bs.Model(text, ROWS, **options).identify()

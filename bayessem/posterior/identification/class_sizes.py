@@ -14,6 +14,7 @@ from bayessem.spec.description.membership import Share
 from bayessem.spec.description.table import Table
 
 EMPTY = {"case": 8, "occasion": 8, "person": 8, "cluster": 3}  # at the lower quartile of a class's size
+_UNITS = {None: "case", 1: "case"}  # by level
 FEW_MOVES = 5  # at the median
 RULED_OUT = 1e-5  # a probability so small that the text must have fixed it
 
@@ -21,15 +22,13 @@ RULED_OUT = 1e-5  # a probability so small that the text must have fixed it
 def _units(table: Table, sample: Sample, share: Share) -> tuple[int, str]:
     """Return how many units the last variable of a share classifies, and what they are."""
     group = table.groups.index(share.group)
-    network, rows = table.class_networks[group], sample.sizes[group]
+    network, cases = table.class_networks[group], sample.cases[group]
     variable = network.by_name[share.scope[-1]]
-    if variable in table.classes_of_clusters:
-        return len(sample.cases[group].at_level(variable.level).first_rows), "cluster"
-    if not network.twins:
-        return rows, "case"
     if variable.name in network.twins:
-        return rows, "occasion"
-    return len(Timeline.of(sample.cases[group]).lengths), "person"
+        return cases.n, "occasion"
+    if network.twins:
+        return len(Timeline.of(cases).lengths), "person"
+    return len(cases.at_level(variable.level).first_rows), _UNITS.get(variable.level, "cluster")
 
 
 def empty_classes(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
