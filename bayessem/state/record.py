@@ -25,8 +25,8 @@ from bayessem.spec import applicability
 from bayessem.spec.applicability import Request
 from bayessem.spec.building.build import build_table
 from bayessem.spec.building.design import design_without_data
-from bayessem.spec.description.chain_shares import ChainMembership
 from bayessem.spec.description.distributions import Prior
+from bayessem.spec.description.membership import ChainMembership
 from bayessem.spec.description.options import EVERY_COLUMN, Design, Options, keywords_of
 from bayessem.spec.description.rotation_options import read_rotation
 from bayessem.spec.description.table import Table

@@ -12,11 +12,11 @@ from typing import Any
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.transitions import PATH_DRAWS, Moves, Pair, agreeing, pairs_in
-from bayessem.spec.description.chain_shares import ChainMembership, mean_margins
+from bayessem.spec.description.chain_shares import mean_margins
 from bayessem.spec.description.chains import Chain, at_occasion, unrolled
 from bayessem.spec.description.class_network import Cells, ClassNetwork
 from bayessem.spec.description.class_variables import ClassVariable
-from bayessem.spec.description.membership import OfChances
+from bayessem.spec.description.membership import ChainMembership, OfChances
 
 USUAL_OCCASIONS = 5  # of a path
 

@@ -9,42 +9,11 @@ the table P(x), the classes before a step then have the mean probabilities
 `transition(lag(c), c)` is the mean of r(j) P(j, k) over that of r(j), and `share(c)` the mean over all T occasions.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from bayessem.spec.description.chains import Chain
 from bayessem.spec.description.class_network import Cells
-
-if TYPE_CHECKING:
-    from bayessem.spec.description.membership import Functions, Membership
-
-
-@dataclass(frozen=True)
-class ChainMembership:
-    """As a `Membership`, it is that of the later rows."""
-
-    of_first: "Membership"
-    of_later: "Membership"
-    occasions: int  # the series' mean length
-
-    @property
-    def rows(self) -> Sequence[int]:
-        return self.of_later.rows
-
-    @property
-    def size(self) -> int:
-        return self.of_later.size
-
-    def at(self, values: Mapping[int, Any], points: slice, functions: "Functions") -> tuple[Mapping[str, Any], Any]:
-        return self.of_later.at(values, points, functions)
-
-    @property
-    def over_clusters(self) -> "Membership":
-        return self.of_first.over_clusters
-
-    def holding(self, values: Mapping[str, float]) -> "ChainMembership":
-        return replace(self, of_first=self.of_first.holding(values), of_later=self.of_later.holding(values))
 
 
 def mean_margins(

@@ -8,16 +8,16 @@ has no arrays, a few of the points stand for all, which shows whether a share is
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, product
 from typing import Any, Protocol
 
 import numpy as np
 
-from bayessem.spec.description.chain_shares import ChainMembership, mean_margins
+from bayessem.spec.description.chain_shares import mean_margins
 from bayessem.spec.description.chains import Chain
 from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, NetworkSum
-from bayessem.spec.description.class_variables import CLASS, ClassVariable, as_first
+from bayessem.spec.description.class_variables import CLASS, ClassVariable, as_shown
 
 _POINTS_AT_ONCE, _SETS_AT_ONCE = 320, 50  # which keep the arrays in the processor's cache
 _LARGEST_LOG_ODDS = 300
@@ -48,7 +48,7 @@ class Share:
     @property
     def name(self) -> str:
         stem = "transition" if self.is_transition else "share"
-        scope = map(as_first, self.scope) if self.scope[-1] != as_first(self.scope[-1]) else self.scope
+        scope = as_shown(self.scope)
         variables = "" if self.scope == (CLASS,) else f"({', '.join(scope)})"
         labels = [*([] if self.group is None else [self.group]), *self.labels]
         return f"{stem}{variables}[{','.join(labels)}]"
@@ -88,6 +88,33 @@ class Membership(Protocol):
     @property
     def over_clusters(self) -> "Membership":
         """The distribution in which each outermost cluster counts once, whatever its size."""
+
+
+@dataclass(frozen=True)
+class ChainMembership:
+    """That of a chain in long format. As a `Membership`, it is that of the later rows."""
+
+    of_first: Membership
+    of_later: Membership
+    occasions: int  # the series' mean length
+
+    @property
+    def rows(self) -> Sequence[int]:
+        return self.of_later.rows
+
+    @property
+    def size(self) -> int:
+        return self.of_later.size
+
+    def at(self, values: Mapping[int, Any], points: slice, functions: Functions) -> tuple[Mapping[str, Any], Any]:
+        return self.of_later.at(values, points, functions)
+
+    @property
+    def over_clusters(self) -> Membership:
+        return self.of_first.over_clusters
+
+    def holding(self, values: Mapping[str, float]) -> "ChainMembership":
+        return replace(self, of_first=self.of_first.holding(values), of_later=self.of_later.holding(values))
 
 
 def values_of_shares(
