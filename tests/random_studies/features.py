@@ -272,6 +272,7 @@ def latent_class_predictor(plan, rng):
     for item in ("h1", "h2", "h3"):
         plan.variables[item] = Variable(intercept=trait.copy(), sd=0.7)
         plan.state("h", "=~", item)
+    plan.state("h", "~", "1", "0*")  # which growth=True would free
     incline(plan, trait, rng)
     plan.state("class", "~", "h")
 
