@@ -38,7 +38,7 @@ class ClassDrawing:
         return self.table.class_networks[self.position]
 
     def added_to(self, panel: Panel, number: int) -> Panel:
-        """Return the panel of this block, with the variables that classify its units or that its paths reach."""
+        """Return the panel of this block, with the class variables that decide its rows or that its paths reach."""
         block, variables = self.table.blocks[number], self._network.variables
         links = [
             link
@@ -47,7 +47,9 @@ class ClassDrawing:
         ]
         targets = {link.target for link in links}
         ends = targets | {link.source for link in links}
-        nodes = [self._node(v) for v in variables if v.title in ends or (v.level == block.level and not v.lag_of)]
+        rows = (row for row, p in enumerate(self.table.parameters) if p.kind != "memberships")
+        deciding = {self.table.varies_with(row) for row in rows if self._stands_at(row, block)}
+        nodes = [self._node(v) for v in variables if v.title in ends or v.name in deciding]
         earlier = {twin: (name, "at t − 1") for name, twin in self._network.twins.items() if twin in ends}
         nodes += [Variable(twin, title, "latent", False) for twin, title in earlier.items()]
         shown = [replace(v, is_endogenous=True) if v.name in targets else v for v in (*nodes, *panel.variables)]
@@ -82,10 +84,12 @@ class ClassDrawing:
 
     def _from_causes(self, variable: ClassVariable, block: Block) -> Iterator[Link]:
         terms = [term for of_class in self._network.terms[variable.name] for term in of_class]
-        for cause in (cause for cause in variable.causes if self._network.by_name[cause].level == block.level):
-            statuses = (self.marks[term.row].status for term in terms if cause in dict(term.given))
-            mark = Mark(self._likeliest_moves(cause, variable), status=worst_status(["identified", *statuses]))
-            yield Link(cause, variable.title, mark, "regression")
+        for cause in variable.causes:
+            rows = [term.row for term in terms if cause in dict(term.given)]  # staying has none
+            if any(self._stands_at(row, block) for row in rows or [term.row for term in terms]):
+                status = worst_status(["identified", *(self.marks[row].status for row in rows)])
+                mark = Mark(self._likeliest_moves(cause, variable), status=status)
+                yield Link(cause, variable.title, mark, "regression")
         by_predictor: dict[str, list[Term]] = {}
         for term in (term for term in terms if term.predictor and self._stands_at(term.row, block)):
             by_predictor.setdefault(self.table.parameters[term.row].predictor, []).append(term)
@@ -103,8 +107,8 @@ class ClassDrawing:
 
     def _likeliest_moves(self, cause: str, variable: ClassVariable) -> str:
         moves = []
-        for earlier in range(self._network.by_name[cause].count):
+        for earlier, label in enumerate(self._network.by_name[cause].labels):
             chances = [self._chance((cause, variable.name), (earlier, later)) or 0.0 for later in range(variable.count)]
             if likeliest := max(chances):
-                moves.append(f"{earlier + 1}→{chances.index(likeliest) + 1}: {likeliest:.0%}")
+                moves.append(f"{label}→{variable.labels[chances.index(likeliest)]}: {likeliest:.0%}")
         return "\n".join(moves)

@@ -26,27 +26,29 @@ from bayessem.pymc_model.levels import add_levels, dimension, row_labels
 from bayessem.spec.description.class_network import Cells, Classes, NetworkSum
 from bayessem.spec.description.class_parts import ClassPart, class_parts, table_of_part
 
+_MOST_DENSITIES = 6  # of several waves' classes, beyond which a plain graph takes minutes to compile
+
 type Group = tuple[Layout, Cases]
 type Terms = Callable[[Any], Any]  # from a tensor of the table's rows, the data's log-likelihood terms
 
 
 def closed_form(layout: Layout, cases: Cases) -> Terms | None:
     """Return a group's terms as a plain graph, or None if its latent values cannot be integrated out in one."""
-    table = layout.table
-    placeholder = pt.vector(shape=(len(table.parameters),))
-    if table.classes:
-        log_densities = _summed_over_classes(placeholder, layout, cases)
-    else:
-        log_densities = _log_densities(placeholder, layout, cases)
+    placeholder = pt.vector(shape=(len(layout.table.parameters),))
+    log_densities = _summed_over_classes(placeholder, layout, cases)
     if log_densities is None:
         return None
     return lambda values: graph_replace(log_densities * cases.counts, {placeholder: values}, strict=False)
 
 
 def _summed_over_classes(values: Any, layout: Layout, cases: Cases) -> Any | None:
+    """With no classes, all variables are one part, and the sum has one term."""
     network, parts = layout.table.class_networks[layout.position], class_parts(layout.table, layout.numbers[0])
     # The sum may lie within an integral or within another sum, or run along the rows of a series.
     if parts.before or len(layout.levels) > 1 or network.twins:
+        return None
+    scopes = [part.scope for part in parts.within if part.scope]
+    if len(scopes) > 1 and sum(map(network.size, scopes)) > _MOST_DENSITIES:
         return None
     evidence, log_scale = [], pt.zeros(cases.n)
     for part in parts.within:

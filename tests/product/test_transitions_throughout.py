@@ -105,6 +105,11 @@ def test_the_diagram_has_the_paths_of_every_class(unequal_fit):
     assert f"{unequal_fit.draws('share(c2)[1]').mean():.0%} / " in diagram.svg
 
 
+def test_the_diagram_has_the_classes_names(fit):
+    named = fit.with_classes(["well", "ill"])
+    assert f"ill→ill: {named.draws('transition(c1, c2)[ill,ill]').mean():.0%}" in named.diagram().svg
+
+
 @pytest.mark.parametrize(
     ("text", "options", "names"),
     [
