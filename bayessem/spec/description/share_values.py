@@ -25,8 +25,9 @@ def at_shares(table: Table, values: Sequence[float], given: Mapping[str, float])
     if not targets:
         return list(values)
     rows = sorted(set().union(*rows_of.values()))
-    tables = {table.shares[name][:2] for name in targets}
-    others = [name for name, share in table.shares.items() if share[:2] in tables and name not in targets]
+    table_of = {name: (share.group, share.scope) for name, share in table.shares.items()}
+    tables = {table_of[name] for name in targets}
+    others = [name for name in table.shares if table_of[name] in tables and name not in targets]
 
     def completed(log_odds: Floats) -> list[float]:
         independent = {row: values[row] for row in table.independent}
