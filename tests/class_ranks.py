@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.polynomial.hermite_e import hermegauss
 
 import bayessem as bs
+from bayessem.likelihoods.interface import Likelihood
 
 NODES, WEIGHTS = hermegauss(25)
 
@@ -139,6 +140,42 @@ def random_transitions(seed):
         first, second = rng.choice(names, 2, replace=False)
         rows.loc[::2, first] = rows.loc[1::2, second] = np.nan
     return bs.Model("\n".join(lines), rows, **options), rows
+
+
+def random_mixed_waves(seed):
+    """Return a small model whose waves have normal variables, factors, counts or items, with made-up rows."""
+    rng = np.random.default_rng(seed)
+    count, lines, ordered, family = int(rng.integers(2, 4)), [], [], {}
+    rows = pd.DataFrame({"x": rng.normal(size=300)})
+    for wave in range(count):
+        kind, a, b = rng.choice(["normal", "factor", "count", "item", "items"]), f"a{wave}", f"b{wave}"
+        rows[[a, b]] = rng.integers(4 if kind == "count" else 2, size=(300, 2))
+        if kind in ("normal", "factor"):
+            rows[[a, b]] = rng.normal(size=(300, 2))
+        ordered += {"item": [a], "items": [a, b]}.get(kind, [])
+        family |= {a: "poisson"} if kind == "count" else {}
+        of_kind = {"factor": f"f{wave}\nf{wave} =~ {a} + {b}", "items": f"{a} + {b}"}
+        lines += [f"c{wave} =~ {of_kind.get(kind, a)}", *([f"c{wave} ~ c{wave - 1}"] if wave else [])]
+    lines += [line for line in ("c0 ~ x", "c1 ~ x", "a1 ~ x") if rng.random() < 0.2]
+    if rng.random() < 0.3:
+        rows.loc[::2, "a0"] = rows.loc[1::2, "a1"] = np.nan
+    classes = {f"c{wave}": 2 for wave in range(count)}
+    return bs.Model("\n".join(lines), rows, classes=classes, ordered=ordered, family=family)
+
+
+def deficiency_of_scores(model):
+    """Return the fewest flat directions that the general evaluator's scores have at a few points."""
+    table, deficiencies = model.record.table, []
+    likelihood, size = Likelihood(table, model.record.sample), len(table.independent)
+    is_positive = [table.parameters[row].kind in ("variances", "loadings") for row in table.independent]
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        point = np.where(is_positive, rng.uniform(0.6, 1.2, size), rng.uniform(-2, 2, size))
+        steps = point[:, None] + 1e-5 * np.hstack([np.eye(size), -np.eye(size)])
+        values = np.array(np.broadcast_arrays(*table.complete(dict(zip(table.independent, steps, strict=True)))))
+        up, down = np.split(likelihood.casewise(likelihood.layouts[0], model.record.sample.cases[0], values), 2)
+        deficiencies.append(size - np.linalg.matrix_rank(up - down, rtol=1e-8))
+    return min(deficiencies)
 
 
 def chain(count, label=""):

@@ -10,6 +10,7 @@ only as many cells as classes, and a wave that is measured like it needs no more
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, compress
 from math import prod
@@ -167,13 +168,9 @@ class MixtureRule:
         """Return, for every two classes, the variables of each moment in which they differ, all else equal."""
         if not self._of_numbers:
             return [set() for _ in range(1, variable.count)]
-        table, generic = self._table, generic_values(self._table)
-        values = [
-            value if parameter.class_variable == variable.name else generic[line[0]]
-            for value, parameter, line in zip(generic, table.parameters, table.in_all_classes, strict=True)
-        ]
+        table, (alone, values) = self._table, _with_others_in_one_class(self._table, variable)
         profiles: list[dict[tuple[frozenset[str], Hashable], float]] = [{} for _ in range(table.classes)]
-        found = moment_values(table.as_groups, self._of_numbers, values, np.sqrt)
+        found = moment_values(alone, self._of_numbers, values, np.sqrt)
         for moment, value in zip(self._of_numbers, found, strict=True):
             block, witness = table.blocks[moment.node.block], moment.witness
             names = frozenset(filter(None, (moment.node.name, moment.other)))
@@ -221,6 +218,16 @@ class MixtureRule:
         for item in table.outcomes.values():
             if item.levels and item.predictors[0] in block.observed and linked.isdisjoint(item.predictors):
                 yield item
+
+
+def _with_others_in_one_class(table: Table, variable: ClassVariable) -> tuple[Table, list[float]]:
+    """Return the classes as groups that differ only by this variable, and generic values of their rows."""
+    generic, parameters, values = generic_values(table), [], []
+    for row, parameter in enumerate(table.as_groups.parameters):
+        source = row if parameter.class_variable == variable.name else table.in_all_classes[row][0]
+        parameters.append(replace(parameter, fixed=table.constants.get(source)))
+        values.append(generic[source])
+    return replace(table.as_groups, parameters=tuple(parameters), rules={}), values
 
 
 def _has_a_pair(cases: Cases, rows: Mask, level: int) -> bool:

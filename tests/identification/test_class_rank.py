@@ -11,8 +11,10 @@ from class_ranks import (
     Cells,
     chain,
     clustered,
+    deficiency_of_scores,
     flat_rows,
     numerical_verdict,
+    random_mixed_waves,
     random_transitions,
     side_by_side,
     waves,
@@ -30,6 +32,18 @@ def verdict(model):
 def test_the_rank_is_that_of_the_whole_table_of_patterns(seed):
     model, rows = random_transitions(seed)
     assert verdict(model) == numerical_verdict(model, rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(30))
+def test_the_rank_of_other_indicators_is_that_of_the_scores(seed):
+    model = random_mixed_waves(seed)
+    assert model.identify().deficiency == deficiency_of_scores(model)
+
+
+def test_a_factor_tells_apart_only_its_own_classes():
+    text, options = "f =~ y1 + y2\nc1 =~ f\nc2 =~ a\nc2 ~ c1", {"ordered": {"a": [0, 1]}}
+    assert bs.Model(text, classes={"c1": 2, "c2": 2}, **options).identify().deficiency == 2
 
 
 def test_additive_log_odds_have_less_rank_than_arbitrary_ones_would():
