@@ -220,6 +220,8 @@ def test_the_share_of_a_long_series_is_its_mean_over_the_occasions(complete):
         ("c =~ y\nc ~ lag(c, 2)", {}, "one step"),
         ("c =~ y\nchange(c) ~ c", {}, "continuous time"),
         ("c =~ y\nc ~ lag(c)\ny ~ lag(y)", {}, "no exact filter"),
+        ("c =~ y\nc ~ lag(c) + lag(x)", {}, "no exact filter"),
+        ("c =~ v\nc ~ lag(c) + y", {}, "rows that lack a predictor"),
         ("c =~ y\ny ~ lag(c)", {}, "is a class variable"),
         ("c =~ y\nc ~ lag(c)\nfirst(c) ~ lag(c)", {}, "first occasion"),
         ("c =~ y\nc ~ lag(c)(2)", {}, "the last is the reference"),
@@ -233,3 +235,24 @@ def test_what_has_no_exact_filter_is_refused(rows, text, options, words):
     with pytest.raises(bs.BayesSEMError, match=words):
         model = bs.Model(text, rows, classes={"c": 2}, **LONG | options)
         model.record.likelihood.total(at_random(model)[:, 0])
+
+
+@pytest.mark.slow
+def test_a_fit_recovers_the_chain_and_its_pymc_model_has_the_same_likelihood():
+    import pymc as pm
+
+    text, options = "c =~ y + v\nc ~ lag(c) + x", {"classes": {"c": 2}, **LONG}
+    truth = {"y~1[1]": 0.0, "y~1[2]": 2.0, "v~1[1]": 1.0, "v~1[2]": -1.0, "c~1[1]": -1.0, "c~lag(c)(1)[1]": 3.0}
+    truth |= {"c~x[1]": 0.5, "first(c)~1[1]": 1.0}
+    data = bs.Model(text, **options).simulate(1200, truth, seed=1, cluster_size=8)
+    fit = bs.fit(text, data[data.index % 7 != 3].drop(columns="c"), seed=1, **options)
+    summary = fit.summary().loc[list(truth)]
+    assert fit.converged
+    assert (np.abs(summary["mean"] - list(truth.values())) < 3.5 * summary["sd"]).all()
+    assert fit.loo().n_data_points == 150
+    assert fit.autocorrelations(lags=1).index[0] == "y~~lag(y)"
+
+    draw, settings = fit.idata.isel(chain=[0], draw=[0]), {"compile_kwargs": {"mode": "FAST_COMPILE"}}
+    terms = pm.compute_log_likelihood(draw, model=fit.model.to_pymc(), extend_inferencedata=False, **settings)
+    values = {name: fit.draws(name)[0, 0] for name in fit.model.parameters.query("free")["name"]}
+    assert float(terms["observed"].sum()) == pytest.approx(fit.model.loglik(values))

@@ -114,12 +114,12 @@ def with_twins(variables: Sequence[ClassVariable], twins: Mapping[str, str]) -> 
     return (*lasting, *earlier, *now)
 
 
-def refuse_other_dynamics(relations: Sequence[Relation], options: Options) -> None:
-    """`relations` are those within the classes. Each path of classes would need a Kalman filter of its own."""
-    for term in (relation.rhs for relation in relations if relation.rhs.lag and options.class_counts):
+def refuse_other_dynamics(relations: Sequence[Relation]) -> None:
+    """Each path of classes would need a Kalman filter of its own. The lags of classes are plain names by now."""
+    for term in (relation.rhs for relation in relations if relation.rhs.lag):
         raise term.span.error(
             f"with classes=, {term.name} would carry a state through classes that switch, which has no exact filter. "
-            "For an autoregression that differs by class, add the earlier value to the data as a column, and write "
+            "Add the earlier value to the data as a column. An autoregression that differs by class is then "
             "'y ~ c(a, b)*y_before'."
         )
 

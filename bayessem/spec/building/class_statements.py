@@ -101,7 +101,7 @@ def class_statements(relations: Sequence[Relation], options: Options) -> ClassSt
             within.append(replace(relation, lhs=relation.rhs, op="~~", modifiers=(), is_implied=True))
         else:
             effects.append(_effect_of(relation, counts)._replace(level=levels.level_of(relation)))
-    refuse_other_dynamics(within, options)
+    refuse_other_dynamics([*within, *(effect.relation for effect in effects)])
     variables = with_twins(_in_causal_order(effects, counts), twins)
     if options.stayers:
         variables = _with_stayers(variables, twins)
