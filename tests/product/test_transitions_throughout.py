@@ -6,6 +6,7 @@ import numpy as np
 import pygraphviz
 import pymc as pm
 import pytest
+from fixed_fits import fit_at
 from random_studies.methods import failures_of_methods, public_methods
 
 import bayessem as bs
@@ -147,6 +148,26 @@ def test_a_study_matches_the_fits_classes_to_the_true_ones():
     summary = study.summary().droplevel("n").loc[[*TRUTH, "c3~x[1]"]]
     assert summary["true"].to_numpy() == pytest.approx([*TRUTH.values(), 0], abs=1e-4)
     assert (summary["bias"].abs() < summary["width"] / 2).all()
+
+
+def test_growth_leaves_free_the_intercepts_of_what_measures_only_classes():
+    text = "i =~ 1*y1 + 1*y2 + 1*y3\nc =~ i + sign"
+    is_free = bs.Model(text, classes={"c": 2}, growth=True).parameters.set_index("name")["free"]
+    assert is_free[["sign~1[1]", "sign~1[2]", "y1~1[1]"]].tolist() == [True, True, False]
+
+
+def test_a_mixture_with_levels_has_its_results_within_the_classes():
+    text, truth = "level: 1\ny ~~ y\nlevel: 2\ny ~~ y", {"y~1[1,2]": 6, "y~~y[1,1]": 2, "y~~y[1,2]": 0.5}
+    model = bs.Model(text, classes=2, cluster="id", class_partial="y ~~ y")
+    model = bs.Model(text, model.simulate(60, truth, seed=1), classes=2, cluster="id", class_partial="y ~~ y")
+    fit = fit_at(model, truth)
+    assert fit.icc()["mean"].to_numpy() == pytest.approx([0.5 / 2.5, 0.5 / 1.5])
+    assert fit.measures().df is None
+
+
+def test_mplus_class_variables_are_translated():
+    with pytest.raises(bs.BayesSEMError, match=re.escape("classes={'c1': 2, 'c2': 3}")):
+        bs.Model("VARIABLE: NAMES = a b; CLASSES = c1 (2) c2(3);\nMODEL: %OVERALL%\nc2 ON c1;")
 
 
 @pytest.mark.slow
