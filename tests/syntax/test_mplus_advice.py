@@ -60,7 +60,7 @@ def test_settings_become_options(variable, analysis, options):
         ("variable", "CENSORED = y (b)"),
         ("variable", "COUNT = y (nbh)"),
         ("variable", "CATEGORICAL = y (gpcm)"),
-        ("variable", "CLASSES = c1 (2) c2 (2)"),
+        ("variable", "CLASSES = c1 (2) c2"),
         ("variable", "AUXILIARY = z (m)"),
         ("variable", "MISSING = BLANK"),
         ("variable", "MISSING = ALL (-9--1)"),

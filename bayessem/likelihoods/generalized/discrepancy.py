@@ -113,8 +113,9 @@ class ReplicatedDiscrepancy(Discrepancy):
         observed = np.square((data - first) / spreads).sum(axis=1)
         replicated = np.square((second - first) / spreads).sum(axis=1)
         reasons = dict.fromkeys(INDICES, "These indices rest on normal theory, which does not hold for these outcomes.")
-        degrees = None if null_space.table.classes else null_space.degrees_of_freedom  # classes shape more than moments
-        return GlobalFit(degrees, float(np.mean(replicated >= observed)), len(replicated), reasons=reasons)
+        return GlobalFit(
+            null_space.degrees_of_freedom, float(np.mean(replicated >= observed)), len(replicated), reasons=reasons
+        )
 
     def statistics(self, rng: np.random.Generator) -> Floats:
         """Return a row for the data, and two for each draw's replicates. An arcsinh tames long tails."""

@@ -48,9 +48,9 @@ class LevelDiscrepancy(Discrepancy):
         spreads = np.where(spreads > 1e-6, spreads, np.inf)
         observed = np.square((data - first) / spreads).sum(axis=1)
         replicated = np.square((second - first) / spreads).sum(axis=1)
-        # Where a coefficient is a variable, the moments have no fixed count.
+        # Where a coefficient is a variable, or differs by class, the moments have no fixed count.
         table = null_space.table
-        degrees = None if table.slopes or table.is_moderated else null_space.degrees_of_freedom
+        degrees = None if table.slopes or table.is_moderated or table.classes else null_space.degrees_of_freedom
         reasons = dict.fromkeys(INDICES, cls.no_reference)
         return GlobalFit(degrees, float(np.mean(replicated >= observed)), len(replicated), reasons=reasons)
 
