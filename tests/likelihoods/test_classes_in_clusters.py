@@ -149,6 +149,20 @@ def test_log_odds_vary_at_two_higher_levels(rows):
     at.assert_likelihood(np.reshape(given_town, (-1, 2, len(NODES))).prod(axis=1) @ WEIGHTS)
 
 
+def test_log_odds_may_be_random_in_one_group_only(rows):
+    blocks = {"north": "class ~~ class", "south": "class ~ w\nclass ~~ 0*class"}
+    text = "".join(f"group: {g}\nlevel: 1\na | t1\nclass ~ 1\nlevel: 2\n{block}\n" for g, block in blocks.items())
+    at, by_cluster = Point(text, rows, classes=2, group="g", ordered=["a"], link="logit"), []
+    for school in at.schools:
+        g = school.g.iloc[0]
+        log_odds = at[f"class~1[{g},1,2]"] + at[f"class~w[{g},1,2]"] * school.w.iloc[0]
+        shares = chances(log_odds + at[f"class~~class[{g},1,2]"] ** 0.5 * NODES[:, None])
+        by_case = sum(share * at.answers(school, "a", f"{g},{k}") for k, share in enumerate(shares, 1))
+        by_cluster.append(by_case.prod(axis=1) @ WEIGHTS)
+    assert at["class~~class[north,1,2]"] > at["class~~class[south,1,2]"] == 0
+    at.assert_likelihood(by_cluster)
+
+
 # Classes of clusters.
 
 

@@ -1,6 +1,8 @@
 """What a text with classes and levels means, and what it may not say."""
 
+import numpy as np
 import pytest
+from helpers import short_fit
 
 import bayessem as bs
 
@@ -91,6 +93,14 @@ def test_all_linear_predictors_of_an_indicator_differ_by_the_class_of_its_cluste
 def test_what_cannot_be_meant_is_refused(levels, classes, message):
     with pytest.raises(bs.BayesSEMError, match=message):
         model_of(*levels, classes=classes)
+
+
+def test_the_intraclass_correlation_of_log_odds_is_against_the_logistic_variance():
+    model = model_of(WITHIN, "class ~~ class")
+    rows = model.simulate(120, {"y1~1[1,1]": 4.0}, seed=1, cluster_size=6)
+    fit = short_fit(bs.Model("level: 1\ny1 + y2 ~ 1\nlevel: 2\nclass ~~ class", rows, classes=2, cluster="room"))
+    variances = fit.draws("class~~class[1,2]")
+    assert fit.icc().at["class[1,2]", "mean"] == pytest.approx((variances / (variances + np.pi**2 / 3)).mean())
 
 
 def test_crossed_clusters_have_no_classes():

@@ -54,7 +54,6 @@ def random_log_odds(table: Table) -> list[list[Node]]:
         for position in range(len(table.groups))
         for variable in table.class_variables
         for name in variable.random_log_odds
-        if Node(table.block_at(position, variable.random_levels[0]), name) in table.variance_rows
     ]
 
 

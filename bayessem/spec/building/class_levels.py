@@ -150,12 +150,19 @@ class ClassLevels:
     @property
     def random_log_odds(self) -> Iterator[Relation]:
         """The relations that declare them, and give them their variances and covariances."""
-        for heading, names in self._random.items():
-            first = self._first_relations[heading]
-            effects = [effect for name in names for effect in self._effects_of(Variable(name, first.lhs.span))]
-            for effect in effects:
-                zero = Modifier("fixed", (0.0,), effect.span)
-                yield Relation(effect, "=~", effect, (zero,), effect.span, *heading)
+        for heading, level in self._numbers.items():
+            first, names = self._first_relations[heading], self._random.get(heading, [])
+            in_any_group = (
+                name for other, its in self._random.items() if self._numbers[other] == level for name in its
+            )
+            zero, effects = (Modifier("fixed", (0.0,), first.lhs.span),), list[Variable]()
+            for name in dict.fromkeys([*names, *in_any_group]):
+                for effect in self._effects_of(Variable(name, first.lhs.span)):
+                    yield Relation(effect, "=~", effect, zero, effect.span, *heading)
+                    if name in names:
+                        effects.append(effect)
+                    else:  # all groups have the same variables
+                        yield Relation(effect, "~~", effect, zero, effect.span, *heading)
             for _, relation in self._written:
                 if (relation.group, relation.level) == heading and self.is_of_random_log_odds(relation):
                     yield from self._by_log_odds(relation, names)
