@@ -150,4 +150,4 @@ def _are_recorded(layout: Layout, cases: Cases) -> bool:
 
 def _rows_needed(layout: Layout, cases: Cases) -> int:
     patterns = patterns_of(np.isnan(cases.take(_columns_of(layout))))
-    return sum(min(1 + int((~missing).sum()), np.bincount(cases.codes[rows]).max()) for missing, rows in patterns)
+    return sum(min(1 + int((~missing).sum()), int(np.bincount(cases.codes[rows]).max())) for missing, rows in patterns)

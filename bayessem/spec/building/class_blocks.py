@@ -68,7 +68,7 @@ def _with_values_for_classes(context: Context, statements: ClassStatements) -> C
     lower = {variable.name: variable for variable in statements.variables if (variable.level or 1) < level}
     random = [name for variable in lower.values() for name in variable.random_log_odds if name in block.latents]
     modelled = []
-    for effect in (effect for effect in statements.effects if effect.level == level > 1):
+    for effect in (effect for effect in statements.effects if level > 1 and context.section.has(effect.relation)):
         name = effect.predictor.name if effect.predictor else ""
         is_ambiguous = name in context.split  # as its name alone means the part at the lowest level
         if name and name not in block.covariates and (is_ambiguous or effect.relation.lhs.name in lower):

@@ -32,7 +32,7 @@ class ClassLevels:
 
     @cached_property
     def _numbers(self) -> dict[Heading, int]:
-        numbers = {}
+        numbers: dict[Heading, int] = {}
         for group in dict.fromkeys(r.group for r in self.relations):
             headings = dict.fromkeys(r.level for r in self.relations if r.group == group and r.level is not None)
             numbers |= {(group, heading): n for n, heading in enumerate(innermost_first(list(headings)), 1)}

@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from bayessem.common.arrays import Floats
@@ -45,7 +46,7 @@ class PredictorDistribution:
     columns: Mapping[str, Floats] = field(default_factory=dict)
     counts: Floats = field(default_factory=lambda: np.ones(1))  # of the cases that each row stands for
     held: Collection[str] = ()  # the variables that are set to their columns, whatever their causes
-    cluster_sizes: Floats | None = None  # of each row's outermost cluster
+    cluster_sizes: NDArray[np.intp] | None = None  # of each row's outermost cluster
 
     @cached_property
     def over_clusters(self) -> "PredictorDistribution":

@@ -65,7 +65,7 @@ class ClusterEvaluator:
             its_rows = [row for row, source in enumerate(sources) if source in place_of]
             if its_rows:
                 in_class = np.nan_to_num(evaluator.scores(values[sources], its_rows)) * probabilities[..., [k]]
-                np.add.at(scores, (..., [place_of[sources[row]] for row in its_rows]), in_class)
+                np.add.at(scores.T, [place_of[sources[row]] for row in its_rows], in_class.T)
         return scores
 
     def _drawn(self, probabilities: Floats, rng: np.random.Generator, are_joint: bool = True) -> Floats:
