@@ -14,7 +14,7 @@ from bayessem.spec.specification import Specification
 ROUNDS = 5
 
 
-def in_orders(spec: Specification, values: Floats, orders: Mapping[Classifier, Orders, Rows]) -> Floats:
+def in_orders(spec: Specification, values: Floats, orders: Mapping[Classifier, Orders]) -> Floats:
     """Return (row, draw) values with their classes in these orders: the same array, if no class moves."""
     moving = {key: order for key, order in orders.items() if (order != np.arange(order.shape[1])).any()}
     return completed(spec.table, spec.class_rows.reordered(values, moving)) if moving else values
@@ -23,7 +23,7 @@ def in_orders(spec: Specification, values: Floats, orders: Mapping[Classifier, O
 def with_classes_like(spec: Specification, values: Floats, like: Floats | None) -> Floats:
     """Return (row, draw) values whose classes match those of `like`, or else each other, with the largest first."""
     for families in _in_turn(spec):
-        orders: dict[Classifier, Orders, Rows] = {}
+        orders: dict[Classifier, Orders] = {}
         for family in families:
             profiles = _profiles(spec, family, values)
             guide = profiles[:1] if like is None else _profiles(spec, family, like)
@@ -36,9 +36,9 @@ def with_classes_like(spec: Specification, values: Floats, like: Floats | None) 
     return largest_first(spec, values) if like is None else values
 
 
-def class_matching(spec: Specification, values: Floats, goal: Floats) -> dict[Classifier, Orders, Rows]:
+def class_matching(spec: Specification, values: Floats, goal: Floats) -> dict[Classifier, Orders]:
     """Return the orders that bring the classes of all (row, draw) values nearest to a goal, in which NaN is unknown."""
-    orders: dict[Classifier, Orders, Rows] = {}
+    orders: dict[Classifier, Orders] = {}
     for families in _in_turn(spec):
         so_far = in_orders(spec, values, orders)
         for family in families:

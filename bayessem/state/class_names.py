@@ -71,7 +71,7 @@ def _by_variable(spec: Specification, option: str, value: Any) -> dict[str, Any]
 
 def _for_like_variables[T](spec: Specification, given: Mapping[str, T]) -> dict[str, T]:
     """Give each variable with no entry of its own that of the first one like it."""
-    spread = {}
+    spread: dict[str, T] = {}
     for names in _like_variables(spec):
         for first in [name for name in names if name in given][:1]:
             spread |= dict.fromkeys(names, given[first])

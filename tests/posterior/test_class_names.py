@@ -59,6 +59,7 @@ def test_results_use_the_names(fit, named):
     assert "y1[calm]" in named.profiles().index
 
 
+@pytest.mark.slow
 def test_it_saves_and_loads_whole(named, tmp_path):
     named.save(tmp_path / "fit.nc")
     loaded = bs.load(tmp_path / "fit.nc")
@@ -71,6 +72,7 @@ def test_classes_with_no_names_keep_their_numbers_when_they_move(fit):
     assert fit.with_classes(reference=1).draws("share(c1)[class1]") == pytest.approx(fit.draws("share(c1)[1]"))
 
 
+@pytest.mark.slow
 def test_a_new_fit_has_numbers_again(named):
     assert "share(c1)[1]" in named.model.fit(seed=2, cores=1).summary().index
 
@@ -101,6 +103,7 @@ def test_a_definition_keeps_its_meaning_or_the_reference_is_refused(rows):
         fit.with_classes(NAMES, reference="calm")
 
 
+@pytest.mark.slow
 def test_variables_that_mean_different_things_get_their_own_names(rows):
     fit = bs.fit("c1 =~ y1 + v1\nc2 =~ y2\nc2 ~ c1", rows, classes={"c1": 3, "c2": 3}, seed=1, cores=1)
     with pytest.raises(bs.BayesSEMError, match="mean different things"):

@@ -11,6 +11,7 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.spec.description.class_variables import MOVER
+from bayessem.spec.description.membership import Share
 from bayessem.spec.description.table import Table
 
 DRAWS = 9  # a class has collapsed if it has in most of these
@@ -24,9 +25,12 @@ def collapsed_classes(posterior: Posterior, likelihood: Likelihood) -> Iterator[
     votes = Counter(collapse for draw in draws for collapse in collapses_at(columns, draw))
     for collapse in (collapse for collapse, count in votes.items() if count > len(draws) / 2):
         variance = table.parameters[collapse.variance].name
-        label = posterior.spec.class_rows.variable(collapse.column.classifier).labels[collapse.number]
+        classifier = collapse.column.classifier
+        share = Share.of(
+            table.groups[classifier.group], [posterior.spec.class_rows.variable(classifier)], (collapse.number,)
+        )
         statement = (
-            f"Class {label} has collapsed on tied values: its cases have {collapse.column.name} = "
+            f"C{share.in_words[1:]} has collapsed on tied values: its cases have {collapse.column.name} = "
             f"{collapse.value:g}, so {variance} is as small as its prior allows. These ties decide who is in the "
             "class, and its fit cannot be compared with another model's."
         )

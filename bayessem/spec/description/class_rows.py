@@ -197,13 +197,17 @@ class ClassRows:
         """Make up, in its target's location, for a shift in the origin of a path's source."""
         table, target = self.table, self.table.parameters[path].target
         located = [target, *table.above(target)][-1]
-        rows = table.threshold_rows.get(target) or [table.intercept_rows.get(located)]
+        rows = table.threshold_rows.get(target) or self._location_rows(located)
         change = values[list(table.in_all_classes[path])] * (-shift if target in table.threshold_rows else shift)
-        for row in rows:
-            if row is not None and table.varies_with(path) in (None, table.parameters[row].class_variable):
-                values[list(table.in_all_classes[row])] += change
-            else:  # no value of the location would do
-                values[path] = np.nan
+        if rows and all(table.varies_with(path) in (None, table.parameters[row].class_variable) for row in rows):
+            values[np.array([table.in_all_classes[row] for row in rows])] += change
+        else:  # no value of the location would do
+            values[path] = np.nan
+
+    def _location_rows(self, node: Node) -> list[int]:
+        """Return a variable's thresholds, or else its intercept, if it has one."""
+        intercepts = self.table.intercept_rows
+        return self.table.threshold_rows.get(node) or ([intercepts[node]] if node in intercepts else [])
 
     @cached_property
     def _paths_in_order(self) -> Mapping[Node, list[int]]:
@@ -219,6 +223,6 @@ class ClassRows:
         """Yield the factors of other groups or waves whose indicators share a location with this one's."""
         table = self.table
         for _, loading in table.paths_from[factor]:
-            for row in table.threshold_rows.get(loading.target) or [table.intercept_rows.get(loading.target)]:
-                for other in [] if row is None else table.equal_to(row):
+            for row in self._location_rows(loading.target):
+                for other in table.equal_to(row):
                     yield from (path.source for _, path in table.paths_to[table.parameters[other].target])

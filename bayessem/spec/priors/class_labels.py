@@ -95,7 +95,7 @@ def _switching_together(rows: ClassRows) -> list[list[Classifier]]:
 
 
 def _own_lines(rows: ClassRows, members: Sequence[Classifier]) -> Rows:
-    table, lines = rows.table, {}
+    table, lines = rows.table, dict[tuple[int, ...], Rows]()
     for member in members:
         has_parents = rows.variable(member).parents
         for line in (*rows.lines[member], *(() if has_parents else rows.log_odds[member])):
