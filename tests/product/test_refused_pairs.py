@@ -53,6 +53,8 @@ ATTEMPTS = {
     "[`classes`]": [
         (lambda: published(classes=2), "classes=.*sample_cov"),
     ],
+    "[Classes of clusters]": [(lambda: nested("y ~ x", "class =~ y", "y ~~ y", classes=2), "outermost clusters")],
+    "`classes` with crossed": [(lambda: nested("y ~ x", "y ~~ y", "y ~~ y", classes=2, crossed=True), "leave none")],
     "`classes` with `efa()`": [
         (lambda: bs.Model(BLOCK, classes=2), "classes=.*efa"),
     ],
