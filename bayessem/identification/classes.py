@@ -80,20 +80,20 @@ def _patterns(table: Table, sample: Sample | None, size: int | None) -> tuple[li
     duals = duals_along(table, random_point(table, 0, finite_field.SMALL), axes(table.independent))
     values, span = PatternValues(table, duals, finite_field.scaled_root, finite_field.constant), _Span()
     units = {block: kinds_of_unit(table, block, sample, size) for block in first_blocks(table)}
-    kept, seeds, tried = list[Moment](), count(), set[tuple[int, Unit]]()
+    kept, seeds, offers = list[Moment](), count(), dict[tuple[int, Unit], Iterator[Moment]]()
     for rows in (*FIRST_SIZES, None):
         kinds = dict.fromkeys((block, unit[:rows]) for block in units for unit in units[block])
-        telling = deque(_offers(table, *kind, seeds) for kind in kinds if kind not in tried)
-        tried.update(kinds)
+        new = {kind: _offers(table, *kind, seeds) for kind in kinds if kind not in offers}
+        offers, telling = offers | new, deque(new.values())
         while telling and span.rank < len(table.independent):
-            offers = telling.popleft()
-            if (pattern := next(offers, None)) and span.grows_by(values.value_of(pattern)):
+            of_kind = telling.popleft()
+            if (pattern := next(of_kind, None)) and span.grows_by(values.value_of(pattern)):
                 kept.append(pattern)
-                telling.append(offers)
-    kept += [pattern._replace(row=next(seeds)) for pattern in kept[-SPARE:]]
-    if span.rank < len(table.independent):  # a diagnosis reads from these what the data lack
-        kept += [Moment("pattern", Node(block, CLASS), row=next(seeds), unit=units[block][0]) for block in units]
-    return kept, span.rank
+                telling.append(of_kind)
+    spare = [(pattern.node.block, pattern.unit) for pattern in kept[-SPARE:]]
+    if span.rank < len(table.independent):  # a diagnosis reads from the fullest units what the data lack
+        spare += [(block, units[block][0]) for block in units]
+    return [*kept, *filter(None, (next(offers[kind], None) for kind in spare))], span.rank
 
 
 def _offers(table: Table, block: int, unit: Unit, seeds: Iterator[int]) -> Iterator[Moment]:
