@@ -153,8 +153,8 @@ class Fit[M](
         Examples
         --------
         >>> fit = bs.fit("x4 + x5 + x6 ~ 1; class ~ ageyr", bs.datasets.holzinger(), classes=2, seed=1)
-        >>> list(fit.with_classes(["low", "high"], reference="low").summary().index[-3:])
-        ['class~ageyr[high]', 'share[high]', 'share[low]']
+        >>> list(fit.with_classes(["high", "low"], reference="high").summary().index[-3:])
+        ['class~ageyr[low]', 'share[low]', 'share[high]']
         """
         self.analysis.model.require("with_classes()")
         model: Any = copy(self.model)
