@@ -95,6 +95,7 @@ def test_what_cannot_be_meant_is_refused(levels, classes, message):
         model_of(*levels, classes=classes)
 
 
+@pytest.mark.slow
 def test_the_intraclass_correlation_of_log_odds_is_against_the_logistic_variance():
     model = model_of(WITHIN, "class ~~ class")
     rows = model.simulate(120, {"y1~1[1,1]": 4.0}, seed=1, cluster_size=6)
