@@ -87,6 +87,11 @@ def _choices_of(parts: Iterable[Part]) -> list[Choice]:
     return [choice for choice in dict.fromkeys(map(_choice_of, parts)) if choice]
 
 
+def split_by_rules(parts: Sequence[Part]) -> tuple[list[Part], list[Choice]]:
+    """Return the parts that need no rule, and the choices that made the others."""
+    return [part for part in parts if _choice_of(part) is None], _choices_of(parts)
+
+
 def has_rules(parts: Iterable[Part]) -> bool:
     return bool(_choices_of(parts))
 
@@ -122,7 +127,7 @@ class Measurement:
         choices = refined(self._choices, self._probes, is_centred=True, goal=error_goal(self.table), budget=budget)
         if cost_of(choices) == cost_of(self._choices):
             return self
-        exact = [part for part in self.parts if _choice_of(part) is None]
+        exact, _ = split_by_rules(self.parts)
         return Measurement(
             self.table, [*exact, *(part for choice in choices for part in parts_of(choice))], self._probes
         )
