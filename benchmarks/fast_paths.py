@@ -51,13 +51,14 @@ class Case:
     cluster_size: int | tuple[int, int] | None = None
     missing: float = 0.0
     rival: type | None = None
+    incomplete: tuple[str, ...] = ()  # by default, the outcomes
 
     def record(self):
         sizes = {"cluster_size": self.cluster_size} if self.cluster_size else {}
         data = bs.Model(self.text, **self.options).simulate(self.rows, self.values, seed=1, **sizes)
-        outcomes = [name for name in data if name.startswith("y")]
+        names = [*self.incomplete] or [name for name in data if name.startswith("y")]
         if self.missing:
-            data[outcomes] = data[outcomes].mask(np.random.default_rng(1).random(data[outcomes].shape) < self.missing)
+            data[names] = data[names].mask(np.random.default_rng(1).random(data[names].shape) < self.missing)
         return bs.Model(self.text, data, **self.options).record
 
 
@@ -142,6 +143,15 @@ CASES = {
         1000,
         {"classes": 3},
         {f"y{k}~1[{1 + k % 2}]": 2.0 for k in range(6)},
+    ),
+    "predictors_with_gaps": Case(
+        "3 classes of 10 items with 2 predictors that lack 3% each, 3,000 rows",
+        f"{factors(1, 10, 'c')}\nc0 ~ x + w",
+        3000,
+        {"classes": {"c0": 3}, "ordered": items(10, 2)},
+        {f"y{k}|t1[{1 + j}]": 1.0 - 2 * ((k + j) % 3 == 0) for k in range(10) for j in range(3)},
+        missing=0.03,
+        incomplete=("x", "w"),
     ),
     "long_growth_mixture": Case(
         "A growth mixture in long format, 500 persons by 5 times",

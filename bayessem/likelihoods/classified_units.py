@@ -16,6 +16,7 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.mixture import is_plain_mixture
 from bayessem.spec.description.class_rows import Classifier, Rows
+from bayessem.spec.description.table import Node
 
 NO_CHANCE = 1e-300
 
@@ -72,7 +73,9 @@ class ClassifiedUnits:
     @cached_property
     def _distinct(self) -> tuple[Cases, Indices]:
         """The cases to evaluate, and which of their units each of ours is."""
-        return self.cases.distinct() if self.are_independent_rows else (self.cases, np.arange(len(self.counts)))
+        if self.are_independent_rows:
+            return _with_predictors_filled(self.layout, self.cases).distinct()
+        return self.cases, np.arange(len(self.counts))
 
     def log_chances(self, values: Floats) -> dict[Classifier, Floats]:
         """Return the (unit, class) log-probabilities given the data, only as exact as a search needs."""
@@ -108,6 +111,19 @@ class ClassifiedUnits:
             for classifier, log_chances in self.log_chances(values).items():
                 scores[classifier] /= (np.exp(log_chances) @ are_free[classifier].T).clip(1e-12)
         return scores
+
+
+def _with_predictors_filled(layout: Layout, cases: Cases) -> Cases:
+    """Give the covariates that predict only classes their medians where they are missing.
+
+    A search can do without their integrals, which need a program for each pattern of gaps.
+    """
+    values = cases.values.copy()
+    for name in layout.blocks[0].modelled_covariates:
+        column = values[:, cases.columns.index(name)]
+        if not layout.table.paths_from[Node(layout.numbers[0], name)] and not np.isnan(column).all():
+            column[np.isnan(column)] = np.nanquantile(column, 0.5, method="lower")
+    return replace(cases, values=values)
 
 
 def _each_alone(cases: Cases) -> Cases:

@@ -19,6 +19,7 @@ from moderated import MODERATED_MODELS, moderated_model
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph import graph_replace, vectorize_graph
 from scipy.stats import multivariate_normal
+from test_recorded_predictors import PREDICTOR_MODELS
 from test_transition_path import TRANSITION_MODELS
 
 import bayessem as bs
@@ -228,7 +229,7 @@ def test_every_fast_path_has_an_example_and_so_has_the_general_evaluator():
     """Crossed rows and one long series have no independent units, so other files hold them to other answers."""
     process = pd.DataFrame({"y": np.sin(np.arange(200)), "hour": np.arange(200) ** 1.1})
     models = [*(EXAMPLES | CROSSED_MODELS).values(), lambda: bs.Model("change(y) ~ y", process, time="hour")]
-    models.append(TRANSITION_MODELS["unequal_classes"])
+    models += [TRANSITION_MODELS["unequal_classes"], PREDICTOR_MODELS["items"]]
     assert {type(make().record.likelihood.fast_path) for make in models} == {*fast_paths(), type(None)}
 
 

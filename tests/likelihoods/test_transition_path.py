@@ -57,20 +57,23 @@ TRANSITION_MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", TRANSITION_MODELS)
-def test_the_density_and_its_gradient_are_the_general_evaluators(name):
-    record, rng = TRANSITION_MODELS[name]().record, np.random.default_rng(3)
-    assert isinstance(record.likelihood.fast_path, TransitionPath)
-    point = rng.normal(0, 0.3, len(record.table.independent))
+def assert_as_the_general_evaluator(record, tolerance):
+    point = np.random.default_rng(3).normal(0, 0.3, len(record.table.independent))
     near = Density(record.spec, [], Parameterization()).values.run(point)
     densities = (
         Density(record.spec, likelihood.kernel_parts(near), Parameterization(), flat=True)
         for likelihood in (record.likelihood, Likelihood(record.table, record.sample))
     )
     (value, gradient), (expected, expected_gradient) = (as_it_is(each).evaluate(point[None]) for each in densities)
-    tolerance = 1e-6 if record.likelihood.is_exact else 0.02
     assert value == pytest.approx(expected, abs=tolerance)
     assert gradient == pytest.approx(expected_gradient, abs=10 * tolerance)
+
+
+@pytest.mark.parametrize("name", TRANSITION_MODELS)
+def test_the_density_and_its_gradient_are_the_general_evaluators(name):
+    record = TRANSITION_MODELS[name]().record
+    assert isinstance(record.likelihood.fast_path, TransitionPath)
+    assert_as_the_general_evaluator(record, 1e-6 if record.likelihood.is_exact else 0.02)
 
 
 def test_a_few_long_series_are_cut_into_pieces():
