@@ -35,14 +35,14 @@ class RecordedPredictorsPath(FastPath):
     def takes(table: Table, sample: Sample) -> bool:
         if not table.classes or table.has_levels or table.has_chains:
             return False
-        return RecordedPredictorsPath(table, sample)._given_predictors is not None
+        return RecordedPredictorsPath(table, sample).given_predictors is not None
 
     @cached_property
     def _groups(self) -> list["_Group"]:
         return list(map(_Group, self.layouts, self.sample.cases))
 
     @cached_property
-    def _given_predictors(self) -> FastPath | None:
+    def given_predictors(self) -> FastPath | None:
         """The fast path for the complete cases, given their predictors."""
         if not all(group.can_be_divided for group in self._groups):
             return None
@@ -61,7 +61,7 @@ class RecordedPredictorsPath(FastPath):
         return all(evaluator.is_marginal for evaluator in self._of_incomplete)
 
     def parts(self, near: Floats) -> list[Part]:
-        given = self._given_predictors
+        given = self.given_predictors
         assert given
         parts = Submodel(given.table, range(len(near))).in_larger(given.parts(near))
         parts += [part for group in self._groups for part in group.parts_of_predictors(near)]
