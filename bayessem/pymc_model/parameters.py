@@ -138,11 +138,9 @@ class Parameters:
         form, assignment = self.table.forms[row], self.spec.priors.get(row)
         if assignment is None:  # an equality gives it
             return _alone(form.at(self.value)) if form.copied_row is None else self._entry(form.copied_row)
-        if row in self.spec.shifted:
-            return _alone(self._quantities[row].value + self._shifts[row])
-        if assignment.offset.terms:
-            return _alone(self._quantities[row].value + assignment.offset.at(self.value))
-        return self._quantities[row]
+        origins = [self._shifts[row]] if row in self.spec.shifted else []
+        origins += [assignment.offset.at(self.value)] if assignment.offset.terms else []
+        return _alone(sum(origins, self._quantities[row].value)) if origins else self._quantities[row]
 
     def value(self, row: int) -> Any:
         return np.float64(self.table.constants[row]) if row in self.table.constants else self._entry(row).value

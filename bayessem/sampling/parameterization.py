@@ -115,6 +115,7 @@ class Transform:
         self._values: dict[int, Any] = {}
         self._in_formulas = {term for row in self.table.nonlinear_rows for term in self.table.rules[row].terms}
         self._sds: dict[int, Any] = {}
+        self._shifts: dict[int, Any] = {}  # which are known once the paths are
         self._small_sds: dict[int, Any] = {}  # of the variances with hinges, in their units
         self._approximate_variances: dict[Node, Any] = {}
         self._jointly_set: dict[int, Any] = {}  # the values that come from several coordinates
@@ -311,7 +312,8 @@ class Transform:
         low, high = _bounds(entry.prior)
         for sign in (cycles.signs[row] for cycles in self.spec.stable_sets if row in cycles.signs):
             low, high = (max(low or 0.0, 0.0), high) if sign > 0 else (low, min(high or 0.0, 0.0))
-        self._set(row, self._bounded(row, low, high, offset, self._path_unit(row)))
+        shift = self._shifts.get(row, 0.0) if entry.centred else 0.0  # as the intercept of a log odds may be
+        self._set(row, self._bounded(row, low, high, offset + shift, self._path_unit(row)), shift)
 
     def _path_unit(self, row: int) -> Any:
         entry, path = self.spec.priors[row], self.table.parameters[row]

@@ -77,7 +77,14 @@ class Specification:
         return stable_sets(self.table)
 
     def shifts(self, value_of: Callable[[int], Any]) -> dict[int, Any]:
-        return origin_shifts(self.table, self.centres, value_of)
+        """A log odds has its prior around the earlier ones, and so is shifted only by its difference from theirs."""
+        shifts = origin_shifts(self.table, self.centres, value_of)
+        for_priors = dict(shifts)
+        for row in (row for row, _ in self.table.of_kind("memberships") if row in self.priors):
+            for earlier, weight in self.priors[row].offset.terms.items():
+                if earlier in shifts:
+                    for_priors[row] = shifts[earlier] * -float(weight) + for_priors.get(row, 0.0)
+        return for_priors
 
     @cached_property
     def shifted(self) -> frozenset[int]:

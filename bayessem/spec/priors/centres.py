@@ -73,6 +73,37 @@ def _counterpart(table: Table, node: Node) -> Node | None:
     return next((n for n in occasions if table.intercept_rows.get(n) in table.constants), None)
 
 
+def has_mean_from_causes(table: Table, node: Node) -> bool:
+    """Whether it is a factor or a latent response whose mean is only what its causes give it, and is in no product."""
+    outcome = table.outcome_of.get(node.name)
+    if node not in table.latents and not (outcome and outcome.traits.is_latent_normal):
+        return False
+    is_in_product = any(node.name in parts for parts in table.products.values())
+    return table.intercept_rows.get(node) in table.constants and bool(table.paths_to[node]) and not is_in_product
+
+
+def shifting_slopes(table: Table) -> dict[int, list[int]]:
+    """Return, for intercepts of the classes' log odds, their slopes on predictors that have such a mean.
+
+    There are none if an intercept is tied to another kind of row, as the shifts come after those.
+    """
+    terms = [term for network in table.class_networks for term in network.all_terms]
+    intercepts = {term.row for term in terms if not term.predictor}
+    if any(row not in intercepts and intercepts & rule.terms.keys() for row, rule in table.rules.items()):
+        return {}
+
+    def place_of(row: int) -> tuple[object, ...]:
+        p = table.parameters[row]
+        return table.group_of(p.block), p.class_variable, table.class_of(row), p.given
+
+    intercept_at = {place_of(row): row for row in intercepts}
+    slopes: dict[int, list[int]] = {}
+    for row in (term.row for term in terms if term.predictor):
+        if place_of(row) in intercept_at and has_mean_from_causes(table, table.parameters[row].source):
+            slopes.setdefault(intercept_at[place_of(row)], []).append(row)
+    return slopes
+
+
 def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callable[[int], Any]) -> dict[int, Any]:
     """Return what to subtract from each intercept and threshold to get the quantity that is near its centre.
 
@@ -106,5 +137,9 @@ def origin_shifts(table: Table, centres: Mapping[Node, Centre], value_of: Callab
         row: total(dict.fromkeys(table.parts_of(node), 1), 1)
         for node, rows in table.threshold_rows.items()
         for row in rows
+    }
+    terms |= {
+        row: total({table.parameters[slope].source: value_of(slope) for slope in slopes}, -1)
+        for row, slopes in shifting_slopes(table).items()
     }
     return {row: sum(parts[1:], parts[0]) for row, parts in terms.items() if parts}

@@ -8,6 +8,7 @@ and a slope's at the medians of the predictors that multiply it.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from itertools import product
@@ -22,6 +23,7 @@ from bayessem.spec.description.products import multipliers_of
 from bayessem.spec.description.reflections import reflections
 from bayessem.spec.description.table import Node, Parameter, Table
 from bayessem.spec.description.units import RowSummary, Scales
+from bayessem.spec.priors.centres import has_mean_from_causes, shifting_slopes
 from bayessem.spec.priors.default_priors import Assignment
 from bayessem.spec.priors.pilot import Pilot
 
@@ -40,6 +42,7 @@ class _Location(NamedTuple):
 
 def log_odds_priors(table: Table, pilot: Pilot, scales: Scales) -> dict[int, Assignment]:
     priors: dict[int, Assignment] = {}
+    shifted = shifting_slopes(table).keys()
     for network in table.class_networks:
         for variable in network.variables:
             by_predictor = defaultdict(list)
@@ -58,7 +61,9 @@ def log_odds_priors(table: Table, pilot: Pilot, scales: Scales) -> dict[int, Ass
                 unit = max(prod(location.unit for location in locations), summary.reach(path))
                 priors |= _in_turn(table, _shifts(table, rows, slopes, location_of), SLOPE_SD * unit, unit)
                 sd = hypot(sd, *(SLOPE_SD * location.unit * location.distance for location in locations))
-            priors |= _in_turn(table, _shifts(table, intercepts, slopes, location_of), sd, 1.0)
+            of_intercepts = _in_turn(table, _shifts(table, intercepts, slopes, location_of), sd, 1.0)
+            is_centred = not shifted.isdisjoint(intercepts)
+            priors |= {row: replace(assignment, centred=is_centred) for row, assignment in of_intercepts.items()}
     return priors
 
 
@@ -71,7 +76,12 @@ def _parts_of(table: Table, term: Parameter) -> list[Node]:
 
 
 def _location_of(table: Table, pilot: Pilot, summary: RowSummary, node: Node) -> _Location:
-    """An unobserved predictor has a centre only if the data fix its mean and its sign, as a growth factor's."""
+    """An unobserved predictor has a centre only if the data fix its mean and its sign, as a growth factor's.
+
+    A mean that its causes give it depends on their slopes, so the intercept's origin shift allows for that one.
+    """
+    if has_mean_from_causes(table, node):
+        return _Location(1 / pilot.sds[node], Fraction(0))
     outcome = table.outcome_of.get(node.name)
     if node in table.latents or (outcome and outcome.traits.is_latent_normal):
         has_own_mean = table.intercept_rows.get(node) in table.free
