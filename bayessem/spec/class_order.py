@@ -53,7 +53,11 @@ def class_matching(spec: Specification, values: Floats, goal: Floats) -> dict[Cl
 
 
 def largest_first(spec: Specification, values: Floats) -> Floats:
-    """Return (row, draw) values in the one order that ranks each family's classes by its first member's shares.
+    return in_orders(spec, values, orders_by_size(spec, values))
+
+
+def orders_by_size(spec: Specification, values: Floats) -> dict[Classifier, Orders]:
+    """Return, for all (row, draw) values, the one order that ranks each family's classes by its first member's shares.
 
     A later wave or group with like indicators follows the first one's profiles, so that a number keeps its meaning.
     """
@@ -71,7 +75,7 @@ def largest_first(spec: Specification, values: Floats) -> Floats:
             orders |= family.orders(
                 _nearest_orders(mean_profiles(family)[None], mean_profiles(first)[order], family.sets)
             )
-    return in_orders(spec, values, orders)
+    return orders
 
 
 def each_by_size(spec: Specification, values: Floats) -> Floats:

@@ -50,6 +50,18 @@ def test_log_odds_are_against_the_reference(fit, named):
     assert "c2~x[calm]" not in named.summary().index
 
 
+def test_the_status_of_a_share_does_not_depend_on_the_reference(rows):
+    """With so few cases the information rests on simulated data, and some transitions are rare."""
+    few = bs.fit(WAVES, rows.head(50), classes={"c1": 3, "c2": 3}, invariant=True, seed=1, cores=1)
+    first, *others = (few.with_classes(NAMES, reference=name) for name in NAMES)
+    shares = [name for name in first.summary().index if name.startswith(("share", "transition"))]
+    errors = [each.analysis.derived.errors.typical[shares] for each in (first, *others)]
+    for other, its_errors in zip(others, errors[1:], strict=True):
+        assert its_errors.to_numpy() == pytest.approx(errors[0].to_numpy(), rel=1e-3)
+        assert other.summary()["status"][shares].equals(first.summary()["status"][shares])
+    assert set(first.summary()["status"][shares]) == {"identified", "weak"}
+
+
 def test_results_use_the_names(fit, named):
     before, after = fit.class_probabilities()["c1"], named.class_probabilities()["c1"]
     assert after["calm"].to_numpy() == pytest.approx(before[1].to_numpy())

@@ -13,11 +13,13 @@ from scipy.stats import iqr
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.threads import single_threaded_blas
-from bayessem.likelihoods.interface import Likelihood
+from bayessem.likelihoods.interface import Detail, Likelihood
 from bayessem.likelihoods.layout import central_draw
 from bayessem.likelihoods.variances import inverses_of, variances_of
 from bayessem.posterior.draws import Posterior
 from bayessem.spec.building.exploratory import with_rotation_held
+from bayessem.spec.class_order import in_orders, orders_by_size
+from bayessem.spec.description.class_rows import Classifier, Orders
 from bayessem.spec.description.functions import ON_ARRAYS
 
 TAIL_SHARE = 0.1
@@ -57,7 +59,7 @@ class LikelihoodErrors:
         if self.likelihood.survey or any(flat[row].std() > NARROW * spec.unit(row) for row in spec.table.independent):
             return None
         with single_threaded_blas():
-            return inverses_of(self.likelihood.total_information(self.posterior.thinned(ROUGH_DRAWS), "rough"))
+            return inverses_of(self._information(self.posterior.thinned(ROUGH_DRAWS), "rough"))
 
     def rough(self, formula: Formula | None = None) -> pd.DataFrame | None:
         """Return the errors under each of the `rough_covariances`, if there are any."""
@@ -70,13 +72,47 @@ class LikelihoodErrors:
         """Yield the errors at ever more of 100 draws. A costly information is spared the later instalments."""
 
         by_information = _DeltaMethod(self, self._fair_information, formula)
-        errors: list[pd.DataFrame] = []
+        errors = [] if formula else self._of_reported
         for number, offsets in enumerate(INSTALMENTS):
             taken = self._draws_of(offsets)
             if number >= FEWEST_INSTALMENTS and taken.shape[1] * self.likelihood.information_cost > AFFORDABLE:
                 return
-            errors.append(by_information.at(taken).abs() ** 0.5)
-            yield pd.concat(errors, ignore_index=True)
+            if number == len(errors):
+                errors.append(by_information.at(taken).abs() ** 0.5)
+            yield pd.concat(errors[: number + 1], ignore_index=True)
+
+    @cached_property
+    def _of_reported(self) -> list[pd.DataFrame]:
+        """The reported parameters' errors in the instalments so far."""
+        return []
+
+    @cached_property
+    def _by_size(self) -> dict[Classifier, Orders]:
+        return orders_by_size(self.posterior.spec, self.posterior.flat)
+
+    def _information(self, values: Floats, detail: Detail) -> Floats:
+        """Take it with the largest classes first, and carry it back to the order that they have.
+
+        It may rest on simulated data, in which a rare class or transition is noisy. So any other order, such as another
+        reference class brings, would give other errors.
+        """
+        spec = self.posterior.spec
+        by_size = in_orders(spec, values, self._by_size)
+        information = self.likelihood.total_information(by_size, detail)
+        if by_size is values:
+            return information
+        rows, steps = list(spec.table.independent), 1e-4 * _spreads(self.posterior) + 1e-300
+        moves = spec.table.jacobian_at(values).reshape(-1, len(values), len(rows)) * steps
+        moved = values[..., None] + moves.swapaxes(0, 1)
+        moved = in_orders(spec, moved.reshape(len(values), -1), self._by_size).reshape(moved.shape)
+        jacobians = (moved[rows] - by_size[rows, :, None]).swapaxes(0, 1) / steps
+        return np.asarray(jacobians.mT @ information @ jacobians)
+
+    @cached_property
+    def central_draw(self) -> Floats:
+        """It is the same draw in every order of the classes."""
+        spec, back = self.posterior.spec, {classifier: order.argsort() for classifier, order in self._by_size.items()}
+        return in_orders(spec, central_draw(in_orders(spec, self.posterior.flat, self._by_size)), back)
 
     @cached_property
     def _informations(self) -> dict[bytes, Floats]:
@@ -87,7 +123,7 @@ class LikelihoodErrors:
         key = values.tobytes()
         if key in self._informations:
             return self._informations[key]
-        information = self.likelihood.total_information(values, "fair") + np.diag(self._precisions_by_bounds)
+        information = self._information(values, "fair") + np.diag(self._precisions_by_bounds)
         if DRAWS * information[0].size <= _NUMBERS_AT_ONCE:
             self._informations[key] = information
         return information
@@ -172,7 +208,7 @@ class _DeltaMethod:
         posterior, survey = self.source.posterior, self.source.likelihood.survey
         if not survey:
             return 1.0
-        table, centre = posterior.spec.table, central_draw(posterior.flat)
+        table, centre = posterior.spec.table, self.source.central_draw
         steps = 1e-3 * _spreads(posterior) + 1e-300
         moves = table.jacobian_at(centre[:, 0]) * steps
         scores = survey.unit_scores(centre + moves, centre - moves) / (2 * steps)

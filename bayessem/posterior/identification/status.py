@@ -61,8 +61,12 @@ def statuses(errors: LikelihoodErrors, unidentified: Collection[str]) -> pd.Seri
     floors = {p.name: VAGUE_VARIANCE * posterior.spec.unit(row) for row, p in table.of_kind("variances")}
     rotated = filter(table.is_rotated, table.free)
     floors |= {table.parameters[row].name: VAGUE_ROTATED * posterior.spec.unit(row) for row in rotated}
-    weak = set(weak_among(errors, posterior.sds[judged], [floors.get(name, 0.0) for name in judged]))
-    weak |= set(posterior.quantities.without_mean.index)
+    # The log odds are judged apart. They differ with the reference class, and so would the draws that settle the rest.
+    log_odds = {p.name for _, p in table.of_kind("memberships")}
+    weak = set(posterior.quantities.without_mean.index)
+    for names in ([name for name in judged if name not in log_odds], [name for name in judged if name in log_odds]):
+        if names:
+            weak.update(weak_among(errors, posterior.sds[names], [floors.get(name, 0.0) for name in names]))
     weak |= {table.parameters[row].name for row in separated_rows(errors.likelihood.data, table)}
     doubts = dict.fromkeys(weak.intersection(judged), "weak") | dict.fromkeys(unidentified, "unidentified")
     return pd.Series({name: doubts.get(name, "identified") for name in posterior.reported})
