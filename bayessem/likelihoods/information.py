@@ -41,8 +41,9 @@ def information_from_scores(
     again. So they do if the real units are nearly enough, since the draws then imply much the same data.
     """
     units, rng = len(cases.first_rows), np.random.default_rng(0)
-    copies = ceil(UNITS_FOR_PARAMETER * len(rows) / units)
-    taken = min(max(ceil(share * units), ROUGH_UNITS, ROUGH_UNITS_FOR_PARAMETER * len(rows)), MOST_UNITS)
+    parameters = len({term for row in rows for term in layout.table.forms[row].terms})  # tied rows are one
+    copies = ceil(UNITS_FOR_PARAMETER * parameters / units)
+    taken = min(max(ceil(share * units), ROUGH_UNITS, ROUGH_UNITS_FOR_PARAMETER * parameters), MOST_UNITS)
     design = cases.subset(_in_random_order(cases, rng)[:taken]) if copies <= 1 else _copied(cases, copies)
     if copies <= 1 and not _has_two_valued_normal(layout, cases):
         used = _with_empty_categories(design, layout.table)

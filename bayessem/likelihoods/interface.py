@@ -114,11 +114,19 @@ class Likelihood:
         return self.choose_fast_path(self.table, self.sample) if self.choose_fast_path and self.sample else None
 
     def _evaluator(self, layout: Layout, cases: Cases) -> "Evaluator | ClusterEvaluator | ClassSum":
-        return (
-            self._class_sum(cases, layout.position)
-            if self.fast_path and is_plain_mixture(self.table)
-            else self._within_class(layout, cases)
-        )
+        """The latest one is kept, as a result asks for many batches of draws, and its programs are slow to record."""
+        if self.fast_path and is_plain_mixture(self.table):
+            return self._class_sum(cases, layout.position)
+        for its_layout, its_cases, evaluator in self._latest:
+            if its_layout is layout and its_cases is cases:
+                return evaluator
+        evaluator = self._within_class(layout, cases)
+        self._latest[:] = [(layout, cases, evaluator)]
+        return evaluator
+
+    @cached_property
+    def _latest(self) -> list[tuple[Layout, Cases, "Evaluator | ClusterEvaluator"]]:
+        return []
 
     def _within_class(self, layout: Layout, cases: Cases) -> "Evaluator | ClusterEvaluator":
         from bayessem.likelihoods.general.clusters.evaluator import ClusterEvaluator

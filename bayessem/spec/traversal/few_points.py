@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from bayessem.common.arrays import Floats
 
-FEWEST_TO_REDUCE = 1000  # rows
+FEWEST_TO_REDUCE = 400  # rows
 FITTED_CURVES, TESTED_CURVES, CANDIDATES = 300, 100, 1200
 SLOPES = 0.25, 4.0  # the least and the greatest length of b, with each column in SDs
 TOLERANCE = 0.1  # over the root of the number of rows, for the root mean square of the tested curves' errors
