@@ -94,8 +94,9 @@ def test_a_probit_regression_and_its_effect_are_those_of_the_population():
     centre = np.average(rows["x"], weights=weights)
     assert fit.effects("x", "y")["contrast"].iloc[0] == f"x from {centre - 0.5:.3g} to {centre + 0.5:.3g}"
     assert "survey" in fit.measures().verdict
+    assert fit.residuals()["mean"].abs().max() < 0.05
     with pytest.raises(bs.BayesSEMError, match="survey"):
-        fit.residuals()
+        fit.omitted_paths()
 
 
 @pytest.mark.parametrize(

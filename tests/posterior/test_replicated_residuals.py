@@ -48,3 +48,35 @@ def test_a_variance_that_does_not_exist_is_judged_by_its_median():
     expected = np.median(np.random.default_rng(1).standard_t(1.5, (4000, 200)).var(axis=1))
     assert variance["centre"] == "median"
     assert variance["implied"] * rows["y"].var(ddof=0) == pytest.approx(expected, rel=0.3)
+
+
+CLASS_VALUES = {f"{item}|t1[{k}]": cut for item in "abc" for k, cut in ((1, -0.8), (2, 0.8))} | {"class~1[1]": 0.3}
+
+
+def class_residuals(rows, **design):
+    return residuals_at(bs.Model("a + b + c | t1", rows, classes=2, **design), CLASS_VALUES)
+
+
+@pytest.fixture(scope="module")
+def answers():
+    rows = bs.Model("a + b + c | t1", classes=2).simulate(1500, CLASS_VALUES, seed=1)[["a", "b", "c"]].astype(float)
+    return rows.assign(c=rows["c"].mask(rows.index % 10 == 0))
+
+
+def test_weights_undo_a_selection_that_looks_like_local_dependence(answers):
+    chances = np.where(answers["a"] == answers["b"], 1.0, 0.3)
+    rows = answers.assign(w=1 / chances)[np.random.default_rng(2).random(len(answers)) < chances]
+    plain, weighted = class_residuals(rows).loc["a~~b"], class_residuals(rows, sampling_weights="w").loc["a~~b"]
+    cov = np.cov(rows[["a", "b"]].T, aweights=rows["w"])
+    assert weighted["observed"] == pytest.approx(cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1]))
+    assert plain["p"] == 0
+    assert weighted["lower"] < 0 < weighted["upper"]
+    assert weighted["bvr"] < 3.84 < plain["bvr"]
+
+
+def test_copies_of_a_case_in_one_cluster_say_no_more_than_the_case(answers):
+    rows = answers.assign(b=answers["b"].mask(answers.index < 400, answers["a"]))
+    once, copied = class_residuals(rows), class_residuals(pd.concat([rows] * 4).reset_index(), cluster="index")
+    assert copied["observed"][once.index].to_numpy() == pytest.approx(once["observed"].to_numpy())
+    assert copied["sd"][once.index].to_numpy() == pytest.approx(once["sd"].to_numpy(), rel=0.2)  # 3 Monte Carlo errors
+    assert copied.at["a~~b", "bvr"] == pytest.approx(once.at["a~~b", "bvr"], rel=0.1)

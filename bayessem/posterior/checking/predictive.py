@@ -18,7 +18,7 @@ from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.projection import projection_of
-from bayessem.posterior.checking.design_effects import Sampled
+from bayessem.posterior.checking.design_effects import Sampled, sampled_of
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
 from bayessem.spec.traversal.recursion import Recursion
@@ -94,7 +94,7 @@ def _simulated(
     likelihood: Likelihood, layout: Layout, values: Floats, rng: np.random.Generator, is_prior: bool
 ) -> dict[str, Replicated]:
     cases = checked_cases(likelihood.data, layout, rng)
-    units = likelihood.units.codes[layout.position][cases.index] if likelihood.survey else None
+    of_all = sampled_of(likelihood, layout, cases, is_prior)
     data_sets = np.vstack([cases.take(layout.names)[None], likelihood.replicates(layout, cases, values, rng)])
     variables, may_explode = {}, Recursion(layout.table, layout.numbers[0]).has_random_dynamics
     for name, column in zip(layout.names, np.moveaxis(data_sets, 2, 0), strict=True):
@@ -102,7 +102,7 @@ def _simulated(
         if not seen.any():
             continue
         observed, categories = column[:, seen], tuple(map(str, layout.table.categories.get(name, ())))
-        sampled = None if units is None else Sampled(cases.counts[seen], units[seen], is_prior)
+        sampled = of_all.among(seen) if of_all else None
         shares = {f"share of {label}": _mean(observed == code, sampled) for code, label in enumerate(categories)}
         statistics = shares or _moments(observed, sampled)
         for own in lagged_correlations(cases, [name], column[..., None], CHECKED_LAGS):

@@ -22,7 +22,6 @@ class Rule:
 _SURROGATES = ("center()", "rescale()", "meaning()")
 _CLAIMS = ("implications()", "instruments()", "nesting()")
 _ALGEBRA = ("equations()", "matrices()", "implied()", "solve()", *_CLAIMS)
-_MISFIT = ("residuals()", "omitted_paths()")
 _CASEWISE = ("loo()", "compare()", "add_groups('log_likelihood')")
 _REPLICATES = ("plot_predictive()", "add_groups('posterior_predictive')", "add_groups('prior_predictive')")
 _SCORES = ("scores()", "plausible_values()")
@@ -39,7 +38,7 @@ _OF_CLUSTERS = ("icc()", "cluster_effects()")
 _OF_PERSONS = ("states()", "forecast()", "cluster_effects(standardized=True)")
 
 _FROM_THE_LIKELIHOOD = (
-    *("measures()", *_MISFIT, *_CASEWISE, "predictive_check()", *_REPLICATES, "simulate()"),
+    *("measures()", "residuals()", "omitted_paths()", *_CASEWISE, "predictive_check()", *_REPLICATES, "simulate()"),
     *(*_SCORES, "cluster_effects()", *_OF_CLASSES, "diagnose()", "bounds()", "plot_ridge()", "what_if()"),
     *("implications()", "transitions()", *_OF_PERSONS, "autocorrelations()"),
 )
@@ -134,10 +133,10 @@ RULES = (
         "Find the misfit with `residuals()`, add the path or a class, and `compare()` the two fits.",
     ),
     Rule(
-        _MISFIT,
+        ("omitted_paths()",),
         (traits.SURVEY_BEYOND_NORMAL,),
-        "Only for a linear normal model does the measure of misfit allow for the design.",
-        "Use `predictive_check()`.",
+        "Only for a linear normal model do its tests allow for the design.",
+        "Find the misfit with `residuals()`, add the path, and `compare()` the two fits.",
     ),
     Rule(
         ("omitted_paths()",),
