@@ -60,6 +60,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
+def capitalized(text: str) -> str:
+    """Return the text with a capital first letter. Any names in it keep their case."""
+    return text[:1].upper() + text[1:]
+
+
 def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise BayesSEMError(f"{name} must be a whole number, {least} or more, not {value!r}.")

@@ -69,6 +69,11 @@ class Cases:
         """Whether each row depends on the earlier ones, with no persons who are independent of each other."""
         return self.clusters is None and SERIES in self.columns
 
+    @property
+    def are_independent(self) -> bool:
+        """Whether the model takes each row by itself, so that equal rows have equal terms."""
+        return self.clusters is None and not self.is_one_series
+
     def runs(self, size: int) -> list[NDArray[np.intp]]:
         """Return the numbers of the cases or clusters, in runs of this size. One series cannot be taken apart."""
         units = np.arange(self.codes.max() + 1)
@@ -123,7 +128,8 @@ class Cases:
         if SERIES in self.columns:
             rows.values[:, self.columns.index(SERIES)] = np.arange(rows.n)
         labels = pd.Categorical(np.arange(rows.n))
-        clusters, subclusters = (None if given is None else labels for given in (self.clusters, self.subclusters))
+        clusters = None if self.are_independent else labels
+        subclusters = None if self.subclusters is None else labels
         return replace(rows, clusters=clusters, subclusters=subclusters), kinds
 
     def subset(self, units: ArrayLike) -> "Cases":

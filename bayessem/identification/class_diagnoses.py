@@ -22,9 +22,9 @@ CAUSES = (
 
 def variables_in(table: Table, moving: Sequence[Parameter]) -> list[str]:
     """Return the class variables whose measurement moves. Else it is their log odds, best of those with none."""
-    own = {v.name: v.lag_of or v.name for v in table.class_variables}
-    measured = [own[p.class_variable] for p in moving if p.class_variable and p.kind != "memberships"]
-    predicted = [own[p.class_variable] for p in moving if p.class_variable]
+    written = {variable.name: variable.written_name for variable in table.class_variables}
+    measured = [written[p.class_variable] for p in moving if p.class_variable and p.kind != "memberships"]
+    predicted = [written[p.class_variable] for p in moving if p.class_variable]
     unmeasured = [name for name in predicted if not measurement_rows(table, name)]
     return list(dict.fromkeys(measured or unmeasured or predicted))
 

@@ -47,8 +47,8 @@ class MixtureRule:
 
     def _lacking_their_own(self, seen: Collection[str]) -> list[ClassVariable]:
         """Return the variables whose classes their own outcomes do not tell apart, in a row that has these."""
-        measured = (variable for variable in self._network.variables if not variable.lag_of)
-        return [v for v in measured if not (self._has_enough_items(v, seen) or self._has_numbers(v, seen))]
+        variables = self._table.written_class_variables
+        return [v for v in variables if not (self._has_enough_items(v, seen) or self._has_numbers(v, seen))]
 
     @cached_property
     def needs_neighbours(self) -> bool:
@@ -145,7 +145,7 @@ class MixtureRule:
 
     def random_log_odds(self) -> Iterator[Moment]:
         """Yield their variances and covariances, which the classes of two cases of one cluster show."""
-        names = {name for variable in self._network.variables for name in variable.random_log_odds}
+        names = self._table.random_log_odds
         for row, p in self._table.of_kind("variances", "covariances"):
             if p.block in self._blocks and row in self._table.copies and not names.isdisjoint((p.lhs, p.rhs)):
                 yield Moment("rows", p.target, weights=((row, 1.0),))

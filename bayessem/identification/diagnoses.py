@@ -43,8 +43,7 @@ def _of_classes(null_space: NullSpace, moving: Sequence[Parameter]) -> Iterator[
     offered = [moment for moment in null_space.moments if moment.kind != "rows"]
     as_groups = NullSpace(table.as_groups, moments_within_classes(table, None) if "pattern" in kinds else offered)
     flat_anyway = {table.parameters[row] for row in as_groups.moving()}
-    of_classes = {name for variable in table.class_variables for name in variable.random_log_odds}
-    if within := [p for p in moving if p in flat_anyway and of_classes.isdisjoint((p.lhs, p.rhs))]:
+    if within := [p for p in moving if p in flat_anyway and table.random_log_odds.isdisjoint((p.lhs, p.rhs))]:
         diagnosis = diagnosis_of(as_groups, within)
         yield diagnosis._replace(culprits=diagnosis.culprits or within)
     if "pattern" in kinds:

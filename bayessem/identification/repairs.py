@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Literal, NamedTuple
 
+from bayessem.common.errors import capitalized
 from bayessem.identification.causes import problems_of, setting_rows
 from bayessem.identification.changes import LAST_RESORT, Change, fix, names_of
 from bayessem.identification.conventions import open_conventions
@@ -35,7 +36,7 @@ class Repair:
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
-        return f"{self.description[0].upper()}{self.description[1:]}. {_VERDICTS[self.kind]}"
+        return f"{capitalized(self.description)}. {_VERDICTS[self.kind]}"
 
 
 _VERDICTS = {

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from bayessem.common.arrays import Floats
-from bayessem.data.sample import OCCASION, SERIES, Cases
+from bayessem.data.sample import Cases
 from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
@@ -41,18 +40,23 @@ class ClassifiedUnits:
         table = likelihood.table
         for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
             for are_clusters in (False, True):
-                variables = (v for v in table.class_variables if (v in table.classes_of_clusters) == are_clusters)
-                if classifiers := [Classifier(layout.position, v.name) for v in variables if not v.lag_of]:
+                classifiers = [
+                    Classifier(layout.position, variable.name)
+                    for variable in table.written_class_variables
+                    if (variable in table.classes_of_clusters) == are_clusters
+                ]
+                if classifiers:
                     yield cls(likelihood, layout, cases, classifiers, are_clusters)
 
     @property
     def counts(self) -> Floats:
         return self.cases.counts[self.cases.first_rows] if self.are_clusters else self.cases.counts
 
-    @property
-    def of_rows(self) -> Indices:
-        """Each row's unit."""
-        return self.cases.codes if self.are_clusters else np.arange(self.cases.n)
+    def within(self, others: "ClassifiedUnits") -> Indices:
+        """Return, for each of these units, the one of the `others` that it lies in or is."""
+        if others.are_clusters and not self.are_clusters:
+            return self.cases.codes
+        return np.arange(len(self.counts))
 
     @cached_property
     def earlier(self) -> Indices:
@@ -62,18 +66,13 @@ class ClassifiedUnits:
         earlier[in_order[1:]] = np.where(np.diff(timeline.series[in_order]) == 0, in_order[:-1], -1)
         return earlier
 
-    @property
-    def are_independent_rows(self) -> bool:
-        """If so, any of them can be left out."""
-        return self.cases.clusters is None and not self.cases.is_one_series
-
     def subset(self, kept: Indices) -> "ClassifiedUnits":
         return replace(self, cases=self.cases.subset(kept))
 
     @cached_property
     def _distinct(self) -> tuple[Cases, Indices]:
         """The cases to evaluate, and which of their units each of ours is."""
-        if self.are_independent_rows:
+        if self.cases.are_independent:
             return _with_predictors_filled(self.layout, self.cases).distinct()
         return self.cases, np.arange(len(self.counts))
 
@@ -96,7 +95,8 @@ class ClassifiedUnits:
         `lines` are (parameter, class) rows, and the classes are about alike at these values.
         """
         table, (cases, kinds) = self.likelihood.table, self._distinct
-        cases = cases if self.are_clusters or self.are_independent_rows else _each_alone(cases)
+        if not (self.are_clusters or self.cases.are_independent):
+            cases, kinds = self.cases.each_alone()
         rows = sorted({row for its in lines.values() for row in its.ravel().tolist() if row not in table.constants})
         by_row = np.zeros((kinds.max() + 1, len(rows) + 1))  # the last is for any fixed row
         if rows:
@@ -124,11 +124,3 @@ def _with_predictors_filled(layout: Layout, cases: Cases) -> Cases:
         if not layout.table.paths_from[Node(layout.numbers[0], name)] and not np.isnan(column).all():
             column[np.isnan(column)] = np.nanquantile(column, 0.5, method="lower")
     return replace(cases, values=values)
-
-
-def _each_alone(cases: Cases) -> Cases:
-    """Return the rows as if each had a cluster and a series to itself."""
-    values, own = cases.values.copy(), pd.Categorical(np.arange(cases.n))
-    if SERIES in cases.columns:
-        values[:, cases.columns.index(SERIES)], values[:, cases.columns.index(OCCASION)] = own.codes, 0
-    return replace(cases, values=values, clusters=own, subclusters=None if cases.subclusters is None else own)

@@ -53,6 +53,8 @@ class Collapse:
 
 
 def tied_columns(likelihood: Likelihood) -> list[TiedColumn]:
+    if likelihood.table.classes < 2:
+        return []
     return [column for units in ClassifiedUnits.of(likelihood) for column in _tied_among(units)]
 
 
@@ -69,10 +71,8 @@ def _tied_among(units: ClassifiedUnits) -> Iterator[TiedColumn]:
         column = cases.take([name])[:, 0]
         is_seen = ~np.isnan(column)
         levels, which = np.unique(column[is_seen], return_inverse=True)
-        counts, line = (
-            np.bincount(which, cases.counts[is_seen]),
-            table.in_all_classes[table.variance_rows[Node(number, name)]],
-        )
+        counts = np.bincount(which, cases.counts[is_seen])
+        line = table.in_all_classes[table.variance_rows[Node(number, name)]]
         for classifier in (key for key in units.classifiers if key.variable in behind.get(name, ())):
             classes = table.class_networks[classifier.group].by_name[classifier.variable].count
             is_shared = table.varies_with(line[0]) != classifier.variable

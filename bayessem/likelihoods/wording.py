@@ -25,9 +25,8 @@ def likelihood_in_words(table: Table) -> list[str]:
 def _classes(table: Table) -> Iterator[str]:
     network = table.class_networks[0]
     by_unit: dict[str, list[ClassVariable]] = {}
-    for variable in (variable for variable in network.variables if not variable.lag_of):
-        unit = "occasion" if variable.name in network.twins else "series" if network.twins else "case"
-        by_unit.setdefault("cluster" if (variable.level or 1) > 1 else unit, []).append(variable)
+    for variable in table.written_class_variables:
+        by_unit.setdefault(network.unit_of(variable.name), []).append(variable)
     for unit, variables in by_unit.items():
         yield f"Each {unit} belonged to one of {classes_in_words(variables)}."
     if network.twins:

@@ -11,11 +11,11 @@ import pandas as pd
 from bayessem.api.fit import Fit
 from bayessem.api.model import Model, sampled_fit
 from bayessem.common.errors import BayesSEMError, BayesSEMWarning, listing, whole_number
+from bayessem.data.classified_rows import count_of_largest_units
 from bayessem.data.loading import Data
 from bayessem.many_fits.comparison import paired_terms
 from bayessem.posterior.derived.classes import chosen_variables, mean_shares
 from bayessem.posterior.draws import Posterior
-from bayessem.posterior.scores.class_probabilities import classified_units
 from bayessem.show.document import Bullets, Document, Paragraph, Shown
 from bayessem.show.frames import grid_for
 from bayessem.spec.description.limits import MAX_CLASSES, MAX_ROTATED, refuse_over
@@ -105,7 +105,7 @@ def _information_criteria(analysis: Analysis) -> dict[str, float]:
     Where clusters or series have classes, n counts these, so that a model has one BIC in wide and in long format.
     """
     loglik, parameters = analysis.maximum_log_likelihood, analysis.identification.n_free
-    n = classified_units(analysis.model.table, analysis.sample)
+    n = count_of_largest_units(analysis.model.table, analysis.sample)
     penalties = {"aic": 2.0, "bic": np.log(n), "sabic": np.log((n + 2) / 24)}
     return {"loglik": loglik} | {name: parameters * penalty - 2 * loglik for name, penalty in penalties.items()}
 

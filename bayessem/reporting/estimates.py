@@ -53,7 +53,7 @@ def _how_to_read(table: Table, interval: Interval) -> str:
         "~~ a variance or covariance, ~1 an intercept and | a threshold.",
         about(levels, "In brackets is the level: {}."),
         about(
-            (variable.name for variable in table.class_variables if not variable.lag_of),
+            (variable.name for variable in table.written_class_variables),
             "In brackets, after any group and before any level, is the latent class ({}). Standardized values, "
             "effects and R² hold within it.",
         ),

@@ -115,9 +115,8 @@ class Transitions(Shown):
 
     @property
     def _path_caption(self) -> str:
-        waves, network = self._routes[0].waves, self._by_group[0].network
-        held = " if the predictors keep their first values" if network.twins and network.predictors else ""
-        return f"The commonest paths from {waves[0]} to {waves[-1]}, with their shares{held}:"
+        waves, proviso = self._routes[0].waves, self._by_group[0].proviso_on_paths
+        return f"The commonest paths from {waves[0]} to {waves[-1]}, with their shares{proviso}:"
 
     def _table_elements(self) -> Iterator[Element]:
         """A table that is the same between several waves is shown once."""

@@ -39,7 +39,7 @@ class ClassStarts:
             lines = {classifier: ClassLines.of(spec, classifier) for classifier in units.classifiers}
             raw = units.scores(pooled, {classifier: its.scored for classifier, its in lines.items()})
             scores = {key: ClassScores.of(spec, lines[key], raw[key], units.counts) for key in lines}
-            if units.are_independent_rows and len(units.counts) > MOST_CASES:
+            if units.cases.are_independent and len(units.counts) > MOST_CASES:
                 kept, weights = _subsample(np.hstack([its.features for its in scores.values()]), units.counts, rng)
                 units, scores = units.subset(kept), {key: its.subset(kept, weights) for key, its in scores.items()}
             self._all_units.append(units)
@@ -193,7 +193,7 @@ class ClassStarts:
         units, chances = self._units[rows.now(child)], members[rows.now(parent)]
         if parent != rows.now(parent) and child == rows.now(child):
             return chances[units.earlier] * (units.earlier >= 0)[:, None]
-        return chances if units.are_clusters else chances[self._units[rows.now(parent)].of_rows]
+        return chances[units.within(self._units[rows.now(parent)])]
 
 
 def from_last_class(spec: Specification, values: Floats) -> Floats:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from bayessem.common.errors import capitalized
 from bayessem.posterior.quantities import CI_KINDS, Interval
 from bayessem.show.document import Grid
 from bayessem.show.frames import end_headings, with_signs
@@ -99,7 +100,7 @@ def apa_table(exhibit: Exhibit, wording: Wording, interval: Interval) -> ApaTabl
         if not header[place]:
             return _STUBS.get(exhibit.name, "Parameter")
         text = wording(header[place])
-        return _HEADINGS.get(header[place], text[0].upper() + text[1:])
+        return _HEADINGS.get(header[place], capitalized(text))
 
     places = [place for place, name in enumerate(header) if name != "status" and place - 1 != interval_place]
     rows = [row if isinstance(row, str) else [cell(row, place) for place in places] for row in grid.rows]

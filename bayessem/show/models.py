@@ -118,7 +118,7 @@ def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[s
         f"Model with {counted(len(observed), 'observed variable')}, {counted(len(latents), 'latent variable')} and "
         f"{counted(len(table.independent), 'free parameter')}; {describe_sample(table, sample)}."
     )
-    if classes := classes_in_words(table.class_variables):
+    if classes := classes_in_words(table.written_class_variables):
         overview += f" It has {classes}."
     lines: list[Sequence[str] | str] = [
         line if isinstance(line, str) else [titled(table, line), _prior_or_value(spec, line.row)]

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayessem.common.errors import BayesSEMError
+from bayessem.data.class_predictors import with_membership
 from bayessem.data.loading import Data, load_sample
 from bayessem.data.new_rows import sample_to_score
 from bayessem.data.pilot_fits import with_row_summaries
-from bayessem.data.sample import Cases, Sample
-from bayessem.data.timeline import Timeline
+from bayessem.data.sample import Sample
 from bayessem.identification.determined import has_moments
 from bayessem.identification.drafts import Draft
 from bayessem.identification.solutions import TIME_LIMIT
@@ -26,13 +26,11 @@ from bayessem.spec.applicability import Request
 from bayessem.spec.building.build import build_table
 from bayessem.spec.building.design import design_without_data
 from bayessem.spec.description.distributions import Prior
-from bayessem.spec.description.membership import ChainMembership
 from bayessem.spec.description.options import EVERY_COLUMN, Design, Options, keywords_of
 from bayessem.spec.description.rotation_options import read_rotation
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.units import Scales
 from bayessem.spec.specification import Specification, specify
-from bayessem.spec.traversal.class_predictors import PredictorDistribution
 from bayessem.syntax.lavaan import parse
 from bayessem.syntax.statements import Statements
 
@@ -215,28 +213,3 @@ class ModelRecord:
         if self.priors:
             keywords["priors"] = {key: str(prior) for key, prior in self.priors.items()}
         return keywords
-
-
-def with_membership(table: Table, sample: Sample | None) -> Table:
-    """Give the table the distribution of the classes' predictors, over which the classes' shares are averaged."""
-    if sample and table.class_networks[0].twins:
-        return replace(table, memberships=tuple(_in_chains(table, *group) for group in enumerate(sample.cases)))
-    if not any(network.predictors for network in table.class_networks):
-        return table
-    memberships = [PredictorDistribution(table, position) for position in range(len(table.groups))]
-    for position, cases in enumerate(sample.cases if sample else ()):
-        columns = dict(zip(cases.columns, cases.values.T, strict=True))
-        sizes = np.bincount(cases.codes)[cases.codes]
-        memberships[position] = PredictorDistribution(table, position, columns, cases.counts, cluster_sizes=sizes)
-    return replace(table, memberships=tuple(memberships))
-
-
-def _in_chains(table: Table, position: int, cases: Cases) -> ChainMembership:
-    def among(rows: Any) -> PredictorDistribution:
-        columns = dict(zip(cases.columns, cases.values[rows].T, strict=True))
-        return PredictorDistribution(table, position, columns, cases.counts[rows])
-
-    timeline = Timeline.of(cases)
-    is_first = timeline.occasions == 0
-    is_later = is_first if is_first.all() else ~is_first  # a group may have no steps
-    return ChainMembership(among(is_first), among(is_later), max(round(timeline.lengths.mean()), 2))

@@ -64,7 +64,7 @@ def routes_of(table: Table, by_group: Sequence[Moves], waves: Sequence[str] | in
 
 def _longest_measured_chain(table: Table, moves: Moves) -> list[str]:
     """A variable with no indicators, such as `mover`, is seldom meant as a wave."""
-    measured = {parameter.class_variable for parameter in table.parameters if parameter.kind != "memberships"}
+    measured = table.measured_class_variables
     pairs = [pair for pair in moves.pairs if all(moves.variable_behind(wave).name in measured for wave in pair)]
     return longest_chain(pairs or moves.pairs)
 

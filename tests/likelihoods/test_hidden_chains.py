@@ -9,6 +9,7 @@ from scipy.special import expit, logsumexp, roots_hermitenorm, softmax
 from scipy.stats import norm
 
 import bayessem as bs
+from bayessem.data.classified_rows import one_row_of_each
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.spec.description.values import completed
 
@@ -184,6 +185,15 @@ def test_a_variable_with_no_indicators_and_no_lag_lasts_through_the_series(rows,
     values, steps = at_random(long), ("c1 ~ kind", "c{t} ~ c{before}:kind")
     wide, wide_values = in_wide_format(complete, steps, by_name(long, values), "yv", lasting={"kind": 2})
     assert general(long)[0].total(values[:, 0]) == pytest.approx(general(wide)[0].total(wide_values[:, 0]))
+
+
+def test_what_lasts_classifies_the_persons_and_not_their_clusters(complete):
+    text = "level: 1\nc =~ y\nc ~ lag(c)\nlevel: 2\ny ~~ y\nlevel: 3\ny ~~ y"
+    in_towns = complete.assign(town=complete["id"] // 5)
+    record = bs.Model(text, in_towns, classes={"c": 2}, stayers=True, time="t", cluster=["id", "town"]).record
+    (cases,), by_name = record.sample.cases, record.table.class_networks[0].by_name
+    assert len(one_row_of_each(record.table, by_name["mover"], cases)) == PERSONS
+    assert len(one_row_of_each(record.table, by_name["c"], cases)) == cases.n
 
 
 def test_simulated_chains_have_the_shares_and_transitions_that_are_reported(complete):

@@ -46,7 +46,7 @@ def arguments_for(fit: bs.Fit, folder: Path, rng: np.random.Generator) -> dict[s
     path = paths.iloc[rng.integers(len(paths))] if len(paths) else parameters.iloc[0]
     labels = fit.analysis.sample.index
     further = pd.DataFrame() if labels is None else pd.DataFrame({"later": np.sin(np.arange(len(labels)))}, labels)
-    class_variables = [variable for variable in fit.analysis.model.table.class_variables if not variable.lag_of]
+    class_variables = fit.analysis.model.table.written_class_variables
     return {
         "Model.attach": [(fit.idata,)],
         "Model.identify": [(1.0,)],

@@ -109,7 +109,7 @@ class GroupChains:
             measured[variable.name] = Measurement(table, self.layout.numbers[0], variable, names, trait, self.rows)
         network = table.class_networks[self.layout.position]
         return [
-            (LogOdds(network, variable, earlier, self.rows), measured[variable.lag_of or variable.name])
+            (LogOdds(network, variable, earlier, self.rows), measured[variable.written_name])
             for earlier, variable in zip([None, *variables], variables, strict=False)
         ]
 
@@ -186,7 +186,7 @@ class GroupChains:
             cost=components * part.cost,
             is_tuned=rule is not None,
         )
-        return described(part, summed=[v.name for v in self.layout.table.class_variables if not v.lag_of])
+        return described(part, summed=[variable.name for variable in self.layout.table.written_class_variables])
 
 
 def _is_suited(group: GroupChains) -> bool:

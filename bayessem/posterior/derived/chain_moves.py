@@ -11,7 +11,7 @@ from typing import Any
 
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import spread_evenly
-from bayessem.posterior.derived.transitions import PATH_DRAWS, Moves, Pair, agreeing, pairs_in
+from bayessem.posterior.derived.transitions import PATH_DRAWS, Moves, Pair, agreeing
 from bayessem.spec.description.chain_shares import mean_margins
 from bayessem.spec.description.chains import Chain, at_occasion, unrolled
 from bayessem.spec.description.class_network import Cells, ClassNetwork
@@ -26,8 +26,12 @@ class ChainMoves(Moves):
     membership: ChainMembership
 
     @property
+    def proviso_on_paths(self) -> str:
+        return " if the predictors keep their first values" if self.network.predictors else ""
+
+    @property
     def _all_pairs(self) -> list[Pair]:
-        return [pair for pair in pairs_in(self.network) if pair[1] in self.network.twins]
+        return [(parent, name) for name in self.network.twins for parent in self.network.by_name[name].parents]
 
     def _margins(self, chances: Sequence[Cells]) -> list[Cells]:
         scopes = [(*pair, *dict(self.given)) for pair in self.pairs]
@@ -37,11 +41,10 @@ class ChainMoves(Moves):
     def over_waves(self, count: int | None) -> Moves:
         """A given class of a variable that changes is given at every occasion."""
         count = count or min(self.membership.occasions, USUAL_OCCASIONS)
+        in_waves = {name: [at_occasion(name, t) for t in range(count)] for name in self.network.twins}
         given: dict[str, int] = {}
         for name, number in self.given:
-            current = self.network.by_name[name].lag_of or name
-            names = [at_occasion(current, t) for t in range(count)] if current in self.network.twins else [name]
-            given |= dict.fromkeys(names, number)
+            given |= dict.fromkeys(in_waves.get(self.network.by_name[name].written_name, [name]), number)
         network, values = unrolled(self.network, count), spread_evenly(self.values, PATH_DRAWS)
         of_first = self.membership.of_first
         return _Unrolled(network, self.group, of_first, values, tuple(given.items()), chain=self.network)
@@ -62,7 +65,7 @@ class _Unrolled(Moves):
 
     def variable_behind(self, wave: str) -> ClassVariable:
         source = self.chain.by_name[self._sources.get(wave, wave)]
-        return self.chain.by_name[source.lag_of or source.name]
+        return self.chain.by_name[source.written_name]
 
     def means_of(self, of_chances: OfChances, values: Floats) -> Floats:
         def of_chain(chances: Sequence[Cells]) -> list[Any]:

@@ -10,8 +10,8 @@ from bayessem.spec.description.table import Table
 
 
 def chosen_variables(table: Table, name: str | None = None) -> list[ClassVariable]:
-    """Return the class variable of this name, or all of them. A chain's lags are no further variables."""
-    variables = [variable for variable in table.class_variables if not variable.lag_of]
+    """Return the class variable of this name, or all of them."""
+    variables = table.written_class_variables
     chosen = [variable for variable in variables if name in (None, variable.name)]
     if not chosen:
         names = listing([variable.name for variable in variables])

@@ -73,6 +73,11 @@ class Moves:
         """Those that have a table. A variable whose class is given has none."""
         return [pair for pair in self._all_pairs if dict(self.given).keys().isdisjoint(pair)]
 
+    @property
+    def proviso_on_paths(self) -> str:
+        """What the paths' shares assume, as the end of a sentence."""
+        return ""
+
     def over_waves(self, count: int | None) -> "Moves":
         """Return the same with a variable for each wave. Only long format leaves their number open."""
         return self
@@ -136,7 +141,7 @@ class Moves:
 
     def means_of(self, of_chances: OfChances, values: Floats) -> Floats:
         """Return the (probability, draw) means over the sample."""
-        means = sample_means(of_chances, self.network, self.network, self.membership, values.__getitem__, ON_ARRAYS)
+        means = sample_means(of_chances, self.network, self.membership, values.__getitem__, ON_ARRAYS)
         return np.array([np.broadcast_to(mean, values.shape[1]) for mean in means])
 
 

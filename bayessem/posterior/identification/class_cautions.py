@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bayessem.common.errors import capitalized
 from bayessem.identification.class_waves import chains_of, measurement_of
-from bayessem.likelihoods.collapses import TiedColumn, collapses_at, tied_columns
+from bayessem.likelihoods.collapses import collapses_at, tied_columns
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
@@ -20,17 +21,16 @@ UNSETTLED = 3.0  # the ratio of the ends of a share's 90% interval
 
 
 def collapsed_classes(posterior: Posterior, likelihood: Likelihood) -> Iterator[Finding]:
-    table, columns = posterior.spec.table, _columns_at_risk(likelihood)
+    table, columns = posterior.spec.table, tied_columns(likelihood)
     draws = posterior.thinned(DRAWS).T
     votes = Counter(collapse for draw in draws for collapse in collapses_at(columns, draw))
     for collapse in (collapse for collapse, count in votes.items() if count > len(draws) / 2):
         variance = table.parameters[collapse.variance].name
         classifier = collapse.column.classifier
-        share = Share.of(
-            table.groups[classifier.group], [posterior.spec.class_rows.variable(classifier)], (collapse.number,)
-        )
+        group, variable = table.groups[classifier.group], posterior.spec.class_rows.variable(classifier)
+        which = capitalized(Share.of(group, [variable], (collapse.number,)).in_words)
         statement = (
-            f"C{share.in_words[1:]} has collapsed on tied values: its cases have {collapse.column.name} = "
+            f"{which} has collapsed on tied values: its cases have {collapse.column.name} = "
             f"{collapse.value:g}, so {variance} is as small as its prior allows. These ties decide who is in the "
             "class, and its fit cannot be compared with another model's."
         )
@@ -39,7 +39,7 @@ def collapsed_classes(posterior: Posterior, likelihood: Likelihood) -> Iterator[
 
 def ties_passed_over(posterior: Posterior, likelihood: Likelihood) -> Iterator[Finding]:
     """Say where a class could have collapsed, if none has."""
-    columns = [c for c in _columns_at_risk(likelihood) if c.counts.max() > NOTABLE_TIES * c.counts.sum()]
+    columns = [c for c in tied_columns(likelihood) if c.counts.max() > NOTABLE_TIES * c.counts.sum()]
     if columns and not any(collapsed_classes(posterior, likelihood)):
         column = max(columns, key=lambda column: column.counts.max())
         statement = (
@@ -82,9 +82,3 @@ def _has_free_measurement(table: Table) -> bool:
         if len(first) == len(second) and not any(form in second for form in first):
             return True
     return False
-
-
-def _columns_at_risk(likelihood: Likelihood) -> list[TiedColumn]:
-    if likelihood.table.classes < 2:
-        return []
-    return tied_columns(likelihood)

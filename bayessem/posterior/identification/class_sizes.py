@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayessem.common.errors import counted, listing
+from bayessem.common.errors import capitalized, counted, listing
+from bayessem.data.classified_rows import one_row_of_each
 from bayessem.data.sample import Sample
-from bayessem.data.timeline import Timeline
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.spec.description.class_variables import MOVER
 from bayessem.spec.description.membership import Share
 from bayessem.spec.description.table import Table
 
-EMPTY = {"case": 8, "occasion": 8, "person": 8, "cluster": 3}  # at the lower quartile of a class's size
-_UNITS = {None: "case", 1: "case"}  # by level
+EMPTY = {"case": 8, "occasion": 8, "series": 8, "cluster": 3}  # at the lower quartile of a class's size
+_NOUNS = {"case": "case", "occasion": "occasion", "series": "person", "cluster": "cluster"}
 FEW_MOVES = 5  # at the median
 RULED_OUT = 1e-5  # a probability so small that the text must have fixed it
 
@@ -24,22 +24,19 @@ def _units(table: Table, sample: Sample, share: Share) -> tuple[int, str]:
     group = table.groups.index(share.group)
     network, cases = table.class_networks[group], sample.cases[group]
     variable = network.by_name[share.scope[-1]]
-    if variable.name in network.twins:
-        return cases.n, "occasion"
-    if network.twins:
-        return len(Timeline.of(cases).lengths), "person"
-    return len(cases.at_level(variable.level).first_rows), _UNITS.get(variable.level, "cluster")
+    return len(one_row_of_each(table, variable, cases)), network.unit_of(variable.name)
 
 
 def empty_classes(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
     table = posterior.spec.table
     for name, share in ((name, share) for name, share in table.shares.items() if not share.is_transition):
-        count, noun = _units(table, sample, share)
+        count, unit = _units(table, sample, share)
         sizes = posterior.reported[name] * count
-        if np.quantile(sizes, 0.25) < EMPTY[noun]:
+        if np.quantile(sizes, 0.25) < EMPTY[unit]:
+            size = counted(round(np.median(sizes)), _NOUNS[unit])
             text = (
-                f"C{share.in_words[1:]} is nearly empty, with about {counted(round(np.median(sizes)), noun)}, so its "
-                "parameters rest on the priors or on a few outliers."
+                f"{capitalized(share.in_words)} is nearly empty, with about {size}, so its parameters rest on the "
+                "priors or on a few outliers."
             )
             advice = "Leave out stayers=True." if share.scope == (MOVER,) else "Fit fewer classes."
             yield Finding("empty class", (name,), text, advice)
@@ -51,7 +48,7 @@ def empty_cells(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
     shares = {(share.group, share.scope, share.classes): name for name, share in table.shares.items()}
     for name, share in ((name, share) for name, share in table.shares.items() if share.is_transition):
         earlier = table.class_networks[0].by_name[share.scope[0]]
-        origin = shares.get((share.group, (earlier.lag_of or earlier.name,), share.classes[:1]))
+        origin = shares.get((share.group, (earlier.written_name,), share.classes[:1]))
         chances = posterior.reported[name]
         if origin and np.median(chances) > RULED_OUT:
             moves[name] = float(np.median(chances * posterior.reported[origin])) * _units(table, sample, share)[0]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from bayessem.common.arrays import Floats
+from bayessem.data.classified_rows import units_of_rows
 from bayessem.data.groups import in_group
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.interface import Likelihood
@@ -138,7 +139,7 @@ class FirstStep:
 
     def _classified(self, layout: Layout, cases: Cases) -> Classified:
         """A density is in proportion to a class's probability with the indicators over that without them."""
-        of_rows = cases.codes if self.measurement.classifies_clusters else np.arange(cases.n)
+        of_rows = units_of_rows(layout.table, self.variable, cases)
         first_rows = np.unique(of_rows, return_index=True)[1]
 
         def given(some: Cases, is_alone: bool) -> Callable[[Floats], Floats]:

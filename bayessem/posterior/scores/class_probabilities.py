@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
+from bayessem.data.classified_rows import one_row_of_each
 from bayessem.data.sample import Cases, Sample
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, in_chunks
@@ -39,7 +39,7 @@ def probabilities_of(posterior: Posterior, likelihood: Likelihood, sample: Sampl
 def _by_case(likelihood: Likelihood, layout: Layout, cases: Cases, values: Floats) -> ByVariable:
     """Take a few of the independent units at a time, and equal cases only once."""
     variables, kinds = chosen_variables(layout.table), np.arange(cases.n)
-    if cases.clusters is None and not cases.is_one_series:
+    if cases.are_independent:
         cases, kinds = cases.distinct()
     means = {variable.name: np.empty((cases.n, variable.count)) for variable in variables}
     units = len(cases.first_rows)
@@ -62,18 +62,6 @@ def probability_frame(probabilities: ByVariable, variables: Sequence[ClassVariab
     return pd.concat(frames, axis=1) if len(frames) > 1 else frames[variables[0].name]
 
 
-def _unit_rows(table: Table, cases: Cases, variable: ClassVariable) -> NDArray[np.intp]:
-    """Return one case of each unit that the variable classifies. In a chain, one with no lag classifies the persons."""
-    twins = table.class_networks[0].twins
-    return cases.first_rows if twins and variable.name not in twins else cases.at_level(variable.level).first_rows
-
-
-def classified_units(table: Table, sample: Sample) -> int:
-    """Return the number of the largest units that have classes of their own: cases, clusters or series."""
-    groups = sample.cases
-    return min(sum(len(_unit_rows(table, cases, variable)) for cases in groups) for variable in table.class_variables)
-
-
 def assignments_of(
     table: Table, probabilities: ByVariable, variables: Sequence[ClassVariable], sample: Sample
 ) -> dict[str, Assignment]:
@@ -83,7 +71,7 @@ def assignments_of(
         chances, weights = [], []
         for cases in sample.cases:
             assert cases.positions is not None
-            rows = _unit_rows(table, cases, variable)
+            rows = one_row_of_each(table, variable, cases)
             chances.append(probabilities[variable.name][cases.positions[rows]])
             weights.append(cases.counts[rows])
         frame = pd.DataFrame(np.vstack(chances), columns=class_labels(variable))

@@ -18,7 +18,7 @@ def with_class_names(table: Table, names: Mapping[str, Sequence[str]]) -> Table:
         return table
     variables = {}
     for variable in table.class_variables:
-        given = tuple(names.get(variable.lag_of or variable.name, ()))
+        given = tuple(names.get(variable.written_name, ()))
         variables[variable.name] = replace(variable, names=given if len(given) == variable.count else ())
     renaming = _Renaming(table, variables)
     named = replace(
@@ -38,8 +38,7 @@ def with_class_names(table: Table, names: Mapping[str, Sequence[str]]) -> Table:
 class _Renaming:
     def __init__(self, table: Table, variables: Mapping[str, ClassVariable]) -> None:
         self._variables, self._block_of = variables, {block.suffix: block for block in table.blocks}
-        self._measured = {p.class_variable for p in table.parameters if p.kind != "memberships"}
-        self._random = {name for variable in variables.values() for name in variable.random_log_odds}
+        self._measured, self._random = table.measured_class_variables, table.random_log_odds
         self._indicators = {
             spelled(indicator_name(((variable.name, number),))): f"{spelled(variable.name)}({name})"
             for variable in variables.values()

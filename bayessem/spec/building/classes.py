@@ -123,8 +123,7 @@ def refuse_unsupported(table: Table) -> None:
 
 
 def _refuse_idle_variables(table: Table) -> None:
-    in_use = {p.class_variable for p in table.parameters if p.kind != "memberships"}
-    in_use |= set(table.class_networks[0].twins.values())
+    in_use = {*table.measured_class_variables, *table.class_networks[0].twins.values()}
     in_use |= {CLASS, *(cause for variable in table.class_variables for cause in variable.causes)}
     for name in (variable.name for variable in table.class_variables if variable.name not in in_use):
         raise BayesSEMError(

@@ -64,5 +64,4 @@ class Measurement:
     @property
     def classifies_clusters(self) -> bool:
         """Whether all rows of a cluster share their class, as they also do one that lasts through a chain."""
-        is_lasting = self.table.has_chains and self.variable.name not in self.table.class_networks[0].twins
-        return is_lasting or self.variable in self.table.classes_of_clusters
+        return self.table.class_networks[0].unit_of(self.variable.name) in ("cluster", "series")

@@ -15,12 +15,13 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import accumulate, product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from bayessem.spec.description.class_variables import MOVER, MOVERS, STAYERS, ClassVariable, Given, Term, above_name
 
 type Classes = tuple[int, ...]  # one for each variable of a scope
 type Function = Callable[[Any], Any]
+type ClassifiedUnit = Literal["case", "cluster", "occasion", "series"]
 
 
 class Cells(NamedTuple):
@@ -93,6 +94,12 @@ class ClassNetwork:
     def at_first_occasion(self) -> "ClassNetwork":
         """The variables of a chain that last, and the lags, which stand for the first occasion."""
         return self.with_ancestors([name for name in self.by_name if name not in self.twins])
+
+    def unit_of(self, name: str) -> ClassifiedUnit:
+        """Return what has one class of this variable. A lag stands for the first occasion, which a series has once."""
+        if self.twins:
+            return "occasion" if name in self.twins else "series"
+        return "case" if self.by_name[name].level in (None, 1) else "cluster"
 
     def combinations(self, scope: Sequence[str]) -> Iterator[Classes]:
         return product(*(range(self.by_name[name].count) for name in scope))

@@ -84,7 +84,7 @@ class ClassRows:
 
     def now(self, classifier: Classifier) -> Classifier:
         """Return the variable of a chain whose lag this is, or else this one."""
-        return classifier._replace(variable=self.variable(classifier).lag_of or classifier.variable)
+        return classifier._replace(variable=self.variable(classifier).written_name)
 
     def is_mover(self, classifier: Classifier) -> bool:
         """Whether its classes are the movers and the stayers, whom the model itself tells apart."""

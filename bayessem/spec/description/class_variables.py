@@ -36,6 +36,11 @@ class ClassVariable:
         return self.names or tuple(str(number + 1) for number in range(self.count))
 
     @property
+    def written_name(self) -> str:
+        """Its name in `classes=`. A lag has that of its variable."""
+        return self.lag_of or self.name
+
+    @property
     def title(self) -> str:
         """What its log odds and its shares are called."""
         return first_name(self.lag_of) if self.lag_of else self.name

@@ -159,7 +159,7 @@ def _values_of_shares(
             margins = dict(zip(scopes, map(NetworkSum(needed, chances).posterior, scopes), strict=True))
         return [margins[scope].numbers[classes] for scope, classes in cells]
 
-    means = sample_means(of_cells, network, needed, membership, value_of, functions)
+    means = sample_means(of_cells, needed, membership, value_of, functions)
     mean_of = dict(zip(cells, means, strict=True))
 
     def value(share: Share) -> Any:
@@ -172,17 +172,16 @@ def _values_of_shares(
 def sample_means(
     of_chances: OfChances,
     network: ClassNetwork,
-    needed: ClassNetwork,
     membership: Membership | None,
     value_of: Callable[[int], Any],
     functions: Functions,
 ) -> Any:
-    """Average over the sample some probabilities that follow from the chances in the `needed` part of a network."""
-    values = {term.row: value_of(term.row) for term in needed.all_terms}
-    if not (membership and needed.predictors):
-        return of_chances(needed.chances(values.__getitem__, dict.fromkeys(needed.predictors, 0), functions["exp"]))
+    """Average over the sample some probabilities that follow from a network's chances."""
+    values = {term.row: value_of(term.row) for term in network.all_terms}
+    if not (membership and network.predictors):
+        return of_chances(network.chances(values.__getitem__, dict.fromkeys(network.predictors, 0), functions["exp"]))
     values |= {row: value_of(row) for row in membership.rows}
-    return _Means(needed, of_chances, membership, functions).at(values)
+    return _Means(network, of_chances, membership, functions).at(values)
 
 
 @dataclass(frozen=True)

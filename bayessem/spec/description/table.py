@@ -207,6 +207,21 @@ class Table:
         )
 
     @cached_property
+    def written_class_variables(self) -> tuple[ClassVariable, ...]:
+        """The class variables without the lags of a chain, which are no further variables to a reader."""
+        return tuple(variable for variable in self.class_variables if not variable.lag_of)
+
+    @cached_property
+    def measured_class_variables(self) -> frozenset[str]:
+        """The names of those that decide some row other than their own log odds."""
+        return frozenset(p.class_variable for p in self.parameters if p.class_variable and p.kind != "memberships")
+
+    @cached_property
+    def random_log_odds(self) -> frozenset[str]:
+        """The latent variables that add a cluster's own deviation to the log odds of a class."""
+        return frozenset(name for variable in self.class_variables for name in variable.random_log_odds)
+
+    @cached_property
     def classes_of_clusters(self) -> tuple[ClassVariable, ...]:
         """The class variables of the levels above the first."""
         return tuple(variable for variable in self.class_variables if variable.level not in (None, 1))

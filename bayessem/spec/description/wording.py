@@ -23,7 +23,7 @@ def variable_coefficient(parameter: Parameter) -> str | None:
 def classes_in_words(variables: Iterable[ClassVariable]) -> str:
     """Return a phrase such as "3 latent classes in each of c1 and c2", or nothing if there are none."""
     by_count: dict[int, list[str]] = {}
-    for variable in (variable for variable in variables if not variable.lag_of):
+    for variable in variables:
         by_count.setdefault(variable.count, []).append(variable.name)
 
     def phrase(count: int, names: list[str]) -> str:

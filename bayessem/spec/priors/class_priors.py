@@ -21,7 +21,7 @@ def class_priors(
 ) -> dict[int, Assignment]:
     """Return the priors of the log odds, and of the thresholds and residual variances that differ by class."""
     priors = log_odds_priors(table, pilot, scales)
-    random = {name for variable in table.class_variables for name in variable.random_log_odds}
+    random = table.random_log_odds
     for row in (row for node, row in table.variance_rows.items() if node.name in random and row in defaults):
         priors[row] = replace(defaults[row], prior=replace(defaults[row].prior, arguments=(0.0, RANDOM_LOG_ODDS_SD)))
     for row in filter(table.varies_with, defaults):
