@@ -5,8 +5,8 @@ import pytest
 from test_transition_path import ITEMS, STEPS, THREE, WAVES, assert_as_the_general_evaluator, random_rows
 
 import bayessem as bs
-from bayessem.likelihoods.mixture.recorded_predictors import RecordedPredictorsPath
 from bayessem.likelihoods.quadrature.parts import Measurement
+from bayessem.likelihoods.recorded_predictors.fast_path import RecordedPredictorsPath
 from bayessem.sampling.parameterization import Parameterization
 from bayessem.sampling.target import Density
 
