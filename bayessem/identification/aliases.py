@@ -73,11 +73,9 @@ def _with_drift(spec: Specification, block: int, values: Floats, change: Floats,
 
 def _drift_rows(table: Table, blocks: Sequence[int]) -> list[int]:
     """Return the independent rows on which these blocks' drifts depend."""
-    rows = [row for row, path in table.paths if path.block in blocks and path.is_of_change]
-    for _, path in table.slopes:
-        rows += [
-            table.intercept_rows[part] for part in table.rv_parts(path) if path.block in blocks and path.is_of_change
-        ]
+    drifts = [(row, path) for row, path in (*table.paths, *table.slopes) if path.block in blocks and path.is_of_change]
+    rows = [row for row, _ in drifts]
+    rows += [table.intercept_rows[part] for _, path in drifts for part in table.rv_parts(path)]
     return list(dict.fromkeys(term for row in rows for term in table.forms[row].terms))
 
 

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from bayessem.identification.first_order import FirstOrder
-from bayessem.spec.description.paths import reached
+from bayessem.spec.description.paths import lagged_paths, reached
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.diffusion import exponential, processes_of
@@ -65,7 +65,7 @@ def is_bent(recursion: Recursion) -> bool:
 def without_unit_root(recursion: Recursion, values: Sequence[Any]) -> Sequence[Any]:
     """Damp the lagged effects if they impose a unit root. Such a series starts far back, which is much the same."""
     table = recursion.table
-    lagged = {row: path.lag.steps for row, path in table.paths if path.lag and path.block == recursion.number}
+    lagged = {row: lag.steps for row, _, lag in lagged_paths(table, recursion.number)}
     if all(row in table.independent or not steps for row, steps in lagged.items()):
         return values
     carry = transition_of(recursion, generic_values(table), dict.fromkeys(recursion.from_above, 0.3)).carry

@@ -16,6 +16,7 @@ from bayessem.identification.moments import Moment
 from bayessem.identification.patterns import Patterns
 from bayessem.identification.rules import Step, is_unconstrained
 from bayessem.identification.series_witnesses import distances_needed
+from bayessem.spec.description.paths import lagged_paths
 from bayessem.spec.description.table import Node, Parameter, Table
 
 
@@ -63,7 +64,7 @@ def _errors_of_a_simplex(table: Table, block: int) -> list[int]:
     """Return the error variances, if each variable measures one process that has a free autoregression of order 1."""
     variables, sole = table.blocks[block], Patterns(table).sole_indicators
     carried = {Node(block, lag.variable) for lag in variables.lags}
-    free_paths = (path for row, path in table.paths if path.block == block and path.lag and row not in table.constants)
+    free_paths = (path for row, path, _ in lagged_paths(table, block) if row not in table.constants)
     autoregressive = {path.target_variable for path in free_paths if path.source_variable == path.target_variable}
     measures = {sole.get(node, node) for node in carried}
     is_simplex = (
@@ -90,9 +91,9 @@ def _shows_its_state(table: Table, block: int) -> bool:
         has_white_noise = not lag.steps and table.constants.get(table.variance_rows[node]) != 0
         if has_white_noise or is_mixed or (own and not lag.of_residual):
             return False
-    lagged_paths = [(row, path) for row, path in table.paths if path.block == block and path.lag]
-    of_factors = [row for row, path in lagged_paths if path.source_variable in table.latents]
-    reaches_an_indicator = any(patterns.factors[path.target_variable] for _, path in lagged_paths)
+    lagged = lagged_paths(table, block)
+    of_factors = [row for row, path, _ in lagged if path.source_variable in table.latents]
+    reaches_an_indicator = any(patterns.factors[path.target_variable] for _, path, _ in lagged)
     return not of_factors or not (reaches_an_indicator or table.constants.keys() & set(of_factors))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.spec.description.table import Node, Parameter, Table
+from bayessem.syntax.statements import Lag
 
 
 def reached[T: Hashable](start: T, neighbours: Mapping[T, Iterable[T]]) -> set[T]:
@@ -18,6 +19,11 @@ def reached[T: Hashable](start: T, neighbours: Mapping[T, Iterable[T]]) -> set[T
         visited |= new
         pending += new
     return visited
+
+
+def lagged_paths(table: Table, block: int) -> list[tuple[int, Parameter, Lag]]:
+    """Return a block's paths from an earlier occasion, each with its row and its lag."""
+    return [(row, path, path.lag) for row, path in table.paths if path.block == block and path.lag]
 
 
 def through_observed_values(table: Table) -> Table:
