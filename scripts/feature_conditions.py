@@ -17,7 +17,9 @@ MAY_ASK = {"syntax", "spec", "data", "translate", "likelihoods"}
 
 # The names that say which feature is in use.
 FEATURES = {
-    *("by_class", "latent_class"),
+    *("by_class", "latent_class", "class_counts", "class_variables", "written_class_variables", "memberships"),
+    *("classes_of_clusters", "classifies_clusters", "are_clusters", "random_levels"),
+    *("invariant", "stayers", "kept_from", "is_mover", "MOVER"),
     *("rotations", "exploratory", "is_rotated", "depends_on_rotation"),
     *("is_survey", "survey", "Survey", "sampling_weights", "psus", "is_weighted"),
     *("has_levels", "slope_nodes", "rv_nodes", "random_variances", "log_variance_nodes", "mean_log_variances"),
@@ -25,11 +27,14 @@ FEATURES = {
     *("outcome_of", "outcome_at", "observed_values", "by_value", "censored"),
     *("has_rows", "has_means", "sample_cov", "SampleMoments"),
 }
-OF_TIME = {"is_dynamic", "lags", "lag", "processes", "is_of_change"}
+OF_TIME = {
+    *("is_dynamic", "lags", "lag", "processes", "is_of_change"),
+    *("has_chains", "twins", "lag_of", "ChainMembership"),
+}
 # These words have other meanings too, so they count only on a table, a block or one of the `OWNERS`.
 AMBIGUOUS = {
     *("depth", "level", "slope", "slopes", "whole", "log_variance"),
-    *("products", "spreads", "shapes", "outcomes", "categories", "ordered", "classes", "membership"),
+    *("products", "spreads", "shapes", "outcomes", "categories", "ordered", "classes"),
 }
 OWNERS = {"options", "block", "p", "parameter", "path", "design", "core", "r", "relation"}
 
@@ -45,6 +50,8 @@ def names_a_feature(node: ast.AST) -> bool:
 
 
 def names_time(node: ast.AST) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id in OF_TIME and node.id[0].isupper()
     return isinstance(node, ast.Attribute) and node.attr in OF_TIME
 
 

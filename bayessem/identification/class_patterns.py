@@ -11,11 +11,12 @@ and a few fixed points stand for each normal distribution.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple
 
+from bayessem.identification.class_dependence import dependence_in
 from bayessem.identification.class_pieces import Piece, Pieces
 from bayessem.identification.class_scores import PieceValues, Profile, Scores
 from bayessem.identification.moments import Moment, SeenRow
@@ -79,6 +80,7 @@ class _Group:
             scope: {classes: self._with_values(piece) for classes, piece in by_class.items()}
             for scope, by_class in self._pieces.within.items()
         }
+        self._dependence, self._unrolled = dependence_in(values.table), cache(partial(unrolled, self._network))
         self._known: dict[Hashable, _Given] = {}
 
     @cached_property
@@ -114,7 +116,7 @@ class _Group:
     def _units_within(self, rows: Sequence[_Scored], levels: Sequence[PieceValues]) -> list[Sequence[_Scored]]:
         if levels:
             return [list(members) for _, members in groupby(rows, lambda scored: scored.row.subcluster)]
-        return [rows] if self._network.twins else [[scored] for scored in rows]
+        return self._dependence.summed_together(rows)
 
     def _of_case(self, rows: Sequence[_Scored], above: _Above, is_first: bool) -> Any:
         """Return the mean score of a row, or of the rows of a series."""
@@ -127,13 +129,12 @@ class _Group:
         return prod((s.mean_in(self._before.profile(row, {}, above.effects)) for row, s in rows), start=total)
 
     def _given(self, rows: Sequence[SeenRow], causes: Mapping[str, Any], above: _Above) -> _Given:
-        network, values = self._network, self._values.values
+        """The rows are taken as waves in wide format. Unless they are those of a series, there is one."""
+        network, values = self._unrolled(len(rows)), self._values.values
         effects = {key: value for name, value in above.effects.items() for key in (name, above_name(name))}
         inputs = [{**effects, **self._before.covariates(row), **causes} for row in rows]
-        predictors, names = dict(inputs[0]), [dict[str, str]() for _ in rows]
-        if network.twins:
-            names = [{name: at_occasion(name, t) for name in network.twins} for t in range(len(rows))]
-            network, predictors = _in_wide_format(network, inputs)
+        predictors = _in_wide_format(self._network, network, inputs)
+        names = [{name: at_occasion(name, t) for name in self._network.twins} for t in range(len(rows))]
         chances, of_cluster = network.chances(values.__getitem__, predictors, functions_among(values)["exp"]), 1
         for place, variable in enumerate(network.variables):
             if variable.name in above.classes:
@@ -152,16 +153,15 @@ class _Group:
         return _Given(network, chances, profiles, of_cluster)
 
 
-def _in_wide_format(chain: ClassNetwork, inputs: Sequence[Mapping[str, Any]]) -> tuple[ClassNetwork, dict[str, Any]]:
-    """Return the network of a series and its predictors, given those of each occasion."""
-    network = unrolled(chain, len(inputs))
+def _in_wide_format(chain: ClassNetwork, network: ClassNetwork, inputs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the predictors of a chain's unrolled `network`, given those of each occasion."""
     predictors = {at_occasion(x, t): of_row[x] for x in chain.predictors for t, of_row in enumerate(inputs)}
     of_a_step = [chain.by_name[name] for name in chain.twins]
     originals = [*chain.at_first_occasion.variables, *of_a_step * (len(inputs) - 1)]
     for variable, original in zip(network.variables, originals, strict=True):
         for name, effect in zip(variable.random_log_odds, original.random_log_odds, strict=True):
             predictors[above_name(name)] = inputs[0][above_name(effect)]
-    return network, predictors
+    return predictors
 
 
 def _summed_over_classes(given: _Given, rows: Sequence[_Scored]) -> Any:

@@ -1,13 +1,14 @@
 """Other studies, and fewer classes, with which a mixture would be identified."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 from bayessem.common.errors import BayesSEMError, counted, listing
 from bayessem.identification.causes import problems_of
+from bayessem.identification.class_dependence import dependence_in
 from bayessem.identification.class_diagnoses import size_at_hand, variables_in
 from bayessem.identification.class_restrictions import indicators_of, label_of
 from bayessem.identification.class_units import enough_rows
@@ -75,8 +76,11 @@ def _with_their_waves(draft: Draft, names: Sequence[str]) -> list[str]:
 
 
 def _new_names(draft: Draft) -> Iterator[str]:
-    taken = {node.name for node in draft.table.paths_to}
-    return (name for name in (f"new{k}" for k in count(1)) if name not in taken)
+    return _unused_names("new", 1, {node.name for node in draft.table.paths_to})
+
+
+def _unused_names(stem: str, first: int, taken: Collection[str]) -> Iterator[str]:
+    return (name for name in (f"{stem}{k}" for k in count(first)) if name not in taken)
 
 
 def _block_of(draft: Draft, name: str) -> int:
@@ -104,7 +108,7 @@ def _with_fewer_classes(draft: Draft) -> Iterator[_Study]:
 
 
 def _larger_units(draft: Draft) -> Iterator[_Study]:
-    rows = "occasions in a row" if draft.table.class_networks[0].twins else "rows in a cluster"
+    rows = dependence_in(draft.table).rows_in_words
     for size in range(size_at_hand(draft.null_space) + 1, enough_rows(draft.table) + 1):
         yield _Study(replace(draft, schedule=Schedule(size)), f"collect {size} or more {rows}")
 
@@ -135,8 +139,8 @@ def _more_waves(draft: Draft) -> Iterator[_Study]:
     *_, before, last = chains[0]
     step = next(r for r in draft.statements.relations if r.lhs.name == last.name and r.rhs.name.startswith(before.name))
     earlier, indicators = last.name, indicators_of(draft, last.name)
-    for waves in range(1, MOST_WAVES + 1):
-        wave = next(name for k in count(len(chains[0]) + 1) if (name := f"wave{k}") not in draft.options.class_counts)
+    new_waves = _unused_names("wave", len(chains[0]) + 1, draft.options.class_counts)
+    for waves, wave in enumerate(islice(new_waves, MOST_WAVES), 1):
         items = {next(new): relation for relation in indicators}
         lines = [f"{wave} =~ {' + '.join(_labelled(label_of(r), name) for name, r in items.items())}"]
         categories = dict(draft.design.categories)

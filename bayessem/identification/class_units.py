@@ -9,23 +9,19 @@ from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, patterns_of
-from bayessem.data.timeline import Timeline
+from bayessem.identification.class_dependence import Indices, dependence_in
 from bayessem.identification.moments import SeenRow, typical_sds
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.table import Table
 
 SPARE = 5  # units beyond the number of parameters
 MOST_PATTERNS = 100  # of missing values
-ROWS_FOR_EFFECTS = 6  # for each level of clusters, which show as many moments of its effects
-NEAR = 3  # the rows up to a chosen one that stay when a long unit is shortened
 
 type Unit = tuple[SeenRow, ...]
-type Indices = NDArray[np.intp]
 
 
 def count_of_cells(table: Table, names: Sequence[str]) -> float:
@@ -42,16 +38,8 @@ def columns_of(table: Table, block: int) -> tuple[list[str], list[str]]:
 
 
 def enough_rows(table: Table) -> int:
-    """Return the size beyond which a unit shows nothing new.
-
-    2K - 1 exchangeable rows determine a mixture of K classes (Vandermeulen and Scott 2019), and 2K neighbouring
-    occasions a chain of K states (Paz 1971). Two more allow for a first occasion of its own.
-    """
-    network = table.class_networks[0]
-    if network.twins:
-        return 2 * network.size(network.at_first_occasion.by_name) + 2
-    classes = network.size([variable.name for variable in table.classes_of_clusters])
-    return max(2 * classes - 1, ROWS_FOR_EFFECTS * len(table.blocks_above(0)))
+    """Return the size beyond which a unit shows nothing new."""
+    return dependence_in(table).enough_rows
 
 
 class _Rows(NamedTuple):
@@ -107,8 +95,8 @@ def _chosen_units(
     table: Table, cases: Cases, is_seen: NDArray[np.bool_], covariates: Floats, most: int, size: int
 ) -> Iterator[Indices]:
     """Yield the units of the fullest rows, and of those that span the covariates in each pattern of gaps."""
-    rng, timeline = np.random.default_rng(0), Timeline.of(cases) if table.has_chains else None
-    labels = timeline.series if timeline else cases.at_level(table.depth).codes
+    rng, dependence = np.random.default_rng(0), dependence_in(table)
+    labels = dependence.units_of_rows(cases)
     sizes = np.minimum(np.bincount(labels)[labels], size)
     order = np.lexsort([rng.random(cases.n), -is_seen.sum(axis=1), -sizes])
     in_order = np.column_stack([sizes, is_seen, covariates])[order]
@@ -118,26 +106,8 @@ def _chosen_units(
     chosen = dict.fromkeys([*distinct[:most], *spanning, *rng.permutation(cases.n)[:most]])
     if size == 1:
         yield from np.array(list(chosen))[:, None]
-        return
-    subclusters = cases.at_level(2).codes
-    for row in chosen:
-        if timeline:
-            yield _shortened(timeline.rows[timeline.series_of_slots == labels[row]], row, size)
-        else:
-            rows = _shortened(_in_pairs(np.flatnonzero(labels == labels[row]), subclusters), row, size)
-            yield rows[np.argsort(subclusters[rows], kind="stable")]
-
-
-def _shortened(rows: Indices, chosen: int, size: int) -> Indices:
-    """A long unit keeps its first rows, and those up to the one for which it was chosen."""
-    end = max(int(np.argmax(rows == chosen)) + 1, size)
-    return rows if len(rows) <= size else np.concatenate([rows[: size - NEAR], rows[end - NEAR : end]])
-
-
-def _in_pairs(rows: Indices, subclusters: Indices) -> Indices:
-    """Return a cluster's rows with two of each subcluster first, so that a few of them show both levels."""
-    labels = pd.Series(subclusters[rows])
-    return rows[np.lexsort([labels, labels.groupby(labels).cumcount() // 2])]
+    else:
+        yield from dependence.units_around(cases, chosen, size)
 
 
 def _spanning(covariates: Floats) -> Indices:

@@ -45,7 +45,7 @@ def _summed_over_classes(values: Any, layout: Layout, cases: Cases) -> Any | Non
     """With no classes, all variables are one part, and the sum has one term."""
     network, parts = layout.table.class_networks[layout.position], class_parts(layout.table, layout.numbers[0])
     # The sum may lie within an integral or within another sum, or run along the rows of a series.
-    if parts.before or len(layout.levels) > 1 or network.twins:
+    if parts.before or not cases.are_independent:
         return None
     scopes = [part.scope for part in parts.within if part.scope]
     if len(scopes) > 1 and sum(map(network.size, scopes)) > _MOST_DENSITIES:

@@ -12,8 +12,8 @@ from bayessem.show.document import Bullets, Document, Grid, Paragraph
 from bayessem.spec.description.table import KINDS, Table
 from bayessem.spec.description.wording import (
     PrintedRow,
-    classes_in_words,
     printed_once,
+    remark_on_classes,
     rows_to_show,
     variable_coefficient,
 )
@@ -118,8 +118,7 @@ def describe_model(spec: Specification, sample: Sample | None, notes: Sequence[s
         f"Model with {counted(len(observed), 'observed variable')}, {counted(len(latents), 'latent variable')} and "
         f"{counted(len(table.independent), 'free parameter')}; {describe_sample(table, sample)}."
     )
-    if classes := classes_in_words(table.written_class_variables):
-        overview += f" It has {classes}."
+    overview += remark_on_classes(table)
     lines: list[Sequence[str] | str] = [
         line if isinstance(line, str) else [titled(table, line), _prior_or_value(spec, line.row)]
         for line in in_sections(table, rows_to_show(table), table.constants.get)

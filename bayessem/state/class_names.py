@@ -13,8 +13,7 @@ from bayessem.posterior.matching import with_classes_in
 from bayessem.spec.description.class_options import read_class_names
 from bayessem.spec.description.class_rows import Classifier, Orders
 from bayessem.spec.description.class_variables import ClassVariable
-from bayessem.spec.description.paths import unrelated_sets
-from bayessem.spec.priors.class_labels import like_families
+from bayessem.spec.priors.class_labels import like_variables
 from bayessem.spec.specification import Specification
 from bayessem.state.analysis import Analysis
 
@@ -42,25 +41,12 @@ def with_classes(analysis: Analysis, names: Any, references: Any) -> Analysis:
     return Analysis(record, replace(in_order, spec=record.spec), analysis.seed)
 
 
-def _like_variables(spec: Specification) -> list[list[str]]:
-    """Return the sets of variables whose classes mean the same, since they are tied or have like indicators."""
-    rows = spec.class_rows
-    sets = [
-        [rows.now(member).variable for family in families for member in family.members if not rows.is_mover(member)]
-        for families in like_families(rows, spec.class_families)
-    ]
-    joined = (
-        dict.fromkeys(name for place in sorted(places) for name in sets[place]) for places in unrelated_sets(sets)
-    )
-    return [list(names) for names in joined if names]
-
-
 def _by_variable(spec: Specification, option: str, value: Any) -> dict[str, Any]:
     if value is None:
         return {}
     if isinstance(value, Mapping):
         return {chosen_variables(spec.table, str(name))[0].name: entry for name, entry in value.items()}
-    firsts = [names[0] for names in _like_variables(spec)]
+    firsts = [names[0] for names in like_variables(spec.class_rows, spec.class_families)]
     if len(firsts) > 1:
         raise BayesSEMError(
             f"The classes of {listing(firsts)} mean different things. Give {option}= as a dict by class variable, "
@@ -72,7 +58,7 @@ def _by_variable(spec: Specification, option: str, value: Any) -> dict[str, Any]
 def _for_like_variables[T](spec: Specification, given: Mapping[str, T]) -> dict[str, T]:
     """Give each variable with no entry of its own that of the first one like it."""
     spread: dict[str, T] = {}
-    for names in _like_variables(spec):
+    for names in like_variables(spec.class_rows, spec.class_families):
         for first in [name for name in names if name in given][:1]:
             spread |= dict.fromkeys(names, given[first])
     return spread | dict(given)

@@ -21,7 +21,7 @@ def variable_coefficient(parameter: Parameter) -> str | None:
 
 
 def classes_in_words(variables: Iterable[ClassVariable]) -> str:
-    """Return a phrase such as "3 latent classes in each of c1 and c2", or nothing if there are none."""
+    """Return a phrase such as "3 latent classes in each of c1 and c2"."""
     by_count: dict[int, list[str]] = {}
     for variable in variables:
         by_count.setdefault(variable.count, []).append(variable.name)
@@ -31,6 +31,11 @@ def classes_in_words(variables: Iterable[ClassVariable]) -> str:
         return f"{count} latent class{'' if count == 1 else 'es'}{owners}"
 
     return ", and ".join(phrase(count, names) for count, names in by_count.items())
+
+
+def remark_on_classes(table: Table) -> str:
+    """Return what to add to a model's overview."""
+    return f" It has {classes_in_words(table.written_class_variables)}." if table.classes else ""
 
 
 def advice_on_class_effects(table: Table) -> str:

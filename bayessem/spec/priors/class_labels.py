@@ -67,6 +67,18 @@ def like_families(rows: ClassRows, families: Sequence[Family]) -> list[list[Fami
     return [[families[place] for place in places] for places in sorted(map(sorted, unrelated_sets(links)))]
 
 
+def like_variables(rows: ClassRows, families: Sequence[Family]) -> list[list[str]]:
+    """Return the sets of variables whose classes mean the same, since they are tied or have like indicators."""
+    sets = [
+        [rows.now(member).variable for family in alike for member in family.members if not rows.is_mover(member)]
+        for alike in like_families(rows, families)
+    ]
+    joined = (
+        dict.fromkeys(name for place in sorted(places) for name in sets[place]) for places in unrelated_sets(sets)
+    )
+    return [list(names) for names in joined if names]
+
+
 def _kinds_of_indicators(rows: ClassRows, classifier: Classifier) -> tuple[object, ...]:
     table, lines = rows.table, rows.lines[classifier]
     parameters = [table.parameters[row] for row in lines[:, 0]]
