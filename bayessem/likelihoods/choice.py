@@ -16,9 +16,9 @@ def fast_paths() -> list[type[FastPath]]:
     from bayessem.likelihoods.generalized.fast_path import GeneralizedPath
     from bayessem.likelihoods.generalized_levels.fast_path import GeneralizedLevelsPath
     from bayessem.likelihoods.mixture.fast_path import MixturePath
-    from bayessem.likelihoods.mixture.pooled_clusters import PooledClustersPath
     from bayessem.likelihoods.multilevel.fast_path import MultilevelPath
     from bayessem.likelihoods.normal.fast_path import NormalPath
+    from bayessem.likelihoods.pooled_clusters.fast_path import PooledClustersPath
     from bayessem.likelihoods.recorded_predictors.fast_path import RecordedPredictorsPath
     from bayessem.likelihoods.series.fast_path import SeriesPath
     from bayessem.likelihoods.series.processes import ProcessPath

@@ -79,7 +79,7 @@ class ClassifiedUnits:
     def log_chances(self, values: Floats) -> dict[Classifier, Floats]:
         """Return the (unit, class) log-probabilities given the data, only as exact as a search needs."""
         if is_plain_mixture(self.likelihood.table):
-            terms = self.likelihood.rough_log_joint(self.cases, values, self.layout.position)
+            terms = self.likelihood.rough_log_joint(self.layout, self.cases, values)
             return {self.classifiers[0]: log_softmax(terms, axis=1)}
         scopes, (distinct, kinds) = [[classifier.variable] for classifier in self.classifiers], self._distinct
         with np.errstate(all="ignore"):

@@ -5,7 +5,7 @@ oracle in the tests. docs/contributing.md shows how to add one.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -53,3 +53,7 @@ class FastPath(ABC):
     @cached_property
     def layouts(self) -> list[Layout]:
         return layouts_of(self.table)
+
+    def log_joint_of(self, layout: Layout, cases: Cases) -> Callable[[Floats], Floats] | None:
+        """Return what gives the (draw, cluster, classes) terms of a sum over the clusters' classes, if it has them."""
+        return None

@@ -120,7 +120,7 @@ class Likelihood:
         for its_layout, its_cases, evaluator in self._latest:
             if its_layout is layout and its_cases is cases:
                 return evaluator
-        evaluator = self._within_class(layout, cases)
+        evaluator = self._general_evaluator(layout, cases)
         self._latest[:] = [(layout, cases, evaluator)]
         return evaluator
 
@@ -128,14 +128,15 @@ class Likelihood:
     def _latest(self) -> list[tuple[Layout, Cases, "Evaluator | ClusterEvaluator"]]:
         return []
 
-    def _within_class(self, layout: Layout, cases: Cases) -> "Evaluator | ClusterEvaluator":
+    def _general_evaluator(self, layout: Layout, cases: Cases) -> "Evaluator | ClusterEvaluator":
         from bayessem.likelihoods.general.clusters.evaluator import ClusterEvaluator
         from bayessem.likelihoods.general.crossed.evaluator import CrossedEvaluator
         from bayessem.likelihoods.general.evaluator import Evaluator
-        from bayessem.likelihoods.mixture.pooled_clusters import PooledEvaluator
 
         if self.table.classes_of_clusters:
-            return ClusterEvaluator(layout, cases, PooledEvaluator(layout, cases).log_joint if self.fast_path else None)
+            return ClusterEvaluator(
+                layout, cases, self.fast_path.log_joint_of(layout, cases) if self.fast_path else None
+            )
         return CrossedEvaluator(layout, cases) if cases.crossed else Evaluator(layout, cases)
 
     def _class_sum(self, cases: Cases, position: int) -> "ClassSum":
@@ -159,7 +160,7 @@ class Likelihood:
 
     @cached_property
     def _evaluators(self) -> list["Evaluator | ClusterEvaluator"]:
-        return list(map(self._within_class, self.layouts, self.data.cases))
+        return list(map(self._general_evaluator, self.layouts, self.data.cases))
 
     # For the sampler.
 
@@ -316,7 +317,7 @@ class Likelihood:
         from bayessem.likelihoods.general.class_posteriors import class_posteriors
         from bayessem.likelihoods.general.clusters.evaluator import ClusterEvaluator
 
-        evaluator = self._within_class(layout, cases)
+        evaluator = self._general_evaluator(layout, cases)
         if isinstance(evaluator, ClusterEvaluator):
             return evaluator.class_posteriors(scopes, values, rng)
         return class_posteriors(evaluator, layout, scopes, values, rng)
@@ -324,23 +325,18 @@ class Likelihood:
     def class_chances(self, layout: Layout, cases: Cases, variables: Sequence[str], values: Floats) -> list[Floats]:
         """Return each class variable's (draw, unit, class) probabilities given the data, by the fastest way."""
         if self.fast_path and is_plain_mixture(self.table):
-            return [self.class_probabilities(cases, values, layout.position)]
+            return [softmax(self._class_sum(cases, layout.position).log_joint(values), axis=2)]
         scopes, rng = [(variable,) for variable in variables], np.random.default_rng(0)
         return [posterior.probabilities for posterior in self.classes_of(layout, cases, scopes, values, rng)]
 
-    def log_joint(self, cases: Cases, values: Floats, position: int = 0) -> Floats:
-        """Return the (draw, case, class) log-densities of each case and its being in each class, in one group."""
-        return self._class_sum(cases, position).log_joint(values)
+    def rough_log_joint(self, layout: Layout, cases: Cases, values: Floats) -> Floats:
+        """Return the (case, class) log-densities of each case and its being in each class of a plain mixture.
 
-    def rough_log_joint(self, cases: Cases, values: Floats, position: int = 0) -> Floats:
-        """Return the (case, class) ones at one set of values, with any integrals only as exact as a search needs."""
+        They are at one set of values, with any integrals only as exact as a search needs.
+        """
         with np.errstate(all="ignore"):
-            terms = self._class_sum(cases, position).rough_log_joint(values)
+            terms = self._class_sum(cases, layout.position).rough_log_joint(values)
         return np.nan_to_num(terms, nan=-1e300, neginf=-1e300)
-
-    def class_probabilities(self, cases: Cases, values: Floats, position: int = 0) -> Floats:
-        """Return the (draw, case, class) probabilities, given each case's data."""
-        return np.asarray(softmax(self.log_joint(cases, values, position), axis=2))
 
     # Replicated data, and the checks of fit.
 

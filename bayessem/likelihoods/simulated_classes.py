@@ -67,6 +67,16 @@ def class_at(probabilities: Floats, quantiles: Floats) -> NDArray[Any]:
     return np.asarray((probabilities.cumsum(axis=-1)[..., :-1] < quantiles[..., None]).sum(axis=-1))
 
 
+def stratified_classes(probabilities: Floats, rng: np.random.Generator, are_joint: bool = True) -> NDArray[Any]:
+    """Return one class for each (draw, unit), by stratified sampling over the draws.
+
+    Unless the draws `are_joint`, all units share their random numbers.
+    """
+    draws, units = len(probabilities), probabilities.shape[1] if are_joint else 1
+    strata = rng.permuted(np.tile(np.arange(draws)[:, None], units), axis=0)
+    return class_at(probabilities, (strata + rng.random(strata.shape)) / draws)
+
+
 def bounded_exp(log_odds: Floats) -> Floats:
     return np.exp(np.clip(log_odds, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
 

@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal, norm
 import bayessem as bs
 from bayessem.kernels.calls import call
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.likelihoods.mixture.pooled_clusters import PooledClustersPath
+from bayessem.likelihoods.pooled_clusters.fast_path import PooledClustersPath
 from bayessem.spec.description.values import completed
 
 SIZES = [5, 3, 1, 6, 4, 2, 5, 4]

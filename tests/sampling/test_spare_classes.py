@@ -63,5 +63,7 @@ def test_the_search_has_rough_terms_for_classes_over_a_factor():
     model = mixture_model("factor_mixture", 40)
     likelihood, values = model.record.likelihood, np.array(generic_values(model.record.table))
     (cases,) = likelihood.data.cases
-    exact = likelihood.log_joint(cases, values[:, None])[0]
-    np.testing.assert_allclose(likelihood.rough_log_joint(cases, values), exact, atol=0.01)
+    (layout,), draw = likelihood.layouts, values[:, None]
+    (chances,) = likelihood.class_chances(layout, cases, ["class"], draw)
+    exact = np.log(chances[0]) + likelihood.casewise(layout, cases, draw).T
+    np.testing.assert_allclose(likelihood.rough_log_joint(layout, cases, values), exact, atol=0.01)

@@ -1,4 +1,4 @@
-"""Latent classes: their sum for the sampler (`fast_path.py`), and for every other result (`class_sum.py`)."""
+"""The fast path for one class variable: for the sampler (`fast_path.py`), and for results (`class_sum.py`)."""
 
 from bayessem.spec.description.table import Table
 

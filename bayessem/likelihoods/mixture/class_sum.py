@@ -26,7 +26,7 @@ from bayessem.likelihoods.mixture.closed_form import ClosedForm, ClosedForms
 from bayessem.likelihoods.mixture.parts import class_integrals
 from bayessem.likelihoods.mixture.within_group import GroupClasses
 from bayessem.likelihoods.quadrature.parts import moments_at
-from bayessem.likelihoods.simulated_classes import class_at
+from bayessem.likelihoods.simulated_classes import stratified_classes
 from bayessem.spec.description.table import Table
 
 
@@ -128,10 +128,8 @@ class ClassSum:
         self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator, are_joint: bool = True
     ) -> list[LatentValues]:
         """Each draw stands for one class of each case, chosen by stratified sampling over the draws."""
-        draws, cases = values.shape[1], self.cases.n if are_joint else 1
-        strata = rng.permuted(np.tile(np.arange(draws)[:, None], cases), axis=0)
-        classes = class_at(softmax(self.log_joint(values), axis=2), (strata + rng.random(strata.shape)) / draws)
-        mixed = np.empty((len(LatentValues._fields), draws, self.cases.n, len(wanted[0].names)))
+        classes = stratified_classes(softmax(self.log_joint(values), axis=2), rng, are_joint)
+        mixed = np.empty((len(LatentValues._fields), *classes.shape, len(wanted[0].names)))
         for k, layout in enumerate(self.classes.layouts):
             (in_class,) = Evaluator(layout, self.cases).latent_values(
                 self._within_values(values), wanted, rng, are_joint

@@ -27,7 +27,7 @@ from bayessem.likelihoods.general.latent_values import LatentValues
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.quadrature.choice import Choice
 from bayessem.likelihoods.quadrature.parts import parts_of
-from bayessem.likelihoods.simulated_classes import class_at
+from bayessem.likelihoods.simulated_classes import stratified_classes
 
 
 class ClusterEvaluator:
@@ -68,17 +68,12 @@ class ClusterEvaluator:
                 np.add.at(scores.T, [place_of[sources[row]] for row in its_rows], in_class.T)
         return scores
 
-    def _drawn(self, probabilities: Floats, rng: np.random.Generator, are_joint: bool = True) -> Floats:
-        """Return one combination for each (draw, cluster), by stratified sampling over the draws."""
-        draws, clusters = len(probabilities), probabilities.shape[1] if are_joint else 1
-        strata = rng.permuted(np.tile(np.arange(draws)[:, None], clusters), axis=0)
-        return class_at(probabilities, (strata + rng.random(strata.shape)) / draws)
-
     def latent_values(
         self, values: Floats, wanted: Sequence[Wanted], rng: np.random.Generator, are_joint: bool = True
     ) -> list[LatentValues]:
         """Each draw stands for one class of each cluster."""
-        drawn, mixed = self._drawn(softmax(self.log_joint(values), axis=2), rng, are_joint), list[Floats]()
+        drawn = stratified_classes(softmax(self.log_joint(values), axis=2), rng, are_joint)
+        mixed: list[Floats] = []
         for k, (evaluator, rows) in enumerate(self._evaluators):
             by_level = list(map(np.array, evaluator.latent_values(values[rows], wanted, rng, are_joint)))
             mixed = mixed or by_level
@@ -92,17 +87,16 @@ class ClusterEvaluator:
         """A scope's units are the clusters, unless one of its variables classifies the cases."""
         network, outer = self._layout.table.class_networks[self._layout.position], self.classes.network.by_name
         probabilities = softmax(self.log_joint(values), axis=2)
-        is_drawn = self._drawn(probabilities, rng)[..., None] == np.arange(probabilities.shape[2])
+        is_drawn = stratified_classes(probabilities, rng)[..., None] == np.arange(probabilities.shape[2])
         inner_scopes = [tuple(name for name in scope if name not in outer) for scope in scopes]
         wanted, posteriors = list(dict.fromkeys(filter(None, inner_scopes))), []
         for scope, inner in zip(scopes, inner_scopes, strict=True):
             units = self._cases.n if inner else probabilities.shape[1]
             counts = (network.by_name[name].count for name in scope)
             posteriors.append(ClassPosterior(*np.zeros((2, len(probabilities), units, *counts))))
-        for k, (classes, (layout, _, rows)) in enumerate(
-            zip(self.classes.combinations, self.classes.models, strict=True)
-        ):
-            within = class_posteriors(self._evaluators[k][0], layout, wanted, values[rows], rng) if wanted else []
+        for k, classes in enumerate(self.classes.combinations):
+            (evaluator, rows), layout = self._evaluators[k], self.classes.models[k].layout
+            within = class_posteriors(evaluator, layout, wanted, values[rows], rng) if wanted else []
             for scope, inner, posterior in zip(scopes, inner_scopes, posteriors, strict=True):
                 cell = (..., *(classes.get(name, slice(None)) for name in scope))
                 clusters = (slice(None), self._cases.codes if inner else slice(None), k, *[None] * len(inner))

@@ -6,7 +6,7 @@ on one tape, where all effects are eliminated in each class, and the classes are
 does not depend on the clusters' sizes, and nothing is sampled beside the parameters.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -65,6 +65,9 @@ class PooledClustersPath(FastPath):
 
     def scores(self, layout: Layout, cases: Cases, values: Floats, rows: Sequence[int]) -> Floats:
         return PooledEvaluator(layout, cases).scores(values, rows)
+
+    def log_joint_of(self, layout: Layout, cases: Cases) -> Callable[[Floats], Floats]:
+        return PooledEvaluator(layout, cases).log_joint
 
 
 class PooledEvaluator(Evaluator):

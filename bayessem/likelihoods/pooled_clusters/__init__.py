@@ -1,0 +1,1 @@
+"""The fast path for classes of clusters in a linear normal model."""
