@@ -47,6 +47,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
 
 
+def spelled_as(name: object, known: Iterable[str]) -> str | None:
+    """Return the known name that is this one, or else one that differs from it only in its spaces."""
+    names, wanted = list(known), "".join(str(name).split())
+    return str(name) if name in names else next((other for other in names if "".join(other.split()) == wanted), None)
+
+
 def listing(items: Iterable[object], most: int = 8, last: str = "and") -> str:
     """Return "a, b and c", cut short after `most` items."""
     words = [str(item) for item in items]

@@ -21,7 +21,7 @@ LOCATOR, NOTES = "bayessem.locator", "bayessem.notes"  # what a file's reader le
 
 
 def require_known(variable: Variable, columns: Collection[str], latents: Collection[str]) -> None:
-    for part in variable.factors or (variable,):
+    for part in variable.parts:
         if part.name not in columns:
             advice = suggest(part.name, [*columns, *latents]) or f" The columns are {listing(columns, 12)}."
             raise part.span.error(f"'{part.name}' is neither a data column nor a latent variable.{advice}")

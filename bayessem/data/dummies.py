@@ -73,7 +73,7 @@ def _refuse_categorical_mediators(frame: pd.DataFrame, relations: Sequence[Relat
     outcomes = set(roles.observed).intersection(frame.columns).difference(predictors_in(relations))
     declared = {*options.ordered, *options.family, *options.censored, *(r.lhs.name for r in relations if r.op == "|")}
     predictors = [r.rhs for r in relations if r.op == "~" or r.composite]
-    for term in (part for predictor in predictors for part in predictor.factors or (predictor,)):
+    for term in (part for predictor in predictors for part in predictor.parts):
         if term.name not in outcomes or term.name in declared or options.all_ordered:
             continue
         column = _cells(frame, term.name, options)

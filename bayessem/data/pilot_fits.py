@@ -72,9 +72,8 @@ class _Group:
         self._predictors = {name: self._observed_causes(name) for name in targets}
         for variable in table.class_variables:
             memberships = (p for _, p in table.of_kind("memberships") if p.class_variable == variable.name)
-            self._predictors[variable.title] = [
-                *{p.predictor: None for p in memberships if p.predictor in self._columns}
-            ]
+            recorded = (p.predictor for p in memberships if p.predictor in self._columns)
+            self._predictors[variable.title] = list(dict.fromkeys(recorded))
         self._slopes: dict[str, dict[str, float]] = {}
         self._levels: dict[str, float] = {}
 

@@ -53,8 +53,7 @@ class ClassDrawing:
         earlier = {twin: (name, "at t − 1") for name, twin in self._network.twins.items() if twin in ends}
         nodes += [Variable(twin, title, "latent", False) for twin, title in earlier.items()]
         shown = [replace(v, is_endogenous=True) if v.name in targets else v for v in (*nodes, *panel.variables)]
-        title = replace(block, latent_class=None).title
-        return Panel(title, tuple(shown), (*links, *panel.paths), panel.covariances)
+        return Panel(block.without_class.title, tuple(shown), (*links, *panel.paths), panel.covariances)
 
     def _node(self, variable: ClassVariable) -> Variable:
         name, shares = variable.title, [self._chance((variable.name,), (k,)) for k in range(variable.count)]

@@ -63,9 +63,8 @@ class Draft:
         return replace(self, options=replace(self.options, small_variance={})).rewritten(self.statements.text)
 
     def section(self, block: int) -> Section:
-        return in_each_class(sections_of(self.statements.relations, self.design.groups, self.options), self.options)[
-            block
-        ]
+        sections = sections_of(self.statements.relations, self.design.groups, self.options)
+        return in_each_class(sections, self.options)[block]
 
     def rewritten(self, text: str) -> "Draft":
         statements = parse(text)

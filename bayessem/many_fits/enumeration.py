@@ -86,11 +86,10 @@ def _figures(fit: Fit[Model]) -> dict[str, Any]:
     if fit.analysis.model.allows("entropy()"):
         figures |= _information_criteria(fit.analysis)
         figures |= {"entropy": fit.entropy(), "smallest_share": _smallest_share(fit.analysis.posterior)}
-        figures["ppp"] = measures.ppp
+        indices = {}
     else:
-        figures["ppp"] = measures.ppp
-        figures |= measures.table["mean"].reindex(["brmsea", "bcfi", "srmr"]).to_dict()
-    return figures | {"converged": fit.converged}
+        indices = measures.table["mean"].reindex(["brmsea", "bcfi", "srmr"]).to_dict()
+    return {**figures, "ppp": measures.ppp, **indices, "converged": fit.converged}
 
 
 def _smallest_share(posterior: Posterior) -> float:

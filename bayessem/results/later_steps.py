@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from bayessem.common.arrays import Floats
-from bayessem.common.errors import BayesSEMError, listing, suggest
+from bayessem.common.errors import BayesSEMError, listing, spelled_as, suggest
 from bayessem.likelihoods.layout import scaled_inverse
 from bayessem.posterior.later_steps.relations import Comparison, OutcomeDraws, PredictorDraws
 from bayessem.posterior.quantities import Estimates, Interval, Quantities
@@ -57,8 +57,7 @@ class LaterStep(Shown):
         >>> print(round((means.draws("x1~1[1]") > means.draws("x1~1[2]")).mean()))
         0
         """
-        by_spelling = {"".join(known.split()): known for known in self._draws}
-        known = name if name in self._draws else by_spelling.get("".join(str(name).split()))
+        known = spelled_as(name, self._draws)
         if known is None:
             advice = suggest(str(name), self._draws) or f" They are {listing(self._draws)}."
             raise BayesSEMError(f"'{name}' is not among the estimates.{advice}")

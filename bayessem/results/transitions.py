@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayessem.common.arrays import Floats
-from bayessem.common.errors import BayesSEMError, listing, suggest
+from bayessem.common.errors import BayesSEMError, listing, spelled_as, suggest
 from bayessem.posterior.derived.classes import class_labels
 from bayessem.posterior.derived.transitions import Moves, Pair, Route
 from bayessem.posterior.quantities import Estimates, Interval, Quantities
@@ -64,11 +64,11 @@ class Transitions(Shown):
     def draws(self, name: str) -> Floats:
         """Return one cell's (chain, draw) array. Those at other values of `at` come from the same draws of the fit."""
         draws = self._estimates.quantities.draws
-        by_spelling = {known.replace(" ", ""): known for known in draws}
-        if (spelling := str(name).replace(" ", "")) not in by_spelling:
+        known = spelled_as(name, draws)
+        if known is None:
             advice = suggest(str(name), draws) or f" They are named like '{next(iter(draws))}'."
             raise BayesSEMError(f"'{name}' is no cell of these tables.{advice}")
-        return draws[by_spelling[spelling]].copy()
+        return draws[known].copy()
 
     @property
     def tables(self) -> dict[tuple[str, ...], pd.DataFrame]:

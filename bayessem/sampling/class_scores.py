@@ -25,7 +25,7 @@ LONGEST_THRESHOLD_STEP, LONGEST_CORRELATION_STEP = 1.5, 0.5  # in the parameter'
 VARIANCE_RATIOS = 1e-12, 100.0
 
 
-class Estimates(NamedTuple):
+class ClassEstimates(NamedTuple):
     """Each is (parameter, class). A size counts the units behind a value."""
 
     rows: Rows
@@ -98,7 +98,7 @@ class ClassScores:
         features, influences, residuals = self.features[kept], self.influences[kept], self.residuals[kept]
         return replace(self, features=features, influences=influences, residuals=residuals, weights=weights)
 
-    def estimates(self, pooled: Floats, members: Floats) -> Estimates:
+    def estimates(self, pooled: Floats, members: Floats) -> ClassEstimates:
         """`members` has the (unit, class) chances."""
         table, own = self.spec.table, self.lines.own
         members = members.T * self.weights
@@ -110,7 +110,7 @@ class ClassScores:
         is_kept = ~np.isin(own[:, 0], self.lines.variances[:, 0])
         rescaled = pooled[self.lines.variances] * self._variance_ratios(averaging, sizes).T
         rows = np.vstack([own[is_kept], self.lines.variances])
-        return Estimates(rows, np.vstack([stepped[is_kept], rescaled]), np.broadcast_to(sizes, rows.shape))
+        return ClassEstimates(rows, np.vstack([stepped[is_kept], rescaled]), np.broadcast_to(sizes, rows.shape))
 
     def _variance_ratios(self, averaging: Floats, sizes: Floats) -> Floats:
         """Return the (class, variable) share of each residual's variance that is left."""

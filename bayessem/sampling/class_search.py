@@ -32,10 +32,10 @@ from bayessem.spec.description.class_network import NetworkSum
 from bayessem.spec.description.class_rows import Classifier
 from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.values import completed
-from bayessem.spec.priors.class_labels import Family
+from bayessem.spec.priors.class_labels import ClassFamily
 from bayessem.spec.specification import Specification
 
-type Class = tuple[Family, int]  # a class in all of a family's members
+type Class = tuple[ClassFamily, int]  # a class in all of a family's members
 
 CLUSTERINGS = 6  # for each class past the first
 MOST_REARRANGEMENTS = 60  # in one round; the likeliest are taken
@@ -100,9 +100,8 @@ class ClassSearch:
     def _classes_to_form(self) -> Iterator[Class]:
         """Of two classes that are exchangeable, dissolving either gives the same."""
         for family in self._families:
-            yield from (
-                (family, number) for number in range(1 if family.count == 2 and family.can_switch else family.count)
-            )
+            is_symmetric = family.count == 2 and family.can_switch
+            yield from ((family, number) for number in range(1 if is_symmetric else family.count))
 
     def has_spare_class(self, solution: Floats) -> bool:
         """Whether the others can take over some class's cases, at a loss that noise could explain."""
@@ -125,7 +124,7 @@ class ClassSearch:
                     return True
         return False
 
-    def _can_dissolve(self, family: Family) -> bool:
+    def _can_dissolve(self, family: ClassFamily) -> bool:
         """Whether it has indicators, and the text leaves its shares free."""
         table, rows = self._spec.table, self._spec.class_rows
         intercepts = (rows.log_odds[member][0, :-1].tolist() for member in family.members)
@@ -301,7 +300,7 @@ class ClassSearch:
         return np.asarray(squares / 2 < 1 + 2 * drops.clip(0, 1))
 
 
-def _gain_from_noise(family: Family) -> float:
+def _gain_from_noise(family: ClassFamily) -> float:
     """Return about the most log-likelihood that a class gains by fitting noise: a little over 1 for each parameter."""
     return float(len(family.lines) + 2.5 * np.sqrt(len(family.lines)))
 

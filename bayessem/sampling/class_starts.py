@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.classified_units import ClassifiedUnits
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.sampling.class_scores import ClassLines, ClassScores, Estimates
+from bayessem.sampling.class_scores import ClassEstimates, ClassLines, ClassScores
 from bayessem.sampling.partitions import Labels, Partitions
 from bayessem.spec.description.class_rows import Classifier, Rows
 from bayessem.spec.description.values import completed
-from bayessem.spec.priors.class_labels import Family, leads_of, like_families
+from bayessem.spec.priors.class_labels import ClassFamily, leads_of, like_families
 from bayessem.spec.specification import Specification
 
 type Members = Mapping[Classifier, Floats]  # each one's (unit, class) chances
@@ -60,7 +60,7 @@ class ClassStarts:
             starts.append(self._values(self._estimates(members, members.keys())))
         return from_last_class(self._spec, np.transpose(starts))
 
-    def rearranged(self, solution: Floats, classes: Iterable[tuple[Family, int]]) -> Floats:
+    def rearranged(self, solution: Floats, classes: Iterable[tuple[ClassFamily, int]]) -> Floats:
         """Return (row, start) values in which one of these classes is dissolved, and formed anew elsewhere."""
         log_chances = {key: its for units in self._all_units for key, its in units.log_chances(solution).items()}
         as_they_are, starts = {classifier: np.exp(its) for classifier, its in log_chances.items()}, []
@@ -73,7 +73,7 @@ class ClassStarts:
                 starts.append(self._values(estimates | self._estimates(members, classifiers)))
         return from_last_class(self._spec, np.transpose(starts))
 
-    def _partitioned(self, families: Sequence[Family]) -> tuple[Classifier, ...]:
+    def _partitioned(self, families: Sequence[ClassFamily]) -> tuple[Classifier, ...]:
         return tuple(member for family in families for member in family.members if member in self._scores)
 
     def _partitions_of(self, classifiers: tuple[Classifier, ...]) -> Partitions:
@@ -122,14 +122,14 @@ class ClassStarts:
         indicators = np.eye(self._spec.class_rows.counts[classifiers[0]])[labels]
         return dict(zip(classifiers, np.split(indicators, ends[:-1]), strict=True))
 
-    def _estimates(self, members: Members, changed: Collection[Classifier]) -> dict[object, Estimates]:
+    def _estimates(self, members: Members, changed: Collection[Classifier]) -> dict[object, ClassEstimates]:
         """Return those that rest on the `changed` variables' classes, under keys that stay the same."""
-        estimates: dict[object, Estimates] = {
+        estimates: dict[object, ClassEstimates] = {
             key: self._scores[key].estimates(self._pooled, members[key]) for key in changed
         }
         for child in dict.fromkeys(child for key in changed for child in self._children[key]):
             lines = self._spec.class_rows.log_odds[child]
-            estimates["log odds", child] = Estimates(lines, self._log_odds(child, members), np.ones(lines.shape))
+            estimates["log odds", child] = ClassEstimates(lines, self._log_odds(child, members), np.ones(lines.shape))
         return estimates
 
     @cached_property
@@ -141,7 +141,7 @@ class ClassStarts:
                 children[rows.now(child._replace(variable=name))].append(child)
         return children
 
-    def _values(self, estimates: Mapping[object, Estimates]) -> Floats:
+    def _values(self, estimates: Mapping[object, ClassEstimates]) -> Floats:
         """A parameter that classes or variables share takes the mean of their estimates, weighted by their sizes.
 
         The correlations stay as they are with one class.

@@ -20,7 +20,7 @@ import numpy as np
 
 from bayessem.common.arrays import Floats
 from bayessem.kernels.program import softplus
-from bayessem.spec.priors.class_labels import Family
+from bayessem.spec.priors.class_labels import ClassFamily
 from bayessem.spec.specification import Specification
 
 FAR_APART = 30.0  # in posterior SDs: no chain swaps such classes
@@ -82,7 +82,7 @@ def anchors_at(spec: Specification, mode: Floats, moves: Floats) -> LabelAnchors
     return LabelAnchors(families) if families else None
 
 
-def _of_family(spec: Specification, family: Family, mode: Floats, moves: Floats) -> FamilyAnchors | None:
+def _of_family(spec: Specification, family: ClassFamily, mode: Floats, moves: Floats) -> FamilyAnchors | None:
     lines, sets = family.lines, [list(classes) for classes in family.sets if len(classes) > 1]
     if not len(lines):
         return None

@@ -8,7 +8,7 @@ from bayessem.common.arrays import Floats
 from bayessem.spec.description.class_rows import Classifier, Orders, Rows
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.values import completed
-from bayessem.spec.priors.class_labels import Family, like_families
+from bayessem.spec.priors.class_labels import ClassFamily, like_families
 from bayessem.spec.specification import Specification
 
 ROUNDS = 5
@@ -65,7 +65,7 @@ def orders_by_size(spec: Specification, values: Floats) -> dict[Classifier, Orde
     alike = like_families(spec.class_rows, [family for family in spec.class_families if family.can_switch])
     shares = _shares(spec, [first for first, *_ in alike], thinned)
 
-    def mean_profiles(family: Family) -> Floats:
+    def mean_profiles(family: ClassFamily) -> Floats:
         return np.asarray(_centred(_features(spec, spec.class_rows.lines[family.measured[0]], thinned)).mean(axis=0))
 
     for first, *later in alike:
@@ -85,14 +85,14 @@ def each_by_size(spec: Specification, values: Floats) -> Floats:
     return in_orders(spec, values, {classifier: order for its in orders for classifier, order in its.items()})
 
 
-def _by_size(family: Family, shares: Floats) -> Orders:
+def _by_size(family: ClassFamily, shares: Floats) -> Orders:
     orders = np.tile(np.arange(family.count), (len(shares), 1))
     for classes in map(np.array, family.sets):
         orders[:, classes] = classes[np.argsort(-shares[:, classes], kind="stable")]
     return orders
 
 
-def _shares(spec: Specification, families: Sequence[Family], values: Floats) -> dict[Family, Floats]:
+def _shares(spec: Specification, families: Sequence[ClassFamily], values: Floats) -> dict[ClassFamily, Floats]:
     """Return the (draw, class) shares of each family's first member."""
     table = spec.table
     names: dict[Classifier, list[str]] = {family.members[0]: [] for family in families}
@@ -105,14 +105,14 @@ def _shares(spec: Specification, families: Sequence[Family], values: Floats) -> 
     return {family: np.column_stack([by_name[name] for name in names[family.members[0]]]) for family in families}
 
 
-def _in_turn(spec: Specification) -> list[list[Family]]:
+def _in_turn(spec: Specification) -> list[list[ClassFamily]]:
     """Return the families that can switch. One with no indicators is known by its children, which must come before."""
     families = [family for family in spec.class_families if family.can_switch]
     measured = [family for family in families if family.measured]
     return [measured, *([family] for family in reversed(families) if not family.measured)]
 
 
-def _profiles(spec: Specification, family: Family, values: Floats) -> Floats:
+def _profiles(spec: Specification, family: ClassFamily, values: Floats) -> Floats:
     """Return (draw, class, feature): what sets each class apart, whichever is the last."""
     parents = () if family.measured else family.members
     effects = (spec.class_rows.effects[parent].in_each_class(values) for parent in parents)

@@ -21,7 +21,7 @@ from bayessem.spec.priors import echelon
 from bayessem.spec.priors.assignment import assign_priors
 from bayessem.spec.priors.centres import Centre, centres_of, origin_shifts
 from bayessem.spec.priors.centring import Centring, centred_pilot, centring_of
-from bayessem.spec.priors.class_labels import Family, families_of
+from bayessem.spec.priors.class_labels import ClassFamily, families_of
 from bayessem.spec.priors.class_priors import class_priors
 from bayessem.spec.priors.default_priors import Assignment, DefaultPriors
 from bayessem.spec.priors.factor_scales import FactorScale, Scaling, factor_scales
@@ -67,7 +67,7 @@ class Specification:
         return ClassRows(self.table)
 
     @cached_property
-    def class_families(self) -> list[Family]:
+    def class_families(self) -> list[ClassFamily]:
         """The class variables that switch their labels together, with the classes whose labels are arbitrary."""
         return families_of(self.class_rows, self.priors, self.defaults)
 

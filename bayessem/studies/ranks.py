@@ -1,7 +1,7 @@
 """One replication of simulation-based calibration: the rank of each true value among the posterior draws."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -97,7 +97,7 @@ def _without_labels(posterior: Posterior, values: Floats) -> Iterator[tuple[str,
             yield name, table.on_arrays(expression, values)
     for rows in by_class:
         first, in_classes = table.parameters[rows[0]], values[rows]
-        stem = first.stem + replace(table.blocks[first.block], latent_class=None).suffix
+        stem = first.stem + table.blocks[first.block].without_class.suffix
         if rows[-1] in table.constants:  # the others are measured from the last class
             yield f"range of {stem}", np.ptp(in_classes, axis=0)
         else:

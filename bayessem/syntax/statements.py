@@ -65,6 +65,11 @@ class Variable:
         return self.spread_of or self.earlier or self.changing or self
 
     @property
+    def parts(self) -> tuple["Variable", ...]:
+        """What a product multiplies. Any other term is its only part."""
+        return self.factors or (self,)
+
+    @property
     def variables(self) -> tuple["Variable", ...]:
         """The model's variables that this term names."""
         return self.factors if self.is_computed else (self.subject,)

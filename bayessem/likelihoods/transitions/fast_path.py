@@ -28,7 +28,7 @@ from bayessem.likelihoods.quadrature.rules import Rule, Units, grid
 from bayessem.likelihoods.transitions import runs
 from bayessem.likelihoods.transitions.kernel import Header, Task, chains_of_classes
 from bayessem.likelihoods.transitions.steps import LANES, Run, Step
-from bayessem.likelihoods.transitions.waves import LogOdds, Measurement
+from bayessem.likelihoods.transitions.waves import LogOdds, WaveMeasurement
 from bayessem.spec.description.class_parts import ClassParts, class_parts
 from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.table import Node, Table
@@ -98,7 +98,7 @@ class GroupChains:
         return replace(distinct, weights=np.bincount(kinds, self.cases.counts))
 
     @cached_property
-    def waves(self) -> list[tuple[LogOdds, Measurement]]:
+    def waves(self) -> list[tuple[LogOdds, WaveMeasurement]]:
         """What does not differ by class goes with the last variable."""
         table, variables = self.layout.table, self.variables
         measured = {}
@@ -106,7 +106,7 @@ class GroupChains:
             scopes = [(variable.name,), *([()] if variable is variables[-1] else [])]
             names = frozenset().union(*(part.names for part in self.class_parts.within if part.scope in scopes))
             trait = self.trait.name if self.trait else None
-            measured[variable.name] = Measurement(table, self.layout.numbers[0], variable, names, trait, self.rows)
+            measured[variable.name] = WaveMeasurement(table, self.layout.numbers[0], variable, names, trait, self.rows)
         network = table.class_networks[self.layout.position]
         return [
             (LogOdds(network, variable, earlier, self.rows), measured[variable.written_name])
@@ -117,9 +117,8 @@ class GroupChains:
         """Yield each one's lasting classes, its value of the trait, and its log weight."""
         table, names = self.layout.table, [variable.name for variable in self.lasting]
         in_classes: list[tuple[dict[str, int], Any]] = [({}, 0.0)]
-        for chances in (
-            table.class_networks[self.layout.position].with_ancestors(names).chances(values.__getitem__, {}, exp)
-        ):
+        network = table.class_networks[self.layout.position].with_ancestors(names)
+        for chances in network.chances(values.__getitem__, {}, exp):
             in_classes = [({names[0]: number}, log_abs(chance)) for (number,), chance in chances.numbers.items()]
         nodes = [(0.0, 0.0)]
         if rule and self.trait:

@@ -72,7 +72,7 @@ class LogOdds:
 
 
 @dataclass(frozen=True)
-class Measurement:
+class WaveMeasurement:
     """The variables `names`, whose log-density in each class is linear in some statistics.
 
     A trait's value counts as a part of their intercepts.
@@ -97,9 +97,8 @@ class Measurement:
         categories = {name: answers for name, answers in part.categories.items() if name in outcomes}
         used = {p.source.name for p in parameters}
         block = replace(part.blocks[0], covariates=tuple(name for name in part.blocks[0].covariates if name in used))
-        return Layout(
-            replace(part, blocks=(block,), parameters=parameters, outcomes=outcomes, categories=categories), 0
-        ), rows
+        alone = replace(part, blocks=(block,), parameters=parameters, outcomes=outcomes, categories=categories)
+        return Layout(alone, 0), rows
 
     @cached_property
     def _forms(self) -> list[ClosedForm]:
@@ -150,9 +149,8 @@ class Measurement:
             implied = implied_moments(layout.table, in_class) if layout.normal_in_rows else []
             weights = [log_weight]
             for form in self._forms:
-                weights += form.statistics.coefficients(layout, implied) + form.answers.log_probabilities(
-                    layout, in_class
-                )
+                weights += form.statistics.coefficients(layout, implied)
+                weights += form.answers.log_probabilities(layout, in_class)
             moments += [sum(weights[s] * times for s, times in line) for line in self._sums]
         return moments
 

@@ -8,7 +8,6 @@ In a survey each statistic is weighted, and its replicates are widened by its de
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -81,7 +80,7 @@ def _extend(so_far: dict[str, Replicates], batch: Iterable[tuple[str, Replicates
 
 def _suffix(block: Block) -> str:
     """The moments are those of all the classes together."""
-    return replace(block, latent_class=None).suffix
+    return block.without_class.suffix
 
 
 def _answers(layout: Layout) -> dict[str, int]:

@@ -15,7 +15,7 @@ from bayessem.data.sample import Cases
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, draw_batches, spread_evenly
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.description.class_measurement import Measurement
+from bayessem.spec.description.class_measurement import ClassMeasurement
 from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.membership import Share
 
@@ -104,8 +104,8 @@ class FirstStep:
         return self.posterior.flat.shape[1]
 
     @cached_property
-    def measurement(self) -> Measurement:
-        return Measurement(self.likelihood.table, self.variable)
+    def measurement(self) -> ClassMeasurement:
+        return ClassMeasurement(self.likelihood.table, self.variable)
 
     @property
     def shares(self) -> dict[str, Share]:

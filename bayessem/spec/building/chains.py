@@ -14,7 +14,7 @@ def lags_of_classes(relations: Sequence[Relation], options: Options) -> list[Var
     """Return the terms such as `lag(c)`. Only these can be part of a product, or name one class."""
     terms = []
     for relation in relations:
-        for part in (*relation.lhs.factors, *(relation.rhs.factors or (relation.rhs,))):
+        for part in (*relation.lhs.factors, *relation.rhs.parts):
             if part.lag and part.lag.variable in options.class_counts:
                 terms.append(part)
             elif part.lag and part is not relation.rhs:
@@ -49,7 +49,7 @@ def _changing(relations: Sequence[Relation], lags: Sequence[Variable], options: 
     changing &= options.class_counts.keys()
     for _ in options.class_counts:
         for relation in relations:
-            parents = {part.subject.name.partition("(")[0] for part in relation.rhs.factors or (relation.rhs,)}
+            parents = {part.subject.name.partition("(")[0] for part in relation.rhs.parts}
             if relation.lhs.name in options.class_counts and not changing.isdisjoint(parents):
                 changing.add(relation.lhs.name)
     return changing - {MOVER} if options.stayers else changing
@@ -91,7 +91,7 @@ def in_two_occasions(relation: Relation, twins: Mapping[str, str]) -> Relation:
         return replace(term, name=firsts.get(term.name, term.name))
 
     if relation.lhs.name in firsts:
-        for part in relation.rhs.factors or (relation.rhs,):
+        for part in relation.rhs.parts:
             if part.lag or relation.op not in ("~", "~1") or part.name.partition("(")[0] in twins:
                 raise part.span.error(
                     f"{relation.lhs.name} is the class at the first occasion, and takes only predictors that are known "

@@ -67,7 +67,7 @@ class ClassLevels:
         return level if name != CLASS or is_measured or on_right or self._has_outcomes(level) else 1
 
     def _variables_in(self, term: Variable) -> list[str | None]:
-        return [self._variable_in(part) for part in term.factors or (term,)]
+        return [self._variable_in(part) for part in term.parts]
 
     def _has_outcomes(self, level: int) -> bool:
         roles = roles_of([r for r in self.relations if self.level_of(r) == level and r.lhs.name not in self.counts])

@@ -37,7 +37,7 @@ def predictors_in(relations: Sequence[Relation]) -> dict[str, Variable]:
     latents = roles_of(relations).latents
     caused = {r.rhs.name if r.op == "=~" else r.lhs.name for r in relations if r.op in ("=~", "~", "|")}
     caused |= processes_in(relations).keys()
-    parts = (part for r in relations if r.op == "~" for part in r.rhs.factors or (r.rhs,))
+    parts = (part for r in relations if r.op == "~" for part in r.rhs.parts)
     return {part.name: part for part in parts if part.name not in caused and part.name not in latents}
 
 
@@ -91,7 +91,7 @@ def _coded(relation: Relation, levels: Levels) -> Iterator[Relation]:
                     "as numbers, store it as a column of numbers."
                 )
     term = relation.rhs
-    choices = [_dummies_for(part, levels) for part in term.factors or (term,)]
+    choices = [_dummies_for(part, levels) for part in term.parts]
     for name, count in Counter(part.name for part in term.factors).items():
         if count > 1 and name in levels:
             raise term.span.error(f"'{name}' is categorical, so it has no square. Remove this term.")

@@ -1,6 +1,6 @@
 """Where a variable lives: in a block, whose coordinates are a group, a latent class and a unit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bayessem.spec.description.shapes import Shape
@@ -88,6 +88,11 @@ class Block:
         of_class = self.latent_class and (self.class_name or self.latent_class)
         labels = [str(label) for label in (self.group, of_class) if label is not None]
         return ",".join(labels) if labels else None
+
+    @property
+    def without_class(self) -> "Block":
+        """The block under the name that all its classes have together."""
+        return replace(self, latent_class=None)
 
     @property
     def processes(self) -> tuple[str, ...]:

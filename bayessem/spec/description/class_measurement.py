@@ -10,7 +10,7 @@ from bayessem.spec.description.table import Node, Table
 
 
 @dataclass(frozen=True)
-class Measurement:
+class ClassMeasurement:
     table: Table
     variable: ClassVariable
 

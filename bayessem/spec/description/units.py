@@ -68,6 +68,7 @@ class Scales:
     rows: tuple[RowSummary, ...] = ()  # by group, for a model that is not linear and normal
 
     def rows_of(self, table: Table, number: int) -> RowSummary:
+        """Return that of a block's group. The blocks run group by group, even where the classes stand as groups."""
         return self.rows[number * len(self.rows) // len(table.blocks)] if self.rows else RowSummary()
 
     def moments_of(self, table: Table, number: int) -> Moments:
@@ -75,7 +76,8 @@ class Scales:
         if not self.blocks:
             return Moments((), 1, np.zeros(0), np.zeros((0, 0)))
         depth, classes = table.depth, max(len(table.blocks) // len(self.blocks), 1)
-        return self.blocks[min(number // (classes * depth) * depth + number % depth, len(self.blocks) - 1)]
+        group, level = number // (classes * depth), number % depth
+        return self.blocks[min(group * depth + level, len(self.blocks) - 1)]
 
     def of_block(self, table: Table, number: int) -> Moments:
         """Return the moments that a block models. What does not vary in it takes its SD from all the data."""

@@ -18,7 +18,7 @@ from bayessem.spec.priors.default_priors import Assignment
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Family:
+class ClassFamily:
     """`sets` holds the classes that no fixed value, equality, inequality or prior tells apart.
 
     `lines` has the (parameter, class) rows of its members that differ by class and mean the same in any order of any
@@ -42,11 +42,13 @@ class Family:
         return dict.fromkeys(self.members, np.atleast_2d(order))
 
 
-def families_of(rows: ClassRows, priors: Mapping[int, Assignment], defaults: Mapping[int, Assignment]) -> list[Family]:
+def families_of(
+    rows: ClassRows, priors: Mapping[int, Assignment], defaults: Mapping[int, Assignment]
+) -> list[ClassFamily]:
     """Return them in the order of their first members."""
     stated = {row: prior for row, prior in priors.items() if prior != defaults[row]}
     return [
-        Family(
+        ClassFamily(
             members,
             _exchangeable_sets(rows, members, stated),
             _own_lines(rows, members),
@@ -56,7 +58,7 @@ def families_of(rows: ClassRows, priors: Mapping[int, Assignment], defaults: Map
     ]
 
 
-def like_families(rows: ClassRows, families: Sequence[Family]) -> list[list[Family]]:
+def like_families(rows: ClassRows, families: Sequence[ClassFamily]) -> list[list[ClassFamily]]:
     """Return the families in sets that measure one thing without ties, at successive waves or in several groups."""
     links: list[set[object]] = []
     for family in families:
@@ -67,7 +69,7 @@ def like_families(rows: ClassRows, families: Sequence[Family]) -> list[list[Fami
     return [[families[place] for place in places] for places in sorted(map(sorted, unrelated_sets(links)))]
 
 
-def like_variables(rows: ClassRows, families: Sequence[Family]) -> list[list[str]]:
+def like_variables(rows: ClassRows, families: Sequence[ClassFamily]) -> list[list[str]]:
     """Return the sets of variables whose classes mean the same, since they are tied or have like indicators."""
     sets = [
         [rows.now(member).variable for family in alike for member in family.members if not rows.is_mover(member)]
