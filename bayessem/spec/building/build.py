@@ -9,7 +9,7 @@ from bayessem.spec.building import classes, constraints, exploratory
 from bayessem.spec.building.chains import notes_on_chains
 from bayessem.spec.building.class_blocks import across_levels, as_shown, notes_on_class_levels, with_class_means_below
 from bayessem.spec.building.class_names import with_class_names
-from bayessem.spec.building.class_statements import class_statements
+from bayessem.spec.building.class_statements import ClassStatements, class_statements
 from bayessem.spec.building.class_ties import by_class
 from bayessem.spec.building.context import Context, contexts_of
 from bayessem.spec.building.crossed import refuse_unsupported_series
@@ -68,13 +68,7 @@ def build_table(
     blocks = tuple(context.block for context in contexts)
 
     # The rows, and which of them are fixed.
-    in_blocks = (entry for context in contexts for entry in by_class(_entries_of(context), context, of_classes))
-    all_entries = chain(in_blocks, membership_rows(contexts, of_classes))
-    entries = list(islice(all_entries, limits.MAX_PARAMETERS + 1))
-    limits.refuse_over(
-        limits.MAX_PARAMETERS, len(entries), "parameters, free or fixed", "Use fewer groups or variables."
-    )
-    entries = as_shown(with_class_means_below(entries, contexts, of_classes), blocks, of_classes)
+    entries = _all_entries(contexts, of_classes)
     rows = without_repeated_means([entry.row for entry in entries], blocks)
     ties = find_ties(rows, blocks, options, [entry.ties for entry in entries])
     rows, rotations = exploratory.with_rotations(rows, ties, [context.efa_blocks for context in contexts], options)
@@ -108,22 +102,35 @@ def build_table(
     limits.refuse_over(limits.MAX_FREE, len(table.independent), "free parameters", "Fix some, or make them equal.")
 
     inequalities, wiggles = _inequalities(table, statements, entries), _wiggles(table, options)
-    notes = [
-        *notes_on_defaults(table, contexts, zeroed),
-        *small_variance_notes(table, options),
-        *notes_on_levels(table),
-        *notes_on_lags(relations, options, table.has_chains),
-        *notes_on_chains(table),
-        *notes_on_class_levels(table),
-        *classes.notes_on_predictors(contexts),
-    ]
-    table = replace(table, inequalities=inequalities, wiggles=wiggles, notes=tuple(dict.fromkeys(notes)))
+    notes = dict.fromkeys([*notes_on_defaults(table, contexts, zeroed), *_notes(table, relations, contexts, options)])
+    table = replace(table, inequalities=inequalities, wiggles=wiggles, notes=tuple(notes))
     if table.is_moderated:
         refuse_unsupported_moderation(table)
         refuse_curves_within_series(table)
     classes.refuse_unsupported(table)
     exploratory.refuse_unsupported(table)
     return with_class_names(table, options.class_names)
+
+
+def _all_entries(contexts: Sequence[Context], of_classes: ClassStatements) -> list[Entry]:
+    """Return the rows of each block, and then those of the classes' log odds."""
+    in_blocks = (entry for context in contexts for entry in by_class(_entries_of(context), context, of_classes))
+    all_entries = chain(in_blocks, membership_rows(contexts, of_classes))
+    entries = list(islice(all_entries, limits.MAX_PARAMETERS + 1))
+    limits.refuse_over(
+        limits.MAX_PARAMETERS, len(entries), "parameters, free or fixed", "Use fewer groups or variables."
+    )
+    blocks = [context.block for context in contexts]
+    return as_shown(with_class_means_below(entries, contexts, of_classes), blocks, of_classes)
+
+
+def _notes(table: Table, relations: Sequence[Relation], contexts: Sequence[Context], options: Options) -> Iterator[str]:
+    yield from small_variance_notes(table, options)
+    yield from notes_on_levels(table)
+    yield from notes_on_lags(relations, options, table.has_chains)
+    yield from notes_on_chains(table)
+    yield from notes_on_class_levels(table)
+    yield from classes.notes_on_predictors(contexts)
 
 
 def _entries_of(context: Context) -> Iterator[Entry]:
