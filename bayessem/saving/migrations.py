@@ -3,7 +3,7 @@
 A saved fit holds its text, and some defaults have changed since. So the text gets the statements that make it mean
 today what it meant then.
 
-Up to format 5, a covariate that predicted only the classes could be conditioned on while the others were modelled.
+Format 6 added the options of class variables. Before it, a covariate that predicted only the classes could be conditioned on while the others were modelled.
 
 Format 5 added the options of time and of crossed clusters, and changed no meaning.
 
@@ -40,7 +40,7 @@ from bayessem.syntax.statements import Statements
 def migrated(record: Record, format_version: int, sample: Sample, draws: Mapping[str, Floats]) -> Record:
     """Return the record with the text and the options that mean today what the saved ones meant."""
     statements, options = read_statements(record["syntax"]), options_from(record["options"])
-    if format_version <= 5 and options.classes:
+    if format_version < 6 and options.classes:
         statements = _with_unrelated_predictors(statements, options, sample, draws)
     if format_version < 4:
         statements = _with_whole_predictors(statements, options, sample.design)

@@ -26,7 +26,7 @@ from bayessem.state.analysis import Analysis
 if TYPE_CHECKING:
     from bayessem.symbolic.surrogates import Lineage
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MODEL_GROUP = "bayessem"
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import REFERENCES, read_json
+from scipy.stats import norm
 
 import bayessem as bs
 from bayessem.saving.migrations import migrated
@@ -72,3 +73,12 @@ def test_a_predictor_of_classes_that_was_conditioned_on_gains_no_parameter():
     record = {"syntax": text, "options": asdict(joint.record.options)}
     saved = migrated(record, 5, joint.record.sample, dict.fromkeys(names, np.zeros((1, 1))))
     assert list(bs.Model(saved["syntax"], rows, classes=2, fixed_x=False).parameters.query("free")["name"]) == names
+
+
+def test_such_a_kept_fit_gains_only_that_predictors_own_density():
+    fit = bs.load(FOLDER.with_name("version_5") / "classes_beside_a_gap.nc")
+    expected = read_json("saved/version_5/classes_beside_a_gap.json")
+    x = fit.model.record.sample.cases[0].take(["x"])
+    fixed = expected["fixed"] | {f"x~1[{k}]": x.mean() for k in (1, 2)} | {f"x~~x[{k}]": x.var() for k in (1, 2)}
+    loglik = expected["loglik"] + norm.logpdf(x, x.mean(), x.std()).sum()
+    assert_has_its_meaning(fit, expected | {"fixed": fixed, "loglik": loglik})
