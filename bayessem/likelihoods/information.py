@@ -41,9 +41,8 @@ def information_from_scores(
     again. So they do if the real units are nearly enough, since the draws then imply much the same data.
     """
     units, rng = len(cases.first_rows), np.random.default_rng(0)
-    parameters = len({term for row in rows for term in layout.table.forms[row].terms})  # tied rows are one
-    copies = ceil(UNITS_FOR_PARAMETER * parameters / units)
-    taken = min(max(ceil(share * units), ROUGH_UNITS, ROUGH_UNITS_FOR_PARAMETER * parameters), MOST_UNITS)
+    copies = _copies_needed(layout.table, rows, units)
+    taken = min(max(ceil(share * units), ROUGH_UNITS, ROUGH_UNITS_FOR_PARAMETER * len(rows)), MOST_UNITS)
     design = cases.subset(_in_random_order(cases, rng)[:taken]) if copies <= 1 else _copied(cases, copies)
     if copies <= 1 and not _has_two_valued_normal(layout, cases):
         used = _with_empty_categories(design, layout.table)
@@ -109,6 +108,13 @@ def _in_random_order(cases: Cases, rng: np.random.Generator) -> NDArray[np.intp]
     if cases.clusters is None and SERIES in cases.columns:
         return np.argsort(Timeline.of(cases).slots)
     return rng.permutation(len(cases.first_rows))
+
+
+def _copies_needed(table: Table, rows: Sequence[int], units: int) -> int:
+    """Return how many times the design is repeated. Past a few copies, rows that are tied count as one parameter."""
+    parameters = {term for row in rows for term in table.forms[row].terms}
+    for_rows, for_parameters = (ceil(UNITS_FOR_PARAMETER * len(each) / units) for each in (rows, parameters))
+    return max(min(for_rows, FEW_COPIES), for_parameters)
 
 
 def _has_two_valued_normal(layout: Layout, cases: Cases) -> bool:
