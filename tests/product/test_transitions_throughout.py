@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pygraphviz
 import pymc as pm
 import pytest
@@ -86,6 +87,16 @@ def test_a_variable_with_fewer_classes_has_no_further_ones(unequal_fit):
     with pytest.raises(bs.BayesSEMError, match="has fewer classes"):
         fit.draws("y~1[3]")
     assert fit.model.attach(fit.idata).draws("y~1[2]").mean() == pytest.approx(fit.draws("y~1[2]").mean())
+
+
+def test_results_within_classes_list_only_the_classes_that_an_outcome_has(unequal_fit):
+    assert list(unequal_fit.r_squared().index) == ["y[2]"]  # the first class has no slope
+    assert not unequal_fit.effects().index.str.contains("[3]", regex=False).any()
+    rows = pd.DataFrame(np.random.default_rng(1).normal(size=(50, 6)), columns=list("abcdeh"))
+    text = "c1 =~ f\nc2 =~ g\nf =~ a + b + c\ng =~ d + e + h\nc2 ~ c1"
+    fit = fit_at(bs.Model(text, rows, **THREE_AND_TWO), {"f=~b[1]": 1, "g=~e[1]": 1})
+    assert list(fit.reliability().index) == ["f[1]", "g[1]", "f[2]", "g[2]", "f[3]"]
+    assert {"f=~b[3]", "g=~e[2]", "g=~e[3]"}.intersection(fit.loadings().long.index) == {"f=~b[3]", "g=~e[2]"}
 
 
 def test_standardizing_changes_only_the_log_odds_of_predictors(fit):

@@ -19,6 +19,7 @@ from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.quantities import Estimates, Interval, worst_status
+from bayessem.spec.description.class_parts import repeated_nodes
 from bayessem.spec.description.paths import item_loadings
 from bayessem.spec.description.products import multipliers_of
 from bayessem.spec.description.table import Node, Table
@@ -53,8 +54,8 @@ class Item:
 
 def items_of(table: Table) -> list[Item]:
     """Return every item on each of its factors."""
-    items = []
-    for path in item_loadings(table):
+    items, repeated = [], repeated_nodes(table)
+    for path in (path for path in item_loadings(table) if path.target not in repeated):
         node, outcome = table.parts_of(path.target)[0], table.outcomes[path.rhs]
         items.append(Item(node, path.source, _reference(table, path.source), path.name, outcome.family, outcome.levels))
     return items

@@ -17,6 +17,7 @@ from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.derived.dummies import categorical_predictors
 from bayessem.posterior.derived.formulas import parts_that_moderate
 from bayessem.posterior.derived.responses import Response, response_of
+from bayessem.spec.description.class_parts import repeated_nodes
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.paths import loops_in_order, reached
 from bayessem.spec.description.products import each_with_others
@@ -222,8 +223,9 @@ def links_of(table: Table, source: str | None = None, outcome: str | None = None
     for name in (source, outcome):
         if name is not None and str(name) not in known:
             raise BayesSEMError(f"'{name}' is not a variable of this model.{suggest(str(name), known)}")
-    sources = _sources(graph, source)
-    links = (link_between(graph, start, end) for end in _outcomes(graph, outcome) for start in sources)
+    sources, repeated = _sources(graph, source), repeated_nodes(table)
+    outcomes = [node for node in _outcomes(graph, outcome) if node not in repeated]
+    links = (link_between(graph, start, end) for end in outcomes for start in sources)
     distinct = sorted(dict.fromkeys(filter(None, links)), key=lambda link: link.source.block)
     if not distinct and (source or outcome):
         ends = " ".join(f"{word} '{name}'" for word, name in (("from", source), ("to", outcome)) if name)

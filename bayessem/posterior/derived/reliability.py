@@ -18,6 +18,7 @@ from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.generalized.answers import TERMS, scores_at, series_at
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.derived.responses import Logit, response_of
+from bayessem.spec.description.class_parts import repeated_nodes
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import as_array
 
@@ -53,6 +54,7 @@ def _loadings(table: Table, factor: Node, values: Any, above: tuple[Node, ...] =
 
 def scales_of(table: Table, values: Floats) -> list[Scale]:
     """Return the factors with two or more indicators of their own: no composite, growth factor or rotated one."""
+    repeated = repeated_nodes(table)
     table, scales = table.core.given_slopes, []
     sets = (factors for rotation in table.rotations for factors in rotation.factors)
     rotated = {factor for factors in sets if len(factors) > 1 for factor in factors}
@@ -64,7 +66,7 @@ def scales_of(table: Table, values: Floats) -> list[Scale]:
         loadings = _loadings(table, factor, values)
         if len(loadings) > 1 and not (is_growth or is_composite or factor in rotated):
             scales.append(Scale(factor, {name: -1 if np.median(draws) < 0 else 1 for name, draws in loadings.items()}))
-    return scales
+    return [scale for scale in scales if not repeated.issuperset(scale.indicators)]
 
 
 def omegas(scales: Sequence[Scale], solution: Solution) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayessem.posterior.derived.formulas import Solution
+from bayessem.spec.description.class_parts import repeated_nodes
 from bayessem.spec.description.table import Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
 from bayessem.syntax.expressions import Expression
@@ -72,7 +73,7 @@ def r_squared(solution: Solution) -> dict[str, Any]:
     """Return, for each variable that a path enters, one minus its disturbance's share of its variance."""
     table = solution.table
     nodes = (node for node, paths in table.given_slopes.paths_to.items() if paths and node in table.variance_rows)
-    left_out = {path.target for _, path in table.paths if path.composite}
+    left_out = {path.target for _, path in table.paths if path.composite} | repeated_nodes(table)
     left_out |= {
         p.target for p in table.parameters if p.is_of_change
     }  # of which the explained share depends on the interval

@@ -32,7 +32,7 @@ class ClassParts(NamedTuple):
     within: tuple[ClassPart, ...]
 
 
-def causes_of(table: Table, number: int) -> Graph:
+def causes_of(table: Table, number: int, by_covariances: bool = True) -> Graph:
     """Return what each variable's distribution rests on, but for the covariates.
 
     Variables whose residuals covary rest on each other, and so do the linear predictors of one outcome.
@@ -40,9 +40,10 @@ def causes_of(table: Table, number: int) -> Graph:
     block = table.blocks[number]
     causes: Graph = defaultdict(set)
     for p in (p for row, p in enumerate(table.parameters) if p.block == number and _is_ever_used(table, row)):
-        if p.is_path or p.kind == "covariances":
+        is_covariance = by_covariances and p.kind == "covariances"
+        if p.is_path or is_covariance:
             causes[p.target.name].add(table.observed_values.get(p.source.name, p.source.name))
-        if p.kind == "covariances":
+        if is_covariance:
             causes[p.source.name].add(p.target.name)
     for name in block.products:
         parts = table.multiplicands(Node(number, name))
@@ -68,15 +69,34 @@ def _own_scopes(table: Table, number: int) -> Graph:
     return scopes
 
 
-def class_variables_behind(table: Table, number: int) -> Graph:
+def class_variables_behind(table: Table, number: int, by_covariances: bool = True) -> Graph:
     """Return the class variables on which each variable's distribution rests. `number` is the first class's block."""
-    causes, own_scopes = causes_of(table, number), _own_scopes(table, number)
+    causes, own_scopes = causes_of(table, number, by_covariances), _own_scopes(table, number)
     return {name: own_scopes[name].union(*(own_scopes[cause] for cause in reached(name, causes))) for name in causes}
 
 
 def depends_on_classes(table: Table, number: int) -> set[str]:
     """Return the variables whose distribution differs by class."""
     return {name for name, variables in class_variables_behind(table, number).items() if variables}
+
+
+def repeated_nodes(table: Table) -> set[Node]:
+    """Return the variables in the blocks of classes that they do not have, where they only repeat their last."""
+    if not any(p.is_copy for p in table.parameters):
+        return set()
+    counts = {variable.name: variable.count for variable in table.class_variables}
+    most_classes: dict[tuple[str | None, str], int] = defaultdict(int)
+    for number, block in enumerate(table.blocks):
+        behind = class_variables_behind(table, number, by_covariances=False) if block.latent_class == 1 else {}
+        for name, variables in behind.items():
+            for variable in variables:
+                most_classes[block.group, name] = max(most_classes[block.group, name], counts[variable])
+    return {
+        Node(number, name)
+        for number, block in enumerate(table.blocks)
+        for (group, name), most in most_classes.items()
+        if group == block.group and most < (block.latent_class or 1)
+    }
 
 
 def class_parts(table: Table, number: int) -> ClassParts:
