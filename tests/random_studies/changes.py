@@ -15,6 +15,7 @@ class Change(NamedTuple):
     keeps: Callable[[str], bool]  # whether the parameter of this name must stay as it was
     standardized: bool = False  # whether it does so only when standardized
     same_prior: bool = True  # if not, the posteriors agree only as far as the data decide
+    marker: str = ""  # the loading that is positive from now on
 
 
 def rescaled(study: Study, unit=lambda values: 1.0, origin=lambda values: 0.0) -> Study:
@@ -52,13 +53,14 @@ def other_origins(study, rng):
 
 
 def other_marker(study, rng):
-    """The first two terms of a factor or a composite change places. Both point the same way."""
+    """The first two terms of a factor or a composite change places."""
     places = [k for k, s in enumerate(study.statements) if s.left in ("f", "c") and s.operator in ("=~", "<~")]
     if not places or study.statements[places[1]].modifier:
         return None
     statements, (first, second) = list(study.statements), places[:2]
     statements[first], statements[second] = statements[second], statements[first]
-    return Change(replace(study, statements=statements), is_no_location, standardized=True)
+    marker = "".join(statements[first][:3])
+    return Change(replace(study, statements=statements), is_no_location, standardized=True, marker=marker)
 
 
 def other_order_of_rows(study, rng):

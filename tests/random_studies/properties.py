@@ -1,5 +1,6 @@
 """The properties of a posterior. Each yields a sentence for each fault that it finds."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -75,12 +76,17 @@ def differences(fit: bs.Fit, other: bs.Fit, change: Change, determined: pd.Serie
     pull = 0 if change.same_prior else 2 * PRIOR_PULL * norm.pdf(norm.ppf(SHARES))
     summaries = [each.summary(standardized=change.standardized) for each in (fit, other)]
     ess, other_ess = (effective_draws(summary).dropna() for summary in summaries)
+    # A factor turns round in the draws where its new marker's loading was negative, so only sizes then stay the same.
+    turns = any((fit.draws(name) < 0).any() for name in ess.index if name.partition("[")[0] == change.marker)
+    factor = re.split("=~|<~", change.marker)[0]
     for name in filter(change.keeps, ess.index):
         try:
             before, after = (each.draws(name, standardized=change.standardized) for each in (fit, other))
         except bs.BayesSEMError:
             yield f"{name} is gone"
             continue
+        if turns and factor in re.findall(r"\w+", name.partition("[")[0]):
+            before, after = abs(before), abs(after)
         shares = np.mean(after.reshape(-1, 1) < np.nanquantile(before, SHARES), axis=0)
         error = np.sqrt(SHARES * (1 - SHARES) * (1 / ess[name] + 1 / other_ess.get(name, other_ess.min())))
         if (abs(shares - SHARES) > MONTE_CARLO_ERRORS * error + pull).any():
