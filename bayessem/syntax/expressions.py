@@ -58,7 +58,8 @@ def expression_from(tokens: Sequence[Token]) -> Expression:
     expression = parser.sum()
     if parser.position < len(tokens):
         extra = tokens[parser.position]
-        raise extra.span.error(f"'{extra.text}' cannot follow '{expression.span.text}'. Is an operator missing?")
+        advice = "Put a name such as `share[1]` in back-quotes." if extra.text == "[" else "Is an operator missing?"
+        raise extra.span.error(f"'{extra.text}' cannot follow '{expression.span.text}'. {advice}")
     return expression
 
 

@@ -25,6 +25,26 @@ def test_only_what_a_class_variable_names_differs():
     assert in_second_class(PAIR + "y ~ a1\nc2 ~ c1", **TWO) == {"a1~1", "b1~1", "a2~1", "b2~1"}
 
 
+def test_an_inequality_may_name_a_share():
+    model = bs.Model(PAIR + "c2 ~ c1\n`share(c1)[1]` > 0.7", **TWO)
+    assert (model.simulate(2000, {"share(c1)[1]": 0.8}, seed=1)["c1"] == 1).mean() == pytest.approx(0.8, abs=0.03)
+    with pytest.raises(bs.BayesSEMError, match="contradicts"):
+        bs.Model(PAIR + "c2 ~ c1\n`share(c1)[1]` > 1.5", model.simulate(50, seed=1), **TWO).fit()
+
+
+def test_barring_one_move_leaves_the_others_priors_central():
+    rows = bs.Model(PAIR, **TWO).simulate(50, seed=1)
+    spec = bs.Model(PAIR + "c2 ~ c1 + -15*1", rows, **TWO).record.spec
+    offset = spec.priors[spec.table.find("c2~c1(1)[1]")].offset
+    assert (offset.terms, offset.constant) == ({}, 15)
+
+
+def test_the_notes_say_what_is_not_tied_and_call_no_indicator_a_covariate():
+    model = bs.Model(PAIR + "c2 ~ c1\na2 ~ a1", group={"g": ["u", "v"]}, group_equal="regressions", **TWO)
+    assert "does not tie c2~c1(1)" in str(model)
+    assert "not conditioned on" not in str(model)
+
+
 def test_invariance_ties_means_and_variances_by_position():
     free = independent(PAIR + "c2 ~ c1", invariant=True, free_variances=True, **TWO)
     measurement = {f"{stem}[{k}]" for stem in ("a1~1", "b1~1", "a1~~a1", "b1~~b1") for k in (1, 2)}
@@ -89,8 +109,22 @@ def test_each_row_of_a_transition_table_has_the_same_prior():
         (PAIR, {"classes": {"c1": 2, "c2": 3}, "invariant": True}, "numbers of classes"),
         (PAIR, {**TWO, "invariant": True, "ordered": "a1"}, "not the same kind"),
         (PAIR, {**TWO, "invariant": True, "ordered": {"a1": [0, 1], "a2": [0, 1, 2]}}, "Code them alike"),
+        (
+            PAIR,
+            {**TWO, "invariant": True, "family": {"a1": {"nominal": [1, 2, 3]}, "a2": {"nominal": [1, 3]}}},
+            r"family=\{'a2': \{'nominal': \[1, 2, 3\]",
+        ),
         (WAVES + "c2 ~ p*c1\nc3 ~ p*c2", {"classes": {"c1": 2, "c2": 2, "c3": 3}}, "label 'p' ties"),
         (PAIR, {**TWO, "stayers": True}, "needs a chain"),
+        (PAIR + "c2 ~ c1*x", TWO, "write c1:x"),
+        (PAIR + "c1 ~~ c2", TWO, "as in 'c2 ~ c1'"),
+        (PAIR + "c2 ~ c1", {"classes": {"c1": 2}}, "add it to classes="),
+        (PAIR + "c1 ~ c(0, NA)*1", TWO, "the last is the reference"),
+        (PAIR + "c2 ~ c1; `transition(c1, c2)[2,1]` == 0", TWO, "follows from the log odds"),
+        (PAIR + "size := share(c1)[1]", TWO, "back-quotes"),
+        (PAIR, {**TWO, "group_equal": "intercepts"}, "use invariant=True"),
+        (PAIR, {"classes": ["c1", "c2"]}, "a dict of names"),
+        (PAIR, {"classes": {"c1": ["low", "high"], "c2": 2}}, "with_classes"),
         ("a + b ~ 1", {"classes": 2, "invariant": True}, "several class variables"),
         ("a + b ~ 1", {"free_variances": True}, "there are none"),
         ("a + b ~ 1", {"classes": {"my class": 2}}, "a dict of names"),

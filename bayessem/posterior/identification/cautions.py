@@ -70,7 +70,13 @@ def _several_modes(posterior: Posterior) -> Iterator[Finding]:
     else:
         text = f"The draws come from {posterior.modes:,} separate modes, and there may be others."
     text += " A mean may fall between them."
-    if posterior.spec.table.classes:
+    families = [family for family in posterior.spec.class_families if family.measured]
+    if any(len(family.sets) > 1 for family in families):
+        text += (
+            " A prior, a fixed value or a bound tells the classes apart, so they are not sorted by size, and the modes "
+            "may be the same classes in another order. Say which is which, by an inequality on a mean or a threshold."
+        )
+    elif families:
         text += " These rival solutions form the classes in different ways, and the data do not decide among them."
     yield Finding("several modes", (), text)
 

@@ -137,11 +137,12 @@ def _refuse_misuse(relation: Relation, counts: Mapping[str, int]) -> None:
     if relation.lhs.name not in counts or relation.op in ("~~", "|") or relation.composite:
         misplaced += named_in(relation.lhs)
     for part, name in misplaced:
-        raise part.span.error(
-            f"with classes=, '{name}' is a class variable. Write '{name} =~ y' for an outcome that differs by its "
-            f"classes, and '{name} ~ x' for a predictor, which may be another class variable. "
-            "Rename a column of that name."
-        )
+        raise part.span.error(f"with classes=, '{name}' is a class variable. {_advice_on(relation, name, counts)}")
+    for modifier in (modifier for modifier in relation.modifiers if modifier.setting == "label"):
+        for label in (label for label in modifier.values if label in counts):
+            raise modifier.span.error(
+                f"'*' makes the class variable '{label}' a label. For a product, write {label}:{relation.rhs.name}."
+            )
     has_values = any(modifier.setting != "label" or len(modifier.values) > 1 for modifier in relation.modifiers)
     if relation.lhs.name in counts and relation.op == "=~" and has_values:
         name = relation.rhs.name
@@ -149,6 +150,22 @@ def _refuse_misuse(relation: Relation, counts: Mapping[str, int]) -> None:
             f"an indicator of classes has no loading, and takes only one label. For values by class, write "
             f"'{name} ~ c(0, NA)*1' or '{name} | c(-1, 1)*t1'."
         )
+
+
+def _advice_on(relation: Relation, name: str, counts: Mapping[str, int]) -> str:
+    """Say what to write in place of a relation that has the class variable `name` where it cannot be."""
+    left, right = relation.lhs.name, relation.rhs.name
+    if left in counts and right in counts:
+        return f"It is related to another by a regression, as in '{right} ~ {left}'. Write that."
+    if relation.op == "~" and right == name and not _class_in(relation.lhs, counts):
+        return (
+            f"Write '{name} =~ {left}' for an outcome that differs by its classes, or use by_class() after the fit. "
+            f"If '{left}' is a class variable too, add it to classes=. Rename a column that is called '{name}'."
+        )
+    return (
+        f"Write '{name} =~ y' for an outcome that differs by its classes, 'y ~ c(a, b)*x' for a slope that does, and "
+        f"'{name} ~ x' for a predictor, which may be another class variable. Rename a column of that name."
+    )
 
 
 def _effect_of(relation: Relation, counts: Mapping[str, int]) -> Effect:

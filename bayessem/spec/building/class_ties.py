@@ -151,7 +151,13 @@ def _refuse_unlike(relations: Sequence[Relation], context: Context) -> None:
             raise other.rhs.span.error(f"{opening} are not the same kind of variable. Check their order, and ordered=.")
         if answers_of(names[0]) != answers_of(names[1]):
             answers = [listing(map(str, answers_of(name))) for name in names]
+            fewer, more = sorted(names, key=lambda name: len(answers_of(name)))
+            listed = list(answers_of(more)) if set(answers_of(fewer)) < set(answers_of(more)) else "[...]"
+            is_nominal = fewer in context.design.levels
+            option = (
+                f"family={{'{fewer}': {{'nominal': {listed}}}}}" if is_nominal else f"ordered={{'{fewer}': {listed}}}"
+            )
             raise other.rhs.span.error(
-                f"{opening} one has the answers {answers[0]}, and the other {answers[1]}. Code them alike, or list "
-                f"all answers for both, as in ordered={{'{names[1]}': [...]}}."
+                f"{opening} one has the answers {answers[0]}, and the other {answers[1]}. Code them alike. If an "
+                f"answer was offered and nobody gave it, list all answers, as in {option}."
             )

@@ -57,12 +57,19 @@ def with_definitions(table: Table, definitions: Sequence[Definition]) -> Table:
     return table
 
 
+def _shares_in(table: Table, expression: Expression) -> list[str]:
+    """Return the classes' shares and transitions on which an expression rests."""
+    return [name for name in table.uses(expression)[1] if name in table.shares]
+
+
 def linear_form(table: Table, expression: Expression) -> Linear | None:
     """Return an expression in terms of the independent rows, or None if it is not linear in them."""
 
     def on_constants(function: Callable[..., float]) -> Callable[..., Linear]:
         return lambda *values: Linear.number(function(*(float(value.as_constant()) for value in values)))
 
+    if _shares_in(table, expression):
+        return None
     functions = {name: on_constants(function) for name, function in ON_FLOATS.items()}
     try:
         form: Linear = table.evaluate(expression, table.forms.__getitem__, functions, lambda value: Linear({}, value))
@@ -109,6 +116,11 @@ def nonlinear_equalities(table: Table, constraints: Iterable[Constraint]) -> Ite
 def with_formulas(table: Table, equalities: Iterable[Constraint]) -> Table:
     """Return the table in which the label on one side of each equality follows from the other side."""
     for equality in equalities:
+        for name in _shares_in(table, _difference(equality.left, equality.right, equality.span)):
+            raise equality.span.error(
+                f"{name} follows from the log odds, and cannot be in an equality. Fix or label those instead. "
+                "'c2 ~ p*c1; c3 ~ p*c2' ties two tables, and 'c2 ~ c1 + -15*1' lets nobody leave the last class."
+            )
         sides = [(equality.left, equality.right), (equality.right, equality.left)]
         solutions = list(filter(None, (_rule_for(table, label, formula) for label, formula in sides)))
         if not solutions:
@@ -130,7 +142,7 @@ def with_formulas(table: Table, equalities: Iterable[Constraint]) -> Table:
 def _rule_for(table: Table, label: Expression, formula: Expression) -> tuple[int, Linear] | None:
     row = table.rows_by_name.get(label.name) if isinstance(label, Name) else None
     lead = None if row is None else table.forms[row].copied_row
-    if lead is None or not table.shares.keys().isdisjoint(table.uses(formula)[1]):
+    if lead is None:
         return None
     steps = [*((name, table.definitions[name]) for name in table.uses(formula)[1]), ("", formula)]
     names = {name.name for _, step in steps for name in names_in(step)} & table.rows_by_name.keys()

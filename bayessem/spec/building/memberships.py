@@ -96,6 +96,7 @@ def _entry(context: Context, variable: ClassVariable, key: Key, effects: Sequenc
 
     relations = [effect.relation for effect in effects]
     row = replace(row, span=relations[0].rhs.span if relations else None)
+    _refuse_value_for_last_class(relations, variable, context)
     settings = dict(settings_of(replace(context.section, class_counts=(variable.count - 1,)), row, relations))
     if settings.keys() & {"slope", "column", "correlation"}:
         raise row.error(f"{row.stem} takes a value, a label, a prior or bounds, and nothing else. Remove it.")
@@ -106,6 +107,16 @@ def _entry(context: Context, variable: ClassVariable, key: Key, effects: Sequenc
             del settings["label"]  # as it stands for several parameters
     fixed, label, start, prior = map(settings.get, ("fixed", "label", "start", "prior"))
     return Entry(replace(row, fixed=fixed, label=label, start=start, prior=prior), settings, ties=ties)
+
+
+def _refuse_value_for_last_class(relations: Sequence[Relation], variable: ClassVariable, context: Context) -> None:
+    groups, log_odds = context.section.shared_by, variable.count - 1
+    for modifier in (modifier for relation in relations for modifier in relation.modifiers):
+        if len(modifier.values) in {variable.count, groups * variable.count} - {1, groups, groups * log_odds}:
+            raise modifier.span.error(
+                f"this has a value for each class of '{variable.name}', but the last is the reference, whose log odds "
+                "are 0. Leave out its value."
+            )
 
 
 def _refuse_unlike_tables(statements: ClassStatements) -> None:

@@ -21,16 +21,23 @@ def notes_on_defaults(table: Table, contexts: Sequence[Context], zeroed: Sequenc
             f"All that relates other variables to the indicators of {listing(composites)} passes through "
             "the composite. The loadings and residual covariances of its later indicators stand for their own moments."
         )
+    yield from _on_untied_log_odds(table, contexts[0].options.group_equal)
     for context in contexts:
         yield from _on_covariates(context)
         yield from _on_labels(context)
 
 
+def _on_untied_log_odds(table: Table, group_equal: Sequence[str]) -> Iterator[str]:
+    slopes = dict.fromkeys(p.stem for _, p in table.of_kind("memberships") if p.rhs and p.fixed is None)
+    if slopes and len(table.groups) > 1 and "regressions" in group_equal and "memberships" not in group_equal:
+        yield f"group_equal='regressions' does not tie {listing(slopes, 3)}. 'memberships' ties all the log odds."
+
+
 def _on_covariates(context: Context) -> Iterator[str]:
     roles, options = context.roles, context.options
-    if roles.made_random:
+    if made_random := [name for name in roles.made_random if name not in context.class_indicators]:
         yield (
-            f"Named in '~~' or '~ 1', so modelled and not conditioned on: {listing(roles.made_random)}. "
+            f"Named in '~~' or '~ 1', so modelled and not conditioned on: {listing(made_random)}. "
             "As in lavaan, these covary only as written."
         )
     if options.fixed_x and context.block.modelled_covariates:

@@ -17,9 +17,10 @@ def read_classes(classes: object) -> dict[str, Any]:
     """Return the field of `Options` that holds a number of classes, or a dict of them by variable."""
     if classes is None:
         return {}
-    if not isinstance(classes, Mapping):
+    if not isinstance(classes, Mapping | list | tuple):
         return {"classes": _count("classes", classes)}
-    if not classes or not all(isinstance(name, str) and name.replace(".", "_").isidentifier() for name in classes):
+    are_names = (isinstance(name, str) and name.replace(".", "_").isidentifier() for name in classes)
+    if not (isinstance(classes, Mapping) and classes and all(are_names)):
         raise BayesSEMError(
             f"classes must be a number, or a dict of names such as {{'c1': 3, 'c2': 3}}, not {classes!r}."
         )
@@ -28,6 +29,10 @@ def read_classes(classes: object) -> dict[str, Any]:
 
 
 def _count(option: str, value: object) -> int:
+    if isinstance(value, list | tuple):
+        raise BayesSEMError(
+            f"{option} must be a number, not {value!r}. Name the classes afterwards, by with_classes()."
+        )
     count = whole_number(option, value, 1)
     limits.refuse_over(limits.MAX_CLASSES, count, "classes", "Ask for fewer.")
     return count

@@ -273,6 +273,11 @@ def _refuse_conflicts(options: Options) -> None:
             and (set(given) & set(WIGGLE_KINDS) if name == "wiggle" else given)
         ):
             raise BayesSEMError(f"{name} compares groups, and there are none. Name their column with group=.")
+    if options.group_equal and options.group is None and len(options.class_variables) > 1:
+        raise BayesSEMError(
+            "group_equal compares groups, and there are none. Name their column with group=. To tie the waves' "
+            "measurement use invariant=True, and to tie the classes use class_equal=."
+        )
     if options.group_partial and not (
         options.group_equal or options.wiggle or (options.class_counts and not options.group)
     ):
@@ -433,7 +438,7 @@ def _kinds(option: str, value: object, known: Collection[str]) -> tuple[str, ...
     kinds = tuple(name.lower().replace("_", ".") for name in names_in_option(option, value) if name)
     for kind in kinds:
         if kind not in known:
-            raise BayesSEMError(f"{option} has no kind '{kind}'.{suggest(kind, known)} It takes {listing(known, 10)}.")
+            raise BayesSEMError(f"{option} has no kind '{kind}'.{suggest(kind, known)} It takes {listing(known, 12)}.")
     return kinds
 
 

@@ -7,7 +7,7 @@ and a slope's at the medians of the predictors that multiply it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -114,6 +114,8 @@ def _in_turn(table: Table, shifts: dict[int, Linear], sd: float, unit: float) ->
     scopes = {frozenset(dict(table.parameters[row].given)) for row in shifts}
     largest = [scope for scope in scopes if not any(scope < other for other in scopes)]
     rows = [row for row in shifts if row in table.copies]
+    fixed = _fixed_intercepts(table, shifts) if [len(scope) for scope in largest] == [1] else {}
+    shifts = {row: shift + Linear.number(fixed.get(table.class_of(row), 0)) for row, shift in shifts.items()}
     covariance = np.array([[_covariance(table, a, b, largest) for b in rows] for a in rows])
     priors = {}
     for place, row in enumerate(rows):
@@ -124,9 +126,16 @@ def _in_turn(table: Table, shifts: dict[int, Linear], sd: float, unit: float) ->
             mean += (table.forms[earlier] + shifts[earlier]).times(Fraction(weight).limit_denominator(100_000))
         around = "given the earlier log odds" if any(scopes) else "around the other classes' mean"
         remarks = {"at the predictors' medians": bool(shifts[row].terms), around: bool(mean.terms)}
+        remarks["with the fixed intercept added"] = bool(fixed.get(table.class_of(row)))
         remark = ", ".join(text for text, applies in remarks.items() if applies)
         priors[row] = Assignment(Prior("normal", (0.0, sd * variance**0.5)), unit, mean - shifts[row], remark=remark)
     return priors
+
+
+def _fixed_intercepts(table: Table, rows: Iterable[int]) -> dict[int, float]:
+    """Return them by class. One of -15 bars a move from the parent's last class, and from no other."""
+    intercepts = (row for row in rows if table.parameters[row].op == "~1" and row in table.constants)
+    return {table.class_of(row): float(table.constants[row]) for row in intercepts}
 
 
 def _covariance(table: Table, a: int, b: int, tables: Sequence[Collection[str]]) -> float:
