@@ -1,5 +1,7 @@
 """The text and the options of class variables: what is free, what is tied, and what is refused."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,14 @@ def in_second_class(text, **options):
 
 def test_only_what_a_class_variable_names_differs():
     assert in_second_class(PAIR + "y ~ a1\nc2 ~ c1", **TWO) == {"a1~1", "b1~1", "a2~1", "b2~1"}
+
+
+def test_invariance_ties_the_items_of_factors_too():
+    text = "f1 =~ a1 + b1 + d1\nf2 =~ a2 + b2 + d2\nc1 =~ f1\nc2 =~ f2\nc2 ~ c1"
+    of_second_wave = {name for name in independent(text, invariant=True, **TWO) if re.search("[abdf]2", name)}
+    assert of_second_wave == {"f1~~f2[1]"}
+    with pytest.raises(bs.BayesSEMError, match="f1 has 3 and f2 has 4"):
+        bs.Model(text + "\nf2 =~ e2", invariant=True, **TWO)
 
 
 def test_an_inequality_may_name_a_share():

@@ -36,6 +36,8 @@ def by_class(entries: Iterable[Entry], context: Context, statements: ClassStatem
         if row.kind in (*LOCATIONS, "variances"):
             which = row.op, row.rhs if row.op == "|" else ""
             ties += [(position, which, number) for position in positions.get(row.lhs, ())]
+        elif row.kind == "loadings" and row.fixed is None:
+            ties += [(position, row.op, number) for position in positions.get(row.stem, ())]
         is_copy = variable is not None and block.latent_class != number
         yield replace(entry, row=replace(row, class_variable=variable, is_copy=is_copy), ties=(*entry.ties, *ties))
 
@@ -99,7 +101,7 @@ def _refuse_other_count(entry: Entry, variable: str, context: Context) -> None:
 
 
 def _positions(context: Context, statements: ClassStatements) -> dict[str, list[Hashable]]:
-    """Return the keys under which each indicator's linear predictors are tied to those of others."""
+    """Return the keys under which each indicator's linear predictors, and their loadings, are tied to others."""
     written = [relation for relation in statements.indicators if context.section.has(relation)]
     sets: dict[Hashable, list[Relation]] = defaultdict(list)
     by_variable: dict[str, dict[str, Relation]] = defaultdict(dict)
@@ -108,16 +110,32 @@ def _positions(context: Context, statements: ClassStatements) -> dict[str, list[
         for modifier in relation.modifiers:
             sets["label", modifier.values[0]].append(relation)
     if context.options.invariant and written:
-        _refuse_unequal_lengths(by_variable)
-        for place, in_waves in enumerate(zip(*(named.values() for named in by_variable.values()), strict=True)):
-            sets["position", context.block.group, context.block.level, place] = list(in_waves)
+        sets |= _by_position(by_variable, ("position", context.block.group, context.block.level), context)
     positions: dict[str, list[Hashable]] = defaultdict(list)
     for key, relations in sets.items():
         _refuse_unlike(relations, context)
         for relation in relations:
             for part, name in enumerate(context.linear_predictors(relation.rhs.name)):
                 positions[name].append((key, part))
+                positions[f"{relation.lhs.name}=~{name}"].append((key, part))
     return positions
+
+
+def _by_position(
+    indicators: Mapping[str, Mapping[str, Relation]], key: tuple[Hashable, ...], context: Context
+) -> dict[Hashable, list[Relation]]:
+    """Return the indicators that have the same place. Factors mean the same only if theirs are tied in turn."""
+    _refuse_unequal_lengths(indicators)
+    sets: dict[Hashable, list[Relation]] = {}
+    for place, in_waves in enumerate(zip(*(named.values() for named in indicators.values()), strict=True)):
+        _refuse_unlike(in_waves, context)
+        sets[*key, place] = list(in_waves)
+        factors = tuple(relation.rhs.name for relation in in_waves)
+        if factors not in key:  # as it would be if factors measured each other in a circle
+            loadings = [relation for relation in context.section.relations if relation.op == "=~"]
+            of_factors = {name: {r.rhs.name: r for r in loadings if r.lhs.name == name} for name in factors}
+            sets |= _by_position(of_factors, (*key, place, factors), context)
+    return sets
 
 
 def _refuse_unequal_lengths(indicators: Mapping[str, Mapping[str, Relation]]) -> None:
@@ -142,7 +160,7 @@ def _refuse_unlike(relations: Sequence[Relation], context: Context) -> None:
     for other in others:
         names = first.rhs.name, other.rhs.name
         opening = f"'{names[0]}' and '{names[1]}' are tied as one indicator, but"
-        if counts[first.lhs.name] != counts[other.lhs.name]:
+        if counts.get(first.lhs.name) != counts.get(other.lhs.name):
             raise other.rhs.span.error(
                 f"{opening} {first.lhs.name} and {other.lhs.name} differ in their numbers of classes. Make these "
                 "equal, or tie only some indicators, by labels."
