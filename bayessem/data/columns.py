@@ -73,7 +73,9 @@ def numbers_in(column: pd.Series, advice: str = "") -> NDArray[np.float64]:
             column,
             (parsed.isna() & column.notna()).to_numpy(),
             "which is not a number",
-            advice or "Correct it, or list it in na_values. If the values are categories, name it in dummy_code=.",
+            advice
+            or "Correct it, or list it in na_values. If the values are categories, name a predictor in dummy_code=, "
+            f"and list an outcome's in order, as in ordered={{'{column.name}': [...]}}.",
         )
         values = parsed.to_numpy(dtype=float, na_value=np.nan)
     else:

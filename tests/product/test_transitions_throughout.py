@@ -99,6 +99,10 @@ def test_results_within_classes_list_only_the_classes_that_an_outcome_has(unequa
     assert {"f=~b[3]", "g=~e[2]", "g=~e[3]"}.intersection(fit.loadings().long.index) == {"f=~b[3]", "g=~e[2]"}
 
 
+def test_a_transition_is_found_without_its_space(fit):
+    np.testing.assert_array_equal(fit.draws("transition(c1,c2)[1,2]"), fit.draws("transition(c1, c2)[1,2]"))
+
+
 def test_standardizing_changes_only_the_log_odds_of_predictors(fit):
     ratios = fit.summary(standardized=True)["mean"] / fit.summary()["mean"]
     sd = fit.model.record.sample.cases[0].take(["x"]).std()

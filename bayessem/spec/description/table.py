@@ -509,6 +509,7 @@ class Table(BlockCoordinates):
         if not isinstance(text, str):
             raise BayesSEMError(f"Give a parameter's name, a label or an expression as text, not {text!r}.")
         row = self.find(text)
+        text = next((name for name in self.shares if name.replace(" ", "") == text.replace(" ", "")), text)
         if row is not None or text in self.definitions:
             return Name(text if row is None else self.parameters[row].name, Span(text, 0, len(text)))
         if "`" not in text and ("~" in text or "|" in text):
