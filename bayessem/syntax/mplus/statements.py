@@ -104,6 +104,9 @@ class Translation:
             if re.fullmatch(r"%.*%", piece) and command == "MODEL":
                 heading = "" if self._enter(piece[1:-1].split()) else f"{piece} "
                 continue
+            if re.fullmatch(r"%.*%", piece) and self._owner_of(command):
+                heading = f"{piece} "
+                continue
             for statement in re.split(r"[;\n]" if self._is_mixed or ";" not in body else ";", piece):
                 if words := " ".join(statement.split()):
                     self._add(command, heading, statement.strip(), words)
@@ -137,12 +140,33 @@ class Translation:
                 return self._add_line(f"# after the fit: fit.effects('{effect[2]}', '{effect[1]}')")
             if command == "MODEL" and not heading:
                 return self._statement(statement, words)
+            if owner := self._owner_of(command):
+                return self._in_class_of(owner, statement, words)
         self._add_line(f"{_UNTRANSLATED}{'' if command == 'MODEL' else command + ': '}{heading}{words}")
         if command == "MODEL" and not heading:
             self.untranslated_names.update(re.findall(r"\w+", words))
             for ends in set(re.findall(r"\b\w+ ?- ?\w+", words)):
                 with suppress(NotUnderstoodError):
                     self.untranslated_names.update(names_in(ends, self._settings.order))
+
+    def _owner_of(self, command: str) -> str | None:
+        """Return the class variable of a command such as MODEL c1. With levels, its lines would need a block."""
+        variables = self._settings.options.get("classes")
+        names = variables if isinstance(variables, dict) and not self.has_levels else ()
+        return next((name for name in names if command == f"MODEL {name.upper()}"), None)
+
+    def _in_class_of(self, owner: str, statement: str, words: str) -> None:
+        """Say once what the classes' sections name. A value or a label for one class is left to the reader."""
+        terms, variables = self._terms(statement), self._settings.options["classes"]
+        if all(term.operator == "|" or term.right == "1" for term in terms) and "#" not in words:
+            line = f"{owner} =~ {' + '.join(dict.fromkeys(term.left for term in terms))}"
+        elif all(term.operator == "~" and term.left == terms[0].left and term.left in variables for term in terms):
+            line = f"{terms[0].left} ~ {' + '.join(f'{owner}:{term.right}' for term in terms)}"
+        else:
+            raise NotUnderstoodError
+        self._entries[line] = line
+        if any(term.modifiers for term in terms):
+            raise NotUnderstoodError
 
     def _constraint(self, words: str) -> None:
         """An equation defines a new parameter once. Any other is an equality."""
