@@ -180,9 +180,28 @@ def test_a_mixture_with_levels_has_its_results_within_the_classes():
     assert fit.measures().df is None
 
 
+def test_cluster_effects_have_the_classes_names():
+    text, options = "level: 1\ny ~ 1\nlevel: 2\nclass ~~ class", {"classes": 2, "cluster": "id"}
+    rows = pd.DataFrame({"y": np.random.default_rng(1).normal(size=40), "id": np.arange(40) // 5})
+    fit = fit_at(bs.Model(text, rows, **options), {"class~~class[1,2]": 1, "y~1[1,1]": 1})
+    assert fit.with_classes(["high", "low"]).cluster_effects().columns[0] == "class(high)"
+
+
 def test_mplus_class_variables_are_translated():
     with pytest.raises(bs.BayesSEMError, match=re.escape("classes={'c1': 2, 'c2': 3}")):
         bs.Model("VARIABLE: NAMES = a b; CLASSES = c1 (2) c2(3);\nMODEL: %OVERALL%\nc2 ON c1;")
+
+
+def test_mplus_sections_of_a_class_variable_give_its_indicators_and_products():
+    text = """VARIABLE: NAMES = u1-u4 x; CATEGORICAL = u1-u4; CLASSES = c1 (2) c2 (2);
+        MODEL: %OVERALL% c2 ON c1;
+        MODEL c1: %c1#1% [u1$1-u2$1]; c2 ON x; %c1#2% [u1$1-u2$1]; c2 ON x;
+        MODEL c2: %c2#1% [u3$1@-15 u4$1];"""
+    with pytest.raises(bs.BayesSEMError) as refusal:
+        bs.Model(text)
+    lines = [line.strip() for line in str(refusal.value).splitlines()]
+    assert lines[1:5] == ["c2 ~ c1", "c1 =~ u1 + u2", "c2 ~ c1:x", "c2 =~ u3 + u4"]
+    assert lines[5].endswith("[u3$1@-15 u4$1]")
 
 
 @pytest.mark.slow

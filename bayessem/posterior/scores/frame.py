@@ -79,6 +79,11 @@ def cluster_effects_of(
     """Return the same four columns for each random intercept, slope and variance, in each cluster of a level."""
     table, values, ci_prob = posterior.spec.table, posterior.thinned(DRAWS), Interval(ci_prob).prob
     position, frames = position_of(table, level), {}
+    of_named_classes = {
+        log_odds: f"{variable.name}({name})"
+        for variable in table.class_variables
+        for log_odds, name in zip(variable.random_log_odds, variable.names, strict=False)
+    }
     seeds = generator(seed).integers(2**63, size=len(sample.groups))
     for layout, cases in groups_with_rows(likelihood, sample):
         names: list[Sequence[str]] = [()] * table.depth
@@ -87,7 +92,8 @@ def cluster_effects_of(
         clusters = cases.at_level(position + 1).clusters
         assert clusters is not None
         labels = clusters.categories.rename("cluster")
-        frames[layout.blocks[0].group] = as_frame(by_level[position], labels, names[position])
+        shown = [of_named_classes.get(name, name) for name in names[position]]
+        frames[layout.blocks[0].group] = as_frame(by_level[position], labels, shown)
     return by_cluster(frames)
 
 
