@@ -22,7 +22,7 @@ from bayessem.results.identification import Identification
 from bayessem.show.document import Document, Shown
 from bayessem.show.models import describe_model, parameter_frame
 from bayessem.spec.description.distributions import Prior
-from bayessem.spec.description.options import read_options
+from bayessem.spec.description.option_reading import read_options
 from bayessem.spec.description.spellings import with_lavaans_keywords
 from bayessem.spec.description.values import values_by_row
 from bayessem.state.composites import with_strong_first_indicators

@@ -24,7 +24,8 @@ from bayessem.data.dummies import holds_categories, levels_of_column
 from bayessem.data.outcomes import checked_values
 from bayessem.spec.building.dummies import dummy_name
 from bayessem.spec.description.families import Outcome
-from bayessem.spec.description.options import EVERY_COLUMN, Options, as_label, read_options
+from bayessem.spec.description.option_reading import read_options
+from bayessem.spec.description.options import EVERY_COLUMN, Options, as_label
 
 type Kind = Literal["continuous", "count", "binary", "ordinal", "nominal"]
 

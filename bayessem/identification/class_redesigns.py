@@ -17,6 +17,7 @@ from bayessem.identification.drafts import Draft
 from bayessem.identification.repairs import Repair, with_conventions
 from bayessem.identification.series_rows import Schedule
 from bayessem.spec.description.class_variables import CLASS, MOVER
+from bayessem.spec.description.options import keywords_of
 from bayessem.syntax.scanner import quote
 
 MOST_ITEMS, MOST_WAVES = 3, 2  # that are added
@@ -89,10 +90,8 @@ def _block_of(draft: Draft, name: str) -> int:
 
 def _with_counts(draft: Draft, counts: Mapping[str, int]) -> tuple[Draft, Any]:
     """Return the draft with these numbers of classes, still to be compiled, and the value of `classes=`."""
-    if not draft.options.class_variables:
-        return replace(draft, options=replace(draft.options, classes=counts[CLASS])), counts[CLASS]
-    variables = {**draft.options.class_variables, **counts}
-    return replace(draft, options=replace(draft.options, class_variables=variables)), variables
+    options = draft.options.with_class_counts(counts)
+    return replace(draft, options=options), keywords_of(options)["classes"]
 
 
 def _with_fewer_classes(draft: Draft) -> Iterator[_Study]:

@@ -22,7 +22,7 @@ from bayessem.identification.invariance import (
 from bayessem.many_fits.comparison import paired_terms
 from bayessem.posterior.checking.equalities import equality_tests
 from bayessem.results.invariance import Invariance
-from bayessem.spec.description.options import names_in_option
+from bayessem.spec.description.option_reading import names_in_option
 from bayessem.spec.description.spellings import with_lavaans_keywords
 from bayessem.spec.description.table import Table
 from bayessem.state.record import ModelRecord
