@@ -18,7 +18,7 @@ from scipy.special import softmax
 
 from bayessem.common.arrays import Floats
 from bayessem.sampling.boundary_choice import funnel_rows, near_boundaries, vanishing_sds
-from bayessem.sampling.class_search import exact_coordinates
+from bayessem.sampling.classes.search import exact_coordinates
 from bayessem.sampling.coordinate_choice import with_clearest_scales
 from bayessem.sampling.effort import COSTLY_GRADIENT
 from bayessem.sampling.independent_modes import combined_draws

@@ -21,7 +21,7 @@ from bayessem.identification.determined import determined_moments
 from bayessem.identification.moments import observable_moments
 from bayessem.kernels.parts import Part
 from bayessem.sampling.category_odds import category_odds_at
-from bayessem.sampling.class_search import ClassSearch, exact_coordinates
+from bayessem.sampling.classes.search import ClassSearch, exact_coordinates
 from bayessem.sampling.independent_modes import Switch
 from bayessem.sampling.label_anchors import anchors_at
 from bayessem.sampling.loops import determinant_signs, loops_at, past_infinity, past_singularity

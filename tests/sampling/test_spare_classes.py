@@ -7,7 +7,7 @@ from mixtures import mixture_model
 
 import bayessem as bs
 from bayessem.sampling import sampler
-from bayessem.sampling.class_starts import ClassStarts
+from bayessem.sampling.classes.starts import ClassStarts
 from bayessem.sampling.effort import WITHOUT_HOPE
 from bayessem.sampling.modes import ModeSearch
 from bayessem.sampling.parameterization import Parameterization

@@ -1,4 +1,4 @@
-"""Ways to divide some units among classes, by their standardized features. `class_starts.py` makes starts of them."""
+"""Ways to divide some units among classes, by their standardized features. `starts.py` makes starts of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """The search for a mixture's best modes.
 
-The optimizer climbs from several clusterings of the cases (`class_starts.py`). Then one class of the best solution at a
+The optimizer climbs from several clusterings of the cases (`starts.py`). Then one class of the best solution at a
 time is dissolved and formed anew, for as long as that gains. A climb is given up once it cannot catch the leader.
 Most others lead back to the leader, and its Hessian shortens their last and slowest stretch.
 
@@ -23,7 +23,7 @@ from bayessem.data.sample import Sample
 from bayessem.likelihoods.choice import likelihood_for
 from bayessem.likelihoods.classified_units import ClassifiedUnits
 from bayessem.likelihoods.collapses import Collapse, collapses_at, tied_columns
-from bayessem.sampling.class_starts import ClassStarts, from_last_class
+from bayessem.sampling.classes.starts import ClassStarts, from_last_class
 from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
 from bayessem.sampling.target import Density

@@ -1,7 +1,7 @@
 """Starting values for a mixture, from partitions of the cases.
 
 A partition gives every unit a class of each class variable. The variables of a family are partitioned as one sample,
-so that their classes mean the same. `class_scores.py` turns a partition into each class's own parameters, and the
+so that their classes mean the same. `scores.py` turns a partition into each class's own parameters, and the
 table of each variable against its parents gives the log odds.
 """
 
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.classified_units import ClassifiedUnits
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.sampling.class_scores import ClassEstimates, ClassLines, ClassScores
-from bayessem.sampling.partitions import Labels, Partitions
+from bayessem.sampling.classes.partitions import Labels, Partitions
+from bayessem.sampling.classes.scores import ClassEstimates, ClassLines, ClassScores
 from bayessem.spec.description.class_rows import Classifier, Rows
 from bayessem.spec.description.values import completed
 from bayessem.spec.priors.class_labels import ClassFamily, leads_of, like_families

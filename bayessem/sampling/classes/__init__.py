@@ -1,0 +1,1 @@
+"""The search for a mixture's modes, from partitions of its units."""
