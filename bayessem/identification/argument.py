@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 
 from bayessem.common.errors import counted, listing
 from bayessem.identification import finite_field
-from bayessem.identification.classes import can_be_told_apart, rules_of
+from bayessem.identification.classes.moments import can_be_told_apart, rules_of
 from bayessem.identification.counting import counts_of
 from bayessem.identification.measurement import Measurement
 from bayessem.identification.moments import Moment, is_linear, observable_moments

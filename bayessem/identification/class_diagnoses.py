@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from bayessem.common.errors import counted, listing
-from bayessem.identification.class_units import columns_of, enough_rows
-from bayessem.identification.class_waves import chains_of, measurement_of, measurement_rows
+from bayessem.identification.classes.units import columns_of, enough_rows
+from bayessem.identification.classes.waves import chains_of, measurement_of, measurement_rows
 from bayessem.identification.counting import counts_of
 from bayessem.identification.determined import determined_moments
 from bayessem.identification.diagnosis_record import Diagnosis, named

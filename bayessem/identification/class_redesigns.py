@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from bayessem.common.errors import BayesSEMError, counted, listing
 from bayessem.identification.causes import problems_of
-from bayessem.identification.class_dependence import dependence_in
 from bayessem.identification.class_diagnoses import size_at_hand, variables_in
+from bayessem.identification.class_patterns.dependence import dependence_in
 from bayessem.identification.class_restrictions import indicators_of, label_of
-from bayessem.identification.class_units import enough_rows
-from bayessem.identification.class_waves import chains_of, measurement_rows
+from bayessem.identification.classes.units import enough_rows
+from bayessem.identification.classes.waves import chains_of, measurement_rows
 from bayessem.identification.drafts import Draft
 from bayessem.identification.repairs import Repair, with_conventions
 from bayessem.identification.series_rows import Schedule

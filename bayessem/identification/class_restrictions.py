@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from bayessem.common.errors import listing
 from bayessem.identification.changes import Change, tie
-from bayessem.identification.class_waves import chains_of, measurement_rows
+from bayessem.identification.classes.waves import chains_of, measurement_rows
 from bayessem.identification.drafts import Draft, Labelled
 from bayessem.spec.description.class_variables import ClassVariable
 from bayessem.spec.description.table import Table

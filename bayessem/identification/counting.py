@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
-from bayessem.identification.class_units import count_of_cells, enough_rows
+from bayessem.identification.classes.units import count_of_cells, enough_rows
 from bayessem.identification.moments import Moment
 from bayessem.spec.description.table import Table
 

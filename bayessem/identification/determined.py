@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from bayessem.data.sample import Sample
-from bayessem.identification.classes import can_be_told_apart, class_moments
+from bayessem.identification.classes.moments import can_be_told_apart, class_moments
 from bayessem.identification.features import Features
 from bayessem.identification.moments import Moment, observable_moments
 from bayessem.identification.null_space import NullSpace

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from bayessem.identification.class_patterns import pattern_values
+from bayessem.identification.class_patterns.means import pattern_values
 from bayessem.identification.moments import Moment, raw_moment
 from bayessem.identification.series_values import SeriesValues
 from bayessem.identification.witness_values import GroupValues, Root, Values

@@ -65,7 +65,7 @@ class Moment(NamedTuple):
     | slope | The change in the mean along `design` | The first case's mean less the second's |
     | covariance | That with `other`. With a `row`, the residual's variance alone. | `other` is in the second case. |
     | third, fourth | | A joint cumulant of two sums of variables, with the weights `design` and `other_design` |
-    | pattern | As in `class_patterns.py`, for the rows of a `unit`, with the seed `row` | |
+    | pattern | As in `class_patterns/means.py`, for the rows of a `unit`, with the seed `row` | |
     | rows | The sum of the table's rows with these `weights` | |
     | rotation | Such a sum of loadings, which stands for a condition that a rotation sets | |
 

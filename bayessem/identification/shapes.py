@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from bayessem.data.sample import Sample
 from bayessem.identification.cells import Cells, numerical_null_space, small_tables
-from bayessem.identification.classes import method_with_classes
+from bayessem.identification.classes.moments import method_with_classes
 from bayessem.identification.distances import distances_in
 from bayessem.identification.features import Features
 from bayessem.identification.moments import Moment, is_linear, logistic_nodes, observable_moments, unseen_variances

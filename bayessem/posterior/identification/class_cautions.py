@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayessem.common.errors import capitalized
-from bayessem.identification.class_waves import chains_of, measurement_of
+from bayessem.identification.classes.waves import chains_of, measurement_of
 from bayessem.likelihoods.collapses import collapses_at, tied_columns
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior

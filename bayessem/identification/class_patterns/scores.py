@@ -14,7 +14,7 @@ from itertools import combinations_with_replacement, pairwise
 from math import prod
 from typing import Any, NamedTuple
 
-from bayessem.identification.class_pieces import Piece, cholesky_columns, normal_points
+from bayessem.identification.class_patterns.pieces import Piece, cholesky_columns, normal_points
 from bayessem.identification.moments import SeenRow
 from bayessem.identification.witness_values import Values
 from bayessem.spec.description.class_network import Function

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases, Sample, patterns_of
-from bayessem.identification.class_dependence import Indices, dependence_in
+from bayessem.identification.class_patterns.dependence import Indices, dependence_in
 from bayessem.identification.moments import SeenRow, typical_sds
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.table import Table

@@ -14,11 +14,11 @@ from typing import Any
 
 from bayessem.data.sample import Sample
 from bayessem.identification import finite_field
-from bayessem.identification.class_patterns import PatternValues
-from bayessem.identification.class_pieces import Pieces
-from bayessem.identification.class_rule import MixtureRule, modelled_predictors
-from bayessem.identification.class_scores import stands_alone
-from bayessem.identification.class_units import SPARE, Unit, count_of_cells, kinds_of_unit
+from bayessem.identification.class_patterns.means import PatternValues
+from bayessem.identification.class_patterns.pieces import Pieces
+from bayessem.identification.class_patterns.scores import stands_alone
+from bayessem.identification.classes.rule import MixtureRule, modelled_predictors
+from bayessem.identification.classes.units import SPARE, Unit, count_of_cells, kinds_of_unit
 from bayessem.identification.moments import Moment, is_linear
 from bayessem.identification.null_space import Method, NullSpace, axes, duals_along, random_point
 from bayessem.spec.description.class_parts import class_variables_behind

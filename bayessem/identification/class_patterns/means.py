@@ -6,7 +6,7 @@ the common causes u that come before them,
     E ∏_j s_j(y_j) = E_u Σ_c P(c | u) ∏_parts E[∏_j s_j(y_j) | c, u].
 
 The sum over c is the network's, so no table of patterns or of paths is ever written out. For a cluster, the product of
-this over its rows is averaged in turn over the cluster's classes and effects. `class_scores.py` has the last factor,
+this over its rows is averaged in turn over the cluster's classes and effects. `scores.py` has the last factor,
 and a few fixed points stand for each normal distribution.
 """
 
@@ -16,9 +16,9 @@ from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple
 
-from bayessem.identification.class_dependence import dependence_in
-from bayessem.identification.class_pieces import Piece, Pieces
-from bayessem.identification.class_scores import PieceValues, Profile, Scores
+from bayessem.identification.class_patterns.dependence import dependence_in
+from bayessem.identification.class_patterns.pieces import Piece, Pieces
+from bayessem.identification.class_patterns.scores import PieceValues, Profile, Scores
 from bayessem.identification.moments import Moment, SeenRow
 from bayessem.identification.witness_values import Root, Values
 from bayessem.spec.description.chains import at_occasion, unrolled

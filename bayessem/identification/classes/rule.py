@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 
 from bayessem.data.sample import Cases, Sample, patterns_of, with_constant
 from bayessem.data.timeline import Timeline
-from bayessem.identification.class_units import MOST_PATTERNS, columns_of
-from bayessem.identification.class_waves import chains_of, measurement_of
+from bayessem.identification.classes.units import MOST_PATTERNS, columns_of
+from bayessem.identification.classes.waves import chains_of, measurement_of
 from bayessem.identification.evaluation import moment_values
 from bayessem.identification.moments import DesignRow, Moment, span_of_rows
 from bayessem.spec.description.class_network import ClassNetwork

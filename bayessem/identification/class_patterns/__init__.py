@@ -1,0 +1,1 @@
+"""Random linear functions of the probabilities of a mixture's response patterns."""
