@@ -7,7 +7,7 @@ import numpy as np
 
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.timeline import Timeline
-from bayessem.spec.description.membership import ChainMembership
+from bayessem.spec.description.classes.shares import ChainMembership
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.class_predictors import PredictorDistribution
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.timeline import Timeline
-from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.table import Table
 
 

@@ -16,8 +16,8 @@ from bayessem.data.pilot_regressions import Estimates, regression, regressions_o
 from bayessem.data.sample import Cases, Sample
 from bayessem.data.timeline import Timeline
 from bayessem.data.working_values import on_link_scales
-from bayessem.spec.description.class_parts import class_variables_behind
-from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.classes.parts import class_variables_behind
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.units import Moments, RowSummary, Scales
 from bayessem.syntax.moderation import log_sd

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from bayessem.diagrams.content import Link, Mark, Panel, Variable
 from bayessem.posterior.quantities import worst_status
 from bayessem.show.spelling import in_greek
-from bayessem.spec.description.class_network import ClassNetwork
-from bayessem.spec.description.class_variables import ClassVariable, Term
-from bayessem.spec.description.membership import Share
+from bayessem.spec.description.classes.network import ClassNetwork
+from bayessem.spec.description.classes.shares import Share
+from bayessem.spec.description.classes.variables import ClassVariable, Term
 from bayessem.spec.description.table import Block, Table
 
 

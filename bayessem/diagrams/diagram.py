@@ -26,7 +26,7 @@ from bayessem.likelihoods.layout import layouts_of
 from bayessem.likelihoods.simulated_classes import in_any_class
 from bayessem.show.colours import MEANINGS
 from bayessem.show.spelling import in_greek
-from bayessem.spec.description.membership import Share
+from bayessem.spec.description.classes.shares import Share
 from bayessem.spec.description.table import Node, Table
 
 type Shares = Mapping[Share, float]

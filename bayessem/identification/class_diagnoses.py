@@ -10,8 +10,8 @@ from bayessem.identification.determined import determined_moments
 from bayessem.identification.diagnosis_record import Diagnosis, named
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.series_rows import Schedule
-from bayessem.spec.description.class_parts import class_parts
-from bayessem.spec.description.class_variables import CLASS, MOVER
+from bayessem.spec.classes.parts import class_parts
+from bayessem.spec.description.classes.variables import CLASS, MOVER
 from bayessem.spec.description.table import Parameter, Table
 
 CAUSES = (

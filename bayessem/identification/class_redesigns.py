@@ -16,7 +16,7 @@ from bayessem.identification.classes.waves import chains_of, measurement_rows
 from bayessem.identification.drafts import Draft
 from bayessem.identification.repairs import Repair, with_conventions
 from bayessem.identification.series_rows import Schedule
-from bayessem.spec.description.class_variables import CLASS, MOVER
+from bayessem.spec.description.classes.variables import CLASS, MOVER
 from bayessem.spec.description.options import keywords_of
 from bayessem.syntax.scanner import quote
 

@@ -8,7 +8,7 @@ from bayessem.common.errors import listing
 from bayessem.identification.changes import Change, tie
 from bayessem.identification.classes.waves import chains_of, measurement_rows
 from bayessem.identification.drafts import Draft, Labelled
-from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.table import Table
 from bayessem.syntax.statements import Relation
 

@@ -14,7 +14,7 @@ from bayessem.data.timeline import Timeline
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.mixture import is_plain_mixture
-from bayessem.spec.description.class_rows import Classifier, Rows
+from bayessem.spec.classes.rows import Classifier, Rows
 from bayessem.spec.description.table import Node
 
 NO_CHANCE = 1e-300

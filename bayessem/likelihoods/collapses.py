@@ -12,8 +12,8 @@ import numpy as np
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.classified_units import ClassifiedUnits
 from bayessem.likelihoods.interface import Likelihood
-from bayessem.spec.description.class_parts import class_variables_behind
-from bayessem.spec.description.class_rows import Classifier
+from bayessem.spec.classes.parts import class_variables_behind
+from bayessem.spec.classes.rows import Classifier
 from bayessem.spec.description.table import Node
 
 FEWEST_TIED = 2.5  # cases of a class; fewer are outliers, and no ties

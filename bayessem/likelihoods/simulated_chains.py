@@ -13,8 +13,8 @@ from bayessem.common.arrays import Floats
 from bayessem.data.absent_steps import in_all_slots
 from bayessem.data.sample import Cases
 from bayessem.data.timeline import Timeline
-from bayessem.spec.description.chains import Chain
-from bayessem.spec.description.class_network import Cells
+from bayessem.spec.description.classes.chains import Chain
+from bayessem.spec.description.classes.network import Cells
 
 
 class SimulatedChain:

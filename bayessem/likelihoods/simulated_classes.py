@@ -16,8 +16,8 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.simulated_chains import SimulatedChain
-from bayessem.spec.description.chains import Chain
-from bayessem.spec.description.class_network import Cells
+from bayessem.spec.description.classes.chains import Chain
+from bayessem.spec.description.classes.network import Cells
 from bayessem.spec.description.table import Table
 
 _LARGEST_LOG_ODDS = 300

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from bayessem.common.errors import listing
 from bayessem.data.occasions import DAY
 from bayessem.data.sample import Sample
-from bayessem.spec.description.class_variables import MOVER, ClassVariable
+from bayessem.spec.description.classes.variables import MOVER, ClassVariable
 from bayessem.spec.description.durations import Duration
 from bayessem.spec.description.shapes import Discrete
 from bayessem.spec.description.table import Table

@@ -12,7 +12,7 @@ from bayessem.posterior.relabelling import facing
 from bayessem.posterior.rotation.draws import factor_matching, rotated
 from bayessem.spec.building.exploratory import factor_rows, turned
 from bayessem.spec.class_order import class_matching, in_orders
-from bayessem.spec.description.class_rows import Classifier, Orders
+from bayessem.spec.classes.rows import Classifier, Orders
 from bayessem.spec.description.table import Rotation, Table
 from bayessem.spec.description.values import completed
 from bayessem.spec.specification import Specification

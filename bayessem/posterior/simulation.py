@@ -20,9 +20,9 @@ from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.simulation import as_data
 from bayessem.spec.building.dummies import dummies_of
 from bayessem.spec.building.products import refuse_unsupported_products, upstream_of
+from bayessem.spec.classes.share_values import at_shares
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.options import Design, Options
-from bayessem.spec.description.share_values import at_shares
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import values_by_row
 from bayessem.spec.priors.pilot.processes import starting_drift

@@ -4,7 +4,7 @@ A sampling weight multiplies a case's marginal log-likelihood, and classes mix m
 
     term of case i = weight_i * log sum over classes c of P(c | x_i) * product over parts j of p(part j of i | c),
 
-with the parts of `spec/description/class_parts.py`. Where the nodes of `levels.py` sample nothing, p is the product of
+with the parts of `spec/classes/parts.py`. Where the nodes of `levels.py` sample nothing, p is the product of
 their densities. Otherwise the term is the compiled likelihood's (`compiled.py`). In either case the node's random
 draws are the simulator's.
 """
@@ -23,8 +23,8 @@ from bayessem.data.sample import Cases
 from bayessem.likelihoods.layout import Layout
 from bayessem.likelihoods.simulation import simulated
 from bayessem.pymc_model.levels import add_levels, dimension, row_labels
-from bayessem.spec.description.class_network import Cells, Classes, NetworkSum
-from bayessem.spec.description.class_parts import ClassPart, class_parts, table_of_part
+from bayessem.spec.classes.parts import ClassPart, class_parts, table_of_part
+from bayessem.spec.description.classes.network import Cells, Classes, NetworkSum
 
 _MOST_DENSITIES = 6  # of several waves' classes, beyond which a plain graph takes minutes to compile
 

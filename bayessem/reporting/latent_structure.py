@@ -14,7 +14,7 @@ from bayessem.posterior.scores.class_probabilities import assignments_of
 from bayessem.show.frames import grid_for
 from bayessem.show.loadings import loading_grids, loadings_caption
 from bayessem.show.page import Exhibit, Part, picture_of
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.classes.variables import CLASS
 from bayessem.state.analysis import Analysis
 from bayessem.state.transitions import moves_at, routes_of
 

@@ -14,7 +14,7 @@ from bayessem.show.colours import MEANINGS, SIGNS
 from bayessem.show.document import Bullets, Document, Grid, Paragraph
 from bayessem.show.frames import end_headings, figures
 from bayessem.show.models import defined_as, in_sections, titled
-from bayessem.spec.description.class_variables import as_shown
+from bayessem.spec.description.classes.variables import as_shown
 from bayessem.spec.description.table import Table
 from bayessem.spec.specification import Specification
 

@@ -22,7 +22,7 @@ from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval
 from bayessem.show.colours import CLASS_COLOURS
 from bayessem.show.style import LONE_WIDTH, PLAIN
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.classes.variables import CLASS
 from bayessem.spec.description.growth_curves import Times, growth_curves
 
 ALIKE = 3.0  # the most by which outcomes' SDs may differ, and their means in SDs, to share an axis in their own units

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.class_rows import Classifier, Orders, Rows
+from bayessem.spec.classes.rows import Classifier, Orders, Rows
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.values import completed
 from bayessem.spec.priors.class_labels import ClassFamily, like_families

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayessem.spec.building.build import build_table
-from bayessem.spec.description.class_rows import ClassRows
+from bayessem.spec.classes.rows import ClassRows
 from bayessem.spec.description.distributions import POWER_OF_SD, Prior
 from bayessem.spec.description.linear import Linear
 from bayessem.spec.description.nonlinear import NonLinear

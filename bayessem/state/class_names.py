@@ -10,9 +10,9 @@ from bayessem.common.errors import BayesSEMError, listing
 from bayessem.posterior.derived.classes import chosen_variables
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.matching import with_classes_in
-from bayessem.spec.description.class_options import read_class_names
-from bayessem.spec.description.class_rows import Classifier, Orders
-from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.classes.rows import Classifier, Orders
+from bayessem.spec.description.classes.options import read_class_names
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.priors.class_labels import like_variables
 from bayessem.spec.specification import Specification
 from bayessem.state.analysis import Analysis

@@ -10,8 +10,8 @@ from bayessem.common.errors import BayesSEMError, listing, whole_number
 from bayessem.posterior.derived.chain_moves import ChainMoves
 from bayessem.posterior.derived.classes import class_labels
 from bayessem.posterior.derived.transitions import Moves, Route, longest_chain
-from bayessem.spec.description.class_variables import ClassVariable
-from bayessem.spec.description.membership import ChainMembership
+from bayessem.spec.description.classes.shares import ChainMembership
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.options import as_label
 from bayessem.spec.description.table import Table
 from bayessem.state.analysis import Analysis

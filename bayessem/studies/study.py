@@ -18,7 +18,7 @@ from bayessem.posterior.simulation import group_sizes, true_values
 from bayessem.show.document import Document, Shown
 from bayessem.show.frames import plain_records
 from bayessem.show.studies import describe_study
-from bayessem.spec.description.share_values import rows_set_by
+from bayessem.spec.classes.share_values import rows_set_by
 from bayessem.spec.description.table import Table
 from bayessem.state.record import ModelRecord
 from bayessem.studies.journal import Record

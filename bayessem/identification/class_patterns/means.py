@@ -21,9 +21,9 @@ from bayessem.identification.class_patterns.pieces import Piece, Pieces
 from bayessem.identification.class_patterns.scores import PieceValues, Profile, Scores
 from bayessem.identification.moments import Moment, SeenRow
 from bayessem.identification.witness_values import Root, Values
-from bayessem.spec.description.chains import at_occasion, unrolled
-from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, NetworkSum
-from bayessem.spec.description.class_variables import above_name
+from bayessem.spec.description.classes.chains import at_occasion, unrolled
+from bayessem.spec.description.classes.network import Cells, Classes, ClassNetwork, NetworkSum
+from bayessem.spec.description.classes.variables import above_name
 from bayessem.spec.description.functions import functions_among
 from bayessem.spec.description.table import Number, Table
 

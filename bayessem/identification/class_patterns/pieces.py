@@ -10,8 +10,8 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from bayessem.identification.witness_values import Root
-from bayessem.spec.description.class_network import Classes
-from bayessem.spec.description.class_parts import class_parts, table_of_part
+from bayessem.spec.classes.parts import class_parts, table_of_part
+from bayessem.spec.description.classes.network import Classes
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.description.values import generic_values
 from bayessem.spec.traversal.moments import implied_moments

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from bayessem.identification.class_patterns.pieces import Piece, cholesky_columns, normal_points
 from bayessem.identification.moments import SeenRow
 from bayessem.identification.witness_values import Values
-from bayessem.spec.description.class_network import Function
+from bayessem.spec.description.classes.network import Function
 from bayessem.spec.description.families import ZERO, Outcome, observed_value
 from bayessem.spec.description.functions import functions_among
 from bayessem.spec.description.linear import exact

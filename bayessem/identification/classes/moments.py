@@ -21,8 +21,8 @@ from bayessem.identification.classes.rule import MixtureRule, modelled_predictor
 from bayessem.identification.classes.units import SPARE, Unit, count_of_cells, kinds_of_unit
 from bayessem.identification.moments import Moment, is_linear
 from bayessem.identification.null_space import Method, NullSpace, axes, duals_along, random_point
-from bayessem.spec.description.class_parts import class_variables_behind
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.classes.parts import class_variables_behind
+from bayessem.spec.description.classes.variables import CLASS
 from bayessem.spec.description.paths import descendants_of
 from bayessem.spec.description.table import Node, Table
 

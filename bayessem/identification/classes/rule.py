@@ -24,8 +24,8 @@ from bayessem.identification.classes.units import MOST_PATTERNS, columns_of
 from bayessem.identification.classes.waves import chains_of, measurement_of
 from bayessem.identification.evaluation import moment_values
 from bayessem.identification.moments import DesignRow, Moment, span_of_rows
-from bayessem.spec.description.class_network import ClassNetwork
-from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.description.classes.network import ClassNetwork
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.covariances import covariance_sets
 from bayessem.spec.description.families import ZERO, Outcome
 from bayessem.spec.description.linear import Linear

@@ -1,6 +1,6 @@
 """Which class variables are the waves of one process, and what measures each."""
 
-from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.linear import Linear
 from bayessem.spec.description.table import Table
 

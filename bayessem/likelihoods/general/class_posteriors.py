@@ -9,7 +9,7 @@ from bayessem.common.arrays import Floats
 from bayessem.likelihoods.general.evaluator import Evaluator
 from bayessem.likelihoods.general.integrand import Wanted
 from bayessem.likelihoods.layout import Layout
-from bayessem.spec.description.class_variables import indicator_name
+from bayessem.spec.description.classes.variables import indicator_name
 
 
 class ClassPosterior(NamedTuple):

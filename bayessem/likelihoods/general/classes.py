@@ -1,4 +1,4 @@
-"""A unit's log-density, summed over its classes. `spec/description/class_parts.py` divides its variables into parts.
+"""A unit's log-density, summed over its classes. `spec/classes/parts.py` divides its variables into parts.
 
 Each part has an `Integrand` for each combination of its classes, and these share their coordinates z. That is valid
 term by term, as each maps z to its own unknowns and includes that map's Jacobian. With the part u before the classes,
@@ -29,9 +29,9 @@ from bayessem.likelihoods.general.integrand import (
 from bayessem.likelihoods.general.program import Input, Program
 from bayessem.likelihoods.general.recorder import Coordinates, Recorder
 from bayessem.likelihoods.general.variables import Variables
-from bayessem.spec.description.class_network import Cells, Classes, NetworkSum, margin_of
-from bayessem.spec.description.class_parts import ClassPart, class_parts, table_of_part
-from bayessem.spec.description.class_variables import classes_in
+from bayessem.spec.classes.parts import ClassPart, class_parts, table_of_part
+from bayessem.spec.description.classes.network import Cells, Classes, NetworkSum, margin_of
+from bayessem.spec.description.classes.variables import classes_in
 
 
 class ClassIntegrand:

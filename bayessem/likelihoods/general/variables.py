@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.families.family import Given
-from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Block, Node, Table

@@ -14,7 +14,7 @@ from bayessem.likelihoods.mixture.answers import Answers
 from bayessem.likelihoods.mixture.item_kernel import Header, item_mixture
 from bayessem.likelihoods.mixture.parts import Weights
 from bayessem.likelihoods.quadrature.parts import described
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.classes.variables import CLASS
 from bayessem.spec.traversal.moments import Implied
 
 # Operations for each eight classes: of a case, of its use of a line or a statistic, of its odds, and of a product.

@@ -21,7 +21,7 @@ from bayessem.likelihoods.mixture.kernel import CASES, ENTRY_LENGTH, Entry, Head
 from bayessem.likelihoods.quadrature.choice import Integrals, Rungs, Summand
 from bayessem.likelihoods.quadrature.parts import DescribedPart, described
 from bayessem.likelihoods.quadrature.rules import Units
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.classes.variables import CLASS
 from bayessem.spec.traversal.moments import Implied
 
 type Weights = Callable[[Sequence[Any], Sequence[Implied]], list[list[Any]]]  # each class's, on the statistics

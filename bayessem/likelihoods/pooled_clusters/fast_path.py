@@ -29,7 +29,7 @@ from bayessem.likelihoods.general.recorder import Coordinates, Recorder
 from bayessem.likelihoods.general.variables import Variables
 from bayessem.likelihoods.layout import Layout, layouts_of
 from bayessem.likelihoods.series.pooled import roots_by_unit
-from bayessem.spec.description.class_variables import above_name
+from bayessem.spec.description.classes.variables import above_name
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.polynomials import Polynomial
 

@@ -25,7 +25,7 @@ from bayessem.likelihoods.mixture.fast_path import MixturePath
 from bayessem.likelihoods.quadrature.parts import refuse_too_many_sampled
 from bayessem.likelihoods.submodels import Submodel
 from bayessem.likelihoods.transitions.fast_path import TransitionPath
-from bayessem.spec.description.class_parts import causes_of, depends_on_classes, table_of_part
+from bayessem.spec.classes.parts import causes_of, depends_on_classes, table_of_part
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.table import Node, Table
 

@@ -29,8 +29,8 @@ from bayessem.likelihoods.transitions import runs
 from bayessem.likelihoods.transitions.kernel import Header, Task, chains_of_classes
 from bayessem.likelihoods.transitions.steps import LANES, Run, Step
 from bayessem.likelihoods.transitions.waves import LogOdds, WaveMeasurement
-from bayessem.spec.description.class_parts import ClassParts, class_parts
-from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.classes.parts import ClassParts, class_parts
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import as_array
 

@@ -11,9 +11,9 @@ from bayessem.common.arrays import Floats
 from bayessem.data.sample import Cases
 from bayessem.likelihoods.layout import Layout, independent_among
 from bayessem.likelihoods.mixture.closed_form import ClosedForm, ClosedForms
-from bayessem.spec.description.class_network import ClassNetwork
-from bayessem.spec.description.class_parts import table_of_part
-from bayessem.spec.description.class_variables import MOVER, STAYERS, ClassVariable
+from bayessem.spec.classes.parts import table_of_part
+from bayessem.spec.description.classes.network import ClassNetwork
+from bayessem.spec.description.classes.variables import MOVER, STAYERS, ClassVariable
 from bayessem.spec.description.table import Table
 from bayessem.spec.traversal.moments import implied_moments
 

@@ -1,6 +1,6 @@
 """The moves of a hidden Markov chain in long format.
 
-Its tables pool the steps of a series, as `spec/description/chain_shares.py` defines. Its paths are those of the first
+Its tables pool the steps of a series, as `spec/description/classes/chain_shares.py` defines. Its paths are those of the first
 occasions, taken as waves, through which each person's predictors keep their first values.
 """
 
@@ -12,11 +12,11 @@ from typing import Any
 from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.transitions import PATH_DRAWS, Moves, Pair, agreeing
-from bayessem.spec.description.chain_shares import mean_margins
-from bayessem.spec.description.chains import Chain, at_occasion, unrolled
-from bayessem.spec.description.class_network import Cells, ClassNetwork
-from bayessem.spec.description.class_variables import ClassVariable
-from bayessem.spec.description.membership import ChainMembership, OfChances
+from bayessem.spec.description.classes.chain_shares import mean_margins
+from bayessem.spec.description.classes.chains import Chain, at_occasion, unrolled
+from bayessem.spec.description.classes.network import Cells, ClassNetwork
+from bayessem.spec.description.classes.shares import ChainMembership, OfChances
+from bayessem.spec.description.classes.variables import ClassVariable
 
 USUAL_OCCASIONS = 5  # of a path
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.class_network import Classes
+from bayessem.spec.description.classes.network import Classes
 
 
 def likeliest_paths(start: Floats, tables: Sequence[Floats], count: int) -> list[Classes]:

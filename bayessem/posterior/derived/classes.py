@@ -4,8 +4,8 @@ import pandas as pd
 
 from bayessem.common.errors import BayesSEMError, listing
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.description.class_variables import ClassVariable
-from bayessem.spec.description.membership import Share
+from bayessem.spec.description.classes.shares import Share
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.table import Table
 
 

@@ -17,7 +17,7 @@ import pandas as pd
 from scipy.special import entr
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.classes.variables import CLASS
 
 LIKELIEST = "likeliest"
 

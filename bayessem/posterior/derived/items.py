@@ -19,7 +19,7 @@ from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.quantities import Estimates, Interval, worst_status
-from bayessem.spec.description.class_parts import repeated_nodes
+from bayessem.spec.classes.parts import repeated_nodes
 from bayessem.spec.description.paths import item_loadings
 from bayessem.spec.description.products import multipliers_of
 from bayessem.spec.description.table import Node, Table

@@ -17,7 +17,7 @@ from bayessem.common.errors import BayesSEMError, listing, suggest
 from bayessem.posterior.derived.dummies import categorical_predictors
 from bayessem.posterior.derived.formulas import parts_that_moderate
 from bayessem.posterior.derived.responses import Response, response_of
-from bayessem.spec.description.class_parts import repeated_nodes
+from bayessem.spec.classes.parts import repeated_nodes
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.paths import loops_in_order, reached
 from bayessem.spec.description.products import each_with_others

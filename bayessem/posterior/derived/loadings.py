@@ -4,7 +4,7 @@ import pandas as pd
 
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.quantities import Interval, Quantities
-from bayessem.spec.description.class_parts import repeated_nodes
+from bayessem.spec.classes.parts import repeated_nodes
 
 
 def loadings_of(posterior: Posterior, interval: Interval) -> pd.DataFrame:

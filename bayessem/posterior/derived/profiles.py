@@ -19,9 +19,9 @@ from bayessem.posterior.derived.estimates import Derivations
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.derived.responses import Categorical, Count, Ordinal
 from bayessem.posterior.quantities import Interval, Quantities, worst_status
+from bayessem.spec.classes.parts import class_variables_behind
 from bayessem.spec.description.blocks import ROW
-from bayessem.spec.description.class_parts import class_variables_behind
-from bayessem.spec.description.class_variables import CLASS, ClassVariable
+from bayessem.spec.description.classes.variables import CLASS, ClassVariable
 from bayessem.spec.description.families import LOGISTIC_VARIANCE
 from bayessem.spec.description.table import Node, Table
 

@@ -18,7 +18,7 @@ from bayessem.likelihoods.families.family import Given
 from bayessem.likelihoods.generalized.answers import TERMS, scores_at, series_at
 from bayessem.posterior.derived.formulas import Solution
 from bayessem.posterior.derived.responses import Logit, response_of
-from bayessem.spec.description.class_parts import repeated_nodes
+from bayessem.spec.classes.parts import repeated_nodes
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.traversal.moments import as_array
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayessem.posterior.derived.formulas import Solution
-from bayessem.spec.description.class_parts import repeated_nodes
+from bayessem.spec.classes.parts import repeated_nodes
 from bayessem.spec.description.table import Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
 from bayessem.syntax.expressions import Expression

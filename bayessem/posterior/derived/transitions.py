@@ -18,10 +18,10 @@ from bayessem.common.arrays import Floats
 from bayessem.likelihoods.layout import spread_evenly
 from bayessem.posterior.derived.class_paths import candidate_paths
 from bayessem.posterior.derived.classes import class_labels
-from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, NetworkSum
-from bayessem.spec.description.class_variables import ClassVariable, Given
+from bayessem.spec.description.classes.network import Cells, Classes, ClassNetwork, NetworkSum
+from bayessem.spec.description.classes.shares import Membership, OfChances, Share, sample_means
+from bayessem.spec.description.classes.variables import ClassVariable, Given
 from bayessem.spec.description.functions import ON_ARRAYS
-from bayessem.spec.description.membership import Membership, OfChances, Share, sample_means
 
 PATH_DRAWS, RANKING_DRAWS = 400, 20
 _CANDIDATES = 3  # for each path that is asked for

@@ -11,8 +11,8 @@ from bayessem.likelihoods.collapses import collapses_at, tied_columns
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
-from bayessem.spec.description.class_variables import MOVER
-from bayessem.spec.description.membership import Share
+from bayessem.spec.description.classes.shares import Share
+from bayessem.spec.description.classes.variables import MOVER
 from bayessem.spec.description.table import Table
 
 DRAWS = 9  # a class has collapsed if it has in most of these

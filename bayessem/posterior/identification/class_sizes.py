@@ -9,8 +9,8 @@ from bayessem.data.classified_rows import one_row_of_each
 from bayessem.data.sample import Sample
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
-from bayessem.spec.description.class_variables import MOVER
-from bayessem.spec.description.membership import Share
+from bayessem.spec.description.classes.shares import Share
+from bayessem.spec.description.classes.variables import MOVER
 from bayessem.spec.description.table import Table
 
 EMPTY = {"case": 8, "occasion": 8, "series": 8, "cluster": 3}  # at the lower quartile of a class's size

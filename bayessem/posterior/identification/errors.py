@@ -19,7 +19,7 @@ from bayessem.likelihoods.variances import inverses_of, variances_of
 from bayessem.posterior.draws import Posterior
 from bayessem.spec.building.exploratory import with_rotation_held
 from bayessem.spec.class_order import in_orders, orders_by_size
-from bayessem.spec.description.class_rows import Classifier, Orders
+from bayessem.spec.classes.rows import Classifier, Orders
 from bayessem.spec.description.functions import ON_ARRAYS
 
 TAIL_SHARE = 0.1

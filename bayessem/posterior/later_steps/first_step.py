@@ -15,9 +15,9 @@ from bayessem.data.sample import Cases
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.likelihoods.layout import Layout, draw_batches, spread_evenly
 from bayessem.posterior.draws import Posterior
-from bayessem.spec.description.class_measurement import ClassMeasurement
-from bayessem.spec.description.class_variables import ClassVariable
-from bayessem.spec.description.membership import Share
+from bayessem.spec.classes.measurement import ClassMeasurement
+from bayessem.spec.description.classes.shares import Share
+from bayessem.spec.description.classes.variables import ClassVariable
 
 MOST_DRAWS, FEWEST_DRAWS, TYPICAL_DRAWS = 1000, 200, 40
 _CASES_BY_DRAWS = 5_000_000  # beyond which fewer draws are used

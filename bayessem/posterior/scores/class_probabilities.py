@@ -14,7 +14,7 @@ from bayessem.posterior.derived.classes import chosen_variables, class_labels
 from bayessem.posterior.derived.classification import Assignment
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.scores.frame import groups_with_rows
-from bayessem.spec.description.class_variables import CLASS, ClassVariable
+from bayessem.spec.description.classes.variables import CLASS, ClassVariable
 from bayessem.spec.description.table import Table
 
 DRAWS, FEWEST_DRAWS = 500, 100

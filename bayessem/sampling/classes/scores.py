@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.class_rows import Classifier, Rows
+from bayessem.spec.classes.rows import Classifier, Rows
 from bayessem.spec.description.paths import unrelated_sets
 from bayessem.spec.description.table import Node, Table
 from bayessem.spec.specification import Specification

@@ -28,8 +28,8 @@ from bayessem.sampling.optimizer import MapOptimizer, Mode
 from bayessem.sampling.parameterization import Parameterization, coordinates_of
 from bayessem.sampling.target import Density
 from bayessem.spec.class_order import with_classes_like
-from bayessem.spec.description.class_network import NetworkSum
-from bayessem.spec.description.class_rows import Classifier
+from bayessem.spec.classes.rows import Classifier
+from bayessem.spec.description.classes.network import NetworkSum
 from bayessem.spec.description.distributions import Prior
 from bayessem.spec.description.values import completed
 from bayessem.spec.priors.class_labels import ClassFamily

@@ -17,7 +17,7 @@ from bayessem.likelihoods.classified_units import ClassifiedUnits
 from bayessem.likelihoods.interface import Likelihood
 from bayessem.sampling.classes.partitions import Labels, Partitions
 from bayessem.sampling.classes.scores import ClassEstimates, ClassLines, ClassScores
-from bayessem.spec.description.class_rows import Classifier, Rows
+from bayessem.spec.classes.rows import Classifier, Rows
 from bayessem.spec.description.values import completed
 from bayessem.spec.priors.class_labels import ClassFamily, leads_of, like_families
 from bayessem.spec.specification import Specification

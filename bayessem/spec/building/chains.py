@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bayessem.common.errors import BayesSEMError
-from bayessem.spec.description.class_variables import MOVER, ClassVariable, first_name, lag_name
+from bayessem.spec.description.classes.variables import MOVER, ClassVariable, first_name, lag_name
 from bayessem.spec.description.options import Options
 from bayessem.spec.description.table import Table
 from bayessem.syntax.statements import Relation, Variable

@@ -11,7 +11,7 @@ from bayessem.spec.building.context import Context
 from bayessem.spec.building.written import Entry
 from bayessem.spec.description import limits
 from bayessem.spec.description.blocks import Block, Node
-from bayessem.spec.description.class_variables import CLASS, classes_in
+from bayessem.spec.description.classes.variables import CLASS, classes_in
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.table import Table
 

@@ -12,7 +12,7 @@ from itertools import combinations, product
 
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.building.roles import roles_of
-from bayessem.spec.description.class_variables import CLASS, MOVER, ClassVariable, as_first, indicator_name
+from bayessem.spec.description.classes.variables import CLASS, MOVER, ClassVariable, as_first, indicator_name
 from bayessem.syntax.levels import implied_relation, implied_variance, innermost_first, placeholder
 from bayessem.syntax.statements import Modifier, Relation, Variable
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from bayessem.spec.description.class_variables import ClassVariable, as_first, classes_in, indicator_name
+from bayessem.spec.description.classes.variables import ClassVariable, as_first, classes_in, indicator_name
 from bayessem.spec.description.table import Block, Parameter, Table
 from bayessem.syntax.expressions import Call, Expression, Name
 

@@ -10,7 +10,7 @@ from bayessem.common.errors import BayesSEMError, listing
 from bayessem.spec.building.chains import in_two_occasions, refuse_other_dynamics, twins_of, with_twins
 from bayessem.spec.building.class_levels import ClassLevels
 from bayessem.spec.building.roles import roles_of
-from bayessem.spec.description.class_variables import MOVER, ClassVariable
+from bayessem.spec.description.classes.variables import MOVER, ClassVariable
 from bayessem.spec.description.options import Options
 from bayessem.spec.description.paths import reached
 from bayessem.syntax.levels import implied_variance

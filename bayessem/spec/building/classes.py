@@ -9,9 +9,9 @@ from bayessem.spec.building.class_blocks import refuse_unsupported_levels
 from bayessem.spec.building.class_statements import ClassStatements, with_causes
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.outcomes import by_linear_predictor
+from bayessem.spec.classes.parts import class_parts, depends_on_classes
 from bayessem.spec.description import limits
-from bayessem.spec.description.class_parts import class_parts, depends_on_classes
-from bayessem.spec.description.class_variables import CLASS
+from bayessem.spec.description.classes.variables import CLASS
 from bayessem.spec.description.families import ZERO, Outcomes
 from bayessem.spec.description.options import Options
 from bayessem.spec.description.table import Table

@@ -7,7 +7,7 @@ from itertools import combinations, product
 from bayessem.spec.building.class_statements import ClassStatements, Effect
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.written import Entry, settings_of
-from bayessem.spec.description.class_variables import CLASS, ClassVariable, Given, as_first, indicator_name
+from bayessem.spec.description.classes.variables import CLASS, ClassVariable, Given, as_first, indicator_name
 from bayessem.spec.description.families import observed_value
 from bayessem.spec.description.table import Parameter
 from bayessem.syntax.statements import Relation

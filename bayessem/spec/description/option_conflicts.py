@@ -4,7 +4,7 @@ from dataclasses import asdict
 from itertools import combinations
 
 from bayessem.common.errors import BayesSEMError
-from bayessem.spec.description.class_options import refuse_idle_class_options
+from bayessem.spec.description.classes.options import refuse_idle_class_options
 from bayessem.spec.description.options import WIGGLE_KINDS, Options
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayessem.common.errors import BayesSEMError, listing, suggest
-from bayessem.spec.description.class_options import read_classes
+from bayessem.spec.description.classes.options import read_classes
 from bayessem.spec.description.durations import read_time_step, read_time_unit
 from bayessem.spec.description.families import FAMILIES, LINKS
 from bayessem.spec.description.option_conflicts import refuse_conflicts

@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from bayessem.spec.description.class_variables import CLASS, MOVER
+from bayessem.spec.description.classes.variables import CLASS, MOVER
 from bayessem.spec.description.shapes import Shape
 
 EQUALITY_KINDS = (

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from bayessem.common.errors import BayesSEMError
 from bayessem.spec.description.blocks import Node
-from bayessem.spec.description.class_variables import Given
+from bayessem.spec.description.classes.variables import Given
 from bayessem.spec.description.families import observed_value
 from bayessem.syntax.expressions import Expression
 from bayessem.syntax.moderation import coefficient_column

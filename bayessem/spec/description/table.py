@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from bayessem.common.errors import BayesSEMError, suggest
 from bayessem.spec.description.block_coordinates import BlockCoordinates
 from bayessem.spec.description.blocks import Block, Node
-from bayessem.spec.description.class_network import ClassNetwork
-from bayessem.spec.description.class_variables import ClassVariable, Term, above_name
+from bayessem.spec.description.classes.network import ClassNetwork
+from bayessem.spec.description.classes.shares import Membership, Share, shares_in, values_of_shares
+from bayessem.spec.description.classes.variables import ClassVariable, Term, above_name
 from bayessem.spec.description.families import Outcome, by_predictor, observed_value
 from bayessem.spec.description.functions import ON_ARRAYS
 from bayessem.spec.description.linear import Linear, exact
-from bayessem.spec.description.membership import Membership, Share, shares_in, values_of_shares
 from bayessem.spec.description.nonlinear import NonLinear
 from bayessem.spec.description.parameters import KINDS, Inequality, Kind, Parameter, Rotation, kind_of
 from bayessem.syntax.expressions import Expression, Name, evaluate, names_in, parse_expression

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from bayessem.common.errors import BayesSEMError, listing
-from bayessem.spec.description.class_variables import CLASS, ClassVariable
+from bayessem.spec.description.classes.variables import CLASS, ClassVariable
 from bayessem.spec.description.table import Parameter, Table
 from bayessem.syntax.composites import is_auxiliary
 

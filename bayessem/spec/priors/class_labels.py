@@ -10,7 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
-from bayessem.spec.description.class_rows import Classifier, ClassRows, Orders, Rows
+from bayessem.spec.classes.rows import Classifier, ClassRows, Orders, Rows
 from bayessem.spec.description.paths import unrelated_sets
 from bayessem.spec.description.table import Table
 from bayessem.spec.description.values import completed, generic_values

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.class_parts import causes_of, table_of_part
+from bayessem.spec.classes.parts import causes_of, table_of_part
 from bayessem.spec.description.families import Outcome, observed_value
 from bayessem.spec.description.paths import reached
 from bayessem.spec.description.shapes import Discrete, Transformed

@@ -27,7 +27,7 @@ from operator import add, mul
 from typing import Any, NamedTuple
 
 from bayessem.spec.building.moderation import causes_in
-from bayessem.spec.description.class_variables import above_name
+from bayessem.spec.description.classes.variables import above_name
 from bayessem.spec.description.equations import Summand, summands_of
 from bayessem.spec.description.functions import functions_for
 from bayessem.spec.description.parameters import Operand

@@ -12,8 +12,8 @@ from bayessem.kernels.program import exp, log_abs
 from bayessem.likelihoods.general.classes import about_the_larger
 from bayessem.likelihoods.general.program import Indices
 from bayessem.likelihoods.layout import Layout
-from bayessem.spec.description.class_network import ClassNetwork
-from bayessem.spec.description.given_classes import columns_given, network_of_clusters, table_given
+from bayessem.spec.classes.given import columns_given, network_of_clusters, table_given
+from bayessem.spec.description.classes.network import ClassNetwork
 
 
 class InClasses(NamedTuple):

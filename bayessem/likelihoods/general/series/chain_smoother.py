@@ -21,8 +21,8 @@ from bayessem.likelihoods.general.program import RowInput
 from bayessem.likelihoods.general.series.hidden_chain import ChainLevel
 from bayessem.likelihoods.general.series.smoother import Smoother
 from bayessem.likelihoods.layout import in_chunks
-from bayessem.spec.description.chains import Chain
-from bayessem.spec.description.class_variables import classes_in
+from bayessem.spec.description.classes.chains import Chain
+from bayessem.spec.description.classes.variables import classes_in
 
 
 class _Smoothed(NamedTuple):

@@ -26,8 +26,8 @@ from bayessem.likelihoods.general.patterns import differing_variables
 from bayessem.likelihoods.general.program import Input, RowInput
 from bayessem.likelihoods.general.series.level import SeriesLevel
 from bayessem.likelihoods.general.series.program import SeriesProgram, SeriesRecorder
-from bayessem.spec.description.chains import Chain
-from bayessem.spec.description.class_network import Cells
+from bayessem.spec.description.classes.chains import Chain
+from bayessem.spec.description.classes.network import Cells
 from bayessem.spec.description.table import Table
 
 

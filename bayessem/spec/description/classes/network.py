@@ -17,7 +17,7 @@ from itertools import accumulate, product
 from math import prod
 from typing import Any, Literal, NamedTuple
 
-from bayessem.spec.description.class_variables import MOVER, MOVERS, STAYERS, ClassVariable, Given, Term, above_name
+from bayessem.spec.description.classes.variables import MOVER, MOVERS, STAYERS, ClassVariable, Given, Term, above_name
 
 type Classes = tuple[int, ...]  # one for each variable of a scope
 type Function = Callable[[Any], Any]

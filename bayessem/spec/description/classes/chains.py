@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
-from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork
-from bayessem.spec.description.class_variables import Term
+from bayessem.spec.description.classes.network import Cells, Classes, ClassNetwork
+from bayessem.spec.description.classes.variables import Term
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.class_variables import MOVER, ClassVariable, Term
+from bayessem.spec.description.classes.variables import MOVER, ClassVariable, Term
 from bayessem.spec.description.paths import loops_in_order
 from bayessem.spec.description.table import Node, Table
 

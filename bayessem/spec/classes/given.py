@@ -7,8 +7,8 @@ odds. So it may have any predictor that an outcome may: incomplete, latent, or a
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from bayessem.spec.description.class_network import ClassNetwork
-from bayessem.spec.description.class_variables import above_name, indicator_name
+from bayessem.spec.description.classes.network import ClassNetwork
+from bayessem.spec.description.classes.variables import above_name, indicator_name
 from bayessem.spec.description.families import Outcome
 from bayessem.spec.description.linear import Linear
 from bayessem.spec.description.table import Block, Parameter, Table

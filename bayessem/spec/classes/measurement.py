@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from bayessem.spec.description.class_parts import class_variables_behind
-from bayessem.spec.description.class_variables import ClassVariable
+from bayessem.spec.classes.parts import class_variables_behind
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.table import Node, Table
 
 

@@ -14,10 +14,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bayessem.spec.description.chain_shares import mean_margins
-from bayessem.spec.description.chains import Chain
-from bayessem.spec.description.class_network import Cells, Classes, ClassNetwork, NetworkSum
-from bayessem.spec.description.class_variables import CLASS, ClassVariable, as_shown
+from bayessem.spec.description.classes.chain_shares import mean_margins
+from bayessem.spec.description.classes.chains import Chain
+from bayessem.spec.description.classes.network import Cells, Classes, ClassNetwork, NetworkSum
+from bayessem.spec.description.classes.variables import CLASS, ClassVariable, as_shown
 
 _POINTS_AT_ONCE, _SETS_AT_ONCE = 320, 50  # which keep the arrays in the processor's cache
 _LARGEST_LOG_ODDS = 300

@@ -5,7 +5,7 @@ from typing import Any
 
 from bayessem.common.errors import BayesSEMError, whole_number
 from bayessem.spec.description import limits
-from bayessem.spec.description.class_variables import CLASS, MOVER, ClassVariable
+from bayessem.spec.description.classes.variables import CLASS, MOVER, ClassVariable
 
 _FOR_ANY_CLASSES = ("class_equal", "class_partial", "free_variances", "free_covariances")
 _FOR_SEVERAL_VARIABLES = ("invariant", "stayers")

@@ -12,8 +12,8 @@ the table P(x), the classes before a step then have the mean probabilities
 from collections.abc import Sequence
 from typing import Any
 
-from bayessem.spec.description.chains import Chain
-from bayessem.spec.description.class_network import Cells
+from bayessem.spec.description.classes.chains import Chain
+from bayessem.spec.description.classes.network import Cells
 
 
 def mean_margins(

@@ -1,0 +1,1 @@
+"""Class variables, their joint distribution and their shares. The table is made of these."""
