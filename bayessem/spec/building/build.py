@@ -5,12 +5,20 @@ from dataclasses import replace
 from itertools import chain, islice, pairwise
 
 from bayessem.common.errors import BayesSEMError
-from bayessem.spec.building import classes, constraints, exploratory
-from bayessem.spec.building.chains import notes_on_chains
-from bayessem.spec.building.class_blocks import across_levels, as_shown, notes_on_class_levels, with_class_means_below
-from bayessem.spec.building.class_names import with_class_names
-from bayessem.spec.building.class_statements import ClassStatements, class_statements
-from bayessem.spec.building.class_ties import by_class
+from bayessem.spec.building import constraints, exploratory
+from bayessem.spec.building.class_table.indicators import by_linear_predictors, notes_on_predictors, with_classes
+from bayessem.spec.building.class_table.levels import (
+    across_levels,
+    as_shown,
+    notes_on_class_levels,
+    with_class_means_below,
+)
+from bayessem.spec.building.class_table.log_odds import membership_rows
+from bayessem.spec.building.class_table.names import with_class_names
+from bayessem.spec.building.class_table.refusals import refuse_crossed_classes, refuse_unsupported_classes
+from bayessem.spec.building.class_table.ties import by_class
+from bayessem.spec.building.class_text.chains import notes_on_chains
+from bayessem.spec.building.class_text.statements import ClassStatements, class_statements
 from bayessem.spec.building.context import Context, contexts_of
 from bayessem.spec.building.crossed import refuse_unsupported_series
 from bayessem.spec.building.curves import refuse_curves_within_series
@@ -19,7 +27,6 @@ from bayessem.spec.building.dummies import dummy_coded
 from bayessem.spec.building.effect_coding import effects_coded
 from bayessem.spec.building.growth import without_repeated_means
 from bayessem.spec.building.lags import notes_on_lags, refuse_unsupported_lags
-from bayessem.spec.building.memberships import membership_rows
 from bayessem.spec.building.moderation import computed_products, refuse_unsupported_moderation
 from bayessem.spec.building.notes import notes_on_defaults, notes_on_levels
 from bayessem.spec.building.outcomes import by_column, by_linear_predictor, outcomes_of, predicting_by_value
@@ -60,11 +67,11 @@ def build_table(
     _refuse_unsupported(statements, options, design)
     refuse_unsupported_lags(columns, options, outcomes)
     _refuse_unsupported_outcomes(columns, outcomes)
-    classes.refuse_unsupported_options(options)
-    of_classes = classes.by_linear_predictors(class_statements(statements.relations, options), outcomes)
+    refuse_crossed_classes(options)
+    of_classes = by_linear_predictors(class_statements(statements.relations, options), outcomes)
     relations = by_linear_predictor((*of_classes.within, *of_classes.random_log_odds), outcomes)
     plain_contexts = contexts_of(relations, of_classes.paths, options, design, outcomes)
-    contexts = across_levels([classes.with_classes(context, of_classes) for context in plain_contexts], of_classes)
+    contexts = across_levels([with_classes(context, of_classes) for context in plain_contexts], of_classes)
     blocks = tuple(context.block for context in contexts)
 
     # The rows, and which of them are fixed.
@@ -107,7 +114,7 @@ def build_table(
     if table.is_moderated:
         refuse_unsupported_moderation(table)
         refuse_curves_within_series(table)
-    classes.refuse_unsupported(table)
+    refuse_unsupported_classes(table)
     exploratory.refuse_unsupported(table)
     return with_class_names(table, options.class_names)
 
@@ -130,7 +137,7 @@ def _notes(table: Table, relations: Sequence[Relation], contexts: Sequence[Conte
     yield from notes_on_lags(relations, options, table.has_chains)
     yield from notes_on_chains(table)
     yield from notes_on_class_levels(table)
-    yield from classes.notes_on_predictors(contexts)
+    yield from notes_on_predictors(contexts)
 
 
 def _entries_of(context: Context) -> Iterator[Entry]:

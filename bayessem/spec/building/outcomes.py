@@ -11,7 +11,7 @@ from math import inf, isclose
 from typing import Any
 
 from bayessem.common.errors import BayesSEMError, listing, suggest
-from bayessem.spec.building.class_statements import class_statements
+from bayessem.spec.building.class_text.statements import class_statements
 from bayessem.spec.building.dummies import column_behind, predictors_in
 from bayessem.spec.building.products import dependents
 from bayessem.spec.building.roles import Roles, roles_of

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from math import prod
 
 from bayessem.common.errors import BayesSEMError
-from bayessem.spec.building.class_statements import ClassStatements
+from bayessem.spec.building.class_text.statements import ClassStatements
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.written import Entry
-from bayessem.spec.description import limits
 from bayessem.spec.description.blocks import Block, Node
 from bayessem.spec.description.classes.variables import CLASS, classes_in
 from bayessem.spec.description.families import observed_value
@@ -129,30 +127,6 @@ def as_shown(entries: Sequence[Entry], blocks: Sequence[Block], statements: Clas
         return replace(entry, row=replace(row, shown_as=stem, suffix=replace(block, latent_class=number + 1).suffix))
 
     return list(map(shown, entries))
-
-
-def refuse_unsupported_levels(table: Table) -> None:
-    for variable in table.classes_of_clusters if table.has_chains else ():
-        raise BayesSEMError(
-            f"'{variable.name}' would classify persons, and a chain in long format has classes only at level 1. "
-            f"Write its effects there, as in 'c ~ lag(c):{variable.name}'. With no indicators, it lasts."
-        )
-    combinations = prod(variable.count for variable in table.classes_of_clusters)
-    limits.refuse_over(limits.MAX_OF_CLUSTERS, combinations, "combinations of the clusters' classes", "Ask for fewer.")
-    for variable in (variable for variable in table.classes_of_clusters if variable.level != table.depth):
-        raise BayesSEMError(
-            f"'{variable.name}' would classify the units of level {variable.level}, which share the effects of level "
-            f"{table.depth}. Only the cases and the outermost clusters can have classes. For a growth mixture of "
-            "persons in clusters, put the occasions in wide format, so that the persons are the cases."
-        )
-    for _, p in table.of_kind("memberships"):
-        block, node = table.blocks[p.block], Node(p.block, p.predictor)
-        if not p.predictor or p.predictor in block.covariates or block.level in (None, 1):
-            continue
-        others = [other for other in table.at_all_levels(node) if other != node]
-        is_split_once = all(table.blocks[other.block].level == 1 and other in table.parts_of(node) for other in others)
-        if not is_split_once:
-            raise p.error(f"'{p.predictor}' names a variable of another level too. Give this one a name of its own.")
 
 
 def notes_on_class_levels(table: Table) -> Iterator[str]:

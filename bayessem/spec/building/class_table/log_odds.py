@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
 
-from bayessem.spec.building.class_statements import ClassStatements, Effect
+from bayessem.spec.building.class_text.statements import ClassStatements, Effect
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.written import Entry, settings_of
 from bayessem.spec.description.classes.variables import CLASS, ClassVariable, Given, as_first, indicator_name

@@ -1,28 +1,15 @@
-"""Each block's indicators and predictors of the classes, and what classes cannot be combined with."""
+"""Each block's indicators and predictors of the classes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bayessem.common.errors import BayesSEMError, listing
-from bayessem.spec.building.class_blocks import refuse_unsupported_levels
-from bayessem.spec.building.class_statements import ClassStatements, with_causes
+from bayessem.common.errors import listing
+from bayessem.spec.building.class_text.statements import ClassStatements, with_causes
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.outcomes import by_linear_predictor
-from bayessem.spec.classes.parts import class_parts, depends_on_classes
-from bayessem.spec.description import limits
 from bayessem.spec.description.classes.variables import CLASS
 from bayessem.spec.description.families import ZERO, Outcomes
-from bayessem.spec.description.options import Options
-from bayessem.spec.description.table import Table
-
-
-def refuse_unsupported_options(options: Options) -> None:
-    if options.class_counts and options.crossed:
-        raise BayesSEMError(
-            "classes= is not supported with crossed=. A class is summed out of an independent unit, and crossed "
-            "clusters leave none. Nest the clusters."
-        )
 
 
 def by_linear_predictors(statements: ClassStatements, outcomes: Outcomes) -> ClassStatements:
@@ -95,58 +82,3 @@ def notes_on_predictors(contexts: Sequence[Context]) -> Iterator[str]:
                 f"'{first}' comes before the classes, so it does not covary with {listing(later)}. "
                 f"For a relation within the classes, write '{later[0]} ~ {first}'."
             )
-
-
-def refuse_unsupported(table: Table) -> None:
-    if not table.classes:
-        return
-    if table.rotations:
-        raise BayesSEMError("classes= is not supported with efa() blocks. Write out each factor's indicators.")
-    outcomes = set(table.blocks[0].observed).difference(table.blocks[0].modelled_covariates)
-    for product, parts in table.products.items():
-        if not (table.is_moderated or outcomes.isdisjoint((product, *parts))):
-            raise BayesSEMError(
-                f"With classes=, {product} has no normal distribution of its own. Use it only as a predictor."
-            )
-    has_predictors = any(network.predictors for network in table.class_networks)
-    for inequality in table.inequalities if has_predictors else ():
-        if not table.shares.keys().isdisjoint(table.uses(inequality.margin)[1]):
-            raise inequality.margin.span.error("a share has no bounds where the classes have predictors. Remove this.")
-    is_membership = [p.kind == "memberships" for p in table.parameters]
-    for row, rule in table.rules.items():
-        if any(is_membership[term] != is_membership[row] for term in rule.terms):
-            raise table.parameters[row].error("a coefficient of 'class' can equal only others of 'class'.")
-    _refuse_idle_variables(table)
-    refuse_unsupported_levels(table)
-    for position in range(len(table.groups)):
-        _refuse_entangled(table, position)
-
-
-def _refuse_idle_variables(table: Table) -> None:
-    in_use = {*table.measured_class_variables, *table.class_networks[0].twins.values()}
-    in_use |= {CLASS, *(cause for variable in table.class_variables for cause in variable.causes)}
-    for name in (variable.name for variable in table.class_variables if variable.name not in in_use):
-        raise BayesSEMError(
-            f"Nothing depends on the class variable '{name}'. Name its indicators, as in '{name} =~ a + b + c', or "
-            "leave it out of classes=."
-        )
-
-
-def _refuse_entangled(table: Table, position: int) -> None:
-    """Refuse a predictor of the classes that depends on them, and a sum with too many combinations of classes."""
-    number = table.block_at(position, 1)
-    dependent = {table.blocks[block].unit: depends_on_classes(table, block) for block in table.levels_of(number)}
-    for parameter in (p for _, p in table.of_kind("memberships") if table.group_of(p.block) == position):
-        if parameter.predictor in dependent[table.blocks[parameter.block].unit]:
-            name = parameter.predictor
-            raise parameter.error(
-                f"'{name}' depends on the classes, so it cannot predict them too. Give it one distribution in all "
-                f"classes, and write 'y ~ {name}' in place of a covariance with what differs by class."
-            )
-    scopes = [part.scope for part in class_parts(table, number).within if part.scope]
-    limits.refuse_over(
-        limits.MAX_COMBINATIONS,
-        table.class_networks[position].most_cells(scopes),
-        "combinations of classes that must be summed together",
-        "Remove paths or covariances that join distant waves.",
-    )

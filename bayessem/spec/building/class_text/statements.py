@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from bayessem.common.errors import BayesSEMError, listing
-from bayessem.spec.building.chains import in_two_occasions, refuse_other_dynamics, twins_of, with_twins
-from bayessem.spec.building.class_levels import ClassLevels
+from bayessem.spec.building.class_text.chains import in_two_occasions, refuse_other_dynamics, twins_of, with_twins
+from bayessem.spec.building.class_text.levels import ClassLevels
 from bayessem.spec.building.roles import roles_of
 from bayessem.spec.description.classes.variables import MOVER, ClassVariable
 from bayessem.spec.description.options import Options
@@ -124,13 +124,9 @@ def _class_in(variable: Variable, counts: Mapping[str, int]) -> tuple[str, int |
     return name, int(number) - 1
 
 
-def _parts(variable: Variable) -> tuple[Variable, ...]:
-    return variable.factors or (variable,)
-
-
 def _refuse_misuse(relation: Relation, counts: Mapping[str, int]) -> None:
     def named_in(side: Variable) -> Iterator[tuple[Variable, str]]:
-        return ((part, found[0]) for part in _parts(side) if (found := _class_in(part, counts)))
+        return ((part, found[0]) for part in side.parts if (found := _class_in(part, counts)))
 
     is_predicted = relation.lhs.name in counts and relation.op == "~"
     misplaced = [(part, name) for part, name in named_in(relation.rhs) if not is_predicted or part.subject is not part]
@@ -169,7 +165,7 @@ def _advice_on(relation: Relation, name: str, counts: Mapping[str, int]) -> str:
 
 
 def _effect_of(relation: Relation, counts: Mapping[str, int]) -> Effect:
-    parts = () if relation.op == "~1" else _parts(relation.rhs)
+    parts = () if relation.op == "~1" else relation.rhs.parts
     found = [_class_in(part, counts) for part in parts]
     parents = dict(filter(None, found))
     if len(parents) < sum(map(bool, found)):

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bayessem.common.errors import BayesSEMError, listing
-from bayessem.spec.building.class_statements import ClassStatements
+from bayessem.spec.building.class_text.statements import ClassStatements
 from bayessem.spec.building.context import Context
 from bayessem.spec.building.ties import equality_kind, squeezed
 from bayessem.spec.building.written import Entry
