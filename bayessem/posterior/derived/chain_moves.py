@@ -1,7 +1,7 @@
 """The moves of a hidden Markov chain in long format.
 
-Its tables pool the steps of a series, as `spec/description/classes/chain_shares.py` defines. Its paths are those of the first
-occasions, taken as waves, through which each person's predictors keep their first values.
+Its tables pool the steps of a series, as `spec/description/classes/chain_shares.py` defines. Its paths are those of
+the first occasions, taken as waves, through which each person's predictors keep their first values.
 """
 
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""What follows from a table with latent classes: its independent parts, its rows by class, and its model in given ones."""
+"""What follows from a table with latent classes: its independent parts, its rows by class, and its submodels."""
