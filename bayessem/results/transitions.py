@@ -58,11 +58,29 @@ class Transitions(Shown):
         self._estimates = Estimates(Quantities(draws), status.reindex(list(draws), fill_value="identified"))
 
     def summary(self) -> pd.DataFrame:
-        """Return a row for each cell of each table, laid out and named as in the fit's summary."""
+        """Return a row for each cell of each table, laid out and named as in the fit's summary.
+
+        Examples
+        --------
+        >>> logs = bs.datasets.liver().pivot(index="patient", columns="year", values="bilirubin").transform("log")
+        >>> options = {"classes": {"a": 2, "b": 2}, "invariant": True, "seed": 1}
+        >>> fit = bs.fit("a =~ y0; b =~ y1; b ~ a", logs.add_prefix("y"), **options)
+        >>> fit.transitions().summary().index[0]
+        'transition(a, b)[1,1]'
+        """
         return self._estimates.quantities.summary(self._interval).assign(status=self._estimates.status)
 
     def draws(self, name: str) -> Floats:
-        """Return one cell's (chain, draw) array. Those at other values of `at` come from the same draws of the fit."""
+        """Return one cell's (chain, draw) array. Those at other values of `at` come from the same draws of the fit.
+
+        Examples
+        --------
+        >>> logs = bs.datasets.liver().pivot(index="patient", columns="year", values="bilirubin").transform("log")
+        >>> options = {"classes": {"a": 2, "b": 2}, "invariant": True, "seed": 1}
+        >>> fit = bs.fit("a =~ y0; b =~ y1; b ~ a", logs.add_prefix("y"), **options)
+        >>> fit.transitions().draws("transition(a, b)[1,2]").ndim
+        2
+        """
         draws = self._estimates.quantities.draws
         known = spelled_as(name, draws)
         if known is None:
@@ -72,7 +90,16 @@ class Transitions(Shown):
 
     @property
     def tables(self) -> dict[tuple[str, ...], pd.DataFrame]:
-        """The posterior means, from the rows to the columns, by their two variables and then any group."""
+        """The posterior means, from the rows to the columns, by their two variables and then any group.
+
+        Examples
+        --------
+        >>> logs = bs.datasets.liver().pivot(index="patient", columns="year", values="bilirubin").transform("log")
+        >>> options = {"classes": {"a": 2, "b": 2}, "invariant": True, "seed": 1}
+        >>> fit = bs.fit("a =~ y0; b =~ y1; b ~ a", logs.add_prefix("y"), **options)
+        >>> fit.transitions().tables["a", "b"].sum(axis=1).round(6).tolist()
+        [1.0, 1.0]
+        """
         return {
             (*pair, *filter(None, [moves.group])): _square(moves, pair, self._moments.loc[names, "mean"])
             for (moves, pair), names in self._names.items()
@@ -80,7 +107,16 @@ class Transitions(Shown):
 
     @cached_property
     def paths(self) -> pd.DataFrame:
-        """The commonest paths through the waves, each with the share of the population that takes it."""
+        """The commonest paths through the waves, each with the share of the population that takes it.
+
+        Examples
+        --------
+        >>> logs = bs.datasets.liver().pivot(index="patient", columns="year", values="bilirubin").transform("log")
+        >>> options = {"classes": {"a": 2, "b": 2}, "invariant": True, "seed": 1}
+        >>> fit = bs.fit("a =~ y0; b =~ y1; b ~ a", logs.add_prefix("y"), **options)
+        >>> fit.transitions().paths.index[0]
+        '1 → 1'
+        """
         frames = {}
         for moves, waves in self._routes:
             labels, shares = moves.flow(waves).labels, moves.commonest_paths(waves, self._path_count)
@@ -89,7 +125,15 @@ class Transitions(Shown):
         return frames[None] if None in frames else pd.concat(frames, names=["group"])
 
     def plot(self) -> "Figure":
-        """Plot the classes' shares at each wave, joined by bands as wide as the shares that move."""
+        """Plot the classes' shares at each wave, joined by bands as wide as the shares that move.
+
+        Examples
+        --------
+        >>> logs = bs.datasets.liver().pivot(index="patient", columns="year", values="bilirubin").transform("log")
+        >>> options = {"classes": {"a": 2, "b": 2}, "invariant": True, "seed": 1}
+        >>> fit = bs.fit("a =~ y0; b =~ y1; b ~ a", logs.add_prefix("y"), **options)
+        >>> figure = fit.transitions().plot()
+        """
         from bayessem.show.flows import flow_figure
 
         return flow_figure([route.flow for route in self._routes])

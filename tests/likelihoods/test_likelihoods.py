@@ -154,6 +154,8 @@ REPEATS |= {"items_and_numbers", "growth_mixture"}
 SAME_SCORES = {"cfa_effect_coding", "constraint_linear", "odd_priors", "lkj", "tied_thresholds", "wiggled_thresholds"}
 SAME_SCORES |= {"exploratory", "counts", "clustered_counts", "moderated_families", "groups_structure_equal"}
 SAME_SCORES |= {"slopes_in_a_chain"}
+# Each integral of the first is costly. In the second some answers are so rare that 1,000 cases may show none.
+SIMULATED_UNITS = {"censored_mediator": 200, "items_and_numbers": 30_000}
 GRAPH_POINTS = {"slopes_in_a_chain": 2**13}  # for its 17 skewed dimensions
 
 
@@ -381,7 +383,7 @@ def test_simulated_data_follow_the_likelihood(name):
     others = np.array(np.broadcast_arrays(*table.complete(moved)))
     for layout, cases in zip(likelihood.layouts, likelihood.data.cases, strict=True):
         units = cases.codes.max() + 1
-        copies = 1 + (200 if name == "censored_mediator" else 1000) // units  # each of whose integrals is costly
+        copies = 1 + SIMULATED_UNITS.get(name, 1000) // units
         made = np.tile(cases.values, (copies, 1))
         replicates = likelihood.replicates(layout, cases, np.tile(values[:, None], copies), rng)
         made[:, list(map(cases.columns.index, layout.names))] = np.vstack(replicates)
