@@ -131,6 +131,7 @@ def test_each_row_of_a_transition_table_has_the_same_prior():
         (PAIR + "c2 ~ c1", {"classes": {"c1": 2}}, "add it to classes="),
         (PAIR + "c1 ~ c(0, NA)*1", TWO, "the last is the reference"),
         (PAIR + "c2 ~ c1; `transition(c1, c2)[2,1]` == 0", TWO, "follows from the log odds"),
+        (PAIR + "c2 ~ p*c1; odds := exp(p)", TWO, "stands for several parameters"),
         (PAIR + "size := share(c1)[1]", TWO, "back-quotes"),
         (PAIR, {**TWO, "group_equal": "intercepts"}, "use invariant=True"),
         (PAIR, {"classes": ["c1", "c2"]}, "a dict of names"),

@@ -13,7 +13,7 @@ from bayessem.spec.building.class_table.levels import (
     notes_on_class_levels,
     with_class_means_below,
 )
-from bayessem.spec.building.class_table.log_odds import membership_rows
+from bayessem.spec.building.class_table.log_odds import membership_rows, refuse_labels_of_several
 from bayessem.spec.building.class_table.names import with_class_names
 from bayessem.spec.building.class_table.refusals import refuse_crossed_classes, refuse_unsupported_classes
 from bayessem.spec.building.class_table.ties import by_class
@@ -98,6 +98,7 @@ def build_table(
     )
 
     # The rows that follow from others.
+    refuse_labels_of_several(table, of_classes, statements)
     table = constraints.with_definitions(table, statements.definitions)
     equal = [(table.forms[a] - table.forms[b], rows[b].error) for tie in ties for a, b in pairwise(tie)]
     equations = [*equal, *sums, *constraints.written_equations(table, statements.constraints)]

@@ -9,8 +9,9 @@ from bayessem.spec.building.context import Context
 from bayessem.spec.building.written import Entry, settings_of
 from bayessem.spec.description.classes.variables import CLASS, ClassVariable, Given, as_first, indicator_name
 from bayessem.spec.description.families import observed_value
-from bayessem.spec.description.table import Parameter
-from bayessem.syntax.statements import Relation
+from bayessem.spec.description.table import Parameter, Table
+from bayessem.syntax.expressions import names_in
+from bayessem.syntax.statements import Relation, Statements
 
 type Key = tuple[Given, str, int | None]  # the parents' classes in which a coefficient acts, its predictor and level
 
@@ -131,3 +132,18 @@ def _refuse_unlike_tables(statements: ClassStatements) -> None:
                 raise effect.relation.rhs.span.error(
                     f"the label '{label}' ties terms with different numbers of classes. Give each its own."
                 )
+
+
+def refuse_labels_of_several(table: Table, of_classes: ClassStatements, statements: Statements) -> None:
+    """Refuse arithmetic on a label that ties class by class, and so is no one row's."""
+    relations = (*of_classes.indicators, *(effect.relation for effect in of_classes.effects))
+    modifiers = (modifier for relation in relations for modifier in relation.modifiers)
+    labels = {modifier.values[0] for modifier in modifiers if modifier.setting == "label"} - table.rows_by_name.keys()
+    labels -= {definition.name for definition in statements.definitions}
+    expressions = [definition.expression for definition in statements.definitions]
+    expressions += [side for constraint in statements.constraints for side in (constraint.left, constraint.right)]
+    for name in (name for expression in expressions for name in names_in(expression) if name.name in labels):
+        raise name.span.error(
+            f"the label '{name.name}' ties class by class, and so stands for several parameters. Name one of them in "
+            "back-quotes, as in `c2~x[1]` or `transition(c1, c2)[1,2]`."
+        )
