@@ -247,6 +247,8 @@ def test_the_terms_are_the_general_evaluators_and_the_scores_are_their_derivativ
         rows = [row for row in record.table.free if record.table.parameters[row].block in layout.numbers]
         moves = np.zeros((len(values), 2))
         moves[rows] = 1e-5 * np.abs(values[rows]).clip(1e-2) * rng.normal(size=(len(rows), 2))
+        shared = [row for row in rows if not record.table.varies_with(row)]  # the classes have one value of these
+        moves[shared] = moves[[record.table.in_all_classes[row][0] for row in shared]]
         above, below = np.vsplit(fast.casewise(layout, cases, np.hstack([values + moves, values - moves])), 2)
         terms, rises = (above[0] + below[0]) / 2, (above - below).T / 2
         assert np.abs(general.casewise(layout, cases, values) - terms).max() < (1e-6 if fast.is_exact else 0.01)

@@ -42,6 +42,7 @@ def with_posterior(fit, **changes):
         ["factor", "mediation", "missing_outcomes", "wild_units"],
         ["logit", "skewed_predictor", "survey_weights", "wild_origins"],
         ["factor", "absent_occasions"],
+        ["categorical_predictor", "groups", "three_levels", "wild_units"],
     ],
     ids=" ".join,
 )
@@ -53,7 +54,7 @@ def test_a_study_has_every_property(features):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [2, 4, 6, 15, 17])  # early seeds whose fits are quick
+@pytest.mark.parametrize("seed", [2, 4, 6, 9, 17])  # early seeds whose fits are quick
 def test_a_random_study_has_every_property(seed):
     trial = trial_of(seed, features_of(seed))
     assert (trial.faults, trial.outcome) == ([], "passed")
