@@ -11,7 +11,7 @@ from bayessem.identification.diagnosis_record import Diagnosis, named
 from bayessem.identification.null_space import NullSpace
 from bayessem.identification.series_rows import Schedule
 from bayessem.spec.classes.parts import class_parts
-from bayessem.spec.description.classes.variables import CLASS, MOVER
+from bayessem.spec.description.classes.variables import CLASS
 from bayessem.spec.description.table import Parameter, Table
 
 CAUSES = (
@@ -91,8 +91,7 @@ def _stable_trait(table: Table, moving: Sequence[Parameter]) -> Iterator[Diagnos
 
 
 def _stayers(table: Table, moving: Sequence[Parameter]) -> Iterator[Diagnosis]:
-    has_stayers = any(variable.kept_from for variable in table.class_variables)
-    if has_stayers and all(p.kind == "memberships" for p in moving) and MOVER in variables_in(table, moving):
+    if all(p.kind == "memberships" for p in moving) and table.class_networks[0].mover in variables_in(table, moving):
         text = (
             "Stayers cannot be told from movers who happen to stay. Only a second step shows that those who stayed "
             "once stay again more often than the rest, so that takes three waves."

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from bayessem.common.errors import listing
 from bayessem.data.occasions import DAY
 from bayessem.data.sample import Sample
-from bayessem.spec.description.classes.variables import MOVER, ClassVariable
+from bayessem.spec.description.classes.variables import ClassVariable
 from bayessem.spec.description.durations import Duration
 from bayessem.spec.description.shapes import Discrete
 from bayessem.spec.description.table import Table
@@ -43,8 +43,8 @@ def _classes(table: Table) -> Iterator[str]:
         yield f"The classes followed multinomial logistic regressions: {'; '.join(regressions)}."
     if random := [variable.title for variable in network.variables if variable.random_levels]:
         yield f"The log odds of {listing(random)} varied between the clusters, with a normal distribution."
-    if any(variable.kept_from for variable in network.variables):
-        yield f"The second class of {MOVER} were stayers, who kept the class in which they began."
+    if network.mover:
+        yield f"The second class of {network.mover} were stayers, who kept the class in which they began."
 
 
 def _ties_of_classes(table: Table) -> Iterator[str]:

@@ -12,7 +12,6 @@ from bayessem.likelihoods.interface import Likelihood
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.spec.description.classes.shares import Share
-from bayessem.spec.description.classes.variables import MOVER
 from bayessem.spec.description.table import Table
 
 DRAWS = 9  # a class has collapsed if it has in most of these
@@ -59,7 +58,7 @@ def with_advice_on_classes(posterior: Posterior, advice: str) -> str:
     vaguest = int(np.argmin(lows / highs))
     count = posterior.spec.table.class_networks[0].size(shares[vaguest].scope)
     is_unsettled = highs[vaguest] > UNSETTLED * lows[vaguest]
-    if is_unsettled and shares[vaguest].scope == (MOVER,):
+    if is_unsettled and shares[vaguest].scope == (posterior.spec.table.class_networks[0].mover,):
         return "The data hardly tell stayers from movers who happen to stay. Leave out stayers=True, or add waves."
     if _has_free_measurement(posterior.spec.table):
         return f"{advice} Each wave has its own measurement, which takes many cases: try invariant=True."

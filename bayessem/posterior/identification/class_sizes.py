@@ -10,7 +10,6 @@ from bayessem.data.sample import Sample
 from bayessem.posterior.draws import Posterior
 from bayessem.posterior.identification.cautions import Finding
 from bayessem.spec.description.classes.shares import Share
-from bayessem.spec.description.classes.variables import MOVER
 from bayessem.spec.description.table import Table
 
 EMPTY = {"case": 8, "occasion": 8, "series": 8, "cluster": 3}  # at the lower quartile of a class's size
@@ -38,7 +37,8 @@ def empty_classes(posterior: Posterior, sample: Sample) -> Iterator[Finding]:
                 f"{capitalized(share.in_words)} is nearly empty, with about {size}, so its parameters rest on the "
                 "priors or on a few outliers."
             )
-            advice = "Leave out stayers=True." if share.scope == (MOVER,) else "Fit fewer classes."
+            is_of_mover = share.scope == (table.class_networks[0].mover,)
+            advice = "Leave out stayers=True." if is_of_mover else "Fit fewer classes."
             yield Finding("empty class", (name,), text, advice)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayessem.common.arrays import Floats
-from bayessem.spec.description.classes.variables import MOVER, ClassVariable, Term
+from bayessem.spec.description.classes.variables import ClassVariable, Term
 from bayessem.spec.description.paths import loops_in_order
 from bayessem.spec.description.table import Node, Table
 
@@ -88,7 +88,7 @@ class ClassRows:
 
     def is_mover(self, classifier: Classifier) -> bool:
         """Whether its classes are the movers and the stayers, whom the model itself tells apart."""
-        return classifier.variable == MOVER and any(variable.kept_from for variable in self.table.class_variables)
+        return classifier.variable == self.table.class_networks[0].mover
 
     def classifier_of(self, row: int) -> Classifier | None:
         """Return the one on whose class a row's value depends."""

@@ -101,6 +101,11 @@ class ClassNetwork:
             return "occasion" if name in self.twins else "series"
         return "case" if self.by_name[name].level in (None, 1) else "cluster"
 
+    @property
+    def mover(self) -> str | None:
+        """The variable that tells the movers from the stayers, if there are stayers."""
+        return MOVER if any(variable.kept_from for variable in self.variables) else None
+
     def combinations(self, scope: Sequence[str]) -> Iterator[Classes]:
         return product(*(range(self.by_name[name].count) for name in scope))
 
