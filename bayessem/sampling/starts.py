@@ -66,7 +66,7 @@ def start_values(spec: Specification, initial: InitialEstimates) -> list[float]:
         if size > 2 * abs(starts[row]):
             starts[row] = math.copysign(size, starts[row])
     # A start without covariances suits the centred model.
-    spreads = [row for row in spec.centring.stated if table.parameters[row].op == "~~"]
+    spreads = [row for row in spec.centring.stated if row in starts and table.parameters[row].op == "~~"]
     starts |= {row: min(starts[row], spec.priors[row].unit ** 2) for row in spreads}
     stated = spec.centring.to_stated(table.complete(starts))
     starts |= {row: stated[row] for row in spreads}

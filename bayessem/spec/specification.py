@@ -195,7 +195,7 @@ def specify(
     centring = centring_of(table, pilot, scales, lambda row: row not in stated and row not in scaled)
     if centring.stated:
         centred = DefaultPriors(table, centred_pilot(table, pilot, centring), centres, conventions, scales).plain()
-        defaults |= {row: replace(centred[row], remark="after centring") for row in centring.stated}
+        defaults |= {row: replace(centred[row], remark="after centring") for row in centring.stated if row in centred}
 
     assignments = assign_priors(table, defaults, priors, options, pilot.units)
     echelon.refuse_oriented_priors(table, assignments, defaults)

@@ -348,3 +348,37 @@ def test_a_saved_fit_keeps_its_centring(tmp_path):
     fit.save(tmp_path / "fit.nc")
     assert bs.load(tmp_path / "fit.nc").model.record.spec.centring == fit.model.record.spec.centring
     assert fit.model.record.spec.centring.stated
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["long", "wide"])
+def test_a_growth_mixtures_slopes_are_free_of_the_times_origin(form):
+    rows = growth_rows()
+    rows = rows.assign(y=rows.y + (rows.c < 20) * (5 + rows.t))
+
+    def fit_from(origin):
+        if form == "long":
+            text = 'level: 1\ny ~ rv("s")*t\nlevel: 2\nk =~ y + s'
+            return bs.fit(text, rows.assign(t=rows.t + origin), cluster="c", classes={"k": 2}, seed=1)
+        wide = pd.DataFrame(rows.y.to_numpy().reshape(60, 5)).add_prefix("y")
+        slope = " + ".join(f"{origin + k - 2}*y{k}" for k in range(5))
+        return bs.fit(f"i =~ {' + '.join(f'1*{y}' for y in wide)}\ns =~ {slope}", wide, growth=True, classes=2, seed=1)
+
+    centred, *moved = map(fit_from, (0, 14, 2012))
+    for fit in moved:
+        assert fit.converged
+        for name in (name for name in centred.summary().index if name.startswith(("s~~s", "s~1", "share"))):
+            assert_alike(fit.draws(name), centred.draws(name))
+
+
+@pytest.mark.slow
+def test_pymc_has_the_centred_prior_in_every_class():
+    import pymc as pm
+
+    rows = growth_rows()
+    text = 'level: 1\ny ~ rv("s")*t\nlevel: 2\nk =~ y + s'
+    model = bs.Model(text, rows.assign(t=rows.t + 14), cluster="c", classes={"k": 2})
+    graph, exact = model.to_pymc(), prior_draws(model.record.spec, 3000, np.random.default_rng(1))
+    by_pymc = dict(zip(graph.coords["variance"], pm.draw(graph["variances"], 3000, random_seed=1).T, strict=True))
+    for name in ("y~~y[1,2]", "y~~y[2,2]"):
+        assert stats.ks_2samp(by_pymc[name], exact[model.record.table.find(name)]).pvalue > 1e-4

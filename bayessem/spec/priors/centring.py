@@ -50,20 +50,37 @@ def _mapped(forms: Mapping[int, Linear], values: Any) -> Any:
 
 
 def centring_of(table: Table, pilot: Pilot, scales: Scales, is_default: Callable[[int], bool]) -> Centring:
-    """Centre what can be: the rows that change must be free, have default priors, and be tied to no others."""
-    tied = {term for rule in table.rules.values() for term in rule.terms}.union(*table.wiggles)
-    movable = {row for row in table.independent if row not in tied and is_default(row)}
+    """Centre what can be: the rows that change must be free, have default priors, and be tied only across classes."""
+    movable = _movable_rows(table, is_default)
     slopes = _means_of_random_slopes(table, pilot)
     means = {**slopes, **dict(_means_of_growth_factors(table, scales))}
     stated: dict[int, Linear] = {}
     centred: dict[int, Linear] = {}
     for sign, forms in ((-1, stated), (1, centred)):
+        covariances: dict[int, Linear] = {}
+        regressions: dict[int, Linear] = {}
         for number in dict.fromkeys(node.block for node in means):
             in_block = {node: _times(weights, sign) for node, weights in means.items() if node.block == number}
-            forms.update(_covariances(table, in_block, movable))
+            covariances |= _covariances(table, in_block, movable)
         for intercept, weights in slopes.items():
-            forms.update(_regressions(table, intercept, _times(weights, sign), movable))
+            regressions |= _regressions(table, intercept, _times(weights, sign), movable)
+        for changed in (covariances, regressions):
+            if _keeps_ties(table, changed):
+                forms.update(changed)
     return Centring(stated, centred)
+
+
+def _movable_rows(table: Table, is_default: Callable[[int], bool]) -> set[int]:
+    held = {row for rows in table.wiggles for row in rows}
+    for row, rule in table.rules.items():
+        if rule.copied_row not in table.in_all_classes[row]:
+            held.update(rule.terms)
+    return {row for lead, rows in table.copies.items() if lead not in held and is_default(lead) for row in rows}
+
+
+def _keeps_ties(table: Table, forms: Mapping[int, Linear]) -> bool:
+    """Whether each row that the classes share changes alike in all of them."""
+    return all(forms.get(other) == form for row, form in forms.items() for other in table.equal_to(row))
 
 
 def _times(weights: Mapping[Node, Fraction], sign: int) -> dict[Node, Fraction]:
@@ -119,7 +136,7 @@ def _covariances(table: Table, means: Means, movable: Collection[int]) -> dict[i
             row = rows.get(frozenset(pair), -1)
             if row not in movable:
                 return {}
-            forms[row] = Linear.of(row) + change
+            forms[row] = table.forms[row] + change
     return forms
 
 
@@ -142,11 +159,11 @@ def _regressions(
     forms, inputs = {}, inputs_of(intercept)
     if None not in inputs and None in changes:
         thresholds = [row for part in table.parts_of(intercept) for row in table.threshold_rows.get(part, ())]
-        forms = {row: Linear.of(row) - changes[None] for row in thresholds or [-1]}
+        forms = {row: table.forms[row] - changes[None] for row in thresholds or [-1]}
         del changes[None]
     for cause, change in changes.items():
         row = inputs.get(cause, -1)
-        forms[row] = Linear.of(row) + change
+        forms[row] = table.forms[row] + change
     return forms if all(row in movable for row in forms) and not table.paths_from[intercept] else {}
 
 
