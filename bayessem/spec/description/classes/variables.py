@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bayessem.syntax.statements import Lag
+
 CLASS = "class"  # the variable of `classes=3`
 MOVER = "mover"  # the variable that `stayers=True` adds
 MOVERS, STAYERS = 0, 1  # its classes
@@ -70,7 +72,7 @@ def above_name(name: str) -> str:
 
 
 def lag_name(name: str) -> str:
-    return f"lag({name})"
+    return Lag(name).name
 
 
 def first_name(name: str) -> str:
